@@ -1,0 +1,1 @@
+//! Compiler wrappers that build targets for the Kraken fuzzer.

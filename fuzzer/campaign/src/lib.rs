@@ -1,0 +1,1 @@
+//! Kraken's manager, worker and work folder.

@@ -1,0 +1,1 @@
+//! A parallel coverage-guided fuzzer that adapts to the program.

@@ -1,0 +1,1 @@
+//! Program-adaptive parallel fuzzing components for LibAFL.

@@ -1,0 +1,1 @@
+//! The static library that turns a harness into a Kraken target.

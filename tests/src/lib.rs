@@ -1,0 +1,1 @@
+//! Support code for Kraken's end-to-end tests.

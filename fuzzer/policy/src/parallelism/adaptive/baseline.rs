@@ -6,58 +6,43 @@ use std::collections::VecDeque;
 const RECENT: usize = 3;
 const HISTORY: usize = 15;
 /// The least shift in log speed that counts, however quiet the target.
-const MIN_SHIFT: f64 = 0.25;
+const MIN_SHIFT: f64 = 0.2;
 /// Workers with at least this share of a CPU each are not waiting for one another.
 const BUSY_SHARE: f64 = 0.7;
-
-/// The plain mean of the first `memory` samples, and an exponential one afterwards.
-#[derive(Debug, Clone)]
-struct MovingMean {
-    value: f64,
-    samples: f64,
-    memory: f64,
-}
-
-impl MovingMean {
-    fn add(&mut self, sample: f64) {
-        self.samples = (self.samples + 1.0).min(self.memory);
-        self.value += (sample - self.value) / self.samples;
-    }
-}
+/// The CPU share is the median of this many windows, so that start-up and brief dips do not count.
+const SHARES: usize = 5;
+/// The noise is a plain mean of up to this many samples, and an exponential one afterwards.
+const NOISE_MEMORY: f64 = 20.0;
 
 /// Statistics of the windows that ran the current count. Speeds are logarithms.
 #[derive(Debug, Clone)]
 pub(super) struct Baseline {
     speeds: VecDeque<f64>,
-    variance: MovingMean,
-    cpu_share: MovingMean,
+    cpu_shares: VecDeque<f64>,
+    variance: f64,
+    variance_samples: f64,
 }
 
 impl Default for Baseline {
     /// Presumes 10% noise, by one sample's worth.
     fn default() -> Self {
-        Self {
-            speeds: VecDeque::new(),
-            variance: MovingMean { value: 0.01, samples: 1.0, memory: 20.0 },
-            cpu_share: MovingMean { value: 0.0, samples: 0.0, memory: 6.0 },
-        }
+        Self { speeds: VecDeque::new(), cpu_shares: VecDeque::new(), variance: 0.01, variance_samples: 1.0 }
     }
 }
 
 impl Baseline {
     pub(super) fn record(&mut self, speed: f64, cpu_share: Option<f64>) {
-        if let Some(share) = cpu_share.filter(|share| share.is_finite()) {
-            self.cpu_share.add(share.clamp(0.0, 1.0));
+        if let Some(share) = cpu_share {
+            push_bounded(&mut self.cpu_shares, share, SHARES);
         }
         if let [.., before, middle] = *self.speeds.make_contiguous() {
             // The distance from the neighbours' mean ignores trends; the limit tames lone stalls.
             let residual = middle - (before + speed) / 2.0;
-            self.variance.add((residual.powi(2) / 1.5).min(16.0 * self.variance()));
+            let sample = (residual.powi(2) / 1.5).min(9.0 * self.variance());
+            self.variance_samples = (self.variance_samples + 1.0).min(NOISE_MEMORY);
+            self.variance += (sample - self.variance) / self.variance_samples;
         }
-        if self.speeds.len() == HISTORY {
-            self.speeds.pop_front();
-        }
-        self.speeds.push_back(speed);
+        push_bounded(&mut self.speeds, speed, HISTORY);
     }
 
     /// Starts a new history at `speed`. The noise is the target's own, so its estimate stays.
@@ -65,14 +50,20 @@ impl Baseline {
         self.speeds = [speed].into();
     }
 
+    /// Carries the history over to a count that is faster by `gain`, so that no shift goes unseen.
+    pub(super) fn rebase(&mut self, gain: f64) {
+        self.speeds.iter_mut().for_each(|speed| *speed += gain);
+    }
+
     /// The variance of one window's speed.
     pub(super) fn variance(&self) -> f64 {
-        self.variance.value.max(1e-4)
+        self.variance.max(1e-4)
     }
 
     /// Whether each worker is known to get about a whole CPU.
     pub(super) fn busy(&self) -> bool {
-        self.cpu_share.value >= BUSY_SHARE
+        let busy = self.cpu_shares.iter().filter(|&&share| share >= BUSY_SHARE).count();
+        busy > 0 && 2 * busy >= self.cpu_shares.len()
     }
 
     /// The recent change in speed, if it is more than noise.
@@ -82,4 +73,11 @@ impl Baseline {
             - self.speeds.range(..earlier).sum::<f64>() / earlier as f64;
         (shift.abs() > MIN_SHIFT.max(2.5 * self.variance().sqrt())).then_some(shift)
     }
+}
+
+fn push_bounded(queue: &mut VecDeque<f64>, value: f64, limit: usize) {
+    if queue.len() == limit {
+        queue.pop_front();
+    }
+    queue.push_back(value);
 }

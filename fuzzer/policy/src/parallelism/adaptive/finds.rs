@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::estimator::{Estimator, Outcomes};
 
 /// A count is presumed to collide like the one it is compared with, by this many finds' worth.
-const PRIOR_FINDS: f64 = 8.0;
+const PRIOR_FINDS: f64 = 4.0;
 
 /// The outcomes seen under each worker count.
 ///

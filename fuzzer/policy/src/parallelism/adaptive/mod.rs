@@ -68,7 +68,7 @@ impl Schedule {
         Self {
             ratio: self.ratio.sqrt().max(1.25),
             temperature: (0.8 * self.temperature).max(1e-4),
-            pause: (2 * self.pause).clamp(1, 24),
+            pause: (self.pause + 2).min(60),
         }
     }
 
@@ -108,7 +108,11 @@ impl Adaptive {
     fn rival(&self, direction: Direction) -> Option<usize> {
         let scaled = |factor: f64| (self.current as f64 * factor).round() as usize;
         let rival = match direction {
+            // A rare trial must be clear, and a long step stands out from the noise.
+            Direction::Down if self.doubts(direction) => scaled(0.5).min(self.current - 1),
             Direction::Down => scaled(1.0 / self.schedule.ratio).min(self.current - 1),
+            // Stopping just short of the cap would leave a step too small to measure.
+            Direction::Up if scaled(self.schedule.ratio * 1.2) >= self.cap => self.cap,
             Direction::Up => scaled(self.schedule.ratio).max(self.current.saturating_add(1)),
         }
         .clamp(1, self.cap);
@@ -117,10 +121,10 @@ impl Adaptive {
     }
 
     /// Handles a window outside any trial, and starts one when it is due.
-    fn hold(&mut self, speed: f64) -> String {
+    fn hold(&mut self, log_speed: f64, rate: f64) -> String {
         let mut cause = String::new();
         if let Some(shift) = self.baseline.shift() {
-            self.reheat(shift, speed);
+            self.reheat(shift, log_speed);
             cause = format!("speed changed by {}; ", percent(shift));
         }
         self.wait = self.wait.saturating_sub(1);
@@ -128,8 +132,8 @@ impl Adaptive {
             for direction in [self.heading, self.heading.reversed()] {
                 if let Some(rival) = self.rival(direction) {
                     self.heading = direction;
-                    self.trial = Some(Trial::new(rival, speed, self.doubts(direction)));
-                    let (current, rate) = (self.current, speed.exp());
+                    self.trial = Some(Trial::new(rival, log_speed, self.doubts(direction)));
+                    let current = self.current;
                     return format!("{cause}trying {rival} against {current} at {rate:.0} runs/s");
                 }
             }
@@ -138,22 +142,22 @@ impl Adaptive {
     }
 
     /// Searches afresh, upwards if the workers sped up and downwards if they slowed.
-    fn reheat(&mut self, shift: f64, speed: f64) {
+    fn reheat(&mut self, shift: f64, log_speed: f64) {
         self.heading = if shift > 0.0 { Direction::Up } else { Direction::Down };
         if !self.doubts(self.heading) {
             self.budgets[self.heading as usize].forgive_debt();
         }
         (self.schedule, self.wait) = (Schedule::HOT, 0);
-        self.baseline.restart(speed);
+        self.baseline.restart(log_speed);
     }
 
     /// Handles a window of `trial`, which goes on unless this window settles it.
-    fn compare(&mut self, mut trial: Trial, speed: f64, rng: &mut dyn Rng) -> String {
+    fn compare(&mut self, mut trial: Trial, log_speed: f64, rate: f64, rng: &mut dyn Rng) -> String {
         let (current, rival) = (self.current, trial.rival);
-        trial.record(speed);
+        trial.record(log_speed);
         if !trial.is_rivals_turn() {
             self.trial = Some(trial);
-            return format!("{rival} made {:.0} runs/s; measuring {current} again", speed.exp());
+            return format!("{rival} made {rate:.0} runs/s; measuring {current} again");
         }
         let share = self.finds.share_gain(current, rival);
         let gain = trial.gain(share, self.baseline.variance());
@@ -176,7 +180,7 @@ impl Adaptive {
         self.wait = self.schedule.pause;
         if accepted {
             self.current = rival;
-            self.baseline.restart(trial.rival_speed());
+            self.baseline.rebase(trial.speed_gain());
         } else {
             self.budgets[self.heading as usize].spend(trial.cost(current, gain.value));
             self.heading = self.heading.reversed();
@@ -201,22 +205,22 @@ impl Parallelism for Adaptive {
     }
 
     fn step(&mut self, seen: &Observation, rng: &mut dyn Rng) -> Decision {
-        if seen.speed_of(self.wanted()).is_none() {
+        let Some(rate) = seen.speed_of(self.wanted()) else {
             return Decision { reason: self.skip_window(), workers: self.current };
-        }
+        };
         // One execution is added so that a window without any still has a logarithm.
-        let speed = seen.outcomes().sum().ln_1p() - seen.seconds.ln();
+        let log_speed = seen.outcomes().sum().ln_1p() - seen.seconds.ln();
         self.finds.record(seen.workers, seen.outcomes());
         if seen.workers == self.current {
-            self.baseline.record(speed, seen.cpu_share);
+            self.baseline.record(log_speed, seen.cpu_share);
         }
         for direction in [Direction::Down, Direction::Up] {
             let doubtful = self.doubts(direction);
             self.budgets[direction as usize].earn(doubtful);
         }
         let reason = match self.trial.take() {
-            Some(trial) => self.compare(trial, speed, rng),
-            None => self.hold(speed),
+            Some(trial) => self.compare(trial, log_speed, rate, rng),
+            None => self.hold(log_speed, rate),
         };
         Decision { workers: self.wanted(), reason }
     }

@@ -2,7 +2,7 @@
 
 use super::finds::LogRatio;
 
-/// The most that one round counts for, in log speed, so that one stalled window decides nothing.
+/// The most that one round counts for, in log speed, which limits the sway of a stalled window.
 const MAX_ROUND_GAIN: f64 = 1.0;
 
 /// Windows run current, rival, current, rival, current, and so on. Each rival window is a round,
@@ -12,10 +12,10 @@ pub(super) struct Trial {
     pub(super) rival: usize,
     /// The CPU shares speak against the rival, so it needs stronger evidence.
     doubtful: bool,
+    /// The current count's latest speed.
     before: f64,
-    /// The rival's latest speed, and whether the window after it is still to come.
-    rival_speed: f64,
-    awaits_current: bool,
+    /// The rival's speed, while the window after it is still to come.
+    pending: Option<f64>,
     rounds: u32,
     total_gain: f64,
 }
@@ -32,36 +32,23 @@ pub(super) enum Verdict {
 impl Trial {
     /// Begins after a window in which the current count ran at log speed `before`.
     pub(super) fn new(rival: usize, before: f64, doubtful: bool) -> Self {
-        Self {
-            rival,
-            doubtful,
-            before,
-            rival_speed: before,
-            awaits_current: false,
-            rounds: 0,
-            total_gain: 0.0,
-        }
+        Self { rival, doubtful, before, pending: None, rounds: 0, total_gain: 0.0 }
     }
 
     pub(super) fn is_rivals_turn(&self) -> bool {
-        !self.awaits_current
+        self.pending.is_none()
     }
 
     /// Takes the log speed of the window whose turn it was.
     pub(super) fn record(&mut self, speed: f64) {
-        if self.awaits_current {
-            let gain = self.rival_speed - (self.before + speed) / 2.0;
-            self.total_gain += gain.clamp(-MAX_ROUND_GAIN, MAX_ROUND_GAIN);
-            self.rounds += 1;
-            self.before = speed;
-        } else {
-            self.rival_speed = speed;
-        }
-        self.awaits_current = !self.awaits_current;
-    }
-
-    pub(super) fn rival_speed(&self) -> f64 {
-        self.rival_speed
+        let Some(rival_speed) = self.pending.take() else {
+            self.pending = Some(speed);
+            return;
+        };
+        let gain = rival_speed - (self.before + speed) / 2.0;
+        self.total_gain += gain.clamp(-MAX_ROUND_GAIN, MAX_ROUND_GAIN);
+        self.rounds += 1;
+        self.before = speed;
     }
 
     /// The rival's mean gain in log speed. At least one round must be complete.
@@ -71,9 +58,11 @@ impl Trial {
 
     /// The rival's gain in the objective, speed × share, when a window's speed has variance `noise`.
     pub(super) fn gain(&self, share: LogRatio, noise: f64) -> LogRatio {
+        // Neighbouring rounds share a window, hence 2k - 0.5 rather than 1.5k.
+        let rounds = f64::from(self.rounds);
         LogRatio {
             value: self.speed_gain() + share.value,
-            variance: 1.5 * noise / f64::from(self.rounds) + share.variance,
+            variance: noise * (2.0 * rounds - 0.5) / rounds.powi(2) + share.variance,
         }
     }
 
@@ -84,6 +73,7 @@ impl Trial {
         if self.doubtful {
             match self.rounds {
                 3.. if errors > 3.0 => Some(Verdict::Better),
+                12 if errors > 1.5 => Some(Verdict::Better),
                 ..12 if errors > 0.0 => None,
                 _ => Some(Verdict::Worse),
             }
@@ -97,10 +87,10 @@ impl Trial {
         }
     }
 
-    /// The windows' worth of work that a losing rival cost. Fewer workers are charged at least what
-    /// linear scaling predicts, so that lucky noise does not buy further trials.
+    /// The windows' worth of work that a losing rival cost. A doubtful one is charged at least one
+    /// round of linear scaling, so that lucky noise does not buy further trials.
     pub(super) fn cost(&self, current: usize, gain: f64) -> f64 {
-        let kept = gain.exp().min(self.rival as f64 / current as f64).min(1.0);
-        f64::from(self.rounds) * (1.0 - kept)
+        let least = if self.doubtful { 1.0 - self.rival as f64 / current as f64 } else { 0.0 };
+        least.max(f64::from(self.rounds) * (1.0 - gain.exp()))
     }
 }

@@ -1,0 +1,62 @@
+//! Campaigns of seconds or minutes in windows of one second, with CPU shares, scored by executions.
+
+use kraken_policy::parallelism::{Observation, Parallelism};
+
+use crate::drive;
+use crate::random::Random;
+
+/// Runs a harness that finds nothing, and whose total speed is `speed(workers, second)` workers' worth.
+///
+/// `noise` is the standard deviation of the logarithm of a window's executions.
+pub fn synthetic(
+    policy: impl Parallelism,
+    seconds: usize,
+    noise: f64,
+    cpu_share: f64,
+    seed: u64,
+    speed: impl Fn(f64, usize) -> f64,
+) -> Vec<Observation> {
+    let mut random = Random::new(seed);
+    drive(policy, seconds, seed, |second, workers| {
+        let executions = 1000.0 * speed(workers as f64, second) * random.normal(noise).exp();
+        let counts = random.outcomes(executions, 0.0, 0.0);
+        Observation { workers, seconds: 1.0, counts, cpu_share: Some(cpu_share) }
+    })
+}
+
+/// Runs a real library on a machine with a free CPU for each of `cap` workers.
+///
+/// Speed scales linearly, falls fivefold in the first 20 seconds, and makes a lasting jump about once
+/// in 40. The logarithm of a worker's executions has deviation `noise`, half of whose variance all
+/// workers share. Half of the first finds are collisions, and 3% of the later ones.
+/// A seed gives the same speeds whatever the policy does.
+pub fn free_machine(
+    policy: impl Parallelism,
+    cap: usize,
+    seconds: usize,
+    noise: f64,
+    seed: u64,
+) -> Vec<Observation> {
+    let (mut machine, mut luck) = (Random::new(seed), Random::new(seed.rotate_left(32)));
+    let (mut level, half_noise) = (0.0, noise / 2f64.sqrt());
+    drive(policy, seconds, seed, |second, workers| {
+        let time = second as f64;
+        if machine.uniform() < 1.0 / 40.0 {
+            level += machine.normal(0.6);
+        }
+        let common = level - 5f64.ln() * (time / 20.0).min(1.0) + machine.normal(half_noise);
+        let speeds: Vec<f64> = (0..cap).map(|_| 1e5 * (common + machine.normal(half_noise)).exp()).collect();
+        let cpu_share = if machine.uniform() < 0.1 { 0.8 } else { 0.95 + 0.05 * machine.uniform() };
+
+        let finds = 1000.0 / (1.0 + time).powf(1.2);
+        let colliding = if workers == 1 { 0.0 } else { 0.03 + 0.47 * (-time / 4.0).exp() };
+        let counts =
+            luck.outcomes(speeds[..workers].iter().sum(), finds * (1.0 - colliding), finds * colliding);
+        Observation { workers, seconds: 1.0, counts, cpu_share: Some(cpu_share) }
+    })
+}
+
+/// The executions of all `windows` together.
+pub fn executions(windows: &[Observation]) -> f64 {
+    windows.iter().map(|seen| (seen.counts.new + seen.counts.old + seen.counts.collision) as f64).sum()
+}

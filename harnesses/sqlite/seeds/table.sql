@@ -1,0 +1,3 @@
+CREATE TABLE t(a INTEGER PRIMARY KEY, b TEXT);
+INSERT INTO t VALUES(1, 'x'), (2, 'yz');
+SELECT a + 1, length(b) FROM t WHERE a > 0 ORDER BY b;

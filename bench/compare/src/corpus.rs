@@ -1,0 +1,102 @@
+//! The history of a campaign's inputs.
+//!
+//! The final corpus does not tell it: libFuzzer deletes an input once it has a shorter one, and AFL++ writes
+//! a trimmed input anew. So the folders are scanned while the engine runs, and each file is kept by a hard
+//! link, with the modification time that it had when first seen.
+
+use std::collections::HashSet;
+use std::fs::{self, DirEntry};
+use std::io::ErrorKind;
+use std::os::unix::fs::DirEntryExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+
+pub struct Input {
+    /// Since the start of the trial.
+    pub found: Duration,
+    pub path: PathBuf,
+}
+
+pub struct History {
+    links: PathBuf,
+    start: SystemTime,
+    /// The links keep these from being reused.
+    inodes: HashSet<u64>,
+    pub inputs: Vec<Input>,
+}
+
+impl History {
+    /// `links` must be on the file system of the folders to scan.
+    pub fn new(links: PathBuf, start: SystemTime) -> Result<Self> {
+        fs::create_dir_all(&links)?;
+        Ok(Self { links, start, inodes: HashSet::new(), inputs: Vec::new() })
+    }
+
+    /// Keeps the files not seen before. The folder need not exist yet, and files may vanish meanwhile.
+    pub fn scan(&mut self, folder: &Path) -> Result<()> {
+        for entry in folder.read_dir().into_iter().flatten().flatten().filter(is_input) {
+            if self.inodes.contains(&entry.ino()) {
+                continue;
+            }
+            let path = self.links.join(self.inputs.len().to_string());
+            match fs::hard_link(entry.path(), &path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                linked => linked.with_context(|| format!("cannot link {}", entry.path().display()))?,
+            }
+            self.inodes.insert(entry.ino());
+            let found = path.metadata()?.modified()?.duration_since(self.start).unwrap_or_default();
+            self.inputs.push(Input { found, path });
+        }
+        Ok(())
+    }
+}
+
+/// Engines hide their locks, metadata and half-written files behind a dot.
+fn is_input(entry: &DirEntry) -> bool {
+    !entry.file_name().as_encoded_bytes().starts_with(b".")
+        && entry.file_type().is_ok_and(|kind| !kind.is_dir())
+}
+
+/// The visible files directly in `folder`, sorted.
+pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries =
+        folder.read_dir().with_context(|| format!("cannot read the folder {}", folder.display()))?;
+    let mut files: Vec<_> = entries.flatten().filter(is_input).map(|entry| entry.path()).collect();
+    files.sort();
+    Ok(files)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replaced_input_keeps_its_content_and_time() -> Result<()> {
+        let root = tempfile::tempdir()?;
+        let queue = root.path().join("queue");
+        let start = SystemTime::UNIX_EPOCH;
+        let write = |name: &str, content: &str, second| {
+            fs::write(queue.join(name), content)?;
+            fs::File::open(queue.join(name))?.set_modified(start + Duration::from_secs(second))
+        };
+        let mut history = History::new(root.path().join("links"), start)?;
+        history.scan(&queue)?;
+        fs::create_dir_all(queue.join("folder"))?;
+        write("a", "long", 2)?;
+        write(".a.lock", "1", 2)?;
+        history.scan(&queue)?;
+        history.scan(&queue)?;
+        fs::remove_file(queue.join("a"))?;
+        write("a", "l", 9)?;
+        history.scan(&queue)?;
+
+        let describe = |input: &Input| (input.found.as_secs(), fs::read_to_string(&input.path).unwrap());
+        assert_eq!(
+            history.inputs.iter().map(describe).collect::<Vec<_>>(),
+            [(2, "long".into()), (9, "l".into())]
+        );
+        Ok(())
+    }
+}

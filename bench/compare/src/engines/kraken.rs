@@ -1,0 +1,73 @@
+//! Kraken, through its command line.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Campaign, Job, PATIENCE, TIMEOUT, expect_running};
+use crate::library::Library;
+use crate::process::{Group, output_of};
+use crate::toolchain::{Compiler, Toolchain};
+
+const FOUND_SOMETHING: i32 = 77;
+
+pub fn build(tools: &Toolchain, library: &Library) -> Result<PathBuf> {
+    let (cc, cxx) = (tools.kraken_dir.join("kraken-cc"), tools.kraken_dir.join("kraken-cxx"));
+    ensure!(cc.exists(), "{} is missing: run 'cargo make build'", cc.display());
+    let version = output_of(Command::new(&cc).arg("--version"))?;
+    ensure!(
+        version.contains(&tools.llvm_version),
+        "the peers use clang {}, but kraken-cc does not: give both builds the same LLVM_CONFIG\n{version}",
+        tools.llvm_version
+    );
+    let (flags, engine) = ("-O2 -fsanitize=fuzzer-no-link", "-fsanitize=fuzzer".into());
+    tools.build(&Compiler { name: "kraken", cc, cxx, flags, engine, switches: &[] }, library)
+}
+
+pub struct Kraken<'a> {
+    job: &'a Job<'a>,
+    group: Group,
+}
+
+impl<'a> Kraken<'a> {
+    pub fn start(job: &'a Job) -> Result<Self> {
+        let mut command = Command::new(job.tools.kraken_dir.join("kraken"));
+        command.arg("fuzz").arg(job.program).arg("-i").arg(&job.library.seeds).arg("-o").arg(job.output());
+        command.args(["--time", &format!("{}s", job.time.as_secs())]);
+        command.args(["--timeout", &format!("{}s", TIMEOUT.as_secs())]);
+        // A variant may run more workers than cores.
+        if !job.arguments.iter().any(|argument| argument.starts_with("-j")) {
+            command.args(["-j", &job.cpus.len().to_string()]);
+        }
+        if let Some(dictionary) = &job.library.dictionary {
+            command.arg("--dict").arg(dictionary);
+        }
+        Ok(Self { job, group: job.spawn(command.args(job.arguments), job.cpus, "kraken")? })
+    }
+}
+
+impl Campaign for Kraken<'_> {
+    fn corpus_folders(&self) -> Vec<PathBuf> {
+        vec![self.job.output().join("corpus")]
+    }
+
+    fn supervise(&mut self, left: Duration) -> Result<()> {
+        // Kraken keeps its own time, so an end just before ours is no failure.
+        if left > Duration::from_millis(500) { expect_running(&mut self.group) } else { Ok(()) }
+    }
+
+    fn finish(&mut self) -> Result<u64> {
+        match self.group.wait(PATIENCE) {
+            None => return Err(self.group.failure("it did not stop in time")),
+            Some(status) if matches!(status.code(), Some(0 | FOUND_SOMETHING)) => {}
+            Some(status) => return Err(self.group.failure(&format!("it failed ({status})"))),
+        }
+        let mut status = Command::new(self.job.tools.kraken_dir.join("kraken"));
+        let json = output_of(status.arg("status").arg(self.job.output()).arg("--json"))?;
+        serde_json::from_str::<serde_json::Value>(&json)?["executions"]
+            .as_u64()
+            .context("its status has no executions")
+    }
+}

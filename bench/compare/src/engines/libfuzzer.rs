@@ -1,0 +1,85 @@
+//! Clang's libFuzzer: one process per core on a shared corpus, each replaced when it fails.
+//!
+//! That is what `-jobs` with `-workers` does, except that a replacement gets only the time that is left.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{Campaign, Job, PATIENCE, TIMEOUT, numbers_after};
+use crate::library::Library;
+use crate::process::Group;
+use crate::toolchain::{Compiler, Toolchain};
+
+pub fn build(tools: &Toolchain, library: &Library) -> Result<PathBuf> {
+    let (cc, cxx) = (tools.llvm("clang"), tools.llvm("clang++"));
+    let (flags, engine) = ("-O2 -fsanitize=fuzzer-no-link", "-fsanitize=fuzzer".into());
+    tools.build(&Compiler { name: "libfuzzer", cc, cxx, flags, engine, switches: &[] }, library)
+}
+
+pub struct LibFuzzer<'a> {
+    job: &'a Job<'a>,
+    workers: Vec<Group>,
+}
+
+impl<'a> LibFuzzer<'a> {
+    pub fn start(job: &'a Job) -> Result<Self> {
+        std::fs::create_dir(job.output())?;
+        let workers = (0..job.cpus.len()).map(|index| start_worker(job, index, job.time));
+        Ok(Self { job, workers: workers.collect::<Result<_>>()? })
+    }
+}
+
+fn start_worker(job: &Job, index: usize, time: Duration) -> Result<Group> {
+    let mut command = Command::new(job.program);
+    command.arg(job.output()).arg(&job.library.seeds).arg("-print_final_stats=1");
+    // Naming functions and stack frames would start a symbolizer, at the cost of fuzzing time.
+    command.arg("-print_funcs=0").env("UBSAN_OPTIONS", "symbolize=0");
+    command.arg(format!("-timeout={}", TIMEOUT.as_secs()));
+    command.arg(format!("-max_total_time={}", time.as_secs() + 1));
+    command.args(job.library.dictionary.iter().map(|path| format!("-dict={}", path.display())));
+    job.spawn(&mut command, &job.cpus[index..=index], &format!("worker-{index}"))
+}
+
+impl Campaign for LibFuzzer<'_> {
+    fn corpus_folders(&self) -> Vec<PathBuf> {
+        vec![self.job.output()]
+    }
+
+    fn supervise(&mut self, left: Duration) -> Result<()> {
+        for (index, worker) in self.workers.iter_mut().enumerate() {
+            if let Some(status) = worker.status() {
+                if status.code() == Some(1) && !worker.log().contains("INITED") {
+                    return Err(worker.failure("it could not start"));
+                }
+                *worker = start_worker(self.job, index, left)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<u64> {
+        // libFuzzer's graceful stop, which prints the final statistics.
+        self.workers.iter().for_each(|worker| worker.signal(libc::SIGUSR1));
+        let mut total = 0;
+        for worker in &mut self.workers {
+            worker.wait(PATIENCE);
+            total += executions(&worker.log());
+        }
+        Ok(total)
+    }
+}
+
+/// The total over all the processes that wrote to one log.
+fn executions(log: &str) -> u64 {
+    numbers_after("stat::number_of_executed_units", log).sum()
+}
+
+#[test]
+fn executions_add_up_over_restarts() {
+    let log = "#9 NEW cov: 3\nstat::number_of_executed_units: 120\nstat::average_exec_per_sec:     60\n\
+               INFO: Seed: 7\nstat::number_of_executed_units: 3\n";
+    assert_eq!(executions(log), 123);
+}

@@ -1,0 +1,181 @@
+//! The fuzzers: how each is built, started, stopped and asked for its count of executions.
+
+mod aflpp;
+mod kraken;
+mod libafl;
+mod libfuzzer;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::library::Library;
+use crate::options::Options;
+use crate::process::Group;
+use crate::toolchain::Toolchain;
+
+/// An input that runs for longer is a hang.
+const TIMEOUT: Duration = Duration::from_secs(1);
+/// How long an engine may take to stop once the trial's time is up. What it finds then does not count.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Engine {
+    Kraken,
+    Libfuzzer,
+    Aflpp,
+    Libafl,
+}
+
+impl Engine {
+    /// Brings the engine and its build of the library up to date, and returns the program.
+    pub fn build(self, tools: &Toolchain, library: &Library) -> Result<PathBuf> {
+        match self {
+            Self::Kraken => kraken::build(tools, library),
+            Self::Libfuzzer => libfuzzer::build(tools, library),
+            Self::Aflpp => aflpp::build(tools, library),
+            Self::Libafl => libafl::build(tools, library),
+        }
+    }
+
+    /// The files that tell one version of the engine from another. libFuzzer's version is LLVM's.
+    pub fn files(self, tools: &Toolchain) -> Vec<PathBuf> {
+        match self {
+            Self::Kraken => vec![tools.kraken_dir.join("kraken"), tools.kraken_dir.join("kraken-cc")],
+            Self::Libfuzzer => Vec::new(),
+            Self::Aflpp => vec![aflpp::fuzzer(tools)],
+            Self::Libafl => vec![libafl::archive(tools)],
+        }
+    }
+
+    pub fn start<'a>(self, job: &'a Job) -> Result<Box<dyn Campaign + 'a>> {
+        Ok(match self {
+            Self::Kraken => Box::new(kraken::Kraken::start(job)?),
+            Self::Libfuzzer => Box::new(libfuzzer::LibFuzzer::start(job)?),
+            Self::Aflpp => Box::new(aflpp::AflPlusPlus::start(job)?),
+            Self::Libafl => Box::new(libafl::LibAfl::start(job)?),
+        })
+    }
+}
+
+/// An engine under a name, with more arguments if it is a variant of Kraken.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Contender {
+    pub name: String,
+    pub engine: Engine,
+    pub arguments: Vec<String>,
+}
+
+impl Contender {
+    /// Kraken first, then its variants, then the peers.
+    pub fn chosen_by(options: &Options) -> Result<Vec<Self>> {
+        let mut all: Vec<_> = options.engines.iter().map(|&engine| Self::plain(engine)).collect();
+        all.extend(options.variants.iter().cloned());
+        all.sort_by_key(Self::is_peer);
+        for (index, contender) in all.iter().enumerate() {
+            ensure!(
+                all[..index].iter().all(|other| other.name != contender.name),
+                "'{}' is named twice",
+                contender.name
+            );
+        }
+        for name in &options.redo {
+            ensure!(
+                all.iter().any(|one| one.name == *name),
+                "--redo {name}: no such engine or variant in this run"
+            );
+        }
+        Ok(all)
+    }
+
+    pub fn plain(engine: Engine) -> Self {
+        Self { name: format!("{engine:?}").to_lowercase(), engine, arguments: Vec::new() }
+    }
+
+    /// Reads `NAME=ARGS`. The arguments are split at white space.
+    pub fn parse_variant(text: &str) -> Result<Self, &'static str> {
+        let (name, arguments) = text.split_once('=').ok_or("expected NAME=ARGS")?;
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+            return Err("a variant's name is made of letters, digits, '-' and '_'");
+        }
+        if Engine::from_str(name, true).is_ok() {
+            return Err("a variant cannot have the name of an engine");
+        }
+        let arguments = arguments.split_whitespace().map(String::from).collect();
+        Ok(Self { name: name.into(), engine: Engine::Kraken, arguments })
+    }
+
+    pub fn is_peer(&self) -> bool {
+        self.engine != Engine::Kraken
+    }
+}
+
+/// What an engine is asked to do in one trial.
+pub struct Job<'a> {
+    pub tools: &'a Toolchain,
+    pub library: &'a Library,
+    pub program: &'a Path,
+    pub arguments: &'a [String],
+    /// Empty at the start. The engine writes only here.
+    pub folder: &'a Path,
+    pub cpus: &'a [usize],
+    pub time: Duration,
+}
+
+impl Job<'_> {
+    /// The folder for the engine's own files.
+    fn output(&self) -> PathBuf {
+        self.folder.join("out")
+    }
+
+    fn spawn(&self, command: &mut Command, cpus: &[usize], log_name: &str) -> Result<Group> {
+        Group::start(command.current_dir(self.folder), cpus, &self.folder.join(format!("{log_name}.log")))
+    }
+}
+
+/// A running engine. Dropping it ends its processes.
+pub trait Campaign {
+    fn corpus_folders(&self) -> Vec<PathBuf>;
+
+    /// Called often, with the time that is left. Fails if the engine has given up.
+    fn supervise(&mut self, left: Duration) -> Result<()>;
+
+    /// Stops the engine and returns its number of executions.
+    fn finish(&mut self) -> Result<u64>;
+}
+
+fn expect_running(group: &mut Group) -> Result<()> {
+    match group.status() {
+        Some(status) => Err(group.failure(&format!("it stopped early ({status})"))),
+        None => Ok(()),
+    }
+}
+
+/// The number after each `key` in `text`, with any spaces and colons between them skipped.
+fn numbers_after<'a>(key: &'a str, text: &'a str) -> impl Iterator<Item = u64> + 'a {
+    text.split(key).skip(1).filter_map(|rest| {
+        rest.trim_start_matches([' ', ':']).split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_variant_keeps_equals_signs_in_its_arguments() {
+        let variant = Contender::parse_variant("kraken-a=--selection=standard  -j 4").unwrap();
+        assert_eq!((variant.name.as_str(), variant.engine), ("kraken-a", Engine::Kraken));
+        assert_eq!(variant.arguments, ["--selection=standard", "-j", "4"]);
+    }
+
+    #[test]
+    fn a_variant_needs_a_usable_name() {
+        for text in ["plain", "=-j 1", "../x=-j 1", "aflpp=-j 1"] {
+            assert!(Contender::parse_variant(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The one measure of coverage: a build of its own replays the inputs, and llvm-cov counts the branches.
+
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::corpus::Input;
+use crate::library::{Library, programs};
+use crate::options::checkout;
+use crate::process::output_of;
+use crate::results::Point;
+use crate::toolchain::{Compiler, Toolchain};
+
+/// When coverage is measured, in sixtieths of the trial: closely at first, where it climbs fast.
+const CHECKPOINTS: [u32; 12] = [1, 2, 4, 6, 10, 15, 20, 25, 30, 40, 50, 60];
+
+/// Counter relocation is what continuous mode (`%c`) needs on Linux.
+const FLAGS: &str = "-O1 -fprofile-instr-generate -fcoverage-mapping -mllvm -runtime-counter-relocation \
+                     -Wno-unused-command-line-argument";
+
+#[derive(Clone)]
+pub struct Judge {
+    program: PathBuf,
+    /// A bundled harness's own files do not count, unless they are all there is.
+    harness: Option<PathBuf>,
+}
+
+impl Judge {
+    pub fn build(tools: &Toolchain, library: &Library) -> Result<Self> {
+        let (source, object) = (programs().join("replay.c"), tools.tool("replay.o"));
+        let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+        if modified(&object) < modified(&source) {
+            output_of(
+                Command::new(tools.llvm("clang")).args(["-O1", "-c"]).arg(source).arg("-o").arg(&object),
+            )?;
+        }
+        let (cc, cxx) = (tools.llvm("clang"), tools.llvm("clang++"));
+        let compiler =
+            Compiler { name: "judge", cc, cxx, flags: FLAGS, engine: object.into(), switches: &[] };
+        let is_bundled = library.harness.starts_with(checkout().join("harnesses"));
+        Ok(Self {
+            program: tools.build(&compiler, library)?,
+            harness: is_bundled.then(|| library.harness.clone()),
+        })
+    }
+
+    /// The branches covered at each checkpoint of a trial of length `time`. Each input is replayed once.
+    pub fn coverage(
+        &self,
+        tools: &Toolchain,
+        inputs: &[Input],
+        time: Duration,
+        scratch: &Path,
+    ) -> Result<Vec<Point>> {
+        fs::create_dir_all(scratch)?;
+        let mut profiles = Vec::new();
+        let mut curve = Vec::new();
+        let mut branches = 0;
+        let mut waiting: Vec<&Input> = inputs.iter().collect();
+        for sixtieths in CHECKPOINTS {
+            let moment = time * sixtieths / 60;
+            let batch: Vec<_> = waiting.extract_if(.., |input| input.found <= moment).collect();
+            if !batch.is_empty() {
+                profiles.push(self.replay(&batch, scratch, profiles.len())?);
+                branches = self.count(tools, &profiles, scratch)?;
+            }
+            curve.push(Point { seconds: moment.as_secs_f64(), branches });
+        }
+        Ok(curve)
+    }
+
+    fn replay(&self, batch: &[&Input], scratch: &Path, number: usize) -> Result<PathBuf> {
+        let list = scratch.join("list");
+        let paths = batch.iter().map(|input| [input.path.as_os_str().as_bytes(), b"\0"].concat());
+        fs::write(&list, paths.collect::<Vec<_>>().concat())?;
+        let profile = format!("{number}.profraw");
+        let mut command = Command::new(&self.program);
+        command
+            .current_dir(scratch)
+            .env("LLVM_PROFILE_FILE", format!("%c{profile}"))
+            .stdin(File::open(list)?);
+        output_of(&mut command)?;
+        Ok(scratch.join(profile))
+    }
+
+    fn count(&self, tools: &Toolchain, profiles: &[PathBuf], scratch: &Path) -> Result<u64> {
+        let merged = scratch.join("merged.profdata");
+        output_of(
+            Command::new(tools.llvm("llvm-profdata")).arg("merge").args(profiles).arg("-o").arg(&merged),
+        )?;
+        let mut export = Command::new(tools.llvm("llvm-cov"));
+        export.args(["export", "-summary-only", "-instr-profile"]).args([&merged, &self.program]);
+        covered_branches(&output_of(&mut export)?, self.harness.as_deref())
+            .context("cannot read llvm-cov's summary")
+    }
+}
+
+/// Sums llvm-cov's summary over the files outside `harness`, or over all if none is outside.
+fn covered_branches(summary: &str, harness: Option<&Path>) -> Option<u64> {
+    let summary: Value = serde_json::from_str(summary).ok()?;
+    let (mut own, mut library) = (Vec::new(), Vec::new());
+    for file in summary["data"][0]["files"].as_array()? {
+        let path = Path::new(file["filename"].as_str()?);
+        let group =
+            if harness.is_some_and(|folder| path.starts_with(folder)) { &mut own } else { &mut library };
+        group.push(file["summary"]["branches"]["covered"].as_u64()?);
+    }
+    Some(if library.is_empty() { own } else { library }.iter().sum())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_librarys_branches_count() {
+        let summary = r#"{"data": [{"files": [
+            {"filename": "/h/png/harness.c", "summary": {"branches": {"count": 9, "covered": 7}}},
+            {"filename": "/h/pngread.c", "summary": {"branches": {"count": 90, "covered": 40}}}]}]}"#;
+        assert_eq!(covered_branches(summary, Some(Path::new("/h/png"))), Some(40));
+        assert_eq!(covered_branches(summary, Some(Path::new("/h"))), Some(47));
+        assert_eq!(covered_branches(summary, None), Some(47));
+        assert_eq!(covered_branches("{}", None), None);
+    }
+}

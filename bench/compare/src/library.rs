@@ -1,0 +1,79 @@
+//! What is fuzzed: a harness with its seeds and dictionary.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::corpus::files_in;
+use crate::options::{Options, checkout};
+
+const EMPTY: &str = "empty";
+
+pub struct Library {
+    /// Also the name of the program that `harnesses/build` leaves.
+    pub name: String,
+    /// A folder with a `build.sh`, or one source file.
+    pub harness: PathBuf,
+    pub seeds: PathBuf,
+    pub dictionary: Option<PathBuf>,
+}
+
+impl Library {
+    pub fn chosen_by(options: &Options) -> Result<Vec<Self>> {
+        match &options.harness {
+            Some(harness) => Ok(vec![Self::at(harness.clone(), options)?]),
+            None => options.libraries.iter().map(|name| Self::at(bundled(name)?, options)).collect(),
+        }
+    }
+
+    fn at(harness: PathBuf, options: &Options) -> Result<Self> {
+        let name = if harness.is_dir() { harness.file_name() } else { harness.file_stem() };
+        let name = name.context("the harness's path has no name")?.to_string_lossy().into_owned();
+        // AFL++ and LibAFL cannot start without a seed.
+        let seeds = (options.seeds.clone())
+            .or_else(|| Some(harness.join("seeds")).filter(|seeds| seeds.is_dir()))
+            .unwrap_or_else(|| programs().join("seeds"));
+        ensure!(!files_in(&seeds)?.is_empty(), "no seeds in {}", seeds.display());
+        Ok(Self { name, harness, seeds, dictionary: options.dict.clone() })
+    }
+
+    /// False for the empty harness, which only measures speed.
+    pub fn has_coverage(&self) -> bool {
+        self.harness != bundled_empty()
+    }
+
+    /// The files that decide what a trial measures.
+    pub fn files(&self) -> Result<Vec<PathBuf>> {
+        let mut files = match self.harness.is_dir() {
+            true => files_in(&self.harness)?,
+            false => vec![self.harness.clone()],
+        };
+        files.extend(files_in(&self.seeds)?);
+        files.extend(self.dictionary.clone());
+        Ok(files)
+    }
+}
+
+/// The folder of the benchmark's own C files.
+pub fn programs() -> PathBuf {
+    checkout().join("bench/compare/programs")
+}
+
+fn bundled_empty() -> PathBuf {
+    programs().join(EMPTY).with_extension("c")
+}
+
+fn bundled(name: &str) -> Result<PathBuf> {
+    let harnesses = checkout().join("harnesses");
+    let has_recipe = |folder: &Path| folder.join("build.sh").is_file();
+    if name == EMPTY {
+        return Ok(bundled_empty());
+    }
+    if has_recipe(&harnesses.join(name)) {
+        return Ok(harnesses.join(name));
+    }
+    let folders = harnesses.read_dir()?.flatten().filter(|entry| has_recipe(&entry.path()));
+    let mut known: Vec<_> = folders.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    known.sort();
+    bail!("unknown library '{name}'; the known ones are {} and {EMPTY}", known.join(", "))
+}

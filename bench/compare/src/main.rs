@@ -1,0 +1,97 @@
+//! Runs Kraken and its peers on the same harnesses, cores, seeds and time, and compares the branches that
+//! they reach. `docs/comparing.md` describes the method.
+
+mod corpus;
+mod engines;
+mod judge;
+mod library;
+mod options;
+mod process;
+mod report;
+mod results;
+mod statistics;
+mod toolchain;
+mod trial;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use engines::Contender;
+use judge::Judge;
+use library::Library;
+use options::Options;
+use results::Results;
+use toolchain::Toolchain;
+
+fn main() -> ExitCode {
+    match run(&Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: &Options) -> Result<()> {
+    let libraries = Library::chosen_by(options)?;
+    let contenders = Contender::chosen_by(options)?;
+    let results = Results::open(options)?;
+    if !options.report_only {
+        process::catch_interrupts();
+        run_trials(options, &libraries, &contenders, &results)?;
+    }
+    if !options.build_only {
+        let report = report::write(options, &libraries, &contenders, &results)?;
+        print!("{report}");
+        eprintln!("\nSaved with its plots in {}", results.folder().display());
+    }
+    Ok(())
+}
+
+/// Builds everything first, so that no compiler competes with a trial, then runs the missing trials.
+fn run_trials(
+    options: &Options,
+    libraries: &[Library],
+    contenders: &[Contender],
+    results: &Results,
+) -> Result<()> {
+    let cpus = process::first_cpus(options.cores)?;
+    let tools = Toolchain::find(options)?;
+    let mut pairs = Vec::new();
+    for library in libraries {
+        let judge = library.has_coverage().then(|| Judge::build(&tools, library)).transpose()?;
+        for contender in contenders {
+            let program = contender.engine.build(&tools, library)?;
+            let fingerprint = results::fingerprint(&tools, library, contender)?;
+            pairs.push((
+                trial::Setup { tools: &tools, library, contender, program, judge: judge.clone() },
+                fingerprint,
+            ));
+        }
+    }
+    if options.build_only {
+        return Ok(());
+    }
+    for (setup, _) in pairs.iter().filter(|(setup, _)| options.redo.contains(&setup.contender.name)) {
+        results.forget(setup.library, setup.contender)?;
+    }
+
+    // Round by round, so that a slow spell of the machine falls on every engine alike.
+    for round in 1..=options.trials {
+        for (setup, fingerprint) in &pairs {
+            let (library, contender) = (setup.library, setup.contender);
+            if results.load(library, contender, round)?.is_some_and(|trial| trial.fingerprint == *fingerprint)
+            {
+                continue;
+            }
+            eprintln!("Trial {round} of {}: {} on {}", options.trials, contender.name, library.name);
+            let trial = trial::run(setup, options, &cpus, *fingerprint)?;
+            eprintln!("  {} branches, {:.0} executions/s", trial.branches(), trial.speed());
+            results.save(library, contender, round, &trial)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,101 @@
+//! Finished trials, one JSON file each.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::engines::Contender;
+use crate::library::Library;
+use crate::options::Options;
+use crate::toolchain::Toolchain;
+
+#[derive(Serialize, Deserialize)]
+pub struct Point {
+    pub seconds: f64,
+    pub branches: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Trial {
+    /// See [`fingerprint`].
+    pub fingerprint: u64,
+    pub seconds: f64,
+    pub executions: u64,
+    /// Empty for the empty harness.
+    pub coverage: Vec<Point>,
+}
+
+impl Trial {
+    pub fn branches(&self) -> u64 {
+        self.coverage.last().map_or(0, |point| point.branches)
+    }
+
+    pub fn speed(&self) -> f64 {
+        self.executions as f64 / self.seconds
+    }
+}
+
+/// Changes with the harness, its seeds and dictionary, LLVM, a variant's arguments, and the engine's own
+/// files. A trial with another fingerprint is run again, so a new Kraken redoes only Kraken's trials.
+pub fn fingerprint(tools: &Toolchain, library: &Library, contender: &Contender) -> Result<u64> {
+    let mut hasher = DefaultHasher::new();
+    (&tools.llvm_version, &contender.arguments).hash(&mut hasher);
+    for file in library.files()?.into_iter().chain(contender.engine.files(tools)) {
+        fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?.hash(&mut hasher);
+    }
+    Ok(hasher.finish())
+}
+
+/// The trials of one length on one number of cores.
+pub struct Results {
+    folder: PathBuf,
+}
+
+impl Results {
+    pub fn open(options: &Options) -> Result<Self> {
+        let folder = options.dir().join(format!("results/{}s-j{}", options.time.as_secs(), options.cores));
+        fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        Ok(Self { folder })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    fn trials(&self, library: &Library, contender: &Contender) -> PathBuf {
+        self.folder.join(&library.name).join(&contender.name)
+    }
+
+    pub fn load(&self, library: &Library, contender: &Contender, round: u32) -> Result<Option<Trial>> {
+        let path = self.trials(library, contender).join(format!("{round}.json"));
+        match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            json => serde_json::from_slice(&json?)
+                .with_context(|| format!("{} is damaged: delete it", path.display())),
+        }
+    }
+
+    /// The file appears whole or not at all.
+    pub fn save(&self, library: &Library, contender: &Contender, round: u32, trial: &Trial) -> Result<()> {
+        let folder = self.trials(library, contender);
+        fs::create_dir_all(&folder)?;
+        fs::write(folder.join("partial"), serde_json::to_vec(trial)?)?;
+        Ok(fs::rename(folder.join("partial"), folder.join(format!("{round}.json")))?)
+    }
+
+    pub fn forget(&self, library: &Library, contender: &Contender) -> Result<()> {
+        remove_folder(&self.trials(library, contender))
+    }
+}
+
+/// A folder that does not exist is no error.
+pub fn remove_folder(folder: &Path) -> Result<()> {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("cannot remove {}", folder.display())),
+    }
+}

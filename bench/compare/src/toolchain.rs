@@ -1,0 +1,91 @@
+//! The one LLVM that every engine uses, and the step that builds a harness with it.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::library::Library;
+use crate::options::{Options, checkout};
+use crate::process::output_of;
+
+pub struct Toolchain {
+    llvm_bin: PathBuf,
+    pub llvm_version: String,
+    pub kraken_dir: PathBuf,
+    dir: PathBuf,
+}
+
+/// How one engine, or the judge, compiles a harness.
+pub struct Compiler {
+    /// Names the folder of its programs.
+    pub name: &'static str,
+    pub cc: PathBuf,
+    pub cxx: PathBuf,
+    pub flags: &'static str,
+    /// `LIB_FUZZING_ENGINE`.
+    pub engine: OsString,
+    /// Switches to set to 1 in the environment.
+    pub switches: &'static [&'static str],
+}
+
+impl Toolchain {
+    pub fn find(options: &Options) -> Result<Self> {
+        let config = std::env::var_os("LLVM_CONFIG").unwrap_or("llvm-config-19".into());
+        let ask = |question| {
+            let answer = output_of(Command::new(&config).arg(question));
+            answer.map(|text| text.trim().to_owned()).context("install llvm-19-dev, or set LLVM_CONFIG")
+        };
+        let tools = Self {
+            llvm_bin: ask("--bindir")?.into(),
+            llvm_version: ask("--version")?,
+            kraken_dir: options.kraken_dir(),
+            dir: options.dir(),
+        };
+        for name in ["clang", "llvm-cov", "llvm-profdata"] {
+            ensure!(tools.llvm(name).exists(), "{} is missing: install it", tools.llvm(name).display());
+        }
+        tools.discard_builds_of_another_llvm()?;
+        Ok(tools)
+    }
+
+    fn discard_builds_of_another_llvm(&self) -> Result<()> {
+        let stamp = self.tool("llvm-version");
+        if fs::read_to_string(&stamp).is_ok_and(|version| version != self.llvm_version) {
+            fs::remove_dir_all(self.tool(""))?;
+        }
+        fs::create_dir_all(self.tool(""))?;
+        Ok(fs::write(stamp, &self.llvm_version)?)
+    }
+
+    /// One of LLVM's programs.
+    pub fn llvm(&self, name: &str) -> PathBuf {
+        self.llvm_bin.join(name)
+    }
+
+    /// The place for the build of a peer, or of another tool.
+    pub fn tool(&self, name: &str) -> PathBuf {
+        self.dir.join("tools").join(name)
+    }
+
+    pub fn program(&self, compiler_name: &str, library: &Library) -> PathBuf {
+        self.dir.join("programs").join(compiler_name).join(&library.name)
+    }
+
+    /// Brings the program up to date, and returns its path.
+    pub fn build(&self, compiler: &Compiler, library: &Library) -> Result<PathBuf> {
+        let program = self.program(compiler.name, library);
+        let status = Command::new(checkout().join("harnesses/build"))
+            .args([&library.harness, program.parent().unwrap_or(Path::new("."))])
+            .envs([("CC", &compiler.cc), ("CXX", &compiler.cxx)])
+            .envs([("CFLAGS", compiler.flags), ("CXXFLAGS", compiler.flags)])
+            .env("LIB_FUZZING_ENGINE", &compiler.engine)
+            .envs(compiler.switches.iter().map(|switch| (switch, "1")))
+            .status()
+            .context("cannot run harnesses/build")?;
+        ensure!(status.success(), "could not build {} for {}", library.name, compiler.name);
+        Ok(program)
+    }
+}

@@ -1,6 +1,7 @@
 //! Kraken's decisions as plain functions and values: no LibAFL, no I/O, no clock, and the random
 //! number generator is passed in. Equation numbers refer to the paper (doi:10.1145/3728882).
 
+pub mod bandit;
 pub mod colony;
 pub mod estimator;
 pub mod parallelism;

@@ -1,0 +1,100 @@
+//! Shares time among strategies according to the new coverage that each has lately bought.
+
+/// What one strategy has cost and brought. The caller stores these, and fades them with time.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Record {
+    /// How often it ran.
+    pub pulls: f64,
+    /// The time that it took, in any unit.
+    pub cost: f64,
+    /// The new coverage that it found.
+    pub reward: f64,
+}
+
+impl Record {
+    /// The record with everything multiplied by `factor`. Damaged values are forgotten.
+    pub fn faded(self, factor: f64) -> Self {
+        let fade = |value: f64| if (0.0..1e30).contains(&value) { value * factor } else { 0.0 };
+        Self { pulls: fade(self.pulls), cost: fade(self.cost), reward: fade(self.reward) }
+    }
+}
+
+impl std::ops::Add for Record {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Self {
+            pulls: self.pulls + other.pulls,
+            cost: self.cost + other.cost,
+            reward: self.reward + other.reward,
+        }
+    }
+}
+
+/// Every strategy is believed to have found this much, at the common rate.
+const PRIOR_REWARD: f64 = 2.0;
+
+/// The share of time for each strategy: `exploration` of it evenly, and the rest in proportion to the
+/// square of its reward per cost. A strategy with little evidence counts as average.
+pub fn time_shares(records: &[Record], exploration: f64) -> Vec<f64> {
+    let cost: f64 = records.iter().map(|record| record.cost).sum();
+    let reward: f64 = records.iter().map(|record| record.reward).sum();
+    let relative_rate = |record: &Record| {
+        let expected = if cost > 0.0 { reward * (record.cost / cost) } else { 0.0 };
+        (record.reward + PRIOR_REWARD) / (expected + PRIOR_REWARD)
+    };
+    let even = exploration / records.len() as f64;
+    let greedy = normalised(records.iter().map(|record| relative_rate(record).powi(2)));
+    greedy.into_iter().map(|share| even + (1.0 - exploration) * share).collect()
+}
+
+/// How often to pull each strategy so that it gets its share of time, given what a pull of it costs.
+pub fn pull_shares(records: &[Record], exploration: f64) -> Vec<f64> {
+    let cost: f64 = records.iter().map(|record| record.cost).sum();
+    let pulls: f64 = records.iter().map(|record| record.pulls).sum();
+    let usual = (cost + 1.0) / (pulls + 1.0);
+    let shares = time_shares(records, exploration);
+    // Some pulls at the usual price steady the estimate for a strategy that has hardly run.
+    normalised(records.iter().zip(shares).map(|(record, share)| {
+        const STEADYING_PULLS: f64 = 100.0;
+        share * (record.pulls + STEADYING_PULLS) / (record.cost + STEADYING_PULLS * usual)
+    }))
+}
+
+fn normalised(weights: impl Iterator<Item = f64>) -> Vec<f64> {
+    let weights: Vec<f64> = weights.collect();
+    let total: f64 = weights.iter().sum();
+    weights.into_iter().map(|weight| weight / total).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn record(pulls: f64, cost: f64, reward: f64) -> Record {
+        Record { pulls, cost, reward }
+    }
+
+    #[test]
+    fn without_evidence_shares_are_even() {
+        assert_eq!(pull_shares(&[Record::default(); 4], 0.5), [0.25; 4]);
+    }
+
+    #[test]
+    fn a_barren_strategy_keeps_little_more_than_its_exploration() {
+        let shares = time_shares(&[record(1e4, 1e6, 100.0), record(1e4, 1e6, 0.0)], 0.2);
+        assert!((0.1..0.101).contains(&shares[1]), "{shares:?}");
+    }
+
+    #[test]
+    fn of_two_equally_fruitful_strategies_the_dearer_is_pulled_less() {
+        let shares = pull_shares(&[record(9e5, 1e6, 50.0), record(1e5, 1e6, 50.0)], 0.2);
+        assert!((shares[0] - 0.9).abs() < 0.001, "{shares:?}");
+    }
+
+    #[test]
+    fn fading_forgets_damaged_values() {
+        assert_eq!(record(f64::NAN, -1.0, 8.0).faded(0.5), record(0.0, 0.0, 4.0));
+    }
+}

@@ -1,0 +1,191 @@
+//! The observer of inline 8-bit edge counters.
+
+use std::borrow::Cow;
+use std::hash::{Hash, Hasher};
+
+use libafl::Error;
+use libafl::executors::ExitKind;
+use libafl::observers::{MapObserver, Observer};
+use libafl_bolts::{HasLen, Named};
+use serde::{Deserialize, Serialize};
+
+use super::scan::{BLOCK, Touched};
+use super::{RawMap, SeenFeatures, edge_of};
+use crate::clock::ticks;
+
+/// How the cost of an execution is measured.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Meter {
+    /// By [`ticks`].
+    Clock,
+    /// By edge hits, scaled to resemble ticks. Rougher, but a run can be repeated.
+    Hits,
+}
+
+/// Reads, classifies and clears the counters in one vectorised pass after each execution.
+///
+/// As a [`MapObserver`] it shows the last execution, each count's range as one bit. Each module's edges
+/// begin at a multiple of 32.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct EdgeObserver {
+    #[serde(skip)]
+    counters: Vec<RawMap>,
+    #[serde(skip)]
+    seen: SeenFeatures,
+    touched: Touched,
+    len: usize,
+    novel: bool,
+    meter: Meter,
+    started: u64,
+    cost: u64,
+}
+
+impl EdgeObserver {
+    /// Observes the counters of every module.
+    pub fn new(counters: Vec<RawMap>, meter: Meter) -> Self {
+        let blocks = counters.iter().map(|map| map.len.div_ceil(BLOCK)).sum();
+        let (seen, touched) = (SeenFeatures::with_room(blocks), Touched::with_room(blocks));
+        Self { counters, seen, touched, len: blocks * BLOCK, novel: false, meter, started: 0, cost: 0 }
+    }
+
+    /// The features that each execution is compared with.
+    pub fn seen(&self) -> SeenFeatures {
+        self.seen.clone()
+    }
+
+    /// What the last execution cost.
+    #[inline]
+    pub fn cost(&self) -> u64 {
+        self.cost
+    }
+
+    #[inline]
+    pub(super) fn is_novel(&self) -> bool {
+        self.novel
+    }
+
+    /// The last execution's features, in order.
+    pub(crate) fn features(&self) -> impl Iterator<Item = u32> + '_ {
+        self.touched.iter().flat_map(|(position, block)| {
+            let words = (position as u32 * 4..).zip(block.as_chunks::<8>().0);
+            words.flat_map(|(word, bytes)| {
+                let mut bits = u64::from_le_bytes(*bytes);
+                std::iter::from_fn(move || {
+                    let feature = (bits != 0).then(|| word * 64 + bits.trailing_zeros());
+                    bits &= bits.wrapping_sub(1);
+                    feature
+                })
+            })
+        })
+    }
+
+    /// Whether the last execution had `feature`.
+    pub(crate) fn has(&self, feature: u32) -> bool {
+        self.touched.get(edge_of(feature)) == 1 << (feature % 8)
+    }
+
+    fn hit_cost(&self) -> u64 {
+        const PER_HIT: u64 = 8;
+        const PER_EXECUTION: u64 = 200;
+        let hits =
+            self.touched.iter().map(|(_, block)| block.iter().map(|&hits| u64::from(hits)).sum::<u64>());
+        PER_EXECUTION + PER_HIT * hits.sum::<u64>()
+    }
+}
+
+impl<I, S> Observer<I, S> for EdgeObserver {
+    #[inline]
+    fn pre_exec(&mut self, _state: &mut S, _input: &I) -> Result<(), Error> {
+        self.started = ticks();
+        Ok(())
+    }
+
+    #[inline]
+    fn post_exec(&mut self, _state: &mut S, _input: &I, _exit_kind: &ExitKind) -> Result<(), Error> {
+        self.touched.clear();
+        self.novel = false;
+        let (seen, mut first) = (self.seen.blocks(), 0);
+        for map in &mut self.counters {
+            self.novel |= self.touched.drain(map.bytes_mut(), first, &seen);
+            first += map.len.div_ceil(BLOCK);
+        }
+        self.cost = match self.meter {
+            Meter::Clock => ticks().saturating_sub(self.started).max(1),
+            Meter::Hits => self.hit_cost(),
+        };
+        Ok(())
+    }
+}
+
+impl MapObserver for EdgeObserver {
+    type Entry = u8;
+
+    fn get(&self, edge: usize) -> u8 {
+        self.touched.get(edge)
+    }
+
+    fn set(&mut self, edge: usize, value: u8) {
+        self.touched.set(edge, value);
+    }
+
+    fn usable_count(&self) -> usize {
+        self.len
+    }
+
+    fn count_bytes(&self) -> u64 {
+        self.touched.iter().flat_map(|(_, block)| block).filter(|&&class| class != 0).count() as u64
+    }
+
+    fn initial(&self) -> u8 {
+        0
+    }
+
+    /// Also forgets whatever the target has counted since the last execution ended.
+    fn reset_map(&mut self) -> Result<(), Error> {
+        self.counters.iter_mut().for_each(|map| map.bytes_mut().fill(0));
+        self.touched.clear();
+        Ok(())
+    }
+
+    fn to_vec(&self) -> Vec<u8> {
+        let mut blocks = vec![[0; BLOCK]; self.len / BLOCK];
+        self.touched.iter().for_each(|(position, block)| blocks[position] = *block);
+        blocks.into_flattened()
+    }
+
+    fn how_many_set(&self, edges: &[usize]) -> usize {
+        edges.iter().filter(|&&edge| self.touched.get(edge) != 0).count()
+    }
+}
+
+/// Executions with the same features hash alike.
+impl Hash for EdgeObserver {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.touched.iter().for_each(|entry| entry.hash(hasher));
+    }
+}
+
+impl Named for EdgeObserver {
+    #[inline]
+    fn name(&self) -> &Cow<'static, str> {
+        &Cow::Borrowed("edges")
+    }
+}
+
+impl HasLen for EdgeObserver {
+    fn len(&self) -> usize {
+        self.len
+    }
+}
+
+impl AsRef<Self> for EdgeObserver {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+impl AsMut<Self> for EdgeObserver {
+    fn as_mut(&mut self) -> &mut Self {
+        self
+    }
+}

@@ -1,0 +1,59 @@
+//! Keeps the inputs that have a new feature.
+
+use std::borrow::Cow;
+
+use libafl::corpus::Testcase;
+use libafl::executors::ExitKind;
+use libafl::feedbacks::{Feedback, StateInitializer};
+use libafl::{Error, HasMetadata};
+use libafl_bolts::Named;
+use libafl_bolts::tuples::{Handle, MatchName, MatchNameRef};
+
+use super::{Coverage, EdgeObserver};
+
+/// Takes the verdict of an [`EdgeObserver`]'s pass, and gives each kept input its [`Coverage`].
+#[derive(Debug, Clone, Copy, Default)]
+pub struct EdgeFeedback;
+
+/// The observer of type `T` that is called `name`. With a constant name, the search compiles to nothing.
+#[inline]
+pub(super) fn observer<'a, T>(observers: &'a impl MatchName, name: &'static str) -> Result<&'a T, Error> {
+    let found = observers.get(&Handle::new(Cow::Borrowed(name)));
+    found.ok_or_else(|| Error::key_not_found(format!("the executor has no observer of {name}")))
+}
+
+impl<S> StateInitializer<S> for EdgeFeedback {}
+
+impl<EM, I, OT: MatchName, S> Feedback<EM, I, OT, S> for EdgeFeedback {
+    #[inline]
+    fn is_interesting(
+        &mut self,
+        _: &mut S,
+        _: &mut EM,
+        _: &I,
+        observers: &OT,
+        _: &ExitKind,
+    ) -> Result<bool, Error> {
+        observer(observers, "edges").map(EdgeObserver::is_novel)
+    }
+
+    fn append_metadata(
+        &mut self,
+        _state: &mut S,
+        _manager: &mut EM,
+        observers: &OT,
+        testcase: &mut Testcase<I>,
+    ) -> Result<(), Error> {
+        let edges: &EdgeObserver = observer(observers, "edges")?;
+        let features = edges.features().collect();
+        let (novel, new_edges) = edges.seen().merge(&features);
+        testcase.add_metadata(Coverage { serial: None, features, novel, new_edges, cost: edges.cost() });
+        Ok(())
+    }
+}
+
+impl Named for EdgeFeedback {
+    fn name(&self) -> &Cow<'static, str> {
+        &Cow::Borrowed("edges")
+    }
+}

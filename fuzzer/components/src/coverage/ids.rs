@@ -1,0 +1,69 @@
+//! Compact sets of feature or region numbers.
+
+use serde::{Deserialize, Serialize};
+
+/// Rising numbers, stored as their differences in seven-bit groups: about a byte for each.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IdSet(Box<[u8]>);
+
+impl IdSet {
+    /// The numbers in order. Damaged contents give wrong numbers, never a panic.
+    pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
+        let (mut bytes, mut last) = (self.0.iter(), 0u32);
+        std::iter::from_fn(move || {
+            let mut shift = 0u32;
+            loop {
+                let byte = *bytes.next()?;
+                last = last.wrapping_add(u32::from(byte & 0x7f).wrapping_shl(shift));
+                if byte < 0x80 {
+                    return Some(last);
+                }
+                shift = shift.wrapping_add(7);
+            }
+        })
+    }
+
+    /// Whether there are no numbers.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn contains_all(&self, other: &Self) -> bool {
+        let mut ours = self.iter();
+        other.iter().all(|id| ours.any(|our| our == id))
+    }
+}
+
+/// The numbers must come in rising order.
+impl FromIterator<u32> for IdSet {
+    fn from_iter<T: IntoIterator<Item = u32>>(ids: T) -> Self {
+        let (mut bytes, mut last) = (Vec::new(), 0);
+        ids.into_iter().for_each(|id| {
+            let mut gap = id.wrapping_sub(std::mem::replace(&mut last, id));
+            while gap >= 0x80 {
+                bytes.push(gap as u8 | 0x80);
+                gap >>= 7;
+            }
+            bytes.push(gap as u8);
+        });
+        Self(bytes.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_come_back_as_they_went_in() {
+        let ids = [0, 1, 128, 255, 20_000, 3_000_000, u32::MAX];
+        assert!(IdSet::from_iter(ids).iter().eq(ids));
+    }
+
+    #[test]
+    fn subsets_are_recognised() {
+        let all = IdSet::from_iter([1, 5, 900]);
+        assert!(all.contains_all(&IdSet::from_iter([1, 900])));
+        assert!(!all.contains_all(&IdSet::from_iter([1, 6])));
+    }
+}

@@ -1,0 +1,84 @@
+//! The observer of region marks, and the feedback that records them.
+
+use std::borrow::Cow;
+
+use libafl::corpus::Testcase;
+use libafl::feedbacks::{Feedback, StateInitializer};
+use libafl::observers::Observer;
+use libafl::{Error, HasMetadata};
+use libafl_bolts::Named;
+use libafl_bolts::tuples::MatchName;
+use serde::{Deserialize, Serialize};
+
+use super::feedback::observer;
+use super::{IdSet, RawMap};
+
+/// Test case metadata: the regions that an input enters.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Regions(pub IdSet);
+
+libafl_bolts::impl_serdeany!(Regions);
+
+/// Clears the region marks before each execution. They are read only for inputs that are kept.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RegionObserver {
+    #[serde(skip)]
+    marks: Vec<RawMap>,
+}
+
+impl RegionObserver {
+    /// Observes the marks of every module, numbered in this order.
+    pub fn new(marks: Vec<RawMap>) -> Self {
+        Self { marks }
+    }
+
+    /// The regions that the last execution entered.
+    pub fn regions(&self) -> Regions {
+        let (mut regions, mut first) = (Vec::new(), 0);
+        for map in &self.marks {
+            regions.extend(memchr::memchr_iter(1, map.bytes()).map(|index| (first + index) as u32));
+            first += map.len;
+        }
+        Regions(regions.into_iter().collect())
+    }
+}
+
+impl<I, S> Observer<I, S> for RegionObserver {
+    #[inline]
+    fn pre_exec(&mut self, _state: &mut S, _input: &I) -> Result<(), Error> {
+        self.marks.iter_mut().for_each(|map| map.bytes_mut().fill(0));
+        Ok(())
+    }
+}
+
+impl Named for RegionObserver {
+    fn name(&self) -> &Cow<'static, str> {
+        &Cow::Borrowed("regions")
+    }
+}
+
+/// Gives each kept input its [`Regions`]. It finds nothing interesting itself: combine it with
+/// `feedback_or!`.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct RegionFeedback;
+
+impl<S> StateInitializer<S> for RegionFeedback {}
+
+impl<EM, I, OT: MatchName, S> Feedback<EM, I, OT, S> for RegionFeedback {
+    fn append_metadata(
+        &mut self,
+        _state: &mut S,
+        _manager: &mut EM,
+        observers: &OT,
+        testcase: &mut Testcase<I>,
+    ) -> Result<(), Error> {
+        testcase.add_metadata(observer(observers, "regions").map(RegionObserver::regions)?);
+        Ok(())
+    }
+}
+
+impl Named for RegionFeedback {
+    fn name(&self) -> &Cow<'static, str> {
+        &Cow::Borrowed("regions")
+    }
+}

@@ -1,0 +1,185 @@
+//! The one pass over the counters after each execution: it classifies, compares and clears them.
+
+use serde::{Deserialize, Serialize};
+
+pub(super) const BLOCK: usize = 32;
+pub(super) type Block = [u8; BLOCK];
+
+/// Blocks that are tested for zero together.
+const GROUP: usize = 4;
+
+/// A count's range as one bit: 1, 2, 3, 4-7, 8-15, 16-31, 32-127, 128-255.
+const fn classify(count: u8) -> u8 {
+    match count {
+        0..=2 => count,
+        3 => 4,
+        4..=7 => 8,
+        8..=15 => 16,
+        16..=31 => 32,
+        32..=127 => 64,
+        128.. => 128,
+    }
+}
+
+/// The classified blocks that one execution touched, in order.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Touched {
+    /// Both have a spare entry, so that a block can be written before it is known to count.
+    positions: Vec<u32>,
+    blocks: Vec<Block>,
+    len: usize,
+}
+
+impl Touched {
+    pub(super) fn with_room(blocks: usize) -> Self {
+        Self { positions: vec![0; blocks + 1], blocks: vec![[0; BLOCK]; blocks + 1], len: 0 }
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.len = 0;
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (usize, &Block)> {
+        self.positions[..self.len].iter().map(|&position| position as usize).zip(&self.blocks)
+    }
+
+    pub(super) fn get(&self, edge: usize) -> u8 {
+        self.search(edge).map_or(0, |index| self.blocks[index][edge % BLOCK])
+    }
+
+    pub(super) fn set(&mut self, edge: usize, value: u8) {
+        let index = self.search(edge).unwrap_or_else(|index| {
+            self.positions.copy_within(index..self.len, index + 1);
+            self.blocks.copy_within(index..self.len, index + 1);
+            (self.positions[index], self.blocks[index]) = ((edge / BLOCK) as u32, [0; BLOCK]);
+            self.len += 1;
+            index
+        });
+        self.blocks[index][edge % BLOCK] = value;
+    }
+
+    fn search(&self, edge: usize) -> Result<usize, usize> {
+        self.positions[..self.len].binary_search(&((edge / BLOCK) as u32))
+    }
+
+    /// Moves `counters`, whose first block is number `first`, into this list. True if they hold a
+    /// feature that `seen` lacks.
+    #[inline]
+    pub(super) fn drain(&mut self, counters: &mut [u8], first: usize, seen: &[Block]) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") {
+            // SAFETY: the processor has AVX2.
+            return unsafe { self.drain_avx2(counters, first, seen) };
+        }
+        self.drain_portable(counters, first, seen)
+    }
+
+    fn drain_portable(&mut self, counters: &mut [u8], first: usize, seen: &[Block]) -> bool {
+        let mut novel = 0;
+        for (position, counts) in (first..).zip(counters.chunks_mut(BLOCK)) {
+            if counts.iter().fold(0, |any, count| any | count) != 0 {
+                let mut block = [0; BLOCK];
+                for ((class, count), seen) in block.iter_mut().zip(counts).zip(seen[position]) {
+                    *class = classify(std::mem::take(count));
+                    novel |= *class & !seen;
+                }
+                (self.positions[self.len], self.blocks[self.len]) = (position as u32, block);
+                self.len += 1;
+            }
+        }
+        novel != 0
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2")]
+    fn drain_avx2(&mut self, counters: &mut [u8], first: usize, seen: &[Block]) -> bool {
+        use std::arch::x86_64::*;
+
+        // SAFETY: both types are 32 bytes, and any contents are valid.
+        let load = |block: Block| unsafe { std::mem::transmute::<Block, __m256i>(block) };
+        // SAFETY: as above.
+        let store = |vector: __m256i| unsafe { std::mem::transmute::<__m256i, Block>(vector) };
+        let is_zero = |vector| _mm256_testz_si256(vector, vector) != 0;
+        // A count's class is the greater of its two nibbles' classes.
+        let (by_low, by_high) = (load(const { nibble_classes(0) }), load(const { nibble_classes(4) }));
+        let nibble = _mm256_set1_epi8(0x0f);
+
+        let (mut novel, mut len) = (_mm256_setzero_si256(), self.len);
+        let (positions, touched) = (&mut self.positions[..], &mut self.blocks[..]);
+        let mut visit = |position: usize, counts: &mut Block| {
+            let vector = load(std::mem::take(counts));
+            let high = _mm256_and_si256(_mm256_srli_epi16(vector, 4), nibble);
+            let classes =
+                _mm256_max_epu8(_mm256_shuffle_epi8(by_low, vector), _mm256_shuffle_epi8(by_high, high));
+            novel = _mm256_or_si256(novel, _mm256_andnot_si256(load(seen[position]), classes));
+            // Which blocks of a group are empty is hard to predict, so there is no branch on it.
+            (positions[len], touched[len]) = (position as u32, store(classes));
+            len += usize::from(!is_zero(vector));
+        };
+
+        let (blocks, tail) = counters.as_chunks_mut::<BLOCK>();
+        let (groups, rest) = blocks.as_chunks_mut::<GROUP>();
+        let mut position = first;
+        for group in groups {
+            let [a, b, c, d] = group.map(load);
+            if !is_zero(_mm256_or_si256(_mm256_or_si256(a, b), _mm256_or_si256(c, d))) {
+                for (offset, counts) in group.iter_mut().enumerate() {
+                    visit(position + offset, counts);
+                }
+            }
+            position += GROUP;
+        }
+        for counts in rest {
+            visit(position, counts);
+            position += 1;
+        }
+        self.len = len;
+        self.drain_portable(tail, position, seen) | !is_zero(novel)
+    }
+}
+
+/// The class of each nibble at `shift`, once for each half of a vector.
+#[cfg(target_arch = "x86_64")]
+const fn nibble_classes(shift: usize) -> Block {
+    let (mut table, mut index) = ([0; BLOCK], 0);
+    while index < BLOCK {
+        table[index] = classify(((index % 16) << shift) as u8);
+        index += 1;
+    }
+    table
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn both_passes_agree_with_the_definition(
+            len in 1..700usize,
+            hits in prop::collection::vec((any::<usize>(), any::<u8>(), prop::bool::weighted(0.9)), 0..20),
+        ) {
+            let (mut counters, mut seen) = (vec![0; len], vec![[0; BLOCK]; len.div_ceil(BLOCK)]);
+            for (edge, count, known) in hits {
+                counters[edge % len] = count;
+                seen.as_flattened_mut()[edge % len] = if known { classify(count) } else { !classify(count) };
+            }
+            let classes: Vec<u8> = counters.iter().map(|&count| classify(count)).collect();
+            let novel = classes.iter().zip(seen.as_flattened()).any(|(class, seen)| class & !seen != 0);
+            for drain in [Touched::drain, Touched::drain_portable] {
+                let (mut touched, mut counters) = (Touched::with_room(seen.len()), counters.clone());
+                prop_assert_eq!(drain(&mut touched, &mut counters, 0, &seen), novel);
+                prop_assert_eq!(counters, vec![0; len]);
+                prop_assert_eq!(&(0..len).map(|edge| touched.get(edge)).collect::<Vec<_>>(), &classes);
+                prop_assert!(touched.iter().all(|(_, block)| *block != [0; BLOCK]));
+            }
+        }
+    }
+}

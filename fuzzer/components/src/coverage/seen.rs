@@ -1,0 +1,41 @@
+//! The features that a worker, or the whole campaign, has seen.
+
+use std::cell::{Ref, RefCell};
+use std::rc::Rc;
+
+use super::scan::{BLOCK, Block};
+use super::{IdSet, edge_of};
+use crate::limits::MAX_EDGES;
+
+/// One bit for each feature. A clone is the same set.
+#[derive(Debug, Clone, Default)]
+pub struct SeenFeatures(Rc<RefCell<Vec<Block>>>);
+
+impl SeenFeatures {
+    pub(super) fn with_room(blocks: usize) -> Self {
+        Self(Rc::new(RefCell::new(vec![[0; BLOCK]; blocks])))
+    }
+
+    #[inline]
+    pub(super) fn blocks(&self) -> Ref<'_, Vec<Block>> {
+        self.0.borrow()
+    }
+
+    /// Adds `features`. Returns those that were new, and how many of their edges were.
+    pub(crate) fn merge(&self, features: &IdSet) -> (IdSet, u32) {
+        let (mut blocks, mut new_edges) = (self.0.borrow_mut(), 0);
+        let is_new = |&feature: &u32| {
+            let (edge, bit) = (edge_of(feature), 1 << (feature % 8));
+            if edge >= MAX_EDGES {
+                return false;
+            }
+            if edge / BLOCK >= blocks.len() {
+                blocks.resize(edge / BLOCK + 1, [0; BLOCK]);
+            }
+            let seen = &mut blocks.as_flattened_mut()[edge];
+            new_edges += u32::from(*seen == 0);
+            std::mem::replace(seen, *seen | bit) & bit == 0
+        };
+        (features.iter().filter(is_new).collect(), new_edges)
+    }
+}

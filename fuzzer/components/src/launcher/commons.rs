@@ -1,0 +1,94 @@
+//! The memory that all workers and the manager share.
+
+use std::fs::File;
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use crate::Cells;
+use crate::limits::{MAX_EDGES, MAX_FINDS};
+use crate::scheduler::RegionBoard;
+use crate::shared::{Segment, Zeroable, futex, new_file};
+
+const CLAIMS: usize = 4096;
+const BOARD: usize = CLAIMS + 4 * MAX_FINDS;
+const END: usize = BOARD + 4 * RegionBoard::cells_for(MAX_EDGES);
+
+#[repr(C)]
+struct Header {
+    /// Executions that no worker has taken yet.
+    runs_left: AtomicU64,
+    next_seed: AtomicU64,
+    next_serial: AtomicU32,
+    /// Rises whenever a worker has something for the manager.
+    doorbell: AtomicU32,
+}
+
+// SAFETY: it has only atomic integers.
+unsafe impl Zeroable for Header {}
+
+#[derive(Debug, Clone)]
+pub(super) struct Commons(Segment);
+
+impl Commons {
+    pub(super) fn create(runs: Option<u64>) -> io::Result<(Self, File)> {
+        let file = new_file(END)?;
+        let commons = Self::open(&file)?;
+        commons.header().runs_left.store(runs.unwrap_or(u64::MAX), Relaxed);
+        Ok((commons, file))
+    }
+
+    pub(super) fn open(file: &File) -> io::Result<Self> {
+        Segment::map(file, true).map(Self)
+    }
+
+    fn header(&self) -> &Header {
+        &self.0.view()[0]
+    }
+
+    pub(super) fn claims(&self) -> Cells {
+        Cells::on(self.0.part(CLAIMS..BOARD))
+    }
+
+    pub(super) fn region_board(&self, worker: usize) -> RegionBoard {
+        RegionBoard::new(Cells::on(self.0.part(BOARD..END)), worker)
+    }
+
+    pub(super) fn next_seed(&self) -> u64 {
+        self.header().next_seed.fetch_add(1, Relaxed)
+    }
+
+    pub(super) fn next_serial(&self) -> u32 {
+        self.header().next_serial.fetch_add(1, Relaxed)
+    }
+
+    /// Takes a batch of executions, or 0 if there are none left. Batches shrink towards the end, so
+    /// that the workers finish together.
+    pub(super) fn take_runs(&self) -> u64 {
+        let batch = |left: u64| left.div_ceil(1024).min(1 << 16);
+        self.header()
+            .runs_left
+            .fetch_update(Relaxed, Relaxed, |left| Some(left - batch(left)))
+            .map_or(0, batch)
+    }
+
+    pub(super) fn return_runs(&self, runs: u64) {
+        _ = self.header().runs_left.fetch_update(Relaxed, Relaxed, |left| left.checked_add(runs));
+    }
+
+    pub(super) fn has_runs_left(&self) -> bool {
+        self.header().runs_left.load(Relaxed) > 0
+    }
+
+    pub(super) fn ring(&self) {
+        self.header().doorbell.fetch_add(1, Release);
+        futex::wake(&self.header().doorbell);
+    }
+
+    /// Sleeps unless the bell has rung since this last returned `heard`.
+    pub(super) fn await_ring(&self, heard: u32, timeout: Duration) -> u32 {
+        futex::wait(&self.header().doorbell, heard, timeout);
+        self.header().doorbell.load(Acquire)
+    }
+}

@@ -1,0 +1,258 @@
+//! The worker's event manager.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::Duration;
+
+use libafl::corpus::{Corpus, CorpusId, Testcase};
+use libafl::events::{
+    Event, EventConfig, EventFirer, EventReceiver, EventWithStats, LlmpEventManagerBuilder,
+    LlmpRestartingEventManager, ProgressReporter, Restorable, SendExiting, ShouldSaveState,
+};
+use libafl::executors::ExitKind;
+use libafl::inputs::Input;
+use libafl::schedulers::{RemovableScheduler, Scheduler};
+use libafl::state::{
+    HasCorpus, HasCurrentStageId, HasCurrentTestcase, HasExecutions, HasImported, HasSolutions, Stoppable,
+};
+use libafl::{Error, HasMetadata, HasScheduler};
+use libafl_bolts::HasLen;
+use libafl_bolts::llmp::{LlmpClient, LlmpClientDescription};
+use libafl_bolts::staterestore::StateRestorer;
+use serde::Serialize;
+
+use super::Link;
+use super::messages::{Announcement, FAILURE, Failure, Origin};
+use super::slot::Phase;
+use crate::coverage::{Coverage, SeenFeatures};
+use crate::limits::MAX_FINDS;
+use crate::shared::{Pages, Segment, futex};
+use crate::stages::Exchange;
+
+/// What LibAFL's LLMP manager needs of a state. `StdState` has it.
+pub trait EventState<I>:
+    HasCorpus<I>
+    + HasCurrentStageId
+    + HasCurrentTestcase<I>
+    + HasExecutions
+    + HasImported
+    + HasMetadata
+    + HasSolutions<I>
+    + Serialize
+    + Stoppable
+{
+}
+
+impl<I, S> EventState<I> for S
+where
+    S: HasCorpus<I> + HasCurrentStageId + HasCurrentTestcase<I> + HasExecutions + HasImported + HasMetadata,
+    S: HasSolutions<I> + Serialize + Stoppable,
+{
+}
+
+/// LibAFL's LLMP restarting event manager, on the channels of a [`Link`].
+///
+/// A find goes out with its coverage, and [`Exchange::import`] takes in the others' without running
+/// them. Only the place in the channel is saved for a restart, never the state.
+#[derive(Debug)]
+pub struct WorkerEvents<I, S> {
+    llmp: LlmpRestartingEventManager<(), I, S, Segment, Pages>,
+    pub(super) link: Link,
+    seen: SeenFeatures,
+    ids: HashMap<u32, CorpusId>,
+    origin: Origin,
+}
+
+fn pages(link: &Link) -> Pages {
+    Pages::existing(vec![link.slot.channel(), link.broadcast.clone()])
+}
+
+impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
+    /// Imported features are added to `seen`. Finds count as seeds until [`Self::finish_seeds`].
+    pub fn new(link: Link, seen: SeenFeatures) -> Result<Self, Error> {
+        let client = LlmpClient::on_existing_shmem(
+            pages(&link),
+            link.slot.channel(),
+            None,
+            link.broadcast.clone(),
+            None,
+        )?;
+        let builder = LlmpEventManagerBuilder::new().save_state(ShouldSaveState::OOMSafeNever);
+        let manager = builder.build_from_client(client, EventConfig::AlwaysUnique)?;
+        let llmp = LlmpRestartingEventManager::new(manager, StateRestorer::new(link.slot.restorer()));
+        Ok(Self { llmp, link, seen, ids: HashMap::new(), origin: Origin::Seed })
+    }
+
+    /// From now on finds are the worker's own work, and count as new or as collisions.
+    pub fn finish_seeds(&mut self) {
+        self.origin = Origin::Mutation;
+        self.link.report_ready();
+    }
+
+    /// In the supervisor: sends `failure` from where the dead child had got to in the channel.
+    pub(super) fn report_failure(&mut self, failure: &Failure) -> Result<(), Error> {
+        if let Some((_, place)) = self.llmp.staterestorer.restore::<(Option<()>, LlmpClientDescription)>()? {
+            let mut child = LlmpClient::existing_client_from_description(pages(&self.link), &place)?;
+            std::mem::swap(self.llmp.inner.llmp.sender_mut(), child.sender_mut());
+        }
+        self.send(|llmp| {
+            llmp.inner.llmp.send_buf(FAILURE, &postcard::to_allocvec(failure)?)?;
+            llmp.inner.on_fire(&mut llmp.staterestorer)
+        })
+    }
+
+    /// In the supervisor: waits until the dead child's finds have been broadcast, so that the next
+    /// child starts with them.
+    pub(super) fn await_verdicts(&self) {
+        const PATIENCE: usize = 100;
+        let header = self.link.slot.header();
+        for _ in 0..PATIENCE {
+            let judged = header.finds_judged.load(Acquire);
+            if judged == header.finds_sent.load(Relaxed) {
+                return;
+            }
+            futex::wait(&header.finds_judged, judged, Duration::from_millis(100));
+        }
+    }
+
+    fn send(
+        &mut self,
+        write: impl FnOnce(&mut LlmpRestartingEventManager<(), I, S, Segment, Pages>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.link.slot.enter(Phase::Sending);
+        write(&mut self.llmp)?;
+        self.link.slot.enter(Phase::Between);
+        self.link.commons.ring();
+        Ok(())
+    }
+
+    fn announce(&mut self, state: &mut S, id: CorpusId, origin: Origin) -> Result<(), Error> {
+        let input = state.corpus().cloned_input_for_id(id)?;
+        let announcement = {
+            let mut testcase = state.corpus().get(id)?.borrow_mut();
+            let regions = testcase.metadata_map().get().cloned().unwrap_or_default();
+            let coverage = testcase.metadata_mut::<Coverage>()?;
+            let serial = *coverage.serial.get_or_insert_with(|| self.link.commons.next_serial());
+            if serial as usize >= MAX_FINDS {
+                return Err(Error::illegal_state(format!(
+                    "a run is limited to {MAX_FINDS} finds: start it again"
+                )));
+            }
+            self.ids.insert(serial, id);
+            let features = std::mem::take(&mut coverage.features);
+            Announcement { origin, coverage: Coverage { features, ..coverage.clone() }, regions }
+        };
+        let event = Event::NewTestcase {
+            input,
+            observers_buf: Some(postcard::to_allocvec(&announcement)?),
+            exit_kind: ExitKind::Ok,
+            corpus_size: state.corpus().count(),
+            client_config: EventConfig::AlwaysUnique,
+            forward_id: None,
+        };
+        let event = EventWithStats::with_current_time(event, *state.executions());
+        self.link.slot.header().finds_sent.fetch_add(1, Relaxed);
+        self.send(|llmp| llmp.fire(state, event))
+    }
+
+    #[cold]
+    fn adopt<CS>(&mut self, scheduler: &mut CS, state: &mut S, event: Event<I>) -> Result<(), Error>
+    where
+        CS: Scheduler<I, S> + RemovableScheduler<I, S>,
+    {
+        let Event::NewTestcase { input, observers_buf: Some(announcement), .. } = event else {
+            return Ok(());
+        };
+        let Announcement { coverage, regions, .. } = postcard::from_bytes(&announcement)?;
+        let serial =
+            coverage.serial.ok_or_else(|| Error::illegal_state("a broadcast input has no serial number"))?;
+        let known = self.ids.get(&serial).copied();
+        // Our own announcements come back to us.
+        if let Some(id) = known
+            && state.corpus().get(id)?.borrow_mut().load_len(state.corpus())? <= input.len()
+        {
+            return Ok(());
+        }
+        self.seen.merge(&coverage.novel);
+        let mut testcase = Testcase::new(input);
+        testcase.add_metadata(coverage);
+        testcase.add_metadata(regions);
+        let id = if let Some(id) = known {
+            let previous = state.corpus_mut().replace(id, testcase)?;
+            scheduler.on_replace(state, id, &previous)?;
+            id
+        } else {
+            let id = state.corpus_mut().add(testcase)?;
+            scheduler.on_add(state, id)?;
+            self.ids.insert(serial, id);
+            *state.imported_mut() += 1;
+            id
+        };
+        state.corpus().get(id)?.borrow_mut().metadata_mut::<Coverage>()?.features = Default::default();
+        Ok(())
+    }
+}
+
+impl<I: Input + HasLen, S: EventState<I>, Z> Exchange<S, Z> for WorkerEvents<I, S>
+where
+    Z: HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
+{
+    #[inline]
+    fn import(&mut self, fuzzer: &mut Z, state: &mut S) -> Result<(), Error> {
+        while let Some((event, _)) = self.llmp.try_receive(state)? {
+            self.adopt(fuzzer.scheduler_mut(), state, event.into_parts().0)?;
+        }
+        Ok(())
+    }
+
+    fn announce_replacement(&mut self, state: &mut S, id: CorpusId) -> Result<(), Error> {
+        self.announce(state, id, Origin::Replacement)
+    }
+}
+
+impl<I: Input + HasLen, S: EventState<I>> EventFirer<I, S> for WorkerEvents<I, S> {
+    /// Only finds are sent, since the broker keeps all that it forwards. Counts are in shared memory.
+    fn fire(&mut self, state: &mut S, event: EventWithStats<I>) -> Result<(), Error> {
+        match state.corpus().last() {
+            Some(id) if event.event().is_new_testcase() => self.announce(state, id, self.origin),
+            _ => Ok(()),
+        }
+    }
+
+    fn should_send(&self) -> bool {
+        true
+    }
+}
+
+/// Hands the fuzzer nothing to run again: see [`Exchange::import`].
+impl<I, S> EventReceiver<I, S> for WorkerEvents<I, S> {
+    fn try_receive(&mut self, _state: &mut S) -> Result<Option<(EventWithStats<I>, bool)>, Error> {
+        Ok(None)
+    }
+
+    fn on_interesting(&mut self, _state: &mut S, _event: EventWithStats<I>) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+/// Progress is read from shared memory: see [`ReportStage`](crate::stages::ReportStage).
+impl<I, S> ProgressReporter<S> for WorkerEvents<I, S> {
+    fn maybe_report_progress(&mut self, _state: &mut S, _interval: Duration) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn report_progress(&mut self, _state: &mut S) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+/// The manager drops a worker's channel when its process ends, however that happens.
+impl<I, S> SendExiting for WorkerEvents<I, S> {
+    fn send_exiting(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn on_shutdown(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+}

@@ -1,0 +1,202 @@
+//! The broker's hook: it judges each find against the whole campaign, and broadcasts only what is new.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Release;
+
+use libafl::Error;
+use libafl::events::{Event, EventWithStats};
+use libafl::inputs::Input;
+use libafl_bolts::llmp::{Flags, LlmpBrokerInner, LlmpHook, LlmpMsgHookResult, Tag};
+use libafl_bolts::{ClientId, HasLen};
+
+use super::manager::{Report, Totals};
+use super::messages::{Announcement, FAILURE, Origin};
+use super::slot::Slot;
+use crate::coverage::{IdSet, SeenFeatures};
+use crate::limits::MAX_EDGES;
+use crate::shared::{Pages, Segment, futex};
+
+/// What has been read of a channel is given back to the system in steps of this size.
+const RELEASE_STEP: usize = 256 << 10;
+
+/// An input of the campaign's corpus.
+#[derive(Debug)]
+struct Owner {
+    /// The features that it answers for. Every feature of the campaign has exactly one owner.
+    novel: IdSet,
+    len: usize,
+}
+
+#[derive(Debug)]
+struct Client {
+    slot: Slot,
+    released: usize,
+}
+
+/// The campaign's coverage, and what the hook has to tell the launcher.
+#[derive(Debug)]
+pub(super) struct Ledger<I> {
+    seen: SeenFeatures,
+    regions: Vec<bool>,
+    owners: HashMap<u32, Owner>,
+    clients: HashMap<ClientId, Client>,
+    pub totals: Totals,
+    pub reports: Vec<Report<I>>,
+}
+
+impl<I: Input + HasLen> Ledger<I> {
+    pub(super) fn new() -> Self {
+        Self {
+            seen: SeenFeatures::default(),
+            regions: Vec::new(),
+            owners: HashMap::new(),
+            clients: HashMap::new(),
+            totals: Totals::default(),
+            reports: Vec::new(),
+        }
+    }
+
+    pub(super) fn enrol(&mut self, client: ClientId, slot: Slot) {
+        self.clients.insert(client, Client { slot, released: 0 });
+    }
+
+    pub(super) fn dismiss(&mut self, client: ClientId) {
+        self.clients.remove(&client);
+    }
+
+    /// The message to broadcast for the event in `message`, if any. One that is damaged is dropped.
+    fn judge(&mut self, message: &[u8]) -> Option<Vec<u8>> {
+        let mut event: EventWithStats<I> = postcard::from_bytes(message).ok()?;
+        let Event::NewTestcase { input, observers_buf: Some(encoded), .. } = event.event_mut() else {
+            return None;
+        };
+        let mut announcement: Announcement = postcard::from_bytes(encoded).ok()?;
+        let serial = self.admit(&mut announcement, input.len())?;
+        *encoded = postcard::to_allocvec(&announcement).ok()?;
+        self.reports.push(Report::Input { serial, input: input.clone() });
+        postcard::to_allocvec(&event).ok()
+    }
+
+    /// Takes an input into the corpus if it belongs there, and says in `announcement` what it answers for.
+    fn admit(&mut self, announcement: &mut Announcement, len: usize) -> Option<u32> {
+        let Announcement { origin, coverage, regions } = announcement;
+        let serial = coverage.serial?;
+        if *origin == Origin::Replacement {
+            let owner = self.owners.get_mut(&serial)?;
+            (len < owner.len && coverage.features.contains_all(&owner.novel)).then(|| owner.len = len)?;
+            coverage.novel = owner.novel.clone();
+        } else {
+            if self.owners.contains_key(&serial) {
+                return None;
+            }
+            // What was old to the worker is old to the campaign, so the rest need not be looked at.
+            (coverage.novel, coverage.new_edges) = self.seen.merge(&coverage.novel);
+            let is_new = !coverage.novel.is_empty();
+            if *origin == Origin::Mutation {
+                *(if is_new { &mut self.totals.new } else { &mut self.totals.collisions }) += 1;
+            }
+            is_new.then(|| self.owners.insert(serial, Owner { novel: coverage.novel.clone(), len }))?;
+            self.totals.edges += u64::from(coverage.new_edges);
+            self.totals.features += coverage.novel.iter().count() as u64;
+        }
+        for region in regions.0.iter().map(|region| region as usize).filter(|&region| region < MAX_EDGES) {
+            self.regions.resize(self.regions.len().max(region + 1), false);
+            self.totals.regions += u64::from(!std::mem::replace(&mut self.regions[region], true));
+        }
+        Some(serial)
+    }
+}
+
+impl Client {
+    /// Frees the messages before `message`. The page's header and the latest message stay in use.
+    fn release_before(&mut self, message: &[u8]) {
+        const HEADER_ROOM: usize = 256;
+        let mut channel = self.slot.channel();
+        let read = message.as_ptr().addr().saturating_sub(channel.as_ptr().addr() + HEADER_ROOM);
+        if read >= self.released + 2 * RELEASE_STEP {
+            let end = read - read % RELEASE_STEP;
+            channel.release(self.released.max(HEADER_ROOM)..end);
+            self.released = end;
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Hook<I>(pub Rc<RefCell<Ledger<I>>>);
+
+impl<I: Input + HasLen> LlmpHook<Segment, Pages> for Hook<I> {
+    fn on_new_message(
+        &mut self,
+        broker: &mut LlmpBrokerInner<Segment, Pages>,
+        client: ClientId,
+        tag: &mut Tag,
+        _flags: &mut Flags,
+        message: &mut [u8],
+        _replacements: &mut Vec<(Tag, Flags, Vec<u8>)>,
+    ) -> Result<LlmpMsgHookResult, Error> {
+        let ledger = &mut *self.0.borrow_mut();
+        if *tag == FAILURE {
+            ledger.reports.extend(postcard::from_bytes(message).map(Report::Failure));
+        } else if let Some(broadcast) = ledger.judge(message) {
+            broker.send_buf(*tag, &broadcast)?;
+        }
+        if let Some(client) = ledger.clients.get_mut(&client) {
+            if *tag != FAILURE {
+                let header = client.slot.header();
+                header.finds_judged.fetch_add(1, Release);
+                // Only a supervisor between two lives of its worker waits for this.
+                if header.pid.load(std::sync::atomic::Ordering::Relaxed) == 0 {
+                    futex::wake(&header.finds_judged);
+                }
+            }
+            client.release_before(message);
+        }
+        Ok(LlmpMsgHookResult::Handled)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use libafl::inputs::BytesInput;
+
+    use super::*;
+    use crate::coverage::{Coverage, Regions};
+
+    fn offer(
+        ledger: &mut Ledger<BytesInput>,
+        origin: Origin,
+        serial: u32,
+        features: &[u32],
+        len: usize,
+    ) -> bool {
+        let features: IdSet = features.iter().copied().collect();
+        let coverage =
+            Coverage { serial: Some(serial), novel: features.clone(), features, ..Coverage::default() };
+        let regions = Regions([serial].into_iter().collect());
+        ledger.admit(&mut Announcement { origin, coverage, regions }, len).is_some()
+    }
+
+    #[test]
+    fn a_find_is_new_once_and_a_collision_after_that() {
+        let mut ledger = Ledger::new();
+        assert!(offer(&mut ledger, Origin::Seed, 0, &[0, 8], 9));
+        assert!(!offer(&mut ledger, Origin::Seed, 1, &[8], 9));
+        assert!(offer(&mut ledger, Origin::Mutation, 2, &[8, 9, 16], 9));
+        assert!(!offer(&mut ledger, Origin::Mutation, 3, &[9, 16], 9));
+        let Totals { new, collisions, edges, features, regions, .. } = ledger.totals;
+        assert_eq!((new, collisions, edges, features, regions), (1, 1, 3, 4, 2));
+    }
+
+    #[test]
+    fn a_replacement_must_be_shorter_and_keep_what_the_input_answers_for() {
+        let mut ledger = Ledger::new();
+        offer(&mut ledger, Origin::Seed, 0, &[0], 9);
+        offer(&mut ledger, Origin::Mutation, 1, &[0, 8, 16], 9);
+        assert!(!offer(&mut ledger, Origin::Replacement, 1, &[0, 8], 5));
+        assert!(!offer(&mut ledger, Origin::Replacement, 1, &[8, 16], 9));
+        assert!(!offer(&mut ledger, Origin::Replacement, 7, &[8, 16], 5));
+        assert!(offer(&mut ledger, Origin::Replacement, 1, &[8, 16], 5));
+    }
+}

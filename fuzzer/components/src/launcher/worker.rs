@@ -1,0 +1,159 @@
+//! One worker's processes, as the manager sees them.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use libafl_bolts::ClientId;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::time::ClockId;
+use nix::unistd::{Pid, getpid, getppid};
+use serde::{Deserialize, Serialize};
+
+use super::link::VARIABLE;
+use super::output::Output;
+use super::slot::{Order, Slot};
+
+/// A retired worker waits this long before it is ended, because the annealer often wants it back.
+const PARKING_TIME: Duration = Duration::from_secs(60);
+
+/// How one worker is doing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkerStatus {
+    /// The process that is fuzzing, or 0 between two lives.
+    pub pid: u32,
+    /// Its executions, over all its lives.
+    pub executions: u64,
+    /// The inputs that it has picked.
+    pub rounds: u64,
+    /// The inputs that it had at the end of its last round.
+    pub corpus: u64,
+    /// The failures that it has been restarted after.
+    pub restarts: u64,
+}
+
+/// A supervisor with its children, in a process group of their own.
+#[derive(Debug)]
+pub(super) struct Worker {
+    supervisor: Child,
+    pub slot: Slot,
+    pub output: Output,
+    pub client: ClientId,
+    /// Kept here too, since the target could overwrite the slot's.
+    order: Order,
+    ordered: Instant,
+    status: Option<ExitStatus>,
+}
+
+impl Worker {
+    /// Starts `command` as worker `index`. `files` are in the order that [`super::Link`] expects.
+    pub(super) fn spawn(
+        mut command: Command,
+        index: usize,
+        files: [&File; 4],
+        slot: Slot,
+        client: ClientId,
+    ) -> io::Result<Self> {
+        let (output, descriptors, manager) = (Output::create()?, files.map(File::as_raw_fd), getpid());
+        let numbers = descriptors.map(|descriptor| descriptor.to_string()).join(",");
+        command.env(VARIABLE, format!("{index},{numbers}")).process_group(0);
+        command.stdin(Stdio::null()).stdout(output.0.try_clone()?).stderr(output.0.try_clone()?);
+        // SAFETY: the closure makes only system calls, which is allowed between fork and exec.
+        unsafe { command.pre_exec(move || prepare_child(descriptors, manager)) };
+        let supervisor = command.spawn()?;
+        Ok(Self {
+            supervisor,
+            slot,
+            output,
+            client,
+            order: Order::Run,
+            ordered: Instant::now(),
+            status: None,
+        })
+    }
+
+    pub(super) fn order(&self) -> Order {
+        self.order
+    }
+
+    /// Lets the worker run or parks it, and stops one that has long been parked.
+    pub(super) fn set_wanted(&mut self, wanted: bool) {
+        match (self.order, wanted) {
+            (Order::Run, false) => self.give(Order::Park),
+            (Order::Park, true) => self.give(Order::Run),
+            (Order::Park, false) if self.ordered.elapsed() >= PARKING_TIME => self.give(Order::Stop),
+            _ => {}
+        }
+    }
+
+    pub(super) fn give(&mut self, order: Order) {
+        (self.order, self.ordered) = (order, Instant::now());
+        self.slot.give(order);
+    }
+
+    pub(super) fn is_fuzzing(&self) -> bool {
+        self.order == Order::Run && self.slot.header().ready.load(Relaxed) != 0
+    }
+
+    pub(super) fn status(&self) -> WorkerStatus {
+        let header = self.slot.header();
+        WorkerStatus {
+            pid: header.pid.load(Relaxed),
+            executions: header.executions.load(Relaxed),
+            rounds: header.rounds.load(Relaxed),
+            corpus: header.corpus.load(Relaxed),
+            restarts: header.restarts.load(Relaxed),
+        }
+    }
+
+    pub(super) fn cpu_time(&self) -> Duration {
+        let header = self.slot.header();
+        let pid = Some(header.pid.load(Relaxed) as i32).filter(|&pid| pid > 0);
+        let current = pid.and_then(|pid| ClockId::pid_cpu_clock_id(Pid::from_raw(pid)).ok()?.now().ok());
+        Duration::from_nanos(header.past_cpu.load(Relaxed)) + current.map_or(Duration::ZERO, Duration::from)
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        waitid(Id::Pid(self.pid()), flags) != Ok(WaitStatus::StillAlive)
+    }
+
+    /// Kills whatever is left of the group. Its number is still ours, as the leader is not yet reaped.
+    pub(super) fn end(&mut self) -> io::Result<ExitStatus> {
+        if let Some(status) = self.status {
+            return Ok(status);
+        }
+        _ = killpg(self.pid(), Signal::SIGKILL);
+        Ok(*self.status.insert(self.supervisor.wait()?))
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.supervisor.id() as i32)
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        _ = self.end();
+    }
+}
+
+fn prepare_child(descriptors: [RawFd; 4], manager: Pid) -> io::Result<()> {
+    for descriptor in descriptors {
+        // SAFETY: the manager holds these files open until the spawn has returned.
+        fcntl(unsafe { BorrowedFd::borrow_raw(descriptor) }, FcntlArg::F_SETFD(FdFlag::empty()))?;
+    }
+    // A limit of 1, unlike 0, also turns off core dumps that are piped to a program. It cannot be
+    // raised to that from 0.
+    setrlimit(Resource::RLIMIT_CORE, 1, 1).or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0))?;
+    set_pdeathsig(Signal::SIGKILL)?;
+    if getppid() == manager { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
+}

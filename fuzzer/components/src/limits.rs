@@ -1,0 +1,10 @@
+//! The sizes that shared memory is laid out for. Untouched memory costs nothing.
+
+/// The longest input, in bytes.
+pub const MAX_INPUT_LEN: usize = 64 << 20;
+/// The most edges in a target, and the most regions.
+pub const MAX_EDGES: usize = 16 << 20;
+/// The most finds in one run, collisions included.
+pub const MAX_FINDS: usize = 16 << 20;
+/// The most workers.
+pub const MAX_WORKERS: usize = 1024;

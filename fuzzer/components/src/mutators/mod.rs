@@ -1,0 +1,13 @@
+//! Mutations of byte strings, and the bandit that learns which of them pay for this program.
+
+mod blocks;
+mod bytes;
+mod editor;
+mod havoc;
+pub(crate) mod replacement;
+mod text;
+mod tokens;
+mod wheel;
+
+pub use havoc::Havoc;
+pub use tokens::Tokens;

@@ -1,0 +1,174 @@
+//! Input-to-state replacement: where one side of a comparison stands in the input, put the other.
+
+use std::io::Write;
+use std::ops::{Deref, DerefMut};
+
+use super::editor::{Editor, find_from};
+use crate::comparisons::{BytesComparison, IntegerComparison};
+
+/// A few bytes, off the heap.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Pattern {
+    bytes: [u8; Self::CAPACITY],
+    len: u8,
+}
+
+impl Pattern {
+    /// The longest operand in the log, and a NUL after it.
+    const CAPACITY: usize = 33;
+
+    fn new(content: &[u8]) -> Self {
+        let mut bytes = [0; Self::CAPACITY];
+        bytes[..content.len()].copy_from_slice(content);
+        Self { bytes, len: content.len() as u8 }
+    }
+
+    fn decimal(value: i64) -> Self {
+        let mut bytes = [0; Self::CAPACITY];
+        let mut rest = &mut bytes[..];
+        write!(rest, "{value}").expect("a 64-bit number has at most 20 characters");
+        let len = (Self::CAPACITY - rest.len()) as u8;
+        Self { bytes, len }
+    }
+}
+
+impl Deref for Pattern {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.bytes[..self.len.into()]
+    }
+}
+
+impl DerefMut for Pattern {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[..self.len.into()]
+    }
+}
+
+/// How an integer is laid out in one to eight bytes.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Encoding {
+    pub width: usize,
+    pub big_endian: bool,
+}
+
+impl Encoding {
+    #[inline]
+    pub(crate) fn read(self, bytes: &[u8]) -> u64 {
+        let (bytes, append) =
+            (bytes[..self.width].iter(), |value: u64, &byte: &u8| value << 8 | u64::from(byte));
+        if self.big_endian { bytes.fold(0, append) } else { bytes.rfold(0, append) }
+    }
+
+    #[inline]
+    pub(crate) fn write(self, value: u64) -> Pattern {
+        let bytes = if self.big_endian {
+            (value << (64 - 8 * self.width)).to_be_bytes()
+        } else {
+            value.to_le_bytes()
+        };
+        Pattern { len: self.width as u8, ..Pattern::new(&bytes) }
+    }
+}
+
+/// Where `old` stands in the input, `new` may satisfy a comparison.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Replacement {
+    pub old: Pattern,
+    pub new: Pattern,
+}
+
+/// `value`, which is `width` bytes wide, as a signed number.
+fn signed(value: u64, width: usize) -> i64 {
+    (value << (64 - 8 * width)) as i64 >> (64 - 8 * width)
+}
+
+/// The ways in which an input could hold `old`, widest first, each with `new` written the same way.
+pub(crate) fn of_integers(old: u64, new: u64, width: u8) -> impl Iterator<Item = Replacement> {
+    let full = usize::from(width).clamp(1, 8);
+    let fits = move |value: u64, width: usize| {
+        let narrowed = signed(value, width);
+        width == full || value >> (8 * width) == 0 || narrowed == signed(value, full)
+    };
+    let widths = [8, 4, 3, 2, 1]
+        .into_iter()
+        .filter(move |&width| width <= full && fits(old, width) && fits(new, width));
+    let encodings = widths.flat_map(|width| [false, true].map(|big_endian| Encoding { width, big_endian }));
+    let binary = encodings.filter(|encoding| encoding.width > 1 || !encoding.big_endian);
+    let decimal = (full > 1).then_some(()).into_iter().map(move |()| Replacement {
+        old: Pattern::decimal(signed(old, full)),
+        new: Pattern::decimal(signed(new, full)),
+    });
+    binary
+        .map(move |encoding| Replacement { old: encoding.write(old), new: encoding.write(new) })
+        .chain(decimal)
+}
+
+/// Replaces operand `side` by the other, plainly and then with a NUL after it if strings were compared.
+pub(crate) fn of_bytes(comparison: &BytesComparison, side: usize) -> impl Iterator<Item = Replacement> {
+    let (old, new) = (Pattern::new(comparison.operand(side)), Pattern::new(comparison.operand(1 - side)));
+    let terminated = (comparison.terminated != 0).then_some(Pattern { len: new.len + 1, ..new });
+    [new].into_iter().chain(terminated).map(move |new| Replacement { old, new })
+}
+
+/// The (old, new) values to try for a comparison: a constant cannot have come from the input.
+pub(crate) fn directions(comparison: &IntegerComparison) -> impl Iterator<Item = (u64, u64)> {
+    let IntegerComparison { wanted, actual, constant, .. } = *comparison;
+    [(actual, wanted), (wanted, actual)].into_iter().take(if constant != 0 { 1 } else { 2 })
+}
+
+fn apply(Editor { input, dice, .. }: &mut Editor, Replacement { old, new }: Replacement) -> Option<()> {
+    let at = find_from(input.bytes, &old, dice.below(input.len()))?;
+    input.replace(at..at + old.len(), &new)
+}
+
+pub(super) fn replace_integer(editor: &mut Editor) -> Option<()> {
+    let comparison = editor.dice.pick(editor.comparisons.integers())?;
+    let (old, mut new) = directions(comparison).take(1 + editor.dice.below(2)).last()?;
+    if editor.dice.one_in(4) {
+        new = new.wrapping_add(if editor.dice.one_in(2) { 1 } else { u64::MAX });
+    }
+    let skipped = if editor.dice.one_in(2) { 0 } else { editor.dice.below(4) };
+    of_integers(old, new, comparison.width).skip(skipped).find_map(|replacement| apply(editor, replacement))
+}
+
+pub(super) fn replace_bytes(editor: &mut Editor) -> Option<()> {
+    let comparison = editor.dice.pick(editor.comparisons.bytes())?;
+    let (first, variants) = (editor.dice.below(2), 1 + editor.dice.below(2));
+    let mut sides =
+        [first, 1 - first].into_iter().filter_map(|side| of_bytes(comparison, side).take(variants).last());
+    sides.find_map(|replacement| apply(editor, replacement))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pairs(old: u64, new: u64, width: u8) -> Vec<(Vec<u8>, Vec<u8>)> {
+        of_integers(old, new, width)
+            .map(|replacement| (replacement.old.to_vec(), replacement.new.to_vec()))
+            .collect()
+    }
+
+    #[test]
+    fn an_integer_is_tried_in_each_width_that_holds_both_sides() {
+        let expected: [(&[u8], &[u8]); 7] = [
+            (&[7, 0, 0, 0], &[2, 1, 0, 0]),
+            (&[0, 0, 0, 7], &[0, 0, 1, 2]),
+            (&[7, 0, 0], &[2, 1, 0]),
+            (&[0, 0, 7], &[0, 1, 2]),
+            (&[7, 0], &[2, 1]),
+            (&[0, 7], &[1, 2]),
+            (b"7", b"258"),
+        ];
+        assert_eq!(pairs(7, 258, 4), expected.map(|(old, new)| (old.to_vec(), new.to_vec())));
+    }
+
+    #[test]
+    fn a_sign_extended_byte_is_found_as_a_byte() {
+        assert!(pairs(0xffff_fffe, 5, 4).contains(&(vec![0xfe], vec![5])));
+        assert!(pairs(0xffff_fffe, 5, 4).contains(&(b"-2".to_vec(), b"5".to_vec())));
+    }
+}

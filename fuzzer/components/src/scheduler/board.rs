@@ -1,0 +1,94 @@
+//! Which regions the workers have lately been working on.
+
+use crate::Cells;
+use crate::coverage::IdSet;
+
+/// A stamp is a worker's number, counted from 1, in these low bits, and an epoch in the rest.
+const WORKER_BITS: u32 = 12;
+/// A stamp this many epochs old has expired.
+const RECENT_EPOCHS: u32 = 3;
+
+/// One worker's view of a board that all share.
+///
+/// Cell 0 is the epoch. Each region then has two stamps, of two different workers. That is enough to
+/// tell any worker whether some other one was there, at a cost that does not grow with their number.
+#[derive(Debug, Clone)]
+pub struct RegionBoard {
+    cells: Cells,
+    worker: u32,
+}
+
+impl RegionBoard {
+    /// The number of cells that a board for `regions` regions needs.
+    pub const fn cells_for(regions: usize) -> usize {
+        1 + 2 * regions
+    }
+
+    /// The board in `cells`, as worker number `worker` sees it.
+    pub fn new(cells: Cells, worker: usize) -> Self {
+        Self { cells, worker: worker as u32 + 1 }
+    }
+
+    /// Starts a new epoch. What was posted three epochs ago is forgotten.
+    pub fn age(&self) {
+        self.cells.set(0, self.cells.get(0).wrapping_add(1));
+    }
+
+    /// Says that this worker has picked or found an input with these regions.
+    pub(super) fn post(&self, regions: &IdSet) {
+        let now = self.cells.get(0) << WORKER_BITS;
+        for (cell, stamps) in self.stamps(regions) {
+            let [first, second] = stamps;
+            let slot = match stamps.iter().position(|&stamp| worker_of(stamp) == self.worker) {
+                Some(ours) => ours,
+                None => usize::from(age_of(second, now) > age_of(first, now)),
+            };
+            // Most regions are common to all inputs. Leaving fresh stamps alone keeps them in every cache.
+            if age_of(stamps[slot], now) != 0 {
+                self.cells.set(cell + slot, now | self.worker);
+            }
+        }
+    }
+
+    /// How many of `regions` no other worker has posted recently.
+    pub(super) fn count_own(&self, regions: &IdSet) -> usize {
+        let now = self.cells.get(0) << WORKER_BITS;
+        let is_rival = |&stamp: &u32| worker_of(stamp) != self.worker && age_of(stamp, now) < RECENT_EPOCHS;
+        self.stamps(regions).filter(|(_, stamps)| !stamps.iter().any(is_rival)).count()
+    }
+
+    fn stamps(&self, regions: &IdSet) -> impl Iterator<Item = (usize, [u32; 2])> {
+        let cells = regions.iter().map(|region| Self::cells_for(region as usize));
+        cells.map(|cell| (cell, [self.cells.get(cell), self.cells.get(cell + 1)]))
+    }
+}
+
+fn worker_of(stamp: u32) -> u32 {
+    stamp % (1 << WORKER_BITS)
+}
+
+fn age_of(stamp: u32, now: u32) -> u32 {
+    if stamp == 0 { u32::MAX } else { now.wrapping_sub(stamp - worker_of(stamp)) >> WORKER_BITS }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_region_is_ours_until_another_posts_it_and_again_after_that_expires() {
+        let cells = Cells::new(RegionBoard::cells_for(4)).unwrap();
+        let [us, other, third] = [0, 1, 2].map(|worker| RegionBoard::new(cells.clone(), worker));
+        let all = IdSet::from_iter(0..4);
+        us.post(&all);
+        assert_eq!((us.count_own(&all), other.count_own(&all)), (4, 0));
+        other.post(&IdSet::from_iter([1, 2]));
+        third.post(&IdSet::from_iter([2, 3]));
+        for _ in 0..RECENT_EPOCHS {
+            us.post(&all);
+            assert_eq!(us.count_own(&all), 1);
+            us.age();
+        }
+        assert_eq!(us.count_own(&all), 4);
+    }
+}

@@ -1,0 +1,200 @@
+//! Input selection by ant colony optimisation (Eq. 8-13).
+
+mod board;
+mod champions;
+
+pub use board::RegionBoard;
+use champions::Champions;
+pub use kraken_policy::colony::Rule;
+use kraken_policy::colony::{Colony, deposit, updated_pheromone};
+use libafl::corpus::{Corpus, CorpusId, Testcase};
+use libafl::schedulers::{RemovableScheduler, Scheduler};
+use libafl::state::{HasCorpus, HasRand};
+use libafl::{Error, HasMetadata};
+use libafl_bolts::HasLen;
+use libafl_bolts::rands::{Rand, StdRand};
+
+use crate::Cells;
+use crate::coverage::{Coverage, Regions};
+
+/// A scheduler that learns from each round.
+pub trait Credit<I, S> {
+    /// Ends the round on the input last picked, and credits it with the inputs found since.
+    fn credit(&mut self, state: &mut S) -> Result<(), Error>;
+}
+
+#[derive(Debug, Clone, Default)]
+struct Entry {
+    serial: Option<u32>,
+    fuzzed: bool,
+}
+
+#[derive(Debug, Clone)]
+struct Round {
+    parent: CorpusId,
+    children: Vec<CorpusId>,
+}
+
+/// Picks inputs by pheromone and cost. Its numbers for inputs are their [`CorpusId`]s.
+///
+/// It reads each test case's [`Coverage`] and [`Regions`] where they are present.
+#[derive(Debug)]
+pub struct AntColonyScheduler {
+    colony: Colony,
+    entries: Vec<Entry>,
+    champions: Champions,
+    round: Option<Round>,
+    board: Option<RegionBoard>,
+    memory: Option<Cells>,
+}
+
+impl AntColonyScheduler {
+    /// A scheduler for a worker on its own.
+    pub fn new(rule: Rule) -> Self {
+        let (colony, champions) = (Colony::new(rule), Champions::default());
+        Self { colony, entries: Vec::new(), champions, round: None, board: None, memory: None }
+    }
+
+    /// Rewards the regions that no other worker on `board` is working on.
+    pub fn with_board(self, board: RegionBoard) -> Self {
+        Self { board: Some(board), ..self }
+    }
+
+    /// Keeps a copy of each pheromone in `memory`, under the input's serial number.
+    pub fn with_memory(self, memory: Cells) -> Self {
+        Self { memory: Some(memory), ..self }
+    }
+
+    /// Takes over the pheromones that a forked copy of this scheduler left in its memory.
+    pub fn recall(&mut self) {
+        let Some(memory) = &self.memory else { return };
+        for (input, entry) in self.entries.iter_mut().enumerate() {
+            let pheromone = entry.serial.map_or(0.0, |serial| memory.get_float(serial as usize));
+            if pheromone != 0.0 && pheromone != self.colony.pheromone(input) {
+                self.colony.set_pheromone(input, pheromone);
+                entry.fuzzed = true;
+            }
+        }
+    }
+
+    /// An input's τ.
+    pub fn pheromone(&self, id: CorpusId) -> f64 {
+        self.colony.pheromone(id.0)
+    }
+
+    fn remember(&self, id: CorpusId, pheromone: f64) {
+        if let (Some(memory), Some(serial)) = (&self.memory, self.entries[id.0].serial) {
+            memory.set_float(serial as usize, pheromone);
+        }
+    }
+
+    /// RC in Eq. 11.
+    fn own_regions<I>(&self, testcase: &Testcase<I>) -> usize {
+        testcase.metadata_map().get::<Regions>().map_or(0, |Regions(regions)| match &self.board {
+            Some(board) => board.count_own(regions),
+            None => regions.iter().count(),
+        })
+    }
+
+    fn post_regions<I>(&self, testcase: &Testcase<I>) {
+        if let (Some(board), Some(Regions(regions))) = (&self.board, testcase.metadata_map().get()) {
+            board.post(regions);
+        }
+    }
+
+    /// Takes in the cost and the edges of a new or replaced input.
+    fn measure<I: HasLen>(&mut self, corpus: &impl Corpus<I>, id: CorpusId) -> Result<(), Error> {
+        let (time, len) = cost_of(corpus, id)?;
+        self.colony.set_cost(id.0, time, len);
+        if let Some(coverage) = corpus.get(id)?.borrow().metadata_map().get::<Coverage>() {
+            self.entries[id.0].serial = coverage.serial;
+            self.champions.challenge(id.0, coverage, len, |input, prior| self.colony.set_prior(input, prior));
+        }
+        Ok(())
+    }
+}
+
+/// T and Len in Eq. 9.
+fn cost_of<I: HasLen>(corpus: &impl Corpus<I>, id: CorpusId) -> Result<(u64, usize), Error> {
+    let mut testcase = corpus.get(id)?.borrow_mut();
+    let measured = testcase.metadata_map().get::<Coverage>().map(|coverage| coverage.cost);
+    let time = measured.or(testcase.exec_time().map(|time| time.as_nanos() as u64)).unwrap_or(1);
+    Ok((time, testcase.load_len(corpus)?))
+}
+
+impl<I, S: HasCorpus<I>> Credit<I, S> for AntColonyScheduler {
+    fn credit(&mut self, state: &mut S) -> Result<(), Error> {
+        let Some(Round { parent, children }) = self.round.take() else { return Ok(()) };
+        let first_round = !std::mem::replace(&mut self.entries[parent.0].fuzzed, true);
+        let counted = children.iter().chain(first_round.then_some(&parent));
+        let testcases = counted.filter_map(|&id| state.corpus().get(id).ok());
+        let own_regions = testcases.map(|testcase| self.own_regions(&testcase.borrow())).sum();
+        let pheromone =
+            updated_pheromone(self.pheromone(parent), deposit(children.len() as f64, own_regions));
+        self.colony.set_pheromone(parent.0, pheromone);
+        self.remember(parent, pheromone);
+        Ok(())
+    }
+}
+
+impl<I: HasLen, S: HasCorpus<I> + HasRand> Scheduler<I, S> for AntColonyScheduler {
+    fn on_add(&mut self, state: &mut S, id: CorpusId) -> Result<(), Error> {
+        let (time, len) = cost_of(state.corpus(), id)?;
+        while self.entries.len() <= id.0 {
+            let input = self.colony.add(time, len);
+            self.entries.push(Entry::default());
+            // Disabled test cases take numbers too.
+            if input != id.0 {
+                self.colony.remove(input);
+            }
+        }
+        self.measure(state.corpus(), id)?;
+        // Another worker's find comes with its serial number; ours gets one when it is announced.
+        if let (Some(round), None) = (&mut self.round, self.entries[id.0].serial) {
+            round.children.push(id);
+            let mut testcase = state.corpus().get(id)?.borrow_mut();
+            testcase.set_parent_id(round.parent);
+            self.post_regions(&testcase);
+        }
+        Ok(())
+    }
+
+    fn next(&mut self, state: &mut S) -> Result<CorpusId, Error> {
+        self.credit(state)?;
+        let picked = self.colony.pick(&mut StdRand::with_seed(state.rand_mut().next()));
+        let id = CorpusId(picked.ok_or_else(|| Error::empty("the corpus has no input to pick"))?);
+        {
+            let testcase = state.corpus().get(id)?.borrow();
+            self.entries[id.0].serial =
+                testcase.metadata_map().get::<Coverage>().and_then(|found| found.serial);
+            self.post_regions(&testcase);
+        }
+        // A round that ends in a crash counts as fruitless. Otherwise the greedy rule would repeat it.
+        self.remember(id, updated_pheromone(self.pheromone(id), 0.0));
+        self.round = Some(Round { parent: id, children: Vec::new() });
+        self.set_current_scheduled(state, Some(id))?;
+        Ok(id)
+    }
+
+    fn set_current_scheduled(&mut self, state: &mut S, id: Option<CorpusId>) -> Result<(), Error> {
+        *state.corpus_mut().current_mut() = id;
+        Ok(())
+    }
+}
+
+impl<I: HasLen, S: HasCorpus<I>> RemovableScheduler<I, S> for AntColonyScheduler {
+    fn on_remove(
+        &mut self,
+        _state: &mut S,
+        id: CorpusId,
+        _testcase: &Option<Testcase<I>>,
+    ) -> Result<(), Error> {
+        self.colony.remove(id.0);
+        self.champions.retire(id.0);
+        Ok(())
+    }
+
+    fn on_replace(&mut self, state: &mut S, id: CorpusId, _previous: &Testcase<I>) -> Result<(), Error> {
+        self.measure(state.corpus(), id)
+    }
+}

@@ -1,0 +1,69 @@
+//! Small values that outlive a worker's crash.
+
+use std::io;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::{Segment, Zeroable};
+
+// SAFETY: it is an atomic integer.
+unsafe impl Zeroable for AtomicU32 {}
+
+/// An array of 32-bit values in shared memory, all 0 at first. A clone is the same array.
+///
+/// A target can write here by accident, so nothing read from it may be trusted.
+#[derive(Debug, Clone)]
+pub struct Cells(Segment);
+
+impl Cells {
+    /// `len` cells that this process shares with the children that it forks.
+    pub fn new(len: usize) -> io::Result<Self> {
+        Segment::anonymous(len * size_of::<AtomicU32>()).map(Self)
+    }
+
+    pub(crate) fn on(segment: Segment) -> Self {
+        Self(segment)
+    }
+
+    /// The value at `index`, or 0 past the end.
+    #[inline]
+    pub(crate) fn get(&self, index: usize) -> u32 {
+        self.cell(index).map_or(0, |cell| cell.load(Relaxed))
+    }
+
+    /// Does nothing past the end.
+    #[inline]
+    pub(crate) fn set(&self, index: usize, value: u32) {
+        if let Some(cell) = self.cell(index) {
+            cell.store(value, Relaxed);
+        }
+    }
+
+    pub(crate) fn get_float(&self, index: usize) -> f64 {
+        f32::from_bits(self.get(index)).into()
+    }
+
+    pub(crate) fn set_float(&self, index: usize, value: f64) {
+        self.set(index, (value as f32).to_bits());
+    }
+
+    /// The value in the pair of cells number `index`.
+    pub(crate) fn get_double(&self, index: usize) -> f64 {
+        f64::from_bits(u64::from(self.get(2 * index)) << 32 | u64::from(self.get(2 * index + 1)))
+    }
+
+    pub(crate) fn set_double(&self, index: usize, value: f64) {
+        self.set(2 * index, (value.to_bits() >> 32) as u32);
+        self.set(2 * index + 1, value.to_bits() as u32);
+    }
+
+    /// Sets `bit` at `index`. True for the first caller only, in any process.
+    pub(crate) fn claim(&self, index: usize, bit: u32) -> bool {
+        self.cell(index)
+            .is_some_and(|cell| cell.load(Relaxed) & bit == 0 && cell.fetch_or(bit, Relaxed) & bit == 0)
+    }
+
+    #[inline]
+    fn cell(&self, index: usize) -> Option<&AtomicU32> {
+        self.0.view().get(index)
+    }
+}

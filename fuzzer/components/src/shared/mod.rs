@@ -1,0 +1,10 @@
+//! Shared memory behind safe types. It has no name, so it ends with the last process that maps it.
+
+mod cells;
+pub(crate) mod futex;
+mod pages;
+mod segment;
+
+pub use cells::Cells;
+pub(crate) use pages::Pages;
+pub(crate) use segment::{Segment, Zeroable, new_file};

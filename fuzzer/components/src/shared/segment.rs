@@ -1,0 +1,128 @@
+//! Ranges of mapped memory.
+
+use std::fs::File;
+use std::io;
+use std::num::NonZeroUsize;
+use std::ops::{Deref, DerefMut, Range};
+use std::ptr::NonNull;
+use std::rc::Rc;
+
+use libafl_bolts::shmem::{ShMem, ShMemId};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
+
+/// Offsets that are multiples of this are page-aligned on every supported system.
+const PAGE: usize = 64 << 10;
+
+/// A sparse file of `len` bytes in memory, which a child process can inherit.
+pub(crate) fn new_file(len: usize) -> io::Result<File> {
+    let file = File::from(memfd_create(c"kraken", MFdFlags::MFD_CLOEXEC)?);
+    file.set_len(len as u64)?;
+    Ok(file)
+}
+
+/// A type that may live in memory which other processes write.
+///
+/// # Safety
+/// It must consist of atomic integers only.
+pub(crate) unsafe trait Zeroable {}
+
+#[derive(Debug)]
+struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the last segment that pointed into the mapping is gone.
+        _ = unsafe { munmap(self.start.cast(), self.len) };
+    }
+}
+
+/// A range of a shared mapping, which it keeps alive.
+#[derive(Debug, Clone)]
+pub struct Segment {
+    _mapping: Rc<Mapping>,
+    start: NonNull<u8>,
+    len: usize,
+    id: ShMemId,
+}
+
+impl Segment {
+    /// Maps all of `file`. Writing to a segment that is not `writable` is a segmentation fault.
+    pub(crate) fn map(file: &File, writable: bool) -> io::Result<Self> {
+        let len = NonZeroUsize::new(file.metadata()?.len() as usize).ok_or(io::ErrorKind::InvalidInput)?;
+        let access =
+            if writable { ProtFlags::PROT_READ | ProtFlags::PROT_WRITE } else { ProtFlags::PROT_READ };
+        // SAFETY: the kernel picks the address, so nothing is replaced.
+        Self::adopt(unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, file, 0) }?.cast(), len.get())
+    }
+
+    /// Zeroed memory that forked children share with this process.
+    pub(crate) fn anonymous(len: usize) -> io::Result<Self> {
+        let len = NonZeroUsize::new(len).unwrap_or(NonZeroUsize::MIN);
+        let (access, flags) =
+            (ProtFlags::PROT_READ | ProtFlags::PROT_WRITE, MapFlags::MAP_SHARED | MapFlags::MAP_NORESERVE);
+        // SAFETY: the kernel picks the address, so nothing is replaced.
+        Self::adopt(unsafe { mmap_anonymous(None, len, access, flags) }?.cast(), len.get())
+    }
+
+    fn adopt(start: NonNull<u8>, len: usize) -> io::Result<Self> {
+        let _mapping = Rc::new(Mapping { start, len });
+        // SAFETY: this advice changes no contents. Without it a core dump would fill in every hole.
+        unsafe { madvise(start.cast(), len, MmapAdvise::MADV_DONTDUMP) }?;
+        Ok(Self { _mapping, start, len, id: ShMemId::default() })
+    }
+
+    pub(crate) fn part(&self, range: Range<usize>) -> Self {
+        let part = &self[range];
+        Self { start: NonNull::from(part).cast(), len: part.len(), ..self.clone() }
+    }
+
+    /// The same memory under an id that means the same in every process.
+    pub(crate) fn named(self, name: &str) -> Self {
+        Self { id: ShMemId::from_string(name), ..self }
+    }
+
+    #[inline]
+    pub(crate) fn view<T: Zeroable>(&self) -> &[T] {
+        assert!(self.start.cast::<T>().is_aligned());
+        // SAFETY: the memory is mapped and aligned, and `T` allows any contents and any writer.
+        unsafe { std::slice::from_raw_parts(self.start.cast().as_ptr(), self.len / size_of::<T>()) }
+    }
+
+    /// Gives the whole pages within `range` back to the system. They read as zeros afterwards.
+    pub(crate) fn release(&mut self, range: Range<usize>) {
+        if let Some(pages) = self.get_mut(range.start.next_multiple_of(PAGE)..range.end / PAGE * PAGE) {
+            let len = pages.len();
+            // SAFETY: the range is ours to write, and this only zeroes it.
+            _ = unsafe { madvise(NonNull::from(pages).cast(), len, MmapAdvise::MADV_REMOVE) };
+        }
+    }
+}
+
+impl Deref for Segment {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the range is mapped. Its users take turns, by LLMP's protocol or the slot's.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl DerefMut for Segment {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `deref`.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+}
+
+// SAFETY: the memory stays mapped, at one address, for as long as the segment lives.
+unsafe impl ShMem for Segment {
+    fn id(&self) -> ShMemId {
+        self.id
+    }
+}

@@ -1,0 +1,91 @@
+//! A round of random mutations on one input.
+
+use libafl::Error;
+use libafl::corpus::Corpus;
+use libafl::inputs::BytesInput;
+use libafl::stages::Stage;
+use libafl_bolts::rands::Rand;
+
+use super::budget::{Budget, Job};
+use super::trials::{Parent, Trials};
+use super::{Exchange, Instrumented, StageFuzzer, StageState};
+use crate::mutators::Havoc;
+
+/// A round costs as much as this many typical executions, so a slow input gets fewer children.
+const ROUND_EXECUTIONS: f64 = 128.0;
+/// It also costs at least this many ticks, or picking would take a share of a very fast target's time.
+const MIN_ROUND_COST: f64 = 2e6;
+/// Children made with the same donor.
+const CHILDREN_PER_DONOR: usize = 4;
+/// Rounds between two updates of the mutator's odds.
+const ROUNDS_PER_REBALANCE: u64 = 8;
+
+/// Runs children of the picked input, made by [`Havoc`].
+#[derive(Debug)]
+pub struct MutationStage {
+    havoc: Havoc,
+    budget: Budget,
+    /// A moving geometric mean of the parents' costs.
+    typical_cost: Option<f64>,
+    rounds: u64,
+    child: BytesInput,
+    donor: Vec<u8>,
+}
+
+impl MutationStage {
+    /// A stage that mutates with `havoc`, and tells `budget` how well that pays.
+    pub fn new(havoc: Havoc, budget: Budget) -> Self {
+        Self { havoc, budget, typical_cost: None, rounds: 0, child: BytesInput::default(), donor: Vec::new() }
+    }
+
+    fn round_cost(&mut self, parent_cost: u64) -> f64 {
+        let cost = parent_cost.max(1) as f64;
+        let typical = self.typical_cost.map_or(cost, |typical| typical * (cost / typical).powf(0.02));
+        self.typical_cost = Some(typical);
+        (ROUND_EXECUTIONS * typical).max(MIN_ROUND_COST)
+    }
+
+    fn pick_donor(&mut self, state: &mut impl StageState) -> Result<(), Error> {
+        let count = state.corpus().count();
+        let nth = state.rand_mut().below_or_zero(count);
+        let mut testcase = state.corpus().get(state.corpus().nth(nth))?.borrow_mut();
+        self.donor.clone_from(testcase.load_input(state.corpus())?.as_ref());
+        Ok(())
+    }
+}
+
+impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
+    for MutationStage
+{
+    fn perform(
+        &mut self,
+        fuzzer: &mut Z,
+        executor: &mut E,
+        state: &mut S,
+        manager: &mut EM,
+    ) -> Result<(), Error> {
+        let (parent, max_len) = (Parent::of(state)?, state.max_size());
+        let round_cost = self.round_cost(parent.coverage.cost);
+        self.havoc.reseed(state.rand_mut().next());
+        if self.rounds.is_multiple_of(ROUNDS_PER_REBALANCE) {
+            self.havoc.rebalance();
+        }
+        let mut trials = Trials::new(fuzzer, executor, state, manager);
+        let tracing_cost = trials.trace(&parent.input)?.cost;
+        if self.rounds.is_multiple_of(ROUNDS_PER_REBALANCE) {
+            self.havoc.tokens_mut().learn(trials.executor.comparisons());
+        }
+        self.rounds += 1;
+
+        while trials.total.cost < tracing_cost + round_cost {
+            self.pick_donor(trials.state)?;
+            for _ in 0..CHILDREN_PER_DONOR {
+                self.child.as_mut().clone_from(parent.input.as_ref());
+                self.havoc.mutate(self.child.as_mut(), max_len, &self.donor, trials.executor.comparisons());
+                self.havoc.learn(trials.run(&self.child)?);
+            }
+        }
+        self.budget.spend(Job::Mutate, trials.total);
+        Ok(())
+    }
+}

@@ -1,0 +1,28 @@
+//! Tells the manager how the worker is doing.
+
+use libafl::Error;
+use libafl::corpus::Corpus;
+use libafl::stages::Stage;
+
+use super::StageState;
+use crate::launcher::Link;
+
+/// Posts the worker's counts after each round, from which the manager makes its windows.
+#[derive(Debug)]
+pub struct ReportStage {
+    link: Link,
+}
+
+impl ReportStage {
+    /// A stage that posts to `link`.
+    pub fn new(link: Link) -> Self {
+        Self { link }
+    }
+}
+
+impl<E, EM, S: StageState, Z> Stage<E, EM, S, Z> for ReportStage {
+    fn perform(&mut self, _: &mut Z, _: &mut E, state: &mut S, _: &mut EM) -> Result<(), Error> {
+        self.link.report_round(state.corpus().count());
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! Running inputs on behalf of a stage, and counting what that cost and brought.
+
+use kraken_policy::bandit::Record;
+use libafl::corpus::{Corpus, CorpusId, Testcase};
+use libafl::inputs::BytesInput;
+use libafl::schedulers::RemovableScheduler;
+use libafl::{Error, Evaluator, HasMetadata, HasScheduler};
+
+use super::{Exchange, Instrumented, StageState};
+use crate::coverage::Coverage;
+
+/// What the fuzzer itself spends on an execution, in the observer's units.
+const OVERHEAD: f64 = 300.0;
+/// The reward for an input with new hit counts only, where a new edge earns 1.
+const HIT_COUNT_REWARD: f64 = 0.2;
+
+/// What the stages need of a fuzzer.
+pub trait StageFuzzer<E, EM, S>:
+    Evaluator<E, EM, BytesInput, S> + HasScheduler<BytesInput, S, Scheduler: RemovableScheduler<BytesInput, S>>
+{
+}
+
+impl<E, EM, S, Z> StageFuzzer<E, EM, S> for Z where
+    Z: Evaluator<E, EM, BytesInput, S>
+        + HasScheduler<BytesInput, S, Scheduler: RemovableScheduler<BytesInput, S>>
+{
+}
+
+/// The input that the scheduler picked.
+pub(super) struct Parent {
+    pub id: CorpusId,
+    pub input: BytesInput,
+    pub coverage: Coverage,
+}
+
+impl Parent {
+    pub(super) fn of(state: &impl StageState) -> Result<Self, Error> {
+        let id =
+            state.current_corpus_id()?.ok_or_else(|| Error::illegal_state("no input has been picked"))?;
+        let input = state.corpus().cloned_input_for_id(id)?;
+        let coverage = state.corpus().get(id)?.borrow().metadata_map().get().cloned().unwrap_or_default();
+        Ok(Self { id, input, coverage })
+    }
+
+    /// The parent's serial number, without the cost of copying it.
+    pub(super) fn serial(state: &impl StageState) -> Option<u32> {
+        let testcase = state.corpus().get(state.current_corpus_id().ok()??).ok()?.borrow();
+        testcase.metadata_map().get::<Coverage>()?.serial
+    }
+}
+
+/// Every execution goes through the fuzzer, so a find is kept whichever stage came upon it.
+pub(super) struct Trials<'a, E, EM, S, Z> {
+    fuzzer: &'a mut Z,
+    pub executor: &'a mut E,
+    pub state: &'a mut S,
+    manager: &'a mut EM,
+    pub total: Record,
+}
+
+impl<'a, E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S>>
+    Trials<'a, E, EM, S, Z>
+{
+    pub(super) fn new(fuzzer: &'a mut Z, executor: &'a mut E, state: &'a mut S, manager: &'a mut EM) -> Self {
+        Self { fuzzer, executor, state, manager, total: Record::default() }
+    }
+
+    #[inline]
+    pub(super) fn run(&mut self, input: &BytesInput) -> Result<Record, Error> {
+        self.manager.import(self.fuzzer, self.state)?;
+        let (_, kept) = self.fuzzer.evaluate_input(self.state, self.executor, self.manager, input)?;
+        let reward = kept.map_or(Ok(0.0), |id| self.reward(id))?;
+        let outcome = Record { pulls: 1.0, cost: self.executor.edges().cost() as f64 + OVERHEAD, reward };
+        self.total = self.total + outcome;
+        Ok(outcome)
+    }
+
+    pub(super) fn trace(&mut self, input: &BytesInput) -> Result<Record, Error> {
+        self.executor.trace_next();
+        self.run(input)
+    }
+
+    /// Whether the last execution had all the features for which `parent` was kept.
+    #[inline]
+    pub(super) fn matched(&self, parent: &Parent) -> bool {
+        !parent.coverage.novel.is_empty()
+            && parent.coverage.novel.iter().all(|feature| self.executor.edges().has(feature))
+    }
+
+    /// Puts `shorter` in the place of `parent`, if it proves to match it once more.
+    pub(super) fn replace(&mut self, parent: &Parent, shorter: BytesInput) -> Result<(), Error> {
+        if self.run(&shorter)?.reward > 0.0 || !self.matched(parent) {
+            return Ok(());
+        }
+        let edges = self.executor.edges();
+        let coverage =
+            Coverage { features: edges.features().collect(), cost: edges.cost(), ..parent.coverage.clone() };
+        let mut testcase = Testcase::new(shorter);
+        testcase.add_metadata(coverage);
+        testcase.add_metadata(self.executor.regions().regions());
+        let previous = self.state.corpus_mut().replace(parent.id, testcase)?;
+        self.fuzzer.scheduler_mut().on_replace(self.state, parent.id, &previous)?;
+        self.manager.announce_replacement(self.state, parent.id)
+    }
+
+    #[cold]
+    fn reward(&self, id: CorpusId) -> Result<f64, Error> {
+        let testcase = self.state.corpus().get(id)?.borrow();
+        let new_edge =
+            testcase.metadata_map().get::<Coverage>().is_some_and(|coverage| coverage.new_edges > 0);
+        Ok(if new_edge { 1.0 } else { HIT_COUNT_REWARD })
+    }
+}

@@ -1,0 +1,66 @@
+//! Cuts away what an input does not need, once for the whole campaign.
+
+use libafl::Error;
+use libafl::inputs::BytesInput;
+use libafl::stages::Stage;
+use libafl_bolts::HasLen;
+
+use super::budget::{Budget, Job};
+use super::trials::{Parent, Trials};
+use super::{Exchange, Instrumented, StageFuzzer, StageState};
+
+/// The most executions spent on one input.
+const MAX_TRIALS: f64 = 64.0;
+/// Below this, a shorter input is neither faster nor easier to mutate.
+const MIN_LEN: usize = 8;
+
+/// Replaces an input by a shorter one that has the features for which it was kept.
+#[derive(Debug)]
+pub struct TrimStage {
+    budget: Budget,
+}
+
+impl TrimStage {
+    /// A stage that trims as `budget` allows.
+    pub fn new(budget: Budget) -> Self {
+        Self { budget }
+    }
+}
+
+impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
+    for TrimStage
+{
+    fn perform(
+        &mut self,
+        fuzzer: &mut Z,
+        executor: &mut E,
+        state: &mut S,
+        manager: &mut EM,
+    ) -> Result<(), Error> {
+        if !self.budget.claim(Job::Trim, Parent::serial(state)) {
+            return Ok(());
+        }
+        let parent = Parent::of(state)?;
+        let mut trials = Trials::new(fuzzer, executor, state, manager);
+        let (mut best, mut candidate) = (parent.input.clone(), BytesInput::default());
+        let mut width = best.len() / 2;
+        while width > 0 && trials.total.pulls < MAX_TRIALS {
+            // From the end, where a cut is least likely to shift anything that matters.
+            let mut end = best.len();
+            while end >= width && best.len() >= MIN_LEN + width && trials.total.pulls < MAX_TRIALS {
+                candidate.as_mut().clone_from(best.as_ref());
+                candidate.as_mut().drain(end - width..end);
+                if trials.run(&candidate)?.reward == 0.0 && trials.matched(&parent) {
+                    std::mem::swap(&mut best, &mut candidate);
+                }
+                end -= width;
+            }
+            width /= 2;
+        }
+        if best.len() < parent.input.len() {
+            trials.replace(&parent, best)?;
+        }
+        self.budget.spend(Job::Trim, trials.total);
+        Ok(())
+    }
+}

@@ -1,0 +1,87 @@
+#include "Linkage.h"
+
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/Transforms/Utils/ModuleUtils.h"
+
+using namespace llvm;
+
+namespace kraken {
+namespace {
+
+/// After the sanitizers' constructors, and before any of the program's.
+constexpr int ConstructorPriority = 2;
+
+void hideFromSanitizers(GlobalVariable &Global) {
+  GlobalValue::SanitizerMetadata Hidden;
+  Hidden.NoAddress = true;
+  Hidden.NoHWAddress = true;
+  Global.setSanitizerMetadata(Hidden);
+}
+
+/// A symbol that the linker defines if the section exists, and that is null otherwise.
+Constant *sectionBound(Module &M, StringRef Bound, StringRef Section) {
+  auto *Symbol =
+      cast<GlobalVariable>(M.getOrInsertGlobal((Bound + Section).str(), Type::getInt8Ty(M.getContext())));
+  Symbol->setLinkage(GlobalValue::ExternalWeakLinkage);
+  Symbol->setVisibility(GlobalValue::HiddenVisibility);
+  return Symbol;
+}
+
+void shareAcrossObjects(Module &M, GlobalObject &Object) {
+  Object.setLinkage(GlobalValue::LinkOnceODRLinkage);
+  Object.setVisibility(GlobalValue::HiddenVisibility);
+  Object.setComdat(M.getOrInsertComdat(Object.getName()));
+}
+
+} // namespace
+
+bool isInstrumentable(const Function &F) {
+  return !F.isDeclaration() && !F.hasAvailableExternallyLinkage() && !F.hasFnAttribute(Attribute::Naked) &&
+         !F.hasFnAttribute(Attribute::NoSanitizeCoverage) &&
+         !F.hasFnAttribute(Attribute::DisableSanitizerInstrumentation);
+}
+
+GlobalVariable *addToSection(Module &M, StringRef Section, Constant *Data, Function *Owner) {
+  const bool IsConstant = Section != MarksSection;
+  auto *Global =
+      new GlobalVariable(M, Data->getType(), IsConstant, GlobalValue::PrivateLinkage, Data, Section);
+  Global->setSection(Section);
+  Global->setAlignment(Align(1));
+  if (Owner)
+    Global->setComdat(Owner->getComdat());
+  hideFromSanitizers(*Global);
+  return Global;
+}
+
+GlobalVariable *tracingGate(Module &M) {
+  Type *Byte = Type::getInt8Ty(M.getContext());
+  auto *Gate = cast<GlobalVariable>(M.getOrInsertGlobal("kraken.tracing", Byte));
+  if (Gate->isDeclaration()) {
+    Gate->setInitializer(Constant::getNullValue(Byte));
+    shareAcrossObjects(M, *Gate);
+    hideFromSanitizers(*Gate);
+  }
+  return Gate;
+}
+
+void registerAtLoad(Module &M) {
+  const StringRef Name = "kraken.module_ctor";
+  if (M.getFunction(Name))
+    return;
+  const SmallVector<Value *> Arguments = {
+      tracingGate(M),
+      sectionBound(M, "__start_", MarksSection),
+      sectionBound(M, "__stop_", MarksSection),
+      sectionBound(M, "__start_", TokensSection),
+      sectionBound(M, "__stop_", TokensSection),
+  };
+  const SmallVector<Type *> Types(Arguments.size(), PointerType::getUnqual(M.getContext()));
+  Function *Constructor =
+      createSanitizerCtorAndInitFunctions(M, Name, "__kraken_register", Types, Arguments).first;
+  Constructor->addFnAttr(Attribute::NoSanitizeCoverage);
+  Constructor->addFnAttr(Attribute::DisableSanitizerInstrumentation);
+  shareAcrossObjects(M, *Constructor);
+  appendToGlobalCtors(M, Constructor, ConstructorPriority, Constructor);
+}
+
+} // namespace kraken

@@ -18,7 +18,7 @@ pub use seen::SeenFeatures;
 use serde::{Deserialize, Serialize};
 
 /// The edge that a feature belongs to.
-pub(crate) fn edge_of(feature: u32) -> usize {
+pub fn edge_of(feature: u32) -> usize {
     feature as usize / 8
 }
 

@@ -27,6 +27,18 @@ pub struct Limits {
     pub memory: Option<u64>,
 }
 
+impl Limits {
+    /// Limits with the memory in MiB, where 0 means any amount.
+    pub fn new(timeout: Duration, memory_mb: u64) -> Self {
+        Self { timeout, memory: (memory_mb > 0).then(|| memory_mb.saturating_mul(1 << 20)) }
+    }
+
+    /// Whether the process numbered `process` uses more memory than it may.
+    pub fn memory_exceeded_by(&self, process: u32) -> bool {
+        self.memory.is_some_and(|limit| private_memory(Pid::from_raw(process as i32)) > limit)
+    }
+}
+
 /// Waits for `child` to end, and ends it if it passes a limit. SIGCHLD must be blocked.
 pub(super) fn watch(child: Pid, slot: &Slot, output: &Output, limits: Limits) -> io::Result<Cause> {
     let interval = (limits.timeout / 8).clamp(Duration::from_millis(1), MAX_INTERVAL);
@@ -37,7 +49,7 @@ pub(super) fn watch(child: Pid, slot: &Slot, output: &Output, limits: Limits) ->
             return Ok(status.into());
         }
         output.shed();
-        if limits.memory.is_some_and(|limit| private_memory(child) > limit) {
+        if limits.memory_exceeded_by(child.as_raw() as u32) {
             break Cause::OutOfMemory;
         }
         // A long sleep means that the machine or the campaign was suspended.

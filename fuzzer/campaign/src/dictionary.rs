@@ -1,0 +1,109 @@
+//! Reads dictionaries in libFuzzer's and AFL++'s forms.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::seeds::read_all;
+
+/// The largest dictionary file, in bytes.
+const MAX_FILE_LEN: u64 = 64 << 20;
+
+/// The tokens of a dictionary file, or of a folder with one token in each file. A line that cannot be
+/// read goes to `warn`, and the rest still load.
+pub fn load(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Vec<u8>>> {
+    let context = || format!("cannot read the dictionary {}", path.display());
+    let metadata = fs::metadata(path).with_context(context)?;
+    if metadata.is_dir() {
+        return read_all(path, warn).with_context(context);
+    }
+    ensure!(
+        metadata.len() <= MAX_FILE_LEN,
+        "the dictionary {} is over {} MiB",
+        path.display(),
+        MAX_FILE_LEN >> 20
+    );
+    let text = fs::read(path).with_context(context)?;
+    let is_utf16 = text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff");
+    ensure!(!is_utf16, "the dictionary {} is in UTF-16: save it as UTF-8", path.display());
+    Ok(parse(&text, &mut |line, problem| warn(format!("{}:{line}: {problem}; line skipped", path.display()))))
+}
+
+fn parse(text: &[u8], warn: &mut dyn FnMut(usize, &str)) -> Vec<Vec<u8>> {
+    let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
+    let line_break = if text.contains(&b'\n') { b'\n' } else { b'\r' };
+    let lines = (1..).zip(text.split(|&byte| byte == line_break).map(<[u8]>::trim_ascii));
+    let entries = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with(b"#"));
+    entries
+        .filter_map(|(number, line)| parse_entry(line).map_err(|problem| warn(number, problem)).ok())
+        .collect()
+}
+
+/// The token runs from the first quote to the last, as in libFuzzer, unless a comment follows it.
+fn parse_entry(line: &[u8]) -> Result<Vec<u8>, &'static str> {
+    let open = line.iter().position(|&byte| byte == b'"').ok_or("a token must be in double quotes")?;
+    let rest = &line[open + 1..];
+    let precedes_comment = |&at: &usize| {
+        let backslashes = rest[..at].iter().rev().take_while(|&&byte| byte == b'\\').count();
+        rest[at] == b'"' && backslashes % 2 == 0 && rest[at + 1..].trim_ascii_start().starts_with(b"#")
+    };
+    let before_comment = || (0..rest.len()).find(precedes_comment).map(|close| &rest[..close]);
+    let quoted =
+        rest.strip_suffix(b"\"").or_else(before_comment).ok_or("the line must end in a closing quote")?;
+    Some(unescape(quoted)?).filter(|token| !token.is_empty()).ok_or("the token is empty")
+}
+
+fn unescape(quoted: &[u8]) -> Result<Vec<u8>, &'static str> {
+    let (mut bytes, mut token) = (quoted.iter().copied(), Vec::new());
+    while let Some(byte) = bytes.next() {
+        token.push(match (byte == b'\\').then(|| bytes.next()) {
+            None => byte,
+            Some(Some(same @ (b'\\' | b'"'))) => same,
+            Some(Some(b'n')) => b'\n',
+            Some(Some(b'r')) => b'\r',
+            Some(Some(b't')) => b'\t',
+            Some(Some(b'0')) => 0,
+            Some(Some(b'x')) => {
+                let mut digit = || char::from(bytes.next()?).to_digit(16);
+                digit()
+                    .zip(digit())
+                    .map(|(high, low)| (high * 16 + low) as u8)
+                    .ok_or(r"\x needs two hex digits")?
+            }
+            Some(_) => return Err(r#"unknown escape: use \\, \", \xNN, \n, \r, \t or \0"#),
+        });
+    }
+    Ok(token)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_accepted_form_gives_its_bytes() {
+        let forms: [(&[u8], &[u8]); 9] = [
+            (br#""plain""#, b"plain"),
+            (br#"  name@2 = "level"  "#, b"level"),
+            (br#""a"b""#, b"a\"b"),
+            (br#""\\\"\x41\xfF""#, b"\\\"A\xff"),
+            (br#""\n\r\t\0""#, b"\n\r\t\0"),
+            (br#""tok" # why"#, b"tok"),
+            (br##""a\" #b" # why"##, b"a\" #b"),
+            (b"\xef\xbb\xbf# note\r\n\r\n\"\xe9\"\r\n", b"\xe9"),
+            (b"# note\r\"mac\"\r", b"mac"),
+        ];
+        for (text, token) in forms {
+            assert_eq!(parse(text, &mut |line, problem| panic!("{line}: {problem}")), [token]);
+        }
+    }
+
+    #[test]
+    fn a_bad_line_is_named_and_the_others_load() {
+        let mut lines = Vec::new();
+        let text = b"bare\n\"good\"\n\"open\n\"\\q\"\n\"\\x4\"\n\"\"\n\"\n\"too\"";
+        assert_eq!(parse(text, &mut |line, _| lines.push(line)), [&b"good"[..], b"too"]);
+        assert_eq!(lines, [1, 3, 4, 5, 6, 7]);
+    }
+}

@@ -1,0 +1,88 @@
+//! `WORK/status.json`: the campaign's counts, rewritten twice a second.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use libafl_kraken::launcher::WorkerStatus;
+use serde::{Deserialize, Serialize};
+
+use super::Folder;
+
+/// The state of a campaign. Counts are totals over all runs in its folder.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    /// Whether a campaign is running in the folder.
+    pub running: bool,
+    /// The target of the latest run.
+    pub target: String,
+    /// The latest run's `--timeout`.
+    pub timeout_seconds: f64,
+    /// The latest run's `--rss-limit`; 0 for none.
+    pub rss_limit_mb: u64,
+    /// Time spent fuzzing.
+    pub seconds: f64,
+    /// Executions of the target.
+    pub executions: u64,
+    /// Over the last few seconds, or over the latest run once it has ended.
+    pub executions_per_second: f64,
+    /// Edges reached.
+    pub edges: u64,
+    /// Edges in the target.
+    pub total_edges: u64,
+    /// Edges reached, each counted once for each range of hit counts.
+    pub features: u64,
+    /// Regions entered.
+    pub regions: u64,
+    /// Regions in the target.
+    pub total_regions: u64,
+    /// Files in `corpus`.
+    pub corpus: u64,
+    /// Distinct failures.
+    pub findings: u64,
+    /// Workers that are active, or were at the end.
+    pub workers: usize,
+    /// The most workers.
+    pub max_workers: usize,
+    /// Executions that were new to the campaign.
+    pub new_inputs: u64,
+    /// Executions that were new to their worker, but not to the campaign.
+    pub collisions: u64,
+    /// `new_inputs / (new_inputs + collisions)`, or 1 before either.
+    pub contribution_ratio: f64,
+    /// The active workers, oldest first.
+    pub worker_details: Vec<WorkerStatus>,
+    /// What the latest run spent on itself.
+    pub overhead: Overhead,
+}
+
+/// Shares from 0 to 1.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Overhead {
+    /// Of the workers' time, for selecting inputs.
+    pub selection: f64,
+    /// Of the workers' time, for choosing their number.
+    pub annealing: f64,
+    /// Of one core, for the manager and its writing.
+    pub manager: f64,
+}
+
+impl Folder {
+    /// The status as it was last written. A folder that has none yet has all counts at 0.
+    pub fn status(&self) -> Result<Status> {
+        let path = self.root.join("status.json");
+        let status = match fs::read(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Status::default()),
+            text => text.and_then(|text| Ok(serde_json::from_slice(&text)?)),
+        };
+        Ok(Status {
+            running: self.is_leased(),
+            ..status.with_context(|| format!("cannot read {}", path.display()))?
+        })
+    }
+
+    pub(crate) fn write_status(&self, status: &Status) -> Result<()> {
+        self.write(&self.root.join("status.json"), &serde_json::to_vec_pretty(status)?)
+    }
+}

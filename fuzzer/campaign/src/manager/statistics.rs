@@ -1,0 +1,89 @@
+//! Turns the launcher's counts into a [`Status`].
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use libafl::inputs::BytesInput;
+use libafl_kraken::launcher::Launcher;
+use nix::time::ClockId;
+
+use crate::folder::{Overhead, Status};
+use crate::settings::Settings;
+use crate::survey::Survey;
+
+/// The speed is averaged over this many updates.
+const SPEED_SAMPLES: usize = 4;
+
+#[derive(Debug)]
+pub(super) struct Statistics {
+    /// The totals of earlier runs, and what does not change in this one.
+    base: Status,
+    started: Instant,
+    cpu_at_start: f64,
+    /// Seconds and executions.
+    samples: VecDeque<(f64, u64)>,
+}
+
+fn cpu_seconds() -> f64 {
+    ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map_or(0.0, |time| std::time::Duration::from(time).as_secs_f64())
+}
+
+fn share(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+impl Statistics {
+    pub(super) fn new(earlier: Status, settings: &Settings, survey: Survey) -> Self {
+        let base = Status {
+            target: settings.target.to_string_lossy().into(),
+            timeout_seconds: settings.limits.timeout.as_secs_f64(),
+            rss_limit_mb: settings.limits.memory.unwrap_or(0) >> 20,
+            total_edges: survey.edges as u64,
+            total_regions: survey.regions as u64,
+            max_workers: settings.cap,
+            ..earlier
+        };
+        Self {
+            base,
+            started: Instant::now(),
+            cpu_at_start: cpu_seconds(),
+            samples: VecDeque::from([(0.0, 0)]),
+        }
+    }
+
+    /// The status, but for the numbers of files and findings, which the scribe knows.
+    pub(super) fn update(&mut self, launcher: &Launcher<BytesInput>) -> Status {
+        let (totals, seconds, running) =
+            (launcher.totals(), self.started.elapsed().as_secs_f64(), !launcher.is_finished());
+        let (then, executions_then) = if running { self.samples[0] } else { (0.0, 0) };
+        self.samples.push_back((seconds, totals.executions));
+        if self.samples.len() > SPEED_SAMPLES {
+            self.samples.pop_front();
+        }
+        let (new_inputs, collisions) =
+            (self.base.new_inputs + totals.new, self.base.collisions + totals.collisions);
+        Status {
+            running,
+            seconds: self.base.seconds + seconds,
+            executions: self.base.executions.saturating_add(totals.executions),
+            executions_per_second: share(
+                totals.executions.saturating_sub(executions_then) as f64,
+                seconds - then,
+            ),
+            edges: totals.edges,
+            features: totals.features,
+            regions: totals.regions,
+            workers: launcher.wanted(),
+            new_inputs,
+            collisions,
+            contribution_ratio: 1.0 - share(collisions as f64, (new_inputs + collisions) as f64),
+            worker_details: launcher.active_workers(),
+            overhead: Overhead {
+                selection: share(totals.selection_ticks as f64, totals.worker_ticks as f64),
+                annealing: share(totals.annealing_ticks as f64, totals.worker_ticks as f64),
+                manager: share(cpu_seconds() - self.cpu_at_start, seconds),
+            },
+            ..self.base.clone()
+        }
+    }
+}

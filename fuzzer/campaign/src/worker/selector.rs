@@ -1,0 +1,155 @@
+//! The scheduler that `--selection` names.
+
+use std::time::Duration;
+
+use libafl::corpus::{Corpus, CorpusId, SchedulerTestcaseMetadata, Testcase};
+use libafl::feedbacks::MapIndexesMetadata;
+use libafl::inputs::BytesInput;
+use libafl::observers::{CanTrack, ExplicitTracking};
+use libafl::schedulers::powersched::{PowerSchedule, SchedulerMetadata};
+use libafl::schedulers::{
+    IndexesLenTimeMinimizerScheduler, RemovableScheduler, Scheduler, StdWeightedScheduler,
+};
+use libafl::state::HasCorpus;
+use libafl::{Error, HasMetadata};
+use libafl_kraken::Cells;
+use libafl_kraken::coverage::{Coverage, EdgeObserver, edge_of};
+use libafl_kraken::launcher::Link;
+use libafl_kraken::limits::MAX_FINDS;
+use libafl_kraken::scheduler::{AntColonyScheduler, Credit, Rule};
+
+use super::State;
+use crate::settings::Selection;
+
+type Weighted = IndexesLenTimeMinimizerScheduler<
+    StdWeightedScheduler<EdgeObserver, EdgeObserver>,
+    BytesInput,
+    ExplicitTracking<EdgeObserver, true, false>,
+>;
+
+enum Choice {
+    Colony(Box<AntColonyScheduler>),
+    Standard(Weighted),
+}
+
+/// Passes each call on to the chosen scheduler, and times it.
+pub(super) struct Selector {
+    choice: Choice,
+    link: Link,
+}
+
+impl Selector {
+    pub(super) fn new(
+        selection: Selection,
+        link: &Link,
+        state: &mut State,
+        edges: &EdgeObserver,
+    ) -> Result<Self, Error> {
+        let colony = |rule| {
+            let scheduler = AntColonyScheduler::new(rule).with_board(link.region_board());
+            Cells::new(MAX_FINDS).map(|memory| Choice::Colony(Box::new(scheduler.with_memory(memory))))
+        };
+        let choice = match selection {
+            Selection::Aco => colony(Rule::Tuned)?,
+            Selection::Paper => colony(Rule::Paper)?,
+            Selection::Standard => {
+                let weighted =
+                    StdWeightedScheduler::with_schedule(state, edges, Some(PowerSchedule::explore()));
+                Choice::Standard(Weighted::new(&edges.clone().track_indices(), weighted))
+            }
+        };
+        Ok(Self { choice, link: link.clone() })
+    }
+
+    /// Takes over what the worker's last life learned.
+    pub(super) fn recall(&mut self) {
+        if let Choice::Colony(colony) = &mut self.choice {
+            colony.recall();
+        }
+    }
+}
+
+/// Gives LibAFL's schedulers what its calibration stage and its map feedback would have.
+fn calibrate(
+    state: &mut State,
+    id: CorpusId,
+    add: impl FnOnce(&mut State) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let (time, edge_count) = {
+        let mut testcase = state.corpus().get(id)?.borrow_mut();
+        let coverage = testcase.metadata::<Coverage>()?;
+        let time = Duration::from_nanos(coverage.cost.max(1));
+        let edges: Vec<usize> = coverage.features.iter().map(edge_of).collect();
+        let edge_count = edges.len().max(1) as u64;
+        testcase.set_exec_time(time);
+        testcase.add_metadata(MapIndexesMetadata::new(edges));
+        testcase.add_metadata(SchedulerTestcaseMetadata::new(1));
+        (time, edge_count)
+    };
+    add(state)?;
+    state
+        .corpus()
+        .get(id)?
+        .borrow_mut()
+        .metadata_mut::<SchedulerTestcaseMetadata>()?
+        .set_bitmap_size(edge_count);
+    let totals = state.metadata_mut::<SchedulerMetadata>()?;
+    totals.set_exec_time(totals.exec_time() + time);
+    totals.set_cycles(totals.cycles() + 1);
+    totals.set_bitmap_size(totals.bitmap_size() + edge_count);
+    totals.set_bitmap_size_log(totals.bitmap_size_log() + (edge_count as f64).log2());
+    totals.set_bitmap_entries(totals.bitmap_entries() + 1);
+    Ok(())
+}
+
+impl Scheduler<BytesInput, State> for Selector {
+    fn on_add(&mut self, state: &mut State, id: CorpusId) -> Result<(), Error> {
+        self.link.time_selection(|| match &mut self.choice {
+            Choice::Colony(colony) => colony.on_add(state, id),
+            Choice::Standard(weighted) => calibrate(state, id, |state| weighted.on_add(state, id)),
+        })
+    }
+
+    fn next(&mut self, state: &mut State) -> Result<CorpusId, Error> {
+        self.link.time_selection(|| match &mut self.choice {
+            Choice::Colony(colony) => colony.next(state),
+            Choice::Standard(weighted) => weighted.next(state),
+        })
+    }
+
+    fn set_current_scheduled(&mut self, state: &mut State, id: Option<CorpusId>) -> Result<(), Error> {
+        *state.corpus_mut().current_mut() = id;
+        Ok(())
+    }
+}
+
+impl RemovableScheduler<BytesInput, State> for Selector {
+    fn on_replace(
+        &mut self,
+        state: &mut State,
+        id: CorpusId,
+        previous: &Testcase<BytesInput>,
+    ) -> Result<(), Error> {
+        self.link.time_selection(|| match &mut self.choice {
+            Choice::Colony(colony) => colony.on_replace(state, id, previous),
+            Choice::Standard(weighted) => calibrate(state, id, |state| {
+                // The minimiser would keep the old input's titles, and then miscount the new one's.
+                if let Some(top) =
+                    state.metadata_map_mut().get_mut::<libafl::schedulers::minimizer::TopRatedsMetadata>()
+                {
+                    top.map.retain(|_, holder| *holder != id);
+                }
+                weighted.on_replace(state, id, previous)
+            }),
+        })
+    }
+}
+
+impl Credit<BytesInput, State> for Selector {
+    fn credit(&mut self, state: &mut State) -> Result<(), Error> {
+        self.link.time_selection(|| match &mut self.choice {
+            Choice::Colony(colony) => Credit::<BytesInput, _>::credit(&mut **colony, state),
+            Choice::Standard(_) => Ok(()),
+        })
+    }
+}

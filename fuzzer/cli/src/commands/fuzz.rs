@@ -1,0 +1,142 @@
+//! `kraken fuzz`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use kraken_campaign::dictionary;
+use kraken_campaign::manager::{self, News};
+use kraken_campaign::settings::{Limits, MAX_INPUT_LEN, MAX_WORKERS, Parallelism, Selection, Settings};
+use kraken_campaign::survey::Survey;
+use kraken_campaign::text::shell_word;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::console::{Console, summary};
+use crate::{Outcome, UsageError, seeds, target};
+
+#[derive(Debug, clap::Args)]
+#[command(args_override_self = true)]
+pub(crate) struct Options {
+    /// A harness built with `kraken-cc -fsanitize=fuzzer`
+    target: PathBuf,
+    /// Seeds: a folder, a file or a zip archive; may be repeated
+    #[arg(short = 'i', value_name = "PATH")]
+    seeds: Vec<PathBuf>,
+    /// The work folder; an existing one is resumed
+    #[arg(short = 'o', value_name = "DIR", default_value = super::DEFAULT_FOLDER)]
+    folder: PathBuf,
+    /// The most workers [default: the CPUs that this process may use]
+    #[arg(short = 'j', value_name = "N", value_parser = up_to(MAX_WORKERS))]
+    cap: Option<usize>,
+    /// Stop after this long, such as 90s or 10m [default: at Ctrl-C]
+    #[arg(long, value_parser = duration)]
+    time: Option<Duration>,
+    /// Stop after this many executions
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    runs: Option<u64>,
+    /// Stop at the first new finding
+    #[arg(long)]
+    stop_on_finding: bool,
+    /// A dictionary file, or a folder with one token in each file; may be repeated
+    #[arg(long = "dict", value_name = "PATH")]
+    dictionaries: Vec<PathBuf>,
+    /// An input that runs for longer is a finding
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]
+    timeout: Duration,
+    /// The longest input, in bytes [default: 1 MiB, or the longest seed]
+    #[arg(long, value_name = "N", value_parser = up_to(MAX_INPUT_LEN))]
+    max_len: Option<usize>,
+    /// A worker that uses more memory is a finding; 0 for no limit
+    #[arg(long, value_name = "MB", default_value_t = 2048)]
+    rss_limit: u32,
+    /// Seeds the random choices; with -j 1 and --runs, it repeats a run
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// How the number of workers is chosen
+    #[arg(long, value_name = "MODE", default_value = "adaptive", value_parser = one_of(&[
+        ("adaptive", Parallelism::Adaptive, "Anneal it, within a budget for probing"),
+        ("paper", Parallelism::Paper, "The paper's Algorithm 1"),
+        ("fixed", Parallelism::Fixed, "Always the most (KRAKEN-C)"),
+    ]))]
+    parallelism: Parallelism,
+    /// How a worker picks its next input
+    #[arg(long, value_name = "MODE", default_value = "aco", value_parser = one_of(&[
+        ("aco", Selection::Aco, "The tuned ant colony"),
+        ("paper", Selection::Paper, "The paper's ant colony"),
+        ("standard", Selection::Standard, "LibAFL's weighted scheduler (KRAKEN-A)"),
+    ]))]
+    selection: Selection,
+}
+
+fn up_to(most: usize) -> RangedU64ValueParser<usize> {
+    (1..=most as u64).into()
+}
+
+fn one_of<T: Copy + Send + Sync>(modes: &'static [(&str, T, &str)]) -> impl TypedValueParser<Value = T> {
+    let names =
+        PossibleValuesParser::new(modes.iter().map(|&(name, _, help)| PossibleValue::new(name).help(help)));
+    names.try_map(|name| modes.iter().find(|mode| mode.0 == name).map(|mode| mode.1).ok_or("unknown mode"))
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    const MAX: Duration = Duration::from_secs(3650 * 24 * 3600);
+    match humantime::parse_duration(text) {
+        Ok(time) if time.is_zero() || time > MAX => {
+            Err("it must be more than 0, and at most ten years".into())
+        }
+        parsed => parsed.map_err(|_| "give a number and a unit, such as 500ms, 90s, 10m or 2h".into()),
+    }
+}
+
+/// Reads and checks all that the user named, before anything is written.
+fn prepare(options: Options, console: &Console) -> Result<(Settings, Survey, Vec<Vec<u8>>)> {
+    let warn = &mut |warning| console.say(&format!("warning: {warning}"));
+    let target = target::check(&options.target)?;
+    let seeds = options.seeds.iter().map(|path| seeds::read(path, warn)).collect::<Result<Vec<_>>>()?;
+    let dictionary =
+        options.dictionaries.iter().map(|path| dictionary::load(path, warn)).collect::<Result<Vec<_>>>()?;
+    let survey = Survey::take(&target)?;
+    let cpus = || std::thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MAX_WORKERS));
+    let settings = Settings {
+        target,
+        folder: options.folder,
+        cap: options.cap.unwrap_or_else(cpus),
+        time: options.time,
+        runs: options.runs,
+        stop_on_finding: options.stop_on_finding,
+        parallelism: options.parallelism,
+        selection: options.selection,
+        limits: Limits::new(options.timeout, options.rss_limit.into()),
+        max_len: options.max_len,
+        seed: options.seed,
+        dictionary: dictionary.into_iter().flatten().collect(),
+    };
+    Ok((settings, survey, seeds.into_iter().flatten().collect()))
+}
+
+pub(crate) fn run(options: Options) -> Result<Outcome> {
+    let mut console = Console::new();
+    let (settings, survey, seeds) = prepare(options, &console).map_err(UsageError)?;
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
+    }
+
+    let (mut outcome, mut latest) = (Outcome::Clean, None);
+    let result = manager::run(&settings, survey, seeds, &interrupted, &mut |news| match news {
+        News::Status(status) => console.show(latest.insert(*status)),
+        News::Note(note) => console.say(&note),
+        News::Finding { kind, path } => {
+            outcome = Outcome::Finding;
+            console.say(&format!("new finding: {kind}\n  see it with: kraken repro {}", shell_word(&path)));
+        }
+    });
+    console.close();
+    if let (Ok(()), Some(status)) = (&result, latest) {
+        console.say(&format!("saved in {}\n{}", settings.folder.display(), summary(&status)));
+    }
+    result.map(|()| outcome)
+}

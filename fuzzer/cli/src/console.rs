@@ -1,0 +1,92 @@
+//! A campaign on standard error: a live line on a terminal, plain lines elsewhere.
+
+use std::io::{IsTerminal, Write, stderr};
+use std::time::{Duration, Instant};
+
+use kraken_campaign::folder::Status;
+use kraken_campaign::text::printable;
+
+/// How often a status line goes to a pipe or a file.
+const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
+const ERASE_LINE: &str = "\r\x1b[K";
+
+/// Errors are ignored: a campaign goes on when its terminal or pipe is gone.
+#[derive(Debug)]
+pub(crate) struct Console {
+    is_terminal: bool,
+    /// What stands on the terminal's last line.
+    live: String,
+    last_plain: Instant,
+}
+
+impl Console {
+    pub(crate) fn new() -> Self {
+        let is_terminal =
+            stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+        Self { is_terminal, live: String::new(), last_plain: Instant::now() }
+    }
+
+    /// Prints a line that stays.
+    pub(crate) fn say(&self, line: &str) {
+        let erase = if self.is_terminal { ERASE_LINE } else { "" };
+        _ = stderr().write_all(format!("{erase}{}\n{}", printable(line), self.live).as_bytes());
+    }
+
+    pub(crate) fn show(&mut self, status: &Status) {
+        if self.is_terminal {
+            // A line that wraps cannot be erased.
+            let columns = terminal_size::terminal_size_of(stderr()).map_or(80, |(width, _)| width.0.into());
+            self.live = status_line(status).chars().take(columns.max(1) - 1).collect();
+            _ = stderr().write_all(format!("{ERASE_LINE}{}", self.live).as_bytes());
+        } else if self.last_plain.elapsed() >= PLAIN_INTERVAL {
+            self.last_plain = Instant::now();
+            self.say(&status_line(status));
+        }
+    }
+
+    /// Takes the live line away.
+    pub(crate) fn close(&mut self) {
+        if !std::mem::take(&mut self.live).is_empty() {
+            _ = stderr().write_all(ERASE_LINE.as_bytes());
+        }
+    }
+}
+
+fn status_line(status: &Status) -> String {
+    let Status { edges, corpus, findings, workers, max_workers, .. } = status;
+    let (time, speed) = (clock(status.seconds), brief(status.executions_per_second));
+    format!(
+        "{time}  edges {edges}  corpus {corpus}  findings {findings}  workers {workers}/{max_workers}  {speed} runs/s"
+    )
+}
+
+/// The counts as a table.
+pub(crate) fn summary(status: &Status) -> String {
+    let rows = [
+        ("time", clock(status.seconds)),
+        ("executions", format!("{} ({}/s)", status.executions, brief(status.executions_per_second))),
+        ("edges", format!("{} of {}", status.edges, status.total_edges)),
+        ("regions", format!("{} of {}", status.regions, status.total_regions)),
+        ("corpus", status.corpus.to_string()),
+        ("findings", status.findings.to_string()),
+        ("workers", format!("{} of at most {}", status.workers, status.max_workers)),
+        (
+            "collisions",
+            format!("{} ({:.1}% of finds were new)", status.collisions, 100.0 * status.contribution_ratio),
+        ),
+    ];
+    rows.map(|(name, value)| format!("  {name:<11} {value}")).join("\n")
+}
+
+fn clock(seconds: f64) -> String {
+    let seconds = seconds as u64;
+    format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}
+
+fn brief(number: f64) -> String {
+    match number {
+        1e6.. => format!("{:.1}M", number / 1e6),
+        1e3.. => format!("{:.1}k", number / 1e3),
+        _ => format!("{number:.0}"),
+    }
+}

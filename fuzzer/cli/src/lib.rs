@@ -1,1 +1,0 @@
-//! A parallel coverage-guided fuzzer that adapts to the program.

@@ -1,0 +1,79 @@
+//! The `kraken` program.
+
+mod commands;
+mod console;
+mod seeds;
+mod target;
+
+use std::fmt;
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use commands::{fuzz, regions, repro, status};
+use kraken_campaign::text::printable;
+
+/// A parallel coverage-guided fuzzer that adapts to the program
+#[derive(Debug, Parser)]
+#[command(name = "kraken", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Example:
+  kraken-cc -g -O1 -fsanitize=fuzzer,address harness.c -o target
+  kraken fuzz ./target -i seeds -o work --time 10m";
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Fuzz a target until Ctrl-C or a limit
+    Fuzz(fuzz::Options),
+    /// Show a campaign's counts, while it runs or afterwards
+    Status(status::Options),
+    /// Run a finding again and show its report
+    Repro(repro::Options),
+    /// List a target's regions by function and source line
+    Regions(regions::Options),
+}
+
+/// How a command that worked came out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Outcome {
+    Clean,
+    /// The target failed: exit status 77.
+    Finding,
+}
+
+/// Marks an error as the fault of the command line: exit status 2.
+#[derive(Debug)]
+struct UsageError(anyhow::Error);
+
+impl fmt::Display for UsageError {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{:#}", self.0)
+    }
+}
+
+impl std::error::Error for UsageError {}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Fuzz(options) => fuzz::run(options),
+        Command::Status(options) => status::run(&options),
+        Command::Repro(options) => repro::run(&options),
+        Command::Regions(options) => regions::run(&options),
+    };
+    let is_closed_pipe = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;
+    ExitCode::from(match result {
+        Ok(Outcome::Clean) => 0,
+        Ok(Outcome::Finding) => 77,
+        // The reader has seen enough, as `head` does.
+        Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => 0,
+        Err(error) => {
+            _ = writeln!(std::io::stderr(), "kraken: error: {}", printable(&format!("{error:#}")));
+            if error.is::<UsageError>() { 2 } else { 1 }
+        }
+    })
+}

@@ -1,0 +1,42 @@
+//! Reads what `-i` names: a folder, a file or a zip archive.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use kraken_campaign::seeds::{read_all, read_one};
+
+/// The most that one archive may unpack to.
+const MAX_UNPACKED: usize = 4 << 30;
+
+/// Only a path that is itself named `.zip` is unpacked: inside a folder, an archive may be a seed.
+pub(crate) fn read(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Vec<u8>>> {
+    let is_archive =
+        path.is_file() && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zip"));
+    let seeds = if is_archive { unpack(path, warn) } else { read_all(path, warn).map_err(Into::into) };
+    seeds.with_context(|| format!("cannot read the seeds in {}", path.display()))
+}
+
+/// Unpacks into memory, so the names in the archive never become paths.
+fn unpack(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Vec<u8>>> {
+    let mut archive = zip::ZipArchive::new(File::open(path)?)?;
+    let declared = archive.decompressed_size().unwrap_or(0);
+    let (mut seeds, mut unpacked) = (Vec::new(), 0);
+    for index in 0..archive.len() {
+        // The sizes that it declares may be false.
+        ensure!(
+            declared.max(unpacked) <= MAX_UNPACKED as u128,
+            "it unpacks to over {} GiB",
+            MAX_UNPACKED >> 30
+        );
+        let entry = archive.by_index(index)?;
+        if entry.is_file() {
+            let name = Path::new(entry.name()).to_owned();
+            let seed =
+                read_one(entry, &name, warn).with_context(|| format!("{} is damaged", name.display()))?;
+            unpacked += seed.len() as u128;
+            seeds.push(seed);
+        }
+    }
+    Ok(seeds)
+}

@@ -1,0 +1,174 @@
+// Records the operands of comparisons, for the few executions that are traced.
+//
+// Nothing here may call the C library: a sanitizer would intercept the call and judge it.
+#include "shim.h"
+
+#include <stdbool.h>
+
+enum {
+  OPERAND_BYTES = 32,
+  SITES = 4096,
+  LOGGED_BYTES = 8192,
+  MAX_INTEGERS = 4096,
+  MAX_BYTES = 1024,
+  // What one site may log in one execution, so that a loop cannot fill the log.
+  RATION = 32,
+  TABLE_RATION = 128,
+  CASES_AT_ONCE = 32,
+};
+
+// These three mirror fuzzer/components/src/comparisons.rs.
+struct integer_comparison {
+  uint64_t wanted;
+  uint64_t actual;
+  uint32_t site;
+  uint8_t width;
+  uint8_t constant;
+};
+
+struct bytes_comparison {
+  uint8_t operands[2][OPERAND_BYTES];
+  uint32_t site;
+  uint8_t lens[2];
+  uint8_t terminated;
+};
+
+struct kraken_comparison_log {
+  uint32_t integer_count;
+  uint32_t bytes_count;
+  uint8_t rations[SITES];
+  uint8_t logged[LOGGED_BYTES];
+  struct integer_comparison integers[MAX_INTEGERS];
+  struct bytes_comparison bytes[MAX_BYTES];
+};
+
+_Static_assert(sizeof(struct kraken_comparison_log) == 184328, "the log has one layout in C and in Rust");
+
+// A target's threads may race on the log. Each index is read once and checked, so at worst an entry is lost.
+static struct kraken_comparison_log *volatile current_log;
+// Varies which cases of a large switch are logged.
+static uint32_t rotation;
+
+void kraken_trace_into(struct kraken_comparison_log *log) {
+  current_log = log;
+  size_t count = 0;
+  const struct kraken_range *gates = kraken_ranges(KRAKEN_GATE, &count);
+  for (size_t i = 0; i < count; i++)
+    *gates[i].start = log != NULL;
+}
+
+static inline uint64_t mix(uint64_t hash, uint64_t value) {
+  hash = (hash ^ value) * 0x9e3779b97f4a7c15U;
+  return hash ^ (hash >> 32);
+}
+
+static inline bool has_ration(const struct kraken_comparison_log *log, uint32_t site, uint8_t ration) {
+  return log && log->rations[site % SITES] < ration;
+}
+
+// Charges the site for a comparison, unless one with this hash was logged already.
+static inline bool is_fresh(struct kraken_comparison_log *log, uint32_t site, uint64_t hash) {
+  uint8_t *byte = &log->logged[(hash >> 3) % LOGGED_BYTES];
+  const uint8_t bit = 1U << (hash % 8);
+  if (*byte & bit)
+    return false;
+  *byte |= bit;
+  log->rations[site % SITES]++;
+  return true;
+}
+
+static inline void log_integers(struct integer_comparison entry, uint8_t ration) {
+  struct kraken_comparison_log *log = current_log;
+  if (entry.wanted == entry.actual || !has_ration(log, entry.site, ration))
+    return;
+  const uint32_t index = log->integer_count;
+  if (index < MAX_INTEGERS &&
+      is_fresh(log, entry.site, mix(mix(mix(0, entry.site), entry.wanted), entry.actual))) {
+    log->integers[index] = entry;
+    log->integer_count = index + 1;
+  }
+}
+
+// `table` holds the number of cases, their width in bits, and the cases.
+static inline void log_switch(uint32_t site, uint64_t value, const uint64_t *table) {
+  struct kraken_comparison_log *log = current_log;
+  if (!has_ration(log, site, TABLE_RATION) || !is_fresh(log, site, mix(mix(1, site), value)))
+    return;
+  const uint64_t cases = table[0];
+  const uint64_t first = cases > CASES_AT_ONCE ? mix(site, rotation++) % cases : 0;
+  const uint8_t width = (uint8_t)((table[1] + 7) / 8);
+  for (uint64_t i = 0; i < cases && i < CASES_AT_ONCE; i++)
+    log_integers((struct integer_comparison){table[2 + ((first + i) % cases)], value, site, width, true},
+                 TABLE_RATION);
+}
+
+static inline void log_bytes(uint32_t site, const uint8_t *const operands[2], size_t limit, bool terminated) {
+  struct kraken_comparison_log *log = current_log;
+  if (!has_ration(log, site, TABLE_RATION))
+    return;
+  const uint32_t index = log->bytes_count;
+  if (index >= MAX_BYTES)
+    return;
+  struct bytes_comparison *entry = &log->bytes[index];
+  uint64_t hashes[2] = {site, site};
+  for (int side = 0; side < 2; side++) {
+    uint8_t len = 0;
+    for (; len < OPERAND_BYTES && len < limit && (!terminated || operands[side][len]); len++) {
+      entry->operands[side][len] = operands[side][len];
+      hashes[side] = mix(hashes[side] + 1, operands[side][len]);
+    }
+    entry->lens[side] = len;
+  }
+  entry->site = site;
+  entry->terminated = terminated;
+  if (hashes[0] != hashes[1] && is_fresh(log, site, mix(hashes[0] << 1, hashes[1])))
+    log->bytes_count = index + 1;
+}
+
+// The hooks that the compiler plugin calls (region-pass/src/GateComparisons.cpp). They save the
+// registers themselves, so that the code around an untaken call need not.
+#define GATED_HOOK KRAKEN_EXPORT __attribute__((preserve_most)) void
+
+GATED_HOOK __kraken_trace_integers(uint32_t site, uint64_t first, uint64_t second, uint64_t width) {
+  log_integers((struct integer_comparison){first, second, site, (uint8_t)width, false}, RATION);
+}
+
+GATED_HOOK __kraken_trace_constant(uint32_t site, uint64_t constant, uint64_t value, uint64_t width) {
+  log_integers((struct integer_comparison){constant, value, site, (uint8_t)width, true}, RATION);
+}
+
+GATED_HOOK __kraken_trace_switch(uint32_t site, uint64_t value, const uint64_t *table) {
+  log_switch(site, value, table);
+}
+
+GATED_HOOK __kraken_trace_memory(uint32_t site, const uint8_t *first, const uint8_t *second, size_t len) {
+  log_bytes(site, (const uint8_t *[]){first, second}, len, false);
+}
+
+GATED_HOOK __kraken_trace_strings(uint32_t site, const uint8_t *first, const uint8_t *second, size_t limit) {
+  log_bytes(site, (const uint8_t *[]){first, second}, limit, true);
+}
+
+// SanitizerCoverage's own hooks, which objects built by plain clang call. A site is the distance from
+// here to the caller, which does not change with the program's load address.
+#define CALLER_SITE ((uint32_t)((uintptr_t)__builtin_return_address(0) - (uintptr_t)kraken_trace_into))
+
+#define PLAIN_HOOK(name, type, constant)                                                                     \
+  KRAKEN_EXPORT void __sanitizer_cov_trace_##name(type first, type second) {                                 \
+    log_integers((struct integer_comparison){first, second, CALLER_SITE, sizeof(type), constant}, RATION);   \
+  }
+
+PLAIN_HOOK(cmp1, uint8_t, false)
+PLAIN_HOOK(cmp2, uint16_t, false)
+PLAIN_HOOK(cmp4, uint32_t, false)
+PLAIN_HOOK(cmp8, uint64_t, false)
+PLAIN_HOOK(const_cmp1, uint8_t, true)
+PLAIN_HOOK(const_cmp2, uint16_t, true)
+PLAIN_HOOK(const_cmp4, uint32_t, true)
+PLAIN_HOOK(const_cmp8, uint64_t, true)
+
+KRAKEN_EXPORT void __sanitizer_cov_trace_switch(uint64_t value, const uint64_t *table) {
+  log_switch(CALLER_SITE, value, table);
+}
+
+KRAKEN_EXPORT void __sanitizer_cov_trace_pc_indir(uintptr_t callee) { (void)callee; }

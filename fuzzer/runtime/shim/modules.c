@@ -1,0 +1,46 @@
+// Keeps the list of instrumented modules. Their constructors call in here, before `main` or in `dlopen`.
+#include "shim.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MAX_MODULES = 4096 };
+
+static struct kraken_range ranges[KRAKEN_RANGE_KINDS][MAX_MODULES];
+static size_t range_counts[KRAKEN_RANGE_KINDS];
+
+static void add_range(enum kraken_range_kind kind, uint8_t *start, const uint8_t *stop) {
+  if (start == stop)
+    return;
+  for (size_t i = 0; i < range_counts[kind]; i++)
+    if (ranges[kind][i].start == start)
+      return;
+  if (range_counts[kind] == MAX_MODULES) {
+    (void)fprintf(stderr, "kraken: more than %d instrumented libraries are loaded\n", MAX_MODULES);
+    abort();
+  }
+  ranges[kind][range_counts[kind]++] = (struct kraken_range){start, (size_t)(stop - start)};
+}
+
+const struct kraken_range *kraken_ranges(enum kraken_range_kind kind, size_t *count) {
+  *count = range_counts[kind];
+  return ranges[kind];
+}
+
+// Called by the constructor that the compiler plugin adds (region-pass/src/Linkage.cpp).
+KRAKEN_EXPORT void __kraken_register(uint8_t *gate, uint8_t *marks, uint8_t *marks_end, uint8_t *tokens,
+                                     uint8_t *tokens_end) {
+  add_range(KRAKEN_GATE, gate, gate + 1);
+  add_range(KRAKEN_MARKS, marks, marks_end);
+  add_range(KRAKEN_TOKENS, tokens, tokens_end);
+}
+
+KRAKEN_EXPORT void __sanitizer_cov_8bit_counters_init(uint8_t *start, uint8_t *stop) {
+  add_range(KRAKEN_COUNTERS, start, stop);
+}
+
+// The table of edge addresses stays in the file for tools; fuzzing has no use for it.
+KRAKEN_EXPORT void __sanitizer_cov_pcs_init(const uintptr_t *start, const uintptr_t *stop) {
+  (void)start;
+  (void)stop;
+}

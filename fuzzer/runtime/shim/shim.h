@@ -1,0 +1,26 @@
+// The part of the runtime that every instrumented program gets. On its own it only takes notes.
+#ifndef KRAKEN_SHIM_H
+#define KRAKEN_SHIM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define KRAKEN_EXPORT __attribute__((visibility("default")))
+
+// What a range of a loaded module holds. The numbers are shared with src/shim.rs.
+enum kraken_range_kind { KRAKEN_COUNTERS, KRAKEN_MARKS, KRAKEN_TOKENS, KRAKEN_GATE, KRAKEN_RANGE_KINDS };
+
+struct kraken_range {
+  uint8_t *start;
+  size_t len;
+};
+
+// The ranges of one kind, in the order in which their modules were loaded.
+const struct kraken_range *kraken_ranges(enum kraken_range_kind kind, size_t *count);
+
+struct kraken_comparison_log;
+
+// Sends comparisons to `log` from now on, or nowhere if it is null.
+void kraken_trace_into(struct kraken_comparison_log *log);
+
+#endif

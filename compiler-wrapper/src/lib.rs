@@ -1,1 +1,107 @@
-//! Compiler wrappers that build targets for the Kraken fuzzer.
+//! `kraken-cc` and `kraken-cxx`: clang, with Kraken's instrumentation and runtime added.
+//!
+//! Its items are public for those two programs only. They are not a stable API.
+
+mod assets;
+mod intent;
+mod toolchain;
+
+use std::convert::Infallible;
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use intent::Intent;
+use libafl_cc::{ClangWrapper, CompilerWrapper, ToolWrapper};
+use toolchain::Toolchain;
+
+/// Which of clang's two drivers to run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Language {
+    /// `clang`.
+    C,
+    /// `clang++`.
+    Cxx,
+}
+
+/// Becomes clang, with this process's arguments. It returns only if that fails.
+pub fn run(language: Language) -> ExitCode {
+    let Err(error) = become_clang(language, &env::args_os().skip(1).collect::<Vec<_>>());
+    eprintln!("{}: error: {error:#}", if language == Language::C { "kraken-cc" } else { "kraken-cxx" });
+    ExitCode::FAILURE
+}
+
+fn become_clang(language: Language, arguments: &[OsString]) -> Result<Infallible> {
+    let toolchain = match env::var_os("KRAKEN_CLANG") {
+        Some(clang) => Toolchain::of(&clang).context("KRAKEN_CLANG is wrong")?,
+        None => assets::default_toolchain(),
+    };
+    let clang = toolchain.bin.join(if language == Language::C { "clang" } else { "clang++" });
+    let version = env!("KRAKEN_LLVM_VERSION");
+    ensure!(
+        clang.exists(),
+        "{} is missing: install clang {version}, or name another in KRAKEN_CLANG",
+        clang.display()
+    );
+    let rule = env::var_os("KRAKEN_REGION_RULE").unwrap_or_else(|| "sese".into());
+    ensure!(
+        rule == "sese" || rule == "dense",
+        "KRAKEN_REGION_RULE must be sese or dense, not {}",
+        rule.display()
+    );
+
+    let intent = Intent::of(arguments);
+    let links = !intent.stops_early && has_link_phase(&clang, arguments);
+    let additions = additions(&toolchain, &intent, links)?;
+    // Ours come last, so that they can undo the user's `-fsanitize=fuzzer` wherever that stands.
+    let mut command = Command::new(&clang);
+    command
+        .args(arguments)
+        .arg("--start-no-unused-arguments")
+        .args(additions)
+        .arg("--end-no-unused-arguments");
+    Err(command.exec()).with_context(|| format!("cannot run {}", clang.display()))
+}
+
+/// Clang knows best: there may be no input, or only a header to precompile.
+fn has_link_phase(clang: &Path, arguments: &[OsString]) -> bool {
+    let phases = Command::new(clang).arg("-ccc-print-phases").args(arguments).stdin(Stdio::null()).output();
+    phases.is_ok_and(|phases| String::from_utf8_lossy(&phases.stderr).contains(": linker, {"))
+}
+
+/// The arguments to add. `ClangWrapper` assembles them, but never parses the user's: it would add `-O3`
+/// and mistake several kinds of command for links.
+fn additions(toolchain: &Toolchain, intent: &Intent, links: bool) -> Result<Vec<String>> {
+    let text =
+        |path: PathBuf| path.into_os_string().into_string().map_err(|path| anyhow!("{path:?} is not UTF-8"));
+    let links_program = links && !intent.shared && !intent.relocatable;
+    let mut wrapper = ClangWrapper::new();
+    wrapper.linking(links_program).add_arg("-fno-sanitize=fuzzer");
+    if !intent.uninstrumented {
+        // Clang's own flag also keeps `memcmp` a call, and branches from becoming selects.
+        wrapper.add_args(&["-fsanitize=fuzzer-no-link", "-fno-sanitize-coverage=indirect-calls,stack-depth"]);
+        wrapper.add_arg(format!("-fpass-plugin={}", text(assets::plugin(toolchain)?)?));
+    }
+    // A sanitizer runtime prints a target's stack when it crashes. Other programs must behave as usual.
+    if links && intent.sanitizers.is_empty() && !(links_program && intent.engine) {
+        wrapper.add_arg("-fno-sanitize-link-runtime");
+    }
+    if links && intent.shared {
+        // The hooks are in the program that loads the library.
+        wrapper.add_arg("-Wl,-z,undefs");
+    }
+    if links_program {
+        wrapper.add_link_args(&["-x", "none", &text(assets::shim()?)?]);
+        wrapper
+            .add_link_arg("-Wl,--export-dynamic-symbol=__kraken_*,--export-dynamic-symbol=__sanitizer_cov_*");
+    }
+    if links_program && intent.engine {
+        // The harness may be in an archive, which the linker has passed by the time it reaches ours.
+        wrapper.add_link_args(&["-Wl,--undefined=LLVMFuzzerTestOneInput", &text(assets::runtime()?)?]);
+    }
+    let command = wrapper.command().map_err(|error| anyhow!("{error:?}"))?;
+    Ok(command.into_iter().skip(1).collect())
+}

@@ -1,0 +1,115 @@
+//! Builds what the wrapper carries inside it: the compiler plugin, the shim and the runtime archive.
+
+#[path = "src/toolchain.rs"]
+mod toolchain;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use toolchain::{Toolchain, output_of};
+
+/// The tested versions first.
+const CANDIDATES: [&str; 5] = ["clang-19", "clang-22", "clang-21", "clang-20", "clang"];
+const WATCHED: [&str; 7] = [
+    "Cargo.lock",
+    "Cargo.toml",
+    "region-pass/src",
+    "fuzzer/policy/src",
+    "fuzzer/components/src",
+    "fuzzer/campaign/src",
+    "fuzzer/runtime",
+];
+
+fn main() -> Result<()> {
+    let root =
+        PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").context("not run by cargo")?).with_file_name("");
+    let out = PathBuf::from(env::var_os("OUT_DIR").context("not run by cargo")?);
+    println!("cargo:rerun-if-env-changed=LLVM_CONFIG");
+    WATCHED.iter().for_each(|path| println!("cargo:rerun-if-changed={}", root.join(path).display()));
+
+    let toolchain = find_toolchain()?;
+    println!("cargo:rustc-env=KRAKEN_LLVM_BIN={}", toolchain.bin.display());
+    println!("cargo:rustc-env=KRAKEN_LLVM_VERSION={}", toolchain.check()?);
+    std::thread::scope(|scope| {
+        let plugin = scope.spawn(|| build_plugin(&toolchain, &root, &out));
+        build_shim(&toolchain, &root, &out)?;
+        build_runtime(&toolchain, &root, &out)?;
+        plugin.join().expect("building the plugin panicked")
+    })?;
+
+    let mut hash = sha1_smol::Sha1::new();
+    for name in ["plugin.so", "shim.o", "runtime.a"] {
+        hash.update(&fs::read(out.join(name))?);
+    }
+    println!("cargo:rustc-env=KRAKEN_ASSETS_HASH={}", &hash.digest().to_string()[..16]);
+    Ok(())
+}
+
+fn find_toolchain() -> Result<Toolchain> {
+    if let Some(config) = env::var_os("LLVM_CONFIG") {
+        return Toolchain::of(&config).context("LLVM_CONFIG is wrong");
+    }
+    let mut installed = CANDIDATES.iter().filter_map(|name| Toolchain::of(name.as_ref()).ok());
+    installed.find(|toolchain| toolchain.check().is_ok()).context(
+        "found no clang 19 or later with LLVM's headers: run ./x, or install clang-19, llvm-19-dev and \
+         libclang-rt-19-dev, or set LLVM_CONFIG",
+    )
+}
+
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// Also lists the plugin's sources, from which the wrapper builds it for any other clang.
+fn build_plugin(toolchain: &Toolchain, root: &Path, out: &Path) -> Result<()> {
+    let mut sources = Vec::new();
+    for path in files_in(&root.join("region-pass/src"))? {
+        sources
+            .push((path.file_name().unwrap_or_default().display().to_string(), fs::read_to_string(&path)?));
+    }
+    let listing = format!("// For {} in {:?}\n&{sources:?}", toolchain.check()?, toolchain.bin);
+    if fs::read_to_string(out.join("plugin-sources.rs")).ok().as_ref() != Some(&listing) {
+        fs::write(out.join("plugin.so"), toolchain.build_plugin(&sources)?)?;
+        fs::write(out.join("plugin-sources.rs"), listing)?;
+    }
+    Ok(())
+}
+
+/// One object rather than an archive, so that it overrides the sanitizers' weak hooks.
+fn build_shim(toolchain: &Toolchain, root: &Path, out: &Path) -> Result<()> {
+    let sources = files_in(&root.join("fuzzer/runtime/shim"))?;
+    let mut compile = toolchain.tool("clang");
+    compile
+        .args(["-O2", "-fPIC", "-fno-builtin", "-fvisibility=hidden", "-r", "-nostdlib", "-o"])
+        .arg(out.join("shim.o"));
+    output_of(compile.args(sources.iter().filter(|path| path.extension() == Some("c".as_ref())))).map(drop)
+}
+
+/// Stable cargo cannot depend on another package's static library, so this runs cargo again.
+fn build_runtime(toolchain: &Toolchain, root: &Path, out: &Path) -> Result<()> {
+    // OUT_DIR is TARGET/PROFILE/build/PACKAGE/out. One folder serves every profile, and clippy.
+    let target = out.ancestors().nth(4).unwrap_or(out).join("embedded");
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| OsString::from("cargo")));
+    cargo.args([
+        "rustc",
+        "--locked",
+        "-p",
+        "kraken-runtime",
+        "--crate-type",
+        "staticlib",
+        "--profile",
+        "runtime",
+    ]);
+    cargo.arg("--target-dir").arg(&target).current_dir(root);
+    output_of(cargo.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("CARGO_BUILD_TARGET"))?;
+
+    // libafl_targets has a weak stand-in for the harness. Hiding it makes a missing harness a link error.
+    let mut finish = toolchain.tool("llvm-objcopy");
+    finish.args(["--strip-debug", "--remove-section=.llvmbc", "--localize-symbol=LLVMFuzzerTestOneInput"]);
+    output_of(finish.arg(target.join("runtime/libkraken_runtime.a")).arg(out.join("runtime.a"))).map(drop)
+}

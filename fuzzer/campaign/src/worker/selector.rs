@@ -152,4 +152,11 @@ impl Credit<BytesInput, State> for Selector {
             Choice::Standard(_) => Ok(()),
         })
     }
+
+    fn mean_pheromone(&self) -> Option<f64> {
+        match &self.choice {
+            Choice::Colony(colony) => Credit::<BytesInput, State>::mean_pheromone(&**colony),
+            Choice::Standard(_) => None,
+        }
+    }
 }

@@ -92,7 +92,8 @@ impl Link {
         self.slot.header().ready.store(1, Relaxed);
     }
 
-    pub(crate) fn report_round(&self, corpus: usize) {
+    pub(crate) fn report_round(&self, corpus: usize, mean_pheromone: Option<f64>) {
+        self.slot.header().mean_pheromone.store(mean_pheromone.unwrap_or(0.0).to_bits(), Relaxed);
         bump(&self.slot.header().rounds, 1);
         self.slot.header().corpus.store(corpus as u64, Relaxed);
     }

@@ -52,6 +52,8 @@ pub(super) struct Header {
     pub rounds: AtomicU64,
     pub corpus: AtomicU64,
     pub restarts: AtomicU64,
+    /// The bits of an `f64`, or 0 if there is none.
+    pub mean_pheromone: AtomicU64,
     /// Ticks spent in the scheduler.
     pub selection_ticks: AtomicU64,
     /// The CPU time of its earlier lives, in nanoseconds.

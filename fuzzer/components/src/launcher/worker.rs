@@ -26,7 +26,7 @@ use super::slot::{Order, Slot};
 const PARKING_TIME: Duration = Duration::from_secs(60);
 
 /// How one worker is doing.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct WorkerStatus {
     /// The process that is fuzzing, or 0 between two lives.
     pub pid: u32,
@@ -38,6 +38,8 @@ pub struct WorkerStatus {
     pub corpus: u64,
     /// The failures that it has been restarted after.
     pub restarts: u64,
+    /// The mean τ of its inputs: near 1 while they yield, and near 0.01 once they have stopped.
+    pub mean_pheromone: Option<f64>,
 }
 
 /// A supervisor with its children, in a process group of their own.
@@ -111,6 +113,7 @@ impl Worker {
             rounds: header.rounds.load(Relaxed),
             corpus: header.corpus.load(Relaxed),
             restarts: header.restarts.load(Relaxed),
+            mean_pheromone: Some(f64::from_bits(header.mean_pheromone.load(Relaxed))).filter(|mean| mean.is_normal()),
         }
     }
 

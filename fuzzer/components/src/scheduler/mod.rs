@@ -21,6 +21,9 @@ use crate::coverage::{Coverage, Regions};
 pub trait Credit<I, S> {
     /// Ends the round on the input last picked, and credits it with the inputs found since.
     fn credit(&mut self, state: &mut S) -> Result<(), Error>;
+
+    /// The mean τ of the inputs, if the scheduler has pheromones.
+    fn mean_pheromone(&self) -> Option<f64>;
 }
 
 #[derive(Debug, Clone, Default)]
@@ -134,6 +137,10 @@ impl<I, S: HasCorpus<I>> Credit<I, S> for AntColonyScheduler {
         self.colony.set_pheromone(parent.0, pheromone);
         self.remember(parent, pheromone);
         Ok(())
+    }
+
+    fn mean_pheromone(&self) -> Option<f64> {
+        Some(self.colony.mean_pheromone())
     }
 }
 

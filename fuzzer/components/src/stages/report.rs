@@ -1,11 +1,13 @@
 //! Tells the manager how the worker is doing.
 
-use libafl::Error;
+use libafl::{Error, HasScheduler};
+use libafl::inputs::BytesInput;
 use libafl::corpus::Corpus;
 use libafl::stages::Stage;
 
 use super::StageState;
 use crate::launcher::Link;
+use crate::scheduler::Credit;
 
 /// Posts the worker's counts after each round, from which the manager makes its windows.
 #[derive(Debug)]
@@ -20,9 +22,12 @@ impl ReportStage {
     }
 }
 
-impl<E, EM, S: StageState, Z> Stage<E, EM, S, Z> for ReportStage {
-    fn perform(&mut self, _: &mut Z, _: &mut E, state: &mut S, _: &mut EM) -> Result<(), Error> {
-        self.link.report_round(state.corpus().count());
+impl<E, EM, S: StageState, Z> Stage<E, EM, S, Z> for ReportStage
+where
+    Z: HasScheduler<BytesInput, S, Scheduler: Credit<BytesInput, S>>,
+{
+    fn perform(&mut self, fuzzer: &mut Z, _: &mut E, state: &mut S, _: &mut EM) -> Result<(), Error> {
+        self.link.report_round(state.corpus().count(), fuzzer.scheduler().mean_pheromone());
         Ok(())
     }
 }

@@ -63,6 +63,8 @@ pub struct Colony {
     rule: Rule,
     /// `None` for a removed input.
     trails: Vec<Option<Trail>>,
+    /// The number of inputs, and the sum of their pheromones.
+    totals: (f64, f64),
     /// The least and greatest cost, and the weights that follow. `None` once an extreme has moved.
     weights: Option<((f64, f64), WeightTree)>,
 }
@@ -70,7 +72,7 @@ pub struct Colony {
 impl Colony {
     /// A colony with no inputs.
     pub fn new(rule: Rule) -> Self {
-        Self { rule, trails: Vec::new(), weights: None }
+        Self { rule, trails: Vec::new(), totals: (0.0, 0.0), weights: None }
     }
 
     /// Adds an input of `len` bytes that takes `time`, in any unit, and returns its number.
@@ -100,6 +102,11 @@ impl Colony {
     /// An input's τ, or 0 if it was removed.
     pub fn pheromone(&self, input: usize) -> f64 {
         self.trails[input].map_or(0.0, |trail| trail.pheromone)
+    }
+
+    /// The mean τ. It falls towards the floor as the inputs stop yielding.
+    pub fn mean_pheromone(&self) -> f64 {
+        self.totals.1 / self.totals.0.max(1.0)
     }
 
     /// Sets an input's τ. Values that Eq. 10 cannot give are brought into its range.
@@ -140,8 +147,13 @@ impl Colony {
     }
 
     fn put(&mut self, input: usize, trail: Option<Trail>) {
-        let old = std::mem::replace(&mut self.trails[input], trail).map(|trail| trail.cost);
-        let new = trail.map(|trail| trail.cost);
+        let old = std::mem::replace(&mut self.trails[input], trail);
+        for (sign, trail) in [(-1.0, old), (1.0, trail)] {
+            if let Some(trail) = trail {
+                self.totals = (self.totals.0 + sign, self.totals.1 + sign * trail.pheromone);
+            }
+        }
+        let (old, new) = (old.map(|trail| trail.cost), trail.map(|trail| trail.cost));
         let Some((range, tree)) = &mut self.weights else { return };
         let left_extreme = old != new && old.is_some_and(|cost| cost == range.0 || cost == range.1);
         let passed_extreme = new.is_some_and(|cost| cost < range.0 || cost > range.1);

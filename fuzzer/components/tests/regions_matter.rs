@@ -1,0 +1,105 @@
+//! Two workers' real schedulers on a modelled program: RC must drive them apart.
+
+use libafl::HasMetadata;
+use libafl::corpus::{Corpus, CorpusId, InMemoryCorpus, Testcase};
+use libafl::inputs::BytesInput;
+use libafl::schedulers::Scheduler;
+use libafl::state::{HasCorpus, StdState};
+use libafl_bolts::rands::{Rand, StdRand};
+use libafl_kraken::Cells;
+use libafl_kraken::coverage::{Coverage, Regions};
+use libafl_kraken::scheduler::{AntColonyScheduler, RegionBoard, Rule};
+
+/// The program has this many parts, with three regions each. A child stays in its parent's part.
+const PARTS: usize = 24;
+const EPOCHS: usize = 100;
+const ROUNDS_PER_EPOCH: usize = 4;
+const SEEDS: u64 = 20;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Map {
+    Shared,
+    /// Each worker has a board to itself, so RC takes no notice of the other.
+    Private,
+    Blank,
+}
+
+struct Worker {
+    state: StdState<InMemoryCorpus<BytesInput>, BytesInput, StdRand, InMemoryCorpus<BytesInput>>,
+    scheduler: AntColonyScheduler,
+    map: Map,
+    parts: Vec<usize>,
+}
+
+impl Worker {
+    fn add(&mut self, part: usize, cost: u64, imported: bool) {
+        let mut testcase = Testcase::new(BytesInput::new(vec![0; 8]));
+        let serial = imported.then_some(self.parts.len() as u32);
+        testcase.add_metadata(Coverage { serial, cost, new_edges: 1, ..Coverage::default() });
+        let regions = (0..3).map(|region| (3 * part + region) as u32).filter(|_| self.map != Map::Blank);
+        testcase.add_metadata(Regions(regions.collect()));
+        let id = self.state.corpus_mut().add(testcase).unwrap();
+        self.scheduler.on_add(&mut self.state, id).unwrap();
+        self.parts.push(part);
+    }
+}
+
+/// The parts that each worker picked, round by round.
+fn picks(rule: Rule, map: Map, seed: u64) -> Vec<[usize; 2]> {
+    let new_cells = || Cells::new(RegionBoard::cells_for(3 * PARTS)).unwrap();
+    let (cells, mut luck) = (new_cells(), StdRand::with_seed(seed));
+    let boards = [0, 1].map(|index| RegionBoard::new(if map == Map::Private { new_cells() } else { cells.clone() }, index));
+    let mut workers = boards.clone().map(|board| {
+        let rand = StdRand::with_seed(luck.next());
+        let state = StdState::new(rand, InMemoryCorpus::new(), InMemoryCorpus::new(), &mut (), &mut ()).unwrap();
+        Worker { state, scheduler: AntColonyScheduler::new(rule).with_board(board), map, parts: Vec::new() }
+    });
+    for part in 0..PARTS {
+        let cost = luck.between(100, 200) as u64;
+        workers.iter_mut().for_each(|worker| worker.add(part, cost, true));
+    }
+    let mut round = |index: usize| {
+        let worker = &mut workers[index];
+        let CorpusId(picked) = worker.scheduler.next(&mut worker.state).unwrap();
+        let (part, cost) = (worker.parts[picked], luck.between(100, 200) as u64);
+        if luck.coinflip(0.3) {
+            workers[index].add(part, cost, false);
+            workers[1 - index].add(part, cost, true);
+        }
+        part
+    };
+    let mut picks = Vec::new();
+    for _ in 0..EPOCHS {
+        picks.extend((0..ROUNDS_PER_EPOCH).map(|_| [0, 1].map(&mut round)));
+        boards[0].age();
+    }
+    picks
+}
+
+/// The share of one worker's picks that are in a part which the other picked in the same epoch.
+fn overlap(rule: Rule, map: Map) -> f64 {
+    let mut shared = 0;
+    for seed in 0..SEEDS {
+        for epoch in picks(rule, map, seed).chunks(ROUNDS_PER_EPOCH) {
+            shared += epoch.iter().filter(|[ours, _]| epoch.iter().any(|[_, theirs]| theirs == ours)).count();
+        }
+    }
+    shared as f64 / (SEEDS as usize * EPOCHS * ROUNDS_PER_EPOCH) as f64
+}
+
+#[test]
+fn the_other_workers_regions_change_the_picks() {
+    for rule in [Rule::Tuned, Rule::Paper] {
+        assert_eq!(picks(rule, Map::Shared, 1), picks(rule, Map::Shared, 1));
+        assert_ne!(picks(rule, Map::Shared, 1), picks(rule, Map::Private, 1));
+    }
+}
+
+#[test]
+fn blanking_the_region_map_makes_the_picks_overlap_more() {
+    for rule in [Rule::Tuned, Rule::Paper] {
+        let (shared, blank) = (overlap(rule, Map::Shared), overlap(rule, Map::Blank));
+        println!("{rule:?}: overlap {shared:.3} with regions, {blank:.3} without");
+        assert!(blank > 1.1 * shared);
+    }
+}

@@ -1,0 +1,76 @@
+//! A failure is saved, and the campaign goes on.
+
+use crate::support::{FINDING, Sandbox, assert_has, expect};
+
+#[test]
+fn a_planted_overrun_is_found_under_asan_and_replays() {
+    let sandbox = Sandbox::with("programs/overrun.c", "-fsanitize=address");
+    let output = sandbox.fuzz(FINDING, "--stop-on-finding");
+    let [id] = &sandbox.list("work/findings")[..] else { panic!("not one finding:\n{output}") };
+    assert_has(&output, &format!("kraken repro work/findings/{id}"));
+    assert!(sandbox.read(&format!("work/findings/{id}/input")).starts_with('!'));
+    assert_has(&sandbox.read(&format!("work/findings/{id}/report.txt")), "overrun.c:6");
+    for finding in [format!("{id} -o work"), format!("work/findings/{id}"), format!("work/findings/{id}/input")] {
+        assert_has(&sandbox.kraken(FINDING, &format!("repro {finding}")), "heap-buffer-overflow");
+    }
+    sandbox.write("harmless", "?");
+    assert_has(&sandbox.kraken(0, "repro harmless --target ./target"), "did not fail");
+    assert_has(&sandbox.kraken(2, "repro nothing -o work"), "neither a file nor a finding");
+
+    // The same bug again is counted, and is no new finding.
+    sandbox.fuzz(0, &format!("-i work/findings/{id}/input --runs 100"));
+    assert_eq!(sandbox.count("findings"), 1);
+}
+
+/// Fuzzes `programs/faults.c` from one seed that fails. Returns the finding's report.
+fn survive(fault: char, kind: &str, flags: &str, options: &str) -> String {
+    let sandbox = Sandbox::with("programs/faults.c", flags);
+    sandbox.write("seed", format!("password{fault}"));
+    sandbox.fuzz(FINDING, &format!("-i seed -j 1 --seed 1 --runs 50000 {options}"));
+    let [id] = &sandbox.list("work/findings")[..] else { panic!("not one finding") };
+    assert!(id.starts_with(kind), "{id} is not {kind}");
+    assert_eq!(sandbox.read(&format!("work/findings/{id}/input")), sandbox.read("seed"));
+    assert_eq!(sandbox.count("executions"), 50000);
+    assert!(sandbox.count("corpus") > 16, "fuzzing did not go on");
+    assert_has(&sandbox.kraken(FINDING, &format!("repro {id} -o work")), &format!("failed: {kind}"));
+    sandbox.read(&format!("work/findings/{id}/report.txt"))
+}
+
+#[test]
+fn an_abort_keeps_its_last_words_as_text() {
+    assert_has(&survive('a', "sigabrt", "", ""), r"last words \u{1b}[2J");
+}
+
+#[test]
+fn a_segmentation_fault_has_a_stack_without_a_sanitizer() {
+    assert_has(&survive('s', "sigsegv", "", ""), "in LLVMFuzzerTestOneInput");
+}
+
+#[test]
+fn an_exit_is_a_finding() {
+    survive('e', "exit", "", "");
+}
+
+#[test]
+fn a_hang_is_a_finding() {
+    assert_has(&survive('h', "timeout", "", "--timeout 500ms"), "in hang");
+}
+
+#[test]
+fn too_much_memory_is_a_finding() {
+    survive('m', "out-of-memory", "", "--rss-limit 200 --timeout 60s");
+}
+
+#[test]
+fn undefined_behaviour_is_a_finding_under_ubsan() {
+    assert_has(&survive('u', "undefined-behavior", "-fsanitize=undefined", ""), "signed integer overflow");
+}
+
+#[test]
+fn a_target_that_cannot_work_stops_the_campaign_with_its_output() {
+    let sandbox = Sandbox::with("programs/doomed.c", "");
+    let output = expect(1, sandbox.command("kraken", "fuzz ./target -o work").env("DOOMED_AT_START", "1"));
+    assert_has(&output, "ended in LLVMFuzzerInitialize (exit status 1). It printed:\nno configuration");
+    assert_has(&sandbox.fuzz(1, ""), "fails on every input");
+    assert_eq!(sandbox.count("findings"), 1);
+}

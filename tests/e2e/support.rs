@@ -1,0 +1,158 @@
+//! A scratch folder in which a test builds a target and runs campaigns.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const FINDING: i32 = 77;
+/// How long a test waits for something that normally takes a few seconds.
+const DEADLINE: Duration = Duration::from_secs(180);
+
+pub fn checkout() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+pub fn program(name: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("release").join(name);
+    assert!(path.exists(), "{} is missing: run `cargo make build`", path.display());
+    path
+}
+
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < DEADLINE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Runs `command`, checks its exit status, and returns its output followed by its errors.
+#[track_caller]
+pub fn expect(status: i32, command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert_eq!(output.status.code(), Some(status), "{command:?} printed:\n{text}");
+    text
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// Commands run in it, so a target is `./target` and the work folder `work`.
+pub struct Sandbox(TempDir);
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(tempfile::Builder::new().prefix("kraken tëst ").tempdir().unwrap())
+    }
+
+    /// With a target built from `source`, a path under `tests`.
+    pub fn with(source: &str, flags: &str) -> Self {
+        let sandbox = Self::new();
+        let source = checkout().join("tests").join(source);
+        expect(0, sandbox.command("kraken-cc", &format!("-g -O1 -fsanitize=fuzzer {flags} -o target")).arg(source));
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into()
+    }
+
+    /// The sorted names in a folder.
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(folder)).into_iter().flatten().flatten();
+        let mut names: Vec<String> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    pub fn corpus(&self) -> Vec<Vec<u8>> {
+        let names = self.list("work/corpus");
+        names.iter().map(|name| fs::read(self.path("work/corpus").join(name)).unwrap()).collect()
+    }
+
+    /// `arguments` are split at spaces.
+    pub fn command(&self, name: &str, arguments: &str) -> Command {
+        let mut command = Command::new(match name {
+            "kraken" | "kraken-cc" | "kraken-cxx" => program(name),
+            _ if name.starts_with("./") => self.path(name),
+            _ => name.into(),
+        });
+        command.args(arguments.split_whitespace()).current_dir(self.0.path()).stdin(Stdio::null());
+        command.env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
+        command
+    }
+
+    #[track_caller]
+    pub fn kraken(&self, status: i32, arguments: &str) -> String {
+        expect(status, &mut self.command("kraken", arguments))
+    }
+
+    #[track_caller]
+    pub fn fuzz(&self, status: i32, options: &str) -> String {
+        self.kraken(status, &format!("fuzz ./target -o work --time {}s {options}", DEADLINE.as_secs()))
+    }
+
+    /// Starts a campaign, and waits until it has written its first status.
+    pub fn start(&self, options: &str) -> Campaign {
+        let mut command = self.command("kraken", &format!("fuzz ./target -o work {options}"));
+        let campaign = Campaign(command.stderr(fs::File::create(self.path("stderr")).unwrap()).spawn().unwrap());
+        wait_until("the campaign has begun", || self.path("work/status.json").exists());
+        campaign
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.kraken(0, "status work --json")).unwrap()
+    }
+
+    #[track_caller]
+    pub fn count(&self, key: &str) -> u64 {
+        self.status()[key].as_u64().unwrap()
+    }
+
+    /// The executions that a program counted itself, with `count` of `programs/common.h`.
+    pub fn counted_executions(&self) -> u64 {
+        u64::from_ne_bytes(*fs::read(self.path("counts")).unwrap().first_chunk().unwrap())
+    }
+
+    /// The processes that are running the target.
+    pub fn processes(&self) -> Vec<PathBuf> {
+        let (all, target) = (fs::read_dir("/proc").unwrap().flatten(), self.path("target").canonicalize().unwrap());
+        all.map(|entry| entry.path()).filter(|path| fs::read_link(path.join("exe")).is_ok_and(|exe| exe == target)).collect()
+    }
+}
+
+/// A running `kraken fuzz`.
+pub struct Campaign(pub Child);
+
+impl Campaign {
+    /// Signals the manager, and returns its exit status.
+    pub fn end(mut self, signal: Signal) -> Option<i32> {
+        kill(Pid::from_raw(self.0.id() as i32), signal).unwrap();
+        wait_until("the manager has ended", || self.0.try_wait().unwrap().is_some());
+        self.0.wait().unwrap().code()
+    }
+}
+
+impl Drop for Campaign {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}

@@ -1,0 +1,95 @@
+//! Workers come, go and crash, and share what they find.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use nix::sys::signal::Signal;
+
+use crate::support::{FINDING, Sandbox, assert_has, wait_until};
+
+#[test]
+fn a_find_by_one_worker_reaches_another() {
+    let sandbox = Sandbox::with("programs/relay.c", "");
+    sandbox.fuzz(FINDING, "-j 2 --parallelism fixed --stop-on-finding");
+    assert!(sandbox.corpus().iter().any(|input| input.starts_with(b"password")));
+}
+
+#[test]
+fn a_worker_added_late_starts_from_the_whole_corpus() {
+    let sandbox = Sandbox::with("programs/latecomer.c", "");
+    sandbox.write("seed", "password");
+    // The paper's annealer starts with two workers, and its first decision adds one.
+    let campaign = sandbox.start("-i seed -j 3 --parallelism paper");
+    wait_until("the third worker has run the first two's input", || sandbox.path("witness").exists());
+    wait_until("it has as many inputs as the campaign", || {
+        let status = sandbox.status();
+        status["worker_details"][2]["corpus"].as_u64() >= status["corpus"].as_u64()
+    });
+    assert_eq!(campaign.end(Signal::SIGINT), Some(0));
+    assert!(sandbox.count("corpus") >= 16);
+    assert_has(&sandbox.read("work/log"), "workers 2 -> 3: ");
+    assert_has(&sandbox.read("stderr"), "workers 2 -> 3: ");
+}
+
+#[test]
+fn a_retired_worker_loses_nothing() {
+    let sandbox = Sandbox::with("programs/specialist.c", "");
+    let campaign = sandbox.start("-j 2 --parallelism paper");
+    wait_until("the second worker has been retired", || sandbox.read("work/log").contains("workers 2 -> 1: "));
+    assert_eq!(campaign.end(Signal::SIGINT), Some(0));
+    let reached: BTreeSet<u8> = fs::read(sandbox.path("reached")).unwrap().into_iter().collect();
+    let kept: BTreeSet<u8> = sandbox.corpus().iter().filter_map(|input| Some(input.first()? % 16)).collect();
+    assert!(reached.len() > 1 && kept.is_superset(&reached), "reached {reached:?}, kept {kept:?}");
+    assert_eq!(sandbox.count("executions"), sandbox.counted_executions());
+}
+
+#[test]
+fn pheromones_and_counters_survive_crashes() {
+    let sandbox = Sandbox::with("programs/wears_out.c", "");
+    let campaign = sandbox.start("-j 1 --seed 1");
+    // One life has time for a few rounds, which would leave most pheromones at 1.
+    wait_until("the pheromones have evaporated", || {
+        let worker = &sandbox.status()["worker_details"][0];
+        worker["restarts"].as_u64() > Some(20) && worker["mean_pheromone"].as_f64().is_some_and(|mean| mean < 0.2)
+    });
+    assert_eq!(campaign.end(Signal::SIGINT), Some(FINDING));
+    assert_eq!(sandbox.count("executions"), sandbox.counted_executions());
+}
+
+#[test]
+fn several_workers_share_a_budget_of_executions_exactly() {
+    let sandbox = Sandbox::with("programs/wears_out.c", "");
+    sandbox.fuzz(FINDING, "-j 4 --parallelism fixed --runs 123457");
+    assert_eq!((sandbox.count("executions"), sandbox.counted_executions()), (123457, 123457));
+    assert_eq!(sandbox.count("workers"), 4);
+}
+
+#[test]
+fn every_mode_covers_a_small_program() {
+    let sandbox = Sandbox::with("programs/latecomer.c", "");
+    for parallelism in ["adaptive", "paper", "fixed"] {
+        for selection in ["aco", "paper", "standard"] {
+            sandbox.fuzz(0, &format!("-j 2 --runs 100000 --parallelism {parallelism} --selection {selection}"));
+            let reached: BTreeSet<u8> = sandbox.corpus().iter().filter_map(|input| Some(input.last()? % 16)).collect();
+            assert_eq!(reached.len(), 16, "{parallelism}, {selection}");
+            fs::remove_dir_all(sandbox.path("work")).unwrap();
+        }
+    }
+}
+
+#[test]
+fn no_process_has_a_socket_and_none_outlives_the_manager() {
+    for (signal, status) in [(Signal::SIGINT, Some(0)), (Signal::SIGTERM, Some(0)), (Signal::SIGKILL, None)] {
+        let sandbox = Sandbox::with("programs/latecomer.c", "");
+        let campaign = sandbox.start("-j 2");
+        wait_until("two workers and their supervisors run", || sandbox.processes().len() == 4);
+        for process in sandbox.processes().into_iter().chain([format!("/proc/{}", campaign.0.id()).into()]) {
+            for file in fs::read_dir(process.join("fd")).unwrap().flatten() {
+                let is_socket = fs::read_link(file.path()).is_ok_and(|to| to.to_string_lossy().starts_with("socket:"));
+                assert!(!is_socket, "{} is a socket", file.path().display());
+            }
+        }
+        assert_eq!(campaign.end(signal), status);
+        wait_until("the workers are gone", || sandbox.processes().is_empty());
+    }
+}

@@ -1,0 +1,14 @@
+// Fails after every 10,000 executions in one process, whatever the input.
+#include "common.h"
+
+HARNESS {
+  static int age;
+  count(EXECUTIONS);
+  if (++age == 10000)
+    abort();
+  if (size >= 2) {
+    SIXTEEN_BRANCHES(data[0] % 16);
+    SIXTEEN_BRANCHES(data[1] % 16);
+  }
+  return 0;
+}

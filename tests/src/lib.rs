@@ -1,1 +1,0 @@
-//! Support code for Kraken's end-to-end tests.

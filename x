@@ -1,0 +1,92 @@
+#!/usr/bin/env bash
+# Installs what is missing, then runs a task of Makefile.toml: ./x fuzz, ./x test, ./x build, ...
+set -euo pipefail
+unset CDPATH
+
+task=${1:-help}
+root=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+
+say() { echo "x: $*" >&2; }
+has() { command -v "$1" >/dev/null; }
+is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
+is_available() { [[ $(apt-cache policy "$1" 2>/dev/null) =~ Candidate:\ [0-9] ]]; }
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+llvm_packages() { echo "clang-$1 llvm-$1-dev libclang-rt-$1-dev"; }
+
+# Fetches apt's lists, once, and only if something has to be looked up.
+update_lists() {
+  [[ -z ${updated-} ]] || return 0
+  say "updating the package lists"
+  as_root apt-get update -qq || say "some package lists could not be updated"
+  updated=1
+}
+
+# Sets `llvm` to a version that is installed, or else to one that can be. The tested ones come first.
+choose_llvm() {
+  for llvm in 19 22 21 20; do ! is_installed "llvm-$llvm-dev" || return 0; done
+  update_lists
+  for llvm in 19 22 21 20; do ! is_available "llvm-$llvm-dev" || return 0; done
+  say "this release has no LLVM 19 or later: add LLVM's own package repository, and run this again"
+  exit 1
+}
+
+install_packages() {
+  local wanted=build-essential missing=() package
+  if [[ -n ${LLVM_CONFIG-} ]]; then
+    llvm=$("$LLVM_CONFIG" --version) && llvm=${llvm%%.*}
+  else
+    choose_llvm
+    wanted+=" $(llvm_packages "$llvm")"
+    export LLVM_CONFIG=llvm-config-$llvm
+  fi
+  case $task in
+    test | lint) wanted+=" clang-format-$llvm clang-tidy-$llvm shellcheck cmake" ;;
+    bench) wanted+=" lld-$llvm" ;;
+  esac
+  # The compiler plugin is tested on both of these, wherever the distribution has them.
+  if [[ $task == test ]]; then
+    for version in 19 22; do
+      is_installed "llvm-$version-dev" || update_lists
+      if is_installed "llvm-$version-dev" || is_available "llvm-$version-dev"; then
+        wanted+=" $(llvm_packages "$version")"
+      fi
+    done
+  fi
+  for package in $wanted; do
+    is_installed "$package" || [[ " ${missing[*]} " == *" $package "* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  update_lists
+  say "installing ${missing[*]}"
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+check_packages() {
+  local version
+  version=$("${LLVM_CONFIG:-llvm-config}" --version 2>/dev/null) || version=0
+  ((${version%%.*} < 19)) || return 0
+  say "install clang 19 or later, LLVM's development files, compiler-rt and make:"
+  say "  Fedora: clang llvm-devel compiler-rt make    Arch: clang llvm compiler-rt make"
+  say "The tests also need cmake, shellcheck, clang-format and clang-tidy. LLVM_CONFIG selects an LLVM."
+  exit 1
+}
+
+case $task in
+  help | -h | --help)
+    echo "usage: ./x fuzz [HARNESS] [OPTIONS] | test | build | lint | bench | bench-scaling"
+    exit 0
+    ;;
+esac
+has cargo || PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+has cargo || { say "Rust is missing: install it with rustup" && exit 1; }
+if has apt-get && has dpkg-query; then install_packages; else check_packages; fi
+if [[ $task == test || $task == lint ]] && ! { cargo clippy --version && cargo fmt --version; } &>/dev/null; then
+  say "installing clippy and rustfmt"
+  rustup component add clippy rustfmt
+fi
+if ! cargo make --version &>/dev/null; then
+  say "installing cargo-make"
+  # It only starts other programs, so a quick unoptimised build will do.
+  CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug --no-default-features --bin cargo-make cargo-make
+fi
+exec cargo make --makefile "$root/Makefile.toml" "$@"

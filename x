@@ -9,7 +9,7 @@ root=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 say() { echo "x: $*" >&2; }
 has() { command -v "$1" >/dev/null; }
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
-is_available() { [[ $(apt-cache policy "$1" 2>/dev/null) =~ Candidate:\ [0-9] ]]; }
+is_available() { [[ $(LC_ALL=C apt-cache policy "$1" 2>/dev/null) =~ Candidate:\ [0-9] ]]; }
 as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
 llvm_packages() { echo "clang-$1 llvm-$1-dev libclang-rt-$1-dev"; }
 
@@ -31,7 +31,7 @@ choose_llvm() {
 }
 
 install_packages() {
-  local wanted=build-essential missing=() package
+  local wanted="build-essential git" missing=() package
   if [[ -n ${LLVM_CONFIG-} ]]; then
     llvm=$("$LLVM_CONFIG" --version) && llvm=${llvm%%.*}
   else
@@ -71,6 +71,19 @@ check_packages() {
   exit 1
 }
 
+# Takes rustup's default toolchain if it is new enough, and otherwise the oldest that is.
+use_recent_rust() {
+  local needed present
+  needed=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$root/Cargo.toml")
+  present=$(rustc --version 2>/dev/null | cut -d ' ' -f 2) || present=0
+  if ! printf '%s\n' "$needed" "$present" | sort --version-sort --check=quiet; then
+    export RUSTUP_TOOLCHAIN=$needed
+    [[ $(rustup toolchain list) != *"$needed-"* ]] || return 0
+    say "installing Rust $needed, beside the default toolchain"
+    rustup toolchain install --profile minimal "$needed"
+  fi
+}
+
 case $task in
   help | -h | --help)
     echo "usage: ./x fuzz [HARNESS] [OPTIONS] | test | build | lint | bench | bench-scaling"
@@ -80,6 +93,7 @@ esac
 has cargo || PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
 has cargo || { say "Rust is missing: install it with rustup" && exit 1; }
 if has apt-get && has dpkg-query; then install_packages; else check_packages; fi
+use_recent_rust
 if [[ $task == test || $task == lint ]] && ! { cargo clippy --version && cargo fmt --version; } &>/dev/null; then
   say "installing clippy and rustfmt"
   rustup component add clippy rustfmt
@@ -88,5 +102,10 @@ if ! cargo make --version &>/dev/null; then
   say "installing cargo-make"
   # It only starts other programs, so a quick unoptimised build will do.
   CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug --no-default-features --bin cargo-make cargo-make
+fi
+if [[ $task == fuzz ]]; then
+  # cargo-make would turn the exit status 77 into one of its own.
+  cargo make --quiet --makefile "$root/Makefile.toml" build
+  exec "$root/harnesses/fuzz" "${@:2}"
 fi
 exec cargo make --makefile "$root/Makefile.toml" "$@"

@@ -90,8 +90,8 @@ fn additions(toolchain: &Toolchain, intent: &Intent, links: bool) -> Result<Vec<
         wrapper.add_arg("-fno-sanitize-link-runtime");
     }
     if links && intent.shared {
-        // The hooks are in the program that loads the library.
-        wrapper.add_arg("-Wl,-z,undefs");
+        // The hooks are in the program that loads the library, which keeps pointers into it.
+        wrapper.add_arg("-Wl,-z,undefs,-z,nodelete");
     }
     if links_program {
         wrapper.add_link_args(&["-x", "none", &text(assets::shim()?)?]);

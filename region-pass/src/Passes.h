@@ -1,4 +1,4 @@
-// The three passes of the plugin.
+// The three passes of the plugin. They are required, so that they run at -O0 too.
 #ifndef KRAKEN_PASSES_H
 #define KRAKEN_PASSES_H
 
@@ -8,25 +8,23 @@
 
 namespace kraken {
 
-/// Runs at -O0 too.
-template <typename Pass> struct RequiredPass : llvm::PassInfoMixin<Pass> {
-  static bool isRequired() { return true; }
-};
-
 /// Stores a byte on entry to each region, and records where the region is in the source.
-struct MarkRegionsPass : RequiredPass<MarkRegionsPass> {
+struct MarkRegionsPass : llvm::PassInfoMixin<MarkRegionsPass> {
+  static bool isRequired() { return true; }
   explicit MarkRegionsPass(RegionRule Rule) : Rule(Rule) {}
   llvm::PreservedAnalyses run(llvm::Module &M, llvm::ModuleAnalysisManager &) const;
   RegionRule Rule;
 };
 
 /// Records the program's constant strings as tokens for the mutator.
-struct GatherTokensPass : RequiredPass<GatherTokensPass> {
+struct GatherTokensPass : llvm::PassInfoMixin<GatherTokensPass> {
+  static bool isRequired() { return true; }
   static llvm::PreservedAnalyses run(llvm::Module &M, llvm::ModuleAnalysisManager &);
 };
 
 /// Puts SanitizerCoverage's comparison hooks, and hooks for `memcmp` and its kin, behind a flag.
-struct GateComparisonsPass : RequiredPass<GateComparisonsPass> {
+struct GateComparisonsPass : llvm::PassInfoMixin<GateComparisonsPass> {
+  static bool isRequired() { return true; }
   static llvm::PreservedAnalyses run(llvm::Module &M, llvm::ModuleAnalysisManager &);
 };
 

@@ -6,6 +6,7 @@
 #include "llvm/Analysis/RegionInfo.h"
 #include "llvm/Analysis/RegionIterator.h"
 #include "llvm/IR/Dominators.h"
+#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/IntrinsicInst.h"
 #include "llvm/Transforms/Utils/BasicBlockUtils.h"
 #include "llvm/Transforms/Utils/Cloning.h"
@@ -131,7 +132,8 @@ void removeChecks(Function &F) {
     if (reportsFailedCheck(*Passed))
       std::swap(Passed, Failed);
     Failed->removePredecessor(&Block);
-    ReplaceInstWithInst(Branch, BranchInst::Create(Passed));
+    IRBuilder<>(Branch).CreateBr(Passed);
+    Branch->eraseFromParent();
     Continuations.emplace_back(Passed);
   }
   EliminateUnreachableBlocks(F);

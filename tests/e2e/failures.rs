@@ -10,7 +10,9 @@ fn a_planted_overrun_is_found_under_asan_and_replays() {
     assert_has(&output, &format!("kraken repro work/findings/{id}"));
     assert!(sandbox.read(&format!("work/findings/{id}/input")).starts_with('!'));
     assert_has(&sandbox.read(&format!("work/findings/{id}/report.txt")), "overrun.c:6");
-    for finding in [format!("{id} -o work"), format!("work/findings/{id}"), format!("work/findings/{id}/input")] {
+    for finding in
+        [format!("{id} -o work"), format!("work/findings/{id}"), format!("work/findings/{id}/input")]
+    {
         assert_has(&sandbox.kraken(FINDING, &format!("repro {finding}")), "heap-buffer-overflow");
     }
     sandbox.write("harmless", "?");

@@ -58,7 +58,10 @@ fn a_dictionary_gets_past_what_nothing_else_can() {
     let sandbox = Sandbox::with("programs/faults.c", "");
     sandbox.write("words", "# for faults.c\r\nbare\r\nkey=\"pass\\x77orda\"\r\n");
     sandbox.fuzz(0, "-j 1 --seed 1 --runs 100000 -o without");
-    assert_has(&sandbox.fuzz(FINDING, "-j 1 --seed 1 --runs 100000 --dict words --stop-on-finding"), "words:2: ");
+    assert_has(
+        &sandbox.fuzz(FINDING, "-j 1 --seed 1 --runs 100000 --dict words --stop-on-finding"),
+        "words:2: ",
+    );
 }
 
 #[test]

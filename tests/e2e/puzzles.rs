@@ -31,7 +31,7 @@ fn a_seed_repeats_a_run_even_across_crashes() {
     let sources = ["harness.c", "parser.c"].map(|name| checkout().join("harnesses/tutorial").join(name));
     expect(0, sandbox.command("kraken-cc", "-O1 -fsanitize=fuzzer,address -o target").args(sources));
     let corpus = |seed: u32, folder: &str| {
-        sandbox.fuzz(FINDING, &format!("-j 1 --seed {seed} --runs 300000 -o {folder}"));
+        sandbox.fuzz(FINDING, &format!("-j 1 --seed {seed} --runs 1000000 -o {folder}"));
         assert_eq!(sandbox.list(&format!("{folder}/findings")).len(), 3, "the tutorial has three bugs");
         sandbox.list(&format!("{folder}/corpus"))
     };

@@ -7,7 +7,8 @@ use std::process::Command;
 use crate::support::{FINDING, Sandbox, assert_has, checkout, expect};
 
 fn versions() -> Vec<u32> {
-    let is_installed = |version: &u32| Command::new(format!("llvm-config-{version}")).arg("--version").output().is_ok();
+    let is_installed =
+        |version: &u32| Command::new(format!("llvm-config-{version}")).arg("--version").output().is_ok();
     let versions: Vec<u32> = [19, 22].into_iter().filter(is_installed).collect();
     assert!(!versions.is_empty(), "the plugin's tests need LLVM 19 or 22");
     println!("testing with LLVM {versions:?}");
@@ -42,13 +43,17 @@ fn the_ir_tests_get_exactly_the_marks_that_they_name() {
     for version in versions() {
         let plan = expect(0, &mut compiler(&sandbox, version, "-### -c -x c /dev/null"));
         let plugin = plan.split('"').find_map(|word| word.strip_prefix("-fpass-plugin=")).unwrap();
-        for file in fs::read_dir(checkout().join("region-pass/tests")).unwrap().map(|entry| entry.unwrap().path()) {
+        for file in
+            fs::read_dir(checkout().join("region-pass/tests")).unwrap().map(|entry| entry.unwrap().path())
+        {
             for (rule, pass) in [("sese", "kraken-regions"), ("dense", "kraken-regions<dense>")] {
                 let mut opt = sandbox.command(&format!("opt-{version}"), &format!("-S -passes={pass}"));
                 let marked = expect(0, opt.arg(format!("-load-pass-plugin={plugin}")).arg(&file));
-                let names_rule = |line: &str| line.split_once(": ;").is_some_and(|(_, rules)| rules.contains(rule));
+                let names_rule =
+                    |line: &str| line.split_once(": ;").is_some_and(|(_, rules)| rules.contains(rule));
                 let wanted = blocks(&fs::read_to_string(&file).unwrap(), names_rule);
-                let actual = blocks(&marked, |line| line.contains("store i8 1") && line.contains("@kraken_marks"));
+                let actual =
+                    blocks(&marked, |line| line.contains("store i8 1") && line.contains("@kraken_marks"));
                 assert!(!wanted.is_empty());
                 assert_eq!(actual, wanted, "{}, {rule}, LLVM {version}", file.display());
             }
@@ -58,16 +63,25 @@ fn the_ir_tests_get_exactly_the_marks_that_they_name() {
 
 #[test]
 fn regions_are_listed_alike_at_every_level_and_under_sanitizers() {
-    let (sandbox, source) = (Sandbox::new(), fs::read_to_string(checkout().join("tests/programs/arms.cc")).unwrap());
+    let (sandbox, source) =
+        (Sandbox::new(), fs::read_to_string(checkout().join("tests/programs/arms.cc")).unwrap());
     sandbox.write("arms.cc", &source);
     let lines = (1..).zip(source.lines()).filter(|(_, line)| line.ends_with("// region"));
-    let wanted: String = lines.map(|(number, _)| format!("arms.cc:{number}\tchoose(int, int const*)\n")).collect();
+    let wanted: String =
+        lines.map(|(number, _)| format!("arms.cc:{number}\tchoose(int, int const*)\n")).collect();
     for version in versions() {
         for level in 0..=3 {
-            for sanitizer in ["fuzzer-no-link", "address", "memory", "undefined", "undefined -fno-sanitize-recover"] {
-                let flags = format!("-c -g -O{level} -fsanitize={sanitizer} arms.cc -fverify-intermediate-code");
+            for sanitizer in
+                ["fuzzer-no-link", "address", "memory", "undefined", "undefined -fno-sanitize-recover"]
+            {
+                let flags =
+                    format!("-c -g -O{level} -fsanitize={sanitizer} arms.cc -fverify-intermediate-code");
                 expect(0, &mut compiler(&sandbox, version, &flags));
-                assert_eq!(sandbox.kraken(0, "regions arms.o"), format!("{wanted}2 regions\n"), "{flags}, LLVM {version}");
+                assert_eq!(
+                    sandbox.kraken(0, "regions arms.o"),
+                    format!("{wanted}2 regions\n"),
+                    "{flags}, LLVM {version}"
+                );
             }
         }
     }
@@ -114,5 +128,8 @@ fn the_dense_rule_is_chosen_by_the_environment() {
         sandbox.kraken(0, "regions a.o").lines().map(String::from).collect::<BTreeSet<_>>()
     };
     assert!(lines("dense").contains("a.c:4\tg") && !lines("sese").contains("a.c:4\tg"));
-    assert_has(&expect(1, sandbox.command("kraken-cc", "-c a.c").env("KRAKEN_REGION_RULE", "x")), "sese or dense");
+    assert_has(
+        &expect(1, sandbox.command("kraken-cc", "-c a.c").env("KRAKEN_REGION_RULE", "x")),
+        "sese or dense",
+    );
 }

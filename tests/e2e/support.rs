@@ -58,7 +58,10 @@ impl Sandbox {
     pub fn with(source: &str, flags: &str) -> Self {
         let sandbox = Self::new();
         let source = checkout().join("tests").join(source);
-        expect(0, sandbox.command("kraken-cc", &format!("-g -O1 -fsanitize=fuzzer {flags} -o target")).arg(source));
+        expect(
+            0,
+            sandbox.command("kraken-cc", &format!("-g -O1 -fsanitize=fuzzer {flags} -o target")).arg(source),
+        );
         sandbox
     }
 
@@ -113,7 +116,8 @@ impl Sandbox {
     /// Starts a campaign, and waits until it has written its first status.
     pub fn start(&self, options: &str) -> Campaign {
         let mut command = self.command("kraken", &format!("fuzz ./target -o work {options}"));
-        let campaign = Campaign(command.stderr(fs::File::create(self.path("stderr")).unwrap()).spawn().unwrap());
+        let campaign =
+            Campaign(command.stderr(fs::File::create(self.path("stderr")).unwrap()).spawn().unwrap());
         wait_until("the campaign has begun", || self.path("work/status.json").exists());
         campaign
     }
@@ -134,8 +138,11 @@ impl Sandbox {
 
     /// The processes that are running the target.
     pub fn processes(&self) -> Vec<PathBuf> {
-        let (all, target) = (fs::read_dir("/proc").unwrap().flatten(), self.path("target").canonicalize().unwrap());
-        all.map(|entry| entry.path()).filter(|path| fs::read_link(path.join("exe")).is_ok_and(|exe| exe == target)).collect()
+        let (all, target) =
+            (fs::read_dir("/proc").unwrap().flatten(), self.path("target").canonicalize().unwrap());
+        all.map(|entry| entry.path())
+            .filter(|path| fs::read_link(path.join("exe")).is_ok_and(|exe| exe == target))
+            .collect()
     }
 }
 
@@ -143,9 +150,13 @@ impl Sandbox {
 pub struct Campaign(pub Child);
 
 impl Campaign {
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.0.id() as i32), signal).unwrap();
+    }
+
     /// Signals the manager, and returns its exit status.
     pub fn end(mut self, signal: Signal) -> Option<i32> {
-        kill(Pid::from_raw(self.0.id() as i32), signal).unwrap();
+        self.signal(signal);
         wait_until("the manager has ended", || self.0.try_wait().unwrap().is_some());
         self.0.wait().unwrap().code()
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::path::PathBuf;
 
 use nix::sys::signal::Signal;
 
@@ -35,7 +36,9 @@ fn a_worker_added_late_starts_from_the_whole_corpus() {
 fn a_retired_worker_loses_nothing() {
     let sandbox = Sandbox::with("programs/specialist.c", "");
     let campaign = sandbox.start("-j 2 --parallelism paper");
-    wait_until("the second worker has been retired", || sandbox.read("work/log").contains("workers 2 -> 1: "));
+    wait_until("the second worker has been retired", || {
+        sandbox.read("work/log").contains("workers 2 -> 1: ")
+    });
     assert_eq!(campaign.end(Signal::SIGINT), Some(0));
     let reached: BTreeSet<u8> = fs::read(sandbox.path("reached")).unwrap().into_iter().collect();
     let kept: BTreeSet<u8> = sandbox.corpus().iter().filter_map(|input| Some(input.first()? % 16)).collect();
@@ -50,17 +53,20 @@ fn pheromones_and_counters_survive_crashes() {
     // One life has time for a few rounds, which would leave most pheromones at 1.
     wait_until("the pheromones have evaporated", || {
         let worker = &sandbox.status()["worker_details"][0];
-        worker["restarts"].as_u64() > Some(20) && worker["mean_pheromone"].as_f64().is_some_and(|mean| mean < 0.2)
+        worker["restarts"].as_u64() > Some(20)
+            && worker["mean_pheromone"].as_f64().is_some_and(|mean| mean < 0.2)
     });
     assert_eq!(campaign.end(Signal::SIGINT), Some(FINDING));
-    assert_eq!(sandbox.count("executions"), sandbox.counted_executions());
+    // The finding was replayed once, outside the campaign.
+    assert_eq!(sandbox.count("executions") + 1, sandbox.counted_executions());
 }
 
 #[test]
 fn several_workers_share_a_budget_of_executions_exactly() {
     let sandbox = Sandbox::with("programs/wears_out.c", "");
     sandbox.fuzz(FINDING, "-j 4 --parallelism fixed --runs 123457");
-    assert_eq!((sandbox.count("executions"), sandbox.counted_executions()), (123457, 123457));
+    // The finding was replayed once, outside the campaign.
+    assert_eq!((sandbox.count("executions"), sandbox.counted_executions()), (123457, 123457 + 1));
     assert_eq!(sandbox.count("workers"), 4);
 }
 
@@ -69,8 +75,10 @@ fn every_mode_covers_a_small_program() {
     let sandbox = Sandbox::with("programs/latecomer.c", "");
     for parallelism in ["adaptive", "paper", "fixed"] {
         for selection in ["aco", "paper", "standard"] {
-            sandbox.fuzz(0, &format!("-j 2 --runs 100000 --parallelism {parallelism} --selection {selection}"));
-            let reached: BTreeSet<u8> = sandbox.corpus().iter().filter_map(|input| Some(input.last()? % 16)).collect();
+            sandbox
+                .fuzz(0, &format!("-j 2 --runs 100000 --parallelism {parallelism} --selection {selection}"));
+            let reached: BTreeSet<u8> =
+                sandbox.corpus().iter().filter_map(|input| Some(input.last()? % 16)).collect();
             assert_eq!(reached.len(), 16, "{parallelism}, {selection}");
             fs::remove_dir_all(sandbox.path("work")).unwrap();
         }
@@ -85,11 +93,29 @@ fn no_process_has_a_socket_and_none_outlives_the_manager() {
         wait_until("two workers and their supervisors run", || sandbox.processes().len() == 4);
         for process in sandbox.processes().into_iter().chain([format!("/proc/{}", campaign.0.id()).into()]) {
             for file in fs::read_dir(process.join("fd")).unwrap().flatten() {
-                let is_socket = fs::read_link(file.path()).is_ok_and(|to| to.to_string_lossy().starts_with("socket:"));
+                let is_socket =
+                    fs::read_link(file.path()).is_ok_and(|to| to.to_string_lossy().starts_with("socket:"));
                 assert!(!is_socket, "{} is a socket", file.path().display());
             }
         }
         assert_eq!(campaign.end(signal), status);
         wait_until("the workers are gone", || sandbox.processes().is_empty());
     }
+}
+
+#[test]
+fn ctrl_z_suspends_the_workers_too() {
+    let sandbox = Sandbox::with("programs/latecomer.c", "");
+    let campaign = sandbox.start("-j 2");
+    wait_until("two workers and their supervisors run", || sandbox.processes().len() == 4);
+    campaign.signal(Signal::SIGTSTP);
+    let is_stopped =
+        |process: &PathBuf| fs::read_to_string(process.join("status")).unwrap().contains("T (stopped)");
+    wait_until("all are stopped", || {
+        sandbox.processes().iter().all(is_stopped) && is_stopped(&format!("/proc/{}", campaign.0.id()).into())
+    });
+    let before = sandbox.count("executions");
+    campaign.signal(Signal::SIGCONT);
+    wait_until("fuzzing goes on", || sandbox.count("executions") > before + 2_000_000);
+    assert_eq!(campaign.end(Signal::SIGINT), Some(0));
 }

@@ -36,7 +36,10 @@ fn cmake_builds_a_target_with_an_instrumented_shared_library() {
 #[test]
 fn a_program_without_the_fuzzer_flag_runs_as_usual_and_is_no_target() {
     let sandbox = Sandbox::new();
-    sandbox.write("a.c", "int puts(const char *); int main(int n, char **v) { puts(v[1]); return n == 2 ? 5 : 0; }");
+    sandbox.write(
+        "a.c",
+        "int puts(const char *); int main(int n, char **v) { puts(v[1]); return n == 2 ? 5 : 0; }",
+    );
     for flags in ["", "-fsanitize=fuzzer-no-link", "-fsanitize=address"] {
         expect(0, &mut sandbox.command("kraken-cc", &format!("{flags} -Werror -x c a.c -o target")));
         assert_eq!(expect(5, &mut sandbox.command("./target", "hello")), "hello\n");
@@ -48,13 +51,15 @@ fn a_program_without_the_fuzzer_flag_runs_as_usual_and_is_no_target() {
 fn commands_that_do_not_link_are_left_to_do_what_they_say() {
     let sandbox = Sandbox::new();
     sandbox.write("a.c", "#ifdef __OPTIMIZE__\n#error optimised\n#endif\nint answer = 42;\n");
-    sandbox.write("b.s", ".text\n");
+    sandbox.write("b.s", ".section .note.GNU-stack\n");
     let run = |arguments: &str| expect(0, &mut sandbox.command("kraken-cc", &format!("-Werror {arguments}")));
     assert_has(&run("--version"), "clang version");
-    assert_has(&run("-v"), "clang version");
+    assert_has(&expect(0, &mut sandbox.command("kraken-cc", "-v")), "clang version");
     assert_has(&run("-E -fsanitize=fuzzer a.c"), "int answer = 42;");
     assert_has(&run("-M a.c"), "a.o: a.c");
-    for quiet in ["-fsyntax-only a.c", "-c a.c b.s", "-r -fsanitize=fuzzer a.o b.o -o c.o", "-x c-header a.c -o a.pch"] {
+    for quiet in
+        ["-fsyntax-only a.c", "-c a.c b.s", "-r -fsanitize=fuzzer a.o b.o -o c.o", "-x c-header a.c -o a.pch"]
+    {
         assert_eq!(run(quiet), "");
     }
     assert_eq!(sandbox.list("."), ["a.c", "a.o", "a.pch", "b.o", "b.s", "c.o"]);

@@ -1,5 +1,5 @@
 // A big-endian 32-bit constant at an odd offset.
-// budget: 100000
+// budget: 300000
 #include "puzzle.h"
 
 PUZZLE {

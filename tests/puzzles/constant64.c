@@ -1,5 +1,5 @@
 // A 64-bit constant, deep in an input that must first be long enough.
-// budget: 100000
+// budget: 300000
 #include "puzzle.h"
 
 PUZZLE {

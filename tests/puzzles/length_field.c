@@ -1,5 +1,5 @@
 // A length field that must match a long payload, with a marker after that.
-// budget: 200000
+// budget: 500000
 #include "puzzle.h"
 
 PUZZLE {

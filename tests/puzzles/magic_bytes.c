@@ -1,5 +1,5 @@
 // Magic bytes, compared one by one.
-// budget: 100000
+// budget: 300000
 #include "puzzle.h"
 
 PUZZLE {

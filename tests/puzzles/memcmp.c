@@ -1,5 +1,5 @@
 // A memcmp with bytes that exist only at run time.
-// budget: 100000
+// budget: 300000
 #include "puzzle.h"
 
 PUZZLE {

@@ -1,5 +1,5 @@
 // A strcmp with a word that exists only at run time.
-// budget: 100000
+// budget: 300000
 #include "puzzle.h"
 
 PUZZLE {

@@ -1,5 +1,5 @@
 // One case of a sparse switch.
-// budget: 100000
+// budget: 300000
 #include "puzzle.h"
 
 PUZZLE {

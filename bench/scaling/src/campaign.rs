@@ -36,7 +36,11 @@ fn number(status: &Value, key: &str) -> f64 {
 impl Samples {
     /// Fuzzes `target` in a new folder. At `calm_after` seconds it puts a file named `calm` there.
     pub fn take(target: &Path, seconds: u32, options: &[&str], calm_after: Option<f64>) -> Result<Self> {
-        eprintln!("{} for {seconds} s: {}", target.file_name().unwrap_or_default().display(), options.join(" "));
+        eprintln!(
+            "{} for {seconds} s: {}",
+            target.file_name().unwrap_or_default().display(),
+            options.join(" ")
+        );
         let folder = tempfile::tempdir_in(target_folder())?;
         let mut command = Command::new(std::path::absolute(target_folder().join("release/kraken"))?);
         command.arg("fuzz").arg(target).args(["-o", "work", "--time", &format!("{seconds}s")]).args(options);
@@ -48,7 +52,10 @@ impl Samples {
             if let Ok(text) = std::fs::read(folder.path().join("work/status.json")) {
                 samples.push(serde_json::from_slice(&text)?);
             }
-            if calm_after.zip(samples.last()).is_some_and(|(after, status)| number(status, "seconds") >= after) {
+            if calm_after
+                .zip(samples.last())
+                .is_some_and(|(after, status)| number(status, "seconds") >= after)
+            {
                 std::fs::write(folder.path().join("calm"), "")?;
             }
             if let Some(status) = ended {
@@ -74,7 +81,8 @@ impl Samples {
     /// Executions per second in a span of the run.
     pub fn speed(&self, from: f64, to: f64) -> f64 {
         let [first, .., last] = self.between(from, to)[..] else { return f64::NAN };
-        (number(last, "executions") - number(first, "executions")) / (number(last, "seconds") - number(first, "seconds"))
+        (number(last, "executions") - number(first, "executions"))
+            / (number(last, "seconds") - number(first, "seconds"))
     }
 
     pub fn mean_workers(&self, from: f64, to: f64) -> f64 {
@@ -84,7 +92,10 @@ impl Samples {
 
     /// When, from `from` on, the number of workers was first in `range`.
     pub fn first_time(&self, from: f64, range: std::ops::RangeInclusive<f64>) -> f64 {
-        let found = self.between(from, f64::MAX).into_iter().find(|status| range.contains(&number(status, "workers")));
+        let found = self
+            .between(from, f64::MAX)
+            .into_iter()
+            .find(|status| range.contains(&number(status, "workers")));
         found.map_or(f64::NAN, |status| number(status, "seconds"))
     }
 }

@@ -45,7 +45,10 @@ fn sleeping() -> Result<()> {
     let target = program("sleeping.c")?;
     let one = Samples::take(&target, 20, &["-j", "1"], None)?.executions();
     let many = Samples::take(&target, 20, &["-j", "32"], None)?.executions();
-    println!("sleeping: {many} executions with -j 32 and {one} with -j 1: {:.1}% of 32 times", 100.0 * many / one / 32.0);
+    println!(
+        "sleeping: {many} executions with -j 32 and {one} with -j 1: {:.1}% of 32 times",
+        100.0 * many / one / 32.0
+    );
     Ok(())
 }
 
@@ -58,7 +61,10 @@ fn contended() -> Result<()> {
     let (workers, share) = (default.mean_workers(60.0, 90.0), 100.0 * default.speed(60.0, 90.0) / peak);
     println!("contended: from 60 to 90 s, {workers:.1} workers and {share:.1}% of the peak's {peak:.0}/s");
     println!("contended: over 90 s, {:.2} times the {fixed:.0}/s of fixed", default.speed(0.0, 90.0) / fixed);
-    println!("contended: back at 32 workers {:.0} s after it ends", default.first_time(90.0, 32.0..=32.0) - 90.0);
+    println!(
+        "contended: back at 32 workers {:.0} s after it ends",
+        default.first_time(90.0, 32.0..=32.0) - 90.0
+    );
     Ok(())
 }
 
@@ -70,13 +76,20 @@ fn free() -> Result<()> {
     let default = Samples::take(&target, SECONDS, &[], None)?;
     let fixed = Samples::take(&target, SECONDS, &["--parallelism", "fixed"], None)?.executions();
     let (executions, workers) = (default.executions(), default.mean_workers(0.0, f64::MAX));
-    println!("free: {executions} executions, {:.1}% of fixed, with {workers:.3} workers", 100.0 * executions / fixed);
+    println!(
+        "free: {executions} executions, {:.1}% of fixed, with {workers:.3} workers",
+        100.0 * executions / fixed
+    );
 
     let seeds = checkout().join("harnesses/libpng/seeds");
-    let libpng = Samples::take(&build(Path::new("libpng"))?, SECONDS, &["-i", &seeds.to_string_lossy()], None)?;
+    let libpng =
+        Samples::take(&build(Path::new("libpng"))?, SECONDS, &["-i", &seeds.to_string_lossy()], None)?;
     println!("libpng: {:.3} workers of {}", libpng.mean_workers(0.0, f64::MAX), libpng.last()["max_workers"]);
     for part in ["selection", "annealing", "manager"] {
-        println!("libpng: {part} {:.3}%", 100.0 * libpng.last()["overhead"][part].as_f64().unwrap_or(f64::NAN));
+        println!(
+            "libpng: {part} {:.3}%",
+            100.0 * libpng.last()["overhead"][part].as_f64().unwrap_or(f64::NAN)
+        );
     }
     Ok(())
 }

@@ -54,6 +54,8 @@ pub(crate) fn kind(cause: Cause, report: Option<&str>) -> String {
     let kind = match (cause, summary.and_then(|(_, rest)| rest.split_whitespace().next())) {
         (Cause::Timeout | Cause::OutOfMemory, _) | (Cause::Signal(_), None) => cause.to_string(),
         (_, Some(signal @ ("SEGV" | "ABRT" | "ILL" | "FPE" | "BUS" | "TRAP"))) => format!("sig{signal}"),
+        // LeakSanitizer's summary begins with a number of bytes.
+        (_, Some(bytes)) if bytes.parse::<u64>().is_ok() => "leak".into(),
         (_, Some(kind)) => kind.into(),
         (Cause::Exit(_), None) => "exit".into(),
     };

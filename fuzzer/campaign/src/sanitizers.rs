@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use std::process::Command;
 
 /// The user's own options come after these, and so override them.
-const DEFAULTS: &str = "handle_abort=1:handle_sigill=1:handle_sigtrap=1:print_stacktrace=1:halt_on_error=1";
+const DEFAULTS: &str =
+    "handle_abort=1:handle_sigill=1:handle_sigtrap=1:print_stacktrace=1:halt_on_error=1:detect_leaks=0";
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Reports {

@@ -7,7 +7,7 @@ use kraken_policy::bandit::Record;
 use crate::Cells;
 
 /// Old evidence fades so that about this much reward is remembered.
-const MEMORY: f64 = 500.0;
+const MEMORY: f64 = 1000.0;
 const FIELDS: usize = 3;
 
 /// What each of some strategies has lately cost and found. A clone is the same tally.

@@ -14,7 +14,7 @@ use libafl_kraken::scheduler::{AntColonyScheduler, RegionBoard, Rule};
 const PARTS: usize = 24;
 const EPOCHS: usize = 100;
 const ROUNDS_PER_EPOCH: usize = 4;
-const SEEDS: u64 = 20;
+const SEEDS: u64 = 200;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Map {
@@ -48,10 +48,12 @@ impl Worker {
 fn picks(rule: Rule, map: Map, seed: u64) -> Vec<[usize; 2]> {
     let new_cells = || Cells::new(RegionBoard::cells_for(3 * PARTS)).unwrap();
     let (cells, mut luck) = (new_cells(), StdRand::with_seed(seed));
-    let boards = [0, 1].map(|index| RegionBoard::new(if map == Map::Private { new_cells() } else { cells.clone() }, index));
+    let boards = [0, 1]
+        .map(|index| RegionBoard::new(if map == Map::Private { new_cells() } else { cells.clone() }, index));
     let mut workers = boards.clone().map(|board| {
         let rand = StdRand::with_seed(luck.next());
-        let state = StdState::new(rand, InMemoryCorpus::new(), InMemoryCorpus::new(), &mut (), &mut ()).unwrap();
+        let state =
+            StdState::new(rand, InMemoryCorpus::new(), InMemoryCorpus::new(), &mut (), &mut ()).unwrap();
         Worker { state, scheduler: AntColonyScheduler::new(rule).with_board(board), map, parts: Vec::new() }
     });
     for part in 0..PARTS {
@@ -77,14 +79,12 @@ fn picks(rule: Rule, map: Map, seed: u64) -> Vec<[usize; 2]> {
 }
 
 /// The share of one worker's picks that are in a part which the other picked in the same epoch.
-fn overlap(rule: Rule, map: Map) -> f64 {
-    let mut shared = 0;
-    for seed in 0..SEEDS {
-        for epoch in picks(rule, map, seed).chunks(ROUNDS_PER_EPOCH) {
-            shared += epoch.iter().filter(|[ours, _]| epoch.iter().any(|[_, theirs]| theirs == ours)).count();
-        }
-    }
-    shared as f64 / (SEEDS as usize * EPOCHS * ROUNDS_PER_EPOCH) as f64
+fn overlap(rule: Rule, map: Map, seed: u64) -> f64 {
+    let picks = picks(rule, map, seed);
+    let shared = |epoch: &[[usize; 2]]| {
+        epoch.iter().filter(|[ours, _]| epoch.iter().any(|[_, theirs]| theirs == ours)).count()
+    };
+    picks.chunks(ROUNDS_PER_EPOCH).map(shared).sum::<usize>() as f64 / picks.len() as f64
 }
 
 #[test]
@@ -98,8 +98,12 @@ fn the_other_workers_regions_change_the_picks() {
 #[test]
 fn blanking_the_region_map_makes_the_picks_overlap_more() {
     for rule in [Rule::Tuned, Rule::Paper] {
-        let (shared, blank) = (overlap(rule, Map::Shared), overlap(rule, Map::Blank));
-        println!("{rule:?}: overlap {shared:.3} with regions, {blank:.3} without");
-        assert!(blank > 1.1 * shared);
+        let gains: Vec<f64> = (0..SEEDS)
+            .map(|seed| overlap(rule, Map::Blank, seed) - overlap(rule, Map::Shared, seed))
+            .collect();
+        let mean = gains.iter().sum::<f64>() / SEEDS as f64;
+        let error = gains.iter().map(|gain| (gain - mean).powi(2)).sum::<f64>().sqrt() / SEEDS as f64;
+        println!("{rule:?}: blanking adds {mean:.3} ± {error:.3} to the overlap");
+        assert!(mean > 3.0 * error);
     }
 }

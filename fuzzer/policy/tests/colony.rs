@@ -46,9 +46,15 @@ fn equation_9_as_printed_never_picks_the_costliest() {
 
 #[test]
 fn the_tuned_heuristic_is_logarithmic_with_a_floor() {
-    let shares = frequencies(&mut colony_of(Rule::Tuned, &[(1, 0), (10, 1), (10, 10)]), 3, 200_000);
+    let shares = frequencies(&mut colony_of(Rule::Tuned, &[(1, 0), (100, 1), (100, 100)]), 3, 200_000);
     let total = 1.0 + 0.525 + 0.05;
     assert_near(&shares, &[0.5 + 0.5 / total, 0.5 * 0.525 / total, 0.5 * 0.05 / total]);
+}
+
+#[test]
+fn the_tuned_heuristic_does_not_magnify_small_differences() {
+    let shares = frequencies(&mut colony_of(Rule::Tuned, &[(100, 1), (101, 1)]), 2, 200_000);
+    assert_near(&shares, &[0.75, 0.25]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::{Folder, name_of};
 
-/// The corpus on disk. The only files that it removes are those of inputs that have been replaced.
+/// The corpus on disk. It removes only files that it wrote itself, for inputs that have been replaced.
 #[derive(Debug)]
 pub(crate) struct CorpusFiles {
     folder: Folder,
@@ -22,8 +22,10 @@ impl CorpusFiles {
     pub(crate) fn new(folder: Folder) -> Result<Self> {
         let on_disk =
             fs::read_dir(folder.corpus())?.flatten().map(|entry| entry.file_name().to_string_lossy().into());
-        let on_disk = on_disk.collect();
-        Ok(Self { folder, on_disk, names: HashMap::new(), users: HashMap::new(), unwritten: BTreeMap::new() })
+        let on_disk: HashSet<String> = on_disk.collect();
+        // Earlier runs may have had another target, for which their files are still needed.
+        let users = on_disk.iter().map(|name| (name.clone(), 1)).collect();
+        Ok(Self { folder, on_disk, names: HashMap::new(), users, unwritten: BTreeMap::new() })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -82,5 +84,12 @@ mod tests {
         assert_eq!(put(1, "long"), "long");
         assert_eq!(put(0, "lo"), "lo long");
         assert_eq!(put(1, "l"), "l lo");
+
+        let mut next_run = CorpusFiles::new(folder.clone()).unwrap();
+        for input in ["lo", "o"] {
+            next_run.put(0, input.into());
+            next_run.flush().unwrap();
+        }
+        assert_eq!(next_run.len(), 3);
     }
 }

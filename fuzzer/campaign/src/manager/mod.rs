@@ -6,6 +6,7 @@ mod symboliser;
 
 use std::hash::{BuildHasher, RandomState};
 use std::process::Command;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -40,12 +41,21 @@ pub enum News {
     },
 }
 
-/// Fuzzes until `settings` or `interrupted` says to stop. All is saved when it returns, even with an error.
+/// What signal handlers ask of a campaign.
+#[derive(Debug, Default)]
+pub struct Requests {
+    /// Save everything and end.
+    pub stop: Arc<AtomicBool>,
+    /// Suspend the manager and the workers.
+    pub suspend: Arc<AtomicBool>,
+}
+
+/// Fuzzes until `settings` or `requests` says to stop. All is saved when it returns, even with an error.
 pub fn run(
     settings: &Settings,
     survey: Survey,
     seeds: Vec<Vec<u8>>,
-    interrupted: &AtomicBool,
+    requests: &Requests,
     tell: &mut dyn FnMut(News),
 ) -> Result<()> {
     let (folder, _lease) = Folder::acquire(&settings.folder)?;
@@ -54,6 +64,9 @@ pub fn run(
         warn(format!("{error:#}; the counts start again from 0"));
         Status::default()
     });
+    if !earlier.target.is_empty() && earlier.target != settings.target.to_string_lossy() {
+        warn(format!("this folder's corpus and findings are from another target, {}", earlier.target));
+    }
     let plan = plan(settings, &folder, seeds, &mut warn)?;
     let scribe = Scribe::start(folder, settings, survey)?;
     let (target, seed) = (settings.target.display(), plan.seed);
@@ -64,8 +77,8 @@ pub fn run(
     }
 
     let statistics = Statistics::new(earlier, settings, survey);
-    let fuzzed = fuzz(settings, plan, statistics, &scribe, interrupted, tell);
-    let saved = scribe.finish(interrupted, tell);
+    let fuzzed = fuzz(settings, plan, statistics, &scribe, requests, tell);
+    let saved = scribe.finish(&requests.stop, tell);
     fuzzed.and(saved)
 }
 
@@ -111,7 +124,7 @@ fn fuzz(
     plan: Plan,
     mut statistics: Statistics,
     scribe: &Scribe,
-    interrupted: &AtomicBool,
+    requests: &Requests,
     tell: &mut dyn FnMut(News),
 ) -> Result<()> {
     let mut launcher = Launcher::<BytesInput>::start(plan).context("cannot start the workers")?;
@@ -138,13 +151,19 @@ fn fuzz(
             found |= matches!(news, News::Finding { .. });
             tell(news);
         }
+        if requests.suspend.swap(false, Relaxed) {
+            launcher.suspend();
+        }
         let is_over =
             settings.time.is_some_and(|time| started.elapsed() >= time) || found && settings.stop_on_finding;
-        if is_over || interrupted.load(Relaxed) || fatal.is_some() || scribe.has_failed() {
+        if is_over || requests.stop.load(Relaxed) || fatal.is_some() || scribe.has_failed() {
             launcher.stop();
         }
     }
     scribe.send(Entry::Status(Box::new(statistics.update(&launcher))));
+    if launcher.totals().executions == 0 && !requests.stop.load(Relaxed) {
+        fatal.get_or_insert_with(|| anyhow!("the time ran out before the target had initialised itself"));
+    }
     fatal.map_or(Ok(()), Err)
 }
 

@@ -62,6 +62,8 @@ impl Statistics {
         }
         let (new_inputs, collisions) =
             (self.base.new_inputs + totals.new, self.base.collisions + totals.collisions);
+        // Until the corpus has been measured again, what it was known to cover is the better figure.
+        let at_least = |earlier: u64, now: u64| if launcher.is_seeded() { now } else { now.max(earlier) };
         Status {
             running,
             seconds: self.base.seconds + seconds,
@@ -70,9 +72,9 @@ impl Statistics {
                 totals.executions.saturating_sub(executions_then) as f64,
                 seconds - then,
             ),
-            edges: totals.edges,
-            features: totals.features,
-            regions: totals.regions,
+            edges: at_least(self.base.edges, totals.edges),
+            features: at_least(self.base.features, totals.features),
+            regions: at_least(self.base.regions, totals.regions),
             workers: launcher.wanted(),
             new_inputs,
             collisions,

@@ -20,7 +20,7 @@ use libafl_kraken::launcher::{WorkerEvents, supervise};
 use libafl_kraken::mutators::Havoc;
 pub use libafl_kraken::mutators::Tokens;
 use libafl_kraken::stages::{
-    Budget, CreditStage, Exchange, MutationStage, ReportStage, SolveStage, TrimStage,
+    Budget, CreditStage, Exchange, MutationStage, ReportStage, SolveStage, SweepStage, TrimStage,
 };
 use selector::Selector;
 
@@ -60,7 +60,7 @@ struct Worker<'a, H> {
     /// It has no objective: failures end the process, and the supervisor records them.
     fuzzer: StdFuzzer<Selector, Feedbacks, BytesInputConverter, NopInputFilter, ()>,
     executor: HarnessExecutor<H>,
-    stages: tuple_list_type!(TrimStage, SolveStage, MutationStage, CreditStage, ReportStage),
+    stages: tuple_list_type!(TrimStage, SolveStage, SweepStage, MutationStage, CreditStage, ReportStage),
 }
 
 /// Works for the campaign behind `link`. It returns only if the worker cannot be set up.
@@ -90,6 +90,7 @@ pub fn run(
     let stages = tuple_list!(
         TrimStage::new(budget.clone()),
         SolveStage::new(budget.clone()),
+        SweepStage::new(budget.clone()),
         MutationStage::new(Havoc::new(tokens)?, budget),
         CreditStage,
         ReportStage::new(link.clone()),
@@ -125,6 +126,7 @@ impl<H: Harness> Worker<'_, H> {
             fuzzer.evaluate_input(state, executor, events, &seed.into())?;
         }
         events.finish_seeds();
+        events.import(fuzzer, state)?;
         if state.corpus().is_empty() {
             // Every seed failed or was rejected. Mutation must start from something.
             let noise = state.rand_mut().next().to_le_bytes();

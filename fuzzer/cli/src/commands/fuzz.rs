@@ -2,17 +2,17 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use kraken_campaign::dictionary;
-use kraken_campaign::manager::{self, News};
+use kraken_campaign::manager::{self, News, Requests};
 use kraken_campaign::settings::{Limits, MAX_INPUT_LEN, MAX_WORKERS, Parallelism, Selection, Settings};
 use kraken_campaign::survey::Survey;
 use kraken_campaign::text::shell_word;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use nix::sys::signal::{SigHandler, Signal, signal};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGTSTP};
 
 use crate::console::{Console, summary};
 use crate::{Outcome, UsageError, seeds, target};
@@ -117,16 +117,24 @@ fn prepare(options: Options, console: &Console) -> Result<(Settings, Survey, Vec
     Ok((settings, survey, seeds.into_iter().flatten().collect()))
 }
 
+fn handle_signals() -> Result<Requests> {
+    let requests = Requests::default();
+    // SAFETY: ignoring a signal runs no code.
+    let is_under_nohup = matches!(unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) }?, SigHandler::SigIgn);
+    for signal in [SIGINT, SIGTERM].into_iter().chain((!is_under_nohup).then_some(SIGHUP)) {
+        signal_hook::flag::register(signal, Arc::clone(&requests.stop))?;
+    }
+    signal_hook::flag::register(SIGTSTP, Arc::clone(&requests.suspend))?;
+    Ok(requests)
+}
+
 pub(crate) fn run(options: Options) -> Result<Outcome> {
     let mut console = Console::new();
     let (settings, survey, seeds) = prepare(options, &console).map_err(UsageError)?;
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
-    }
+    let requests = handle_signals()?;
 
     let (mut outcome, mut latest) = (Outcome::Clean, None);
-    let result = manager::run(&settings, survey, seeds, &interrupted, &mut |news| match news {
+    let result = manager::run(&settings, survey, seeds, &requests, &mut |news| match news {
         News::Status(status) => console.show(latest.insert(*status)),
         News::Note(note) => console.say(&note),
         News::Finding { kind, path } => {

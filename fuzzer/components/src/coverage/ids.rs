@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// Rising numbers, stored as their differences in seven-bit groups: about a byte for each.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct IdSet(Box<[u8]>);
+pub struct IdSet(#[serde(with = "serde_bytes")] Box<[u8]>);
 
 impl IdSet {
     /// The numbers in order. Damaged contents give wrong numbers, never a panic.

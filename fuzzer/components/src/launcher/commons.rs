@@ -21,6 +21,8 @@ struct Header {
     runs_left: AtomicU64,
     next_seed: AtomicU64,
     next_serial: AtomicU32,
+    /// Not 0 once every seed has been run, and what it found has been broadcast.
+    seeded: AtomicU32,
     /// Rises whenever a worker has something for the manager.
     doorbell: AtomicU32,
 }
@@ -57,6 +59,17 @@ impl Commons {
 
     pub(super) fn next_seed(&self) -> u64 {
         self.header().next_seed.fetch_add(1, Relaxed)
+    }
+
+    pub(super) fn declare_seeded(&self) {
+        self.header().seeded.store(1, Release);
+        futex::wake(&self.header().seeded);
+    }
+
+    /// Whether the seeds are done, after waiting for that for at most `timeout`.
+    pub(super) fn await_seeded(&self, timeout: Duration) -> bool {
+        futex::wait(&self.header().seeded, 0, timeout);
+        self.header().seeded.load(Acquire) != 0
     }
 
     pub(super) fn next_serial(&self) -> u32 {

@@ -83,7 +83,8 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         Ok(Self { llmp, link, seen, ids: HashMap::new(), origin: Origin::Seed })
     }
 
-    /// From now on finds are the worker's own work, and count as new or as collisions.
+    /// Waits until all seeds have been run and broadcast. From now on finds are the worker's own work, and
+    /// count as new or as collisions.
     pub fn finish_seeds(&mut self) {
         self.origin = Origin::Mutation;
         self.link.report_ready();

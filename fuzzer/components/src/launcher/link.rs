@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{FromRawFd, RawFd};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::Duration;
 
 use libafl::Error;
 
@@ -87,9 +88,11 @@ impl Link {
         self.slot.enter(Phase::Between);
     }
 
-    /// Says that the worker is past the seeds, so that its speed now means something.
+    /// Says that the worker is past the seeds, and waits until the others are.
     pub(super) fn report_ready(&self) {
-        self.slot.header().ready.store(1, Relaxed);
+        self.slot.header().ready.store(1, Release);
+        self.commons.ring();
+        while self.slot.order() == Order::Run && !self.commons.await_seeded(Duration::from_millis(50)) {}
     }
 
     pub(crate) fn report_round(&self, corpus: usize, mean_pheromone: Option<f64>) {

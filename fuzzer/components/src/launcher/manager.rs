@@ -14,6 +14,7 @@ use libafl::inputs::Input;
 use libafl_bolts::llmp::{LlmpBroker, LlmpSender, LlmpSharedMap, Tag};
 use libafl_bolts::rands::StdRand;
 use libafl_bolts::{ClientId, HasLen};
+use nix::sys::signal::{Signal, raise};
 
 use super::commons::Commons;
 use super::hook::{Hook, Ledger};
@@ -119,6 +120,7 @@ pub struct Launcher<I> {
     rand: StdRand,
     workers: Vec<Option<Worker>>,
     wanted: usize,
+    seeded: bool,
     stopping: Option<Instant>,
     window: Option<Window>,
     heard: u32,
@@ -148,6 +150,7 @@ impl<I: Input + HasLen> Launcher<I> {
             workers: Vec::new(),
             wanted: plan.policy.start(),
             plan,
+            seeded: false,
             stopping: None,
             window: None,
             heard: 0,
@@ -162,7 +165,13 @@ impl<I: Input + HasLen> Launcher<I> {
     pub fn poll(&mut self) -> Result<Vec<Report<I>>, Error> {
         let patience = if self.stopping.is_some() { UPKEEP / 10 } else { UPKEEP };
         self.heard = self.commons.await_ring(self.heard, patience);
+        let seeds_done =
+            !self.seeded && self.active().next().is_some() && self.active().all(Worker::is_fuzzing);
         self.broker.broker_once()?;
+        if seeds_done {
+            self.seeded = true;
+            self.commons.declare_seeded();
+        }
         let now = Instant::now();
         if now - self.upkept.0 >= patience {
             let (_, earlier) = std::mem::replace(&mut self.upkept, (now, ticks()));
@@ -192,6 +201,18 @@ impl<I: Input + HasLen> Launcher<I> {
     /// Whether all workers are gone, after [`Self::stop`] or the last of [`Plan::runs`].
     pub fn is_finished(&self) -> bool {
         self.stopping.is_some() && self.workers.iter().all(Option::is_none)
+    }
+
+    /// Whether every seed has been run.
+    pub fn is_seeded(&self) -> bool {
+        self.seeded
+    }
+
+    /// Suspends the workers and this process until it is continued. Ctrl-Z does not reach the workers.
+    pub fn suspend(&self) {
+        self.workers.iter().flatten().for_each(|worker| worker.signal(Signal::SIGSTOP));
+        _ = raise(Signal::SIGSTOP);
+        self.workers.iter().flatten().for_each(|worker| worker.signal(Signal::SIGCONT));
     }
 
     /// The counts so far.

@@ -18,6 +18,9 @@ use super::slot::{Phase, Slot};
 /// The longest time between two looks at a worker.
 const MAX_INTERVAL: Duration = Duration::from_millis(100);
 
+/// The time that a target gets to initialise itself.
+const START_TIMEOUT: Duration = Duration::from_secs(300);
+
 /// What one execution may use.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Limits {
@@ -52,8 +55,10 @@ pub(super) fn watch(child: Pid, slot: &Slot, output: &Output, limits: Limits) ->
         if limits.memory_exceeded_by(child.as_raw() as u32) {
             break Cause::OutOfMemory;
         }
+        let phase = slot.phase();
+        let timeout = if phase == Phase::Starting { START_TIMEOUT } else { limits.timeout };
         // A long sleep means that the machine or the campaign was suspended.
-        if stall.extend(child, slot, asleep.elapsed().min(2 * interval)) >= limits.timeout {
+        if stall.extend(child, slot, phase, asleep.elapsed().min(2 * interval)) >= timeout {
             break Cause::Timeout;
         }
     };
@@ -68,7 +73,7 @@ pub(super) fn watch(child: Pid, slot: &Slot, output: &Output, limits: Limits) ->
     Ok(cause)
 }
 
-/// How long the current execution has gone on.
+/// How long the current execution, or the initialisation, has gone on.
 #[derive(Debug, Default)]
 struct Stall {
     execution: u64,
@@ -78,9 +83,9 @@ struct Stall {
 }
 
 impl Stall {
-    fn extend(&mut self, child: Pid, slot: &Slot, by: Duration) -> Duration {
+    fn extend(&mut self, child: Pid, slot: &Slot, phase: Phase, by: Duration) -> Duration {
         let execution = slot.header().executions.load(Relaxed);
-        if execution != self.execution || slot.phase() != Phase::Executing {
+        if execution != self.execution || !matches!(phase, Phase::Starting | Phase::Executing) {
             *self = Self { execution, ..Self::default() };
             return Duration::ZERO;
         }

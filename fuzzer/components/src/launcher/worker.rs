@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use libafl_bolts::ClientId;
@@ -102,7 +102,7 @@ impl Worker {
     }
 
     pub(super) fn is_fuzzing(&self) -> bool {
-        self.order == Order::Run && self.slot.header().ready.load(Relaxed) != 0
+        self.order == Order::Run && self.slot.header().ready.load(Acquire) != 0
     }
 
     pub(super) fn status(&self) -> WorkerStatus {
@@ -113,7 +113,8 @@ impl Worker {
             rounds: header.rounds.load(Relaxed),
             corpus: header.corpus.load(Relaxed),
             restarts: header.restarts.load(Relaxed),
-            mean_pheromone: Some(f64::from_bits(header.mean_pheromone.load(Relaxed))).filter(|mean| mean.is_normal()),
+            mean_pheromone: Some(f64::from_bits(header.mean_pheromone.load(Relaxed)))
+                .filter(|mean| mean.is_normal()),
         }
     }
 
@@ -134,8 +135,12 @@ impl Worker {
         if let Some(status) = self.status {
             return Ok(status);
         }
-        _ = killpg(self.pid(), Signal::SIGKILL);
+        self.signal(Signal::SIGKILL);
         Ok(*self.status.insert(self.supervisor.wait()?))
+    }
+
+    pub(super) fn signal(&self, signal: Signal) {
+        _ = killpg(self.pid(), signal);
     }
 
     fn pid(&self) -> Pid {

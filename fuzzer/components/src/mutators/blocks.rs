@@ -2,7 +2,7 @@
 
 use libafl_bolts::rands::Rand;
 
-use super::editor::{Editor, find_from};
+use super::editor::{Editor, find, find_from};
 use super::replacement::Encoding;
 
 pub(super) fn delete(Editor { input, dice, .. }: &mut Editor) -> Option<()> {
@@ -64,8 +64,7 @@ pub(super) fn splice_at_anchors(Editor { input, dice, donor, .. }: &mut Editor) 
     let from = find_from(donor, &input.bytes[anchor.clone()], dice.below(donor.len()))?;
     let to = from + dice.length(donor.len() - from);
     let width = 1 + dice.below(3);
-    let back =
-        donor.get(to..to + width).and_then(|bytes| memchr::memmem::find(&input.bytes[anchor.start..], bytes));
+    let back = donor.get(to..to + width).and_then(|bytes| find(&input.bytes[anchor.start..], bytes));
     match back {
         Some(skipped) => input.replace(anchor.start..anchor.start + skipped, &donor[from..to]),
         None => input.replace(anchor.start..input.len(), &donor[from..]),

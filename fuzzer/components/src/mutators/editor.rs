@@ -98,17 +98,48 @@ pub(super) struct Editor<'a> {
     /// Another input from the corpus.
     pub donor: &'a [u8],
     pub tokens: &'a Tokens,
-    /// What the input compared before it was mutated.
+    /// What the input, or a recent one, compared.
     pub comparisons: &'a ComparisonLog,
     pub scratch: &'a mut Vec<u8>,
 }
 
+/// The first `needle` in `haystack`. Both are mostly short, and then a searcher costs more to build than
+/// it saves.
+#[inline]
+pub(crate) fn find(haystack: &[u8], needle: &[u8]) -> Option<usize> {
+    const SHORT: usize = 1024;
+    // Zeros are common in inputs, so any other byte makes a better guide.
+    let Some((offset, &guide)) = needle.iter().enumerate().max_by_key(|&(_, &byte)| byte != 0) else {
+        return Some(0);
+    };
+    if haystack.len() > SHORT {
+        return memchr::memmem::find(haystack, needle);
+    }
+    let candidates = haystack.get(offset..(haystack.len() + offset + 1).checked_sub(needle.len())?)?;
+    memchr::memchr_iter(guide, candidates).find(|&at| haystack[at..].iter().zip(needle).all(|(a, b)| a == b))
+}
+
 /// The first `needle` in `haystack` at or after `from`, or else the first before it.
 pub(super) fn find_from(haystack: &[u8], needle: &[u8], from: usize) -> Option<usize> {
-    let find = |part: &[u8]| match needle {
-        [byte] => memchr::memchr(*byte, part),
-        _ => memchr::memmem::find(part, needle),
-    };
-    let before = || find(&haystack[..(from + needle.len()).min(haystack.len())]);
-    find(&haystack[from..]).map(|found| from + found).or_else(before)
+    let before = || find(&haystack[..(from + needle.len()).min(haystack.len())], needle);
+    find(&haystack[from..], needle).map(|found| from + found).or_else(before)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn find_agrees_with_the_library() {
+        let mut dice = Dice(StdRand::with_seed(1));
+        for _ in 0..20_000 {
+            let [haystack, needle] =
+                [12, 5].map(|most| (0..dice.below(most)).map(|_| dice.below(3) as u8).collect::<Vec<_>>());
+            assert_eq!(
+                find(&haystack, &needle),
+                memchr::memmem::find(&haystack, &needle),
+                "{haystack:?} {needle:?}"
+            );
+        }
+    }
 }

@@ -48,12 +48,14 @@ const OPERATORS: &[Operator] = &[
     text::concatenate,
 ];
 
-/// How many mutations a child may get.
-const DEPTHS: [usize; 6] = [1, 2, 3, 5, 8, 16];
+/// How many mutations a child may get. Short stacks have more arms, as most programs reject deep ones.
+const DEPTHS: [usize; 8] = [1, 1, 1, 1, 2, 2, 3, 6];
+/// After this many misses, a stack stops insisting on its first operator.
+const MAX_REPEATED_MISSES: usize = 4;
 /// How many operators in a stack may fail to apply before the child is run as it is.
 const MAX_MISSES: usize = 16;
 /// A child may be this much longer than twice its parent.
-const HEADROOM: usize = 256;
+const HEADROOM: usize = 512;
 
 /// The mutator of a [`MutationStage`](crate::stages::MutationStage).
 ///
@@ -92,7 +94,7 @@ impl Havoc {
         &mut self.tokens
     }
 
-    /// Mutates `input` in place, to at most `max_len` bytes. `comparisons` are those that it made.
+    /// Mutates `input` in place, to at most `max_len` bytes. `comparisons` are a recent input's.
     #[inline]
     pub(crate) fn mutate(
         &mut self,
@@ -112,9 +114,13 @@ impl Havoc {
         };
         self.depth = self.depths.spin(editor.dice.0.next());
         self.applied.clear();
-        let mut misses = 0;
+        // Half of the stacks repeat one operator, which also tells the bandit more about it.
+        let (repeats, mut misses) = (editor.dice.one_in(2), 0);
         while self.applied.len() < DEPTHS[self.depth] && misses < MAX_MISSES {
-            let operator = self.operators.spin(editor.dice.0.next());
+            let operator = match self.applied.first() {
+                Some(&first) if repeats && misses < MAX_REPEATED_MISSES => first.into(),
+                _ => self.operators.spin(editor.dice.0.next()),
+            };
             match OPERATORS[operator](&mut editor) {
                 Some(()) => self.applied.push(operator as u8),
                 None => misses += 1,

@@ -9,5 +9,6 @@ mod text;
 mod tokens;
 mod wheel;
 
+pub(crate) use editor::find;
 pub use havoc::Havoc;
 pub use tokens::Tokens;

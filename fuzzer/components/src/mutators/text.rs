@@ -5,7 +5,7 @@
 use std::io::Write;
 use std::ops::Range;
 
-use super::editor::{Dice, Editor};
+use super::editor::{Dice, Editor, find, find_from};
 
 const PUNCTUATION: &[u8] = b"  \n,,;;..::==+-*/%<>&|^~!?#@$\\'\"`()[]{}";
 const BRACKETS: [[u8; 2]; 8] = [*b"()", *b"()", *b"()", *b"[]", *b"{}", *b"<>", *b"\"\"", *b"''"];
@@ -181,13 +181,13 @@ pub(super) fn splice_after_lexeme(editor: &mut Editor) -> Option<()> {
     let Editor { input, dice, donor, scratch, .. } = editor;
     let anchor = random_lexeme(input.bytes, dice, |byte| !byte.is_ascii_whitespace())?;
     let lexeme = &input.bytes[anchor.clone()];
-    let from = super::editor::find_from(donor, lexeme, dice.below(donor.len()))?;
+    let from = find_from(donor, lexeme, dice.below(donor.len()))?;
     let to_next = dice.one_in(2);
     let items = 1 + dice.below(6);
     let extent = |text: &[u8], start: usize| {
         let rest = start + lexeme.len();
         if to_next {
-            start..memchr::memmem::find(&text[rest..], lexeme).map_or(text.len(), |len| rest + len)
+            start..find(&text[rest..], lexeme).map_or(text.len(), |len| rest + len)
         } else {
             start..phrase_from(text, rest, items).end
         }

@@ -8,7 +8,7 @@ use crate::tally::Tally;
 
 const SLOTS: usize = 1024;
 /// The share of time that is spread evenly, whatever has paid so far.
-const EXPLORATION: f64 = 0.3;
+const EXPLORATION: f64 = 0.2;
 
 /// A roulette wheel on which each arm has slots in proportion to how often it should be pulled.
 #[derive(Debug)]

@@ -1,10 +1,11 @@
 //! Input selection by ant colony optimisation (Eq. 8-13).
 
 mod board;
-mod champions;
+mod priors;
+
+use std::cell::RefCell;
 
 pub use board::RegionBoard;
-use champions::Champions;
 pub use kraken_policy::colony::Rule;
 use kraken_policy::colony::{Colony, deposit, updated_pheromone};
 use libafl::corpus::{Corpus, CorpusId, Testcase};
@@ -13,9 +14,13 @@ use libafl::state::{HasCorpus, HasRand};
 use libafl::{Error, HasMetadata};
 use libafl_bolts::HasLen;
 use libafl_bolts::rands::{Rand, StdRand};
+use priors::Priors;
 
 use crate::Cells;
 use crate::coverage::{Coverage, Regions};
+
+/// Under [`Rule::Tuned`], what a child with new hit counts but no new edge adds to Eq. 11.
+const MINOR_CHILD: f64 = 0.1;
 
 /// A scheduler that learns from each round.
 pub trait Credit<I, S> {
@@ -43,9 +48,10 @@ struct Round {
 /// It reads each test case's [`Coverage`] and [`Regions`] where they are present.
 #[derive(Debug)]
 pub struct AntColonyScheduler {
+    rule: Rule,
     colony: Colony,
     entries: Vec<Entry>,
-    champions: Champions,
+    priors: Priors,
     round: Option<Round>,
     board: Option<RegionBoard>,
     memory: Option<Cells>,
@@ -54,8 +60,8 @@ pub struct AntColonyScheduler {
 impl AntColonyScheduler {
     /// A scheduler for a worker on its own.
     pub fn new(rule: Rule) -> Self {
-        let (colony, champions) = (Colony::new(rule), Champions::default());
-        Self { colony, entries: Vec::new(), champions, round: None, board: None, memory: None }
+        let (colony, priors) = (Colony::new(rule), Priors::default());
+        Self { rule, colony, entries: Vec::new(), priors, round: None, board: None, memory: None }
     }
 
     /// Rewards the regions that no other worker on `board` is working on.
@@ -111,7 +117,9 @@ impl AntColonyScheduler {
         self.colony.set_cost(id.0, time, len);
         if let Some(coverage) = corpus.get(id)?.borrow().metadata_map().get::<Coverage>() {
             self.entries[id.0].serial = coverage.serial;
-            self.champions.challenge(id.0, coverage, len, |input, prior| self.colony.set_prior(input, prior));
+            for input in self.priors.enter(id.0, coverage, len).into_iter().chain([id.0]) {
+                self.colony.set_prior(input, self.priors.of(input));
+            }
         }
         Ok(())
     }
@@ -129,11 +137,22 @@ impl<I, S: HasCorpus<I>> Credit<I, S> for AntColonyScheduler {
     fn credit(&mut self, state: &mut S) -> Result<(), Error> {
         let Some(Round { parent, children }) = self.round.take() else { return Ok(()) };
         let first_round = !std::mem::replace(&mut self.entries[parent.0].fuzzed, true);
-        let counted = children.iter().chain(first_round.then_some(&parent));
-        let testcases = counted.filter_map(|&id| state.corpus().get(id).ok());
-        let own_regions = testcases.map(|testcase| self.own_regions(&testcase.borrow())).sum();
-        let pheromone =
-            updated_pheromone(self.pheromone(parent), deposit(children.len() as f64, own_regions));
+        let (mut offspring, mut own_regions) = (0.0, 0);
+        for child in children.iter().filter_map(|&id| state.corpus().get(id).ok()).map(RefCell::borrow) {
+            let is_minor =
+                child.metadata_map().get::<Coverage>().is_some_and(|coverage| coverage.new_edges == 0);
+            if is_minor && self.rule == Rule::Tuned {
+                offspring += MINOR_CHILD;
+            } else {
+                offspring += 1.0;
+                own_regions += self.own_regions(&child);
+            }
+        }
+        if first_round {
+            own_regions += state.corpus().get(parent).map_or(0, |parent| self.own_regions(&parent.borrow()));
+        }
+        let pheromone = updated_pheromone(self.pheromone(parent), deposit(offspring, own_regions));
+        self.colony.set_prior(parent.0, self.priors.of(parent.0));
         self.colony.set_pheromone(parent.0, pheromone);
         self.remember(parent, pheromone);
         Ok(())
@@ -197,7 +216,7 @@ impl<I: HasLen, S: HasCorpus<I>> RemovableScheduler<I, S> for AntColonyScheduler
         _testcase: &Option<Testcase<I>>,
     ) -> Result<(), Error> {
         self.colony.remove(id.0);
-        self.champions.retire(id.0);
+        self.priors.retire(id.0);
         Ok(())
     }
 

@@ -56,6 +56,11 @@ impl Cells {
         self.set(2 * index + 1, value.to_bits() as u32);
     }
 
+    /// Adds `amount` at `index`, and returns what was there.
+    pub(crate) fn add(&self, index: usize, amount: u32) -> u32 {
+        self.cell(index).map_or(0, |cell| cell.fetch_add(amount, Relaxed))
+    }
+
     /// Sets `bit` at `index`. True for the first caller only, in any process.
     pub(crate) fn claim(&self, index: usize, bit: u32) -> bool {
         self.cell(index)

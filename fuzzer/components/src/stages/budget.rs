@@ -7,15 +7,20 @@ use kraken_policy::bandit::{Record, time_shares};
 use crate::Cells;
 use crate::tally::Tally;
 
-/// The share of time that is split evenly between mutating and solving, whichever pays.
-const EXPLORATION: f64 = 0.06;
+/// The share of time that is split evenly among mutating, solving and sweeping, whichever pays.
+const EXPLORATION: f64 = 0.1;
 /// Trimming pays only later, through speed, so it gets a fixed share.
-const TRIM_SHARE: f64 = 0.1;
+const TRIM_SHARE: f64 = 0.15;
+
+/// An input's cell of claims has a bit for each job, and above those the number of bytes swept.
+const SWEPT_BYTE: u32 = 1 << 8;
+const MAX_SWEPT: usize = 1 << 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Job {
     Mutate,
     Solve,
+    Sweep,
     Trim,
 }
 
@@ -45,7 +50,17 @@ impl Budget {
         unclaimed.is_some_and(|serial| self.is_due(job) && self.claims.claim(serial, bit))
     }
 
-    fn is_due(&self, job: Job) -> bool {
+    /// The next of the `len` bytes of the input `serial` that no worker has swept, if it is time for one.
+    pub(super) fn claim_byte(&self, serial: Option<u32>, len: usize) -> Option<usize> {
+        let cell = serial? as usize;
+        let next =
+            |claims: u32| Some((claims / SWEPT_BYTE) as usize).filter(|&byte| byte < len.min(MAX_SWEPT));
+        next(self.claims.get(cell)).filter(|_| self.is_due(Job::Sweep))?;
+        next(self.claims.add(cell, SWEPT_BYTE))
+    }
+
+    /// Whether `job` is within its share of time.
+    pub(super) fn is_due(&self, job: Job) -> bool {
         let records = self.tally.records();
         let share = match job {
             Job::Trim => TRIM_SHARE,

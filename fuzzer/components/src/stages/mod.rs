@@ -1,11 +1,13 @@
 //! What a worker does with the input that it has picked. In order: [`TrimStage`], [`SolveStage`],
-//! [`MutationStage`], [`CreditStage`], [`ReportStage`].
+//! [`SweepStage`], [`MutationStage`], [`CreditStage`], [`ReportStage`].
 
 mod budget;
 mod credit;
 mod mutation;
+mod patches;
 mod report;
 mod solve;
+mod sweep;
 mod trials;
 mod trim;
 
@@ -18,6 +20,7 @@ use libafl::state::{HasCorpus, HasMaxSize, HasRand};
 pub use mutation::MutationStage;
 pub use report::ReportStage;
 pub use solve::SolveStage;
+pub use sweep::SweepStage;
 pub use trials::StageFuzzer;
 pub use trim::TrimStage;
 
@@ -68,4 +71,4 @@ macro_rules! always_run {
     )*};
 }
 
-always_run!(TrimStage, SolveStage, MutationStage, CreditStage, ReportStage);
+always_run!(TrimStage, SolveStage, SweepStage, MutationStage, CreditStage, ReportStage);

@@ -12,13 +12,16 @@ use super::{Exchange, Instrumented, StageFuzzer, StageState};
 use crate::mutators::Havoc;
 
 /// A round costs as much as this many typical executions, so a slow input gets fewer children.
-const ROUND_EXECUTIONS: f64 = 128.0;
+/// Short rounds let the scheduler follow new edges sooner.
+const ROUND_EXECUTIONS: f64 = 48.0;
 /// It also costs at least this many ticks, or picking would take a share of a very fast target's time.
 const MIN_ROUND_COST: f64 = 2e6;
 /// Children made with the same donor.
 const CHILDREN_PER_DONOR: usize = 4;
-/// Rounds between two updates of the mutator's odds.
-const ROUNDS_PER_REBALANCE: u64 = 8;
+/// A traced execution costs several plain ones, so the rounds between reuse its comparisons.
+const ROUNDS_PER_TRACE: u64 = 4;
+/// Rounds between two updates of the mutator's odds and tokens.
+const ROUNDS_PER_REBALANCE: u64 = 16;
 
 /// Runs children of the picked input, made by [`Havoc`].
 #[derive(Debug)]
@@ -67,17 +70,18 @@ impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S
         let (parent, max_len) = (Parent::of(state)?, state.max_size());
         let round_cost = self.round_cost(parent.coverage.cost);
         self.havoc.reseed(state.rand_mut().next());
+        let mut trials = Trials::new(fuzzer, executor, state, manager);
+        if self.rounds.is_multiple_of(ROUNDS_PER_TRACE) {
+            trials.trace(&parent.input)?;
+        }
         if self.rounds.is_multiple_of(ROUNDS_PER_REBALANCE) {
             self.havoc.rebalance();
-        }
-        let mut trials = Trials::new(fuzzer, executor, state, manager);
-        let tracing_cost = trials.trace(&parent.input)?.cost;
-        if self.rounds.is_multiple_of(ROUNDS_PER_REBALANCE) {
             self.havoc.tokens_mut().learn(trials.executor.comparisons());
         }
         self.rounds += 1;
 
-        while trials.total.cost < tracing_cost + round_cost {
+        let end = trials.total.cost + round_cost;
+        while trials.total.cost < end {
             self.pick_donor(trials.state)?;
             for _ in 0..CHILDREN_PER_DONOR {
                 self.child.as_mut().clone_from(parent.input.as_ref());

@@ -1,9 +1,9 @@
 //! Tells the manager how the worker is doing.
 
-use libafl::{Error, HasScheduler};
-use libafl::inputs::BytesInput;
 use libafl::corpus::Corpus;
+use libafl::inputs::BytesInput;
 use libafl::stages::Stage;
+use libafl::{Error, HasScheduler};
 
 use super::StageState;
 use crate::launcher::Link;

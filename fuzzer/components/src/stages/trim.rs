@@ -9,8 +9,8 @@ use super::budget::{Budget, Job};
 use super::trials::{Parent, Trials};
 use super::{Exchange, Instrumented, StageFuzzer, StageState};
 
-/// The most executions spent on one input.
-const MAX_TRIALS: f64 = 64.0;
+/// The most executions spent on one input. Trimming many inputs roughly pays better than a few finely.
+const MAX_TRIALS: f64 = 32.0;
 /// Below this, a shorter input is neither faster nor easier to mutate.
 const MIN_LEN: usize = 8;
 

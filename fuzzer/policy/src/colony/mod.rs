@@ -19,6 +19,10 @@ const GREED: f64 = 0.5;
 /// η of the costliest input under [`Rule::Tuned`].
 const HEURISTIC_FLOOR: f64 = 0.05;
 
+/// Under [`Rule::Tuned`], logarithms of costs are taken to span at least this. Otherwise, in a small
+/// corpus, the deepest input would get the lowest η for being slightly slower than the rest.
+const MIN_COST_SPAN: f64 = 8.0;
+
 /// Which reading of the paper a colony follows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Rule {
@@ -167,12 +171,12 @@ impl Colony {
 
 fn weight(rule: Rule, trail: Option<Trail>, range: (f64, f64)) -> f64 {
     let Some(Trail { pheromone, cost, prior }) = trail else { return 0.0 };
-    let cheapness = heuristic(cost, range);
     match rule {
         Rule::Tuned => {
+            let cheapness = heuristic(cost, (range.0, range.1.max(range.0 + MIN_COST_SPAN)));
             attractiveness(pheromone, prior * (HEURISTIC_FLOOR + (1.0 - HEURISTIC_FLOOR) * cheapness))
         }
-        Rule::Paper => attractiveness(pheromone, cheapness),
+        Rule::Paper => attractiveness(pheromone, heuristic(cost, range)),
     }
 }
 

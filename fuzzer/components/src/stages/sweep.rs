@@ -1,0 +1,54 @@
+//! Tries every value of each byte, once for the whole campaign.
+
+use libafl::Error;
+use libafl::stages::Stage;
+use libafl_bolts::HasLen;
+
+use super::budget::{Budget, Job};
+use super::trials::{Parent, Trials};
+use super::{Exchange, Instrumented, StageFuzzer, StageState};
+
+/// The most bytes swept in one round, so that other inputs get their turn.
+const BYTES_PER_ROUND: usize = 16;
+
+/// A deterministic pass, for checks that comparisons do not give away, such as a table lookup. Random
+/// mutation would take many times as long to hit one value of one byte.
+#[derive(Debug)]
+pub struct SweepStage {
+    budget: Budget,
+}
+
+impl SweepStage {
+    /// A stage that sweeps as `budget` allows, and carries on where any worker left off.
+    pub fn new(budget: Budget) -> Self {
+        Self { budget }
+    }
+}
+
+impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
+    for SweepStage
+{
+    fn perform(
+        &mut self,
+        fuzzer: &mut Z,
+        executor: &mut E,
+        state: &mut S,
+        manager: &mut EM,
+    ) -> Result<(), Error> {
+        if !self.budget.is_due(Job::Sweep) {
+            return Ok(());
+        }
+        let Parent { mut input, coverage, .. } = Parent::of(state)?;
+        for _ in 0..BYTES_PER_ROUND {
+            let Some(at) = self.budget.claim_byte(coverage.serial, input.len()) else { break };
+            let mut trials = Trials::new(fuzzer, executor, state, manager);
+            for _ in 0..u8::MAX {
+                input.as_mut()[at] = input.as_ref()[at].wrapping_add(1);
+                trials.run(&input)?;
+            }
+            input.as_mut()[at] = input.as_ref()[at].wrapping_add(1);
+            self.budget.spend(Job::Sweep, trials.total);
+        }
+        Ok(())
+    }
+}

@@ -7,7 +7,7 @@ src=$(mktemp -d)
 trap 'rm -rf "$src"' EXIT
 sources/link.sh "$src"
 cp "$src/libpng-src/libpng/scripts/pnglibconf.h.prebuilt" "$src/pnglibconf.h"
-flags=(-Wall -Wextra -DPNG_DISABLE_ADLER32_CHECK_SUPPORTED)
+flags=(-Wall -Wextra -Wno-unused-parameter -DPNG_DISABLE_ADLER32_CHECK_SUPPORTED)
 for folder in "$src"/{,libpng-src/libpng,libz-sys/src/zlib,libsqlite3-sys/sqlite3,expat-sys/expat/lib} \
   "$src"/{harfbuzz-sys/harfbuzz/src,lua-src/lua-5.4.*}; do
   flags+=(-isystem "$folder")

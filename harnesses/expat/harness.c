@@ -78,7 +78,7 @@ static void parse(const char *document, int size, int split, const XML_Char *nam
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (size == 0 || size > MAX_DOCUMENT_SIZE)
     return 0;
-  parse((const char *)data, size, 0, NULL);
-  parse((const char *)data, size, size / 2, "|");
+  parse((const char *)data, (int)size, 0, NULL);
+  parse((const char *)data, (int)size, (int)size / 2, "|");
   return 0;
 }

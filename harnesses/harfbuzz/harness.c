@@ -70,7 +70,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   uint16_t tail[TAIL_CHARACTERS];
   if (size >= sizeof tail) {
     const uint8_t *bytes = data + size - sizeof tail;
-    for (int i = 0; i < TAIL_CHARACTERS; i++)
+    for (size_t i = 0; i < TAIL_CHARACTERS; i++)
       tail[i] = bytes[2 * i] << 8 | bytes[2 * i + 1];
     hb_buffer_t *chosen = hb_buffer_create();
     hb_buffer_add_utf16(chosen, tail, TAIL_CHARACTERS, 0, -1);

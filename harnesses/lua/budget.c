@@ -53,11 +53,11 @@ static void *reallocate(void *unused, void *old, size_t old_size_or_type, size_t
     free(block);
     return NULL;
   }
-  block = realloc(block, sizeof *block + size);
-  if (!block)
+  struct block *resized = realloc(block, sizeof *block + size);
+  if (!resized)
     abort();
-  LIST_INSERT_HEAD(&blocks, block, links);
-  return block + 1;
+  LIST_INSERT_HEAD(&blocks, resized, links);
+  return resized + 1;
 }
 
 void budget_run(lua_CFunction body) {

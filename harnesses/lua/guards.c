@@ -18,8 +18,8 @@ static size_t search_steps(lua_State *L) {
   luaL_checklstring(L, 1, &subject_length);
   const char *pattern = luaL_checklstring(L, 2, &pattern_length);
   size_t replacement_length = lua_type(L, 3) == LUA_TSTRING ? lua_rawlen(L, 3) : 0;
-  double lengths = subject_length + 1.0;
-  double comparisons = lengths * (pattern_length + replacement_length + 1);
+  double lengths = (double)subject_length + 1;
+  double comparisons = lengths * (double)(pattern_length + replacement_length + 1);
   for (const char *c = pattern; c < pattern + pattern_length; c++) {
     if (*c == '?')
       comparisons *= 2;
@@ -28,7 +28,7 @@ static size_t search_steps(lua_State *L) {
   }
   if (comparisons > MAX_COMPARISONS)
     luaL_error(L, "pattern too costly");
-  return comparisons / COMPARISONS_PER_STEP;
+  return (size_t)(comparisons / COMPARISONS_PER_STEP);
 }
 
 static int guard_search(lua_State *L) {
@@ -48,7 +48,7 @@ static int guard_iterator(lua_State *L) {
 static int guard_gmatch(lua_State *L) {
   size_t steps = search_steps(L);
   call_guarded(L);
-  lua_pushinteger(L, steps);
+  lua_pushinteger(L, (lua_Integer)steps);
   lua_pushcclosure(L, guard_iterator, 2);
   return 1;
 }

@@ -35,7 +35,10 @@ static bool parse_body(struct note *note, const uint8_t *payload, size_t len) {
   for (size_t i = 0; i < len; i++) {
     if (payload[i] == ' ')
       note->words++;
-    else if (payload[i] == '\\' && payload[++i] == '\0') // Planted bug: the backslash may be the last byte.
+    if (payload[i] != '\\')
+      continue;
+    i++;
+    if (payload[i] == '\0') // Planted bug: the backslash may have been the last byte.
       return false;
   }
   return true;

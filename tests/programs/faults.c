@@ -26,7 +26,7 @@ HARNESS {
   if (data[8] == 'a' && fputs("last words \033[2J\n", stderr) != EOF)
     abort();
   if (data[8] == 's')
-    *nowhere = 1;
+    *nowhere = 1; // NOLINT(clang-analyzer-core.NullDereference)
   if (data[8] == 'e')
     exit(0);
   if (data[8] == 'h')

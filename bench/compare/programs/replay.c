@@ -23,21 +23,26 @@ struct progress {
   int unreadable;
 };
 
-static char **read_paths(size_t *count) {
-  char **paths = NULL, *path = NULL;
+static char **paths;
+static size_t count;
+
+static void read_paths(void) {
+  char *path = NULL;
   for (size_t capacity = 0; getdelim(&path, &capacity, '\0', stdin) > 0; path = NULL, capacity = 0) {
-    if (!(paths = realloc(paths, (*count + 1) * sizeof *paths)))
+    char **longer = realloc(paths, (count + 1) * sizeof *paths);
+    if (!longer)
       err(1, "realloc");
-    paths[(*count)++] = path;
+    paths = longer;
+    paths[count++] = path;
   }
-  return paths;
+  free(path);
 }
 
 static void run_file(const char *path, struct progress *progress) {
   struct stat status;
-  uint8_t *data;
   FILE *file = fopen(path, "rb");
-  if (!file || fstat(fileno(file), &status) || !(data = malloc(status.st_size + 1))) {
+  uint8_t *data = file && fstat(fileno(file), &status) == 0 ? malloc(status.st_size + 1) : NULL;
+  if (!data) {
     progress->unreadable = 1;
     err(1, "%s", path);
   }
@@ -49,8 +54,7 @@ static void run_file(const char *path, struct progress *progress) {
 }
 
 int main(int argc, char **argv) {
-  size_t count = 0;
-  char **paths = read_paths(&count);
+  read_paths();
   struct progress *progress =
       mmap(NULL, sizeof *progress, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (progress == MAP_FAILED)

@@ -1,5 +1,7 @@
 //! Which regions the workers have lately been working on.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use crate::Cells;
 use crate::coverage::IdSet;
 
@@ -37,15 +39,17 @@ impl RegionBoard {
     /// Says that this worker has picked or found an input with these regions.
     pub(super) fn post(&self, regions: &IdSet) {
         let now = self.cells.get(0) << WORKER_BITS;
-        for (cell, stamps) in self.stamps(regions) {
-            let [first, second] = stamps;
-            let slot = match stamps.iter().position(|&stamp| worker_of(stamp) == self.worker) {
-                Some(ours) => ours,
-                None => usize::from(age_of(second, now) > age_of(first, now)),
-            };
+        let fresh = now | self.worker;
+        for cells in self.stamps(regions) {
+            let stamps @ [first, second] = load(cells);
             // Most regions are common to all inputs. Leaving fresh stamps alone keeps them in every cache.
+            if (first == fresh) | (second == fresh) {
+                continue;
+            }
+            let ours = stamps.iter().position(|&stamp| worker_of(stamp) == self.worker);
+            let slot = ours.unwrap_or_else(|| usize::from(age_of(second, now) > age_of(first, now)));
             if age_of(stamps[slot], now) != 0 {
-                self.cells.set(cell + slot, now | self.worker);
+                cells[slot].store(fresh, Relaxed);
             }
         }
     }
@@ -54,13 +58,17 @@ impl RegionBoard {
     pub(super) fn count_own(&self, regions: &IdSet) -> usize {
         let now = self.cells.get(0) << WORKER_BITS;
         let is_rival = |&stamp: &u32| worker_of(stamp) != self.worker && age_of(stamp, now) < RECENT_EPOCHS;
-        self.stamps(regions).filter(|(_, stamps)| !stamps.iter().any(is_rival)).count()
+        self.stamps(regions).filter(|cells| !load(cells).iter().any(is_rival)).count()
     }
 
-    fn stamps(&self, regions: &IdSet) -> impl Iterator<Item = (usize, [u32; 2])> {
-        let cells = regions.iter().map(|region| Self::cells_for(region as usize));
-        cells.map(|cell| (cell, [self.cells.get(cell), self.cells.get(cell + 1)]))
+    fn stamps(&self, regions: &IdSet) -> impl Iterator<Item = &[AtomicU32; 2]> {
+        let pairs = self.cells.all().get(1..).unwrap_or_default().as_chunks().0;
+        regions.iter().map_while(|region| pairs.get(region as usize))
     }
+}
+
+fn load(cells: &[AtomicU32; 2]) -> [u32; 2] {
+    cells.each_ref().map(|cell| cell.load(Relaxed))
 }
 
 fn worker_of(stamp: u32) -> u32 {

@@ -68,7 +68,12 @@ impl Cells {
     }
 
     #[inline]
+    pub(crate) fn all(&self) -> &[AtomicU32] {
+        self.0.view()
+    }
+
+    #[inline]
     fn cell(&self, index: usize) -> Option<&AtomicU32> {
-        self.0.view().get(index)
+        self.all().get(index)
     }
 }

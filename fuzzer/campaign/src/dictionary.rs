@@ -27,7 +27,13 @@ pub fn load(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Vec<u8>>> {
     let text = fs::read(path).with_context(context)?;
     let is_utf16 = text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff");
     ensure!(!is_utf16, "the dictionary {} is in UTF-16: save it as UTF-8", path.display());
-    Ok(parse(&text, &mut |line, problem| warn(format!("{}:{line}: {problem}; line skipped", path.display()))))
+    let tokens = parse(&text, &mut |line, problem| {
+        warn(format!("{}:{line}: {problem}; line skipped", path.display()))
+    });
+    if tokens.is_empty() {
+        warn(format!("the dictionary {} has no tokens", path.display()));
+    }
+    Ok(tokens)
 }
 
 fn parse(text: &[u8], warn: &mut dyn FnMut(usize, &str)) -> Vec<Vec<u8>> {

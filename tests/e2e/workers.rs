@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::sys::signal::Signal;
 
@@ -42,7 +42,8 @@ fn a_retired_worker_loses_nothing() {
     assert_eq!(campaign.end(Signal::SIGINT), Some(0));
     let reached: BTreeSet<u8> = fs::read(sandbox.path("reached")).unwrap().into_iter().collect();
     let kept: BTreeSet<u8> = sandbox.corpus().iter().filter_map(|input| Some(input.first()? % 16)).collect();
-    assert!(reached.len() > 1 && kept.is_superset(&reached), "reached {reached:?}, kept {kept:?}");
+    assert!(reached.iter().any(|edge| edge % 2 == 0) && reached.iter().any(|edge| edge % 2 == 1));
+    assert!(kept.is_superset(&reached), "reached {reached:?}, kept {kept:?}");
     assert_eq!(sandbox.count("executions"), sandbox.counted_executions());
 }
 
@@ -85,6 +86,14 @@ fn every_mode_covers_a_small_program() {
     }
 }
 
+fn sockets(process: &Path) -> BTreeSet<PathBuf> {
+    let files = fs::read_dir(process.join("fd"))
+        .unwrap()
+        .flatten()
+        .filter_map(|file| fs::read_link(file.path()).ok());
+    files.filter(|file| file.to_string_lossy().starts_with("socket:")).collect()
+}
+
 #[test]
 fn no_process_has_a_socket_and_none_outlives_the_manager() {
     for (signal, status) in [(Signal::SIGINT, Some(0)), (Signal::SIGTERM, Some(0)), (Signal::SIGKILL, None)] {
@@ -92,11 +101,11 @@ fn no_process_has_a_socket_and_none_outlives_the_manager() {
         let campaign = sandbox.start("-j 2");
         wait_until("two workers and their supervisors run", || sandbox.processes().len() == 4);
         for process in sandbox.processes().into_iter().chain([format!("/proc/{}", campaign.0.id()).into()]) {
-            for file in fs::read_dir(process.join("fd")).unwrap().flatten() {
-                let is_socket =
-                    fs::read_link(file.path()).is_ok_and(|to| to.to_string_lossy().starts_with("socket:"));
-                assert!(!is_socket, "{} is a socket", file.path().display());
-            }
+            // Whatever runs the tests may have handed some down.
+            assert!(
+                sockets(&process).is_subset(&sockets(Path::new("/proc/self"))),
+                "{process:?} has a socket"
+            );
         }
         assert_eq!(campaign.end(signal), status);
         wait_until("the workers are gone", || sandbox.processes().is_empty());

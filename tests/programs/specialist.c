@@ -1,4 +1,4 @@
-// The second worker has edges of its own. It notes in the file 'reached' each one that it takes.
+// Each of two workers has edges of its own, and notes in the file 'reached' each one that it takes.
 #include "common.h"
 
 UNINSTRUMENTED int note(int edge) {
@@ -11,7 +11,7 @@ UNINSTRUMENTED int note(int edge) {
 HARNESS {
   count(EXECUTIONS);
   usleep(2000);
-  if (arrival() != 0 && size > 0) {
+  if (size > 0 && data[0] % 2 == arrival() % 2) {
     const int edge = note(data[0] % 16);
     SIXTEEN_BRANCHES(edge);
   }

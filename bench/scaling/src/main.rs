@@ -5,7 +5,7 @@ mod campaign;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use campaign::{Samples, build, checkout};
+use campaign::{Samples, build, checkout, executions_in_turns};
 use clap::{Parser, ValueEnum};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -14,8 +14,10 @@ enum Part {
     Sleeping,
     /// A harness whose throughput peaks at 6 of 32 workers (4 minutes)
     Contended,
-    /// The default against `fixed` on a free machine, and its overhead on libpng (15 minutes)
+    /// The default against `fixed` on a free machine (10 minutes)
     Free,
+    /// What selection, annealing and the manager cost on libpng (5 minutes)
+    Overhead,
 }
 
 /// Measures how Kraken scales, how it anneals, and what that costs
@@ -32,6 +34,7 @@ fn main() -> Result<()> {
             Part::Sleeping => sleeping()?,
             Part::Contended => contended()?,
             Part::Free => free()?,
+            Part::Overhead => overhead()?,
         }
     }
     Ok(())
@@ -69,21 +72,18 @@ fn contended() -> Result<()> {
 }
 
 /// A real library's speed depends more on the inputs that a run happens to find than on the policy, so
-/// executions are compared on a harness of constant cost. libpng shows that noise does not mislead it.
+/// executions are compared on a harness of constant cost.
 fn free() -> Result<()> {
-    const SECONDS: u32 = 300;
-    let target = program("steady.c")?;
-    let default = Samples::take(&target, SECONDS, &[], None)?;
-    let fixed = Samples::take(&target, SECONDS, &["--parallelism", "fixed"], None)?.executions();
-    let (executions, workers) = (default.executions(), default.mean_workers(0.0, f64::MAX));
-    println!(
-        "free: {executions} executions, {:.1}% of fixed, with {workers:.3} workers",
-        100.0 * executions / fixed
-    );
+    let [default, fixed] =
+        executions_in_turns(&program("steady.c")?, 300, [&[], &["--parallelism", "fixed"]])?;
+    println!("free: {default} executions, {:.1}% of the {fixed} of fixed", 100.0 * default / fixed);
+    Ok(())
+}
 
+/// Also shows whether a real library's noise misleads the annealer.
+fn overhead() -> Result<()> {
     let seeds = checkout().join("harnesses/libpng/seeds");
-    let libpng =
-        Samples::take(&build(Path::new("libpng"))?, SECONDS, &["-i", &seeds.to_string_lossy()], None)?;
+    let libpng = Samples::take(&build(Path::new("libpng"))?, 300, &["-i", &seeds.to_string_lossy()], None)?;
     println!("libpng: {:.3} workers of {}", libpng.mean_workers(0.0, f64::MAX), libpng.last()["max_workers"]);
     for part in ["selection", "annealing", "manager"] {
         println!(

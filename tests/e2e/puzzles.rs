@@ -23,7 +23,18 @@ macro_rules! puzzles {
     )*};
 }
 
-puzzles!(magic_bytes, constant32, constant64, memcmp, strcmp, switch, length_field, chain);
+puzzles!(
+    magic_bytes,
+    constant32,
+    constant64,
+    memcmp,
+    strcmp,
+    switch,
+    length_field,
+    chain,
+    decimal,
+    packed_bits
+);
 
 #[test]
 fn a_seed_repeats_a_run_even_across_crashes() {

@@ -60,6 +60,8 @@ pub struct Status {
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Overhead {
+    /// Of the workers' time, for all but running the target. It is sampled ten times a second.
+    pub fuzzer: f64,
     /// Of the workers' time, for selecting inputs.
     pub selection: f64,
     /// Of the workers' time, for choosing their number.

@@ -81,6 +81,7 @@ impl Statistics {
             contribution_ratio: 1.0 - share(collisions as f64, (new_inputs + collisions) as f64),
             worker_details: launcher.active_workers(),
             overhead: Overhead {
+                fuzzer: share(totals.looks_outside as f64, totals.looks as f64),
                 selection: share(totals.selection_ticks as f64, totals.worker_ticks as f64),
                 annealing: share(totals.annealing_ticks as f64, totals.worker_ticks as f64),
                 manager: share(cpu_seconds() - self.cpu_at_start, seconds),

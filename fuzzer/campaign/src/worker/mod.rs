@@ -20,7 +20,7 @@ use libafl_kraken::launcher::{WorkerEvents, supervise};
 use libafl_kraken::mutators::Havoc;
 pub use libafl_kraken::mutators::Tokens;
 use libafl_kraken::stages::{
-    Budget, CreditStage, Exchange, MutationStage, ReportStage, SolveStage, SweepStage, TrimStage,
+    Budget, ClimbStage, CreditStage, Exchange, MutationStage, ReportStage, SolveStage, SweepStage, TrimStage,
 };
 use selector::Selector;
 
@@ -60,7 +60,15 @@ struct Worker<'a, H> {
     /// It has no objective: failures end the process, and the supervisor records them.
     fuzzer: StdFuzzer<Selector, Feedbacks, BytesInputConverter, NopInputFilter, ()>,
     executor: HarnessExecutor<H>,
-    stages: tuple_list_type!(TrimStage, SolveStage, SweepStage, MutationStage, CreditStage, ReportStage),
+    stages: tuple_list_type!(
+        TrimStage,
+        SolveStage,
+        ClimbStage,
+        SweepStage,
+        MutationStage,
+        CreditStage,
+        ReportStage
+    ),
 }
 
 /// Works for the campaign behind `link`. It returns only if the worker cannot be set up.
@@ -90,6 +98,7 @@ pub fn run(
     let stages = tuple_list!(
         TrimStage::new(budget.clone()),
         SolveStage::new(budget.clone()),
+        ClimbStage::new(budget.clone()),
         SweepStage::new(budget.clone()),
         MutationStage::new(Havoc::new(tokens)?, budget),
         CreditStage,

@@ -6,6 +6,7 @@ use libafl::corpus::{Corpus, CorpusId, SchedulerTestcaseMetadata, Testcase};
 use libafl::feedbacks::MapIndexesMetadata;
 use libafl::inputs::BytesInput;
 use libafl::observers::{CanTrack, ExplicitTracking};
+use libafl::schedulers::minimizer::TopRatedsMetadata;
 use libafl::schedulers::powersched::{PowerSchedule, SchedulerMetadata};
 use libafl::schedulers::{
     IndexesLenTimeMinimizerScheduler, RemovableScheduler, Scheduler, StdWeightedScheduler,
@@ -134,10 +135,15 @@ impl RemovableScheduler<BytesInput, State> for Selector {
             Choice::Colony(colony) => colony.on_replace(state, id, previous),
             Choice::Standard(weighted) => calibrate(state, id, |state| {
                 // The minimiser would keep the old input's titles, and then miscount the new one's.
-                if let Some(top) =
-                    state.metadata_map_mut().get_mut::<libafl::schedulers::minimizer::TopRatedsMetadata>()
+                let held = previous.metadata_map().get::<MapIndexesMetadata>();
+                if let (Some(held), Some(top)) =
+                    (held, state.metadata_map_mut().get_mut::<TopRatedsMetadata>())
                 {
-                    top.map.retain(|_, holder| *holder != id);
+                    for edge in &held.list {
+                        if top.map.get(edge) == Some(&id) {
+                            top.map.remove(edge);
+                        }
+                    }
                 }
                 weighted.on_replace(state, id, previous)
             }),

@@ -95,6 +95,10 @@ pub struct Totals {
     pub annealing_ticks: u64,
     /// [`ticks`] that have passed, times the number of workers then.
     pub worker_ticks: u64,
+    /// Looks at workers, taken at even intervals.
+    pub looks: u64,
+    /// Those at which the worker was not running the target.
+    pub looks_outside: u64,
 }
 
 impl Totals {
@@ -102,6 +106,8 @@ impl Totals {
         let header = worker.slot.header();
         self.executions = self.executions.saturating_add(header.executions.load(Relaxed));
         self.selection_ticks = self.selection_ticks.saturating_add(header.selection_ticks.load(Relaxed));
+        self.looks = self.looks.saturating_add(header.looks.load(Relaxed));
+        self.looks_outside = self.looks_outside.saturating_add(header.looks_outside.load(Relaxed));
     }
 }
 

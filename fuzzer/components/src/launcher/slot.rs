@@ -56,6 +56,9 @@ pub(super) struct Header {
     pub mean_pheromone: AtomicU64,
     /// Ticks spent in the scheduler.
     pub selection_ticks: AtomicU64,
+    /// How often the supervisor has looked at it fuzzing, and how often the target was not running then.
+    pub looks: AtomicU64,
+    pub looks_outside: AtomicU64,
     /// The CPU time of its earlier lives, in nanoseconds.
     pub past_cpu: AtomicU64,
     /// The process that is fuzzing.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::messages::Cause;
 use super::output::Output;
-use super::slot::{Phase, Slot};
+use super::slot::{Order, Phase, Slot, bump};
 
 /// The longest time between two looks at a worker.
 const MAX_INTERVAL: Duration = Duration::from_millis(100);
@@ -51,11 +51,15 @@ pub(super) fn watch(child: Pid, slot: &Slot, output: &Output, limits: Limits) ->
         if let Some(status) = await_exit(child, interval)? {
             return Ok(status.into());
         }
+        let phase = slot.phase();
+        if slot.order() == Order::Run && phase != Phase::Starting {
+            bump(&slot.header().looks, 1);
+            bump(&slot.header().looks_outside, u64::from(phase != Phase::Executing));
+        }
         output.shed();
         if limits.memory_exceeded_by(child.as_raw() as u32) {
             break Cause::OutOfMemory;
         }
-        let phase = slot.phase();
         let timeout = if phase == Phase::Starting { START_TIMEOUT } else { limits.timeout };
         // A long sleep means that the machine or the campaign was suspended.
         if stall.extend(child, slot, phase, asleep.elapsed().min(2 * interval)) >= timeout {

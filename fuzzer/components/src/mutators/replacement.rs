@@ -81,7 +81,7 @@ pub(crate) struct Replacement {
 }
 
 /// `value`, which is `width` bytes wide, as a signed number.
-fn signed(value: u64, width: usize) -> i64 {
+pub(crate) fn signed(value: u64, width: usize) -> i64 {
     (value << (64 - 8 * width)) as i64 >> (64 - 8 * width)
 }
 

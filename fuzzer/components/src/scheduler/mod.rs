@@ -1,6 +1,7 @@
 //! Input selection by ant colony optimisation (Eq. 8-13).
 
 mod board;
+mod popularity;
 mod priors;
 
 use std::cell::RefCell;
@@ -115,9 +116,11 @@ impl AntColonyScheduler {
     fn measure<I: HasLen>(&mut self, corpus: &impl Corpus<I>, id: CorpusId) -> Result<(), Error> {
         let (time, len) = cost_of(corpus, id)?;
         self.colony.set_cost(id.0, time, len);
-        if let Some(coverage) = corpus.get(id)?.borrow().metadata_map().get::<Coverage>() {
+        let (testcase, none) = (corpus.get(id)?.borrow(), Regions::default());
+        if let Some(coverage) = testcase.metadata_map().get::<Coverage>() {
+            let Regions(regions) = testcase.metadata_map().get().unwrap_or(&none);
             self.entries[id.0].serial = coverage.serial;
-            for input in self.priors.enter(id.0, coverage, len).into_iter().chain([id.0]) {
+            for input in self.priors.enter(id.0, coverage, regions, len).into_iter().chain([id.0]) {
                 self.colony.set_prior(input, self.priors.of(input));
             }
         }

@@ -7,7 +7,7 @@ use kraken_policy::bandit::{Record, time_shares};
 use crate::Cells;
 use crate::tally::Tally;
 
-/// The share of time that is split evenly among mutating, solving and sweeping, whichever pays.
+/// The share of time that is split evenly among the other jobs, whichever pays.
 const EXPLORATION: f64 = 0.1;
 /// Trimming pays only later, through speed, so it gets a fixed share.
 const TRIM_SHARE: f64 = 0.15;
@@ -20,6 +20,7 @@ const MAX_SWEPT: usize = 1 << 16;
 pub(super) enum Job {
     Mutate,
     Solve,
+    Climb,
     Sweep,
     Trim,
 }
@@ -60,7 +61,7 @@ impl Budget {
     }
 
     /// Whether `job` is within its share of time.
-    pub(super) fn is_due(&self, job: Job) -> bool {
+    fn is_due(&self, job: Job) -> bool {
         let records = self.tally.records();
         let share = match job {
             Job::Trim => TRIM_SHARE,

@@ -1,8 +1,10 @@
 //! What a worker does with the input that it has picked. In order: [`TrimStage`], [`SolveStage`],
-//! [`SweepStage`], [`MutationStage`], [`CreditStage`], [`ReportStage`].
+//! [`ClimbStage`], [`SweepStage`], [`MutationStage`], [`CreditStage`], [`ReportStage`].
 
 mod budget;
+mod climb;
 mod credit;
+mod descent;
 mod mutation;
 mod patches;
 mod report;
@@ -12,6 +14,7 @@ mod trials;
 mod trim;
 
 pub use budget::Budget;
+pub use climb::ClimbStage;
 pub use credit::CreditStage;
 use libafl::Error;
 use libafl::corpus::{CorpusId, HasCurrentCorpusId};
@@ -71,4 +74,4 @@ macro_rules! always_run {
     )*};
 }
 
-always_run!(TrimStage, SolveStage, SweepStage, MutationStage, CreditStage, ReportStage);
+always_run!(TrimStage, SolveStage, ClimbStage, SweepStage, MutationStage, CreditStage, ReportStage);

@@ -35,18 +35,19 @@ impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S
         state: &mut S,
         manager: &mut EM,
     ) -> Result<(), Error> {
-        if !self.budget.is_due(Job::Sweep) {
-            return Ok(());
-        }
-        let Parent { mut input, coverage, .. } = Parent::of(state)?;
+        let (serial, len) = (Parent::serial(state), Parent::len(state));
         for _ in 0..BYTES_PER_ROUND {
-            let Some(at) = self.budget.claim_byte(coverage.serial, input.len()) else { break };
+            let Some(at) = self.budget.claim_byte(serial, len) else { break };
+            let mut input = Parent::of(state)?.input;
+            // Another worker may have trimmed it meanwhile.
+            if at >= input.len() {
+                break;
+            }
             let mut trials = Trials::new(fuzzer, executor, state, manager);
             for _ in 0..u8::MAX {
                 input.as_mut()[at] = input.as_ref()[at].wrapping_add(1);
                 trials.run(&input)?;
             }
-            input.as_mut()[at] = input.as_ref()[at].wrapping_add(1);
             self.budget.spend(Job::Sweep, trials.total);
         }
         Ok(())

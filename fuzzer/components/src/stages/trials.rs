@@ -47,6 +47,12 @@ impl Parent {
         let testcase = state.corpus().get(state.current_corpus_id().ok()??).ok()?.borrow();
         testcase.metadata_map().get::<Coverage>()?.serial
     }
+
+    /// Its length, likewise.
+    pub(super) fn len(state: &impl StageState) -> usize {
+        let testcase = state.current_corpus_id().ok().flatten().and_then(|id| state.corpus().get(id).ok());
+        testcase.and_then(|testcase| testcase.borrow_mut().load_len(state.corpus()).ok()).unwrap_or(0)
+    }
 }
 
 /// Every execution goes through the fuzzer, so a find is kept whichever stage came upon it.

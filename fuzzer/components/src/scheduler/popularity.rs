@@ -1,0 +1,31 @@
+//! How many inputs reach each edge, or each region.
+
+use std::ops::RangeInclusive;
+
+#[derive(Debug, Default)]
+pub(super) struct Popularity(Vec<u32>);
+
+impl Popularity {
+    pub(super) fn of(&self, id: usize) -> u32 {
+        self.0.get(id).copied().unwrap_or(0)
+    }
+
+    /// Counts an input in, unless it replaces one that was. Returns the least popular of its `ids`.
+    pub(super) fn enter(&mut self, ids: impl Iterator<Item = usize>, is_new: bool) -> Option<u32> {
+        let count = |id: usize| {
+            if id >= self.0.len() {
+                self.0.resize(id + 1, 0);
+            }
+            self.0[id] += u32::from(is_new || self.0[id] == 0);
+            (self.0[id], id as u32)
+        };
+        ids.map(count).min().map(|(_, id)| id)
+    }
+
+    /// The share of the numbers at `offsets` from `id` that no input reaches. The compiler numbers edges and
+    /// regions in the order of the code, so these are mostly in the same function.
+    pub(super) fn unreached_near(&self, id: u32, offsets: RangeInclusive<isize>) -> f64 {
+        let near = offsets.clone().filter_map(|offset| (id as usize).checked_add_signed(offset));
+        near.filter(|&near| self.of(near) == 0).count() as f64 / offsets.count() as f64
+    }
+}

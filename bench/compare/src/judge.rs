@@ -41,7 +41,7 @@ impl Judge {
         }
         let (cc, cxx) = (tools.llvm("clang"), tools.llvm("clang++"));
         let compiler =
-            Compiler { name: "judge", cc, cxx, flags: FLAGS, engine: object.into(), switches: &[] };
+            Compiler { name: "judge", cc, cxx, flags: FLAGS, engine: object.into(), variables: &[] };
         let is_bundled = library.harness.starts_with(checkout().join("harnesses"));
         Ok(Self {
             program: tools.build(&compiler, library)?,

@@ -7,13 +7,24 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::corpus::files_in;
 use crate::options::{Options, checkout};
 
-const EMPTY: &str = "empty";
+/// What the trials on a library compare.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Measure {
+    Coverage,
+    /// The time to find each bug of `programs/planted.c`.
+    Bugs,
+    Speed,
+}
+
+/// The benchmark's own harnesses, in `programs`.
+const SPECIAL: [(&str, Measure); 2] = [("planted", Measure::Bugs), ("empty", Measure::Speed)];
 
 pub struct Library {
     /// Also the name of the program that `harnesses/build` leaves.
     pub name: String,
     /// A folder with a `build.sh`, or one source file.
     pub harness: PathBuf,
+    pub measure: Measure,
     pub seeds: PathBuf,
     pub dictionary: Option<PathBuf>,
 }
@@ -34,12 +45,9 @@ impl Library {
             .or_else(|| Some(harness.join("seeds")).filter(|seeds| seeds.is_dir()))
             .unwrap_or_else(|| programs().join("seeds"));
         ensure!(!files_in(&seeds)?.is_empty(), "no seeds in {}", seeds.display());
-        Ok(Self { name, harness, seeds, dictionary: options.dict.clone() })
-    }
-
-    /// False for the empty harness, which only measures speed.
-    pub fn has_coverage(&self) -> bool {
-        self.harness != bundled_empty()
+        let special = SPECIAL.iter().find(|(name, _)| harness == program(name));
+        let measure = special.map_or(Measure::Coverage, |&(_, measure)| measure);
+        Ok(Self { name, harness, measure, seeds, dictionary: options.dict.clone() })
     }
 
     /// The files that decide what a trial measures.
@@ -59,15 +67,15 @@ pub fn programs() -> PathBuf {
     checkout().join("bench/compare/programs")
 }
 
-fn bundled_empty() -> PathBuf {
-    programs().join(EMPTY).with_extension("c")
+fn program(name: &str) -> PathBuf {
+    programs().join(name).with_extension("c")
 }
 
 fn bundled(name: &str) -> Result<PathBuf> {
     let harnesses = checkout().join("harnesses");
     let has_recipe = |folder: &Path| folder.join("build.sh").is_file();
-    if name == EMPTY {
-        return Ok(bundled_empty());
+    if SPECIAL.iter().any(|special| special.0 == name) {
+        return Ok(program(name));
     }
     if has_recipe(&harnesses.join(name)) {
         return Ok(harnesses.join(name));
@@ -75,5 +83,6 @@ fn bundled(name: &str) -> Result<PathBuf> {
     let folders = harnesses.read_dir()?.flatten().filter(|entry| has_recipe(&entry.path()));
     let mut known: Vec<_> = folders.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
     known.sort();
-    bail!("unknown library '{name}'; the known ones are {} and {EMPTY}", known.join(", "))
+    known.extend(SPECIAL.map(|(name, _)| name.into()));
+    bail!("unknown library '{name}'; the known ones are {}", known.join(", "))
 }

@@ -6,6 +6,7 @@ mod engines;
 mod judge;
 mod library;
 mod options;
+mod planted;
 mod process;
 mod report;
 mod results;
@@ -20,7 +21,7 @@ use clap::Parser;
 
 use engines::Contender;
 use judge::Judge;
-use library::Library;
+use library::{Library, Measure};
 use options::Options;
 use results::Results;
 use toolchain::Toolchain;
@@ -58,13 +59,14 @@ fn run_trials(
     contenders: &[Contender],
     results: &Results,
 ) -> Result<()> {
-    let cpus = process::first_cpus(options.cores)?;
+    let cpus = process::first_cpus(usize::from(options.cores) * usize::from(options.at_once))?;
     let tools = Toolchain::find(options)?;
     let mut pairs = Vec::new();
     for library in libraries {
-        let judge = library.has_coverage().then(|| Judge::build(&tools, library)).transpose()?;
+        let judge =
+            (library.measure == Measure::Coverage).then(|| Judge::build(&tools, library)).transpose()?;
         for contender in contenders {
-            let program = contender.engine.build(&tools, library)?;
+            let program = contender.build(&tools, library)?;
             let fingerprint = results::fingerprint(&tools, library, contender)?;
             pairs.push((
                 trial::Setup { tools: &tools, library, contender, program, judge: judge.clone() },
@@ -81,16 +83,29 @@ fn run_trials(
 
     // Round by round, so that a slow spell of the machine falls on every engine alike.
     for round in 1..=options.trials {
-        for (setup, fingerprint) in &pairs {
-            let (library, contender) = (setup.library, setup.contender);
-            if results.load(library, contender, round)?.is_some_and(|trial| trial.fingerprint == *fingerprint)
-            {
-                continue;
-            }
-            eprintln!("Trial {round} of {}: {} on {}", options.trials, contender.name, library.name);
-            let trial = trial::run(setup, options, &cpus, *fingerprint)?;
-            eprintln!("  {} branches, {:.0} executions/s", trial.branches(), trial.speed());
-            results.save(library, contender, round, &trial)?;
+        let mut missing = Vec::new();
+        for pair @ (setup, fingerprint) in &pairs {
+            let earlier = results.load(setup.library, setup.contender, round)?;
+            missing.extend(earlier.is_none_or(|trial| trial.fingerprint != *fingerprint).then_some(pair));
+        }
+        let run = |&(ref setup, fingerprint): &(trial::Setup, u64), cpus| {
+            let name = format!("{} on {}", setup.contender.name, setup.library.name);
+            eprintln!("Trial {round} of {}: {name}", options.trials);
+            let trial = trial::run(setup, options, cpus, fingerprint)?;
+            eprintln!("  {name}: {trial}");
+            results.save(setup.library, setup.contender, round, &trial)
+        };
+        for batch in missing.chunks(options.at_once.into()) {
+            // No engine keeps the same CPUs from round to round.
+            let lanes = cpus.chunks(options.cores.into()).cycle().skip(round as usize - 1);
+            std::thread::scope(|scope| {
+                let threads: Vec<_> = batch
+                    .iter()
+                    .zip(lanes)
+                    .map(|(pair, cpus)| scope.spawn(move || run(pair, cpus)))
+                    .collect();
+                threads.into_iter().try_for_each(|thread| thread.join().expect("a trial panicked"))
+            })?;
         }
     }
     Ok(())

@@ -11,12 +11,12 @@ use crate::engines::{Contender, Engine};
 #[derive(Parser)]
 #[command(name = "cargo make bench")]
 pub struct Options {
-    /// Folders of harnesses/; `empty` measures only executions/s, on one core
+    /// Folders of harnesses/; `planted` measures the time to find bugs, and `empty` executions/s on one core
     #[arg(
         long,
         value_delimiter = ',',
         value_name = "NAMES",
-        default_value = "libpng,lua,sqlite,harfbuzz,expat,empty"
+        default_value = "libpng,lua,sqlite,harfbuzz,expat,planted,empty"
     )]
     pub libraries: Vec<String>,
 
@@ -56,6 +56,10 @@ pub struct Options {
     /// Cores for each trial
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..))]
     pub cores: u16,
+
+    /// Run this many trials side by side, each on cores of its own
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    pub at_once: u16,
 
     /// Discard the finished trials of these engines or variants
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]

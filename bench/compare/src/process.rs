@@ -48,16 +48,18 @@ fn last_lines(text: &[u8]) -> String {
 }
 
 /// The first `count` CPUs that this process may use.
-pub fn first_cpus(count: u16) -> Result<Vec<usize>> {
+pub fn first_cpus(count: usize) -> Result<Vec<usize>> {
     // SAFETY: zeros are a valid set, the size is that of the set, and each index is below `CPU_SETSIZE`.
     let allowed: Vec<usize> = unsafe {
         let mut set = zeroed();
         libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut set);
         (0..libc::CPU_SETSIZE as usize).filter(|&cpu| libc::CPU_ISSET(cpu, &set)).collect()
     };
-    let chosen = allowed.get(..count.into());
+    let chosen = allowed.get(..count);
     Ok(chosen
-        .with_context(|| format!("--cores {count}: only {} CPUs are available", allowed.len()))?
+        .with_context(|| {
+            format!("--cores and --at-once ask for {count} CPUs, and only {} are available", allowed.len())
+        })?
         .to_vec())
 }
 

@@ -1,9 +1,10 @@
 //! Finished trials, one JSON file each.
 
-use std::fs;
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::{fmt, fs};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -25,8 +26,22 @@ pub struct Trial {
     pub fingerprint: u64,
     pub seconds: f64,
     pub executions: u64,
-    /// Empty for the empty harness.
+    /// Empty unless coverage is the measure.
     pub coverage: Vec<Point>,
+    /// The seconds until each planted bug that was found.
+    #[serde(default)]
+    pub bugs: BTreeMap<String, f64>,
+}
+
+impl fmt::Display for Trial {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match (self.branches(), self.bugs.len()) {
+            (0, 0) => {}
+            (0, bugs) => write!(out, "{bugs} bugs, ")?,
+            (branches, _) => write!(out, "{branches} branches, ")?,
+        }
+        write!(out, "{:.0} executions/s", self.speed())
+    }
 }
 
 impl Trial {
@@ -43,7 +58,7 @@ impl Trial {
 /// files. A trial with another fingerprint is run again, so a new Kraken redoes only Kraken's trials.
 pub fn fingerprint(tools: &Toolchain, library: &Library, contender: &Contender) -> Result<u64> {
     let mut hasher = DefaultHasher::new();
-    (&tools.llvm_version, &contender.arguments).hash(&mut hasher);
+    (&tools.llvm_version, &contender.variables, &contender.arguments).hash(&mut hasher);
     for file in library.files()?.into_iter().chain(contender.engine.files(tools)) {
         fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?.hash(&mut hasher);
     }

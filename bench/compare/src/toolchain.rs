@@ -19,16 +19,16 @@ pub struct Toolchain {
 }
 
 /// How one engine, or the judge, compiles a harness.
-pub struct Compiler {
+pub struct Compiler<'a> {
     /// Names the folder of its programs.
-    pub name: &'static str,
+    pub name: &'a str,
     pub cc: PathBuf,
     pub cxx: PathBuf,
     pub flags: &'static str,
     /// `LIB_FUZZING_ENGINE`.
     pub engine: OsString,
-    /// Switches to set to 1 in the environment.
-    pub switches: &'static [&'static str],
+    /// More for the environment.
+    pub variables: &'a [(&'a str, &'a str)],
 }
 
 impl Toolchain {
@@ -82,7 +82,7 @@ impl Toolchain {
             .envs([("CC", &compiler.cc), ("CXX", &compiler.cxx)])
             .envs([("CFLAGS", compiler.flags), ("CXXFLAGS", compiler.flags)])
             .env("LIB_FUZZING_ENGINE", &compiler.engine)
-            .envs(compiler.switches.iter().map(|switch| (switch, "1")))
+            .envs(compiler.variables.iter().copied())
             .status()
             .context("cannot run harnesses/build")?;
         ensure!(status.success(), "could not build {} for {}", library.name, compiler.name);

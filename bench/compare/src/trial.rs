@@ -9,8 +9,9 @@ use anyhow::{Context, Result, ensure};
 use crate::corpus::{History, Input, files_in};
 use crate::engines::{Contender, Job};
 use crate::judge::Judge;
-use crate::library::Library;
+use crate::library::{Library, Measure};
 use crate::options::Options;
+use crate::planted;
 use crate::process::{POLL, check_interrupt};
 use crate::results::{Trial, remove_folder};
 use crate::toolchain::Toolchain;
@@ -34,24 +35,26 @@ pub fn run(setup: &Setup, options: &Options, cpus: &[usize], fingerprint: u64) -
     let folder = options.dir().join("work").join(&library.name).join(&contender.name);
     remove_folder(&folder)?;
     fs::create_dir_all(&folder)?;
-    let (time, cpus) = match judge {
-        Some(_) => (options.time, cpus),
-        None => (options.time.min(LONGEST_SPEED_TRIAL), &cpus[..1]),
+    let (time, cpus) = match library.measure {
+        Measure::Coverage | Measure::Bugs => (options.time, cpus),
+        Measure::Speed => (options.time.min(LONGEST_SPEED_TRIAL), &cpus[..1]),
     };
     let job = Job { tools, library, program, arguments: &contender.arguments, folder: &folder, cpus, time };
+    let started = SystemTime::now();
     let (executions, mut inputs) =
-        fuzz(contender, &job).with_context(|| format!("{} on {}", contender.name, library.name))?;
+        fuzz(contender, &job, started).with_context(|| format!("{} on {}", contender.name, library.name))?;
 
     // Engines differ in whether they copy the seeds to their corpus.
     inputs.extend(files_in(&library.seeds)?.into_iter().map(|path| Input { found: Duration::ZERO, path }));
     let coverage = judge.as_ref().map(|judge| judge.coverage(tools, &inputs, time, &folder.join("judge")));
     let coverage = coverage.transpose()?.unwrap_or_default();
-    Ok(Trial { fingerprint, seconds: time.as_secs_f64(), executions, coverage })
+    let bugs = planted::found_in(&folder, started, time)?;
+    Ok(Trial { fingerprint, seconds: time.as_secs_f64(), executions, coverage, bugs })
 }
 
 /// Returns the number of executions, and every input that the engine's corpus has held.
-fn fuzz(contender: &Contender, job: &Job) -> Result<(u64, Vec<Input>)> {
-    let mut history = History::new(job.folder.join("history"), SystemTime::now())?;
+fn fuzz(contender: &Contender, job: &Job, started: SystemTime) -> Result<(u64, Vec<Input>)> {
+    let mut history = History::new(job.folder.join("history"), started)?;
     let start = Instant::now();
     let mut campaign = contender.engine.start(job)?;
     let folders = campaign.corpus_folders();

@@ -1,6 +1,6 @@
 //! Runs one campaign and samples its status.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -10,24 +10,9 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::programs::target_folder;
+
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
-
-/// The checkout's `target` folder.
-pub fn target_folder() -> PathBuf {
-    std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| checkout().join("target"), PathBuf::from)
-}
-
-pub fn checkout() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
-}
-
-/// Builds a bundled harness, or a C file.
-pub fn build(harness: &Path) -> Result<PathBuf> {
-    let out = target_folder().join("harnesses");
-    let status = Command::new(checkout().join("harnesses/build")).arg(harness).arg(&out).status()?;
-    ensure!(status.success(), "cannot build {}", harness.display());
-    Ok(std::path::absolute(out.join(harness.file_stem().unwrap_or_default()))?)
-}
 
 /// A `kraken fuzz` in a new folder.
 struct Campaign {
@@ -59,6 +44,23 @@ impl Campaign {
             "kraken failed: {status:?}"
         );
         Ok(status.is_some())
+    }
+
+    /// The MiB that the manager and its descendants hold, with shared pages counted once.
+    fn memory(&self) -> f64 {
+        let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
+        let (mut processes, mut kib) = (vec![self.process.id().to_string()], 0.0);
+        while let Some(id) = processes.pop() {
+            processes
+                .extend(read(format!("/proc/{id}/task/{id}/children")).split_whitespace().map(String::from));
+            let rollup = read(format!("/proc/{id}/smaps_rollup"));
+            kib += rollup
+                .split_whitespace()
+                .skip_while(|&word| word != "Pss:")
+                .nth(1)
+                .map_or(0.0, |pss| pss.parse().unwrap_or(0.0));
+        }
+        kib / 1024.0
     }
 
     fn status(&self) -> Option<Value> {
@@ -98,6 +100,22 @@ pub fn executions_in_turns(target: &Path, seconds: u32, options: [&[&str]; 2]) -
     Ok(executions)
 }
 
+/// The executions per second and the MiB of a campaign, once its corpus on disk has `inputs` files.
+pub fn steady_state(target: &Path, inputs: u32, options: &[&str]) -> Result<[f64; 2]> {
+    const SPAN: Duration = Duration::from_secs(5);
+    let mut campaign = Campaign::start(target, options, &["--time", "10m"])?;
+    while campaign.status().is_none_or(|status| number(&status, "corpus") < inputs.into()) {
+        ensure!(!campaign.has_ended()?, "the corpus never had {inputs} inputs");
+        std::thread::sleep(SAMPLE_INTERVAL);
+    }
+    let after = |pause| {
+        std::thread::sleep(pause);
+        campaign.status()
+    };
+    let samples = Samples([SPAN / 4, SPAN].into_iter().filter_map(after).collect());
+    Ok([samples.speed(0.0, f64::MAX), campaign.memory()])
+}
+
 /// A campaign's statuses, in order. The last is its final one.
 pub struct Samples(Vec<Value>);
 
@@ -131,8 +149,8 @@ impl Samples {
         self.0.last().unwrap_or(&Value::Null)
     }
 
-    pub fn executions(&self) -> f64 {
-        number(self.last(), "executions")
+    pub fn total(&self, key: &str) -> f64 {
+        number(self.last(), key)
     }
 
     fn between(&self, from: f64, to: f64) -> Vec<&Value> {

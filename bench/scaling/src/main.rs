@@ -1,12 +1,12 @@
 //! Measures how Kraken scales, how it anneals, and what that costs. Run it on an idle machine.
 
 mod campaign;
-
-use std::path::{Path, PathBuf};
+mod programs;
 
 use anyhow::Result;
-use campaign::{Samples, build, checkout, executions_in_turns};
+use campaign::{Samples, executions_in_turns, steady_state};
 use clap::{Parser, ValueEnum};
+use programs::{library, program, seeds_of, slowed_library};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum Part {
@@ -16,8 +16,12 @@ enum Part {
     Contended,
     /// The default against `fixed` on a free machine (10 minutes)
     Free,
-    /// What selection, annealing and the manager cost on libpng (5 minutes)
+    /// What the fuzzer, selection, annealing and the manager cost on libpng and SQLite (4 minutes)
     Overhead,
+    /// Speed and memory with 1,000 to 100,000 inputs (3 minutes)
+    Corpus,
+    /// The contribution ratio of 16 workers, against `--selection standard` (3 minutes)
+    Collisions,
 }
 
 /// Measures how Kraken scales, how it anneals, and what that costs
@@ -35,19 +39,17 @@ fn main() -> Result<()> {
             Part::Contended => contended()?,
             Part::Free => free()?,
             Part::Overhead => overhead()?,
+            Part::Corpus => corpus()?,
+            Part::Collisions => collisions()?,
         }
     }
     Ok(())
 }
 
-fn program(name: &str) -> Result<PathBuf> {
-    build(&Path::new(env!("CARGO_MANIFEST_DIR")).join("programs").join(name))
-}
-
 fn sleeping() -> Result<()> {
     let target = program("sleeping.c")?;
-    let one = Samples::take(&target, 20, &["-j", "1"], None)?.executions();
-    let many = Samples::take(&target, 20, &["-j", "32"], None)?.executions();
+    let one = Samples::take(&target, 20, &["-j", "1"], None)?.total("executions");
+    let many = Samples::take(&target, 20, &["-j", "32"], None)?.total("executions");
     println!(
         "sleeping: {many} executions with -j 32 and {one} with -j 1: {:.1}% of 32 times",
         100.0 * many / one / 32.0
@@ -82,14 +84,63 @@ fn free() -> Result<()> {
 
 /// Also shows whether a real library's noise misleads the annealer.
 fn overhead() -> Result<()> {
-    let seeds = checkout().join("harnesses/libpng/seeds");
-    let libpng = Samples::take(&build(Path::new("libpng"))?, 300, &["-i", &seeds.to_string_lossy()], None)?;
-    println!("libpng: {:.3} workers of {}", libpng.mean_workers(0.0, f64::MAX), libpng.last()["max_workers"]);
-    for part in ["selection", "annealing", "manager"] {
-        println!(
-            "libpng: {part} {:.3}%",
-            100.0 * libpng.last()["overhead"][part].as_f64().unwrap_or(f64::NAN)
-        );
+    for name in ["libpng", "sqlite"] {
+        let run = Samples::take(&library(name)?, 120, &["-i", &seeds_of(name)], None)?;
+        println!("{name}: {:.3} workers of {}", run.mean_workers(0.0, f64::MAX), run.total("max_workers"));
+        for part in ["fuzzer", "selection", "annealing", "manager"] {
+            println!(
+                "{name}: {part} {:.3}%",
+                100.0 * run.last()["overhead"][part].as_f64().unwrap_or(f64::NAN)
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The median of each figure over `ROUNDS` rounds, in each of which `measure` takes every case in turn.
+fn interleaved<T>(cases: &[T], measure: impl Fn(&T) -> Result<[f64; 2]>) -> Result<Vec<[f64; 2]>> {
+    const ROUNDS: usize = 3;
+    let all = (0..ROUNDS).flat_map(|_| cases).map(measure).collect::<Result<Vec<_>>>()?;
+    let median = |case: usize, figure: usize| {
+        let mut values: Vec<f64> = all[case..].iter().step_by(cases.len()).map(|run| run[figure]).collect();
+        values.sort_by(f64::total_cmp);
+        values[ROUNDS / 2]
+    };
+    Ok((0..cases.len()).map(|case| [median(case, 0), median(case, 1)]).collect())
+}
+
+fn corpus() -> Result<()> {
+    const SIZES: [u32; 3] = [1000, 50_000, 100_000];
+    let target = program("catalogue.c")?;
+    let figures = interleaved(&SIZES, |&size| {
+        let seeds = tempfile::tempdir_in(std::path::absolute(programs::target_folder())?)?;
+        for input in 0..size {
+            let content = input.to_le_bytes().repeat(16);
+            std::fs::write(seeds.path().join(input.to_string()), content)?;
+        }
+        // SAFETY: this program has one thread.
+        unsafe { std::env::set_var("FEATURES", size.to_string()) };
+        steady_state(&target, size, &["-j", "1", "-i", &seeds.path().to_string_lossy()])
+    })?;
+    for (size, [speed, memory]) in SIZES.iter().zip(&figures) {
+        let share = 100.0 * speed / figures[0][0];
+        println!("corpus: {size} inputs: {speed:.0} executions/s ({share:.1}%), {memory:.0} MiB");
+    }
+    Ok(())
+}
+
+fn collisions() -> Result<()> {
+    const SELECTIONS: [&str; 2] = ["aco", "standard"];
+    for name in ["libpng", "lua"] {
+        let (target, seeds) = (slowed_library(name)?, seeds_of(name));
+        let figures = interleaved(&SELECTIONS, |selection| {
+            let options = ["-i", &seeds, "-j", "16", "--parallelism", "fixed", "--selection", selection];
+            let run = Samples::take(&target, 15, &options, None)?;
+            Ok([100.0 * run.total("contribution_ratio"), run.total("edges")])
+        })?;
+        for (selection, [ratio, edges]) in SELECTIONS.iter().zip(figures) {
+            println!("collisions: {name}, {selection}: {ratio:.2}% of finds were new, {edges} edges");
+        }
     }
     Ok(())
 }

@@ -65,17 +65,18 @@ pub fn build(tools: &Toolchain, library: &Library) -> Result<PathBuf> {
     if !tools.tool("aflpp/libAFLDriver.a").exists() {
         build_aflpp(tools).context("cannot build AFL++")?;
     }
-    let compiler = |name, switches| Compiler {
+    // AFL_DONT_OPTIMIZE only keeps the wrapper from adding flags of its own to -O2.
+    let variables = ["AFL_QUIET", "AFL_DONT_OPTIMIZE", "AFL_LLVM_CMPLOG"].map(|switch| (switch, "1"));
+    let compiler = |name, variables| Compiler {
         name,
         cc: tools.tool("aflpp/afl-clang-lto"),
         cxx: tools.tool("aflpp/afl-clang-lto++"),
         flags: "-O2",
         engine: "-fsanitize=fuzzer".into(),
-        switches,
+        variables,
     };
-    // AFL_DONT_OPTIMIZE only keeps the wrapper from adding flags of its own to -O2.
-    tools.build(&compiler(CMPLOG_BUILD, &["AFL_QUIET", "AFL_DONT_OPTIMIZE", "AFL_LLVM_CMPLOG"]), library)?;
-    tools.build(&compiler("aflpp", &["AFL_QUIET", "AFL_DONT_OPTIMIZE"]), library)
+    tools.build(&compiler(CMPLOG_BUILD, &variables[..]), library)?;
+    tools.build(&compiler("aflpp", &variables[..2]), library)
 }
 
 /// The driver comes last, so it marks a finished build.

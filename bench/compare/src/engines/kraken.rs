@@ -13,7 +13,7 @@ use crate::toolchain::{Compiler, Toolchain};
 
 const FOUND_SOMETHING: i32 = 77;
 
-pub fn build(tools: &Toolchain, library: &Library) -> Result<PathBuf> {
+pub fn build(tools: &Toolchain, library: &Library, variables: &[(String, String)]) -> Result<PathBuf> {
     let (cc, cxx) = (tools.kraken_dir.join("kraken-cc"), tools.kraken_dir.join("kraken-cxx"));
     ensure!(cc.exists(), "{} is missing: run 'cargo make build'", cc.display());
     let version = output_of(Command::new(&cc).arg("--version"))?;
@@ -23,7 +23,13 @@ pub fn build(tools: &Toolchain, library: &Library) -> Result<PathBuf> {
         tools.llvm_version
     );
     let (flags, engine) = ("-O2 -fsanitize=fuzzer-no-link", "-fsanitize=fuzzer".into());
-    tools.build(&Compiler { name: "kraken", cc, cxx, flags, engine, switches: &[] }, library)
+    let variables: Vec<_> = variables.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+    let name =
+        variables.iter().fold("kraken".into(), |all: String, (name, value)| format!("{all}-{name}-{value}"));
+    tools.build(
+        &Compiler { name: &name.replace('/', "-"), cc, cxx, flags, engine, variables: &variables },
+        library,
+    )
 }
 
 pub struct Kraken<'a> {

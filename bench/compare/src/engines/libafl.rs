@@ -34,7 +34,7 @@ pub fn build(tools: &Toolchain, library: &Library) -> Result<PathBuf> {
         std::os::unix::fs::symlink("libafl-cc", &cxx)?;
     }
     let engine = archive(tools).into();
-    tools.build(&Compiler { name: "libafl", cc, cxx, flags: "-O2", engine, switches: &[] }, library)
+    tools.build(&Compiler { name: "libafl", cc, cxx, flags: "-O2", engine, variables: &[] }, library)
 }
 
 pub struct LibAfl {

@@ -16,7 +16,7 @@ use crate::toolchain::{Compiler, Toolchain};
 pub fn build(tools: &Toolchain, library: &Library) -> Result<PathBuf> {
     let (cc, cxx) = (tools.llvm("clang"), tools.llvm("clang++"));
     let (flags, engine) = ("-O2 -fsanitize=fuzzer-no-link", "-fsanitize=fuzzer".into());
-    tools.build(&Compiler { name: "libfuzzer", cc, cxx, flags, engine, switches: &[] }, library)
+    tools.build(&Compiler { name: "libfuzzer", cc, cxx, flags, engine, variables: &[] }, library)
 }
 
 pub struct LibFuzzer<'a> {

@@ -31,16 +31,6 @@ pub enum Engine {
 }
 
 impl Engine {
-    /// Brings the engine and its build of the library up to date, and returns the program.
-    pub fn build(self, tools: &Toolchain, library: &Library) -> Result<PathBuf> {
-        match self {
-            Self::Kraken => kraken::build(tools, library),
-            Self::Libfuzzer => libfuzzer::build(tools, library),
-            Self::Aflpp => aflpp::build(tools, library),
-            Self::Libafl => libafl::build(tools, library),
-        }
-    }
-
     /// The files that tell one version of the engine from another. libFuzzer's version is LLVM's.
     pub fn files(self, tools: &Toolchain) -> Vec<PathBuf> {
         match self {
@@ -66,10 +56,22 @@ impl Engine {
 pub struct Contender {
     pub name: String,
     pub engine: Engine,
+    /// Set while its programs are compiled.
+    pub variables: Vec<(String, String)>,
     pub arguments: Vec<String>,
 }
 
 impl Contender {
+    /// Brings the engine and its build of the library up to date, and returns the program.
+    pub fn build(&self, tools: &Toolchain, library: &Library) -> Result<PathBuf> {
+        match self.engine {
+            Engine::Kraken => kraken::build(tools, library, &self.variables),
+            Engine::Libfuzzer => libfuzzer::build(tools, library),
+            Engine::Aflpp => aflpp::build(tools, library),
+            Engine::Libafl => libafl::build(tools, library),
+        }
+    }
+
     /// Kraken first, then its variants, then the peers.
     pub fn chosen_by(options: &Options) -> Result<Vec<Self>> {
         let mut all: Vec<_> = options.engines.iter().map(|&engine| Self::plain(engine)).collect();
@@ -92,10 +94,15 @@ impl Contender {
     }
 
     pub fn plain(engine: Engine) -> Self {
-        Self { name: format!("{engine:?}").to_lowercase(), engine, arguments: Vec::new() }
+        Self {
+            name: format!("{engine:?}").to_lowercase(),
+            engine,
+            variables: Vec::new(),
+            arguments: Vec::new(),
+        }
     }
 
-    /// Reads `NAME=ARGS`. The arguments are split at white space.
+    /// Reads `NAME=ARGS`. The arguments are split at white space, and may begin with `VARIABLE=VALUE`.
     pub fn parse_variant(text: &str) -> Result<Self, &'static str> {
         let (name, arguments) = text.split_once('=').ok_or("expected NAME=ARGS")?;
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
@@ -104,8 +111,12 @@ impl Contender {
         if Engine::from_str(name, true).is_ok() {
             return Err("a variant cannot have the name of an engine");
         }
-        let arguments = arguments.split_whitespace().map(String::from).collect();
-        Ok(Self { name: name.into(), engine: Engine::Kraken, arguments })
+        let words: Vec<&str> = arguments.split_whitespace().collect();
+        let variables =
+            words.iter().map_while(|word| word.split_once('=').filter(|_| !word.starts_with('-')));
+        let variables: Vec<_> = variables.map(|(name, value)| (name.into(), value.into())).collect();
+        let arguments = words[variables.len()..].iter().map(|&word| word.into()).collect();
+        Ok(Self { name: name.into(), engine: Engine::Kraken, variables, arguments })
     }
 
     pub fn is_peer(&self) -> bool {
@@ -167,8 +178,9 @@ mod tests {
 
     #[test]
     fn a_variant_keeps_equals_signs_in_its_arguments() {
-        let variant = Contender::parse_variant("kraken-a=--selection=standard  -j 4").unwrap();
+        let variant = Contender::parse_variant("kraken-a=RULE=dense --selection=standard  -j 4").unwrap();
         assert_eq!((variant.name.as_str(), variant.engine), ("kraken-a", Engine::Kraken));
+        assert_eq!(variant.variables, [("RULE".into(), "dense".into())]);
         assert_eq!(variant.arguments, ["--selection=standard", "-j", "4"]);
     }
 

@@ -6,8 +6,9 @@ mod summary;
 use anyhow::{Result, ensure};
 
 use crate::engines::Contender;
-use crate::library::Library;
+use crate::library::{Library, Measure};
 use crate::options::Options;
+use crate::planted;
 use crate::results::Results;
 use crate::statistics::{a12, mann_whitney_p, median};
 use summary::{Sample, Summary, mean_ratio};
@@ -27,12 +28,14 @@ pub fn write(
         if summary.samples.is_empty() {
             continue;
         }
-        if library.has_coverage() {
-            plot::draw(&summary, &results.folder().join(format!("{}.svg", library.name)))?;
-            sections += &coverage_section(&summary);
-            covered.push(summary);
-        } else {
-            sections += &speed_section(&summary);
+        match library.measure {
+            Measure::Coverage => {
+                plot::draw(&summary, &results.folder().join(format!("{}.svg", library.name)))?;
+                sections += &coverage_section(&summary);
+                covered.push(summary);
+            }
+            Measure::Bugs => sections += &bugs_section(&summary),
+            Measure::Speed => sections += &speed_section(&summary),
         }
     }
     ensure!(!sections.is_empty(), "no finished trials in {}", results.folder().display());
@@ -103,6 +106,26 @@ fn coverage_section(summary: &Summary) -> String {
     });
     let table = table(&header, summary.samples.iter().map(row).collect());
     format!("\n## {0}\n\n{table}{note}\n![Branches of {0} over time](<{0}.svg>)\n", summary.library)
+}
+
+fn bugs_section(summary: &Summary) -> String {
+    let row = |label: &str, cell: &dyn Fn(&Sample) -> String| {
+        [label.into()].into_iter().chain(summary.samples.iter().map(cell)).collect()
+    };
+    let seconds = |time: f64| if time.is_finite() { format!("{time:.2}") } else { NONE.into() };
+    let mut rows: Vec<_> =
+        planted::names().map(|bug| row(bug, &|one| seconds(one.time_to_bug(bug)))).collect();
+    if let Some(baseline) = summary.baseline() {
+        let leads = |other: &Sample| {
+            planted::names().filter(|bug| baseline.time_to_bug(bug) < other.time_to_bug(bug)).count()
+        };
+        rows.push(row(&format!("{} is ahead on", baseline.contender.name), &|other| {
+            if other.contender == baseline.contender { NONE.into() } else { leads(other).to_string() }
+        }));
+    }
+    let names = summary.samples.iter().map(|sample| sample.contender.name.as_str());
+    let header: Vec<_> = ["bug"].into_iter().chain(names).collect();
+    format!("\n## Planted bugs: median seconds to find\n\n{}", table(&header, rows))
 }
 
 fn speed_section(summary: &Summary) -> String {

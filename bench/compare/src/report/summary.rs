@@ -26,6 +26,12 @@ impl Sample<'_> {
         median(&self.branches())
     }
 
+    /// The median seconds until `bug`, where a trial that missed it counts as infinitely long.
+    pub fn time_to_bug(&self, bug: &str) -> f64 {
+        let times = self.trials.iter().map(|trial| trial.bugs.get(bug).copied().unwrap_or(f64::INFINITY));
+        median(&times.collect::<Vec<_>>())
+    }
+
     /// The seconds and the median branches at each checkpoint.
     pub fn curve(&self) -> Vec<(f64, f64)> {
         let at = |index: usize| -> Vec<f64> {
@@ -92,6 +98,7 @@ mod tests {
             fingerprint: 0,
             seconds: 20.0,
             executions: 1,
+            bugs: Default::default(),
             coverage: vec![Point { seconds: 10.0, branches: early }, Point { seconds: 20.0, branches: late }],
         };
         Sample { contender, trials: trials.iter().map(trial).collect() }

@@ -16,11 +16,11 @@ enum Part {
     Contended,
     /// The default against `fixed` on a free machine (10 minutes)
     Free,
-    /// What the fuzzer, selection, annealing and the manager cost on libpng and SQLite (4 minutes)
+    /// What the fuzzer, selection, annealing and the manager cost on libpng and SQLite (2 minutes)
     Overhead,
     /// Speed and memory with 1,000 to 100,000 inputs (3 minutes)
     Corpus,
-    /// The contribution ratio of 16 workers, against `--selection standard` (3 minutes)
+    /// The contribution ratio of 16 workers, against `--selection standard` (2 minutes)
     Collisions,
 }
 
@@ -85,7 +85,7 @@ fn free() -> Result<()> {
 /// Also shows whether a real library's noise misleads the annealer.
 fn overhead() -> Result<()> {
     for name in ["libpng", "sqlite"] {
-        let run = Samples::take(&library(name)?, 120, &["-i", &seeds_of(name)], None)?;
+        let run = Samples::take(&library(name)?, 60, &["-i", &seeds_of(name)], None)?;
         println!("{name}: {:.3} workers of {}", run.mean_workers(0.0, f64::MAX), run.total("max_workers"));
         for part in ["fuzzer", "selection", "annealing", "manager"] {
             println!(
@@ -135,7 +135,7 @@ fn collisions() -> Result<()> {
         let (target, seeds) = (slowed_library(name)?, seeds_of(name));
         let figures = interleaved(&SELECTIONS, |selection| {
             let options = ["-i", &seeds, "-j", "16", "--parallelism", "fixed", "--selection", selection];
-            let run = Samples::take(&target, 15, &options, None)?;
+            let run = Samples::take(&target, 10, &options, None)?;
             Ok([100.0 * run.total("contribution_ratio"), run.total("edges")])
         })?;
         for (selection, [ratio, edges]) in SELECTIONS.iter().zip(figures) {

@@ -28,6 +28,10 @@ type Weighted = IndexesLenTimeMinimizerScheduler<
     ExplicitTracking<EdgeObserver, true, false>,
 >;
 
+/// LibAFL's scheduler goes over all its favourites at each pick, and expects long rounds in return. With a pick
+/// for each of ours it would take half the time.
+const ROUNDS_PER_STANDARD_PICK: usize = 16;
+
 enum Choice {
     Colony(Box<AntColonyScheduler>),
     Standard(Weighted),
@@ -37,6 +41,8 @@ enum Choice {
 pub(super) struct Selector {
     choice: Choice,
     link: Link,
+    /// The standard scheduler's last pick, once for each round that it has left.
+    picked: Vec<CorpusId>,
 }
 
 impl Selector {
@@ -59,7 +65,7 @@ impl Selector {
                 Choice::Standard(Weighted::new(&edges.clone().track_indices(), weighted))
             }
         };
-        Ok(Self { choice, link: link.clone() })
+        Ok(Self { choice, link: link.clone(), picked: Vec::new() })
     }
 
     /// Takes over what the worker's last life learned.
@@ -114,7 +120,12 @@ impl Scheduler<BytesInput, State> for Selector {
     fn next(&mut self, state: &mut State) -> Result<CorpusId, Error> {
         self.link.time_selection(|| match &mut self.choice {
             Choice::Colony(colony) => colony.next(state),
-            Choice::Standard(weighted) => weighted.next(state),
+            Choice::Standard(weighted) => match self.picked.pop() {
+                Some(id) => Ok(id),
+                None => {
+                    weighted.next(state).inspect(|&id| self.picked.resize(ROUNDS_PER_STANDARD_PICK - 1, id))
+                }
+            },
         })
     }
 

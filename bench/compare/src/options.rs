@@ -32,9 +32,10 @@ pub struct Options {
     #[arg(long, value_name = "FILE", value_parser = existing)]
     pub dict: Option<PathBuf>,
 
-    /// The engines to run
+    /// The engines to run; with no names, only the variants
     #[arg(
         long,
+        num_args = 0..=1,
         value_delimiter = ',',
         value_name = "NAMES",
         default_value = "kraken,libfuzzer,aflpp,libafl"

@@ -8,9 +8,10 @@
 static volatile uint32_t sink;
 static uint32_t features;
 
+// The empty assembly keeps the compiler from merging the cases.
 #define CASE(number)                                                                                         \
   case (number):                                                                                             \
-    sink = (number);                                                                                         \
+    __asm__ volatile("" : : "i"(number));                                                                    \
     break;
 #define CASES4(first) CASE(first) CASE((first) + 1) CASE((first) + 2) CASE((first) + 3)
 #define CASES16(first) CASES4(first) CASES4((first) + 4) CASES4((first) + 8) CASES4((first) + 12)

@@ -103,7 +103,7 @@ pub fn executions_in_turns(target: &Path, seconds: u32, options: [&[&str]; 2]) -
 /// The executions per second and the MiB of a campaign, once its corpus on disk has `inputs` files.
 pub fn steady_state(target: &Path, inputs: u32, options: &[&str]) -> Result<[f64; 2]> {
     const SPAN: Duration = Duration::from_secs(5);
-    let mut campaign = Campaign::start(target, options, &["--time", "10m"])?;
+    let mut campaign = Campaign::start(target, options, &["--time", "2m"])?;
     while campaign.status().is_none_or(|status| number(&status, "corpus") < inputs.into()) {
         ensure!(!campaign.has_ended()?, "the corpus never had {inputs} inputs");
         std::thread::sleep(SAMPLE_INTERVAL);

@@ -26,6 +26,7 @@ impl Popularity {
     /// regions in the order of the code, so these are mostly in the same function.
     pub(super) fn unreached_near(&self, id: u32, offsets: RangeInclusive<isize>) -> f64 {
         let near = offsets.clone().filter_map(|offset| (id as usize).checked_add_signed(offset));
-        near.filter(|&near| self.of(near) == 0).count() as f64 / offsets.count() as f64
+        // Numbers past the highest that is reached may not exist.
+        near.filter(|&near| self.0.get(near) == Some(&0)).count() as f64 / offsets.count() as f64
     }
 }

@@ -120,11 +120,14 @@ mod tests {
         let mut priors = Priors::default();
         enter(&mut priors, 0, &[100], 10);
         enter(&mut priors, 1, &[900], 10);
+        enter(&mut priors, 6, &[9000], 10);
         assert_eq!(priors.of(0), priors.of(1));
         enter(&mut priors, 2, &Vec::from_iter((0..100).chain(101..200)), 10);
         assert!(priors.of(1) > 10.0 * priors.of(0));
 
-        for (input, edge, regions) in [(3, 2000, vec![10]), (4, 3000, vec![50]), (5, 4000, vec![9, 11, 12])] {
+        for (input, edge, regions) in
+            [(3, 2000, vec![10]), (4, 3000, vec![50]), (5, 4000, vec![9, 11, 12, 90])]
+        {
             let coverage = Coverage { features: [8 * edge].into_iter().collect(), ..Coverage::default() };
             priors.enter(input, &coverage, &regions.into_iter().collect(), 1);
         }

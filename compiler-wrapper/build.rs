@@ -80,14 +80,18 @@ fn build_plugin(toolchain: &Toolchain, root: &Path, out: &Path) -> Result<()> {
     Ok(())
 }
 
-/// One object rather than an archive, so that it overrides the sanitizers' weak hooks.
+fn compile(toolchain: &Toolchain) -> Command {
+    let mut command = toolchain.tool("clang");
+    command.args(["-O2", "-fPIC", "-fno-builtin", "-fvisibility=hidden"]);
+    command
+}
+
+/// One object, so that any use of it brings all its hooks, which override the sanitizers' weak ones.
 fn build_shim(toolchain: &Toolchain, root: &Path, out: &Path) -> Result<()> {
     let sources = files_in(&root.join("fuzzer/runtime/shim"))?;
-    let mut compile = toolchain.tool("clang");
-    compile
-        .args(["-O2", "-fPIC", "-fno-builtin", "-fvisibility=hidden", "-r", "-nostdlib", "-o"])
-        .arg(out.join("shim.o"));
-    output_of(compile.args(sources.iter().filter(|path| path.extension() == Some("c".as_ref())))).map(drop)
+    let sources = sources.iter().filter(|path| path.extension() == Some("c".as_ref()));
+    output_of(compile(toolchain).args(["-r", "-nostdlib", "-o"]).arg(out.join("shim.o")).args(sources))
+        .map(drop)
 }
 
 /// Stable cargo cannot depend on another package's static library, so this runs cargo again.
@@ -108,8 +112,26 @@ fn build_runtime(toolchain: &Toolchain, root: &Path, out: &Path) -> Result<()> {
     cargo.arg("--target-dir").arg(&target).current_dir(root);
     output_of(cargo.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("CARGO_BUILD_TARGET"))?;
 
-    // libafl_targets has a weak stand-in for the harness. Hiding it makes a missing harness a link error.
-    let mut finish = toolchain.tool("llvm-objcopy");
-    finish.args(["--strip-debug", "--remove-section=.llvmbc", "--localize-symbol=LLVMFuzzerTestOneInput"]);
-    output_of(finish.arg(target.join("runtime/libkraken_runtime.a")).arg(out.join("runtime.a"))).map(drop)
+    pack_runtime(toolchain, &target.join("runtime/libkraken_runtime.a"), root, out)
+}
+
+/// Makes the Rust code one object that shows only `EXPORTS`, and puts it in an archive with the C parts.
+///
+/// So nothing clashes with a Rust target's own standard library. It also hides libafl_targets' weak stand-in
+/// for the harness, which makes a missing harness a link error.
+fn pack_runtime(toolchain: &Toolchain, library: &Path, root: &Path, out: &Path) -> Result<()> {
+    const EXPORTS: [&str; 2] = ["LLVMFuzzerRunDriver", "kraken_mutate"];
+    let run = |command: &mut Command| output_of(command.current_dir(out));
+    // The linker would hand embedded bitcode to whichever LLVM plugin it finds.
+    let mut strip = toolchain.tool("llvm-objcopy");
+    run(strip.args(["--strip-debug", "--remove-section=.llvmbc"]).arg(library).arg("rust.a"))?;
+    let mut join = toolchain.tool("clang");
+    join.args(["-r", "-nostdlib", "-Wl,--force-group-allocation", "-o", "engine.o"]);
+    run(join.args(EXPORTS.map(|name| format!("-Wl,--undefined={name}"))).arg("rust.a"))?;
+    let mut hide = toolchain.tool("llvm-objcopy");
+    run(hide.args(EXPORTS.map(|name| format!("--keep-global-symbol={name}"))).arg("engine.o"))?;
+    run(compile(toolchain).arg("-c").args(files_in(&root.join("fuzzer/runtime/glue"))?))?;
+    _ = fs::remove_file(out.join("runtime.a"));
+    let members = ["main.o", "mutate.o", "engine.o", "sanitizer.o", "shim.o"];
+    run(toolchain.tool("llvm-ar").args(["rcsD", "runtime.a"]).args(members)).map(drop)
 }

@@ -33,8 +33,9 @@ pub(crate) fn shim() -> Result<PathBuf> {
     cached("shim.o", || Ok(SHIM))
 }
 
+/// Under the name that OSS-Fuzz's older scripts ask for with `-lFuzzingEngine`.
 pub(crate) fn runtime() -> Result<PathBuf> {
-    cached("libkraken_runtime.a", || Ok(RUNTIME))
+    cached("libFuzzingEngine.a", || Ok(RUNTIME))
 }
 
 /// A folder for this build of the wrapper alone.

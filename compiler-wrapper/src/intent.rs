@@ -15,8 +15,10 @@ pub(crate) struct Intent {
     pub shared: bool,
     /// If it links, the result is another object file.
     pub relocatable: bool,
-    /// `-fsanitize=fuzzer`: an executable gets the engine.
+    /// `-fsanitize=fuzzer` or the engine's archive: an executable gets the engine.
     pub engine: bool,
+    /// `-fsanitize=fuzzer` or `=fuzzer-no-link`: the code is meant for libFuzzer, and not for AFL++.
+    pub for_libfuzzer: bool,
     /// `-fno-sanitize=fuzzer-no-link` or `=all`: the code is to stay as it is.
     pub uninstrumented: bool,
     /// Those other than the fuzzer.
@@ -41,6 +43,9 @@ impl Intent {
                 "-o" | "-Xlinker" | "-Xclang" | "-Xassembler" | "-Xpreprocessor" | "-mllvm" => {
                     _ = arguments.next()
                 }
+                name if name == "-lFuzzingEngine" || name.ends_with("libFuzzingEngine.a") => {
+                    self.engine = true
+                }
                 _ => {}
             }
             if let Some(names) = argument.strip_prefix("-fsanitize=") {
@@ -56,6 +61,7 @@ impl Intent {
     }
 
     fn switch_on(&mut self, name: &str) {
+        self.for_libfuzzer |= name.starts_with("fuzzer");
         match name {
             "fuzzer" => (self.engine, self.uninstrumented) = (true, false),
             "fuzzer-no-link" => self.uninstrumented = false,
@@ -82,9 +88,10 @@ mod tests {
     }
 
     #[test]
-    fn only_the_fuzzer_sanitizer_asks_for_the_engine() {
+    fn the_fuzzer_sanitizer_or_its_archive_asks_for_the_engine() {
         assert!(intent("-fsanitize=address,fuzzer a.c").engine);
         assert!(intent("-fno-sanitize=all -fsanitize=fuzzer a.c").engine);
+        assert!(intent("a.o -lFuzzingEngine").engine && intent("a.o /x/libFuzzingEngine.a").engine);
         assert!(!intent("-fsanitize=fuzzer-no-link a.c").engine);
         assert!(!intent("-fsanitize=fuzzer -fno-sanitize=fuzzer a.c").engine);
         assert!(intent("-fsanitize=fuzzer,address -fno-sanitize=address").sanitizers.is_empty());
@@ -101,6 +108,9 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let reference = format!("@{}", file.path().display());
         std::fs::write(&file, format!("'-fsanitize=fuzzer'\n-shared \"a -c.c\" {reference}")).unwrap();
-        assert_eq!(intent(&reference), Intent { engine: true, shared: true, ..Intent::default() });
+        assert_eq!(
+            intent(&reference),
+            Intent { engine: true, for_libfuzzer: true, shared: true, ..Intent::default() }
+        );
     }
 }

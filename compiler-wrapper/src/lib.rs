@@ -2,18 +2,19 @@
 //!
 //! Its items are public for those two programs only. They are not a stable API.
 
+mod afl;
 mod assets;
 mod intent;
 mod toolchain;
 
-use std::convert::Infallible;
 use std::env;
 use std::ffi::OsString;
+use std::io::{Write, stdout};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use intent::Intent;
 use libafl_cc::{ClangWrapper, CompilerWrapper, ToolWrapper};
 use toolchain::Toolchain;
@@ -27,18 +28,37 @@ pub enum Language {
     Cxx,
 }
 
-/// Becomes clang, with this process's arguments. It returns only if that fails.
+/// Becomes clang, with this process's arguments, or answers `--kraken-print`.
 pub fn run(language: Language) -> ExitCode {
-    let Err(error) = become_clang(language, &env::args_os().skip(1).collect::<Vec<_>>());
+    let arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    let part = arguments.first().and_then(|first| first.to_str()?.strip_prefix("--kraken-print="));
+    let Err(error) = part.map_or_else(|| become_clang(language, &arguments), print_path) else {
+        return ExitCode::SUCCESS;
+    };
     eprintln!("{}: error: {error:#}", if language == Language::C { "kraken-cc" } else { "kraken-cxx" });
     ExitCode::FAILURE
 }
 
-fn become_clang(language: Language, arguments: &[OsString]) -> Result<Infallible> {
-    let toolchain = match env::var_os("KRAKEN_CLANG") {
-        Some(clang) => Toolchain::of(&clang).context("KRAKEN_CLANG is wrong")?,
-        None => assets::default_toolchain(),
+fn toolchain() -> Result<Toolchain> {
+    match env::var_os("KRAKEN_CLANG") {
+        Some(clang) => Toolchain::of(&clang).context("KRAKEN_CLANG is wrong"),
+        None => Ok(assets::default_toolchain()),
+    }
+}
+
+/// For builds that do not go through the wrapper.
+fn print_path(part: &str) -> Result<()> {
+    let path = match part {
+        "engine" => assets::runtime()?,
+        "plugin" => assets::plugin(&toolchain()?)?,
+        _ => bail!("--kraken-print takes engine or plugin, not {part:?}"),
     };
+    Ok(stdout().write_all(&[path.as_os_str().as_encoded_bytes(), b"\n"].concat())?)
+}
+
+/// It returns only if it fails.
+fn become_clang(language: Language, arguments: &[OsString]) -> Result<()> {
+    let toolchain = toolchain()?;
     let clang = toolchain.bin.join(if language == Language::C { "clang" } else { "clang++" });
     let version = env!("KRAKEN_LLVM_VERSION");
     ensure!(
@@ -85,6 +105,9 @@ fn additions(toolchain: &Toolchain, intent: &Intent, links: bool) -> Result<Vec<
         wrapper.add_args(&["-fsanitize=fuzzer-no-link", "-fno-sanitize-coverage=indirect-calls,stack-depth"]);
         wrapper.add_arg(format!("-fpass-plugin={}", text(assets::plugin(toolchain)?)?));
     }
+    if !intent.uninstrumented && !intent.for_libfuzzer {
+        wrapper.add_args(&afl::definitions());
+    }
     // A sanitizer runtime prints a target's stack when it crashes. Other programs must behave as usual.
     if links && intent.sanitizers.is_empty() && !(links_program && intent.engine) {
         wrapper.add_arg("-fno-sanitize-link-runtime");
@@ -94,13 +117,23 @@ fn additions(toolchain: &Toolchain, intent: &Intent, links: bool) -> Result<Vec<
         wrapper.add_arg("-Wl,-z,undefs,-z,nodelete");
     }
     if links_program {
-        wrapper.add_link_args(&["-x", "none", &text(assets::shim()?)?]);
+        wrapper.add_link_args(&["-x", "none"]);
         wrapper
             .add_link_arg("-Wl,--export-dynamic-symbol=__kraken_*,--export-dynamic-symbol=__sanitizer_cov_*");
     }
     if links_program && intent.engine {
-        // The harness may be in an archive, which the linker has passed by the time it reaches ours.
-        wrapper.add_link_args(&["-Wl,--undefined=LLVMFuzzerTestOneInput", &text(assets::runtime()?)?]);
+        // The harness may be in an archive, which the linker has passed by the time it reaches ours. Ours has
+        // the shim too.
+        let runtime = assets::runtime()?;
+        wrapper.add_link_args(&[
+            "-Wl,--undefined=LLVMFuzzerTestOneInput",
+            "-L",
+            &text(runtime.with_file_name(""))?,
+        ]);
+        wrapper.add_link_arg(text(runtime)?);
+    } else if links_program {
+        // The fork server must see every exit, to hand over the coverage.
+        wrapper.add_link_args(&["-Wl,--wrap=_exit,--wrap=_Exit", &text(assets::shim()?)?]);
     }
     let command = wrapper.command().map_err(|error| anyhow!("{error:?}"))?;
     Ok(command.into_iter().skip(1).collect())

@@ -57,7 +57,8 @@ impl Toolchain {
         fs::write(folder.path().join("whole.cc"), whole)?;
         let flags = output_of(self.tool("llvm-config").arg("--cxxflags"))?;
         let mut compile = self.tool("clang++");
-        compile.args(flags.split_whitespace()).args([
+        // rustc's LLVM has no type information for the plugin's to refer to.
+        compile.args(flags.split_whitespace()).arg("-fno-rtti").args([
             "-O1",
             "-fPIC",
             "-shared",

@@ -38,6 +38,9 @@ bool addNamedPass(StringRef Name, ModulePassManager &Passes, ArrayRef<PassBuilde
 
 void registerPasses(PassBuilder &Builder) {
   Builder.registerPipelineParsingCallback(addNamedPass);
+  // rustc adds its counters after the pipeline, so `kraken cargo` places the passes itself.
+  if (std::getenv("KRAKEN_NAMED_PASSES"))
+    return;
   // Clang registers plugins before its sanitizers, so these see optimised code that has no counters yet.
   Builder.registerOptimizerLastEPCallback([](ModulePassManager &Passes, auto...) {
     Passes.addPass(GatherTokensPass());

@@ -69,6 +69,18 @@ fn undefined_behaviour_is_a_finding_under_ubsan() {
 }
 
 #[test]
+fn a_leak_a_huge_allocation_and_a_write_to_the_input_are_findings() {
+    assert_has(&survive('l', "leak", "-fsanitize=address", ""), "in misuse_memory");
+    assert_has(&survive('b', "out-of-memory", "-fsanitize=address", "--rss-limit 250"), "malloc(314572800)");
+    survive('w', "overwrites-const-input", "", "");
+}
+
+#[test]
+fn msan_finds_the_planted_read_and_nothing_else() {
+    assert_has(&survive('i', "use-of-uninitialized-value", "-fsanitize=memory", ""), "in misuse_memory");
+}
+
+#[test]
 fn a_target_that_cannot_work_stops_the_campaign_with_its_output() {
     let sandbox = Sandbox::with("programs/doomed.c", "");
     let output = expect(1, sandbox.command("kraken", "fuzz ./target -o work").env("DOOMED_AT_START", "1"));

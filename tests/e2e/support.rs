@@ -57,12 +57,32 @@ impl Sandbox {
     /// With a target built from `source`, a path under `tests`.
     pub fn with(source: &str, flags: &str) -> Self {
         let sandbox = Self::new();
-        let source = checkout().join("tests").join(source);
+        sandbox.compile("kraken-cc", source, &format!("-fsanitize=fuzzer {flags} -o target"));
+        sandbox
+    }
+
+    /// For tools that cannot work in a path with spaces.
+    pub fn without_spaces() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// With a copy of what is in `folder`, a path under `tests`.
+    pub fn filled_from(self, folder: &str) -> Self {
+        expect(0, self.command("cp", "-R -t .").arg(checkout().join("tests").join(folder).join(".")));
+        self
+    }
+
+    /// Compiles `source`, a path under `tests`. The compiler `clang` is the one that `kraken-cc` runs.
+    #[track_caller]
+    pub fn compile(&self, compiler: &str, source: &str, flags: &str) {
+        let clang = || expect(0, &mut self.command("kraken-cc", "-print-prog-name=clang")).trim().to_owned();
+        let compiler = if compiler == "clang" { clang() } else { compiler.into() };
         expect(
             0,
-            sandbox.command("kraken-cc", &format!("-g -O1 -fsanitize=fuzzer {flags} -o target")).arg(source),
+            self.command(&compiler, "-g -O1")
+                .arg(checkout().join("tests").join(source))
+                .args(flags.split_whitespace()),
         );
-        sandbox
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -134,6 +154,16 @@ impl Sandbox {
     /// The executions that a program counted itself, with `count` of `programs/common.h`.
     pub fn counted_executions(&self) -> u64 {
         u64::from_ne_bytes(*fs::read(self.path("counts")).unwrap().first_chunk().unwrap())
+    }
+
+    /// The other count.
+    pub fn counted_arrivals(&self) -> u64 {
+        u64::from_ne_bytes(*fs::read(self.path("counts")).unwrap().last_chunk().unwrap())
+    }
+
+    /// The kinds of the findings, sorted.
+    pub fn kinds(&self) -> Vec<String> {
+        self.list("work/findings").iter().map(|id| id.rsplit_once('-').unwrap().0.into()).collect()
     }
 
     /// The processes that are running the target.

@@ -1,40 +1,9 @@
 //! `kraken-cc` and `kraken-cxx` as a build system sees them.
 
-use std::process::Command;
-
-use crate::support::{FINDING, Sandbox, assert_has, checkout, expect, program};
-
-fn project() -> Sandbox {
-    let sandbox = Sandbox::new();
-    for entry in std::fs::read_dir(checkout().join("tests/programs/project")).unwrap().flatten() {
-        std::fs::copy(entry.path(), sandbox.path(entry.file_name().to_str().unwrap())).unwrap();
-    }
-    sandbox
-}
-
-fn with_compilers(mut command: Command) -> Command {
-    command.env("CC", program("kraken-cc")).env("CXX", program("kraken-cxx"));
-    command
-}
+use crate::support::{Sandbox, assert_has, expect};
 
 #[test]
-fn a_parallel_make_builds_a_target_from_an_empty_cache() {
-    let sandbox = project();
-    expect(0, with_compilers(sandbox.command("make", "-j4")).env("XDG_CACHE_HOME", sandbox.path("cache")));
-    assert_has(&sandbox.read("library.d"), "library.o: library.c");
-    sandbox.fuzz(FINDING, "--stop-on-finding");
-}
-
-#[test]
-fn cmake_builds_a_target_with_an_instrumented_shared_library() {
-    let sandbox = project();
-    expect(0, &mut with_compilers(sandbox.command("cmake", ".")));
-    expect(0, &mut sandbox.command("cmake", "--build ."));
-    sandbox.fuzz(FINDING, "--stop-on-finding");
-}
-
-#[test]
-fn a_program_without_the_fuzzer_flag_runs_as_usual_and_is_no_target() {
+fn a_program_without_the_fuzzer_flag_runs_as_usual() {
     let sandbox = Sandbox::new();
     sandbox.write(
         "a.c",
@@ -43,7 +12,6 @@ fn a_program_without_the_fuzzer_flag_runs_as_usual_and_is_no_target() {
     for flags in ["", "-fsanitize=fuzzer-no-link", "-fsanitize=address"] {
         expect(0, &mut sandbox.command("kraken-cc", &format!("{flags} -Werror -x c a.c -o target")));
         assert_eq!(expect(5, &mut sandbox.command("./target", "hello")), "hello\n");
-        assert_has(&sandbox.fuzz(2, ""), "is not a Kraken target");
     }
 }
 
@@ -74,13 +42,10 @@ fn a_harness_that_is_not_extern_c_is_a_link_error() {
 }
 
 #[test]
-fn a_target_replays_files() {
-    let sandbox = Sandbox::with("programs/overrun.c", "-fsanitize=address");
-    sandbox.write("empty", "");
-    sandbox.write("fine", "abc");
-    sandbox.write("bad", "!bc");
-    assert_has(&expect(0, &mut sandbox.command("./target", "empty fine")), "Executed fine");
-    assert_has(&expect(1, &mut sandbox.command("./target", "fine bad")), "0 bytes after 3-byte region");
-    assert_has(&expect(2, &mut sandbox.command("./target", "absent")), "cannot read absent");
-    assert_has(&expect(2, &mut sandbox.command("./target", "")), "kraken fuzz");
+fn the_level_of_optimisation_is_the_users() {
+    let sandbox = Sandbox::new();
+    let macros =
+        |level: &str| expect(0, &mut sandbox.command("kraken-cc", &format!("{level} -dM -E -x c /dev/null")));
+    assert!(!macros("-O0").contains("__OPTIMIZE__") && macros("-Os").contains("__OPTIMIZE_SIZE__"));
+    assert!(macros("").contains("__AFL_LOOP") && !macros("-fsanitize=fuzzer").contains("__AFL_LOOP"));
 }

@@ -16,6 +16,25 @@ UNINSTRUMENTED void hoard(void) {
   pause();
 }
 
+// NOLINTBEGIN: these are bugs on purpose.
+__attribute__((noinline)) static void misuse_memory(const uint8_t *data, uint8_t how) {
+  static char *volatile block;
+  if (how == 'l' || how == 'o' || how == 'i')
+    block = malloc(24);
+  if (how == 'b')
+    block = malloc(300 << 20);
+  if (how == 'o')
+    block[24] = 1;
+  if (how == 'i' && block[3] == 7)
+    sink = 1;
+  if (how == 'w')
+    *(volatile uint8_t *)data = 0;
+  if (how != 'l')
+    free(block);
+  block = NULL;
+}
+// NOLINTEND
+
 HARNESS {
   static int *volatile nowhere;
   if (size > 0) {
@@ -35,5 +54,10 @@ HARNESS {
     hoard();
   if (data[8] == 'u')
     sink = INT32_MAX - 8 + (int)size;
+  if (data[8] == 'z')
+    usleep(2200000);
+  if (data[8] == 'p' && puts("to output") != EOF)
+    (void)fputs("to errors\n", stderr);
+  misuse_memory(data, data[8]);
   return 0;
 }

@@ -28,6 +28,7 @@ pub struct Judge {
     program: PathBuf,
     /// A bundled harness's own files do not count, unless they are all there is.
     harness: Option<PathBuf>,
+    arguments: Option<Vec<String>>,
 }
 
 impl Judge {
@@ -46,6 +47,7 @@ impl Judge {
         Ok(Self {
             program: tools.build(&compiler, library)?,
             harness: is_bundled.then(|| library.harness.clone()),
+            arguments: library.arguments.clone(),
         })
     }
 
@@ -75,6 +77,9 @@ impl Judge {
     }
 
     fn replay(&self, batch: &[&Input], scratch: &Path, number: usize) -> Result<PathBuf> {
+        if let Some(arguments) = &self.arguments {
+            return self.replay_program(arguments, batch, scratch.join(number.to_string()));
+        }
         let list = scratch.join("list");
         let paths = batch.iter().map(|input| [input.path.as_os_str().as_bytes(), b"\0"].concat());
         fs::write(&list, paths.collect::<Vec<_>>().concat())?;
@@ -86,6 +91,24 @@ impl Judge {
             .stdin(File::open(list)?);
         output_of(&mut command)?;
         Ok(scratch.join(profile))
+    }
+
+    /// Runs the program once for each input. All runs add to one profile in `folder`, which it returns.
+    fn replay_program(&self, arguments: &[String], batch: &[&Input], folder: PathBuf) -> Result<PathBuf> {
+        fs::create_dir_all(&folder)?;
+        // A copy, since a program may change its input.
+        let copy = folder.with_extension("input");
+        for input in batch {
+            fs::write(&copy, fs::read(&input.path)?)?;
+            let mut command = Command::new("timeout");
+            command
+                .args(["--signal=KILL", "3"])
+                .arg(&self.program)
+                .env("LLVM_PROFILE_FILE", folder.join("%m.profraw"));
+            command.args(arguments.iter().map(|argument| argument.replace("@@", &copy.to_string_lossy())));
+            command.stdin(File::open(&copy)?).output().context("cannot run timeout")?;
+        }
+        Ok(folder)
     }
 
     fn count(&self, tools: &Toolchain, profiles: &[PathBuf], scratch: &Path) -> Result<u64> {

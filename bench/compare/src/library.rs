@@ -25,6 +25,8 @@ pub struct Library {
     /// A folder with a `build.sh`, or one source file.
     pub harness: PathBuf,
     pub measure: Measure,
+    /// Those of a program with a `main` of its own, from the file `arguments`. `@@` is the input's path.
+    pub arguments: Option<Vec<String>>,
     pub seeds: PathBuf,
     pub dictionary: Option<PathBuf>,
 }
@@ -47,7 +49,9 @@ impl Library {
         ensure!(!files_in(&seeds)?.is_empty(), "no seeds in {}", seeds.display());
         let special = SPECIAL.iter().find(|(name, _)| harness == program(name));
         let measure = special.map_or(Measure::Coverage, |&(_, measure)| measure);
-        Ok(Self { name, harness, measure, seeds, dictionary: options.dict.clone() })
+        let listed = std::fs::read_to_string(harness.join("arguments")).ok();
+        let arguments = listed.map(|lines| lines.lines().map(String::from).collect());
+        Ok(Self { name, harness, measure, arguments, seeds, dictionary: options.dict.clone() })
     }
 
     /// The files that decide what a trial measures.

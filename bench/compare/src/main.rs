@@ -65,7 +65,7 @@ fn run_trials(
     for library in libraries {
         let judge =
             (library.measure == Measure::Coverage).then(|| Judge::build(&tools, library)).transpose()?;
-        for contender in contenders {
+        for contender in contenders.iter().filter(|contender| contender.engine.can_fuzz(library)) {
             let program = contender.build(&tools, library)?;
             let fingerprint = results::fingerprint(&tools, library, contender)?;
             pairs.push((

@@ -16,7 +16,7 @@ pub struct Options {
         long,
         value_delimiter = ',',
         value_name = "NAMES",
-        default_value = "libpng,lua,sqlite,harfbuzz,expat,planted,empty"
+        default_value = "libpng,lua,sqlite,harfbuzz,expat,xmlwf,planted,empty"
     )]
     pub libraries: Vec<String>,
 

@@ -1,6 +1,7 @@
 //! Tells failures apart by what the dying process printed.
 
 use libafl_kraken::launcher::Cause;
+use nix::sys::signal::Signal;
 
 /// How many frames identify a failure: enough to see past `memcpy` or an assertion helper.
 const FRAMES: usize = 3;
@@ -10,7 +11,7 @@ const SYSTEM_LIBRARIES: [&str; 6] = ["libc.", "libc-", "libc++", "libstdc++", "l
 
 /// What makes a failure distinct, within one build of a target.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Signature {
+pub struct Signature {
     /// Such as `heap-buffer-overflow` or `timeout`. Safe in a file name.
     pub kind: String,
     /// The kind and a hash of the place.
@@ -18,12 +19,16 @@ pub(crate) struct Signature {
 }
 
 impl Signature {
-    pub(crate) fn of(cause: Cause, output: &str, harness_caller: u64) -> Self {
-        let report = last_report(output);
-        let kind = kind(cause, report);
-        let mut frames = first_stack(report.unwrap_or_default(), harness_caller);
-        if matches!(cause, Cause::Timeout | Cause::OutOfMemory) {
-            // The innermost frames are wherever the process happened to be stopped.
+    /// From what the process printed, with its frames as addresses.
+    pub fn of(cause: Cause, output: &str, harness_caller: u64) -> Self {
+        let (report, kind) = (last_report(output).unwrap_or_default(), kind(cause, output));
+        let mut frames = first_stack(report, harness_caller);
+        if let Some(place) = panic_place(cause, output) {
+            frames = vec![(place, 0)];
+        } else if matches!(cause, Cause::Timeout | Cause::OutOfMemory)
+            || report.contains("SUMMARY: libFuzzer:")
+        {
+            // The innermost frames are the runtime's, or wherever the process happened to be stopped.
             frames = frames.into_iter().skip(1).rev().collect();
         } else if kind == "stack-overflow" {
             // So is the point in the recursion at which the stack ran out.
@@ -40,24 +45,36 @@ impl Signature {
 }
 
 /// The last sanitizer report in `output`, from its first line on.
-pub(crate) fn last_report(output: &str) -> Option<&str> {
+pub fn last_report(output: &str) -> Option<&str> {
     let opens = |line: &str| {
-        line.contains(": runtime error: ")
+        [": runtime error: ", "ERROR: libFuzzer: ", "ERROR: Kraken: "].iter().any(|mark| line.contains(mark))
             || (line.contains("ERROR: ") || line.contains("WARNING: ")) && line.contains("Sanitizer:")
     };
     let line = output.lines().rfind(|line| opens(line))?;
     Some(&output[line.as_ptr().addr() - output.as_ptr().addr()..])
 }
 
-pub(crate) fn kind(cause: Cause, report: Option<&str>) -> String {
-    let summary = report.and_then(|report| report.split_once("SUMMARY: ")?.1.split_once("Sanitizer: "));
+/// The file, line and column of the Rust panic that ended the process.
+fn panic_place(cause: Cause, output: &str) -> Option<&str> {
+    let line = output.lines().rfind(|line| line.starts_with("thread '") && line.contains(" panicked at "))?;
+    line.split_once(" panicked at ")
+        .map(|(_, place)| place)
+        .filter(|_| cause == Cause::Signal(Signal::SIGABRT as i32))
+}
+
+pub(crate) fn kind(cause: Cause, output: &str) -> String {
+    if panic_place(cause, output).is_some() {
+        return "panic".into();
+    }
+    let summary = last_report(output).and_then(|report| report.split_once("SUMMARY: ")?.1.split_once(": "));
     let kind = match (cause, summary.and_then(|(_, rest)| rest.split_whitespace().next())) {
         (Cause::Timeout | Cause::OutOfMemory, _) | (Cause::Signal(_), None) => cause.to_string(),
         (_, Some(signal @ ("SEGV" | "ABRT" | "ILL" | "FPE" | "BUS" | "TRAP"))) => format!("sig{signal}"),
         // LeakSanitizer's summary begins with a number of bytes.
         (_, Some(bytes)) if bytes.parse::<u64>().is_ok() => "leak".into(),
+        // The runtime's "fuzz target exited".
+        (_, Some("fuzz")) | (Cause::Exit(_), None) => "exit".into(),
         (_, Some(kind)) => kind.into(),
-        (Cause::Exit(_), None) => "exit".into(),
     };
     kind.trim_start_matches(|c: char| !c.is_ascii_alphanumeric())
         .chars()
@@ -116,6 +133,15 @@ mod tests {
         assert_ne!(hang(&[1, 7, CALLER]), hang(&[1, 8, CALLER]));
         let overflow = |offsets| signature(Cause::Exit(1), "stack-overflow", offsets);
         assert_eq!(overflow(&[1, 5, 6, 5, 6, 5, 6]), overflow(&[2, 6, 5, 6, 5, 6, 5]));
+    }
+
+    #[test]
+    fn a_panic_is_known_by_its_place() {
+        let panic = |place| {
+            Signature::of(Cause::Signal(6), &format!("thread '<unnamed>' (7) panicked at {place}:\nno"), 0)
+        };
+        assert_eq!(panic("src/lib.rs:5:9").kind, "panic");
+        assert_ne!(panic("src/lib.rs:5:9").id, panic("src/lib.rs:8:9").id);
     }
 
     #[test]

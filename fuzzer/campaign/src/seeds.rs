@@ -4,12 +4,14 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::settings::MAX_INPUT_LEN;
 
 /// The longest input, unless a seed is longer or the user says otherwise.
-const DEFAULT_MAX_LEN: usize = 1 << 20;
+pub(crate) const DEFAULT_MAX_LEN: usize = 1 << 20;
+/// libFuzzer's, on which a harness may rely.
+pub const LIBFUZZER_MAX_LEN: usize = 4096;
 
 /// The contents of `path`, or of all files below it. It is an error if `path` itself cannot be read;
 /// trouble further down goes to `warn`.
@@ -19,7 +21,8 @@ pub fn read_all(path: &Path, warn: &mut dyn FnMut(String)) -> io::Result<Vec<Vec
     }
     fs::read_dir(path)?;
     let mut contents = Vec::new();
-    for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
+    let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
+    for entry in entries.filter_entry(|entry| !is_afl_bookkeeping(entry)) {
         match entry {
             Ok(entry) if entry.file_type().is_dir() => {}
             Ok(entry) if entry.file_type().is_file() => {
@@ -46,22 +49,41 @@ pub fn read_one(source: impl Read, name: &Path, warn: &mut dyn FnMut(String)) ->
     Ok(content)
 }
 
-/// Puts `seeds` in the order to run them: the empty input, then the shortest first, so that each
-/// feature goes to a small input. Returns the length limit, to which it has cut them.
-pub(crate) fn arrange(
-    seeds: &mut Vec<Vec<u8>>,
+/// Returns the longest input, to which it has cut `seeds`: `max_len`, or else `usual` or the longest seed.
+pub fn fit(
+    seeds: &mut [Vec<u8>],
     max_len: Option<usize>,
+    usual: usize,
     warn: &mut dyn FnMut(String),
 ) -> usize {
-    let max_len = max_len.unwrap_or_else(|| seeds.iter().map(Vec::len).fold(DEFAULT_MAX_LEN, usize::max));
+    let max_len = max_len.unwrap_or_else(|| seeds.iter().map(Vec::len).fold(usual, usize::max));
     let cut = seeds.iter_mut().filter(|seed| seed.len() > max_len).map(|seed| seed.truncate(max_len)).count();
     if cut > 0 {
         warn(format!(
-            "{cut} of the seeds are longer than --max-len: only their first {max_len} bytes are used"
+            "{cut} of the seeds are over the limit on length: only their first {max_len} bytes are used"
         ));
     }
+    max_len
+}
+
+/// Puts `seeds` in the order to run them: the empty input, then the shortest first, so that each
+/// feature goes to a small input.
+pub fn arrange(seeds: &mut Vec<Vec<u8>>) {
     seeds.push(Vec::new());
     seeds.sort_unstable_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
     seeds.dedup();
-    max_len
+}
+
+/// Whether `entry` is one of the logs, statistics and plots that AFL++ keeps beside an instance's inputs.
+fn is_afl_bookkeeping(entry: &DirEntry) -> bool {
+    let in_instance = |levels: usize| {
+        let folder = entry.path().ancestors().nth(levels).unwrap_or(Path::new("."));
+        folder.join("queue").is_dir()
+            && ["fuzzer_stats", "fuzzer_setup"].iter().any(|name| folder.join(name).exists())
+    };
+    let name = entry.file_name().to_string_lossy();
+    let holds_inputs =
+        ["queue", "crashes", "hangs"].iter().any(|kind| name.starts_with(kind)) && entry.file_type().is_dir();
+    entry.depth() > 0
+        && (in_instance(1) && !holds_inputs || in_instance(2) && matches!(&*name, ".state" | "README.txt"))
 }

@@ -1,11 +1,14 @@
 //! What a user chooses about a campaign.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::time::Duration;
 
 pub use libafl_kraken::launcher::Limits;
 pub use libafl_kraken::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 use serde::{Deserialize, Serialize};
+
+use crate::target::Target;
 
 /// How the number of workers is chosen.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,11 +32,20 @@ pub enum Selection {
     Standard,
 }
 
+/// What is looked for inside a harness's process. Both need a sanitizer that replaces `malloc`.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Checks {
+    /// Memory that an input leaks.
+    pub leaks: bool,
+    /// A single allocation of this many MiB or more; 0 for none.
+    pub malloc_limit_mb: u64,
+}
+
 /// One run of a campaign.
 #[derive(Debug, Clone)]
 pub struct Settings {
-    /// The fuzz target, as an absolute path.
-    pub target: PathBuf,
+    /// What is fuzzed.
+    pub target: Target,
     /// The work folder.
     pub folder: PathBuf,
     /// The most workers.
@@ -50,24 +62,19 @@ pub struct Settings {
     pub selection: Selection,
     /// What one execution may use.
     pub limits: Limits,
-    /// The longest input. By default 1 MiB, or the longest seed.
+    /// See [`Checks`].
+    pub checks: Checks,
+    /// The longest input. By default it is no shorter than the longest seed.
     pub max_len: Option<usize>,
+    /// Whether every input but the seeds must be printable ASCII or white space.
+    pub only_ascii: bool,
     /// With one worker, the same seed repeats a run.
     pub seed: Option<u64>,
     /// The entries of the user's dictionaries.
     pub dictionary: Vec<Vec<u8>>,
 }
 
-/// What the manager tells every worker.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Briefing<'a> {
-    pub selection: Selection,
-    pub limits: Limits,
-    pub max_len: usize,
-    pub seed: u64,
-    /// No decision may read a clock.
-    pub repeatable: bool,
-    pub dictionary: Vec<Vec<u8>>,
-    #[serde(borrow)]
-    pub seeds: Vec<&'a [u8]>,
+/// A seed for a run that was given none.
+pub fn random_seed() -> u64 {
+    RandomState::new().hash_one(0) % (1 << 32)
 }

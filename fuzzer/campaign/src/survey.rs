@@ -1,26 +1,28 @@
 //! Asks a target what it is made of, before any work starts.
 
-use std::io::{Read, Seek};
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use libafl_kraken::limits::MAX_EDGES;
 use serde::{Deserialize, Serialize};
 
-use crate::sanitizers::{Reports, configure};
+use crate::program;
+use crate::target::{Kind, Reports, Target};
 
 /// When this is set, a target prints its [`Survey`] and exits.
 pub const VARIABLE: &str = "KRAKEN_SURVEY";
-/// The ELF section in which a target holds [`PROTOCOL`].
-pub const SECTION: &str = ".kraken_engine";
+/// The ELF sections in which each kind of target holds [`PROTOCOL`]. A harness has both.
+pub const SECTIONS: [(&str, Kind); 2] =
+    [(".kraken_engine", Kind::Harness), (".kraken_program", Kind::Program)];
 /// Changes whenever a manager and a worker of different builds could misunderstand each other.
-pub const PROTOCOL: [u8; 8] = *b"kraken01";
+pub const PROTOCOL: [u8; 8] = *b"kraken02";
 
 /// What goes before the survey, as the target's constructors may print too.
 const PREFIX: &str = "\nkraken survey: ";
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A target's answer.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -31,6 +33,8 @@ pub struct Survey {
     pub regions: usize,
     /// Where in the program the function that calls the harness lies. Stack traces end there.
     pub harness_caller: u64,
+    /// Whether it has a custom mutator or crossover.
+    pub mutates: bool,
 }
 
 impl Survey {
@@ -39,31 +43,20 @@ impl Survey {
         format!("{PREFIX}{}\n", serde_json::json!(self))
     }
 
-    /// Starts `target`, which must have Kraken's runtime, and checks that it can be fuzzed.
-    pub fn take(target: &Path) -> Result<Self> {
+    /// Starts `target`, and checks that it can be fuzzed.
+    pub fn take(target: &Target) -> Result<Self> {
         let (name, mut output) =
-            (target.display(), tempfile::tempfile().context("cannot make a temporary file")?);
-        let mut command = Command::new(target);
-        configure(&mut command, Reports::Raw).env(VARIABLE, "1");
-        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
-        let (mut child, started) =
-            (command.spawn().with_context(|| format!("cannot start {name}"))?, Instant::now());
-        let status = loop {
-            if let Some(status) = child.try_wait()? {
-                break status;
-            }
-            if started.elapsed() > PATIENCE {
-                child.kill()?;
-            }
-            std::thread::sleep(Duration::from_millis(1));
+            (target.file.display(), tempfile::tempfile().context("cannot make a temporary file")?);
+        let asked = match target.kind {
+            Kind::Harness => ask_harness(target, &output),
+            Kind::Program => program::survey(target, &output),
         };
-        let mut bytes = Vec::new();
-        output.rewind().and_then(|()| output.read_to_end(&mut bytes))?;
-        let text = String::from_utf8_lossy(&bytes);
-        let answer =
-            text.rsplit_once(PREFIX).and_then(|(_, rest)| serde_json::from_str(rest.lines().next()?).ok());
-        let Some(survey @ Self { edges, .. }) = answer else {
-            bail!("{name} did not get as far as main ({status}). It printed:\n{}", text.trim_end());
+        let survey @ Self { edges, .. } = match asked {
+            Ok(survey) => survey,
+            Err(error) => match text_of(&mut output)?.trim_end() {
+                "" => return Err(error),
+                printed => bail!("{error:#}. It printed:\n{printed}"),
+            },
         };
         ensure!(
             edges > 0,
@@ -72,4 +65,30 @@ impl Survey {
         ensure!(edges <= MAX_EDGES, "{name} has {edges} edges, and the limit is {MAX_EDGES}");
         Ok(survey)
     }
+}
+
+fn text_of(output: &mut File) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    output.rewind().and_then(|()| output.read_to_end(&mut bytes))?;
+    Ok(String::from_utf8_lossy(&bytes).into())
+}
+
+fn ask_harness(target: &Target, output: &File) -> Result<Survey> {
+    let (name, mut command) = (target.file.display(), target.command(Reports::Raw, None));
+    command.env(VARIABLE, "1").stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
+    let (mut child, started) =
+        (command.spawn().with_context(|| format!("cannot start {name}"))?, Instant::now());
+    let status = loop {
+        if let Some(status) = child.try_wait()? {
+            break status;
+        }
+        if started.elapsed() > PATIENCE {
+            child.kill()?;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    };
+    let text = text_of(&mut output.try_clone()?)?;
+    let answer =
+        text.rsplit_once(PREFIX).and_then(|(_, rest)| serde_json::from_str(rest.lines().next()?).ok());
+    answer.with_context(|| format!("{name} did not get as far as main ({status})"))
 }

@@ -1,16 +1,19 @@
 //! The `kraken` program.
 
 mod commands;
+mod companions;
 mod console;
+mod rust;
 mod seeds;
 mod target;
+mod wrapper;
 
 use std::fmt;
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{fuzz, regions, repro, status};
+use commands::{build, cargo, fuzz, regions, repro, status};
 use kraken_campaign::text::printable;
 
 /// A parallel coverage-guided fuzzer that adapts to the program
@@ -24,12 +27,17 @@ struct Cli {
 const EXAMPLES: &str = "\
 Example:
   kraken-cc -g -O1 -fsanitize=fuzzer,address harness.c -o target
-  kraken fuzz ./target -i seeds -o work --time 10m";
+  kraken fuzz ./target -i seeds -o work --time 10m
+  kraken fuzz ./program -i seeds -- --parse @@";
 
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Fuzz a target until Ctrl-C or a limit
     Fuzz(fuzz::Options),
+    /// Run an OSS-Fuzz build script
+    Build(build::Options),
+    /// Build a target of a cargo-fuzz project, and fuzz it
+    Cargo(cargo::Options),
     /// Show a campaign's counts, while it runs or afterwards
     Status(status::Options),
     /// Run a finding again and show its report
@@ -58,15 +66,22 @@ impl fmt::Display for UsageError {
 
 impl std::error::Error for UsageError {}
 
-fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+fn run() -> anyhow::Result<Outcome> {
+    // SAFETY: no thread has been started.
+    unsafe { kraken_campaign::program::work_if_asked() }?;
+    match Cli::parse().command {
         Command::Fuzz(options) => fuzz::run(options),
+        Command::Build(options) => build::run(&options),
+        Command::Cargo(options) => cargo::run(options),
         Command::Status(options) => status::run(&options),
         Command::Repro(options) => repro::run(&options),
         Command::Regions(options) => regions::run(&options),
-    };
+    }
+}
+
+fn main() -> ExitCode {
     let is_closed_pipe = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;
-    ExitCode::from(match result {
+    ExitCode::from(match run() {
         Ok(Outcome::Clean) => 0,
         Ok(Outcome::Finding) => 77,
         // The reader has seen enough, as `head` does.

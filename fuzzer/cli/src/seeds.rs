@@ -20,7 +20,8 @@ pub(crate) fn read(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Vec<
 /// Unpacks into memory, so the names in the archive never become paths.
 fn unpack(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Vec<u8>>> {
     let mut archive = zip::ZipArchive::new(File::open(path)?)?;
-    let declared = archive.decompressed_size().unwrap_or(0);
+    let sizes = (0..archive.len()).map(|index| Ok(u128::from(archive.by_index_raw(index)?.size())));
+    let declared: u128 = sizes.sum::<Result<_>>()?;
     let (mut seeds, mut unpacked) = (Vec::new(), 0);
     for index in 0..archive.len() {
         // The sizes that it declares may be false.

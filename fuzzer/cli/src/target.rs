@@ -1,10 +1,11 @@
 //! Reads a target's file without running it.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
-use kraken_campaign::survey::{PROTOCOL, SECTION};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use kraken_campaign::survey::{PROTOCOL, SECTIONS};
+use kraken_campaign::target::Target;
 use object::{Object, ObjectSection, ReadCache};
 
 /// The contents of all sections called `name` in the ELF file `path`.
@@ -21,16 +22,21 @@ pub(crate) fn sections(path: &Path, name: &str) -> Result<Vec<u8>> {
     Ok(contents)
 }
 
-/// The absolute path of a target, if it has this version's runtime. Any other program could do
-/// anything when started.
-pub(crate) fn check(path: &Path) -> Result<PathBuf> {
+/// The target at `path`, if it has this version's runtime or shim. Any other program could do anything when
+/// started.
+pub(crate) fn open(path: &Path) -> Result<Target> {
     let name = path.display();
-    match sections(path, SECTION)? {
-        protocol if protocol == PROTOCOL => Ok(std::path::absolute(path)?),
-        protocol if protocol.is_empty() => bail!(
-            "{name} is not a Kraken target: build it with `kraken-cc -fsanitize=fuzzer`, from a harness that \
-             defines LLVMFuzzerTestOneInput and no main"
-        ),
-        _ => bail!("{name} was built by another version of Kraken: build it again"),
+    for (section, kind) in SECTIONS {
+        let protocol = sections(path, section)?;
+        if !protocol.is_empty() {
+            ensure!(protocol == PROTOCOL, "{name} was built by another version of Kraken: build it again");
+            let (file, (arguments, suffix, variables)) =
+                (std::path::absolute(path)?.into(), Default::default());
+            return Ok(Target { file, kind, arguments, suffix, variables });
+        }
     }
+    bail!(
+        "{name} is not a Kraken target: build it with kraken-cc, adding -fsanitize=fuzzer if it is a harness \
+         that defines LLVMFuzzerTestOneInput"
+    )
 }

@@ -171,4 +171,33 @@ KRAKEN_EXPORT void __sanitizer_cov_trace_switch(uint64_t value, const uint64_t *
   log_switch(CALLER_SITE, value, table);
 }
 
+// A sanitizer calls these after the library's functions. Code that the plugin has seen has hooks of its own.
+static inline void log_intercepted(const void *caller, const void *first, const void *second, size_t limit,
+                                   bool terminated) {
+  size_t gates = 0;
+  if (current_log && kraken_ranges(KRAKEN_GATE, &gates) && gates == 0)
+    log_bytes((uint32_t)((uintptr_t)caller - (uintptr_t)kraken_trace_into),
+              (const uint8_t *[]){first, second}, limit, terminated);
+}
+
+#define BOUNDED_HOOK(name, terminated)                                                                       \
+  KRAKEN_EXPORT void __sanitizer_weak_hook_##name(void *caller, const void *first, const void *second,       \
+                                                  size_t limit, int result) {                                \
+    if (result != 0)                                                                                         \
+      log_intercepted(caller, first, second, limit, terminated);                                             \
+  }
+
+#define STRING_HOOK(name)                                                                                    \
+  KRAKEN_EXPORT void __sanitizer_weak_hook_##name(void *caller, const void *first, const void *second,       \
+                                                  int result) {                                              \
+    if (result != 0)                                                                                         \
+      log_intercepted(caller, first, second, SIZE_MAX, true);                                                \
+  }
+
+BOUNDED_HOOK(memcmp, false)
+BOUNDED_HOOK(strncmp, true)
+BOUNDED_HOOK(strncasecmp, true)
+STRING_HOOK(strcmp)
+STRING_HOOK(strcasecmp)
+
 KRAKEN_EXPORT void __sanitizer_cov_trace_pc_indir(uintptr_t callee) { (void)callee; }

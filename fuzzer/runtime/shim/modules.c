@@ -8,6 +8,13 @@ enum { MAX_MODULES = 4096 };
 
 static struct kraken_range ranges[KRAKEN_RANGE_KINDS][MAX_MODULES];
 static size_t range_counts[KRAKEN_RANGE_KINDS];
+size_t kraken_range_total;
+
+extern uint8_t __start___libfuzzer_extra_counters[] __attribute__((weak, visibility("hidden")));
+extern uint8_t __stop___libfuzzer_extra_counters[] __attribute__((weak, visibility("hidden")));
+
+// Objects built by plain clang keep their stack depth here.
+KRAKEN_EXPORT __attribute__((weak, tls_model("initial-exec"))) _Thread_local uintptr_t __sancov_lowest_stack;
 
 static void add_range(enum kraken_range_kind kind, uint8_t *start, const uint8_t *stop) {
   if (start == stop)
@@ -20,6 +27,16 @@ static void add_range(enum kraken_range_kind kind, uint8_t *start, const uint8_t
     abort();
   }
   ranges[kind][range_counts[kind]++] = (struct kraken_range){start, (size_t)(stop - start)};
+  kraken_range_total++;
+}
+
+struct kraken_range kraken_extra_counters(void) {
+  uint8_t *start = __start___libfuzzer_extra_counters;
+  return (struct kraken_range){start, (uintptr_t)__stop___libfuzzer_extra_counters - (uintptr_t)start};
+}
+
+__attribute__((constructor(101))) static void add_extra_counters(void) {
+  add_range(KRAKEN_COUNTERS, __start___libfuzzer_extra_counters, __stop___libfuzzer_extra_counters);
 }
 
 const struct kraken_range *kraken_ranges(enum kraken_range_kind kind, size_t *count) {

@@ -1,4 +1,4 @@
-// The part of the runtime that every instrumented program gets. On its own it only takes notes.
+// The part of the runtime that every instrumented program gets. Outside a campaign it only takes notes.
 #ifndef KRAKEN_SHIM_H
 #define KRAKEN_SHIM_H
 
@@ -17,6 +17,18 @@ struct kraken_range {
 
 // The ranges of one kind, in the order in which their modules were loaded.
 const struct kraken_range *kraken_ranges(enum kraken_range_kind kind, size_t *count);
+
+// The number of ranges of all kinds. It rises when a library is loaded.
+extern size_t kraken_range_total;
+
+// The section `__libfuzzer_extra_counters`, which is also among the counters.
+struct kraken_range kraken_extra_counters(void);
+
+// Prints the stack of each fatal signal that nothing handles yet, and lets it end the process.
+void kraken_trace_crashes(void);
+
+// Prints the stack as modules and offsets, for a program that has no sanitizer's runtime to do it.
+void kraken_print_stack(int descriptor);
 
 struct kraken_comparison_log;
 

@@ -1,69 +1,120 @@
 //! Calls a libFuzzer harness.
 
-use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use kraken_campaign::worker::{ComparisonLog, Harness};
+use kraken_campaign::settings::Checks;
+use kraken_campaign::worker::{Harness, LateMap};
+use libafl_kraken::comparisons::ComparisonLog;
 
-use crate::shim;
+use crate::allocations::LeakCheck;
+use crate::arguments::Arguments;
+use crate::fault::{self, Fault, RUNNING};
+use crate::{sanitizer, shim};
 
-unsafe extern "C" {
-    /// Calls `LLVMFuzzerInitialize` if there is one. The crate's Rust wrapper for it frees the
-    /// arguments afterwards, and harnesses keep them.
-    fn libafl_targets_libfuzzer_init(argc: *mut c_int, argv: *mut *mut *mut c_char) -> c_int;
-}
+/// `LLVMFuzzerTestOneInput`, or what the target gave to `LLVMFuzzerRunDriver`.
+pub(crate) type Callback = unsafe extern "C" fn(*const u8, usize) -> c_int;
 
-/// `LLVMFuzzerTestOneInput`, with the command line that its initialiser may change.
+/// libFuzzer compares only this much of each end of an input. To check more would fail harnesses that it passes.
+const GUARDED: usize = 32;
+/// Each leak costs a search and a restart, so a worker stops looking after this many.
+const MAX_LEAKS: u32 = 16;
+
 pub(crate) struct LibFuzzerHarness {
-    argc: c_int,
-    argv: *mut *mut c_char,
+    arguments: Arguments,
+    callback: Callback,
+    checks: Checks,
+    /// Sets up a process's signals and streams, once the harness has had its turn at them.
+    prepare: Box<dyn Fn()>,
+    leak_check: LeakCheck,
+    /// The leaks found in all lives of the worker, if it has several.
+    pub leaks: Option<&'static AtomicU32>,
+    libraries: shim::Libraries,
 }
 
 impl LibFuzzerHarness {
-    /// # Safety
-    /// `argv` must hold `argc` C strings that last as long as the process.
-    pub(crate) unsafe fn new(argc: c_int, argv: *mut *mut c_char) -> Self {
-        Self { argc, argv }
-    }
-
-    /// The command line, with the program's name first.
-    pub(crate) fn arguments(&self) -> Vec<&'static OsStr> {
-        // SAFETY: by the contract of `new`, which `LLVMFuzzerInitialize` must keep too.
-        let argument = |index| unsafe { CStr::from_ptr(*self.argv.add(index)) };
-        (0..self.argc as usize).map(|index| OsStr::from_bytes(argument(index).to_bytes())).collect()
+    pub(crate) fn new(
+        arguments: Arguments,
+        callback: Callback,
+        checks: Checks,
+        prepare: Box<dyn Fn()>,
+    ) -> Self {
+        let (leak_check, libraries) = (LeakCheck::default(), shim::Libraries::loaded());
+        Self { arguments, callback, checks, prepare, leak_check, leaks: None, libraries }
     }
 }
 
 impl Harness for LibFuzzerHarness {
     fn initialise(&mut self) {
-        // SAFETY: the pointers are valid, and what they lead to lasts.
-        unsafe { libafl_targets_libfuzzer_init(&raw mut self.argc, &raw mut self.argv) };
+        self.arguments.initialise();
+        crate::flush_streams();
+        (self.prepare)();
+        fault::catch_exit();
+        let leaks = self.checks.leaks && self.leaks.is_none_or(|leaks| leaks.load(Relaxed) < MAX_LEAKS);
+        self.leak_check = LeakCheck::start(Checks { leaks, ..self.checks });
     }
 
-    /// The harness gets a heap copy of exactly the input's size, so that ASan sees a one-byte overrun.
     #[inline]
     fn run(&mut self, input: &[u8]) -> bool {
-        // SAFETY: the block is checked, filled within its size, and freed after its last use.
-        unsafe {
-            let copy = libc::malloc(input.len()).cast::<u8>();
-            assert!(!copy.is_null(), "no memory for a copy of the input");
-            copy.copy_from_nonoverlapping(input.as_ptr(), input.len());
-            let accepted = call(std::slice::from_raw_parts(copy, input.len()));
-            libc::free(copy.cast());
-            accepted
+        let accepted = execute(self.callback, input);
+        if self.leak_check.finds_leak(|| _ = execute(self.callback, input)) {
+            self.leaks.iter().for_each(|leaks| _ = leaks.fetch_add(1, Relaxed));
+            Fault::Leak.raise(format_args!(""));
         }
+        accepted
     }
 
     fn trace(&mut self, input: &[u8], log: &mut ComparisonLog) -> bool {
         shim::tracing(log, || self.run(input))
     }
+
+    #[inline]
+    fn late_map(&mut self) -> Option<LateMap> {
+        self.libraries.next_map()
+    }
+
+    fn finish(&mut self) {
+        crate::flush_streams();
+    }
+}
+
+/// The harness gets a heap copy of exactly the input's size, so that ASan sees a one-byte overrun.
+#[inline]
+fn execute(callback: Callback, input: &[u8]) -> bool {
+    let len = input.len();
+    // SAFETY: the block is checked, filled and read within its size, and freed after its last use.
+    unsafe {
+        let copy = libc::malloc(len).cast::<u8>();
+        assert!(!copy.is_null(), "no memory for a copy of the input");
+        copy.copy_from_nonoverlapping(input.as_ptr(), len);
+        sanitizer::unpoison(copy, len);
+        RUNNING.store(true, Relaxed);
+        let accepted = sanitizer::in_target(|| call(callback, copy, len));
+        RUNNING.store(false, Relaxed);
+        let after = std::slice::from_raw_parts(copy, len);
+        let is_intact = match len {
+            ..GUARDED => after == input,
+            _ => {
+                after.first_chunk::<GUARDED>() == input.first_chunk()
+                    && after.last_chunk::<GUARDED>() == input.last_chunk()
+            }
+        };
+        if !is_intact {
+            Fault::Overwrite.raise(format_args!(""));
+        }
+        libc::free(copy.cast());
+        accepted
+    }
 }
 
 /// The one frame below the harness in every stack trace. It must stay short: see `Survey::harness_caller`.
+///
+/// # Safety
+/// `data` must point to `len` bytes. If the harness misbehaves even so, the supervisor records that.
 #[inline(never)]
-fn call(input: &[u8]) -> bool {
-    // SAFETY: the harness is the code under test. If it misbehaves, the supervisor records that.
-    unsafe { libafl_targets::libfuzzer_test_one_input(input) != -1 }
+unsafe fn call(callback: Callback, data: *const u8, len: usize) -> bool {
+    // SAFETY: by this function's contract.
+    unsafe { callback(data, len) != -1 }
 }
 
 /// The address of [`call`], as a sanitizer prints it.

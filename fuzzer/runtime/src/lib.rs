@@ -1,56 +1,114 @@
 //! The static library that turns a harness into a Kraken target.
 //!
-//! It is linked together with the shim in `shim/`, which holds the instrumentation's hooks. A target
-//! replays the files on its command line, unless a manager has started it.
+//! It is linked together with the shim in `shim/`, which holds the instrumentation's hooks, and with `glue/`,
+//! which holds `main`. A target takes libFuzzer's flags, unless a manager has started it.
 
+/// A line on standard error, with its control characters spelled out. A closed stream is no error.
+macro_rules! say {
+    ($($format:tt)*) => {{
+        use std::io::Write;
+        _ = std::io::stderr().write_all((kraken_campaign::text::printable(&format!($($format)*)) + "\n").as_bytes());
+    }};
+}
+
+mod allocations;
+mod arguments;
+mod fault;
+mod front;
 mod harness;
-mod replay;
+mod mutator;
+mod sanitizer;
 mod shim;
+mod worker;
 
 use std::ffi::{c_char, c_int};
 use std::io::Write;
 
-use harness::LibFuzzerHarness;
+use anyhow::{Context, Result};
+use arguments::Arguments;
+use harness::{Callback, LibFuzzerHarness};
+use kraken_campaign::replay;
 use kraken_campaign::survey::{self, Survey};
-use kraken_campaign::worker::{self, Link, RawMap};
+use kraken_campaign::worker::Harness;
+use libafl_kraken::coverage::RawMap;
+use libafl_kraken::launcher::Link;
 
-/// Lets `kraken` recognise a target without running it. The name is [`survey::SECTION`].
+/// Lets `kraken` recognise a harness without running it. The name is in [`survey::SECTIONS`].
 #[used]
 #[unsafe(link_section = ".kraken_engine")]
 static PROTOCOL: [u8; 8] = survey::PROTOCOL;
 
-/// The target's `main`.
+/// What a target's `main` calls. As libFuzzer's, it ends the process rather than return.
 ///
 /// # Safety
-/// `argv` must hold `argc` C strings that last as long as the process.
+/// `argv` must lead to `argc` C strings that last as long as the process. No other thread may be using the
+/// environment.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn main(argc: c_int, argv: *mut *mut c_char) -> c_int {
+pub unsafe extern "C" fn LLVMFuzzerRunDriver(
+    argc: *mut c_int,
+    argv: *mut *mut *mut c_char,
+    callback: Callback,
+) -> c_int {
+    sanitizer::leave_target();
     std::hint::black_box(&PROTOCOL);
     // SAFETY: by this function's contract.
-    let harness = unsafe { LibFuzzerHarness::new(argc, argv) };
-    if std::env::var_os(survey::VARIABLE).is_some() {
-        answer_survey();
-    }
-    // SAFETY: the harness has not been initialised, so it has started no thread.
-    let error = match unsafe { Link::from_env() } {
-        Ok(None) => return replay::run(harness),
-        Ok(Some(link)) => {
-            let Err(error) = worker::run(&link, harness, shim::instrumentation());
-            error.to_string()
-        }
-        Err(error) => error.to_string(),
-    };
-    eprintln!("kraken: cannot start a worker: {error}");
-    1
+    let outcome = unsafe { drive(Arguments::new(argc, argv), callback) };
+    let status = outcome.unwrap_or_else(|error| {
+        fault::tell(&format!("ERROR: {error:#}"));
+        1
+    });
+    exit_now(status)
 }
 
-fn answer_survey() -> ! {
-    let survey = Survey {
-        edges: RawMap::total_len(&shim::counters()),
-        regions: RawMap::total_len(&shim::marks()),
-        harness_caller: harness::caller_offset(),
+/// # Safety
+/// No other thread may be using the environment.
+unsafe fn drive(arguments: Arguments, callback: Callback) -> Result<c_int> {
+    if std::env::var_os(survey::VARIABLE).is_some() {
+        return answer_survey();
+    }
+    // SAFETY: by this function's contract.
+    if let Some(link) = unsafe { Link::from_env() }.context("cannot start a worker")? {
+        let Err(error) = worker::run(&link, arguments, callback);
+        return Err(error).context("cannot start a worker");
+    }
+    let (Ok(checks), Some(input)) =
+        (std::env::var(replay::VARIABLE), std::env::var_os(replay::INPUT_VARIABLE))
+    else {
+        return front::run(arguments, callback);
     };
-    let written = std::io::stderr().write_all(survey.to_text().as_bytes());
-    // SAFETY: `_exit` has no preconditions. The target's exit handlers may expect it to have run.
-    unsafe { libc::_exit(written.is_err().into()) }
+    // SAFETY: by this function's contract. A program that the target starts is not to replay anything.
+    unsafe { std::env::remove_var(replay::VARIABLE) };
+    let input = std::fs::read(input).context("cannot read the input")?;
+    let mut harness = LibFuzzerHarness::new(
+        arguments,
+        callback,
+        serde_json::from_str(&checks)?,
+        Box::new(shim::trace_crashes),
+    );
+    harness.initialise();
+    say!("{}", replay::RUNNING);
+    harness.run(&input);
+    Ok(0)
+}
+
+fn answer_survey() -> Result<c_int> {
+    let survey = Survey {
+        edges: RawMap::total_len(&shim::maps(shim::Kind::Counters)),
+        regions: RawMap::total_len(&shim::maps(shim::Kind::Marks)),
+        harness_caller: harness::caller_offset(),
+        mutates: mutator::Mutator::of_target().is_some(),
+    };
+    Ok(std::io::stderr().write_all(survey.to_text().as_bytes()).map(|()| 0)?)
+}
+
+fn flush_streams() {
+    // SAFETY: null stands for all streams.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+}
+
+/// Ends the process without the target's exit handlers.
+fn exit_now(status: c_int) -> ! {
+    flush_streams();
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
 }

@@ -144,7 +144,7 @@ fn start_instance(job: &Job, index: usize) -> Result<(Group, PathBuf)> {
     if let Some(dictionary) = &job.library.dictionary {
         command.arg("-x").arg(dictionary);
     }
-    command.arg("--").arg(job.program);
+    command.arg("--").arg(job.program).args(job.library.arguments.iter().flatten());
     Ok((job.spawn(&mut command, &job.cpus[index..=index], &name)?, job.output().join(name)))
 }
 

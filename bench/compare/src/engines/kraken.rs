@@ -50,7 +50,8 @@ impl<'a> Kraken<'a> {
         if let Some(dictionary) = &job.library.dictionary {
             command.arg("--dict").arg(dictionary);
         }
-        Ok(Self { job, group: job.spawn(command.args(job.arguments), job.cpus, "kraken")? })
+        command.args(job.arguments).arg("--").args(job.library.arguments.iter().flatten());
+        Ok(Self { job, group: job.spawn(&mut command, job.cpus, "kraken")? })
     }
 }
 

@@ -31,6 +31,11 @@ pub enum Engine {
 }
 
 impl Engine {
+    /// libFuzzer and the LibAFL peer take only harnesses.
+    pub fn can_fuzz(self, library: &Library) -> bool {
+        library.arguments.is_none() || matches!(self, Self::Kraken | Self::Aflpp)
+    }
+
     /// The files that tell one version of the engine from another. libFuzzer's version is LLVM's.
     pub fn files(self, tools: &Toolchain) -> Vec<PathBuf> {
         match self {

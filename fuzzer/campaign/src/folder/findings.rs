@@ -10,7 +10,8 @@ use anyhow::{Context, Result};
 use libafl_kraken::launcher::Failure;
 use serde::{Deserialize, Serialize};
 
-use super::{Folder, name_of};
+use super::Folder;
+use crate::corpus::name_of;
 use crate::report::Signature;
 use crate::text::printable;
 

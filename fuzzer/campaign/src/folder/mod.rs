@@ -1,6 +1,5 @@
 //! The work folder. Its layout is in `docs/work-folder.md`.
 
-mod corpus;
 mod findings;
 mod status;
 
@@ -11,10 +10,10 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
-pub(crate) use corpus::CorpusFiles;
 pub(crate) use findings::{Findings, Recorded};
 pub use status::{Overhead, Status};
 
+use crate::corpus::Drafts;
 use crate::text::printable;
 
 const FORMAT: &str = "kraken work folder 1\n";
@@ -85,7 +84,7 @@ impl Folder {
         self.root.join("findings")
     }
 
-    fn scratch(&self) -> PathBuf {
+    pub(crate) fn scratch(&self) -> PathBuf {
         self.root.join("tmp")
     }
 
@@ -94,14 +93,12 @@ impl Folder {
             .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
-    /// Makes `path` appear whole or not at all.
+    pub(crate) fn drafts(&self) -> Drafts {
+        Drafts { folder: self.scratch(), mode: 0o600 }
+    }
+
     fn write(&self, path: &Path, content: &[u8]) -> Result<()> {
-        let write = || {
-            let mut file = tempfile::NamedTempFile::new_in(self.scratch())?;
-            file.write_all(content)?;
-            file.persist(path).map_err(|failed| failed.error)
-        };
-        write().map(drop).with_context(|| format!("cannot write {}", path.display()))
+        self.drafts().write(path, content)
     }
 
     pub(crate) fn log(&self, line: &str) -> Result<()> {
@@ -128,9 +125,4 @@ fn lease(path: &Path) -> Result<Lease> {
         }
     }
     bail!("the campaign of process {} is running in it", fs::read_to_string(path)?.trim())
-}
-
-/// The name of an input's file, as libFuzzer gives it.
-fn name_of(input: &[u8]) -> String {
-    sha1_smol::Sha1::from(input).digest().to_string()
 }

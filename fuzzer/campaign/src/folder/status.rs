@@ -16,6 +16,10 @@ pub struct Status {
     pub running: bool,
     /// The target of the latest run.
     pub target: String,
+    /// The arguments that it was given.
+    pub arguments: Vec<String>,
+    /// The latest run's `--suffix`.
+    pub suffix: String,
     /// The latest run's `--timeout`.
     pub timeout_seconds: f64,
     /// The latest run's `--rss-limit`; 0 for none.

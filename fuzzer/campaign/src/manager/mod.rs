@@ -4,23 +4,24 @@ mod scribe;
 mod statistics;
 mod symboliser;
 
-use std::hash::{BuildHasher, RandomState};
+use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use libafl::inputs::BytesInput;
-use libafl_kraken::launcher::{self, Launcher, Plan, Report};
+use libafl_kraken::launcher::{Launcher, Plan, Report};
 use scribe::{Entry, Scribe};
 use statistics::Statistics;
 
+use crate::briefing::{Briefing, Front};
 use crate::folder::{Folder, Status};
-use crate::sanitizers::{Reports, configure};
+use crate::requests::Requests;
 use crate::seeds;
-use crate::settings::{Briefing, Parallelism, Settings};
+use crate::settings::{Settings, random_seed};
 use crate::survey::Survey;
+use crate::target::{Kind, Reports};
 
 /// How often the corpus and the status are written.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
@@ -41,15 +42,6 @@ pub enum News {
     },
 }
 
-/// What signal handlers ask of a campaign.
-#[derive(Debug, Default)]
-pub struct Requests {
-    /// Save everything and end.
-    pub stop: Arc<AtomicBool>,
-    /// Suspend the manager and the workers.
-    pub suspend: Arc<AtomicBool>,
-}
-
 /// Fuzzes until `settings` or `requests` says to stop. All is saved when it returns, even with an error.
 pub fn run(
     settings: &Settings,
@@ -64,12 +56,12 @@ pub fn run(
         warn(format!("{error:#}; the counts start again from 0"));
         Status::default()
     });
-    if !earlier.target.is_empty() && earlier.target != settings.target.to_string_lossy() {
+    if !earlier.target.is_empty() && earlier.target != settings.target.file.to_string_lossy() {
         warn(format!("this folder's corpus and findings are from another target, {}", earlier.target));
     }
-    let plan = plan(settings, &folder, seeds, &mut warn)?;
+    let plan = plan(settings, survey, &folder, seeds, &mut warn)?;
     let scribe = Scribe::start(folder, settings, survey)?;
-    let (target, seed) = (settings.target.display(), plan.seed);
+    let (target, seed) = (settings.target.file.display(), plan.seed);
     let Survey { edges, regions, .. } = survey;
     scribe.send(Entry::Note(format!("fuzzing {target}: {edges} edges, {regions} regions, --seed {seed}")));
     if regions == 0 {
@@ -84,39 +76,46 @@ pub fn run(
 
 fn plan(
     settings: &Settings,
+    survey: Survey,
     folder: &Folder,
     mut seeds: Vec<Vec<u8>>,
     warn: &mut dyn FnMut(String),
 ) -> Result<Plan> {
     // The corpus is measured again, so it does not matter if the target has been rebuilt.
     seeds.extend(seeds::read_all(&folder.corpus(), warn).context("cannot read the corpus")?);
-    let max_len = seeds::arrange(&mut seeds, settings.max_len, warn);
-    let seed = settings.seed.unwrap_or_else(|| RandomState::new().hash_one(0) % (1 << 32));
+    // A custom mutator may fill all the room that it is given.
+    let usual = if survey.mutates { seeds::LIBFUZZER_MAX_LEN } else { seeds::DEFAULT_MAX_LEN };
+    let max_len = seeds::fit(&mut seeds, settings.max_len, usual, warn);
+    seeds::arrange(&mut seeds);
+    let target = settings.target.clone();
     let briefing = Briefing {
+        front: match target.kind {
+            Kind::Harness => Front::Harness,
+            Kind::Program => Front::Program {
+                target: target.clone(),
+                scratch: std::path::absolute(folder.scratch())?.into(),
+            },
+        },
         selection: settings.selection,
         limits: settings.limits,
+        checks: settings.checks,
         max_len,
-        seed,
+        only_ascii: settings.only_ascii,
+        seed: settings.seed.unwrap_or_else(random_seed),
         repeatable: settings.seed.is_some() && settings.cap == 1,
         dictionary: settings.dictionary.clone(),
         seeds: seeds.iter().map(Vec::as_slice).collect(),
     };
-    let target = settings.target.clone();
-    Ok(Plan {
-        command: Box::new(move || {
-            let mut command = Command::new(&target);
-            configure(&mut command, Reports::Raw);
+    let command = move || match target.kind {
+        Kind::Harness => target.command(Reports::Raw, None),
+        // This very program, even if its file has been replaced since.
+        Kind::Program => {
+            let mut command = Command::new("/proc/self/exe");
+            command.arg0("kraken");
             command
-        }),
-        briefing: postcard::to_allocvec(&briefing)?,
-        policy: match settings.parallelism {
-            Parallelism::Adaptive => Box::new(launcher::Adaptive::new(settings.cap)),
-            Parallelism::Paper => Box::new(launcher::Paper::new(settings.cap)),
-            Parallelism::Fixed => Box::new(launcher::Fixed::new(settings.cap)),
-        },
-        runs: settings.runs,
-        seed,
-    })
+        }
+    };
+    briefing.plan(command, settings.parallelism, settings.cap, settings.runs)
 }
 
 fn fuzz(
@@ -132,8 +131,9 @@ fn fuzz(
     while !launcher.is_finished() {
         for report in launcher.poll().context("cannot keep the workers running")? {
             match report {
-                Report::Input { serial, input } => scribe.send(Entry::Input(serial, input.into())),
+                Report::Input { serial, input, .. } => scribe.send(Entry::Input(serial, input.into())),
                 Report::Failure(failure) => scribe.send(Entry::Failure(failure)),
+                Report::Slow { .. } => {}
                 Report::Resized { from, decision } => {
                     scribe.send(Entry::Note(format!(
                         "workers {from} -> {}: {}",

@@ -9,7 +9,8 @@ use libafl_kraken::launcher::Failure;
 
 use super::News;
 use super::symboliser::Symboliser;
-use crate::folder::{CorpusFiles, Findings, Folder, Recorded, Status};
+use crate::corpus::CorpusFiles;
+use crate::folder::{Findings, Folder, Recorded, Status};
 use crate::settings::Settings;
 use crate::survey::Survey;
 
@@ -43,7 +44,7 @@ impl Scribe {
     pub(super) fn start(folder: Folder, settings: &Settings, survey: Survey) -> Result<Self> {
         let ((entries, inbox), (outbox, news)) = (channel(), channel());
         let mut desk = Desk {
-            corpus: CorpusFiles::new(folder.clone())?,
+            corpus: CorpusFiles::new(folder.corpus(), folder.drafts())?,
             findings: Findings::new(folder.clone())?,
             symboliser: Symboliser::start(folder.clone(), settings),
             folder,

@@ -35,7 +35,9 @@ fn share(part: f64, whole: f64) -> f64 {
 impl Statistics {
     pub(super) fn new(earlier: Status, settings: &Settings, survey: Survey) -> Self {
         let base = Status {
-            target: settings.target.to_string_lossy().into(),
+            target: settings.target.file.to_string_lossy().into(),
+            arguments: settings.target.arguments.iter().map(|word| word.to_string_lossy().into()).collect(),
+            suffix: settings.target.suffix.clone(),
             timeout_seconds: settings.limits.timeout.as_secs_f64(),
             rss_limit_mb: settings.limits.memory.unwrap_or(0) >> 20,
             total_edges: survey.edges as u64,
@@ -75,6 +77,9 @@ impl Statistics {
             edges: at_least(self.base.edges, totals.edges),
             features: at_least(self.base.features, totals.features),
             regions: at_least(self.base.regions, totals.regions),
+            // Libraries that are loaded late are not in the survey.
+            total_edges: self.base.total_edges.max(totals.edges),
+            total_regions: self.base.total_regions.max(totals.regions),
             workers: launcher.wanted(),
             new_inputs,
             collisions,

@@ -8,8 +8,9 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crate::folder::Folder;
-use crate::replay::Replay;
+use crate::replay::Replayer;
 use crate::settings::Settings;
+use crate::target::Reports;
 
 /// How long the end of a campaign waits for replays, and how long after Ctrl-C.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -27,11 +28,18 @@ impl Symboliser {
     pub(super) fn start(folder: Folder, settings: &Settings) -> Self {
         let ((queue, findings), cancelled) =
             (channel::<(String, PathBuf)>(), Arc::new(AtomicBool::new(false)));
-        let (target, limits, flag) = (settings.target.clone(), settings.limits, Arc::clone(&cancelled));
+        let (target, flag) = (settings.target.clone(), Arc::clone(&cancelled));
+        let replayer = Replayer {
+            target,
+            limits: settings.limits,
+            checks: settings.checks,
+            reports: Reports::Symbolised,
+        };
         let thread = thread::spawn(move || {
             let is_cancelled = || flag.load(Relaxed);
             for (kind, path) in findings.iter().take_while(|_| !is_cancelled()) {
-                if let Ok(Some(replay)) = Replay::run(&target, &path.join("input"), limits, &is_cancelled)
+                if let Ok(input) = std::fs::read(path.join("input"))
+                    && let Ok(Some(replay)) = replayer.run(&input, &is_cancelled)
                     && replay.kind() == Some(kind)
                 {
                     // The first report stays if this one cannot be written.

@@ -1,9 +1,14 @@
-//! A worker: Kraken's components around a harness in the same process.
+//! A worker: Kraken's components around a harness.
 
+mod ascii;
 mod executor;
+mod harness;
 mod selector;
 
+use std::time::Duration;
+
 use executor::HarnessExecutor;
+pub use harness::{Harness, Instrumentation, LateMap, tokens_in};
 use libafl::corpus::{Corpus, InMemoryCorpus, Testcase};
 use libafl::feedbacks::EagerOrFeedback;
 use libafl::inputs::{BytesInput, BytesInputConverter};
@@ -12,42 +17,18 @@ use libafl::state::{HasCorpus, HasMaxSize, HasRand, StdState};
 use libafl::{Error, Evaluator, Fuzzer, HasMetadata, HasScheduler, NopInputFilter, StdFuzzer, feedback_or};
 use libafl_bolts::rands::{Rand, StdRand};
 use libafl_bolts::tuples::{tuple_list, tuple_list_type};
-pub use libafl_kraken::comparisons::ComparisonLog;
-pub use libafl_kraken::coverage::RawMap;
-use libafl_kraken::coverage::{Coverage, EdgeFeedback, EdgeObserver, Meter, RegionFeedback, RegionObserver};
-pub use libafl_kraken::launcher::Link;
-use libafl_kraken::launcher::{WorkerEvents, supervise};
+use libafl_kraken::coverage::{Coverage, EdgeFeedback, EdgeObserver, Meter, RegionFeedback};
+use libafl_kraken::launcher::{Link, Supervision, WorkerEvents, supervise};
 use libafl_kraken::mutators::Havoc;
-pub use libafl_kraken::mutators::Tokens;
 use libafl_kraken::stages::{
     Budget, ClimbStage, CreditStage, Exchange, MutationStage, ReportStage, SolveStage, SweepStage, TrimStage,
 };
 use selector::Selector;
 
-use crate::settings::Briefing;
+use crate::briefing::{Briefing, Front};
 
-/// The code under test, as the runtime provides it.
-pub trait Harness {
-    /// Prepares the harness. It is called in each life of a worker, since it may start threads.
-    fn initialise(&mut self);
-
-    /// Runs one input. False if the harness wants it kept out of the corpus.
-    fn run(&mut self, input: &[u8]) -> bool;
-
-    /// Like [`Self::run`], and logs the comparisons.
-    fn trace(&mut self, input: &[u8], log: &mut ComparisonLog) -> bool;
-}
-
-/// What the compiler added to the target.
-#[derive(Debug)]
-pub struct Instrumentation {
-    /// Each module's edge counters.
-    pub counters: Vec<RawMap>,
-    /// Each module's region marks.
-    pub marks: Vec<RawMap>,
-    /// The target's constant strings.
-    pub tokens: Tokens,
-}
+/// How long a harness under libFuzzer's flags gets to print a symbolised stack.
+const LAST_WORDS: Duration = Duration::from_secs(10);
 
 type State = StdState<InMemoryCorpus<BytesInput>, BytesInput, StdRand, InMemoryCorpus<BytesInput>>;
 type Events = WorkerEvents<BytesInput, State>;
@@ -74,11 +55,15 @@ struct Worker<'a, H> {
 /// Works for the campaign behind `link`. It returns only if the worker cannot be set up.
 pub fn run(
     link: &Link,
+    briefing: Briefing,
     harness: impl Harness,
     instrumentation: Instrumentation,
 ) -> Result<std::convert::Infallible, Error> {
-    let briefing: Briefing = postcard::from_bytes(link.briefing())?;
-    let Instrumentation { counters, marks, mut tokens } = instrumentation;
+    let Instrumentation { counters, marks, mut tokens, mut mutator, mutator_is_exclusive, runner } =
+        instrumentation;
+    if briefing.only_ascii {
+        mutator = Some(Box::new(ascii::Ascii(mutator)));
+    }
     briefing.dictionary.iter().for_each(|entry| tokens.add_entry(entry));
 
     let edges = EdgeObserver::new(counters, if briefing.repeatable { Meter::Hits } else { Meter::Clock });
@@ -93,21 +78,25 @@ pub fn run(
     state.set_max_size(briefing.max_len);
     let fuzzer = StdFuzzer::new(Selector::new(briefing.selection, link, &mut state, &edges)?, feedback, ());
     let events = Events::new(link.clone(), edges.seen())?;
-    let executor = HarnessExecutor::new(harness, link.clone(), edges, RegionObserver::new(marks));
-    let budget = Budget::new(link.claims())?;
+    let executor = HarnessExecutor::new(harness, link.clone(), edges, marks);
+    let budget = Budget::new(link.claims())?.only_mutating(mutator_is_exclusive);
     let stages = tuple_list!(
         TrimStage::new(budget.clone()),
         SolveStage::new(budget.clone()),
         ClimbStage::new(budget.clone()),
         SweepStage::new(budget.clone()),
-        MutationStage::new(Havoc::new(tokens)?, budget),
+        MutationStage::new(Havoc::new(tokens)?, budget).with_custom(mutator),
         CreditStage,
         ReportStage::new(link.clone()),
     );
-    let limits = briefing.limits;
+    let (restarts, last_words) = match briefing.front {
+        Front::LibFuzzer { restarts, .. } => (restarts, Some(LAST_WORDS)),
+        Front::Harness | Front::Program { .. } => (true, None),
+    };
+    let supervision = Supervision { limits: briefing.limits, restarts, last_words, runner };
     supervise(
         events,
-        limits,
+        &supervision,
         Worker { link, briefing, state, fuzzer, executor, stages },
         Worker::catch_up,
         Worker::live,
@@ -123,6 +112,12 @@ impl<H: Harness> Worker<'_, H> {
 
     /// One life of the worker, until the target fails or the manager stops it.
     fn live(&mut self, events: &mut Events) -> Result<(), Error> {
+        let result = self.fuzz(events);
+        self.executor.finish();
+        result
+    }
+
+    fn fuzz(&mut self, events: &mut Events) -> Result<(), Error> {
         let Self { link, briefing, state, fuzzer, executor, stages } = self;
         state.rand_mut().set_seed(libafl_bolts::generic_hash_std(&(
             briefing.seed,
@@ -135,6 +130,7 @@ impl<H: Harness> Worker<'_, H> {
             fuzzer.evaluate_input(state, executor, events, &seed.into())?;
         }
         events.finish_seeds();
+        executor.only_ascii = briefing.only_ascii;
         events.import(fuzzer, state)?;
         if state.corpus().is_empty() {
             // Every seed failed or was rejected. Mutation must start from something.

@@ -1,33 +1,36 @@
 //! `kraken fuzz`.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use kraken_campaign::dictionary;
-use kraken_campaign::manager::{self, News, Requests};
+use kraken_campaign::manager::{self, News};
+use kraken_campaign::requests::Requests;
 use kraken_campaign::settings::{Limits, MAX_INPUT_LEN, MAX_WORKERS, Parallelism, Selection, Settings};
 use kraken_campaign::survey::Survey;
+use kraken_campaign::target::{Kind, Target};
 use kraken_campaign::text::shell_word;
-use nix::sys::signal::{SigHandler, Signal, signal};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGTSTP};
 
+use crate::companions::Companions;
 use crate::console::{Console, summary};
 use crate::{Outcome, UsageError, seeds, target};
+
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 #[command(args_override_self = true)]
 pub(crate) struct Options {
-    /// A harness built with `kraken-cc -fsanitize=fuzzer`
-    target: PathBuf,
+    /// A harness built with `kraken-cc -fsanitize=fuzzer`, or a program built with `kraken-cc`
+    pub(super) target: PathBuf,
     /// Seeds: a folder, a file or a zip archive; may be repeated
     #[arg(short = 'i', value_name = "PATH")]
-    seeds: Vec<PathBuf>,
-    /// The work folder; an existing one is resumed
-    #[arg(short = 'o', value_name = "DIR", default_value = super::DEFAULT_FOLDER)]
-    folder: PathBuf,
+    pub(super) seeds: Vec<PathBuf>,
+    /// The work folder; an existing one is resumed [default: kraken-work]
+    #[arg(short = 'o', value_name = "DIR")]
+    pub(super) folder: Option<PathBuf>,
     /// The most workers [default: the CPUs that this process may use]
     #[arg(short = 'j', value_name = "N", value_parser = up_to(MAX_WORKERS))]
     cap: Option<usize>,
@@ -43,15 +46,18 @@ pub(crate) struct Options {
     /// A dictionary file, or a folder with one token in each file; may be repeated
     #[arg(long = "dict", value_name = "PATH")]
     dictionaries: Vec<PathBuf>,
-    /// An input that runs for longer is a finding
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]
-    timeout: Duration,
+    /// An input that runs for longer is a finding [default: 1s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    timeout: Option<Duration>,
     /// The longest input, in bytes [default: 1 MiB, or the longest seed]
     #[arg(long, value_name = "N", value_parser = up_to(MAX_INPUT_LEN))]
     max_len: Option<usize>,
-    /// A worker that uses more memory is a finding; 0 for no limit
-    #[arg(long, value_name = "MB", default_value_t = 2048)]
-    rss_limit: u32,
+    /// A worker that uses more memory is a finding; 0 for no limit [default: 2048]
+    #[arg(long, value_name = "MB")]
+    rss_limit: Option<u32>,
+    /// The extension of a program's input file, such as .xml
+    #[arg(long, value_name = "EXT", default_value = "", hide_default_value = true, value_parser = suffix)]
+    suffix: String,
     /// Seeds the random choices; with -j 1 and --runs, it repeats a run
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -69,6 +75,9 @@ pub(crate) struct Options {
         ("standard", Selection::Standard, "LibAFL's weighted scheduler (KRAKEN-A)"),
     ]))]
     selection: Selection,
+    /// The target's arguments. A program gets its input's path for @@, and otherwise the input on stdin
+    #[arg(last = true, value_name = "ARGS")]
+    arguments: Vec<OsString>,
 }
 
 fn up_to(most: usize) -> RangedU64ValueParser<usize> {
@@ -91,47 +100,60 @@ fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// Reads and checks all that the user named, before anything is written.
-fn prepare(options: Options, console: &Console) -> Result<(Settings, Survey, Vec<Vec<u8>>)> {
-    let warn = &mut |warning| console.say(&format!("warning: {warning}"));
-    let target = target::check(&options.target)?;
+/// An extension, with its dot.
+fn suffix(text: &str) -> Result<String, &'static str> {
+    if text.contains('/') {
+        return Err("it is the end of a file's name, such as .xml");
+    }
+    Ok(if text.is_empty() || text.contains('.') { text.into() } else { format!(".{text}") })
+}
+
+/// Reads and checks all that the user named, before anything is written. Options win over an `.options` file.
+fn prepare(mut options: Options, console: &Console) -> Result<(Settings, Survey, Vec<Vec<u8>>)> {
+    let (note, warn) =
+        (&mut |note: String| console.say(&note), &mut |warning| console.say(&format!("warning: {warning}")));
+    let target = target::open(&options.target)?;
+    let Companions { seeds, dictionary, flags, variables } = Companions::of(&options.target, note)?;
+    for (found, named) in [(seeds, &mut options.seeds), (dictionary, &mut options.dictionaries)] {
+        let found = found.filter(|found| !named.contains(found));
+        named.extend(found.inspect(|found| note(format!("using {}", found.display()))));
+    }
+    let target = Target { arguments: options.arguments, suffix: options.suffix, variables, ..target };
+    ensure!(
+        target.kind == Kind::Program || target.suffix.is_empty() && !target.names_input(),
+        "{} is a harness, which reads no input file: leave out @@ and --suffix",
+        options.target.display()
+    );
     let seeds = options.seeds.iter().map(|path| seeds::read(path, warn)).collect::<Result<Vec<_>>>()?;
     let dictionary =
         options.dictionaries.iter().map(|path| dictionary::load(path, warn)).collect::<Result<Vec<_>>>()?;
     let survey = Survey::take(&target)?;
     let cpus = || std::thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MAX_WORKERS));
+    let timeout = options.timeout.or(flags.has("timeout").then(|| flags.duration("timeout")));
+    let rss_limit_mb = options.rss_limit.map_or(flags.positive("rss_limit_mb").unwrap_or(0), u64::from);
     let settings = Settings {
         target,
-        folder: options.folder,
+        folder: options.folder.unwrap_or(super::DEFAULT_FOLDER.into()),
         cap: options.cap.unwrap_or_else(cpus),
         time: options.time,
         runs: options.runs,
         stop_on_finding: options.stop_on_finding,
         parallelism: options.parallelism,
         selection: options.selection,
-        limits: Limits::new(options.timeout, options.rss_limit.into()),
-        max_len: options.max_len,
+        limits: Limits::new(timeout.unwrap_or(DEFAULT_TIMEOUT), rss_limit_mb),
+        checks: flags.checks(rss_limit_mb),
+        max_len: options.max_len.or_else(|| flags.max_len(note)),
+        only_ascii: flags.is_on("only_ascii"),
         seed: options.seed,
         dictionary: dictionary.into_iter().flatten().collect(),
     };
     Ok((settings, survey, seeds.into_iter().flatten().collect()))
 }
 
-fn handle_signals() -> Result<Requests> {
-    let requests = Requests::default();
-    // SAFETY: ignoring a signal runs no code.
-    let is_under_nohup = matches!(unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) }?, SigHandler::SigIgn);
-    for signal in [SIGINT, SIGTERM].into_iter().chain((!is_under_nohup).then_some(SIGHUP)) {
-        signal_hook::flag::register(signal, Arc::clone(&requests.stop))?;
-    }
-    signal_hook::flag::register(SIGTSTP, Arc::clone(&requests.suspend))?;
-    Ok(requests)
-}
-
 pub(crate) fn run(options: Options) -> Result<Outcome> {
     let mut console = Console::new();
     let (settings, survey, seeds) = prepare(options, &console).map_err(UsageError)?;
-    let requests = handle_signals()?;
+    let requests = Requests::from_signals()?;
 
     let (mut outcome, mut latest) = (Outcome::Clean, None);
     let result = manager::run(&settings, survey, seeds, &requests, &mut |news| match news {

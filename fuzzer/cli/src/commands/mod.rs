@@ -1,5 +1,7 @@
 //! One file for each subcommand.
 
+pub(crate) mod build;
+pub(crate) mod cargo;
 pub(crate) mod fuzz;
 pub(crate) mod regions;
 pub(crate) mod repro;

@@ -1,15 +1,19 @@
 //! `kraken repro`.
 
+use std::ffi::OsString;
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use kraken_campaign::folder::{Folder, Status};
-use kraken_campaign::replay::Replay;
+use kraken_campaign::replay::Replayer;
 use kraken_campaign::settings::Limits;
+use kraken_campaign::target::{Reports, Target};
 use kraken_campaign::text::printable;
 
+use super::fuzz::DEFAULT_TIMEOUT;
+use crate::companions::Companions;
 use crate::{Outcome, UsageError, target};
 
 #[derive(Debug, clap::Args)]
@@ -23,6 +27,9 @@ pub(crate) struct Options {
     /// The target to run [default: the one last fuzzed in the work folder]
     #[arg(long, value_name = "PATH")]
     target: Option<PathBuf>,
+    /// The target's arguments [default: those last used in the work folder]
+    #[arg(last = true, value_name = "ARGS")]
+    arguments: Vec<OsString>,
 }
 
 fn find_folder(options: &Options) -> Result<Folder> {
@@ -34,8 +41,8 @@ fn find_folder(options: &Options) -> Result<Folder> {
     }
 }
 
-/// The target, the input, and the limits that the campaign had.
-fn locate(options: &Options) -> Result<(PathBuf, PathBuf, Limits)> {
+/// The target under the conditions that the campaign had, and the input.
+fn locate(options: &Options) -> Result<(Replayer, Vec<u8>)> {
     let (folder, name) = (find_folder(options), options.finding.display());
     let by_id = folder.as_ref().ok().map(|folder| folder.findings().join(&options.finding).join("input"));
     let candidates = [Some(options.finding.clone()), Some(options.finding.join("input")), by_id];
@@ -46,20 +53,31 @@ fn locate(options: &Options) -> Result<(PathBuf, PathBuf, Limits)> {
         }
     };
     let status = match (folder, &options.target) {
-        (Err(_), Some(_)) if options.folder.is_none() => Status { timeout_seconds: 1.0, ..Status::default() },
+        (Err(_), Some(_)) if options.folder.is_none() => {
+            Status { timeout_seconds: DEFAULT_TIMEOUT.as_secs_f64(), ..Status::default() }
+        }
         (folder, _) => {
             folder.context("no target to run: give --target, or a work folder with -o")?.status()?
         }
     };
-    let target = target::check(options.target.as_deref().unwrap_or(status.target.as_ref()))?;
+    let target = target::open(options.target.as_deref().unwrap_or(status.target.as_ref()))?;
+    let Companions { flags, variables, .. } = Companions::of(target.path(), &mut drop)?;
+    let earlier = status.arguments.into_iter().map(OsString::from);
+    let arguments = if options.arguments.is_empty() { earlier.collect() } else { options.arguments.clone() };
     let timeout =
         Duration::try_from_secs_f64(status.timeout_seconds).context("the work folder's status is damaged")?;
-    Ok((target, input, Limits::new(timeout, status.rss_limit_mb)))
+    let replayer = Replayer {
+        target: Target { arguments, suffix: status.suffix, variables, ..target },
+        limits: Limits::new(timeout, status.rss_limit_mb),
+        checks: flags.checks(status.rss_limit_mb),
+        reports: Reports::Symbolised,
+    };
+    Ok((replayer, std::fs::read(&input).with_context(|| format!("cannot read {}", input.display()))?))
 }
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let (target, input, limits) = locate(options).map_err(UsageError)?;
-    let replay = Replay::run(&target, &input, limits, &|| false)?.context("the replay was cancelled")?;
+    let (replayer, input) = locate(options).map_err(UsageError)?;
+    let replay = replayer.run(&input, &|| false)?.context("the replay was cancelled")?;
     _ = stdout().write_all(printable(&replay.output).as_bytes());
     Ok(match replay.kind() {
         Some(kind) => {

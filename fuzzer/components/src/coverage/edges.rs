@@ -28,8 +28,9 @@ pub enum Meter {
 /// begin at a multiple of 32.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct EdgeObserver {
+    /// Each with the number of its first block, in that order.
     #[serde(skip)]
-    counters: Vec<RawMap>,
+    counters: Vec<(usize, RawMap)>,
     #[serde(skip)]
     seen: SeenFeatures,
     touched: Touched,
@@ -43,9 +44,20 @@ pub struct EdgeObserver {
 impl EdgeObserver {
     /// Observes the counters of every module.
     pub fn new(counters: Vec<RawMap>, meter: Meter) -> Self {
-        let blocks = counters.iter().map(|map| map.len.div_ceil(BLOCK)).sum();
-        let (seen, touched) = (SeenFeatures::with_room(blocks), Touched::with_room(blocks));
-        Self { counters, seen, touched, len: blocks * BLOCK, novel: false, meter, started: 0, cost: 0 }
+        let (seen, touched) = (SeenFeatures::default(), Touched::with_room(0));
+        let mut observer =
+            Self { counters: Vec::new(), seen, touched, len: 0, novel: false, meter, started: 0, cost: 0 };
+        counters.into_iter().for_each(|map| observer.attach(observer.len, map));
+        observer
+    }
+
+    /// Also observes `map`, whose edges are numbered from `first`, a multiple of 32.
+    pub fn attach(&mut self, first: usize, map: RawMap) {
+        self.counters.push((first / BLOCK, map));
+        self.counters.sort_by_key(|&(first, _)| first);
+        self.len = self.len.max(first + map.len.next_multiple_of(BLOCK));
+        self.seen.make_room(self.len / BLOCK);
+        self.touched = Touched::with_room(self.len / BLOCK);
     }
 
     /// The features that each execution is compared with.
@@ -104,10 +116,9 @@ impl<I, S> Observer<I, S> for EdgeObserver {
     fn post_exec(&mut self, _state: &mut S, _input: &I, _exit_kind: &ExitKind) -> Result<(), Error> {
         self.touched.clear();
         self.novel = false;
-        let (seen, mut first) = (self.seen.blocks(), 0);
-        for map in &mut self.counters {
-            self.novel |= self.touched.drain(map.bytes_mut(), first, &seen);
-            first += map.len.div_ceil(BLOCK);
+        let seen = self.seen.blocks();
+        for (first, map) in &mut self.counters {
+            self.novel |= self.touched.drain(map.bytes_mut(), *first, &seen);
         }
         self.cost = match self.meter {
             Meter::Clock => ticks().saturating_sub(self.started).max(1),
@@ -142,7 +153,7 @@ impl MapObserver for EdgeObserver {
 
     /// Also forgets whatever the target has counted since the last execution ended.
     fn reset_map(&mut self) -> Result<(), Error> {
-        self.counters.iter_mut().for_each(|map| map.bytes_mut().fill(0));
+        self.counters.iter_mut().for_each(|(_, map)| map.bytes_mut().fill(0));
         self.touched.clear();
         Ok(())
     }

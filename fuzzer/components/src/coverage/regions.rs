@@ -22,22 +22,29 @@ libafl_bolts::impl_serdeany!(Regions);
 /// Clears the region marks before each execution. They are read only for inputs that are kept.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RegionObserver {
+    /// Each with the number of its first region, in that order.
     #[serde(skip)]
-    marks: Vec<RawMap>,
+    marks: Vec<(usize, RawMap)>,
 }
 
 impl RegionObserver {
     /// Observes the marks of every module, numbered in this order.
     pub fn new(marks: Vec<RawMap>) -> Self {
-        Self { marks }
+        let firsts = marks.iter().scan(0, |next, map| Some(std::mem::replace(next, *next + map.len)));
+        Self { marks: firsts.zip(marks.iter().copied()).collect() }
+    }
+
+    /// Also observes `map`, whose regions are numbered from `first`.
+    pub fn attach(&mut self, first: usize, map: RawMap) {
+        self.marks.push((first, map));
+        self.marks.sort_by_key(|&(first, _)| first);
     }
 
     /// The regions that the last execution entered.
     pub fn regions(&self) -> Regions {
-        let (mut regions, mut first) = (Vec::new(), 0);
-        for map in &self.marks {
+        let mut regions = Vec::new();
+        for (first, map) in &self.marks {
             regions.extend(memchr::memchr_iter(1, map.bytes()).map(|index| (first + index) as u32));
-            first += map.len;
         }
         Regions(regions.into_iter().collect())
     }
@@ -46,7 +53,7 @@ impl RegionObserver {
 impl<I, S> Observer<I, S> for RegionObserver {
     #[inline]
     fn pre_exec(&mut self, _state: &mut S, _input: &I) -> Result<(), Error> {
-        self.marks.iter_mut().for_each(|map| map.bytes_mut().fill(0));
+        self.marks.iter_mut().for_each(|(_, map)| map.bytes_mut().fill(0));
         Ok(())
     }
 }

@@ -12,8 +12,10 @@ use crate::limits::MAX_EDGES;
 pub struct SeenFeatures(Rc<RefCell<Vec<Block>>>);
 
 impl SeenFeatures {
-    pub(super) fn with_room(blocks: usize) -> Self {
-        Self(Rc::new(RefCell::new(vec![[0; BLOCK]; blocks])))
+    pub(super) fn make_room(&self, blocks: usize) {
+        let mut all = self.0.borrow_mut();
+        let len = all.len().max(blocks);
+        all.resize(len, [0; BLOCK]);
     }
 
     #[inline]

@@ -11,7 +11,9 @@ use crate::limits::{MAX_EDGES, MAX_FINDS};
 use crate::scheduler::RegionBoard;
 use crate::shared::{Segment, Zeroable, futex, new_file};
 
-const CLAIMS: usize = 4096;
+/// The most maps that can be added after the start.
+const LATE_MAPS: usize = 4096;
+const CLAIMS: usize = 64 << 10;
 const BOARD: usize = CLAIMS + 4 * MAX_FINDS;
 const END: usize = BOARD + 4 * RegionBoard::cells_for(MAX_EDGES);
 
@@ -25,6 +27,10 @@ struct Header {
     seeded: AtomicU32,
     /// Rises whenever a worker has something for the manager.
     doorbell: AtomicU32,
+    /// How many edges, and how many regions, have been given to late maps.
+    allotted: [AtomicU64; 2],
+    /// A hash table. An entry has part of a map's key, and in its low bits the place given to it.
+    places: [AtomicU64; LATE_MAPS],
 }
 
 // SAFETY: it has only atomic integers.
@@ -55,6 +61,25 @@ impl Commons {
 
     pub(super) fn region_board(&self, worker: usize) -> RegionBoard {
         RegionBoard::new(Cells::on(self.0.part(BOARD..END)), worker)
+    }
+
+    /// The place of the map called `key`, the same for every worker, among the late maps of its `kind`.
+    pub(super) fn place_of(&self, kind: usize, key: u64, len: usize) -> Option<usize> {
+        const ROOM: u64 = MAX_EDGES as u64;
+        let (header, tag) = (self.header(), (key / ROOM * ROOM) | 1 << 63);
+        // A place that loses the race for an entry stays unused.
+        let fresh =
+            || Some(header.allotted[kind].fetch_add(len as u64, Relaxed)).filter(|&place| place < ROOM);
+        for cell in header.places.iter().cycle().skip(key as usize % LATE_MAPS).take(LATE_MAPS) {
+            if cell.load(Relaxed) == 0 {
+                _ = cell.compare_exchange(0, tag | fresh()?, Relaxed, Relaxed);
+            }
+            let entry = cell.load(Relaxed);
+            if entry / ROOM * ROOM == tag {
+                return Some((entry % ROOM) as usize);
+            }
+        }
+        None
     }
 
     pub(super) fn next_seed(&self) -> u64 {

@@ -73,9 +73,12 @@ impl<I: Input + HasLen> Ledger<I> {
             return None;
         };
         let mut announcement: Announcement = postcard::from_bytes(encoded).ok()?;
+        let before = self.totals;
         let serial = self.admit(&mut announcement, input.len())?;
         *encoded = postcard::to_allocvec(&announcement).ok()?;
-        self.reports.push(Report::Input { serial, input: input.clone() });
+        let (edges, features) = (self.totals.edges - before.edges, self.totals.features - before.features);
+        let is_seed = announcement.origin == Origin::Seed;
+        self.reports.push(Report::Input { serial, input: input.clone(), is_seed, edges, features });
         postcard::to_allocvec(&event).ok()
     }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use libafl::Error;
+use libafl_bolts::generic_hash_std;
 
 use super::commons::Commons;
 use super::slot::{Order, Phase, Slot, bump};
@@ -71,6 +72,17 @@ impl Link {
     /// The cells for a [`Budget`](crate::stages::Budget).
     pub fn claims(&self) -> Cells {
         self.commons.claims()
+    }
+
+    /// Numbers the `len` edges of a library that was loaded late, from 0 among all such. Every worker gets the
+    /// same first number, a multiple of 32, for the same `name`. There is none once the limits are reached.
+    pub fn place_edges(&self, name: &[u8], len: usize) -> Option<usize> {
+        self.commons.place_of(0, generic_hash_std(&(0, name, len)), len.next_multiple_of(32))
+    }
+
+    /// Like [`Self::place_edges`], for regions.
+    pub fn place_regions(&self, name: &[u8], len: usize) -> Option<usize> {
+        self.commons.place_of(1, generic_hash_std(&(1, name, len)), len)
     }
 
     /// Counts from 0 across all workers, so that each seed is run once, even if it crashes.

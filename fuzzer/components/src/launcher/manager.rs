@@ -60,6 +60,19 @@ pub enum Report<I> {
         serial: u32,
         /// The input.
         input: I,
+        /// Whether it is one of the seeds.
+        is_seed: bool,
+        /// The edges that it added to the campaign's.
+        edges: u64,
+        /// The features that it added. A replacement adds none.
+        features: u64,
+    },
+    /// An input ran for a second or more, and did not fail.
+    Slow {
+        /// The bytes that the target was given.
+        input: Vec<u8>,
+        /// How long it took.
+        time: Duration,
     },
     /// The target failed, and its worker was restarted.
     Failure(Failure),
@@ -127,6 +140,7 @@ pub struct Launcher<I> {
     workers: Vec<Option<Worker>>,
     wanted: usize,
     seeded: bool,
+    /// When the workers that are left will be killed.
     stopping: Option<Instant>,
     window: Option<Window>,
     heard: u32,
@@ -183,6 +197,13 @@ impl<I: Input + HasLen> Launcher<I> {
             let (_, earlier) = std::mem::replace(&mut self.upkept, (now, ticks()));
             self.ledger.borrow_mut().totals.worker_ticks +=
                 self.upkept.1.saturating_sub(earlier) * self.wanted as u64;
+            for worker in self.workers.iter_mut().flatten() {
+                let slow = worker.stopwatch.look(&worker.slot, now);
+                self.ledger
+                    .borrow_mut()
+                    .reports
+                    .extend(slow.map(|(input, time)| Report::Slow { input, time }));
+            }
             self.reap()?;
             if self.stopping.is_none() {
                 self.anneal(now);
@@ -198,10 +219,16 @@ impl<I: Input + HasLen> Launcher<I> {
 
     /// Tells every worker to stop. Keep polling until [`Self::is_finished`], or their last finds are lost.
     pub fn stop(&mut self) {
+        self.stop_within(GRACE);
+    }
+
+    /// Like [`Self::stop`], with `grace` for the workers' last executions. Of several calls the soonest counts.
+    pub fn stop_within(&mut self, grace: Duration) {
+        let deadline = Instant::now() + grace;
         if self.stopping.is_none() {
-            self.stopping = Some(Instant::now());
             self.workers.iter_mut().flatten().for_each(|worker| worker.give(Order::Stop));
         }
+        self.stopping = Some(self.stopping.map_or(deadline, |earlier| earlier.min(deadline)));
     }
 
     /// Whether all workers are gone, after [`Self::stop`] or the last of [`Plan::runs`].
@@ -277,7 +304,7 @@ impl<I: Input + HasLen> Launcher<I> {
 
     /// Takes leave of the workers that have ended, after reading all that they sent.
     fn reap(&mut self) -> Result<(), Error> {
-        let overdue = self.stopping.is_some_and(|since| since.elapsed() >= GRACE);
+        let overdue = self.stopping.is_some_and(|deadline| Instant::now() >= deadline);
         for place in &mut self.workers {
             let Some(mut worker) = place.take_if(|worker| overdue || worker.has_ended()) else { continue };
             let status = worker.end()?;

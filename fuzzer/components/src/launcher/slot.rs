@@ -125,6 +125,12 @@ impl Slot {
         }
     }
 
+    pub(super) fn await_stop(&self) {
+        while let order @ (Order::Run | Order::Park) = self.order() {
+            futex::wait(&self.header().order, order as u32, std::time::Duration::from_secs(60));
+        }
+    }
+
     /// A value that the target has overwritten reads as `Executing`.
     pub(super) fn phase(&self) -> Phase {
         use Phase::*;

@@ -19,7 +19,7 @@ use nix::unistd::{ForkResult, Pid, fork, getpid, getppid};
 use super::messages::Failure;
 use super::output::Output;
 use super::slot::{Order, Phase, bump};
-use super::watchdog::{Limits, watch};
+use super::watchdog::{Supervision, watch};
 use super::{EventState, Link, WorkerEvents};
 
 /// The supervisor's exit status when its output says why the campaign cannot go on.
@@ -35,7 +35,7 @@ const HOPELESS: u64 = 200;
 /// The process must have no other threads: a fork would lose them.
 pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
     mut events: WorkerEvents<I, S>,
-    limits: Limits,
+    supervision: &Supervision,
     mut fuzzer: W,
     catch_up: impl Fn(&mut W, &mut WorkerEvents<I, S>) -> Result<(), Error>,
     fuzz: impl Fn(&mut W, &mut WorkerEvents<I, S>) -> Result<(), Error>,
@@ -52,10 +52,10 @@ pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
                 drop(output);
                 end_life(&link, fuzz(&mut fuzzer, &mut events));
             };
-            let cause = watch(child, &link.slot, &output, limits)?;
+            let (cause, stopped_at) = watch(child, &link.slot, &output, supervision)?;
             account_for_life(&link)?;
             match link.slot.phase() {
-                Phase::Finished => break,
+                Phase::Finished if stopped_at.is_none() => break,
                 Phase::Broken => return Ok(FATAL),
                 Phase::Sending => return Ok(CHANNEL_LOST),
                 Phase::Starting => {
@@ -63,12 +63,10 @@ pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
                         "the target ended in LLVMFuzzerInitialize ({cause})"
                     )));
                 }
-                Phase::Executing | Phase::Between => {}
+                Phase::Executing | Phase::Between | Phase::Finished => {}
             }
-            if events
-                .report_failure(&Failure { cause, input: link.slot.input(), output: output.tail() })
-                .is_err()
-            {
+            let input = stopped_at.unwrap_or_else(|| link.slot.input());
+            if events.report_failure(&Failure { cause, input, output: output.tail() }).is_err() {
                 link.slot.enter(Phase::Executing);
                 return Ok(CHANNEL_LOST);
             }
@@ -80,6 +78,9 @@ pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
             }
             output.clear()?;
             events.await_verdicts();
+            if !supervision.restarts {
+                link.slot.await_stop();
+            }
         }
         Ok(0)
     };
@@ -119,6 +120,11 @@ fn end_life(link: &Link, result: Result<(), Error>) -> ! {
         }
     }
     exit(0)
+}
+
+/// Ends a worker's life, and the campaign, for a `reason` that is not the target's fault.
+pub fn give_up(link: &Link, reason: &str) -> ! {
+    end_life(link, Err(Error::runtime(reason)))
 }
 
 fn account_for_life(link: &Link) -> io::Result<()> {

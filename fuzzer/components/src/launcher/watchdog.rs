@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::time::TimeSpec;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid, getpgrp, getpid};
 use serde::{Deserialize, Serialize};
 
 use super::messages::Cause;
@@ -42,14 +42,49 @@ impl Limits {
     }
 }
 
-/// Waits for `child` to end, and ends it if it passes a limit. SIGCHLD must be blocked.
-pub(super) fn watch(child: Pid, slot: &Slot, output: &Output, limits: Limits) -> io::Result<Cause> {
-    let interval = (limits.timeout / 8).clamp(Duration::from_millis(1), MAX_INTERVAL);
-    let mut stall = Stall::default();
-    let cause = loop {
+/// How a supervisor treats its worker.
+pub struct Supervision {
+    /// What one execution may use.
+    pub limits: Limits,
+    /// Whether the worker goes on after a failure.
+    pub restarts: bool,
+    /// If set, a worker past a limit gets [`Self::OUT_OF_TIME`] or [`Self::OUT_OF_MEMORY`] instead of SIGABRT,
+    /// and this long to report and exit. Its exit status is then the failure's cause.
+    pub last_words: Option<Duration>,
+    /// The process that runs the inputs, if that is not the worker itself.
+    pub runner: Box<dyn Fn() -> Option<u32>>,
+}
+
+impl Supervision {
+    /// See [`Self::last_words`].
+    pub const OUT_OF_TIME: Signal = Signal::SIGXCPU;
+    /// See [`Self::last_words`].
+    pub const OUT_OF_MEMORY: Signal = Signal::SIGSTKFLT;
+
+    /// The number may come from memory that the target can write, so only our own process group counts.
+    fn runner(&self) -> Option<Pid> {
+        let runner = Pid::from_raw((self.runner)()?.try_into().ok().filter(|&id| id > 0)?);
+        (runner != getpid() && getpgid(Some(runner)) == Ok(getpgrp())).then_some(runner)
+    }
+
+    fn interval(&self) -> Duration {
+        (self.limits.timeout / 8).clamp(Duration::from_millis(1), MAX_INTERVAL)
+    }
+}
+
+/// Waits for `child` to end. If it has to end it at a limit, it also returns the input that was running then.
+/// SIGCHLD must be blocked.
+pub(super) fn watch(
+    child: Pid,
+    slot: &Slot,
+    output: &Output,
+    supervision: &Supervision,
+) -> io::Result<(Cause, Option<Vec<u8>>)> {
+    let (limits, interval, mut stall) = (supervision.limits, supervision.interval(), Stall::default());
+    let (cause, runner) = loop {
         let asleep = Instant::now();
         if let Some(status) = await_exit(child, interval)? {
-            return Ok(status.into());
+            return Ok((status.into(), None));
         }
         let phase = slot.phase();
         if slot.order() == Order::Run && phase != Phase::Starting {
@@ -57,24 +92,42 @@ pub(super) fn watch(child: Pid, slot: &Slot, output: &Output, limits: Limits) ->
             bump(&slot.header().looks_outside, u64::from(phase != Phase::Executing));
         }
         output.shed();
-        if limits.memory_exceeded_by(child.as_raw() as u32) {
-            break Cause::OutOfMemory;
+        let runner = supervision.runner().unwrap_or(child);
+        if limits.memory_exceeded_by(runner.as_raw() as u32) {
+            break (Cause::OutOfMemory, runner);
         }
         let timeout = if phase == Phase::Starting { START_TIMEOUT } else { limits.timeout };
         // A long sleep means that the machine or the campaign was suspended.
-        if stall.extend(child, slot, phase, asleep.elapsed().min(2 * interval)) >= timeout {
-            break Cause::Timeout;
+        if stall.extend(runner, slot, phase, asleep.elapsed().min(2 * interval)) >= timeout {
+            break (Cause::Timeout, runner);
         }
     };
-    // The sanitizer runtime answers SIGABRT with a stack trace, unless the target is in its way.
-    kill(child, Signal::SIGABRT)?;
-    let deadline = Instant::now() + (limits.timeout / 2).min(2 * MAX_INTERVAL);
-    while await_exit(child, interval)?.is_none() {
-        if Instant::now() >= deadline {
+    let input = slot.input();
+    Ok((end(child, runner, cause, supervision)?, Some(input)))
+}
+
+/// Asks `runner` for a report, and then ends `child`.
+fn end(child: Pid, runner: Pid, cause: Cause, supervision: &Supervision) -> io::Result<Cause> {
+    let (signal, patience) = match (supervision.last_words, cause) {
+        // The runtime answers SIGABRT with a stack trace, unless the target is in its way.
+        (None, _) => (Signal::SIGABRT, (supervision.limits.timeout / 2).min(2 * MAX_INTERVAL)),
+        (Some(patience), Cause::Timeout) => (Supervision::OUT_OF_TIME, patience),
+        (Some(patience), _) => (Supervision::OUT_OF_MEMORY, patience),
+    };
+    if runner != child {
+        kill(child, Signal::SIGSTOP)?;
+    }
+    // A runner may have ended by itself meanwhile.
+    _ = kill(runner, signal);
+    let deadline = Instant::now() + patience;
+    loop {
+        if let Some(status) = await_exit(child, supervision.interval())? {
+            return Ok(status.code().filter(|_| supervision.last_words.is_some()).map_or(cause, Cause::Exit));
+        }
+        if Instant::now() >= deadline || kill(runner, None).is_err() {
             kill(child, Signal::SIGKILL)?;
         }
     }
-    Ok(cause)
 }
 
 /// How long the current execution, or the initialisation, has gone on.

@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::link::VARIABLE;
 use super::output::Output;
 use super::slot::{Order, Slot};
+use super::stopwatch::Stopwatch;
 
 /// A retired worker waits this long before it is ended, because the annealer often wants it back.
 const PARKING_TIME: Duration = Duration::from_secs(60);
@@ -49,6 +50,7 @@ pub(super) struct Worker {
     pub slot: Slot,
     pub output: Output,
     pub client: ClientId,
+    pub stopwatch: Stopwatch,
     /// Kept here too, since the target could overwrite the slot's.
     order: Order,
     ordered: Instant,
@@ -76,6 +78,7 @@ impl Worker {
             slot,
             output,
             client,
+            stopwatch: Stopwatch::default(),
             order: Order::Run,
             ordered: Instant::now(),
             status: None,

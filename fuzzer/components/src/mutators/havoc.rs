@@ -131,10 +131,14 @@ impl Havoc {
     /// Shares the last child's cost and reward among the mutations that made it.
     #[inline]
     pub(crate) fn learn(&mut self, outcome: Record) {
+        // A custom mutator may have made the child without us.
+        if self.applied.is_empty() {
+            return;
+        }
         self.depths.record(self.depth, outcome);
         let part = 1.0 / self.applied.len() as f64;
         let part = Record { pulls: part, cost: outcome.cost * part, reward: outcome.reward * part };
-        self.applied.iter().for_each(|&operator| self.operators.record(operator.into(), part));
+        self.applied.drain(..).for_each(|operator| self.operators.record(operator.into(), part));
     }
 
     /// Brings the odds of each mutation up to date with what has been learned.

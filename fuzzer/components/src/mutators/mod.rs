@@ -2,6 +2,7 @@
 
 mod blocks;
 mod bytes;
+mod custom;
 mod editor;
 mod havoc;
 pub(crate) mod replacement;
@@ -9,6 +10,7 @@ mod text;
 mod tokens;
 mod wheel;
 
+pub use custom::{Builtin, CustomMutator};
 pub(crate) use editor::find;
 pub use havoc::Havoc;
 pub use tokens::Tokens;

@@ -30,12 +30,18 @@ pub(super) enum Job {
 pub struct Budget {
     tally: Tally,
     claims: Cells,
+    only_mutates: bool,
 }
 
 impl Budget {
     /// `claims` has a cell for each serial number, and is the same for all workers.
     pub fn new(claims: Cells) -> io::Result<Self> {
-        Ok(Self { tally: Tally::new(Job::Trim as usize + 1)?, claims })
+        Ok(Self { tally: Tally::new(Job::Trim as usize + 1)?, claims, only_mutates: false })
+    }
+
+    /// If `only_mutates`, no other stage gets any time: their edits would spoil a custom mutator's format.
+    pub fn only_mutating(self, only_mutates: bool) -> Self {
+        Self { only_mutates, ..self }
     }
 
     pub(super) fn spend(&self, job: Job, record: Record) {
@@ -62,6 +68,9 @@ impl Budget {
 
     /// Whether `job` is within its share of time.
     fn is_due(&self, job: Job) -> bool {
+        if self.only_mutates {
+            return false;
+        }
         let records = self.tally.records();
         let share = match job {
             Job::Trim => TRIM_SHARE,

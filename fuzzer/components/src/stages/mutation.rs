@@ -9,7 +9,7 @@ use libafl_bolts::rands::Rand;
 use super::budget::{Budget, Job};
 use super::trials::{Parent, Trials};
 use super::{Exchange, Instrumented, StageFuzzer, StageState};
-use crate::mutators::Havoc;
+use crate::mutators::{CustomMutator, Havoc};
 
 /// A round costs as much as this many typical executions, so a slow input gets fewer children.
 /// Short rounds let the scheduler follow new edges sooner.
@@ -27,6 +27,7 @@ const ROUNDS_PER_REBALANCE: u64 = 16;
 #[derive(Debug)]
 pub struct MutationStage {
     havoc: Havoc,
+    custom: Option<Box<dyn CustomMutator>>,
     budget: Budget,
     /// A moving geometric mean of the parents' costs.
     typical_cost: Option<f64>,
@@ -38,7 +39,13 @@ pub struct MutationStage {
 impl MutationStage {
     /// A stage that mutates with `havoc`, and tells `budget` how well that pays.
     pub fn new(havoc: Havoc, budget: Budget) -> Self {
-        Self { havoc, budget, typical_cost: None, rounds: 0, child: BytesInput::default(), donor: Vec::new() }
+        let (child, donor) = Default::default();
+        Self { havoc, custom: None, budget, typical_cost: None, rounds: 0, child, donor }
+    }
+
+    /// Has `custom`, if there is one, make the children.
+    pub fn with_custom(self, custom: Option<Box<dyn CustomMutator>>) -> Self {
+        Self { custom, ..self }
     }
 
     fn round_cost(&mut self, parent_cost: u64) -> f64 {
@@ -85,7 +92,16 @@ impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S
             self.pick_donor(trials.state)?;
             for _ in 0..CHILDREN_PER_DONOR {
                 self.child.as_mut().clone_from(parent.input.as_ref());
-                self.havoc.mutate(self.child.as_mut(), max_len, &self.donor, trials.executor.comparisons());
+                let log = trials.executor.comparisons();
+                let mut builtin =
+                    |bytes: &mut Vec<u8>, most| self.havoc.mutate(bytes, most, &self.donor, log);
+                match &mut self.custom {
+                    None => builtin(self.child.as_mut(), max_len),
+                    Some(custom) => {
+                        let seed = trials.state.rand_mut().next();
+                        custom.mutate(self.child.as_mut(), &self.donor, max_len, seed, &mut builtin);
+                    }
+                }
                 self.havoc.learn(trials.run(&self.child)?);
             }
         }

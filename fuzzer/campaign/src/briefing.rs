@@ -1,0 +1,91 @@
+//! What the manager tells every worker.
+
+use std::ffi::OsString;
+use std::os::fd::RawFd;
+use std::process::Command;
+
+use anyhow::Result;
+use libafl_kraken::launcher::{self, Link, Plan};
+use serde::{Deserialize, Serialize};
+
+use crate::settings::{Checks, Limits, Parallelism, Selection};
+use crate::target::Target;
+
+/// Who started the campaign, and on what.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Front {
+    /// `kraken fuzz`, on a harness.
+    Harness,
+    /// `kraken fuzz`, on a program.
+    Program {
+        /// The program.
+        target: Target,
+        /// The folder for the workers' input files.
+        scratch: OsString,
+    },
+    /// A harness that was started with libFuzzer's flags.
+    LibFuzzer {
+        /// The user's standard output and error, if the target is to write straight to them.
+        streams: Option<[RawFd; 2]>,
+        /// As the flag of this name.
+        close_fd_mask: u8,
+        /// The fatal signals to report.
+        signals: Vec<i32>,
+        /// Whether a worker goes on after a failure.
+        restarts: bool,
+    },
+}
+
+/// A worker's settings, and the seeds.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Briefing<'a> {
+    /// See [`Front`].
+    pub front: Front,
+    /// See [`Selection`].
+    pub selection: Selection,
+    /// What one execution may use.
+    pub limits: Limits,
+    /// See [`Checks`].
+    pub checks: Checks,
+    /// The longest input.
+    pub max_len: usize,
+    /// Whether every input but the seeds must be printable ASCII or white space.
+    pub only_ascii: bool,
+    /// Seeds the random choices.
+    pub seed: u64,
+    /// No decision may read a clock.
+    pub repeatable: bool,
+    /// The entries of the user's dictionaries.
+    pub dictionary: Vec<Vec<u8>>,
+    /// In the order to run them.
+    #[serde(borrow)]
+    pub seeds: Vec<&'a [u8]>,
+}
+
+impl<'a> Briefing<'a> {
+    /// The briefing of the campaign behind `link`.
+    pub fn of(link: &'a Link) -> Result<Self, libafl::Error> {
+        Ok(postcard::from_bytes(link.briefing())?)
+    }
+
+    /// A plan for up to `cap` workers, each started by `command` and given this briefing.
+    pub fn plan(
+        &self,
+        command: impl Fn() -> Command + 'static,
+        parallelism: Parallelism,
+        cap: usize,
+        runs: Option<u64>,
+    ) -> Result<Plan> {
+        Ok(Plan {
+            command: Box::new(command),
+            briefing: postcard::to_allocvec(self)?,
+            policy: match parallelism {
+                Parallelism::Adaptive => Box::new(launcher::Adaptive::new(cap)),
+                Parallelism::Paper => Box::new(launcher::Paper::new(cap)),
+                Parallelism::Fixed => Box::new(launcher::Fixed::new(cap)),
+            },
+            runs,
+            seed: self.seed,
+        })
+    }
+}

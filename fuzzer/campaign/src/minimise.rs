@@ -1,0 +1,67 @@
+//! Takes out of a failing input what the failure does not need.
+
+use std::ops::ControlFlow::{self, Continue};
+
+/// Says whether an input still fails, or ends the search. Each input that it accepts is the best so far.
+pub type Test<'a, B> = dyn FnMut(&[u8]) -> ControlFlow<B, bool> + 'a;
+
+/// Removes ever smaller runs of bytes, until no single byte can go.
+pub fn shorten<B>(input: &mut Vec<u8>, still_fails: &mut Test<B>) -> ControlFlow<B> {
+    loop {
+        let before = input.len();
+        let halves = std::iter::successors(Some(before / 2), |width| Some(width / 2));
+        // Fields and escapes are a few bytes wide and begin anywhere, so the narrowest widths try each place.
+        for width in halves.take_while(|&width| width > 4).chain([4, 3, 2, 1]) {
+            let mut end = input.len();
+            while end >= width {
+                let shorter = [&input[..end - width], &input[end..]].concat();
+                let fails = still_fails(&shorter)?;
+                if fails {
+                    *input = shorter;
+                }
+                end -= if fails || width > 4 { width } else { 1 };
+            }
+        }
+        if input.len() == before {
+            return Continue(());
+        }
+    }
+}
+
+/// Overwrites each byte that it can with a space or 0xff, so that little is left of private data.
+pub fn blank<B>(input: &mut [u8], still_fails: &mut Test<B>) -> ControlFlow<B> {
+    const BLANKS: [u8; 2] = [b' ', 0xff];
+    let mut changed = true;
+    while std::mem::take(&mut changed) {
+        for (at, blank) in (0..input.len()).flat_map(|at| BLANKS.map(|blank| (at, blank))) {
+            if !BLANKS.contains(&input[at]) {
+                let old = std::mem::replace(&mut input[at], blank);
+                if still_fails(input)? {
+                    changed = true;
+                } else {
+                    input[at] = old;
+                }
+            }
+        }
+    }
+    Continue(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_the_failure_needs_is_left() {
+        // It needs an even length, so no single byte can go.
+        let mut fails = |input: &[u8]| -> ControlFlow<(), bool> {
+            Continue(input.len().is_multiple_of(2) && input.contains(&b'x') && input.contains(&b'y'))
+        };
+        let mut input = b"a long text with x and then y, twice".to_vec();
+        assert!(shorten(&mut input, &mut fails).is_continue());
+        assert!(input.len() <= 4 && fails(&input) == Continue(true), "{input:?}");
+        let mut input = *b"axby";
+        assert!(blank(&mut input, &mut fails).is_continue());
+        assert_eq!(&input, b" x y");
+    }
+}

@@ -1,0 +1,93 @@
+//! The memory in which a program's processes leave their coverage and comparisons.
+//!
+//! The layout is shared with `fuzzer/runtime/shim/server.c`.
+
+use std::fs::File;
+use std::io;
+use std::num::NonZeroUsize;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use libafl_kraken::comparisons::ComparisonLog;
+use libafl_kraken::coverage::RawMap;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap};
+
+const LOG: usize = 4096;
+const MAPS: usize = 1 << 20;
+const MAP_BYTES: usize = 16 << 20;
+const END: NonZeroUsize = NonZeroUsize::new(MAPS + 3 * MAP_BYTES).unwrap();
+
+/// What a part of the arena holds, for all the program's modules end to end.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Part {
+    Counters,
+    Marks,
+    Tokens,
+}
+
+#[repr(C)]
+struct Header {
+    runner: AtomicU32,
+    lens: [AtomicU32; 3],
+}
+
+/// It is sparse, and stays mapped for as long as the process lives.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Arena(NonNull<u8>);
+
+impl Arena {
+    /// The arena, and the file to give to a server.
+    pub(super) fn create() -> io::Result<(Self, File)> {
+        let file = File::from(memfd_create(c"kraken", MFdFlags::MFD_CLOEXEC)?);
+        file.set_len(END.get() as u64)?;
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: the kernel picks the address, so nothing is replaced.
+        let start = unsafe { mmap(None, END, access, MapFlags::MAP_SHARED, &file, 0) }?;
+        Ok((Self(start.cast()), file))
+    }
+
+    fn header(&self) -> &Header {
+        // SAFETY: the memory is mapped and aligned, and the header has only atomic integers.
+        unsafe { self.0.cast().as_ref() }
+    }
+
+    /// The process that last took an input.
+    pub(super) fn runner(&self) -> u32 {
+        self.header().runner.load(Relaxed)
+    }
+
+    /// How much of `part` the last execution used.
+    pub(super) fn len(&self, part: Part) -> usize {
+        (self.header().lens[part as usize].load(Relaxed) as usize).min(MAP_BYTES)
+    }
+
+    fn start_of(&self, part: Part) -> *mut u8 {
+        self.0.as_ptr().wrapping_add(MAPS + part as usize * MAP_BYTES)
+    }
+
+    /// What is in use of `part`, from byte `from` on.
+    pub(super) fn map(&self, part: Part, from: usize) -> RawMap {
+        let len = self.len(part).saturating_sub(from);
+        // SAFETY: the range is empty or within the part, which stays mapped.
+        unsafe { RawMap::new(self.start_of(part).wrapping_add(from), len) }
+    }
+
+    pub(super) fn tokens(&self) -> Vec<u8> {
+        // SAFETY: the range is within the part, which only a starting server writes.
+        unsafe { std::slice::from_raw_parts(self.start_of(Part::Tokens), self.len(Part::Tokens)) }.to_vec()
+    }
+
+    /// Runs `execute` with `log` lent to the program.
+    pub(super) fn lend(self, log: &mut ComparisonLog, execute: impl FnOnce()) {
+        const _: () = assert!(LOG + size_of::<ComparisonLog>() <= MAPS);
+        // SAFETY: the log fits and is aligned, any bytes make a valid one, and the program writes it only
+        // during `execute`.
+        unsafe {
+            let mut shared = self.0.add(LOG).cast::<ComparisonLog>();
+            shared.as_mut().clear();
+            execute();
+            shared.copy_to_nonoverlapping(NonNull::from(log), 1);
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! What signals ask of a campaign.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use nix::sys::signal::{SigHandler, Signal, signal};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGTSTP};
+
+/// Flags that signal handlers set.
+#[derive(Debug, Default)]
+pub struct Requests {
+    /// Save everything and end.
+    pub stop: Arc<AtomicBool>,
+    /// Suspend the manager and the workers.
+    pub suspend: Arc<AtomicBool>,
+}
+
+impl Requests {
+    /// Handles Ctrl-C, SIGTERM, Ctrl-Z, and SIGHUP unless the process is under `nohup`.
+    pub fn from_signals() -> io::Result<Self> {
+        let requests = Self::default();
+        // SAFETY: ignoring a signal runs no code.
+        let is_under_nohup =
+            matches!(unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) }?, SigHandler::SigIgn);
+        for signal in [SIGINT, SIGTERM].into_iter().chain((!is_under_nohup).then_some(SIGHUP)) {
+            signal_hook::flag::register(signal, Arc::clone(&requests.stop))?;
+        }
+        signal_hook::flag::register(SIGTSTP, Arc::clone(&requests.suspend))?;
+        Ok(requests)
+    }
+
+    /// A flag that SIGUSR1 and SIGUSR2 set, with which libFuzzer is asked to finish.
+    pub fn finish_flag() -> io::Result<Arc<AtomicBool>> {
+        let flag = Arc::default();
+        for signal in [Signal::SIGUSR1, Signal::SIGUSR2] {
+            signal_hook::flag::register(signal as i32, Arc::clone(&flag))?;
+        }
+        Ok(flag)
+    }
+}

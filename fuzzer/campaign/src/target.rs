@@ -1,0 +1,113 @@
+//! What is fuzzed, and how to start it.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
+
+/// The user's own options come after these, and so override them.
+const DEFAULTS: &str = "handle_abort=1:handle_sigill=1:handle_sigtrap=1:print_stacktrace=1:halt_on_error=1";
+/// A harness with no sanitizer still has UBSan's runtime, which prints the stack of a fatal signal.
+const SANITIZER_VARIABLES: [&str; 3] = ["ASAN_OPTIONS", "UBSAN_OPTIONS", "MSAN_OPTIONS"];
+/// In a program's arguments, it stands for the input's path.
+const PLACEHOLDER: &[u8] = b"@@";
+
+/// How a target gets its inputs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    /// By a call, in the worker's own process.
+    Harness,
+    /// As a file, in a process that its fork server starts.
+    Program,
+}
+
+/// The form of a sanitizer's reports.
+#[derive(Debug, Clone, Copy)]
+pub enum Reports {
+    /// Addresses only, in a form that we can read. Symbolising would make each crash cost a second.
+    Raw,
+    /// For people.
+    Symbolised,
+}
+
+/// A program built with `kraken-cc`, and its command line.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Target {
+    /// Its absolute path. A `PathBuf` could be serialised only if it were UTF-8.
+    pub file: OsString,
+    /// See [`Kind`].
+    pub kind: Kind,
+    /// Its arguments.
+    pub arguments: Vec<OsString>,
+    /// The end of the name of a program's input file.
+    pub suffix: String,
+    /// Added to its environment. A sanitizer's options come before the user's own.
+    pub variables: Vec<(String, String)>,
+}
+
+impl Target {
+    /// Its absolute path.
+    pub fn path(&self) -> &Path {
+        self.file.as_ref()
+    }
+
+    /// Whether a program is given its input's path, rather than the input on standard input.
+    pub fn names_input(&self) -> bool {
+        self.arguments.iter().any(|argument| placeholder_in(argument.as_bytes()).is_some())
+    }
+
+    /// The command to start it. `input` is the file that a program is to read.
+    pub(crate) fn command(&self, reports: Reports, input: Option<&Path>) -> Command {
+        let mut command = Command::new(&self.file);
+        for argument in &self.arguments {
+            command.arg(input.map_or_else(|| argument.clone(), |input| substituted(argument, input)));
+        }
+        command.env("RUST_BACKTRACE", if matches!(reports, Reports::Raw) { "0" } else { "1" });
+        command.envs(self.variables.iter().cloned());
+        // A program's exit status says nothing, so a report must end in a signal.
+        let (default, ending) = match self.kind {
+            Kind::Harness => ("", ""),
+            Kind::Program => ("detect_leaks=0", "abort_on_error=1"),
+        };
+        let form = match reports {
+            Reports::Raw => {
+                "symbolize=0:color=never:log_path=stderr:print_summary=1:stack_trace_format=DEFAULT"
+            }
+            Reports::Symbolised => "",
+        };
+        // A runtime reads several of the variables, and the last wins. So a default is left out of all if any sets it.
+        let chosen = |variable: &str| {
+            let ours =
+                self.variables.iter().filter(|(name, _)| name == variable).map(|(_, value)| value.into());
+            ours.chain(std::env::var_os(variable)).collect::<Vec<OsString>>()
+        };
+        let all: Vec<OsString> = SANITIZER_VARIABLES.into_iter().flat_map(chosen).collect();
+        let all = all.join(OsStr::new(":"));
+        let is_set = |option: &&str| {
+            let name = option.split('=').next().unwrap_or_default();
+            all.to_string_lossy().split([':', ',', ' ']).any(|set| set.split('=').next() == Some(name))
+        };
+        let defaults: Vec<&str> =
+            DEFAULTS.split(':').chain([default]).filter(|option| !is_set(option)).collect();
+        for variable in SANITIZER_VARIABLES {
+            let parts = [vec![defaults.join(":").into()], chosen(variable), vec![ending.into(), form.into()]];
+            command.env(variable, parts.concat().join(OsStr::new(":")));
+        }
+        command
+    }
+}
+
+fn placeholder_in(argument: &[u8]) -> Option<usize> {
+    argument.windows(PLACEHOLDER.len()).position(|window| window == PLACEHOLDER)
+}
+
+fn substituted(argument: &OsStr, input: &Path) -> OsString {
+    let bytes = argument.as_bytes();
+    let Some(at) = placeholder_in(bytes) else { return argument.into() };
+    let mut joined = OsString::from(OsStr::from_bytes(&bytes[..at]));
+    joined.push(input);
+    joined.push(substituted(OsStr::from_bytes(&bytes[at + PLACEHOLDER.len()..]), input));
+    joined
+}

@@ -1,0 +1,69 @@
+//! What a worker needs of the code under test.
+
+use libafl_kraken::comparisons::ComparisonLog;
+use libafl_kraken::coverage::RawMap;
+use libafl_kraken::mutators::{CustomMutator, Tokens};
+
+/// The code under test: a function in this process, or a program behind its fork server.
+pub trait Harness {
+    /// Prepares the harness. It is called in each life of a worker, since it may start threads.
+    fn initialise(&mut self);
+
+    /// Runs one input. False if the harness wants it kept out of the corpus. A failure ends the process.
+    fn run(&mut self, input: &[u8]) -> bool;
+
+    /// Like [`Self::run`], and logs the comparisons in `log`, which is empty.
+    fn trace(&mut self, input: &[u8], log: &mut ComparisonLog) -> bool;
+
+    /// A map that the target has gained, if there is one that this has not yet returned. It is called after
+    /// every execution.
+    fn late_map(&mut self) -> Option<LateMap>;
+
+    /// Called at the end of a life that no failure has ended.
+    fn finish(&mut self) {}
+}
+
+/// The counters or the marks of a library that was loaded after the start.
+#[derive(Debug)]
+pub struct LateMap {
+    /// The same in every worker.
+    pub name: Vec<u8>,
+    /// Whether it holds region marks.
+    pub is_marks: bool,
+    /// Its memory.
+    pub map: RawMap,
+}
+
+/// What a target brings with it.
+pub struct Instrumentation {
+    /// Each module's edge counters.
+    pub counters: Vec<RawMap>,
+    /// Each module's region marks.
+    pub marks: Vec<RawMap>,
+    /// Its constant strings.
+    pub tokens: Tokens,
+    /// Its own mutator or crossover.
+    pub mutator: Option<Box<dyn CustomMutator>>,
+    /// Whether only that mutator may make inputs.
+    pub mutator_is_exclusive: bool,
+    /// The process that runs the inputs, if that is not the worker.
+    pub runner: Box<dyn Fn() -> Option<u32>>,
+}
+
+/// Decodes the sections that `region-pass/src/GatherTokens.cpp` wrote.
+pub fn tokens_in<'a>(sections: impl IntoIterator<Item = &'a [u8]>) -> Tokens {
+    let mut tokens = Tokens::default();
+    for mut section in sections {
+        while let [kind, low, high, rest @ ..] = section
+            && let Some((token, rest)) = rest.split_at_checked(u16::from_le_bytes([*low, *high]).into())
+        {
+            if *kind == 0 {
+                tokens.add_text(token)
+            } else {
+                tokens.add_compared(token)
+            }
+            section = rest;
+        }
+    }
+    tokens
+}

@@ -1,0 +1,135 @@
+//! `kraken build`.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use kraken_campaign::target::Kind;
+use kraken_campaign::text::{printable, shell_word};
+
+use crate::wrapper::kraken_cc;
+use crate::{Outcome, UsageError, target};
+
+const FLAGS: &str =
+    "-O1 -fno-omit-frame-pointer -gline-tables-only -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION";
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Sanitizer {
+    Address,
+    Undefined,
+    /// All the code must be built with it, a C++ library too
+    Memory,
+    None,
+}
+
+impl Sanitizer {
+    /// The value of `SANITIZER`, and the flags.
+    fn setting(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Address => ("address", "-fsanitize=address -fsanitize-address-use-after-scope"),
+            Self::Undefined => ("undefined", "-fsanitize=undefined -fno-sanitize-recover=undefined"),
+            Self::Memory => ("memory", "-fsanitize=memory -fsanitize-memory-track-origins"),
+            Self::None => ("none", ""),
+        }
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// An OSS-Fuzz build script; it runs in the current folder
+    script: PathBuf,
+    /// The sanitizer to build with
+    #[arg(long, default_value = "address")]
+    sanitizer: Sanitizer,
+    /// $SRC [default: the script's folder]
+    #[arg(long, value_name = "DIR")]
+    src: Option<PathBuf>,
+    /// $OUT, where the script leaves the targets
+    #[arg(short = 'o', long, value_name = "DIR", default_value = "out")]
+    out: PathBuf,
+    /// $WORK [default: a temporary folder]
+    #[arg(long, value_name = "DIR")]
+    work: Option<PathBuf>,
+}
+
+/// Scripts do not quote their variables, so a path that a shell would split goes by a link in `links`.
+fn as_one_word(path: &Path, links: &Path, name: &str) -> Result<PathBuf> {
+    let path = fs::canonicalize(path).with_context(|| format!("cannot use {}", path.display()))?;
+    if !path.to_string_lossy().contains([' ', '\t', '\n', '*', '?', '[']) {
+        return Ok(path);
+    }
+    symlink(path, links.join(name))?;
+    Ok(links.join(name))
+}
+
+/// OSS-Fuzz builds C++ against libc++.
+fn standard_library(cxx: &Path, scratch: &Path) -> Result<&'static str> {
+    fs::write(scratch.join("probe.cc"), "#include <string>\nint main() { return std::string().size(); }\n")?;
+    let mut probe = Command::new(cxx);
+    if probe
+        .args(["-stdlib=libc++", "probe.cc"])
+        .current_dir(scratch)
+        .stderr(Stdio::null())
+        .status()?
+        .success()
+    {
+        return Ok("-stdlib=libc++");
+    }
+    eprintln!("warning: libc++ is not installed for this clang, so C++ is built against the default library");
+    Ok("")
+}
+
+pub(crate) fn run(options: &Options) -> Result<Outcome> {
+    let name = options.script.display();
+    let script = fs::canonicalize(&options.script)
+        .map_err(|error| UsageError(anyhow!("cannot read {name}: {error}")))?;
+    let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
+    let word = |path: &Path, name| as_one_word(path, scratch.path(), name);
+    let src =
+        word(options.src.as_deref().unwrap_or(&script.with_file_name("")), "src").map_err(UsageError)?;
+    let work = options.work.clone().unwrap_or_else(|| scratch.path().join("scratch"));
+    for folder in [&options.out, &work] {
+        fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    }
+    let compilers = word(&kraken_cc()?.with_file_name(""), "bin")?;
+    let (cc, cxx) = (compilers.join("kraken-cc"), compilers.join("kraken-cxx"));
+    let (sanitizer, sanitizer_flags) = options.sanitizer.setting();
+    let cflags = format!("{FLAGS} {sanitizer_flags} -fsanitize=fuzzer-no-link");
+    let cxxflags = format!("{cflags} {}", standard_library(&cxx, scratch.path())?);
+
+    let mut command = Command::new("bash");
+    command.arg("-eu").arg(&script).envs([("CC", cc), ("CXX", cxx), ("SRC", src)]);
+    command.envs([("OUT", word(&options.out, "out")?), ("WORK", word(&work, "work")?)]);
+    for (variable, flags) in [("CFLAGS", cflags), ("CXXFLAGS", cxxflags)] {
+        let users = std::env::var_os(variable).unwrap_or_default();
+        command.env(variable, [flags.into(), users].join(OsStr::new(" ")));
+    }
+    command.envs([
+        ("LIB_FUZZING_ENGINE", "-fsanitize=fuzzer"),
+        ("LIB_FUZZING_ENGINE_DEPRECATED", "-lFuzzingEngine"),
+        ("SANITIZER", sanitizer),
+        ("SANITIZER_FLAGS", sanitizer_flags),
+        ("COVERAGE_FLAGS", "-fsanitize=fuzzer-no-link"),
+        // Scripts build their libFuzzer harnesses only under this name.
+        ("FUZZING_ENGINE", "libfuzzer"),
+        ("FUZZING_LANGUAGE", "c++"),
+        ("ARCHITECTURE", std::env::consts::ARCH),
+    ]);
+    // The tools that a build makes and runs often leak.
+    if std::env::var_os("ASAN_OPTIONS").is_none() {
+        command.env("ASAN_OPTIONS", "detect_leaks=0");
+    }
+    let status = command.status().context("cannot run bash")?;
+    ensure!(status.success(), "{name} failed ({status})");
+
+    let mut targets: Vec<PathBuf> = fs::read_dir(&options.out)?.flatten().map(|entry| entry.path()).collect();
+    targets.retain(|path| target::open(path).is_ok_and(|target| target.kind == Kind::Harness));
+    targets.sort();
+    ensure!(!targets.is_empty(), "{name} left no fuzz target in {}", options.out.display());
+    eprintln!("To fuzz what it built:");
+    targets.iter().for_each(|path| eprintln!("  kraken fuzz {}", printable(&shell_word(path))));
+    Ok(Outcome::Clean)
+}

@@ -1,0 +1,82 @@
+//! `./target -minimize_crash=1 FILE` and `-cleanse_crash=1`. Each try runs in a process of its own.
+
+use std::ffi::c_int;
+use std::fs;
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use kraken_campaign::minimise::{blank, shorten};
+use kraken_campaign::replay::{Cause, Replay, Replayer};
+use kraken_campaign::report::Signature;
+use kraken_campaign::requests::Requests;
+use kraken_campaign::target::{Kind, Reports, Target};
+
+use super::Invocation;
+use super::artifacts::Artifacts;
+use crate::fault::{self, INTERRUPTED};
+use crate::harness::caller_offset;
+
+/// If neither `-runs` nor `-max_total_time` is given.
+const DEFAULT_TIME: Duration = Duration::from_secs(600);
+
+/// What must stay the same. A process is stopped at a limit wherever it happens to be, so then the kind will do.
+fn identity(replay: &Replay) -> Option<String> {
+    let cause = replay.cause?;
+    let Signature { kind, id } = Signature::of(cause, &replay.output, caller_offset());
+    Some(if matches!(cause, Cause::Timeout | Cause::OutOfMemory) { kind } else { id })
+}
+
+pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
+    let Invocation { origin, flags, limits, checks, .. } = invocation;
+    let (artifacts, cleanses) = (Artifacts::new(invocation)?, !flags.is_on("minimize_crash"));
+    let [path] = &flags.paths[..] else { bail!("-minimize_crash and -cleanse_crash take one input file") };
+    ensure!(!cleanses || artifacts.exact.is_some(), "-cleanse_crash needs -exact_artifact_path");
+    let mut input = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let result = artifacts.exact.clone().unwrap_or_else(|| artifacts.path("minimized-from", &input));
+    let (file, arguments) = (origin.file.clone().into(), origin.words[1..].to_vec());
+    let target =
+        Target { file, kind: Kind::Harness, arguments, suffix: String::new(), variables: Vec::new() };
+    let replayer = Replayer { target, limits: *limits, checks: *checks, reports: Reports::Raw };
+    let requests = Requests::from_signals()?;
+    let is_interrupted = || requests.stop.load(Relaxed);
+
+    if !cleanses {
+        say!("CRASH_MIN: minimizing crash input: '{}' ({} bytes)", path.display(), input.len());
+    }
+    let Some(first) = replayer.run(&input, &is_interrupted)? else { return Ok(INTERRUPTED) };
+    let wanted = identity(&first).with_context(|| format!("the input {} did not crash", path.display()))?;
+    let runs = flags.positive("runs");
+    let is_unbounded = !cleanses && runs.is_none() && flags.positive("max_total_time").is_none();
+    let deadline =
+        Instant::now() + if is_unbounded { DEFAULT_TIME } else { flags.duration("max_total_time") };
+    let (mut best, mut fruitless) = (input.clone(), 0);
+    let mut still_fails = |candidate: &[u8]| {
+        let is_over =
+            || is_interrupted() || Instant::now() >= deadline || runs.is_some_and(|runs| fruitless >= runs);
+        let fails = match replayer.run(candidate, &is_over) {
+            Ok(Some(replay)) => identity(&replay).as_ref() == Some(&wanted),
+            ended => return Break(ended.map(drop)),
+        };
+        fruitless = if fails { 0 } else { fruitless + 1 };
+        if fails {
+            candidate.clone_into(&mut best);
+            // In case of a kill. The last write, below, says if it fails.
+            _ = fs::write(&result, candidate);
+        }
+        Continue(fails)
+    };
+    let search =
+        if cleanses { blank(&mut input, &mut still_fails) } else { shorten(&mut input, &mut still_fails) };
+    artifacts.save(&result, &best);
+    search.break_value().unwrap_or(Ok(()))?;
+    if is_interrupted() {
+        fault::announce_interruption();
+        return Ok(INTERRUPTED);
+    }
+    if !cleanses {
+        say!("CRASH_MIN: failed to minimize beyond {} ({} bytes), exiting", result.display(), best.len());
+    }
+    Ok(0)
+}

@@ -1,0 +1,192 @@
+//! The target as a libFuzzer program. `docs/libfuzzer.md` lists where the two differ.
+
+mod artifacts;
+mod fuzz;
+mod merge;
+mod minimise;
+mod progress;
+mod replay;
+mod session;
+
+use std::ffi::{OsString, c_int};
+use std::fs::{self, File};
+use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use kraken_campaign::dictionary;
+use kraken_campaign::flags::Flags;
+use kraken_campaign::settings::{Checks, Limits, random_seed};
+use kraken_campaign::text::shell_word;
+
+use crate::arguments::Arguments;
+use crate::fault::{Fault, Statuses, USUAL_STATUSES};
+use crate::harness::Callback;
+use crate::shim::{self, Kind};
+
+const SIGNAL_FLAGS: [(&str, c_int); 6] = [
+    ("handle_segv", libc::SIGSEGV),
+    ("handle_bus", libc::SIGBUS),
+    ("handle_abrt", libc::SIGABRT),
+    ("handle_ill", libc::SIGILL),
+    ("handle_fpe", libc::SIGFPE),
+    ("handle_trap", libc::SIGTRAP),
+];
+
+/// How the target was started, before `LLVMFuzzerInitialize` changed any of it. Workers start the same way.
+#[derive(Debug, Clone)]
+struct Origin {
+    file: PathBuf,
+    words: Vec<OsString>,
+    folder: Option<PathBuf>,
+    variables: Vec<(OsString, OsString)>,
+}
+
+impl Origin {
+    fn command(&self) -> Command {
+        // This very program, even if its file has been replaced since.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0(&self.words[0]).args(&self.words[1..]).env_clear().envs(self.variables.iter().cloned());
+        if let Some(folder) = &self.folder {
+            command.current_dir(folder);
+        }
+        command
+    }
+}
+
+/// What the command line asks for, in every mode.
+#[derive(Debug)]
+struct Invocation {
+    origin: Origin,
+    flags: Flags,
+    limits: Limits,
+    checks: Checks,
+    max_len: Option<usize>,
+    seed: u64,
+    dictionary: Vec<Vec<u8>>,
+}
+
+impl Invocation {
+    fn statuses(&self) -> Statuses {
+        let mut statuses = [self.flags.number("error_exitcode") as c_int; 6];
+        statuses[Fault::Timeout as usize] = self.flags.number("timeout_exitcode") as c_int;
+        statuses[Fault::Memory as usize] = USUAL_STATUSES[Fault::Memory as usize];
+        statuses
+    }
+
+    fn signals(&self) -> Vec<c_int> {
+        SIGNAL_FLAGS
+            .into_iter()
+            .filter(|(flag, _)| self.flags.is_on(flag))
+            .map(|(_, signal)| signal)
+            .collect()
+    }
+
+    fn is_verbose(&self) -> bool {
+        self.flags.is_on("verbosity")
+    }
+
+    /// Checks that a folder which is to be written exists, or makes it if the flags say so.
+    fn require_folder(&self, folder: &Path) -> Result<()> {
+        let name = folder.display();
+        if self.flags.is_on("create_missing_dirs") {
+            fs::create_dir_all(folder).with_context(|| format!("cannot create {name}"))?;
+        }
+        ensure!(folder.is_dir(), "The required directory \"{name}\" does not exist");
+        Ok(())
+    }
+}
+
+fn warn(warning: String) {
+    say!("WARNING: {warning}");
+}
+
+/// Returns the exit status.
+pub(crate) fn run(mut arguments: Arguments, callback: Callback) -> Result<c_int> {
+    fill_standard_streams()?;
+    let (file, words) =
+        (std::env::current_exe().context("cannot find the target's own file")?, arguments.words());
+    ensure!(!words.is_empty(), "the target was started without its name");
+    let origin = Origin {
+        file,
+        words,
+        folder: std::env::current_dir().ok(),
+        variables: std::env::vars_os().collect(),
+    };
+    arguments.initialise();
+    crate::flush_streams();
+
+    let note = &mut |note: String| say!("{note}");
+    let flags = Flags::parse(arguments.words().get(1..).unwrap_or_default(), note)?;
+    if flags.is_on("help") {
+        let name = shell_word(origin.words[0].as_ref());
+        say!("A Kraken fuzz target, which takes libFuzzer's flags.\n");
+        say!("  {name} [-flag=value...] [FOLDER...]  fuzz, adding new inputs to the first folder");
+        say!("  {name} [-flag=value...] FILE...  run these inputs");
+        say!("  kraken fuzz {name}  fuzz on every core, and go on after a crash\n\n{}", Flags::help());
+        return Ok(0);
+    }
+    let rss_limit_mb = flags.positive("rss_limit_mb").unwrap_or(0);
+    let invocation = Invocation {
+        origin,
+        limits: Limits::new(flags.duration("timeout"), rss_limit_mb),
+        checks: flags.checks(rss_limit_mb),
+        max_len: flags.max_len(note),
+        seed: if flags.is_on("seed") { flags.number("seed") as u64 } else { random_seed() },
+        dictionary: flags
+            .path("dict")
+            .map(|path| dictionary::load(path, &mut warn))
+            .transpose()?
+            .unwrap_or_default(),
+        flags,
+    };
+    if invocation.is_verbose() {
+        introduce(&invocation);
+    }
+    let flags = &invocation.flags;
+    if flags.is_on("minimize_crash") || flags.is_on("cleanse_crash") {
+        minimise::run(&invocation)
+    } else if !flags.paths.is_empty() && flags.paths.iter().all(|path| path.exists() && !path.is_dir()) {
+        replay::run(&invocation, arguments, callback)
+    } else if flags.is_on("merge") || flags.is_on("set_cover_merge") {
+        merge::run(&invocation)
+    } else {
+        fuzz::run(&invocation)
+    }
+}
+
+/// Infrastructure starts targets with standard input closed. None of our files may take its number.
+fn fill_standard_streams() -> Result<()> {
+    loop {
+        let null =
+            File::options().read(true).write(true).open("/dev/null").context("cannot open /dev/null")?;
+        if null.as_raw_fd() > libc::STDERR_FILENO {
+            return Ok(());
+        }
+        _ = null.into_raw_fd();
+    }
+}
+
+fn introduce(invocation: &Invocation) {
+    if !invocation.dictionary.is_empty() {
+        say!("Dictionary: {} entries", invocation.dictionary.len());
+    }
+    say!("INFO: Kraken {}, with libFuzzer's interface", env!("CARGO_PKG_VERSION"));
+    say!("INFO: Seed: {}", invocation.seed);
+    let extra = shim::extra_counters();
+    let modules: Vec<_> = shim::ranges(Kind::Counters).iter().filter(|&&range| range != extra).collect();
+    let describe = |range: &&shim::Range| {
+        format!("{} [{:p}, {:p}), ", range.len, range.start, range.start.wrapping_add(range.len))
+    };
+    let (total, list): (usize, String) =
+        (modules.iter().map(|range| range.len).sum(), modules.iter().map(describe).collect());
+    say!("INFO: Loaded {} modules   ({total} inline 8-bit counters): {list}", modules.len());
+    if extra.len > 0 {
+        say!("INFO: {} Extra Counters", extra.len);
+    }
+    if shim::ranges(Kind::Marks).is_empty() {
+        say!("INFO: the target has no regions, so only edges guide the workers");
+    }
+}

@@ -1,0 +1,88 @@
+//! `./target FILE...`: runs the files in this process, where a debugger can follow.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use kraken_campaign::settings::Limits;
+use kraken_campaign::worker::Harness;
+use libafl_kraken::launcher::Supervision;
+use nix::sys::pthread::{Pthread, pthread_kill, pthread_self};
+
+use super::Invocation;
+use super::progress::Progress;
+use crate::arguments::Arguments;
+use crate::fault::{self, RUNNING, tell};
+use crate::harness::{Callback, LibFuzzerHarness};
+use crate::sanitizer;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+/// How long the harness's thread gets to answer the signal for a limit.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+static EXECUTIONS: AtomicU64 = AtomicU64::new(0);
+
+/// There is no supervisor here, so a thread watches the limits. It counts looks, so a stop in a debugger is no
+/// timeout.
+fn watch(harness: Pthread, limits: Limits) {
+    sanitizer::leave_target();
+    let (mut execution, mut length) = (0, Duration::ZERO);
+    let signal = loop {
+        std::thread::sleep(LOOK_INTERVAL);
+        let is_same = std::mem::replace(&mut execution, EXECUTIONS.load(Relaxed)) == execution;
+        length = if is_same && RUNNING.load(Relaxed) { length + LOOK_INTERVAL } else { Duration::ZERO };
+        if length >= limits.timeout {
+            break Supervision::OUT_OF_TIME;
+        }
+        if limits.memory_exceeded_by(std::process::id()) {
+            break Supervision::OUT_OF_MEMORY;
+        }
+    };
+    _ = pthread_kill(harness, signal);
+    // The harness may have the signal blocked.
+    std::thread::sleep(PATIENCE);
+    fault::on_signal(signal as c_int);
+}
+
+pub(super) fn run(invocation: &Invocation, arguments: Arguments, callback: Callback) -> Result<c_int> {
+    let (flags, limits, statuses) = (&invocation.flags, invocation.limits, invocation.statuses());
+    let (mask, signals) = (
+        flags.number("close_fd_mask") as u8,
+        [invocation.signals(), vec![libc::SIGINT, libc::SIGTERM]].concat(),
+    );
+    let prepare = move || {
+        fault::silence(mask);
+        fault::catch_signals(&signals, statuses, limits);
+    };
+    let mut harness = LibFuzzerHarness::new(arguments, callback, invocation.checks, Box::new(prepare));
+    harness.initialise();
+    let this_thread = pthread_self();
+    std::thread::Builder::new().spawn(move || watch(this_thread, limits)).context("cannot start a thread")?;
+
+    let (runs, mut progress) = (flags.positive("runs").unwrap_or(1), Progress::new(false, 0));
+    tell(&format!(
+        "{}: Running {} inputs {runs} time(s) each.",
+        invocation.origin.words[0].display(),
+        flags.paths.len()
+    ));
+    for path in &flags.paths {
+        let mut input = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        input.truncate(invocation.max_len.unwrap_or(usize::MAX));
+        tell(&format!("Running: {}", path.display()));
+        let started = Instant::now();
+        for _ in 0..runs {
+            EXECUTIONS.fetch_add(1, Relaxed);
+            harness.run(&input);
+        }
+        tell(&format!("Executed {} in {} ms", path.display(), started.elapsed().as_millis()));
+    }
+    tell("*** NOTE: fuzzing was not performed: only these inputs were run");
+    if flags.is_on("print_final_stats") {
+        progress.advance(EXECUTIONS.load(Relaxed));
+        tell(&progress.final_statistics(Duration::ZERO));
+    }
+    sanitizer::return_to_target();
+    // SAFETY: `exit` has no preconditions. It writes coverage profiles, and has LeakSanitizer take a last look.
+    unsafe { libc::exit(0) }
+}

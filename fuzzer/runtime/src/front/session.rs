@@ -1,0 +1,205 @@
+//! Workers under a manager in this process, and what libFuzzer does about their failures and about signals.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use kraken_campaign::briefing::{Briefing, Front};
+use kraken_campaign::report::last_report;
+use kraken_campaign::requests::Requests;
+use kraken_campaign::settings::{Parallelism, Selection};
+use libafl::inputs::BytesInput;
+use libafl_kraken::launcher::{Cause, Failure, Launcher, Report};
+
+use super::Invocation;
+use super::artifacts::Artifacts;
+use crate::fault::{self, Fault, INTERRUPTED};
+
+/// Time for a worker to finish a report that it is printing.
+const REPORT_TIME: Duration = Duration::from_secs(3);
+
+/// What a session is to run.
+#[derive(Debug)]
+pub(super) struct Shape<'a> {
+    pub seeds: &'a [Vec<u8>],
+    pub max_len: usize,
+    pub workers: usize,
+    pub runs: Option<u64>,
+    /// Whether workers go on after a failure. If not there is one, and it writes straight to the user.
+    pub restarts: bool,
+}
+
+/// What a session has to tell.
+#[derive(Debug)]
+pub(super) enum Event {
+    /// As in [`Report::Input`].
+    Input { serial: u32, input: Vec<u8>, is_seed: bool, edges: u64, features: u64 },
+    /// It has been reported and saved. There is no fault if a sanitizer made the report.
+    Failure { fault: Option<Fault>, input: Vec<u8> },
+}
+
+pub(super) struct Session<'a> {
+    pub launcher: Launcher<BytesInput>,
+    invocation: &'a Invocation,
+    artifacts: Artifacts,
+    requests: Requests,
+    asked_to_finish: Arc<AtomicBool>,
+    shows_output: bool,
+    /// The exit status for the worst failure so far, and whether that was a crash or a leak.
+    pub verdict: Option<(c_int, bool)>,
+    fatal: Option<String>,
+    pub slowest: Duration,
+}
+
+impl<'a> Session<'a> {
+    pub(super) fn start(invocation: &'a Invocation, shape: &Shape) -> Result<Self> {
+        let (artifacts, flags) = (Artifacts::new(invocation)?, &invocation.flags);
+        let (requests, asked_to_finish) = (Requests::from_signals()?, Requests::finish_flag()?);
+        // SAFETY: `dup` has no preconditions. Its copies stay open in the workers.
+        let copies = || [libc::STDOUT_FILENO, libc::STDERR_FILENO].map(|stream| unsafe { libc::dup(stream) });
+        let briefing = Briefing {
+            front: Front::LibFuzzer {
+                streams: (!shape.restarts).then(copies),
+                close_fd_mask: flags.number("close_fd_mask") as u8,
+                signals: invocation.signals(),
+                restarts: shape.restarts,
+            },
+            selection: Selection::Aco,
+            limits: invocation.limits,
+            checks: invocation.checks,
+            max_len: shape.max_len,
+            only_ascii: flags.is_on("only_ascii"),
+            seed: invocation.seed,
+            repeatable: flags.is_on("seed") && shape.workers == 1,
+            dictionary: invocation.dictionary.clone(),
+            seeds: shape.seeds.iter().map(Vec::as_slice).collect(),
+        };
+        let origin = invocation.origin.clone();
+        let plan =
+            briefing.plan(move || origin.command(), Parallelism::Adaptive, shape.workers, shape.runs)?;
+        Ok(Self {
+            launcher: Launcher::start(plan).context("cannot start the workers")?,
+            invocation,
+            artifacts,
+            requests,
+            asked_to_finish,
+            shows_output: shape.restarts,
+            verdict: None,
+            fatal: None,
+            slowest: Duration::ZERO,
+        })
+    }
+
+    /// Waits briefly for news. Call it until the launcher is finished.
+    pub(super) fn poll(&mut self) -> Result<Vec<Event>> {
+        let mut events = Vec::new();
+        for report in self.launcher.poll().context("cannot keep the workers running")? {
+            match report {
+                Report::Input { serial, input, is_seed, edges, features } => {
+                    events.push(Event::Input { serial, input: input.into(), is_seed, edges, features })
+                }
+                Report::Failure(failure) => events.push(self.record(failure)),
+                Report::Slow { input, time } => self.note_slow(&input, time),
+                Report::Resized { from, decision } if self.invocation.is_verbose() => {
+                    say!("INFO: workers {from} -> {}: {}", decision.workers, decision.reason)
+                }
+                Report::Resized { .. } => {}
+                Report::Fatal(output) => self.fatal = self.fatal.take().or(Some(output)),
+            }
+        }
+        if self.requests.suspend.swap(false, Relaxed) {
+            self.launcher.suspend();
+        }
+        if self.fatal.is_some() || self.requests.stop.load(Relaxed) {
+            self.launcher.stop();
+        } else if self.asked_to_finish.load(Relaxed) {
+            self.wind_down();
+        }
+        Ok(events)
+    }
+
+    /// Stops once the inputs that are running have ended, even if that takes until their timeout.
+    pub(super) fn wind_down(&mut self) {
+        self.launcher.stop_within(self.invocation.limits.timeout * 2 + 10 * REPORT_TIME);
+    }
+
+    pub(super) fn stop_after_failure(&mut self) {
+        self.launcher.stop_within(REPORT_TIME);
+    }
+
+    /// The exit status if a signal cut the session short. It fails if the workers could not go on.
+    pub(super) fn cut_short(&self) -> Result<Option<c_int>> {
+        match &self.fatal {
+            Some(output) if self.verdict.is_none() => bail!("the worker could not go on:\n{}", output.trim()),
+            Some(output) => say!("ERROR: {}", output.trim().lines().last().unwrap_or_default()),
+            None if self.requests.stop.load(Relaxed) => {
+                fault::announce_interruption();
+                return Ok(Some(INTERRUPTED));
+            }
+            None if self.asked_to_finish.load(Relaxed) => {
+                say!("=={}== INFO: libFuzzer: exiting as requested", std::process::id());
+                return Ok(Some(0));
+            }
+            None => {}
+        }
+        Ok(None)
+    }
+
+    fn record(&mut self, Failure { cause, input, output }: Failure) -> Event {
+        let limits = self.invocation.limits;
+        let own = if let Cause::Exit(status) = cause { Fault::of_worker_status(status) } else { None };
+        // What the worker died of without a word.
+        let silent = match cause {
+            Cause::Exit(0) => Some((Fault::Exit, String::new())),
+            Cause::Exit(_) => None,
+            Cause::Signal(_) => Some((Fault::Signal, format!(" ({cause})"))),
+            Cause::Timeout => Some((Fault::Timeout, format!(" after {} seconds", limits.timeout.as_secs()))),
+            Cause::OutOfMemory => {
+                Some((Fault::Memory, format!(" (limit: {}Mb)", limits.memory.unwrap_or(0) >> 20)))
+            }
+        };
+        let fault = own.or(silent.as_ref().map(|(fault, _)| *fault));
+        let (kind, is_grave) = match fault {
+            Some(Fault::Timeout) => ("timeout", false),
+            Some(Fault::Memory) => ("oom", false),
+            Some(Fault::Leak) => ("leak", true),
+            _ => ("crash", true),
+        };
+        let status = match (fault, cause) {
+            (None, Cause::Exit(sanitizers)) => sanitizers,
+            _ => self.invocation.statuses()[fault.unwrap_or(Fault::Signal) as usize],
+        };
+        if self.verdict.is_none_or(|(_, was_grave)| is_grave && !was_grave) {
+            self.verdict = Some((status, is_grave));
+        }
+        let output = String::from_utf8_lossy(&output);
+        if !self.artifacts.has_enough_like(kind, &output) {
+            if self.shows_output {
+                say!("{}", last_words(&output));
+            }
+            if let Some((fault, detail)) = silent {
+                fault.report(format_args!("{detail}"), || ());
+            }
+            self.artifacts.save_failure(kind, &input);
+        }
+        Event::Failure { fault, input }
+    }
+
+    /// As in libFuzzer, a slow input is saved if it is clearly the slowest so far.
+    fn note_slow(&mut self, input: &[u8], time: Duration) {
+        if time >= self.invocation.flags.duration("report_slow_units") && time > self.slowest.mul_f64(1.1) {
+            self.slowest = time;
+            say!("Slowest unit: {} s:", time.as_secs());
+            self.artifacts.save(&self.artifacts.path("slow-unit", input), input);
+        }
+    }
+}
+
+/// The report in `output`, with the few lines before it, where a failed assertion has its message.
+fn last_words(output: &str) -> &str {
+    const LINES_BEFORE: usize = 10;
+    let before = &output[..output.len() - last_report(output).map_or(0, str::len)];
+    output[before.rmatch_indices('\n').nth(LINES_BEFORE).map_or(0, |(at, _)| at + 1)..].trim_end()
+}

@@ -1,0 +1,56 @@
+//! The target as a campaign's worker.
+
+use std::convert::Infallible;
+use std::num::NonZeroUsize;
+use std::sync::atomic::AtomicU32;
+
+use anyhow::Result;
+use kraken_campaign::briefing::{Briefing, Front};
+use kraken_campaign::worker::{self, Instrumentation};
+use libafl_kraken::launcher::Link;
+use libafl_kraken::mutators::CustomMutator;
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
+
+use crate::arguments::Arguments;
+use crate::fault::{self, WORKER_STATUSES};
+use crate::harness::{Callback, LibFuzzerHarness};
+use crate::mutator::Mutator;
+use crate::shim::{self, Kind};
+
+pub(crate) fn run(link: &Link, arguments: Arguments, callback: Callback) -> Result<Infallible> {
+    let briefing = Briefing::of(link)?;
+    let (front, limits) = (briefing.front.clone(), briefing.limits);
+    let prepare = move || match &front {
+        Front::LibFuzzer { streams, close_fd_mask, signals, .. } => {
+            for (theirs, ours) in streams.iter().flatten().zip([libc::STDOUT_FILENO, libc::STDERR_FILENO]) {
+                // SAFETY: the manager left these open for this purpose alone.
+                unsafe {
+                    libc::dup2(*theirs, ours);
+                    libc::close(*theirs);
+                }
+            }
+            fault::silence(*close_fd_mask);
+            fault::catch_signals(signals, WORKER_STATUSES, limits);
+        }
+        Front::Harness | Front::Program { .. } => shim::trace_crashes(),
+    };
+    let mut harness = LibFuzzerHarness::new(arguments, callback, briefing.checks, Box::new(prepare));
+    harness.leaks = Some(lasting_count()?);
+    let mutator = Mutator::of_target();
+    let instrumentation = Instrumentation {
+        counters: shim::maps(Kind::Counters),
+        marks: shim::maps(Kind::Marks),
+        tokens: shim::tokens(),
+        mutator_is_exclusive: mutator.as_ref().is_some_and(|mutator| mutator.has_mutator),
+        mutator: mutator.map(|mutator| Box::new(mutator) as Box<dyn CustomMutator>),
+        runner: Box::new(|| None),
+    };
+    Ok(worker::run(link, briefing, harness, instrumentation)?)
+}
+
+/// A count that the lives of the worker share.
+fn lasting_count() -> Result<&'static AtomicU32> {
+    let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+    // SAFETY: the kernel picks the address and maps a whole page of zeros, which is never unmapped.
+    Ok(unsafe { mmap_anonymous(None, NonZeroUsize::MIN, access, MapFlags::MAP_SHARED)?.cast().as_ref() })
+}

@@ -1,0 +1,60 @@
+//! Merging, minimising and cleansing.
+
+use super::{Twins, between};
+use crate::support::{FINDING, Sandbox, assert_has, expect};
+
+#[test]
+fn a_merge_takes_the_same_files_and_survives_a_crash() {
+    let twins = Twins::of("programs/faults.c", "-fsanitize=address");
+    for (name, input) in [
+        ("kept/a", "a"),
+        ("in/1", "a longer"),
+        ("in/2", "b"),
+        ("in/3", "b longer"),
+        ("more/4", "c"),
+        ("more/5", "passworda"),
+    ] {
+        twins.write(name, input);
+    }
+    let [theirs, ours] =
+        twins.agree(0, "-merge=1 -artifact_prefix=out/ -merge_control_file=control kept in more");
+    for text in [&theirs, &ours] {
+        assert_has(text, "MERGE-OUTER: 6 files, 1 in the initial corpus");
+        assert_has(text, "MERGE-OUTER: 2 new files with ");
+    }
+    let edges = |text| between(text, "new features added; ", " new coverage edges");
+    assert_eq!((twins.oracle.list("kept"), edges(&theirs)), (twins.ours.list("kept"), edges(&ours)));
+
+    let again =
+        expect(0, &mut twins.ours.command("./target", "-merge=1 -merge_control_file=control kept in more"));
+    assert!(again.contains("0 new files") && !again.contains("deadly signal"), "{again}");
+}
+
+#[test]
+fn a_merge_works_in_paths_with_spaces() {
+    let sandbox = Sandbox::with("programs/picky.c", "");
+    sandbox.write("thë inputs/1", "k1");
+    sandbox.write("thë inputs/rejected", "x2");
+    let mut command = sandbox.command("./target", "-merge=1 -create_missing_dirs=1");
+    expect(0, command.args(["work/corpus", "thë inputs"].map(|name| sandbox.path(name))));
+    assert_eq!(sandbox.corpus(), [b"k1"]);
+}
+
+#[test]
+fn a_crash_is_minimised_and_cleansed() {
+    let twins = Twins::of("programs/faults.c", "");
+    twins.write("crash", "passworda, private");
+    twins.write("harmless", "nothing");
+    for sandbox in [&twins.oracle, &twins.ours] {
+        let run = |status, flags: &str| {
+            expect(status, sandbox.command("./target", flags).env("UBSAN_OPTIONS", "symbolize=0"))
+        };
+        let output = run(0, "-minimize_crash=1 -runs=20000 -exact_artifact_path=least crash");
+        assert_has(&output, "CRASH_MIN: failed to minimize beyond least (9 bytes)");
+        assert_eq!(sandbox.read("least"), "passworda");
+        run(FINDING, "least");
+        run(0, "-cleanse_crash=1 -exact_artifact_path=clean crash");
+        assert_eq!(sandbox.read("clean"), "passworda         ");
+        assert_has(&run(1, "-minimize_crash=1 -runs=10 harmless"), "did not crash");
+    }
+}

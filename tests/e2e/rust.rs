@@ -1,0 +1,35 @@
+//! A cargo-fuzz project, with and without the region pass.
+
+use crate::support::{FINDING, Sandbox, assert_has, expect};
+
+fn finds_both_panics(options: &str) -> (Sandbox, String) {
+    let sandbox = Sandbox::new().filled_from("programs/crate");
+    let output =
+        sandbox.kraken(FINDING, &format!("cargo record -o work -j 1 --seed 1 --runs 30000 {options}"));
+    assert_eq!(sandbox.kinds(), ["panic", "panic"], "{output}");
+    let replay = |id: &String| sandbox.kraken(FINDING, &format!("repro {id} -o work"));
+    let reports: String = sandbox.list("work/findings").iter().map(replay).collect();
+    assert_has(&reports, "a forbidden count");
+    assert_has(&reports, "attempt to add with overflow");
+    (sandbox, output)
+}
+
+#[test]
+fn regions_are_used_if_there_is_a_clang_to_match_rustc() {
+    let (sandbox, output) = finds_both_panics("");
+    let version = expect(0, &mut sandbox.command("rustc", "-vV"));
+    let (llvm, _) = version.split_once("LLVM version: ").unwrap().1.split_once('.').unwrap();
+    if sandbox.command(&format!("llvm-config-{llvm}"), "--version").output().is_ok() {
+        assert!(sandbox.count("regions") > 0, "{output}");
+    } else {
+        assert_has(&output, "going on with edges and no regions");
+    }
+}
+
+#[test]
+fn panics_are_found_with_edges_alone() {
+    let (sandbox, output) = finds_both_panics("--no-regions");
+    assert_has(&output, "the target has no regions");
+    assert_has(&sandbox.kraken(1, "cargo absent --no-regions"), "no bin target named `absent`");
+    assert_has(&Sandbox::new().kraken(2, "cargo record"), "--fuzz-dir");
+}

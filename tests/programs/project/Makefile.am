@@ -1,0 +1,2 @@
+lib_LTLIBRARIES = libconsumer.la
+libconsumer_la_SOURCES = library.c

@@ -18,7 +18,7 @@ enum Part {
     Free,
     /// What the fuzzer, selection, annealing and the manager cost on libpng and SQLite (2 minutes)
     Overhead,
-    /// Speed and memory with 1,000 to 100,000 inputs (3 minutes)
+    /// Speed and memory with 1,000 to 100,000 inputs (6 minutes)
     Corpus,
     /// The contribution ratio of 16 workers, against `--selection standard` (2 minutes)
     Collisions,

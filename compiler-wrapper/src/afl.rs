@@ -8,10 +8,11 @@ fn call(result: &str, symbol: &str, parameter: &str, argument: &str) -> String {
 }
 
 /// The `-D` flags.
-pub(crate) fn definitions() -> [String; 6] {
+pub(crate) fn definitions() -> [String; 7] {
     let mark =
         r#"static const char __kraken_mark __attribute__((used, retain, section("kraken_deferred"))) = 1"#;
     [
+        "__AFL_COMPILER=1".into(),
         "__AFL_HAVE_MANUAL_CONTROL=1".into(),
         format!("__AFL_INIT()=do {{ {mark}; {}; }} while (0)", call("void", "__kraken_start", "void", "")),
         format!("__AFL_LOOP(limit)={}", call("int", "__kraken_loop", "unsigned", "limit")),

@@ -6,7 +6,7 @@ source ../recipe.sh
 
 expat=$SRC/expat-sys/expat
 
-compile -w -DHAVE_MEMMOVE -DXML_NS -DXML_DTD -DXML_CONTEXT_BYTES=1024 -I"$expat/lib" \
+compile -w -DHAVE_MEMMOVE -DHAVE_UNISTD_H -DXML_NS -DXML_DTD -DXML_CONTEXT_BYTES=1024 -I"$expat/lib" \
   "$expat"/lib/xml{parse,role,tok}.c "$expat"/xmlwf/{xmlwf,xmlfile,codepage,unixfilemap}.c
 wait_for_compilers 0
 "$CC" "${cflags[@]}" "${objects[@]}" -o "$OUT/xmlwf"

@@ -76,6 +76,23 @@ fn a_leak_a_huge_allocation_and_a_write_to_the_input_are_findings() {
 }
 
 #[test]
+fn asans_options_do_not_change_ubsans() {
+    let sandbox = Sandbox::with("programs/faults.c", "-fsanitize=address,undefined");
+    sandbox.write("seed", "passwordu");
+    let mut command = sandbox.command("kraken", "fuzz ./target -o work -i seed -j 1 --runs 2");
+    expect(FINDING, command.env("ASAN_OPTIONS", "halt_on_error=1"));
+}
+
+#[test]
+fn the_check_for_leaks_is_not_the_inputs_time() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.c", "#include <stdlib.h>\n#include <unistd.h>\nvoid *volatile kept; int runs;
+        int LLVMFuzzerTestOneInput(const char *data, long size) { if (runs++ == 0) kept = malloc(1); else sleep(3); return 0; }");
+    expect(0, &mut sandbox.command("kraken-cc", "-fsanitize=fuzzer,address a.c -o target"));
+    sandbox.fuzz(0, "-j 1 --runs 1 --timeout 1s");
+}
+
+#[test]
 fn msan_finds_the_planted_read_and_nothing_else() {
     assert_has(&survive('i', "use-of-uninitialized-value", "-fsanitize=memory", ""), "in misuse_memory");
 }

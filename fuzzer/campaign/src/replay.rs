@@ -24,6 +24,8 @@ pub const VARIABLE: &str = "KRAKEN_REPLAY";
 pub const INPUT_VARIABLE: &str = "KRAKEN_REPLAY_INPUT";
 /// The line that a harness then prints just before it runs the input.
 pub const RUNNING: &str = "Running the input";
+/// The line that it prints if it goes on to look for leaks.
+pub const CHECKING: &str = "Looking for leaks";
 
 /// The time that a harness gets for starting up, and any target for its report.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -97,14 +99,22 @@ impl Replayer {
             }
             let (now, has_grown) = (Instant::now(), log.refresh()?);
             let is_over_memory = self.limits.memory_exceeded_by(child.id());
+            let passed = if is_over_memory { Cause::OutOfMemory } else { Cause::Timeout };
             match stage {
-                Stage::Stopping | Stage::Reporting if now >= deadline => child.kill()?,
+                // What looked like a report was only a warning.
+                Stage::Reporting if is_over_memory || now >= deadline => {
+                    stopped_for.get_or_insert(passed);
+                    child.kill()?
+                }
+                Stage::Stopping if now >= deadline => child.kill()?,
                 Stage::Reporting => {}
-                _ if has_grown && report::last_report(&log.tail).is_some() => {
+                _ if has_grown
+                    && (report::last_report(&log.tail).is_some() || log.tail.contains(CHECKING)) =>
+                {
                     (stage, deadline) = (Stage::Reporting, now + PATIENCE)
                 }
                 Stage::Starting | Stage::Running if is_over_memory || now >= deadline => {
-                    stopped_for = Some(if is_over_memory { Cause::OutOfMemory } else { Cause::Timeout });
+                    stopped_for = Some(passed);
                     kill(Pid::from_raw(child.id() as i32), Signal::SIGABRT)?;
                     (stage, deadline) = (Stage::Stopping, now + Duration::from_secs(1));
                 }

@@ -5,6 +5,9 @@ use nix::sys::signal::Signal;
 
 /// How many frames identify a failure: enough to see past `memcpy` or an assertion helper.
 const FRAMES: usize = 3;
+/// The runtime's and the sanitizer's frames, which come before the target's and are always the same.
+const FRAMES_IN_EXIT: usize = 3;
+const FRAMES_IN_MALLOC: usize = 7;
 /// The function that calls the harness is shorter than this.
 const CALLER_LEN: u64 = 64;
 const SYSTEM_LIBRARIES: [&str; 6] = ["libc.", "libc-", "libc++", "libstdc++", "libgcc_s", "libpthread"];
@@ -23,19 +26,25 @@ impl Signature {
     pub fn of(cause: Cause, output: &str, harness_caller: u64) -> Self {
         let (report, kind) = (last_report(output).unwrap_or_default(), kind(cause, output));
         let mut frames = first_stack(report, harness_caller);
+        let mut depth = FRAMES;
         if let Some(place) = panic_place(cause, output) {
             frames = vec![(place, 0)];
-        } else if matches!(cause, Cause::Timeout | Cause::OutOfMemory)
-            || report.contains("SUMMARY: libFuzzer:")
-        {
-            // The innermost frames are the runtime's, or wherever the process happened to be stopped.
+        } else if matches!(cause, Cause::Timeout | Cause::OutOfMemory) {
+            // The innermost frames are wherever the process happened to be stopped.
             frames = frames.into_iter().skip(1).rev().collect();
         } else if kind == "stack-overflow" {
             // So is the point in the recursion at which the stack ran out.
             let recurs = |frame: &&(&str, u64)| frames.iter().filter(|other| other == frame).count() > 2;
             frames = frames.iter().filter(recurs).min().copied().into_iter().collect();
+        } else if report.contains("SUMMARY: libFuzzer:") {
+            // The runtime reports from inside `exit` or `malloc`, or after the harness has returned.
+            depth = match kind.as_str() {
+                "exit" => FRAMES + FRAMES_IN_EXIT,
+                "out-of-memory" => FRAMES + FRAMES_IN_MALLOC,
+                _ => 0,
+            };
         }
-        frames.truncate(FRAMES);
+        frames.truncate(depth);
         let place: String = frames.iter().map(|(module, offset)| format!("{module}+{offset:x} ")).collect();
         let hash = sha1_smol::Sha1::from(if frames.is_empty() { cause.to_string() } else { place })
             .digest()
@@ -133,6 +142,19 @@ mod tests {
         assert_ne!(hang(&[1, 7, CALLER]), hang(&[1, 8, CALLER]));
         let overflow = |offsets| signature(Cause::Exit(1), "stack-overflow", offsets);
         assert_eq!(overflow(&[1, 5, 6, 5, 6, 5, 6]), overflow(&[2, 6, 5, 6, 5, 6, 5]));
+    }
+
+    #[test]
+    fn exits_below_the_same_callers_are_told_apart() {
+        let exit = |site: u64| {
+            let frames = [1, 2, 3, site, 5, 6, 7].map(|at| format!("    #0 0x55 (/t+{at:#x})\n")).concat();
+            let report = format!(
+                "==1== ERROR: libFuzzer: fuzz target exited\n{frames}SUMMARY: libFuzzer: fuzz target exited"
+            );
+            Signature::of(Cause::Exit(77), &report, CALLER)
+        };
+        assert_eq!(exit(8).kind, "exit");
+        assert_ne!(exit(8).id, exit(9).id);
     }
 
     #[test]

@@ -20,6 +20,8 @@ impl Requests {
     /// Handles Ctrl-C, SIGTERM, Ctrl-Z, and SIGHUP unless the process is under `nohup`.
     pub fn from_signals() -> io::Result<Self> {
         let requests = Self::default();
+        // SAFETY: the default action is no handler. Were the signal ignored, no status could be collected.
+        unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         // SAFETY: ignoring a signal runs no code.
         let is_under_nohup =
             matches!(unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) }?, SigHandler::SigIgn);

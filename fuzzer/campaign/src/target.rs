@@ -7,8 +7,10 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-/// The user's own options come after these, and so override them.
-const DEFAULTS: &str = "handle_abort=1:handle_sigill=1:handle_sigtrap=1:print_stacktrace=1:halt_on_error=1";
+/// Defaults that each sanitizer reads from its own variable. The user's options come after, and so override them.
+const OWN_DEFAULTS: &str = "print_stacktrace=1:halt_on_error=1";
+/// Defaults that a runtime reads from several of the variables, of which the last wins.
+const COMMON_DEFAULTS: [&str; 3] = ["handle_abort=1", "handle_sigill=1", "handle_sigtrap=1"];
 /// A harness with no sanitizer still has UBSan's runtime, which prints the stack of a fatal signal.
 const SANITIZER_VARIABLES: [&str; 3] = ["ASAN_OPTIONS", "UBSAN_OPTIONS", "MSAN_OPTIONS"];
 /// In a program's arguments, it stands for the input's path.
@@ -77,7 +79,6 @@ impl Target {
             }
             Reports::Symbolised => "",
         };
-        // A runtime reads several of the variables, and the last wins. So a default is left out of all if any sets it.
         let chosen = |variable: &str| {
             let ours =
                 self.variables.iter().filter(|(name, _)| name == variable).map(|(_, value)| value.into());
@@ -89,8 +90,9 @@ impl Target {
             let name = option.split('=').next().unwrap_or_default();
             all.to_string_lossy().split([':', ',', ' ']).any(|set| set.split('=').next() == Some(name))
         };
-        let defaults: Vec<&str> =
-            DEFAULTS.split(':').chain([default]).filter(|option| !is_set(option)).collect();
+        // One that the user has set in any variable is left out of all.
+        let common = COMMON_DEFAULTS.into_iter().chain([default]).filter(|option| !is_set(option));
+        let defaults: Vec<&str> = common.chain([OWN_DEFAULTS]).collect();
         for variable in SANITIZER_VARIABLES {
             let parts = [vec![defaults.join(":").into()], chosen(variable), vec![ending.into(), form.into()]];
             command.env(variable, parts.concat().join(OsStr::new(":")));

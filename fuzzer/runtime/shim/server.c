@@ -99,12 +99,18 @@ KRAKEN_EXPORT void __kraken_start(void) {
   for (enum kraken_range_kind kind = KRAKEN_COUNTERS; kind <= KRAKEN_TOKENS; kind++)
     publish(kind);
   forget_coverage();
+  // If the program ignores SIGCHLD, no status could be collected. Its children get its setting back.
+  static const struct sigaction usual = {.sa_handler = SIG_DFL};
+  static struct sigaction programs;
+  sigaction(SIGCHLD, &usual, &programs);
   answer(READY);
   for (;;) {
     const bool trace = await_order_to_trace();
     const pid_t child = fork();
     if (child == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
+      if (programs.sa_handler != SIG_DFL)
+        sigaction(SIGCHLD, &programs, NULL);
       runner = getpid();
       if (trace)
         trace_if(trace);

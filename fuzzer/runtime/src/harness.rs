@@ -27,6 +27,8 @@ pub(crate) struct LibFuzzerHarness {
     /// Sets up a process's signals and streams, once the harness has had its turn at them.
     prepare: Box<dyn Fn()>,
     leak_check: LeakCheck,
+    /// Tells whoever keeps the time that a check for leaks begins, which is not the input's time.
+    pub before_check: Box<dyn Fn()>,
     /// The leaks found in all lives of the worker, if it has several.
     pub leaks: Option<&'static AtomicU32>,
     libraries: shim::Libraries,
@@ -40,7 +42,16 @@ impl LibFuzzerHarness {
         prepare: Box<dyn Fn()>,
     ) -> Self {
         let (leak_check, libraries) = (LeakCheck::default(), shim::Libraries::loaded());
-        Self { arguments, callback, checks, prepare, leak_check, leaks: None, libraries }
+        Self {
+            arguments,
+            callback,
+            checks,
+            prepare,
+            leak_check,
+            before_check: Box::new(|| ()),
+            leaks: None,
+            libraries,
+        }
     }
 }
 
@@ -57,7 +68,11 @@ impl Harness for LibFuzzerHarness {
     #[inline]
     fn run(&mut self, input: &[u8]) -> bool {
         let accepted = execute(self.callback, input);
-        if self.leak_check.finds_leak(|| _ = execute(self.callback, input)) {
+        let run_again = || {
+            (self.before_check)();
+            execute(self.callback, input);
+        };
+        if self.leak_check.finds_leak(run_again) {
             self.leaks.iter().for_each(|leaks| _ = leaks.fetch_add(1, Relaxed));
             Fault::Leak.raise(format_args!(""));
         }

@@ -85,6 +85,7 @@ unsafe fn drive(arguments: Arguments, callback: Callback) -> Result<c_int> {
         serde_json::from_str(&checks)?,
         Box::new(shim::trace_crashes),
     );
+    harness.before_check = Box::new(|| say!("{}", replay::CHECKING));
     harness.initialise();
     say!("{}", replay::RUNNING);
     harness.run(&input);

@@ -36,6 +36,8 @@ pub(crate) fn run(link: &Link, arguments: Arguments, callback: Callback) -> Resu
     };
     let mut harness = LibFuzzerHarness::new(arguments, callback, briefing.checks, Box::new(prepare));
     harness.leaks = Some(lasting_count()?);
+    let own_link = link.clone();
+    harness.before_check = Box::new(move || own_link.report_checking());
     let mutator = Mutator::of_target();
     let instrumentation = Instrumentation {
         counters: shim::maps(Kind::Counters),

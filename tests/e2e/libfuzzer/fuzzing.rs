@@ -123,11 +123,17 @@ fn a_custom_mutator_and_crossover_make_every_input() {
 #[test]
 fn a_main_of_its_own_extra_counters_and_changed_flags_work() {
     let sandbox = Sandbox::with("programs/driver.c", "");
-    let output = expect(0, &mut sandbox.command("./target", "--briefly"));
+    sandbox.write("inside/file", "");
+    let output = expect(0, &mut sandbox.command("./target", "inside --briefly"));
     assert_has(&output, "Done 7 runs");
     assert_has(&output, "INFO: 8 Extra Counters");
-    expect(FINDING, &mut sandbox.command("./target", "-seed=1 -runs=5000000"));
-    sandbox.fuzz(FINDING, "--stop-on-finding");
+    for flags in ["-seed=1", "-fork=2"] {
+        let output =
+            expect(FINDING, &mut sandbox.command("./target", &format!("inside {flags} -max_total_time=170")));
+        assert_has(&output, "deadly signal");
+    }
+    assert_has(&sandbox.list("inside")[0], "crash-");
+    sandbox.fuzz(FINDING, "--stop-on-finding -- inside");
 }
 
 #[test]

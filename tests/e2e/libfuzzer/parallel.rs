@@ -29,10 +29,29 @@ fn a_timeout_in_a_worker_is_saved_and_decides_the_status_though_the_run_goes_on(
     let sandbox = Sandbox::with("programs/faults.c", "");
     let output = run(&sandbox, 'h', 70, "-fork=2 -timeout=1 -runs=50000");
     assert_has(&output, "Done 50000 runs");
+    assert_has(&output, "ERROR: libFuzzer: timeout after");
+    assert_has(&output, "Test unit written to");
     assert_has(&sandbox.list("out h")[0], "timeout-");
     assert!(sandbox.list("new ünits").len() > 10);
     assert!(!run(&sandbox, 'h', 70, "-fork=2 -timeout=1 -ignore_timeouts=0").contains("Done"));
     assert_has(&run(&sandbox, 'a', FINDING, "-fork=2 -ignore_crashes=1 -runs=50000"), "Done 50000 runs");
+}
+
+#[test]
+fn a_timeout_that_was_passed_over_does_not_hide_a_later_crash() {
+    let sandbox = Sandbox::with("programs/faults.c", "");
+    sandbox.write("seeds/hang", "passwordh");
+    sandbox.write("seeds/crash", "passworda, which runs later");
+    let output = expect(
+        FINDING,
+        &mut sandbox.command("./target", "-fork=1 -timeout=1 -exact_artifact_path=exact seeds"),
+    );
+    assert_has(&output, "going on after the timeout saved as timeout-");
+    assert_eq!(
+        (output.matches("Test unit written to").count(), output.matches("ERROR: libFuzzer").count()),
+        (1, 1)
+    );
+    assert!(sandbox.read("exact").starts_with("passworda"));
 }
 
 #[test]

@@ -100,6 +100,12 @@ impl Link {
         self.slot.enter(Phase::Between);
     }
 
+    /// Within [`Self::supervised`], says that the input has returned and that a slow check follows, such as one
+    /// for leaks. A failure is still blamed on the input.
+    pub fn report_checking(&self) {
+        self.slot.enter(Phase::Checking);
+    }
+
     /// Says that the worker is past the seeds, and waits until the others are.
     pub(super) fn report_ready(&self) {
         self.slot.header().ready.store(1, Release);

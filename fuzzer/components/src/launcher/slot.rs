@@ -37,6 +37,8 @@ pub(super) enum Phase {
     Finished,
     /// It has stopped over an error of the fuzzer's own.
     Broken,
+    /// The input has returned, and what it left behind is being checked.
+    Checking,
 }
 
 /// Each field has one writer at a time.
@@ -134,7 +136,7 @@ impl Slot {
     /// A value that the target has overwritten reads as `Executing`.
     pub(super) fn phase(&self) -> Phase {
         use Phase::*;
-        let phases = [Starting, Between, Executing, Sending, Finished, Broken];
+        let phases = [Starting, Between, Executing, Sending, Finished, Broken, Checking];
         phases.get(self.header().phase.load(Acquire) as usize).copied().unwrap_or(Executing)
     }
 

@@ -63,7 +63,7 @@ pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
                         "the target ended in LLVMFuzzerInitialize ({cause})"
                     )));
                 }
-                Phase::Executing | Phase::Between | Phase::Finished => {}
+                Phase::Executing | Phase::Checking | Phase::Between | Phase::Finished => {}
             }
             let input = stopped_at.unwrap_or_else(|| link.slot.input());
             if events.report_failure(&Failure { cause, input, output: output.tail() }).is_err() {

@@ -20,6 +20,8 @@ const MAX_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The time that a target gets to initialise itself.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
+/// The time for a check after an execution, beside running the input once more.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What one execution may use.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -96,7 +98,11 @@ pub(super) fn watch(
         if limits.memory_exceeded_by(runner.as_raw() as u32) {
             break (Cause::OutOfMemory, runner);
         }
-        let timeout = if phase == Phase::Starting { START_TIMEOUT } else { limits.timeout };
+        let timeout = match phase {
+            Phase::Starting => START_TIMEOUT,
+            Phase::Checking => 2 * limits.timeout + CHECK_TIMEOUT,
+            _ => limits.timeout,
+        };
         // A long sleep means that the machine or the campaign was suspended.
         if stall.extend(runner, slot, phase, asleep.elapsed().min(2 * interval)) >= timeout {
             break (Cause::Timeout, runner);
@@ -142,7 +148,9 @@ struct Stall {
 impl Stall {
     fn extend(&mut self, child: Pid, slot: &Slot, phase: Phase, by: Duration) -> Duration {
         let execution = slot.header().executions.load(Relaxed);
-        if execution != self.execution || !matches!(phase, Phase::Starting | Phase::Executing) {
+        if execution != self.execution
+            || !matches!(phase, Phase::Starting | Phase::Executing | Phase::Checking)
+        {
             *self = Self { execution, ..Self::default() };
             return Duration::ZERO;
         }

@@ -64,6 +64,15 @@ impl Artifacts {
         self.save(&path, input);
     }
 
+    /// Saves without the line that tools look for.
+    pub(super) fn save_quietly(&self, kind: &str, input: &[u8]) {
+        let path = self.path(kind, input);
+        match fs::write(&path, input) {
+            Ok(()) => say!("INFO: going on after the {kind} saved as {}", path.display()),
+            Err(_) => self.save(&path, input),
+        }
+    }
+
     /// An input that cannot be written is printed, however long.
     pub(super) fn save(&self, path: &Path, input: &[u8]) {
         let written = fs::write(path, input);

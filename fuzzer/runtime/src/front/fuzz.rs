@@ -109,6 +109,14 @@ fn gather_seeds(invocation: &Invocation) -> Result<(Vec<Vec<u8>>, usize)> {
     Ok((all, max_len))
 }
 
+/// As in libFuzzer, a folder that cannot be written does not end the run.
+fn save(corpus: &mut Option<CorpusFiles>) {
+    if let Some(Err(error)) = corpus.as_mut().map(CorpusFiles::flush) {
+        warn(format!("{error:#}; new inputs are no longer saved"));
+        *corpus = None;
+    }
+}
+
 pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
     let (flags, crew) = (&invocation.flags, Crew::of(&invocation.flags)?);
     ensure!(
@@ -127,6 +135,8 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
     let restarts = crew.is_fork || crew.jobs > 1;
     let mut session = Session::start(invocation, &Shape { seeds: &seeds, max_len, workers, runs, restarts })?;
     drop(seeds);
+    session.passed_over = [Fault::Timeout, Fault::Memory].into();
+    session.passed_over.retain(|&fault| crew.goes_on_after(Some(fault), flags));
 
     let budget = flags.duration("max_total_time").saturating_mul(crew.shifts());
     let mut progress = Progress::new(invocation.is_verbose(), max_len);
@@ -155,7 +165,7 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
         if saved.elapsed() >= SAVE_INTERVAL {
             saved = Instant::now();
             session.launcher.active_workers().iter().take(1).for_each(|worker| progress.weigh(worker.pid));
-            corpus.as_mut().map_or(Ok(()), CorpusFiles::flush)?;
+            save(&mut corpus);
             if flags
                 .path("stop_file")
                 .and_then(|file| file.metadata().ok())
@@ -170,8 +180,9 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
             session.wind_down();
         }
     }
-    corpus.as_mut().map_or(Ok(()), CorpusFiles::flush)?;
+    save(&mut corpus);
     progress.advance(session.launcher.totals().executions);
+    let verdict = session.conclude();
     let cut_short = session.cut_short()?;
     if cut_short.is_none() && jobs_left > 0 {
         progress.done();
@@ -179,7 +190,7 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
     if flags.is_on("print_final_stats") {
         say!("{}", progress.final_statistics(session.slowest));
     }
-    let status = session.verdict.map(|(status, _)| status).or(cut_short).unwrap_or(0);
+    let status = verdict.or(cut_short).unwrap_or(0);
     if crew.is_fork {
         say!("INFO: exiting: {status} time: {}s", progress.started.elapsed().as_secs());
     }

@@ -90,7 +90,7 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
             corpus.flush()?;
         }
         // Failing inputs do not fail a merge.
-        session.verdict = None;
+        session.forgive();
         if let Some(status) = session.cut_short()? {
             return Ok(status);
         }

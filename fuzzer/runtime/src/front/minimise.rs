@@ -36,8 +36,9 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
     let mut input = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let result = artifacts.exact.clone().unwrap_or_else(|| artifacts.path("minimized-from", &input));
     let (file, arguments) = (origin.file.clone().into(), origin.words[1..].to_vec());
-    let target =
-        Target { file, kind: Kind::Harness, arguments, suffix: String::new(), variables: Vec::new() };
+    // Under these flags a target goes on after a warning of UBSan's, so that is not the failure to keep.
+    let variables = vec![("UBSAN_OPTIONS".into(), "halt_on_error=0".into())];
+    let target = Target { file, kind: Kind::Harness, arguments, suffix: String::new(), variables };
     let replayer = Replayer { target, limits: *limits, checks: *checks, reports: Reports::Raw };
     let requests = Requests::from_signals()?;
     let is_interrupted = || requests.stop.load(Relaxed);

@@ -4,22 +4,22 @@ mod artifacts;
 mod fuzz;
 mod merge;
 mod minimise;
+mod origin;
 mod progress;
 mod replay;
 mod session;
 
-use std::ffi::{OsString, c_int};
+use std::ffi::c_int;
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, IntoRawFd};
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::dictionary;
 use kraken_campaign::flags::Flags;
 use kraken_campaign::settings::{Checks, Limits, random_seed};
 use kraken_campaign::text::shell_word;
+use origin::Origin;
 
 use crate::arguments::Arguments;
 use crate::fault::{Fault, Statuses, USUAL_STATUSES};
@@ -34,27 +34,6 @@ const SIGNAL_FLAGS: [(&str, c_int); 6] = [
     ("handle_fpe", libc::SIGFPE),
     ("handle_trap", libc::SIGTRAP),
 ];
-
-/// How the target was started, before `LLVMFuzzerInitialize` changed any of it. Workers start the same way.
-#[derive(Debug, Clone)]
-struct Origin {
-    file: PathBuf,
-    words: Vec<OsString>,
-    folder: Option<PathBuf>,
-    variables: Vec<(OsString, OsString)>,
-}
-
-impl Origin {
-    fn command(&self) -> Command {
-        // This very program, even if its file has been replaced since.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0(&self.words[0]).args(&self.words[1..]).env_clear().envs(self.variables.iter().cloned());
-        if let Some(folder) = &self.folder {
-            command.current_dir(folder);
-        }
-        command
-    }
-}
 
 /// What the command line asks for, in every mode.
 #[derive(Debug)]
@@ -106,17 +85,10 @@ fn warn(warning: String) {
 /// Returns the exit status.
 pub(crate) fn run(mut arguments: Arguments, callback: Callback) -> Result<c_int> {
     fill_standard_streams()?;
-    let (file, words) =
-        (std::env::current_exe().context("cannot find the target's own file")?, arguments.words());
-    ensure!(!words.is_empty(), "the target was started without its name");
-    let origin = Origin {
-        file,
-        words,
-        folder: std::env::current_dir().ok(),
-        variables: std::env::vars_os().collect(),
-    };
+    let origin = Origin::of_this_process().context("cannot find out how the target was started")?;
     arguments.initialise();
     crate::flush_streams();
+    fill_standard_streams()?;
 
     let note = &mut |note: String| say!("{note}");
     let flags = Flags::parse(arguments.words().get(1..).unwrap_or_default(), note)?;
@@ -157,7 +129,8 @@ pub(crate) fn run(mut arguments: Arguments, callback: Callback) -> Result<c_int>
     }
 }
 
-/// Infrastructure starts targets with standard input closed. None of our files may take its number.
+/// Infrastructure starts targets with standard input closed, and an initialiser may close the others. None of
+/// our files may take their numbers.
 fn fill_standard_streams() -> Result<()> {
     loop {
         let null =

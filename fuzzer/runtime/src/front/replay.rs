@@ -21,7 +21,8 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 /// How long the harness's thread gets to answer the signal for a limit.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-static EXECUTIONS: AtomicU64 = AtomicU64::new(0);
+/// Rises whenever the time for an input starts again.
+static LAPS: AtomicU64 = AtomicU64::new(0);
 
 /// There is no supervisor here, so a thread watches the limits. It counts looks, so a stop in a debugger is no
 /// timeout.
@@ -30,7 +31,7 @@ fn watch(harness: Pthread, limits: Limits) {
     let (mut execution, mut length) = (0, Duration::ZERO);
     let signal = loop {
         std::thread::sleep(LOOK_INTERVAL);
-        let is_same = std::mem::replace(&mut execution, EXECUTIONS.load(Relaxed)) == execution;
+        let is_same = std::mem::replace(&mut execution, LAPS.load(Relaxed)) == execution;
         length = if is_same && RUNNING.load(Relaxed) { length + LOOK_INTERVAL } else { Duration::ZERO };
         if length >= limits.timeout {
             break Supervision::OUT_OF_TIME;
@@ -56,6 +57,7 @@ pub(super) fn run(invocation: &Invocation, arguments: Arguments, callback: Callb
         fault::catch_signals(&signals, statuses, limits);
     };
     let mut harness = LibFuzzerHarness::new(arguments, callback, invocation.checks, Box::new(prepare));
+    harness.before_check = Box::new(|| _ = LAPS.fetch_add(1, Relaxed));
     harness.initialise();
     let this_thread = pthread_self();
     std::thread::Builder::new().spawn(move || watch(this_thread, limits)).context("cannot start a thread")?;
@@ -72,14 +74,14 @@ pub(super) fn run(invocation: &Invocation, arguments: Arguments, callback: Callb
         tell(&format!("Running: {}", path.display()));
         let started = Instant::now();
         for _ in 0..runs {
-            EXECUTIONS.fetch_add(1, Relaxed);
+            LAPS.fetch_add(1, Relaxed);
             harness.run(&input);
         }
         tell(&format!("Executed {} in {} ms", path.display(), started.elapsed().as_millis()));
     }
     tell("*** NOTE: fuzzing was not performed: only these inputs were run");
     if flags.is_on("print_final_stats") {
-        progress.advance(EXECUTIONS.load(Relaxed));
+        progress.advance(runs * flags.paths.len() as u64);
         tell(&progress.final_statistics(Duration::ZERO));
     }
     sanitizer::return_to_target();

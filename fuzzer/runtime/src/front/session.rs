@@ -40,6 +40,23 @@ pub(super) enum Event {
     Failure { fault: Option<Fault>, input: Vec<u8> },
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Weight {
+    PassedOver,
+    Limit,
+    Crash,
+}
+
+/// What is said about a failure.
+#[derive(Debug)]
+struct Account {
+    kind: &'static str,
+    input: Vec<u8>,
+    output: String,
+    /// What the worker died of, if it did so without a word.
+    silent: Option<(Fault, String)>,
+}
+
 pub(super) struct Session<'a> {
     pub launcher: Launcher<BytesInput>,
     invocation: &'a Invocation,
@@ -47,8 +64,12 @@ pub(super) struct Session<'a> {
     requests: Requests,
     asked_to_finish: Arc<AtomicBool>,
     shows_output: bool,
-    /// The exit status for the worst failure so far, and whether that was a crash or a leak.
-    pub verdict: Option<(c_int, bool)>,
+    /// Faults that are saved at once, but announced only if nothing worse follows. Tools take the first report
+    /// that they read for the one that the exit status means.
+    pub passed_over: Vec<Fault>,
+    held_back: Option<Account>,
+    /// The exit status for the worst failure so far.
+    verdict: Option<(c_int, Weight)>,
     fatal: Option<String>,
     pub slowest: Duration,
 }
@@ -86,6 +107,8 @@ impl<'a> Session<'a> {
             requests,
             asked_to_finish,
             shows_output: shape.restarts,
+            passed_over: Vec::new(),
+            held_back: None,
             verdict: None,
             fatal: None,
             slowest: Duration::ZERO,
@@ -150,7 +173,6 @@ impl<'a> Session<'a> {
     fn record(&mut self, Failure { cause, input, output }: Failure) -> Event {
         let limits = self.invocation.limits;
         let own = if let Cause::Exit(status) = cause { Fault::of_worker_status(status) } else { None };
-        // What the worker died of without a word.
         let silent = match cause {
             Cause::Exit(0) => Some((Fault::Exit, String::new())),
             Cause::Exit(_) => None,
@@ -161,30 +183,59 @@ impl<'a> Session<'a> {
             }
         };
         let fault = own.or(silent.as_ref().map(|(fault, _)| *fault));
-        let (kind, is_grave) = match fault {
-            Some(Fault::Timeout) => ("timeout", false),
-            Some(Fault::Memory) => ("oom", false),
-            Some(Fault::Leak) => ("leak", true),
-            _ => ("crash", true),
+        let (kind, weight) = match fault {
+            Some(Fault::Timeout) => ("timeout", Weight::Limit),
+            Some(Fault::Memory) => ("oom", Weight::Limit),
+            Some(Fault::Leak) => ("leak", Weight::Crash),
+            _ => ("crash", Weight::Crash),
+        };
+        let weight = if fault.is_some_and(|fault| self.passed_over.contains(&fault)) {
+            Weight::PassedOver
+        } else {
+            weight
         };
         let status = match (fault, cause) {
             (None, Cause::Exit(sanitizers)) => sanitizers,
             _ => self.invocation.statuses()[fault.unwrap_or(Fault::Signal) as usize],
         };
-        if self.verdict.is_none_or(|(_, was_grave)| is_grave && !was_grave) {
-            self.verdict = Some((status, is_grave));
+        if self.verdict.is_none_or(|(_, worst)| weight > worst) {
+            self.verdict = Some((status, weight));
         }
-        let output = String::from_utf8_lossy(&output);
+        let output = String::from_utf8_lossy(&output).into_owned();
         if !self.artifacts.has_enough_like(kind, &output) {
-            if self.shows_output {
-                say!("{}", last_words(&output));
+            let account = Account { kind, input: input.clone(), output, silent };
+            if weight == Weight::PassedOver {
+                self.artifacts.save_quietly(kind, &input);
+                self.held_back.get_or_insert(account);
+            } else {
+                self.announce(account);
             }
-            if let Some((fault, detail)) = silent {
-                fault.report(format_args!("{detail}"), || ());
-            }
-            self.artifacts.save_failure(kind, &input);
         }
         Event::Failure { fault, input }
+    }
+
+    fn announce(&mut self, Account { kind, input, output, silent }: Account) {
+        if self.shows_output {
+            say!("{}", last_words(&output));
+        }
+        if let Some((fault, detail)) = silent {
+            fault.report(format_args!("{detail}"), || ());
+        }
+        self.artifacts.save_failure(kind, &input);
+    }
+
+    /// The exit status for the worst failure, if there was one. If that was passed over, it is announced now.
+    pub(super) fn conclude(&mut self) -> Option<c_int> {
+        let (status, weight) = self.verdict?;
+        if let Some(account) = self.held_back.take().filter(|_| weight == Weight::PassedOver) {
+            self.announce(account);
+        }
+        Some(status)
+    }
+
+    /// Lets the failures so far decide nothing.
+    pub(super) fn forgive(&mut self) {
+        self.verdict = None;
     }
 
     /// As in libFuzzer, a slow input is saved if it is clearly the slowest so far.

@@ -1,0 +1,60 @@
+//! How the process was started, before its `main` or its initialiser changed any of that. Workers start the
+//! same way, and so make the same changes.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::OnceLock;
+
+static FOLDER: OnceLock<Option<PathBuf>> = OnceLock::new();
+
+extern "C" fn note_folder() {
+    FOLDER.get_or_init(|| std::env::current_dir().ok());
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = note_folder;
+
+#[derive(Debug, Clone)]
+pub(super) struct Origin {
+    pub file: PathBuf,
+    /// The program's name, and its arguments.
+    pub words: Vec<OsString>,
+    variables: Vec<OsString>,
+}
+
+/// The strings in one of the kernel's lists about this process.
+fn strings_in(list: &str) -> io::Result<Vec<OsString>> {
+    let bytes = std::fs::read(format!("/proc/self/{list}"))?;
+    let strings = bytes.strip_suffix(b"\0").unwrap_or(&bytes).split(|&byte| byte == 0);
+    Ok(strings.map(|string| OsStr::from_bytes(string).into()).collect())
+}
+
+impl Origin {
+    pub(super) fn of_this_process() -> io::Result<Self> {
+        Ok(Self {
+            file: std::env::current_exe()?,
+            words: strings_in("cmdline")?,
+            variables: strings_in("environ")?,
+        })
+    }
+
+    pub(super) fn command(&self) -> Command {
+        // This very program, even if its file has been replaced since.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0(&self.words[0]).args(&self.words[1..]).env_clear();
+        for variable in self.variables.iter().map(|variable| variable.as_bytes()) {
+            if let Some(at) = variable.iter().position(|&byte| byte == b'=') {
+                command.env(OsStr::from_bytes(&variable[..at]), OsStr::from_bytes(&variable[at + 1..]));
+            }
+        }
+        if let Some(Some(folder)) = FOLDER.get() {
+            command.current_dir(folder);
+        }
+        command
+    }
+}

@@ -42,7 +42,7 @@ fn a_merge_works_in_paths_with_spaces() {
 
 #[test]
 fn a_crash_is_minimised_and_cleansed() {
-    let twins = Twins::of("programs/faults.c", "");
+    let twins = Twins::of("programs/one_bug.c", "");
     twins.write("crash", "passworda, private");
     twins.write("harmless", "nothing");
     for sandbox in [&twins.oracle, &twins.ours] {

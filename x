@@ -88,7 +88,7 @@ use_recent_rust() {
 
 case $task in
   help | -h | --help)
-    echo "usage: ./x fuzz [HARNESS] [OPTIONS] | test | build | lint | bench | bench-scaling"
+    echo "usage: ./x fuzz [HARNESS] [OPTIONS] | test | build | lint | bench | bench-scaling | soak | fuzz-parsers"
     exit 0
     ;;
 esac

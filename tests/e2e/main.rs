@@ -10,5 +10,6 @@ mod puzzles;
 mod regions;
 mod rust;
 mod support;
+mod unattended;
 mod workers;
 mod wrapper;

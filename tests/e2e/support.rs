@@ -135,11 +135,20 @@ impl Sandbox {
 
     /// Starts a campaign, and waits until it has written its first status.
     pub fn start(&self, options: &str) -> Campaign {
-        let mut command = self.command("kraken", &format!("fuzz ./target -o work {options}"));
+        self.launch(&mut self.command("kraken", &format!("fuzz ./target -o work {options}")))
+    }
+
+    /// Like [`Self::start`], for any command that runs a campaign in `work`.
+    pub fn launch(&self, command: &mut Command) -> Campaign {
         let campaign =
             Campaign(command.stderr(fs::File::create(self.path("stderr")).unwrap()).spawn().unwrap());
         wait_until("the campaign has begun", || self.path("work/status.json").exists());
         campaign
+    }
+
+    /// Waits until the campaign that was started has printed `text`.
+    pub fn await_text(&self, text: &str) {
+        wait_until(&format!("it has printed {text:?}"), || self.read("stderr").contains(text));
     }
 
     pub fn status(&self) -> Value {

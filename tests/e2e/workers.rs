@@ -58,16 +58,14 @@ fn pheromones_and_counters_survive_crashes() {
             && worker["mean_pheromone"].as_f64().is_some_and(|mean| mean < 0.2)
     });
     assert_eq!(campaign.end(Signal::SIGINT), Some(FINDING));
-    // The finding was replayed once, outside the campaign.
-    assert_eq!(sandbox.count("executions") + 1, sandbox.counted_executions());
+    assert_eq!(sandbox.count("executions"), sandbox.counted_executions());
 }
 
 #[test]
 fn several_workers_share_a_budget_of_executions_exactly() {
     let sandbox = Sandbox::with("programs/wears_out.c", "");
     sandbox.fuzz(FINDING, "-j 4 --parallelism fixed --runs 123457");
-    // The finding was replayed once, outside the campaign.
-    assert_eq!((sandbox.count("executions"), sandbox.counted_executions()), (123457, 123457 + 1));
+    assert_eq!((sandbox.count("executions"), sandbox.counted_executions()), (123457, 123457));
     assert_eq!(sandbox.count("workers"), 4);
 }
 

@@ -3,7 +3,12 @@
 
 HARNESS {
   static int age;
-  count(EXECUTIONS);
+  // A replay has its inputs on standard input.
+  static int is_replay;
+  if (age == 0)
+    is_replay = lseek(STDIN_FILENO, 0, SEEK_CUR) > 0;
+  if (!is_replay)
+    count(EXECUTIONS);
   if (++age == 10000)
     abort();
   if (size >= 2) {

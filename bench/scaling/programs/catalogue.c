@@ -1,4 +1,4 @@
-// Has 131,072 features, and takes a few microseconds. An input's first four bytes choose one feature, among
+// Has 262,144 features, and takes a few microseconds. An input's first four bytes choose one feature, among
 // as many as FEATURES in the environment says. Seeded with one input for each, a corpus stays at that size.
 #include "churn.h"
 
@@ -24,9 +24,8 @@ static uint32_t features;
   }
 #define EIGHT(each, row)                                                                                     \
   each(row##0) each(row##1) each(row##2) each(row##3) each(row##4) each(row##5) each(row##6) each(row##7)
-#define ALL(each)                                                                                            \
-  EIGHT(each, a)                                                                                             \
-  EIGHT(each, b) EIGHT(each, c) EIGHT(each, d) EIGHT(each, e) EIGHT(each, f) EIGHT(each, g) EIGHT(each, h)
+#define ROWS(each, s) EIGHT(each, s##a) EIGHT(each, s##b) EIGHT(each, s##c) EIGHT(each, s##d)
+#define ALL(each) ROWS(each, a) ROWS(each, b) ROWS(each, c) ROWS(each, d)
 #define POINTER(name) shelf_##name,
 
 ALL(SHELF)

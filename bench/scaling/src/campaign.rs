@@ -1,78 +1,15 @@
-//! Runs one campaign and samples its status.
+//! Runs campaigns and samples their status.
 
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use serde_json::Value;
-use tempfile::TempDir;
 
-use crate::programs::target_folder;
+use crate::process::{Campaign, memory, number};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
-
-/// A `kraken fuzz` in a new folder.
-struct Campaign {
-    process: Child,
-    folder: TempDir,
-}
-
-impl Campaign {
-    fn start(target: &Path, options: &[&str], limits: &[&str]) -> Result<Self> {
-        eprintln!(
-            "fuzzing {} {}",
-            target.file_name().unwrap_or_default().display(),
-            [options, limits].concat().join(" ")
-        );
-        let folder = tempfile::tempdir_in(target_folder())?;
-        let mut command = Command::new(std::path::absolute(target_folder().join("release/kraken"))?);
-        command.arg("fuzz").arg(target).args(["-o", "work"]).args(options).args(limits);
-        Ok(Self { process: command.current_dir(&folder).stderr(Stdio::null()).spawn()?, folder })
-    }
-
-    fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(kill(Pid::from_raw(self.process.id() as i32), signal)?)
-    }
-
-    fn has_ended(&mut self) -> Result<bool> {
-        let status = self.process.try_wait()?;
-        ensure!(
-            status.is_none_or(|status| matches!(status.code(), Some(0 | 77))),
-            "kraken failed: {status:?}"
-        );
-        Ok(status.is_some())
-    }
-
-    /// The MiB that the manager and its descendants hold, with shared pages counted once.
-    fn memory(&self) -> f64 {
-        let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
-        let (mut processes, mut kib) = (vec![self.process.id().to_string()], 0.0);
-        while let Some(id) = processes.pop() {
-            processes
-                .extend(read(format!("/proc/{id}/task/{id}/children")).split_whitespace().map(String::from));
-            let rollup = read(format!("/proc/{id}/smaps_rollup"));
-            kib += rollup
-                .split_whitespace()
-                .skip_while(|&word| word != "Pss:")
-                .nth(1)
-                .map_or(0.0, |pss| pss.parse().unwrap_or(0.0));
-        }
-        kib / 1024.0
-    }
-
-    fn status(&self) -> Option<Value> {
-        serde_json::from_slice(&std::fs::read(self.folder.path().join("work/status.json")).ok()?).ok()
-    }
-}
-
-impl Drop for Campaign {
-    fn drop(&mut self) {
-        _ = self.process.kill().and_then(|()| self.process.wait());
-    }
-}
 
 /// The executions of two campaigns that each run for `seconds`. They take turns, one suspended while the
 /// other runs, because a machine's speed drifts by more than the difference that is sought.
@@ -100,28 +37,26 @@ pub fn executions_in_turns(target: &Path, seconds: u32, options: [&[&str]; 2]) -
     Ok(executions)
 }
 
-/// The executions per second and the MiB of a campaign, once its corpus on disk has `inputs` files.
-pub fn steady_state(target: &Path, inputs: u32, options: &[&str]) -> Result<[f64; 2]> {
+/// The executions per second and the MiB of a campaign once its corpus on disk has `inputs` files, and the seconds
+/// until then.
+pub fn steady_state(target: &Path, inputs: u32, options: &[&str]) -> Result<[f64; 3]> {
     const SPAN: Duration = Duration::from_secs(5);
-    let mut campaign = Campaign::start(target, options, &["--time", "2m"])?;
+    let (mut campaign, started) = (Campaign::start(target, options, &["--time", "5m"])?, Instant::now());
     while campaign.status().is_none_or(|status| number(&status, "corpus") < inputs.into()) {
         ensure!(!campaign.has_ended()?, "the corpus never had {inputs} inputs");
         std::thread::sleep(SAMPLE_INTERVAL);
     }
+    let start_up = started.elapsed().as_secs_f64();
     let after = |pause| {
         std::thread::sleep(pause);
         campaign.status()
     };
     let samples = Samples([SPAN / 4, SPAN].into_iter().filter_map(after).collect());
-    Ok([samples.speed(0.0, f64::MAX), campaign.memory()])
+    Ok([samples.speed(0.0, f64::MAX), memory(&campaign.family()), start_up])
 }
 
 /// A campaign's statuses, in order. The last is its final one.
 pub struct Samples(Vec<Value>);
-
-fn number(status: &Value, key: &str) -> f64 {
-    status[key].as_f64().unwrap_or(f64::NAN)
-}
 
 impl Samples {
     /// Fuzzes `target` in a new folder. At `calm_after` seconds it puts a file named `calm` there.

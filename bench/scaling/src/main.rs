@@ -1,12 +1,16 @@
 //! Measures how Kraken scales, how it anneals, and what that costs. Run it on an idle machine.
 
 mod campaign;
+mod process;
 mod programs;
+mod soak;
+
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use campaign::{Samples, executions_in_turns, steady_state};
 use clap::{Parser, ValueEnum};
-use programs::{library, program, seeds_of, slowed_library};
+use programs::{library, program, seeds_of, wide_program, wrapped_library};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum Part {
@@ -22,6 +26,8 @@ enum Part {
     Corpus,
     /// The contribution ratio of 16 workers, against `--selection standard` (2 minutes)
     Collisions,
+    /// 1,000,000 edges, 200,000 inputs and 256 workers, each against a tenth (5 minutes)
+    Limits,
 }
 
 /// Measures how Kraken scales, how it anneals, and what that costs
@@ -29,10 +35,16 @@ enum Part {
 struct Options {
     /// The parts to run [default: all]
     parts: Vec<Part>,
+    /// Instead, run a campaign for this long under random kills
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, overrides_with = "soak")]
+    soak: Option<Duration>,
 }
 
 fn main() -> Result<()> {
-    let Options { parts } = Options::parse();
+    let Options { parts, soak } = Options::parse();
+    if let Some(time) = soak {
+        return soak::run(time);
+    }
     for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
         match part {
             Part::Sleeping => sleeping()?,
@@ -41,6 +53,7 @@ fn main() -> Result<()> {
             Part::Overhead => overhead()?,
             Part::Corpus => corpus()?,
             Part::Collisions => collisions()?,
+            Part::Limits => limits()?,
         }
     }
     Ok(())
@@ -109,19 +122,44 @@ fn interleaved<T>(cases: &[T], measure: impl Fn(&T) -> Result<[f64; 2]>) -> Resu
     Ok((0..cases.len()).map(|case| [median(case, 0), median(case, 1)]).collect())
 }
 
+/// [`steady_state`] with one worker and a corpus of `size` inputs.
+fn with_corpus(target: &std::path::Path, size: u32) -> Result<[f64; 3]> {
+    let seeds = tempfile::tempdir_in(std::path::absolute(programs::target_folder())?)?;
+    for input in 0..size {
+        std::fs::write(seeds.path().join(input.to_string()), input.to_le_bytes().repeat(16))?;
+    }
+    // SAFETY: this program has one thread.
+    unsafe { std::env::set_var("FEATURES", size.to_string()) };
+    steady_state(target, size, &["-j", "1", "-i", &seeds.path().to_string_lossy()])
+}
+
+fn limits() -> Result<()> {
+    let report = |case: String, [speed, memory, start_up]: [f64; 3]| {
+        println!("limits: {case}: {speed:.0} executions/s, {memory:.0} MiB, under way after {start_up:.1} s");
+    };
+    for edges in [100_000, 1_000_000] {
+        let (started, target) = (Instant::now(), wide_program(edges)?);
+        let case = format!("{edges} edges, built in {:.0?}", started.elapsed());
+        report(case, steady_state(&target, 1, &["-j", "1"])?);
+    }
+    let (catalogue, sleeping) = (program("catalogue.c")?, program("sleeping.c")?);
+    for size in [20_000, 200_000] {
+        report(format!("{size} inputs"), with_corpus(&catalogue, size)?);
+    }
+    for workers in ["26", "256"] {
+        report(
+            format!("{workers} workers"),
+            steady_state(&sleeping, 1, &["-j", workers, "--parallelism", "fixed"])?,
+        );
+    }
+    Ok(())
+}
+
 fn corpus() -> Result<()> {
     const SIZES: [u32; 3] = [1000, 50_000, 100_000];
     let target = program("catalogue.c")?;
-    let figures = interleaved(&SIZES, |&size| {
-        let seeds = tempfile::tempdir_in(std::path::absolute(programs::target_folder())?)?;
-        for input in 0..size {
-            let content = input.to_le_bytes().repeat(16);
-            std::fs::write(seeds.path().join(input.to_string()), content)?;
-        }
-        // SAFETY: this program has one thread.
-        unsafe { std::env::set_var("FEATURES", size.to_string()) };
-        steady_state(&target, size, &["-j", "1", "-i", &seeds.path().to_string_lossy()])
-    })?;
+    let figures =
+        interleaved(&SIZES, |&size| with_corpus(&target, size).map(|[speed, memory, _]| [speed, memory]))?;
     for (size, [speed, memory]) in SIZES.iter().zip(&figures) {
         let share = 100.0 * speed / figures[0][0];
         println!("corpus: {size} inputs: {speed:.0} executions/s ({share:.1}%), {memory:.0} MiB");
@@ -132,7 +170,7 @@ fn corpus() -> Result<()> {
 fn collisions() -> Result<()> {
     const SELECTIONS: [&str; 2] = ["aco", "standard"];
     for name in ["libpng", "lua"] {
-        let (target, seeds) = (slowed_library(name)?, seeds_of(name));
+        let (target, seeds) = (wrapped_library(name, "slowed")?, seeds_of(name));
         let figures = interleaved(&SELECTIONS, |selection| {
             let options = ["-i", &seeds, "-j", "16", "--parallelism", "fixed", "--selection", selection];
             let run = Samples::take(&target, 10, &options, None)?;

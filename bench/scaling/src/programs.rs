@@ -36,16 +36,39 @@ pub fn library(name: &str) -> Result<PathBuf> {
     build(name.as_ref(), "harnesses", &[])
 }
 
-/// A bundled harness that is written in C, made to sleep before each input.
-pub fn slowed_library(name: &str) -> Result<PathBuf> {
-    let object = target_folder().join("slowed.o");
+/// A bundled harness that is written in C, inside the one in `programs/WRAPPER.c`.
+pub fn wrapped_library(name: &str, wrapper: &str) -> Result<PathBuf> {
+    let object = target_folder().join(wrapper).with_extension("o");
     let mut compile = Command::new(target_folder().join("release/kraken-cc"));
     ensure!(
-        compile.arg("-c").arg(source("slowed.c")).arg("-o").arg(&object).status()?.success(),
-        "cannot build slowed.c"
+        compile.arg("-c").arg(source(wrapper).with_extension("c")).arg("-o").arg(&object).status()?.success(),
+        "cannot build {wrapper}.c"
     );
     let flags = "-fsanitize=fuzzer -Wl,--wrap=LLVMFuzzerTestOneInput".as_ref();
-    build(name.as_ref(), "slowed", &[("LIB_FUZZING_ENGINE", object.as_ref()), ("CXXFLAGS", flags)])
+    build(name.as_ref(), wrapper, &[("LIB_FUZZING_ENGINE", object.as_ref()), ("CXXFLAGS", flags)])
+}
+
+/// A harness of about `edges` edges. Inputs reach four in each of its many functions.
+pub fn wide_program(edges: usize) -> Result<PathBuf> {
+    let cases: String = (0..250).map(|case| format!("case {case}: return {};", case * 7)).collect();
+    let shelves = 0..edges / 250;
+    let functions: String = shelves
+        .clone()
+        .map(|nth| format!("int f{nth}(int n) {{ switch (n) {{ {cases} }} return 0; }}\n"))
+        .collect();
+    let names: String = shelves.map(|nth| format!("f{nth},")).collect();
+    let path = target_folder().join(format!("wide{edges}.c"));
+    std::fs::write(
+        &path,
+        format!(
+            "{functions}int (*const all[])(int) = {{{names}}};
+        int LLVMFuzzerTestOneInput(const unsigned char *data, unsigned long size) {{
+          if (size > 3) all[(data[0] << 8 | data[1]) % (sizeof all / sizeof *all)](data[2] % 4);
+          return 0;
+        }}"
+        ),
+    )?;
+    build(&path, "harnesses", &[("CFLAGS", "-O0 -fsanitize=fuzzer-no-link".as_ref())])
 }
 
 pub fn seeds_of(library: &str) -> String {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::fd::RawFd;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use libafl_kraken::launcher::{self, Link, Plan};
 use serde::{Deserialize, Serialize};
 
@@ -76,6 +76,7 @@ impl<'a> Briefing<'a> {
         cap: usize,
         runs: Option<u64>,
     ) -> Result<Plan> {
+        crate::seeds::check_total(&self.seeds).context("the seeds and the corpus are too large")?;
         Ok(Plan {
             command: Box::new(command),
             briefing: postcard::to_allocvec(self)?,

@@ -1,38 +1,17 @@
 //! A corpus on disk: one file for each input, named by its hash.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fs::{self, Permissions};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+
+use crate::drafts::Drafts;
 
 /// The name of an input's file, as libFuzzer gives it.
 pub fn name_of(input: &[u8]) -> String {
     sha1_smol::Sha1::from(input).digest().to_string()
-}
-
-/// Makes files appear whole or not at all.
-#[derive(Debug, Clone)]
-pub struct Drafts {
-    /// Where they are written first, on the same file system.
-    pub folder: PathBuf,
-    /// Their permissions, before the umask.
-    pub mode: u32,
-}
-
-impl Drafts {
-    /// Writes `content` to `path`.
-    pub fn write(&self, path: &Path, content: &[u8]) -> Result<()> {
-        let write = || {
-            let permissions = Permissions::from_mode(self.mode);
-            let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(&self.folder)?;
-            file.write_all(content)?;
-            file.persist(path).map_err(|failed| failed.error)
-        };
-        write().map(drop).with_context(|| format!("cannot write {}", path.display()))
-    }
 }
 
 /// The corpus on disk. It removes only files that it wrote itself, for inputs that have been replaced.
@@ -44,7 +23,9 @@ pub struct CorpusFiles {
     /// This run's inputs by serial number, and how many have each name: two may shrink to the same bytes.
     names: HashMap<u32, String>,
     users: HashMap<String, usize>,
-    unwritten: BTreeMap<u32, Vec<u8>>,
+    /// What is yet to be written.
+    finds: BTreeMap<u32, Vec<u8>>,
+    seeds: BTreeMap<u32, Vec<u8>>,
 }
 
 impl CorpusFiles {
@@ -55,37 +36,66 @@ impl CorpusFiles {
             entries.flatten().map(|entry| entry.file_name().to_string_lossy().into()).collect();
         // Earlier runs may have had another target, for which their files are still needed.
         let users = on_disk.iter().map(|name| (name.clone(), 1)).collect();
-        Ok(Self { folder, drafts, on_disk, names: HashMap::new(), users, unwritten: BTreeMap::new() })
+        let (names, finds, seeds) = Default::default();
+        Ok(Self { folder, drafts, on_disk, names, users, finds, seeds })
     }
 
     pub(crate) fn len(&self) -> usize {
         self.on_disk.len()
     }
 
-    /// Notes an input for the next [`Self::flush`]. Many are replaced by then, and never written.
-    pub fn put(&mut self, serial: u32, input: Vec<u8>) {
-        self.unwritten.insert(serial, input);
+    /// The inputs that are yet to be written.
+    pub(crate) fn backlog(&self) -> usize {
+        self.finds.len() + self.seeds.len()
     }
 
-    /// Writes the new inputs, and then removes those that they replace.
+    /// Notes an input for the next [`Self::flush`]. Many are replaced by then, and never written.
+    pub fn put(&mut self, serial: u32, input: Vec<u8>) {
+        self.seeds.remove(&serial);
+        self.finds.insert(serial, input);
+    }
+
+    /// Like [`Self::put`], for an input that the user has elsewhere too.
+    pub(crate) fn put_seed(&mut self, serial: u32, input: Vec<u8>) {
+        self.seeds.insert(serial, input);
+    }
+
+    /// Writes the new inputs. After an error it can be called again.
     pub fn flush(&mut self) -> Result<()> {
-        let mut replaced = Vec::new();
-        while let Some((serial, input)) = self.unwritten.pop_first() {
-            let name = name_of(&input);
-            if !self.on_disk.contains(&name) {
-                self.drafts.write(&self.folder.join(&name), &input)?;
-                self.on_disk.insert(name.clone());
-            }
-            *self.users.entry(name.clone()).or_default() += 1;
-            replaced.extend(self.names.insert(serial, name));
+        self.flush_within(Duration::MAX)
+    }
+
+    /// Writes the finds, and then seeds until `time` is up.
+    pub(crate) fn flush_within(&mut self, time: Duration) -> Result<()> {
+        let started = Instant::now();
+        while let Some((serial, input)) = self.finds.pop_first() {
+            self.write(serial, &input).inspect_err(|_| self.put(serial, input))?;
         }
-        // Only now, so that the folder has all its coverage at every moment.
-        for name in replaced {
-            if *self.users.entry(name.clone()).and_modify(|users| *users -= 1).or_default() == 0 {
-                self.users.remove(&name);
-                if fs::remove_file(self.folder.join(&name)).is_ok() {
-                    self.on_disk.remove(&name);
-                }
+        while started.elapsed() < time
+            && let Some((serial, input)) = self.seeds.pop_first()
+        {
+            self.write(serial, &input).inspect_err(|_| self.put_seed(serial, input))?;
+        }
+        Ok(())
+    }
+
+    /// Writes an input, and only then removes the one that it replaces.
+    fn write(&mut self, serial: u32, input: &[u8]) -> Result<()> {
+        let name = name_of(input);
+        let path = self.folder.join(&name);
+        // A file of that name may have been cut short, or removed.
+        let is_whole = || fs::metadata(&path).is_ok_and(|file| file.len() == input.len() as u64);
+        if !(self.on_disk.contains(&name) && is_whole()) {
+            self.drafts.write(&path, input)?;
+            self.on_disk.insert(name.clone());
+        }
+        *self.users.entry(name.clone()).or_default() += 1;
+        if let Some(old) = self.names.insert(serial, name)
+            && *self.users.entry(old.clone()).and_modify(|users| *users -= 1).or_default() == 0
+        {
+            self.users.remove(&old);
+            if fs::remove_file(self.folder.join(&old)).is_ok() {
+                self.on_disk.remove(&old);
             }
         }
         Ok(())

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::seeds::read_all;
+use crate::seeds::read_within;
 
-/// The largest dictionary file, in bytes.
+/// The largest dictionary, in bytes.
 const MAX_FILE_LEN: u64 = 64 << 20;
 
 /// The tokens of a dictionary file, or of a folder with one token in each file. A line that cannot be
@@ -16,7 +16,7 @@ pub fn load(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Vec<u8>>> {
     let context = || format!("cannot read the dictionary {}", path.display());
     let metadata = fs::metadata(path).with_context(context)?;
     if metadata.is_dir() {
-        return read_all(path, warn).with_context(context);
+        return read_within(MAX_FILE_LEN, path, warn).with_context(context);
     }
     ensure!(
         metadata.len() <= MAX_FILE_LEN,

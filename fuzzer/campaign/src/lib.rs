@@ -5,6 +5,7 @@
 pub mod briefing;
 pub mod corpus;
 pub mod dictionary;
+pub mod drafts;
 pub mod flags;
 pub mod folder;
 pub mod manager;

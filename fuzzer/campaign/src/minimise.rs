@@ -3,10 +3,10 @@
 use std::ops::ControlFlow::{self, Continue};
 
 /// Says whether an input still fails, or ends the search. Each input that it accepts is the best so far.
-pub type Test<'a, B> = dyn FnMut(&[u8]) -> ControlFlow<B, bool> + 'a;
+pub type Test<'a, T, B> = dyn FnMut(&[T]) -> ControlFlow<B, bool> + 'a;
 
-/// Removes ever smaller runs of bytes, until no single byte can go.
-pub fn shorten<B>(input: &mut Vec<u8>, still_fails: &mut Test<B>) -> ControlFlow<B> {
+/// Removes ever smaller runs of bytes or other items, until no single one can go.
+pub fn shorten<T: Clone, B>(input: &mut Vec<T>, still_fails: &mut Test<T, B>) -> ControlFlow<B> {
     loop {
         let before = input.len();
         let halves = std::iter::successors(Some(before / 2), |width| Some(width / 2));
@@ -29,7 +29,7 @@ pub fn shorten<B>(input: &mut Vec<u8>, still_fails: &mut Test<B>) -> ControlFlow
 }
 
 /// Overwrites each byte that it can with a space or 0xff, so that little is left of private data.
-pub fn blank<B>(input: &mut [u8], still_fails: &mut Test<B>) -> ControlFlow<B> {
+pub fn blank<B>(input: &mut [u8], still_fails: &mut Test<u8, B>) -> ControlFlow<B> {
     const BLANKS: [u8; 2] = [b' ', 0xff];
     let mut changed = true;
     while std::mem::take(&mut changed) {

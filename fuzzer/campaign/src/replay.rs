@@ -1,37 +1,34 @@
-//! Runs one input in a fresh process.
+//! Runs one input in a fresh process, alone or after others.
 
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::FileExt;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-pub use libafl_kraken::launcher::Cause;
-use nix::sys::prctl::set_pdeathsig;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+pub use libafl_kraken::launcher::{Cause, Sequence};
+use libafl_kraken::process::{Kept, OomKills, Output};
+use nix::sys::signal::Signal;
 
+use crate::program::InputFile;
 use crate::settings::{Checks, Limits};
 use crate::target::{Kind, Reports, Target};
 use crate::{program, report};
 
-/// When this is set to [`Checks`] in JSON, a harness runs the file that [`INPUT_VARIABLE`] names, and exits.
+/// When this is set to [`Checks`] in JSON, a harness runs the [`Sequence`] on its standard input, and exits.
 pub const VARIABLE: &str = "KRAKEN_REPLAY";
-/// See [`VARIABLE`].
-pub const INPUT_VARIABLE: &str = "KRAKEN_REPLAY_INPUT";
-/// The line that a harness then prints just before it runs the input.
+/// Its exit status if no input fails. A harness may itself exit with 0, which is a failure.
+pub const PASSED: i32 = 213;
+/// The line that it prints just before the last input, as a program does too.
 pub const RUNNING: &str = "Running the input";
 /// The line that it prints if it goes on to look for leaks.
 pub const CHECKING: &str = "Looking for leaks";
 
-/// The time that a harness gets for starting up, and any target for its report.
+/// The time that a target gets for starting up, and for its report.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// A program does not say when it has started up, so it gets this much more than the timeout.
-const PROGRAM_START: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(2);
+/// A longer time between two polls means that this process was suspended.
+const MAX_STEP: Duration = Duration::from_millis(100);
 /// How much of the output is kept, from its end.
 const KEPT: u64 = 1 << 20;
 
@@ -77,100 +74,115 @@ enum Stage {
 impl Replayer {
     /// Runs the target on `input`. Gives `None` if `cancelled` turns true before it ends.
     pub fn run(&self, input: &[u8], cancelled: &dyn Fn() -> bool) -> Result<Option<Replay>> {
-        let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-        let mut log = Log::new(tempfile::tempfile_in(&scratch)?);
-        // A copy, since a program may change or remove the file that it is given.
-        let path = std::path::absolute(scratch.path().join(format!("input{}", self.target.suffix)))?;
-        fs::write(&path, input)?;
-        let mut child = self.start(&path, &log.file)?;
+        self.run_after(&[], input, cancelled)
+    }
 
-        let (mut stage, mut deadline) = match self.target.kind {
-            Kind::Harness => (Stage::Starting, Instant::now() + PATIENCE),
-            Kind::Program => (Stage::Running, Instant::now() + PROGRAM_START + self.limits.timeout),
-        };
-        let mut stopped_for = None;
+    /// Like [`Self::run`], in a process that has run `earlier` first. A program does so only in `__AFL_LOOP`.
+    pub fn run_after(
+        &self,
+        earlier: &[&[u8]],
+        input: &[u8],
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<Option<Replay>> {
+        let (target, output) = (&self.target, Output::keeping(KEPT)?);
+        let is_named = target.kind == Kind::Program && target.names_input();
+        let scratch =
+            is_named.then(tempfile::tempdir).transpose().context("cannot make a temporary folder")?;
+        let scratch_path = scratch.as_ref().map(|scratch| scratch.path());
+        // A copy, since a program may change or remove the file that it is given.
+        let (mut file, mut all) =
+            (InputFile::create(target, scratch_path)?, InputFile::create(target, None)?);
+        file.fill(input)?;
+        all.fill(&Sequence::from_iter(earlier.iter().copied().chain([input])).0)?;
+
+        let sequence = Some(&all).filter(|_| target.kind == Kind::Harness || !earlier.is_empty());
+        let process = self.start(&file, sequence, &output, scratch_path)?;
+        let Some((cause, stage)) = self.watch(process, &output, cancelled)? else { return Ok(None) };
+        // The earlier inputs may simply be slow.
+        let is_unfinished = cause == Some(Cause::Timeout) && stage == Stage::Starting && !earlier.is_empty();
+        let output = String::from_utf8_lossy(&output.tail()).into();
+        Ok(Some(Replay { cause: cause.filter(|_| !is_unfinished), output }))
+    }
+
+    fn start(
+        &self,
+        input: &InputFile,
+        sequence: Option<&InputFile>,
+        output: &Output,
+        scratch: Option<&Path>,
+    ) -> Result<Kept> {
+        let is_program = self.target.kind == Kind::Program;
+        let mut command = self.target.command(self.reports, is_program.then_some(&input.path));
+        command.stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
+        if is_program {
+            command.env(program::VARIABLE, "").stdin(input.stdin(&self.target)?);
+            if let Some(sequence) = sequence {
+                command.env("KRAKEN_SEQUENCE", &sequence.path).env("KRAKEN_INPUT", &input.path);
+            }
+        } else if let Some(sequence) = sequence {
+            command.env(VARIABLE, serde_json::to_string(&self.checks)?).stdin(sequence.file.try_clone()?);
+        }
+        Kept::spawn(command, scratch).with_context(|| format!("cannot start {}", self.target.file.display()))
+    }
+
+    /// How `process` failed, and the stage that it had got to by itself.
+    fn watch(
+        &self,
+        mut process: Kept,
+        output: &Output,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<Option<(Option<Cause>, Stage)>> {
+        let (mut stage, mut left) = (Stage::Starting, PATIENCE);
+        let (mut oom_kills, mut polled, mut printed, mut stopped) =
+            (OomKills::from_now(), Instant::now(), 0, None);
         let status = loop {
-            if let Some(status) = child.try_wait()? {
+            if let Some(status) = process.try_wait()? {
                 break status;
             }
             if cancelled() {
-                child.kill().and_then(|()| child.wait())?;
                 return Ok(None);
             }
-            let (now, has_grown) = (Instant::now(), log.refresh()?);
-            let is_over_memory = self.limits.memory_exceeded_by(child.id());
+            left =
+                left.saturating_sub(std::mem::replace(&mut polled, Instant::now()).elapsed().min(MAX_STEP));
+            let has_grown = std::mem::replace(&mut printed, output.printed()) != printed;
+            let text =
+                String::from_utf8_lossy(&if has_grown { output.tail() } else { Vec::new() }).into_owned();
+            let latest = text.rsplit(RUNNING).next().unwrap_or_default();
+            let is_over_memory = self.limits.memory_exceeded_by(process.id());
             let passed = if is_over_memory { Cause::OutOfMemory } else { Cause::Timeout };
+            if stage == Stage::Starting && text.contains(RUNNING) {
+                (stage, left) = (Stage::Running, self.limits.timeout);
+            }
             match stage {
                 // What looked like a report was only a warning.
-                Stage::Reporting if is_over_memory || now >= deadline => {
-                    stopped_for.get_or_insert(passed);
-                    child.kill()?
+                Stage::Reporting if is_over_memory || left.is_zero() => {
+                    stopped.get_or_insert((passed, stage));
+                    process.signal(Signal::SIGKILL);
                 }
-                Stage::Stopping if now >= deadline => child.kill()?,
-                Stage::Reporting => {}
-                _ if has_grown
-                    && (report::last_report(&log.tail).is_some() || log.tail.contains(CHECKING)) =>
+                Stage::Running | Stage::Stopping
+                    if report::last_report(latest).is_some() || latest.contains(CHECKING) =>
                 {
-                    (stage, deadline) = (Stage::Reporting, now + PATIENCE)
+                    (stage, left) = (Stage::Reporting, PATIENCE)
                 }
-                Stage::Starting | Stage::Running if is_over_memory || now >= deadline => {
-                    stopped_for = Some(passed);
-                    kill(Pid::from_raw(child.id() as i32), Signal::SIGABRT)?;
-                    (stage, deadline) = (Stage::Stopping, now + Duration::from_secs(1));
-                }
-                Stage::Starting if has_grown && log.tail.contains(RUNNING) => {
-                    (stage, deadline) = (Stage::Running, now + self.limits.timeout)
+                Stage::Stopping if left.is_zero() => process.signal(Signal::SIGKILL),
+                Stage::Starting | Stage::Running if is_over_memory || left.is_zero() => {
+                    stopped = Some((passed, stage));
+                    process.signal(Signal::SIGABRT);
+                    (stage, left) = (Stage::Stopping, Duration::from_secs(1));
                 }
                 _ => {}
             }
+            output.shed();
             std::thread::sleep(POLL);
         };
-        let has_failed = match self.target.kind {
-            Kind::Harness => !status.success(),
-            Kind::Program => status.code().is_none(),
-        };
-        log.refresh()?;
-        Ok(Some(Replay { cause: stopped_for.or(has_failed.then(|| status.into())), output: log.tail }))
+        let own = || (self.has_failed(status).then(|| Cause::of(status, &mut oom_kills)), stage);
+        Ok(Some(stopped.map_or_else(own, |(cause, stage)| (Some(cause), stage))))
     }
 
-    fn start(&self, input: &Path, log: &File) -> Result<Child> {
-        let mut command =
-            self.target.command(self.reports, Some(input).filter(|_| self.target.kind == Kind::Program));
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+    fn has_failed(&self, status: ExitStatus) -> bool {
         match self.target.kind {
-            Kind::Harness => {
-                command.env(VARIABLE, serde_json::to_string(&self.checks)?).env(INPUT_VARIABLE, input)
-            }
-            Kind::Program if self.target.names_input() => command.env(program::VARIABLE, ""),
-            Kind::Program => command.env(program::VARIABLE, "").stdin(File::open(input)?),
-        };
-        // SAFETY: the closure makes one system call, which is allowed between fork and exec.
-        unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
-        command.spawn().with_context(|| format!("cannot start {}", self.target.file.display()))
-    }
-}
-
-/// The target's output, and its end as last read.
-struct Log {
-    file: File,
-    len: u64,
-    tail: String,
-}
-
-impl Log {
-    fn new(file: File) -> Self {
-        Self { file, len: 0, tail: String::new() }
-    }
-
-    /// Reads the end again if the file has grown, and says whether it had.
-    fn refresh(&mut self) -> io::Result<bool> {
-        let len = self.file.metadata()?.len();
-        if std::mem::replace(&mut self.len, len) == len {
-            return Ok(false);
+            Kind::Harness => status.code() != Some(PASSED),
+            Kind::Program => status.signal().is_some(),
         }
-        let mut bytes = vec![0; len.min(KEPT) as usize];
-        let read = self.file.read_at(&mut bytes, len.saturating_sub(KEPT))?;
-        self.tail = String::from_utf8_lossy(&bytes[..read]).into();
-        Ok(true)
     }
 }

@@ -76,8 +76,11 @@ pub(crate) fn kind(cause: Cause, output: &str) -> String {
         return "panic".into();
     }
     let summary = last_report(output).and_then(|report| report.split_once("SUMMARY: ")?.1.split_once(": "));
-    let kind = match (cause, summary.and_then(|(_, rest)| rest.split_whitespace().next())) {
-        (Cause::Timeout | Cause::OutOfMemory, _) | (Cause::Signal(_), None) => cause.to_string(),
+    let word = summary.and_then(|(_, rest)| rest.split_whitespace().next());
+    let kind = match (cause, word.filter(|word| word.contains(|c: char| c.is_ascii_alphanumeric()))) {
+        (Cause::Timeout | Cause::OutOfMemory | Cause::WildWrite, _) | (Cause::Signal(_), None) => {
+            cause.to_string()
+        }
         (_, Some(signal @ ("SEGV" | "ABRT" | "ILL" | "FPE" | "BUS" | "TRAP"))) => format!("sig{signal}"),
         // LeakSanitizer's summary begins with a number of bytes.
         (_, Some(bytes)) if bytes.parse::<u64>().is_ok() => "leak".into(),
@@ -99,7 +102,7 @@ fn first_stack(report: &str, harness_caller: u64) -> Vec<(&str, u64)> {
     let frames = lines.filter_map(|line| {
         let (module, rest) = line.rsplit_once("+0x")?;
         let offset = u64::from_str_radix(rest.split(')').next()?, 16).ok()?;
-        Some((module.rsplit(['/', '(']).next()?, offset))
+        Some((module.trim_end_matches(" (deleted)").rsplit(['/', '(']).next()?, offset))
     });
     frames
         .filter(|(module, _)| !SYSTEM_LIBRARIES.iter().any(|library| module.starts_with(library)))
@@ -171,5 +174,6 @@ mod tests {
         assert_eq!(Signature::of(Cause::Signal(9), "", CALLER).kind, "sigkill");
         assert_ne!(Signature::of(Cause::Exit(0), "", CALLER), Signature::of(Cause::Exit(2), "", CALLER));
         assert_eq!(signature(Cause::Exit(1), "../x/\x1by", &[]).kind, "x--y");
+        assert_eq!(signature(Cause::Exit(1), ":", &[]).kind, "exit");
     }
 }

@@ -2,18 +2,22 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use libafl::inputs::BytesInput;
+use libafl_kraken::launcher::Launcher;
 use nix::sys::signal::{SigHandler, Signal, signal};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGTSTP};
+use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGXFSZ};
 
 /// Flags that signal handlers set.
 #[derive(Debug, Default)]
 pub struct Requests {
     /// Save everything and end.
     pub stop: Arc<AtomicBool>,
-    /// Suspend the manager and the workers.
-    pub suspend: Arc<AtomicBool>,
+    /// While there is nothing to save, this may be set. A request to stop then ends the process at once.
+    pub is_idle: Arc<AtomicBool>,
+    suspend: Arc<AtomicBool>,
+    has_continued: Arc<AtomicBool>,
 }
 
 impl Requests {
@@ -26,10 +30,24 @@ impl Requests {
         let is_under_nohup =
             matches!(unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) }?, SigHandler::SigIgn);
         for signal in [SIGINT, SIGTERM].into_iter().chain((!is_under_nohup).then_some(SIGHUP)) {
+            signal_hook::flag::register_conditional_shutdown(signal, 0, Arc::clone(&requests.is_idle))?;
             signal_hook::flag::register(signal, Arc::clone(&requests.stop))?;
         }
         signal_hook::flag::register(SIGTSTP, Arc::clone(&requests.suspend))?;
+        signal_hook::flag::register(SIGCONT, Arc::clone(&requests.has_continued))?;
+        // Passing `ulimit -f` is then an error like a full disk.
+        signal_hook::flag::register(SIGXFSZ, Arc::default())?;
         Ok(requests)
+    }
+
+    /// Suspends `launcher` if that has been asked, and tells it of any other pause.
+    pub fn pass_on_pauses(&self, launcher: &mut Launcher<BytesInput>) {
+        if self.suspend.swap(false, Relaxed) {
+            launcher.suspend();
+        }
+        if self.has_continued.swap(false, Relaxed) {
+            launcher.note_pause();
+        }
     }
 
     /// A flag that SIGUSR1 and SIGUSR2 set, with which libFuzzer is asked to finish.

@@ -1,8 +1,9 @@
 //! Reads the inputs that a run starts from. They are never changed.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
@@ -13,29 +14,59 @@ pub(crate) const DEFAULT_MAX_LEN: usize = 1 << 20;
 /// libFuzzer's, on which a harness may rely.
 pub const LIBFUZZER_MAX_LEN: usize = 4096;
 
+/// The most inputs that a run starts from, and the most bytes in them.
+const MAX_FILES: usize = 4 << 20;
+const MAX_BYTES: u64 = 16 << 30;
+
+/// Refuses a number of `files` that is over the limit, or of `bytes` that is over `max_bytes`.
+fn check_size(files: usize, bytes: u64, max_bytes: u64) -> io::Result<()> {
+    match (files > MAX_FILES, bytes > max_bytes) {
+        (true, _) => Err(io::Error::other(format!("the limit is {MAX_FILES} files"))),
+        (_, true) => Err(io::Error::other(format!("the limit is {} MiB in all", max_bytes >> 20))),
+        _ => Ok(()),
+    }
+}
+
+/// Refuses seeds that are over the limits together.
+pub(crate) fn check_total(seeds: &[&[u8]]) -> io::Result<()> {
+    check_size(seeds.len(), seeds.iter().map(|seed| seed.len() as u64).sum(), MAX_BYTES)
+}
+
 /// The contents of `path`, or of all files below it. It is an error if `path` itself cannot be read;
 /// trouble further down goes to `warn`.
 pub fn read_all(path: &Path, warn: &mut dyn FnMut(String)) -> io::Result<Vec<Vec<u8>>> {
+    read_within(MAX_BYTES, path, warn)
+}
+
+/// Like [`read_all`]. A folder with over `max_bytes` is refused before any of it is read.
+pub(crate) fn read_within(
+    max_bytes: u64,
+    path: &Path,
+    warn: &mut dyn FnMut(String),
+) -> io::Result<Vec<Vec<u8>>> {
     if !fs::metadata(path)?.is_dir() {
         return Ok(vec![read_one(File::open(path)?, path, warn)?]);
     }
     fs::read_dir(path)?;
-    let mut contents = Vec::new();
+    let (mut files, mut bytes, mut instances) = (Vec::new(), 0, HashMap::new());
     let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
-    for entry in entries.filter_entry(|entry| !is_afl_bookkeeping(entry)) {
+    for entry in entries.filter_entry(|entry| !is_afl_bookkeeping(entry, &mut instances)) {
         match entry {
             Ok(entry) if entry.file_type().is_dir() => {}
             Ok(entry) if entry.file_type().is_file() => {
-                match File::open(entry.path()).and_then(|file| read_one(file, entry.path(), warn)) {
-                    Ok(content) => contents.push(content),
-                    Err(error) => warn(format!("skipped {}: {error}", entry.path().display())),
-                }
+                bytes += entry.metadata().map_or(0, |file| file.len().min(MAX_INPUT_LEN as u64));
+                files.push(entry.into_path());
+                check_size(files.len(), bytes, max_bytes)?;
             }
             Ok(entry) => warn(format!("skipped {}: it is not a regular file", entry.path().display())),
             Err(error) => warn(format!("skipped: {error}")),
         }
     }
-    Ok(contents)
+    let read = |path: PathBuf| {
+        let content = File::open(&path).and_then(|file| read_one(file, &path, warn));
+        content.inspect_err(|error| warn(format!("skipped {}: {error}", path.display()))).ok()
+    };
+    Ok(files.into_iter().filter_map(read).collect())
 }
 
 /// Reads one input, and cuts it with a warning if it is longer than any input may be.
@@ -75,11 +106,14 @@ pub fn arrange(seeds: &mut Vec<Vec<u8>>) {
 }
 
 /// Whether `entry` is one of the logs, statistics and plots that AFL++ keeps beside an instance's inputs.
-fn is_afl_bookkeeping(entry: &DirEntry) -> bool {
-    let in_instance = |levels: usize| {
+/// `instances` remembers which folders are an instance's.
+fn is_afl_bookkeeping(entry: &DirEntry, instances: &mut HashMap<PathBuf, bool>) -> bool {
+    let mut in_instance = |levels: usize| {
         let folder = entry.path().ancestors().nth(levels).unwrap_or(Path::new("."));
-        folder.join("queue").is_dir()
-            && ["fuzzer_stats", "fuzzer_setup"].iter().any(|name| folder.join(name).exists())
+        *instances.entry(folder.into()).or_insert_with(|| {
+            folder.join("queue").is_dir()
+                && ["fuzzer_stats", "fuzzer_setup"].iter().any(|name| folder.join(name).exists())
+        })
     };
     let name = entry.file_name().to_string_lossy();
     let holds_inputs =

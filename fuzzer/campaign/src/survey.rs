@@ -1,12 +1,12 @@
 //! Asks a target what it is made of, before any work starts.
 
-use std::fs::File;
-use std::io::{self, Read, Seek};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use libafl_kraken::limits::MAX_EDGES;
+use libafl_kraken::process::{Kept, Output};
+use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 use crate::program;
@@ -18,10 +18,12 @@ pub const VARIABLE: &str = "KRAKEN_SURVEY";
 pub const SECTIONS: [(&str, Kind); 2] =
     [(".kraken_engine", Kind::Harness), (".kraken_program", Kind::Program)];
 /// Changes whenever a manager and a worker of different builds could misunderstand each other.
-pub const PROTOCOL: [u8; 8] = *b"kraken02";
+pub const PROTOCOL: [u8; 8] = *b"kraken03";
 
 /// What goes before the survey, as the target's constructors may print too.
 const PREFIX: &str = "\nkraken survey: ";
+/// How much of a target's output is shown if it cannot be fuzzed.
+const KEPT: u64 = 64 << 10;
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A target's answer.
@@ -45,15 +47,14 @@ impl Survey {
 
     /// Starts `target`, and checks that it can be fuzzed.
     pub fn take(target: &Target) -> Result<Self> {
-        let (name, mut output) =
-            (target.file.display(), tempfile::tempfile().context("cannot make a temporary file")?);
+        let (name, output) = (target.file.display(), Output::keeping(KEPT)?);
         let asked = match target.kind {
             Kind::Harness => ask_harness(target, &output),
-            Kind::Program => program::survey(target, &output),
+            Kind::Program => program::survey(target, output.stream()?),
         };
         let survey @ Self { edges, .. } = match asked {
             Ok(survey) => survey,
-            Err(error) => match text_of(&mut output)?.trim_end() {
+            Err(error) => match String::from_utf8_lossy(&output.tail()).trim_end() {
                 "" => return Err(error),
                 printed => bail!("{error:#}. It printed:\n{printed}"),
             },
@@ -67,27 +68,22 @@ impl Survey {
     }
 }
 
-fn text_of(output: &mut File) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    output.rewind().and_then(|()| output.read_to_end(&mut bytes))?;
-    Ok(String::from_utf8_lossy(&bytes).into())
-}
-
-fn ask_harness(target: &Target, output: &File) -> Result<Survey> {
+fn ask_harness(target: &Target, output: &Output) -> Result<Survey> {
     let (name, mut command) = (target.file.display(), target.command(Reports::Raw, None));
-    command.env(VARIABLE, "1").stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
-    let (mut child, started) =
-        (command.spawn().with_context(|| format!("cannot start {name}"))?, Instant::now());
+    command.env(VARIABLE, "1").stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
+    let (mut process, started) =
+        (Kept::spawn(command, None).with_context(|| format!("cannot start {name}"))?, Instant::now());
     let status = loop {
-        if let Some(status) = child.try_wait()? {
+        if let Some(status) = process.try_wait()? {
             break status;
         }
         if started.elapsed() > PATIENCE {
-            child.kill()?;
+            process.signal(Signal::SIGKILL);
         }
+        output.shed();
         std::thread::sleep(Duration::from_millis(1));
     };
-    let text = text_of(&mut output.try_clone()?)?;
+    let text = String::from_utf8_lossy(&output.tail()).into_owned();
     let answer =
         text.rsplit_once(PREFIX).and_then(|(_, rest)| serde_json::from_str(rest.lines().next()?).ok());
     answer.with_context(|| format!("{name} did not get as far as main ({status})"))

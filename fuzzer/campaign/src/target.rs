@@ -1,8 +1,13 @@
 //! What is fuzzed, and how to start it.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::fd::{IntoRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +17,12 @@ const OWN_DEFAULTS: &str = "print_stacktrace=1:halt_on_error=1";
 /// Defaults that a runtime reads from several of the variables, of which the last wins.
 const COMMON_DEFAULTS: [&str; 3] = ["handle_abort=1", "handle_sigill=1", "handle_sigtrap=1"];
 /// A harness with no sanitizer still has UBSan's runtime, which prints the stack of a fatal signal.
-const SANITIZER_VARIABLES: [&str; 3] = ["ASAN_OPTIONS", "UBSAN_OPTIONS", "MSAN_OPTIONS"];
+const SANITIZER_VARIABLES: [&str; 5] =
+    ["ASAN_OPTIONS", "UBSAN_OPTIONS", "MSAN_OPTIONS", "TSAN_OPTIONS", "LSAN_OPTIONS"];
+/// These override the user's, since a report that goes elsewhere or does not end the process is a finding lost.
+const REQUIRED: &str = "log_path=stderr:print_summary=1:sleep_before_dying=0";
+/// So does this one, but for UBSan, whose reports many projects live with.
+const HALT: &str = "halt_on_error=1";
 /// In a program's arguments, it stands for the input's path.
 const PLACEHOLDER: &[u8] = b"@@";
 
@@ -47,9 +57,29 @@ pub struct Target {
     pub suffix: String,
     /// Added to its environment. A sanitizer's options come before the user's own.
     pub variables: Vec<(String, String)>,
+    /// Tells this build of it from others.
+    pub(crate) build: String,
+    /// A path to that build which lasts as long as the manager.
+    pinned: PathBuf,
+}
+
+fn build_of(file: &Metadata) -> String {
+    format!("{:x}-{:x}.{:x}", file.len(), file.mtime(), file.mtime_nsec())
+}
+
+/// A path at which other processes can open our `descriptor`.
+pub(crate) fn path_to(descriptor: RawFd) -> PathBuf {
+    format!("/proc/{}/fd/{descriptor}", std::process::id()).into()
 }
 
 impl Target {
+    /// The program at `path`, as it is now: rebuilding it changes nothing for this process and its workers.
+    pub fn new(path: &Path, kind: Kind) -> io::Result<Self> {
+        let (file, opened) = (std::path::absolute(path)?.into(), File::open(path)?);
+        let (build, (arguments, suffix, variables)) = (build_of(&opened.metadata()?), Default::default());
+        Ok(Self { file, kind, arguments, suffix, variables, build, pinned: path_to(opened.into_raw_fd()) })
+    }
+
     /// Its absolute path.
     pub fn path(&self) -> &Path {
         self.file.as_ref()
@@ -62,7 +92,10 @@ impl Target {
 
     /// The command to start it. `input` is the file that a program is to read.
     pub(crate) fn command(&self, reports: Reports, input: Option<&Path>) -> Command {
-        let mut command = Command::new(&self.file);
+        // Its own path gives a process its usual name.
+        let is_in_place = fs::metadata(self.path()).is_ok_and(|file| build_of(&file) == self.build);
+        let mut command = Command::new(if is_in_place { self.path() } else { &self.pinned });
+        command.arg0(&self.file);
         for argument in &self.arguments {
             command.arg(input.map_or_else(|| argument.clone(), |input| substituted(argument, input)));
         }
@@ -74,9 +107,7 @@ impl Target {
             Kind::Program => ("detect_leaks=0", "abort_on_error=1"),
         };
         let form = match reports {
-            Reports::Raw => {
-                "symbolize=0:color=never:log_path=stderr:print_summary=1:stack_trace_format=DEFAULT"
-            }
+            Reports::Raw => "symbolize=0:color=never:stack_trace_format=DEFAULT",
             Reports::Symbolised => "",
         };
         let chosen = |variable: &str| {
@@ -94,7 +125,9 @@ impl Target {
         let common = COMMON_DEFAULTS.into_iter().chain([default]).filter(|option| !is_set(option));
         let defaults: Vec<&str> = common.chain([OWN_DEFAULTS]).collect();
         for variable in SANITIZER_VARIABLES {
-            let parts = [vec![defaults.join(":").into()], chosen(variable), vec![ending.into(), form.into()]];
+            let halt = if variable == "UBSAN_OPTIONS" { "" } else { HALT };
+            let last = [REQUIRED, halt, ending, form].map(OsString::from).into();
+            let parts = [vec![defaults.join(":").into()], chosen(variable), last];
             command.env(variable, parts.concat().join(OsStr::new(":")));
         }
         command

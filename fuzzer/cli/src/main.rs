@@ -3,6 +3,7 @@
 mod commands;
 mod companions;
 mod console;
+mod printer;
 mod rust;
 mod seeds;
 mod target;

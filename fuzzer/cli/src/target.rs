@@ -30,9 +30,7 @@ pub(crate) fn open(path: &Path) -> Result<Target> {
         let protocol = sections(path, section)?;
         if !protocol.is_empty() {
             ensure!(protocol == PROTOCOL, "{name} was built by another version of Kraken: build it again");
-            let (file, (arguments, suffix, variables)) =
-                (std::path::absolute(path)?.into(), Default::default());
-            return Ok(Target { file, kind, arguments, suffix, variables });
+            return Ok(Target::new(path, kind)?);
         }
     }
     bail!(

@@ -5,6 +5,7 @@
 //! - [`scheduler`]: input selection by ant colony optimisation.
 //! - [`mutators`] and [`stages`]: what a worker does with the input that it picked.
 //! - [`launcher`]: the broker that anneals the number of workers, and the workers' supervisor.
+//! - [`process`]: running a target so that nothing of it is left behind.
 
 pub mod clock;
 pub mod comparisons;
@@ -12,6 +13,7 @@ pub mod coverage;
 pub mod launcher;
 pub mod limits;
 pub mod mutators;
+pub mod process;
 pub mod scheduler;
 mod shared;
 pub mod stages;

@@ -5,8 +5,11 @@
 #include <errno.h>
 #include <execinfo.h>
 #include <link.h>
+#include <setjmp.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 enum { MAX_FRAMES = 64, OWN_FRAMES = 2, STACK_BYTES = 128 << 10 };
@@ -51,6 +54,55 @@ __attribute__((noinline)) void kraken_print_stack(int descriptor) {
   }
 }
 
+// Any sanitizer has the first, and one that replaces `malloc` has the second.
+__attribute__((weak, visibility("default"))) void __sanitizer_print_stack_trace(void);
+__attribute__((weak, visibility("default"))) size_t __sanitizer_get_allocated_size(const void *block);
+
+// The handler of UBSan's runtime, which clang links into a harness that has no other sanitizer. It calls
+// `malloc`, and so would turn a crash in there into a hang.
+static void (*ubsans_handler)(int, siginfo_t *, void *);
+
+__attribute__((constructor(101))) static void find_ubsans_handler(void) {
+  static struct sigaction action;
+  if (__sanitizer_print_stack_trace && !__sanitizer_get_allocated_size &&
+      sigaction(SIGSEGV, NULL, &action) == 0 && action.sa_flags & SA_SIGINFO)
+    ubsans_handler = action.sa_sigaction;
+}
+
+// NOLINTBEGIN(bugprone-signal-handler): an alarm ends each call that may hang.
+static void set_alarm(void (*handler)(int), useconds_t time) {
+  static sigset_t alarms;
+  sigaddset(&alarms, SIGALRM);
+  sigprocmask(SIG_UNBLOCK, &alarms, NULL);
+  (void)signal(SIGALRM, handler);
+  ualarm(time, 0);
+}
+
+// The thread that is trying `malloc`, and its way back.
+static volatile pid_t prober;
+static sigjmp_buf before_probe;
+
+static void end_probe(int unused) {
+  (void)unused;
+  if (prober == gettid())
+    siglongjmp(before_probe, 1);
+  tgkill(getpid(), prober, SIGALRM);
+}
+
+static bool is_heap_usable(void) {
+  enum { UNCACHED_BYTES = 4096 };
+  static void *volatile block;
+  if (sigsetjmp(before_probe, 1) != 0)
+    return false;
+  prober = gettid();
+  set_alarm(end_probe, 50000);
+  block = malloc(UNCACHED_BYTES);
+  free(block);
+  ualarm(0, 0);
+  prober = 0;
+  return true;
+}
+
 static volatile sig_atomic_t fatal_signal;
 
 static void die(int unused) {
@@ -59,29 +111,40 @@ static void die(int unused) {
   (void)raise(fatal_signal);
 }
 
-static void on_crash(int number) {
+static void on_crash(int number, siginfo_t *details, void *context) {
   static const char opening[] = "\nERROR: Kraken: deadly signal\n";
+  if (fatal_signal)
+    die(number);
+  if (prober == gettid())
+    end_probe(number);
+  if (ubsans_handler && is_heap_usable())
+    ubsans_handler(number, details, context);
   fatal_signal = number;
   // The unwinder is loaded on first use, which hangs if the crash was inside `malloc`.
-  (void)signal(SIGALRM, die);
-  ualarm(200000, 0);
+  set_alarm(die, 200000);
   print(STDERR_FILENO, opening, sizeof opening - 1);
-  kraken_print_stack(STDERR_FILENO); // NOLINT(bugprone-signal-handler): see above
+  kraken_print_stack(STDERR_FILENO);
   die(number);
 }
+// NOLINTEND(bugprone-signal-handler)
 
 void kraken_trace_crashes(void) {
   // These are static so that MemorySanitizer takes them as initialised.
   static const int signals[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGTRAP};
-  static const struct sigaction ours = {.sa_handler = on_crash,
-                                        .sa_flags = SA_ONSTACK | SA_NODEFER | SA_RESETHAND};
+  static const struct sigaction ours = {.sa_sigaction = on_crash,
+                                        .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER};
   static char room[STACK_BYTES];
   static const stack_t spare = {.ss_sp = room, .ss_size = sizeof room};
   static struct sigaction action;
   static stack_t stack;
+  static void *frame;
   if (sigaltstack(NULL, &stack) == 0 && stack.ss_flags == SS_DISABLE)
     sigaltstack(&spare, NULL);
+  // A program with that runtime is linked to the unwinder, so loading it costs little.
+  if (ubsans_handler)
+    backtrace(&frame, 1);
   for (size_t i = 0; i < sizeof signals / sizeof *signals; i++)
-    if (sigaction(signals[i], NULL, &action) == 0 && action.sa_handler == SIG_DFL)
+    if (sigaction(signals[i], NULL, &action) == 0 &&
+        (action.sa_handler == SIG_DFL || action.sa_sigaction == ubsans_handler))
       sigaction(signals[i], &ours, NULL);
 }

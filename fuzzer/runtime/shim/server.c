@@ -5,17 +5,19 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/sendfile.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-// These mirror program/arena.rs and program/server.rs.
+// These mirror program/arena.rs and program/server.rs, as the replay of a sequence does replay.rs.
 enum { LOG = 4096, MAPS = 1 << 20, MAP_BYTES = 16 << 20, MAP_KINDS = KRAKEN_TOKENS + 1 };
 enum { DONE = -1, READY = -2 };
 struct header {
@@ -26,7 +28,7 @@ struct header {
 enum { FIRST_DESCRIPTOR = 198, MAX_BUFFERED = 1 << 20 };
 
 // Lets `kraken` recognise the program without running it.
-__attribute__((used, retain, section(".kraken_program"))) static const char protocol[8] = "kraken02";
+__attribute__((used, retain, section(".kraken_program"))) static const char protocol[8] = "kraken03";
 
 // `__AFL_INIT` puts a byte in this section.
 extern const char __start_kraken_deferred[] __attribute__((weak, visibility("hidden")));
@@ -35,6 +37,10 @@ static uint8_t *arena;
 static int orders, answers;
 // The process that is running an input, until its coverage has been handed over.
 static pid_t runner;
+// A replay may be of several inputs: their file, each after its length, and the file that the program reads.
+static int sequence = -1;
+static bool is_replay;
+static const char *input_path;
 
 // The plain system calls, here and below, keep a sanitizer from judging our buffers.
 static void answer(int32_t message) {
@@ -73,6 +79,11 @@ static void forget_coverage(void) {
   }
 }
 
+static void announce_input(void) {
+  static const char running[] = "Running the input\n";
+  syscall(SYS_write, STDERR_FILENO, running, sizeof running - 1);
+}
+
 static bool is_runner(void) { return runner != 0 && runner == getpid(); }
 
 static void publish_coverage(void) {
@@ -90,12 +101,24 @@ void __wrap__exit(int status) {
 
 void __wrap__Exit(int status) { __wrap__exit(status); }
 
+// Were a child of the program's to hold the pipe, the client would not see the server end.
+static void drop_pipe(void) {
+  if (runner != 0) {
+    close(answers);
+    runner = 0;
+  }
+}
+
 // `__AFL_INIT`. In a campaign it returns once for each input, in a new process.
 KRAKEN_EXPORT void __kraken_start(void) {
   static bool started;
-  if (!arena || started)
+  if (started || !(arena || is_replay))
     return;
   started = true;
+  if (is_replay && sequence < 0)
+    announce_input();
+  if (!arena)
+    return;
   for (enum kraken_range_kind kind = KRAKEN_COUNTERS; kind <= KRAKEN_TOKENS; kind++)
     publish(kind);
   forget_coverage();
@@ -103,6 +126,11 @@ KRAKEN_EXPORT void __kraken_start(void) {
   static const struct sigaction usual = {.sa_handler = SIG_DFL};
   static struct sigaction programs;
   sigaction(SIGCHLD, &usual, &programs);
+  // Nor may a child end the server by signalling its parent.
+  static sigset_t all;
+  static sigset_t blocked;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, &blocked);
   answer(READY);
   for (;;) {
     const bool trace = await_order_to_trace();
@@ -111,12 +139,13 @@ KRAKEN_EXPORT void __kraken_start(void) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       if (programs.sa_handler != SIG_DFL)
         sigaction(SIGCHLD, &programs, NULL);
+      sigprocmask(SIG_SETMASK, &blocked, NULL);
       runner = getpid();
+      ((struct header *)arena)->runner = (uint32_t)runner;
       if (trace)
         trace_if(trace);
       return;
     }
-    ((struct header *)arena)->runner = (uint32_t)child;
     int status = 0;
     while (child < 0 || waitpid(child, &status, 0) < 0)
       if (child < 0 || errno != EINTR)
@@ -125,9 +154,26 @@ KRAKEN_EXPORT void __kraken_start(void) {
   }
 }
 
+// Puts the next input of the sequence in the program's file, and says when that is the last.
+static bool load_from_sequence(void) {
+  uint32_t len = 0;
+  if (syscall(SYS_read, sequence, &len, sizeof len) != sizeof len)
+    return false;
+  const int file = open(input_path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+  if (file < 0 || sendfile(file, sequence, NULL, len) != len)
+    return false;
+  close(file);
+  lseek(STDIN_FILENO, 0, SEEK_SET);
+  if (syscall(SYS_pread64, sequence, &len, 1, lseek(sequence, 0, SEEK_CUR)) == 0)
+    announce_input();
+  return true;
+}
+
 // `__AFL_LOOP`: true `limit` times in a campaign, each time for a new input, and otherwise once.
 KRAKEN_EXPORT int __kraken_loop(unsigned limit) {
   static unsigned passes;
+  if (sequence >= 0)
+    return load_from_sequence();
   __kraken_start();
   if (passes++ > 0) {
     publish_coverage();
@@ -175,18 +221,22 @@ __attribute__((constructor)) static void connect_to_client(void) {
   if (!list)
     return;
   kraken_trace_crashes();
-  // A replay wants only the stack traces.
-  if (*list) {
+  is_replay = !*list;
+  if (!is_replay) {
     const int file = take_descriptor(&list);
     orders = take_descriptor(&list);
     answers = take_descriptor(&list);
     void *mapped =
         mmap(NULL, MAPS + ((size_t)MAP_KINDS * MAP_BYTES), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     close(file);
-    if (mapped == MAP_FAILED || atexit(publish_coverage) != 0)
+    if (mapped == MAP_FAILED || atexit(publish_coverage) != 0 || pthread_atfork(NULL, NULL, drop_pipe) != 0)
       abort();
     arena = mapped;
   }
+  const char *recorded = getenv("KRAKEN_SEQUENCE");
+  input_path = getenv("KRAKEN_INPUT");
+  if (is_replay && recorded && input_path)
+    sequence = open(recorded, O_RDONLY | O_CLOEXEC);
   unsetenv("KRAKEN_SERVER");
   if (!__start_kraken_deferred)
     __kraken_start();

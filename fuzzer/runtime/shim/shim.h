@@ -24,7 +24,7 @@ extern size_t kraken_range_total;
 // The section `__libfuzzer_extra_counters`, which is also among the counters.
 struct kraken_range kraken_extra_counters(void);
 
-// Prints the stack of each fatal signal that nothing handles yet, and lets it end the process.
+// Prints the stack of each fatal signal that the program does not handle itself, and lets it end the process.
 void kraken_trace_crashes(void);
 
 // Prints the stack as modules and offsets, for a program that has no sanitizer's runtime to do it.

@@ -1,7 +1,7 @@
 //! Calls a libFuzzer harness.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use kraken_campaign::settings::Checks;
 use kraken_campaign::worker::{Harness, LateMap};
@@ -19,6 +19,15 @@ pub(crate) type Callback = unsafe extern "C" fn(*const u8, usize) -> c_int;
 const GUARDED: usize = 32;
 /// Each leak costs a search and a restart, so a worker stops looking after this many.
 const MAX_LEAKS: u32 = 16;
+
+/// Whether this process is one that the harness has forked.
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+
+/// What such a process does is not an input's failure.
+extern "C" fn on_fork() {
+    IS_FORKED.store(true, Relaxed);
+    RUNNING.store(false, Relaxed);
+}
 
 pub(crate) struct LibFuzzerHarness {
     arguments: Arguments,
@@ -61,6 +70,8 @@ impl Harness for LibFuzzerHarness {
         crate::flush_streams();
         (self.prepare)();
         fault::catch_exit();
+        // SAFETY: the handler lasts as long as the process, and is safe at any moment.
+        unsafe { libc::pthread_atfork(None, None, Some(on_fork)) };
         let leaks = self.checks.leaks && self.leaks.is_none_or(|leaks| leaks.load(Relaxed) < MAX_LEAKS);
         self.leak_check = LeakCheck::start(Checks { leaks, ..self.checks });
     }
@@ -106,6 +117,10 @@ fn execute(callback: Callback, input: &[u8]) -> bool {
         RUNNING.store(true, Relaxed);
         let accepted = sanitizer::in_target(|| call(callback, copy, len));
         RUNNING.store(false, Relaxed);
+        if IS_FORKED.load(Relaxed) {
+            // It would go on as a second fuzzer in the same shared memory.
+            libc::_exit(0);
+        }
         let after = std::slice::from_raw_parts(copy, len);
         let is_intact = match len {
             ..GUARDED => after == input,

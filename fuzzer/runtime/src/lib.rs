@@ -22,12 +22,12 @@ mod shim;
 mod worker;
 
 use std::ffi::{c_char, c_int};
-use std::io::Write;
+use std::io::{Read, Write};
 
 use anyhow::{Context, Result};
 use arguments::Arguments;
 use harness::{Callback, LibFuzzerHarness};
-use kraken_campaign::replay;
+use kraken_campaign::replay::{self, Sequence};
 use kraken_campaign::survey::{self, Survey};
 use kraken_campaign::worker::Harness;
 use libafl_kraken::coverage::RawMap;
@@ -71,14 +71,11 @@ unsafe fn drive(arguments: Arguments, callback: Callback) -> Result<c_int> {
         let Err(error) = worker::run(&link, arguments, callback);
         return Err(error).context("cannot start a worker");
     }
-    let (Ok(checks), Some(input)) =
-        (std::env::var(replay::VARIABLE), std::env::var_os(replay::INPUT_VARIABLE))
-    else {
-        return front::run(arguments, callback);
-    };
+    let Ok(checks) = std::env::var(replay::VARIABLE) else { return front::run(arguments, callback) };
     // SAFETY: by this function's contract. A program that the target starts is not to replay anything.
     unsafe { std::env::remove_var(replay::VARIABLE) };
-    let input = std::fs::read(input).context("cannot read the input")?;
+    let mut sequence = Sequence::default();
+    std::io::stdin().read_to_end(&mut sequence.0).context("cannot read the input")?;
     let mut harness = LibFuzzerHarness::new(
         arguments,
         callback,
@@ -87,9 +84,14 @@ unsafe fn drive(arguments: Arguments, callback: Callback) -> Result<c_int> {
     );
     harness.before_check = Box::new(|| say!("{}", replay::CHECKING));
     harness.initialise();
-    say!("{}", replay::RUNNING);
-    harness.run(&input);
-    Ok(0)
+    let mut inputs = sequence.iter().peekable();
+    while let Some(input) = inputs.next() {
+        if inputs.peek().is_none() {
+            say!("{}", replay::RUNNING);
+        }
+        harness.run(input);
+    }
+    Ok(replay::PASSED)
 }
 
 fn answer_survey() -> Result<c_int> {

@@ -34,7 +34,7 @@ unsafe extern "C" {
     safe fn kraken_trace_crashes();
 }
 
-/// Prints the stack of each fatal signal that nothing handles yet.
+/// Prints the stack of each fatal signal that the target does not handle itself.
 pub(crate) fn trace_crashes() {
     kraken_trace_crashes();
 }

@@ -46,6 +46,7 @@ pub(crate) fn run(link: &Link, arguments: Arguments, callback: Callback) -> Resu
         mutator_is_exclusive: mutator.as_ref().is_some_and(|mutator| mutator.has_mutator),
         mutator: mutator.map(|mutator| Box::new(mutator) as Box<dyn CustomMutator>),
         runner: Box::new(|| None),
+        scratch: None,
     };
     Ok(worker::run(link, briefing, harness, instrumentation)?)
 }

@@ -1,22 +1,29 @@
 //! The work folder. Its layout is in `docs/work-folder.md`.
 
-mod findings;
+mod format;
+mod shelf;
 mod status;
 
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
-pub(crate) use findings::{Findings, Recorded};
+use format::Format;
+pub use shelf::earlier_inputs;
+pub(crate) use shelf::{Case, Reproduces, Shelf, Verdict};
 pub use status::{Overhead, Status};
 
-use crate::corpus::Drafts;
+use crate::drafts::Drafts;
 use crate::text::printable;
 
-const FORMAT: &str = "kraken work folder 1\n";
+/// A log of this many bytes becomes `log.old`.
+const MAX_LOG_LEN: u64 = 4 << 20;
+/// What a folder may hold before its first campaign. A run that was killed as it began leaves some of these, and
+/// a user may bring a corpus.
+const EARLY_NAMES: [&str; 3] = ["corpus", "lock", "lost+found"];
 
 /// A work folder of a known format.
 #[derive(Debug, Clone)]
@@ -33,44 +40,65 @@ pub(crate) struct Lease {
 impl Folder {
     /// Opens a folder that a campaign has written, for reading.
     pub fn open(root: &Path) -> Result<Self> {
-        let name = root.display();
-        match fs::read(root.join("format")) {
-            Ok(format) if format == FORMAT.as_bytes() => Ok(Self { root: root.into() }),
-            Ok(_) => {
-                bail!("{name} is in a format that this version of Kraken does not know; it was left as it is")
+        let folder = Self { root: root.into() };
+        folder
+            .format()?
+            .map(|_| folder)
+            .with_context(|| format!("{} is not a Kraken work folder", root.display()))
+    }
+
+    /// There is none if no campaign has written here. A newer one is an error.
+    fn format(&self) -> Result<Option<Format>> {
+        let name = self.root.display();
+        let format = match fs::read(self.root.join("format")) {
+            Ok(content) => Format::of(&content),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                Format::Damaged
             }
-            Err(error) if error.kind() == ErrorKind::NotFound => bail!("{name} is not a Kraken work folder"),
-            Err(error) => Err(error).with_context(|| format!("cannot read {name}")),
+            Err(error) => return Err(error).with_context(|| format!("cannot read {name}")),
+        };
+        match format {
+            Format::Newer(version) => bail!(
+                "{name} is in format {version}, which this version of Kraken does not know; it was left as it is"
+            ),
+            Format::Damaged
+                if !(self.corpus().is_dir()
+                    && self.findings().is_dir()
+                    && self.root.join("log").is_file()) =>
+            {
+                Ok(None)
+            }
+            format => Ok(Some(format)),
         }
     }
 
     /// Creates the folder or resumes it, and keeps other campaigns out.
-    pub(crate) fn acquire(root: &Path) -> Result<(Self, Lease)> {
-        let name = root.display();
+    pub(crate) fn acquire(root: &Path, warn: &mut dyn FnMut(String)) -> Result<(Self, Lease)> {
+        let (folder, name) = (Self { root: root.into() }, root.display());
         let context = || format!("cannot use {name} as the work folder");
-        DirBuilder::new().recursive(true).mode(0o700).create(root).with_context(context)?;
-        let is_new = !root.join("format").exists();
-        if is_new {
-            // A run that was killed as it began leaves some of these, and a user may bring a corpus.
-            let is_ours = |entry: fs::DirEntry| {
-                ["corpus", "lock", "lost+found"].iter().any(|name| entry.file_name() == *name)
-            };
+        create_private(root).with_context(context)?;
+        let format = folder.format()?;
+        if format.is_none() {
+            let is_ours = |entry: fs::DirEntry| EARLY_NAMES.iter().any(|name| entry.file_name() == *name);
             let is_free = fs::read_dir(root).with_context(context)?.flatten().all(is_ours);
             ensure!(
                 is_free,
                 "{name} holds other files and is not a Kraken work folder: give -o a new or empty one"
             );
-        } else {
-            Self::open(root)?;
+            // It may be a mount point that belongs to another. What is made in it is private in any case.
+            _ = fs::set_permissions(root, Permissions::from_mode(0o700));
         }
         let lease = lease(&root.join("lock")).with_context(context)?;
-        if is_new {
-            fs::write(root.join("format"), FORMAT).with_context(context)?;
+        if format != Some(Format::Current) {
+            Drafts { folder: root.into(), ..folder.drafts() }
+                .write(&root.join("format"), format::TEXT.as_bytes())?;
         }
-        let folder = Self { root: root.into() };
+        if format == Some(Format::Damaged) {
+            warn(format!("{name}/format was missing or damaged, and has been written again"));
+        }
         _ = fs::remove_dir_all(folder.scratch());
-        for part in [folder.corpus(), folder.findings(), folder.scratch()] {
-            fs::create_dir_all(part).with_context(context)?;
+        for part in [folder.corpus(), folder.findings(), folder.suspects(), folder.scratch()] {
+            create_private(&part).with_context(context)?;
         }
         Ok((folder, lease))
     }
@@ -82,6 +110,10 @@ impl Folder {
     /// The folder that holds one folder for each finding.
     pub fn findings(&self) -> PathBuf {
         self.root.join("findings")
+    }
+
+    pub(crate) fn suspects(&self) -> PathBuf {
+        self.root.join("suspects")
     }
 
     pub(crate) fn scratch(&self) -> PathBuf {
@@ -101,19 +133,27 @@ impl Folder {
         self.drafts().write(path, content)
     }
 
-    pub(crate) fn log(&self, line: &str) -> Result<()> {
+    /// Adds a whole line to the log, or none.
+    pub(crate) fn log(&self, line: &str) -> io::Result<()> {
         let path = self.root.join("log");
+        if fs::metadata(&path).is_ok_and(|log| log.len() >= MAX_LOG_LEN) {
+            fs::rename(&path, path.with_extension("old"))?;
+        }
         let line = format!("{} {}\n", humantime::format_rfc3339_seconds(SystemTime::now()), printable(line));
-        let log = File::options().append(true).create(true).open(&path);
-        log.and_then(|mut log| log.write_all(line.as_bytes()))
-            .with_context(|| format!("cannot write {}", path.display()))
+        let mut log = File::options().append(true).create(true).mode(0o600).open(&path)?;
+        let len = log.metadata()?.len();
+        log.write_all(line.as_bytes()).inspect_err(|_| _ = log.set_len(len))
     }
+}
+
+fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
 fn lease(path: &Path) -> Result<Lease> {
     /// `kraken status` holds the lock for an instant.
     const TRIES: usize = 10;
-    let mut lock = File::options().write(true).create(true).truncate(false).open(path)?;
+    let mut lock = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
     for _ in 0..TRIES {
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_millis(10)),

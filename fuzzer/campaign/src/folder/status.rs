@@ -16,6 +16,8 @@ pub struct Status {
     pub running: bool,
     /// The target of the latest run.
     pub target: String,
+    /// Changes when the target is rebuilt.
+    pub build: String,
     /// The arguments that it was given.
     pub arguments: Vec<String>,
     /// The latest run's `--suffix`.
@@ -40,6 +42,8 @@ pub struct Status {
     pub regions: u64,
     /// Regions in the target.
     pub total_regions: u64,
+    /// The share of edges that follow from the input alone, in the latest run that measured it.
+    pub stability: Option<f64>,
     /// Files in `corpus`.
     pub corpus: u64,
     /// Distinct failures.
@@ -75,17 +79,21 @@ pub struct Overhead {
 }
 
 impl Folder {
-    /// The status as it was last written. A folder that has none yet has all counts at 0.
-    pub fn status(&self) -> Result<Status> {
+    /// The status as it was last written. If there is none, or it is damaged, it has only what the files show.
+    pub fn status(&self, warn: &mut dyn FnMut(String)) -> Result<Status> {
         let path = self.root.join("status.json");
-        let status = match fs::read(&path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Status::default()),
-            text => text.and_then(|text| Ok(serde_json::from_slice(&text)?)),
+        let written = match fs::read(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
+            text => serde_json::from_slice(&text.with_context(|| format!("cannot read {}", path.display()))?)
+                .inspect_err(|error| {
+                    warn(format!("{} is damaged ({error}), so it is rebuilt from the corpus", path.display()))
+                })
+                .ok(),
         };
-        Ok(Status {
-            running: self.is_leased(),
-            ..status.with_context(|| format!("cannot read {}", path.display()))?
-        })
+        let count = |folder| fs::read_dir(folder).map_or(0, |entries| entries.count() as u64);
+        let rebuilt =
+            || Status { corpus: count(self.corpus()), findings: count(self.findings()), ..Status::default() };
+        Ok(Status { running: self.is_leased(), ..written.unwrap_or_else(rebuilt) })
     }
 
     pub(crate) fn write_status(&self, status: &Status) -> Result<()> {

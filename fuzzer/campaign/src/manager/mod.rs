@@ -1,11 +1,13 @@
 //! Runs a campaign: the launcher in the calling thread, and everything slow in others.
 
+mod docket;
 mod scribe;
 mod statistics;
-mod symboliser;
+mod triage;
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -40,6 +42,10 @@ pub enum News {
         /// Its folder.
         path: std::path::PathBuf,
     },
+    /// A new failure that could not be written, with its input in base64.
+    Unsaved(String),
+    /// The folder could not be written for so long that the campaign ends.
+    Unwritable,
 }
 
 /// Fuzzes until `settings` or `requests` says to stop. All is saved when it returns, even with an error.
@@ -50,27 +56,31 @@ pub fn run(
     requests: &Requests,
     tell: &mut dyn FnMut(News),
 ) -> Result<()> {
-    let (folder, _lease) = Folder::acquire(&settings.folder)?;
     let mut warn = |warning: String| tell(News::Note(format!("warning: {warning}")));
-    let earlier = folder.status().unwrap_or_else(|error| {
-        warn(format!("{error:#}; the counts start again from 0"));
-        Status::default()
-    });
+    let (folder, _lease) = Folder::acquire(&settings.folder, &mut warn)?;
+    let earlier = folder.status(&mut warn)?;
     if !earlier.target.is_empty() && earlier.target != settings.target.file.to_string_lossy() {
         warn(format!("this folder's corpus and findings are from another target, {}", earlier.target));
     }
     let plan = plan(settings, survey, &folder, seeds, &mut warn)?;
-    let scribe = Scribe::start(folder, settings, survey)?;
+    let is_rebuilt =
+        earlier.target == settings.target.file.to_string_lossy() && earlier.build != settings.target.build;
+    let statistics = Statistics::new(earlier, settings, survey);
+    requests.is_idle.store(false, Relaxed);
+    let (status, interrupted) = (statistics.base.clone(), Arc::clone(&requests.stop));
+    let scribe = Scribe::start(folder, settings, survey, status, interrupted, &mut warn)?;
     let (target, seed) = (settings.target.file.display(), plan.seed);
     let Survey { edges, regions, .. } = survey;
     scribe.send(Entry::Note(format!("fuzzing {target}: {edges} edges, {regions} regions, --seed {seed}")));
+    if is_rebuilt {
+        scribe.send(Entry::Note("the target has been rebuilt, so its coverage is counted afresh".into()));
+    }
     if regions == 0 {
         scribe.send(Entry::Note("the target has no regions, so only edges guide the workers".into()));
     }
 
-    let statistics = Statistics::new(earlier, settings, survey);
     let fuzzed = fuzz(settings, plan, statistics, &scribe, requests, tell);
-    let saved = scribe.finish(&requests.stop, tell);
+    let saved = scribe.finish(tell);
     fuzzed.and(saved)
 }
 
@@ -118,6 +128,14 @@ fn plan(
     briefing.plan(command, settings.parallelism, settings.cap, settings.runs)
 }
 
+/// Starts the workers of `plan`.
+pub fn launch(plan: Plan) -> Result<Launcher<BytesInput>> {
+    Launcher::start(plan).map_err(|error| match error {
+        libafl::Error::Runtime(reason, _) => anyhow!(reason),
+        error => anyhow!(error).context("cannot start the workers"),
+    })
+}
+
 fn fuzz(
     settings: &Settings,
     plan: Plan,
@@ -126,14 +144,17 @@ fn fuzz(
     requests: &Requests,
     tell: &mut dyn FnMut(News),
 ) -> Result<()> {
-    let mut launcher = Launcher::<BytesInput>::start(plan).context("cannot start the workers")?;
-    let (started, mut saved, mut fatal, mut found) = (Instant::now(), Instant::now(), None, false);
+    let mut launcher = launch(plan)?;
+    let (started, mut saved, mut fatal, mut is_over) = (Instant::now(), Instant::now(), None, false);
     while !launcher.is_finished() {
         for report in launcher.poll().context("cannot keep the workers running")? {
             match report {
-                Report::Input { serial, input, .. } => scribe.send(Entry::Input(serial, input.into())),
+                Report::Input { serial, input, is_seed, .. } => {
+                    scribe.send(Entry::Input { serial, input: input.into(), is_seed })
+                }
                 Report::Failure(failure) => scribe.send(Entry::Failure(failure)),
                 Report::Slow { .. } => {}
+                Report::Warning(warning) => scribe.send(Entry::Note(format!("warning: {warning}"))),
                 Report::Resized { from, decision } => {
                     scribe.send(Entry::Note(format!(
                         "workers {from} -> {}: {}",
@@ -148,15 +169,16 @@ fn fuzz(
             scribe.send(Entry::Status(Box::new(statistics.update(&launcher))));
         }
         for news in scribe.news() {
-            found |= matches!(news, News::Finding { .. });
+            is_over |= match news {
+                News::Finding { .. } | News::Unsaved(_) => settings.stop_on_finding,
+                News::Unwritable => true,
+                News::Status(_) | News::Note(_) => false,
+            };
             tell(news);
         }
-        if requests.suspend.swap(false, Relaxed) {
-            launcher.suspend();
-        }
-        let is_over =
-            settings.time.is_some_and(|time| started.elapsed() >= time) || found && settings.stop_on_finding;
-        if is_over || requests.stop.load(Relaxed) || fatal.is_some() || scribe.has_failed() {
+        requests.pass_on_pauses(&mut launcher);
+        is_over |= settings.time.is_some_and(|time| started.elapsed() >= time);
+        if is_over || requests.stop.load(Relaxed) || fatal.is_some() || scribe.has_panicked() {
             launcher.stop();
         }
     }

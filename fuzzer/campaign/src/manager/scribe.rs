@@ -1,27 +1,44 @@
-//! The thread that writes the work folder, so that a slow disk never holds up the broker.
+//! The thread that writes the work folder, so that a slow or full disk never holds up the broker.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use libafl_kraken::launcher::Failure;
 
 use super::News;
-use super::symboliser::Symboliser;
+use super::docket::Docket;
+use super::triage::{Ruling, Triage};
 use crate::corpus::CorpusFiles;
-use crate::folder::{Findings, Folder, Recorded, Status};
+use crate::folder::{Folder, Status};
 use crate::settings::Settings;
 use crate::survey::Survey;
+
+/// How long seeds are copied for at a time, with finds and findings in between.
+const SEED_TIME: Duration = Duration::from_millis(350);
+/// How long the end of a campaign waits for replays, and how long after Ctrl-C.
+const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE_IF_INTERRUPTED: Duration = Duration::from_millis(200);
+/// The campaign ends once the folder could not be written for this long.
+const MAX_OUTAGE: Duration = Duration::from_secs(300);
 
 /// Something to write.
 #[derive(Debug)]
 pub(super) enum Entry {
-    Input(u32, Vec<u8>),
+    Input {
+        serial: u32,
+        input: Vec<u8>,
+        is_seed: bool,
+    },
     Failure(Failure),
+    Ruling(Ruling),
     Note(String),
     /// Writes all that came before it first, so no status claims what a kill would lose.
     Status(Box<Status>),
+    Close,
 }
 
 /// News reaches the user through here, once it is on disk.
@@ -29,40 +46,50 @@ pub(super) enum Entry {
 pub(super) struct Scribe {
     entries: Sender<Entry>,
     news: Receiver<News>,
-    thread: JoinHandle<Result<Symboliser>>,
+    thread: JoinHandle<Result<()>>,
 }
 
 struct Desk {
     folder: Folder,
     corpus: CorpusFiles,
-    findings: Findings,
-    symboliser: Symboliser,
-    survey: Survey,
+    docket: Docket,
+    outbox: Sender<News>,
+    interrupted: Arc<AtomicBool>,
+    /// The manager's latest, and the last whose coverage was all on disk.
+    status: Status,
+    saved: Status,
+    /// Since when the folder could not be written.
+    outage: Option<Instant>,
 }
 
 impl Scribe {
-    pub(super) fn start(folder: Folder, settings: &Settings, survey: Survey) -> Result<Self> {
+    /// `status` is what holds before the first of the manager's.
+    pub(super) fn start(
+        folder: Folder,
+        settings: &Settings,
+        survey: Survey,
+        status: Status,
+        interrupted: Arc<AtomicBool>,
+        warn: &mut dyn FnMut(String),
+    ) -> Result<Self> {
         let ((entries, inbox), (outbox, news)) = (channel(), channel());
-        let mut desk = Desk {
+        let rulings = Sender::clone(&entries);
+        let triage = Triage::start(settings, move |ruling| _ = rulings.send(Entry::Ruling(ruling)));
+        let desk = Desk {
             corpus: CorpusFiles::new(folder.corpus(), folder.drafts())?,
-            findings: Findings::new(folder.clone())?,
-            symboliser: Symboliser::start(folder.clone(), settings),
+            docket: Docket::open(&folder, triage, &settings.target.build, survey.harness_caller, warn)?,
             folder,
-            survey,
+            outbox,
+            interrupted,
+            saved: status.clone(),
+            status,
+            outage: None,
         };
-        let thread = thread::spawn(move || {
-            for entry in inbox {
-                if let Some(news) = desk.write(entry)? {
-                    _ = outbox.send(news);
-                }
-            }
-            desk.corpus.flush().map(|()| desk.symboliser)
-        });
-        Ok(Self { entries, news, thread })
+        Ok(Self { entries, news, thread: thread::spawn(move || desk.work(&inbox)) })
     }
 
     pub(super) fn send(&self, entry: Entry) {
-        // If the thread has failed, `finish` says why.
+        // If the thread has panicked, `finish` says so.
         _ = self.entries.send(entry);
     }
 
@@ -70,50 +97,119 @@ impl Scribe {
         self.news.try_iter()
     }
 
-    pub(super) fn has_failed(&self) -> bool {
+    pub(super) fn has_panicked(&self) -> bool {
         self.thread.is_finished()
     }
 
     /// Waits until everything is written.
-    pub(super) fn finish(self, interrupted: &AtomicBool, tell: &mut dyn FnMut(News)) -> Result<()> {
-        drop(self.entries);
+    pub(super) fn finish(self, tell: &mut dyn FnMut(News)) -> Result<()> {
+        self.send(Entry::Close);
         self.news.iter().for_each(tell);
-        self.thread
-            .join()
-            .map_err(|_| anyhow!("the thread that writes the work folder panicked"))??
-            .finish(interrupted);
-        Ok(())
+        self.thread.join().map_err(|_| anyhow!("the thread that writes the work folder panicked"))?
     }
 }
 
 impl Desk {
-    fn write(&mut self, entry: Entry) -> Result<Option<News>> {
-        Ok(match entry {
-            Entry::Input(serial, input) => {
-                self.corpus.put(serial, input);
-                None
+    fn work(mut self, inbox: &Receiver<Entry>) -> Result<()> {
+        for entry in inbox.iter().take_while(|entry| !matches!(entry, Entry::Close)) {
+            self.take(entry);
+        }
+        let closed = Instant::now();
+        while !self.docket.awaited.is_empty() {
+            if closed.elapsed() >= if self.is_interrupted() { PATIENCE_IF_INTERRUPTED } else { PATIENCE } {
+                self.docket.triage.cancel();
             }
-            Entry::Failure(failure) => {
-                let Some(Recorded { kind, path }) =
-                    self.findings.record(&failure, self.survey.harness_caller)?
-                else {
-                    return Ok(None);
-                };
-                self.folder.log(&format!("new finding: {}", path.display()))?;
-                self.symboliser.enqueue(kind.clone(), path.clone());
-                Some(News::Finding { kind, path })
-            }
-            Entry::Note(note) => {
-                self.folder.log(&note)?;
-                Some(News::Note(note))
-            }
-            Entry::Status(mut status) => {
-                self.corpus.flush()?;
-                self.findings.flush()?;
-                (status.corpus, status.findings) = (self.corpus.len() as u64, self.findings.len() as u64);
-                self.folder.write_status(&status)?;
-                Some(News::Status(status))
-            }
+            inbox.recv_timeout(Duration::from_millis(5)).into_iter().for_each(|entry| self.take(entry));
+        }
+        while self.corpus.backlog() > 0
+            && !self.is_interrupted()
+            && self.corpus.flush_within(SEED_TIME).is_ok()
+        {}
+        let saved = self.save();
+        let (inputs, findings) = (self.corpus.backlog(), self.docket.findings.unsaved());
+        if saved.is_ok() && inputs > 0 {
+            self.tell(News::Note(format!(
+                "{inputs} seeds may not be in the corpus yet: name them again to resume"
+            )));
+        }
+        saved.with_context(|| {
+            format!("{inputs} inputs and {findings} findings are not saved, and the rest can be resumed")
         })
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Relaxed)
+    }
+
+    fn tell(&self, news: News) {
+        // If the log cannot be written, nor can the status, which says so.
+        match &news {
+            News::Note(note) => _ = self.folder.log(note),
+            News::Finding { path, .. } => _ = self.folder.log(&format!("new finding: {}", path.display())),
+            News::Status(_) | News::Unsaved(_) | News::Unwritable => {}
+        }
+        _ = self.outbox.send(news);
+    }
+
+    fn pass_on_news(&mut self) {
+        std::mem::take(&mut self.docket.news).into_iter().for_each(|news| self.tell(news));
+    }
+
+    fn take(&mut self, entry: Entry) {
+        // A failure that is not saved has been printed, and a ruling can be made again.
+        match entry {
+            Entry::Input { serial, input, is_seed: true } => self.corpus.put_seed(serial, input),
+            Entry::Input { serial, input, .. } => self.corpus.put(serial, input),
+            Entry::Failure(failure) => _ = self.docket.record(failure),
+            Entry::Ruling(ruling) => _ = self.docket.follow(ruling),
+            Entry::Note(note) => self.tell(News::Note(note)),
+            Entry::Status(status) => {
+                self.status = *status;
+                let saved = self.save();
+                self.note_outage(saved);
+            }
+            Entry::Close => {}
+        }
+        self.pass_on_news();
+    }
+
+    /// Writes all that it can, and gives the first error.
+    fn save(&mut self) -> Result<()> {
+        let findings = self.docket.flush();
+        let corpus = self.corpus.flush_within(if self.is_interrupted() { SEED_TIME / 4 } else { SEED_TIME });
+        if self.corpus.backlog() == 0 {
+            self.saved = self.status.clone();
+        }
+        let status = Status {
+            corpus: self.corpus.len() as u64,
+            findings: (self.docket.findings.len() - self.docket.findings.unsaved()) as u64,
+            edges: self.saved.edges,
+            features: self.saved.features,
+            regions: self.saved.regions,
+            ..self.status.clone()
+        };
+        let written = self.folder.write_status(&status);
+        self.pass_on_news();
+        self.tell(News::Status(Box::new(status)));
+        findings.and(corpus).and(written)
+    }
+
+    fn note_outage(&mut self, saved: Result<()>) {
+        match (saved, self.outage) {
+            (Ok(()), None) => {}
+            (Ok(()), Some(_)) => {
+                self.outage = None;
+                self.tell(News::Note("the work folder can be written again, and has caught up".into()));
+            }
+            (Err(error), None) => {
+                self.outage = Some(Instant::now());
+                self.tell(News::Note(format!(
+                    "warning: {error:#}. Fuzzing goes on for {} minutes, with what is new held in memory",
+                    MAX_OUTAGE.as_secs() / 60
+                )));
+            }
+            (Err(_), Some(since)) if since.elapsed() >= MAX_OUTAGE => self.tell(News::Unwritable),
+            (Err(_), Some(_)) => {}
+        }
     }
 }

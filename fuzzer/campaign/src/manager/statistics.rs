@@ -17,7 +17,7 @@ const SPEED_SAMPLES: usize = 4;
 #[derive(Debug)]
 pub(super) struct Statistics {
     /// The totals of earlier runs, and what does not change in this one.
-    base: Status,
+    pub base: Status,
     started: Instant,
     cpu_at_start: f64,
     /// Seconds and executions.
@@ -34,7 +34,13 @@ fn share(part: f64, whole: f64) -> f64 {
 
 impl Statistics {
     pub(super) fn new(earlier: Status, settings: &Settings, survey: Survey) -> Self {
+        let earlier = if earlier.build == settings.target.build {
+            earlier
+        } else {
+            Status { edges: 0, features: 0, regions: 0, stability: None, ..earlier }
+        };
         let base = Status {
+            build: settings.target.build.clone(),
             target: settings.target.file.to_string_lossy().into(),
             arguments: settings.target.arguments.iter().map(|word| word.to_string_lossy().into()).collect(),
             suffix: settings.target.suffix.clone(),
@@ -62,8 +68,10 @@ impl Statistics {
         if self.samples.len() > SPEED_SAMPLES {
             self.samples.pop_front();
         }
-        let (new_inputs, collisions) =
-            (self.base.new_inputs + totals.new, self.base.collisions + totals.collisions);
+        let (new_inputs, collisions) = (
+            self.base.new_inputs.saturating_add(totals.new),
+            self.base.collisions.saturating_add(totals.collisions),
+        );
         // Until the corpus has been measured again, what it was known to cover is the better figure.
         let at_least = |earlier: u64, now: u64| if launcher.is_seeded() { now } else { now.max(earlier) };
         Status {
@@ -80,10 +88,11 @@ impl Statistics {
             // Libraries that are loaded late are not in the survey.
             total_edges: self.base.total_edges.max(totals.edges),
             total_regions: self.base.total_regions.max(totals.regions),
+            stability: launcher.stability().or(self.base.stability),
             workers: launcher.wanted(),
             new_inputs,
             collisions,
-            contribution_ratio: 1.0 - share(collisions as f64, (new_inputs + collisions) as f64),
+            contribution_ratio: 1.0 - share(collisions as f64, new_inputs as f64 + collisions as f64),
             worker_details: launcher.active_workers(),
             overhead: Overhead {
                 fuzzer: share(totals.looks_outside as f64, totals.looks as f64),

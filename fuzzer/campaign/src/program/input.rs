@@ -1,42 +1,64 @@
-//! The file from which one worker's program reads its input.
+//! The file from which a program reads its input.
 
 use std::fs::{self, File};
 use std::io::{self, Seek};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Context, Result};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::target::{Target, path_to};
 
 #[derive(Debug)]
-pub(super) struct InputFile {
+pub(crate) struct InputFile {
     pub path: PathBuf,
     /// A program's standard input shares its position.
     pub file: File,
-    inode: u64,
-    is_named: bool,
+    /// If it is on disk.
+    inode: Option<u64>,
 }
 
 impl InputFile {
-    /// An empty file. It `is_named` if the program opens it itself.
-    pub(super) fn create(path: PathBuf, is_named: bool) -> io::Result<Self> {
-        // What the program has left in its place may be read-only.
-        _ = fs::remove_file(&path);
-        let file = File::options().read(true).write(true).create_new(true).open(&path)?;
-        Ok(Self { inode: file.metadata()?.ino(), file, path, is_named })
+    /// An empty file for `target` in `folder`, or else in memory.
+    pub(crate) fn create(target: &Target, folder: Option<&Path>) -> Result<Self> {
+        let Some(folder) = folder else {
+            let file = File::from(memfd_create(c"kraken", MFdFlags::MFD_CLOEXEC)?);
+            return Ok(Self { path: path_to(file.as_raw_fd()), file, inode: None });
+        };
+        let path = std::path::absolute(folder.join(format!("input{}", target.suffix)))?;
+        Self::on_disk(&path).with_context(|| format!("cannot write {}", path.display()))
     }
 
-    pub(super) fn fill(&mut self, input: &[u8]) -> io::Result<()> {
-        let found = if self.is_named { fs::symlink_metadata(&self.path) } else { self.file.metadata() };
-        // Compressors and the like remove or replace what they have read.
-        let old_len = match found {
-            Ok(found) if found.ino() == self.inode => found.len(),
-            _ => {
-                *self = Self::create(self.path.clone(), self.is_named)?;
+    fn on_disk(path: &Path) -> io::Result<Self> {
+        // What the program has left in its place may be read-only.
+        _ = fs::remove_file(path);
+        let file = File::options().read(true).write(true).create_new(true).open(path)?;
+        Ok(Self { inode: Some(file.metadata()?.ino()), file, path: path.into() })
+    }
+
+    /// The standard input for `target`.
+    pub(crate) fn stdin(&self, target: &Target) -> io::Result<Stdio> {
+        Ok(if target.names_input() { Stdio::null() } else { self.file.try_clone()?.into() })
+    }
+
+    pub(crate) fn fill(&mut self, input: &[u8]) -> Result<()> {
+        self.overwrite(input).with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    fn overwrite(&mut self, input: &[u8]) -> io::Result<()> {
+        let old_len = match self.inode.map(|inode| (inode, fs::symlink_metadata(&self.path))) {
+            None => self.file.rewind().and_then(|()| self.file.metadata())?.len(),
+            Some((inode, Ok(found))) if found.ino() == inode => found.len(),
+            // Compressors and the like remove or replace what they have read.
+            Some(_) => {
+                *self = Self::on_disk(&self.path)?;
                 0
             }
         };
         self.file.write_all_at(input, 0)?;
-        if old_len > input.len() as u64 {
-            self.file.set_len(input.len() as u64)?;
-        }
-        if self.is_named { Ok(()) } else { self.file.rewind() }
+        if old_len > input.len() as u64 { self.file.set_len(input.len() as u64) } else { Ok(()) }
     }
 }

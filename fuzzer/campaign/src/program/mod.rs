@@ -14,24 +14,26 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
 use arena::{Arena, Part};
-use input::InputFile;
+pub(crate) use input::InputFile;
 use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::launcher::{Link, give_up};
-use server::Server;
+use nix::sys::signal::SigSet;
+use server::{Parent, Server};
 
 use crate::briefing::{Briefing, Front};
 use crate::survey::Survey;
 use crate::target::Target;
 use crate::worker::{self, Harness, Instrumentation, LateMap, tokens_in};
 
-/// Holds the descriptors of a fork server. If it is empty, the program only prints the stack of a crash.
+/// Holds the descriptors of a fork server. If it is empty, the program is being replayed.
 pub(crate) const VARIABLE: &str = "KRAKEN_SERVER";
 
 struct Program {
     target: Target,
     arena: Arena,
     arena_file: File,
-    path: PathBuf,
+    /// Where its input file is, unless in memory.
+    folder: Option<PathBuf>,
     /// Made anew in each life of the worker.
     running: Option<(Server, InputFile)>,
     /// How much of the counters and of the marks the worker observes.
@@ -39,36 +41,42 @@ struct Program {
 }
 
 impl Program {
-    /// Starts the program once, to learn what it is made of. Its input file will be in `folder`.
-    fn new(target: Target, folder: &Path, errors: Stdio) -> Result<Self> {
-        let ((arena, arena_file), path) = (Arena::create()?, folder.join(format!("input{}", target.suffix)));
-        let mut program = Self { target, arena, arena_file, path, running: None, observed: [0; 2] };
-        program.start(errors)?;
+    /// Starts the program once, to learn what it is made of.
+    fn new(target: Target, folder: Option<PathBuf>, errors: Stdio, parent: Parent) -> Result<Self> {
+        let (arena, arena_file) = Arena::create()?;
+        let mut program = Self { target, arena, arena_file, folder, running: None, observed: [0; 2] };
+        program.start(errors, parent)?;
         program.observed = [Part::Counters, Part::Marks].map(|part| arena.len(part));
         Ok(program)
     }
 
-    fn start(&self, errors: Stdio) -> Result<(Server, InputFile)> {
-        let input = InputFile::create(self.path.clone(), self.target.names_input())
-            .with_context(|| format!("cannot write {}", self.path.display()))?;
-        Ok((Server::start(&self.target, &input, &self.arena_file, errors)?, input))
+    fn start(&self, errors: Stdio, parent: Parent) -> Result<(Server, InputFile)> {
+        let input = InputFile::create(&self.target, self.folder.as_deref())?;
+        Ok((Server::start(&self.target, &input, &self.arena_file, errors, parent)?, input))
     }
 
     fn execute(&mut self, bytes: &[u8], trace: bool) -> Result<()> {
         let (server, input) = self.running.as_mut().context("the program has not been started")?;
-        input.fill(bytes).with_context(|| format!("cannot write {}", self.path.display()))?;
+        input.fill(bytes)?;
         if let Some(signal) = server.run(trace).context("the program's fork server has stopped")? {
-            // SAFETY: the default action runs no code of ours.
-            unsafe {
-                libc::signal(signal, libc::SIG_DFL);
-                libc::raise(signal);
-            }
+            die_by(signal);
         }
         Ok(())
     }
 }
 
-/// Ends the campaign over trouble that is ours, and not the program's.
+fn die_by(signal: i32) {
+    // SAFETY: zeros are a valid set, and the default action runs no code of ours.
+    unsafe {
+        let mut only = std::mem::zeroed();
+        libc::signal(signal, libc::SIG_DFL);
+        libc::sigaddset(&raw mut only, signal);
+        libc::sigprocmask(libc::SIG_UNBLOCK, &raw const only, std::ptr::null_mut());
+        libc::raise(signal);
+    }
+}
+
+/// Ends the worker over trouble that is ours, and not the program's.
 struct Supervised<'a>(Program, &'a Link);
 
 impl Supervised<'_> {
@@ -79,7 +87,9 @@ impl Supervised<'_> {
 
 impl Harness for Supervised<'_> {
     fn initialise(&mut self) {
-        self.0.running = Some(Self::expect(self.1, self.0.start(Stdio::inherit())));
+        // The program may signal its whole process group.
+        _ = SigSet::all().thread_block();
+        self.0.running = Some(Self::expect(self.1, self.0.start(Stdio::inherit(), Parent::Worker)));
     }
 
     fn run(&mut self, input: &[u8]) -> bool {
@@ -103,9 +113,13 @@ impl Harness for Supervised<'_> {
     }
 }
 
-pub(crate) fn survey(target: &Target, errors: &File) -> Result<Survey> {
-    let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-    let [edges, regions] = Program::new(target.clone(), folder.path(), errors.try_clone()?.into())?.observed;
+pub(crate) fn survey(target: &Target, errors: Stdio) -> Result<Survey> {
+    // It gets no input, but may look at the name before `__AFL_INIT`.
+    let folder = (!target.suffix.is_empty()).then(tempfile::tempdir).transpose();
+    let folder = folder.context("cannot make a temporary folder")?;
+    let path = folder.as_ref().map(|folder| folder.path());
+    let [edges, regions] =
+        Program::new(target.clone(), path.map(PathBuf::from), errors, Parent::Keeper(path))?.observed;
     Ok(Survey { edges, regions, harness_caller: 0, mutates: false })
 }
 
@@ -124,9 +138,13 @@ pub unsafe fn work_if_asked() -> Result<()> {
 fn work(link: &Link) -> Result<Infallible> {
     let briefing = Briefing::of(link)?;
     let Front::Program { target, scratch } = &briefing.front else { bail!("the target is not a program") };
-    let folder = Path::new(scratch).join(format!("worker-{}", link.index()));
-    fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let program = Program::new(target.clone(), &folder, Stdio::inherit())?;
+    // The workers of a manager that was killed may still be removing theirs.
+    let name = format!("worker-{}-{}", std::os::unix::process::parent_id(), link.index());
+    let folder = target.names_input().then(|| Path::new(scratch).join(name));
+    if let Some(folder) = &folder {
+        fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    }
+    let program = Program::new(target.clone(), folder.clone(), Stdio::inherit(), Parent::Worker)?;
     let arena = program.arena;
     let instrumentation = Instrumentation {
         counters: vec![arena.map(Part::Counters, 0)],
@@ -135,6 +153,7 @@ fn work(link: &Link) -> Result<Infallible> {
         mutator: None,
         mutator_is_exclusive: false,
         runner: Box::new(move || Some(arena.runner())),
+        scratch: folder,
     };
     Ok(worker::run(link, briefing, Supervised(program, link), instrumentation)?)
 }

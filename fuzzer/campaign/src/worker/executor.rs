@@ -8,7 +8,7 @@ use libafl::state::HasExecutions;
 use libafl_bolts::HasLen;
 use libafl_bolts::tuples::RefIndexable;
 use libafl_kraken::comparisons::ComparisonLog;
-use libafl_kraken::coverage::{EdgeObserver, RawMap, RegionObserver};
+use libafl_kraken::coverage::{EdgeObserver, RawMap, RegionObserver, Stability};
 use libafl_kraken::launcher::Link;
 use libafl_kraken::limits::MAX_EDGES;
 use libafl_kraken::stages::Instrumented;
@@ -23,6 +23,7 @@ pub(super) struct HarnessExecutor<H> {
     link: Link,
     observers: Observers,
     comparisons: Box<ComparisonLog>,
+    stability: Stability,
     trace_next: bool,
     /// The edges and the regions that the target started with.
     initial: (usize, usize),
@@ -35,6 +36,7 @@ impl<H: Harness> HarnessExecutor<H> {
         Self {
             initial: (edges.len(), RawMap::total_len(&marks)),
             only_ascii: false,
+            stability: link.stability(),
             harness,
             link,
             observers: (RegionObserver::new(marks), (edges, ())),
@@ -125,6 +127,10 @@ impl<H> Instrumented for HarnessExecutor<H> {
 
     fn regions(&self) -> &RegionObserver {
         &self.observers.0
+    }
+
+    fn stability(&self) -> &Stability {
+        &self.stability
     }
 
     fn trace_next(&mut self) {

@@ -1,5 +1,7 @@
 //! What a worker needs of the code under test.
 
+use std::path::PathBuf;
+
 use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::coverage::RawMap;
 use libafl_kraken::mutators::{CustomMutator, Tokens};
@@ -48,6 +50,8 @@ pub struct Instrumentation {
     pub mutator_is_exclusive: bool,
     /// The process that runs the inputs, if that is not the worker.
     pub runner: Box<dyn Fn() -> Option<u32>>,
+    /// A folder that the worker has to itself, to be removed after it.
+    pub scratch: Option<PathBuf>,
 }
 
 /// Decodes the sections that `region-pass/src/GatherTokens.cpp` wrote.

@@ -59,7 +59,7 @@ pub fn run(
     harness: impl Harness,
     instrumentation: Instrumentation,
 ) -> Result<std::convert::Infallible, Error> {
-    let Instrumentation { counters, marks, mut tokens, mut mutator, mutator_is_exclusive, runner } =
+    let Instrumentation { counters, marks, mut tokens, mut mutator, mutator_is_exclusive, runner, scratch } =
         instrumentation;
     if briefing.only_ascii {
         mutator = Some(Box::new(ascii::Ascii(mutator)));
@@ -93,7 +93,7 @@ pub fn run(
         Front::LibFuzzer { restarts, .. } => (restarts, Some(LAST_WORDS)),
         Front::Harness | Front::Program { .. } => (true, None),
     };
-    let supervision = Supervision { limits: briefing.limits, restarts, last_words, runner };
+    let supervision = Supervision { limits: briefing.limits, restarts, last_words, runner, scratch };
     supervise(
         events,
         &supervision,
@@ -122,10 +122,10 @@ impl<H: Harness> Worker<'_, H> {
         state.rand_mut().set_seed(libafl_bolts::generic_hash_std(&(
             briefing.seed,
             link.index(),
-            link.restarts(),
+            link.life(),
         )));
         executor.initialise()?;
-        while let Some(&seed) = briefing.seeds.get(link.next_seed()) {
+        while let Some(&seed) = briefing.seeds.get(link.next_seed()?) {
             events.import(fuzzer, state)?;
             fuzzer.evaluate_input(state, executor, events, &seed.into())?;
         }
@@ -134,8 +134,10 @@ impl<H: Harness> Worker<'_, H> {
         events.import(fuzzer, state)?;
         if state.corpus().is_empty() {
             // Every seed failed or was rejected. Mutation must start from something.
-            let noise = state.rand_mut().next().to_le_bytes();
-            let mut testcase = Testcase::new(noise[..briefing.max_len.min(noise.len())].into());
+            // If this fails too, the next life tries another length.
+            let len = (1 + (link.life() as usize + 7) % 64).min(briefing.max_len);
+            let noise = std::iter::repeat_with(|| state.rand_mut().next().to_le_bytes()).flatten();
+            let mut testcase = Testcase::new(noise.take(len).collect::<Vec<u8>>().into());
             testcase.add_metadata(Coverage::default());
             let id = state.corpus_mut().add(testcase)?;
             fuzzer.scheduler_mut().on_add(state, id)?;

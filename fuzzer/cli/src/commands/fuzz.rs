@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -11,7 +13,7 @@ use kraken_campaign::manager::{self, News};
 use kraken_campaign::requests::Requests;
 use kraken_campaign::settings::{Limits, MAX_INPUT_LEN, MAX_WORKERS, Parallelism, Selection, Settings};
 use kraken_campaign::survey::Survey;
-use kraken_campaign::target::{Kind, Target};
+use kraken_campaign::target::Kind;
 use kraken_campaign::text::shell_word;
 
 use crate::companions::Companions;
@@ -112,13 +114,13 @@ fn suffix(text: &str) -> Result<String, &'static str> {
 fn prepare(mut options: Options, console: &Console) -> Result<(Settings, Survey, Vec<Vec<u8>>)> {
     let (note, warn) =
         (&mut |note: String| console.say(&note), &mut |warning| console.say(&format!("warning: {warning}")));
-    let target = target::open(&options.target)?;
+    let mut target = target::open(&options.target)?;
     let Companions { seeds, dictionary, flags, variables } = Companions::of(&options.target, note)?;
     for (found, named) in [(seeds, &mut options.seeds), (dictionary, &mut options.dictionaries)] {
         let found = found.filter(|found| !named.contains(found));
         named.extend(found.inspect(|found| note(format!("using {}", found.display()))));
     }
-    let target = Target { arguments: options.arguments, suffix: options.suffix, variables, ..target };
+    (target.arguments, target.suffix, target.variables) = (options.arguments, options.suffix, variables);
     ensure!(
         target.kind == Kind::Program || target.suffix.is_empty() && !target.names_input(),
         "{} is a harness, which reads no input file: leave out @@ and --suffix",
@@ -151,14 +153,16 @@ fn prepare(mut options: Options, console: &Console) -> Result<(Settings, Survey,
 }
 
 pub(crate) fn run(options: Options) -> Result<Outcome> {
-    let mut console = Console::new();
-    let (settings, survey, seeds) = prepare(options, &console).map_err(UsageError)?;
     let requests = Requests::from_signals()?;
+    requests.is_idle.store(true, Relaxed);
+    let mut console = Console::new(Arc::clone(&requests.stop));
+    let (settings, survey, seeds) = prepare(options, &console).map_err(UsageError)?;
 
     let (mut outcome, mut latest) = (Outcome::Clean, None);
     let result = manager::run(&settings, survey, seeds, &requests, &mut |news| match news {
         News::Status(status) => console.show(latest.insert(*status)),
-        News::Note(note) => console.say(&note),
+        News::Note(note) | News::Unsaved(note) => console.say(&note),
+        News::Unwritable => {}
         News::Finding { kind, path } => {
             outcome = Outcome::Finding;
             console.say(&format!("new finding: {kind}\n  see it with: kraken repro {}", shell_word(&path)));

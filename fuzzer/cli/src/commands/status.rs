@@ -7,7 +7,7 @@ use anyhow::Result;
 use kraken_campaign::folder::Folder;
 use kraken_campaign::text::printable;
 
-use crate::console::summary;
+use crate::console::{summary, warn};
 use crate::{Outcome, UsageError};
 
 #[derive(Debug, clap::Args)]
@@ -21,7 +21,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let status = Folder::open(&options.folder).map_err(UsageError)?.status()?;
+    let status = Folder::open(&options.folder).map_err(UsageError)?.status(&mut warn)?;
     let text = if options.json {
         serde_json::to_string_pretty(&status)?
     } else {

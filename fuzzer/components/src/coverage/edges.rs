@@ -72,7 +72,7 @@ impl EdgeObserver {
     }
 
     #[inline]
-    pub(super) fn is_novel(&self) -> bool {
+    pub(crate) fn is_novel(&self) -> bool {
         self.novel
     }
 

@@ -9,6 +9,7 @@ mod ids;
 mod regions;
 mod scan;
 mod seen;
+mod stability;
 
 pub use edges::{EdgeObserver, Meter};
 pub use feedback::EdgeFeedback;
@@ -16,6 +17,8 @@ pub use ids::IdSet;
 pub use regions::{RegionFeedback, RegionObserver, Regions};
 pub use seen::SeenFeatures;
 use serde::{Deserialize, Serialize};
+pub(crate) use stability::Scrutiny;
+pub use stability::Stability;
 
 /// The edge that a feature belongs to.
 pub fn edge_of(feature: u32) -> usize {

@@ -23,6 +23,18 @@ impl SeenFeatures {
         self.0.borrow()
     }
 
+    fn ranges_of(&self, edge: usize) -> u8 {
+        self.blocks().as_flattened().get(edge).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn has(&self, feature: u32) -> bool {
+        self.ranges_of(edge_of(feature)) >> (feature % 8) & 1 != 0
+    }
+
+    pub(super) fn has_edge(&self, edge: usize) -> bool {
+        self.ranges_of(edge) != 0
+    }
+
     /// Adds `features`. Returns those that were new, and how many of their edges were.
     pub(crate) fn merge(&self, features: &IdSet) -> (IdSet, u32) {
         let (mut blocks, mut new_edges) = (self.0.borrow_mut(), 0);

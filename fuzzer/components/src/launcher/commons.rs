@@ -1,4 +1,4 @@
-//! The memory that all workers and the manager share.
+//! The memory that all workers and the manager share. A target can write all of it but the header.
 
 use std::fs::File;
 use std::io;
@@ -7,14 +7,16 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use crate::Cells;
+use crate::coverage::Stability;
 use crate::limits::{MAX_EDGES, MAX_FINDS};
 use crate::scheduler::RegionBoard;
-use crate::shared::{Segment, Zeroable, futex, new_file};
+use crate::shared::{PAGE, Segment, Zeroable, futex, new_file};
 
 /// The most maps that can be added after the start.
 const LATE_MAPS: usize = 4096;
-const CLAIMS: usize = 64 << 10;
-const BOARD: usize = CLAIMS + 4 * MAX_FINDS;
+const CLAIMS: usize = PAGE;
+const STABILITY: usize = CLAIMS + 4 * MAX_FINDS;
+const BOARD: usize = STABILITY + (4 * Stability::CELLS).next_multiple_of(PAGE);
 const END: usize = BOARD + 4 * RegionBoard::cells_for(MAX_EDGES);
 
 #[repr(C)]
@@ -22,6 +24,7 @@ struct Header {
     /// Executions that no worker has taken yet.
     runs_left: AtomicU64,
     next_seed: AtomicU64,
+    next_life: AtomicU64,
     next_serial: AtomicU32,
     /// Not 0 once every seed has been run, and what it found has been broadcast.
     seeded: AtomicU32,
@@ -48,15 +51,29 @@ impl Commons {
     }
 
     pub(super) fn open(file: &File) -> io::Result<Self> {
-        Segment::map(file, true).map(Self)
+        Segment::map(file, true).inspect(|memory| memory.set_apart(0..CLAIMS)).map(Self)
     }
 
     fn header(&self) -> &Header {
         &self.0.view()[0]
     }
 
+    /// Allows or forbids this process to write the header.
+    pub(super) fn set_writable(&self, writable: bool) {
+        self.0.set_writable(0..CLAIMS, writable);
+    }
+
+    /// Clears all that a target may have written over. At worst some work is done twice.
+    pub(super) fn wipe(&self) {
+        self.0.clone().release(CLAIMS..END);
+    }
+
     pub(super) fn claims(&self) -> Cells {
-        Cells::on(self.0.part(CLAIMS..BOARD))
+        Cells::on(self.0.part(CLAIMS..STABILITY))
+    }
+
+    pub(super) fn stability(&self) -> Stability {
+        Stability::new(Cells::on(self.0.part(STABILITY..BOARD)))
     }
 
     pub(super) fn region_board(&self, worker: usize) -> RegionBoard {
@@ -84,6 +101,10 @@ impl Commons {
 
     pub(super) fn next_seed(&self) -> u64 {
         self.header().next_seed.fetch_add(1, Relaxed)
+    }
+
+    pub(super) fn next_life(&self) -> u64 {
+        self.header().next_life.fetch_add(1, Relaxed)
     }
 
     pub(super) fn declare_seeded(&self) {

@@ -19,15 +19,19 @@ use libafl::{Error, HasMetadata, HasScheduler};
 use libafl_bolts::HasLen;
 use libafl_bolts::llmp::{LlmpClient, LlmpClientDescription};
 use libafl_bolts::staterestore::StateRestorer;
+use postcard::ser_flavors::Size;
 use serde::Serialize;
 
-use super::Link;
-use super::messages::{Announcement, FAILURE, Failure, Origin};
-use super::slot::Phase;
+use super::messages::{Announcement, FAILURE, Origin};
+use super::slot::{Phase, bump};
+use super::{Failure, Link};
 use crate::coverage::{Coverage, SeenFeatures};
 use crate::limits::MAX_FINDS;
 use crate::shared::{Pages, Segment, futex};
 use crate::stages::Exchange;
+
+/// About what a worker keeps for an input beside its bytes.
+const BOOKKEEPING: usize = 1024;
 
 /// What LibAFL's LLMP manager needs of a state. `StdState` has it.
 pub trait EventState<I>:
@@ -61,6 +65,7 @@ pub struct WorkerEvents<I, S> {
     seen: SeenFeatures,
     ids: HashMap<u32, CorpusId>,
     origin: Origin,
+    corpus_bytes: u64,
 }
 
 fn pages(link: &Link) -> Pages {
@@ -80,7 +85,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         let builder = LlmpEventManagerBuilder::new().save_state(ShouldSaveState::OOMSafeNever);
         let manager = builder.build_from_client(client, EventConfig::AlwaysUnique)?;
         let llmp = LlmpRestartingEventManager::new(manager, StateRestorer::new(link.slot.restorer()));
-        Ok(Self { llmp, link, seen, ids: HashMap::new(), origin: Origin::Seed })
+        Ok(Self { llmp, link, seen, ids: HashMap::new(), origin: Origin::Seed, corpus_bytes: 0 })
     }
 
     /// Waits until all seeds have been run and broadcast. From now on finds are the worker's own work, and
@@ -90,12 +95,18 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         self.link.report_ready();
     }
 
-    /// In the supervisor: sends `failure` from where the dead child had got to in the channel.
-    pub(super) fn report_failure(&mut self, failure: &Failure) -> Result<(), Error> {
+    /// In the supervisor: goes on from where the child that has ended had got to in the channel.
+    pub(super) fn take_over(&mut self) -> Result<(), Error> {
         if let Some((_, place)) = self.llmp.staterestorer.restore::<(Option<()>, LlmpClientDescription)>()? {
             let mut child = LlmpClient::existing_client_from_description(pages(&self.link), &place)?;
             std::mem::swap(self.llmp.inner.llmp.sender_mut(), child.sender_mut());
         }
+        Ok(())
+    }
+
+    /// In the supervisor: sends the `failure` of a child.
+    pub(super) fn report_failure(&mut self, failure: &Failure) -> Result<(), Error> {
+        self.take_over()?;
         self.send(|llmp| {
             llmp.inner.llmp.send_buf(FAILURE, &postcard::to_allocvec(failure)?)?;
             llmp.inner.on_fire(&mut llmp.staterestorer)
@@ -103,16 +114,28 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     }
 
     /// In the supervisor: waits until the dead child's finds have been broadcast, so that the next
-    /// child starts with them.
-    pub(super) fn await_verdicts(&self) {
+    /// child starts with them. It waits no longer once that `is_in_vain`.
+    pub(super) fn await_verdicts(&self, is_in_vain: impl Fn() -> bool) {
         const PATIENCE: usize = 100;
         let header = self.link.slot.header();
         for _ in 0..PATIENCE {
             let judged = header.finds_judged.load(Acquire);
-            if judged == header.finds_sent.load(Relaxed) {
+            if judged >= header.finds_sent.load(Relaxed) || is_in_vain() {
                 return;
             }
             futex::wait(&header.finds_judged, judged, Duration::from_millis(100));
+        }
+    }
+
+    /// Tells the supervisor how much of this process's memory is the corpus, and not the target's.
+    pub(super) fn post_corpus_bytes(&self) {
+        self.link.slot.pulse().corpus_bytes.store(self.corpus_bytes, Relaxed);
+    }
+
+    fn enrol(&mut self, serial: u32, id: CorpusId, len: usize) {
+        if self.ids.insert(serial, id).is_none() {
+            self.corpus_bytes += (len + BOOKKEEPING) as u64;
+            self.post_corpus_bytes();
         }
     }
 
@@ -128,6 +151,10 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     }
 
     fn announce(&mut self, state: &mut S, id: CorpusId, origin: Origin) -> Result<(), Error> {
+        self.link.clone().unguarded(|| self.send_find(state, id, origin))
+    }
+
+    fn send_find(&mut self, state: &mut S, id: CorpusId, origin: Origin) -> Result<(), Error> {
         let input = state.corpus().cloned_input_for_id(id)?;
         let announcement = {
             let mut testcase = state.corpus().get(id)?.borrow_mut();
@@ -139,7 +166,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
                     "a run is limited to {MAX_FINDS} finds: start it again"
                 )));
             }
-            self.ids.insert(serial, id);
+            self.enrol(serial, id, input.len());
             let features = std::mem::take(&mut coverage.features);
             Announcement { origin, coverage: Coverage { features, ..coverage.clone() }, regions }
         };
@@ -152,8 +179,10 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
             forward_id: None,
         };
         let event = EventWithStats::with_current_time(event, *state.executions());
+        let len = postcard::serialize_with_flavor(&event, Size::default())?;
+        self.link.clone().sending(len, || self.send(|llmp| llmp.fire(state, event)))?;
         self.link.slot.header().finds_sent.fetch_add(1, Relaxed);
-        self.send(|llmp| llmp.fire(state, event))
+        Ok(())
     }
 
     #[cold]
@@ -161,6 +190,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     where
         CS: Scheduler<I, S> + RemovableScheduler<I, S>,
     {
+        bump(&self.link.slot.pulse().imports, 1);
         let Event::NewTestcase { input, observers_buf: Some(announcement), .. } = event else {
             return Ok(());
         };
@@ -175,7 +205,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
             return Ok(());
         }
         self.seen.merge(&coverage.novel);
-        let mut testcase = Testcase::new(input);
+        let (len, mut testcase) = (input.len(), Testcase::new(input));
         testcase.add_metadata(coverage);
         testcase.add_metadata(regions);
         let id = if let Some(id) = known {
@@ -185,7 +215,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         } else {
             let id = state.corpus_mut().add(testcase)?;
             scheduler.on_add(state, id)?;
-            self.ids.insert(serial, id);
+            self.enrol(serial, id, len);
             *state.imported_mut() += 1;
             id
         };

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use libafl::Error;
 use libafl::events::{Event, EventWithStats};
@@ -11,15 +11,13 @@ use libafl::inputs::Input;
 use libafl_bolts::llmp::{Flags, LlmpBrokerInner, LlmpHook, LlmpMsgHookResult, Tag};
 use libafl_bolts::{ClientId, HasLen};
 
-use super::manager::{Report, Totals};
+use super::channel::Channel;
 use super::messages::{Announcement, FAILURE, Origin};
 use super::slot::Slot;
+use super::{Report, Totals};
 use crate::coverage::{IdSet, SeenFeatures};
-use crate::limits::MAX_EDGES;
+use crate::limits::MAX_INPUT_LEN;
 use crate::shared::{Pages, Segment, futex};
-
-/// What has been read of a channel is given back to the system in steps of this size.
-const RELEASE_STEP: usize = 256 << 10;
 
 /// An input of the campaign's corpus.
 #[derive(Debug)]
@@ -30,18 +28,18 @@ struct Owner {
 }
 
 #[derive(Debug)]
-struct Client {
-    slot: Slot,
-    released: usize,
+pub(super) struct Client {
+    pub slot: Slot,
+    pub channel: Channel,
 }
 
 /// The campaign's coverage, and what the hook has to tell the launcher.
 #[derive(Debug)]
 pub(super) struct Ledger<I> {
-    seen: SeenFeatures,
+    pub seen: SeenFeatures,
     regions: Vec<bool>,
     owners: HashMap<u32, Owner>,
-    clients: HashMap<ClientId, Client>,
+    pub clients: HashMap<ClientId, Client>,
     pub totals: Totals,
     pub reports: Vec<Report<I>>,
 }
@@ -58,16 +56,8 @@ impl<I: Input + HasLen> Ledger<I> {
         }
     }
 
-    pub(super) fn enrol(&mut self, client: ClientId, slot: Slot) {
-        self.clients.insert(client, Client { slot, released: 0 });
-    }
-
-    pub(super) fn dismiss(&mut self, client: ClientId) {
-        self.clients.remove(&client);
-    }
-
     /// The message to broadcast for the event in `message`, if any. One that is damaged is dropped.
-    fn judge(&mut self, message: &[u8]) -> Option<Vec<u8>> {
+    pub(super) fn judge(&mut self, message: &[u8]) -> Option<Vec<u8>> {
         let mut event: EventWithStats<I> = postcard::from_bytes(message).ok()?;
         let Event::NewTestcase { input, observers_buf: Some(encoded), .. } = event.event_mut() else {
             return None;
@@ -84,6 +74,7 @@ impl<I: Input + HasLen> Ledger<I> {
 
     /// Takes an input into the corpus if it belongs there, and says in `announcement` what it answers for.
     fn admit(&mut self, announcement: &mut Announcement, len: usize) -> Option<u32> {
+        (len <= MAX_INPUT_LEN && announcement.is_plausible()).then_some(())?;
         let Announcement { origin, coverage, regions } = announcement;
         let serial = coverage.serial?;
         if *origin == Origin::Replacement {
@@ -104,25 +95,11 @@ impl<I: Input + HasLen> Ledger<I> {
             self.totals.edges += u64::from(coverage.new_edges);
             self.totals.features += coverage.novel.iter().count() as u64;
         }
-        for region in regions.0.iter().map(|region| region as usize).filter(|&region| region < MAX_EDGES) {
+        for region in regions.0.iter().map(|region| region as usize) {
             self.regions.resize(self.regions.len().max(region + 1), false);
             self.totals.regions += u64::from(!std::mem::replace(&mut self.regions[region], true));
         }
         Some(serial)
-    }
-}
-
-impl Client {
-    /// Frees the messages before `message`. The page's header and the latest message stay in use.
-    fn release_before(&mut self, message: &[u8]) {
-        const HEADER_ROOM: usize = 256;
-        let mut channel = self.slot.channel();
-        let read = message.as_ptr().addr().saturating_sub(channel.as_ptr().addr() + HEADER_ROOM);
-        if read >= self.released + 2 * RELEASE_STEP {
-            let end = read - read % RELEASE_STEP;
-            channel.release(self.released.max(HEADER_ROOM)..end);
-            self.released = end;
-        }
     }
 }
 
@@ -150,11 +127,11 @@ impl<I: Input + HasLen> LlmpHook<Segment, Pages> for Hook<I> {
                 let header = client.slot.header();
                 header.finds_judged.fetch_add(1, Release);
                 // Only a supervisor between two lives of its worker waits for this.
-                if header.pid.load(std::sync::atomic::Ordering::Relaxed) == 0 {
+                if header.pid.load(Relaxed) == 0 {
                     futex::wake(&header.finds_judged);
                 }
             }
-            client.release_before(message);
+            client.channel.pass(message);
         }
         Ok(LlmpMsgHookResult::Handled)
     }
@@ -190,6 +167,15 @@ mod tests {
         assert!(!offer(&mut ledger, Origin::Mutation, 3, &[9, 16], 9));
         let Totals { new, collisions, edges, features, regions, .. } = ledger.totals;
         assert_eq!((new, collisions, edges, features, regions), (1, 1, 3, 4, 2));
+    }
+
+    #[test]
+    fn numbers_past_the_limits_are_not_passed_on() {
+        let mut ledger = Ledger::new();
+        assert!(!offer(&mut ledger, Origin::Mutation, 0, &[0, u32::MAX], 9));
+        assert!(!offer(&mut ledger, Origin::Mutation, u32::MAX, &[0], 9));
+        assert!(!offer(&mut ledger, Origin::Mutation, 0, &[0], MAX_INPUT_LEN + 1));
+        assert_eq!(ledger.totals, Totals::default());
     }
 
     #[test]

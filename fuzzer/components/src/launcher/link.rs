@@ -1,18 +1,23 @@
 //! How a worker finds its campaign, and keeps its place in it known.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
 use std::os::fd::{FromRawFd, RawFd};
+use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use libafl::Error;
 use libafl_bolts::generic_hash_std;
 
+use super::channel;
 use super::commons::Commons;
 use super::slot::{Order, Phase, Slot, bump};
 use crate::Cells;
 use crate::clock::ticks;
+use crate::coverage::Stability;
+use crate::process::exit;
 use crate::scheduler::RegionBoard;
 use crate::shared::Segment;
 
@@ -27,6 +32,8 @@ pub struct Link {
     pub(super) broadcast: Segment,
     briefing: Segment,
     pub(super) slot: Slot,
+    /// Whether this process has given up writing what the campaign depends on.
+    is_guarded: Rc<Cell<bool>>,
 }
 
 impl Link {
@@ -51,7 +58,39 @@ impl Link {
             broadcast: Segment::map(&broadcast, false)?.named("broadcast"),
             briefing: Segment::map(&briefing, false)?,
             slot: Slot::open(&slot)?,
+            is_guarded: Rc::default(),
         }))
+    }
+
+    /// With the guard on, a stray write of the target's to the headers or the channel is a plain crash.
+    pub(super) fn guard(&self) {
+        self.set_guard(true);
+        self.slot.set_channel_writable(0..usize::MAX, false);
+    }
+
+    fn set_guard(&self, is_on: bool) -> bool {
+        let was_on = self.is_guarded.replace(is_on);
+        if was_on != is_on {
+            self.commons.set_writable(!is_on);
+            self.slot.set_writable(!is_on);
+        }
+        was_on
+    }
+
+    /// Runs `send` with the channel writable for a message of `len` bytes.
+    pub(super) fn sending<T>(&self, len: usize, send: impl FnOnce() -> T) -> T {
+        let room = channel::room_for(len, &self.slot.channel());
+        self.slot.set_channel_writable(room.clone(), true);
+        let result = send();
+        self.slot.set_channel_writable(room, !self.is_guarded.get());
+        result
+    }
+
+    /// Runs `write` with the headers writable.
+    pub(super) fn unguarded<T>(&self, write: impl FnOnce() -> T) -> T {
+        let (was_on, result) = (self.set_guard(false), write());
+        self.set_guard(was_on);
+        result
     }
 
     /// The worker's number. Worker 0 is never retired.
@@ -74,25 +113,37 @@ impl Link {
         self.commons.claims()
     }
 
+    /// What all workers know of the target's flaky edges.
+    pub fn stability(&self) -> Stability {
+        self.commons.stability()
+    }
+
     /// Numbers the `len` edges of a library that was loaded late, from 0 among all such. Every worker gets the
     /// same first number, a multiple of 32, for the same `name`. There is none once the limits are reached.
     pub fn place_edges(&self, name: &[u8], len: usize) -> Option<usize> {
-        self.commons.place_of(0, generic_hash_std(&(0, name, len)), len.next_multiple_of(32))
+        self.unguarded(|| {
+            self.commons.place_of(0, generic_hash_std(&(0, name, len)), len.next_multiple_of(32))
+        })
     }
 
     /// Like [`Self::place_edges`], for regions.
     pub fn place_regions(&self, name: &[u8], len: usize) -> Option<usize> {
-        self.commons.place_of(1, generic_hash_std(&(1, name, len)), len)
+        self.unguarded(|| self.commons.place_of(1, generic_hash_std(&(1, name, len)), len))
     }
 
     /// Counts from 0 across all workers, so that each seed is run once, even if it crashes.
-    pub fn next_seed(&self) -> usize {
-        self.commons.next_seed() as usize
+    pub fn next_seed(&self) -> Result<usize, Error> {
+        self.check_wear().map(|()| self.unguarded(|| self.commons.next_seed()) as usize)
     }
 
-    /// How often the worker has been restarted.
-    pub fn restarts(&self) -> u64 {
-        self.slot.header().restarts.load(Relaxed)
+    /// Gives `Error::ShuttingDown` if this life is to make way for a fresh one.
+    fn check_wear(&self) -> Result<(), Error> {
+        if self.slot.header().worn.load(Relaxed) == 0 { Ok(()) } else { Err(Error::shutting_down()) }
+    }
+
+    /// The number of this life of the worker. No other in the campaign has the same.
+    pub fn life(&self) -> u64 {
+        self.slot.header().life.load(Relaxed)
     }
 
     /// Says that the target has survived its initialisation.
@@ -108,21 +159,29 @@ impl Link {
 
     /// Says that the worker is past the seeds, and waits until the others are.
     pub(super) fn report_ready(&self) {
-        self.slot.header().ready.store(1, Release);
-        self.commons.ring();
+        if self.slot.header().ready.load(Relaxed) == 0 {
+            self.unguarded(|| {
+                self.slot.header().ready.store(1, Release);
+                self.commons.ring();
+            });
+        }
+        self.slot.enter(Phase::Waiting);
         while self.slot.order() == Order::Run && !self.commons.await_seeded(Duration::from_millis(50)) {}
+        self.slot.enter(Phase::Between);
     }
 
-    pub(crate) fn report_round(&self, corpus: usize, mean_pheromone: Option<f64>) {
-        self.slot.header().mean_pheromone.store(mean_pheromone.unwrap_or(0.0).to_bits(), Relaxed);
-        bump(&self.slot.header().rounds, 1);
-        self.slot.header().corpus.store(corpus as u64, Relaxed);
+    pub(crate) fn report_round(&self, corpus: usize, mean_pheromone: Option<f64>) -> Result<(), Error> {
+        let pulse = self.slot.pulse();
+        pulse.mean_pheromone.store(mean_pheromone.unwrap_or(0.0).to_bits(), Relaxed);
+        bump(&pulse.rounds, 1);
+        pulse.corpus.store(corpus as u64, Relaxed);
+        self.check_wear()
     }
 
     /// Counts the time that `select` takes as the cost of input selection.
     pub fn time_selection<T>(&self, select: impl FnOnce() -> T) -> T {
         let (started, selected) = (ticks(), select());
-        bump(&self.slot.header().selection_ticks, ticks().saturating_sub(started));
+        bump(&self.slot.pulse().selection_ticks, ticks().saturating_sub(started));
         selected
     }
 
@@ -131,27 +190,53 @@ impl Link {
     /// It sleeps first while the worker is parked, and gives `Error::ShuttingDown` when it is to stop.
     #[inline]
     pub fn supervised<T>(&mut self, input: &[u8], execute: impl FnOnce() -> T) -> Result<T, Error> {
-        let header = self.slot.header();
-        if self.slot.order() != Order::Run || header.executions.load(Relaxed) >= header.allowed.load(Relaxed)
-        {
+        let made = self.slot.pulse().executions.load(Relaxed);
+        if self.slot.order() != Order::Run || made >= self.slot.header().allowed.load(Relaxed) {
             self.await_permission()?;
         }
-        self.slot.set_input(input);
-        bump(&self.slot.header().executions, 1);
+        let execution = made + 1;
+        self.slot.journal.record(execution, input);
+        let pulse = self.slot.pulse();
+        pulse.executions.store(execution, Relaxed);
         self.slot.enter(Phase::Executing);
         let result = execute();
+        if !pulse.is_sealed() | (pulse.executions.load(Relaxed) != execution) {
+            self.report_overwritten(execution, input);
+        }
         self.slot.enter(Phase::Between);
         Ok(result)
     }
 
     #[cold]
+    fn report_overwritten(&mut self, execution: u64, input: &[u8]) -> ! {
+        self.slot.journal.record(execution, input);
+        self.slot.reseal(execution);
+        self.slot.enter(Phase::Overwritten);
+        exit(1)
+    }
+
+    #[cold]
     fn await_permission(&self) -> Result<(), Error> {
-        let header = self.slot.header();
-        let executions = header.executions.load(Relaxed);
-        self.commons.return_runs(header.allowed.swap(executions, Relaxed).saturating_sub(executions));
-        self.slot.sleep_while_parked();
-        let runs = if self.slot.order() == Order::Run { self.commons.take_runs() } else { 0 };
-        bump(&header.allowed, runs);
-        if runs == 0 { Err(Error::shutting_down()) } else { Ok(()) }
+        // A thread of the target's may have overwritten it. The supervisor will see that.
+        if !self.slot.is_intact() {
+            exit(1);
+        }
+        let (header, made) = (self.slot.header(), self.slot.executions());
+        self.slot.enter(Phase::Waiting);
+        loop {
+            let order = self.slot.order();
+            let runs = self.unguarded(|| {
+                header.made.store(made, Release);
+                self.commons.return_runs(header.allowed.swap(made, Release).saturating_sub(made));
+                let runs = if order == Order::Run { self.commons.take_runs() } else { 0 };
+                header.allowed.store(made + runs, Release);
+                runs
+            });
+            if order != Order::Park {
+                self.slot.enter(Phase::Between);
+                return if runs == 0 { Err(Error::shutting_down()) } else { Ok(()) };
+            }
+            self.slot.sleep_under(Order::Park, Duration::from_secs(60));
+        }
     }
 }

@@ -1,30 +1,29 @@
 //! The manager: an LLMP broker that starts and retires its own workers.
 
-use std::cell::RefCell;
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::Command;
-use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use kraken_policy::parallelism::{Decision, Parallelism};
+use kraken_policy::parallelism::Parallelism;
 use libafl::Error;
 use libafl::inputs::Input;
-use libafl_bolts::llmp::{LlmpBroker, LlmpSender, LlmpSharedMap, Tag};
 use libafl_bolts::rands::StdRand;
 use libafl_bolts::{ClientId, HasLen};
 use nix::sys::signal::{Signal, raise};
 
+use super::broker::Broker;
 use super::commons::Commons;
-use super::hook::{Hook, Ledger};
-use super::messages::Failure;
-use super::slot::{Order, Phase, Slot};
-use super::supervisor::FATAL;
+use super::seat::{Health, Seat};
+use super::slot::{Order, Slot};
+use super::supervisor::reason_of;
 use super::window::Window;
 use super::worker::{Worker, WorkerStatus};
+use super::{Report, Totals};
 use crate::clock::ticks;
-use crate::shared::{Pages, Segment, new_file};
+use crate::process::family::Strays;
+use crate::shared::{Segment, new_file};
 
 /// Room for every input that one run broadcasts, with its features.
 const BROADCAST_LEN: usize = 64 << 30;
@@ -34,8 +33,6 @@ const UPKEEP: Duration = Duration::from_millis(50);
 const EPOCH: Duration = Duration::from_millis(250);
 /// How long workers get to finish their last execution.
 const GRACE: Duration = Duration::from_millis(1200);
-/// LLMP's own request to a broker to drop a client. The crate does not export it.
-const CLIENT_EXIT: Tag = Tag(0xC11_E472);
 
 /// What a [`Launcher`] is to run.
 pub struct Plan {
@@ -51,93 +48,20 @@ pub struct Plan {
     pub seed: u64,
 }
 
-/// Something that happened in a campaign.
-#[derive(Debug)]
-pub enum Report<I> {
-    /// An input joined the corpus, in the place of any earlier one with the same `serial`.
-    Input {
-        /// Its number in this run.
-        serial: u32,
-        /// The input.
-        input: I,
-        /// Whether it is one of the seeds.
-        is_seed: bool,
-        /// The edges that it added to the campaign's.
-        edges: u64,
-        /// The features that it added. A replacement adds none.
-        features: u64,
-    },
-    /// An input ran for a second or more, and did not fail.
-    Slow {
-        /// The bytes that the target was given.
-        input: Vec<u8>,
-        /// How long it took.
-        time: Duration,
-    },
-    /// The target failed, and its worker was restarted.
-    Failure(Failure),
-    /// The policy changed the number of workers.
-    Resized {
-        /// The number before.
-        from: usize,
-        /// The new number, and why.
-        decision: Decision,
-    },
-    /// A worker cannot go on, and another would do no better. The text ends with the reason.
-    Fatal(String),
-}
-
-/// Counts since the launcher started.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Totals {
-    /// Executions by all workers.
-    pub executions: u64,
-    /// Those that were new to the campaign, seeds aside.
-    pub new: u64,
-    /// Those that were new to their worker only, seeds aside.
-    pub collisions: u64,
-    /// Edges reached.
-    pub edges: u64,
-    /// Features reached.
-    pub features: u64,
-    /// Regions entered.
-    pub regions: u64,
-    /// [`ticks`] spent on selecting inputs.
-    pub selection_ticks: u64,
-    /// [`ticks`] spent on choosing the number of workers.
-    pub annealing_ticks: u64,
-    /// [`ticks`] that have passed, times the number of workers then.
-    pub worker_ticks: u64,
-    /// Looks at workers, taken at even intervals.
-    pub looks: u64,
-    /// Those at which the worker was not running the target.
-    pub looks_outside: u64,
-}
-
-impl Totals {
-    fn count_in(&mut self, worker: &Worker) {
-        let header = worker.slot.header();
-        self.executions = self.executions.saturating_add(header.executions.load(Relaxed));
-        self.selection_ticks = self.selection_ticks.saturating_add(header.selection_ticks.load(Relaxed));
-        self.looks = self.looks.saturating_add(header.looks.load(Relaxed));
-        self.looks_outside = self.looks_outside.saturating_add(header.looks_outside.load(Relaxed));
-    }
-}
-
 /// Runs a campaign's workers and passes their finds between them. It never runs target code.
 ///
-/// Workers are killed when it is dropped, or when the thread that polls it ends.
+/// The workers end, with all that they have started, when it is dropped or this process is killed. It should
+/// be on the main thread, where any child that is started later in another process group is taken for a target's.
 pub struct Launcher<I> {
-    broker: LlmpBroker<(Hook<I>, ()), Segment, Pages>,
-    ledger: Rc<RefCell<Ledger<I>>>,
-    /// The manager's own client, since only a client can have the broker drop another.
-    control: LlmpSender<Segment, Pages>,
+    broker: Broker<I>,
     commons: Commons,
     /// The commons, the broadcast and the briefing.
     files: [File; 3],
     plan: Plan,
     rand: StdRand,
-    workers: Vec<Option<Worker>>,
+    seats: Vec<Seat>,
+    /// After the seats, so that it is dropped after them.
+    strays: Strays,
     wanted: usize,
     seeded: bool,
     /// When the workers that are left will be killed.
@@ -148,26 +72,36 @@ pub struct Launcher<I> {
     aged: Instant,
 }
 
+/// Adds the usual reasons to an error in making shared memory.
+fn no_room(error: io::Error) -> Error {
+    Error::runtime(format!(
+        "cannot make shared memory: {error}. It is sparse, but needs 70 GiB of address space and 5 GiB for each \
+         worker, and no limit on the size of files: see `ulimit -v` and `ulimit -f`"
+    ))
+}
+
+/// Ends the worker that is `client`, since it has damaged its channel.
+fn expel(seats: &mut [Seat], client: ClientId) {
+    let mut workers = seats.iter_mut().flat_map(|seat| &mut seat.worker);
+    if let Some(worker) = workers.find(|worker| worker.client == client) {
+        worker.is_expelled = true;
+        _ = worker.end();
+    }
+}
+
 impl<I: Input + HasLen> Launcher<I> {
     /// Sets up the shared memory and starts the first workers.
     pub fn start(mut plan: Plan) -> Result<Self, Error> {
-        let (commons, commons_file) = Commons::create(plan.runs)?;
-        let (broadcast, mut briefing) = (new_file(BROADCAST_LEN)?, new_file(0)?);
-        briefing.write_all(&std::mem::take(&mut plan.briefing))?;
-        let ledger = Rc::new(RefCell::new(Ledger::new()));
-        let pages = Pages::for_sender(Segment::map(&broadcast, true)?);
-        let mut broker = LlmpBroker::new(pages, (Hook(Rc::clone(&ledger)), ()))?;
-        let control_page = Segment::anonymous(1 << 30)?;
-        let control = LlmpSender::new(Pages::for_sender(control_page.clone()), ClientId(0), true)?;
-        broker.inner_mut().register_client(LlmpSharedMap::existing(control_page));
+        let (commons, commons_file) = Commons::create(plan.runs).map_err(no_room)?;
+        let (broadcast, mut briefing) = (new_file(BROADCAST_LEN).map_err(no_room)?, new_file(0)?);
+        briefing.write_all(&std::mem::take(&mut plan.briefing)).map_err(no_room)?;
         let mut launcher = Self {
-            broker,
-            ledger,
-            control,
+            broker: Broker::new(Segment::map(&broadcast, true).map_err(no_room)?)?,
             commons,
             files: [commons_file, broadcast, briefing],
             rand: StdRand::with_seed(plan.seed),
-            workers: Vec::new(),
+            seats: Vec::new(),
+            strays: Strays::adopt()?,
             wanted: plan.policy.start(),
             plan,
             seeded: false,
@@ -177,7 +111,7 @@ impl<I: Input + HasLen> Launcher<I> {
             upkept: (Instant::now(), ticks()),
             aged: Instant::now(),
         };
-        launcher.staff()?;
+        launcher.staff();
         Ok(launcher)
     }
 
@@ -187,34 +121,33 @@ impl<I: Input + HasLen> Launcher<I> {
         self.heard = self.commons.await_ring(self.heard, patience);
         let seeds_done =
             !self.seeded && self.active().next().is_some() && self.active().all(Worker::is_fuzzing);
-        self.broker.broker_once()?;
+        self.broker.read(|client| expel(&mut self.seats, client))?;
         if seeds_done {
             self.seeded = true;
             self.commons.declare_seeded();
         }
         let now = Instant::now();
         if now - self.upkept.0 >= patience {
-            let (_, earlier) = std::mem::replace(&mut self.upkept, (now, ticks()));
-            self.ledger.borrow_mut().totals.worker_ticks +=
+            let (then, earlier) = std::mem::replace(&mut self.upkept, (now, ticks()));
+            self.broker.ledger().totals.worker_ticks +=
                 self.upkept.1.saturating_sub(earlier) * self.wanted as u64;
-            for worker in self.workers.iter_mut().flatten() {
-                let slow = worker.stopwatch.look(&worker.slot, now);
-                self.ledger
-                    .borrow_mut()
-                    .reports
-                    .extend(slow.map(|(input, time)| Report::Slow { input, time }));
+            // A long gap means that the campaign was suspended.
+            let passed = (now - then).min(4 * UPKEEP);
+            for worker in self.seats.iter_mut().flat_map(|seat| &mut seat.worker) {
+                let slow = worker.stopwatch.look(&worker.slot, passed);
+                self.broker.ledger().reports.extend(slow.map(|(input, time)| Report::Slow { input, time }));
             }
-            self.reap()?;
+            self.reap(passed)?;
             if self.stopping.is_none() {
                 self.anneal(now);
-                self.staff()?;
+                self.staff();
             }
         }
         if now - self.aged >= EPOCH {
             self.aged = now;
             self.commons.region_board(0).age();
         }
-        Ok(std::mem::take(&mut self.ledger.borrow_mut().reports))
+        Ok(std::mem::take(&mut self.broker.ledger().reports))
     }
 
     /// Tells every worker to stop. Keep polling until [`Self::is_finished`], or their last finds are lost.
@@ -226,14 +159,14 @@ impl<I: Input + HasLen> Launcher<I> {
     pub fn stop_within(&mut self, grace: Duration) {
         let deadline = Instant::now() + grace;
         if self.stopping.is_none() {
-            self.workers.iter_mut().flatten().for_each(|worker| worker.give(Order::Stop));
+            self.seats.iter_mut().flat_map(|seat| &mut seat.worker).for_each(Worker::stop);
         }
         self.stopping = Some(self.stopping.map_or(deadline, |earlier| earlier.min(deadline)));
     }
 
     /// Whether all workers are gone, after [`Self::stop`] or the last of [`Plan::runs`].
     pub fn is_finished(&self) -> bool {
-        self.stopping.is_some() && self.workers.iter().all(Option::is_none)
+        self.stopping.is_some() && self.workers().next().is_none()
     }
 
     /// Whether every seed has been run.
@@ -242,17 +175,29 @@ impl<I: Input + HasLen> Launcher<I> {
     }
 
     /// Suspends the workers and this process until it is continued. Ctrl-Z does not reach the workers.
-    pub fn suspend(&self) {
-        self.workers.iter().flatten().for_each(|worker| worker.signal(Signal::SIGSTOP));
+    pub fn suspend(&mut self) {
+        self.workers().for_each(|worker| worker.signal(Signal::SIGSTOP));
         _ = raise(Signal::SIGSTOP);
-        self.workers.iter().flatten().for_each(|worker| worker.signal(Signal::SIGCONT));
+        self.workers().for_each(|worker| worker.signal(Signal::SIGCONT));
+        self.note_pause();
+    }
+
+    /// Keeps the policy from learning anything from the last moments. Call it after SIGCONT.
+    pub fn note_pause(&mut self) {
+        self.window = None;
     }
 
     /// The counts so far.
     pub fn totals(&self) -> Totals {
-        let mut totals = self.ledger.borrow().totals;
-        self.workers.iter().flatten().for_each(|worker| totals.count_in(worker));
+        let mut totals = self.broker.ledger().totals;
+        self.workers().for_each(|worker| totals.count_in(&worker.slot));
         totals
+    }
+
+    /// The share of the edges reached that have always followed from the input alone, once that has been tried.
+    pub fn stability(&self) -> Option<f64> {
+        let ledger = self.broker.ledger();
+        self.commons.stability().share(&ledger.seen, ledger.totals.edges)
     }
 
     /// The number of workers that the policy last chose.
@@ -265,72 +210,83 @@ impl<I: Input + HasLen> Launcher<I> {
         self.active().map(Worker::status).collect()
     }
 
+    fn workers(&self) -> impl Iterator<Item = &Worker> {
+        self.seats.iter().flat_map(|seat| &seat.worker)
+    }
+
     fn active(&self) -> impl Iterator<Item = &Worker> {
-        self.workers.iter().flatten().filter(|worker| worker.order() == Order::Run)
+        self.workers().filter(|worker| worker.order() == Order::Run)
+    }
+
+    fn health(&self) -> Health {
+        match self.totals().executions {
+            0 => Health::Unproven,
+            _ if self.active().any(|worker| worker.slot.executions() > 1) => Health::Fuzzing,
+            _ => Health::Idle,
+        }
     }
 
     /// Brings the workers into line with the number wanted. The newest are retired first.
-    fn staff(&mut self) -> Result<(), Error> {
-        self.workers.resize_with(self.workers.len().max(self.wanted), || None);
-        for index in 0..self.workers.len() {
-            match &mut self.workers[index] {
-                Some(worker) => worker.set_wanted(index < self.wanted),
-                None if index < self.wanted && self.commons.has_runs_left() => {
-                    self.workers[index] = Some(self.spawn(index)?);
+    fn staff(&mut self) {
+        self.seats.resize_with(self.seats.len().max(self.wanted), Seat::default);
+        for index in 0..self.seats.len() {
+            if let Some(worker) = &mut self.seats[index].worker {
+                worker.set_wanted(index < self.wanted);
+            } else if index < self.wanted && self.seats[index].is_open() && self.commons.has_runs_left() {
+                match self.spawn(index) {
+                    Ok(worker) => self.seats[index].worker = Some(worker),
+                    Err(error) => {
+                        let (text, health) =
+                            (format!("cannot start a worker: {}", reason_of(&error)), self.health());
+                        let report = self.seats[index].false_start(text, health);
+                        self.broker.ledger().reports.extend(report);
+                        break;
+                    }
                 }
-                None => {}
             }
         }
         if self.active().next().is_none() && !self.commons.has_runs_left() {
             self.stop();
         }
-        Ok(())
     }
 
     fn spawn(&mut self, index: usize) -> Result<Worker, Error> {
-        let (slot, slot_file) = Slot::create()?;
-        // A client skips broadcasts that carry its own number, and the broker's carry 0.
-        let client = self.broker.inner_mut().register_client(LlmpSharedMap::new(ClientId(1), slot.channel()));
-        self.ledger.borrow_mut().enrol(client, slot.clone());
+        let (slot, slot_file) = Slot::create().map_err(no_room)?;
+        let client = self.broker.enrol(&slot);
         let [commons, broadcast, briefing] = &self.files;
-        Ok(Worker::spawn(
-            (self.plan.command)(),
-            index,
-            [commons, broadcast, briefing, &slot_file],
-            slot,
-            client,
-        )?)
+        Worker::spawn((self.plan.command)(), index, [commons, broadcast, briefing, &slot_file], slot, client)
+            .or_else(|error| {
+                self.broker.dismiss(client, |client| expel(&mut self.seats, client))?;
+                Err(Error::runtime(error.to_string()))
+            })
     }
 
     /// Takes leave of the workers that have ended, after reading all that they sent.
-    fn reap(&mut self) -> Result<(), Error> {
+    fn reap(&mut self, passed: Duration) -> Result<(), Error> {
         let overdue = self.stopping.is_some_and(|deadline| Instant::now() >= deadline);
-        for place in &mut self.workers {
-            let Some(mut worker) = place.take_if(|worker| overdue || worker.has_ended()) else { continue };
-            let status = worker.end()?;
-            self.control.send_buf(CLIENT_EXIT, &u64::from(worker.client.0).to_le_bytes())?;
-            self.broker.broker_once()?;
-            self.window = None;
-            let mut ledger = self.ledger.borrow_mut();
-            ledger.dismiss(worker.client);
-            ledger.totals.count_in(&worker);
-            let (phase, output) = (worker.slot.phase(), worker.output.tail());
-            if status.success() && worker.slot.phase() != Phase::Starting || overdue {
+        if overdue {
+            self.seats.iter_mut().flat_map(|seat| &mut seat.worker).for_each(Worker::abort);
+        }
+        for index in 0..self.seats.len() {
+            let Some(mut worker) =
+                self.seats[index].worker.take_if(|worker| overdue || worker.has_ended(passed))
+            else {
                 continue;
-            }
-            if status.code() == Some(FATAL) {
-                ledger.reports.push(Report::Fatal(String::from_utf8_lossy(&output).into()));
-            } else if phase == Phase::Executing {
-                ledger.reports.push(Report::Failure(Failure {
-                    cause: status.into(),
-                    input: worker.slot.input(),
-                    output,
-                }));
-            } else if worker.status().executions == 0 && worker.order() == Order::Run {
-                let output = String::from_utf8_lossy(&output);
+            };
+            let status = worker.end()?;
+            self.broker.dismiss(worker.client, |client| expel(&mut self.seats, client))?;
+            self.window = None;
+            let allowed = worker.slot.header().allowed.load(Relaxed);
+            self.commons.return_runs(allowed.saturating_sub(worker.slot.executions()));
+            self.broker.ledger().totals.count_in(&worker.slot);
+            self.strays.sweep(self.workers().map(Worker::pid));
+            let health = self.health();
+            let mut ledger = self.broker.ledger();
+            ledger.reports.extend(self.seats[index].vacate(&worker, status, health));
+            if worker.is_expelled {
                 ledger
                     .reports
-                    .push(Report::Fatal(format!("{output}\nthe target ended as it started ({status})")));
+                    .push(Report::Warning(format!("worker {index} wrote over its channel, and is replaced")));
             }
         }
         Ok(())
@@ -347,7 +303,7 @@ impl<I: Input + HasLen> Launcher<I> {
             Some(window) if seen.is_none() => Some(window),
             _ => settled.then(|| Window::open(now, self.wanted, totals, cpu())),
         };
-        let mut ledger = self.ledger.borrow_mut();
+        let mut ledger = self.broker.ledger();
         if let Some(seen) = seen {
             let decision = self.plan.policy.step(&seen, &mut self.rand);
             if decision.workers != self.wanted {

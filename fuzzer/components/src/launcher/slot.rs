@@ -1,25 +1,38 @@
 //! The memory that one worker shares with its supervisor and the manager.
+//!
+//! While the target runs, its process can write only the pulse and the journal. They lie between parts that it
+//! cannot, so an overrun from a neighbouring mapping is a plain crash.
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
 
-use crate::limits::MAX_INPUT_LEN;
-use crate::shared::{Segment, Zeroable, futex, new_file};
+use super::journal::Journal;
+use super::{Cause, Failure};
+use crate::shared::{PAGE, Segment, Zeroable, futex, new_file};
 
-const RESTORER: usize = 4096;
-const INPUT: usize = 64 << 10;
-const CHANNEL: usize = INPUT + MAX_INPUT_LEN;
+const PULSE: usize = PAGE;
+const JOURNAL: usize = PULSE + 4096;
+const HEADER: usize = (JOURNAL + Journal::LEN).next_multiple_of(PAGE);
+const RESTORER: usize = HEADER + 4096;
+const CHANNEL: usize = HEADER + PAGE;
 /// A worker that has sent this much is replaced. What the manager has read takes no memory.
 const END: usize = CHANNEL + (4 << 30);
+
+const SEAL: u64 = u64::from_le_bytes(*b"unbroken");
 
 /// What the manager wants of a worker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Order {
     Run,
     Park,
+    /// After the current execution.
     Stop,
+    /// At once.
+    Abort,
 }
 
 /// What a worker is doing.
@@ -27,52 +40,82 @@ pub(super) enum Order {
 pub(super) enum Phase {
     /// The target is being loaded or initialised.
     Starting,
-    /// The fuzzer's own code is running.
+    /// The fuzzer's own code is running, or a custom mutator.
     Between,
-    /// The target is running the input in the slot.
+    /// The target is running the latest input in the journal.
     Executing,
+    /// The input has returned, and what it left behind is being checked.
+    Checking,
+    /// It is parked, or waits for the others to run the seeds.
+    Waiting,
     /// A message is half written. A worker that dies now leaves its channel unusable.
     Sending,
     /// It has stopped as told.
     Finished,
     /// It has stopped over an error of the fuzzer's own.
     Broken,
-    /// The input has returned, and what it left behind is being checked.
-    Checking,
+    /// It has stopped over trouble that may pass.
+    Stuck,
+    /// It has stopped because the target wrote over the pulse.
+    Overwritten,
 }
 
-/// Each field has one writer at a time.
+/// What seldom changes. Each field has one writer at a time, and counts are over all of the worker's lives.
 #[repr(C)]
 pub(super) struct Header {
     order: AtomicU32,
-    phase: AtomicU32,
-    input_len: AtomicU64,
-    /// Over all of the worker's lives, as are the other counts.
-    pub executions: AtomicU64,
-    /// The value of `executions` up to which it may go on.
+    /// The process that is fuzzing.
+    pub pid: AtomicU32,
+    /// The executions that it had made when it took its last batch, and that it will have made with it.
+    pub made: AtomicU64,
     pub allowed: AtomicU64,
-    pub rounds: AtomicU64,
-    pub corpus: AtomicU64,
+    /// The executions that it had made when this life began.
+    pub born_at: AtomicU64,
+    /// The number of this life among all of the campaign's.
+    pub life: AtomicU64,
     pub restarts: AtomicU64,
-    /// The bits of an `f64`, or 0 if there is none.
-    pub mean_pheromone: AtomicU64,
-    /// Ticks spent in the scheduler.
-    pub selection_ticks: AtomicU64,
     /// How often the supervisor has looked at it fuzzing, and how often the target was not running then.
     pub looks: AtomicU64,
     pub looks_outside: AtomicU64,
     /// The CPU time of its earlier lives, in nanoseconds.
     pub past_cpu: AtomicU64,
-    /// The process that is fuzzing.
-    pub pid: AtomicU32,
     /// Not 0 once it is past the seeds.
     pub ready: AtomicU32,
+    /// Not 0 if this life is to end after its round, and another to begin.
+    pub worn: AtomicU32,
     pub finds_sent: AtomicU32,
     pub finds_judged: AtomicU32,
 }
 
+/// What the worker writes all the time. A stray write of the target's is likely to break a seal.
+#[repr(C)]
+pub(super) struct Pulse {
+    first_seal: AtomicU64,
+    pub executions: AtomicU64,
+    phase: AtomicU64,
+    pub imports: AtomicU64,
+    pub rounds: AtomicU64,
+    pub corpus: AtomicU64,
+    /// Roughly the memory that its corpus takes.
+    pub corpus_bytes: AtomicU64,
+    /// The bits of an `f64`, or 0 if there is none.
+    pub mean_pheromone: AtomicU64,
+    /// Ticks spent in the scheduler.
+    pub selection_ticks: AtomicU64,
+    last_seal: AtomicU64,
+}
+
 // SAFETY: it has only atomic integers.
 unsafe impl Zeroable for Header {}
+// SAFETY: likewise.
+unsafe impl Zeroable for Pulse {}
+
+impl Pulse {
+    #[inline]
+    pub(super) fn is_sealed(&self) -> bool {
+        (self.first_seal.load(Relaxed) == SEAL) & (self.last_seal.load(Relaxed) == SEAL)
+    }
+}
 
 /// Adds to a count that no one else is writing, without the cost of a locked instruction.
 #[inline]
@@ -81,39 +124,67 @@ pub(super) fn bump(count: &AtomicU64, amount: u64) {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Slot(Segment);
+pub(super) struct Slot {
+    memory: Segment,
+    header: Segment,
+    pulse: Segment,
+    pub journal: Journal,
+}
 
 impl Slot {
     pub(super) fn create() -> io::Result<(Self, File)> {
         let file = new_file(END)?;
-        Ok((Self::open(&file)?, file))
+        let slot = Self::open(&file)?;
+        slot.reseal(0);
+        Ok((slot, file))
     }
 
     pub(super) fn open(file: &File) -> io::Result<Self> {
-        Segment::map(file, true).map(Self)
+        let memory = Segment::map(file, true)?;
+        memory.set_writable(0..PULSE, false);
+        memory.set_apart(HEADER..CHANNEL + PAGE);
+        let (header, pulse) = (memory.part(HEADER..RESTORER), memory.part(PULSE..JOURNAL));
+        Ok(Self { header, pulse, journal: Journal::on(memory.part(JOURNAL..HEADER)), memory })
+    }
+
+    /// Allows or forbids this process to write the header, the restorer and the front of the channel.
+    pub(super) fn set_writable(&self, writable: bool) {
+        self.memory.set_writable(HEADER..CHANNEL + PAGE, writable);
+    }
+
+    /// Likewise for `bytes` of the rest of the channel. The cost grows with their number.
+    pub(super) fn set_channel_writable(&self, bytes: Range<usize>, writable: bool) {
+        let [start, end] = [bytes.start, bytes.end].map(|at| CHANNEL + at.clamp(PAGE, END - CHANNEL));
+        if start < end {
+            self.memory.set_writable(start / PAGE * PAGE..end, writable);
+        }
     }
 
     #[inline]
     pub(super) fn header(&self) -> &Header {
-        &self.0.view()[0]
+        &self.header.view()[0]
+    }
+
+    /// For the worker. Others read it through [`Self::read`].
+    #[inline]
+    pub(super) fn pulse(&self) -> &Pulse {
+        &self.pulse.view()[0]
     }
 
     /// Where LibAFL's restarting manager notes its place in the channel.
     pub(super) fn restorer(&self) -> Segment {
-        self.0.part(RESTORER..INPUT)
+        self.memory.part(RESTORER..CHANNEL)
     }
 
     /// The LLMP page from the worker to the manager.
     pub(super) fn channel(&self) -> Segment {
-        self.0.part(CHANNEL..END).named("worker")
+        self.memory.part(CHANNEL..END).named("worker")
     }
 
     #[inline]
     pub(super) fn order(&self) -> Order {
-        [Order::Run, Order::Park]
-            .get(self.header().order.load(Relaxed) as usize)
-            .copied()
-            .unwrap_or(Order::Stop)
+        let orders = [Order::Run, Order::Park, Order::Stop];
+        orders.get(self.header().order.load(Relaxed) as usize).copied().unwrap_or(Order::Abort)
     }
 
     pub(super) fn give(&self, order: Order) {
@@ -121,38 +192,65 @@ impl Slot {
         futex::wake(&self.header().order);
     }
 
-    pub(super) fn sleep_while_parked(&self) {
-        while self.order() == Order::Park {
-            futex::wait(&self.header().order, Order::Park as u32, std::time::Duration::from_secs(60));
-        }
+    /// Sleeps while the order is `order`, for at most `timeout`.
+    pub(super) fn sleep_under(&self, order: Order, timeout: Duration) {
+        futex::wait(&self.header().order, order as u32, timeout);
     }
 
-    pub(super) fn await_stop(&self) {
-        while let order @ (Order::Run | Order::Park) = self.order() {
-            futex::wait(&self.header().order, order as u32, std::time::Duration::from_secs(60));
-        }
-    }
-
-    /// A value that the target has overwritten reads as `Executing`.
-    pub(super) fn phase(&self) -> Phase {
+    /// The executions and the phase, unless the pulse has been overwritten.
+    fn vitals(&self) -> Option<(u64, Phase)> {
         use Phase::*;
-        let phases = [Starting, Between, Executing, Sending, Finished, Broken, Checking];
-        phases.get(self.header().phase.load(Acquire) as usize).copied().unwrap_or(Executing)
+        let phases =
+            [Starting, Between, Executing, Checking, Waiting, Sending, Finished, Broken, Stuck, Overwritten];
+        let (header, pulse) = (self.header(), self.pulse());
+        // In this order, since all three rise meanwhile.
+        let counts = [&header.made, &pulse.executions, &header.allowed].map(|count| count.load(Acquire));
+        let phase = *phases.get(pulse.phase.load(Acquire) as usize)?;
+        (counts.is_sorted() && pulse.is_sealed()).then_some((counts[1], phase))
+    }
+
+    pub(super) fn is_intact(&self) -> bool {
+        self.vitals().is_some()
+    }
+
+    /// If the pulse has been overwritten, the last count that is certain.
+    pub(super) fn executions(&self) -> u64 {
+        self.vitals().map_or_else(|| self.header().made.load(Relaxed), |(executions, _)| executions)
+    }
+
+    /// Only the target overwrites the pulse, so that reads as `Executing`.
+    pub(super) fn phase(&self) -> Phase {
+        self.vitals().map_or(Phase::Executing, |(_, phase)| phase)
+    }
+
+    /// A field of the pulse, or 0 if that has been overwritten.
+    pub(super) fn read(&self, field: impl FnOnce(&Pulse) -> &AtomicU64) -> u64 {
+        Some(field(self.pulse()).load(Relaxed)).filter(|_| self.is_intact()).unwrap_or(0)
+    }
+
+    /// Starts the pulse afresh.
+    pub(super) fn reseal(&self, executions: u64) {
+        let pulse = self.pulse();
+        self.pulse.view::<AtomicU64>().iter().for_each(|word| word.store(0, Relaxed));
+        pulse.executions.store(executions, Relaxed);
+        [&pulse.first_seal, &pulse.last_seal].iter().for_each(|seal| seal.store(SEAL, Release));
     }
 
     #[inline]
     pub(super) fn enter(&self, phase: Phase) {
-        self.header().phase.store(phase as u32, Release);
-    }
-
-    #[inline]
-    pub(super) fn set_input(&mut self, input: &[u8]) {
-        self.0[INPUT..CHANNEL][..input.len()].copy_from_slice(input);
-        self.header().input_len.store(input.len() as u64, Relaxed);
+        self.pulse().phase.store(phase as u64, Release);
     }
 
     /// The input that is running, or that ran last.
     pub(super) fn input(&self) -> Vec<u8> {
-        self.0[INPUT..][..(self.header().input_len.load(Relaxed) as usize).min(MAX_INPUT_LEN)].to_vec()
+        self.journal.input(self.executions()).into()
+    }
+
+    /// A failure that is blamed on that input, as yet without the output. Without the pulse that is a guess.
+    pub(super) fn failure(&self, cause: Cause) -> Failure {
+        let first = self.header().born_at.load(Relaxed).saturating_add(1);
+        let (earlier, is_doubtful) =
+            (self.journal.recall(first..self.executions()), cause.may_be_external() || !self.is_intact());
+        Failure { cause, input: self.input(), earlier, output: Vec::new(), is_doubtful }
     }
 }

@@ -1,19 +1,19 @@
-//! Watches one life of a worker for hangs and for its use of memory.
+//! Watches one life of a worker for hangs, and for what it uses up.
 
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
-use nix::sys::signal::{SigSet, Signal, kill};
-use nix::sys::time::TimeSpec;
-use nix::unistd::{Pid, getpgid, getpgrp, getpid};
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, getpid};
 use serde::{Deserialize, Serialize};
 
-use super::messages::Cause;
-use super::output::Output;
 use super::slot::{Order, Phase, Slot, bump};
+use super::stall::Stall;
+use super::{Cause, Failure};
+use crate::process::family::Family;
+use crate::process::{OomKills, Output, usage};
 
 /// The longest time between two looks at a worker.
 const MAX_INTERVAL: Duration = Duration::from_millis(100);
@@ -22,6 +22,10 @@ const MAX_INTERVAL: Duration = Duration::from_millis(100);
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 /// The time for a check after an execution, beside running the input once more.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
+/// The least time for what comes between two executions. It can hang on a lock or a heap that the target left.
+const BETWEEN_TIMEOUT: Duration = Duration::from_secs(1);
+/// A life is renewed when the target has left this many processes running or unreaped.
+const MAX_CHILDREN: usize = 256;
 
 /// What one execution may use.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -40,7 +44,20 @@ impl Limits {
 
     /// Whether the process numbered `process` uses more memory than it may.
     pub fn memory_exceeded_by(&self, process: u32) -> bool {
-        self.memory.is_some_and(|limit| private_memory(Pid::from_raw(process as i32)) > limit)
+        self.memory_exceeded_beyond(0, Pid::from_raw(process as i32))
+    }
+
+    fn memory_exceeded_beyond(&self, excused: u64, process: Pid) -> bool {
+        self.memory.is_some_and(|limit| usage::private_memory(process).saturating_sub(excused) > limit)
+    }
+
+    fn time_for(&self, phase: Phase) -> Duration {
+        match phase {
+            Phase::Starting => START_TIMEOUT,
+            Phase::Executing => self.timeout,
+            Phase::Checking => 2 * self.timeout + CHECK_TIMEOUT,
+            _ => self.timeout.max(BETWEEN_TIMEOUT),
+        }
     }
 }
 
@@ -55,6 +72,8 @@ pub struct Supervision {
     pub last_words: Option<Duration>,
     /// The process that runs the inputs, if that is not the worker itself.
     pub runner: Box<dyn Fn() -> Option<u32>>,
+    /// A folder to remove when the worker ends, even if the manager has been killed.
+    pub scratch: Option<PathBuf>,
 }
 
 impl Supervision {
@@ -63,10 +82,10 @@ impl Supervision {
     /// See [`Self::last_words`].
     pub const OUT_OF_MEMORY: Signal = Signal::SIGSTKFLT;
 
-    /// The number may come from memory that the target can write, so only our own process group counts.
-    fn runner(&self) -> Option<Pid> {
-        let runner = Pid::from_raw((self.runner)()?.try_into().ok().filter(|&id| id > 0)?);
-        (runner != getpid() && getpgid(Some(runner)) == Ok(getpgrp())).then_some(runner)
+    /// The number may come from memory that the target can write, so only a grandchild of `life` counts.
+    fn runner(&self, life: Pid) -> Option<Pid> {
+        let runner = Pid::from_raw((self.runner)()?.try_into().ok()?);
+        (usage::parent_of(usage::parent_of(runner)?)? == life).then_some(runner)
     }
 
     fn interval(&self) -> Duration {
@@ -74,112 +93,100 @@ impl Supervision {
     }
 }
 
-/// Waits for `child` to end. If it has to end it at a limit, it also returns the input that was running then.
-/// SIGCHLD must be blocked.
-pub(super) fn watch(
-    child: Pid,
-    slot: &Slot,
-    output: &Output,
-    supervision: &Supervision,
-) -> io::Result<(Cause, Option<Vec<u8>>)> {
-    let (limits, interval, mut stall) = (supervision.limits, supervision.interval(), Stall::default());
-    let (cause, runner) = loop {
-        let asleep = Instant::now();
-        if let Some(status) = await_exit(child, interval)? {
-            return Ok((status.into(), None));
+/// How a life ended.
+pub(super) enum Ending {
+    /// By itself, or by another's signal.
+    Own(Cause),
+    /// It passed a limit while this failure's input was running, and is to be killed if it is still there.
+    Forced(Failure),
+    /// It has not, but the campaign is over.
+    Abandoned,
+}
+
+/// What a supervisor watches with.
+pub(super) struct Watchdog<'a> {
+    pub supervision: &'a Supervision,
+    pub slot: &'a Slot,
+    pub family: Family,
+    pub output: Output,
+    pub oom_kills: OomKills,
+}
+
+impl Watchdog<'_> {
+    /// Whether the manager has gone, or will wait no longer.
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.slot.order() == Order::Abort || self.family.is_orphaned()
+    }
+
+    /// Waits for `life` to end, and ends it at a limit.
+    pub(super) fn watch(&mut self, life: Pid) -> Ending {
+        let (limits, interval, slot) = (self.supervision.limits, self.supervision.interval(), self.slot);
+        let (mut stall, mut looked) = (Stall::default(), Instant::now());
+        loop {
+            self.oom_kills.age();
+            if let Some(status) = self.family.await_exit(life, interval.saturating_sub(looked.elapsed())) {
+                return Ending::Own(Cause::of(status, &mut self.oom_kills));
+            }
+            if self.is_abandoned() {
+                return Ending::Abandoned;
+            }
+            if looked.elapsed() < interval {
+                continue;
+            }
+            // A long sleep means that the machine or the campaign was suspended.
+            let passed = std::mem::replace(&mut looked, Instant::now()).elapsed().min(2 * interval);
+            let (phase, runner) = (slot.phase(), self.supervision.runner(life).unwrap_or(life));
+            if slot.order() == Order::Run && phase != Phase::Starting {
+                bump(&slot.header().looks, 1);
+                bump(&slot.header().looks_outside, u64::from(phase != Phase::Executing));
+            }
+            self.output.shed();
+            // A target may be worn from its start, and must still get somewhere.
+            if slot.executions() > slot.header().born_at.load(Relaxed) && is_worn(runner) {
+                slot.header().worn.store(1, Relaxed);
+            }
+            let corpus = if runner == life { slot.read(|pulse| &pulse.corpus_bytes) } else { 0 };
+            if limits.memory_exceeded_beyond(corpus, runner) {
+                return self.end(life, runner, slot.failure(Cause::OutOfMemory));
+            }
+            if phase != Phase::Waiting
+                && stall.exceeds(limits.time_for(phase), [life, runner], slot, phase, passed)
+            {
+                let is_doubtful = !matches!(phase, Phase::Executing | Phase::Checking);
+                return self.end(life, runner, Failure { is_doubtful, ..slot.failure(Cause::Timeout) });
+            }
         }
-        let phase = slot.phase();
-        if slot.order() == Order::Run && phase != Phase::Starting {
-            bump(&slot.header().looks, 1);
-            bump(&slot.header().looks_outside, u64::from(phase != Phase::Executing));
-        }
-        output.shed();
-        let runner = supervision.runner().unwrap_or(child);
-        if limits.memory_exceeded_by(runner.as_raw() as u32) {
-            break (Cause::OutOfMemory, runner);
-        }
-        let timeout = match phase {
-            Phase::Starting => START_TIMEOUT,
-            Phase::Checking => 2 * limits.timeout + CHECK_TIMEOUT,
-            _ => limits.timeout,
+    }
+
+    /// Asks `runner` for a report, and waits a while for that.
+    fn end(&self, life: Pid, runner: Pid, mut failure: Failure) -> Ending {
+        let Supervision { limits, last_words, .. } = self.supervision;
+        let (signal, patience) = match (*last_words, failure.cause) {
+            // The runtime answers SIGABRT with a stack trace, unless the target is in its way.
+            (None, _) => (Signal::SIGABRT, (limits.timeout / 2).min(2 * MAX_INTERVAL)),
+            (Some(patience), Cause::Timeout) => (Supervision::OUT_OF_TIME, patience),
+            (Some(patience), _) => (Supervision::OUT_OF_MEMORY, patience),
         };
-        // A long sleep means that the machine or the campaign was suspended.
-        if stall.extend(runner, slot, phase, asleep.elapsed().min(2 * interval)) >= timeout {
-            break (Cause::Timeout, runner);
+        if runner != life {
+            _ = kill(life, Signal::SIGSTOP);
         }
-    };
-    let input = slot.input();
-    Ok((end(child, runner, cause, supervision)?, Some(input)))
-}
-
-/// Asks `runner` for a report, and then ends `child`.
-fn end(child: Pid, runner: Pid, cause: Cause, supervision: &Supervision) -> io::Result<Cause> {
-    let (signal, patience) = match (supervision.last_words, cause) {
-        // The runtime answers SIGABRT with a stack trace, unless the target is in its way.
-        (None, _) => (Signal::SIGABRT, (supervision.limits.timeout / 2).min(2 * MAX_INTERVAL)),
-        (Some(patience), Cause::Timeout) => (Supervision::OUT_OF_TIME, patience),
-        (Some(patience), _) => (Supervision::OUT_OF_MEMORY, patience),
-    };
-    if runner != child {
-        kill(child, Signal::SIGSTOP)?;
-    }
-    // A runner may have ended by itself meanwhile.
-    _ = kill(runner, signal);
-    let deadline = Instant::now() + patience;
-    loop {
-        if let Some(status) = await_exit(child, supervision.interval())? {
-            return Ok(status.code().filter(|_| supervision.last_words.is_some()).map_or(cause, Cause::Exit));
+        // A runner may have ended by itself meanwhile.
+        _ = kill(runner, signal);
+        let deadline = Instant::now() + patience;
+        while Instant::now() < deadline && kill(runner, None).is_ok() && !self.is_abandoned() {
+            if let Some(status) = self.family.await_exit(life, patience.min(MAX_INTERVAL) / 4) {
+                failure.cause =
+                    status.code().filter(|_| last_words.is_some()).map_or(failure.cause, Cause::Exit);
+                break;
+            }
         }
-        if Instant::now() >= deadline || kill(runner, None).is_err() {
-            kill(child, Signal::SIGKILL)?;
-        }
+        Ending::Forced(failure)
     }
 }
 
-/// How long the current execution, or the initialisation, has gone on.
-#[derive(Debug, Default)]
-struct Stall {
-    execution: u64,
-    length: Duration,
-    /// The child's total wait for a CPU at the last look, once the execution has been seen twice.
-    queued: Option<Duration>,
-}
-
-impl Stall {
-    fn extend(&mut self, child: Pid, slot: &Slot, phase: Phase, by: Duration) -> Duration {
-        let execution = slot.header().executions.load(Relaxed);
-        if execution != self.execution
-            || !matches!(phase, Phase::Starting | Phase::Executing | Phase::Checking)
-        {
-            *self = Self { execution, ..Self::default() };
-            return Duration::ZERO;
-        }
-        let queued = Duration::from_nanos(proc_numbers(child, "schedstat").get(1).copied().unwrap_or(0));
-        self.length += by;
-        self.length.saturating_sub(queued.saturating_sub(*self.queued.get_or_insert(queued)))
-    }
-}
-
-fn proc_numbers(process: Pid, file: &str) -> Vec<u64> {
-    let text = fs::read_to_string(format!("/proc/{process}/{file}")).unwrap_or_default();
-    text.split_whitespace().map_while(|number| number.parse().ok()).collect()
-}
-
-/// Shared pages are left out: most are the campaign's corpus, which the target did not ask for.
-fn private_memory(process: Pid) -> u64 {
-    let [_, resident, shared, ..] = proc_numbers(process, "statm")[..] else { return 0 };
-    // SAFETY: `sysconf` has no preconditions.
-    resident.saturating_sub(shared) * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64
-}
-
-/// The child's status, if it has ended or does so within `timeout`.
-fn await_exit(child: Pid, timeout: Duration) -> io::Result<Option<ExitStatus>> {
-    let (signals, timeout, mut status) = (SigSet::from(Signal::SIGCHLD), TimeSpec::from(timeout), 0);
-    // SAFETY: the pointers are valid throughout the calls. nix has no `sigtimedwait`, and its `waitpid`
-    // loses the status of a child that a real-time signal killed.
-    let ended = unsafe {
-        libc::sigtimedwait(signals.as_ref(), std::ptr::null_mut(), timeout.as_ref());
-        libc::waitpid(child.as_raw(), &raw mut status, libc::WNOHANG)
-    };
-    Ok((nix::errno::Errno::result(ended)? != 0).then(|| ExitStatus::from_raw(status)))
+/// Whether the target has left so many processes or descriptors that it would soon be short of them.
+fn is_worn(runner: Pid) -> bool {
+    let most = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft).min(1 << 16) / 2;
+    let has_too_many = |process| usage::children(process).len() > MAX_CHILDREN;
+    has_too_many(getpid()) || has_too_many(runner) || usage::descriptors(runner) > most
 }

@@ -10,21 +10,24 @@ use std::time::{Duration, Instant};
 
 use libafl_bolts::ClientId;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sys::prctl::set_pdeathsig;
-use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::prctl::set_child_subreaper;
 use nix::sys::signal::{Signal, killpg};
-use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::time::ClockId;
-use nix::unistd::{Pid, getpid, getppid};
+use nix::unistd::{Pid, getpid};
 use serde::{Deserialize, Serialize};
 
 use super::link::VARIABLE;
-use super::output::Output;
 use super::slot::{Order, Slot};
 use super::stopwatch::Stopwatch;
+use crate::process::Output;
+use crate::process::family::{State, bind_to, state_of};
 
 /// A retired worker waits this long before it is ended, because the annealer often wants it back.
 const PARKING_TIME: Duration = Duration::from_secs(60);
+/// The time that a supervisor gets to end all that its target has started.
+const ABORT_TIME: Duration = Duration::from_millis(200);
+/// A supervisor that stays stopped for this long while the manager runs was stopped by its target.
+const STOPPED_TIME: Duration = Duration::from_secs(1);
 
 /// How one worker is doing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -51,9 +54,11 @@ pub(super) struct Worker {
     pub output: Output,
     pub client: ClientId,
     pub stopwatch: Stopwatch,
-    /// Kept here too, since the target could overwrite the slot's.
+    /// Whether it was ended for damaging its channel.
+    pub is_expelled: bool,
     order: Order,
     ordered: Instant,
+    stopped_for: Duration,
     status: Option<ExitStatus>,
 }
 
@@ -69,7 +74,7 @@ impl Worker {
         let (output, descriptors, manager) = (Output::create()?, files.map(File::as_raw_fd), getpid());
         let numbers = descriptors.map(|descriptor| descriptor.to_string()).join(",");
         command.env(VARIABLE, format!("{index},{numbers}")).process_group(0);
-        command.stdin(Stdio::null()).stdout(output.0.try_clone()?).stderr(output.0.try_clone()?);
+        command.stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
         // SAFETY: the closure makes only system calls, which is allowed between fork and exec.
         unsafe { command.pre_exec(move || prepare_child(descriptors, manager)) };
         let supervisor = command.spawn()?;
@@ -79,8 +84,10 @@ impl Worker {
             output,
             client,
             stopwatch: Stopwatch::default(),
+            is_expelled: false,
             order: Order::Run,
             ordered: Instant::now(),
+            stopped_for: Duration::ZERO,
             status: None,
         })
     }
@@ -99,7 +106,22 @@ impl Worker {
         }
     }
 
-    pub(super) fn give(&mut self, order: Order) {
+    /// Tells it to end after its current execution.
+    pub(super) fn stop(&mut self) {
+        if self.order != Order::Abort {
+            self.give(Order::Stop);
+        }
+    }
+
+    /// Tells it to end at once, unless it has.
+    pub(super) fn abort(&mut self) {
+        if self.order != Order::Abort && self.state() != State::Ended {
+            self.give(Order::Abort);
+            self.signal(Signal::SIGCONT);
+        }
+    }
+
+    fn give(&mut self, order: Order) {
         (self.order, self.ordered) = (order, Instant::now());
         self.slot.give(order);
     }
@@ -112,11 +134,11 @@ impl Worker {
         let header = self.slot.header();
         WorkerStatus {
             pid: header.pid.load(Relaxed),
-            executions: header.executions.load(Relaxed),
-            rounds: header.rounds.load(Relaxed),
-            corpus: header.corpus.load(Relaxed),
+            executions: self.slot.executions(),
+            rounds: self.slot.read(|pulse| &pulse.rounds),
+            corpus: self.slot.read(|pulse| &pulse.corpus),
             restarts: header.restarts.load(Relaxed),
-            mean_pheromone: Some(f64::from_bits(header.mean_pheromone.load(Relaxed)))
+            mean_pheromone: Some(f64::from_bits(self.slot.read(|pulse| &pulse.mean_pheromone)))
                 .filter(|mean| mean.is_normal()),
         }
     }
@@ -128,9 +150,18 @@ impl Worker {
         Duration::from_nanos(header.past_cpu.load(Relaxed)) + current.map_or(Duration::ZERO, Duration::from)
     }
 
-    pub(super) fn has_ended(&self) -> bool {
-        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-        waitid(Id::Pid(self.pid()), flags) != Ok(WaitStatus::StillAlive)
+    fn state(&self) -> State {
+        if self.status.is_some() { State::Ended } else { state_of(self.pid()) }
+    }
+
+    /// It also continues a worker that has been stopped for long, given the time `passed` since the last call.
+    pub(super) fn has_ended(&mut self, passed: Duration) -> bool {
+        let state = self.state();
+        self.stopped_for = if state == State::Stopped { self.stopped_for + passed } else { Duration::ZERO };
+        if self.stopped_for >= STOPPED_TIME {
+            self.signal(Signal::SIGCONT);
+        }
+        state == State::Ended
     }
 
     /// Kills whatever is left of the group. Its number is still ours, as the leader is not yet reaped.
@@ -138,15 +169,21 @@ impl Worker {
         if let Some(status) = self.status {
             return Ok(status);
         }
+        self.abort();
+        while self.state() != State::Ended && self.ordered.elapsed() < ABORT_TIME {
+            std::thread::sleep(Duration::from_millis(1));
+        }
         self.signal(Signal::SIGKILL);
         Ok(*self.status.insert(self.supervisor.wait()?))
     }
 
     pub(super) fn signal(&self, signal: Signal) {
-        _ = killpg(self.pid(), signal);
+        if self.status.is_none() {
+            _ = killpg(self.pid(), signal);
+        }
     }
 
-    fn pid(&self) -> Pid {
+    pub(super) fn pid(&self) -> Pid {
         Pid::from_raw(self.supervisor.id() as i32)
     }
 }
@@ -162,9 +199,7 @@ fn prepare_child(descriptors: [RawFd; 4], manager: Pid) -> io::Result<()> {
         // SAFETY: the manager holds these files open until the spawn has returned.
         fcntl(unsafe { BorrowedFd::borrow_raw(descriptor) }, FcntlArg::F_SETFD(FdFlag::empty()))?;
     }
-    // A limit of 1, unlike 0, also turns off core dumps that are piped to a program. It cannot be
-    // raised to that from 0.
-    setrlimit(Resource::RLIMIT_CORE, 1, 1).or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0))?;
-    set_pdeathsig(Signal::SIGKILL)?;
-    if getppid() == manager { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
+    // From now on, since a target may start daemons before its supervisor is set up.
+    set_child_subreaper(true)?;
+    bind_to(manager)
 }

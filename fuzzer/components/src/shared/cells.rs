@@ -3,10 +3,7 @@
 use std::io;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::{Segment, Zeroable};
-
-// SAFETY: it is an atomic integer.
-unsafe impl Zeroable for AtomicU32 {}
+use super::Segment;
 
 /// An array of 32-bit values in shared memory, all 0 at first. A clone is the same array.
 ///

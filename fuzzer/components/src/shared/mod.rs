@@ -7,4 +7,4 @@ mod segment;
 
 pub use cells::Cells;
 pub(crate) use pages::Pages;
-pub(crate) use segment::{Segment, Zeroable, new_file};
+pub(crate) use segment::{PAGE, Segment, Zeroable, new_file};

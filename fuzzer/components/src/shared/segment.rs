@@ -6,13 +6,14 @@ use std::num::NonZeroUsize;
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use libafl_bolts::shmem::{ShMem, ShMemId};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
+use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, mmap_anonymous, mprotect, munmap};
 
 /// Offsets that are multiples of this are page-aligned on every supported system.
-const PAGE: usize = 64 << 10;
+pub(crate) const PAGE: usize = 64 << 10;
 
 /// A sparse file of `len` bytes in memory, which a child process can inherit.
 pub(crate) fn new_file(len: usize) -> io::Result<File> {
@@ -26,6 +27,15 @@ pub(crate) fn new_file(len: usize) -> io::Result<File> {
 /// # Safety
 /// It must consist of atomic integers only.
 pub(crate) unsafe trait Zeroable {}
+
+// SAFETY: it is an atomic integer.
+unsafe impl Zeroable for AtomicU32 {}
+// SAFETY: likewise.
+unsafe impl Zeroable for AtomicU64 {}
+
+fn access(writable: bool) -> ProtFlags {
+    if writable { ProtFlags::PROT_READ | ProtFlags::PROT_WRITE } else { ProtFlags::PROT_READ }
+}
 
 #[derive(Debug)]
 struct Mapping {
@@ -53,19 +63,19 @@ impl Segment {
     /// Maps all of `file`. Writing to a segment that is not `writable` is a segmentation fault.
     pub(crate) fn map(file: &File, writable: bool) -> io::Result<Self> {
         let len = NonZeroUsize::new(file.metadata()?.len() as usize).ok_or(io::ErrorKind::InvalidInput)?;
-        let access =
-            if writable { ProtFlags::PROT_READ | ProtFlags::PROT_WRITE } else { ProtFlags::PROT_READ };
         // SAFETY: the kernel picks the address, so nothing is replaced.
-        Self::adopt(unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, file, 0) }?.cast(), len.get())
+        Self::adopt(
+            unsafe { mmap(None, len, access(writable), MapFlags::MAP_SHARED, file, 0) }?.cast(),
+            len.get(),
+        )
     }
 
     /// Zeroed memory that forked children share with this process.
     pub(crate) fn anonymous(len: usize) -> io::Result<Self> {
         let len = NonZeroUsize::new(len).unwrap_or(NonZeroUsize::MIN);
-        let (access, flags) =
-            (ProtFlags::PROT_READ | ProtFlags::PROT_WRITE, MapFlags::MAP_SHARED | MapFlags::MAP_NORESERVE);
+        let flags = MapFlags::MAP_SHARED | MapFlags::MAP_NORESERVE;
         // SAFETY: the kernel picks the address, so nothing is replaced.
-        Self::adopt(unsafe { mmap_anonymous(None, len, access, flags) }?.cast(), len.get())
+        Self::adopt(unsafe { mmap_anonymous(None, len, access(true), flags) }?.cast(), len.get())
     }
 
     fn adopt(start: NonNull<u8>, len: usize) -> io::Result<Self> {
@@ -90,6 +100,20 @@ impl Segment {
         assert!(self.start.cast::<T>().is_aligned());
         // SAFETY: the memory is mapped and aligned, and `T` allows any contents and any writer.
         unsafe { std::slice::from_raw_parts(self.start.cast().as_ptr(), self.len / size_of::<T>()) }
+    }
+
+    /// Makes `range` a mapping of its own, which the kernel need not split and join for [`Self::set_writable`].
+    pub(crate) fn set_apart(&self, range: Range<usize>) {
+        let pages = &self[range];
+        // SAFETY: this advice changes no contents.
+        _ = unsafe { madvise(NonNull::from(pages).cast(), pages.len(), MmapAdvise::MADV_RANDOM) };
+    }
+
+    /// Allows or forbids this process to write to `range`, which begins at a multiple of [`PAGE`].
+    pub(crate) fn set_writable(&self, range: Range<usize>, writable: bool) {
+        let pages = &self[range];
+        // SAFETY: the pages are ours, and stay readable. At worst they stay as they were.
+        _ = unsafe { mprotect(NonNull::from(pages).cast(), pages.len(), access(writable)) };
     }
 
     /// Gives the whole pages within `range` back to the system. They read as zeros afterwards.

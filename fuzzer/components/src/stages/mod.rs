@@ -12,14 +12,17 @@ mod solve;
 mod sweep;
 mod trials;
 mod trim;
+mod vetting;
 
 pub use budget::Budget;
 pub use climb::ClimbStage;
 pub use credit::CreditStage;
 use libafl::Error;
 use libafl::corpus::{CorpusId, HasCurrentCorpusId};
+use libafl::executors::HasObservers;
 use libafl::inputs::BytesInput;
 use libafl::state::{HasCorpus, HasMaxSize, HasRand};
+use libafl_bolts::tuples::MatchName;
 pub use mutation::MutationStage;
 pub use report::ReportStage;
 pub use solve::SolveStage;
@@ -28,15 +31,18 @@ pub use trials::StageFuzzer;
 pub use trim::TrimStage;
 
 use crate::comparisons::ComparisonLog;
-use crate::coverage::{EdgeObserver, RegionObserver};
+use crate::coverage::{EdgeObserver, RegionObserver, Stability};
 
 /// An executor whose target has Kraken's instrumentation.
-pub trait Instrumented {
+pub trait Instrumented: HasObservers<Observers: MatchName> {
     /// Its observer of edges.
     fn edges(&self) -> &EdgeObserver;
 
     /// Its observer of regions.
     fn regions(&self) -> &RegionObserver;
+
+    /// What is known of its flaky edges.
+    fn stability(&self) -> &Stability;
 
     /// Has the next execution, and only that one, log its comparisons.
     fn trace_next(&mut self);

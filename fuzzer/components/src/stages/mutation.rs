@@ -22,6 +22,8 @@ const CHILDREN_PER_DONOR: usize = 4;
 const ROUNDS_PER_TRACE: u64 = 4;
 /// Rounds between two updates of the mutator's odds and tokens.
 const ROUNDS_PER_REBALANCE: u64 = 16;
+/// Rounds between two measurements of stability. The first is in a life's second round.
+const ROUNDS_PER_MEASUREMENT: u64 = 64;
 
 /// Runs children of the picked input, made by [`Havoc`].
 #[derive(Debug)]
@@ -84,6 +86,9 @@ impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S
         if self.rounds.is_multiple_of(ROUNDS_PER_REBALANCE) {
             self.havoc.rebalance();
             self.havoc.tokens_mut().learn(trials.executor.comparisons());
+        }
+        if self.rounds % ROUNDS_PER_MEASUREMENT == 1 {
+            trials.measure_stability(&parent.input)?;
         }
         self.rounds += 1;
 

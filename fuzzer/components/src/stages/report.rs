@@ -27,7 +27,6 @@ where
     Z: HasScheduler<BytesInput, S, Scheduler: Credit<BytesInput, S>>,
 {
     fn perform(&mut self, fuzzer: &mut Z, _: &mut E, state: &mut S, _: &mut EM) -> Result<(), Error> {
-        self.link.report_round(state.corpus().count(), fuzzer.scheduler().mean_pheromone());
-        Ok(())
+        self.link.report_round(state.corpus().count(), fuzzer.scheduler().mean_pheromone())
     }
 }

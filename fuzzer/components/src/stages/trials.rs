@@ -2,9 +2,10 @@
 
 use kraken_policy::bandit::Record;
 use libafl::corpus::{Corpus, CorpusId, Testcase};
+use libafl::executors::ExitKind;
 use libafl::inputs::BytesInput;
-use libafl::schedulers::RemovableScheduler;
-use libafl::{Error, Evaluator, HasMetadata, HasScheduler};
+use libafl::schedulers::{RemovableScheduler, Scheduler};
+use libafl::{Error, ExecutesInput, ExecutionProcessor, HasMetadata, HasScheduler};
 
 use super::{Exchange, Instrumented, StageState};
 use crate::coverage::Coverage;
@@ -15,13 +16,16 @@ const OVERHEAD: f64 = 300.0;
 const HIT_COUNT_REWARD: f64 = 0.2;
 
 /// What the stages need of a fuzzer.
-pub trait StageFuzzer<E, EM, S>:
-    Evaluator<E, EM, BytesInput, S> + HasScheduler<BytesInput, S, Scheduler: RemovableScheduler<BytesInput, S>>
+pub trait StageFuzzer<E: Instrumented, EM, S>:
+    ExecutesInput<E, EM, BytesInput, S>
+    + ExecutionProcessor<EM, BytesInput, E::Observers, S>
+    + HasScheduler<BytesInput, S, Scheduler: RemovableScheduler<BytesInput, S>>
 {
 }
 
-impl<E, EM, S, Z> StageFuzzer<E, EM, S> for Z where
-    Z: Evaluator<E, EM, BytesInput, S>
+impl<E: Instrumented, EM, S, Z> StageFuzzer<E, EM, S> for Z where
+    Z: ExecutesInput<E, EM, BytesInput, S>
+        + ExecutionProcessor<EM, BytesInput, E::Observers, S>
         + HasScheduler<BytesInput, S, Scheduler: RemovableScheduler<BytesInput, S>>
 {
 }
@@ -71,14 +75,29 @@ impl<'a, E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, E
         Self { fuzzer, executor, state, manager, total: Record::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn run(&mut self, input: &BytesInput) -> Result<Record, Error> {
         self.manager.import(self.fuzzer, self.state)?;
-        let (_, kept) = self.fuzzer.evaluate_input(self.state, self.executor, self.manager, input)?;
+        let exit = self.execute(input)?;
+        let kept =
+            if self.executor.edges().is_novel() { self.vet(input, exit)? } else { self.offer(input, exit)? };
         let reward = kept.map_or(Ok(0.0), |id| self.reward(id))?;
         let outcome = Record { pulls: 1.0, cost: self.executor.edges().cost() as f64 + OVERHEAD, reward };
         self.total = self.total + outcome;
         Ok(outcome)
+    }
+
+    #[inline]
+    pub(super) fn execute(&mut self, input: &BytesInput) -> Result<ExitKind, Error> {
+        self.fuzzer.execute_input(self.state, self.executor, self.manager, input)
+    }
+
+    /// Lets the feedbacks judge the last execution, which was of `input`.
+    #[inline]
+    pub(super) fn offer(&mut self, input: &BytesInput, exit: ExitKind) -> Result<Option<CorpusId>, Error> {
+        let observers = self.executor.observers();
+        self.fuzzer.scheduler_mut().on_evaluation(self.state, input, &*observers)?;
+        Ok(self.fuzzer.evaluate_execution(self.state, self.manager, input, &*observers, &exit, true)?.1)
     }
 
     pub(super) fn trace(&mut self, input: &BytesInput) -> Result<Record, Error> {

@@ -5,9 +5,10 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kraken_campaign::corpus::name_of;
+use kraken_campaign::drafts::Drafts;
 use kraken_campaign::report::last_report;
 
 use super::Invocation;
@@ -24,6 +25,17 @@ pub(super) struct Artifacts {
     /// Only the first failure goes here, so that no later one overwrites it.
     pub exact: Option<PathBuf>,
     alike: HashMap<Vec<String>, u32>,
+}
+
+/// Writes a new file whole or not at all. What exists may be a device or a link, or be in a read-only folder.
+pub(super) fn write(path: &Path, input: &[u8]) -> Result<()> {
+    let in_place = || fs::write(path, input).with_context(|| format!("cannot write {}", path.display()));
+    let drafts = Drafts { folder: Path::new(".").join(path).with_file_name(""), mode: 0o666 };
+    match fs::symlink_metadata(path) {
+        Err(_) => drafts.write(path, input),
+        Ok(file) if file.is_file() => drafts.write(path, input).or_else(|_| in_place()),
+        Ok(_) => in_place(),
+    }
 }
 
 impl Artifacts {
@@ -67,7 +79,7 @@ impl Artifacts {
     /// Saves without the line that tools look for.
     pub(super) fn save_quietly(&self, kind: &str, input: &[u8]) {
         let path = self.path(kind, input);
-        match fs::write(&path, input) {
+        match write(&path, input) {
             Ok(()) => say!("INFO: going on after the {kind} saved as {}", path.display()),
             Err(_) => self.save(&path, input),
         }
@@ -75,12 +87,12 @@ impl Artifacts {
 
     /// An input that cannot be written is printed, however long.
     pub(super) fn save(&self, path: &Path, input: &[u8]) {
-        let written = fs::write(path, input);
+        let written = write(path, input);
         match &written {
             Ok(()) => {
                 say!("artifact_prefix='{}'; Test unit written to {}", self.prefix.display(), path.display())
             }
-            Err(error) => say!("ERROR: cannot write {}: {error}", path.display()),
+            Err(error) => say!("ERROR: {error:#}"),
         }
         if written.is_err() || input.len() <= PRINTED_LEN {
             say!("Base64: {}", BASE64_STANDARD.encode(input));

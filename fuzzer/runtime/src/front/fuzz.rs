@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::corpus::{CorpusFiles, Drafts};
+use kraken_campaign::corpus::CorpusFiles;
+use kraken_campaign::drafts::Drafts;
 use kraken_campaign::flags::Flags;
 use kraken_campaign::seeds;
 use kraken_campaign::settings::MAX_WORKERS;
@@ -109,11 +110,13 @@ fn gather_seeds(invocation: &Invocation) -> Result<(Vec<Vec<u8>>, usize)> {
     Ok((all, max_len))
 }
 
-/// As in libFuzzer, a folder that cannot be written does not end the run.
-fn save(corpus: &mut Option<CorpusFiles>) {
-    if let Some(Err(error)) = corpus.as_mut().map(CorpusFiles::flush) {
-        warn(format!("{error:#}; new inputs are no longer saved"));
-        *corpus = None;
+/// As in libFuzzer, a folder that cannot be written does not end the run. It is tried again, with one warning.
+fn save(corpus: &mut Option<CorpusFiles>, is_failing: &mut bool) {
+    let error = corpus.as_mut().and_then(|corpus| corpus.flush().err());
+    if !std::mem::replace(is_failing, error.is_some())
+        && let Some(error) = error
+    {
+        warn(format!("{error:#}; new inputs are held in memory until they can be saved"));
     }
 }
 
@@ -140,7 +143,7 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
 
     let budget = flags.duration("max_total_time").saturating_mul(crew.shifts());
     let mut progress = Progress::new(invocation.is_verbose(), max_len);
-    let (mut saved, mut is_seeded, mut jobs_left) = (Instant::now(), false, crew.jobs);
+    let (mut saved, mut is_failing, mut is_seeded, mut jobs_left) = (Instant::now(), false, false, crew.jobs);
     while !session.launcher.is_finished() {
         let events = session.poll()?;
         let executions = session.launcher.totals().executions;
@@ -165,7 +168,7 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
         if saved.elapsed() >= SAVE_INTERVAL {
             saved = Instant::now();
             session.launcher.active_workers().iter().take(1).for_each(|worker| progress.weigh(worker.pid));
-            save(&mut corpus);
+            save(&mut corpus, &mut is_failing);
             if flags
                 .path("stop_file")
                 .and_then(|file| file.metadata().ok())
@@ -180,7 +183,7 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
             session.wind_down();
         }
     }
-    save(&mut corpus);
+    save(&mut corpus, &mut is_failing);
     progress.advance(session.launcher.totals().executions);
     let verdict = session.conclude();
     let cut_short = session.cut_short()?;

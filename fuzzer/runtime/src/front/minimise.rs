@@ -14,7 +14,7 @@ use kraken_campaign::requests::Requests;
 use kraken_campaign::target::{Kind, Reports, Target};
 
 use super::Invocation;
-use super::artifacts::Artifacts;
+use super::artifacts::{self, Artifacts};
 use crate::fault::{self, INTERRUPTED};
 use crate::harness::caller_offset;
 
@@ -35,10 +35,10 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
     ensure!(!cleanses || artifacts.exact.is_some(), "-cleanse_crash needs -exact_artifact_path");
     let mut input = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let result = artifacts.exact.clone().unwrap_or_else(|| artifacts.path("minimized-from", &input));
-    let (file, arguments) = (origin.file.clone().into(), origin.words[1..].to_vec());
+    let mut target = Target::new(&origin.file, Kind::Harness).context("cannot open the target")?;
+    target.arguments = origin.words[1..].to_vec();
     // Under these flags a target goes on after a warning of UBSan's, so that is not the failure to keep.
-    let variables = vec![("UBSAN_OPTIONS".into(), "halt_on_error=0".into())];
-    let target = Target { file, kind: Kind::Harness, arguments, suffix: String::new(), variables };
+    target.variables = vec![("UBSAN_OPTIONS".into(), "halt_on_error=0".into())];
     let replayer = Replayer { target, limits: *limits, checks: *checks, reports: Reports::Raw };
     let requests = Requests::from_signals()?;
     let is_interrupted = || requests.stop.load(Relaxed);
@@ -64,7 +64,7 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
         if fails {
             candidate.clone_into(&mut best);
             // In case of a kill. The last write, below, says if it fails.
-            _ = fs::write(&result, candidate);
+            _ = artifacts::write(&result, candidate);
         }
         Continue(fails)
     };

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use kraken_campaign::briefing::{Briefing, Front};
+use kraken_campaign::manager;
 use kraken_campaign::report::last_report;
 use kraken_campaign::requests::Requests;
 use kraken_campaign::settings::{Parallelism, Selection};
@@ -101,7 +102,7 @@ impl<'a> Session<'a> {
         let plan =
             briefing.plan(move || origin.command(), Parallelism::Adaptive, shape.workers, shape.runs)?;
         Ok(Self {
-            launcher: Launcher::start(plan).context("cannot start the workers")?,
+            launcher: manager::launch(plan)?,
             invocation,
             artifacts,
             requests,
@@ -123,24 +124,29 @@ impl<'a> Session<'a> {
                 Report::Input { serial, input, is_seed, edges, features } => {
                     events.push(Event::Input { serial, input: input.into(), is_seed, edges, features })
                 }
+                // Whoever asked the manager to stop has signalled every process.
+                Report::Failure(failure) if failure.cause.may_be_external() && self.is_asked_to_stop() => {}
                 Report::Failure(failure) => events.push(self.record(failure)),
                 Report::Slow { input, time } => self.note_slow(&input, time),
                 Report::Resized { from, decision } if self.invocation.is_verbose() => {
                     say!("INFO: workers {from} -> {}: {}", decision.workers, decision.reason)
                 }
                 Report::Resized { .. } => {}
+                Report::Warning(warning) => super::warn(warning),
                 Report::Fatal(output) => self.fatal = self.fatal.take().or(Some(output)),
             }
         }
-        if self.requests.suspend.swap(false, Relaxed) {
-            self.launcher.suspend();
-        }
+        self.requests.pass_on_pauses(&mut self.launcher);
         if self.fatal.is_some() || self.requests.stop.load(Relaxed) {
             self.launcher.stop();
         } else if self.asked_to_finish.load(Relaxed) {
             self.wind_down();
         }
         Ok(events)
+    }
+
+    fn is_asked_to_stop(&self) -> bool {
+        self.requests.stop.load(Relaxed) || self.asked_to_finish.load(Relaxed)
     }
 
     /// Stops once the inputs that are running have ended, even if that takes until their timeout.
@@ -170,13 +176,16 @@ impl<'a> Session<'a> {
         Ok(None)
     }
 
-    fn record(&mut self, Failure { cause, input, output }: Failure) -> Event {
+    fn record(&mut self, Failure { cause, input, output, .. }: Failure) -> Event {
         let limits = self.invocation.limits;
         let own = if let Cause::Exit(status) = cause { Fault::of_worker_status(status) } else { None };
         let silent = match cause {
             Cause::Exit(0) => Some((Fault::Exit, String::new())),
             Cause::Exit(_) => None,
-            Cause::Signal(_) => Some((Fault::Signal, format!(" ({cause})"))),
+            _ if cause.may_be_external() => {
+                Some((Fault::Signal, format!(" ({cause}, perhaps from outside)")))
+            }
+            Cause::Signal(_) | Cause::WildWrite => Some((Fault::Signal, format!(" ({cause})"))),
             Cause::Timeout => Some((Fault::Timeout, format!(" after {} seconds", limits.timeout.as_secs()))),
             Cause::OutOfMemory => {
                 Some((Fault::Memory, format!(" (limit: {}Mb)", limits.memory.unwrap_or(0) >> 20)))

@@ -1,0 +1,47 @@
+//! Makes files appear whole or not at all.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::unistd::linkat;
+
+/// Where files are written before they get their names.
+#[derive(Debug, Clone)]
+pub struct Drafts {
+    /// A folder on the same file system.
+    pub folder: PathBuf,
+    /// The files' permissions, before the umask.
+    pub mode: u32,
+}
+
+impl Drafts {
+    /// Writes `content` to `path`, in the place of any file there.
+    pub fn write(&self, path: &Path, content: &[u8]) -> Result<()> {
+        let written = self.write_nameless(path, content).or_else(|_| self.write_named(path, content));
+        written.with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// A kill leaves nothing of such a draft, but not every file system has them.
+    fn write_nameless(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+        let mut file =
+            File::options().write(true).mode(self.mode).custom_flags(libc::O_TMPFILE).open(&self.folder)?;
+        file.write_all(content)?;
+        let own = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let link =
+            |name: &Path| Ok(linkat(AT_FDCWD, Path::new(&own), AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?);
+        // Only a rename can replace a file.
+        link(path).or_else(|_| Ok(tempfile::Builder::new().make_in(&self.folder, link)?.persist(path)?))
+    }
+
+    fn write_named(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+        let permissions = Permissions::from_mode(self.mode);
+        let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(&self.folder)?;
+        file.as_file_mut().write_all(content)?;
+        Ok(file.persist(path).map(drop)?)
+    }
+}

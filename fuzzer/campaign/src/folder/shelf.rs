@@ -1,0 +1,270 @@
+//! `WORK/findings` and `WORK/suspects`: one folder for each failure.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use libafl_kraken::launcher::{Failure, Sequence};
+use serde::{Deserialize, Serialize};
+
+use super::{Folder, create_private};
+use crate::corpus::name_of;
+use crate::text::printable;
+
+/// How many later inputs are kept beside a finding's first for each build, in case two bugs share its signature.
+const MAX_MORE: u64 = 16;
+
+/// What replays of a failure have shown.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Reproduces {
+    Always,
+    Sometimes,
+    AfterEarlierInputs,
+    Never,
+}
+
+/// `finding.json`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Details {
+    kind: String,
+    cause: String,
+    first_seen: String,
+    hits: u64,
+    reproduces: Option<Reproduces>,
+    /// The build of the target that it last came from, and how many of that one's inputs are in `more`.
+    build: String,
+    more: u64,
+}
+
+/// A failure that is on disk.
+#[derive(Debug, Clone)]
+pub(crate) struct Case {
+    pub id: String,
+    pub kind: String,
+    pub path: PathBuf,
+}
+
+/// The outcome of replaying a case.
+#[derive(Debug)]
+pub(crate) struct Verdict {
+    pub reproduces: Reproduces,
+    /// A better report than the worker's.
+    pub report: Option<String>,
+    /// The earlier inputs that it needs.
+    pub earlier: Vec<Vec<u8>>,
+}
+
+/// The inputs that go before that of the finding in the folder `case`, as far as it is known to need them.
+pub fn earlier_inputs(case: &Path) -> Vec<Vec<u8>> {
+    crate::seeds::read_all(&case.join("earlier"), &mut drop).unwrap_or_default()
+}
+
+impl Case {
+    pub(crate) fn input(&self) -> io::Result<Vec<u8>> {
+        fs::read(self.path.join("input"))
+    }
+
+    /// All the inputs that its worker could recall.
+    pub(crate) fn history(&self) -> Sequence {
+        Sequence(fs::read(self.path.join("history")).unwrap_or_default())
+    }
+}
+
+#[derive(Debug)]
+struct Record {
+    details: Details,
+    /// Whether the details on disk are behind.
+    is_stale: bool,
+    /// Held until it could be written.
+    unsaved: Option<Failure>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Shelf {
+    folder: Folder,
+    root: PathBuf,
+    build: String,
+    records: HashMap<String, Record>,
+}
+
+fn now() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
+}
+
+impl Shelf {
+    /// The failures in `root`, which is in `folder`. New ones will come from `build`.
+    pub(crate) fn open(
+        folder: Folder,
+        root: PathBuf,
+        build: &str,
+        warn: &mut dyn FnMut(String),
+    ) -> Result<Self> {
+        let mut records = HashMap::new();
+        let entries = fs::read_dir(&root).with_context(|| format!("cannot read {}", root.display()))?;
+        for entry in entries.flatten().filter(|entry| entry.path().join("input").exists()) {
+            let (id, path) =
+                (entry.file_name().to_string_lossy().into_owned(), entry.path().join("finding.json"));
+            let written = fs::read(&path).ok().and_then(|text| serde_json::from_slice(&text).ok());
+            let is_stale = written.is_none();
+            let details = written.unwrap_or_else(|| {
+                warn(format!("{} is missing or damaged, so it is rebuilt", path.display()));
+                let kind = id.rsplit_once('-').map_or(&*id, |(kind, _)| kind).into();
+                Details { kind, first_seen: now(), hits: 1, ..Details::default() }
+            });
+            records.insert(id, Record { details, is_stale, unsaved: None });
+        }
+        Ok(Self { folder, root, build: build.into(), records })
+    }
+
+    /// Those that are on disk, and those that are not yet.
+    pub(crate) fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    pub(crate) fn unsaved(&self) -> usize {
+        self.records.values().filter(|record| record.unsaved.is_some()).count()
+    }
+
+    fn case(&self, id: &str, details: &Details) -> Case {
+        Case { id: id.into(), kind: details.kind.clone(), path: self.root.join(id) }
+    }
+
+    /// The cases that have no verdict.
+    pub(crate) fn pending(&self) -> Vec<Case> {
+        let pending = self.records.iter().filter(|(_, record)| record.details.reproduces.is_none());
+        pending.map(|(id, record)| self.case(id, &record.details)).collect()
+    }
+
+    /// Counts one more failure with `input` if `id` is known, and says whether it is. One that the user has
+    /// deleted is not.
+    pub(crate) fn count(&mut self, id: &str, input: &[u8]) -> bool {
+        let path = self.root.join(id);
+        let is_there = |record: &&mut Record| record.unsaved.is_some() || path.join("input").exists();
+        let Some(Record { details, is_stale, unsaved }) = self.records.get_mut(id).filter(is_there) else {
+            return false;
+        };
+        (details.hits, *is_stale) = (details.hits.saturating_add(1), true);
+        if details.build != self.build {
+            (details.build, details.more) = (self.build.clone(), 0);
+        }
+        // The first input is the finding. These are worth no error.
+        if details.more < MAX_MORE && unsaved.is_none() && create_private(&path.join("more")).is_ok() {
+            details.more +=
+                u64::from(self.folder.write(&path.join("more").join(name_of(input)), input).is_ok());
+        }
+        true
+    }
+
+    /// Saves a new failure. If that fails, [`Self::flush`] tries again.
+    pub(crate) fn add(&mut self, id: &str, kind: &str, failure: Failure) -> Result<Case> {
+        let cause = failure.cause.to_string();
+        let details = Details {
+            kind: kind.into(),
+            cause,
+            first_seen: now(),
+            hits: 1,
+            reproduces: None,
+            build: self.build.clone(),
+            more: 0,
+        };
+        let saved = self.create(id, &details, &failure);
+        self.records.insert(
+            id.into(),
+            Record { details, is_stale: false, unsaved: saved.is_err().then_some(failure) },
+        );
+        saved
+    }
+
+    fn create(&self, id: &str, details: &Details, failure: &Failure) -> Result<Case> {
+        let (case, output) = (self.case(id, details), String::from_utf8_lossy(&failure.output));
+        let report = format!("{}\nThe process ended by: {}\n", printable(output.trim_end()), failure.cause);
+        let files: [(&str, &[u8]); 4] = [
+            ("input", &failure.input),
+            ("report.txt", report.trim_start().as_bytes()),
+            ("finding.json", &serde_json::to_vec_pretty(details)?),
+            ("history", &failure.earlier.0),
+        ];
+        self.create_whole(&case.path, files, true)
+            .with_context(|| format!("cannot save {}", case.path.display()))?;
+        Ok(case)
+    }
+
+    /// Makes a folder of `files` appear whole, and if it `is_durable` safe from a power cut.
+    fn create_whole<'a>(
+        &self,
+        path: &Path,
+        files: impl IntoIterator<Item = (impl AsRef<Path>, &'a [u8])>,
+        is_durable: bool,
+    ) -> io::Result<()> {
+        let draft = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(self.folder.scratch())?;
+        for (name, content) in files {
+            let mut file =
+                File::options().write(true).create_new(true).mode(0o600).open(draft.path().join(name))?;
+            file.write_all(content).and_then(|()| if is_durable { file.sync_data() } else { Ok(()) })?;
+        }
+        // What is left of a finding whose input the user deleted.
+        _ = fs::remove_dir_all(path);
+        fs::rename(draft.path(), path)
+    }
+
+    /// Writes what replays have shown. The history goes last, so a case that is cut short can be tried again.
+    pub(crate) fn conclude(&mut self, case: &Case, verdict: &Verdict) -> Result<()> {
+        if let Some(report) = &verdict.report {
+            self.folder.write(&case.path.join("report.txt"), printable(report).as_bytes())?;
+        }
+        if !verdict.earlier.is_empty() {
+            let files =
+                verdict.earlier.iter().enumerate().map(|(nth, input)| (format!("{nth:04}"), &input[..]));
+            self.create_whole(&case.path.join("earlier"), files, false)?;
+        }
+        if let Some(Record { details, .. }) = self.records.get_mut(&case.id) {
+            details.reproduces = Some(verdict.reproduces);
+            self.folder.write(&case.path.join("finding.json"), &serde_json::to_vec_pretty(details)?)?;
+        }
+        if verdict.reproduces != Reproduces::Never {
+            _ = fs::remove_file(case.path.join("history"));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn remove(&mut self, id: &str) {
+        if self.records.remove(id).is_some() {
+            _ = fs::remove_dir_all(self.root.join(id));
+        }
+    }
+
+    /// Removes the oldest.
+    pub(crate) fn make_room(&mut self) {
+        if let Some(id) =
+            self.records.iter().min_by_key(|(_, record)| &record.details.first_seen).map(|(id, _)| id.clone())
+        {
+            self.remove(&id);
+        }
+    }
+
+    /// Writes the failures that could not be written before, which go to `saved`, and the counts that have
+    /// changed. One that the user has deleted is forgotten.
+    pub(crate) fn flush(&mut self, saved: &mut Vec<Case>) -> Result<()> {
+        let behind = self.records.iter().filter(|(_, record)| record.is_stale || record.unsaved.is_some());
+        for id in behind.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            let (Record { details, unsaved, .. }, path) = (&self.records[&id], self.root.join(&id));
+            if let Some(failure) = unsaved {
+                saved.push(self.create(&id, details, failure)?);
+            } else if path.join("input").exists() {
+                self.folder.write(&path.join("finding.json"), &serde_json::to_vec_pretty(details)?)?;
+            } else {
+                self.records.remove(&id);
+            }
+            self.records.entry(id).and_modify(|record| (record.is_stale, record.unsaved) = (false, None));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! What a launcher has to tell.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use kraken_policy::parallelism::Decision;
+
+use super::Failure;
+use super::slot::Slot;
+
+/// Something that happened in a campaign.
+#[derive(Debug)]
+pub enum Report<I> {
+    /// An input joined the corpus, in the place of any earlier one with the same `serial`.
+    Input {
+        /// Its number in this run.
+        serial: u32,
+        /// The input.
+        input: I,
+        /// Whether it is one of the seeds.
+        is_seed: bool,
+        /// The edges that it added to the campaign's.
+        edges: u64,
+        /// The features that it added. A replacement adds none.
+        features: u64,
+    },
+    /// An input ran for a second or more, and did not fail.
+    Slow {
+        /// The bytes that the target was given.
+        input: Vec<u8>,
+        /// How long it took.
+        time: Duration,
+    },
+    /// The target failed, and its worker was restarted.
+    Failure(Failure),
+    /// The policy changed the number of workers.
+    Resized {
+        /// The number before.
+        from: usize,
+        /// The new number, and why.
+        decision: Decision,
+    },
+    /// Something went wrong that the campaign can do without.
+    Warning(String),
+    /// A worker cannot go on, and another would do no better. The text ends with the reason.
+    Fatal(String),
+}
+
+/// Counts since the launcher started.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// Executions by all workers.
+    pub executions: u64,
+    /// Those that were new to the campaign, seeds aside.
+    pub new: u64,
+    /// Those that were new to their worker only, seeds aside.
+    pub collisions: u64,
+    /// Edges reached.
+    pub edges: u64,
+    /// Features reached.
+    pub features: u64,
+    /// Regions entered.
+    pub regions: u64,
+    /// [Ticks](crate::clock::ticks) spent on selecting inputs.
+    pub selection_ticks: u64,
+    /// [Ticks](crate::clock::ticks) spent on choosing the number of workers.
+    pub annealing_ticks: u64,
+    /// [Ticks](crate::clock::ticks) that have passed, times the number of workers then.
+    pub worker_ticks: u64,
+    /// Looks at workers, taken at even intervals.
+    pub looks: u64,
+    /// Those at which the worker was not running the target.
+    pub looks_outside: u64,
+}
+
+impl Totals {
+    pub(super) fn count_in(&mut self, slot: &Slot) {
+        let header = slot.header();
+        self.executions = self.executions.saturating_add(slot.executions());
+        self.selection_ticks = self.selection_ticks.saturating_add(slot.read(|pulse| &pulse.selection_ticks));
+        self.looks = self.looks.saturating_add(header.looks.load(Relaxed));
+        self.looks_outside = self.looks_outside.saturating_add(header.looks_outside.load(Relaxed));
+    }
+}

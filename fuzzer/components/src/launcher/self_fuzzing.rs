@@ -1,0 +1,27 @@
+//! Lets `tests/parsers` fuzz what the manager reads from a worker.
+
+use libafl::events::{Event, EventConfig, EventWithStats};
+use libafl::executors::ExitKind;
+use libafl::inputs::BytesInput;
+
+use super::hook::Ledger;
+use super::{Failure, Sequence};
+
+/// Takes each part of the [`Sequence`] in `data` for each kind of message.
+pub fn read_as_messages(data: &[u8]) {
+    let mut ledger = Ledger::<BytesInput>::new();
+    for message in Sequence(data.into()).iter() {
+        _ = (postcard::from_bytes::<Failure>(message), ledger.judge(message));
+        let event = Event::NewTestcase {
+            input: BytesInput::from(message),
+            observers_buf: Some(message.into()),
+            exit_kind: ExitKind::Ok,
+            corpus_size: 0,
+            client_config: EventConfig::AlwaysUnique,
+            forward_id: None,
+        };
+        ledger.judge(
+            &postcard::to_allocvec(&EventWithStats::with_current_time(event, 0)).expect("it is valid"),
+        );
+    }
+}

@@ -1,0 +1,50 @@
+//! Measures how long a worker has been at one thing, less the time in which it could not run.
+
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::slot::{Phase, Slot};
+use crate::process::usage;
+
+#[derive(Debug, Default)]
+pub(super) struct Stall {
+    /// The phase, the executions and the imports at the last look.
+    progress: Option<(Phase, u64, u64)>,
+    length: Duration,
+    /// The process's total wait for a CPU when it was first seen to make no progress.
+    queued: Option<Duration>,
+    stopped_for: Duration,
+}
+
+impl Stall {
+    /// Whether `life` with its `runner`, last looked at `passed` ago, has been in `phase` without progress for `limit`.
+    pub(super) fn exceeds(
+        &mut self,
+        limit: Duration,
+        [life, runner]: [Pid; 2],
+        slot: &Slot,
+        phase: Phase,
+        passed: Duration,
+    ) -> bool {
+        let progress = Some((phase, slot.executions(), slot.read(|pulse| &pulse.imports)));
+        if progress != self.progress {
+            *self = Self { progress, ..Self::default() };
+            return false;
+        }
+        // Whoever stopped it may not mean to continue it. One that stops itself again is hanging.
+        let server = usage::parent_of(runner).filter(|_| runner != life);
+        let chain = [life, runner].into_iter().chain(server);
+        if self.stopped_for < limit && chain.clone().any(usage::is_stopped) {
+            self.stopped_for += passed;
+            if self.stopped_for >= limit {
+                chain.for_each(|process| _ = kill(process, Signal::SIGCONT));
+            }
+            return false;
+        }
+        let queued = usage::time_queued(runner);
+        self.length += passed;
+        self.length.saturating_sub(queued.saturating_sub(*self.queued.get_or_insert(queued))) >= limit
+    }
+}

@@ -1,0 +1,29 @@
+//! Coverage that does not follow from the input is measured, and does not flood the corpus.
+
+use super::{BOTH, Form, always};
+use crate::support::assert_has;
+
+#[test]
+fn a_steady_target_is_wholly_stable() {
+    for form in BOTH {
+        let sandbox = always(form, "none");
+        assert_has(&sandbox.fuzz(0, "-j 1 --seed 1 --runs 3000"), "stability   100.0%");
+    }
+}
+
+#[test]
+fn chance_and_state_add_few_inputs() {
+    let cases = [
+        (Form::Harness, "flaky", 100_000),
+        (Form::Program, "flaky", 4000),
+        (Form::Harness, "age", 100_000),
+        (Form::Persistent, "age", 20_000),
+    ];
+    for (form, mischief, runs) in cases {
+        let sandbox = always(form, mischief);
+        sandbox.fuzz(0, &format!("-j 2 --runs {runs}"));
+        let status = sandbox.status();
+        assert!(status["new_inputs"].as_u64() < Some(120), "{status}");
+        assert!(status["stability"].as_f64().is_some_and(|share| share < 0.5), "{status}");
+    }
+}

@@ -1,0 +1,149 @@
+//! A campaign keeps within what the machine gives it, and to itself.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+
+use super::{BOTH, Form, KILLS, always, await_progress, family, only, wayward};
+use crate::support::{FINDING, Sandbox, assert_has, expect, program, wait_until};
+
+/// A cgroup below the test's own.
+struct Cgroup(PathBuf);
+
+impl Cgroup {
+    /// With the first of `limits` that `controller` has. There is none if the user may not make one.
+    fn create(controller: &str, limits: [(&str, &str); 2]) -> Option<Self> {
+        let own = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let mut places = own.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        let (names, path) =
+            places.find(|(names, _)| names.is_empty() || names.split(',').any(|name| name == controller))?;
+        let folder =
+            PathBuf::from(format!("/sys/fs/cgroup/{names}{path}/kraken-{controller}-{}", std::process::id()));
+        let made = fs::create_dir(&folder).ok().map(|()| Self(folder));
+        let is_limited =
+            |made: &Self| limits.iter().any(|(file, limit)| fs::write(made.0.join(file), limit).is_ok());
+        let limited = made.filter(is_limited);
+        if limited.is_none() {
+            eprintln!("skipped: this user cannot limit a cgroup's {controller}");
+        }
+        limited
+    }
+
+    fn fuzz(&self, sandbox: &Sandbox, options: &str) -> Command {
+        let mut command = sandbox.command("sh", "-c");
+        command.arg(r#"echo $$ > "$0/cgroup.procs" && exec "$@""#).arg(&self.0).arg(program("kraken"));
+        command.args(format!("fuzz ./target -o work {options}").split(' '));
+        command
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        _ = fs::remove_dir(&self.0);
+    }
+}
+
+/// `kraken fuzz`, started by `wrapper` with its `arguments`.
+fn fuzz_under(sandbox: &Sandbox, wrapper: &str, arguments: &[&str]) -> Command {
+    let mut command = sandbox.command(wrapper, "");
+    command.args(arguments).arg(program("kraken")).args("fuzz ./target -o work --runs 500".split(' '));
+    command
+}
+
+#[test]
+fn the_kernels_kill_for_lack_of_memory_is_a_finding() {
+    let _alone = KILLS.write();
+    let Some(cgroup) = Cgroup::create("memory", [("memory.max", "200M"), ("memory.limit_in_bytes", "200M")])
+    else {
+        return;
+    };
+    _ = ["memory.swap.max", "memory.swappiness"].map(|file| fs::write(cgroup.0.join(file), "0"));
+    for form in BOTH {
+        let sandbox = wayward(form, "hoard");
+        let campaign = sandbox.launch(
+            &mut cgroup.fuzz(&sandbox, "-i seed -j 2 --parallelism fixed --rss-limit 0 --timeout 1m"),
+        );
+        sandbox.await_text("new finding: out-of-memory");
+        await_progress(&sandbox, 100);
+        assert_eq!(sandbox.status()["worker_details"].as_array().map(Vec::len), Some(2));
+        assert_eq!(campaign.end(Signal::SIGINT), Some(FINDING));
+        assert_eq!(sandbox.read(&format!("{}/input", only(&sandbox, "findings").0)), "password");
+    }
+}
+
+#[test]
+fn the_default_cap_follows_the_cpus_and_the_quota() {
+    let sandbox = wayward(Form::Harness, "none");
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let cpus = status.split_whitespace().skip_while(|&word| word != "Cpus_allowed_list:").nth(1).unwrap();
+    expect(0, &mut fuzz_under(&sandbox, "taskset", &["-c", cpus.split(['-', ',']).next().unwrap()]));
+    assert_eq!(sandbox.count("max_workers"), 1);
+
+    let Some(cgroup) = Cgroup::create("cpu", [("cpu.max", "100000 100000"), ("cpu.cfs_quota_us", "100000")])
+    else {
+        return;
+    };
+    fs::remove_dir_all(sandbox.path("work")).unwrap();
+    expect(0, &mut cgroup.fuzz(&sandbox, "--runs 500"));
+    assert_eq!(sandbox.count("max_workers"), 1);
+}
+
+#[test]
+fn too_little_room_for_shared_memory_is_named_and_dev_shm_is_not_needed() {
+    let sandbox = wayward(Form::Harness, "none");
+    for limit in ["--as=4000000000", "--fsize=1000000"] {
+        assert_has(
+            &expect(1, &mut fuzz_under(&sandbox, "prlimit", &[limit])),
+            "see `ulimit -v` and `ulimit -f`",
+        );
+    }
+    if super::disk::has_namespaces(&sandbox) {
+        let script = r#"mount -t tmpfs -o size=4k,ro none /dev/shm && exec "$0" "$@""#;
+        expect(0, &mut fuzz_under(&sandbox, "unshare", &["-Urm", "sh", "-c", script]));
+    }
+}
+
+#[test]
+fn two_campaigns_do_not_meet_and_pin_nothing() {
+    let sandboxes = [always(Form::Harness, "await go"), always(Form::Program, "await go")];
+    let [first, second] = sandboxes.each_ref().map(|sandbox| sandbox.start("-j 1"));
+    let cpus = |process: &str| {
+        let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+        status.lines().find(|line| line.starts_with("Cpus_allowed:")).map(String::from)
+    };
+    for process in [&first, &second].iter().flat_map(|campaign| family(campaign.0.id())) {
+        assert!([None, cpus("self")].contains(&cpus(&process.to_string())));
+    }
+    sandboxes[0].write("go", "");
+    wait_until("the first has a finding", || sandboxes[0].count("findings") == 1);
+    assert_eq!(first.end(Signal::SIGINT), Some(FINDING));
+    await_progress(&sandboxes[1], 100);
+    assert_eq!(second.end(Signal::SIGINT), Some(0));
+}
+
+fn assert_private(path: &Path) {
+    assert_eq!(fs::metadata(path).unwrap().permissions().mode() & 0o77, 0, "{}", path.display());
+    fs::read_dir(path).into_iter().flatten().for_each(|entry| assert_private(&entry.unwrap().path()));
+}
+
+#[test]
+fn all_of_a_work_folder_is_private() {
+    let sandbox = always(Form::Harness, "storm");
+    fs::create_dir(sandbox.path("work")).unwrap();
+    expect(FINDING, &mut fuzz_under(&sandbox, "sh", &["-c", r#"umask 0 && exec "$0" "$@""#]));
+    assert_private(&sandbox.path("work"));
+}
+
+#[test]
+fn seeds_and_dictionaries_past_the_limits_are_refused_unread() {
+    let sandbox = wayward(Form::Harness, "none");
+    fs::create_dir(sandbox.path("huge")).unwrap();
+    for nth in 0..300 {
+        fs::File::create(sandbox.path(&format!("huge/{nth}"))).unwrap().set_len(64 << 20).unwrap();
+    }
+    assert_has(&sandbox.fuzz(2, "-i huge"), "the limit is 16384 MiB in all");
+    assert_has(&sandbox.fuzz(2, "--dict huge"), "the limit is 64 MiB in all");
+}

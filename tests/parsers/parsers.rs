@@ -1,0 +1,82 @@
+//! Gives each input to the parser that the variable `PARSER` names. None may panic, hang or hoard memory.
+
+#![no_main]
+
+#[allow(dead_code)]
+#[path = "../../fuzzer/cli/src/companions.rs"]
+mod companions;
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use kraken_campaign::dictionary;
+use kraken_campaign::flags::Flags;
+use kraken_campaign::folder::Folder;
+use kraken_campaign::replay::{Cause, Sequence};
+use kraken_campaign::report::Signature;
+use kraken_campaign::settings::Limits;
+
+/// This process's own, within `TMPDIR`.
+static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = std::env::temp_dir().join(std::process::id().to_string());
+    std::fs::create_dir_all(&folder).unwrap();
+    folder
+});
+
+fn file(name: &str, content: &[u8]) -> PathBuf {
+    std::fs::write(FOLDER.join(name), content).unwrap();
+    FOLDER.join(name)
+}
+
+/// Works with the values as a campaign does.
+fn apply(flags: &Flags) {
+    let limits = Limits::new(flags.duration("timeout"), flags.positive("rss_limit_mb").unwrap_or(0));
+    _ = (
+        std::time::Instant::now() + 2 * limits.timeout,
+        flags.checks(1),
+        flags.max_len(&mut drop),
+        flags.names(),
+    );
+}
+
+fn state(data: &[u8]) {
+    let mut parts = data.splitn(2, |&byte| byte == b'\n');
+    file("format", &[parts.next().unwrap_or_default(), b"\n"].concat());
+    file("status.json", parts.next().unwrap_or_default());
+    _ = Folder::open(&FOLDER).map(|folder| folder.status(&mut drop).expect("damage is no error"));
+    let sequence = Sequence(data.into());
+    assert!(data.starts_with(&Sequence::from_iter(sequence.iter()).0));
+}
+
+fn report(data: &[u8]) {
+    for cause in [Cause::Signal(6), Cause::Exit(1), Cause::Timeout] {
+        let Signature { id, .. } = Signature::of(cause, &String::from_utf8_lossy(data), 0x9000);
+        let is_name = id.len() < 64 && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        assert!(is_name && !id.starts_with('-'), "{id:?}");
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    static PARSER: LazyLock<String> = LazyLock::new(|| std::env::var("PARSER").unwrap());
+    match PARSER.as_str() {
+        "dictionary" => {
+            let tokens = dictionary::load(&file("words", data), &mut drop).unwrap_or_default();
+            assert!(tokens.iter().all(|token| (1..data.len()).contains(&token.len())));
+        }
+        "flags" => {
+            let words: Vec<OsString> =
+                data.split(|&byte| byte == b' ').map(|word| OsStr::from_bytes(word).into()).collect();
+            Flags::parse(&words, &mut drop).iter().for_each(apply);
+        }
+        "options" => {
+            let target = file("target.options", data).with_extension("");
+            companions::Companions::of(&target, &mut drop).iter().for_each(|found| apply(&found.flags));
+        }
+        "messages" => libafl_kraken::launcher::read_as_messages(data),
+        "state" => state(data),
+        "reports" => report(data),
+        other => panic!("there is no parser called {other}"),
+    }
+});

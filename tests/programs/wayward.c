@@ -129,7 +129,7 @@ UNINSTRUMENTED void meddle(void) {
   if (is("leak descriptors") && open("/dev/null", O_RDONLY) < 0)
     abort();
   if (is("leak descriptors") || is("dawdle"))
-    usleep(5000);
+    usleep(is("dawdle") ? 5000 : 500);
   if (is("flood"))
     sink = write(STDERR_FILENO, noise, sizeof noise) + write(STDOUT_FILENO, noise, sizeof noise);
 }
@@ -154,8 +154,11 @@ UNINSTRUMENTED void waver(const uint8_t *data, size_t size) {
 
 // With the file `locked`, which the first to start makes, no other can start.
 int LLVMFuzzerInitialize(const int *argc, char ***argv) {
-  if (is("start once") && open("locked", O_CREAT | O_EXCL, 0600) < 0 && usleep(300000) == 0)
+  if (is("start once") && open("locked", O_CREAT | O_EXCL, 0600) < 0) {
+    // The first has time to begin.
+    sleep(open("waited", O_CREAT | O_EXCL, 0600) < 0 ? 0 : 2);
     exit(1);
+  }
   return 0;
 }
 

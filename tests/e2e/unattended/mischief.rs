@@ -39,8 +39,10 @@ fn children_do_not_pile_up() {
 #[test]
 fn a_worker_that_leaks_descriptors_is_renewed_before_it_runs_out() {
     let sandbox = always(Form::Harness, "leak descriptors");
-    let mut command = sandbox.command("prlimit", "--nofile=600");
-    command.arg(program("kraken")).args("fuzz ./target -o work -j 1 --runs 800 --timeout 20s".split(' '));
+    let mut command = sandbox.command("prlimit", "--nofile=3000");
+    command
+        .arg(program("kraken"))
+        .args("fuzz ./target -o work -j 1 --runs 3500 --max-len 2 --timeout 20s".split(' '));
     expect(0, &mut command);
 }
 

@@ -28,7 +28,9 @@ type Sample = (f64, [f64; 3]);
 
 pub fn run(time: Duration) -> Result<()> {
     let target = wrapped_library(LIBRARY, "mined")?;
-    let mut campaign = Campaign::start(&target, &["-i", &seeds_of(LIBRARY)], &[])?;
+    // With one worker, no kill would fall between a find and its sharing.
+    let workers = std::thread::available_parallelism()?.get().max(2).to_string();
+    let mut campaign = Campaign::start(&target, &["-i", &seeds_of(LIBRARY), "-j", &workers], &[])?;
     await_run(&mut campaign, 1)?;
     let (started, mut rng, mut samples) = (Instant::now(), StdRng::seed_from_u64(1), Vec::new());
     let (mut worker_kills, mut manager_kills, mut slowest) = (0, 0, Duration::ZERO);

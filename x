@@ -41,7 +41,8 @@ install_packages() {
   fi
   case $task in
     test | lint) wanted+=" clang-format-$llvm clang-tidy-$llvm shellcheck" ;;&
-    test) wanted+=" cmake meson ninja-build autoconf automake libtool libc++-$llvm-dev libc++abi-$llvm-dev" ;;
+    test) wanted+=" cmake meson ninja-build autoconf automake libtool libc++-$llvm-dev libc++abi-$llvm-dev" ;;&
+    test) wanted+=" chromium gdb lldb-$llvm tmux" ;;
     bench) wanted+=" lld-$llvm" ;;
   esac
   # The compiler plugin is tested on both of these, wherever the distribution has them.
@@ -68,8 +69,8 @@ check_packages() {
   ((${version%%.*} < 19)) || return 0
   say "install clang 19 or later, LLVM's development files, compiler-rt and make:"
   say "  Fedora: clang llvm-devel compiler-rt make    Arch: clang llvm compiler-rt make"
-  say "The tests also need cmake, meson, autoconf, automake, libtool, libc++, shellcheck, clang-format and"
-  say "clang-tidy. LLVM_CONFIG selects an LLVM."
+  say "The tests also need cmake, meson, autoconf, automake, libtool, libc++, shellcheck, clang-format,"
+  say "clang-tidy, chromium, gdb, lldb and tmux. LLVM_CONFIG selects an LLVM."
   exit 1
 }
 

@@ -12,6 +12,10 @@ constexpr const char *MarksSection = "kraken_marks";
 constexpr const char *NamesSection = "kraken_regions";
 /// For each token: its kind in one byte, its length in two (low byte first), and its bytes.
 constexpr const char *TokensSection = "kraken_tokens";
+/// A record for each function: see RecordFlow.cpp.
+constexpr const char *FlowSection = "kraken_flow";
+/// The metadata on each terminator that the program had before it was instrumented.
+constexpr const char *BranchTag = "kraken.branch";
 
 /// Whether `F` has a body that may be instrumented.
 bool isInstrumentable(const llvm::Function &F);

@@ -1,4 +1,4 @@
-// The three passes of the plugin. They are required, so that they run at -O0 too.
+// The passes of the plugin. They are required, so that they run at -O0 too.
 #ifndef KRAKEN_PASSES_H
 #define KRAKEN_PASSES_H
 
@@ -24,6 +24,18 @@ struct GatherTokensPass : llvm::PassInfoMixin<GatherTokensPass> {
 
 /// Puts SanitizerCoverage's comparison hooks, and hooks for `memcmp` and its kin, behind a flag.
 struct GateComparisonsPass : llvm::PassInfoMixin<GateComparisonsPass> {
+  static bool isRequired() { return true; }
+  static llvm::PreservedAnalyses run(llvm::Module &M, llvm::ModuleAnalysisManager &);
+};
+
+/// Tags the program's own branches, before the sanitizers add theirs, and keeps its fatal calls apart.
+struct TagBranchesPass : llvm::PassInfoMixin<TagBranchesPass> {
+  static bool isRequired() { return true; }
+  static llvm::PreservedAnalyses run(llvm::Module &M, llvm::ModuleAnalysisManager &);
+};
+
+/// Records each function's blocks with their counters, lines, branches and calls, for `kraken report`.
+struct RecordFlowPass : llvm::PassInfoMixin<RecordFlowPass> {
   static bool isRequired() { return true; }
   static llvm::PreservedAnalyses run(llvm::Module &M, llvm::ModuleAnalysisManager &);
 };

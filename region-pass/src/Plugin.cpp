@@ -31,6 +31,10 @@ bool addNamedPass(StringRef Name, ModulePassManager &Passes, ArrayRef<PassBuilde
     Passes.addPass(GatherTokensPass());
   else if (Name == "kraken-gate")
     Passes.addPass(GateComparisonsPass());
+  else if (Name == "kraken-branches")
+    Passes.addPass(TagBranchesPass());
+  else if (Name == "kraken-flow")
+    Passes.addPass(RecordFlowPass());
   else
     return false;
   return true;
@@ -45,12 +49,15 @@ void registerPasses(PassBuilder &Builder) {
   Builder.registerOptimizerLastEPCallback([](ModulePassManager &Passes, auto...) {
     Passes.addPass(GatherTokensPass());
     Passes.addPass(MarkRegionsPass(ruleFromEnvironment()));
+    Passes.addPass(TagBranchesPass());
   });
   // By the time a pipeline starts the sanitizers are registered, so this comes after them: it finds
   // their hooks, and its own branches get no counters.
   Builder.registerPipelineStartEPCallback([&Builder](ModulePassManager &, auto...) {
-    Builder.registerOptimizerLastEPCallback(
-        [](ModulePassManager &Passes, auto...) { Passes.addPass(GateComparisonsPass()); });
+    Builder.registerOptimizerLastEPCallback([](ModulePassManager &Passes, auto...) {
+      Passes.addPass(GateComparisonsPass());
+      Passes.addPass(RecordFlowPass());
+    });
   });
 }
 

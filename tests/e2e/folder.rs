@@ -18,7 +18,7 @@ fn a_later_run_resumes_with_the_coverage_and_the_totals() {
     }
     assert_eq!(after["executions"], 200017);
     assert_eq!(sandbox.list("work/corpus"), corpus);
-    assert_has(&sandbox.kraken(0, "status work"), "executions  200017");
+    assert_has(&sandbox.kraken(0, "status work"), "executions     200017");
     // Too few to measure it.
     sandbox.fuzz(0, "-j 1 --runs 3");
     assert_eq!(sandbox.status()["edges"], before["edges"]);

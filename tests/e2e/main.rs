@@ -2,14 +2,20 @@
 
 mod builds;
 mod failures;
+mod findings;
 mod folder;
+mod grouping;
 mod libfuzzer;
 mod options;
 mod programs;
 mod puzzles;
 mod regions;
+mod reports;
 mod rust;
 mod support;
+mod terminal;
+mod tools;
+mod tutorial;
 mod unattended;
 mod workers;
 mod wrapper;

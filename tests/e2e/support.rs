@@ -46,6 +46,11 @@ pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }
 
+/// `kraken`'s folder, and then the `PATH`.
+pub fn path_with_kraken() -> String {
+    format!("{}:{}", program("kraken").with_file_name("").display(), std::env::var("PATH").unwrap())
+}
+
 /// Commands run in it, so a target is `./target` and the work folder `work`.
 pub struct Sandbox(TempDir);
 
@@ -59,6 +64,20 @@ impl Sandbox {
         let sandbox = Self::new();
         sandbox.compile("kraken-cc", source, &format!("-fsanitize=fuzzer {flags} -o target"));
         sandbox
+    }
+
+    /// With the tutorial's parser, built under ASan.
+    pub fn with_tutorial() -> Self {
+        let sandbox = Self::new().filled_from("../harnesses/tutorial");
+        sandbox.build_tutorial();
+        sandbox
+    }
+
+    pub fn build_tutorial(&self) {
+        expect(
+            0,
+            &mut self.command("kraken-cc", "-g -O1 -fsanitize=fuzzer,address harness.c parser.c -o target"),
+        );
     }
 
     /// For tools that cannot work in a path with spaces.
@@ -153,6 +172,16 @@ impl Sandbox {
 
     pub fn status(&self) -> Value {
         serde_json::from_str(&self.kraken(0, "status work --json")).unwrap()
+    }
+
+    /// What `kraken` prints on its standard output.
+    #[track_caller]
+    pub fn json(&self, arguments: &str) -> Value {
+        serde_json::from_slice(&self.command("kraken", arguments).output().unwrap().stdout).unwrap()
+    }
+
+    pub fn findings(&self) -> Vec<Value> {
+        self.json("findings work --json").as_array().unwrap().clone()
     }
 
     #[track_caller]

@@ -9,14 +9,15 @@ mod companions;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use kraken_campaign::dictionary;
 use kraken_campaign::flags::Flags;
 use kraken_campaign::folder::Folder;
+use kraken_campaign::grouping::{Bug, Grouper};
 use kraken_campaign::replay::{Cause, Sequence};
-use kraken_campaign::report::Signature;
 use kraken_campaign::settings::Limits;
+use kraken_campaign::target::{Kind, Target};
 
 /// This process's own, within `TMPDIR`.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -51,8 +52,13 @@ fn state(data: &[u8]) {
 }
 
 fn report(data: &[u8]) {
+    static GROUPER: LazyLock<Mutex<Grouper>> = LazyLock::new(|| {
+        Mutex::new(Grouper::new(&Target::new("/proc/self/exe".as_ref(), Kind::Harness).unwrap(), 0x9000))
+    });
+    let (mut grouper, output) = (GROUPER.lock().unwrap(), String::from_utf8_lossy(data));
+    grouper.symbols.symbolise(&output);
     for cause in [Cause::Signal(6), Cause::Exit(1), Cause::Timeout] {
-        let Signature { id, .. } = Signature::of(cause, &String::from_utf8_lossy(data), 0x9000);
+        let Bug { id, .. } = grouper.bug_of(cause, &output);
         let is_name = id.len() < 64 && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
         assert!(is_name && !id.starts_with('-'), "{id:?}");
     }

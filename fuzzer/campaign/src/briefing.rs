@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::os::fd::RawFd;
 use std::process::Command;
 
-use anyhow::{Context, Result};
-use libafl_kraken::launcher::{self, Link, Plan};
+use anyhow::{Context, Result, anyhow};
+use libafl::inputs::BytesInput;
+use libafl_kraken::launcher::{self, Launcher, Link, Plan};
 use serde::{Deserialize, Serialize};
 
 use crate::settings::{Checks, Limits, Parallelism, Selection};
@@ -89,4 +90,12 @@ impl<'a> Briefing<'a> {
             seed: self.seed,
         })
     }
+}
+
+/// Starts the workers of `plan`.
+pub fn launch(plan: Plan) -> Result<Launcher<BytesInput>> {
+    Launcher::start(plan).map_err(|error| match error {
+        libafl::Error::Runtime(reason, _) => anyhow!(reason),
+        error => anyhow!(error).context("cannot start the workers"),
+    })
 }

@@ -28,6 +28,40 @@ pub fn shorten<T: Clone, B>(input: &mut Vec<T>, still_fails: &mut Test<T, B>) ->
     }
 }
 
+/// Takes each byte for the length of what follows it, and shortens both together.
+pub fn shorten_fields<B>(input: &mut Vec<u8>, still_fails: &mut Test<u8, B>) -> ControlFlow<B> {
+    let mut at = 0;
+    while at < input.len() {
+        let (len, mut has_shrunk) = (usize::from(input[at]), false);
+        let cuts =
+            [len, len / 2, 1].into_iter().filter(|&cut| cut > 0 && cut <= len && at + len < input.len());
+        for (start, cut) in
+            cuts.flat_map(|cut| [(at + 1 + len - cut, cut), (at + 1, cut)]).collect::<Vec<_>>()
+        {
+            let mut shorter = [&input[..start], &input[start + cut..]].concat();
+            shorter[at] -= cut as u8;
+            if still_fails(&shorter)? {
+                (*input, has_shrunk) = (shorter, true);
+                break;
+            }
+        }
+        at += usize::from(!has_shrunk);
+    }
+    Continue(())
+}
+
+/// Shortens `input` in every way, until none helps.
+pub fn minimise<B>(input: &mut Vec<u8>, still_fails: &mut Test<u8, B>) -> ControlFlow<B> {
+    loop {
+        shorten(input, still_fails)?;
+        let before = input.len();
+        shorten_fields(input, still_fails)?;
+        if input.len() == before {
+            return Continue(());
+        }
+    }
+}
+
 /// Overwrites each byte that it can with a space or 0xff, so that little is left of private data.
 pub fn blank<B>(input: &mut [u8], still_fails: &mut Test<u8, B>) -> ControlFlow<B> {
     const BLANKS: [u8; 2] = [b' ', 0xff];
@@ -50,6 +84,18 @@ pub fn blank<B>(input: &mut [u8], still_fails: &mut Test<u8, B>) -> ControlFlow<
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_field_shrinks_with_its_length() {
+        let mut fails = |input: &[u8]| -> ControlFlow<(), bool> {
+            Continue(
+                matches!(input, [b'T', len, rest @ ..] if usize::from(*len) == rest.len() && rest.contains(&b'!')),
+            )
+        };
+        let mut input = b"T\x09some!text".to_vec();
+        assert!(minimise(&mut input, &mut fails).is_continue());
+        assert_eq!(input, b"T\x01!");
+    }
 
     #[test]
     fn only_what_the_failure_needs_is_left() {

@@ -1,14 +1,14 @@
 //! Runs one input in a fresh process, alone or after others.
 
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
-use std::process::{ExitStatus, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 pub use libafl_kraken::launcher::{Cause, Sequence};
-use libafl_kraken::process::{Kept, OomKills, Output};
+use libafl_kraken::process::{Kept, OomKills, Output, sample_stacks};
 use nix::sys::signal::Signal;
+use tempfile::TempDir;
 
 use crate::program::InputFile;
 use crate::settings::{Checks, Limits};
@@ -29,6 +29,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(2);
 /// A longer time between two polls means that this process was suspended.
 const MAX_STEP: Duration = Duration::from_millis(100);
+const SAMPLING_TIME: Duration = Duration::from_millis(100);
 /// How much of the output is kept, from its end.
 const KEPT: u64 = 1 << 20;
 
@@ -71,6 +72,27 @@ enum Stage {
     Reporting,
 }
 
+/// Copies of a replay's inputs, since a program may change or remove the file that it is given.
+struct Files {
+    last: InputFile,
+    all: InputFile,
+    has_earlier: bool,
+    scratch: Option<TempDir>,
+}
+
+impl Files {
+    fn create(target: &Target, earlier: &[&[u8]], input: &[u8]) -> Result<Self> {
+        let is_named = target.kind == Kind::Program && target.names_input();
+        let scratch =
+            is_named.then(tempfile::tempdir).transpose().context("cannot make a temporary folder")?;
+        let mut last = InputFile::create(target, scratch.as_ref().map(TempDir::path))?;
+        let mut all = InputFile::create(target, None)?;
+        last.fill(input)?;
+        all.fill(&Sequence::from_iter(earlier.iter().copied().chain([input])).0)?;
+        Ok(Self { last, all, has_earlier: !earlier.is_empty(), scratch })
+    }
+}
+
 impl Replayer {
     /// Runs the target on `input`. Gives `None` if `cancelled` turns true before it ends.
     pub fn run(&self, input: &[u8], cancelled: &dyn Fn() -> bool) -> Result<Option<Replay>> {
@@ -84,19 +106,12 @@ impl Replayer {
         input: &[u8],
         cancelled: &dyn Fn() -> bool,
     ) -> Result<Option<Replay>> {
-        let (target, output) = (&self.target, Output::keeping(KEPT)?);
-        let is_named = target.kind == Kind::Program && target.names_input();
-        let scratch =
-            is_named.then(tempfile::tempdir).transpose().context("cannot make a temporary folder")?;
-        let scratch_path = scratch.as_ref().map(|scratch| scratch.path());
-        // A copy, since a program may change or remove the file that it is given.
-        let (mut file, mut all) =
-            (InputFile::create(target, scratch_path)?, InputFile::create(target, None)?);
-        file.fill(input)?;
-        all.fill(&Sequence::from_iter(earlier.iter().copied().chain([input])).0)?;
-
-        let sequence = Some(&all).filter(|_| target.kind == Kind::Harness || !earlier.is_empty());
-        let process = self.start(&file, sequence, &output, scratch_path)?;
+        let (files, output) = (Files::create(&self.target, earlier, input)?, Output::keeping(KEPT)?);
+        let (mut command, stdin) = self.command(&files)?;
+        command.stdin(stdin.map_or(Ok(Stdio::null()), |stdin| stdin.file.try_clone().map(Stdio::from))?);
+        command.stdout(output.stream()?).stderr(output.stream()?);
+        let process = Kept::spawn(command, files.scratch.as_ref().map(TempDir::path))
+            .with_context(|| format!("cannot start {}", self.target.file.display()))?;
         let Some((cause, stage)) = self.watch(process, &output, cancelled)? else { return Ok(None) };
         // The earlier inputs may simply be slow.
         let is_unfinished = cause == Some(Cause::Timeout) && stage == Stage::Starting && !earlier.is_empty();
@@ -104,25 +119,33 @@ impl Replayer {
         Ok(Some(Replay { cause: cause.filter(|_| !is_unfinished), output }))
     }
 
-    fn start(
-        &self,
-        input: &InputFile,
-        sequence: Option<&InputFile>,
-        output: &Output,
-        scratch: Option<&Path>,
-    ) -> Result<Kept> {
+    /// Runs the inputs under `debugger`, whose last arguments are to be the target's command line.
+    pub fn debug(&self, mut debugger: Command, earlier: &[&[u8]], input: &[u8]) -> Result<()> {
+        let files = Files::create(&self.target, earlier, input)?;
+        let (command, stdin) = self.command(&files)?;
+        debugger.arg(command.get_program()).args(command.get_args());
+        debugger.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        debugger.envs(stdin.map(|stdin| ("KRAKEN_STDIN", &stdin.path)));
+        debugger
+            .status()
+            .map(drop)
+            .with_context(|| format!("cannot run {}", debugger.get_program().display()))
+    }
+
+    /// The command that runs `files`, and the one of them that is to be its standard input.
+    fn command<'a>(&self, files: &'a Files) -> Result<(Command, Option<&'a InputFile>)> {
+        let Files { last, all, has_earlier, .. } = files;
         let is_program = self.target.kind == Kind::Program;
-        let mut command = self.target.command(self.reports, is_program.then_some(&input.path));
-        command.stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
-        if is_program {
-            command.env(program::VARIABLE, "").stdin(input.stdin(&self.target)?);
-            if let Some(sequence) = sequence {
-                command.env("KRAKEN_SEQUENCE", &sequence.path).env("KRAKEN_INPUT", &input.path);
-            }
-        } else if let Some(sequence) = sequence {
-            command.env(VARIABLE, serde_json::to_string(&self.checks)?).stdin(sequence.file.try_clone()?);
+        let mut command = self.target.command(self.reports, is_program.then_some(&last.path));
+        if !is_program {
+            command.env(VARIABLE, serde_json::to_string(&self.checks)?);
+            return Ok((command, Some(all)));
         }
-        Kept::spawn(command, scratch).with_context(|| format!("cannot start {}", self.target.file.display()))
+        command.env(program::VARIABLE, "");
+        if *has_earlier {
+            command.env("KRAKEN_SEQUENCE", &all.path).env("KRAKEN_INPUT", &last.path);
+        }
+        Ok((command, Some(last).filter(|_| !self.target.names_input())))
     }
 
     /// How `process` failed, and the stage that it had got to by itself.
@@ -167,6 +190,9 @@ impl Replayer {
                 Stage::Stopping if left.is_zero() => process.signal(Signal::SIGKILL),
                 Stage::Starting | Stage::Running if is_over_memory || left.is_zero() => {
                     stopped = Some((passed, stage));
+                    if !is_over_memory {
+                        sample_stacks(process.id(), output, SAMPLING_TIME);
+                    }
                     process.signal(Signal::SIGABRT);
                     (stage, left) = (Stage::Stopping, Duration::from_secs(1));
                 }

@@ -1,56 +1,66 @@
-//! Tells failures apart by what the dying process printed.
+//! Reads what a dying process printed.
 
 use libafl_kraken::launcher::Cause;
 use nix::sys::signal::Signal;
 
-/// How many frames identify a failure: enough to see past `memcpy` or an assertion helper.
-const FRAMES: usize = 3;
-/// The runtime's and the sanitizer's frames, which come before the target's and are always the same.
-const FRAMES_IN_EXIT: usize = 3;
-const FRAMES_IN_MALLOC: usize = 7;
 /// The function that calls the harness is shorter than this.
 const CALLER_LEN: u64 = 64;
-const SYSTEM_LIBRARIES: [&str; 6] = ["libc.", "libc-", "libc++", "libstdc++", "libgcc_s", "libpthread"];
+const SYSTEM_LIBRARIES: [&str; 9] = [
+    "libc.",
+    "libc-",
+    "libc++",
+    "libstdc++",
+    "libgcc_s",
+    "libpthread",
+    "libclang_rt",
+    "linux-vdso",
+    "ld-linux",
+];
+/// What `crashes.c` prints before each stack of a process that goes on.
+const SAMPLE: &str = "\nKraken: sample\n";
 
-/// What makes a failure distinct, within one build of a target.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Signature {
-    /// Such as `heap-buffer-overflow` or `timeout`. Safe in a file name.
-    pub kind: String,
-    /// The kind and a hash of the place.
-    pub id: String,
+/// A frame as a sanitizer prints it when it does not symbolise.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Address<'a> {
+    /// The path of a program or library.
+    pub module: &'a str,
+    /// The place in it.
+    pub offset: u64,
 }
 
-impl Signature {
-    /// From what the process printed, with its frames as addresses.
-    pub fn of(cause: Cause, output: &str, harness_caller: u64) -> Self {
-        let (report, kind) = (last_report(output).unwrap_or_default(), kind(cause, output));
-        let mut frames = first_stack(report, harness_caller);
-        let mut depth = FRAMES;
-        if let Some(place) = panic_place(cause, output) {
-            frames = vec![(place, 0)];
-        } else if matches!(cause, Cause::Timeout | Cause::OutOfMemory) {
-            // The innermost frames are wherever the process happened to be stopped.
-            frames = frames.into_iter().skip(1).rev().collect();
-        } else if kind == "stack-overflow" {
-            // So is the point in the recursion at which the stack ran out.
-            let recurs = |frame: &&(&str, u64)| frames.iter().filter(|other| other == frame).count() > 2;
-            frames = frames.iter().filter(recurs).min().copied().into_iter().collect();
-        } else if report.contains("SUMMARY: libFuzzer:") {
-            // The runtime reports from inside `exit` or `malloc`, or after the harness has returned.
-            depth = match kind.as_str() {
-                "exit" => FRAMES + FRAMES_IN_EXIT,
-                "out-of-memory" => FRAMES + FRAMES_IN_MALLOC,
-                _ => 0,
-            };
-        }
-        frames.truncate(depth);
-        let place: String = frames.iter().map(|(module, offset)| format!("{module}+{offset:x} ")).collect();
-        let hash = sha1_smol::Sha1::from(if frames.is_empty() { cause.to_string() } else { place })
-            .digest()
-            .to_string();
-        Self { id: format!("{kind}-{}", &hash[..8]), kind }
+impl<'a> Address<'a> {
+    /// That of a line such as `#1 0x55 (/a/b+0x12) (BuildId: 1f)`.
+    pub(crate) fn in_line(line: &'a str) -> Option<Self> {
+        let (module, rest) = line.rsplit_once("+0x")?;
+        let offset = u64::from_str_radix(rest.split_once(')')?.0, 16).ok()?;
+        Some(Self { module: module.split_once(" (")?.1.trim_end_matches(" (deleted)"), offset })
     }
+
+    pub(crate) fn module_name(&self) -> &'a str {
+        self.module.rsplit('/').next().unwrap_or_default()
+    }
+
+    fn is_systems(&self) -> bool {
+        SYSTEM_LIBRARIES.iter().any(|library| self.module_name().starts_with(library))
+    }
+}
+
+/// What must stay the same while a failure is minimised, where there are no symbols to go by: the kind, and the
+/// innermost frames.
+pub fn fingerprint(cause: Cause, output: &str, harness_caller: u64) -> String {
+    /// Enough to see past `memcpy` or an assertion helper. The runtime's own reports begin deeper.
+    const FRAMES: usize = 3;
+    const FRAMES_IN_RUNTIME: usize = 10;
+    let (report, kind) = (last_report(output).unwrap_or_default(), kind(cause, output));
+    let depth = match (cause, kind.as_str()) {
+        // The process was stopped wherever it happened to be.
+        (Cause::Timeout | Cause::OutOfMemory, _) | (_, "stack-overflow") => 0,
+        _ if report.contains("SUMMARY: libFuzzer:") => FRAMES_IN_RUNTIME,
+        _ => FRAMES,
+    };
+    let frames = first_stack(report, harness_caller).into_iter().take(depth);
+    let frames: Vec<_> = frames.map(|frame| (frame.module_name(), frame.offset)).collect();
+    format!("{kind} {:?} {frames:?}", panic_place(cause, output))
 }
 
 /// The last sanitizer report in `output`, from its first line on.
@@ -64,7 +74,7 @@ pub fn last_report(output: &str) -> Option<&str> {
 }
 
 /// The file, line and column of the Rust panic that ended the process.
-fn panic_place(cause: Cause, output: &str) -> Option<&str> {
+pub(crate) fn panic_place(cause: Cause, output: &str) -> Option<&str> {
     let line = output.lines().rfind(|line| line.starts_with("thread '") && line.contains(" panicked at "))?;
     line.split_once(" panicked at ")
         .map(|(_, place)| place)
@@ -95,19 +105,71 @@ pub(crate) fn kind(cause: Cause, output: &str) -> String {
         .collect()
 }
 
-/// The target's own frames in the report's first stack, innermost first, as module and offset.
-fn first_stack(report: &str, harness_caller: u64) -> Vec<(&str, u64)> {
-    let is_frame = |line: &&str| line.trim_start().starts_with('#');
-    let lines = report.lines().skip_while(|line| !is_frame(line)).take_while(is_frame);
-    let frames = lines.filter_map(|line| {
-        let (module, rest) = line.rsplit_once("+0x")?;
-        let offset = u64::from_str_radix(rest.split(')').next()?, 16).ok()?;
-        Some((module.trim_end_matches(" (deleted)").rsplit(['/', '(']).next()?, offset))
+/// One line on what went wrong: a panic's or an assertion's message, or else the first of the report.
+pub(crate) fn headline(cause: Cause, output: &str) -> String {
+    const MAX_CHARS: usize = 200;
+    let report = last_report(output).unwrap_or_default();
+    let before = without_samples(&output[..output.len() - report.len()]);
+    let panic = panic_place(cause, output).and_then(|place| output.rsplit_once(place)?.1.lines().nth(1));
+    let assertion =
+        before.lines().rev().take(4).find_map(|line| line.find("Assertion").map(|at| &line[at..]));
+    let first = report.lines().next().filter(|line| !line.contains("ERROR: Kraken: ")).and_then(|line| {
+        let line = ["runtime error: ", "Sanitizer: ", "libFuzzer: "]
+            .iter()
+            .find_map(|mark| line.split_once(mark))?
+            .1;
+        // Addresses differ from run to run.
+        [" on address", " on unknown address", " on 0x", " at pc"]
+            .iter()
+            .try_fold(line, |line, mark| line.split(mark).next())
     });
-    frames
-        .filter(|(module, _)| !SYSTEM_LIBRARIES.iter().any(|library| module.starts_with(library)))
-        .take_while(|(_, offset)| offset.wrapping_sub(harness_caller) >= CALLER_LEN)
+    let access = report
+        .lines()
+        .nth(1)
+        .filter(|line| line.contains(" of size "))
+        .and_then(|line| line.split(" at ").next());
+    let text = match (cause, panic.or(assertion), first, access) {
+        (Cause::Timeout | Cause::OutOfMemory, ..) | (_, None, None, _) => cause.to_string(),
+        (_, Some(line), ..) | (_, _, Some(line), None) => line.into(),
+        (_, _, Some(line), Some(access)) => format!("{line}: {access}"),
+    };
+    text.chars().take(MAX_CHARS).collect()
+}
+
+fn is_frame(line: &str) -> bool {
+    line.trim_start().starts_with('#')
+}
+
+/// The first stack in `text`, innermost first, without the system's libraries and what calls the harness.
+pub(crate) fn first_stack(text: &str, harness_caller: u64) -> Vec<Address<'_>> {
+    let lines = text.lines().skip_while(|line| !is_frame(line)).take_while(|line| is_frame(line));
+    lines
+        .filter_map(Address::in_line)
+        .filter(|frame| !frame.is_systems())
+        .take_while(|frame| frame.offset.wrapping_sub(harness_caller) >= CALLER_LEN)
         .collect()
+}
+
+/// Whether the first stack in `text` begins in one of the system's libraries.
+pub(crate) fn is_in_library(text: &str) -> bool {
+    text.lines()
+        .find(|line| is_frame(line))
+        .and_then(Address::in_line)
+        .is_some_and(|frame| frame.is_systems())
+}
+
+/// The stacks that were sampled while the process hung.
+pub(crate) fn samples(output: &str, harness_caller: u64) -> Vec<Vec<Address<'_>>> {
+    output.split(SAMPLE).skip(1).map(|text| first_stack(text, harness_caller)).collect()
+}
+
+/// `output` without those.
+pub(crate) fn without_samples(output: &str) -> String {
+    let mut parts = output.split(SAMPLE);
+    let first = parts.next().unwrap_or_default();
+    parts
+        .flat_map(|part| part.split_inclusive('\n').skip_while(|line| is_frame(line)))
+        .fold(first.into(), |text, line| text + line)
 }
 
 #[cfg(test)]
@@ -116,64 +178,52 @@ mod tests {
 
     const CALLER: u64 = 0x9000;
 
-    fn signature(cause: Cause, kind: &str, offsets: &[u64]) -> Signature {
+    fn report(kind: &str, offsets: &[u64]) -> String {
         let frames: String =
-            offsets.iter().map(|at| format!("    #0 0x55 (/a b/t+{at:#x}) (BuildId: 1f)\n")).collect();
-        let report = format!(
-            "noise\n==1==ERROR: AddressSanitizer: {kind} on address 0x1\n    #0 0x7f (/lib/libc.so.6+0x{:x})\n{frames}\n\
-             freed by:\n    #0 0x55 (/t+0x77)\nSUMMARY: AddressSanitizer: {kind} (/t+0x1)\n",
+            offsets.iter().map(|at| format!("    #0 0x55  (/a (b)/t+{at:#x}) (BuildId: 1f)\n")).collect();
+        format!(
+            "noise\n==1==ERROR: AddressSanitizer: {kind} on address 0x1\nREAD of size 4 at 0x1\n    \
+             #0 0x7f (/lib/libc.so.6+0x{:x})\n{frames}\nfreed by:\n    #0 0x55 (/t+0x77)\n\
+             SUMMARY: AddressSanitizer: {kind} (/t+0x1)\n",
             offsets.len()
-        );
-        Signature::of(cause, &report, CALLER)
+        )
     }
 
     #[test]
-    fn a_crash_is_known_by_its_kind_and_its_own_top_frames() {
-        let crash = |kind, offsets| signature(Cause::Exit(1), kind, offsets);
-        assert_eq!(crash("SEGV", &[1]).kind, "sigsegv");
+    fn a_fingerprint_has_the_kind_and_the_targets_top_frames() {
+        let crash = |kind, offsets| fingerprint(Cause::Exit(1), &report(kind, offsets), CALLER);
         assert_eq!(crash("double-free", &[1, 2, 3, 4]), crash("double-free", &[1, 2, 3, 5, 6]));
         assert_eq!(crash("SEGV", &[1, CALLER + 9, 4]), crash("SEGV", &[1, CALLER + 9, 5]));
-        assert_ne!(crash("SEGV", &[1, 2, 3]).id, crash("SEGV", &[1, 2, 4]).id);
-        assert_ne!(crash("SEGV", &[1]).id, crash("ABRT", &[1]).id);
+        assert_ne!(crash("SEGV", &[1, 2, 3]), crash("SEGV", &[1, 2, 4]));
+        assert_ne!(crash("SEGV", &[1]), crash("ABRT", &[1]));
+        assert_eq!(first_stack(&report("SEGV", &[1]), CALLER), [Address { module: "/a (b)/t", offset: 1 }]);
     }
 
     #[test]
-    fn hangs_and_overflows_do_not_depend_on_where_they_were_stopped() {
-        let hang = |offsets| signature(Cause::Timeout, "ABRT", offsets);
-        assert_eq!(hang(&[1]).kind, "timeout");
-        assert_eq!(hang(&[1, 7, CALLER]), hang(&[2, 7, CALLER]));
-        assert_ne!(hang(&[1, 7, CALLER]), hang(&[1, 8, CALLER]));
-        let overflow = |offsets| signature(Cause::Exit(1), "stack-overflow", offsets);
-        assert_eq!(overflow(&[1, 5, 6, 5, 6, 5, 6]), overflow(&[2, 6, 5, 6, 5, 6, 5]));
+    fn the_headline_is_the_most_telling_line() {
+        let abort = |output: &str| headline(Cause::Signal(6), output);
+        assert_eq!(abort(&report("use-after-poison", &[])), "use-after-poison: READ of size 4");
+        assert_eq!(
+            abort(&format!("t: a.c:1: f: Assertion `n' failed.\n{}", report("ABRT", &[]))),
+            "Assertion `n' failed."
+        );
+        assert_eq!(abort("thread '<unnamed>' (7) panicked at src/lib.rs:5:9:\nno way\n"), "no way");
+        assert_eq!(abort("\nERROR: Kraken: deadly signal\n"), "SIGABRT");
     }
 
     #[test]
-    fn exits_below_the_same_callers_are_told_apart() {
-        let exit = |site: u64| {
-            let frames = [1, 2, 3, site, 5, 6, 7].map(|at| format!("    #0 0x55 (/t+{at:#x})\n")).concat();
-            let report = format!(
-                "==1== ERROR: libFuzzer: fuzz target exited\n{frames}SUMMARY: libFuzzer: fuzz target exited"
-            );
-            Signature::of(Cause::Exit(77), &report, CALLER)
-        };
-        assert_eq!(exit(8).kind, "exit");
-        assert_ne!(exit(8).id, exit(9).id);
-    }
-
-    #[test]
-    fn a_panic_is_known_by_its_place() {
-        let panic = |place| {
-            Signature::of(Cause::Signal(6), &format!("thread '<unnamed>' (7) panicked at {place}:\nno"), 0)
-        };
-        assert_eq!(panic("src/lib.rs:5:9").kind, "panic");
-        assert_ne!(panic("src/lib.rs:5:9").id, panic("src/lib.rs:8:9").id);
+    fn samples_are_read_and_can_be_left_out() {
+        let output = format!("before{SAMPLE}    #0 0x1 (/t+0x1)\n{SAMPLE}    #0 0x2 (/t+0x2)\nafter\n");
+        assert_eq!(samples(&output, CALLER).iter().map(|stack| stack[0].offset).collect::<Vec<_>>(), [1, 2]);
+        assert_eq!(without_samples(&output), "beforeafter\n");
     }
 
     #[test]
     fn without_a_report_the_cause_decides_and_a_forged_kind_stays_a_name() {
-        assert_eq!(Signature::of(Cause::Signal(9), "", CALLER).kind, "sigkill");
-        assert_ne!(Signature::of(Cause::Exit(0), "", CALLER), Signature::of(Cause::Exit(2), "", CALLER));
-        assert_eq!(signature(Cause::Exit(1), "../x/\x1by", &[]).kind, "x--y");
-        assert_eq!(signature(Cause::Exit(1), ":", &[]).kind, "exit");
+        assert_eq!(kind(Cause::Signal(9), ""), "sigkill");
+        assert_eq!(kind(Cause::Timeout, &report("ABRT", &[1])), "timeout");
+        assert_eq!(kind(Cause::Exit(1), &report("SEGV", &[1])), "sigsegv");
+        assert_eq!(kind(Cause::Exit(1), &report("../x/\x1by", &[])), "x--y");
+        assert_eq!(kind(Cause::Exit(1), &report(":", &[])), "exit");
     }
 }

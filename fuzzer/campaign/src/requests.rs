@@ -40,9 +40,15 @@ impl Requests {
         Ok(requests)
     }
 
-    /// Suspends `launcher` if that has been asked, and tells it of any other pause.
-    pub fn pass_on_pauses(&self, launcher: &mut Launcher<BytesInput>) {
-        if self.suspend.swap(false, Relaxed) {
+    /// Whether Ctrl-Z has come since the last call.
+    pub fn take_suspension(&self) -> bool {
+        self.suspend.swap(false, Relaxed)
+    }
+
+    /// Suspends `launcher` after `prepare` if that has been asked, and tells it of any other pause.
+    pub fn pass_on_pauses(&self, launcher: &mut Launcher<BytesInput>, prepare: &mut dyn FnMut()) {
+        if self.take_suspension() {
+            prepare();
             launcher.suspend();
         }
         if self.has_continued.swap(false, Relaxed) {

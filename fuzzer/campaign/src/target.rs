@@ -42,6 +42,8 @@ pub enum Reports {
     Raw,
     /// For people.
     Symbolised,
+    /// For people, and ending in a signal, at which a debugger stops.
+    Debugged,
 }
 
 /// A program built with `kraken-cc`, and its command line.
@@ -85,6 +87,11 @@ impl Target {
         self.file.as_ref()
     }
 
+    /// A path to this build of it, even if its file has been replaced.
+    pub fn pinned(&self) -> &Path {
+        &self.pinned
+    }
+
     /// Whether a program is given its input's path, rather than the input on standard input.
     pub fn names_input(&self) -> bool {
         self.arguments.iter().any(|argument| placeholder_in(argument.as_bytes()).is_some())
@@ -109,6 +116,8 @@ impl Target {
         let form = match reports {
             Reports::Raw => "symbolize=0:color=never:stack_trace_format=DEFAULT",
             Reports::Symbolised => "",
+            // LeakSanitizer cannot work under a debugger.
+            Reports::Debugged => "abort_on_error=1:detect_leaks=0",
         };
         let chosen = |variable: &str| {
             let ours =

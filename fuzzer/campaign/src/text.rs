@@ -1,19 +1,45 @@
 //! Keeps text from users and targets from acting on a terminal or a shell.
 
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+
+/// Whether `c` is a control character, or changes the direction of the text around it.
+pub fn is_active(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn spelled_out(text: &str, kept: &[char]) -> String {
+    let spell = |c: char| {
+        if is_active(c) && !kept.contains(&c) { c.escape_default().to_string() } else { c.to_string() }
+    };
+    text.chars().map(spell).collect()
+}
 
 /// `text` with its control characters spelled out, except for line breaks and tabs.
 pub fn printable(text: &str) -> String {
-    let is_active = |c: char| c.is_control() && c != '\n' && c != '\t';
-    text.chars().map(|c| if is_active(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    spelled_out(text, &['\n', '\t'])
 }
 
-/// `path` as one word for a POSIX shell.
+/// `text` with all its control characters spelled out.
+pub fn one_line(text: &str) -> String {
+    spelled_out(text, &[])
+}
+
+/// `path` as one word for a POSIX shell. It holds no control character.
 pub fn shell_word(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    let text = if text.starts_with('-') { format!("./{text}") } else { text.into() };
+    let bytes = path.as_os_str().as_bytes();
+    let bytes = [if bytes.starts_with(b"-") { &b"./"[..] } else { b"" }, bytes].concat();
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+".contains(c);
-    if text.chars().all(is_plain) { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    match str::from_utf8(&bytes) {
+        Ok(text) if text.chars().all(is_plain) => text.into(),
+        Ok(text) if !text.contains(is_active) => format!("'{}'", text.replace('\'', r"'\''")),
+        _ => {
+            let spell = |&byte: &u8| {
+                if is_plain(byte.into()) { char::from(byte).into() } else { format!("\\{byte:03o}") }
+            };
+            format!("$'{}'", bytes.iter().map(spell).collect::<String>())
+        }
+    }
 }
 
 #[cfg(test)]
@@ -30,5 +56,6 @@ mod tests {
         assert_eq!(shell_word(Path::new("work/a-1.x")), "work/a-1.x");
         assert_eq!(shell_word(Path::new("it's $(x)")), r"'it'\''s $(x)'");
         assert_eq!(shell_word(Path::new("-rf")), "./-rf");
+        assert_eq!(shell_word(Path::new("a\x1b'\n")), r"$'a\033\047\012'");
     }
 }

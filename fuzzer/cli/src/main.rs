@@ -2,9 +2,14 @@
 
 mod commands;
 mod companions;
-mod console;
-mod printer;
+mod conditions;
+mod coverage;
+mod display;
+mod health;
+mod page;
+mod recheck;
 mod rust;
+mod sarif;
 mod seeds;
 mod target;
 mod wrapper;
@@ -13,8 +18,10 @@ use std::fmt;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use commands::{build, cargo, fuzz, regions, repro, status};
+use clap::{CommandFactory, Parser, Subcommand};
+use commands::{
+    build, cargo, doctor, findings, fuzz, manual, merge, minimize, regions, report, repro, status,
+};
 use kraken_campaign::text::printable;
 
 /// A parallel coverage-guided fuzzer that adapts to the program
@@ -26,10 +33,12 @@ struct Cli {
 }
 
 const EXAMPLES: &str = "\
-Example:
+Examples:
   kraken-cc -g -O1 -fsanitize=fuzzer,address harness.c -o target
   kraken fuzz ./target -i seeds -o work --time 10m
-  kraken fuzz ./program -i seeds -- --parse @@";
+  kraken fuzz ./program -i seeds -- --parse @@
+  kraken findings work
+  kraken report work -o report.html";
 
 #[derive(Debug, Subcommand)]
 enum Command {
@@ -38,13 +47,29 @@ enum Command {
     /// Run an OSS-Fuzz build script
     Build(build::Options),
     /// Build a target of a cargo-fuzz project, and fuzz it
+    #[command(after_help = "Example:\n  kraken cargo parse --time 10m")]
     Cargo(cargo::Options),
     /// Show a campaign's counts, while it runs or afterwards
     Status(status::Options),
-    /// Run a finding again and show its report
+    /// List the bugs that a campaign has found, or check which a fix has removed
+    Findings(findings::Options),
+    /// Run a finding again and show its report, or debug it
     Repro(repro::Options),
+    /// Shorten an input for as long as it fails in the same way
+    #[command(alias = "minimise")]
+    Minimize(minimize::Options),
+    /// Pick the fewest inputs that have the coverage of all
+    Merge(merge::Options),
+    /// Explain a campaign: its course, findings, coverage and blockers
+    Report(report::Options),
+    /// Check this machine, and a target, for what would hinder fuzzing
+    Doctor(doctor::Options),
     /// List a target's regions by function and source line
     Regions(regions::Options),
+    /// Print completions for a shell
+    Completions(manual::Completions),
+    /// Print the manual page
+    Man(manual::Man),
 }
 
 /// How a command that worked came out.
@@ -75,6 +100,13 @@ fn run() -> anyhow::Result<Outcome> {
         Command::Build(options) => build::run(&options),
         Command::Cargo(options) => cargo::run(options),
         Command::Status(options) => status::run(&options),
+        Command::Findings(options) => findings::run(&options),
+        Command::Minimize(options) => minimize::run(&options),
+        Command::Merge(options) => merge::run(&options),
+        Command::Report(options) => report::run(&options),
+        Command::Doctor(options) => doctor::run(&options),
+        Command::Completions(options) => manual::completions(&options, Cli::command()),
+        Command::Man(options) => manual::man(&options, Cli::command()),
         Command::Repro(options) => repro::run(&options),
         Command::Regions(options) => regions::run(&options),
     }

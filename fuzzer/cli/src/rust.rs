@@ -72,7 +72,8 @@ fn our_passes(version: &str) -> Result<Passes> {
     let mut passes = Passes {
         flags: vec![
             format!("-Zllvm-plugins={}", plugin.display()),
-            "-Cpasses=kraken-tokens kraken-regions sancov-module kraken-gate".into(),
+            "-Cpasses=kraken-tokens kraken-regions kraken-branches sancov-module kraken-gate kraken-flow"
+                .into(),
         ],
         variables: vec![("KRAKEN_NAMED_PASSES", "1")],
     };

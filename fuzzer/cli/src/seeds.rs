@@ -1,9 +1,10 @@
-//! Reads what `-i` names: a folder, a file or a zip archive.
+//! Reads what `-i` names: a folder, a work folder, a file or a zip archive.
 
 use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use kraken_campaign::folder::Folder;
 use kraken_campaign::seeds::{read_all, read_one};
 
 /// The most that one archive may unpack to.
@@ -11,6 +12,9 @@ const MAX_UNPACKED: usize = 4 << 30;
 
 /// Only a path that is itself named `.zip` is unpacked: inside a folder, an archive may be a seed.
 pub(crate) fn read(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Vec<u8>>> {
+    if let Ok(folder) = Folder::open(path) {
+        return read(&folder.corpus(), warn);
+    }
     let is_archive =
         path.is_file() && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zip"));
     let seeds = if is_archive { unpack(path, warn) } else { read_all(path, warn).map_err(Into::into) };

@@ -10,6 +10,11 @@ use object::{Object, ObjectSection, ReadCache};
 
 /// The contents of all sections called `name` in the ELF file `path`.
 pub(crate) fn sections(path: &Path, name: &str) -> Result<Vec<u8>> {
+    Ok(placed_sections(path, name)?.into_iter().flat_map(|(_, contents)| contents).collect())
+}
+
+/// Likewise, but each by itself and after its address.
+pub(crate) fn placed_sections(path: &Path, name: &str) -> Result<Vec<(u64, Vec<u8>)>> {
     let file = ReadCache::new(
         File::open(path).with_context(|| format!("cannot open the target {}", path.display()))?,
     );
@@ -17,7 +22,8 @@ pub(crate) fn sections(path: &Path, name: &str) -> Result<Vec<u8>> {
         object::File::parse(&file).map_err(|_| anyhow!("{} is not a compiled program", path.display()))?;
     let mut contents = Vec::new();
     for section in elf.sections().filter(|section| section.name() == Ok(name)) {
-        contents.extend(section.data().with_context(|| format!("{} is damaged", path.display()))?);
+        let data = section.data().with_context(|| format!("{} is damaged", path.display()))?;
+        contents.push((section.address(), data.into()));
     }
     Ok(contents)
 }

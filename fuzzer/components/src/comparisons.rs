@@ -38,6 +38,15 @@ impl BytesComparison {
     }
 }
 
+/// The two sides of a comparison that came out unequal.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Operands {
+    /// Of integers. If one is a constant, it is the first.
+    Integers([u64; 2]),
+    /// The beginnings of two strings or blocks of memory.
+    Bytes([Vec<u8>; 2]),
+}
+
 /// The distinct comparisons of one execution, with a ration for each site.
 #[derive(Debug)]
 #[repr(C)]
@@ -66,6 +75,14 @@ impl ComparisonLog {
         (self.integer_count, self.bytes_count) = (0, 0);
         self.rations.fill(0);
         self.logged.fill(0);
+    }
+
+    /// Each comparison, after the number of its site.
+    pub fn iter(&self) -> impl Iterator<Item = (u32, Operands)> + '_ {
+        let integers =
+            self.integers().iter().map(|one| (one.site, Operands::Integers([one.wanted, one.actual])));
+        let sides = |one: &BytesComparison| Operands::Bytes([0, 1].map(|side| one.operand(side).into()));
+        integers.chain(self.bytes().iter().map(move |one| (one.site, sides(one))))
     }
 
     pub(crate) fn integers(&self) -> &[IntegerComparison] {

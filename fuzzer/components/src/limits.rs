@@ -8,3 +8,6 @@ pub const MAX_EDGES: usize = 16 << 20;
 pub const MAX_FINDS: usize = 16 << 20;
 /// The most workers.
 pub const MAX_WORKERS: usize = 1024;
+
+/// The most strategies whose finds are counted apart.
+pub const MAX_STRATEGIES: usize = 8;

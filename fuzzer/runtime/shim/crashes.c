@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <execinfo.h>
-#include <link.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -12,27 +11,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MAX_FRAMES = 64, OWN_FRAMES = 2, STACK_BYTES = 128 << 10 };
-
-struct frame {
-  uintptr_t address;
-  uintptr_t base;
-  const char *module;
-};
-
-static int find_module(struct dl_phdr_info *module, size_t size, void *wanted) {
-  struct frame *frame = wanted;
-  (void)size;
-  for (int i = 0; i < module->dlpi_phnum; i++) {
-    const ElfW(Phdr) *part = &module->dlpi_phdr[i];
-    if (part->p_type == PT_LOAD && frame->address - module->dlpi_addr - part->p_vaddr < part->p_memsz) {
-      frame->base = module->dlpi_addr;
-      frame->module = *module->dlpi_name ? module->dlpi_name : program_invocation_name;
-      return 1;
-    }
-  }
-  return 0;
-}
+enum { MAX_FRAMES = 128, OWN_FRAMES = 2, STACK_BYTES = 128 << 10 };
 
 static void print(int descriptor, const char *text, int len) {
   // With no place to report to, there is nothing more to do.
@@ -40,18 +19,23 @@ static void print(int descriptor, const char *text, int len) {
     return;
 }
 
-__attribute__((noinline)) void kraken_print_stack(int descriptor) {
+// In a signal's handler, the frame after the handler's own and the kernel's is no return address.
+__attribute__((noinline)) static void print_frames(int descriptor, bool in_handler) {
   static void *addresses[MAX_FRAMES];
   static char line[1024];
   const int count = backtrace(addresses, MAX_FRAMES);
   for (int i = OWN_FRAMES; i < count; i++) {
     // One less than a return address is within the call.
-    struct frame frame = {(uintptr_t)addresses[i] - 1, 0, "unknown"};
-    dl_iterate_phdr(find_module, &frame);
+    const uintptr_t address = (uintptr_t)addresses[i] - !(in_handler && i == OWN_FRAMES + 1);
+    const struct kraken_module module = kraken_module_at(address);
     print(descriptor, line,
-          snprintf(line, sizeof line, "    #%d 0x%zx (%.900s+0x%zx)\n", i - OWN_FRAMES, (size_t)frame.address,
-                   frame.module, (size_t)(frame.address - frame.base)));
+          snprintf(line, sizeof line, "    #%d 0x%zx (%.900s+0x%zx)\n", i - OWN_FRAMES, (size_t)address,
+                   *module.path ? module.path : program_invocation_name, (size_t)(address - module.base)));
   }
+}
+
+__attribute__((disable_tail_calls)) void kraken_print_stack(int descriptor) {
+  print_frames(descriptor, false);
 }
 
 // Any sanitizer has the first, and one that replaces `malloc` has the second.
@@ -123,8 +107,20 @@ static void on_crash(int number, siginfo_t *details, void *context) {
   // The unwinder is loaded on first use, which hangs if the crash was inside `malloc`.
   set_alarm(die, 200000);
   print(STDERR_FILENO, opening, sizeof opening - 1);
-  kraken_print_stack(STDERR_FILENO);
+  print_frames(STDERR_FILENO, true);
   die(number);
+}
+
+// Several samples of a hang show which function holds the loop.
+static void on_sample(int unused) {
+  static const char opening[] = "\nKraken: sample\n";
+  const int saved = errno;
+  (void)unused;
+  if (!fatal_signal) {
+    print(STDERR_FILENO, opening, sizeof opening - 1);
+    print_frames(STDERR_FILENO, true);
+  }
+  errno = saved;
 }
 // NOLINTEND(bugprone-signal-handler)
 
@@ -147,4 +143,7 @@ void kraken_trace_crashes(void) {
     if (sigaction(signals[i], NULL, &action) == 0 &&
         (action.sa_handler == SIG_DFL || action.sa_sigaction == ubsans_handler))
       sigaction(signals[i], &ours, NULL);
+  static const struct sigaction sampler = {.sa_handler = on_sample, .sa_flags = SA_RESTART};
+  if (sigaction(SIGURG, NULL, &action) == 0 && action.sa_handler == SIG_DFL)
+    sigaction(SIGURG, &sampler, NULL);
 }

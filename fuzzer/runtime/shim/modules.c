@@ -1,6 +1,8 @@
 // Keeps the list of instrumented modules. Their constructors call in here, before `main` or in `dlopen`.
+#define _GNU_SOURCE
 #include "shim.h"
 
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -42,6 +44,30 @@ __attribute__((constructor(101))) static void add_extra_counters(void) {
 const struct kraken_range *kraken_ranges(enum kraken_range_kind kind, size_t *count) {
   *count = range_counts[kind];
   return ranges[kind];
+}
+
+struct search {
+  uintptr_t address;
+  struct kraken_module found;
+};
+
+static int find_module(struct dl_phdr_info *module, size_t size, void *wanted) {
+  struct search *search = wanted;
+  (void)size;
+  for (int i = 0; i < module->dlpi_phnum; i++) {
+    const ElfW(Phdr) *part = &module->dlpi_phdr[i];
+    if (part->p_type == PT_LOAD && search->address - module->dlpi_addr - part->p_vaddr < part->p_memsz) {
+      search->found = (struct kraken_module){module->dlpi_addr, module->dlpi_name};
+      return 1;
+    }
+  }
+  return 0;
+}
+
+struct kraken_module kraken_module_at(uintptr_t address) {
+  struct search search = {address, {0, "unknown"}};
+  dl_iterate_phdr(find_module, &search);
+  return search.found;
 }
 
 // Called by the constructor that the compiler plugin adds (region-pass/src/Linkage.cpp).

@@ -5,9 +5,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -18,17 +20,18 @@
 #include <unistd.h>
 
 // These mirror program/arena.rs and program/server.rs, as the replay of a sequence does replay.rs.
-enum { LOG = 4096, MAPS = 1 << 20, MAP_BYTES = 16 << 20, MAP_KINDS = KRAKEN_TOKENS + 1 };
+enum { LOG = 4096, MODULES = 1 << 19, MAPS = 1 << 20, MAP_BYTES = 16 << 20, MAP_KINDS = KRAKEN_TOKENS + 1 };
 enum { DONE = -1, READY = -2 };
 struct header {
   uint32_t runner;
   uint32_t lens[MAP_KINDS];
+  uint32_t modules_len;
 };
 
 enum { FIRST_DESCRIPTOR = 198, MAX_BUFFERED = 1 << 20 };
 
 // Lets `kraken` recognise the program without running it.
-__attribute__((used, retain, section(".kraken_program"))) static const char protocol[8] = "kraken03";
+__attribute__((used, retain, section(".kraken_program"))) static const char protocol[8] = "kraken04";
 
 // `__AFL_INIT` puts a byte in this section.
 extern const char __start_kraken_deferred[] __attribute__((weak, visibility("hidden")));
@@ -70,6 +73,20 @@ static void publish(enum kraken_range_kind kind) {
   ((struct header *)arena)->lens[kind] = (uint32_t)len;
 }
 
+// Lists the length of each range of counters, a space, its module's path and a NUL.
+static void publish_modules(void) {
+  static size_t listed;
+  size_t count = 0;
+  uint32_t len = 0;
+  const struct kraken_range *ranges = kraken_ranges(KRAKEN_COUNTERS, &count);
+  if (count == listed)
+    return;
+  for (listed = 0; listed < count && MODULES + len + PATH_MAX + 32 < MAPS; listed++)
+    len += 1 + sprintf((char *)arena + MODULES + len, "%zu %.*s", ranges[listed].len, PATH_MAX,
+                       kraken_module_at((uintptr_t)ranges[listed].start).path);
+  ((struct header *)arena)->modules_len = len;
+}
+
 static void forget_coverage(void) {
   for (enum kraken_range_kind kind = KRAKEN_COUNTERS; kind <= KRAKEN_MARKS; kind++) {
     size_t count = 0;
@@ -90,6 +107,7 @@ static void publish_coverage(void) {
   if (is_runner()) {
     publish(KRAKEN_COUNTERS);
     publish(KRAKEN_MARKS);
+    publish_modules();
   }
 }
 
@@ -121,6 +139,7 @@ KRAKEN_EXPORT void __kraken_start(void) {
     return;
   for (enum kraken_range_kind kind = KRAKEN_COUNTERS; kind <= KRAKEN_TOKENS; kind++)
     publish(kind);
+  publish_modules();
   forget_coverage();
   // If the program ignores SIGCHLD, no status could be collected. Its children get its setting back.
   static const struct sigaction usual = {.sa_handler = SIG_DFL};
@@ -217,6 +236,10 @@ static int take_descriptor(char **list) {
 
 // The shim is linked last, so this runs after the program's own constructors.
 __attribute__((constructor)) static void connect_to_client(void) {
+  // Debuggers differ in how they redirect a program's input.
+  const char *redirected = getenv("KRAKEN_STDIN");
+  if (redirected && (!freopen(redirected, "r", stdin) || unsetenv("KRAKEN_STDIN") != 0))
+    abort();
   char *list = getenv("KRAKEN_SERVER");
   if (!list)
     return;

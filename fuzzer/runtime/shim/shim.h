@@ -24,7 +24,15 @@ extern size_t kraken_range_total;
 // The section `__libfuzzer_extra_counters`, which is also among the counters.
 struct kraken_range kraken_extra_counters(void);
 
+// The loaded module that an address is in. The program's own path is empty.
+struct kraken_module {
+  uintptr_t base;
+  const char *path;
+};
+struct kraken_module kraken_module_at(uintptr_t address);
+
 // Prints the stack of each fatal signal that the program does not handle itself, and lets it end the process.
+// At SIGURG it prints the stack and goes on.
 void kraken_trace_crashes(void);
 
 // Prints the stack as modules and offsets, for a program that has no sanitizer's runtime to do it.

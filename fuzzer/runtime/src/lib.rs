@@ -17,19 +17,19 @@ mod fault;
 mod front;
 mod harness;
 mod mutator;
+mod on_request;
 mod sanitizer;
 mod shim;
 mod worker;
 
 use std::ffi::{c_char, c_int};
-use std::io::{Read, Write};
+use std::io::Write;
 
 use anyhow::{Context, Result};
 use arguments::Arguments;
 use harness::{Callback, LibFuzzerHarness};
-use kraken_campaign::replay::{self, Sequence};
 use kraken_campaign::survey::{self, Survey};
-use kraken_campaign::worker::Harness;
+use kraken_campaign::{program, replay};
 use libafl_kraken::coverage::RawMap;
 use libafl_kraken::launcher::Link;
 
@@ -71,27 +71,16 @@ unsafe fn drive(arguments: Arguments, callback: Callback) -> Result<c_int> {
         let Err(error) = worker::run(&link, arguments, callback);
         return Err(error).context("cannot start a worker");
     }
-    let Ok(checks) = std::env::var(replay::VARIABLE) else { return front::run(arguments, callback) };
     // SAFETY: by this function's contract. A program that the target starts is not to replay anything.
-    unsafe { std::env::remove_var(replay::VARIABLE) };
-    let mut sequence = Sequence::default();
-    std::io::stdin().read_to_end(&mut sequence.0).context("cannot read the input")?;
-    let mut harness = LibFuzzerHarness::new(
-        arguments,
-        callback,
-        serde_json::from_str(&checks)?,
-        Box::new(shim::trace_crashes),
-    );
-    harness.before_check = Box::new(|| say!("{}", replay::CHECKING));
-    harness.initialise();
-    let mut inputs = sequence.iter().peekable();
-    while let Some(input) = inputs.next() {
-        if inputs.peek().is_none() {
-            say!("{}", replay::RUNNING);
-        }
-        harness.run(input);
-    }
-    Ok(replay::PASSED)
+    let take = |variable| std::env::var(variable).inspect(|_| unsafe { std::env::remove_var(variable) }).ok();
+    let (checks, run): (String, fn(LibFuzzerHarness) -> Result<c_int>) =
+        match (take(replay::VARIABLE), take(program::HARNESS_VARIABLE)) {
+            (Some(checks), _) => (checks, on_request::replay),
+            (None, Some(checks)) => (checks, on_request::serve),
+            (None, None) => return front::run(arguments, callback),
+        };
+    let checks = serde_json::from_str(&checks)?;
+    run(LibFuzzerHarness::new(arguments, callback, checks, Box::new(shim::trace_crashes)))
 }
 
 fn answer_survey() -> Result<c_int> {

@@ -32,6 +32,12 @@ unsafe extern "C" {
     #[link_name = "kraken_print_stack"]
     pub(crate) safe fn print_stack(descriptor: c_int);
     safe fn kraken_trace_crashes();
+    safe fn __kraken_loop(limit: u32) -> c_int;
+}
+
+/// In a child of the fork server: hands over the coverage, and waits for the next input.
+pub(crate) fn await_input() -> bool {
+    __kraken_loop(u32::MAX) != 0
 }
 
 /// Prints the stack of each fatal signal that the target does not handle itself.

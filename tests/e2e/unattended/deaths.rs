@@ -10,7 +10,7 @@ fn survive(form: Form, mischief: &str, kinds: &[&str]) {
     sandbox.fuzz(FINDING, "-i seed -j 1 --seed 1 --runs 300 --timeout 400ms");
     let (path, details) = only(&sandbox, "findings");
     assert!(kinds.iter().any(|kind| details["kind"] == *kind), "{details}");
-    assert_eq!(sandbox.read(&format!("{path}/input")), "password");
+    assert_eq!(sandbox.read(&format!("{path}/original")), "password");
     assert_eq!(details["reproduces"], "always");
     assert_eq!((sandbox.count("executions"), sandbox.list("work/suspects").len()), (300, 0));
 }

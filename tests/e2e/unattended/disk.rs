@@ -59,7 +59,7 @@ fn a_full_disk_is_waited_out() {
         fs::remove_file(sandbox.path("work/ballast")).unwrap();
         sandbox.await_text("has caught up");
         assert_eq!(campaign.end(Signal::SIGINT), Some(FINDING));
-        assert_eq!(fs::read(sandbox.path(&only(&sandbox, "findings").0).join("input")).unwrap(), input);
+        assert_eq!(fs::read(sandbox.path(&only(&sandbox, "findings").0).join("original")).unwrap(), input);
     }
 }
 

@@ -89,7 +89,7 @@ fn a_write_over_shared_memory_costs_only_the_worker() {
     sandbox.fuzz(FINDING, "-i seed -j 2 --runs 50000");
     let (path, details) = only(&sandbox, "findings");
     assert_eq!(
-        (details["kind"].as_str(), &*sandbox.read(&format!("{path}/input"))),
+        (details["kind"].as_str(), &*sandbox.read(&format!("{path}/original"))),
         (Some("wild-write"), "password")
     );
     assert_covered(&sandbox, 50000);

@@ -47,7 +47,7 @@ fn a_damaged_state_file_is_rebuilt_with_a_warning() {
         let whole = fs::read(sandbox.path(file)).unwrap();
         for damaged in [&whole[..whole.len() / 2], b"", b"\xff\0[[7"] {
             sandbox.write(file, damaged);
-            assert_has(&sandbox.kraken(0, "status work"), "findings    1");
+            assert_has(&sandbox.kraken(0, "status work"), "findings       1");
             assert_has(&measure(), &format!("warning: {file}"));
             assert!(!measure().contains("warning"));
             for key in ["edges", "features", "regions", "corpus", "findings"] {

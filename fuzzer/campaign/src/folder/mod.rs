@@ -1,6 +1,8 @@
 //! The work folder. Its layout is in `docs/work-folder.md`.
 
+mod finding;
 mod format;
+mod history;
 mod shelf;
 mod status;
 
@@ -11,10 +13,12 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
+pub use finding::{Details, Finding, Reproduces};
 use format::Format;
-pub use shelf::earlier_inputs;
-pub(crate) use shelf::{Case, Reproduces, Shelf, Verdict};
-pub use status::{Overhead, Status};
+pub(crate) use history::History;
+pub use history::Sample;
+pub(crate) use shelf::{Shelf, Verdict};
+pub use status::{Contribution, Overhead, Status};
 
 use crate::drafts::Drafts;
 use crate::text::printable;
@@ -103,7 +107,8 @@ impl Folder {
         Ok((folder, lease))
     }
 
-    pub(crate) fn corpus(&self) -> PathBuf {
+    /// The folder of plain inputs.
+    pub fn corpus(&self) -> PathBuf {
         self.root.join("corpus")
     }
 
@@ -139,11 +144,21 @@ impl Folder {
         if fs::metadata(&path).is_ok_and(|log| log.len() >= MAX_LOG_LEN) {
             fs::rename(&path, path.with_extension("old"))?;
         }
-        let line = format!("{} {}\n", humantime::format_rfc3339_seconds(SystemTime::now()), printable(line));
-        let mut log = File::options().append(true).create(true).mode(0o600).open(&path)?;
-        let len = log.metadata()?.len();
-        log.write_all(line.as_bytes()).inspect_err(|_| _ = log.set_len(len))
+        append(&path, &format!("{} {}\n", timestamp(None), printable(line)))
     }
+}
+
+/// Adds all of `text` to a file, or none of it.
+fn append(path: &Path, text: &str) -> io::Result<()> {
+    let mut file = File::options().append(true).create(true).mode(0o600).open(path)?;
+    let len = file.metadata()?.len();
+    file.write_all(text.as_bytes()).inspect_err(|_| _ = file.set_len(len))
+}
+
+/// `time`, or else the present, in RFC 3339.
+fn timestamp(time: Option<SystemTime>) -> String {
+    let now = SystemTime::now();
+    humantime::format_rfc3339_seconds(time.unwrap_or(now).clamp(SystemTime::UNIX_EPOCH, now)).to_string()
 }
 
 fn create_private(folder: &Path) -> io::Result<()> {

@@ -5,50 +5,17 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use libafl_kraken::launcher::{Failure, Sequence};
-use serde::{Deserialize, Serialize};
 
-use super::{Folder, create_private};
+use super::{Details, Finding, Folder, Reproduces, create_private, timestamp};
 use crate::corpus::name_of;
+use crate::grouping::{Bug, Frame};
 use crate::text::printable;
 
 /// How many later inputs are kept beside a finding's first for each build, in case two bugs share its signature.
 const MAX_MORE: u64 = 16;
-
-/// What replays of a failure have shown.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Reproduces {
-    Always,
-    Sometimes,
-    AfterEarlierInputs,
-    Never,
-}
-
-/// `finding.json`.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Details {
-    kind: String,
-    cause: String,
-    first_seen: String,
-    hits: u64,
-    reproduces: Option<Reproduces>,
-    /// The build of the target that it last came from, and how many of that one's inputs are in `more`.
-    build: String,
-    more: u64,
-}
-
-/// A failure that is on disk.
-#[derive(Debug, Clone)]
-pub(crate) struct Case {
-    pub id: String,
-    pub kind: String,
-    pub path: PathBuf,
-}
 
 /// The outcome of replaying a case.
 #[derive(Debug)]
@@ -56,20 +23,13 @@ pub(crate) struct Verdict {
     pub reproduces: Reproduces,
     /// A better report than the worker's.
     pub report: Option<String>,
+    /// Likewise, for a failure that had no stack.
+    pub frames: Vec<Frame>,
     /// The earlier inputs that it needs.
     pub earlier: Vec<Vec<u8>>,
 }
 
-/// The inputs that go before that of the finding in the folder `case`, as far as it is known to need them.
-pub fn earlier_inputs(case: &Path) -> Vec<Vec<u8>> {
-    crate::seeds::read_all(&case.join("earlier"), &mut drop).unwrap_or_default()
-}
-
-impl Case {
-    pub(crate) fn input(&self) -> io::Result<Vec<u8>> {
-        fs::read(self.path.join("input"))
-    }
-
+impl Finding {
     /// All the inputs that its worker could recall.
     pub(crate) fn history(&self) -> Sequence {
         Sequence(fs::read(self.path.join("history")).unwrap_or_default())
@@ -93,10 +53,6 @@ pub(crate) struct Shelf {
     records: HashMap<String, Record>,
 }
 
-fn now() -> String {
-    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
-}
-
 impl Shelf {
     /// The failures in `root`, which is in `folder`. New ones will come from `build`.
     pub(crate) fn open(
@@ -107,17 +63,16 @@ impl Shelf {
     ) -> Result<Self> {
         let mut records = HashMap::new();
         let entries = fs::read_dir(&root).with_context(|| format!("cannot read {}", root.display()))?;
-        for entry in entries.flatten().filter(|entry| entry.path().join("input").exists()) {
-            let (id, path) =
-                (entry.file_name().to_string_lossy().into_owned(), entry.path().join("finding.json"));
-            let written = fs::read(&path).ok().and_then(|text| serde_json::from_slice(&text).ok());
-            let is_stale = written.is_none();
-            let details = written.unwrap_or_else(|| {
-                warn(format!("{} is missing or damaged, so it is rebuilt", path.display()));
-                let kind = id.rsplit_once('-').map_or(&*id, |(kind, _)| kind).into();
-                Details { kind, first_seen: now(), hits: 1, ..Details::default() }
-            });
-            records.insert(id, Record { details, is_stale, unsaved: None });
+        for (Finding { id, path, details }, is_whole) in
+            entries.flatten().filter_map(|entry| Finding::read(&entry.path()))
+        {
+            if !is_whole {
+                warn(format!(
+                    "{} is missing or damaged, so it is rebuilt",
+                    path.join("finding.json").display()
+                ));
+            }
+            records.insert(id, Record { details, is_stale: !is_whole, unsaved: None });
         }
         Ok(Self { folder, root, build: build.into(), records })
     }
@@ -131,14 +86,14 @@ impl Shelf {
         self.records.values().filter(|record| record.unsaved.is_some()).count()
     }
 
-    fn case(&self, id: &str, details: &Details) -> Case {
-        Case { id: id.into(), kind: details.kind.clone(), path: self.root.join(id) }
+    fn case(&self, id: &str, details: &Details) -> Finding {
+        Finding { id: id.into(), path: self.root.join(id), details: details.clone() }
     }
 
-    /// The cases that have no verdict.
-    pub(crate) fn pending(&self) -> Vec<Case> {
-        let pending = self.records.iter().filter(|(_, record)| record.details.reproduces.is_none());
-        pending.map(|(id, record)| self.case(id, &record.details)).collect()
+    /// Those whose details are `wanted`.
+    pub(crate) fn select(&self, wanted: impl Fn(&Details) -> bool) -> Vec<Finding> {
+        let selected = self.records.iter().filter(|(_, record)| wanted(&record.details));
+        selected.map(|(id, record)| self.case(id, &record.details)).collect()
     }
 
     /// Counts one more failure with `input` if `id` is known, and says whether it is. One that the user has
@@ -162,16 +117,21 @@ impl Shelf {
     }
 
     /// Saves a new failure. If that fails, [`Self::flush`] tries again.
-    pub(crate) fn add(&mut self, id: &str, kind: &str, failure: Failure) -> Result<Case> {
-        let cause = failure.cause.to_string();
+    pub(crate) fn add(
+        &mut self,
+        Bug { kind, id, message, frames }: Bug,
+        failure: Failure,
+    ) -> Result<Finding> {
+        let (id, cause, build) = (&id, failure.cause.to_string(), self.build.clone());
         let details = Details {
-            kind: kind.into(),
+            kind,
             cause,
-            first_seen: now(),
+            message,
+            frames,
+            first_seen: timestamp(None),
             hits: 1,
-            reproduces: None,
-            build: self.build.clone(),
-            more: 0,
+            build,
+            ..Details::default()
         };
         let saved = self.create(id, &details, &failure);
         self.records.insert(
@@ -181,11 +141,12 @@ impl Shelf {
         saved
     }
 
-    fn create(&self, id: &str, details: &Details, failure: &Failure) -> Result<Case> {
+    fn create(&self, id: &str, details: &Details, failure: &Failure) -> Result<Finding> {
         let (case, output) = (self.case(id, details), String::from_utf8_lossy(&failure.output));
         let report = format!("{}\nThe process ended by: {}\n", printable(output.trim_end()), failure.cause);
-        let files: [(&str, &[u8]); 4] = [
+        let files: [(&str, &[u8]); 5] = [
             ("input", &failure.input),
+            ("original", &failure.input),
             ("report.txt", report.trim_start().as_bytes()),
             ("finding.json", &serde_json::to_vec_pretty(details)?),
             ("history", &failure.earlier.0),
@@ -216,7 +177,7 @@ impl Shelf {
     }
 
     /// Writes what replays have shown. The history goes last, so a case that is cut short can be tried again.
-    pub(crate) fn conclude(&mut self, case: &Case, verdict: &Verdict) -> Result<()> {
+    pub(crate) fn conclude(&mut self, case: &Finding, verdict: &Verdict) -> Result<()> {
         if let Some(report) = &verdict.report {
             self.folder.write(&case.path.join("report.txt"), printable(report).as_bytes())?;
         }
@@ -227,12 +188,22 @@ impl Shelf {
         }
         if let Some(Record { details, .. }) = self.records.get_mut(&case.id) {
             details.reproduces = Some(verdict.reproduces);
+            if details.frames.is_empty() {
+                details.frames.clone_from(&verdict.frames);
+            }
             self.folder.write(&case.path.join("finding.json"), &serde_json::to_vec_pretty(details)?)?;
         }
         if verdict.reproduces != Reproduces::Never {
             _ = fs::remove_file(case.path.join("history"));
         }
         Ok(())
+    }
+
+    /// Notes that minimising has had its time.
+    pub(crate) fn mark_minimised(&mut self, id: &str) {
+        if let Some(record) = self.records.get_mut(id) {
+            (record.details.minimised, record.is_stale) = (true, true);
+        }
     }
 
     pub(crate) fn remove(&mut self, id: &str) {
@@ -252,7 +223,7 @@ impl Shelf {
 
     /// Writes the failures that could not be written before, which go to `saved`, and the counts that have
     /// changed. One that the user has deleted is forgotten.
-    pub(crate) fn flush(&mut self, saved: &mut Vec<Case>) -> Result<()> {
+    pub(crate) fn flush(&mut self, saved: &mut Vec<Finding>) -> Result<()> {
         let behind = self.records.iter().filter(|(_, record)| record.is_stale || record.unsaved.is_some());
         for id in behind.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
             let (Record { details, unsaved, .. }, path) = (&self.records[&id], self.root.join(&id));

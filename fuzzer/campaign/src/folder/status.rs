@@ -1,5 +1,6 @@
 //! `WORK/status.json`: the campaign's counts, rewritten twice a second.
 
+use std::collections::BTreeMap;
 use std::fs;
 
 use anyhow::{Context, Result};
@@ -62,6 +63,26 @@ pub struct Status {
     pub worker_details: Vec<WorkerStatus>,
     /// What the latest run spent on itself.
     pub overhead: Overhead,
+    /// Time spent fuzzing since an edge was last reached for the first time.
+    pub seconds_since_new_edge: f64,
+    /// The annealer's last decision, in plain words.
+    pub decision: String,
+    /// By the names in [`STRATEGIES`](crate::worker::STRATEGIES).
+    pub strategies: BTreeMap<String, Contribution>,
+}
+
+/// What one way of making inputs has cost and found.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Contribution {
+    /// Its executions.
+    pub executions: u64,
+    /// The time of all workers together.
+    pub seconds: f64,
+    /// Its inputs that were new to the campaign.
+    pub new_inputs: u64,
+    /// The edges that they added.
+    pub edges: u64,
 }
 
 /// Shares from 0 to 1.

@@ -1,6 +1,4 @@
-//! Takes each failure from the worker's word to a finding with a verdict.
-
-use std::collections::VecDeque;
+//! Takes each failure from the worker's word to a finding with a verdict and a short input.
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,8 +7,8 @@ use libafl_kraken::launcher::Failure;
 use super::News;
 use super::triage::{Job, Ruling, Triage};
 use crate::corpus::name_of;
-use crate::folder::{Case, Folder, Reproduces, Shelf, Verdict};
-use crate::report::Signature;
+use crate::folder::{Details, Finding, Folder, Reproduces, Shelf, Verdict};
+use crate::grouping::Grouper;
 use crate::text::shell_word;
 
 /// Past this many findings, further ones are told apart only by their kinds.
@@ -24,11 +22,16 @@ pub(super) struct Docket {
     pub findings: Shelf,
     suspects: Shelf,
     pub triage: Triage,
-    /// For each ruling that is yet to come, in order, whether it is on a suspect.
-    pub awaited: VecDeque<bool>,
-    harness_caller: u64,
+    /// The rulings that are yet to come, for each kind of job.
+    pub awaited: [usize; 3],
+    grouper: Grouper,
     /// What the user is yet to be told.
     pub news: Vec<News>,
+}
+
+/// A failure that comes by chance would shrink to an input that hardly ever shows it.
+fn can_shrink(reproduces: Option<Reproduces>) -> bool {
+    reproduces == Some(Reproduces::Always)
 }
 
 impl Docket {
@@ -37,58 +40,60 @@ impl Docket {
         folder: &Folder,
         triage: Triage,
         build: &str,
-        harness_caller: u64,
+        grouper: Grouper,
         warn: &mut dyn FnMut(String),
     ) -> Result<Self> {
         let findings = Shelf::open(folder.clone(), folder.findings(), build, warn)?;
         let suspects = Shelf::open(folder.clone(), folder.suspects(), build, warn)?;
-        let jobs = suspects
-            .pending()
-            .into_iter()
-            .map(Job::Suspect)
-            .chain(findings.pending().into_iter().map(Job::Finding));
-        let mut docket =
-            Self { findings, suspects, triage, awaited: VecDeque::new(), harness_caller, news: Vec::new() };
-        jobs.for_each(|job| docket.enqueue(job));
+        let is_pending = |details: &Details| details.reproduces.is_none();
+        let jobs = [
+            (Job::Confirm, suspects.select(is_pending)),
+            (Job::Judge, findings.select(is_pending)),
+            (Job::Minimise, findings.select(|details| !details.minimised && can_shrink(details.reproduces))),
+        ];
+        let mut docket = Self { findings, suspects, triage, awaited: [0; 3], grouper, news: Vec::new() };
+        for (job, cases) in jobs {
+            cases.into_iter().for_each(|case| docket.enqueue(job, case));
+        }
         Ok(docket)
     }
 
-    fn enqueue(&mut self, job: Job) {
-        let is_suspect = matches!(job, Job::Suspect(_));
-        self.awaited.extend(self.triage.enqueue(job).then_some(is_suspect));
+    fn enqueue(&mut self, job: Job, case: Finding) {
+        self.awaited[job as usize] += usize::from(self.triage.enqueue(job, case));
     }
 
-    fn announce(&mut self, case: Case) {
-        self.news.push(News::Finding { kind: case.kind.clone(), path: case.path.clone() });
-        self.enqueue(Job::Finding(case));
+    fn announce(&mut self, finding: Finding) {
+        self.news.push(News::Finding(Box::new(finding.clone())));
+        self.enqueue(Job::Judge, finding);
     }
 
     /// Saves a new failure at once, or counts a known one. One that cannot be saved is printed.
     pub(super) fn record(&mut self, failure: Failure) -> Result<()> {
-        let output = String::from_utf8_lossy(&failure.output);
-        let Signature { kind, mut id } = Signature::of(failure.cause, &output, self.harness_caller);
-        if self.findings.count(&id, &failure.input) {
+        let output = String::from_utf8_lossy(&failure.output).into_owned();
+        let mut bug = self.grouper.bug_of(failure.cause, &output);
+        if self.findings.count(&bug.id, &failure.input) {
             return Ok(());
         }
-        let (input, is_doubtful) = (failure.input.clone(), failure.is_doubtful);
+        let (kind, input, is_doubtful) = (bug.kind.clone(), failure.input.clone(), failure.is_doubtful);
+        let symbolised =
+            |grouper: &mut Grouper| Failure { output: grouper.symbols.symbolise(&output).into(), ..failure };
         let saved = if is_doubtful {
-            id = format!("{kind}-{}", &name_of(&input)[..8]);
-            let pending = self.awaited.iter().filter(|&&is_suspect| is_suspect).count();
-            if self.suspects.count(&id, &input) || pending >= MAX_PENDING {
+            bug.id = format!("{kind}-{}", &name_of(&input)[..8]);
+            if self.suspects.count(&bug.id, &input) || self.awaited[Job::Confirm as usize] >= MAX_PENDING {
                 return Ok(());
             }
             if self.suspects.len() >= MAX_SUSPECTS {
                 self.suspects.make_room();
             }
-            self.suspects.add(&id, &kind, failure).map(|case| self.enqueue(Job::Suspect(case)))
+            self.suspects.add(bug, symbolised(&mut self.grouper)).map(|case| self.enqueue(Job::Confirm, case))
         } else {
             if self.findings.len() >= MAX_FINDINGS {
-                id = format!("{kind}-others");
-                if self.findings.count(&id, &input) {
+                bug.id = format!("{kind}-others");
+                if self.findings.count(&bug.id, &input) {
                     return Ok(());
                 }
             }
-            self.findings.add(&id, &kind, failure).map(|case| self.announce(case))
+            self.findings.add(bug, symbolised(&mut self.grouper)).map(|case| self.announce(case))
         };
         saved.inspect_err(|error| {
             let what = if is_doubtful { "possible finding" } else { "finding" };
@@ -98,22 +103,36 @@ impl Docket {
         })
     }
 
-    pub(super) fn follow(&mut self, ruling: Ruling) -> Result<()> {
-        self.awaited.pop_front();
+    pub(super) fn follow(&mut self, job: Job, case: Finding, ruling: Ruling) -> Result<()> {
+        self.awaited[job as usize] -= 1;
         match ruling {
             Ruling::Postponed => Ok(()),
-            Ruling::Confirmed(case, failure) => self.record(failure).map(|()| self.suspects.remove(&case.id)),
+            Ruling::Confirmed(failure) => self.record(failure).map(|()| self.suspects.remove(&case.id)),
             // The user may have deleted it meanwhile.
-            Ruling::Judged(case, _) | Ruling::Cleared(case) if !case.path.exists() => Ok(()),
-            Ruling::Cleared(case) => {
-                let (kind, path) = (&case.kind, shell_word(&case.path));
+            _ if !case.path.exists() => Ok(()),
+            Ruling::Minimised(input, has_ended) => {
+                if input.len() < case.input()?.len() {
+                    case.shorten_to(&input)?;
+                }
+                if has_ended {
+                    self.findings.mark_minimised(&case.id);
+                }
+                Ok(())
+            }
+            Ruling::Cleared => {
+                let (kind, path) = (&case.details.kind, shell_word(&case.path));
                 self.news.push(News::Note(format!(
                     "a worker ended ({kind}), which its input does not repeat. It is no finding, and is kept in {path}"
                 )));
-                let verdict = Verdict { reproduces: Reproduces::Never, report: None, earlier: Vec::new() };
+                let verdict = Verdict {
+                    reproduces: Reproduces::Never,
+                    report: None,
+                    frames: Vec::new(),
+                    earlier: Vec::new(),
+                };
                 self.suspects.conclude(&case, &verdict)
             }
-            Ruling::Judged(case, verdict) => {
+            Ruling::Judged(verdict) => {
                 let remark = match verdict.reproduces {
                     Reproduces::Always => None,
                     Reproduces::Sometimes => Some("recurs only sometimes".into()),
@@ -124,7 +143,11 @@ impl Docket {
                     Reproduces::Never => Some("did not recur in a fresh process".into()),
                 };
                 self.news.extend(remark.map(|remark| News::Note(format!("{} {remark}", case.id))));
-                self.findings.conclude(&case, &verdict)
+                self.findings.conclude(&case, &verdict)?;
+                if can_shrink(Some(verdict.reproduces)) {
+                    self.enqueue(Job::Minimise, case);
+                }
+                Ok(())
             }
         }
     }
@@ -134,7 +157,7 @@ impl Docket {
         let (mut findings, mut suspects) = (Vec::new(), Vec::new());
         let flushed = self.findings.flush(&mut findings).and(self.suspects.flush(&mut suspects));
         findings.into_iter().for_each(|case| self.announce(case));
-        suspects.into_iter().for_each(|case| self.enqueue(Job::Suspect(case)));
+        suspects.into_iter().for_each(|case| self.enqueue(Job::Confirm, case));
         flushed
     }
 }

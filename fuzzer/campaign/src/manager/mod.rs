@@ -12,13 +12,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use libafl::inputs::BytesInput;
-use libafl_kraken::launcher::{Launcher, Plan, Report};
+use libafl_kraken::launcher::{Plan, Report};
 use scribe::{Entry, Scribe};
 use statistics::Statistics;
 
-use crate::briefing::{Briefing, Front};
-use crate::folder::{Folder, Status};
+use crate::briefing::{Briefing, Front, launch};
+use crate::folder::{Finding, Folder, Status};
 use crate::requests::Requests;
 use crate::seeds;
 use crate::settings::{Settings, random_seed};
@@ -36,12 +35,11 @@ pub enum News {
     /// A line for the user. It may hold text from the target.
     Note(String),
     /// A failure that the folder did not have before.
-    Finding {
-        /// Such as `heap-buffer-overflow`.
-        kind: String,
-        /// Its folder.
-        path: std::path::PathBuf,
-    },
+    Finding(Box<Finding>),
+    /// The annealer has changed the number of workers, for this reason.
+    Resized(String),
+    /// The process is about to stop itself, at Ctrl-Z.
+    Suspending,
     /// A new failure that could not be written, with its input in base64.
     Unsaved(String),
     /// The folder could not be written for so long that the campaign ends.
@@ -71,12 +69,12 @@ pub fn run(
     let scribe = Scribe::start(folder, settings, survey, status, interrupted, &mut warn)?;
     let (target, seed) = (settings.target.file.display(), plan.seed);
     let Survey { edges, regions, .. } = survey;
-    scribe.send(Entry::Note(format!("fuzzing {target}: {edges} edges, {regions} regions, --seed {seed}")));
+    scribe.note(format!("fuzzing {target}: {edges} edges, {regions} regions, --seed {seed}"));
     if is_rebuilt {
-        scribe.send(Entry::Note("the target has been rebuilt, so its coverage is counted afresh".into()));
+        scribe.note("the target has been rebuilt, so its coverage is counted afresh".into());
     }
     if regions == 0 {
-        scribe.send(Entry::Note("the target has no regions, so only edges guide the workers".into()));
+        scribe.note("the target has no regions, so only edges guide the workers".into());
     }
 
     let fuzzed = fuzz(settings, plan, statistics, &scribe, requests, tell);
@@ -128,14 +126,6 @@ fn plan(
     briefing.plan(command, settings.parallelism, settings.cap, settings.runs)
 }
 
-/// Starts the workers of `plan`.
-pub fn launch(plan: Plan) -> Result<Launcher<BytesInput>> {
-    Launcher::start(plan).map_err(|error| match error {
-        libafl::Error::Runtime(reason, _) => anyhow!(reason),
-        error => anyhow!(error).context("cannot start the workers"),
-    })
-}
-
 fn fuzz(
     settings: &Settings,
     plan: Plan,
@@ -154,12 +144,10 @@ fn fuzz(
                 }
                 Report::Failure(failure) => scribe.send(Entry::Failure(failure)),
                 Report::Slow { .. } => {}
-                Report::Warning(warning) => scribe.send(Entry::Note(format!("warning: {warning}"))),
+                Report::Warning(warning) => scribe.note(format!("warning: {warning}")),
                 Report::Resized { from, decision } => {
-                    scribe.send(Entry::Note(format!(
-                        "workers {from} -> {}: {}",
-                        decision.workers, decision.reason
-                    )));
+                    let text = format!("workers {from} -> {}: {}", decision.workers, decision.reason);
+                    scribe.send(Entry::News(News::Resized(text)));
                 }
                 Report::Fatal(output) => fatal = fatal.or(Some(explain(&output))),
             }
@@ -170,13 +158,13 @@ fn fuzz(
         }
         for news in scribe.news() {
             is_over |= match news {
-                News::Finding { .. } | News::Unsaved(_) => settings.stop_on_finding,
+                News::Finding(_) | News::Unsaved(_) => settings.stop_on_finding,
                 News::Unwritable => true,
-                News::Status(_) | News::Note(_) => false,
+                _ => false,
             };
             tell(news);
         }
-        requests.pass_on_pauses(&mut launcher);
+        requests.pass_on_pauses(&mut launcher, &mut || tell(News::Suspending));
         is_over |= settings.time.is_some_and(|time| started.elapsed() >= time);
         if is_over || requests.stop.load(Relaxed) || fatal.is_some() || scribe.has_panicked() {
             launcher.stop();

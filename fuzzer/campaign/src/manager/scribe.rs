@@ -11,16 +11,18 @@ use libafl_kraken::launcher::Failure;
 
 use super::News;
 use super::docket::Docket;
-use super::triage::{Ruling, Triage};
+use super::triage::{Job, Ruling, Triage};
 use crate::corpus::CorpusFiles;
-use crate::folder::{Folder, Status};
+use crate::folder::{Finding, Folder, History, Status};
+use crate::grouping::Grouper;
 use crate::settings::Settings;
 use crate::survey::Survey;
 
 /// How long seeds are copied for at a time, with finds and findings in between.
 const SEED_TIME: Duration = Duration::from_millis(350);
-/// How long the end of a campaign waits for replays, and how long after Ctrl-C.
+/// How long the end of a campaign waits for replays, for minimising, and for either after Ctrl-C.
 const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE_FOR_MINIMISING: Duration = Duration::from_secs(3);
 const PATIENCE_IF_INTERRUPTED: Duration = Duration::from_millis(200);
 /// The campaign ends once the folder could not be written for this long.
 const MAX_OUTAGE: Duration = Duration::from_secs(300);
@@ -34,8 +36,8 @@ pub(super) enum Entry {
         is_seed: bool,
     },
     Failure(Failure),
-    Ruling(Ruling),
-    Note(String),
+    Ruling(Job, Box<Finding>, Ruling),
+    News(News),
     /// Writes all that came before it first, so no status claims what a kill would lose.
     Status(Box<Status>),
     Close,
@@ -53,6 +55,7 @@ struct Desk {
     folder: Folder,
     corpus: CorpusFiles,
     docket: Docket,
+    history: History,
     outbox: Sender<News>,
     interrupted: Arc<AtomicBool>,
     /// The manager's latest, and the last whose coverage was all on disk.
@@ -74,10 +77,14 @@ impl Scribe {
     ) -> Result<Self> {
         let ((entries, inbox), (outbox, news)) = (channel(), channel());
         let rulings = Sender::clone(&entries);
-        let triage = Triage::start(settings, move |ruling| _ = rulings.send(Entry::Ruling(ruling)));
+        let triage = Triage::start(settings, survey.harness_caller, move |job, finding, ruling| {
+            _ = rulings.send(Entry::Ruling(job, Box::new(finding), ruling));
+        });
+        let grouper = Grouper::new(&settings.target, survey.harness_caller);
         let desk = Desk {
             corpus: CorpusFiles::new(folder.corpus(), folder.drafts())?,
-            docket: Docket::open(&folder, triage, &settings.target.build, survey.harness_caller, warn)?,
+            docket: Docket::open(&folder, triage, &settings.target.build, grouper, warn)?,
+            history: History::resume(folder.clone(), &status),
             folder,
             outbox,
             interrupted,
@@ -91,6 +98,11 @@ impl Scribe {
     pub(super) fn send(&self, entry: Entry) {
         // If the thread has panicked, `finish` says so.
         _ = self.entries.send(entry);
+    }
+
+    /// Logs a line, and passes it on to the user.
+    pub(super) fn note(&self, note: String) {
+        self.send(Entry::News(News::Note(note)));
     }
 
     pub(super) fn news(&self) -> impl Iterator<Item = News> {
@@ -115,9 +127,12 @@ impl Desk {
             self.take(entry);
         }
         let closed = Instant::now();
-        while !self.docket.awaited.is_empty() {
-            if closed.elapsed() >= if self.is_interrupted() { PATIENCE_IF_INTERRUPTED } else { PATIENCE } {
-                self.docket.triage.cancel();
+        while self.docket.awaited != [0; 3] {
+            for (job, patience) in [(Job::Judge, PATIENCE), (Job::Minimise, PATIENCE_FOR_MINIMISING)] {
+                if closed.elapsed() >= if self.is_interrupted() { PATIENCE_IF_INTERRUPTED } else { patience }
+                {
+                    self.docket.triage.cancel(job);
+                }
             }
             inbox.recv_timeout(Duration::from_millis(5)).into_iter().for_each(|entry| self.take(entry));
         }
@@ -144,9 +159,11 @@ impl Desk {
     fn tell(&self, news: News) {
         // If the log cannot be written, nor can the status, which says so.
         match &news {
-            News::Note(note) => _ = self.folder.log(note),
-            News::Finding { path, .. } => _ = self.folder.log(&format!("new finding: {}", path.display())),
-            News::Status(_) | News::Unsaved(_) | News::Unwritable => {}
+            News::Note(note) | News::Resized(note) => _ = self.folder.log(note),
+            News::Finding(finding) => {
+                _ = self.folder.log(&format!("new finding {}: {}", finding.id, finding.title()))
+            }
+            News::Status(_) | News::Unsaved(_) | News::Unwritable | News::Suspending => {}
         }
         _ = self.outbox.send(news);
     }
@@ -161,8 +178,8 @@ impl Desk {
             Entry::Input { serial, input, is_seed: true } => self.corpus.put_seed(serial, input),
             Entry::Input { serial, input, .. } => self.corpus.put(serial, input),
             Entry::Failure(failure) => _ = self.docket.record(failure),
-            Entry::Ruling(ruling) => _ = self.docket.follow(ruling),
-            Entry::Note(note) => self.tell(News::Note(note)),
+            Entry::Ruling(job, finding, ruling) => _ = self.docket.follow(job, *finding, ruling),
+            Entry::News(news) => self.tell(news),
             Entry::Status(status) => {
                 self.status = *status;
                 let saved = self.save();
@@ -188,7 +205,7 @@ impl Desk {
             regions: self.saved.regions,
             ..self.status.clone()
         };
-        let written = self.folder.write_status(&status);
+        let written = self.folder.write_status(&status).and(self.history.record(&status));
         self.pass_on_news();
         self.tell(News::Status(Box::new(status)));
         findings.and(corpus).and(written)

@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use libafl::inputs::BytesInput;
+use libafl_kraken::clock::ticks;
 use libafl_kraken::launcher::Launcher;
 use nix::time::ClockId;
 
 use crate::folder::{Overhead, Status};
 use crate::settings::Settings;
 use crate::survey::Survey;
+use crate::worker::STRATEGIES;
 
 /// The speed is averaged over this many updates.
 const SPEED_SAMPLES: usize = 4;
@@ -22,6 +24,9 @@ pub(super) struct Statistics {
     cpu_at_start: f64,
     /// Seconds and executions.
     samples: VecDeque<(f64, u64)>,
+    ticks_at_start: u64,
+    /// The most edges so far, and the campaign's seconds when they were first reached.
+    peak: (u64, f64),
 }
 
 fn cpu_seconds() -> f64 {
@@ -52,6 +57,8 @@ impl Statistics {
             ..earlier
         };
         Self {
+            ticks_at_start: ticks(),
+            peak: (base.edges, base.seconds - base.seconds_since_new_edge),
             base,
             started: Instant::now(),
             cpu_at_start: cpu_seconds(),
@@ -74,7 +81,22 @@ impl Statistics {
         );
         // Until the corpus has been measured again, what it was known to cover is the better figure.
         let at_least = |earlier: u64, now: u64| if launcher.is_seeded() { now } else { now.max(earlier) };
+        if totals.edges > self.peak.0 {
+            self.peak = (totals.edges, self.base.seconds + seconds);
+        }
+        let tick = share(seconds, ticks().saturating_sub(self.ticks_at_start) as f64);
+        let mut strategies = self.base.strategies.clone();
+        for ((name, _), now) in STRATEGIES.iter().zip(totals.strategies) {
+            let all = strategies.entry(name.to_string()).or_default();
+            all.executions = all.executions.saturating_add(now.executions);
+            all.seconds += now.ticks as f64 * tick;
+            all.new_inputs = all.new_inputs.saturating_add(now.inputs);
+            all.edges = all.edges.saturating_add(now.edges);
+        }
         Status {
+            strategies,
+            seconds_since_new_edge: (self.base.seconds + seconds - self.peak.1).max(0.0),
+            decision: launcher.reason().into(),
             running,
             seconds: self.base.seconds + seconds,
             executions: self.base.executions.saturating_add(totals.executions),

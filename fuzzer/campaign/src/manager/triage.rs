@@ -1,4 +1,4 @@
-//! The thread that replays each failure: to see whether it recurs, and to give its report names and lines.
+//! The threads that replay each failure: one to see whether it recurs, and one to minimise it.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
@@ -8,151 +8,188 @@ use std::time::{Duration, Instant};
 
 use libafl_kraken::launcher::{Cause, Failure};
 
-use crate::folder::{Case, Reproduces, Verdict};
+use crate::folder::{Finding, Reproduces, Verdict};
+use crate::grouping::{Examiner, Showing};
 use crate::minimise::shorten;
-use crate::replay::{Replay, Replayer};
+use crate::replay::Replayer;
 use crate::settings::Settings;
 use crate::target::Reports;
 
 /// How often an input is run alone. One that passes a limit is slow, and is run once.
 const TRIES: usize = 3;
-/// The time for finding out which of the earlier inputs a failure needs.
+/// The time for minimising an input, and for finding out which of the earlier ones it needs.
 const SHORTENING_TIME: Duration = Duration::from_secs(20);
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Job {
-    Finding(Case),
-    /// A failure that may not be the target's doing.
-    Suspect(Case),
+    Judge,
+    /// Of a failure that may not be the target's doing.
+    Confirm,
+    Minimise,
 }
 
 /// The answer to a job.
 #[derive(Debug)]
 pub(super) enum Ruling {
-    Judged(Case, Verdict),
+    Judged(Verdict),
     /// The suspect's input failed in this way.
-    Confirmed(Case, Failure),
-    Cleared(Case),
+    Confirmed(Failure),
+    Cleared,
+    /// The shortest input so far, and whether the search has had its time.
+    Minimised(Vec<u8>, bool),
     /// The job was cancelled, or could not be done. The next run tries again.
     Postponed,
 }
 
+/// One of the threads.
+#[derive(Debug)]
+struct Lane {
+    jobs: Sender<(Job, Finding)>,
+    cancelled: Arc<AtomicBool>,
+}
+
 #[derive(Debug)]
 pub(super) struct Triage {
-    jobs: Sender<Job>,
-    cancelled: Arc<AtomicBool>,
+    replaying: Lane,
+    minimising: Lane,
 }
 
 impl Triage {
     /// `rule` is called once for each job.
-    pub(super) fn start(settings: &Settings, rule: impl Fn(Ruling) + Send + 'static) -> Self {
-        let ((jobs, queue), cancelled) = (channel(), Arc::<AtomicBool>::default());
-        let Settings { target, limits, checks, .. } = settings.clone();
-        let raw = Replayer { target, limits, checks, reports: Reports::Raw };
-        let symbolised = Replayer { reports: Reports::Symbolised, ..raw.clone() };
-        let bench = Bench { raw, symbolised, cancelled: Arc::clone(&cancelled) };
-        std::thread::spawn(move || {
-            for job in queue {
-                let ruling = match job {
-                    Job::Finding(case) => bench.judge(&case).map(|verdict| Ruling::Judged(case, verdict)),
-                    Job::Suspect(case) => bench.try_suspect(case),
-                };
-                rule(ruling.unwrap_or(Ruling::Postponed));
-            }
-        });
-        Self { jobs, cancelled }
+    pub(super) fn start(
+        settings: &Settings,
+        harness_caller: u64,
+        rule: impl Fn(Job, Finding, Ruling) + Clone + Send + 'static,
+    ) -> Self {
+        let lane = || {
+            let ((jobs, queue), cancelled) = (channel(), Arc::<AtomicBool>::default());
+            let (Settings { target, limits, checks, .. }, rule, flag) =
+                (settings.clone(), rule.clone(), Arc::clone(&cancelled));
+            std::thread::spawn(move || {
+                let replayer = Replayer { target, limits, checks, reports: Reports::Raw };
+                let mut bench = Bench { examiner: Examiner::new(replayer, harness_caller), cancelled: flag };
+                for (job, finding) in queue {
+                    let ruling = match job {
+                        Job::Judge => bench.judge(&finding).map(Ruling::Judged),
+                        Job::Confirm => bench.confirm(&finding),
+                        Job::Minimise => bench.minimise(&finding),
+                    };
+                    rule(job, finding, ruling.unwrap_or(Ruling::Postponed));
+                }
+            });
+            Lane { jobs, cancelled }
+        };
+        Self { replaying: lane(), minimising: lane() }
+    }
+
+    fn lane(&self, job: Job) -> &Lane {
+        if job == Job::Minimise { &self.minimising } else { &self.replaying }
     }
 
     /// Whether a ruling will come.
-    pub(super) fn enqueue(&self, job: Job) -> bool {
-        self.jobs.send(job).is_ok()
+    pub(super) fn enqueue(&self, job: Job, finding: Finding) -> bool {
+        self.lane(job).jobs.send((job, finding)).is_ok()
     }
 
-    /// Has the jobs that are left end at once.
-    pub(super) fn cancel(&self) {
-        self.cancelled.store(true, Relaxed);
+    /// Has the jobs that are left in the thread of `job` end at once.
+    pub(super) fn cancel(&self, job: Job) {
+        self.lane(job).cancelled.store(true, Relaxed);
     }
 }
 
 struct Bench {
-    raw: Replayer,
-    symbolised: Replayer,
+    examiner: Examiner,
     cancelled: Arc<AtomicBool>,
 }
 
+fn is_alike(showing: &Showing, finding: &Finding) -> bool {
+    matches!(showing, Showing::Failure(bug, ..) if bug.kind == finding.details.kind)
+}
+
 impl Bench {
-    fn run(&self, replayer: &Replayer, earlier: &[&[u8]], input: &[u8]) -> Option<Replay> {
-        let is_cancelled = || self.cancelled.load(Relaxed);
-        if is_cancelled() { None } else { replayer.run_after(earlier, input, &is_cancelled).ok()? }
+    fn run(&mut self, earlier: &[&[u8]], input: &[u8]) -> Option<Showing> {
+        let showing = self.examiner.run(earlier, input, &|| self.cancelled.load(Relaxed)).ok()?;
+        Some(showing).filter(|showing| !matches!(showing, Showing::Nothing))
     }
 
-    fn judge(&self, case: &Case) -> Option<Verdict> {
-        let (input, history) = (case.input().ok()?, case.history());
-        let is_alike = |replay: &Replay| replay.kind().as_ref() == Some(&case.kind);
-        let tries = if ["timeout", "out-of-memory"].contains(&&*case.kind) { 1 } else { TRIES };
-        let (mut report, mut failures) = (None, 0);
-        for _ in 0..tries {
-            match self.run(if report.is_none() { &self.symbolised } else { &self.raw }, &[], &input) {
-                Some(replay) if is_alike(&replay) => {
-                    report.get_or_insert(replay.output);
-                    failures += 1;
-                }
-                Some(_) => {}
-                None => return None,
+    fn verdict(&mut self, reproduces: Reproduces, shown: Option<Showing>, earlier: &[&[u8]]) -> Verdict {
+        let (report, frames) = match shown {
+            Some(Showing::Failure(bug, _, output)) => {
+                (Some(self.examiner.grouper.symbols.symbolise(&output)), bug.frames)
             }
+            _ => Default::default(),
+        };
+        Verdict { reproduces, report, frames, earlier: earlier.iter().map(|input| input.to_vec()).collect() }
+    }
+
+    fn judge(&mut self, finding: &Finding) -> Option<Verdict> {
+        let (input, history) = (finding.input().ok()?, finding.history());
+        let tries = if ["timeout", "out-of-memory"].contains(&&*finding.details.kind) { 1 } else { TRIES };
+        let mut failures = (0..tries).map(|_| self.run(&[], &input)).collect::<Option<Vec<_>>>()?;
+        failures.retain(|showing| is_alike(showing, finding));
+        if !failures.is_empty() {
+            let reproduces = if failures.len() == tries { Reproduces::Always } else { Reproduces::Sometimes };
+            return Some(self.verdict(reproduces, failures.pop(), &[]));
         }
         let mut earlier: Vec<&[u8]> = history.iter().collect();
-        if failures > 0 || earlier.is_empty() {
-            let reproduces = match failures {
-                0 => Reproduces::Never,
-                _ if failures == tries => Reproduces::Always,
-                _ => Reproduces::Sometimes,
-            };
-            return Some(Verdict { reproduces, report, earlier: Vec::new() });
+        let showing = if earlier.is_empty() { Showing::Pass } else { self.run(&earlier, &input)? };
+        if !is_alike(&showing, finding) {
+            return Some(self.verdict(Reproduces::Never, None, &[]));
         }
-
-        let Some(replay) = Some(self.run(&self.symbolised, &earlier, &input)?).filter(is_alike) else {
-            return Some(Verdict { reproduces: Reproduces::Never, report: None, earlier: Vec::new() });
-        };
         let started = Instant::now();
-        _ = shorten(&mut earlier, &mut |fewer| match self.run(&self.raw, fewer, &input) {
-            Some(replay) if started.elapsed() < SHORTENING_TIME => Continue(is_alike(&replay)),
+        _ = shorten(&mut earlier, &mut |fewer| match self.run(fewer, &input) {
+            Some(showing) if started.elapsed() < SHORTENING_TIME => Continue(is_alike(&showing, finding)),
             _ => Break(()),
         });
         let reproduces =
             if earlier.is_empty() { Reproduces::Sometimes } else { Reproduces::AfterEarlierInputs };
-        Some(Verdict {
-            reproduces,
-            report: Some(replay.output),
-            earlier: earlier.into_iter().map(Vec::from).collect(),
+        Some(self.verdict(reproduces, Some(showing), &earlier))
+    }
+
+    fn confirm(&mut self, suspect: &Finding) -> Option<Ruling> {
+        let (input, history) = (suspect.input().ok()?, suspect.history());
+        let earlier: Vec<&[u8]> = history.iter().collect();
+        let mut showing = self.run(&[], &input)?;
+        let has_failed = match &showing {
+            _ if is_alike(&showing, suspect) => true,
+            // Whoever ends the campaign may have signalled this process too.
+            Showing::Failure(_, cause, _) if cause.may_be_external() => return None,
+            // A crash of any kind will do, since the worker may have been killed as it reported that. A timeout
+            // will not, since a replay has to share the processors with the workers.
+            Showing::Failure(_, cause, _) if *cause != Cause::Timeout => true,
+            _ if earlier.is_empty() => false,
+            _ => {
+                showing = self.run(&earlier, &input)?;
+                is_alike(&showing, suspect)
+            }
+        };
+        Some(match showing {
+            Showing::Failure(_, cause, output) if has_failed => Ruling::Confirmed(Failure {
+                cause,
+                input,
+                earlier: history,
+                output: output.into(),
+                is_doubtful: false,
+            }),
+            _ => Ruling::Cleared,
         })
     }
 
-    fn try_suspect(&self, case: Case) -> Option<Ruling> {
-        let (input, history) = (case.input().ok()?, case.history());
-        let earlier: Vec<&[u8]> = history.iter().collect();
-        let is_alike = |replay: &Replay| replay.kind().as_ref() == Some(&case.kind);
-        // A crash of any kind will do, since the worker may have been killed as it reported that. A timeout will
-        // not, since a replay has to share the processors with the workers.
-        let mut replay = self.run(&self.raw, &[], &input)?;
-        // Whoever ends the campaign may have signalled this process too.
-        if !is_alike(&replay) && replay.cause.is_some_and(Cause::may_be_external) {
-            return None;
+    /// It starts from the shortest of the inputs that have shown the bug so far.
+    fn minimise(&mut self, finding: &Finding) -> Option<Ruling> {
+        let (started, mut input, earlier) = (Instant::now(), finding.input().ok()?, finding.earlier());
+        let earlier: Vec<&[u8]> = earlier.iter().map(Vec::as_slice).collect();
+        let shortest =
+            finding.others().into_iter().min_by_key(Vec::len).filter(|other| other.len() < input.len());
+        if let Some(shortest) = shortest
+            && self.run(&earlier, &shortest)?.id() == Some(&finding.id)
+        {
+            input = shortest;
         }
-        let mut has_failed = is_alike(&replay) || replay.cause.is_some_and(|cause| cause != Cause::Timeout);
-        if !has_failed && !earlier.is_empty() {
-            replay = self.run(&self.raw, &earlier, &input)?;
-            has_failed = is_alike(&replay);
-        }
-        Some(match replay.cause.filter(|_| has_failed) {
-            Some(cause) => {
-                let output = replay.output.into();
-                Ruling::Confirmed(
-                    case,
-                    Failure { cause, input, earlier: history, output, is_doubtful: false },
-                )
-            }
-            None => Ruling::Cleared(case),
-        })
+        let is_late = || started.elapsed() >= SHORTENING_TIME;
+        let is_over = || is_late() || self.cancelled.load(Relaxed);
+        let has_ended =
+            self.examiner.minimise(&finding.id, &earlier, &mut input, &is_over, &mut drop).ok()?;
+        Some(Ruling::Minimised(input, has_ended || is_late()))
     }
 }

@@ -14,6 +14,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 
 const LOG: usize = 4096;
+const MODULES: usize = 1 << 19;
 const MAPS: usize = 1 << 20;
 const MAP_BYTES: usize = 16 << 20;
 const END: NonZeroUsize = NonZeroUsize::new(MAPS + 3 * MAP_BYTES).unwrap();
@@ -30,6 +31,7 @@ pub(super) enum Part {
 struct Header {
     runner: AtomicU32,
     lens: [AtomicU32; 3],
+    modules_len: AtomicU32,
 }
 
 /// It is sparse, and stays mapped for as long as the process lives.
@@ -78,9 +80,21 @@ impl Arena {
         unsafe { std::slice::from_raw_parts(self.start_of(Part::Tokens), self.len(Part::Tokens)) }.to_vec()
     }
 
+    /// The list of modules and the counters, which must not be held while the program runs.
+    #[cfg(feature = "manager")]
+    pub(super) fn modules_and_counters(&self) -> [&[u8]; 2] {
+        let listed = (self.header().modules_len.load(Relaxed) as usize).min(MAPS - MODULES);
+        let parts = [
+            (self.0.as_ptr().wrapping_add(MODULES), listed),
+            (self.start_of(Part::Counters), self.len(Part::Counters)),
+        ];
+        // SAFETY: both ranges are within their parts, which stay mapped.
+        parts.map(|(start, len)| unsafe { std::slice::from_raw_parts(start, len) })
+    }
+
     /// Runs `execute` with `log` lent to the program.
     pub(super) fn lend(self, log: &mut ComparisonLog, execute: impl FnOnce()) {
-        const _: () = assert!(LOG + size_of::<ComparisonLog>() <= MAPS);
+        const _: () = assert!(LOG + size_of::<ComparisonLog>() <= MODULES);
         // SAFETY: the log fits and is aligned, any bytes make a valid one, and the program writes it only
         // during `execute`.
         unsafe {

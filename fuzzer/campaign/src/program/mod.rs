@@ -5,19 +5,25 @@
 
 mod arena;
 mod input;
+#[cfg(feature = "manager")]
+mod probe;
 mod server;
 
 use std::convert::Infallible;
 use std::fs::{self, File};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
 use arena::{Arena, Part};
 pub(crate) use input::InputFile;
-use libafl_kraken::comparisons::ComparisonLog;
+pub use libafl_kraken::comparisons::{ComparisonLog, Operands};
+pub use libafl_kraken::coverage::classify;
 use libafl_kraken::launcher::{Link, give_up};
 use nix::sys::signal::SigSet;
+#[cfg(feature = "manager")]
+pub use probe::{Counters, Probe};
 use server::{Parent, Server};
 
 use crate::briefing::{Briefing, Front};
@@ -27,6 +33,8 @@ use crate::worker::{self, Harness, Instrumentation, LateMap, tokens_in};
 
 /// Holds the descriptors of a fork server. If it is empty, the program is being replayed.
 pub(crate) const VARIABLE: &str = "KRAKEN_SERVER";
+/// When this is set to `Checks` in JSON, a harness runs each input for a fork server too.
+pub const HARNESS_VARIABLE: &str = "KRAKEN_SERVED";
 
 struct Program {
     target: Target,
@@ -58,7 +66,9 @@ impl Program {
     fn execute(&mut self, bytes: &[u8], trace: bool) -> Result<()> {
         let (server, input) = self.running.as_mut().context("the program has not been started")?;
         input.fill(bytes)?;
-        if let Some(signal) = server.run(trace).context("the program's fork server has stopped")? {
+        server.order(trace);
+        let status = server.outcome().context("the program's fork server has stopped")?;
+        if let Some(signal) = status.and_then(|status| status.signal()) {
             die_by(signal);
         }
         Ok(())

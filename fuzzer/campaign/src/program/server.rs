@@ -6,9 +6,11 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, ExitStatus, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use libafl_kraken::process::Kept;
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl::set_pdeathsig;
@@ -80,12 +82,19 @@ impl Server {
         let process = process.with_context(|| format!("cannot start {name}"))?;
         drop((their_orders, their_answers));
         let mut server = Self { process, orders, answers };
-        let mut waiting = [PollFd::new(server.answers.as_fd(), PollFlags::POLLIN)];
-        let has_answered = poll(&mut waiting, PollTimeout::try_from(PATIENCE)?)? > 0;
-        if !has_answered || !matches!(server.answer(), Ok(READY)) {
+        if !server.answers_within(PATIENCE)? || !matches!(server.answer(), Ok(READY)) {
             bail!("{name} did not get as far as main or __AFL_INIT ({})", server.end()?);
         }
         Ok(server)
+    }
+
+    /// Whether an answer has come, after waiting for at most `time`.
+    pub(super) fn answers_within(&self, time: Duration) -> io::Result<bool> {
+        let mut waiting = [PollFd::new(self.answers.as_fd(), PollFlags::POLLIN)];
+        match poll(&mut waiting, PollTimeout::try_from(time).unwrap_or(PollTimeout::MAX)) {
+            Err(Errno::EINTR) => self.answers_within(time),
+            ready => Ok(ready? > 0),
+        }
     }
 
     fn answer(&mut self) -> io::Result<i32> {
@@ -100,12 +109,18 @@ impl Server {
         }
     }
 
-    /// Runs the input in the file. Returns the signal that ended the program, or its server, if one did.
-    pub(super) fn run(&mut self, trace: bool) -> io::Result<Option<i32>> {
-        match self.orders.write_all(&[trace.into()]).and_then(|()| self.answer()) {
+    /// Has the input in the file run. If the server has ended, [`Self::outcome`] says so.
+    pub(super) fn order(&mut self, trace: bool) {
+        _ = self.orders.write_all(&[trace.into()]);
+    }
+
+    /// Waits for the input to end. Returns the status of its process if that has ended, or of a server that a
+    /// signal has ended.
+    pub(super) fn outcome(&mut self) -> io::Result<Option<ExitStatus>> {
+        match self.answer() {
             Ok(DONE) => Ok(None),
-            Ok(status) => Ok(ExitStatus::from_raw(status).signal()),
-            Err(error) => self.end()?.signal().map(Some).ok_or(error),
+            Ok(status) => Ok(Some(ExitStatus::from_raw(status))),
+            Err(error) => Some(self.end()?).filter(|status| status.signal().is_some()).map(Some).ok_or(error),
         }
     }
 }

@@ -4,6 +4,7 @@ mod ascii;
 mod executor;
 mod harness;
 mod selector;
+mod strategy;
 
 use std::time::Duration;
 
@@ -24,6 +25,8 @@ use libafl_kraken::stages::{
     Budget, ClimbStage, CreditStage, Exchange, MutationStage, ReportStage, SolveStage, SweepStage, TrimStage,
 };
 use selector::Selector;
+pub use strategy::STRATEGIES;
+use strategy::{Credited, Strategy};
 
 use crate::briefing::{Briefing, Front};
 
@@ -42,11 +45,11 @@ struct Worker<'a, H> {
     fuzzer: StdFuzzer<Selector, Feedbacks, BytesInputConverter, NopInputFilter, ()>,
     executor: HarnessExecutor<H>,
     stages: tuple_list_type!(
-        TrimStage,
-        SolveStage,
-        ClimbStage,
-        SweepStage,
-        MutationStage,
+        Credited<TrimStage>,
+        Credited<SolveStage>,
+        Credited<ClimbStage>,
+        Credited<SweepStage>,
+        Credited<MutationStage>,
         CreditStage,
         ReportStage
     ),
@@ -81,11 +84,15 @@ pub fn run(
     let executor = HarnessExecutor::new(harness, link.clone(), edges, marks);
     let budget = Budget::new(link.claims())?.only_mutating(mutator_is_exclusive);
     let stages = tuple_list!(
-        TrimStage::new(budget.clone()),
-        SolveStage::new(budget.clone()),
-        ClimbStage::new(budget.clone()),
-        SweepStage::new(budget.clone()),
-        MutationStage::new(Havoc::new(tokens)?, budget).with_custom(mutator),
+        Credited(TrimStage::new(budget.clone()), Strategy::Trim, link.clone()),
+        Credited(SolveStage::new(budget.clone()), Strategy::Solve, link.clone()),
+        Credited(ClimbStage::new(budget.clone()), Strategy::Climb, link.clone()),
+        Credited(SweepStage::new(budget.clone()), Strategy::Sweep, link.clone()),
+        Credited(
+            MutationStage::new(Havoc::new(tokens)?, budget).with_custom(mutator),
+            Strategy::Mutate,
+            link.clone()
+        ),
         CreditStage,
         ReportStage::new(link.clone()),
     );

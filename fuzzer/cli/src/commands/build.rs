@@ -38,6 +38,9 @@ impl Sanitizer {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Example:
+  kraken build build.sh")]
 pub(crate) struct Options {
     /// An OSS-Fuzz build script; it runs in the current folder
     script: PathBuf,

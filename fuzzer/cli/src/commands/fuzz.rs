@@ -7,27 +7,31 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use kraken_campaign::dictionary;
+use kraken_campaign::folder::Folder;
 use kraken_campaign::manager::{self, News};
 use kraken_campaign::requests::Requests;
 use kraken_campaign::settings::{Limits, MAX_INPUT_LEN, MAX_WORKERS, Parallelism, Selection, Settings};
 use kraken_campaign::survey::Survey;
 use kraken_campaign::target::Kind;
-use kraken_campaign::text::shell_word;
+use kraken_campaign::text::{one_line, shell_word};
 
+use super::{DEFAULT_TIMEOUT, cpus, duration, up_to};
 use crate::companions::Companions;
-use crate::console::{Console, summary};
+use crate::display::{Console, summary};
 use crate::{Outcome, UsageError, seeds, target};
-
-pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 #[command(args_override_self = true)]
+#[command(after_help = "\
+Examples:
+  kraken fuzz ./target -i seeds -o work --time 10m
+  kraken fuzz ./program -i seeds -o work -- --parse @@")]
 pub(crate) struct Options {
     /// A harness built with `kraken-cc -fsanitize=fuzzer`, or a program built with `kraken-cc`
     pub(super) target: PathBuf,
-    /// Seeds: a folder, a file or a zip archive; may be repeated
+    /// Seeds: a folder, a work folder, a file or a zip archive; may be repeated
     #[arg(short = 'i', value_name = "PATH")]
     pub(super) seeds: Vec<PathBuf>,
     /// The work folder; an existing one is resumed [default: kraken-work]
@@ -77,29 +81,18 @@ pub(crate) struct Options {
         ("standard", Selection::Standard, "LibAFL's weighted scheduler (KRAKEN-A)"),
     ]))]
     selection: Selection,
+    /// Print plain lines, even on a terminal
+    #[arg(long)]
+    plain: bool,
     /// The target's arguments. A program gets its input's path for @@, and otherwise the input on stdin
     #[arg(last = true, value_name = "ARGS")]
     arguments: Vec<OsString>,
-}
-
-fn up_to(most: usize) -> RangedU64ValueParser<usize> {
-    (1..=most as u64).into()
 }
 
 fn one_of<T: Copy + Send + Sync>(modes: &'static [(&str, T, &str)]) -> impl TypedValueParser<Value = T> {
     let names =
         PossibleValuesParser::new(modes.iter().map(|&(name, _, help)| PossibleValue::new(name).help(help)));
     names.try_map(|name| modes.iter().find(|mode| mode.0 == name).map(|mode| mode.1).ok_or("unknown mode"))
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    const MAX: Duration = Duration::from_secs(3650 * 24 * 3600);
-    match humantime::parse_duration(text) {
-        Ok(time) if time.is_zero() || time > MAX => {
-            Err("it must be more than 0, and at most ten years".into())
-        }
-        parsed => parsed.map_err(|_| "give a number and a unit, such as 500ms, 90s, 10m or 2h".into()),
-    }
 }
 
 /// An extension, with its dot.
@@ -130,7 +123,6 @@ fn prepare(mut options: Options, console: &Console) -> Result<(Settings, Survey,
     let dictionary =
         options.dictionaries.iter().map(|path| dictionary::load(path, warn)).collect::<Result<Vec<_>>>()?;
     let survey = Survey::take(&target)?;
-    let cpus = || std::thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MAX_WORKERS));
     let timeout = options.timeout.or(flags.has("timeout").then(|| flags.duration("timeout")));
     let rss_limit_mb = options.rss_limit.map_or(flags.positive("rss_limit_mb").unwrap_or(0), u64::from);
     let settings = Settings {
@@ -155,17 +147,26 @@ fn prepare(mut options: Options, console: &Console) -> Result<(Settings, Survey,
 pub(crate) fn run(options: Options) -> Result<Outcome> {
     let requests = Requests::from_signals()?;
     requests.is_idle.store(true, Relaxed);
-    let mut console = Console::new(Arc::clone(&requests.stop));
+    let mut console = Console::new(Arc::clone(&requests.stop), options.plain);
     let (settings, survey, seeds) = prepare(options, &console).map_err(UsageError)?;
 
     let (mut outcome, mut latest) = (Outcome::Clean, None);
     let result = manager::run(&settings, survey, seeds, &requests, &mut |news| match news {
-        News::Status(status) => console.show(latest.insert(*status)),
+        News::Status(status) => {
+            if latest.is_none() {
+                Folder::open(&settings.folder).iter().for_each(|folder| console.recall(folder));
+            }
+            console.show(latest.insert(*status));
+        }
+        News::Resized(note) => console.mention(&note),
+        News::Suspending => console.close(),
         News::Note(note) | News::Unsaved(note) => console.say(&note),
         News::Unwritable => {}
-        News::Finding { kind, path } => {
+        News::Finding(finding) => {
             outcome = Outcome::Finding;
-            console.say(&format!("new finding: {kind}\n  see it with: kraken repro {}", shell_word(&path)));
+            let (title, path) = (one_line(&finding.title()), shell_word(&finding.path));
+            console.say(&format!("new finding: {title}\n  see it with: kraken repro {path}"));
+            console.list(*finding);
         }
     });
     console.close();

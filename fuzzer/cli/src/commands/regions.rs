@@ -12,6 +12,9 @@ use crate::{Outcome, UsageError, target};
 const SECTION: &str = "kraken_regions";
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Example:
+  kraken regions ./target")]
 pub(crate) struct Options {
     /// A program, shared library or object file built with kraken-cc; with -g it has line numbers
     target: PathBuf,

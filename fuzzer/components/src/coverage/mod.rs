@@ -15,6 +15,7 @@ pub use edges::{EdgeObserver, Meter};
 pub use feedback::EdgeFeedback;
 pub use ids::IdSet;
 pub use regions::{RegionFeedback, RegionObserver, Regions};
+pub use scan::classify;
 pub use seen::SeenFeatures;
 use serde::{Deserialize, Serialize};
 pub(crate) use stability::Scrutiny;

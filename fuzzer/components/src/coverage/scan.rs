@@ -9,7 +9,7 @@ pub(super) type Block = [u8; BLOCK];
 const GROUP: usize = 4;
 
 /// A count's range as one bit: 1, 2, 3, 4-7, 8-15, 16-31, 32-127, 128-255.
-const fn classify(count: u8) -> u8 {
+pub const fn classify(count: u8) -> u8 {
     match count {
         0..=2 => count,
         3 => 4,

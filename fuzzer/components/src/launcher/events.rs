@@ -64,7 +64,7 @@ pub struct WorkerEvents<I, S> {
     pub(super) link: Link,
     seen: SeenFeatures,
     ids: HashMap<u32, CorpusId>,
-    origin: Origin,
+    is_seeded: bool,
     corpus_bytes: u64,
 }
 
@@ -85,13 +85,13 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         let builder = LlmpEventManagerBuilder::new().save_state(ShouldSaveState::OOMSafeNever);
         let manager = builder.build_from_client(client, EventConfig::AlwaysUnique)?;
         let llmp = LlmpRestartingEventManager::new(manager, StateRestorer::new(link.slot.restorer()));
-        Ok(Self { llmp, link, seen, ids: HashMap::new(), origin: Origin::Seed, corpus_bytes: 0 })
+        Ok(Self { llmp, link, seen, ids: HashMap::new(), is_seeded: false, corpus_bytes: 0 })
     }
 
     /// Waits until all seeds have been run and broadcast. From now on finds are the worker's own work, and
     /// count as new or as collisions.
     pub fn finish_seeds(&mut self) {
-        self.origin = Origin::Mutation;
+        self.is_seeded = true;
         self.link.report_ready();
     }
 
@@ -244,8 +244,10 @@ where
 impl<I: Input + HasLen, S: EventState<I>> EventFirer<I, S> for WorkerEvents<I, S> {
     /// Only finds are sent, since the broker keeps all that it forwards. Counts are in shared memory.
     fn fire(&mut self, state: &mut S, event: EventWithStats<I>) -> Result<(), Error> {
+        let strategy = || Origin::Mutation(self.link.slot.read(|pulse| &pulse.strategy) as u8);
+        let origin = if self.is_seeded { strategy() } else { Origin::Seed };
         match state.corpus().last() {
-            Some(id) if event.event().is_new_testcase() => self.announce(state, id, self.origin),
+            Some(id) if event.event().is_new_testcase() => self.announce(state, id, origin),
             _ => Ok(()),
         }
     }

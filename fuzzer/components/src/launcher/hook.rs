@@ -88,8 +88,12 @@ impl<I: Input + HasLen> Ledger<I> {
             // What was old to the worker is old to the campaign, so the rest need not be looked at.
             (coverage.novel, coverage.new_edges) = self.seen.merge(&coverage.novel);
             let is_new = !coverage.novel.is_empty();
-            if *origin == Origin::Mutation {
+            if let Origin::Mutation(strategy) = *origin {
                 *(if is_new { &mut self.totals.new } else { &mut self.totals.collisions }) += 1;
+                if let Some(share) = self.totals.strategies.get_mut(usize::from(strategy)) {
+                    share.inputs += u64::from(is_new);
+                    share.edges += u64::from(coverage.new_edges);
+                }
             }
             is_new.then(|| self.owners.insert(serial, Owner { novel: coverage.novel.clone(), len }))?;
             self.totals.edges += u64::from(coverage.new_edges);
@@ -163,8 +167,8 @@ mod tests {
         let mut ledger = Ledger::new();
         assert!(offer(&mut ledger, Origin::Seed, 0, &[0, 8], 9));
         assert!(!offer(&mut ledger, Origin::Seed, 1, &[8], 9));
-        assert!(offer(&mut ledger, Origin::Mutation, 2, &[8, 9, 16], 9));
-        assert!(!offer(&mut ledger, Origin::Mutation, 3, &[9, 16], 9));
+        assert!(offer(&mut ledger, Origin::Mutation(0), 2, &[8, 9, 16], 9));
+        assert!(!offer(&mut ledger, Origin::Mutation(0), 3, &[9, 16], 9));
         let Totals { new, collisions, edges, features, regions, .. } = ledger.totals;
         assert_eq!((new, collisions, edges, features, regions), (1, 1, 3, 4, 2));
     }
@@ -172,9 +176,9 @@ mod tests {
     #[test]
     fn numbers_past_the_limits_are_not_passed_on() {
         let mut ledger = Ledger::new();
-        assert!(!offer(&mut ledger, Origin::Mutation, 0, &[0, u32::MAX], 9));
-        assert!(!offer(&mut ledger, Origin::Mutation, u32::MAX, &[0], 9));
-        assert!(!offer(&mut ledger, Origin::Mutation, 0, &[0], MAX_INPUT_LEN + 1));
+        assert!(!offer(&mut ledger, Origin::Mutation(0), 0, &[0, u32::MAX], 9));
+        assert!(!offer(&mut ledger, Origin::Mutation(0), u32::MAX, &[0], 9));
+        assert!(!offer(&mut ledger, Origin::Mutation(0), 0, &[0], MAX_INPUT_LEN + 1));
         assert_eq!(ledger.totals, Totals::default());
     }
 
@@ -182,7 +186,7 @@ mod tests {
     fn a_replacement_must_be_shorter_and_keep_what_the_input_answers_for() {
         let mut ledger = Ledger::new();
         offer(&mut ledger, Origin::Seed, 0, &[0], 9);
-        offer(&mut ledger, Origin::Mutation, 1, &[0, 8, 16], 9);
+        offer(&mut ledger, Origin::Mutation(0), 1, &[0, 8, 16], 9);
         assert!(!offer(&mut ledger, Origin::Replacement, 1, &[0, 8], 5));
         assert!(!offer(&mut ledger, Origin::Replacement, 1, &[8, 16], 9));
         assert!(!offer(&mut ledger, Origin::Replacement, 7, &[8, 16], 5));

@@ -17,6 +17,7 @@ use super::slot::{Order, Phase, Slot, bump};
 use crate::Cells;
 use crate::clock::ticks;
 use crate::coverage::Stability;
+use crate::limits::MAX_STRATEGIES;
 use crate::process::exit;
 use crate::scheduler::RegionBoard;
 use crate::shared::Segment;
@@ -183,6 +184,19 @@ impl Link {
         let (started, selected) = (ticks(), select());
         bump(&self.slot.pulse().selection_ticks, ticks().saturating_sub(started));
         selected
+    }
+
+    /// Counts the time, the executions and the finds of `work` for the `strategy` of that number, which is less
+    /// than [`MAX_STRATEGIES`].
+    pub fn credit<T>(&self, strategy: usize, work: impl FnOnce() -> T) -> T {
+        let (pulse, strategy) = (self.slot.pulse(), strategy.min(MAX_STRATEGIES - 1));
+        pulse.strategy.store(strategy as u64, Relaxed);
+        let now = || [pulse.executions.load(Relaxed), ticks()];
+        let (before, result) = (now(), work());
+        for ((effort, before), after) in pulse.efforts[strategy].iter().zip(before).zip(now()) {
+            bump(effort, after.saturating_sub(before));
+        }
+        result
     }
 
     /// Runs `execute` where the supervisor will blame `input` for a crash or a hang.

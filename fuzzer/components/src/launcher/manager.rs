@@ -63,6 +63,7 @@ pub struct Launcher<I> {
     /// After the seats, so that it is dropped after them.
     strays: Strays,
     wanted: usize,
+    reason: String,
     seeded: bool,
     /// When the workers that are left will be killed.
     stopping: Option<Instant>,
@@ -103,6 +104,7 @@ impl<I: Input + HasLen> Launcher<I> {
             seats: Vec::new(),
             strays: Strays::adopt()?,
             wanted: plan.policy.start(),
+            reason: String::new(),
             plan,
             seeded: false,
             stopping: None,
@@ -203,6 +205,11 @@ impl<I: Input + HasLen> Launcher<I> {
     /// The number of workers that the policy last chose.
     pub fn wanted(&self) -> usize {
         self.wanted
+    }
+
+    /// Why the policy chose it, in plain words. It is empty before the first choice.
+    pub fn reason(&self) -> &str {
+        &self.reason
     }
 
     /// The workers that are neither parked nor stopping, oldest first.
@@ -306,6 +313,7 @@ impl<I: Input + HasLen> Launcher<I> {
         let mut ledger = self.broker.ledger();
         if let Some(seen) = seen {
             let decision = self.plan.policy.step(&seen, &mut self.rand);
+            self.reason.clone_from(&decision.reason);
             if decision.workers != self.wanted {
                 let from = std::mem::replace(&mut self.wanted, decision.workers);
                 self.window = None;

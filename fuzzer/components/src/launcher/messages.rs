@@ -15,7 +15,8 @@ pub(super) const FAILURE: Tag = Tag(0x4b52_0001);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Origin {
     Seed,
-    Mutation,
+    /// By the strategy of this number.
+    Mutation(u8),
     /// It takes the place of the input with the same serial number.
     Replacement,
 }

@@ -28,7 +28,7 @@ pub use failure::{Cause, Failure, Sequence};
 pub use kraken_policy::parallelism::{Adaptive, Fixed, Paper, Parallelism};
 pub use link::Link;
 pub use manager::{Launcher, Plan};
-pub use report::{Report, Totals};
+pub use report::{Contribution, Report, Totals};
 #[cfg(feature = "self-fuzzing")]
 #[doc(hidden)]
 pub use self_fuzzing::read_as_messages;

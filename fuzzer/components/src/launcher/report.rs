@@ -7,6 +7,7 @@ use kraken_policy::parallelism::Decision;
 
 use super::Failure;
 use super::slot::Slot;
+use crate::limits::MAX_STRATEGIES;
 
 /// Something that happened in a campaign.
 #[derive(Debug)]
@@ -71,6 +72,21 @@ pub struct Totals {
     pub looks: u64,
     /// Those at which the worker was not running the target.
     pub looks_outside: u64,
+    /// By the numbers given to [`Link::credit`](super::Link::credit).
+    pub strategies: [Contribution; MAX_STRATEGIES],
+}
+
+/// What one strategy has cost and found.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Contribution {
+    /// Its executions.
+    pub executions: u64,
+    /// Its [ticks](crate::clock::ticks).
+    pub ticks: u64,
+    /// Its inputs that were new to the campaign.
+    pub inputs: u64,
+    /// The edges that they added.
+    pub edges: u64,
 }
 
 impl Totals {
@@ -80,5 +96,10 @@ impl Totals {
         self.selection_ticks = self.selection_ticks.saturating_add(slot.read(|pulse| &pulse.selection_ticks));
         self.looks = self.looks.saturating_add(header.looks.load(Relaxed));
         self.looks_outside = self.looks_outside.saturating_add(header.looks_outside.load(Relaxed));
+        for (strategy, share) in self.strategies.iter_mut().enumerate() {
+            let [executions, ticks] = [0, 1].map(|part| slot.read(|pulse| &pulse.efforts[strategy][part]));
+            share.executions = share.executions.saturating_add(executions);
+            share.ticks = share.ticks.saturating_add(ticks);
+        }
     }
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use super::journal::Journal;
 use super::{Cause, Failure};
+use crate::limits::MAX_STRATEGIES;
 use crate::shared::{PAGE, Segment, Zeroable, futex, new_file};
 
 const PULSE: usize = PAGE;
@@ -102,6 +103,9 @@ pub(super) struct Pulse {
     pub mean_pheromone: AtomicU64,
     /// Ticks spent in the scheduler.
     pub selection_ticks: AtomicU64,
+    /// The strategy that is at work, and the executions and ticks that each has had.
+    pub strategy: AtomicU64,
+    pub efforts: [[AtomicU64; 2]; MAX_STRATEGIES],
     last_seal: AtomicU64,
 }
 

@@ -13,7 +13,7 @@ use super::slot::{Order, Phase, Slot, bump};
 use super::stall::Stall;
 use super::{Cause, Failure};
 use crate::process::family::Family;
-use crate::process::{OomKills, Output, usage};
+use crate::process::{OomKills, Output, sample_stacks, usage};
 
 /// The longest time between two looks at a worker.
 const MAX_INTERVAL: Duration = Duration::from_millis(100);
@@ -153,7 +153,19 @@ impl Watchdog<'_> {
                 && stall.exceeds(limits.time_for(phase), [life, runner], slot, phase, passed)
             {
                 let is_doubtful = !matches!(phase, Phase::Executing | Phase::Checking);
-                return self.end(life, runner, Failure { is_doubtful, ..slot.failure(Cause::Timeout) });
+                let (failure, made) =
+                    (Failure { is_doubtful, ..slot.failure(Cause::Timeout) }, slot.executions());
+                if self.supervision.last_words.is_none() {
+                    sample_stacks(
+                        runner.as_raw() as u32,
+                        &self.output,
+                        (limits.timeout / 4).min(MAX_INTERVAL),
+                    );
+                }
+                // If it has ended just after the limit, its stack would be another input's.
+                if slot.executions() == made {
+                    return self.end(life, runner, failure);
+                }
             }
         }
     }

@@ -3,10 +3,12 @@
 pub(crate) mod family;
 mod keeper;
 mod output;
+mod samples;
 pub(crate) mod usage;
 
 pub use keeper::Kept;
 pub use output::Output;
+pub use samples::sample_stacks;
 pub use usage::OomKills;
 
 /// Ends this process without the target's exit handlers, which could crash, hang or report leaks.

@@ -24,6 +24,11 @@ pub(crate) fn is_stopped(process: Pid) -> bool {
     matches!(stat_field(process, 0), Some('T' | 't'))
 }
 
+/// Whether its first thread has a CPU, or waits for one.
+pub(crate) fn is_busy(process: Pid) -> bool {
+    stat_field(process, 0) == Some('R')
+}
+
 pub(crate) fn parent_of(process: Pid) -> Option<Pid> {
     stat_field(process, 1).map(Pid::from_raw)
 }

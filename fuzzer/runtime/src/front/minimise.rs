@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use kraken_campaign::minimise::{blank, shorten};
-use kraken_campaign::replay::{Cause, Replay, Replayer};
-use kraken_campaign::report::Signature;
+use kraken_campaign::replay::{Replay, Replayer};
+use kraken_campaign::report::fingerprint;
 use kraken_campaign::requests::Requests;
 use kraken_campaign::target::{Kind, Reports, Target};
 
@@ -21,11 +21,8 @@ use crate::harness::caller_offset;
 /// If neither `-runs` nor `-max_total_time` is given.
 const DEFAULT_TIME: Duration = Duration::from_secs(600);
 
-/// What must stay the same. A process is stopped at a limit wherever it happens to be, so then the kind will do.
 fn identity(replay: &Replay) -> Option<String> {
-    let cause = replay.cause?;
-    let Signature { kind, id } = Signature::of(cause, &replay.output, caller_offset());
-    Some(if matches!(cause, Cause::Timeout | Cause::OutOfMemory) { kind } else { id })
+    Some(fingerprint(replay.cause?, &replay.output, caller_offset()))
 }
 
 pub(super) fn run(invocation: &Invocation) -> Result<c_int> {

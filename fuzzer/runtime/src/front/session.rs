@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use kraken_campaign::briefing::{Briefing, Front};
-use kraken_campaign::manager;
+use kraken_campaign::briefing::{Briefing, Front, launch};
 use kraken_campaign::report::last_report;
 use kraken_campaign::requests::Requests;
 use kraken_campaign::settings::{Parallelism, Selection};
@@ -102,7 +101,7 @@ impl<'a> Session<'a> {
         let plan =
             briefing.plan(move || origin.command(), Parallelism::Adaptive, shape.workers, shape.runs)?;
         Ok(Self {
-            launcher: manager::launch(plan)?,
+            launcher: launch(plan)?,
             invocation,
             artifacts,
             requests,
@@ -136,7 +135,7 @@ impl<'a> Session<'a> {
                 Report::Fatal(output) => self.fatal = self.fatal.take().or(Some(output)),
             }
         }
-        self.requests.pass_on_pauses(&mut self.launcher);
+        self.requests.pass_on_pauses(&mut self.launcher, &mut || ());
         if self.fatal.is_some() || self.requests.stop.load(Relaxed) {
             self.launcher.stop();
         } else if self.asked_to_finish.load(Relaxed) {

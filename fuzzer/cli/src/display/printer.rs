@@ -38,15 +38,25 @@ impl Printer {
     pub(crate) fn is_behind(&self) -> bool {
         self.unprinted.load(Relaxed) > 0
     }
+
+    pub(crate) fn is_far_behind(&self) -> bool {
+        self.unprinted.load(Relaxed) > 16
+    }
+
+    pub(crate) fn wait_briefly(&self) {
+        self.wait(|| true);
+    }
+
+    fn wait(&self, is_hurried: impl Fn() -> bool) {
+        let started = Instant::now();
+        while self.is_behind() && !(is_hurried() && started.elapsed() >= PATIENCE_IF_INTERRUPTED) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
 }
 
 impl Drop for Printer {
     fn drop(&mut self) {
-        let started = Instant::now();
-        while self.is_behind()
-            && !(self.interrupted.load(Relaxed) && started.elapsed() >= PATIENCE_IF_INTERRUPTED)
-        {
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        self.wait(|| self.interrupted.load(Relaxed));
     }
 }

@@ -1,0 +1,78 @@
+//! Replays inputs, and says which bug each one shows.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use anyhow::Result;
+use libafl_kraken::launcher::Cause;
+
+use super::{Bug, Grouper};
+use crate::minimise::minimise;
+use crate::replay::Replayer;
+use crate::target::Reports;
+
+/// What one replay showed.
+#[derive(Debug)]
+pub enum Showing {
+    /// It was cancelled.
+    Nothing,
+    /// The target did not fail.
+    Pass,
+    /// It failed in this way, and printed this.
+    Failure(Bug, Cause, String),
+}
+
+impl Showing {
+    /// The id of the bug, if the target failed.
+    pub fn id(&self) -> Option<&str> {
+        if let Self::Failure(bug, ..) = self { Some(&bug.id) } else { None }
+    }
+}
+
+/// A [`Replayer`] with a [`Grouper`].
+#[derive(Debug)]
+pub struct Examiner {
+    replayer: Replayer,
+    /// See [`Grouper`].
+    pub grouper: Grouper,
+}
+
+impl Examiner {
+    /// `harness_caller` is from the target's [`Survey`](crate::survey::Survey).
+    pub fn new(replayer: Replayer, harness_caller: u64) -> Self {
+        let grouper = Grouper::new(&replayer.target, harness_caller);
+        Self { replayer: Replayer { reports: Reports::Raw, ..replayer }, grouper }
+    }
+
+    /// Runs `earlier` and then `input` in a fresh process, unless that is `cancelled`.
+    pub fn run(&mut self, earlier: &[&[u8]], input: &[u8], cancelled: &dyn Fn() -> bool) -> Result<Showing> {
+        let replay = if cancelled() { None } else { self.replayer.run_after(earlier, input, cancelled)? };
+        let Some(replay) = replay else { return Ok(Showing::Nothing) };
+        Ok(replay.cause.map_or(Showing::Pass, |cause| {
+            Showing::Failure(self.grouper.bug_of(cause, &replay.output), cause, replay.output)
+        }))
+    }
+
+    /// Shortens `input` for as long as it shows the bug `id`, and tells `progress` each new length. Returns whether
+    /// it got to the end before it was `cancelled`.
+    pub fn minimise(
+        &mut self,
+        id: &str,
+        earlier: &[&[u8]],
+        input: &mut Vec<u8>,
+        cancelled: &dyn Fn() -> bool,
+        progress: &mut dyn FnMut(usize),
+    ) -> Result<bool> {
+        // Or a slow input would shrink to one that only just passes the limit.
+        let timeout = self.replayer.limits.timeout;
+        self.replayer.limits.timeout = 2 * timeout;
+        let search = minimise(input, &mut |shorter| match self.run(earlier, shorter, cancelled) {
+            Ok(Showing::Nothing) => Break(Ok(false)),
+            Ok(showing) => Continue(
+                showing.id().filter(|&shown| shown == id).inspect(|_| progress(shorter.len())).is_some(),
+            ),
+            Err(error) => Break(Err(error)),
+        });
+        self.replayer.limits.timeout = timeout;
+        search.break_value().unwrap_or(Ok(true))
+    }
+}

@@ -1,0 +1,177 @@
+//! Tells one bug from another by a failure's kind and stack. `docs/findings.md` gives the rules.
+
+mod examiner;
+mod module;
+mod roles;
+mod symbols;
+
+use std::fmt;
+
+pub use examiner::{Examiner, Showing};
+use libafl_kraken::launcher::Cause;
+use module::Place;
+pub use roles::is_toolchains;
+use serde::{Deserialize, Serialize};
+pub use symbols::Symbols;
+
+use crate::report::{self, Address};
+use crate::target::Target;
+
+/// The most frames that are kept to be shown.
+const MAX_FRAMES: usize = 32;
+/// The most helpers that an id sees past.
+const MAX_HELPERS: usize = 4;
+/// A function that has this many frames in a stack is taken to recurse.
+const RECURSION: usize = 3;
+
+/// A call in a stack. What is not known is empty or 0.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Frame {
+    /// The function, as it is written.
+    pub function: String,
+    /// Its source file.
+    pub file: String,
+    /// The line in that.
+    pub line: u32,
+}
+
+impl Frame {
+    /// `FILE:LINE`, as far as that is known.
+    pub fn place(&self) -> Option<String> {
+        match (self.file.as_str(), self.line) {
+            ("", _) => None,
+            (file, 0) => Some(file.into()),
+            (file, line) => Some(format!("{file}:{line}")),
+        }
+    }
+}
+
+impl fmt::Display for Frame {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.function)?;
+        self.place().map_or(Ok(()), |place| write!(out, " at {place}"))
+    }
+}
+
+/// The bug that a failure belongs to.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Bug {
+    /// Such as `heap-buffer-overflow` or `timeout`. Safe in a file name.
+    pub kind: String,
+    /// The kind and a hash of the place.
+    pub id: String,
+    /// One line of what the target printed.
+    pub message: String,
+    /// The target's own frames, from the one that failed outwards.
+    pub frames: Vec<Frame>,
+}
+
+/// Sorts the failures of one target into bugs.
+#[derive(Debug)]
+pub struct Grouper {
+    /// The target's symbols.
+    pub symbols: Symbols,
+    harness_caller: u64,
+}
+
+impl Grouper {
+    /// `harness_caller` is from the target's [`Survey`](crate::survey::Survey).
+    pub fn new(target: &Target, harness_caller: u64) -> Self {
+        Self { symbols: Symbols::of(target), harness_caller }
+    }
+
+    /// The target's own places in `stack`.
+    fn own(&mut self, stack: &[Address]) -> Vec<Place> {
+        self.symbols.places(stack).into_iter().filter(|place| !place.is_foreign()).collect()
+    }
+
+    /// From how a process ended and what it printed, with its frames as addresses.
+    pub fn bug_of(&mut self, cause: Cause, output: &str) -> Bug {
+        let (report, kind) = (report::last_report(output).unwrap_or_default(), report::kind(cause, output));
+        let stack = report::first_stack(report, self.harness_caller);
+        let mut places = self.own(&stack);
+        let key = if matches!(cause, Cause::Timeout | Cause::OutOfMemory) {
+            let samples = report::samples(output, self.harness_caller);
+            let samples: Vec<Vec<Place>> = samples.iter().map(|stack| self.own(stack)).collect();
+            if places.is_empty() {
+                places = samples.last().cloned().unwrap_or_default();
+            }
+            places.drain(..holder_of_loop(&places, &samples));
+            places.first().map(function_key)
+        } else if let Some(recursing) = recursing(&places).filter(|_| is_overflow(&kind, &stack)) {
+            places.drain(..recursing);
+            places.first().map(function_key)
+        } else {
+            let called_out = report::is_in_library(report)
+                || self.symbols.places(&stack).first().is_some_and(Place::is_foreign);
+            let owners = self.owners(report);
+            chain_key(&places, called_out, owners.as_deref())
+        };
+        let key =
+            key.or(report::panic_place(cause, output).map(String::from)).unwrap_or_else(|| cause.to_string());
+        let frames = places.into_iter().take(MAX_FRAMES).map(|Place { frame, site, .. }| {
+            if frame.function.is_empty() { Frame { function: site, ..frame } } else { frame }
+        });
+        Bug {
+            id: format!("{kind}-{}", &sha1_smol::Sha1::from(key).digest().to_string()[..8]),
+            kind,
+            message: report::headline(cause, output),
+            frames: frames.collect(),
+        }
+    }
+
+    /// For a bad access, the functions that allocated the memory or have it in their frames.
+    fn owners(&mut self, report: &str) -> Option<Vec<String>> {
+        let marks = ["allocated by thread", "is located in stack of"];
+        let Some((_, rest)) = marks.iter().find_map(|mark| report.split_once(mark)) else {
+            return report.contains("global variable").then(Vec::new);
+        };
+        let places = self.own(&report::first_stack(rest, self.harness_caller));
+        Some(places.iter().filter(|place| !place.is_named_as_helper()).take(1).map(function_key).collect())
+    }
+}
+
+/// Without a sanitizer, only the length of the stack shows that it ran out.
+fn is_overflow(kind: &str, stack: &[Address]) -> bool {
+    kind == "stack-overflow" || kind == "sigsegv" && stack.len() > 120
+}
+
+fn function_key(place: &Place) -> String {
+    match place.name() {
+        name if name.is_empty() => format!("{:#x}", place.start),
+        name => format!("{name} {}", place.frame.file.rsplit('/').next().unwrap_or_default()),
+    }
+}
+
+/// The place that failed, and those of its callers for as long as it is a helper.
+fn chain_key(places: &[Place], called_out: bool, owners: Option<&[String]>) -> Option<String> {
+    let is_helper = |(depth, place): (usize, &Place)| match owners {
+        Some(owners) if owners.contains(&function_key(place)) => false,
+        // A division or a wild pointer says nothing of whose memory it is.
+        None if !called_out => place.is_named_as_helper() || place.is_accessor(),
+        _ => place.is_helper(called_out && depth == 0),
+    };
+    let helpers = places.iter().enumerate().take(MAX_HELPERS).take_while(|&entry| is_helper(entry)).count();
+    let chain =
+        places.iter().take(helpers + 1).map(|place| format!("{} {}", function_key(place), place.site));
+    chain.reduce(|inner, outer| format!("{inner} < {outer}"))
+}
+
+/// The index of the innermost of `places` whose function every sample was in or below.
+fn holder_of_loop(places: &[Place], samples: &[Vec<Place>]) -> usize {
+    let functions: Vec<Vec<String>> =
+        samples.iter().map(|sample| sample.iter().map(function_key).collect()).collect();
+    let is_in_all = |key: String| functions.iter().all(|sample| sample.is_empty() || sample.contains(&key));
+    places.iter().position(|place| !place.is_named_as_helper() && is_in_all(function_key(place))).unwrap_or(0)
+}
+
+/// The index of a frame of the largest function that recurses: the one that the most cycles go through. The stack
+/// runs out at any point of a cycle.
+fn recursing(places: &[Place]) -> Option<usize> {
+    let keys: Vec<String> = places.iter().map(function_key).collect();
+    let recurs = |&index: &usize| keys.iter().filter(|&key| *key == keys[index]).count() >= RECURSION;
+    (0..places.len())
+        .filter(recurs)
+        .min_by_key(|&index| (std::cmp::Reverse(places[index].size), &keys[index]))
+}

@@ -1,0 +1,185 @@
+//! Names the code at an address of one program or library.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::ops::Range;
+use std::path::Path;
+
+use addr2line::Loader;
+use addr2line::gimli::{BaseAddresses, CieOrFde, EhFrame, NativeEndian, UnwindSection};
+use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
+
+use super::Frame;
+
+/// The lines of a function are gathered from the code within about this many bytes of an address.
+const NEIGHBOURHOOD: u64 = 256 << 10;
+
+/// The lines that have code, for each function and file.
+type Lines = HashMap<(String, String), BTreeSet<u32>>;
+
+/// A frame, with what tells its place from others even after lines have moved.
+#[derive(Debug, Clone)]
+pub(super) struct Place {
+    pub frame: Frame,
+    /// The rank of its line among those of its function, or else an offset.
+    pub site: String,
+    /// Where the machine code of its function begins.
+    pub start: u64,
+    /// How many of its function's lines have code. Without lines, how many blocks it has, or 0.
+    pub size: usize,
+    /// Whether its machine code was compiled with edge counters, if any in its module was.
+    pub is_instrumented: Option<bool>,
+}
+
+pub(super) struct Module {
+    debug: Loader,
+    /// In order, from the tables for unwinding, which stripping keeps.
+    functions: Vec<Range<u64>>,
+    names: HashMap<u64, String>,
+    /// The addresses of the blocks that have counters, in order.
+    blocks: Vec<u64>,
+    lines: HashMap<u64, Lines>,
+}
+
+fn functions<'a>(elf: &object::File<'a, impl ReadRef<'a>>) -> Option<Vec<Range<u64>>> {
+    let section = elf.section_by_name(".eh_frame")?;
+    let (tables, bases) = (
+        EhFrame::new(section.data().ok()?, NativeEndian),
+        BaseAddresses::default().set_eh_frame(section.address()),
+    );
+    let (mut entries, mut functions) = (tables.entries(&bases), Vec::new());
+    while let Ok(Some(entry)) = entries.next() {
+        if let CieOrFde::Fde(entry) = entry
+            && let Ok(function) = entry.parse(EhFrame::cie_from_offset)
+        {
+            functions.push(function.initial_address()..function.end_address());
+        }
+    }
+    functions.sort_unstable_by_key(|function| function.start);
+    Some(functions)
+}
+
+/// SanitizerCoverage's table has an address and flags for each counter. The loader may have to fill it in.
+fn blocks<'a>(elf: &object::File<'a, impl ReadRef<'a>>) -> Option<Vec<u64>> {
+    let section = elf.section_by_name("__sancov_pcs")?;
+    let table = section.address()..section.address() + section.size();
+    let written =
+        section.data().ok()?.as_chunks::<8>().0.iter().step_by(2).map(|word| u64::from_ne_bytes(*word));
+    let relocations =
+        elf.dynamic_relocations().into_iter().flatten().filter(|(place, _)| table.contains(place));
+    let filled = relocations.map(|(_, relocation)| match relocation.target() {
+        object::RelocationTarget::Symbol(index) => {
+            let symbol = elf
+                .dynamic_symbol_table()
+                .and_then(|table| object::ObjectSymbolTable::symbol_by_index(&table, index).ok());
+            symbol.map_or(0, |symbol| symbol.address())
+        }
+        _ => relocation.addend() as u64,
+    });
+    Some(written.chain(filled).filter(|&address| address != 0).collect::<BTreeSet<_>>().into_iter().collect())
+}
+
+impl Module {
+    /// The path may come from a target's output, and so be anything.
+    pub(super) fn open(path: &Path) -> Option<Self> {
+        path.is_file().then_some(())?;
+        let file = ReadCache::new(File::open(path).ok()?);
+        let elf = object::File::parse(&file).ok()?;
+        let symbols =
+            elf.dynamic_symbols().chain(elf.symbols()).filter(|symbol| symbol.kind() == SymbolKind::Text);
+        Some(Self {
+            debug: Loader::new(path).ok()?,
+            functions: functions(&elf).unwrap_or_default(),
+            names: symbols
+                .filter_map(|symbol| Some((symbol.address(), symbol.name().ok()?.into())))
+                .collect(),
+            blocks: blocks(&elf).unwrap_or_default(),
+            lines: HashMap::new(),
+        })
+    }
+
+    fn function_at(&self, address: u64) -> Option<&Range<u64>> {
+        let after = self.functions.partition_point(|function| function.start <= address);
+        self.functions[..after].last().filter(|function| function.contains(&address))
+    }
+
+    /// What the debugging information has for `address`: the innermost inlined function first.
+    fn written_at(&self, address: u64) -> Vec<Frame> {
+        let Ok(mut frames) = self.debug.find_frames(address) else { return Vec::new() };
+        let frames = std::iter::from_fn(|| frames.next().ok()?).map(|frame| Frame {
+            function: frame
+                .function
+                .and_then(|name| name.raw_name().ok().map(String::from))
+                .unwrap_or_default(),
+            file: frame.location.as_ref().and_then(|place| place.file).unwrap_or_default().into(),
+            line: frame.location.and_then(|place| place.line).unwrap_or(0),
+        });
+        frames.collect()
+    }
+
+    /// Innermost first. There is always one, though it may have no name.
+    pub(super) fn frames_at(&self, address: u64) -> Vec<Frame> {
+        let mut frames = self.written_at(address);
+        frames.resize_with(frames.len().max(1), Frame::default);
+        let symbol = self.function_at(address).and_then(|function| self.names.get(&function.start));
+        if let Some((outermost, symbol)) =
+            frames.last_mut().filter(|frame| frame.function.is_empty()).zip(symbol)
+        {
+            outermost.function.clone_from(symbol);
+        }
+        for frame in &mut frames {
+            frame.function = addr2line::demangle_auto(frame.function.as_str().into(), None).into();
+        }
+        frames
+    }
+
+    fn lines_in(&self, part: u64) -> Lines {
+        let (mut lines, start) = (Lines::new(), part.saturating_mul(NEIGHBOURHOOD));
+        let rows = self.debug.find_location_range(start, start.saturating_add(NEIGHBOURHOOD));
+        for (address, ..) in rows.into_iter().flatten() {
+            for Frame { function, file, line } in
+                self.written_at(address).into_iter().filter(|frame| frame.line != 0)
+            {
+                lines.entry((function, file)).or_default().insert(line);
+            }
+        }
+        lines
+    }
+
+    /// The lines of the function of `frame` that have code near `address`, in any inlined copy.
+    fn lines_of(&mut self, frame: Frame, address: u64) -> BTreeSet<u32> {
+        let (part, key, mut all) = (address / NEIGHBOURHOOD, (frame.function, frame.file), BTreeSet::new());
+        for part in part.saturating_sub(1)..=part + 1 {
+            if !self.lines.contains_key(&part) {
+                self.lines.insert(part, self.lines_in(part));
+            }
+            all.extend(self.lines[&part].get(&key).into_iter().flatten());
+        }
+        all
+    }
+
+    /// [`Self::frames_at`], each with its place.
+    pub(super) fn places_at(&mut self, address: u64) -> Vec<Place> {
+        let function = self.function_at(address).cloned().unwrap_or(0..0);
+        let [first, end] =
+            [function.start, function.end].map(|bound| self.blocks.partition_point(|&block| block < bound));
+        let is_instrumented = (!self.blocks.is_empty() && !function.is_empty()).then_some(first < end);
+        let mut written = self.written_at(address).into_iter();
+        let places = self.frames_at(address).into_iter().map(|frame| {
+            let lines = written.next().map(|written| self.lines_of(written, address)).unwrap_or_default();
+            let site = match frame.line {
+                0 if frame.function.is_empty() => format!("{address:#x}"),
+                0 => format!("+{:#x}", address - function.start),
+                line => lines.range(..line).count().to_string(),
+            };
+            Place {
+                frame,
+                site,
+                start: function.start,
+                size: if lines.is_empty() { end - first } else { lines.len() },
+                is_instrumented,
+            }
+        });
+        places.collect()
+    }
+}

@@ -1,0 +1,100 @@
+//! Gives names and lines to the addresses in a target's reports.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use super::module::{Module, Place};
+use crate::report::{Address, without_samples};
+use crate::target::Target;
+
+/// What a target prints can name any number of modules and addresses. Past these, the caches start afresh.
+const MAX_MODULES: usize = 256;
+const MAX_PLACES: usize = 1 << 16;
+
+/// The symbols of a target and of its libraries, each read when it is first needed.
+pub struct Symbols {
+    /// The paths by which a report may name the target, and one that leads to this build of it.
+    aliases: Vec<PathBuf>,
+    pinned: PathBuf,
+    modules: HashMap<String, Option<Module>>,
+    places: HashMap<(String, u64), Vec<Place>>,
+}
+
+impl std::fmt::Debug for Symbols {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("Symbols").field("aliases", &self.aliases).finish_non_exhaustive()
+    }
+}
+
+impl Symbols {
+    /// Those of `target`.
+    pub fn of(target: &Target) -> Self {
+        let aliases = target.path().canonicalize().into_iter().chain([target.path().into()]).collect();
+        Self { aliases, pinned: target.pinned().into(), modules: HashMap::new(), places: HashMap::new() }
+    }
+
+    fn module(&mut self, path: &str) -> Option<&mut Module> {
+        if self.modules.len() >= MAX_MODULES {
+            self.modules.clear();
+        }
+        let is_target = self.aliases.iter().any(|alias| alias.to_string_lossy() == path);
+        let file = if is_target { &self.pinned } else { Path::new(path) };
+        self.modules.entry(path.into()).or_insert_with(|| Module::open(file)).as_mut()
+    }
+
+    /// The places of `stack`, innermost first. One in a module that cannot be read has only its offset.
+    pub(super) fn places(&mut self, stack: &[Address]) -> Vec<Place> {
+        if self.places.len() >= MAX_PLACES {
+            self.places.clear();
+        }
+        let mut all = Vec::new();
+        for &Address { module, offset } in stack {
+            let key = (module.to_owned(), offset);
+            if !self.places.contains_key(&key) {
+                let unknown = || Place {
+                    frame: Default::default(),
+                    site: format!("{offset:#x}"),
+                    start: offset,
+                    size: 0,
+                    is_instrumented: None,
+                };
+                let places =
+                    self.module(module).map_or_else(|| vec![unknown()], |module| module.places_at(offset));
+                self.places.insert(key.clone(), places);
+            }
+            all.extend_from_slice(&self.places[&key]);
+        }
+        all
+    }
+
+    /// `output`, with its stacks as a sanitizer would have symbolised them.
+    pub fn symbolise(&mut self, output: &str) -> String {
+        let (mut text, mut number) = (String::new(), 0);
+        for line in without_samples(output).split_inclusive('\n') {
+            let mut words = line.split_whitespace();
+            let (first, counter, third) =
+                (words.next().unwrap_or_default(), words.next().unwrap_or_default(), words.next());
+            let is_frame = first.starts_with('#') && third.is_some_and(|word| word.starts_with('('));
+            let Some(address) = Address::in_line(line).filter(|_| is_frame || first == "SUMMARY:") else {
+                text += line;
+                continue;
+            };
+            let frames = self.module(address.module).map(|module| module.frames_at(address.offset));
+            number = if first == "#0" { 0 } else { number };
+            for frame in frames.unwrap_or_else(|| vec![Default::default()]) {
+                let place =
+                    frame.place().unwrap_or_else(|| format!("({}+{:#x})", address.module, address.offset));
+                let function =
+                    if frame.function.is_empty() { String::new() } else { format!(" in {}", frame.function) };
+                if !is_frame {
+                    _ = writeln!(text, "{} {place}{function}", line.split(" (").next().unwrap_or_default());
+                    break;
+                }
+                _ = writeln!(text, "    #{number} {counter}{function} {place}");
+                number += 1;
+            }
+        }
+        text
+    }
+}

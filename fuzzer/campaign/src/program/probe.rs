@@ -1,0 +1,116 @@
+//! Measures inputs one by one, outside a campaign. A harness too is run through the fork server for this.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use libafl_kraken::comparisons::ComparisonLog;
+use tempfile::TempDir;
+
+use super::arena::Arena;
+use super::server::{Parent, Server};
+use super::{HARNESS_VARIABLE, InputFile};
+use crate::settings::{Checks, Limits};
+use crate::survey::PATIENCE;
+use crate::target::{Kind, Target};
+
+/// How often an input's memory is looked at.
+const POLL: Duration = Duration::from_millis(20);
+
+/// The counters of one program or library, after an execution.
+#[derive(Debug, Clone, Copy)]
+pub struct Counters<'a> {
+    /// Its file.
+    pub module: &'a Path,
+    /// How often each of its edges was taken.
+    pub hits: &'a [u8],
+}
+
+/// A target that is ready for inputs, whether or not the last one failed.
+#[derive(Debug)]
+pub struct Probe {
+    /// Before the folder, so that it is dropped before it.
+    server: Option<Server>,
+    target: Target,
+    limits: Limits,
+    arena: Arena,
+    arena_file: std::fs::File,
+    input: InputFile,
+    folder: Option<TempDir>,
+}
+
+impl Probe {
+    /// A probe of `target`, whose inputs may use what `limits` allows.
+    pub fn new(mut target: Target, limits: Limits) -> Result<Self> {
+        let folder = target.names_input().then(tempfile::tempdir).transpose();
+        let folder = folder.context("cannot make a temporary folder")?;
+        if target.kind == Kind::Harness {
+            let checks = serde_json::to_string(&Checks { leaks: false, malloc_limit_mb: 0 })?;
+            target.variables.push((HARNESS_VARIABLE.into(), checks));
+        }
+        let input = InputFile::create(&target, folder.as_ref().map(TempDir::path))?;
+        let (arena, arena_file) = Arena::create()?;
+        Ok(Self { server: None, target, limits, arena, arena_file, input, folder })
+    }
+
+    fn start(&self) -> Result<Server> {
+        let parent = Parent::Keeper(self.folder.as_ref().map(TempDir::path));
+        let mut server = Server::start(&self.target, &self.input, &self.arena_file, Stdio::null(), parent)?;
+        if self.target.kind == Kind::Harness {
+            server.order(false);
+            ensure!(
+                server.answers_within(PATIENCE)? && server.outcome()?.is_none(),
+                "{} does not get through LLVMFuzzerInitialize",
+                self.target.file.display()
+            );
+        }
+        Ok(server)
+    }
+
+    /// Runs `input`, with its comparisons going to `log` if there is one. There are no counters if it fails.
+    pub fn run(
+        &mut self,
+        input: &[u8],
+        log: Option<&mut ComparisonLog>,
+    ) -> Result<Option<Vec<Counters<'_>>>> {
+        let mut server = self.server.take().map_or_else(|| self.start(), Ok)?;
+        self.input.fill(input)?;
+        let mut has_passed = false;
+        match log {
+            Some(log) => self.arena.lend(log, || has_passed = self.passes(&mut server, true)),
+            None => has_passed = self.passes(&mut server, false),
+        }
+        self.server = has_passed.then_some(server);
+        Ok(has_passed.then(|| self.counters()))
+    }
+
+    fn passes(&self, server: &mut Server, trace: bool) -> bool {
+        server.order(trace);
+        let mut left = self.limits.timeout;
+        while !server.answers_within(POLL.min(left)).unwrap_or(true) {
+            left = left.saturating_sub(POLL);
+            if left.is_zero() || self.limits.memory_exceeded_by(self.arena.runner()) {
+                return false;
+            }
+        }
+        let is_program = self.target.kind == Kind::Program;
+        server
+            .outcome()
+            .is_ok_and(|status| status.is_none_or(|status| is_program && status.signal().is_none()))
+    }
+
+    fn counters(&self) -> Vec<Counters<'_>> {
+        let [modules, mut rest] = self.arena.modules_and_counters();
+        let modules = modules.split(|&byte| byte == 0).map_while(|entry| {
+            let (len, path) = entry.split_at(entry.iter().position(|&byte| byte == b' ')?);
+            let hits = rest.split_off(..str::from_utf8(len).ok()?.parse().ok()?)?;
+            let module = if path.len() == 1 { &self.target.file } else { OsStr::from_bytes(&path[1..]) };
+            Some(Counters { module: Path::new(module), hits })
+        });
+        modules.collect()
+    }
+}

@@ -1,0 +1,57 @@
+//! `kraken doctor`.
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use kraken_campaign::text::printable;
+
+use crate::conditions::Conditions;
+use crate::display::warn;
+use crate::health::{Diagnosis, Grade, machine, target};
+use crate::{Outcome, UsageError, seeds};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  kraken doctor
+  kraken doctor ./target -i seeds
+  kraken doctor ./program -- --parse @@")]
+pub(crate) struct Options {
+    /// A target to check too, by fuzzing it for three seconds
+    target: Option<PathBuf>,
+    /// Seeds for that; may be repeated
+    #[arg(short = 'i', value_name = "PATH", requires = "target")]
+    seeds: Vec<PathBuf>,
+    #[command(flatten)]
+    conditions: Conditions,
+}
+
+pub(crate) fn run(options: &Options) -> Result<Outcome> {
+    let seeds = options.seeds.iter().map(|path| seeds::read(path, &mut warn));
+    let (seeds, mut problems) = (seeds.collect::<Result<Vec<_>>>().map_err(UsageError)?.concat(), Vec::new());
+    let mut tell = |Diagnosis { subject, grade, fact, remedy }| {
+        let word = match grade {
+            Grade::Good => "ok",
+            Grade::Warning => "warning",
+            Grade::Problem => "problem",
+        };
+        let text = if remedy.is_empty() { fact } else { format!("{fact}\nremedy: {remedy}") };
+        _ = writeln!(
+            stdout(),
+            "{word:<8} {subject:<16} {}",
+            printable(&text).replace('\n', &format!("\n{:26}", ""))
+        );
+        problems.extend((grade == Grade::Problem).then_some(subject));
+    };
+    for check in
+        [machine::toolchain, machine::symboliser, machine::core_dumps, machine::processors, machine::limits]
+    {
+        tell(check());
+    }
+    if let Some(path) = &options.target {
+        target::examine(options.conditions.apply(Some(path), None), seeds, &mut tell)?;
+    }
+    ensure!(problems.is_empty(), "fuzzing cannot work until this is mended: {}", problems.join(", "));
+    Ok(Outcome::Clean)
+}

@@ -1,0 +1,136 @@
+//! `kraken findings`.
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use kraken_campaign::folder::{Finding, Folder};
+use kraken_campaign::text::one_line;
+use serde_json::{Value, json};
+
+use crate::conditions::{Conditions, examiner};
+use crate::display::{Progress, print_json, warn};
+use crate::recheck::{Fate, recheck};
+use crate::{Outcome, UsageError, sarif};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  kraken findings work
+  kraken findings work --sarif > findings.sarif
+  kraken findings work --recheck")]
+pub(crate) struct Options {
+    /// The work folder
+    #[arg(value_name = "WORK", default_value = super::DEFAULT_FOLDER)]
+    folder: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print SARIF 2.1.0; with --recheck, without those that are gone
+    #[arg(long, conflicts_with = "json")]
+    sarif: bool,
+    /// Run each finding's inputs on the target as it is now, and say which are gone
+    #[arg(long)]
+    recheck: bool,
+    /// The target to recheck on [default: the one last fuzzed in the work folder]
+    #[arg(long, value_name = "PATH", requires = "recheck")]
+    target: Option<PathBuf>,
+    #[command(flatten)]
+    conditions: Conditions,
+}
+
+fn fates(options: &Options, folder: &Folder, findings: &[Finding]) -> Result<Vec<Fate>> {
+    let replayer = options.conditions.apply(options.target.as_deref(), Some(folder.status(&mut warn)?));
+    let mut examiner = replayer.and_then(examiner).map_err(UsageError)?;
+    let mut progress = Progress::new("findings rechecked", findings.len());
+    let fates = findings
+        .iter()
+        .zip(1..)
+        .map(|(finding, done)| recheck(finding, findings, &mut examiner).inspect(|_| progress.set(done)));
+    fates.collect()
+}
+
+fn size(finding: &Finding) -> u64 {
+    std::fs::metadata(finding.path.join("input")).map_or(0, |file| file.len())
+}
+
+fn to_json(finding: &Finding, fate: Option<&Fate>) -> Value {
+    let (details, path) = (&finding.details, |name| finding.path.join(name).to_string_lossy().into_owned());
+    json!({
+        "id": finding.id,
+        "kind": details.kind,
+        "cause": details.cause,
+        "message": details.message,
+        "frames": details.frames,
+        "hits": details.hits,
+        "first_seen": details.first_seen,
+        "reproduces": details.reproduces,
+        "input": path("input"),
+        "size": size(finding),
+        "report": path("report.txt"),
+        "recheck": fate.map(Fate::word),
+    })
+}
+
+fn row(finding: &Finding, fate: Option<&Fate>) -> [String; 6] {
+    let details = &finding.details;
+    let here = format!("{}/", std::env::current_dir().unwrap_or_default().display());
+    let place = details
+        .frames
+        .first()
+        .map_or(details.message.clone(), |frame| frame.to_string().replace(&format!(" at {here}"), " at "));
+    let state = match fate {
+        Some(Fate::Changed(bug)) => format!("changed to {}", bug.id),
+        fate => fate.map_or(finding.recurrence(), Fate::word).into(),
+    };
+    [
+        finding.id.clone(),
+        details.hits.to_string(),
+        size(finding).to_string(),
+        details.first_seen.clone(),
+        state,
+        place,
+    ]
+    .map(|cell| one_line(&cell))
+}
+
+fn print_table(rows: &[[String; 6]]) -> Result<()> {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count().min(64)).max().unwrap_or(0);
+    let widths = [0, 1, 2, 3, 4].map(width);
+    for row in rows {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}  ")).collect();
+        writeln!(stdout(), "{cells}{}", row[5])?;
+    }
+    Ok(())
+}
+
+pub(crate) fn run(options: &Options) -> Result<Outcome> {
+    let folder = Folder::open(&options.folder).map_err(UsageError)?;
+    let findings = folder.read_findings()?;
+    let fates = if options.recheck { fates(options, &folder, &findings)? } else { Vec::new() };
+    let entries = findings.iter().enumerate().map(|(nth, finding)| (finding, fates.get(nth)));
+    if options.json {
+        print_json(&entries.map(|(finding, fate)| to_json(finding, fate)).collect())?;
+    } else if options.sarif {
+        let left = entries.filter(|(_, fate)| !matches!(fate, Some(Fate::Gone))).map(|(finding, _)| finding);
+        print_json(&sarif::log(&left.collect::<Vec<_>>()))?;
+    } else if findings.is_empty() {
+        writeln!(stdout(), "no findings")?;
+    } else {
+        let head = [
+            "ID",
+            "HITS",
+            "BYTES",
+            "FIRST SEEN",
+            if options.recheck { "NOW" } else { "REPRODUCES" },
+            "WHERE",
+        ];
+        let rows = entries.map(|(finding, fate)| row(finding, fate));
+        print_table(&[head.map(String::from)].into_iter().chain(rows).collect::<Vec<_>>())?;
+        if options.recheck {
+            let gone = fates.iter().filter(|fate| matches!(fate, Fate::Gone)).count();
+            writeln!(stdout(), "{gone} of {} gone", fates.len())?;
+        }
+    }
+    Ok(if fates.iter().any(Fate::still_fails) { Outcome::Finding } else { Outcome::Clean })
+}

@@ -1,0 +1,61 @@
+//! `kraken minimize`.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use kraken_campaign::drafts::Drafts;
+use kraken_campaign::grouping::Showing;
+use kraken_campaign::requests::Requests;
+use kraken_campaign::text::shell_word;
+
+use super::duration;
+use crate::conditions::{Choice, Chosen, examiner, slices};
+use crate::display::Progress;
+use crate::{Outcome, UsageError};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  kraken minimize work/findings/sigfpe-0339a438
+  kraken minimize crash.bin --target ./target --output small.bin")]
+pub(crate) struct Options {
+    #[command(flatten)]
+    choice: Choice,
+    /// Where the result goes [default: a finding's own input, or FILE.min]
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Keep the best so far after this long, as at Ctrl-C
+    #[arg(long, default_value = "10m", value_parser = duration)]
+    time: Duration,
+}
+
+pub(crate) fn run(options: &Options) -> Result<Outcome> {
+    let Chosen { replayer, path, mut input, finding, earlier } =
+        options.choice.resolve().map_err(UsageError)?;
+    let output = options.output.clone().unwrap_or_else(|| path.with_added_extension("min"));
+    let drafts = Drafts { folder: std::path::absolute(&output)?.with_file_name(""), mode: 0o666 };
+    if !drafts.folder.is_dir() || output.is_dir() {
+        return Err(
+            UsageError(anyhow!("{} cannot be a file: give --output another", output.display())).into()
+        );
+    }
+    let (mut examiner, earlier, before) = (examiner(replayer)?, slices(&earlier), input.len());
+    let Showing::Failure(bug, ..) = examiner.run(&earlier, &input, &|| false)? else {
+        bail!("the target does not fail on {}, so there is nothing to keep", path.display())
+    };
+    let (requests, started) = (Requests::from_signals()?, Instant::now());
+    let is_over = || requests.stop.load(Relaxed) || started.elapsed() >= options.time;
+    let mut progress = Progress::new("bytes removed", before);
+    let has_ended =
+        examiner.minimise(&bug.id, &earlier, &mut input, &is_over, &mut |len| progress.set(before - len))?;
+    drop(progress);
+    let written: &Path = match finding.filter(|finding| finding.id == bug.id && options.output.is_none()) {
+        Some(finding) => finding.shorten_to(&input).map(|()| &path)?,
+        None => drafts.write(&output, &input).map(|()| &output)?,
+    };
+    let ending = if has_ended { "" } else { " (cut short)" };
+    eprintln!("{}: {before} bytes are now {} in {}{ending}", bug.id, input.len(), shell_word(written));
+    Ok(Outcome::Clean)
+}

@@ -1,0 +1,98 @@
+//! `kraken report`.
+
+use std::fmt::Write as _;
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use kraken_campaign::folder::Folder;
+use kraken_campaign::settings::MAX_WORKERS;
+use kraken_campaign::text::{one_line, shell_word};
+
+use super::{cpus, up_to};
+use crate::conditions::Conditions;
+use crate::coverage::{Blocker, Coverage, lcov};
+use crate::display::warn;
+use crate::{Outcome, UsageError, page, seeds};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  kraken report work -o report.html
+  kraken report work --blockers
+  kraken report work --lcov -o lcov.info")]
+pub(crate) struct Options {
+    /// The work folder
+    #[arg(value_name = "WORK", default_value = super::DEFAULT_FOLDER)]
+    folder: PathBuf,
+    /// The file to write [default: kraken-report.html; with --lcov or --blockers, standard output]
+    #[arg(short = 'o', value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Instead of the page, write the coverage as an lcov tracefile
+    #[arg(long)]
+    lcov: bool,
+    /// Instead of the page, list the branches that hold back the most code
+    #[arg(long, conflicts_with = "lcov")]
+    blockers: bool,
+    /// The target to measure the corpus on [default: the one last fuzzed in the work folder]
+    #[arg(long, value_name = "PATH")]
+    target: Option<PathBuf>,
+    /// The processes to run [default: the CPUs that this process may use]
+    #[arg(short = 'j', value_name = "N", value_parser = up_to(MAX_WORKERS))]
+    processes: Option<usize>,
+    #[command(flatten)]
+    conditions: Conditions,
+}
+
+fn listing(blockers: &[Blocker]) -> String {
+    let mut text = String::from(if blockers.is_empty() {
+        "every way out of every reached branch is taken\n"
+    } else {
+        ""
+    });
+    for (Blocker { frame, source, inputs, blocks, lines, compared }, rank) in blockers.iter().zip(1..) {
+        _ = writeln!(text, "{rank:>2}. {}", one_line(&frame.to_string()));
+        _ = writeln!(
+            text,
+            "    {blocks} blocks and {lines} lines lie behind it, and {inputs} inputs reach it"
+        );
+        source.iter().chain(compared).for_each(|line| _ = writeln!(text, "    {}", one_line(line)));
+    }
+    text
+}
+
+pub(crate) fn run(options: &Options) -> Result<Outcome> {
+    let folder = Folder::open(&options.folder).map_err(UsageError)?;
+    let (status, is_page) = (folder.status(&mut warn)?, !options.lcov && !options.blockers);
+    let replayer = match options.conditions.apply(options.target.as_deref(), Some(status.clone())) {
+        // The page has much to show without the target.
+        Err(error) if !is_page || options.target.is_some() => return Err(UsageError(error).into()),
+        replayer => replayer,
+    };
+    let coverage = replayer.and_then(|replayer| {
+        Coverage::of(
+            &seeds::read(&folder.corpus(), &mut warn)?,
+            &replayer,
+            options.processes.unwrap_or_else(cpus),
+        )
+    });
+    let text = if options.lcov {
+        let files = coverage?.files();
+        ensure!(!files.is_empty(), "the target has no line numbers: build it with -g");
+        lcov(&files)
+    } else if options.blockers {
+        listing(&coverage?.blockers())
+    } else {
+        let coverage =
+            coverage.inspect_err(|error| warn(format!("the page has no coverage or blockers: {error:#}")));
+        page::render(&folder, &status, coverage)?
+    };
+    match options.output.clone().or(is_page.then(|| "kraken-report.html".into())) {
+        Some(path) => {
+            std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+            eprintln!("wrote {}", shell_word(&path));
+        }
+        None => stdout().write_all(text.as_bytes())?,
+    }
+    Ok(Outcome::Clean)
+}

@@ -1,0 +1,144 @@
+//! A target as a campaign ran it, and the input that a command names.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use kraken_campaign::folder::{Finding, Folder, Status};
+use kraken_campaign::grouping::Examiner;
+use kraken_campaign::replay::Replayer;
+use kraken_campaign::settings::Limits;
+use kraken_campaign::survey::Survey;
+use kraken_campaign::target::Reports;
+
+use crate::commands::{DEFAULT_FOLDER, DEFAULT_RSS_LIMIT_MB, DEFAULT_TIMEOUT, duration};
+use crate::companions::Companions;
+use crate::display::warn;
+use crate::target;
+
+#[derive(Debug, Default, clap::Args)]
+pub(crate) struct Conditions {
+    /// An input that runs for longer has failed [default: as in the work folder, or 1s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    timeout: Option<Duration>,
+    /// The target's arguments, with @@ for the input's path [default: those last used in the work folder]
+    #[arg(last = true, value_name = "ARGS")]
+    arguments: Vec<OsString>,
+}
+
+impl Conditions {
+    /// `named`, or else the target of `status`. What is not given here is as that has it.
+    pub(crate) fn apply(&self, named: Option<&Path>, status: Option<Status>) -> Result<Replayer> {
+        let status = status.unwrap_or(Status { rss_limit_mb: DEFAULT_RSS_LIMIT_MB, ..Status::default() });
+        ensure!(
+            named.is_some() || !status.target.is_empty(),
+            "the work folder names no target: give --target"
+        );
+        let mut target = target::open(named.unwrap_or(status.target.as_ref()))?;
+        let Companions { flags, variables, .. } = Companions::of(target.path(), &mut drop)?;
+        let earlier = status.arguments.into_iter().map(OsString::from);
+        target.arguments = if self.arguments.is_empty() { earlier.collect() } else { self.arguments.clone() };
+        (target.suffix, target.variables) = (status.suffix, variables);
+        let earlier =
+            Duration::try_from_secs_f64(status.timeout_seconds).ok().filter(|timeout| !timeout.is_zero());
+        let timeout = self.timeout.or(earlier).or(flags.has("timeout").then(|| flags.duration("timeout")));
+        Ok(Replayer {
+            target,
+            limits: Limits::new(timeout.unwrap_or(DEFAULT_TIMEOUT), status.rss_limit_mb),
+            checks: flags.checks(status.rss_limit_mb),
+            reports: Reports::Symbolised,
+        })
+    }
+}
+
+pub(crate) fn examiner(replayer: Replayer) -> Result<Examiner> {
+    let harness_caller = Survey::take(&replayer.target)?.harness_caller;
+    Ok(Examiner::new(replayer, harness_caller))
+}
+
+/// Names one input, and what to run it on.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Choice {
+    /// A finding's id, the start of one, or its folder; or any input file
+    #[arg(value_name = "ID|FILE")]
+    input: PathBuf,
+    /// The work folder [default: the one that the file is in, or kraken-work]
+    #[arg(short = 'o', value_name = "DIR")]
+    folder: Option<PathBuf>,
+    /// The target to run [default: the one last fuzzed in the work folder]
+    #[arg(long, value_name = "PATH")]
+    target: Option<PathBuf>,
+    #[command(flatten)]
+    conditions: Conditions,
+}
+
+/// What a [`Choice`] names.
+#[derive(Debug)]
+pub(crate) struct Chosen {
+    pub replayer: Replayer,
+    pub path: PathBuf,
+    pub input: Vec<u8>,
+    /// If the input is a finding's, and the inputs that go before it.
+    pub finding: Option<Finding>,
+    pub earlier: Vec<Vec<u8>>,
+}
+
+impl Choice {
+    fn folder(&self) -> Result<Folder> {
+        let around =
+            || std::fs::canonicalize(&self.input).ok()?.ancestors().find_map(|path| Folder::open(path).ok());
+        match &self.folder {
+            Some(folder) => Folder::open(folder),
+            None => around().map_or_else(|| Folder::open(Path::new(DEFAULT_FOLDER)), Ok),
+        }
+    }
+
+    fn path(&self, folder: &Result<Folder>) -> Result<PathBuf> {
+        if let Some(path) =
+            [self.input.clone(), self.input.join("input")].into_iter().find(|path| path.is_file())
+        {
+            return Ok(path);
+        }
+        let name = self.input.to_string_lossy();
+        let folder = match folder {
+            Ok(folder) => folder,
+            Err(error) => bail!("{name} is not a file, and {error}: name the finding's with -o"),
+        };
+        let mut findings = folder.read_findings()?;
+        findings.retain(|finding| finding.id.starts_with(&*name));
+        match &findings[..] {
+            [finding] => Ok(finding.path.join("input")),
+            [] => bail!("{name} is neither a file nor a finding in {}", folder.findings().display()),
+            several => bail!("{} findings begin with {name}: `kraken findings` lists them", several.len()),
+        }
+    }
+
+    pub(crate) fn resolve(&self) -> Result<Chosen> {
+        let folder = self.folder();
+        let path = self.path(&folder)?;
+        let status = match folder {
+            Err(_) if self.target.is_some() && self.folder.is_none() => None,
+            Err(error) if self.folder.is_some() => return Err(error),
+            folder => Some(
+                folder
+                    .context("no target to run: give --target, or a work folder with -o")?
+                    .status(&mut warn)?,
+            ),
+        };
+        let is_findings = path.ends_with("input") && path.with_file_name("finding.json").exists();
+        let finding =
+            is_findings.then(|| Finding::open(std::path::absolute(&path).ok()?.parent()?)).flatten();
+        Ok(Chosen {
+            replayer: self.conditions.apply(self.target.as_deref(), status)?,
+            input: std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?,
+            earlier: finding.as_ref().map(Finding::earlier).unwrap_or_default(),
+            path,
+            finding,
+        })
+    }
+}
+
+pub(crate) fn slices(inputs: &[Vec<u8>]) -> Vec<&[u8]> {
+    inputs.iter().map(Vec::as_slice).collect()
+}

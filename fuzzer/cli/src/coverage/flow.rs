@@ -1,0 +1,150 @@
+//! Reads the control flow that `region-pass/src/RecordFlow.cpp` left in a program or library.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::target;
+
+/// A function as it is written, which may be inlined in many places.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Scope {
+    pub function: String,
+    pub file: String,
+    pub line: u32,
+}
+
+/// A line, in the scope of that index.
+pub(crate) type Line = (usize, u32);
+
+#[derive(Debug)]
+pub(crate) struct Block {
+    /// The function that it was compiled in.
+    pub scope: usize,
+    /// Its index in its module's counters, if it has one.
+    pub counter: Option<usize>,
+    /// The nearest block that every way to it goes through. An entry's is itself.
+    pub dominator: usize,
+    pub lines: Vec<Line>,
+    /// Where it decides between its successors, if the program's own code does.
+    pub branch: Option<Line>,
+    /// The site of the comparison that decides.
+    pub site: Option<u32>,
+    /// Each with its case, in a switch.
+    pub successors: Vec<(usize, Option<u64>)>,
+    /// The symbols of the functions that it calls.
+    pub calls: Vec<u64>,
+}
+
+/// The blocks of all modules that have been read, each after its dominator.
+#[derive(Debug, Default)]
+pub(crate) struct Flow {
+    pub blocks: Vec<Block>,
+    pub scopes: Vec<Scope>,
+    /// The first block of each symbol's function.
+    pub entries: HashMap<u64, usize>,
+    numbers: HashMap<Scope, usize>,
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl Reader<'_> {
+    fn number<T: TryFrom<u64>>(&mut self) -> Option<T> {
+        leb128::read::unsigned(&mut self.0).ok()?.try_into().ok()
+    }
+
+    fn optional<T: TryFrom<u64>>(&mut self) -> Option<Option<T>> {
+        self.number::<u64>()?.checked_sub(1).map(T::try_from).transpose().ok()
+    }
+
+    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        (0..self.number::<usize>()?).map(|_| item(self)).collect()
+    }
+
+    fn text(&mut self) -> Option<String> {
+        let len = self.number()?;
+        Some(String::from_utf8_lossy(self.0.split_off(..len)?).into())
+    }
+
+    /// With the numbers that it has within its function.
+    fn block(&mut self) -> Option<Block> {
+        Some(Block {
+            scope: 0,
+            counter: self.optional()?,
+            dominator: self.number()?,
+            lines: self.list(|reader| Some((reader.number()?, reader.number()?)))?,
+            branch: self.optional()?.zip(Some(self.number()?)),
+            site: self.optional()?,
+            successors: self.list(|reader| {
+                let (block, has_case, case) = (reader.number()?, reader.number::<u8>()?, reader.number()?);
+                Some((block, (has_case != 0).then_some(case)))
+            })?,
+            calls: self.list(Self::number)?,
+        })
+    }
+}
+
+impl Flow {
+    /// Adds the blocks of the file `module`, if its array of counters is the one of length `len`.
+    pub(crate) fn read(&mut self, module: &Path, len: usize) -> Result<Range<usize>> {
+        let (first, sections) = (self.blocks.len(), |name| target::placed_sections(module, name));
+        let Some((counters, _)) =
+            sections("__sancov_cntrs")?.into_iter().find(|(_, bytes)| bytes.len() == len)
+        else {
+            return Ok(first..first);
+        };
+        for (start, section) in sections("kraken_flow")? {
+            let mut rest = &section[..];
+            while !rest.is_empty() {
+                let offset = start.wrapping_add((section.len() - rest.len()) as u64).wrapping_sub(counters);
+                self.add_function(&mut rest, offset)
+                    .with_context(|| format!("the control flow in {} is damaged", module.display()))?;
+            }
+        }
+        Ok(first..self.blocks.len())
+    }
+
+    /// Takes one record from `rest`, which lies `offset` bytes after the module's counters.
+    fn add_function(&mut self, rest: &mut &[u8], offset: u64) -> Option<()> {
+        let [distance, len] =
+            [rest.split_off(..4)?, rest.split_off(..4)?].map(|word| word.first_chunk().copied());
+        let counters = offset.wrapping_add_signed(i32::from_ne_bytes(distance?).into()) as usize;
+        let mut reader = Reader(rest.split_off(..u32::from_ne_bytes(len?) as usize)?);
+        let (symbol, mut blocks) = (reader.number()?, reader.list(Reader::block)?);
+        let scopes = reader.list(|reader| {
+            Some(self.number(Scope {
+                function: reader.text()?,
+                file: reader.text()?,
+                line: reader.number()?,
+            }))
+        })?;
+        let (first, count) = (self.blocks.len(), blocks.len());
+        for block in &mut blocks {
+            block.counter = block.counter.map(|counter| counters.wrapping_add(counter));
+            for scope in block
+                .lines
+                .iter_mut()
+                .chain(&mut block.branch)
+                .map(|line| &mut line.0)
+                .chain([&mut block.scope])
+            {
+                *scope = *scopes.get(*scope)?;
+            }
+            for index in block.successors.iter_mut().map(|next| &mut next.0).chain([&mut block.dominator]) {
+                *index = first + Some(*index).filter(|&index| index < count)?;
+            }
+        }
+        self.entries.extend((count > 0).then_some((symbol, first)));
+        self.blocks.append(&mut blocks);
+        Some(())
+    }
+
+    fn number(&mut self, scope: Scope) -> usize {
+        *self.numbers.entry(scope).or_insert_with_key(|scope| {
+            self.scopes.push(scope.clone());
+            self.scopes.len() - 1
+        })
+    }
+}

@@ -1,0 +1,62 @@
+//! Picks few inputs that have all the features of many.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+/// An input, as far as the choice goes.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Candidate {
+    pub len: usize,
+    pub features: Vec<u32>,
+}
+
+/// The indices of candidates that, with the first `kept`, have every feature. None of them can be left out.
+///
+/// The least such set is NP-hard to find, so this takes whichever adds most, and the shorter of two that add as much.
+pub(crate) fn select(candidates: &[Candidate], kept: usize) -> Vec<usize> {
+    let features = |index: usize| candidates[index].features.iter().map(|&feature| feature as usize);
+    let mut holders = vec![0u32; (0..candidates.len()).flat_map(features).max().map_or(0, |last| last + 1)];
+    (0..kept).flat_map(features).for_each(|feature| holders[feature] += 1);
+    let rank = |index: usize, gain: usize| (gain, Reverse((candidates[index].len, index)));
+    let mut queue: BinaryHeap<_> =
+        (kept..candidates.len()).map(|index| rank(index, features(index).len())).collect();
+    let mut chosen = Vec::new();
+    // A gain only falls, so one that is still as it was queued is the greatest.
+    while let Some((queued @ 1.., Reverse((_, index)))) = queue.pop() {
+        let gain = features(index).filter(|&feature| holders[feature] == 0).count();
+        if gain < queued {
+            queue.push(rank(index, gain));
+        } else {
+            features(index).for_each(|feature| holders[feature] += 1);
+            chosen.push(index);
+        }
+    }
+    chosen.sort_by_key(|&index| Reverse(candidates[index].len));
+    chosen.retain(|&index| {
+        let is_needed = features(index).any(|feature| holders[feature] == 1);
+        features(index).for_each(|feature| holders[feature] -= u32::from(!is_needed));
+        is_needed
+    });
+    chosen
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(inputs: &[(usize, &[u32])], kept: usize) -> Vec<usize> {
+        let candidates: Vec<_> =
+            inputs.iter().map(|&(len, features)| Candidate { len, features: features.into() }).collect();
+        let mut chosen = select(&candidates, kept);
+        chosen.sort_unstable();
+        chosen
+    }
+
+    #[test]
+    fn the_fewest_inputs_are_chosen_and_then_the_shortest() {
+        assert_eq!(chosen(&[(1, &[0]), (1, &[1]), (9, &[0, 1]), (5, &[0, 1]), (0, &[])], 0), [3]);
+        // The greedy first choice turns out to be needless.
+        assert_eq!(chosen(&[(1, &[1, 2, 3, 4]), (1, &[0, 1, 2]), (1, &[3, 4, 5])], 0), [1, 2]);
+        assert_eq!(chosen(&[(9, &[0, 1]), (1, &[0]), (1, &[2])], 1), [2]);
+    }
+}

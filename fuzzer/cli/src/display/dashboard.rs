@@ -1,0 +1,189 @@
+//! Lays a campaign out on one screen. It needs 80 by 24 cells to show everything.
+
+use kraken_campaign::folder::{Finding, Sample, Status};
+use kraken_campaign::metrics::{self, EDGES, Metric, SECONDS, SPEED, brief};
+use kraken_campaign::text::one_line;
+use ratatui::prelude::*;
+use ratatui::symbols::Marker;
+use ratatui::widgets::{Axis, Block, Chart, Dataset, GraphType, Paragraph, Row, Table};
+
+use super::part;
+
+/// The cells that a worker takes with all its figures, and with only its speed.
+const WIDE: usize = 39;
+const NARROW: usize = 7;
+
+#[derive(Debug, Default)]
+pub(super) struct Dashboard {
+    status: Status,
+    /// Each worker's executions a second.
+    speeds: Vec<f64>,
+    pub history: Vec<Sample>,
+    pub findings: Vec<Finding>,
+    /// The last line that was printed.
+    pub note: String,
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
+fn titled(title: String) -> Block<'static> {
+    Block::bordered().title(format!(" {title} ").bold())
+}
+
+impl Dashboard {
+    pub(super) fn update(&mut self, status: &Status) {
+        let passed = status.seconds - self.status.seconds;
+        if passed > 0.0 {
+            let before = |nth: usize| self.status.worker_details.get(nth).map(|worker| worker.executions);
+            let made = status.worker_details.iter().enumerate().map(|(nth, worker)| {
+                before(nth).map_or(0, |before| worker.executions.saturating_sub(before))
+            });
+            self.speeds = made.map(|made| made as f64 / passed).collect();
+        }
+        let last = self.history.last().and_then(|sample| sample.point(&SECONDS));
+        if last.is_none_or(|(seconds, _)| Sample::is_due(seconds, status)) {
+            self.history.push(Sample::of(status));
+        }
+        self.status = status.clone();
+    }
+
+    fn header(&self) -> Paragraph<'_> {
+        use metrics::*;
+        let status = &self.status;
+        let figures = |parts: Vec<(&'static str, String)>| {
+            Line::from_iter(
+                parts
+                    .into_iter()
+                    .flat_map(|(label, value)| [format!(" {label} ").into(), value.bold(), " ".into()]),
+            )
+        };
+        let alone = |metric: Metric| part(status, &metric, None);
+        let state = if status.running { "running" } else { "stopped" };
+        Paragraph::new(vec![
+            Line::from(vec![
+                " kraken ".cyan().bold(),
+                format!(" {} ({state})", one_line(file_name(&status.target))).into(),
+            ]),
+            figures([SECONDS, STAGNATION, EXECUTIONS].map(alone).into()),
+            figures([REGIONS, CORPUS, STABILITY, CONTRIBUTION].map(alone).into()),
+        ])
+    }
+
+    fn plot(&self, metric: &Metric, whole: Option<&Metric>, color: Color, area: Rect, buffer: &mut Buffer) {
+        let now = Sample::of(&self.status);
+        let points: Vec<(f64, f64)> =
+            self.history.iter().chain([&now]).filter_map(|sample| sample.point(metric)).collect();
+        let (end, top) =
+            points.iter().fold((1.0f64, 1.0f64), |(x, y), point| (x.max(point.0), y.max(point.1)));
+        let line =
+            Dataset::default().marker(Marker::Braille).graph_type(GraphType::Line).style(color).data(&points);
+        let (label, value) = part(&self.status, metric, whole);
+        Chart::new(vec![line])
+            .block(
+                titled(format!("{label} {value}"))
+                    .title_bottom(Line::from(format!(" {} ", SECONDS.format(end))).right_aligned()),
+            )
+            .x_axis(Axis::default().bounds([0.0, end]))
+            .y_axis(Axis::default().bounds([0.0, top]).labels(["0".into(), brief(top)]))
+            .render(area, buffer);
+    }
+
+    fn workers(&self, area: Rect) -> Paragraph<'_> {
+        let (workers, width, rows) = (
+            &self.status.worker_details,
+            usize::from(area.width.saturating_sub(2)),
+            usize::from(area.height.saturating_sub(3)),
+        );
+        let cell = if workers.len() <= width / WIDE * rows { WIDE } else { NARROW };
+        let mut cells: Vec<String> = (workers.iter().zip(0..))
+            .map(|(worker, nth)| {
+                let speed = brief(self.speeds.get(nth).copied().unwrap_or(0.0));
+                let (corpus, restarts) = (brief(worker.corpus as f64), brief(worker.restarts as f64));
+                if cell == WIDE {
+                    format!("#{nth} {speed}/s, {corpus} inputs, {restarts} restarts")
+                } else {
+                    speed
+                }
+            })
+            .collect();
+        let room = (width / cell * rows).max(1);
+        if cells.len() > room {
+            cells.splice(room - 1.., [format!("+{}", workers.len() + 1 - room)]);
+        }
+        let decision = match self.status.decision.as_str() {
+            "" => "the annealer has not decided yet".into(),
+            decision => format!("annealer: {}", one_line(decision)),
+        };
+        let rows = cells
+            .chunks((width / cell).max(1))
+            .map(|row| Line::from_iter(row.iter().map(|text| format!("{text:<cell$}"))));
+        let (label, value) = part(&self.status, &metrics::WORKERS, Some(&metrics::MAX_WORKERS));
+        Paragraph::new([Line::from(decision).yellow()].into_iter().chain(rows).collect::<Vec<_>>())
+            .block(titled(format!("{label} {value}")))
+    }
+
+    /// The latest first.
+    fn findings(&self, area: Rect) -> Table<'_> {
+        let shown = self.findings.iter().rev().take(area.height.into());
+        let width = shown.clone().map(|finding| finding.id.len().min(40) as u16).max().unwrap_or(0);
+        let rows = shown.map(|Finding { id, details, .. }| {
+            let place = details.frames.first().map(|frame| match frame.place() {
+                Some(place) => format!("{} {}", file_name(&place), frame.function),
+                None => frame.function.clone(),
+            });
+            Row::new([one_line(id).red(), one_line(place.as_ref().unwrap_or(&details.message)).into()])
+        });
+        let (label, value) = part(&self.status, &metrics::FINDINGS, None);
+        Table::new(rows, [Constraint::Length(width), Constraint::Fill(1)])
+            .block(titled(format!("{label} {value}")))
+    }
+}
+
+impl Widget for &Dashboard {
+    fn render(self, area: Rect, buffer: &mut Buffer) {
+        use Constraint::{Fill, Length};
+        let rows = self.status.worker_details.len().div_ceil((usize::from(area.width) / WIDE).max(1)).max(1);
+        let workers = Length(3 + (rows as u16).min(area.height / 8));
+        let [header, plots, workers, findings, footer] =
+            Layout::vertical([Length(3), Fill(3), workers, Fill(2), Length(1)]).areas(area);
+        let [edges, speed] = Layout::horizontal([Fill(1); 2]).areas(plots);
+        self.header().render(header, buffer);
+        self.plot(&EDGES, Some(&metrics::TOTAL_EDGES), Color::Green, edges, buffer);
+        self.plot(&SPEED, None, Color::Cyan, speed, buffer);
+        self.workers(workers).render(workers, buffer);
+        Widget::render(self.findings(findings), findings, buffer);
+        Line::from(vec![" Ctrl-C ends ".reversed(), format!(" {}", one_line(&self.note)).into()])
+            .render(footer, buffer);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn text(dashboard: &Dashboard, width: u16, height: u16) -> String {
+        let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));
+        dashboard.render(buffer.area, &mut buffer);
+        buffer.content.iter().map(|cell| cell.symbol()).collect()
+    }
+
+    #[test]
+    fn a_large_campaign_fits_80_by_24_and_no_size_is_too_small() {
+        let status = serde_json::json!({
+            "target": "/a/\u{1b}[2J", "seconds": 604800, "seconds_since_new_edge": 500000, "executions": 123456789012345u64,
+            "stability": 1, "regions": 1000000, "total_regions": 2000000, "corpus": 200000, "collisions": 1000000,
+            "contribution_ratio": 0.5, "worker_details": vec![serde_json::json!({"pid": 1, "executions": 1, "rounds": 1, "corpus": 1, "restarts": 1}); 100],
+        });
+        let mut dashboard = Dashboard::default();
+        dashboard.update(&serde_json::from_value(status).unwrap());
+        let screen = text(&dashboard, 80, 24);
+        for part in [r"\u{1b}[2J", "168:00:00", "100.0%", "50.0%", "+68", "findings 0"] {
+            assert!(screen.contains(part), "{part} is not in {screen}");
+        }
+        for (width, height) in (0..45).flat_map(|width| (0..26).map(move |height| (width, height))) {
+            assert!(!text(&dashboard, width, height).contains('\x1b'));
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! All that is shown on a terminal.
+
+mod console;
+mod dashboard;
+mod printer;
+mod progress;
+mod screen;
+
+use std::io::{IsTerminal, Write, stderr, stdout};
+
+use anyhow::Result;
+pub(crate) use console::Console;
+use kraken_campaign::folder::Status;
+use kraken_campaign::metrics::{self, Metric};
+use kraken_campaign::text::{is_active, printable};
+pub(crate) use progress::Progress;
+use serde_json::Value;
+
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| !value.is_empty())
+}
+
+/// Whether a person is watching, on a terminal that can be redrawn.
+fn is_watched() -> bool {
+    let is_ci = is_set("CI") && std::env::var("CI").is_ok_and(|value| !["0", "false"].contains(&&*value));
+    stderr().is_terminal() && !is_ci && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// Prints a warning, outside a campaign.
+pub(crate) fn warn(warning: String) {
+    _ = writeln!(stderr(), "warning: {}", printable(&warning));
+}
+
+/// Prints `value`. JSON would leave some characters as they are that a terminal acts on.
+pub(crate) fn print_json(value: &Value) -> Result<()> {
+    let escape = |c: char| if c > '~' && is_active(c) { format!("\\u{:04x}", c as u32) } else { c.into() };
+    Ok(writeln!(
+        stdout(),
+        "{}",
+        serde_json::to_string_pretty(value)?.chars().map(escape).collect::<String>()
+    )?)
+}
+
+/// A metric's label and its value, out of `whole` if there is one.
+fn part(status: &Status, metric: &Metric, whole: Option<&Metric>) -> (&'static str, String) {
+    let whole = whole.map(|whole| format!(" of {}", whole.show(status)));
+    (metric.label, metric.show(status) + &whole.unwrap_or_default())
+}
+
+/// Every metric's label and value. A total stands beside its part.
+pub(crate) fn figures(status: &Status) -> Vec<(&'static str, String)> {
+    use metrics::{EDGES, MAX_WORKERS, REGIONS, TOTAL_EDGES, TOTAL_REGIONS, WORKERS};
+    let pairs = [(EDGES, TOTAL_EDGES), (REGIONS, TOTAL_REGIONS), (WORKERS, MAX_WORKERS)];
+    let parts = metrics::ALL.iter().filter(|metric| pairs.iter().all(|(_, whole)| whole.key != metric.key));
+    let whole =
+        |metric: &Metric| pairs.iter().find(|(part, _)| part.key == metric.key).map(|(_, whole)| whole);
+    parts.map(|metric| part(status, metric, whole(metric))).collect()
+}
+
+/// The same as a table.
+pub(crate) fn summary(status: &Status) -> String {
+    let rows = figures(status).into_iter().map(|(label, value)| format!("  {label:<14} {value}"));
+    rows.collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,42 @@
+//! Shows how far long work has got: as a bar on a terminal, and elsewhere as a line now and then.
+
+use std::io::{Write, stderr};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::is_watched;
+
+const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The bar goes when this is dropped.
+#[derive(Debug)]
+pub(crate) struct Progress {
+    bar: Option<ProgressBar>,
+    what: &'static str,
+    total: usize,
+    printed: Instant,
+}
+
+impl Progress {
+    pub(crate) fn new(what: &'static str, total: usize) -> Self {
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} {elapsed}").ok();
+        let bar = style.filter(|_| is_watched()).map(|style| {
+            ProgressBar::new(total as u64)
+                .with_style(style)
+                .with_message(what)
+                .with_finish(ProgressFinish::AndClear)
+        });
+        bar.iter().for_each(|bar| bar.enable_steady_tick(Duration::from_millis(500)));
+        Self { bar, what, total, printed: Instant::now() }
+    }
+
+    pub(crate) fn set(&mut self, done: usize) {
+        if let Some(bar) = &self.bar {
+            bar.set_position(done as u64);
+        } else if self.printed.elapsed() >= PLAIN_INTERVAL {
+            self.printed = Instant::now();
+            _ = writeln!(stderr(), "{}: {done} of {}", self.what, self.total);
+        }
+    }
+}

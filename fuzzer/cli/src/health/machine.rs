@@ -1,0 +1,130 @@
+//! Checks the toolchain and the system's settings.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use kraken_campaign::survey::Survey;
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+
+use super::{Diagnosis, Grade};
+use crate::commands::cpus;
+use crate::wrapper::kraken_cc;
+
+fn read(path: &str) -> String {
+    fs::read_to_string(path).unwrap_or_default().trim().into()
+}
+
+fn ask_compiler(arguments: &[&str], folder: &Path) -> Result<String> {
+    let output = Command::new(kraken_cc()?)
+        .args(arguments)
+        .current_dir(folder)
+        .output()
+        .context("cannot run kraken-cc")?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+}
+
+/// Builds and starts a harness.
+fn try_toolchain() -> Result<String> {
+    let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+    let harness =
+        "int LLVMFuzzerTestOneInput(const char *data, unsigned long size) { return size > 1 && *data; }";
+    fs::write(folder.path().join("trial.c"), harness)?;
+    ask_compiler(&["-fsanitize=fuzzer,address", "trial.c", "-o", "trial"], folder.path())?;
+    Survey::take(&crate::target::open(&folder.path().join("trial"))?)?;
+    ask_compiler(&["-dumpversion"], folder.path())
+}
+
+pub(crate) fn toolchain() -> Diagnosis {
+    let remedy = "install clang 19 or later with its compiler-rt (Debian: clang-19 and libclang-rt-19-dev), and keep \
+                  kraken-cc beside kraken. KRAKEN_CLANG names another clang";
+    match try_toolchain() {
+        Ok(version) => {
+            Diagnosis::good("toolchain", format!("clang {version} builds a harness with ASan, and it starts"))
+        }
+        Err(error) => Diagnosis::problem("toolchain", &error, remedy),
+    }
+}
+
+/// Where a sanitizer looks: at its variable, on the `PATH`, and where Debian's build has been told to.
+pub(crate) fn symboliser() -> Diagnosis {
+    let clangs = || {
+        ask_compiler(&["-print-prog-name=llvm-symbolizer"], Path::new("."))
+            .ok()
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute())
+    };
+    let named = std::env::var_os("ASAN_SYMBOLIZER_PATH").map(PathBuf::from);
+    let path = named
+        .or_else(|| which::which("llvm-symbolizer").ok())
+        .or_else(clangs)
+        .unwrap_or("llvm-symbolizer".into());
+    let works = Command::new(&path).arg("--version").output().is_ok_and(|output| output.status.success());
+    let remedy = "install llvm-symbolizer (Debian: llvm-19), or name it in ASAN_SYMBOLIZER_PATH. Findings have \
+                  names and lines without it, but a target that is run by itself prints only addresses";
+    Diagnosis::good(
+        "symboliser",
+        format!("{} {}", path.display(), if works { "works" } else { "cannot be run" }),
+    )
+    .unless(!works, Grade::Warning, remedy)
+}
+
+/// Workers set their limit on core files to 1, which also keeps the kernel from starting a handler.
+fn judge_core_dumps(pattern: &str, hard_limit: u64) -> Diagnosis {
+    let remedy = "each crash waits for that handler. Raise the hard limit of `ulimit -c` above 0, or run: \
+                  echo core | sudo tee /proc/sys/kernel/core_pattern";
+    let is_slow = pattern.starts_with('|') && hard_limit == 0 || pattern.starts_with('@');
+    let fact = format!("the pattern is {pattern:?}{}", if is_slow { "" } else { ", and workers write none" });
+    Diagnosis::good("core dumps", fact).unless(is_slow, Grade::Warning, remedy)
+}
+
+pub(crate) fn core_dumps() -> Diagnosis {
+    judge_core_dumps(
+        &read("/proc/sys/kernel/core_pattern"),
+        getrlimit(Resource::RLIMIT_CORE).map_or(0, |limits| limits.1),
+    )
+}
+
+pub(crate) fn processors() -> Diagnosis {
+    let present = read("/proc/stat").lines().filter(|line| line.starts_with("cpu")).count().saturating_sub(1);
+    let load: f64 = read("/proc/loadavg").split(' ').next().and_then(|load| load.parse().ok()).unwrap_or(0.0);
+    let saves_power = read("/sys/devices/system/cpu/cpu0/cpufreq/energy_performance_preference") == "power";
+    Diagnosis::good("CPUs", format!("{} of {present} may be used, and the load is {load:.1}", cpus()))
+        .unless(cpus() < present, Grade::Warning, "an affinity mask or a cgroup sets that, and -j follows it. For more, see `taskset -p $$`, or the container's CPU limit")
+        .unless(load > 0.75 * present as f64, Grade::Warning, "other work would slow the workers: end it, or lower -j")
+        .unless(saves_power, Grade::Warning, "they are set to save power: choose the performance profile")
+}
+
+pub(crate) fn limits() -> Diagnosis {
+    let is_set =
+        |resource| getrlimit(resource).is_ok_and(|(soft, _)| soft != RLIM_INFINITY && soft < 80 << 30);
+    match [(Resource::RLIMIT_AS, "-v"), (Resource::RLIMIT_FSIZE, "-f")]
+        .into_iter()
+        .find(|limit| is_set(limit.0))
+    {
+        None => Diagnosis::good("limits", "address space and file size leave room for the shared memory"),
+        Some((_, flag)) => Diagnosis::good(
+            "limits",
+            format!("`ulimit {flag}` is under the 80 GiB that sparse shared memory takes"),
+        )
+        .unless(
+            true,
+            Grade::Problem,
+            format!("run `ulimit {flag} unlimited`; --rss-limit bounds the memory that is really used"),
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_handler_of_core_dumps_matters_only_if_workers_cannot_turn_it_off() {
+        let grade = |pattern, limit| judge_core_dumps(pattern, limit).grade;
+        assert_eq!([grade("core", 0), grade("|/bin/handler", 9)], [Grade::Good; 2]);
+        assert_eq!(grade("|/bin/handler", 0), Grade::Warning);
+    }
+}

@@ -1,0 +1,27 @@
+#include "Linkage.h"
+#include "Passes.h"
+
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/Instructions.h"
+
+using namespace llvm;
+
+namespace kraken {
+
+PreservedAnalyses TagBranchesPass::run(Module &M, ModuleAnalysisManager &) {
+  MDNode *Tag = MDNode::get(M.getContext(), {});
+  for (Function &F : M) {
+    if (!isInstrumentable(F))
+      continue;
+    for (Instruction &I : instructions(F)) {
+      if (I.isTerminator())
+        I.setMetadata(BranchTag, Tag);
+      // Or the code generator makes one call of two `abort`s, and no stack can tell their bugs apart.
+      if (auto *Call = dyn_cast<CallBase>(&I); Call && Call->doesNotReturn())
+        Call->setCannotMerge();
+    }
+  }
+  return PreservedAnalyses::none();
+}
+
+} // namespace kraken

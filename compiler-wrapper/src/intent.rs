@@ -21,6 +21,8 @@ pub(crate) struct Intent {
     pub for_libfuzzer: bool,
     /// `-fno-sanitize=fuzzer-no-link` or `=all`: the code is to stay as it is.
     pub uninstrumented: bool,
+    /// `-fomit-frame-pointer`.
+    pub omits_frame_pointers: bool,
     /// Those other than the fuzzer.
     pub sanitizers: BTreeSet<String>,
 }
@@ -38,6 +40,7 @@ impl Intent {
             match argument.as_str() {
                 "-c" | "-S" | "-E" | "-M" | "-MM" | "-fsyntax-only" => self.stops_early = true,
                 "-shared" | "--shared" => self.shared = true,
+                "-fomit-frame-pointer" => self.omits_frame_pointers = true,
                 "-r" => self.relocatable = true,
                 // What follows is not a flag of the driver's, whatever it looks like.
                 "-o" | "-Xlinker" | "-Xclang" | "-Xassembler" | "-Xpreprocessor" | "-mllvm" => {

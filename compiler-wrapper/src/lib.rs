@@ -105,6 +105,10 @@ fn additions(toolchain: &Toolchain, intent: &Intent, links: bool) -> Result<Vec<
         wrapper.add_args(&["-fsanitize=fuzzer-no-link", "-fno-sanitize-coverage=indirect-calls,stack-depth"]);
         wrapper.add_arg(format!("-fpass-plugin={}", text(assets::plugin(toolchain)?)?));
     }
+    // A sanitizer follows them for the stack of each allocation, by which leaks are told apart.
+    if !intent.sanitizers.is_empty() && !intent.omits_frame_pointers {
+        wrapper.add_arg("-fno-omit-frame-pointer");
+    }
     if !intent.uninstrumented && !intent.for_libfuzzer {
         wrapper.add_args(&afl::definitions());
     }

@@ -6,8 +6,8 @@ use std::fs;
 use crate::support::{FINDING, Sandbox, checkout, expect};
 
 /// Of the bugs in `programs/bugs.cc`, those that show without a sanitizer come first.
-const PLAIN_BUGS: u8 = 13;
-const ALL_BUGS: u8 = 31;
+const PLAIN_BUGS: u8 = 15;
+const ALL_BUGS: u8 = 33;
 const ROUTES: u8 = 8;
 
 /// Runs `bugs` by each of `routes`, and returns the ids that each got. None may be missed or share an id.
@@ -70,7 +70,7 @@ fn an_id_outlasts_moved_lines_and_a_moved_file() {
         let sandbox = Sandbox::new();
         sandbox.write("bugs.cc", source);
         expect(0, &mut sandbox.command("kraken-cxx", "-g -O1 -fsanitize=fuzzer,address bugs.cc -o target"));
-        ids(&sandbox, [0, 3, 5, 6, 7, 9, 13, 25].into_iter(), 1)
+        ids(&sandbox, [0, 3, 5, 6, 7, 9, 15, 27].into_iter(), 1)
     });
     assert_eq!(before, after);
 }

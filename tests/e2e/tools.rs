@@ -40,7 +40,7 @@ fn merge_keeps_the_coverage_in_the_fewest_inputs_and_survives_failures() {
 #[test]
 fn a_merged_corpus_has_all_the_features_of_the_campaign() {
     let sandbox = Sandbox::with_tutorial();
-    sandbox.command("kraken", "fuzz ./target -o work -j 1 --seed 1 --runs 5000").output().unwrap();
+    sandbox.command("kraken", "fuzz ./target -o work -j 1 --seed 1 --runs 100000").output().unwrap();
     sandbox.kraken(0, "merge ./target -i work -o few");
     let files = sandbox.list("few").len();
     sandbox.kraken(0, &format!("fuzz ./target -i few -o again -j 1 --runs {}", files + 1));

@@ -22,6 +22,10 @@ APART void insist(bool condition, const char *what) {
     abort();
   }
 }
+APART void require_that(bool condition) {
+  if (!condition)
+    __builtin_trap();
+}
 APART void append(char *to, const char *from, size_t len) { memcpy(to, from, len); }
 APART int word_at(const char *bytes) { return *(const volatile int *)bytes; }
 APART char *grab(size_t len) {
@@ -152,6 +156,18 @@ static void bad_height(int n) {
   insist(n > 999, "height");
   sink++;
 }
+static void bad_offset(int n) {
+  for (int i = 0; i < n; i++)
+    sink |= text[i];
+  require_that(n < 0);
+  sink++;
+}
+static void bad_count(int n) {
+  for (int i = 0; i < n; i++)
+    sink &= text[i];
+  require_that(n > 999);
+  sink++;
+}
 APART void open_record(int kind, int len) {
   for (int i = 0; i < len; i++)
     sink += text[i];
@@ -194,13 +210,13 @@ static void endless_merge(int n) {
 }
 
 using Bug = void (*)(int);
-static const Bug bugs[] = {null_write,  null_string,     divide,           bad_width,         bad_height,
-                           first_abort, second_abort,    assertion,        uncaught,          deep_value,
-                           deep_tree,   endless_scan,    endless_merge,    heap_write,        heap_read,
-                           stack_write, global_read,     use_after_free,   double_free,       bad_free,
-                           copy_name,   use_after_scope, overlapping_copy, mismatched_delete, copy_value,
-                           append_key,  append_body,     read_header,      read_trailer,      lose_node,
-                           lose_name};
+static const Bug bugs[] = {null_write,        null_string,  divide,        bad_width,       bad_height,
+                           first_abort,       second_abort, assertion,     uncaught,        deep_value,
+                           deep_tree,         endless_scan, endless_merge, bad_offset,      bad_count,
+                           heap_write,        heap_read,    stack_write,   global_read,     use_after_free,
+                           double_free,       bad_free,     copy_name,     use_after_scope, overlapping_copy,
+                           mismatched_delete, copy_value,   append_key,    append_body,     read_header,
+                           read_trailer,      lose_node,    lose_name};
 
 static Bug volatile chosen;
 static int variation;

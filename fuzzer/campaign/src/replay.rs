@@ -190,9 +190,7 @@ impl Replayer {
                 Stage::Stopping if left.is_zero() => process.signal(Signal::SIGKILL),
                 Stage::Starting | Stage::Running if is_over_memory || left.is_zero() => {
                     stopped = Some((passed, stage));
-                    if !is_over_memory {
-                        sample_stacks(process.id(), output, SAMPLING_TIME);
-                    }
+                    sample_stacks(process.id(), output, SAMPLING_TIME);
                     process.signal(Signal::SIGABRT);
                     (stage, left) = (Stage::Stopping, Duration::from_secs(1));
                 }

@@ -21,8 +21,16 @@ pub struct Requests {
 }
 
 impl Requests {
-    /// Handles Ctrl-C, SIGTERM, Ctrl-Z, and SIGHUP unless the process is under `nohup`.
+    /// Handles Ctrl-Z, and all that [`Self::to_stop`] does.
     pub fn from_signals() -> io::Result<Self> {
+        let requests = Self::to_stop()?;
+        signal_hook::flag::register(SIGTSTP, Arc::clone(&requests.suspend))?;
+        signal_hook::flag::register(SIGCONT, Arc::clone(&requests.has_continued))?;
+        Ok(requests)
+    }
+
+    /// Handles Ctrl-C, SIGTERM, and SIGHUP unless the process is under `nohup`.
+    pub fn to_stop() -> io::Result<Self> {
         let requests = Self::default();
         // SAFETY: the default action is no handler. Were the signal ignored, no status could be collected.
         unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
@@ -33,8 +41,6 @@ impl Requests {
             signal_hook::flag::register_conditional_shutdown(signal, 0, Arc::clone(&requests.is_idle))?;
             signal_hook::flag::register(signal, Arc::clone(&requests.stop))?;
         }
-        signal_hook::flag::register(SIGTSTP, Arc::clone(&requests.suspend))?;
-        signal_hook::flag::register(SIGCONT, Arc::clone(&requests.has_continued))?;
         // Passing `ulimit -f` is then an error like a full disk.
         signal_hook::flag::register(SIGXFSZ, Arc::default())?;
         Ok(requests)

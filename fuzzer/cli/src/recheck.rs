@@ -12,11 +12,11 @@ const TRIES: usize = 10;
 #[derive(Debug)]
 pub(crate) enum Fate {
     Present,
-    /// None of its inputs shows it, though some may show other findings.
+    /// None of its inputs shows it, though some may show other bugs.
     Gone,
-    /// One of its inputs now shows this bug, which is no finding.
+    /// Its input now shows this bug, which is no finding.
     Changed(Bug),
-    /// It passes, but a replay never showed it before either.
+    /// It passes, but no replay has ever shown it.
     Unknown,
 }
 
@@ -45,14 +45,18 @@ pub(crate) fn recheck(finding: &Finding, all: &[Finding], examiner: &mut Examine
             [&bug.frames, &details.frames].map(|frames| frames.first().map(|frame| &frame.function));
         bug.kind == details.kind && (now == then || then.is_none())
     };
-    let mut fate = if details.reproduces == Some(Reproduces::Never) { Fate::Unknown } else { Fate::Gone };
-    for input in std::iter::repeat_n(input, tries).chain(finding.others()) {
-        match examiner.run(&slices(&earlier), &input, &|| false)? {
-            Showing::Failure(bug, ..) if bug.id == finding.id => return Ok(Fate::Present),
-            Showing::Failure(bug, ..) if all.iter().any(|other| other.id == bug.id) => {}
-            Showing::Failure(bug, ..) if is_moved(&bug) => return Ok(Fate::Present),
-            Showing::Failure(bug, ..) => fate = Fate::Changed(bug),
-            Showing::Pass | Showing::Nothing => {}
+    let has_recurred = details.reproduces.is_some_and(|reproduces| reproduces != Reproduces::Never);
+    let mut fate = if has_recurred { Fate::Gone } else { Fate::Unknown };
+    // The others were not minimised, and may hold further bugs.
+    let others = finding.others().into_iter().map(|other| (other, false));
+    for (input, is_main) in std::iter::repeat_n((input, true), tries).chain(others) {
+        let Showing::Failure(bug, ..) = examiner.run(&slices(&earlier), &input, &|| false)? else { continue };
+        let is_known = all.iter().any(|other| other.id == bug.id);
+        if bug.id == finding.id || is_moved(&bug) && (is_main || !is_known) {
+            return Ok(Fate::Present);
+        }
+        if is_main && !is_known {
+            fate = Fate::Changed(bug);
         }
     }
     Ok(fate)

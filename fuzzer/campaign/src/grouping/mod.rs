@@ -99,17 +99,23 @@ impl Grouper {
             }
             places.drain(..holder_of_loop(&places, &samples));
             places.first().map(function_key)
-        } else if let Some(recursing) = recursing(&places).filter(|_| is_overflow(&kind, &stack)) {
+        } else if let Some(recursing) =
+            is_overflow(&kind, report, &stack).then(|| self.recursing(&places)).flatten()
+        {
             places.drain(..recursing);
             places.first().map(function_key)
         } else {
             let called_out = report::is_in_library(report)
+                || ["sigill", "sigtrap"].contains(&&*kind)
                 || self.symbols.places(&stack).first().is_some_and(Place::is_foreign);
             let owners = self.owners(report);
+            places.iter_mut().take(MAX_HELPERS + 1).for_each(|place| self.symbols.rank(place));
             chain_key(&places, called_out, owners.as_deref())
         };
-        let key =
-            key.or(report::panic_place(cause, output).map(String::from)).unwrap_or_else(|| cause.to_string());
+        // The compiler may have made one call of two panics, which then has no line.
+        let has_line = places.first().is_some_and(|place| place.frame.line > 0);
+        let panic = report::panic_place(cause, output).filter(|_| !has_line);
+        let key = key.unwrap_or_else(|| cause.to_string()) + panic.unwrap_or_default();
         let frames = places.into_iter().take(MAX_FRAMES).map(|Place { frame, site, .. }| {
             if frame.function.is_empty() { Frame { function: site, ..frame } } else { frame }
         });
@@ -119,6 +125,21 @@ impl Grouper {
             message: report::headline(cause, output),
             frames: frames.collect(),
         }
+    }
+
+    /// The index of a frame of the largest function that recurses: the one that the most cycles go through. The
+    /// stack runs out at any point of a cycle.
+    fn recursing(&mut self, places: &[Place]) -> Option<usize> {
+        let keys: Vec<String> = places.iter().map(function_key).collect();
+        let recurs = |&index: &usize| {
+            !keys[..index].contains(&keys[index])
+                && keys.iter().filter(|&key| *key == keys[index]).count() >= RECURSION
+        };
+        (0..places.len()).filter(recurs).min_by_key(|&index| {
+            let mut place = places[index].clone();
+            self.symbols.rank(&mut place);
+            (std::cmp::Reverse(place.size), &keys[index])
+        })
     }
 
     /// For a bad access, the functions that allocated the memory or have it in their frames.
@@ -133,26 +154,34 @@ impl Grouper {
 }
 
 /// Without a sanitizer, only the length of the stack shows that it ran out.
-fn is_overflow(kind: &str, stack: &[Address]) -> bool {
-    kind == "stack-overflow" || kind == "sigsegv" && stack.len() > 120
+fn is_overflow(kind: &str, report: &str, stack: &[Address]) -> bool {
+    kind == "stack-overflow"
+        || kind == "sigsegv" && report.starts_with("ERROR: Kraken: ") && stack.len() > 120
 }
 
 fn function_key(place: &Place) -> String {
-    match place.name() {
-        name if name.is_empty() => format!("{:#x}", place.start),
-        name => format!("{name} {}", place.frame.file.rsplit('/').next().unwrap_or_default()),
+    let mut parts = place.frame.file.rsplit('/');
+    let file = parts.next().unwrap_or_default();
+    // A Rust function's name may lack its module.
+    let folder = parts.next().filter(|_| file == "mod.rs").unwrap_or_default();
+    match place.signature() {
+        signature if signature.is_empty() => format!("{:#x}", place.start),
+        signature => format!("{signature} {folder}{file}"),
     }
 }
 
 /// The place that failed, and those of its callers for as long as it is a helper.
 fn chain_key(places: &[Place], called_out: bool, owners: Option<&[String]>) -> Option<String> {
-    let is_helper = |(depth, place): (usize, &Place)| match owners {
+    let is_helper = |place: &&Place| match owners {
         Some(owners) if owners.contains(&function_key(place)) => false,
         // A division or a wild pointer says nothing of whose memory it is.
         None if !called_out => place.is_named_as_helper() || place.is_accessor(),
-        _ => place.is_helper(called_out && depth == 0),
+        _ => place.is_helper(called_out),
     };
-    let helpers = places.iter().enumerate().take(MAX_HELPERS).take_while(|&entry| is_helper(entry)).count();
+    let innermost = &places[..places.len().min(MAX_HELPERS)];
+    // An assertion may fail through a logger of any length.
+    let named = innermost.iter().rposition(Place::is_named_as_helper).map_or(0, |index| index + 1);
+    let helpers = named + innermost[named..].iter().take_while(is_helper).count();
     let chain =
         places.iter().take(helpers + 1).map(|place| format!("{} {}", function_key(place), place.site));
     chain.reduce(|inner, outer| format!("{inner} < {outer}"))
@@ -164,14 +193,4 @@ fn holder_of_loop(places: &[Place], samples: &[Vec<Place>]) -> usize {
         samples.iter().map(|sample| sample.iter().map(function_key).collect()).collect();
     let is_in_all = |key: String| functions.iter().all(|sample| sample.is_empty() || sample.contains(&key));
     places.iter().position(|place| !place.is_named_as_helper() && is_in_all(function_key(place))).unwrap_or(0)
-}
-
-/// The index of a frame of the largest function that recurses: the one that the most cycles go through. The stack
-/// runs out at any point of a cycle.
-fn recursing(places: &[Place]) -> Option<usize> {
-    let keys: Vec<String> = places.iter().map(function_key).collect();
-    let recurs = |&index: &usize| keys.iter().filter(|&key| *key == keys[index]).count() >= RECURSION;
-    (0..places.len())
-        .filter(recurs)
-        .min_by_key(|&index| (std::cmp::Reverse(places[index].size), &keys[index]))
 }

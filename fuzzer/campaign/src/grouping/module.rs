@@ -18,9 +18,11 @@ const NEIGHBOURHOOD: u64 = 256 << 10;
 type Lines = HashMap<(String, String), BTreeSet<u32>>;
 
 /// A frame, with what tells its place from others even after lines have moved.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Place {
     pub frame: Frame,
+    /// Its module, its address, and how many functions are inlined there within it.
+    pub origin: (String, u64, usize),
     /// The rank of its line among those of its function, or else an offset.
     pub site: String,
     /// Where the machine code of its function begins.
@@ -158,28 +160,36 @@ impl Module {
         all
     }
 
-    /// [`Self::frames_at`], each with its place.
-    pub(super) fn places_at(&mut self, address: u64) -> Vec<Place> {
+    /// [`Self::frames_at`], each with its place as far as that is known without lines.
+    pub(super) fn places_at(&self, name: &str, address: u64) -> Vec<Place> {
         let function = self.function_at(address).cloned().unwrap_or(0..0);
         let [first, end] =
             [function.start, function.end].map(|bound| self.blocks.partition_point(|&block| block < bound));
-        let is_instrumented = (!self.blocks.is_empty() && !function.is_empty()).then_some(first < end);
-        let mut written = self.written_at(address).into_iter();
-        let places = self.frames_at(address).into_iter().map(|frame| {
-            let lines = written.next().map(|written| self.lines_of(written, address)).unwrap_or_default();
-            let site = match frame.line {
-                0 if frame.function.is_empty() => format!("{address:#x}"),
-                0 => format!("+{:#x}", address - function.start),
-                line => lines.range(..line).count().to_string(),
-            };
-            Place {
-                frame,
-                site,
-                start: function.start,
-                size: if lines.is_empty() { end - first } else { lines.len() },
-                is_instrumented,
-            }
+        let places = self.frames_at(address).into_iter().zip(0..).map(|(frame, depth)| Place {
+            site: if frame.function.is_empty() {
+                format!("{address:#x}")
+            } else {
+                format!("+{:#x}", address - function.start)
+            },
+            frame,
+            origin: (name.into(), address, depth),
+            start: function.start,
+            size: end - first,
+            is_instrumented: (!self.blocks.is_empty() && !function.is_empty()).then_some(first < end),
         });
         places.collect()
+    }
+
+    /// Puts the site and the size of `place` in lines, if it has them. The first time near an address is slow.
+    pub(super) fn rank(&mut self, place: &mut Place) {
+        let (_, address, depth) = place.origin;
+        let written = self.written_at(address).into_iter().nth(depth);
+        let lines = written.map(|frame| self.lines_of(frame, address)).unwrap_or_default();
+        if !lines.is_empty() {
+            place.size = lines.len();
+        }
+        if place.frame.line > 0 {
+            place.site = lines.range(..place.frame.line).count().to_string();
+        }
     }
 }

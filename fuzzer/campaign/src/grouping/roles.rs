@@ -41,9 +41,33 @@ static ACCESSORS: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Whether `path` is a file of the toolchain's, such as a header of the standard library.
 pub fn is_toolchains(path: &str) -> bool {
-    ["/usr/include/", "/include/c++/", "/lib/clang/", "/rustc/", "/libfuzzer-sys-"]
-        .iter()
-        .any(|part| path.contains(part))
+    [
+        "/usr/include/",
+        "/include/c++/",
+        "/lib/clang/",
+        "/rustc/",
+        "/lib/rustlib/",
+        "/rust/deps/",
+        "/libfuzzer-sys-",
+    ]
+    .iter()
+    .any(|part| path.contains(part))
+}
+
+/// `name` without what is in such brackets, but for an operator's own and those that open a Rust path.
+fn without_brackets(name: &str, open: char, close: char) -> String {
+    let (mut kept, mut depth) = (String::new(), 0u32);
+    for c in name.chars() {
+        if c == open && (depth > 0 || !(kept.is_empty() || kept.trim_end_matches(open).ends_with("operator")))
+        {
+            depth += 1;
+        } else if depth == 0 {
+            kept.push(c);
+        } else if c == close {
+            depth -= 1;
+        }
+    }
+    kept
 }
 
 impl Place {
@@ -58,21 +82,20 @@ impl Place {
         }
     }
 
-    /// The function's name without its parameters and type arguments, which differ between its instances.
-    pub(super) fn name(&self) -> String {
+    /// The function, alike for all instances of a template: those lose their arguments, parameters and result.
+    pub(super) fn signature(&self) -> String {
         let function = self.frame.function.replace("(anonymous namespace)::", "");
-        let (mut name, mut depth) = (String::new(), 0u32);
-        for c in function.chars() {
-            let is_operator = name.ends_with("operator");
-            match c {
-                '<' if depth > 0 || !(name.is_empty() || is_operator) => depth += 1,
-                '>' if depth > 0 => depth -= 1,
-                '(' if depth == 0 && !is_operator => break,
-                _ if depth == 0 => name.push(c),
-                _ => {}
-            }
+        let plain = without_brackets(&function, '<', '>');
+        if plain == function {
+            return plain;
         }
-        name
+        let name = without_brackets(&plain, '(', ')');
+        let name = name.trim_end_matches(" const");
+        if name.starts_with('<') { name } else { name.rsplit(' ').next().unwrap_or_default() }.into()
+    }
+
+    fn name(&self) -> String {
+        without_brackets(&self.signature(), '(', ')').trim_end_matches(" const").into()
     }
 
     pub(super) fn is_named_as_helper(&self) -> bool {
@@ -97,7 +120,7 @@ mod tests {
 
     fn place(function: &str, file: &str, is_instrumented: bool) -> Place {
         let frame = Frame { function: function.into(), file: file.into(), line: 1 };
-        Place { frame, site: String::new(), start: 0, size: 20, is_instrumented: Some(is_instrumented) }
+        Place { frame, is_instrumented: Some(is_instrumented), ..Place::default() }
     }
 
     #[test]
@@ -109,10 +132,15 @@ mod tests {
     }
 
     #[test]
-    fn instances_of_a_template_have_one_name() {
-        let name = |function| place(function, "", true).name();
+    fn instances_of_a_template_are_one_function_and_overloads_are_not() {
+        let name = |function| place(function, "", true).signature();
         assert_eq!(name("(anonymous namespace)::Table<Pair<int, char>>::find(int) const"), "Table::find");
-        assert_eq!(name("Grid::operator()(int)"), "Grid::operator()");
+        assert_eq!(name("unsigned short read<unsigned short>(char*)"), "read");
+        for apart in
+            ["Reader::read(Header&)", "run(int)::$_0::operator()(int) const", "operator<<(Out&, int)"]
+        {
+            assert_eq!(name(apart), apart);
+        }
         assert_eq!(name("<a::B as c::D>::run"), "<a::B as c::D>::run");
     }
 

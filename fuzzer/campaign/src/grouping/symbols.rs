@@ -52,20 +52,22 @@ impl Symbols {
         for &Address { module, offset } in stack {
             let key = (module.to_owned(), offset);
             if !self.places.contains_key(&key) {
-                let unknown = || Place {
-                    frame: Default::default(),
-                    site: format!("{offset:#x}"),
-                    start: offset,
-                    size: 0,
-                    is_instrumented: None,
-                };
+                let unknown =
+                    || vec![Place { site: format!("{offset:#x}"), start: offset, ..Place::default() }];
                 let places =
-                    self.module(module).map_or_else(|| vec![unknown()], |module| module.places_at(offset));
+                    self.module(module).map_or_else(unknown, |found| found.places_at(module, offset));
                 self.places.insert(key.clone(), places);
             }
             all.extend_from_slice(&self.places[&key]);
         }
         all
+    }
+
+    /// See [`Module::rank`].
+    pub(super) fn rank(&mut self, place: &mut Place) {
+        if let Some(module) = self.module(&place.origin.0.clone()) {
+            module.rank(place);
+        }
     }
 
     /// `output`, with its stacks as a sanitizer would have symbolised them.

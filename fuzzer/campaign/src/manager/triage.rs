@@ -112,9 +112,18 @@ impl Bench {
         Some(showing).filter(|showing| !matches!(showing, Showing::Nothing))
     }
 
-    fn verdict(&mut self, reproduces: Reproduces, shown: Option<Showing>, earlier: &[&[u8]]) -> Verdict {
+    fn verdict(
+        &mut self,
+        finding: &Finding,
+        reproduces: Reproduces,
+        shown: Option<Showing>,
+        earlier: &[&[u8]],
+    ) -> Verdict {
         let (report, frames) = match shown {
-            Some(Showing::Failure(bug, _, output)) => {
+            // Another bug of its kind may have come first this time.
+            Some(Showing::Failure(bug, _, output))
+                if bug.id == finding.id || finding.details.frames.is_empty() =>
+            {
                 (Some(self.examiner.grouper.symbols.symbolise(&output)), bug.frames)
             }
             _ => Default::default(),
@@ -129,12 +138,12 @@ impl Bench {
         failures.retain(|showing| is_alike(showing, finding));
         if !failures.is_empty() {
             let reproduces = if failures.len() == tries { Reproduces::Always } else { Reproduces::Sometimes };
-            return Some(self.verdict(reproduces, failures.pop(), &[]));
+            return Some(self.verdict(finding, reproduces, failures.pop(), &[]));
         }
         let mut earlier: Vec<&[u8]> = history.iter().collect();
         let showing = if earlier.is_empty() { Showing::Pass } else { self.run(&earlier, &input)? };
         if !is_alike(&showing, finding) {
-            return Some(self.verdict(Reproduces::Never, None, &[]));
+            return Some(self.verdict(finding, Reproduces::Never, None, &[]));
         }
         let started = Instant::now();
         _ = shorten(&mut earlier, &mut |fewer| match self.run(fewer, &input) {
@@ -143,7 +152,7 @@ impl Bench {
         });
         let reproduces =
             if earlier.is_empty() { Reproduces::Sometimes } else { Reproduces::AfterEarlierInputs };
-        Some(self.verdict(reproduces, Some(showing), &earlier))
+        Some(self.verdict(finding, reproduces, Some(showing), &earlier))
     }
 
     fn confirm(&mut self, suspect: &Finding) -> Option<Ruling> {

@@ -45,7 +45,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let Showing::Failure(bug, ..) = examiner.run(&earlier, &input, &|| false)? else {
         bail!("the target does not fail on {}, so there is nothing to keep", path.display())
     };
-    let (requests, started) = (Requests::from_signals()?, Instant::now());
+    let (requests, started) = (Requests::to_stop()?, Instant::now());
     let is_over = || requests.stop.load(Relaxed) || started.elapsed() >= options.time;
     let mut progress = Progress::new("bytes removed", before);
     let has_ended =

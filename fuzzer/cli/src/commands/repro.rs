@@ -52,7 +52,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
             debugger("lldb", &["-o", "run", "--"])
         }?;
         // Ctrl-C is for the debugger, and this process holds the input.
-        let _requests = Requests::from_signals()?;
+        let _requests = Requests::to_stop()?;
         Replayer { reports: Reports::Debugged, ..replayer }.debug(debugger, &slices(&earlier), &input)?;
         return Ok(Outcome::Clean);
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use kraken_campaign::survey::Survey;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
-use super::{Diagnosis, Grade};
+use super::{Diagnosis, Grade, remedies};
 use crate::commands::cpus;
 use crate::wrapper::kraken_cc;
 
@@ -38,13 +38,11 @@ fn try_toolchain() -> Result<String> {
 }
 
 pub(crate) fn toolchain() -> Diagnosis {
-    let remedy = "install clang 19 or later with its compiler-rt (Debian: clang-19 and libclang-rt-19-dev), and keep \
-                  kraken-cc beside kraken. KRAKEN_CLANG names another clang";
     match try_toolchain() {
         Ok(version) => {
             Diagnosis::good("toolchain", format!("clang {version} builds a harness with ASan, and it starts"))
         }
-        Err(error) => Diagnosis::problem("toolchain", &error, remedy),
+        Err(error) => Diagnosis::problem("toolchain", &error, remedies::NO_TOOLCHAIN),
     }
 }
 
@@ -62,22 +60,18 @@ pub(crate) fn symboliser() -> Diagnosis {
         .or_else(clangs)
         .unwrap_or("llvm-symbolizer".into());
     let works = Command::new(&path).arg("--version").output().is_ok_and(|output| output.status.success());
-    let remedy = "install llvm-symbolizer (Debian: llvm-19), or name it in ASAN_SYMBOLIZER_PATH. Findings have \
-                  names and lines without it, but a target that is run by itself prints only addresses";
     Diagnosis::good(
         "symboliser",
         format!("{} {}", path.display(), if works { "works" } else { "cannot be run" }),
     )
-    .unless(!works, Grade::Warning, remedy)
+    .unless(!works, Grade::Warning, remedies::NO_SYMBOLISER)
 }
 
 /// Workers set their limit on core files to 1, which also keeps the kernel from starting a handler.
 fn judge_core_dumps(pattern: &str, hard_limit: u64) -> Diagnosis {
-    let remedy = "each crash waits for that handler. Raise the hard limit of `ulimit -c` above 0, or run: \
-                  echo core | sudo tee /proc/sys/kernel/core_pattern";
     let is_slow = pattern.starts_with('|') && hard_limit == 0 || pattern.starts_with('@');
     let fact = format!("the pattern is {pattern:?}{}", if is_slow { "" } else { ", and workers write none" });
-    Diagnosis::good("core dumps", fact).unless(is_slow, Grade::Warning, remedy)
+    Diagnosis::good("core dumps", fact).unless(is_slow, Grade::Warning, remedies::CORE_HANDLER)
 }
 
 pub(crate) fn core_dumps() -> Diagnosis {
@@ -92,9 +86,9 @@ pub(crate) fn processors() -> Diagnosis {
     let load: f64 = read("/proc/loadavg").split(' ').next().and_then(|load| load.parse().ok()).unwrap_or(0.0);
     let saves_power = read("/sys/devices/system/cpu/cpu0/cpufreq/energy_performance_preference") == "power";
     Diagnosis::good("CPUs", format!("{} of {present} may be used, and the load is {load:.1}", cpus()))
-        .unless(cpus() < present, Grade::Warning, "an affinity mask or a cgroup sets that, and -j follows it. For more, see `taskset -p $$`, or the container's CPU limit")
-        .unless(load > 0.75 * present as f64, Grade::Warning, "other work would slow the workers: end it, or lower -j")
-        .unless(saves_power, Grade::Warning, "they are set to save power: choose the performance profile")
+        .unless(cpus() < present, Grade::Warning, remedies::FEW_CPUS)
+        .unless(load > 0.75 * present as f64, Grade::Warning, remedies::BUSY_CPUS)
+        .unless(saves_power, Grade::Warning, remedies::SLOW_CPUS)
 }
 
 pub(crate) fn limits() -> Diagnosis {
@@ -105,15 +99,10 @@ pub(crate) fn limits() -> Diagnosis {
         .find(|limit| is_set(limit.0))
     {
         None => Diagnosis::good("limits", "address space and file size leave room for the shared memory"),
-        Some((_, flag)) => Diagnosis::good(
-            "limits",
-            format!("`ulimit {flag}` is under the 80 GiB that sparse shared memory takes"),
-        )
-        .unless(
-            true,
-            Grade::Problem,
-            format!("run `ulimit {flag} unlimited`; --rss-limit bounds the memory that is really used"),
-        ),
+        Some((_, flag)) => {
+            Diagnosis::good("limits", format!("`ulimit {flag}` leaves no room for sparse shared memory"))
+                .unless(true, Grade::Problem, format!("run `ulimit {flag} unlimited`"))
+        }
     }
 }
 

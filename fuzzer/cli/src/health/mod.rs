@@ -1,6 +1,7 @@
 //! What `kraken doctor` checks.
 
 pub(crate) mod machine;
+mod remedies;
 pub(crate) mod target;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -14,7 +14,7 @@ use kraken_campaign::survey::Survey;
 use kraken_campaign::target::{Kind, Target};
 use kraken_campaign::text::shell_word;
 
-use super::{Diagnosis, Grade};
+use super::{Diagnosis, Grade, remedies};
 use crate::coverage::{Gauge, Numbering};
 use crate::{seeds, target};
 
@@ -24,7 +24,7 @@ const SLOW: f64 = 200.0;
 const STEADY: f64 = 0.9;
 /// How many inputs are compared, and how often each is run for that.
 const COMPARED: usize = 64;
-const REPEATS: usize = 3;
+const REPEATS: usize = 4;
 
 fn build(target: &Target, survey: Survey) -> Result<[Diagnosis; 3]> {
     let section = |name| target::sections(target.pinned(), name);
@@ -35,35 +35,65 @@ fn build(target: &Target, survey: Survey) -> Result<[Diagnosis; 3]> {
         .find(|known| has(known.0));
     let form = if target.kind == Kind::Harness { "a harness" } else { "a program" };
     Ok([
-        Diagnosis::good("instrumentation", format!("{form} with {} edges and {} regions", survey.edges, survey.regions))
-            .unless(section("kraken_flow")?.is_empty(), Grade::Warning, "it was compiled without Kraken's plugin, so there are no regions or blockers: compile it with kraken-cc")
-            .unless(survey.edges < 10, Grade::Warning, "that is very few: compile the code under test with kraken-cc too, not only the harness"),
-        Diagnosis::good("sanitizer", sanitizer.map_or("none for memory", |known| known.1))
-            .unless(sanitizer.is_none(), Grade::Warning, "most memory errors of C and C++ go unseen: build with -fsanitize=address"),
-        Diagnosis::good("line numbers", if has_lines { "present" } else { "missing" })
-            .unless(!has_lines, Grade::Warning, "build with -g, and do not strip, so that findings and reports name files and lines"),
+        Diagnosis::good(
+            "instrumentation",
+            format!("{form} with {} edges and {} regions", survey.edges, survey.regions),
+        )
+        .unless(section("kraken_flow")?.is_empty(), Grade::Warning, remedies::NO_PLUGIN)
+        .unless(survey.edges < 10, Grade::Warning, remedies::FEW_EDGES),
+        Diagnosis::good("sanitizer", sanitizer.map_or("none for memory", |known| known.1)).unless(
+            sanitizer.is_none(),
+            Grade::Warning,
+            remedies::NO_SANITIZER,
+        ),
+        Diagnosis::good("line numbers", if has_lines { "present" } else { "missing" }).unless(
+            !has_lines,
+            Grade::Warning,
+            remedies::NO_LINES,
+        ),
     ])
 }
 
-/// Whether two of `inputs` differ in features that come every time.
-fn inputs_matter(replayer: &Replayer, inputs: &[Vec<u8>]) -> Result<bool> {
-    let inputs = &inputs[..inputs.len().min(COMPARED)];
-    let (mut numbering, mut runs) = (Numbering::default(), vec![Vec::new(); inputs.len()]);
-    // The first round also runs the code that a process runs only once.
-    Gauge { replayer, processes: 1, traces: false }.measure(
-        &[inputs; 1 + REPEATS].concat(),
-        |index, measurement| {
+/// The features of each run of each input that passes.
+struct Repeats(Vec<Vec<BTreeSet<u32>>>);
+
+impl Repeats {
+    fn of(replayer: &Replayer, inputs: &[Vec<u8>]) -> Result<Self> {
+        let inputs = &inputs[..inputs.len().min(COMPARED)];
+        let (mut numbering, mut runs) = (Numbering::default(), vec![Vec::new(); inputs.len()]);
+        let gauge = Gauge { replayer, processes: 1, traces: false };
+        // The first round also runs the code that a process runs only once.
+        gauge.measure(&[inputs; 1 + REPEATS].concat(), |index, measurement| {
             if index >= inputs.len() {
                 runs[index % inputs.len()].push(BTreeSet::from_iter(numbering.features(measurement)));
             }
-        },
-    )?;
-    runs.retain(|runs| !runs.is_empty());
-    let is_telling = |one: &Vec<BTreeSet<u32>>, feature: &u32| {
-        one.iter().all(|run| run.contains(feature))
-            && runs.iter().any(|other| other.iter().all(|run| !run.contains(feature)))
-    };
-    Ok(runs.iter().any(|one| one[0].iter().any(|feature| is_telling(one, feature))))
+        })?;
+        runs.retain(|runs| !runs.is_empty());
+        Ok(Self(runs))
+    }
+
+    /// Whether one input always has a feature that another never has.
+    fn differ(&self) -> bool {
+        let is_telling = |one: &[BTreeSet<u32>], feature: &u32| {
+            one.iter().all(|run| run.contains(feature))
+                && self.0.iter().any(|other| other.iter().all(|run| !run.contains(feature)))
+        };
+        self.0.iter().any(|one| one[0].iter().any(|feature| is_telling(one, feature)))
+    }
+
+    /// The share of edges on which all runs of each input agree. A slow target's trial is too short to show it.
+    fn stability(&self) -> f64 {
+        let edges = |features: &mut dyn Iterator<Item = &u32>| {
+            BTreeSet::from_iter(features.map(|feature| feature / 8)).len()
+        };
+        let flaky = edges(
+            &mut self
+                .0
+                .iter()
+                .flat_map(|runs| runs.iter().flat_map(|run| run.symmetric_difference(&runs[0]))),
+        );
+        1.0 - flaky as f64 / edges(&mut self.0.iter().flatten().flatten()).max(1) as f64
+    }
 }
 
 /// Fuzzes in a temporary folder, which is kept if it has a finding.
@@ -100,27 +130,36 @@ fn behaviour(
     scratch.disable_cleanup(status.findings > 0);
     let mut inputs = vec![Vec::new(), vec![b'a'; 64]];
     inputs.extend(seeds::read(&folder.corpus(), &mut drop)?);
-    let matters = status.findings > 0 || inputs_matter(replayer, &inputs)?;
-    let (faster, reading) = match is_program {
-        true => (
-            "each input starts a process: use __AFL_LOOP, or write a harness",
-            "give @@ after -- where it wants a file's name, and check its other arguments",
-        ),
-        false => (
-            "move set-up into LLVMFuzzerInitialize, avoid files, sleeps and printing, and build with -O1 or more",
-            "hand `data` to code that is compiled with kraken-cc, and give seeds with -i if it first checks a header",
-        ),
+    let repeats = Repeats::of(replayer, &inputs)?;
+    let (matters, stability) =
+        (status.findings > 0 || repeats.differ(), repeats.stability().min(status.stability.unwrap_or(1.0)));
+    let (faster, reading) = if is_program {
+        (remedies::SLOW_PROGRAM, remedies::DEAF_PROGRAM)
+    } else {
+        (remedies::SLOW_HARNESS, remedies::DEAF_HARNESS)
     };
+    let mending = format!("{}: kraken findings {}", remedies::SHALLOW_BUGS, shell_word(&settings.folder));
     Ok(vec![
-        Diagnosis::good("failures", format!("{} findings in {} s", status.findings, TRIAL.as_secs()))
-            .unless(status.findings > 0, Grade::Warning, format!("bugs so shallow cost speed, so fix them first: kraken findings {}", shell_word(&settings.folder))),
-        Diagnosis::good("speed", format!("{} on one worker", SPEED.show(&status))).unless(status.executions_per_second < SLOW, Grade::Warning, faster),
-        Diagnosis::good("stability", STABILITY.show(&status)).unless(
-            status.stability.is_some_and(|share| share < STEADY),
+        Diagnosis::good("failures", format!("{} findings in {} s", status.findings, TRIAL.as_secs())).unless(
+            status.findings > 0,
             Grade::Warning,
-            "the same input takes different paths: reset global state for each input, and fix seeds, clocks and threads",
+            mending,
         ),
-        Diagnosis::good("input", if matters { "it affects coverage" } else { "every input has the same coverage" }).unless(!matters, Grade::Problem, reading),
+        Diagnosis::good("speed", format!("{} on one worker", SPEED.show(&status))).unless(
+            status.executions_per_second < SLOW,
+            Grade::Warning,
+            faster,
+        ),
+        Diagnosis::good("stability", STABILITY.format(stability)).unless(
+            stability < STEADY,
+            Grade::Warning,
+            remedies::FLAKY,
+        ),
+        Diagnosis::good(
+            "input",
+            if matters { "it affects coverage" } else { "every input has the same coverage" },
+        )
+        .unless(!matters, Grade::Problem, reading),
     ])
 }
 
@@ -134,22 +173,14 @@ pub(crate) fn examine(
         match replayer.and_then(|replayer| Survey::take(&replayer.target).map(|survey| (replayer, survey))) {
             Ok(both) => both,
             Err(error) => {
-                tell(Diagnosis::problem(
-                    "instrumentation",
-                    &error,
-                    "build it with kraken-cc, and see that it starts by itself",
-                ));
+                tell(Diagnosis::problem("instrumentation", &error, remedies::NO_TARGET));
                 return Ok(());
             }
         };
     build(&replayer.target, survey)?.into_iter().for_each(&mut *tell);
     match behaviour(&replayer, survey, seeds, &Requests::from_signals()?) {
         Ok(diagnoses) => diagnoses.into_iter().for_each(tell),
-        Err(error) => tell(Diagnosis::problem(
-            "fuzzing",
-            &error,
-            "run it by itself on an empty file, and mend what stops it",
-        )),
+        Err(error) => tell(Diagnosis::problem("fuzzing", &error, remedies::NO_CAMPAIGN)),
     }
     Ok(())
 }

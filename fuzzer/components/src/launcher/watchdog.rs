@@ -147,7 +147,9 @@ impl Watchdog<'_> {
             }
             let corpus = if runner == life { slot.read(|pulse| &pulse.corpus_bytes) } else { 0 };
             if limits.memory_exceeded_beyond(corpus, runner) {
-                return self.end(life, runner, slot.failure(Cause::OutOfMemory));
+                let failure = slot.failure(Cause::OutOfMemory);
+                self.sample(runner);
+                return self.end(life, runner, failure);
             }
             if phase != Phase::Waiting
                 && stall.exceeds(limits.time_for(phase), [life, runner], slot, phase, passed)
@@ -155,18 +157,20 @@ impl Watchdog<'_> {
                 let is_doubtful = !matches!(phase, Phase::Executing | Phase::Checking);
                 let (failure, made) =
                     (Failure { is_doubtful, ..slot.failure(Cause::Timeout) }, slot.executions());
-                if self.supervision.last_words.is_none() {
-                    sample_stacks(
-                        runner.as_raw() as u32,
-                        &self.output,
-                        (limits.timeout / 4).min(MAX_INTERVAL),
-                    );
-                }
-                // If it has ended just after the limit, its stack would be another input's.
+                self.sample(runner);
                 if slot.executions() == made {
                     return self.end(life, runner, failure);
                 }
+                // It has ended just after the limit, and its samples would be taken for another input's.
+                _ = self.output.clear();
             }
+        }
+    }
+
+    fn sample(&self, runner: Pid) {
+        if self.supervision.last_words.is_none() {
+            let time = (self.supervision.limits.timeout / 4).min(MAX_INTERVAL);
+            sample_stacks(runner.as_raw() as u32, &self.output, time);
         }
     }
 

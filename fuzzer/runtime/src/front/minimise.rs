@@ -37,7 +37,7 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
     // Under these flags a target goes on after a warning of UBSan's, so that is not the failure to keep.
     target.variables = vec![("UBSAN_OPTIONS".into(), "halt_on_error=0".into())];
     let replayer = Replayer { target, limits: *limits, checks: *checks, reports: Reports::Raw };
-    let requests = Requests::from_signals()?;
+    let requests = Requests::to_stop()?;
     let is_interrupted = || requests.stop.load(Relaxed);
 
     if !cleanses {

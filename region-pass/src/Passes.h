@@ -28,7 +28,7 @@ struct GateComparisonsPass : llvm::PassInfoMixin<GateComparisonsPass> {
   static llvm::PreservedAnalyses run(llvm::Module &M, llvm::ModuleAnalysisManager &);
 };
 
-/// Tags the program's own branches, before the sanitizers add theirs, and keeps its fatal calls apart.
+/// Tags the program's own branches, before the sanitizers add theirs, and keeps its calls in the stack.
 struct TagBranchesPass : llvm::PassInfoMixin<TagBranchesPass> {
   static bool isRequired() { return true; }
   static llvm::PreservedAnalyses run(llvm::Module &M, llvm::ModuleAnalysisManager &);

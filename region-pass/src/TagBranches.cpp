@@ -19,6 +19,12 @@ PreservedAnalyses TagBranchesPass::run(Module &M, ModuleAnalysisManager &) {
       // Or the code generator makes one call of two `abort`s, and no stack can tell their bugs apart.
       if (auto *Call = dyn_cast<CallBase>(&I); Call && Call->doesNotReturn())
         Call->setCannotMerge();
+      // A function that ends in `free` must be in ASan's stack. Interpreters jump through pointers, and still
+      // can.
+      if (auto *Call = dyn_cast<CallInst>(&I); Call && Call->getTailCallKind() == CallInst::TCK_Tail &&
+                                               Call->getCalledFunction() && Call->getCalledFunction() != &F &&
+                                               F.hasFnAttribute(Attribute::SanitizeAddress))
+        Call->setTailCallKind(CallInst::TCK_None);
     }
   }
   return PreservedAnalyses::none();

@@ -64,7 +64,7 @@ metrics! {
         => |status| Some(status.regions as f64);
     TOTAL_REGIONS: Gauge Count "total_regions" "all regions" "Regions in the target."
         => |status| Some(status.total_regions as f64);
-    STAGNATION: Gauge Seconds "seconds_since_new_edge" "last new edge" "Time since an edge was last reached for the first time."
+    STAGNATION: Gauge Seconds "seconds_since_new_edge" "last new edge" "Time since a new edge."
         => |status| Some(status.seconds_since_new_edge);
     STABILITY: Gauge Share "stability" "stability" "The share of edges that follow from the input alone."
         => |status| status.stability;

@@ -68,7 +68,7 @@ fn result(finding: &Finding) -> Value {
 
 pub(crate) fn log(findings: &[&Finding]) -> Value {
     let kinds: BTreeSet<&str> = findings.iter().map(|finding| &*finding.details.kind).collect();
-    let rule = |kind: &str| json!({ "id": one_line(kind), "shortDescription": message(&format!("A fuzzed input fails: {kind}")) });
+    let rule = |kind: &str| json!({ "id": one_line(kind), "shortDescription": message(kind) });
     let rules: Vec<Value> = kinds.into_iter().map(rule).collect();
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",

@@ -180,7 +180,7 @@ fn chain_key(places: &[Place], called_out: bool, owners: Option<&[String]>) -> O
     };
     let innermost = &places[..places.len().min(MAX_HELPERS)];
     // An assertion may fail through a logger of any length.
-    let named = innermost.iter().rposition(Place::is_named_as_helper).map_or(0, |index| index + 1);
+    let named = innermost.iter().rposition(Place::is_assertion).map_or(0, |index| index + 1);
     let helpers = named + innermost[named..].iter().take_while(is_helper).count();
     let chain =
         places.iter().take(helpers + 1).map(|place| format!("{} {}", function_key(place), place.site));

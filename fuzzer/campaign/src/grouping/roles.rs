@@ -102,6 +102,11 @@ impl Place {
         HELPERS.is_match(&self.name())
     }
 
+    pub(super) fn is_assertion(&self) -> bool {
+        let name = self.name().to_lowercase();
+        name.split(['_', ':']).any(|word| ["assert", "fatal", "panic"].contains(&word))
+    }
+
     /// Whether it is tiny, and named as one that only reads, writes or works out a value.
     pub(super) fn is_accessor(&self) -> bool {
         self.size <= TINY && ACCESSORS.is_match(&self.name())

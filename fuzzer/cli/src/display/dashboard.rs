@@ -161,6 +161,8 @@ impl Widget for &Dashboard {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn text(dashboard: &Dashboard, width: u16, height: u16) -> String {
@@ -171,10 +173,11 @@ mod tests {
 
     #[test]
     fn a_large_campaign_fits_80_by_24_and_no_size_is_too_small() {
-        let status = serde_json::json!({
-            "target": "/a/\u{1b}[2J", "seconds": 604800, "seconds_since_new_edge": 500000, "executions": 123456789012345u64,
-            "stability": 1, "regions": 1000000, "total_regions": 2000000, "corpus": 200000, "collisions": 1000000,
-            "contribution_ratio": 0.5, "worker_details": vec![serde_json::json!({"pid": 1, "executions": 1, "rounds": 1, "corpus": 1, "restarts": 1}); 100],
+        let worker = json!({"pid": 1, "executions": 1, "rounds": 1, "corpus": 1, "restarts": 1});
+        let status = json!({
+            "target": "/a/\u{1b}[2J", "seconds": 604800, "seconds_since_new_edge": 500000,
+            "executions": 123456789012345u64, "stability": 1, "regions": 1000000, "corpus": 200000,
+            "contribution_ratio": 0.5, "worker_details": vec![worker; 100],
         });
         let mut dashboard = Dashboard::default();
         dashboard.update(&serde_json::from_value(status).unwrap());

@@ -42,7 +42,7 @@ install_packages() {
   case $task in
     test | lint) wanted+=" clang-format-$llvm clang-tidy-$llvm shellcheck" ;;&
     test) wanted+=" cmake meson ninja-build autoconf automake libtool libc++-$llvm-dev libc++abi-$llvm-dev" ;;&
-    test) wanted+=" chromium gdb lldb-$llvm tmux" ;;
+    test) wanted+=" chromium gdb jq lldb-$llvm tmux" ;;
     bench) wanted+=" lld-$llvm" ;;
   esac
   # The compiler plugin is tested on both of these, wherever the distribution has them.
@@ -70,7 +70,7 @@ check_packages() {
   say "install clang 19 or later, LLVM's development files, compiler-rt and make:"
   say "  Fedora: clang llvm-devel compiler-rt make    Arch: clang llvm compiler-rt make"
   say "The tests also need cmake, meson, autoconf, automake, libtool, libc++, shellcheck, clang-format,"
-  say "clang-tidy, chromium, gdb, lldb and tmux. LLVM_CONFIG selects an LLVM."
+  say "clang-tidy, chromium, gdb, jq, lldb and tmux. LLVM_CONFIG selects an LLVM."
   exit 1
 }
 
@@ -89,7 +89,8 @@ use_recent_rust() {
 
 case $task in
   help | -h | --help)
-    echo "usage: ./x fuzz [HARNESS] [OPTIONS] | test | build | lint | bench | bench-scaling | soak | fuzz-parsers"
+    echo "usage: ./x fuzz [HARNESS] [OPTIONS] | test | build | lint | dist | test-install"
+    echo "       ./x bench | bench-scaling | soak | fuzz-parsers"
     exit 0
     ;;
 esac
@@ -105,6 +106,18 @@ if ! cargo make --version &>/dev/null; then
   say "installing cargo-make"
   # It only starts other programs, so a quick unoptimised build will do.
   CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug --no-default-features --bin cargo-make cargo-make
+fi
+if [[ $task == dist || $task == test-install ]] && has dpkg-shlibdeps && ! cargo deb --version &>/dev/null; then
+  say "installing cargo-deb"
+  CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug cargo-deb
+fi
+if [[ $task == test || $task == lint ]] && ! has actionlint && has micromamba; then
+  tools=${XDG_CACHE_HOME:-$HOME/.cache}/kraken-tools
+  [[ -x $tools/bin/actionlint ]] || {
+    say "installing actionlint into $tools"
+    micromamba create --quiet --yes --prefix "$tools" --channel conda-forge actionlint >/dev/null
+  }
+  PATH=$PATH:$tools/bin
 fi
 if [[ $task == fuzz ]]; then
   # cargo-make would turn the exit status 77 into one of its own.

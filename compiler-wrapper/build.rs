@@ -1,5 +1,6 @@
 //! Builds what the wrapper carries inside it: the compiler plugin, the shim and the runtime archive.
 
+#[allow(dead_code)]
 #[path = "src/toolchain.rs"]
 mod toolchain;
 
@@ -11,8 +12,6 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use toolchain::{Toolchain, output_of};
 
-/// The tested versions first.
-const CANDIDATES: [&str; 5] = ["clang-19", "clang-22", "clang-21", "clang-20", "clang"];
 const WATCHED: [&str; 7] = [
     "Cargo.lock",
     "Cargo.toml",
@@ -52,11 +51,7 @@ fn find_toolchain() -> Result<Toolchain> {
     if let Some(config) = env::var_os("LLVM_CONFIG") {
         return Toolchain::of(&config).context("LLVM_CONFIG is wrong");
     }
-    let mut installed = CANDIDATES.iter().filter_map(|name| Toolchain::of(name.as_ref()).ok());
-    installed.find(|toolchain| toolchain.check().is_ok()).context(
-        "found no clang 19 or later with LLVM's headers: run ./x, or install clang-19, llvm-19-dev and \
-         libclang-rt-19-dev, or set LLVM_CONFIG",
-    )
+    Toolchain::find().context("run ./x, or set LLVM_CONFIG")
 }
 
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
@@ -104,6 +99,7 @@ fn build_runtime(toolchain: &Toolchain, root: &Path, out: &Path) -> Result<()> {
         "--locked",
         "-p",
         "kraken-runtime",
+        "--features=stock",
         "--crate-type",
         "staticlib",
         "--profile",
@@ -115,21 +111,10 @@ fn build_runtime(toolchain: &Toolchain, root: &Path, out: &Path) -> Result<()> {
     pack_runtime(toolchain, &target.join("runtime/libkraken_runtime.a"), root, out)
 }
 
-/// Makes the Rust code one object that shows only `EXPORTS`, and puts it in an archive with the C parts.
-///
-/// So nothing clashes with a Rust target's own standard library. It also hides libafl_targets' weak stand-in
-/// for the harness, which makes a missing harness a link error.
+/// Puts the engine in an archive with the C parts.
 fn pack_runtime(toolchain: &Toolchain, library: &Path, root: &Path, out: &Path) -> Result<()> {
-    const EXPORTS: [&str; 2] = ["LLVMFuzzerRunDriver", "kraken_mutate"];
     let run = |command: &mut Command| output_of(command.current_dir(out));
-    // The linker would hand embedded bitcode to whichever LLVM plugin it finds.
-    let mut strip = toolchain.tool("llvm-objcopy");
-    run(strip.args(["--strip-debug", "--remove-section=.llvmbc"]).arg(library).arg("rust.a"))?;
-    let mut join = toolchain.tool("clang");
-    join.args(["-r", "-nostdlib", "-Wl,--force-group-allocation", "-o", "engine.o"]);
-    run(join.args(EXPORTS.map(|name| format!("-Wl,--undefined={name}"))).arg("rust.a"))?;
-    let mut hide = toolchain.tool("llvm-objcopy");
-    run(hide.args(EXPORTS.map(|name| format!("--keep-global-symbol={name}"))).arg("engine.o"))?;
+    fs::write(out.join("engine.o"), toolchain.pack_engine(library)?)?;
     run(compile(toolchain).arg("-c").args(files_in(&root.join("fuzzer/runtime/glue"))?))?;
     _ = fs::remove_file(out.join("runtime.a"));
     let members = ["main.o", "mutate.o", "engine.o", "sanitizer.o", "shim.o"];

@@ -14,19 +14,46 @@ static PLUGIN_SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/plu
 static SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.o"));
 static RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.a"));
 
-/// The installation that the embedded plugin was built for.
-pub(crate) fn default_toolchain() -> Toolchain {
-    Toolchain { bin: env!("KRAKEN_LLVM_BIN").into() }
+/// The version of clang that the embedded plugin was built for, and its first number.
+pub(crate) const LLVM_VERSION: &str = env!("KRAKEN_LLVM_VERSION");
+
+pub(crate) fn llvm_major() -> &'static str {
+    LLVM_VERSION.split('.').next().unwrap_or_default()
+}
+
+/// That installation, if this machine has it.
+pub(crate) fn default_toolchain() -> Option<Toolchain> {
+    let toolchain = Toolchain { bin: env!("KRAKEN_LLVM_BIN").into() };
+    let is_same = |version: String| version.split('.').next() == Some(llvm_major());
+    let is_there = toolchain.bin.join(format!("clang-{}", llvm_major())).exists()
+        || toolchain.version().is_ok_and(is_same);
+    is_there.then_some(toolchain)
 }
 
 /// A plugin loads only into the clang that it was built for, so any other gets its own on first use.
 pub(crate) fn plugin(toolchain: &Toolchain) -> Result<PathBuf> {
-    if toolchain.bin == default_toolchain().bin {
+    if default_toolchain().is_some_and(|default| default.bin == toolchain.bin) {
         return cached("plugin.so", || Ok(PLUGIN));
     }
+    cached(&format!("plugin-{}.so", stamp(&toolchain.bin.join("clang"))?), || {
+        toolchain.build_plugin(PLUGIN_SOURCES)
+    })
+}
+
+/// The user's own engine, from the static `library` that has it.
+pub(crate) fn engine(toolchain: &Toolchain, library: &Path) -> Result<PathBuf> {
+    let packed = stamp(library)
+        .and_then(|stamp| cached(&format!("engine-{stamp}.o"), || toolchain.pack_engine(library)));
+    packed.with_context(|| {
+        format!("{} is not a static library with `kraken_runtime::engine!` in it", library.display())
+    })
+}
+
+/// Changes when the file does.
+fn stamp(file: &Path) -> Result<String> {
     let mut hasher = DefaultHasher::new();
-    (&toolchain.bin, fs::metadata(toolchain.bin.join("clang"))?.modified()?).hash(&mut hasher);
-    cached(&format!("plugin-{:016x}.so", hasher.finish()), || toolchain.build_plugin(PLUGIN_SOURCES))
+    (std::path::absolute(file)?, fs::metadata(file)?.modified()?).hash(&mut hasher);
+    Ok(format!("{:016x}", hasher.finish()))
 }
 
 pub(crate) fn shim() -> Result<PathBuf> {

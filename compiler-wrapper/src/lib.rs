@@ -8,8 +8,9 @@ mod intent;
 mod toolchain;
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{Write, stdout};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
@@ -17,7 +18,7 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use intent::Intent;
 use libafl_cc::{ClangWrapper, CompilerWrapper, ToolWrapper};
-use toolchain::Toolchain;
+use toolchain::{Toolchain, output_of, packages};
 
 /// Which of clang's two drivers to run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,10 +41,24 @@ pub fn run(language: Language) -> ExitCode {
 }
 
 fn toolchain() -> Result<Toolchain> {
-    match env::var_os("KRAKEN_CLANG") {
-        Some(clang) => Toolchain::of(&clang).context("KRAKEN_CLANG is wrong"),
-        None => Ok(assets::default_toolchain()),
-    }
+    let Some(clang) = env::var_os("KRAKEN_CLANG") else {
+        let missing =
+            || format!("install {}, or name another clang in KRAKEN_CLANG", packages(assets::llvm_major()));
+        return assets::default_toolchain().or_else(|| Toolchain::find().ok()).with_context(missing);
+    };
+    let major = clang.to_str().and_then(|name| name.strip_prefix("clang-"));
+    let advice = major.map(|major| format!(", or install {}", packages(major))).unwrap_or_default();
+    Toolchain::of(&clang).with_context(|| format!("correct KRAKEN_CLANG{advice}"))
+}
+
+/// Clang's lines come first, since build systems take the first version that they see.
+fn print_version(clang: &Path, toolchain: &Toolchain) -> Result<()> {
+    let (theirs, ours) = (output_of(Command::new(clang).arg("--version"))?, env!("CARGO_PKG_VERSION"));
+    let (built_for, running) = (assets::LLVM_VERSION, toolchain.version()?);
+    Ok(writeln!(
+        stdout(),
+        "{theirs}\nkraken-cc {ours}, built for clang {built_for}, running clang {running}"
+    )?)
 }
 
 /// For builds that do not go through the wrapper.
@@ -51,21 +66,19 @@ fn print_path(part: &str) -> Result<()> {
     let path = match part {
         "engine" => assets::runtime()?,
         "plugin" => assets::plugin(&toolchain()?)?,
-        _ => bail!("--kraken-print takes engine or plugin, not {part:?}"),
+        "shim" => assets::shim()?,
+        _ => bail!("--kraken-print takes engine, plugin or shim, not {part:?}"),
     };
     Ok(stdout().write_all(&[path.as_os_str().as_encoded_bytes(), b"\n"].concat())?)
 }
 
-/// It returns only if it fails.
+/// It returns only if it fails, or is asked for its version.
 fn become_clang(language: Language, arguments: &[OsString]) -> Result<()> {
     let toolchain = toolchain()?;
     let clang = toolchain.bin.join(if language == Language::C { "clang" } else { "clang++" });
-    let version = env!("KRAKEN_LLVM_VERSION");
-    ensure!(
-        clang.exists(),
-        "{} is missing: install clang {version}, or name another in KRAKEN_CLANG",
-        clang.display()
-    );
+    if arguments == ["--version"] {
+        return print_version(&clang, &toolchain);
+    }
     let rule = env::var_os("KRAKEN_REGION_RULE").unwrap_or_else(|| "sese".into());
     ensure!(
         rule == "sese" || rule == "dense",
@@ -73,9 +86,18 @@ fn become_clang(language: Language, arguments: &[OsString]) -> Result<()> {
         rule.display()
     );
 
+    let own_engine = |argument: &OsString| {
+        argument
+            .as_bytes()
+            .strip_prefix(b"--kraken-engine=")
+            .map(|path| PathBuf::from(OsStr::from_bytes(path)))
+    };
+    let engine = arguments.iter().filter_map(own_engine).next_back();
+    let arguments: &[OsString] =
+        &Vec::from_iter(arguments.iter().filter(|argument| own_engine(argument).is_none()).cloned());
     let intent = Intent::of(arguments);
     let links = !intent.stops_early && has_link_phase(&clang, arguments);
-    let additions = additions(&toolchain, &intent, links)?;
+    let additions = additions(&toolchain, &intent, links, engine.as_deref())?;
     // Ours come last, so that they can undo the user's `-fsanitize=fuzzer` wherever that stands.
     let mut command = Command::new(&clang);
     command
@@ -94,7 +116,12 @@ fn has_link_phase(clang: &Path, arguments: &[OsString]) -> bool {
 
 /// The arguments to add. `ClangWrapper` assembles them, but never parses the user's: it would add `-O3`
 /// and mistake several kinds of command for links.
-fn additions(toolchain: &Toolchain, intent: &Intent, links: bool) -> Result<Vec<String>> {
+fn additions(
+    toolchain: &Toolchain,
+    intent: &Intent,
+    links: bool,
+    engine: Option<&Path>,
+) -> Result<Vec<String>> {
     let text =
         |path: PathBuf| path.into_os_string().into_string().map_err(|path| anyhow!("{path:?} is not UTF-8"));
     let links_program = links && !intent.shared && !intent.relocatable;
@@ -129,6 +156,10 @@ fn additions(toolchain: &Toolchain, intent: &Intent, links: bool) -> Result<Vec<
         // The harness may be in an archive, which the linker has passed by the time it reaches ours. Ours has
         // the shim too.
         let runtime = assets::runtime()?;
+        toolchain.check_runtimes()?;
+        if let Some(library) = engine {
+            wrapper.add_link_arg(text(assets::engine(toolchain, library)?)?);
+        }
         wrapper.add_link_args(&[
             "-Wl,--undefined=LLVMFuzzerTestOneInput",
             "-L",

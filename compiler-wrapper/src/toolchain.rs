@@ -5,10 +5,19 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 /// The oldest LLVM that the plugin builds against.
 const OLDEST: u32 = 19;
+/// The tested versions first.
+const CANDIDATES: [&str; 5] = ["clang-19", "clang-22", "clang-21", "clang-20", "clang"];
+/// The symbols of an engine that the rest of a target sees.
+const EXPORTS: [&str; 2] = ["LLVMFuzzerRunDriver", "kraken_mutate"];
+
+/// The packages of Debian and Ubuntu that make up version `major`.
+pub(crate) fn packages(major: &str) -> String {
+    format!("clang-{major}, llvm-{major}-dev and libclang-rt-{major}-dev")
+}
 
 /// The folder that holds `clang`, `clang++` and `llvm-config` of one version.
 #[derive(Debug)]
@@ -23,6 +32,57 @@ impl Toolchain {
         Ok(Self { bin: fs::canonicalize(path)?.with_file_name("") })
     }
 
+    /// Any installation that the plugin can be built for.
+    pub(crate) fn find() -> Result<Self> {
+        let mut installed = CANDIDATES.iter().filter_map(|name| Self::of(name.as_ref()).ok());
+        installed.find(|toolchain| toolchain.check().is_ok()).with_context(|| {
+            format!(
+                "found no clang {OLDEST} or later with LLVM's headers: install {}",
+                packages(&OLDEST.to_string())
+            )
+        })
+    }
+
+    pub(crate) fn version(&self) -> Result<String> {
+        output_of(self.tool("clang").arg("-dumpversion"))
+            .with_context(|| format!("{} has no clang", self.bin.display()))
+    }
+
+    /// Checks that it has the sanitizers' runtimes, of which every harness needs one.
+    pub(crate) fn check_runtimes(&self) -> Result<()> {
+        if !Path::new(&output_of(self.tool("clang").arg("-print-resource-dir"))?).join("lib").exists() {
+            let version = self.version()?;
+            bail!(
+                "clang {version} lacks compiler-rt: install libclang-rt-{}-dev",
+                version.split('.').next().unwrap_or_default()
+            );
+        }
+        Ok(())
+    }
+
+    /// Makes the Rust static `library` one object that shows only `EXPORTS`.
+    ///
+    /// So nothing clashes with a Rust target's own standard library. It also hides libafl_targets' weak stand-in
+    /// for the harness, which makes a missing harness a link error.
+    pub(crate) fn pack_engine(&self, library: &Path) -> Result<Vec<u8>> {
+        let (folder, library) = (tempfile::tempdir()?, std::path::absolute(library)?);
+        let run = |command: &mut Command| output_of(command.current_dir(&folder));
+        // The linker would hand embedded bitcode to whichever LLVM plugin it finds.
+        run(self
+            .tool("llvm-objcopy")
+            .args(["--strip-debug", "--remove-section=.llvmbc"])
+            .arg(library)
+            .arg("rust.a"))?;
+        let mut join = self.tool("clang");
+        join.args(["-r", "-nostdlib", "-Wl,--force-group-allocation", "-o", "engine.o"]);
+        run(join.args(EXPORTS.map(|name| format!("-Wl,--require-defined={name}"))).arg("rust.a"))?;
+        run(self
+            .tool("llvm-objcopy")
+            .args(EXPORTS.map(|name| format!("--keep-global-symbol={name}")))
+            .arg("engine.o"))?;
+        Ok(fs::read(folder.path().join("engine.o"))?)
+    }
+
     pub(crate) fn tool(&self, name: &str) -> Command {
         Command::new(self.bin.join(name))
     }
@@ -30,8 +90,7 @@ impl Toolchain {
     /// The version, such as `19.1.7`, once it has checked that the plugin can be built for it.
     pub(crate) fn check(&self) -> Result<String> {
         let bin = self.bin.display();
-        let version = output_of(self.tool("clang").arg("-dumpversion"))
-            .with_context(|| format!("{bin} has no clang"))?;
+        let version = self.version()?;
         let major: u32 = version.split('.').next().unwrap_or_default().parse().unwrap_or(0);
         ensure!(
             major >= OLDEST,

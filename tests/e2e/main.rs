@@ -1,6 +1,7 @@
 //! Tests of `kraken`, `kraken-cc` and the targets that they make.
 
 mod builds;
+mod ci;
 mod failures;
 mod findings;
 mod folder;

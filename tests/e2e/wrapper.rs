@@ -49,3 +49,20 @@ fn the_level_of_optimisation_is_the_users() {
     assert!(!macros("-O0").contains("__OPTIMIZE__") && macros("-Os").contains("__OPTIMIZE_SIZE__"));
     assert!(macros("").contains("__AFL_LOOP") && !macros("-fsanitize=fuzzer").contains("__AFL_LOOP"));
 }
+
+#[test]
+fn the_version_names_both_clangs_and_an_error_names_what_is_missing() {
+    let sandbox = Sandbox::new();
+    let version = expect(0, &mut sandbox.command("kraken-cc", "--version"));
+    assert!(version.lines().next().unwrap().contains("clang version"), "{version}");
+    [", built for clang ", ", running clang "]
+        .iter()
+        .for_each(|part| assert_has(version.lines().last().unwrap(), part));
+    let error = expect(1, sandbox.command("kraken-cc", "-c a.c").env("KRAKEN_CLANG", "clang-99"));
+    assert_has(&error, "clang-99, llvm-99-dev and libclang-rt-99-dev");
+    sandbox.write("a.c", "int LLVMFuzzerTestOneInput(const char *data, long size) { return 0; }");
+    assert_has(
+        &expect(1, &mut sandbox.command("kraken-cc", "-fsanitize=fuzzer --kraken-engine=a.c a.c")),
+        "a.c is not a static library",
+    );
+}

@@ -6,7 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow};
 use libafl::inputs::BytesInput;
-use libafl_kraken::launcher::{self, Launcher, Link, Plan};
+use libafl_kraken::internal::{Launcher, Link, Plan};
+use libafl_kraken::launcher;
 use serde::{Deserialize, Serialize};
 
 use crate::settings::{Checks, Limits, Parallelism, Selection};

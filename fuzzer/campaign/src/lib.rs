@@ -1,31 +1,54 @@
-//! Wires Kraken's components into a manager and a worker, and keeps the work folder.
+//! Kraken's manager, worker and work folder.
 //!
-//! Its items are public for the `kraken` program and the runtime only. They are not a stable API.
+//! Its API is [`Campaign`], which adds stages, mutators and feedbacks of your own to Kraken's worker. The hidden
+//! modules are public for the `kraken` program and the runtime only, and may change in any release.
 
 // What only the manager uses of the other modules is not compiled apart.
 #![cfg_attr(not(feature = "manager"), allow(dead_code))]
 
+#[doc(hidden)]
 pub mod briefing;
+#[doc(hidden)]
 pub mod corpus;
+#[doc(hidden)]
 pub mod dictionary;
+#[doc(hidden)]
 pub mod drafts;
+#[doc(hidden)]
 pub mod flags;
 #[cfg(feature = "manager")]
+#[doc(hidden)]
 pub mod folder;
 #[cfg(feature = "manager")]
+#[doc(hidden)]
 pub mod grouping;
 #[cfg(feature = "manager")]
+#[doc(hidden)]
 pub mod manager;
 #[cfg(feature = "manager")]
+#[doc(hidden)]
 pub mod metrics;
+#[doc(hidden)]
 pub mod minimise;
+#[doc(hidden)]
 pub mod program;
+#[doc(hidden)]
 pub mod replay;
+#[doc(hidden)]
 pub mod report;
+#[doc(hidden)]
 pub mod requests;
+#[doc(hidden)]
 pub mod seeds;
+#[doc(hidden)]
 pub mod settings;
+#[doc(hidden)]
 pub mod survey;
+#[doc(hidden)]
 pub mod target;
+#[doc(hidden)]
 pub mod text;
+#[doc(hidden)]
 pub mod worker;
+
+pub use worker::{Campaign, Events, Executor, Fuzzer, Observers, State};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use libafl::inputs::BytesInput;
-use libafl_kraken::launcher::Launcher;
+use libafl_kraken::internal::Launcher;
 use nix::sys::signal::{SigHandler, Signal, signal};
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGXFSZ};
 

@@ -1,22 +1,32 @@
-//! Program-adaptive parallel fuzzing components for LibAFL, after the paper "KRAKEN: Program-Adaptive
-//! Parallel Fuzzing" (doi:10.1145/3728882).
-//!
-//! - [`coverage`]: observers and feedbacks for edges and regions.
-//! - [`scheduler`]: input selection by ant colony optimisation.
-//! - [`mutators`] and [`stages`]: what a worker does with the input that it picked.
-//! - [`launcher`]: the broker that anneals the number of workers, and the workers' supervisor.
-//! - [`process`]: running a target so that nothing of it is left behind.
+#![doc = include_str!("../README.md")]
 
-pub mod clock;
-pub mod comparisons;
+mod clock;
+mod comparisons;
 pub mod coverage;
+pub mod instrumentation;
 pub mod launcher;
-pub mod limits;
-pub mod mutators;
-pub mod process;
+mod limits;
+mod mutators;
+mod process;
 pub mod scheduler;
 mod shared;
 pub mod stages;
 mod tally;
 
-pub use shared::Cells;
+use shared::Cells;
+
+/// What Kraken's own manager and worker need beyond the API. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::clock::*;
+    pub use crate::comparisons::{ComparisonLog, Operands};
+    pub use crate::coverage::internal::*;
+    pub use crate::instrumentation::internal::*;
+    pub use crate::launcher::internal::*;
+    pub use crate::limits::*;
+    pub use crate::mutators::{Builtin, CustomMutator};
+    pub use crate::process::{Kept, OomKills, Output, sample_stacks};
+    pub use crate::scheduler::internal::*;
+    pub use crate::shared::Cells;
+    pub use crate::stages::internal::*;
+}

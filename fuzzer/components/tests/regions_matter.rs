@@ -6,9 +6,8 @@ use libafl::inputs::BytesInput;
 use libafl::schedulers::Scheduler;
 use libafl::state::{HasCorpus, StdState};
 use libafl_bolts::rands::{Rand, StdRand};
-use libafl_kraken::Cells;
-use libafl_kraken::coverage::{Coverage, Regions};
-use libafl_kraken::scheduler::{AntColonyScheduler, RegionBoard, Rule};
+use libafl_kraken::internal::{Cells, Coverage, RegionBoard, Regions};
+use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
 
 /// The program has this many parts, with three regions each. A child stays in its parent's part.
 const PARTS: usize = 24;
@@ -26,7 +25,7 @@ enum Map {
 
 struct Worker {
     state: StdState<InMemoryCorpus<BytesInput>, BytesInput, StdRand, InMemoryCorpus<BytesInput>>,
-    scheduler: AntColonyScheduler,
+    scheduler: AntColonyScheduler<BytesInput>,
     map: Map,
     parts: Vec<usize>,
 }

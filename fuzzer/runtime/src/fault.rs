@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 
 use kraken_campaign::settings::Limits;
-use libafl_kraken::launcher::Supervision;
+use libafl_kraken::internal::Supervision;
 use nix::sys::resource::{UsageWho, getrusage};
 
 use crate::sanitizer::{self, SANITIZER};

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use kraken_campaign::settings::Checks;
 use kraken_campaign::worker::{Harness, LateMap};
-use libafl_kraken::comparisons::ComparisonLog;
+use libafl_kraken::internal::{ComparisonLog, tracing};
 
 use crate::allocations::LeakCheck;
 use crate::arguments::Arguments;
@@ -91,7 +91,7 @@ impl Harness for LibFuzzerHarness {
     }
 
     fn trace(&mut self, input: &[u8], log: &mut ComparisonLog) -> bool {
-        shim::tracing(log, || self.run(input))
+        tracing(log, || self.run(input))
     }
 
     #[inline]

@@ -31,7 +31,34 @@ use harness::{Callback, LibFuzzerHarness};
 use kraken_campaign::survey::{self, Survey};
 use kraken_campaign::{program, replay};
 use libafl_kraken::coverage::RawMap;
-use libafl_kraken::launcher::Link;
+use libafl_kraken::instrumentation;
+use libafl_kraken::internal::Link;
+
+#[doc(hidden)]
+pub use kraken_campaign::Campaign;
+
+/// Makes the static library that it stands in an engine, whose workers run the
+/// [`Campaign`](kraken_campaign::Campaign) that the expression gives. That is evaluated in each worker.
+///
+/// Link the library with `kraken-cc -fsanitize=fuzzer --kraken-engine=PATH`.
+#[macro_export]
+macro_rules! engine {
+    ($campaign:expr) => {
+        #[unsafe(no_mangle)]
+        fn kraken_engine_campaign() -> $crate::Campaign {
+            $campaign
+        }
+    };
+}
+
+unsafe extern "Rust" {
+    safe fn kraken_engine_campaign() -> Campaign;
+}
+
+#[cfg(feature = "stock")]
+mod stock {
+    engine!(crate::Campaign::new());
+}
 
 /// Lets `kraken` recognise a harness without running it. The name is in [`survey::SECTIONS`].
 #[used]
@@ -44,7 +71,7 @@ static PROTOCOL: [u8; 8] = survey::PROTOCOL;
 /// `argv` must lead to `argc` C strings that last as long as the process. No other thread may be using the
 /// environment.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn LLVMFuzzerRunDriver(
+unsafe extern "C" fn LLVMFuzzerRunDriver(
     argc: *mut c_int,
     argv: *mut *mut *mut c_char,
     callback: Callback,
@@ -68,7 +95,7 @@ unsafe fn drive(arguments: Arguments, callback: Callback) -> Result<c_int> {
     }
     // SAFETY: by this function's contract.
     if let Some(link) = unsafe { Link::from_env() }.context("cannot start a worker")? {
-        let Err(error) = worker::run(&link, arguments, callback);
+        let Err(error) = worker::run(&link, arguments, callback, kraken_engine_campaign());
         return Err(error).context("cannot start a worker");
     }
     // SAFETY: by this function's contract. A program that the target starts is not to replay anything.
@@ -85,8 +112,8 @@ unsafe fn drive(arguments: Arguments, callback: Callback) -> Result<c_int> {
 
 fn answer_survey() -> Result<c_int> {
     let survey = Survey {
-        edges: RawMap::total_len(&shim::maps(shim::Kind::Counters)),
-        regions: RawMap::total_len(&shim::maps(shim::Kind::Marks)),
+        edges: RawMap::total_len(&instrumentation::counters()),
+        regions: RawMap::total_len(&instrumentation::marks()),
         harness_caller: harness::caller_offset(),
         mutates: mutator::Mutator::of_target().is_some(),
     };

@@ -5,19 +5,25 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::AtomicU32;
 
 use anyhow::Result;
+use kraken_campaign::Campaign;
 use kraken_campaign::briefing::{Briefing, Front};
 use kraken_campaign::worker::{self, Instrumentation};
-use libafl_kraken::launcher::Link;
-use libafl_kraken::mutators::CustomMutator;
+use libafl_kraken::instrumentation;
+use libafl_kraken::internal::{CustomMutator, Link};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 
 use crate::arguments::Arguments;
 use crate::fault::{self, WORKER_STATUSES};
 use crate::harness::{Callback, LibFuzzerHarness};
 use crate::mutator::Mutator;
-use crate::shim::{self, Kind};
+use crate::shim;
 
-pub(crate) fn run(link: &Link, arguments: Arguments, callback: Callback) -> Result<Infallible> {
+pub(crate) fn run(
+    link: &Link,
+    arguments: Arguments,
+    callback: Callback,
+    campaign: Campaign,
+) -> Result<Infallible> {
     let briefing = Briefing::of(link)?;
     let (front, limits) = (briefing.front.clone(), briefing.limits);
     let prepare = move || match &front {
@@ -40,15 +46,15 @@ pub(crate) fn run(link: &Link, arguments: Arguments, callback: Callback) -> Resu
     harness.before_check = Box::new(move || own_link.report_checking());
     let mutator = Mutator::of_target();
     let instrumentation = Instrumentation {
-        counters: shim::maps(Kind::Counters),
-        marks: shim::maps(Kind::Marks),
-        tokens: shim::tokens(),
+        counters: instrumentation::counters(),
+        marks: instrumentation::marks(),
+        tokens: instrumentation::tokens(),
         mutator_is_exclusive: mutator.as_ref().is_some_and(|mutator| mutator.has_mutator),
         mutator: mutator.map(|mutator| Box::new(mutator) as Box<dyn CustomMutator>),
         runner: Box::new(|| None),
         scratch: None,
     };
-    Ok(worker::run(link, briefing, harness, instrumentation)?)
+    Ok(worker::run(link, briefing, Box::new(harness), instrumentation, campaign)?)
 }
 
 /// A count that the lives of the worker share.

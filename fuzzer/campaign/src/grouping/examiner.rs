@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use anyhow::Result;
-use libafl_kraken::launcher::Cause;
+use libafl_kraken::internal::Cause;
 
 use super::{Bug, Grouper};
 use crate::minimise::minimise;

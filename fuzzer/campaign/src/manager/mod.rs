@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use libafl_kraken::launcher::{Plan, Report};
+use libafl_kraken::internal::{Plan, Report};
 use scribe::{Entry, Scribe};
 use statistics::Statistics;
 

@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use libafl_kraken::launcher::Failure;
+use libafl_kraken::internal::Failure;
 
 use super::News;
 use super::docket::Docket;

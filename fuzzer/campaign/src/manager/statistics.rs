@@ -4,8 +4,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use libafl::inputs::BytesInput;
-use libafl_kraken::clock::ticks;
-use libafl_kraken::launcher::Launcher;
+use libafl_kraken::internal::{Launcher, ticks};
 use nix::time::ClockId;
 
 use crate::folder::{Overhead, Status};
@@ -86,7 +85,7 @@ impl Statistics {
         }
         let tick = share(seconds, ticks().saturating_sub(self.ticks_at_start) as f64);
         let mut strategies = self.base.strategies.clone();
-        for ((name, _), now) in STRATEGIES.iter().zip(totals.strategies) {
+        for ((name, _), now) in STRATEGIES.iter().zip(totals.strategies).filter(|(_, now)| now.ticks > 0) {
             let all = strategies.entry(name.to_string()).or_default();
             all.executions = all.executions.saturating_add(now.executions);
             all.seconds += now.ticks as f64 * tick;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
-use libafl_kraken::launcher::{Cause, Failure};
+use libafl_kraken::internal::{Cause, Failure};
 
 use crate::folder::{Finding, Reproduces, Verdict};
 use crate::grouping::{Examiner, Showing};

@@ -8,8 +8,8 @@ use std::num::NonZeroUsize;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::coverage::RawMap;
+use libafl_kraken::internal::ComparisonLog;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 

@@ -18,9 +18,8 @@ use std::process::Stdio;
 use anyhow::{Context, Result, bail};
 use arena::{Arena, Part};
 pub(crate) use input::InputFile;
-pub use libafl_kraken::comparisons::{ComparisonLog, Operands};
-pub use libafl_kraken::coverage::classify;
-use libafl_kraken::launcher::{Link, give_up};
+pub use libafl_kraken::internal::{ComparisonLog, Operands, classify};
+use libafl_kraken::internal::{Link, give_up, tokens_in};
 use nix::sys::signal::SigSet;
 #[cfg(feature = "manager")]
 pub use probe::{Counters, Probe};
@@ -29,7 +28,7 @@ use server::{Parent, Server};
 use crate::briefing::{Briefing, Front};
 use crate::survey::Survey;
 use crate::target::Target;
-use crate::worker::{self, Harness, Instrumentation, LateMap, tokens_in};
+use crate::worker::{self, Campaign, Harness, Instrumentation, LateMap};
 
 /// Holds the descriptors of a fork server. If it is empty, the program is being replayed.
 pub(crate) const VARIABLE: &str = "KRAKEN_SERVER";
@@ -87,28 +86,28 @@ fn die_by(signal: i32) {
 }
 
 /// Ends the worker over trouble that is ours, and not the program's.
-struct Supervised<'a>(Program, &'a Link);
+struct Supervised(Program, Link);
 
-impl Supervised<'_> {
+impl Supervised {
     fn expect<T>(link: &Link, result: Result<T>) -> T {
         result.unwrap_or_else(|error| give_up(link, &format!("{error:#}")))
     }
 }
 
-impl Harness for Supervised<'_> {
+impl Harness for Supervised {
     fn initialise(&mut self) {
         // The program may signal its whole process group.
         _ = SigSet::all().thread_block();
-        self.0.running = Some(Self::expect(self.1, self.0.start(Stdio::inherit(), Parent::Worker)));
+        self.0.running = Some(Self::expect(&self.1, self.0.start(Stdio::inherit(), Parent::Worker)));
     }
 
     fn run(&mut self, input: &[u8]) -> bool {
-        Self::expect(self.1, self.0.execute(input, false));
+        Self::expect(&self.1, self.0.execute(input, false));
         true
     }
 
     fn trace(&mut self, input: &[u8], log: &mut ComparisonLog) -> bool {
-        self.0.arena.lend(log, || Self::expect(self.1, self.0.execute(input, true)));
+        self.0.arena.lend(log, || Self::expect(&self.1, self.0.execute(input, true)));
         true
     }
 
@@ -165,5 +164,11 @@ fn work(link: &Link) -> Result<Infallible> {
         runner: Box::new(move || Some(arena.runner())),
         scratch: folder,
     };
-    Ok(worker::run(link, briefing, Supervised(program, link), instrumentation)?)
+    Ok(worker::run(
+        link,
+        briefing,
+        Box::new(Supervised(program, link.clone())),
+        instrumentation,
+        Campaign::new(),
+    )?)
 }

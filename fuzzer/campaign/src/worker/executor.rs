@@ -1,25 +1,27 @@
 //! Runs the harness, with no signal handler and no timer: the supervisor watches.
 
 use libafl::Error;
-use libafl::executors::{Executor, ExitKind, HasObservers};
+use libafl::corpus::CorpusId;
+use libafl::executors::{self, ExitKind, HasObservers};
 use libafl::inputs::BytesInput;
 use libafl::observers::MapObserver;
 use libafl::state::HasExecutions;
 use libafl_bolts::HasLen;
 use libafl_bolts::tuples::RefIndexable;
-use libafl_kraken::comparisons::ComparisonLog;
-use libafl_kraken::coverage::{EdgeObserver, RawMap, RegionObserver, Stability};
-use libafl_kraken::launcher::Link;
-use libafl_kraken::limits::MAX_EDGES;
-use libafl_kraken::stages::Instrumented;
+use libafl_kraken::coverage::{EdgeObserver, RawMap, RegionObserver};
+use libafl_kraken::internal::{
+    ComparisonLog, Exchange, Instrumented, Link, MAX_EDGES, MAX_INPUT_LEN, Regions, Stability,
+};
 
 use super::ascii::is_text;
-use super::{Harness, LateMap};
+use super::{Events, Fuzzer, Harness, LateMap, State};
 
-type Observers = (RegionObserver, (EdgeObserver, ()));
+/// A worker's observers.
+pub type Observers = (RegionObserver, (EdgeObserver, ()));
 
-pub(super) struct HarnessExecutor<H> {
-    harness: H,
+/// A worker's executor. An input that fails ends the process, and becomes a finding.
+pub struct Executor {
+    harness: Box<dyn Harness>,
     link: Link,
     observers: Observers,
     comparisons: Box<ComparisonLog>,
@@ -28,11 +30,16 @@ pub(super) struct HarnessExecutor<H> {
     /// The edges and the regions that the target started with.
     initial: (usize, usize),
     /// Whether inputs that are not text are passed over.
-    pub only_ascii: bool,
+    pub(super) only_ascii: bool,
 }
 
-impl<H: Harness> HarnessExecutor<H> {
-    pub(super) fn new(harness: H, link: Link, edges: EdgeObserver, marks: Vec<RawMap>) -> Self {
+impl Executor {
+    pub(super) fn new(
+        harness: Box<dyn Harness>,
+        link: Link,
+        edges: EdgeObserver,
+        marks: Vec<RawMap>,
+    ) -> Self {
         Self {
             initial: (edges.len(), RawMap::total_len(&marks)),
             only_ascii: false,
@@ -78,7 +85,7 @@ impl<H: Harness> HarnessExecutor<H> {
     }
 }
 
-impl<H: Harness, EM, S: HasExecutions, Z> Executor<EM, BytesInput, S, Z> for HarnessExecutor<H> {
+impl<EM, S: HasExecutions, Z> executors::Executor<EM, BytesInput, S, Z> for Executor {
     #[inline]
     fn run_target(
         &mut self,
@@ -87,7 +94,8 @@ impl<H: Harness, EM, S: HasExecutions, Z> Executor<EM, BytesInput, S, Z> for Har
         _: &mut EM,
         input: &BytesInput,
     ) -> Result<ExitKind, Error> {
-        let bytes: &[u8] = input.as_ref();
+        // An added stage may pay no heed to the limit.
+        let bytes: &[u8] = &input.as_ref()[..input.len().min(MAX_INPUT_LEN)];
         let accepted = self.link.supervised(bytes, || {
             let trace = std::mem::take(&mut self.trace_next);
             if self.only_ascii && !bytes.iter().copied().all(is_text) {
@@ -108,7 +116,7 @@ impl<H: Harness, EM, S: HasExecutions, Z> Executor<EM, BytesInput, S, Z> for Har
     }
 }
 
-impl<H> HasObservers for HarnessExecutor<H> {
+impl HasObservers for Executor {
     type Observers = Observers;
 
     fn observers(&self) -> RefIndexable<&Observers, Observers> {
@@ -120,13 +128,26 @@ impl<H> HasObservers for HarnessExecutor<H> {
     }
 }
 
-impl<H> Instrumented for HarnessExecutor<H> {
+#[doc(hidden)]
+impl Exchange<Events, State, Fuzzer> for Executor {
+    #[inline]
+    fn import(events: &mut Events, fuzzer: &mut Fuzzer, state: &mut State) -> Result<(), Error> {
+        events.import(fuzzer, state)
+    }
+
+    fn announce_replacement(events: &mut Events, state: &mut State, id: CorpusId) -> Result<(), Error> {
+        events.announce_replacement(state, id)
+    }
+}
+
+#[doc(hidden)]
+impl Instrumented for Executor {
     fn edges(&self) -> &EdgeObserver {
         &self.observers.1.0
     }
 
-    fn regions(&self) -> &RegionObserver {
-        &self.observers.0
+    fn regions(&self) -> Regions {
+        self.observers.0.regions()
     }
 
     fn stability(&self) -> &Stability {

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::coverage::RawMap;
-use libafl_kraken::mutators::{CustomMutator, Tokens};
+use libafl_kraken::internal::{ComparisonLog, CustomMutator};
+use libafl_kraken::stages::Tokens;
 
 /// The code under test: a function in this process, or a program behind its fork server.
 pub trait Harness {
@@ -52,22 +52,4 @@ pub struct Instrumentation {
     pub runner: Box<dyn Fn() -> Option<u32>>,
     /// A folder that the worker has to itself, to be removed after it.
     pub scratch: Option<PathBuf>,
-}
-
-/// Decodes the sections that `region-pass/src/GatherTokens.cpp` wrote.
-pub fn tokens_in<'a>(sections: impl IntoIterator<Item = &'a [u8]>) -> Tokens {
-    let mut tokens = Tokens::default();
-    for mut section in sections {
-        while let [kind, low, high, rest @ ..] = section
-            && let Some((token, rest)) = rest.split_at_checked(u16::from_le_bytes([*low, *high]).into())
-        {
-            if *kind == 0 {
-                tokens.add_text(token)
-            } else {
-                tokens.add_compared(token)
-            }
-            section = rest;
-        }
-    }
-    tokens
 }

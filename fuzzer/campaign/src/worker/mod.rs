@@ -1,6 +1,8 @@
 //! A worker: Kraken's components around a harness.
 
+mod added;
 mod ascii;
+mod builder;
 mod executor;
 mod harness;
 mod selector;
@@ -8,22 +10,24 @@ mod strategy;
 
 use std::time::Duration;
 
-use executor::HarnessExecutor;
-pub use harness::{Harness, Instrumentation, LateMap, tokens_in};
+use added::{AddedFeedbacks, AddedStages};
+pub use builder::Campaign;
+pub use executor::{Executor, Observers};
+pub use harness::{Harness, Instrumentation, LateMap};
 use libafl::corpus::{Corpus, InMemoryCorpus, Testcase};
 use libafl::feedbacks::EagerOrFeedback;
 use libafl::inputs::{BytesInput, BytesInputConverter};
 use libafl::schedulers::Scheduler;
 use libafl::state::{HasCorpus, HasMaxSize, HasRand, StdState};
-use libafl::{Error, Evaluator, Fuzzer, HasMetadata, HasScheduler, NopInputFilter, StdFuzzer, feedback_or};
+use libafl::{
+    Error, Evaluator, Fuzzer as _, HasMetadata, HasScheduler, NopInputFilter, StdFuzzer, feedback_or,
+};
 use libafl_bolts::rands::{Rand, StdRand};
 use libafl_bolts::tuples::{tuple_list, tuple_list_type};
-use libafl_kraken::coverage::{Coverage, EdgeFeedback, EdgeObserver, Meter, RegionFeedback};
-use libafl_kraken::launcher::{Link, Supervision, WorkerEvents, supervise};
-use libafl_kraken::mutators::Havoc;
-use libafl_kraken::stages::{
-    Budget, ClimbStage, CreditStage, Exchange, MutationStage, ReportStage, SolveStage, SweepStage, TrimStage,
-};
+use libafl_kraken::coverage::{EdgeFeedback, EdgeObserver, RegionFeedback};
+use libafl_kraken::internal::{Coverage, CreditStage, Link, Meter, ReportStage, Supervision, supervise};
+use libafl_kraken::launcher::WorkerEvents;
+use libafl_kraken::stages::{Budget, ClimbStage, MutationStage, SolveStage, SweepStage, TrimStage};
 use selector::Selector;
 pub use strategy::STRATEGIES;
 use strategy::{Credited, Strategy};
@@ -33,23 +37,28 @@ use crate::briefing::{Briefing, Front};
 /// How long a harness under libFuzzer's flags gets to print a symbolised stack.
 const LAST_WORDS: Duration = Duration::from_secs(10);
 
-type State = StdState<InMemoryCorpus<BytesInput>, BytesInput, StdRand, InMemoryCorpus<BytesInput>>;
-type Events = WorkerEvents<BytesInput, State>;
-type Feedbacks = EagerOrFeedback<EdgeFeedback, RegionFeedback>;
+/// A worker's state.
+pub type State = StdState<InMemoryCorpus<BytesInput>, BytesInput, StdRand, InMemoryCorpus<BytesInput>>;
+/// A worker's event manager.
+pub type Events = WorkerEvents<BytesInput, State>;
+/// A worker's fuzzer. It has no objective: failures end the process, and the supervisor records them. Only LibAFL's
+/// traits of it are API, not its type arguments.
+pub type Fuzzer = StdFuzzer<Selector, Feedbacks, BytesInputConverter, NopInputFilter, ()>;
+type Feedbacks = EagerOrFeedback<EdgeFeedback, EagerOrFeedback<RegionFeedback, AddedFeedbacks>>;
 
-struct Worker<'a, H> {
+struct Worker<'a> {
     link: &'a Link,
     briefing: Briefing<'a>,
     state: State,
-    /// It has no objective: failures end the process, and the supervisor records them.
-    fuzzer: StdFuzzer<Selector, Feedbacks, BytesInputConverter, NopInputFilter, ()>,
-    executor: HarnessExecutor<H>,
+    fuzzer: Fuzzer,
+    executor: Executor,
     stages: tuple_list_type!(
         Credited<TrimStage>,
         Credited<SolveStage>,
         Credited<ClimbStage>,
         Credited<SweepStage>,
         Credited<MutationStage>,
+        Credited<AddedStages>,
         CreditStage,
         ReportStage
     ),
@@ -59,8 +68,9 @@ struct Worker<'a, H> {
 pub fn run(
     link: &Link,
     briefing: Briefing,
-    harness: impl Harness,
+    harness: Box<dyn Harness>,
     instrumentation: Instrumentation,
+    campaign: Campaign,
 ) -> Result<std::convert::Infallible, Error> {
     let Instrumentation { counters, marks, mut tokens, mut mutator, mutator_is_exclusive, runner, scratch } =
         instrumentation;
@@ -69,8 +79,9 @@ pub fn run(
     }
     briefing.dictionary.iter().for_each(|entry| tokens.add_entry(entry));
 
-    let edges = EdgeObserver::new(counters, if briefing.repeatable { Meter::Hits } else { Meter::Clock });
-    let mut feedback = feedback_or!(EdgeFeedback, RegionFeedback);
+    let edges =
+        EdgeObserver::new(counters).with_meter(if briefing.repeatable { Meter::Hits } else { Meter::Clock });
+    let mut feedback = feedback_or!(EdgeFeedback, RegionFeedback, AddedFeedbacks::new(campaign.feedbacks));
     let mut state = State::new(
         StdRand::with_seed(0),
         InMemoryCorpus::new(),
@@ -81,18 +92,15 @@ pub fn run(
     state.set_max_size(briefing.max_len);
     let fuzzer = StdFuzzer::new(Selector::new(briefing.selection, link, &mut state, &edges)?, feedback, ());
     let events = Events::new(link.clone(), edges.seen())?;
-    let executor = HarnessExecutor::new(harness, link.clone(), edges, marks);
-    let budget = Budget::new(link.claims())?.only_mutating(mutator_is_exclusive);
+    let executor = Executor::new(harness, link.clone(), edges, marks);
+    let budget = Budget::new()?.with_claims(link.claims()).only_mutating(mutator_is_exclusive);
     let stages = tuple_list!(
         Credited(TrimStage::new(budget.clone()), Strategy::Trim, link.clone()),
         Credited(SolveStage::new(budget.clone()), Strategy::Solve, link.clone()),
         Credited(ClimbStage::new(budget.clone()), Strategy::Climb, link.clone()),
         Credited(SweepStage::new(budget.clone()), Strategy::Sweep, link.clone()),
-        Credited(
-            MutationStage::new(Havoc::new(tokens)?, budget).with_custom(mutator),
-            Strategy::Mutate,
-            link.clone()
-        ),
+        Credited(MutationStage::new(tokens, budget)?.with_custom(mutator), Strategy::Mutate, link.clone()),
+        Credited(campaign.stages, Strategy::Added, link.clone()),
         CreditStage,
         ReportStage::new(link.clone()),
     );
@@ -110,7 +118,7 @@ pub fn run(
     )
 }
 
-impl<H: Harness> Worker<'_, H> {
+impl Worker<'_> {
     fn catch_up(&mut self, events: &mut Events) -> Result<(), Error> {
         events.import(&mut self.fuzzer, &mut self.state)?;
         self.fuzzer.scheduler_mut().recall();
@@ -149,6 +157,9 @@ impl<H: Harness> Worker<'_, H> {
             let id = state.corpus_mut().add(testcase)?;
             fuzzer.scheduler_mut().on_add(state, id)?;
         }
-        fuzzer.fuzz_loop(stages, executor, state, events)
+        loop {
+            AddedFeedbacks::catch_up(fuzzer, executor, state, events)?;
+            fuzzer.fuzz_one(stages, executor, state, events)?;
+        }
     }
 }

@@ -13,11 +13,10 @@ use libafl::schedulers::{
 };
 use libafl::state::HasCorpus;
 use libafl::{Error, HasMetadata};
-use libafl_kraken::Cells;
-use libafl_kraken::coverage::{Coverage, EdgeObserver, edge_of};
-use libafl_kraken::launcher::Link;
-use libafl_kraken::limits::MAX_FINDS;
-use libafl_kraken::scheduler::{AntColonyScheduler, Credit, Rule};
+use libafl_bolts::HasLen;
+use libafl_kraken::coverage::EdgeObserver;
+use libafl_kraken::internal::{Cells, Coverage, Credit, Link, MAX_FINDS, edge_of};
+use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
 
 use super::State;
 use crate::settings::Selection;
@@ -33,12 +32,12 @@ type Weighted = IndexesLenTimeMinimizerScheduler<
 const ROUNDS_PER_STANDARD_PICK: usize = 16;
 
 enum Choice {
-    Colony(Box<AntColonyScheduler>),
+    Colony(Box<AntColonyScheduler<BytesInput>>),
     Standard(Weighted),
 }
 
 /// Passes each call on to the chosen scheduler, and times it.
-pub(super) struct Selector {
+pub struct Selector {
     choice: Choice,
     link: Link,
     /// The standard scheduler's last pick, once for each round that it has left.
@@ -53,7 +52,8 @@ impl Selector {
         edges: &EdgeObserver,
     ) -> Result<Self, Error> {
         let colony = |rule| {
-            let scheduler = AntColonyScheduler::new(rule).with_board(link.region_board());
+            let scheduler =
+                AntColonyScheduler::new(rule).with_length(BytesInput::len).with_board(link.region_board());
             Cells::new(MAX_FINDS).map(|memory| Choice::Colony(Box::new(scheduler.with_memory(memory))))
         };
         let choice = match selection {
@@ -162,17 +162,17 @@ impl RemovableScheduler<BytesInput, State> for Selector {
     }
 }
 
-impl Credit<BytesInput, State> for Selector {
+impl Credit<State> for Selector {
     fn credit(&mut self, state: &mut State) -> Result<(), Error> {
         self.link.time_selection(|| match &mut self.choice {
-            Choice::Colony(colony) => Credit::<BytesInput, _>::credit(&mut **colony, state),
+            Choice::Colony(colony) => colony.credit(state),
             Choice::Standard(_) => Ok(()),
         })
     }
 
     fn mean_pheromone(&self) -> Option<f64> {
         match &self.choice {
-            Choice::Colony(colony) => Credit::<BytesInput, State>::mean_pheromone(&**colony),
+            Choice::Colony(colony) => Credit::<State>::mean_pheromone(&**colony),
             Choice::Standard(_) => None,
         }
     }

@@ -2,7 +2,7 @@
 
 use libafl::Error;
 use libafl::stages::{Restartable, Stage};
-use libafl_kraken::launcher::Link;
+use libafl_kraken::internal::Link;
 
 /// In the order of their numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,15 +12,17 @@ pub(crate) enum Strategy {
     Climb,
     Sweep,
     Trim,
+    Added,
 }
 
 /// Each strategy's name, and what it does.
-pub const STRATEGIES: [(&str, &str); 5] = [
+pub const STRATEGIES: [(&str, &str); 6] = [
     ("mutate", "random changes, splices and tokens"),
     ("solve", "puts compared values into the input"),
     ("climb", "steers a computed value towards a constant"),
     ("sweep", "tries every value of a byte"),
     ("trim", "shortens inputs, so that the others run faster"),
+    ("added", "the stages of an engine of your own"),
 ];
 
 /// A stage whose cost and finds count for a strategy.

@@ -3,14 +3,15 @@
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 
-use libafl::Error;
+use libafl::corpus::Corpus;
 use libafl::executors::ExitKind;
 use libafl::observers::{MapObserver, Observer};
+use libafl::{Error, HasMetadata};
 use libafl_bolts::{HasLen, Named};
 use serde::{Deserialize, Serialize};
 
 use super::scan::{BLOCK, Touched};
-use super::{RawMap, SeenFeatures, edge_of};
+use super::{Coverage, RawMap, SeenFeatures, edge_of};
 use crate::clock::ticks;
 
 /// How the cost of an execution is measured.
@@ -25,7 +26,10 @@ pub enum Meter {
 /// Reads, classifies and clears the counters in one vectorised pass after each execution.
 ///
 /// As a [`MapObserver`] it shows the last execution, each count's range as one bit. Each module's edges
-/// begin at a multiple of 32.
+/// begin at a multiple of 32. Its name is `edges`.
+///
+/// What has been seen is kept here, and is not serialised. So LibAFL's event managers need
+/// `EventConfig::AlwaysUnique`, under which each client runs the inputs that it imports.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct EdgeObserver {
     /// Each with the number of its first block, in that order.
@@ -43,15 +47,41 @@ pub struct EdgeObserver {
 
 impl EdgeObserver {
     /// Observes the counters of every module.
-    pub fn new(counters: Vec<RawMap>, meter: Meter) -> Self {
+    pub fn new(counters: Vec<RawMap>) -> Self {
         let (seen, touched) = (SeenFeatures::default(), Touched::with_room(0));
-        let mut observer =
-            Self { counters: Vec::new(), seen, touched, len: 0, novel: false, meter, started: 0, cost: 0 };
+        let mut observer = Self {
+            counters: Vec::new(),
+            seen,
+            touched,
+            len: 0,
+            novel: false,
+            meter: Meter::Clock,
+            started: 0,
+            cost: 0,
+        };
         counters.into_iter().for_each(|map| observer.attach(observer.len, map));
         observer
     }
 
+    /// Takes what the inputs in `corpus` reach as seen. Call it after LibAFL has restored a state.
+    pub fn recall<I>(&mut self, corpus: &impl Corpus<I>) -> Result<(), Error> {
+        for id in corpus.ids() {
+            if let Some(coverage) = corpus.get(id)?.borrow().metadata_map().get::<Coverage>() {
+                self.seen.merge(&coverage.novel);
+                self.seen.merge(&coverage.features);
+            }
+        }
+        Ok(())
+    }
+
+    /// Measures costs in another way.
+    #[doc(hidden)]
+    pub fn with_meter(self, meter: Meter) -> Self {
+        Self { meter, ..self }
+    }
+
     /// Also observes `map`, whose edges are numbered from `first`, a multiple of 32.
+    #[doc(hidden)]
     pub fn attach(&mut self, first: usize, map: RawMap) {
         self.counters.push((first / BLOCK, map));
         self.counters.sort_by_key(|&(first, _)| first);
@@ -61,12 +91,14 @@ impl EdgeObserver {
     }
 
     /// The features that each execution is compared with.
+    #[doc(hidden)]
     pub fn seen(&self) -> SeenFeatures {
         self.seen.clone()
     }
 
     /// What the last execution cost.
     #[inline]
+    #[doc(hidden)]
     pub fn cost(&self) -> u64 {
         self.cost
     }

@@ -11,13 +11,15 @@ use libafl_bolts::tuples::{Handle, MatchName, MatchNameRef};
 
 use super::{Coverage, EdgeObserver};
 
-/// Takes the verdict of an [`EdgeObserver`]'s pass, and gives each kept input its [`Coverage`].
+/// Finds an input interesting if the executor's [`EdgeObserver`] saw a new edge, or a new range of an edge's hits.
+///
+/// It records the edges and the cost of each input that is kept, for the scheduler, the stages and the launcher.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct EdgeFeedback;
 
 /// The observer of type `T` that is called `name`. With a constant name, the search compiles to nothing.
 #[inline]
-pub(super) fn observer<'a, T>(observers: &'a impl MatchName, name: &'static str) -> Result<&'a T, Error> {
+pub(crate) fn observer<'a, T>(observers: &'a impl MatchName, name: &'static str) -> Result<&'a T, Error> {
     let found = observers.get(&Handle::new(Cow::Borrowed(name)));
     found.ok_or_else(|| Error::key_not_found(format!("the executor has no observer of {name}")))
 }
@@ -47,7 +49,13 @@ impl<EM, I, OT: MatchName, S> Feedback<EM, I, OT, S> for EdgeFeedback {
         let edges: &EdgeObserver = observer(observers, "edges")?;
         let features = edges.features().collect();
         let (novel, new_edges) = edges.seen().merge(&features);
-        testcase.add_metadata(Coverage { serial: None, features, novel, new_edges, cost: edges.cost() });
+        testcase.add_metadata(Coverage {
+            features,
+            novel,
+            new_edges,
+            cost: edges.cost(),
+            ..Coverage::default()
+        });
         Ok(())
     }
 }

@@ -1,47 +1,49 @@
 //! Observers and feedbacks for edges and regions.
 //!
-//! A *feature* is an edge together with one of eight ranges of hit counts. Its number is
-//! `8 × edge + range`.
+//! [`EdgeObserver`] and [`EdgeFeedback`] take the place of LibAFL's hit count observer and `MaxMapFeedback`, on any
+//! maps of 8-bit counters. One vectorised pass classifies, compares and clears them. [`RegionObserver`] and
+//! [`RegionFeedback`] record the control-flow regions that `kraken-cc` marks, which the scheduler rewards.
+//!
+//! ```
+//! use libafl::executors::ExitKind;
+//! use libafl::observers::{MapObserver, Observer};
+//! use libafl_kraken::coverage::{EdgeObserver, RawMap};
+//!
+//! let counters = Box::leak(Box::new([0u8; 64])).as_mut_ptr();
+//! // SAFETY: the counters are never freed.
+//! let mut edges = EdgeObserver::new(vec![unsafe { RawMap::new(counters, 64) }]);
+//! // SAFETY: likewise. This is what an instrumented target does.
+//! unsafe { *counters.add(7) = 5 };
+//! edges.post_exec(&mut (), &(), &ExitKind::Ok)?;
+//! assert_eq!((edges.count_bytes(), edges.get(7)), (1, 8));
+//! # Ok::<(), libafl::Error>(())
+//! ```
 
 mod edges;
 mod feedback;
 mod ids;
+mod metadata;
 mod regions;
 mod scan;
 mod seen;
 mod stability;
 
-pub use edges::{EdgeObserver, Meter};
+pub use edges::EdgeObserver;
 pub use feedback::EdgeFeedback;
-pub use ids::IdSet;
-pub use regions::{RegionFeedback, RegionObserver, Regions};
-pub use scan::classify;
-pub use seen::SeenFeatures;
-use serde::{Deserialize, Serialize};
+pub(crate) use feedback::observer;
+pub(crate) use internal::*;
+pub use regions::{RegionFeedback, RegionObserver};
 pub(crate) use stability::Scrutiny;
-pub use stability::Stability;
 
-/// The edge that a feature belongs to.
-pub fn edge_of(feature: u32) -> usize {
-    feature as usize / 8
+pub(crate) mod internal {
+    pub use super::edges::Meter;
+    pub use super::ids::IdSet;
+    pub use super::metadata::{Coverage, edge_of};
+    pub use super::regions::Regions;
+    pub use super::scan::classify;
+    pub use super::seen::SeenFeatures;
+    pub use super::stability::Stability;
 }
-
-/// Test case metadata: what an input does to the edge map.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Coverage {
-    /// The input's number in the whole campaign, once it has been announced.
-    pub serial: Option<u32>,
-    /// All of its features. Emptied once the scheduler and the manager have seen them, to save memory.
-    pub features: IdSet,
-    /// The features that no earlier input had. Whatever replaces the input must keep them.
-    pub novel: IdSet,
-    /// How many edges no earlier input had.
-    pub new_edges: u32,
-    /// What one execution costs, by the observer's [`Meter`].
-    pub cost: u64,
-}
-
-libafl_bolts::impl_serdeany!(Coverage);
 
 /// A byte array that instrumented code writes, such as one module's counters.
 #[derive(Debug, Clone, Copy)]
@@ -51,13 +53,16 @@ pub struct RawMap {
 }
 
 impl RawMap {
+    /// The `len` bytes at `start`.
+    ///
     /// # Safety
-    /// `start` must point to `len` writable bytes that outlive every observer given this map.
+    /// They must be writable, and outlive every observer given this map.
     pub unsafe fn new(start: *mut u8, len: usize) -> Self {
         Self { start, len }
     }
 
     /// The number of bytes in all of `maps`.
+    #[doc(hidden)]
     pub fn total_len(maps: &[Self]) -> usize {
         maps.iter().map(|map| map.len).sum()
     }

@@ -35,12 +35,14 @@ impl RegionObserver {
     }
 
     /// Also observes `map`, whose regions are numbered from `first`.
+    #[doc(hidden)]
     pub fn attach(&mut self, first: usize, map: RawMap) {
         self.marks.push((first, map));
         self.marks.sort_by_key(|&(first, _)| first);
     }
 
     /// The regions that the last execution entered.
+    #[doc(hidden)]
     pub fn regions(&self) -> Regions {
         let mut regions = Vec::new();
         for (first, map) in &self.marks {
@@ -64,7 +66,7 @@ impl Named for RegionObserver {
     }
 }
 
-/// Gives each kept input its [`Regions`]. It finds nothing interesting itself: combine it with
+/// Records the regions of each input that is kept. It finds nothing interesting itself: combine it with
 /// `feedback_or!`.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct RegionFeedback;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::Cells;
 use crate::coverage::Stability;
 use crate::limits::{MAX_EDGES, MAX_FINDS};
-use crate::scheduler::RegionBoard;
+use crate::scheduler::internal::RegionBoard;
 use crate::shared::{PAGE, Segment, Zeroable, futex, new_file};
 
 /// The most maps that can be added after the start.

@@ -28,7 +28,6 @@ use super::{Failure, Link};
 use crate::coverage::{Coverage, SeenFeatures};
 use crate::limits::MAX_FINDS;
 use crate::shared::{Pages, Segment, futex};
-use crate::stages::Exchange;
 
 /// About what a worker keeps for an input beside its bytes.
 const BOOKKEEPING: usize = 1024;
@@ -54,10 +53,10 @@ where
 {
 }
 
-/// LibAFL's LLMP restarting event manager, on the channels of a [`Link`].
+/// The event manager that a worker's fuzzer and stages are given: LibAFL's LLMP manager, on inherited channels.
 ///
-/// A find goes out with its coverage, and [`Exchange::import`] takes in the others' without running
-/// them. Only the place in the channel is saved for a restart, never the state.
+/// A find goes out with its coverage, so the others take it in without running it. Only the place in the channel
+/// is saved for a restart, never the state.
 #[derive(Debug)]
 pub struct WorkerEvents<I, S> {
     llmp: LlmpRestartingEventManager<(), I, S, Segment, Pages>,
@@ -74,6 +73,7 @@ fn pages(link: &Link) -> Pages {
 
 impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     /// Imported features are added to `seen`. Finds count as seeds until [`Self::finish_seeds`].
+    #[doc(hidden)]
     pub fn new(link: Link, seen: SeenFeatures) -> Result<Self, Error> {
         let client = LlmpClient::on_existing_shmem(
             pages(&link),
@@ -90,6 +90,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
 
     /// Waits until all seeds have been run and broadcast. From now on finds are the worker's own work, and
     /// count as new or as collisions.
+    #[doc(hidden)]
     pub fn finish_seeds(&mut self) {
         self.is_seeded = true;
         self.link.report_ready();
@@ -224,19 +225,22 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     }
 }
 
-impl<I: Input + HasLen, S: EventState<I>, Z> Exchange<S, Z> for WorkerEvents<I, S>
-where
-    Z: HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
-{
+#[doc(hidden)]
+impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
+    /// Takes in what the others have found.
     #[inline]
-    fn import(&mut self, fuzzer: &mut Z, state: &mut S) -> Result<(), Error> {
+    pub fn import<Z>(&mut self, fuzzer: &mut Z, state: &mut S) -> Result<(), Error>
+    where
+        Z: HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
+    {
         while let Some((event, _)) = self.llmp.try_receive(state)? {
             self.adopt(fuzzer.scheduler_mut(), state, event.into_parts().0)?;
         }
         Ok(())
     }
 
-    fn announce_replacement(&mut self, state: &mut S, id: CorpusId) -> Result<(), Error> {
+    /// Tells the others that the input `id` has been replaced by a shorter one.
+    pub fn announce_replacement(&mut self, state: &mut S, id: CorpusId) -> Result<(), Error> {
         self.announce(state, id, Origin::Replacement)
     }
 }
@@ -257,7 +261,7 @@ impl<I: Input + HasLen, S: EventState<I>> EventFirer<I, S> for WorkerEvents<I, S
     }
 }
 
-/// Hands the fuzzer nothing to run again: see [`Exchange::import`].
+/// Hands the fuzzer nothing to run again: finds come with their coverage.
 impl<I, S> EventReceiver<I, S> for WorkerEvents<I, S> {
     fn try_receive(&mut self, _state: &mut S) -> Result<Option<(EventWithStats<I>, bool)>, Error> {
         Ok(None)
@@ -268,7 +272,7 @@ impl<I, S> EventReceiver<I, S> for WorkerEvents<I, S> {
     }
 }
 
-/// Progress is read from shared memory: see [`ReportStage`](crate::stages::ReportStage).
+/// Progress is read from shared memory: nothing is sent.
 impl<I, S> ProgressReporter<S> for WorkerEvents<I, S> {
     fn maybe_report_progress(&mut self, _state: &mut S, _interval: Duration) -> Result<(), Error> {
         Ok(())

@@ -87,7 +87,7 @@ impl<I: Input + HasLen> Ledger<I> {
             }
             // What was old to the worker is old to the campaign, so the rest need not be looked at.
             (coverage.novel, coverage.new_edges) = self.seen.merge(&coverage.novel);
-            let is_new = !coverage.novel.is_empty();
+            let is_new = !coverage.novel.is_empty() || coverage.is_pinned;
             if let Origin::Mutation(strategy) = *origin {
                 *(if is_new { &mut self.totals.new } else { &mut self.totals.collisions }) += 1;
                 if let Some(share) = self.totals.strategies.get_mut(usize::from(strategy)) {

@@ -19,7 +19,7 @@ use crate::clock::ticks;
 use crate::coverage::Stability;
 use crate::limits::MAX_STRATEGIES;
 use crate::process::exit;
-use crate::scheduler::RegionBoard;
+use crate::scheduler::internal::RegionBoard;
 use crate::shared::Segment;
 
 /// Holds the worker's number and the descriptors of the commons, the broadcast, the briefing and its slot.
@@ -140,6 +140,11 @@ impl Link {
     /// Gives `Error::ShuttingDown` if this life is to make way for a fresh one.
     fn check_wear(&self) -> Result<(), Error> {
         if self.slot.header().worn.load(Relaxed) == 0 { Ok(()) } else { Err(Error::shutting_down()) }
+    }
+
+    /// The error that ends the campaign for `reason`. A worker that is not to run may just have missed the seeds.
+    pub(super) fn end_for(&self, reason: &str) -> Error {
+        if self.slot.order() == Order::Run { Error::runtime(reason) } else { Error::shutting_down() }
     }
 
     /// The number of this life of the worker. No other in the campaign has the same.

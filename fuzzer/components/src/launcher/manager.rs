@@ -15,13 +15,14 @@ use nix::sys::signal::{Signal, raise};
 
 use super::broker::Broker;
 use super::commons::Commons;
+use super::crew::{Worker, WorkerStatus};
 use super::seat::{Health, Seat};
 use super::slot::{Order, Slot};
 use super::supervisor::reason_of;
 use super::window::Window;
-use super::worker::{Worker, WorkerStatus};
 use super::{Report, Totals};
 use crate::clock::ticks;
+use crate::limits::MAX_WORKERS;
 use crate::process::family::Strays;
 use crate::shared::{Segment, new_file};
 
@@ -103,7 +104,7 @@ impl<I: Input + HasLen> Launcher<I> {
             rand: StdRand::with_seed(plan.seed),
             seats: Vec::new(),
             strays: Strays::adopt()?,
-            wanted: plan.policy.start(),
+            wanted: plan.policy.start().clamp(1, MAX_WORKERS),
             reason: String::new(),
             plan,
             seeded: false,
@@ -312,7 +313,8 @@ impl<I: Input + HasLen> Launcher<I> {
         };
         let mut ledger = self.broker.ledger();
         if let Some(seen) = seen {
-            let decision = self.plan.policy.step(&seen, &mut self.rand);
+            let mut decision = self.plan.policy.step(&seen, &mut self.rand);
+            decision.workers = decision.workers.clamp(1, MAX_WORKERS);
             self.reason.clone_from(&decision.reason);
             if decision.workers != self.wanted {
                 let from = std::mem::replace(&mut self.wanted, decision.workers);

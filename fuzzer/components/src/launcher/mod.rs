@@ -1,9 +1,46 @@
-//! The manager's side of a campaign ([`Launcher`]) and the worker's ([`Link`], [`WorkerEvents`],
-//! [`supervise`]). They meet in inherited shared memory only: there is no socket and no named file.
+//! Runs a fuzzer on as many processes as pay off, and restarts it after each failure.
+//!
+//! [`AdaptiveLauncher`] is an LLMP broker whose hook judges each find against the whole campaign, and whose
+//! [`Parallelism`] policy adds and retires workers. It and its workers meet in inherited shared memory only: there is
+//! no socket and no named file. Failures are recorded from outside the failing process, so it does not matter how
+//! that dies.
+//!
+//! ```no_run
+//! use std::ops::ControlFlow::{Break, Continue};
+//!
+//! use libafl::corpus::InMemoryCorpus;
+//! use libafl::inputs::BytesInput;
+//! use libafl::mutators::{HavocScheduledMutator, havoc_mutations};
+//! use libafl::stages::StdMutationalStage;
+//! use libafl::state::StdState;
+//! use libafl::StdFuzzer;
+//! use libafl_bolts::{rands::StdRand, tuples::tuple_list};
+//! use libafl_kraken::coverage::{EdgeFeedback, EdgeObserver};
+//! use libafl_kraken::launcher::{AdaptiveLauncher, Event};
+//! # let (counters, target) = (Vec::new(), |_: &BytesInput| ());
+//!
+//! AdaptiveLauncher::new().launch(
+//!     |worker| {
+//!         let corpus = InMemoryCorpus::new;
+//!         let state = StdState::new(StdRand::new(), corpus(), corpus(), &mut (), &mut ())?;
+//!         let fuzzer = StdFuzzer::new(worker.scheduler()?, EdgeFeedback, ());
+//!         let stages = tuple_list!(StdMutationalStage::new(HavocScheduledMutator::new(havoc_mutations())));
+//!         let executor = worker.executor(target, tuple_list!(EdgeObserver::new(counters)));
+//!         worker.run(fuzzer, stages, executor, state, &[BytesInput::new(b"seed".into())])
+//!     },
+//!     |event| match event {
+//!         Event::Failure { input, .. } => Break(println!("{input:?} fails")),
+//!         _ => Continue(()),
+//!     },
+//! )?;
+//! # Ok::<(), libafl::Error>(())
+//! ```
 
+mod adaptive;
 mod broker;
 mod channel;
 mod commons;
+mod crew;
 mod events;
 mod failure;
 mod hook;
@@ -23,15 +60,24 @@ mod watchdog;
 mod window;
 mod worker;
 
-pub use events::{EventState, WorkerEvents};
-pub use failure::{Cause, Failure, Sequence};
-pub use kraken_policy::parallelism::{Adaptive, Fixed, Paper, Parallelism};
-pub use link::Link;
-pub use manager::{Launcher, Plan};
-pub use report::{Contribution, Report, Totals};
-#[cfg(feature = "self-fuzzing")]
-#[doc(hidden)]
-pub use self_fuzzing::read_as_messages;
-pub use supervisor::{give_up, supervise};
-pub use watchdog::{Limits, Supervision};
-pub use worker::WorkerStatus;
+pub use adaptive::{AdaptiveLauncher, Event};
+pub use events::WorkerEvents;
+pub(crate) use internal::*;
+pub use kraken_policy::estimator::Outcomes;
+pub use kraken_policy::parallelism::{Adaptive, Decision, Fixed, Observation, Paper, Parallelism};
+#[doc(no_inline)]
+pub use rand::Rng;
+pub use worker::{Supervised, Worker};
+
+pub(crate) mod internal {
+    pub use super::crew::WorkerStatus;
+    pub use super::events::EventState;
+    pub use super::failure::{Cause, Failure, Sequence};
+    pub use super::link::Link;
+    pub use super::manager::{Launcher, Plan};
+    pub use super::report::{Contribution, Report, Totals};
+    #[cfg(feature = "self-fuzzing")]
+    pub use super::self_fuzzing::read_as_messages;
+    pub use super::supervisor::{give_up, supervise};
+    pub use super::watchdog::{Limits, Supervision};
+}

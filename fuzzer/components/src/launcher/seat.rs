@@ -3,9 +3,9 @@
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use super::crew::Worker;
 use super::slot::{Order, Phase};
 use super::supervisor::{FALSE_START, FATAL, SPOILT};
-use super::worker::Worker;
 use super::{Cause, Failure, Report};
 
 /// After each worker that gets nowhere the seat stays empty this much longer, since the machine may be short of

@@ -1,205 +1,145 @@
-//! One worker's processes, as the manager sees them.
+//! The launcher for a fuzzer of one's own: a worker's side.
 
-use std::fs::File;
-use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::time::{Duration, Instant};
+use std::convert::Infallible;
+use std::marker::PhantomData;
 
-use libafl_bolts::ClientId;
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sys::prctl::set_child_subreaper;
-use nix::sys::signal::{Signal, killpg};
-use nix::time::ClockId;
-use nix::unistd::{Pid, getpid};
-use serde::{Deserialize, Serialize};
+use libafl::corpus::Corpus;
+use libafl::executors::{Executor, ExitKind, HasObservers};
+use libafl::inputs::Input;
+use libafl::schedulers::RemovableScheduler;
+use libafl::state::{HasExecutions, HasRand};
+use libafl::{Error, Evaluator, Fuzzer, HasScheduler};
+use libafl_bolts::rands::Rand;
+use libafl_bolts::tuples::{MatchName, RefIndexable};
+use libafl_bolts::{HasLen, generic_hash_std};
 
-use super::link::VARIABLE;
-use super::slot::{Order, Slot};
-use super::stopwatch::Stopwatch;
-use crate::process::Output;
-use crate::process::family::{State, bind_to, state_of};
+use super::{EventState, Limits, Link, Supervision, WorkerEvents, supervise};
+use crate::Cells;
+use crate::coverage::{EdgeObserver, observer};
+use crate::limits::{MAX_FINDS, MAX_INPUT_LEN};
+use crate::scheduler::{AntColonyScheduler, Rule};
 
-/// A retired worker waits this long before it is ended, because the annealer often wants it back.
-const PARKING_TIME: Duration = Duration::from_secs(60);
-/// The time that a supervisor gets to end all that its target has started.
-const ABORT_TIME: Duration = Duration::from_millis(200);
-/// A supervisor that stays stopped for this long while the manager runs was stopped by its target.
-const STOPPED_TIME: Duration = Duration::from_secs(1);
-
-/// How one worker is doing.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct WorkerStatus {
-    /// The process that is fuzzing, or 0 between two lives.
-    pub pid: u32,
-    /// Its executions, over all its lives.
-    pub executions: u64,
-    /// The inputs that it has picked.
-    pub rounds: u64,
-    /// The inputs that it had at the end of its last round.
-    pub corpus: u64,
-    /// The failures that it has been restarted after.
-    pub restarts: u64,
-    /// The mean τ of its inputs: near 1 while they yield, and near 0.01 once they have stopped.
-    pub mean_pheromone: Option<f64>,
-}
-
-/// A supervisor with its children, in a process group of their own.
+/// One process's place in the campaign of an [`AdaptiveLauncher`](super::AdaptiveLauncher).
 #[derive(Debug)]
-pub(super) struct Worker {
-    supervisor: Child,
-    pub slot: Slot,
-    pub output: Output,
-    pub client: ClientId,
-    pub stopwatch: Stopwatch,
-    /// Whether it was ended for damaging its channel.
-    pub is_expelled: bool,
-    order: Order,
-    ordered: Instant,
-    stopped_for: Duration,
-    status: Option<ExitStatus>,
+pub struct Worker<I> {
+    link: Link,
+    limits: Limits,
+    input: PhantomData<I>,
 }
 
-impl Worker {
-    /// Starts `command` as worker `index`. `files` are in the order that [`super::Link`] expects.
-    pub(super) fn spawn(
-        mut command: Command,
-        index: usize,
-        files: [&File; 4],
-        slot: Slot,
-        client: ClientId,
-    ) -> io::Result<Self> {
-        let (output, descriptors, manager) = (Output::create()?, files.map(File::as_raw_fd), getpid());
-        let numbers = descriptors.map(|descriptor| descriptor.to_string()).join(",");
-        command.env(VARIABLE, format!("{index},{numbers}")).process_group(0);
-        command.stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
-        // SAFETY: the closure makes only system calls, which is allowed between fork and exec.
-        unsafe { command.pre_exec(move || prepare_child(descriptors, manager)) };
-        let supervisor = command.spawn()?;
-        Ok(Self {
-            supervisor,
-            slot,
-            output,
-            client,
-            stopwatch: Stopwatch::default(),
-            is_expelled: false,
-            order: Order::Run,
-            ordered: Instant::now(),
-            stopped_for: Duration::ZERO,
-            status: None,
-        })
+impl<I: Input + HasLen> Worker<I> {
+    pub(super) fn new(link: Link, limits: Limits) -> Self {
+        Self { link, limits, input: PhantomData }
     }
 
-    pub(super) fn order(&self) -> Order {
-        self.order
+    /// Its number. Worker 0 is never retired.
+    pub fn index(&self) -> usize {
+        self.link.index()
     }
 
-    /// Lets the worker run or parks it, and stops one that has long been parked.
-    pub(super) fn set_wanted(&mut self, wanted: bool) {
-        match (self.order, wanted) {
-            (Order::Run, false) => self.give(Order::Park),
-            (Order::Park, true) => self.give(Order::Run),
-            (Order::Park, false) if self.ordered.elapsed() >= PARKING_TIME => self.give(Order::Stop),
-            _ => {}
-        }
+    /// An ant colony that spreads out from the other workers' regions, and keeps its pheromones through failures.
+    pub fn scheduler(&self) -> Result<AntColonyScheduler<I>, Error> {
+        let scheduler =
+            AntColonyScheduler::new(Rule::Tuned).with_length(I::len).with_board(self.link.region_board());
+        Ok(scheduler.with_memory(Cells::new(MAX_FINDS)?).recalling())
     }
 
-    /// Tells it to end after its current execution.
-    pub(super) fn stop(&mut self) {
-        if self.order != Order::Abort {
-            self.give(Order::Stop);
-        }
+    /// An executor that calls `harness`. Among the `observers` must be an [`EdgeObserver`].
+    pub fn executor<H: FnMut(&I), OT>(&self, harness: H, observers: OT) -> Supervised<H, OT> {
+        Supervised { harness, observers, link: self.link.clone(), serialised: Vec::new() }
     }
 
-    /// Tells it to end at once, unless it has.
-    pub(super) fn abort(&mut self) {
-        if self.order != Order::Abort && self.state() != State::Ended {
-            self.give(Order::Abort);
-            self.signal(Signal::SIGCONT);
-        }
-    }
-
-    fn give(&mut self, order: Order) {
-        (self.order, self.ordered) = (order, Instant::now());
-        self.slot.give(order);
-    }
-
-    pub(super) fn is_fuzzing(&self) -> bool {
-        self.order == Order::Run && self.slot.header().ready.load(Acquire) != 0
-    }
-
-    pub(super) fn status(&self) -> WorkerStatus {
-        let header = self.slot.header();
-        WorkerStatus {
-            pid: header.pid.load(Relaxed),
-            executions: self.slot.executions(),
-            rounds: self.slot.read(|pulse| &pulse.rounds),
-            corpus: self.slot.read(|pulse| &pulse.corpus),
-            restarts: header.restarts.load(Relaxed),
-            mean_pheromone: Some(f64::from_bits(self.slot.read(|pulse| &pulse.mean_pheromone)))
-                .filter(|mean| mean.is_normal()),
-        }
-    }
-
-    pub(super) fn cpu_time(&self) -> Duration {
-        let header = self.slot.header();
-        let pid = Some(header.pid.load(Relaxed) as i32).filter(|&pid| pid > 0);
-        let current = pid.and_then(|pid| ClockId::pid_cpu_clock_id(Pid::from_raw(pid)).ok()?.now().ok());
-        Duration::from_nanos(header.past_cpu.load(Relaxed)) + current.map_or(Duration::ZERO, Duration::from)
-    }
-
-    fn state(&self) -> State {
-        if self.status.is_some() { State::Ended } else { state_of(self.pid()) }
-    }
-
-    /// It also continues a worker that has been stopped for long, given the time `passed` since the last call.
-    pub(super) fn has_ended(&mut self, passed: Duration) -> bool {
-        let state = self.state();
-        self.stopped_for = if state == State::Stopped { self.stopped_for + passed } else { Duration::ZERO };
-        if self.stopped_for >= STOPPED_TIME {
-            self.signal(Signal::SIGCONT);
-        }
-        state == State::Ended
-    }
-
-    /// Kills whatever is left of the group. Its number is still ours, as the leader is not yet reaped.
-    pub(super) fn end(&mut self) -> io::Result<ExitStatus> {
-        if let Some(status) = self.status {
-            return Ok(status);
-        }
-        self.abort();
-        while self.state() != State::Ended && self.ordered.elapsed() < ABORT_TIME {
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        self.signal(Signal::SIGKILL);
-        Ok(*self.status.insert(self.supervisor.wait()?))
-    }
-
-    pub(super) fn signal(&self, signal: Signal) {
-        if self.status.is_none() {
-            _ = killpg(self.pid(), signal);
-        }
-    }
-
-    pub(super) fn pid(&self) -> Pid {
-        Pid::from_raw(self.supervisor.id() as i32)
+    /// Fuzzes until the launcher ends this worker. It returns only if the worker cannot be set up.
+    ///
+    /// All workers must give the same `seeds`, and each is run by one of them. The fuzzer's feedback must include
+    /// [`EdgeFeedback`](crate::coverage::EdgeFeedback): only inputs with new coverage are shared and outlast a
+    /// failure. After one, all else is as it was at this call. There is no need of an objective.
+    pub fn run<E, S, ST, Z>(
+        self,
+        fuzzer: Z,
+        stages: ST,
+        executor: E,
+        state: S,
+        seeds: &[I],
+    ) -> Result<Infallible, Error>
+    where
+        E: HasObservers<Observers: MatchName>,
+        S: EventState<I> + HasRand,
+        Z: Fuzzer<E, WorkerEvents<I, S>, I, S, ST>
+            + Evaluator<E, WorkerEvents<I, S>, I, S>
+            + HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
+    {
+        let Self { link, limits, .. } = self;
+        let seen = observer::<EdgeObserver>(&*executor.observers(), "edges")?.seen();
+        let supervision = Supervision {
+            limits,
+            restarts: true,
+            last_words: None,
+            runner: Box::new(|| None),
+            scratch: None,
+        };
+        supervise(
+            WorkerEvents::new(link.clone(), seen)?,
+            &supervision,
+            (fuzzer, stages, executor, state),
+            |(fuzzer, _, _, state), events| events.import(fuzzer, state),
+            |(fuzzer, stages, executor, state), events| {
+                let seed = generic_hash_std(&(state.rand_mut().next(), link.life()));
+                state.rand_mut().set_seed(seed);
+                link.report_initialised();
+                while let Some(seed) = seeds.get(link.next_seed()?) {
+                    events.import(fuzzer, state)?;
+                    fuzzer.evaluate_input(state, executor, events, seed)?;
+                }
+                events.finish_seeds();
+                loop {
+                    events.import(fuzzer, state)?;
+                    if state.corpus().is_empty() {
+                        return Err(link.end_for("no seed passes and reaches an edge"));
+                    }
+                    fuzzer.fuzz_one(stages, executor, state, events)?;
+                    link.report_round(state.corpus().count(), None)?;
+                }
+            },
+        )
     }
 }
 
-impl Drop for Worker {
-    fn drop(&mut self) {
-        _ = self.end();
+/// Calls a harness with no signal handler and no timer. Each input is first serialised into shared memory, where
+/// the worker's supervisor finds it after a crash, a panic, an exit or a hang.
+#[derive(Debug)]
+pub struct Supervised<H, OT> {
+    harness: H,
+    observers: OT,
+    link: Link,
+    serialised: Vec<u8>,
+}
+
+impl<H: FnMut(&I), OT, EM, I: Input, S: HasExecutions, Z> Executor<EM, I, S, Z> for Supervised<H, OT> {
+    fn run_target(&mut self, _: &mut Z, state: &mut S, _: &mut EM, input: &I) -> Result<ExitKind, Error> {
+        self.serialised.clear();
+        postcard::to_io(input, &mut self.serialised)?;
+        if self.serialised.len() > MAX_INPUT_LEN {
+            return Err(Error::illegal_argument(format!("an input may take {} MiB", MAX_INPUT_LEN >> 20)));
+        }
+        let call = std::panic::AssertUnwindSafe(|| (self.harness)(input));
+        // The process must end while the input is still to blame.
+        self.link.supervised(&self.serialised, || {
+            std::panic::catch_unwind(call).unwrap_or_else(|_| std::process::abort())
+        })?;
+        *state.executions_mut() += 1;
+        Ok(ExitKind::Ok)
     }
 }
 
-fn prepare_child(descriptors: [RawFd; 4], manager: Pid) -> io::Result<()> {
-    for descriptor in descriptors {
-        // SAFETY: the manager holds these files open until the spawn has returned.
-        fcntl(unsafe { BorrowedFd::borrow_raw(descriptor) }, FcntlArg::F_SETFD(FdFlag::empty()))?;
+impl<H, OT> HasObservers for Supervised<H, OT> {
+    type Observers = OT;
+
+    fn observers(&self) -> RefIndexable<&OT, OT> {
+        RefIndexable::from(&self.observers)
     }
-    // From now on, since a target may start daemons before its supervisor is set up.
-    set_child_subreaper(true)?;
-    bind_to(manager)
+
+    fn observers_mut(&mut self) -> RefIndexable<&mut OT, OT> {
+        RefIndexable::from(&mut self.observers)
+    }
 }

@@ -53,11 +53,13 @@ impl Tokens {
     }
 
     /// Adds bytes that the program compares with something.
+    #[doc(hidden)]
     pub fn add_compared(&mut self, token: &[u8]) {
         self.compared.add(token);
     }
 
     /// Adds a string constant of the program's.
+    #[doc(hidden)]
     pub fn add_text(&mut self, text: &[u8]) {
         if text.len() <= MAX_WORD_LEN && !text.iter().any(u8::is_ascii_whitespace) {
             self.names.add(text);

@@ -1,10 +1,16 @@
 //! How the stages divide time among themselves, and once-only work among the workers.
 
-use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 
 use kraken_policy::bandit::{Record, time_shares};
+use libafl::corpus::Corpus;
+use libafl::{Error, HasMetadata};
+use serde::{Deserialize, Serialize};
 
+use super::StageState;
+use super::trials::Parent;
 use crate::Cells;
+use crate::coverage::Coverage;
 use crate::tally::Tally;
 
 /// The share of time that is split evenly among the other jobs, whichever pays.
@@ -25,21 +31,35 @@ pub(super) enum Job {
     Trim,
 }
 
-/// Shared by the stages of one worker. A clone is the same budget.
+/// Test case metadata: its claims, where there is no campaign to hold them.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Claims(u32);
+
+libafl_bolts::impl_serdeany!(Claims);
+
+/// Shares time among stages by the coverage that each finds, and sees that work which pays only once is done once
+/// for each input. A clone is the same budget.
 #[derive(Debug, Clone)]
 pub struct Budget {
     tally: Tally,
-    claims: Cells,
+    claims: Option<Cells>,
     only_mutates: bool,
 }
 
 impl Budget {
+    /// A budget for the stages of one fuzzer.
+    pub fn new() -> Result<Self, Error> {
+        Ok(Self { tally: Tally::new(Job::Trim as usize + 1)?, claims: None, only_mutates: false })
+    }
+
     /// `claims` has a cell for each serial number, and is the same for all workers.
-    pub fn new(claims: Cells) -> io::Result<Self> {
-        Ok(Self { tally: Tally::new(Job::Trim as usize + 1)?, claims, only_mutates: false })
+    #[doc(hidden)]
+    pub fn with_claims(self, claims: Cells) -> Self {
+        Self { claims: Some(claims), ..self }
     }
 
     /// If `only_mutates`, no other stage gets any time: their edits would spoil a custom mutator's format.
+    #[doc(hidden)]
     pub fn only_mutating(self, only_mutates: bool) -> Self {
         Self { only_mutates, ..self }
     }
@@ -48,22 +68,31 @@ impl Budget {
         self.tally.add(job as usize, record);
     }
 
-    /// Whether this worker should do `job` on the input `serial` now. It is true at most once for each
-    /// input, and only while the job is within its share of time.
-    pub(super) fn claim(&self, job: Job, serial: Option<u32>) -> bool {
-        let bit = 1 << job as u32;
-        let unclaimed =
-            serial.map(|serial| serial as usize).filter(|&serial| self.claims.get(serial) & bit == 0);
-        unclaimed.is_some_and(|serial| self.is_due(job) && self.claims.claim(serial, bit))
+    /// Gives the picked input the claims that `change` makes of its present ones, if any. Returns those it had.
+    fn update(&self, state: &impl StageState, change: impl Fn(u32) -> Option<u32>) -> Option<u32> {
+        let mut testcase = state.corpus().get(state.current_corpus_id().ok()??).ok()?.borrow_mut();
+        if let Some(cells) = &self.claims {
+            let serial = testcase.metadata_map().get::<Coverage>()?.serial?;
+            return cells.all().get(serial as usize)?.fetch_update(Relaxed, Relaxed, change).ok();
+        }
+        let Claims(claims) = testcase.metadata_or_insert_with(Claims::default);
+        Some(std::mem::replace(claims, change(*claims)?))
     }
 
-    /// The next of the `len` bytes of the input `serial` that no worker has swept, if it is time for one.
-    pub(super) fn claim_byte(&self, serial: Option<u32>, len: usize) -> Option<usize> {
-        let cell = serial? as usize;
-        let next =
-            |claims: u32| Some((claims / SWEPT_BYTE) as usize).filter(|&byte| byte < len.min(MAX_SWEPT));
-        next(self.claims.get(cell)).filter(|_| self.is_due(Job::Sweep))?;
-        next(self.claims.add(cell, SWEPT_BYTE))
+    /// Whether this worker should do `job` on the picked input now. It is true at most once for each input, and
+    /// only while the job is within its share of time.
+    pub(super) fn claim(&self, job: Job, state: &impl StageState) -> bool {
+        let bit = 1 << job as u32;
+        self.update(state, |claims| (claims & bit == 0 && self.is_due(job)).then_some(claims | bit)).is_some()
+    }
+
+    /// The next byte of the picked input that no worker has swept, if it is time for one.
+    pub(super) fn claim_byte(&self, state: &impl StageState) -> Option<usize> {
+        let (len, next) = (Parent::len(state).min(MAX_SWEPT), |claims: u32| (claims / SWEPT_BYTE) as usize);
+        self.update(state, |claims| {
+            (next(claims) < len && self.is_due(Job::Sweep)).then(|| claims + SWEPT_BYTE)
+        })
+        .map(next)
     }
 
     /// Whether `job` is within its share of time.

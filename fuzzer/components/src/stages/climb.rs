@@ -79,7 +79,7 @@ impl ClimbStage {
 }
 
 /// Changes each of some bytes by 1, and notes which goals that moves.
-fn probe<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S>>(
+fn probe<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>(
     trials: &mut Trials<E, EM, S, Z>,
     input: &mut BytesInput,
     goals: &mut [(Goal, i64)],
@@ -104,7 +104,7 @@ fn probe<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, E
     Ok(())
 }
 
-fn climb<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S>>(
+fn climb<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>(
     trials: &mut Trials<E, EM, S, Z>,
     start: Point,
     mut goal: Goal,
@@ -119,7 +119,7 @@ fn climb<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, E
     descent.search(start).break_value().unwrap_or(Ok(()))
 }
 
-impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
+impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
     for ClimbStage
 {
     fn perform(
@@ -129,7 +129,7 @@ impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S
         state: &mut S,
         manager: &mut EM,
     ) -> Result<(), Error> {
-        if !self.budget.claim(Job::Climb, Parent::serial(state)) {
+        if !self.budget.claim(Job::Climb, state) {
             return Ok(());
         }
         let mut input = Parent::of(state)?.input;

@@ -1,6 +1,25 @@
-//! What a worker does with the input that it has picked. In order: [`TrimStage`], [`SolveStage`],
-//! [`ClimbStage`], [`SweepStage`], [`MutationStage`], [`CreditStage`], [`ReportStage`].
+//! Kraken's ways of making inputs from bytes, as LibAFL stages.
+//!
+//! They need an [`EdgeObserver`](crate::coverage::EdgeObserver) with its feedback, and the executor wrapped in
+//! [`Traced`]. Any of them works alone, and with any event manager. Those that share a [`Budget`] get time by the
+//! coverage that they find.
+//!
+//! ```
+//! use libafl_bolts::tuples::tuple_list;
+//! use libafl_kraken::stages::*;
+//!
+//! let budget = Budget::new()?;
+//! let stages = tuple_list!(
+//!     TrimStage::new(budget.clone()),
+//!     SolveStage::new(budget.clone()),
+//!     ClimbStage::new(budget.clone()),
+//!     SweepStage::new(budget.clone()),
+//!     MutationStage::new(Tokens::default(), budget)?,
+//! );
+//! # Ok::<(), libafl::Error>(())
+//! ```
 
+mod bounds;
 mod budget;
 mod climb;
 mod credit;
@@ -10,74 +29,53 @@ mod patches;
 mod report;
 mod solve;
 mod sweep;
+mod traced;
 mod trials;
 mod trim;
 mod vetting;
 
 pub use budget::Budget;
 pub use climb::ClimbStage;
-pub use credit::CreditStage;
-use libafl::Error;
-use libafl::corpus::{CorpusId, HasCurrentCorpusId};
-use libafl::executors::HasObservers;
-use libafl::inputs::BytesInput;
-use libafl::state::{HasCorpus, HasMaxSize, HasRand};
-use libafl_bolts::tuples::MatchName;
+use internal::*;
+use libafl::{Error, HasMetadata};
 pub use mutation::MutationStage;
-pub use report::ReportStage;
+use serde::{Deserialize, Serialize};
 pub use solve::SolveStage;
 pub use sweep::SweepStage;
-pub use trials::StageFuzzer;
+pub use traced::Traced;
 pub use trim::TrimStage;
 
-use crate::comparisons::ComparisonLog;
-use crate::coverage::{EdgeObserver, RegionObserver, Stability};
+pub use crate::mutators::Tokens;
 
-/// An executor whose target has Kraken's instrumentation.
-pub trait Instrumented: HasObservers<Observers: MatchName> {
-    /// Its observer of edges.
-    fn edges(&self) -> &EdgeObserver;
-
-    /// Its observer of regions.
-    fn regions(&self) -> &RegionObserver;
-
-    /// What is known of its flaky edges.
-    fn stability(&self) -> &Stability;
-
-    /// Has the next execution, and only that one, log its comparisons.
-    fn trace_next(&mut self);
-
-    /// The comparisons of the last traced execution.
-    fn comparisons(&self) -> &ComparisonLog;
+pub(crate) mod internal {
+    pub use super::bounds::{Exchange, Instrumented, StageState};
+    pub use super::credit::CreditStage;
+    pub use super::report::ReportStage;
+    pub use super::trials::StageFuzzer;
 }
 
-/// An event manager that trades inputs with other workers without running them again.
-pub trait Exchange<S, Z> {
-    /// Takes in what the others have found. It is called before every execution, so it must be quick.
-    fn import(&mut self, fuzzer: &mut Z, state: &mut S) -> Result<(), Error>;
+/// State metadata while a stage runs. In a restored state it shows that the stage ended in a crash.
+#[derive(Debug, Serialize, Deserialize)]
+struct Underway;
 
-    /// Tells the others that the input `id` has been replaced by a shorter one.
-    fn announce_replacement(&mut self, state: &mut S, id: CorpusId) -> Result<(), Error>;
-}
+libafl_bolts::impl_serdeany!(Underway);
 
-/// What the stages need of a state. LibAFL's `StdState` over [`BytesInput`] has it.
-pub trait StageState: HasCorpus<BytesInput> + HasCurrentCorpusId + HasRand + HasMaxSize {}
-
-impl<S: HasCorpus<BytesInput> + HasCurrentCorpusId + HasRand + HasMaxSize> StageState for S {}
-
-/// A restarted worker begins a new round, so no stage has progress to restore or a retry count to exhaust.
-macro_rules! always_run {
+/// A stage that has crashed is passed over for the rest of that round, and no longer.
+macro_rules! restartable {
     ($($stage:ty),*) => {$(
-        impl<S> libafl::stages::Restartable<S> for $stage {
-            fn should_restart(&mut self, _state: &mut S) -> Result<bool, Error> {
-                Ok(true)
+        impl<S: HasMetadata> libafl::stages::Restartable<S> for $stage {
+            fn should_restart(&mut self, state: &mut S) -> Result<bool, Error> {
+                let has_crashed = state.has_metadata::<Underway>();
+                state.add_metadata(Underway);
+                Ok(!has_crashed)
             }
 
-            fn clear_progress(&mut self, _state: &mut S) -> Result<(), Error> {
+            fn clear_progress(&mut self, state: &mut S) -> Result<(), Error> {
+                drop(state.remove_metadata::<Underway>());
                 Ok(())
             }
         }
     )*};
 }
 
-always_run!(TrimStage, SolveStage, ClimbStage, SweepStage, MutationStage, CreditStage, ReportStage);
+restartable!(TrimStage, SolveStage, ClimbStage, SweepStage, MutationStage, CreditStage, ReportStage);

@@ -9,7 +9,7 @@ use libafl_bolts::rands::Rand;
 use super::budget::{Budget, Job};
 use super::trials::{Parent, Trials};
 use super::{Exchange, Instrumented, StageFuzzer, StageState};
-use crate::mutators::{CustomMutator, Havoc};
+use crate::mutators::{CustomMutator, Havoc, Tokens};
 
 /// A round costs as much as this many typical executions, so a slow input gets fewer children.
 /// Short rounds let the scheduler follow new edges sooner.
@@ -25,7 +25,8 @@ const ROUNDS_PER_REBALANCE: u64 = 16;
 /// Rounds between two measurements of stability. The first is in a life's second round.
 const ROUNDS_PER_MEASUREMENT: u64 = 64;
 
-/// Runs children of the picked input, made by [`Havoc`].
+/// Runs children of the picked input, made by stacks of mutations of bytes, blocks, tokens and text. It learns which
+/// mutations, and how many at once, pay for the target.
 #[derive(Debug)]
 pub struct MutationStage {
     havoc: Havoc,
@@ -39,13 +40,14 @@ pub struct MutationStage {
 }
 
 impl MutationStage {
-    /// A stage that mutates with `havoc`, and tells `budget` how well that pays.
-    pub fn new(havoc: Havoc, budget: Budget) -> Self {
-        let (child, donor) = Default::default();
-        Self { havoc, custom: None, budget, typical_cost: None, rounds: 0, child, donor }
+    /// A stage that draws on `tokens`, and tells `budget` how well it pays.
+    pub fn new(tokens: Tokens, budget: Budget) -> Result<Self, Error> {
+        let (havoc, (child, donor)) = (Havoc::new(tokens)?, Default::default());
+        Ok(Self { havoc, custom: None, budget, typical_cost: None, rounds: 0, child, donor })
     }
 
     /// Has `custom`, if there is one, make the children.
+    #[doc(hidden)]
     pub fn with_custom(self, custom: Option<Box<dyn CustomMutator>>) -> Self {
         Self { custom, ..self }
     }
@@ -66,7 +68,7 @@ impl MutationStage {
     }
 }
 
-impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
+impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
     for MutationStage
 {
     fn perform(

@@ -7,7 +7,7 @@ use libafl::{Error, HasScheduler};
 
 use super::StageState;
 use crate::launcher::Link;
-use crate::scheduler::Credit;
+use crate::scheduler::internal::Credit;
 
 /// Posts the worker's counts after each round, from which the manager makes its windows.
 #[derive(Debug)]
@@ -24,7 +24,7 @@ impl ReportStage {
 
 impl<E, EM, S: StageState, Z> Stage<E, EM, S, Z> for ReportStage
 where
-    Z: HasScheduler<BytesInput, S, Scheduler: Credit<BytesInput, S>>,
+    Z: HasScheduler<BytesInput, S, Scheduler: Credit<S>>,
 {
     fn perform(&mut self, fuzzer: &mut Z, _: &mut E, state: &mut S, _: &mut EM) -> Result<(), Error> {
         self.link.report_round(state.corpus().count(), fuzzer.scheduler().mean_pheromone())

@@ -42,7 +42,7 @@ fn recolour(byte: u8, rand: &mut impl Rand) -> u8 {
     first + (byte - first + 1 + rand.below_or_zero(usize::from(count) - 1) as u8) % count
 }
 
-fn colour<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S>>(
+fn colour<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>(
     trials: &mut Trials<E, EM, S, Z>,
     input: &BytesInput,
 ) -> Result<BytesInput, Error> {
@@ -67,7 +67,7 @@ fn colour<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, 
     Ok(coloured)
 }
 
-impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
+impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
     for SolveStage
 {
     fn perform(
@@ -77,7 +77,7 @@ impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S
         state: &mut S,
         manager: &mut EM,
     ) -> Result<(), Error> {
-        if !self.budget.claim(Job::Solve, Parent::serial(state)) {
+        if !self.budget.claim(Job::Solve, state) {
             return Ok(());
         }
         let (parent, max_len) = (Parent::of(state)?, state.max_size());

@@ -25,7 +25,7 @@ impl SweepStage {
     }
 }
 
-impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
+impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
     for SweepStage
 {
     fn perform(
@@ -35,9 +35,8 @@ impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S
         state: &mut S,
         manager: &mut EM,
     ) -> Result<(), Error> {
-        let (serial, len) = (Parent::serial(state), Parent::len(state));
         for _ in 0..BYTES_PER_ROUND {
-            let Some(at) = self.budget.claim_byte(serial, len) else { break };
+            let Some(at) = self.budget.claim_byte(state) else { break };
             let mut input = Parent::of(state)?.input;
             // Another worker may have trimmed it meanwhile.
             if at >= input.len() {

@@ -46,13 +46,7 @@ impl Parent {
         Ok(Self { id, input, coverage })
     }
 
-    /// The parent's serial number, without the cost of copying it.
-    pub(super) fn serial(state: &impl StageState) -> Option<u32> {
-        let testcase = state.corpus().get(state.current_corpus_id().ok()??).ok()?.borrow();
-        testcase.metadata_map().get::<Coverage>()?.serial
-    }
-
-    /// Its length, likewise.
+    /// The parent's length, without the cost of copying it.
     pub(super) fn len(state: &impl StageState) -> usize {
         let testcase = state.current_corpus_id().ok().flatten().and_then(|id| state.corpus().get(id).ok());
         testcase.and_then(|testcase| testcase.borrow_mut().load_len(state.corpus()).ok()).unwrap_or(0)
@@ -68,7 +62,7 @@ pub(super) struct Trials<'a, E, EM, S, Z> {
     pub total: Record,
 }
 
-impl<'a, E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S>>
+impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>
     Trials<'a, E, EM, S, Z>
 {
     pub(super) fn new(fuzzer: &'a mut Z, executor: &'a mut E, state: &'a mut S, manager: &'a mut EM) -> Self {
@@ -77,7 +71,7 @@ impl<'a, E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, E
 
     #[inline(always)]
     pub(super) fn run(&mut self, input: &BytesInput) -> Result<Record, Error> {
-        self.manager.import(self.fuzzer, self.state)?;
+        E::import(self.manager, self.fuzzer, self.state)?;
         let exit = self.execute(input)?;
         let kept =
             if self.executor.edges().is_novel() { self.vet(input, exit)? } else { self.offer(input, exit)? };
@@ -122,10 +116,10 @@ impl<'a, E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, E
             Coverage { features: edges.features().collect(), cost: edges.cost(), ..parent.coverage.clone() };
         let mut testcase = Testcase::new(shorter);
         testcase.add_metadata(coverage);
-        testcase.add_metadata(self.executor.regions().regions());
+        testcase.add_metadata(self.executor.regions());
         let previous = self.state.corpus_mut().replace(parent.id, testcase)?;
         self.fuzzer.scheduler_mut().on_replace(self.state, parent.id, &previous)?;
-        self.manager.announce_replacement(self.state, parent.id)
+        E::announce_replacement(self.manager, self.state, parent.id)
     }
 
     #[cold]

@@ -27,7 +27,7 @@ impl TrimStage {
     }
 }
 
-impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
+impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
     for TrimStage
 {
     fn perform(
@@ -37,7 +37,7 @@ impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S
         state: &mut S,
         manager: &mut EM,
     ) -> Result<(), Error> {
-        if !self.budget.claim(Job::Trim, Parent::serial(state)) {
+        if !self.budget.claim(Job::Trim, state) || Parent::of(state)?.coverage.is_pinned {
             return Ok(());
         }
         let parent = Parent::of(state)?;

@@ -9,7 +9,9 @@ use super::trials::{Parent, Trials};
 use super::{Exchange, Instrumented, StageFuzzer, StageState};
 use crate::coverage::{Scrutiny, edge_of};
 
-impl<E: Instrumented, EM: Exchange<S, Z>, S: StageState, Z: StageFuzzer<E, EM, S>> Trials<'_, E, EM, S, Z> {
+impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>
+    Trials<'_, E, EM, S, Z>
+{
     /// Like [`Self::offer`], for new features. They are the input's doing if they come again, and do not come
     /// with the parent, as they would from a state that the target has reached.
     #[cold]

@@ -25,6 +25,7 @@ const MIN_COST_SPAN: f64 = 8.0;
 
 /// Which reading of the paper a colony follows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Rule {
     /// Costs on a logarithmic scale, priors, and no greedy pick of an exhausted input.
     Tuned,
@@ -81,10 +82,14 @@ impl Colony {
 
     /// Adds an input of `len` bytes that takes `time`, in any unit, and returns its number.
     pub fn add(&mut self, time: u64, len: usize) -> usize {
-        let trail = Trail { pheromone: INITIAL_PHEROMONE, cost: self.cost(time, len), prior: 1.0 };
-        self.trails.push(None);
-        self.put(self.trails.len() - 1, Some(trail));
+        self.insert(self.trails.len(), time, len);
         self.trails.len() - 1
+    }
+
+    /// Adds an input under a number of the caller's, in the place of any that has it.
+    pub fn insert(&mut self, input: usize, time: u64, len: usize) {
+        self.trails.resize(self.trails.len().max(input + 1), None);
+        self.put(input, Some(Trail { pheromone: INITIAL_PHEROMONE, cost: self.cost(time, len), prior: 1.0 }));
     }
 
     /// Takes an input out. The others keep their numbers.

@@ -12,12 +12,12 @@ use kraken_campaign::drafts::Drafts;
 use kraken_campaign::flags::Flags;
 use kraken_campaign::seeds;
 use kraken_campaign::settings::MAX_WORKERS;
+use libafl_kraken::internal::{Section, ranges};
 
 use super::progress::Progress;
 use super::session::{Event, Session, Shape};
 use super::{Invocation, warn};
 use crate::fault::Fault;
-use crate::shim::{self, Kind};
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -123,7 +123,7 @@ fn save(corpus: &mut Option<CorpusFiles>, is_failing: &mut bool) {
 pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
     let (flags, crew) = (&invocation.flags, Crew::of(&invocation.flags)?);
     ensure!(
-        !shim::ranges(Kind::Counters).is_empty(),
+        !ranges(Section::Counters).is_empty(),
         "the target has no instrumented code: compile its sources with -fsanitize=fuzzer-no-link"
     );
     let first = flags.paths.first();

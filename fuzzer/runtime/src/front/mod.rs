@@ -19,12 +19,13 @@ use kraken_campaign::dictionary;
 use kraken_campaign::flags::Flags;
 use kraken_campaign::settings::{Checks, Limits, random_seed};
 use kraken_campaign::text::shell_word;
+use libafl_kraken::internal::{Range, Section, ranges};
 use origin::Origin;
 
 use crate::arguments::Arguments;
 use crate::fault::{Fault, Statuses, USUAL_STATUSES};
 use crate::harness::Callback;
-use crate::shim::{self, Kind};
+use crate::shim;
 
 const SIGNAL_FLAGS: [(&str, c_int); 6] = [
     ("handle_segv", libc::SIGSEGV),
@@ -149,8 +150,8 @@ fn introduce(invocation: &Invocation) {
     say!("INFO: Kraken {}, with libFuzzer's interface", env!("CARGO_PKG_VERSION"));
     say!("INFO: Seed: {}", invocation.seed);
     let extra = shim::extra_counters();
-    let modules: Vec<_> = shim::ranges(Kind::Counters).iter().filter(|&&range| range != extra).collect();
-    let describe = |range: &&shim::Range| {
+    let modules: Vec<_> = ranges(Section::Counters).iter().filter(|&&range| range != extra).collect();
+    let describe = |range: &&Range| {
         format!("{} [{:p}, {:p}), ", range.len, range.start, range.start.wrapping_add(range.len))
     };
     let (total, list): (usize, String) =
@@ -159,7 +160,7 @@ fn introduce(invocation: &Invocation) {
     if extra.len > 0 {
         say!("INFO: {} Extra Counters", extra.len);
     }
-    if shim::ranges(Kind::Marks).is_empty() {
+    if ranges(Section::Marks).is_empty() {
         say!("INFO: the target has no regions, so only edges guide the workers");
     }
 }

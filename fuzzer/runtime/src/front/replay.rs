@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use kraken_campaign::settings::Limits;
 use kraken_campaign::worker::Harness;
-use libafl_kraken::launcher::Supervision;
+use libafl_kraken::internal::Supervision;
 use nix::sys::pthread::{Pthread, pthread_kill, pthread_self};
 
 use super::Invocation;

@@ -11,7 +11,7 @@ use kraken_campaign::report::last_report;
 use kraken_campaign::requests::Requests;
 use kraken_campaign::settings::{Parallelism, Selection};
 use libafl::inputs::BytesInput;
-use libafl_kraken::launcher::{Cause, Failure, Launcher, Report};
+use libafl_kraken::internal::{Cause, Failure, Launcher, Report};
 
 use super::Invocation;
 use super::artifacts::Artifacts;

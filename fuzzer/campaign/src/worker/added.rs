@@ -1,0 +1,128 @@
+//! Runs what a user has added to the worker.
+
+use std::borrow::Cow;
+
+use libafl::corpus::{Corpus, Testcase};
+use libafl::executors::{ExitKind, HasObservers};
+use libafl::feedbacks::{Feedback, StateInitializer};
+use libafl::inputs::BytesInput;
+use libafl::stages::{Restartable, Stage};
+use libafl::state::HasCorpus;
+use libafl::{Error, ExecutesInput, HasFeedback, HasMetadata};
+use libafl_bolts::Named;
+use libafl_kraken::internal::Coverage;
+
+use super::{Events, Executor, Fuzzer, Observers, State};
+
+pub(super) type BoxedFeedback = Box<dyn Feedback<Events, BytesInput, Observers, State>>;
+type BoxedStage = Box<dyn FnMut(&mut Fuzzer, &mut Executor, &mut State, &mut Events) -> Result<(), Error>>;
+
+#[derive(Default)]
+pub(super) struct AddedStages(pub Vec<BoxedStage>);
+
+impl Stage<Executor, Events, State, Fuzzer> for AddedStages {
+    fn perform(
+        &mut self,
+        fuzzer: &mut Fuzzer,
+        executor: &mut Executor,
+        state: &mut State,
+        events: &mut Events,
+    ) -> Result<(), Error> {
+        self.0.iter_mut().try_for_each(|stage| stage(fuzzer, executor, state, events))
+    }
+}
+
+/// Each of them keeps its own progress.
+impl Restartable<State> for AddedStages {
+    fn should_restart(&mut self, _: &mut State) -> Result<bool, Error> {
+        Ok(!self.0.is_empty())
+    }
+
+    fn clear_progress(&mut self, _: &mut State) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+/// The user's feedbacks as one, which comes after ours.
+pub struct AddedFeedbacks {
+    feedbacks: Vec<BoxedFeedback>,
+    /// Whether any wanted the last execution's input.
+    is_wanted: bool,
+    /// How many inputs of the corpus they have been shown in this life.
+    shown: usize,
+}
+
+impl AddedFeedbacks {
+    pub(super) fn new(feedbacks: Vec<BoxedFeedback>) -> Self {
+        Self { feedbacks, is_wanted: false, shown: 0 }
+    }
+
+    /// Runs the inputs that have joined the corpus for them. Other workers' come with only what our feedbacks need.
+    pub(super) fn catch_up(
+        fuzzer: &mut Fuzzer,
+        executor: &mut Executor,
+        state: &mut State,
+        events: &mut Events,
+    ) -> Result<(), Error> {
+        fn of(fuzzer: &mut Fuzzer) -> &mut AddedFeedbacks {
+            &mut fuzzer.feedback_mut().second.second
+        }
+        while !of(fuzzer).feedbacks.is_empty() && of(fuzzer).shown < state.corpus().count() {
+            let input = state.corpus().cloned_input_for_id(state.corpus().nth(of(fuzzer).shown))?;
+            let exit = fuzzer.execute_input(state, executor, events, &input)?;
+            let (added, observers) = (of(fuzzer), executor.observers());
+            added.shown += 1;
+            if added.is_interesting(state, events, &input, &observers, &exit)? {
+                added.append_metadata(state, events, &observers, &mut Testcase::new(input))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl StateInitializer<State> for AddedFeedbacks {
+    fn init_state(&mut self, state: &mut State) -> Result<(), Error> {
+        self.feedbacks.iter_mut().try_for_each(|feedback| feedback.init_state(state))
+    }
+}
+
+impl Feedback<Events, BytesInput, Observers, State> for AddedFeedbacks {
+    #[inline]
+    fn is_interesting(
+        &mut self,
+        state: &mut State,
+        events: &mut Events,
+        input: &BytesInput,
+        observers: &Observers,
+        exit: &ExitKind,
+    ) -> Result<bool, Error> {
+        self.is_wanted = false;
+        for feedback in &mut self.feedbacks {
+            self.is_wanted |= feedback.is_interesting(state, events, input, observers, exit)?;
+        }
+        Ok(self.is_wanted)
+    }
+
+    fn append_metadata(
+        &mut self,
+        state: &mut State,
+        events: &mut Events,
+        observers: &Observers,
+        testcase: &mut Testcase<BytesInput>,
+    ) -> Result<(), Error> {
+        if let Some(coverage) = testcase.metadata_map_mut().get_mut::<Coverage>() {
+            coverage.is_pinned = self.is_wanted;
+            // The scheduler takes an input with no new edge for a minor find.
+            coverage.new_edges = coverage.new_edges.max(self.is_wanted.into());
+        }
+        self.feedbacks
+            .iter_mut()
+            .try_for_each(|feedback| feedback.append_metadata(state, events, observers, testcase))
+    }
+}
+
+impl Named for AddedFeedbacks {
+    fn name(&self) -> &Cow<'static, str> {
+        &Cow::Borrowed("added")
+    }
+}

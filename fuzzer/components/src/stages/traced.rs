@@ -1,0 +1,107 @@
+//! Makes any executor one that the stages can work with.
+
+use libafl::Error;
+use libafl::executors::{Executor, ExitKind, HasObservers};
+use libafl_bolts::tuples::{MatchName, RefIndexable};
+
+use super::{Exchange, Instrumented};
+use crate::Cells;
+use crate::comparisons::ComparisonLog;
+use crate::coverage::{EdgeObserver, RegionObserver, Regions, Stability, observer};
+use crate::instrumentation::internal::tracing;
+
+/// Runs its second argument with comparisons going to the first.
+type Tracer = fn(&mut ComparisonLog, &mut dyn FnMut());
+
+/// An executor, and what Kraken's stages keep beside it.
+#[derive(Debug)]
+pub struct Traced<E> {
+    executor: E,
+    tracer: Tracer,
+    trace_next: bool,
+    comparisons: Box<ComparisonLog>,
+    stability: Stability,
+}
+
+impl<E: HasObservers<Observers: MatchName>> Traced<E> {
+    /// Wraps `executor`. It is an error if that has no [`EdgeObserver`].
+    pub fn new(executor: E) -> Result<Self, Error> {
+        observer::<EdgeObserver>(&*executor.observers(), "edges")?;
+        let (comparisons, stability) = (ComparisonLog::new(), Stability::new(Cells::new(Stability::CELLS)?));
+        Ok(Self { executor, tracer: |_, run| run(), trace_next: false, comparisons, stability })
+    }
+
+    /// Lets the stages see the comparisons of [instrumented](crate::instrumentation) code in this process. Without
+    /// them [`SolveStage`](super::SolveStage) and [`ClimbStage`](super::ClimbStage) have nothing to go by.
+    pub fn with_comparisons(self) -> Self {
+        Self { tracer: |log, run| tracing(log, run), ..self }
+    }
+}
+
+impl<E: Executor<EM, I, S, Z>, EM, I, S, Z> Executor<EM, I, S, Z> for Traced<E> {
+    #[inline]
+    fn run_target(
+        &mut self,
+        fuzzer: &mut Z,
+        state: &mut S,
+        events: &mut EM,
+        input: &I,
+    ) -> Result<ExitKind, Error> {
+        if !std::mem::take(&mut self.trace_next) {
+            return self.executor.run_target(fuzzer, state, events, input);
+        }
+        let mut exit = Ok(ExitKind::Ok);
+        self.comparisons.clear();
+        (self.tracer)(&mut self.comparisons, &mut || {
+            exit = self.executor.run_target(fuzzer, state, events, input)
+        });
+        exit
+    }
+}
+
+impl<E: HasObservers> HasObservers for Traced<E> {
+    type Observers = E::Observers;
+
+    fn observers(&self) -> RefIndexable<&E::Observers, E::Observers> {
+        self.executor.observers()
+    }
+
+    fn observers_mut(&mut self) -> RefIndexable<&mut E::Observers, E::Observers> {
+        self.executor.observers_mut()
+    }
+}
+
+impl<E: HasObservers<Observers: MatchName>> Traced<E> {
+    fn observer<T>(&self, name: &'static str) -> Option<&T> {
+        let observers: *const E::Observers = &*self.executor.observers();
+        // SAFETY: the wrapper holds a plain reference that borrows from the executor, but gives no way to take it out.
+        observer(unsafe { &*observers }, name).ok()
+    }
+}
+
+#[doc(hidden)]
+impl<E: HasObservers<Observers: MatchName>> Instrumented for Traced<E> {
+    #[inline]
+    fn edges(&self) -> &EdgeObserver {
+        self.observer("edges").expect("it was there at the start")
+    }
+
+    fn regions(&self) -> Regions {
+        self.observer("regions").map(RegionObserver::regions).unwrap_or_default()
+    }
+
+    fn stability(&self) -> &Stability {
+        &self.stability
+    }
+
+    fn trace_next(&mut self) {
+        self.trace_next = true;
+    }
+
+    fn comparisons(&self) -> &ComparisonLog {
+        &self.comparisons
+    }
+}
+
+#[doc(hidden)]
+impl<E, EM, S, Z> Exchange<EM, S, Z> for Traced<E> {}

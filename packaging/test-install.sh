@@ -30,7 +30,7 @@ tar --extract --file "$dist"/*.tar.gz --directory "$scratch"
 mv "$scratch"/kraken-*-llvm* "$scratch/moved"
 find_bug tarball "$scratch/moved/bin"
 
-if command -v dpkg-deb > /dev/null; then
+if command -v dpkg-shlibdeps > /dev/null; then
   apt-get install --simulate --quiet "$dist"/*.deb > /dev/null
   dpkg-deb --field "$dist"/*.deb Depends | grep 'libc6.*libclang-rt\|libclang-rt.*libc6'
   dpkg-deb --extract "$dist"/*.deb "$scratch/deb"

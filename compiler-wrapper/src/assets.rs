@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::toolchain::Toolchain;
 
@@ -42,6 +42,11 @@ pub(crate) fn plugin(toolchain: &Toolchain) -> Result<PathBuf> {
 
 /// The user's own engine, from the static `library` that has it.
 pub(crate) fn engine(toolchain: &Toolchain, library: &Path) -> Result<PathBuf> {
+    ensure!(
+        toolchain.bin.join("llvm-objcopy").exists(),
+        "--kraken-engine needs llvm-objcopy: install llvm-{}",
+        llvm_major()
+    );
     let packed = stamp(library)
         .and_then(|stamp| cached(&format!("engine-{stamp}.o"), || toolchain.pack_engine(library)));
     packed.with_context(|| {

@@ -10,6 +10,7 @@ on:
     - cron: "17 3 * * *"
 
 permissions:
+  actions: read
   contents: read
   security-events: write
 

@@ -1,4 +1,4 @@
-//! Compares the public Rust API with `listing.txt`. `UPDATE_API=1` writes that anew; a line may be added, never lost.
+//! Compares the public Rust API with `listing.txt`. `UPDATE_API=1` adds new items to that.
 
 use std::fs;
 use std::path::Path;
@@ -32,13 +32,15 @@ fn the_api_is_as_listed() {
         let lines = items.items().map(|item| format!("{item}\n"));
         actual.extend(lines.filter(|line| wanted.iter().any(|part| line.contains(part))));
     }
-    if std::env::var_os("UPDATE_API").is_some() {
-        fs::write(here.join("listing.txt"), &actual).unwrap();
-    }
     let listed = fs::read_to_string(here.join("listing.txt")).unwrap();
     let only_in = |one: &str, other: &str| -> Vec<String> {
         one.lines().filter(|line| !other.lines().any(|other| other == *line)).map(String::from).collect()
     };
     let (lost, added) = (only_in(&listed, &actual), only_in(&actual, &listed));
-    assert!(lost.is_empty() && added.is_empty(), "lost: {lost:#?}\nadded: {added:#?}");
+    assert!(lost.is_empty(), "a release promised these: {lost:#?}");
+    if std::env::var_os("UPDATE_API").is_some() {
+        fs::write(here.join("listing.txt"), &actual).unwrap();
+    } else {
+        assert!(added.is_empty(), "these would become a promise: {added:#?}");
+    }
 }

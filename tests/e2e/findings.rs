@@ -41,7 +41,7 @@ fn a_finding_is_announced_with_its_place_and_minimised_while_the_campaign_runs()
 
 #[test]
 fn a_recheck_says_which_findings_a_fix_has_removed() {
-    let sandbox = with_findings(&[NO_SCORES, LONG_TITLE]);
+    let sandbox = with_findings(&[SHORTEST, LONG_TITLE]);
     assert_has(&sandbox.kraken(0, "findings work"), "always      parse_scores at parser.c:29");
     assert_has(&sandbox.kraken(FINDING, "findings work --recheck"), "0 of 2 gone");
     let edit = |from: &str, to: &str| {

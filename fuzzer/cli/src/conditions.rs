@@ -12,9 +12,9 @@ use kraken_campaign::settings::Limits;
 use kraken_campaign::survey::Survey;
 use kraken_campaign::target::Reports;
 
-use crate::commands::{DEFAULT_FOLDER, DEFAULT_RSS_LIMIT_MB, DEFAULT_TIMEOUT, duration};
 use crate::companions::Companions;
 use crate::display::warn;
+use crate::options::{DEFAULT_FOLDER, DEFAULT_RSS_LIMIT_MB, DEFAULT_TIMEOUT, duration};
 use crate::target;
 
 #[derive(Debug, Default, clap::Args)]

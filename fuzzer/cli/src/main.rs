@@ -6,6 +6,7 @@ mod conditions;
 mod coverage;
 mod display;
 mod health;
+mod options;
 mod page;
 mod recheck;
 mod rust;

@@ -6,8 +6,8 @@
 // All is inlined, so that no other program needs the shim's symbols.
 
 use crate::coverage::RawMap;
-use crate::stages::Tokens;
-use internal::{Section, ranges, tokens_in};
+use crate::mutators::{Tokens, tokens_in};
+use internal::{Section, ranges};
 
 /// Each module's edge counters, for an [`EdgeObserver`](crate::coverage::EdgeObserver).
 #[inline]
@@ -29,7 +29,7 @@ pub fn tokens() -> Tokens {
 
 /// The Rust side of `fuzzer/runtime/shim/shim.h`.
 pub(crate) mod internal {
-    use super::{RawMap, Tokens};
+    use super::RawMap;
     use crate::comparisons::ComparisonLog;
 
     /// What a [`Range`] holds.
@@ -48,10 +48,8 @@ pub(crate) mod internal {
     #[derive(Debug, Clone, Copy, PartialEq, Eq)]
     #[repr(C)]
     pub struct Range {
-        /// Its first byte.
-        pub start: *mut u8,
-        /// Its length.
-        pub len: usize,
+        start: *mut u8,
+        len: usize,
     }
 
     unsafe extern "C" {
@@ -60,6 +58,16 @@ pub(crate) mod internal {
     }
 
     impl Range {
+        /// Its first byte.
+        pub fn start(&self) -> *mut u8 {
+            self.start
+        }
+
+        /// Its length.
+        pub fn size(&self) -> usize {
+            self.len
+        }
+
         /// Counters or marks as a map.
         pub fn map(&self) -> RawMap {
             // SAFETY: counters and marks are writable, and stay loaded.
@@ -95,23 +103,5 @@ pub(crate) mod internal {
         unsafe { kraken_trace_into(log) };
         let _tracing = Tracing;
         execute()
-    }
-
-    /// Decodes the sections that `region-pass/src/GatherTokens.cpp` wrote.
-    pub fn tokens_in<'a>(sections: impl IntoIterator<Item = &'a [u8]>) -> Tokens {
-        let mut tokens = Tokens::default();
-        for mut section in sections {
-            while let [kind, low, high, rest @ ..] = section
-                && let Some((token, rest)) = rest.split_at_checked(u16::from_le_bytes([*low, *high]).into())
-            {
-                if *kind == 0 {
-                    tokens.add_text(token)
-                } else {
-                    tokens.add_compared(token)
-                }
-                section = rest;
-            }
-        }
-        tokens
     }
 }

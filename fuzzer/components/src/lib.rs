@@ -24,7 +24,7 @@ pub mod internal {
     pub use crate::instrumentation::internal::*;
     pub use crate::launcher::internal::*;
     pub use crate::limits::*;
-    pub use crate::mutators::{Builtin, CustomMutator};
+    pub use crate::mutators::{Builtin, CustomMutator, tokens_in};
     pub use crate::process::{Kept, OomKills, Output, sample_stacks};
     pub use crate::scheduler::internal::*;
     pub use crate::shared::Cells;

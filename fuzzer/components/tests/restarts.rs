@@ -1,6 +1,6 @@
 //! The scheduler, the observer and the stages carry on with a state that has been serialised and restored.
 
-use libafl::corpus::{Corpus, CorpusId, InMemoryCorpus, Testcase};
+use libafl::corpus::{Corpus, CorpusId, EnableDisableCorpus, InMemoryCorpus, Testcase};
 use libafl::executors::ExitKind;
 use libafl::feedbacks::Feedback;
 use libafl::inputs::ValueInput;
@@ -46,8 +46,14 @@ fn pheromones_outlast_a_restart_and_a_replacement_and_a_removed_input_is_not_pic
     let (mut state, mut scheduler) = (restored(&state), AntColonyScheduler::new(Rule::Tuned));
     let fresh = add(&mut state, &mut scheduler, 4);
     assert_eq!([removed, replaced, kept, fresh].map(|id| scheduler.pheromone(id)), [0.0, 0.01, 0.01, 1.0]);
+    let disabled = add(&mut state, &mut scheduler, 5);
+    state.corpus_mut().disable(disabled).unwrap();
     let picks: Vec<CorpusId> = (0..100).map(|_| scheduler.next(&mut state).unwrap()).collect();
-    assert!(!picks.contains(&removed) && [replaced, kept, fresh].iter().all(|id| picks.contains(id)));
+    assert!(
+        !picks.contains(&removed)
+            && !picks.contains(&disabled)
+            && [replaced, kept, fresh].iter().all(|id| picks.contains(id))
+    );
 }
 
 #[test]

@@ -30,7 +30,8 @@ fn module_of(range: &Range) -> Vec<u8> {
     // SAFETY: zeros are a valid description, and on success the loader has put a C string in it.
     unsafe {
         let mut module = std::mem::zeroed::<libc::Dl_info>();
-        let is_known = libc::dladdr(range.start.cast(), &raw mut module) != 0 && !module.dli_fname.is_null();
+        let is_known =
+            libc::dladdr(range.start().cast(), &raw mut module) != 0 && !module.dli_fname.is_null();
         if is_known { CStr::from_ptr(module.dli_fname).to_bytes().into() } else { Vec::new() }
     }
 }
@@ -38,7 +39,7 @@ fn module_of(range: &Range) -> Vec<u8> {
 pub(crate) fn clear_counters() {
     for range in ranges(Section::Counters) {
         // SAFETY: the counters are writable, and the target is not running.
-        unsafe { range.start.write_bytes(0, range.len) };
+        unsafe { range.start().write_bytes(0, range.size()) };
     }
 }
 
@@ -49,7 +50,7 @@ pub(crate) fn without_counting(execute: impl FnOnce()) {
     execute();
     for (range, saved) in counters.iter().zip(saved) {
         // SAFETY: as in `clear_counters`, and the lengths are the same.
-        unsafe { range.start.copy_from_nonoverlapping(saved.as_ptr(), range.len) };
+        unsafe { range.start().copy_from_nonoverlapping(saved.as_ptr(), range.size()) };
     }
 }
 

@@ -7,7 +7,7 @@ use crate::support::assert_has;
 fn a_steady_target_is_wholly_stable() {
     for form in BOTH {
         let sandbox = always(form, "none");
-        assert_has(&sandbox.fuzz(0, "-j 1 --seed 1 --runs 3000"), "stability   100.0%");
+        assert_has(&sandbox.fuzz(0, "-j 1 --seed 1 --runs 3000"), "stability      100.0%");
     }
 }
 

@@ -10,7 +10,7 @@ use libafl::stages::{Restartable, Stage};
 use libafl::state::HasCorpus;
 use libafl::{Error, ExecutesInput, HasFeedback, HasMetadata};
 use libafl_bolts::Named;
-use libafl_kraken::internal::Coverage;
+use libafl_kraken::internal::{Cells, Coverage, MAX_FINDS};
 
 use super::{Events, Executor, Fuzzer, Observers, State};
 
@@ -50,11 +50,13 @@ pub struct AddedFeedbacks {
     is_wanted: bool,
     /// How many inputs of the corpus they have been shown in this life.
     shown: usize,
+    /// By serial number, not 0 while that input is being shown. One that ends a life so is not shown again.
+    underway: Cells,
 }
 
 impl AddedFeedbacks {
-    pub(super) fn new(feedbacks: Vec<BoxedFeedback>) -> Self {
-        Self { feedbacks, is_wanted: false, shown: 0 }
+    pub(super) fn new(feedbacks: Vec<BoxedFeedback>) -> Result<Self, Error> {
+        Ok(Self { feedbacks, is_wanted: false, shown: 0, underway: Cells::new(MAX_FINDS)? })
     }
 
     /// Runs the inputs that have joined the corpus for them. Other workers' come with only what our feedbacks need.
@@ -68,13 +70,30 @@ impl AddedFeedbacks {
             &mut fuzzer.feedback_mut().second.second
         }
         while !of(fuzzer).feedbacks.is_empty() && of(fuzzer).shown < state.corpus().count() {
-            let input = state.corpus().cloned_input_for_id(state.corpus().nth(of(fuzzer).shown))?;
-            let exit = fuzzer.execute_input(state, executor, events, &input)?;
-            let (added, observers) = (of(fuzzer), executor.observers());
-            added.shown += 1;
-            if added.is_interesting(state, events, &input, &observers, &exit)? {
-                added.append_metadata(state, events, &observers, &mut Testcase::new(input))?;
+            let id = state.corpus().nth(of(fuzzer).shown);
+            of(fuzzer).shown += 1;
+            let serial = state.corpus().get(id)?.borrow().metadata::<Coverage>()?.serial;
+            let Some(serial) = serial.map(|serial| serial as usize) else { continue };
+            if !of(fuzzer).underway.claim(serial, 1) {
+                continue;
             }
+            let input = state.corpus().cloned_input_for_id(id)?;
+            let exit = fuzzer.execute_input(state, executor, events, &input);
+            let (added, observers) = (of(fuzzer), executor.observers());
+            added.underway.set(serial, 0);
+            added.is_interesting(state, events, &input, &observers, &exit?)?;
+            // The corpus cannot lend its test case while they have the state.
+            let swap = |state: &State, testcase: &mut Testcase<BytesInput>| {
+                state.corpus().get(id).map(|own| {
+                    std::mem::swap(own.borrow_mut().metadata_map_mut(), testcase.metadata_map_mut())
+                })
+            };
+            let mut testcase = Testcase::new(input);
+            swap(state, &mut testcase)?;
+            for feedback in &mut added.feedbacks {
+                feedback.append_metadata(state, events, &observers, &mut testcase)?;
+            }
+            swap(state, &mut testcase)?;
         }
         Ok(())
     }
@@ -112,8 +131,6 @@ impl Feedback<Events, BytesInput, Observers, State> for AddedFeedbacks {
     ) -> Result<(), Error> {
         if let Some(coverage) = testcase.metadata_map_mut().get_mut::<Coverage>() {
             coverage.is_pinned = self.is_wanted;
-            // The scheduler takes an input with no new edge for a minor find.
-            coverage.new_edges = coverage.new_edges.max(self.is_wanted.into());
         }
         self.feedbacks
             .iter_mut()

@@ -62,6 +62,7 @@ impl Campaign {
     ///
     /// It should take an input as seen in `append_metadata`. So that it knows what other workers and earlier lives
     /// have kept, each life then runs every input of the corpus once. That makes a restart slower.
+    /// Metadata that it adds is lost if the input is trimmed.
     pub fn feedback(
         mut self,
         feedback: impl Feedback<Events, BytesInput, Observers, State> + 'static,

@@ -130,6 +130,8 @@ impl HasObservers for Executor {
 
 #[doc(hidden)]
 impl Exchange<Events, State, Fuzzer> for Executor {
+    const IS_ALONE: bool = false;
+
     #[inline]
     fn import(events: &mut Events, fuzzer: &mut Fuzzer, state: &mut State) -> Result<(), Error> {
         events.import(fuzzer, state)

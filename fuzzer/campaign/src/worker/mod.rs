@@ -25,7 +25,7 @@ use libafl::{
 use libafl_bolts::rands::{Rand, StdRand};
 use libafl_bolts::tuples::{tuple_list, tuple_list_type};
 use libafl_kraken::coverage::{EdgeFeedback, EdgeObserver, RegionFeedback};
-use libafl_kraken::internal::{Coverage, CreditStage, Link, Meter, ReportStage, Supervision, supervise};
+use libafl_kraken::internal::{Coverage, Credit, Link, Meter, Supervision, supervise};
 use libafl_kraken::launcher::WorkerEvents;
 use libafl_kraken::stages::{Budget, ClimbStage, MutationStage, SolveStage, SweepStage, TrimStage};
 use selector::Selector;
@@ -59,8 +59,6 @@ struct Worker<'a> {
         Credited<SweepStage>,
         Credited<MutationStage>,
         Credited<AddedStages>,
-        CreditStage,
-        ReportStage
     ),
 }
 
@@ -81,7 +79,7 @@ pub fn run(
 
     let edges =
         EdgeObserver::new(counters).with_meter(if briefing.repeatable { Meter::Hits } else { Meter::Clock });
-    let mut feedback = feedback_or!(EdgeFeedback, RegionFeedback, AddedFeedbacks::new(campaign.feedbacks));
+    let mut feedback = feedback_or!(EdgeFeedback, RegionFeedback, AddedFeedbacks::new(campaign.feedbacks)?);
     let mut state = State::new(
         StdRand::with_seed(0),
         InMemoryCorpus::new(),
@@ -101,8 +99,6 @@ pub fn run(
         Credited(SweepStage::new(budget.clone()), Strategy::Sweep, link.clone()),
         Credited(MutationStage::new(tokens, budget)?.with_custom(mutator), Strategy::Mutate, link.clone()),
         Credited(campaign.stages, Strategy::Added, link.clone()),
-        CreditStage,
-        ReportStage::new(link.clone()),
     );
     let (restarts, last_words) = match briefing.front {
         Front::LibFuzzer { restarts, .. } => (restarts, Some(LAST_WORDS)),
@@ -160,6 +156,8 @@ impl Worker<'_> {
         loop {
             AddedFeedbacks::catch_up(fuzzer, executor, state, events)?;
             fuzzer.fuzz_one(stages, executor, state, events)?;
+            fuzzer.scheduler_mut().credit(state)?;
+            link.report_round(state.corpus().count(), fuzzer.scheduler().mean_pheromone())?;
         }
     }
 }

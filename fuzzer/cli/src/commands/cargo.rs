@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::{DEFAULT_FOLDER, fuzz};
+use super::fuzz;
+use crate::options::DEFAULT_FOLDER;
 use crate::rust::{self, Build};
 use crate::{Outcome, UsageError};
 

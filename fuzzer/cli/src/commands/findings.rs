@@ -21,7 +21,7 @@ Examples:
   kraken findings work --recheck")]
 pub(crate) struct Options {
     /// The work folder
-    #[arg(value_name = "WORK", default_value = super::DEFAULT_FOLDER)]
+    #[arg(value_name = "WORK", default_value = crate::options::DEFAULT_FOLDER)]
     folder: PathBuf,
     /// Print JSON
     #[arg(long)]

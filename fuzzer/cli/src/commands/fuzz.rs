@@ -17,9 +17,9 @@ use kraken_campaign::survey::Survey;
 use kraken_campaign::target::Kind;
 use kraken_campaign::text::{one_line, shell_word};
 
-use super::{DEFAULT_TIMEOUT, cpus, duration, up_to};
 use crate::companions::Companions;
 use crate::display::{Console, summary};
+use crate::options::{DEFAULT_TIMEOUT, cpus, duration, up_to};
 use crate::{Outcome, UsageError, seeds, target};
 
 #[derive(Debug, clap::Args)]
@@ -127,7 +127,7 @@ fn prepare(mut options: Options, console: &Console) -> Result<(Settings, Survey,
     let rss_limit_mb = options.rss_limit.map_or(flags.positive("rss_limit_mb").unwrap_or(0), u64::from);
     let settings = Settings {
         target,
-        folder: options.folder.unwrap_or(super::DEFAULT_FOLDER.into()),
+        folder: options.folder.unwrap_or(crate::options::DEFAULT_FOLDER.into()),
         cap: options.cap.unwrap_or_else(cpus),
         time: options.time,
         runs: options.runs,

@@ -12,10 +12,10 @@ use kraken_campaign::settings::MAX_WORKERS;
 use kraken_campaign::survey::Survey;
 use kraken_campaign::text::shell_word;
 
-use super::{cpus, up_to};
 use crate::conditions::Conditions;
 use crate::coverage::{Candidate, Gauge, Numbering, select};
 use crate::display::warn;
+use crate::options::{cpus, up_to};
 use crate::{Outcome, UsageError, seeds};
 
 #[derive(Debug, clap::Args)]

@@ -10,9 +10,9 @@ use kraken_campaign::grouping::Showing;
 use kraken_campaign::requests::Requests;
 use kraken_campaign::text::shell_word;
 
-use super::duration;
 use crate::conditions::{Choice, Chosen, examiner, slices};
 use crate::display::Progress;
+use crate::options::duration;
 use crate::{Outcome, UsageError};
 
 #[derive(Debug, clap::Args)]

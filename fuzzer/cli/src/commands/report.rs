@@ -9,10 +9,10 @@ use kraken_campaign::folder::Folder;
 use kraken_campaign::settings::MAX_WORKERS;
 use kraken_campaign::text::{one_line, shell_word};
 
-use super::{cpus, up_to};
 use crate::conditions::Conditions;
 use crate::coverage::{Blocker, Coverage, lcov};
 use crate::display::warn;
+use crate::options::{cpus, up_to};
 use crate::{Outcome, UsageError, page, seeds};
 
 #[derive(Debug, clap::Args)]
@@ -23,7 +23,7 @@ Examples:
   kraken report work --lcov -o lcov.info")]
 pub(crate) struct Options {
     /// The work folder
-    #[arg(value_name = "WORK", default_value = super::DEFAULT_FOLDER)]
+    #[arg(value_name = "WORK", default_value = crate::options::DEFAULT_FOLDER)]
     folder: PathBuf,
     /// The file to write [default: kraken-report.html; with --lcov or --blockers, standard output]
     #[arg(short = 'o', value_name = "FILE")]

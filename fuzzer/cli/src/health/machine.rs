@@ -9,7 +9,7 @@ use kraken_campaign::survey::Survey;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::{Diagnosis, Grade, remedies};
-use crate::commands::cpus;
+use crate::options::cpus;
 use crate::wrapper::kraken_cc;
 
 fn read(path: &str) -> String {

@@ -29,3 +29,10 @@ pub struct Coverage {
 }
 
 libafl_bolts::impl_serdeany!(Coverage);
+
+impl Coverage {
+    /// Whether all that it brought is new hit counts.
+    pub(crate) fn is_minor(&self) -> bool {
+        self.new_edges == 0 && !self.is_pinned
+    }
+}

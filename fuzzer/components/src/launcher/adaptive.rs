@@ -10,6 +10,7 @@ use libafl::Error;
 use libafl::inputs::Input;
 use libafl_bolts::HasLen;
 
+use super::worker::require_one_thread;
 use super::{Adaptive, Decision, Launcher, Limits, Link, Parallelism, Plan, Report, Worker, give_up};
 use crate::limits::MAX_WORKERS;
 
@@ -115,9 +116,7 @@ impl AdaptiveLauncher {
         fuzz: impl FnOnce(Worker<I>) -> Result<Infallible, Error>,
         on_event: impl FnMut(Event<I>) -> ControlFlow<()>,
     ) -> Result<(), Error> {
-        if std::fs::read_dir("/proc/self/task")?.count() > 1 {
-            return Err(Error::illegal_state("the launcher must be called before any thread is started"));
-        }
+        require_one_thread()?;
         // SAFETY: there is no other thread.
         if let Some(link) = unsafe { Link::from_env() }? {
             let Err(error) = fuzz(Worker::new(link.clone(), self.limits));

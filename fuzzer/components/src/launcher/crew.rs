@@ -1,4 +1,4 @@
-//! One worker's processes, as the manager sees them.
+//! One worker's processes, its *crew*, as the manager sees them.
 
 use std::fs::File;
 use std::io;
@@ -48,7 +48,7 @@ pub struct WorkerStatus {
 
 /// A supervisor with its children, in a process group of their own.
 #[derive(Debug)]
-pub(super) struct Worker {
+pub(super) struct Crew {
     supervisor: Child,
     pub slot: Slot,
     pub output: Output,
@@ -62,7 +62,7 @@ pub(super) struct Worker {
     status: Option<ExitStatus>,
 }
 
-impl Worker {
+impl Crew {
     /// Starts `command` as worker `index`. `files` are in the order that [`super::Link`] expects.
     pub(super) fn spawn(
         mut command: Command,
@@ -188,7 +188,7 @@ impl Worker {
     }
 }
 
-impl Drop for Worker {
+impl Drop for Crew {
     fn drop(&mut self) {
         _ = self.end();
     }

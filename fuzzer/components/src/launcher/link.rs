@@ -176,7 +176,8 @@ impl Link {
         self.slot.enter(Phase::Between);
     }
 
-    pub(crate) fn report_round(&self, corpus: usize, mean_pheromone: Option<f64>) -> Result<(), Error> {
+    /// Posts the counts after a round. It gives `Error::ShuttingDown` if this life is to make way for a fresh one.
+    pub fn report_round(&self, corpus: usize, mean_pheromone: Option<f64>) -> Result<(), Error> {
         let pulse = self.slot.pulse();
         pulse.mean_pheromone.store(mean_pheromone.unwrap_or(0.0).to_bits(), Relaxed);
         bump(&pulse.rounds, 1);

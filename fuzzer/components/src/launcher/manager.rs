@@ -15,7 +15,7 @@ use nix::sys::signal::{Signal, raise};
 
 use super::broker::Broker;
 use super::commons::Commons;
-use super::crew::{Worker, WorkerStatus};
+use super::crew::{Crew, WorkerStatus};
 use super::seat::{Health, Seat};
 use super::slot::{Order, Slot};
 use super::supervisor::reason_of;
@@ -123,7 +123,7 @@ impl<I: Input + HasLen> Launcher<I> {
         let patience = if self.stopping.is_some() { UPKEEP / 10 } else { UPKEEP };
         self.heard = self.commons.await_ring(self.heard, patience);
         let seeds_done =
-            !self.seeded && self.active().next().is_some() && self.active().all(Worker::is_fuzzing);
+            !self.seeded && self.active().next().is_some() && self.active().all(Crew::is_fuzzing);
         self.broker.read(|client| expel(&mut self.seats, client))?;
         if seeds_done {
             self.seeded = true;
@@ -162,7 +162,7 @@ impl<I: Input + HasLen> Launcher<I> {
     pub fn stop_within(&mut self, grace: Duration) {
         let deadline = Instant::now() + grace;
         if self.stopping.is_none() {
-            self.seats.iter_mut().flat_map(|seat| &mut seat.worker).for_each(Worker::stop);
+            self.seats.iter_mut().flat_map(|seat| &mut seat.worker).for_each(Crew::stop);
         }
         self.stopping = Some(self.stopping.map_or(deadline, |earlier| earlier.min(deadline)));
     }
@@ -215,14 +215,14 @@ impl<I: Input + HasLen> Launcher<I> {
 
     /// The workers that are neither parked nor stopping, oldest first.
     pub fn active_workers(&self) -> Vec<WorkerStatus> {
-        self.active().map(Worker::status).collect()
+        self.active().map(Crew::status).collect()
     }
 
-    fn workers(&self) -> impl Iterator<Item = &Worker> {
+    fn workers(&self) -> impl Iterator<Item = &Crew> {
         self.seats.iter().flat_map(|seat| &seat.worker)
     }
 
-    fn active(&self) -> impl Iterator<Item = &Worker> {
+    fn active(&self) -> impl Iterator<Item = &Crew> {
         self.workers().filter(|worker| worker.order() == Order::Run)
     }
 
@@ -258,11 +258,11 @@ impl<I: Input + HasLen> Launcher<I> {
         }
     }
 
-    fn spawn(&mut self, index: usize) -> Result<Worker, Error> {
+    fn spawn(&mut self, index: usize) -> Result<Crew, Error> {
         let (slot, slot_file) = Slot::create().map_err(no_room)?;
         let client = self.broker.enrol(&slot);
         let [commons, broadcast, briefing] = &self.files;
-        Worker::spawn((self.plan.command)(), index, [commons, broadcast, briefing, &slot_file], slot, client)
+        Crew::spawn((self.plan.command)(), index, [commons, broadcast, briefing, &slot_file], slot, client)
             .or_else(|error| {
                 self.broker.dismiss(client, |client| expel(&mut self.seats, client))?;
                 Err(Error::runtime(error.to_string()))
@@ -273,7 +273,7 @@ impl<I: Input + HasLen> Launcher<I> {
     fn reap(&mut self, passed: Duration) -> Result<(), Error> {
         let overdue = self.stopping.is_some_and(|deadline| Instant::now() >= deadline);
         if overdue {
-            self.seats.iter_mut().flat_map(|seat| &mut seat.worker).for_each(Worker::abort);
+            self.seats.iter_mut().flat_map(|seat| &mut seat.worker).for_each(Crew::abort);
         }
         for index in 0..self.seats.len() {
             let Some(mut worker) =
@@ -287,7 +287,7 @@ impl<I: Input + HasLen> Launcher<I> {
             let allowed = worker.slot.header().allowed.load(Relaxed);
             self.commons.return_runs(allowed.saturating_sub(worker.slot.executions()));
             self.broker.ledger().totals.count_in(&worker.slot);
-            self.strays.sweep(self.workers().map(Worker::pid));
+            self.strays.sweep(self.workers().map(Crew::pid));
             let health = self.health();
             let mut ledger = self.broker.ledger();
             ledger.reports.extend(self.seats[index].vacate(&worker, status, health));
@@ -304,7 +304,7 @@ impl<I: Input + HasLen> Launcher<I> {
     fn anneal(&mut self, now: Instant) {
         let (started, totals) = (ticks(), self.totals());
         let window = self.window.take().and_then(|window| window.unbroken(now));
-        let cpu = || self.active().map(Worker::cpu_time).sum();
+        let cpu = || self.active().map(Crew::cpu_time).sum();
         let seen = window.as_ref().and_then(|window| window.observation(totals, cpu));
         let settled = self.active().filter(|worker| worker.is_fuzzing()).count() == self.wanted;
         self.window = match window {

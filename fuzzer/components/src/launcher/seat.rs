@@ -3,7 +3,7 @@
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use super::crew::Worker;
+use super::crew::Crew;
 use super::slot::{Order, Phase};
 use super::supervisor::{FALSE_START, FATAL, SPOILT};
 use super::{Cause, Failure, Report};
@@ -26,7 +26,7 @@ pub(super) enum Health {
 
 #[derive(Debug, Default)]
 pub(super) struct Seat {
-    pub worker: Option<Worker>,
+    pub worker: Option<Crew>,
     false_starts: u32,
     reopens: Option<Instant>,
 }
@@ -51,12 +51,7 @@ impl Seat {
     }
 
     /// What to report of `worker`, whose supervisor has ended with `status`.
-    pub(super) fn vacate<I>(
-        &mut self,
-        worker: &Worker,
-        status: ExitStatus,
-        health: Health,
-    ) -> Vec<Report<I>> {
+    pub(super) fn vacate<I>(&mut self, worker: &Crew, status: ExitStatus, health: Health) -> Vec<Report<I>> {
         let (cause, phase, output) = (Cause::from(status), worker.slot.phase(), worker.output.tail());
         let (mut text, executions) =
             (String::from_utf8_lossy(&output).into_owned(), worker.slot.executions());

@@ -19,6 +19,15 @@ use crate::coverage::{EdgeObserver, observer};
 use crate::limits::{MAX_FINDS, MAX_INPUT_LEN};
 use crate::scheduler::{AntColonyScheduler, Rule};
 
+pub(super) fn require_one_thread() -> Result<(), Error> {
+    match std::fs::read_dir("/proc/self/task")?.count() {
+        1 => Ok(()),
+        _ => Err(Error::illegal_state(
+            "a worker is forked, so no thread may be started before its first input",
+        )),
+    }
+}
+
 /// One process's place in the campaign of an [`AdaptiveLauncher`](super::AdaptiveLauncher).
 #[derive(Debug)]
 pub struct Worker<I> {
@@ -51,6 +60,7 @@ impl<I: Input + HasLen> Worker<I> {
 
     /// Fuzzes until the launcher ends this worker. It returns only if the worker cannot be set up.
     ///
+    /// The `executor` must be from [`Self::executor`], or wrap one that is: no other tells the supervisor its input.
     /// All workers must give the same `seeds`, and each is run by one of them. The fuzzer's feedback must include
     /// [`EdgeFeedback`](crate::coverage::EdgeFeedback): only inputs with new coverage are shared and outlast a
     /// failure. After one, all else is as it was at this call. There is no need of an objective.
@@ -69,6 +79,7 @@ impl<I: Input + HasLen> Worker<I> {
             + Evaluator<E, WorkerEvents<I, S>, I, S>
             + HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
     {
+        require_one_thread()?;
         let Self { link, limits, .. } = self;
         let seen = observer::<EdgeObserver>(&*executor.observers(), "edges")?.seen();
         let supervision = Supervision {

@@ -13,4 +13,4 @@ mod wheel;
 pub use custom::{Builtin, CustomMutator};
 pub(crate) use editor::find;
 pub use havoc::Havoc;
-pub use tokens::Tokens;
+pub use tokens::{Tokens, tokens_in};

@@ -129,3 +129,21 @@ pub(super) fn plant_any(Editor { input, dice, tokens, .. }: &mut Editor) -> Opti
     let (token, overwrite) = (tokens.any(dice)?, dice.one_in(2));
     input.plant(dice, token, overwrite)
 }
+
+/// Decodes the sections that `region-pass/src/GatherTokens.cpp` wrote.
+pub fn tokens_in<'a>(sections: impl IntoIterator<Item = &'a [u8]>) -> Tokens {
+    let mut tokens = Tokens::default();
+    for mut section in sections {
+        while let [kind, low, high, rest @ ..] = section
+            && let Some((token, rest)) = rest.split_at_checked(u16::from_le_bytes([*low, *high]).into())
+        {
+            if *kind == 0 {
+                tokens.add_text(token)
+            } else {
+                tokens.add_compared(token)
+            }
+            section = rest;
+        }
+    }
+    tokens
+}

@@ -83,7 +83,8 @@ struct Round {
 /// inputs that are the cheapest way to rare ones.
 ///
 /// Pheromones are kept in the test cases, so a new scheduler carries on with a state that LibAFL has restored.
-/// It keeps none of the metadata that LibAFL's power schedules need.
+/// It keeps none of the metadata that LibAFL's power schedules need. It drops an input that has been disabled, until
+/// `on_add` is called for that again. Inputs that LibAFL's own event managers import count as finds of the last pick.
 #[derive(Debug)]
 pub struct AntColonyScheduler<I> {
     rule: Rule,
@@ -95,8 +96,9 @@ pub struct AntColonyScheduler<I> {
     round: Option<Round>,
     board: Option<RegionBoard>,
     memory: Option<Cells>,
-    /// Whether it has yet to look at the inputs that the corpus had before it, and at its memory.
+    /// Whether it has yet to look at the inputs that the corpus had before it.
     is_fresh: bool,
+    /// Whether it has yet to look at its memory.
     must_recall: bool,
 }
 
@@ -200,12 +202,16 @@ impl<I> AntColonyScheduler<I> {
             self.colony.set_pheromone(id.0, pheromone);
             self.entries[id.0].fuzzed = true;
         }
-        self.measure(corpus, id)
+        self.measure(corpus, id, (time, len))
     }
 
     /// Takes in the cost and the edges of a new or replaced input.
-    fn measure(&mut self, corpus: &impl Corpus<I>, id: CorpusId) -> Result<(), Error> {
-        let (time, len) = self.cost_of(corpus, id)?;
+    fn measure(
+        &mut self,
+        corpus: &impl Corpus<I>,
+        id: CorpusId,
+        (time, len): (u64, usize),
+    ) -> Result<(), Error> {
         self.colony.set_cost(id.0, time, len);
         let (testcase, none) = (corpus.get(id)?.borrow(), Regions::default());
         let stock = testcase.metadata_map().get::<MapIndexesMetadata>().map(|edges| Coverage {
@@ -224,6 +230,26 @@ impl<I> AntColonyScheduler<I> {
         Ok(())
     }
 
+    fn retire(&mut self, id: CorpusId) {
+        if id.0 < self.entries.len() {
+            self.colony.remove(id.0);
+            self.priors.retire(id.0);
+        }
+    }
+
+    /// A scheduler is not told when an input is disabled.
+    fn pick(&mut self, corpus: &impl Corpus<I>, rand: &mut StdRand) -> Result<CorpusId, Error> {
+        loop {
+            let id = CorpusId(
+                self.colony.pick(rand).ok_or_else(|| Error::empty("the corpus has no input to pick"))?,
+            );
+            if corpus.get(id).is_ok() {
+                return Ok(id);
+            }
+            self.retire(id);
+        }
+    }
+
     /// T and Len in Eq. 9.
     fn cost_of(&self, corpus: &impl Corpus<I>, id: CorpusId) -> Result<(u64, usize), Error> {
         let mut testcase = corpus.get(id)?.borrow_mut();
@@ -240,8 +266,7 @@ impl<I, S: HasCorpus<I>> Credit<S> for AntColonyScheduler<I> {
         let first_round = !std::mem::replace(&mut self.entries[parent.0].fuzzed, true);
         let (mut offspring, mut own_regions) = (0.0, 0);
         for child in children.iter().filter_map(|&id| state.corpus().get(id).ok()).map(RefCell::borrow) {
-            let is_minor =
-                child.metadata_map().get::<Coverage>().is_some_and(|coverage| coverage.new_edges == 0);
+            let is_minor = child.metadata_map().get::<Coverage>().is_some_and(Coverage::is_minor);
             if is_minor && self.rule == Rule::Tuned {
                 offspring += MINOR_CHILD;
             } else {
@@ -284,8 +309,8 @@ impl<I, S: HasCorpus<I> + HasRand> Scheduler<I, S> for AntColonyScheduler<I> {
             self.recall();
         }
         self.credit(state)?;
-        let picked = self.colony.pick(&mut StdRand::with_seed(state.rand_mut().next()));
-        let id = CorpusId(picked.ok_or_else(|| Error::empty("the corpus has no input to pick"))?);
+        let mut rand = StdRand::with_seed(state.rand_mut().next());
+        let id = self.pick(state.corpus(), &mut rand)?;
         {
             let testcase = state.corpus().get(id)?.borrow();
             self.entries[id.0].serial =
@@ -307,10 +332,7 @@ impl<I, S: HasCorpus<I> + HasRand> Scheduler<I, S> for AntColonyScheduler<I> {
 
 impl<I, S: HasCorpus<I>> RemovableScheduler<I, S> for AntColonyScheduler<I> {
     fn on_remove(&mut self, _: &mut S, id: CorpusId, _: &Option<Testcase<I>>) -> Result<(), Error> {
-        if id.0 < self.entries.len() {
-            self.colony.remove(id.0);
-            self.priors.retire(id.0);
-        }
+        self.retire(id);
         Ok(())
     }
 
@@ -321,7 +343,7 @@ impl<I, S: HasCorpus<I>> RemovableScheduler<I, S> for AntColonyScheduler<I> {
         }
         self.catch_up(state.corpus(), None)?;
         if self.pheromone(id) > 0.0 {
-            self.measure(state.corpus(), id)
+            self.measure(state.corpus(), id, self.cost_of(state.corpus(), id)?)
         } else {
             self.enter(state.corpus(), id)
         }

@@ -75,7 +75,7 @@ impl Priors {
         };
         let rarest_edge = self.edges.enter(coverage.features.iter().map(edge_of).inspect(contest), is_new);
         let rarest_region = self.regions.enter(regions.iter().map(|region| region as usize), is_new);
-        let found_edges = coverage.new_edges > 0;
+        let found_edges = !coverage.is_minor();
         self.inputs[input] = Standing { rarest_edge, rarest_region, found_edges, ..self.inputs[input] };
         outclassed
     }

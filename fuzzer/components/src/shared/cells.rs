@@ -29,7 +29,7 @@ impl Cells {
 
     /// Does nothing past the end.
     #[inline]
-    pub(crate) fn set(&self, index: usize, value: u32) {
+    pub fn set(&self, index: usize, value: u32) {
         if let Some(cell) = self.cell(index) {
             cell.store(value, Relaxed);
         }
@@ -59,7 +59,7 @@ impl Cells {
     }
 
     /// Sets `bit` at `index`. True for the first caller only, in any process.
-    pub(crate) fn claim(&self, index: usize, bit: u32) -> bool {
+    pub fn claim(&self, index: usize, bit: u32) -> bool {
         self.cell(index)
             .is_some_and(|cell| cell.load(Relaxed) & bit == 0 && cell.fetch_or(bit, Relaxed) & bit == 0)
     }

@@ -31,6 +31,9 @@ pub trait Instrumented: HasObservers<Observers: MatchName> {
 /// How an executor's worker trades inputs with others through the event manager `EM`, without running them again.
 /// One that works alone does nothing.
 pub trait Exchange<EM, S, Z> {
+    /// If so, other parts of the fuzzer may have put metadata on a test case, which its replacement needs.
+    const IS_ALONE: bool = true;
+
     /// Takes in what the others have found. It is called before every execution, so it must be quick.
     fn import(_events: &mut EM, _fuzzer: &mut Z, _state: &mut S) -> Result<(), Error> {
         Ok(())

@@ -2,7 +2,8 @@
 //!
 //! They need an [`EdgeObserver`](crate::coverage::EdgeObserver) with its feedback, and the executor wrapped in
 //! [`Traced`]. Any of them works alone, and with any event manager. Those that share a [`Budget`] get time by the
-//! coverage that they find.
+//! coverage that they find. What is done once for an input is noted in its test case, so under a launcher each
+//! worker does it.
 //!
 //! ```
 //! use libafl_bolts::tuples::tuple_list;
@@ -22,11 +23,9 @@
 mod bounds;
 mod budget;
 mod climb;
-mod credit;
 mod descent;
 mod mutation;
 mod patches;
-mod report;
 mod solve;
 mod sweep;
 mod traced;
@@ -49,8 +48,6 @@ pub use crate::mutators::Tokens;
 
 pub(crate) mod internal {
     pub use super::bounds::{Exchange, Instrumented, StageState};
-    pub use super::credit::CreditStage;
-    pub use super::report::ReportStage;
     pub use super::trials::StageFuzzer;
 }
 
@@ -78,4 +75,4 @@ macro_rules! restartable {
     )*};
 }
 
-restartable!(TrimStage, SolveStage, ClimbStage, SweepStage, MutationStage, CreditStage, ReportStage);
+restartable!(TrimStage, SolveStage, ClimbStage, SweepStage, MutationStage);

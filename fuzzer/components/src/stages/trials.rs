@@ -60,21 +60,26 @@ pub(super) struct Trials<'a, E, EM, S, Z> {
     pub state: &'a mut S,
     manager: &'a mut EM,
     pub total: Record,
+    /// How the last execution ended. Some executors return from a crash.
+    exit: ExitKind,
 }
 
 impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>
     Trials<'a, E, EM, S, Z>
 {
     pub(super) fn new(fuzzer: &'a mut Z, executor: &'a mut E, state: &'a mut S, manager: &'a mut EM) -> Self {
-        Self { fuzzer, executor, state, manager, total: Record::default() }
+        Self { fuzzer, executor, state, manager, total: Record::default(), exit: ExitKind::Ok }
     }
 
     #[inline(always)]
     pub(super) fn run(&mut self, input: &BytesInput) -> Result<Record, Error> {
         E::import(self.manager, self.fuzzer, self.state)?;
         let exit = self.execute(input)?;
-        let kept =
-            if self.executor.edges().is_novel() { self.vet(input, exit)? } else { self.offer(input, exit)? };
+        let kept = if self.executor.edges().is_novel() && exit == ExitKind::Ok {
+            self.vet(input, exit)?
+        } else {
+            self.offer(input, exit)?
+        };
         let reward = kept.map_or(Ok(0.0), |id| self.reward(id))?;
         let outcome = Record { pulls: 1.0, cost: self.executor.edges().cost() as f64 + OVERHEAD, reward };
         self.total = self.total + outcome;
@@ -83,7 +88,8 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
 
     #[inline]
     pub(super) fn execute(&mut self, input: &BytesInput) -> Result<ExitKind, Error> {
-        self.fuzzer.execute_input(self.state, self.executor, self.manager, input)
+        self.exit = self.fuzzer.execute_input(self.state, self.executor, self.manager, input)?;
+        Ok(self.exit)
     }
 
     /// Lets the feedbacks judge the last execution, which was of `input`.
@@ -102,7 +108,8 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
     /// Whether the last execution had all the features for which `parent` was kept.
     #[inline]
     pub(super) fn matched(&self, parent: &Parent) -> bool {
-        !parent.coverage.novel.is_empty()
+        self.exit == ExitKind::Ok
+            && !parent.coverage.novel.is_empty()
             && parent.coverage.novel.iter().all(|feature| self.executor.edges().has(feature))
     }
 
@@ -115,6 +122,11 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
         let coverage =
             Coverage { features: edges.features().collect(), cost: edges.cost(), ..parent.coverage.clone() };
         let mut testcase = Testcase::new(shorter);
+        if E::IS_ALONE {
+            let old = self.state.corpus().get(parent.id)?.borrow();
+            testcase.metadata_map_mut().clone_from(old.metadata_map());
+            *testcase.exec_time_mut() = *old.exec_time();
+        }
         testcase.add_metadata(coverage);
         testcase.add_metadata(self.executor.regions());
         let previous = self.state.corpus_mut().replace(parent.id, testcase)?;

@@ -152,13 +152,13 @@ fn introduce(invocation: &Invocation) {
     let extra = shim::extra_counters();
     let modules: Vec<_> = ranges(Section::Counters).iter().filter(|&&range| range != extra).collect();
     let describe = |range: &&Range| {
-        format!("{} [{:p}, {:p}), ", range.len, range.start, range.start.wrapping_add(range.len))
+        format!("{} [{:p}, {:p}), ", range.size(), range.start(), range.start().wrapping_add(range.size()))
     };
     let (total, list): (usize, String) =
-        (modules.iter().map(|range| range.len).sum(), modules.iter().map(describe).collect());
+        (modules.iter().map(|range| range.size()).sum(), modules.iter().map(describe).collect());
     say!("INFO: Loaded {} modules   ({total} inline 8-bit counters): {list}", modules.len());
-    if extra.len > 0 {
-        say!("INFO: {} Extra Counters", extra.len);
+    if extra.size() > 0 {
+        say!("INFO: {} Extra Counters", extra.size());
     }
     if ranges(Section::Marks).is_empty() {
         say!("INFO: the target has no regions, so only edges guide the workers");

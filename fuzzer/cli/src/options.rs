@@ -1,0 +1,30 @@
+//! The defaults and the parsers of options that several subcommands have.
+
+use std::time::Duration;
+
+use clap::builder::RangedU64ValueParser;
+use kraken_campaign::settings::MAX_WORKERS;
+
+/// The work folder, unless the user names one.
+pub(crate) const DEFAULT_FOLDER: &str = "kraken-work";
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
+pub(crate) const DEFAULT_RSS_LIMIT_MB: u64 = 2048;
+
+/// The CPUs that this process may use.
+pub(crate) fn cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MAX_WORKERS))
+}
+
+pub(crate) fn up_to(most: usize) -> RangedU64ValueParser<usize> {
+    (1..=most as u64).into()
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    const MAX: Duration = Duration::from_secs(3650 * 24 * 3600);
+    match humantime::parse_duration(text) {
+        Ok(time) if time.is_zero() || time > MAX => {
+            Err("it must be more than 0, and at most ten years".into())
+        }
+        parsed => parsed.map_err(|_| "give a number and a unit, such as 500ms, 90s, 10m or 2h".into()),
+    }
+}

@@ -44,7 +44,7 @@ fn source_line(frame: &Frame) -> Option<String> {
 }
 
 impl Coverage {
-    /// The largest first, and one for each line or case.
+    /// The largest first, and one for each line.
     pub(crate) fn blockers(&self) -> Vec<Blocker> {
         let (flow, is_reached) = (&self.flow, |block: usize| self.inputs[block] > 0);
         let is_own = |&(scope, _): &(usize, u32)| !is_toolchains(&flow.scopes[scope].file);
@@ -66,7 +66,7 @@ impl Coverage {
         // Inlining and macros repeat a branch. Without lines, only its block tells one from another.
         let mut listed = HashSet::new();
         let place = |block: usize| flow.blocks[block].branch.filter(|&(_, line)| line > 0).ok_or(block);
-        ranking.retain(|&(_, (block, (_, case)))| listed.insert((place(block), case)));
+        ranking.retain(|&(_, (block, _))| listed.insert(place(block)));
         let covered: HashSet<_> = reached().flat_map(|block| &flow.blocks[block].lines).collect();
         let describe = |((_, (block, (next, case))), visit): ((_, Way), usize)| {
             let behind = self.behind(next, &mut visits, visit);

@@ -83,6 +83,12 @@ impl Page<'_> {
     fn relative<'t>(&self, place: &'t str) -> &'t str {
         place.strip_prefix(&self.root).unwrap_or(place)
     }
+
+    /// Likewise, with at most one folder.
+    fn brief<'t>(&self, place: &'t str) -> &'t str {
+        let place = self.relative(place);
+        place.rmatch_indices('/').nth(1).map_or(place, |(slash, _)| &place[slash + 1..])
+    }
 }
 
 fn strategies(status: &Status) -> Vec<Strategy> {

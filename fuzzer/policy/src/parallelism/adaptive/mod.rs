@@ -24,6 +24,8 @@ pub struct Adaptive {
     cap: usize,
     current: usize,
     trial: Option<Trial>,
+    /// What the last trial showed, in words.
+    conclusion: Option<String>,
     /// Windows to wait before the next trial.
     wait: u32,
     /// The direction that is tried first.
@@ -86,6 +88,7 @@ impl Adaptive {
             cap,
             current: cap,
             trial: None,
+            conclusion: None,
             wait: WARM_UP,
             heading: Direction::Down,
             schedule: Schedule::HOT,
@@ -138,7 +141,7 @@ impl Adaptive {
                 }
             }
         }
-        "holding".into()
+        self.conclusion.clone().unwrap_or_else(|| format!("keeping {} until a trial is due", self.current))
     }
 
     /// Searches afresh, upwards if the workers sped up and downwards if they slowed.
@@ -185,7 +188,7 @@ impl Adaptive {
             self.budgets[self.heading as usize].spend(trial.cost(current, gain.value));
             self.heading = self.heading.reversed();
         }
-        format!("{figures}; keeping {}", self.current)
+        self.conclusion.insert(format!("keeping {}; {figures}", self.current)).clone()
     }
 
     /// Drops any trial: its windows must be adjacent, and its rival may be a count that cannot run.

@@ -33,6 +33,8 @@ impl<'a> Address<'a> {
     pub(crate) fn in_line(line: &'a str) -> Option<Self> {
         let (module, rest) = line.rsplit_once("+0x")?;
         let offset = u64::from_str_radix(rest.split_once(')')?.0, 16).ok()?;
+        // No code lies there, and the symboliser would overflow.
+        (offset < 1 << 63).then_some(())?;
         Some(Self { module: module.split_once(" (")?.1.trim_end_matches(" (deleted)"), offset })
     }
 
@@ -197,6 +199,11 @@ mod tests {
         assert_ne!(crash("SEGV", &[1, 2, 3]), crash("SEGV", &[1, 2, 4]));
         assert_ne!(crash("SEGV", &[1]), crash("ABRT", &[1]));
         assert_eq!(first_stack(&report("SEGV", &[1]), CALLER), [Address { module: "/a (b)/t", offset: 1 }]);
+    }
+
+    #[test]
+    fn the_last_address_is_no_frame() {
+        assert_eq!(first_stack(&report("SEGV", &[u64::MAX]), CALLER), []);
     }
 
     #[test]

@@ -129,7 +129,7 @@ fn adaptive_explains_each_change_with_figures() {
         [
             (4, "trying 4 against 8 at 1000 runs/s"),
             (8, "4 made 2000 runs/s; measuring 8 again"),
-            (4, "4 against 8: speed +100%, share of new finds +0%; keeping 4"),
+            (4, "keeping 4; 4 against 8: speed +100%, share of new finds +0%"),
         ]
     );
 }

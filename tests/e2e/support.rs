@@ -1,11 +1,12 @@
 //! A scratch folder in which a test builds a target and runs campaigns.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -154,7 +155,10 @@ impl Sandbox {
 
     /// Starts a campaign, and waits until it has written its first status.
     pub fn start(&self, options: &str) -> Campaign {
-        self.launch(&mut self.command("kraken", &format!("fuzz ./target -o work {options}")))
+        let mut command = self.command("kraken", &format!("fuzz ./target -o work {options}"));
+        // SAFETY: it is one system call. The tests may be under `nohup`, which a campaign would heed.
+        unsafe { command.pre_exec(|| Ok(signal(Signal::SIGHUP, SigHandler::SigDfl).map(drop)?)) };
+        self.launch(&mut command)
     }
 
     /// Like [`Self::start`], for any command that runs a campaign in `work`.

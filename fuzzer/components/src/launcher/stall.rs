@@ -19,11 +19,11 @@ pub(super) struct Stall {
 }
 
 impl Stall {
-    /// Whether `life` with its `runner`, last looked at `passed` ago, has been in `phase` without progress for `limit`.
+    /// Whether `life` with its fork `server` and `runner`, last looked at `passed` ago, has been in `phase` without progress for `limit`.
     pub(super) fn exceeds(
         &mut self,
         limit: Duration,
-        [life, runner]: [Pid; 2],
+        [life, server, runner]: [Pid; 3],
         slot: &Slot,
         phase: Phase,
         passed: Duration,
@@ -34,8 +34,7 @@ impl Stall {
             return false;
         }
         // Whoever stopped it may not mean to continue it. One that stops itself again is hanging.
-        let server = usage::parent_of(runner).filter(|_| runner != life);
-        let chain = [life, runner].into_iter().chain(server);
+        let chain = [life, server, runner].into_iter();
         if self.stopped_for < limit && chain.clone().any(usage::is_stopped) {
             self.stopped_for += passed;
             if self.stopped_for >= limit {

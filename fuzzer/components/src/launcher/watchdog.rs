@@ -88,6 +88,11 @@ impl Supervision {
         (usage::parent_of(usage::parent_of(runner)?)? == life).then_some(runner)
     }
 
+    /// The parent of the runners, or else `life`. It may have been stopped by a runner that it has already reaped.
+    fn server(&self, life: Pid) -> Pid {
+        (self.runner)().and_then(|_| usage::children(life).first().copied()).unwrap_or(life)
+    }
+
     fn interval(&self) -> Duration {
         (self.limits.timeout / 8).clamp(Duration::from_millis(1), MAX_INTERVAL)
     }
@@ -152,7 +157,13 @@ impl Watchdog<'_> {
                 return self.end(life, runner, failure);
             }
             if phase != Phase::Waiting
-                && stall.exceeds(limits.time_for(phase), [life, runner], slot, phase, passed)
+                && stall.exceeds(
+                    limits.time_for(phase),
+                    [life, self.supervision.server(life), runner],
+                    slot,
+                    phase,
+                    passed,
+                )
             {
                 let is_doubtful = !matches!(phase, Phase::Executing | Phase::Checking);
                 let (failure, made) =

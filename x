@@ -44,6 +44,7 @@ install_packages() {
     test) wanted+=" cmake meson ninja-build autoconf automake libtool libc++-$llvm-dev libc++abi-$llvm-dev" ;;&
     test) wanted+=" chromium gdb jq lldb-$llvm tmux" ;;
     bench) wanted+=" lld-$llvm" ;;
+    test-cluster) wanted+=" slurmctld slurmd slurm-client munge iproute2 jq openssl shellcheck" ;;
   esac
   # The compiler plugin is tested on both of these, wherever the distribution has them.
   if [[ $task == test ]]; then
@@ -87,9 +88,20 @@ use_recent_rust() {
   fi
 }
 
+# Installs the package $2 into the user's cache, unless its program $1 is there already.
+from_conda_forge() {
+  local tools=${XDG_CACHE_HOME:-$HOME/.cache}/kraken-tools action=create
+  [[ :$PATH: == *":$tools/bin:"* ]] || PATH=$PATH:$tools/bin
+  ! has "$1" || return 0
+  has micromamba || { say "$1 is missing: install it, or micromamba to fetch conda-forge's $2" && return 0; }
+  [[ ! -d $tools/conda-meta ]] || action=install
+  say "installing $2 into $tools"
+  micromamba "$action" --quiet --yes --prefix "$tools" --channel conda-forge "$2" >/dev/null
+}
+
 case $task in
   help | -h | --help)
-    echo "usage: ./x fuzz [HARNESS] [OPTIONS] | test | build | lint | dist | test-install"
+    echo "usage: ./x fuzz [HARNESS] [OPTIONS] | test | build | lint | dist | test-install | test-cluster"
     echo "       ./x bench | bench-scaling | soak | fuzz-parsers"
     exit 0
     ;;
@@ -111,14 +123,15 @@ if [[ $task == dist || $task == test-install ]] && has dpkg-shlibdeps && ! cargo
   say "installing cargo-deb"
   CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug cargo-deb
 fi
-if [[ $task == test || $task == lint ]] && ! has actionlint && has micromamba; then
-  tools=${XDG_CACHE_HOME:-$HOME/.cache}/kraken-tools
-  [[ -x $tools/bin/actionlint ]] || {
-    say "installing actionlint into $tools"
-    micromamba create --quiet --yes --prefix "$tools" --channel conda-forge actionlint >/dev/null
-  }
-  PATH=$PATH:$tools/bin
-fi
+case $task in
+  test | lint) from_conda_forge actionlint actionlint ;;&
+  test | test-rust | bench-scaling) from_conda_forge weed seaweedfs ;;
+  test-cluster)
+    from_conda_forge etcd etcd
+    from_conda_forge kube-apiserver kubernetes-server
+    from_conda_forge kubectl kubernetes-client
+    ;;
+esac
 if [[ $task == fuzz ]]; then
   # cargo-make would turn the exit status 77 into one of its own.
   cargo make --quiet --makefile "$root/Makefile.toml" build

@@ -14,6 +14,7 @@ mod regions;
 mod reports;
 mod rust;
 mod support;
+mod sync;
 mod terminal;
 mod tools;
 mod tutorial;

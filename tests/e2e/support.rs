@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 pub const FINDING: i32 = 77;
 /// How long a test waits for something that normally takes a few seconds.
-const DEADLINE: Duration = Duration::from_secs(180);
+const DEADLINE: Duration = Duration::from_secs(45);
 
 pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -163,9 +163,13 @@ impl Sandbox {
 
     /// Like [`Self::start`], for any command that runs a campaign in `work`.
     pub fn launch(&self, command: &mut Command) -> Campaign {
-        let campaign =
+        let mut campaign =
             Campaign(command.stderr(fs::File::create(self.path("stderr")).unwrap()).spawn().unwrap());
-        wait_until("the campaign has begun", || self.path("work/status.json").exists());
+        wait_until("the campaign has begun", || {
+            let has_failed = campaign.0.try_wait().unwrap().is_some_and(|status| status.code() == Some(2));
+            assert!(!has_failed, "{}", self.read("stderr"));
+            self.path("work/status.json").exists()
+        });
         campaign
     }
 

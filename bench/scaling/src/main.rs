@@ -1,8 +1,16 @@
 //! Measures how Kraken scales, how it anneals, and what that costs. Run it on an idle machine.
 
 mod campaign;
+mod fleet;
+#[allow(dead_code)]
+#[path = "../../../fuzzer/cli/src/sync/planner.rs"]
+mod planner;
 mod process;
 mod programs;
+#[allow(dead_code)]
+#[path = "../../../tests/e2e/sync/server.rs"]
+mod server;
+mod simulation;
 mod soak;
 
 use std::time::{Duration, Instant};
@@ -28,6 +36,14 @@ enum Part {
     Collisions,
     /// 1,000,000 edges, 200,000 inputs and 256 workers, each against a tenth (5 minutes)
     Limits,
+    /// How long a find takes to reach 50 nodes on one store, and their requests and bytes (4 minutes)
+    Spread,
+    /// Two nodes of one core against one campaign on two (25 minutes)
+    Halves,
+    /// Executions with --sync against without (7 minutes)
+    Cost,
+    /// How a find spreads among 1,000 simulated nodes (2 minutes)
+    Simulation,
 }
 
 /// Measures how Kraken scales, how it anneals, and what that costs
@@ -54,6 +70,10 @@ fn main() -> Result<()> {
             Part::Corpus => corpus()?,
             Part::Collisions => collisions()?,
             Part::Limits => limits()?,
+            Part::Spread => fleet::spread()?,
+            Part::Halves => fleet::halves()?,
+            Part::Cost => fleet::cost()?,
+            Part::Simulation => simulation::run(),
         }
     }
     Ok(())

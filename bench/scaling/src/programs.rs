@@ -31,6 +31,12 @@ pub fn program(name: &str) -> Result<PathBuf> {
     build(&source(name), "harnesses", &[])
 }
 
+/// The tests' harness that sleeps, and finds only what it is given in the file `gift`.
+pub fn gifted_program() -> Result<PathBuf> {
+    let flags = "-O1 -fsanitize=fuzzer-no-link -DGIFTS -DSLEEP=20000".as_ref();
+    build(&checkout().join("tests/programs/tickets.c"), "harnesses", &[("CFLAGS", flags)])
+}
+
 /// A bundled harness.
 pub fn library(name: &str) -> Result<PathBuf> {
     build(name.as_ref(), "harnesses", &[])

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,18 @@ use crate::drafts::Drafts;
 /// The name of an input's file, as libFuzzer gives it.
 pub fn name_of(input: &[u8]) -> String {
     sha1_smol::Sha1::from(input).digest().to_string()
+}
+
+/// Likewise, for all that `source` has.
+pub fn name_of_all(source: impl Read) -> io::Result<String> {
+    let (mut source, mut hash) = (BufReader::with_capacity(1 << 16, source), sha1_smol::Sha1::new());
+    loop {
+        let len = source.fill_buf().inspect(|part| hash.update(part))?.len();
+        if len == 0 {
+            return Ok(hash.digest().to_string());
+        }
+        source.consume(len);
+    }
 }
 
 /// The corpus on disk. It removes only files that it wrote itself, for inputs that have been replaced.

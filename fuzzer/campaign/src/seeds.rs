@@ -14,9 +14,10 @@ pub(crate) const DEFAULT_MAX_LEN: usize = 1 << 20;
 /// libFuzzer's, on which a harness may rely.
 pub const LIBFUZZER_MAX_LEN: usize = 4096;
 
-/// The most inputs that a run starts from, and the most bytes in them.
+/// The most inputs that a run starts from.
 const MAX_FILES: usize = 4 << 20;
-const MAX_BYTES: u64 = 16 << 30;
+/// The most bytes in them.
+pub const MAX_BYTES: u64 = 16 << 30;
 
 /// Refuses a number of `files` that is over the limit, or of `bytes` that is over `max_bytes`.
 fn check_size(files: usize, bytes: u64, max_bytes: u64) -> io::Result<()> {

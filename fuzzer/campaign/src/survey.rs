@@ -17,7 +17,7 @@ pub const VARIABLE: &str = "KRAKEN_SURVEY";
 pub const SECTIONS: [(&str, Kind); 2] =
     [(".kraken_engine", Kind::Harness), (".kraken_program", Kind::Program)];
 /// Changes whenever a manager and a worker of different builds could misunderstand each other.
-pub const PROTOCOL: [u8; 8] = *b"kraken05";
+pub const PROTOCOL: [u8; 8] = *b"kraken06";
 
 /// What goes before the survey, as the target's constructors may print too.
 const PREFIX: &str = "\nkraken survey: ";

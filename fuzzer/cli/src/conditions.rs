@@ -14,7 +14,9 @@ use kraken_campaign::target::Reports;
 
 use crate::companions::Companions;
 use crate::display::warn;
-use crate::options::{DEFAULT_FOLDER, DEFAULT_RSS_LIMIT_MB, DEFAULT_TIMEOUT, duration};
+use crate::options::{DEFAULT_FOLDER, DEFAULT_RSS_LIMIT_MB, DEFAULT_TIMEOUT, duration, suffix};
+use crate::source::Source;
+use crate::sync::Access;
 use crate::target;
 
 #[derive(Debug, Default, clap::Args)]
@@ -22,6 +24,9 @@ pub(crate) struct Conditions {
     /// An input that runs for longer has failed [default: as in the work folder, or 1s]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     timeout: Option<Duration>,
+    /// The extension of a program's input file [default: as in the work folder]
+    #[arg(long, value_name = "EXT", value_parser = suffix)]
+    suffix: Option<String>,
     /// The target's arguments, with @@ for the input's path [default: those last used in the work folder]
     #[arg(last = true, value_name = "ARGS")]
     arguments: Vec<OsString>,
@@ -39,7 +44,7 @@ impl Conditions {
         let Companions { flags, variables, .. } = Companions::of(target.path(), &mut drop)?;
         let earlier = status.arguments.into_iter().map(OsString::from);
         target.arguments = if self.arguments.is_empty() { earlier.collect() } else { self.arguments.clone() };
-        (target.suffix, target.variables) = (status.suffix, variables);
+        (target.suffix, target.variables) = (self.suffix.clone().unwrap_or(status.suffix), variables);
         let earlier =
             Duration::try_from_secs_f64(status.timeout_seconds).ok().filter(|timeout| !timeout.is_zero());
         let timeout = self.timeout.or(earlier).or(flags.has("timeout").then(|| flags.duration("timeout")));
@@ -63,9 +68,11 @@ pub(crate) struct Choice {
     /// A finding's id, the start of one, or its folder; or any input file
     #[arg(value_name = "ID|FILE")]
     input: PathBuf,
-    /// The work folder [default: the one that the file is in, or kraken-work]
-    #[arg(short = 'o', value_name = "DIR")]
+    /// The work folder, or the URL of a store [default: the folder that the file is in, or kraken-work]
+    #[arg(short = 'o', value_name = "WORK|URL")]
     folder: Option<PathBuf>,
+    #[command(flatten)]
+    access: Access,
     /// The target to run [default: the one last fuzzed in the work folder]
     #[arg(long, value_name = "PATH")]
     target: Option<PathBuf>,
@@ -85,52 +92,51 @@ pub(crate) struct Chosen {
 }
 
 impl Choice {
-    fn folder(&self) -> Result<Folder> {
+    fn source(&self) -> Result<Source> {
         let around =
             || std::fs::canonicalize(&self.input).ok()?.ancestors().find_map(|path| Folder::open(path).ok());
         match &self.folder {
-            Some(folder) => Folder::open(folder),
-            None => around().map_or_else(|| Folder::open(Path::new(DEFAULT_FOLDER)), Ok),
+            Some(named) => Source::open(named, self.access),
+            None => around().map_or_else(|| Folder::open(Path::new(DEFAULT_FOLDER)), Ok).map(Source::Folder),
         }
     }
 
-    fn path(&self, folder: &Result<Folder>) -> Result<PathBuf> {
+    fn path(&self, source: &mut Result<Source>) -> Result<PathBuf> {
         if let Some(path) =
             [self.input.clone(), self.input.join("input")].into_iter().find(|path| path.is_file())
         {
             return Ok(path);
         }
         let name = self.input.to_string_lossy();
-        let folder = match folder {
-            Ok(folder) => folder,
+        let source = match source {
+            Ok(source) => source,
             Err(error) => bail!("{name} is not a file, and {error}: name the finding's with -o"),
         };
-        let mut findings = folder.read_findings()?;
+        let mut findings = source.findings()?;
         findings.retain(|finding| finding.id.starts_with(&*name));
         match &findings[..] {
             [finding] => Ok(finding.path.join("input")),
-            [] => bail!("{name} is neither a file nor a finding in {}", folder.findings().display()),
+            [] => bail!("{name} is neither a file nor a finding in {}", source.place_of_findings()),
             several => bail!("{} findings begin with {name}: `kraken findings` lists them", several.len()),
         }
     }
 
     pub(crate) fn resolve(&self) -> Result<Chosen> {
-        let folder = self.folder();
-        let path = self.path(&folder)?;
-        let status = match folder {
-            Err(_) if self.target.is_some() && self.folder.is_none() => None,
+        let mut source = self.source();
+        let (path, named) = (self.path(&mut source)?, self.target.as_deref());
+        let replayer = match source {
+            Err(_) if named.is_some() && self.folder.is_none() => self.conditions.apply(named, None)?,
             Err(error) if self.folder.is_some() => return Err(error),
-            folder => Some(
-                folder
-                    .context("no target to run: give --target, or a work folder with -o")?
-                    .status(&mut warn)?,
-            ),
+            source => {
+                let source = source.context("no target to run: give --target, or a work folder with -o")?;
+                source.replayer(&source.status(&mut warn)?, named, &self.conditions)?
+            }
         };
         let is_findings = path.ends_with("input") && path.with_file_name("finding.json").exists();
         let finding =
             is_findings.then(|| Finding::open(std::path::absolute(&path).ok()?.parent()?)).flatten();
         Ok(Chosen {
-            replayer: self.conditions.apply(self.target.as_deref(), status)?,
+            replayer,
             input: std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?,
             earlier: finding.as_ref().map(Finding::earlier).unwrap_or_default(),
             path,

@@ -12,6 +12,8 @@ mod recheck;
 mod rust;
 mod sarif;
 mod seeds;
+mod source;
+mod sync;
 mod target;
 mod wrapper;
 
@@ -96,7 +98,13 @@ impl std::error::Error for UsageError {}
 fn run() -> anyhow::Result<Outcome> {
     // SAFETY: no thread has been started.
     unsafe { kraken_campaign::program::work_if_asked() }?;
-    match Cli::parse().command {
+    let command = Cli::parse().command;
+    // A build may need them, for a cache of its own.
+    if !matches!(command, Command::Build(_) | Command::Cargo(_)) {
+        // SAFETY: likewise.
+        unsafe { sync::withdraw_credentials() };
+    }
+    match command {
         Command::Fuzz(options) => fuzz::run(options),
         Command::Build(options) => build::run(&options),
         Command::Cargo(options) => cargo::run(options),

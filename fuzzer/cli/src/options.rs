@@ -28,3 +28,11 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
         parsed => parsed.map_err(|_| "give a number and a unit, such as 500ms, 90s, 10m or 2h".into()),
     }
 }
+
+/// An extension, with its dot.
+pub(crate) fn suffix(text: &str) -> Result<String, &'static str> {
+    if text.contains('/') {
+        return Err("it is the end of a file's name, such as .xml");
+    }
+    Ok(if text.is_empty() || text.contains('.') { text.into() } else { format!(".{text}") })
+}

@@ -1,4 +1,4 @@
-//! Reads what `-i` names: a folder, a work folder, a file or a zip archive.
+//! Reads what `-i` names: a folder, a work folder, a file, a zip archive or a store.
 
 use std::fs::File;
 use std::path::Path;
@@ -7,8 +7,18 @@ use anyhow::{Context, Result, ensure};
 use kraken_campaign::folder::Folder;
 use kraken_campaign::seeds::{read_all, read_one};
 
+use crate::sync::{Access, Address, Fleet};
+
 /// The most that one archive may unpack to.
 const MAX_UNPACKED: usize = 4 << 30;
+
+/// Like [`read`], or from a store if `word` is a URL.
+pub(crate) fn fetch(word: &Path, access: Access, warn: &mut dyn FnMut(String)) -> Result<Vec<Vec<u8>>> {
+    match Address::of(word)? {
+        Some(address) => Fleet::open(&address, access)?.into_corpus(),
+        None => read(word, warn),
+    }
+}
 
 /// Only a path that is itself named `.zip` is unpacked: inside a folder, an archive may be a seed.
 pub(crate) fn read(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Vec<u8>>> {

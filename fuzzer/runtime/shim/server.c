@@ -31,7 +31,7 @@ struct header {
 enum { FIRST_DESCRIPTOR = 198, MAX_BUFFERED = 1 << 20 };
 
 // Lets `kraken` recognise the program without running it.
-__attribute__((used, retain, section(".kraken_program"))) static const char protocol[8] = "kraken05";
+__attribute__((used, retain, section(".kraken_program"))) static const char protocol[8] = "kraken06";
 
 // `__AFL_INIT` puts a byte in this section.
 extern const char __start_kraken_deferred[] __attribute__((weak, visibility("hidden")));

@@ -3,6 +3,7 @@
 mod finding;
 mod format;
 mod history;
+mod ledger;
 mod shelf;
 mod status;
 
@@ -17,8 +18,9 @@ pub use finding::{Details, Finding, Reproduces};
 use format::Format;
 pub(crate) use history::History;
 pub use history::Sample;
+pub use ledger::{Fingerprint, Ledger};
 pub(crate) use shelf::{Shelf, Verdict};
-pub use status::{Contribution, Overhead, Status};
+pub use status::{Contribution, Overhead, Status, SyncStatus};
 
 use crate::drafts::Drafts;
 use crate::text::printable;

@@ -69,6 +69,38 @@ pub struct Status {
     pub decision: String,
     /// By the names in [`STRATEGIES`](crate::worker::STRATEGIES).
     pub strategies: BTreeMap<String, Contribution>,
+    /// What the latest run has exchanged, if it had `--sync`.
+    pub sync: Option<SyncStatus>,
+}
+
+/// One run's dealings with a store.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SyncStatus {
+    /// The store's URL.
+    pub store: String,
+    /// The run's name there.
+    pub node: String,
+    /// Whether the last try worked.
+    pub is_reachable: bool,
+    /// The times that it has synced.
+    pub rounds: u64,
+    /// The running nodes that it has lately heard from.
+    pub peers: u64,
+    /// The regions that those of its own build are working on.
+    pub peer_regions: u64,
+    /// Inputs sent.
+    pub exported: u64,
+    /// Distinct inputs received.
+    pub imported: u64,
+    /// Those of them that were new here.
+    pub kept: u64,
+    /// Requests made, without repeats of one that failed.
+    pub requests: u64,
+    /// Bytes of objects sent.
+    pub bytes_sent: u64,
+    /// Bytes of objects and listings received.
+    pub bytes_received: u64,
 }
 
 /// What one way of making inputs has cost and found.

@@ -1,6 +1,7 @@
 //! Runs a campaign: the launcher in the calling thread, and everything slow in others.
 
 mod docket;
+mod mailbox;
 mod scribe;
 mod statistics;
 mod triage;
@@ -12,7 +13,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use libafl_kraken::internal::{Plan, Report};
+use libafl_kraken::internal::{Origin, Plan, Report};
+use mailbox::Courier;
+pub use mailbox::{Mail, Mailbox, Peers};
 use scribe::{Entry, Scribe};
 use statistics::Statistics;
 
@@ -44,6 +47,8 @@ pub enum News {
     Unsaved(String),
     /// The folder could not be written for so long that the campaign ends.
     Unwritable,
+    /// At the end, the peers could not be sent all that the folder has, for this reason.
+    Unsent(anyhow::Error),
 }
 
 /// Fuzzes until `settings` or `requests` says to stop. All is saved when it returns, even with an error.
@@ -51,6 +56,7 @@ pub fn run(
     settings: &Settings,
     survey: Survey,
     seeds: Vec<Vec<u8>>,
+    mut peers: Option<&mut dyn Peers>,
     requests: &Requests,
     tell: &mut dyn FnMut(News),
 ) -> Result<()> {
@@ -60,13 +66,16 @@ pub fn run(
     if !earlier.target.is_empty() && earlier.target != settings.target.file.to_string_lossy() {
         warn(format!("this folder's corpus and findings are from another target, {}", earlier.target));
     }
-    let plan = plan(settings, survey, &folder, seeds, &mut warn)?;
+    let mailbox = peers.as_mut().map(|peers| peers.join(&folder, &earlier)).transpose()?;
+    let longest_import = mailbox.as_ref().map_or(0, |mailbox| mailbox.mail().longest_import());
+    let (plan, max_len) = plan(settings, survey, &folder, seeds, longest_import, &mut warn)?;
     let is_rebuilt =
         earlier.target == settings.target.file.to_string_lossy() && earlier.build != settings.target.build;
     let statistics = Statistics::new(earlier, settings, survey);
     requests.is_idle.store(false, Relaxed);
     let (status, interrupted) = (statistics.base.clone(), Arc::clone(&requests.stop));
-    let scribe = Scribe::start(folder, settings, survey, status, interrupted, &mut warn)?;
+    let scribe =
+        Scribe::start(folder.clone(), settings, survey, status, interrupted, mailbox.clone(), &mut warn)?;
     let (target, seed) = (settings.target.file.display(), plan.seed);
     let Survey { edges, regions, .. } = survey;
     scribe.note(format!("fuzzing {target}: {edges} edges, {regions} regions, --seed {seed}"));
@@ -77,23 +86,47 @@ pub fn run(
         scribe.note("the target has no regions, so only edges guide the workers".into());
     }
 
-    let fuzzed = fuzz(settings, plan, statistics, &scribe, requests, tell);
+    let courier = mailbox.clone().map(|mailbox| Courier::new(mailbox, regions, max_len));
+    let fuzzed = fuzz(settings, plan, statistics, &scribe, courier, requests, tell);
     let saved = scribe.finish(tell);
+    if let Some((peers, mailbox)) = peers.zip(mailbox) {
+        leave(peers, &mailbox, &folder, tell);
+    }
     fuzzed.and(saved)
 }
 
+/// The scribe has gone by now, so this writes what is left to say.
+fn leave(peers: &mut dyn Peers, mailbox: &Mailbox, folder: &Folder, tell: &mut dyn FnMut(News)) {
+    let sent = peers.leave();
+    let Mail { notes, status, counts, .. } = std::mem::take(&mut *mailbox.mail());
+    for note in notes {
+        _ = folder.log(&note);
+        tell(News::Note(note));
+    }
+    if let Some(status) = status.map(|status| Status { sync: Some(counts), ..status }) {
+        _ = folder.write_status(&status);
+        tell(News::Status(Box::new(status)));
+    }
+    if let Err(error) = sent {
+        _ = folder.log(&format!("{error:#}"));
+        tell(News::Unsent(error));
+    }
+}
+
+/// Also returns the length of the longest input.
 fn plan(
     settings: &Settings,
     survey: Survey,
     folder: &Folder,
     mut seeds: Vec<Vec<u8>>,
+    longest_import: usize,
     warn: &mut dyn FnMut(String),
-) -> Result<Plan> {
+) -> Result<(Plan, usize)> {
     // The corpus is measured again, so it does not matter if the target has been rebuilt.
     seeds.extend(seeds::read_all(&folder.corpus(), warn).context("cannot read the corpus")?);
     // A custom mutator may fill all the room that it is given.
     let usual = if survey.mutates { seeds::LIBFUZZER_MAX_LEN } else { seeds::DEFAULT_MAX_LEN };
-    let max_len = seeds::fit(&mut seeds, settings.max_len, usual, warn);
+    let max_len = seeds::fit(&mut seeds, settings.max_len, usual.max(longest_import), warn);
     seeds::arrange(&mut seeds);
     let target = settings.target.clone();
     let briefing = Briefing {
@@ -123,7 +156,7 @@ fn plan(
             command
         }
     };
-    briefing.plan(command, settings.parallelism, settings.cap, settings.runs)
+    Ok((briefing.plan(command, settings.parallelism, settings.cap, settings.runs)?, max_len))
 }
 
 fn fuzz(
@@ -131,16 +164,22 @@ fn fuzz(
     plan: Plan,
     mut statistics: Statistics,
     scribe: &Scribe,
+    mut courier: Option<Courier>,
     requests: &Requests,
     tell: &mut dyn FnMut(News),
 ) -> Result<()> {
     let mut launcher = launch(plan)?;
     let (started, mut saved, mut fatal, mut is_over) = (Instant::now(), Instant::now(), None, false);
     while !launcher.is_finished() {
+        if let Some(courier) = &mut courier {
+            courier.deliver(&mut launcher).into_iter().for_each(|note| scribe.note(note));
+        }
         for report in launcher.poll().context("cannot keep the workers running")? {
             match report {
-                Report::Input { serial, input, is_seed, .. } => {
-                    scribe.send(Entry::Input { serial, input: input.into(), is_seed })
+                Report::Input { serial, input, origin, .. } => {
+                    let is_import = courier.as_mut().is_some_and(|courier| courier.is_import(serial, origin));
+                    let is_seed = origin == Origin::Seed;
+                    scribe.send(Entry::Input { serial, input: input.into(), is_seed, is_import })
                 }
                 Report::Failure(failure) => scribe.send(Entry::Failure(failure)),
                 Report::Slow { .. } => {}

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use libafl_kraken::internal::Failure;
 
-use super::News;
 use super::docket::Docket;
 use super::triage::{Job, Ruling, Triage};
+use super::{Mailbox, News};
 use crate::corpus::CorpusFiles;
-use crate::folder::{Finding, Folder, History, Status};
+use crate::folder::{Finding, Fingerprint, Folder, History, Status};
 use crate::grouping::Grouper;
 use crate::settings::Settings;
 use crate::survey::Survey;
@@ -34,6 +34,7 @@ pub(super) enum Entry {
         serial: u32,
         input: Vec<u8>,
         is_seed: bool,
+        is_import: bool,
     },
     Failure(Failure),
     Ruling(Job, Box<Finding>, Ruling),
@@ -58,6 +59,7 @@ struct Desk {
     history: History,
     outbox: Sender<News>,
     interrupted: Arc<AtomicBool>,
+    mailbox: Option<Arc<Mailbox>>,
     /// The manager's latest, and the last whose coverage was all on disk.
     status: Status,
     saved: Status,
@@ -73,6 +75,7 @@ impl Scribe {
         survey: Survey,
         status: Status,
         interrupted: Arc<AtomicBool>,
+        mailbox: Option<Arc<Mailbox>>,
         warn: &mut dyn FnMut(String),
     ) -> Result<Self> {
         let ((entries, inbox), (outbox, news)) = (channel(), channel());
@@ -88,6 +91,7 @@ impl Scribe {
             folder,
             outbox,
             interrupted,
+            mailbox,
             saved: status.clone(),
             status,
             outage: None,
@@ -163,7 +167,7 @@ impl Desk {
             News::Finding(finding) => {
                 _ = self.folder.log(&format!("new finding {}: {}", finding.id, finding.title()))
             }
-            News::Status(_) | News::Unsaved(_) | News::Unwritable | News::Suspending => {}
+            News::Status(_) | News::Unsaved(_) | News::Unwritable | News::Unsent(_) | News::Suspending => {}
         }
         _ = self.outbox.send(news);
     }
@@ -175,8 +179,12 @@ impl Desk {
     fn take(&mut self, entry: Entry) {
         // A failure that is not saved has been printed, and a ruling can be made again.
         match entry {
-            Entry::Input { serial, input, is_seed: true } => self.corpus.put_seed(serial, input),
-            Entry::Input { serial, input, .. } => self.corpus.put(serial, input),
+            Entry::Input { serial, input, is_seed, is_import } => {
+                if let Some(mailbox) = self.mailbox.as_ref().filter(|_| is_import) {
+                    mailbox.ledger().add(Fingerprint::of(&input));
+                }
+                if is_seed { self.corpus.put_seed(serial, input) } else { self.corpus.put(serial, input) }
+            }
             Entry::Failure(failure) => _ = self.docket.record(failure),
             Entry::Ruling(job, finding, ruling) => _ = self.docket.follow(job, *finding, ruling),
             Entry::News(news) => self.tell(news),
@@ -193,6 +201,7 @@ impl Desk {
     /// Writes all that it can, and gives the first error.
     fn save(&mut self) -> Result<()> {
         let findings = self.docket.flush();
+        self.mailbox.iter().for_each(|mailbox| mailbox.ledger().flush());
         let corpus = self.corpus.flush_within(if self.is_interrupted() { SEED_TIME / 4 } else { SEED_TIME });
         if self.corpus.backlog() == 0 {
             self.saved = self.status.clone();
@@ -203,9 +212,11 @@ impl Desk {
             edges: self.saved.edges,
             features: self.saved.features,
             regions: self.saved.regions,
+            sync: self.mailbox.as_ref().map(|mailbox| mailbox.mail().counts.clone()),
             ..self.status.clone()
         };
         let written = self.folder.write_status(&status).and(self.history.record(&status));
+        self.mailbox.iter().for_each(|mailbox| mailbox.mail().status = Some(status.clone()));
         self.pass_on_news();
         self.tell(News::Status(Box::new(status)));
         findings.and(corpus).and(written)

@@ -53,6 +53,7 @@ impl Statistics {
             total_edges: survey.edges as u64,
             total_regions: survey.regions as u64,
             max_workers: settings.cap,
+            sync: None,
             ..earlier
         };
         Self {

@@ -142,6 +142,15 @@ impl Worker<'_> {
         }
         events.finish_seeds();
         executor.only_ascii = briefing.only_ascii;
+        let run_imports =
+            |fuzzer: &mut Fuzzer, executor: &mut Executor, state: &mut State, events: &mut Events| {
+                link.run_imports(|mut input| {
+                    input.truncate(briefing.max_len);
+                    events.import(fuzzer, state)?;
+                    fuzzer.evaluate_input(state, executor, events, &input.into()).map(drop)
+                })
+            };
+        run_imports(fuzzer, executor, state, events)?;
         events.import(fuzzer, state)?;
         if state.corpus().is_empty() {
             // Every seed failed or was rejected. Mutation must start from something.
@@ -158,6 +167,7 @@ impl Worker<'_> {
             fuzzer.fuzz_one(stages, executor, state, events)?;
             fuzzer.scheduler_mut().credit(state)?;
             link.report_round(state.corpus().count(), fuzzer.scheduler().mean_pheromone())?;
+            run_imports(fuzzer, executor, state, events)?;
         }
     }
 }

@@ -4,13 +4,13 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kraken_campaign::folder::{Finding, Folder};
-use kraken_campaign::text::one_line;
+use kraken_campaign::folder::Finding;
 use serde_json::{Value, json};
 
 use crate::conditions::{Conditions, examiner};
-use crate::display::{Progress, print_json, warn};
+use crate::display::{Progress, print_json, print_table, warn};
 use crate::recheck::{Fate, recheck};
+use crate::source::{Named, Source};
 use crate::{Outcome, UsageError, sarif};
 
 #[derive(Debug, clap::Args)]
@@ -18,11 +18,11 @@ use crate::{Outcome, UsageError, sarif};
 Examples:
   kraken findings work
   kraken findings work --sarif > findings.sarif
-  kraken findings work --recheck")]
+  kraken findings work --recheck
+  kraken findings s3://bucket/campaign")]
 pub(crate) struct Options {
-    /// The work folder
-    #[arg(value_name = "WORK", default_value = crate::options::DEFAULT_FOLDER)]
-    folder: PathBuf,
+    #[command(flatten)]
+    source: Named,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -39,8 +39,9 @@ pub(crate) struct Options {
     conditions: Conditions,
 }
 
-fn fates(options: &Options, folder: &Folder, findings: &[Finding]) -> Result<Vec<Fate>> {
-    let replayer = options.conditions.apply(options.target.as_deref(), Some(folder.status(&mut warn)?));
+fn fates(options: &Options, source: &Source, findings: &[Finding]) -> Result<Vec<Fate>> {
+    let replayer =
+        source.replayer(&source.status(&mut warn)?, options.target.as_deref(), &options.conditions);
     let mut examiner = replayer.and_then(examiner).map_err(UsageError)?;
     let mut progress = Progress::new("findings rechecked", findings.len());
     let fates = findings
@@ -91,23 +92,12 @@ fn row(finding: &Finding, fate: Option<&Fate>) -> [String; 6] {
         state,
         place,
     ]
-    .map(|cell| one_line(&cell))
-}
-
-fn print_table(rows: &[[String; 6]]) -> Result<()> {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count().min(64)).max().unwrap_or(0);
-    let widths = [0, 1, 2, 3, 4].map(width);
-    for row in rows {
-        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}  ")).collect();
-        writeln!(stdout(), "{cells}{}", row[5])?;
-    }
-    Ok(())
 }
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let folder = Folder::open(&options.folder).map_err(UsageError)?;
-    let findings = folder.read_findings()?;
-    let fates = if options.recheck { fates(options, &folder, &findings)? } else { Vec::new() };
+    let mut source = options.source.open()?;
+    let findings = source.findings()?;
+    let fates = if options.recheck { fates(options, &source, &findings)? } else { Vec::new() };
     let entries = findings.iter().enumerate().map(|(nth, finding)| (finding, fates.get(nth)));
     if options.json {
         print_json(&entries.map(|(finding, fate)| to_json(finding, fate)).collect())?;
@@ -125,8 +115,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
             if options.recheck { "NOW" } else { "REPRODUCES" },
             "WHERE",
         ];
-        let rows = entries.map(|(finding, fate)| row(finding, fate));
-        print_table(&[head.map(String::from)].into_iter().chain(rows).collect::<Vec<_>>())?;
+        print_table(head, entries.map(|(finding, fate)| row(finding, fate)))?;
         if options.recheck {
             let gone = fates.iter().filter(|fate| matches!(fate, Fate::Gone)).count();
             writeln!(stdout(), "{gone} of {} gone", fates.len())?;

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use kraken_campaign::dictionary;
 use kraken_campaign::folder::Folder;
-use kraken_campaign::manager::{self, News};
+use kraken_campaign::manager::{self, News, Peers};
 use kraken_campaign::requests::Requests;
 use kraken_campaign::settings::{Limits, MAX_INPUT_LEN, MAX_WORKERS, Parallelism, Selection, Settings};
 use kraken_campaign::survey::Survey;
@@ -19,7 +19,9 @@ use kraken_campaign::text::{one_line, shell_word};
 
 use crate::companions::Companions;
 use crate::display::{Console, summary};
-use crate::options::{DEFAULT_TIMEOUT, cpus, duration, up_to};
+use crate::options::{DEFAULT_TIMEOUT, cpus, duration, suffix, up_to};
+use crate::source::Source;
+use crate::sync::{Access, Address, Member, build_id};
 use crate::{Outcome, UsageError, seeds, target};
 
 #[derive(Debug, clap::Args)]
@@ -27,11 +29,12 @@ use crate::{Outcome, UsageError, seeds, target};
 #[command(after_help = "\
 Examples:
   kraken fuzz ./target -i seeds -o work --time 10m
-  kraken fuzz ./program -i seeds -o work -- --parse @@")]
+  kraken fuzz ./program -i seeds -o work -- --parse @@
+  kraken fuzz ./target -o work --sync s3://bucket/campaign")]
 pub(crate) struct Options {
     /// A harness built with `kraken-cc -fsanitize=fuzzer`, or a program built with `kraken-cc`
     pub(super) target: PathBuf,
-    /// Seeds: a folder, a work folder, a file or a zip archive; may be repeated
+    /// Seeds: a folder, a work folder, a file, a zip archive or the URL of a store; may be repeated
     #[arg(short = 'i', value_name = "PATH")]
     pub(super) seeds: Vec<PathBuf>,
     /// The work folder; an existing one is resumed [default: kraken-work]
@@ -81,6 +84,14 @@ pub(crate) struct Options {
         ("standard", Selection::Standard, "LibAFL's weighted scheduler (KRAKEN-A)"),
     ]))]
     selection: Selection,
+    /// Share inputs and findings with other machines, through a store at s3://, gs:// or file://
+    #[arg(long, value_name = "URL")]
+    sync: Option<String>,
+    /// The longest time between two syncs
+    #[arg(long, value_name = "TIME", default_value = "60s", requires = "sync", value_parser = sync_interval)]
+    sync_interval: Duration,
+    #[command(flatten)]
+    access: Access,
     /// Print plain lines, even on a terminal
     #[arg(long)]
     plain: bool,
@@ -95,18 +106,29 @@ fn one_of<T: Copy + Send + Sync>(modes: &'static [(&str, T, &str)]) -> impl Type
     names.try_map(|name| modes.iter().find(|mode| mode.0 == name).map(|mode| mode.1).ok_or("unknown mode"))
 }
 
-/// An extension, with its dot.
-fn suffix(text: &str) -> Result<String, &'static str> {
-    if text.contains('/') {
-        return Err("it is the end of a file's name, such as .xml");
-    }
-    Ok(if text.is_empty() || text.contains('.') { text.into() } else { format!(".{text}") })
+fn sync_interval(text: &str) -> Result<Duration, String> {
+    let range = Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
+    Some(duration(text)?)
+        .filter(|interval| range.contains(interval))
+        .ok_or("it must be from 100ms to 24h".into())
+}
+
+struct Prepared {
+    settings: Settings,
+    survey: Survey,
+    seeds: Vec<Vec<u8>>,
+    member: Option<Member>,
 }
 
 /// Reads and checks all that the user named, before anything is written. Options win over an `.options` file.
-fn prepare(mut options: Options, console: &Console) -> Result<(Settings, Survey, Vec<Vec<u8>>)> {
+fn prepare(mut options: Options, console: &Console) -> Result<Prepared> {
     let (note, warn) =
         (&mut |note: String| console.say(&note), &mut |warning| console.say(&format!("warning: {warning}")));
+    let address = options.sync.as_deref().map(Address::parse).transpose()?;
+    ensure!(
+        options.folder.iter().all(|folder| matches!(Address::of(folder), Ok(None))),
+        "-o takes a folder on this machine: name a store with --sync"
+    );
     let mut target = target::open(&options.target)?;
     let Companions { seeds, dictionary, flags, variables } = Companions::of(&options.target, note)?;
     for (found, named) in [(seeds, &mut options.seeds), (dictionary, &mut options.dictionaries)] {
@@ -119,7 +141,11 @@ fn prepare(mut options: Options, console: &Console) -> Result<(Settings, Survey,
         "{} is a harness, which reads no input file: leave out @@ and --suffix",
         options.target.display()
     );
-    let seeds = options.seeds.iter().map(|path| seeds::read(path, warn)).collect::<Result<Vec<_>>>()?;
+    let seeds = options
+        .seeds
+        .iter()
+        .map(|path| seeds::fetch(path, options.access, warn))
+        .collect::<Result<Vec<_>>>()?;
     let dictionary =
         options.dictionaries.iter().map(|path| dictionary::load(path, warn)).collect::<Result<Vec<_>>>()?;
     let survey = Survey::take(&target)?;
@@ -141,20 +167,27 @@ fn prepare(mut options: Options, console: &Console) -> Result<(Settings, Survey,
         seed: options.seed,
         dictionary: dictionary.into_iter().flatten().collect(),
     };
-    Ok((settings, survey, seeds.into_iter().flatten().collect()))
+    let enlist = |address| {
+        Member::enlist(&address, options.access, options.sync_interval, build_id(&settings.target, survey)?)
+    };
+    let member = address.map(enlist).transpose()?;
+    Ok(Prepared { settings, survey, seeds: seeds.into_iter().flatten().collect(), member })
 }
 
 pub(crate) fn run(options: Options) -> Result<Outcome> {
     let requests = Requests::from_signals()?;
     requests.is_idle.store(true, Relaxed);
     let mut console = Console::new(Arc::clone(&requests.stop), options.plain);
-    let (settings, survey, seeds) = prepare(options, &console).map_err(UsageError)?;
+    let Prepared { settings, survey, seeds, mut member } = prepare(options, &console).map_err(UsageError)?;
 
-    let (mut outcome, mut latest) = (Outcome::Clean, None);
-    let result = manager::run(&settings, survey, seeds, &requests, &mut |news| match news {
+    let (mut outcome, mut latest, mut unsent) = (Outcome::Clean, None, None);
+    let peers = member.as_mut().map(|member| member as &mut dyn Peers);
+    let result = manager::run(&settings, survey, seeds, peers, &requests, &mut |news| match news {
         News::Status(status) => {
             if latest.is_none() {
-                Folder::open(&settings.folder).iter().for_each(|folder| console.recall(folder));
+                Folder::open(&settings.folder)
+                    .into_iter()
+                    .for_each(|folder| console.recall(&mut Source::Folder(folder)));
             }
             console.show(latest.insert(*status));
         }
@@ -162,6 +195,7 @@ pub(crate) fn run(options: Options) -> Result<Outcome> {
         News::Suspending => console.close(),
         News::Note(note) | News::Unsaved(note) => console.say(&note),
         News::Unwritable => {}
+        News::Unsent(error) => unsent = Some(error),
         News::Finding(finding) => {
             outcome = Outcome::Finding;
             let (title, path) = (one_line(&finding.title()), shell_word(&finding.path));
@@ -172,6 +206,11 @@ pub(crate) fn run(options: Options) -> Result<Outcome> {
     console.close();
     if let (Ok(()), Some(status)) = (&result, latest) {
         console.say(&format!("saved in {}\n{}", settings.folder.display(), summary(&status)));
+    }
+    match unsent {
+        Some(error) if result.is_ok() && outcome == Outcome::Clean => return Err(error),
+        Some(error) => console.say(&format!("warning: {error:#}")),
+        None => {}
     }
     result.map(|()| outcome)
 }

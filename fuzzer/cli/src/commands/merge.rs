@@ -1,37 +1,47 @@
 //! `kraken merge`.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::corpus::name_of;
 use kraken_campaign::drafts::Drafts;
 use kraken_campaign::folder::Folder;
-use kraken_campaign::replay::Replayer;
 use kraken_campaign::settings::MAX_WORKERS;
 use kraken_campaign::survey::Survey;
-use kraken_campaign::text::shell_word;
+use kraken_campaign::text::{one_line, shell_word};
 
 use crate::conditions::Conditions;
 use crate::coverage::{Candidate, Gauge, Numbering, select};
 use crate::display::warn;
 use crate::options::{cpus, up_to};
+use crate::sync::{Access, Address, Compacted, Compaction, build_id};
 use crate::{Outcome, UsageError, seeds};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
   kraken merge ./target -i work -i old-corpus -o corpus
-  kraken merge ./program -i samples -o seeds -- --parse @@")]
+  kraken merge ./program -i samples -o seeds -- --parse @@
+  kraken merge ./target --sync s3://bucket/campaign")]
 pub(crate) struct Options {
     /// A harness or a program built with kraken-cc
     target: PathBuf,
-    /// Inputs: a folder, a work folder, a file or a zip archive; may be repeated. They are never changed
-    #[arg(short = 'i', value_name = "PATH", required = true, num_args = 1..)]
+    /// Inputs: a folder, a work folder, a file, a zip archive or the URL of a store; may be repeated. They are never
+    /// changed
+    #[arg(short = 'i', value_name = "PATH", required_unless_present = "sync", num_args = 1..)]
     inputs: Vec<PathBuf>,
     /// The folder for the result. What it already holds stays, and counts
-    #[arg(short = 'o', value_name = "DIR")]
-    output: PathBuf,
+    #[arg(short = 'o', value_name = "DIR", required_unless_present = "sync")]
+    output: Option<PathBuf>,
+    /// Instead, compact this store in place. Nodes may be running
+    #[arg(long, value_name = "URL", conflicts_with_all = ["inputs", "output"])]
+    sync: Option<String>,
+    /// Drop the inputs that this build does not need, though other builds in the store may
+    #[arg(long, requires = "sync", conflicts_with_all = ["inputs", "output"])]
+    only_this_build: bool,
+    #[command(flatten)]
+    access: Access,
     /// The processes to run [default: the CPUs that this process may use]
     #[arg(short = 'j', value_name = "N", value_parser = up_to(MAX_WORKERS))]
     processes: Option<usize>,
@@ -39,20 +49,19 @@ pub(crate) struct Options {
     conditions: Conditions,
 }
 
-/// The target, all inputs, and how many of them come first since they are in the result already.
-fn prepare(options: &Options) -> Result<(Replayer, Vec<Vec<u8>>, usize)> {
-    let (replayer, name) = (options.conditions.apply(Some(&options.target), None)?, options.output.display());
-    Survey::take(&replayer.target)?;
+/// All inputs, and how many of them come first since they are in `output` already.
+fn read_inputs(options: &Options, output: &Path) -> Result<(Vec<Vec<u8>>, usize)> {
     ensure!(
-        Folder::open(&options.output).is_err(),
-        "{name} is a work folder: give -o a folder for plain inputs"
+        matches!(Address::of(output), Ok(None)),
+        "-o takes a folder: compact a store with --sync URL alone"
     );
-    ensure!(!options.output.is_file(), "{name} is a file: give -o a folder");
-    let mut inputs =
-        if options.output.exists() { seeds::read(&options.output, &mut warn)? } else { Vec::new() };
-    let (mut others, place) = (BTreeSet::new(), options.output.canonicalize().ok());
+    let name = output.display();
+    ensure!(Folder::open(output).is_err(), "{name} is a work folder: give -o a folder for plain inputs");
+    ensure!(!output.is_file(), "{name} is a file: give -o a folder");
+    let mut inputs = if output.exists() { seeds::read(output, &mut warn)? } else { Vec::new() };
+    let (mut others, place) = (BTreeSet::new(), output.canonicalize().ok());
     for path in &options.inputs {
-        others.extend(seeds::read(path, &mut warn)?);
+        others.extend(seeds::fetch(path, options.access, &mut warn)?);
         ensure!(
             place.is_none() || path.canonicalize().ok() != place,
             "{name} is an input, and those are never removed: give -o a new folder"
@@ -61,20 +70,59 @@ fn prepare(options: &Options) -> Result<(Replayer, Vec<Vec<u8>>, usize)> {
     let kept = inputs.len();
     inputs.iter().for_each(|input| _ = others.remove(input));
     inputs.extend(others);
-    Ok((replayer, inputs, kept))
+    Ok((inputs, kept))
+}
+
+/// Each input's features, and the indices of those that fail.
+fn measure(gauge: Gauge, inputs: &[Vec<u8>]) -> Result<(Vec<Candidate>, BTreeSet<usize>)> {
+    let (mut candidates, mut numbering) = (vec![Candidate::default(); inputs.len()], Numbering::default());
+    let mut failing: BTreeSet<usize> = (0..inputs.len()).collect();
+    gauge.measure(inputs, |index, measurement| {
+        candidates[index] = Candidate { len: inputs[index].len(), features: numbering.features(measurement) };
+        failing.remove(&index);
+    })?;
+    Ok((candidates, failing))
 }
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let (replayer, inputs, kept) = prepare(options).map_err(UsageError)?;
-    let folder = &options.output;
-    std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let (mut candidates, mut numbering) = (vec![Candidate::default(); inputs.len()], Numbering::default());
+    let replayer = options.conditions.apply(Some(&options.target), None).map_err(UsageError)?;
+    let survey = Survey::take(&replayer.target).map_err(UsageError)?;
     let gauge =
         Gauge { replayer: &replayer, processes: options.processes.unwrap_or_else(cpus), traces: false };
-    let failures = gauge.measure(&inputs, |index, measurement| {
-        candidates[index] = Candidate { len: inputs[index].len(), features: numbering.features(measurement) };
-    })?;
-    let (chosen, drafts) = (select(&candidates, kept), Drafts { folder: folder.clone(), mode: 0o666 });
+    if let Some(url) = &options.sync {
+        let address = Address::parse(url).map_err(UsageError)?;
+        compact(options, gauge, &address, &build_id(&replayer.target, survey)?)?;
+    } else if let Some(folder) = &options.output {
+        copy(options, gauge, folder)?;
+    }
+    Ok(Outcome::Clean)
+}
+
+fn compact(options: &Options, gauge: Gauge, address: &Address, build: &str) -> Result<()> {
+    let compaction = Compaction::begin(address, options.access)?;
+    let (read, (candidates, mut needed)) = (compaction.inputs.len(), measure(gauge, &compaction.inputs)?);
+    if !needed.is_empty() {
+        warn(format!("{} inputs fail on this build, and are kept", needed.len()));
+    }
+    needed.extend(select(&candidates, 0));
+    let Compacted { kept, spared, other_builds, deleted, written } =
+        compaction.finish(build, &needed, options.only_this_build)?;
+    eprintln!("kept {kept} of {read} inputs in {address}, and put {deleted} objects into {written}");
+    if spared > 0 {
+        eprintln!(
+            "{spared} of them are kept for other builds than {build}: merge with {} too, or give --only-this-build",
+            one_line(&other_builds.join(", "))
+        );
+    }
+    Ok(())
+}
+
+fn copy(options: &Options, gauge: Gauge, folder: &Path) -> Result<()> {
+    let (inputs, kept) = read_inputs(options, folder).map_err(UsageError)?;
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    let (candidates, failing) = measure(gauge, &inputs)?;
+    let failures = failing.len();
+    let (chosen, drafts) = (select(&candidates, kept), Drafts { folder: folder.into(), mode: 0o666 });
     chosen
         .iter()
         .try_for_each(|&index| drafts.write(&folder.join(name_of(&inputs[index])), &inputs[index]))?;
@@ -96,5 +144,5 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         kept + chosen.len(),
         edges.len()
     );
-    Ok(Outcome::Clean)
+    Ok(())
 }

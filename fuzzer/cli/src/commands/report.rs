@@ -5,7 +5,6 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::folder::Folder;
 use kraken_campaign::settings::MAX_WORKERS;
 use kraken_campaign::text::{one_line, shell_word};
 
@@ -13,18 +12,20 @@ use crate::conditions::Conditions;
 use crate::coverage::{Blocker, Coverage, lcov};
 use crate::display::warn;
 use crate::options::{cpus, up_to};
-use crate::{Outcome, UsageError, page, seeds};
+use crate::page::Course;
+use crate::source::Named;
+use crate::{Outcome, UsageError, page};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
   kraken report work -o report.html
   kraken report work --blockers
-  kraken report work --lcov -o lcov.info")]
+  kraken report work --lcov -o lcov.info
+  kraken report s3://bucket/campaign --target ./target")]
 pub(crate) struct Options {
-    /// The work folder
-    #[arg(value_name = "WORK", default_value = crate::options::DEFAULT_FOLDER)]
-    folder: PathBuf,
+    #[command(flatten)]
+    source: Named,
     /// The file to write [default: kraken-report.html; with --lcov or --blockers, standard output]
     #[arg(short = 'o', value_name = "FILE")]
     output: Option<PathBuf>,
@@ -62,19 +63,17 @@ fn listing(blockers: &[Blocker]) -> String {
 }
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let folder = Folder::open(&options.folder).map_err(UsageError)?;
-    let (status, is_page) = (folder.status(&mut warn)?, !options.lcov && !options.blockers);
-    let replayer = match options.conditions.apply(options.target.as_deref(), Some(status.clone())) {
+    let mut source = options.source.open()?;
+    let (status, is_page) = (source.status(&mut warn)?, !options.lcov && !options.blockers);
+    let replayer = match source.replayer(&status, options.target.as_deref(), &options.conditions) {
         // The page has much to show without the target.
         Err(error) if !is_page || options.target.is_some() => return Err(UsageError(error).into()),
         replayer => replayer,
     };
+    let findings = if is_page { source.findings()? } else { Vec::new() };
+    let course = source.nodes().map_or_else(|| Course::History(source.history()), Course::Nodes);
     let coverage = replayer.and_then(|replayer| {
-        Coverage::of(
-            &seeds::read(&folder.corpus(), &mut warn)?,
-            &replayer,
-            options.processes.unwrap_or_else(cpus),
-        )
+        Coverage::of(&source.into_corpus()?, &replayer, options.processes.unwrap_or_else(cpus))
     });
     let text = if options.lcov {
         let files = coverage?.files();
@@ -85,7 +84,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     } else {
         let coverage =
             coverage.inspect_err(|error| warn(format!("the page has no coverage or blockers: {error:#}")));
-        page::render(&folder, &status, coverage)?
+        page::render(&status, course, findings, coverage)?
     };
     match options.output.clone().or(is_page.then(|| "kraken-report.html".into())) {
         Some(path) => {

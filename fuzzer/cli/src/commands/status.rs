@@ -1,31 +1,31 @@
 //! `kraken status`.
 
 use std::io::{Write, stdout};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use kraken_campaign::folder::Folder;
 use kraken_campaign::requests::Requests;
 use kraken_campaign::text::one_line;
 use nix::sys::signal::{Signal, raise};
 
-use crate::display::{Console, print_json, summary, warn};
-use crate::{Outcome, UsageError};
+use crate::Outcome;
+use crate::display::{Console, nodes, print_json, print_table, summary, warn};
+use crate::source::{Named, Source};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+const STORE_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
   kraken status work --json
-  kraken status work --watch")]
+  kraken status work --watch
+  kraken status s3://bucket/campaign")]
 pub(crate) struct Options {
-    /// The work folder
-    #[arg(value_name = "WORK", default_value = crate::options::DEFAULT_FOLDER)]
-    folder: PathBuf,
+    #[command(flatten)]
+    source: Named,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -34,16 +34,24 @@ pub(crate) struct Options {
     watch: bool,
 }
 
-fn watch(folder: &Folder) -> Result<()> {
+fn watch(source: &mut Source) -> Result<()> {
     let requests = Requests::from_signals()?;
     let (mut console, mut findings) = (Console::new(Arc::clone(&requests.stop), false), None);
+    let mut refreshed = Instant::now();
     loop {
-        let status = folder.status(&mut drop)?;
+        if let Source::Fleet(fleet) = source
+            && refreshed.elapsed() >= STORE_INTERVAL
+        {
+            // The store may be slow, and Ctrl-C must not wait for it.
+            fleet.refresh_unless(&requests.stop)?;
+            refreshed = Instant::now();
+        }
+        let status = source.status(&mut drop)?;
         if !status.running || requests.stop.load(Relaxed) {
             return Ok(());
         }
         if findings.replace(status.findings) != Some(status.findings) {
-            console.recall(folder);
+            console.recall(source);
         }
         console.show(&status);
         std::thread::sleep(WATCH_INTERVAL);
@@ -55,16 +63,27 @@ fn watch(folder: &Folder) -> Result<()> {
 }
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let folder = Folder::open(&options.folder).map_err(UsageError)?;
+    let mut source = options.source.open()?;
     if options.watch {
-        watch(&folder)?;
+        watch(&mut source)?;
     }
-    let status = folder.status(&mut warn)?;
+    let (status, nodes) = (source.status(&mut warn)?, source.nodes());
     if options.json {
-        print_json(&serde_json::to_value(&status)?)?;
-    } else {
-        let state = if status.running { "running" } else { "stopped" };
-        writeln!(stdout(), "{} ({state})\n{}", one_line(&status.target), summary(&status))?;
+        let mut json = serde_json::to_value(&status)?;
+        if let Some(nodes) = nodes {
+            json["nodes"] = serde_json::to_value(nodes)?;
+        }
+        print_json(&json)?;
+        return Ok(Outcome::Clean);
+    }
+    let state = if status.running { "running" } else { "stopped" };
+    writeln!(stdout(), "{} ({state})\n{}", one_line(&status.target), summary(&status))?;
+    if let Some((rows, unlisted)) = nodes.as_deref().map(nodes::rows) {
+        writeln!(stdout())?;
+        print_table(nodes::HEAD, rows.into_iter())?;
+        if unlisted > 0 {
+            writeln!(stdout(), "and {unlisted} earlier ones, which --json lists")?;
+        }
     }
     Ok(Outcome::Clean)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use kraken_campaign::folder::{Finding, Folder, Status};
+use kraken_campaign::folder::{Finding, Status};
 use kraken_campaign::metrics::{CORPUS, EDGES, FINDINGS, MAX_WORKERS, SECONDS, SPEED, STABILITY, WORKERS};
 use kraken_campaign::text::printable;
 
@@ -14,6 +14,7 @@ use super::dashboard::Dashboard;
 use super::printer::Printer;
 use super::screen::Screen;
 use super::{is_watched, part};
+use crate::source::Source;
 
 /// How often a status line goes to a pipe or a file.
 const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
@@ -61,11 +62,13 @@ impl Console {
         }
     }
 
-    /// Gives the dashboard what earlier runs have left.
-    pub(crate) fn recall(&self, folder: &Folder) {
+    /// Gives the dashboard what was there before it.
+    pub(crate) fn recall(&self, source: &mut Source) {
         self.with_dashboard(|dashboard| {
-            (dashboard.history, dashboard.findings) =
-                (folder.history(), folder.read_findings().unwrap_or_default());
+            dashboard.findings = source.findings().unwrap_or_default();
+            if matches!(source, Source::Folder(_)) {
+                dashboard.history = source.history();
+            }
         });
     }
 

@@ -2,6 +2,7 @@
 
 mod console;
 mod dashboard;
+pub(crate) mod nodes;
 mod printer;
 mod progress;
 mod screen;
@@ -10,9 +11,9 @@ use std::io::{IsTerminal, Write, stderr, stdout};
 
 use anyhow::Result;
 pub(crate) use console::Console;
-use kraken_campaign::folder::Status;
+use kraken_campaign::folder::{Status, SyncStatus};
 use kraken_campaign::metrics::{self, Metric};
-use kraken_campaign::text::{is_active, printable};
+use kraken_campaign::text::{is_active, one_line, printable};
 pub(crate) use progress::Progress;
 use serde_json::Value;
 
@@ -59,6 +60,30 @@ pub(crate) fn figures(status: &Status) -> Vec<(&'static str, String)> {
 
 /// The same as a table.
 pub(crate) fn summary(status: &Status) -> String {
-    let rows = figures(status).into_iter().map(|(label, value)| format!("  {label:<14} {value}"));
+    let synced = status.sync.iter().map(|SyncStatus { exported, imported, kept, peers, .. }| {
+        (
+            "sync",
+            format!("{exported} inputs sent, {imported} received and {kept} of those kept, {peers} peers"),
+        )
+    });
+    let rows =
+        figures(status).into_iter().chain(synced).map(|(label, value)| format!("  {label:<14} {value}"));
     rows.collect::<Vec<_>>().join("\n")
+}
+
+/// Prints `rows` in columns. The last may be of any width.
+pub(crate) fn print_table<const N: usize>(
+    head: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<()> {
+    let rows: Vec<[String; N]> =
+        [head.map(String::from)].into_iter().chain(rows.map(|row| row.map(|cell| one_line(&cell)))).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count().min(64)).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..N - 1).map(width).collect();
+    for row in &rows {
+        let cells: String =
+            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:<width$}  ")).collect();
+        writeln!(stdout(), "{cells}{}", row[N - 1])?;
+    }
+    Ok(())
 }

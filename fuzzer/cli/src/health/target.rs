@@ -124,7 +124,7 @@ fn behaviour(
         seed: None,
         dictionary: Vec::new(),
     };
-    manager::run(&settings, survey, given, requests, &mut |_: News| ())?;
+    manager::run(&settings, survey, given, None, requests, &mut |_: News| ())?;
     let folder = Folder::open(&settings.folder)?;
     let (status, is_program) = (folder.status(&mut drop)?, settings.target.kind == Kind::Program);
     scratch.disable_cleanup(status.findings > 0);

@@ -6,18 +6,25 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use askama::Template;
-use kraken_campaign::folder::{Contribution, Finding, Folder, Status};
+use kraken_campaign::folder::{Contribution, Finding, Sample, Status};
 use kraken_campaign::metrics::{COLLISIONS, EDGES, Metric, SPEED, WORKERS};
 use kraken_campaign::text::{printable, shell_word};
 use kraken_campaign::worker::STRATEGIES;
 
 use crate::coverage::{Blocker, Coverage, SourceFile};
-use crate::display::figures;
+use crate::display::{figures, nodes};
+use crate::sync::NodeStatus;
 
 /// How much is shown of a finding's input, of its report, and of the findings.
 const MAX_INPUT: usize = 256;
 const MAX_REPORT: usize = 16 << 10;
 const MAX_FINDINGS: usize = 500;
+
+/// What there is to say of how a campaign went.
+pub(crate) enum Course {
+    History(Vec<Sample>),
+    Nodes(Vec<NodeStatus>),
+}
 
 /// A part of a whole.
 #[derive(Debug, Clone, Copy)]
@@ -64,6 +71,8 @@ struct Page<'a> {
     status: &'a Status,
     figures: Vec<(&'static str, String)>,
     plots: Vec<(Metric, String)>,
+    /// In their place for a fleet: the rows, and how many more there are.
+    nodes: Option<(Vec<[String; 10]>, usize)>,
     strategies: Vec<Strategy>,
     findings: Vec<Entry>,
     unlisted: usize,
@@ -109,10 +118,10 @@ fn strategies(status: &Status) -> Vec<Strategy> {
     rows
 }
 
-fn entry(finding: Finding) -> Entry {
+fn entry(finding: Finding, options: &str) -> Entry {
     let (input, report) = (finding.input().unwrap_or_default(), finding.report());
     Entry {
-        command: format!("kraken repro {}", shell_word(&finding.path)),
+        command: format!("kraken repro {}{options}", shell_word(&finding.path)),
         size: input.len(),
         input: input[..input.len().min(MAX_INPUT)].escape_ascii().to_string(),
         report: report[report.ceil_char_boundary(report.len().saturating_sub(MAX_REPORT))..].into(),
@@ -142,18 +151,30 @@ fn common_folder(files: &[File]) -> String {
         .into()
 }
 
-pub(crate) fn render(folder: &Folder, status: &Status, coverage: Result<Coverage>) -> Result<String> {
-    let (history, findings) = (folder.history(), folder.read_findings()?);
-    let plot =
-        |metric: Metric| plot::plot(&history, &metric, metric.key == WORKERS.key).map(|svg| (metric, svg));
+pub(crate) fn render(
+    status: &Status,
+    course: Course,
+    findings: Vec<Finding>,
+    coverage: Result<Coverage>,
+) -> Result<String> {
+    let (plots, nodes, options) = match course {
+        Course::History(history) => {
+            let plot = |metric: Metric| {
+                plot::plot(&history, &metric, metric.key == WORKERS.key).map(|svg| (metric, svg))
+            };
+            ([EDGES, SPEED, WORKERS, COLLISIONS].into_iter().map(plot).collect::<Result<_>>()?, None, "")
+        }
+        Course::Nodes(all) => (Vec::new(), Some(nodes::rows(&all)), " --target TARGET"),
+    };
     let files = coverage.as_ref().map(|coverage| files(coverage.files())).unwrap_or_default();
     let page = Page {
         status,
         figures: figures(status),
-        plots: [EDGES, SPEED, WORKERS, COLLISIONS].into_iter().map(plot).collect::<Result<_>>()?,
+        plots,
+        nodes,
         strategies: strategies(status),
         unlisted: findings.len().saturating_sub(MAX_FINDINGS),
-        findings: findings.into_iter().take(MAX_FINDINGS).map(entry).collect(),
+        findings: findings.into_iter().take(MAX_FINDINGS).map(|finding| entry(finding, options)).collect(),
         blockers: coverage.as_ref().map(Coverage::blockers).unwrap_or_default(),
         lack: coverage.err().map(|error| format!("{error:#}")),
         root: common_folder(&files),

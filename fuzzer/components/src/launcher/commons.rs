@@ -1,11 +1,13 @@
-//! The memory that all workers and the manager share. A target can write all of it but the header.
+//! The memory that all workers and the manager share. A target can write all of it but the header and the inbox.
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use super::inbox::Inbox;
 use crate::Cells;
 use crate::coverage::Stability;
 use crate::limits::{MAX_EDGES, MAX_FINDS};
@@ -18,6 +20,7 @@ const CLAIMS: usize = PAGE;
 const STABILITY: usize = CLAIMS + 4 * MAX_FINDS;
 const BOARD: usize = STABILITY + (4 * Stability::CELLS).next_multiple_of(PAGE);
 const END: usize = BOARD + 4 * RegionBoard::cells_for(MAX_EDGES);
+const INBOX: Range<usize> = END.next_multiple_of(PAGE)..END.next_multiple_of(PAGE) + Inbox::LEN;
 
 #[repr(C)]
 struct Header {
@@ -25,6 +28,8 @@ struct Header {
     runs_left: AtomicU64,
     next_seed: AtomicU64,
     next_life: AtomicU64,
+    inbox_written: AtomicU64,
+    inbox_taken: AtomicU64,
     next_serial: AtomicU32,
     /// Not 0 once every seed has been run, and what it found has been broadcast.
     seeded: AtomicU32,
@@ -44,7 +49,7 @@ pub(super) struct Commons(Segment);
 
 impl Commons {
     pub(super) fn create(runs: Option<u64>) -> io::Result<(Self, File)> {
-        let file = new_file(END)?;
+        let file = new_file(INBOX.end)?;
         let commons = Self::open(&file)?;
         commons.header().runs_left.store(runs.unwrap_or(u64::MAX), Relaxed);
         Ok((commons, file))
@@ -66,6 +71,27 @@ impl Commons {
     /// Clears all that a target may have written over. At worst some work is done twice.
     pub(super) fn wipe(&self) {
         self.0.clone().release(CLAIMS..END);
+    }
+
+    /// Forbids this process to write the inbox.
+    pub(super) fn sealed(self) -> Self {
+        self.0.set_writable(INBOX, false);
+        self
+    }
+
+    pub(super) fn inbox(&self) -> Inbox<'_> {
+        let Header { inbox_written, inbox_taken, .. } = self.header();
+        Inbox { ring: self.0.part(INBOX), written: inbox_written, taken: inbox_taken }
+    }
+
+    #[inline]
+    pub(super) fn has_imports(&self) -> bool {
+        self.header().inbox_taken.load(Relaxed) < self.header().inbox_written.load(Relaxed)
+    }
+
+    /// Gives the memory of an empty inbox back to the system.
+    pub(super) fn release_inbox(&self) {
+        self.0.clone().release(INBOX);
     }
 
     pub(super) fn claims(&self) -> Cells {

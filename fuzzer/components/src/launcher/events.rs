@@ -249,7 +249,8 @@ impl<I: Input + HasLen, S: EventState<I>> EventFirer<I, S> for WorkerEvents<I, S
     /// Only finds are sent, since the broker keeps all that it forwards. Counts are in shared memory.
     fn fire(&mut self, state: &mut S, event: EventWithStats<I>) -> Result<(), Error> {
         let strategy = || Origin::Mutation(self.link.slot.read(|pulse| &pulse.strategy) as u8);
-        let origin = if self.is_seeded { strategy() } else { Origin::Seed };
+        let own = || if self.is_seeded { strategy() } else { Origin::Seed };
+        let origin = self.link.import.get().map_or_else(own, Origin::Import);
         match state.corpus().last() {
             Some(id) if event.event().is_new_testcase() => self.announce(state, id, origin),
             _ => Ok(()),

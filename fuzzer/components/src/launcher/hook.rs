@@ -67,8 +67,8 @@ impl<I: Input + HasLen> Ledger<I> {
         let serial = self.admit(&mut announcement, input.len())?;
         *encoded = postcard::to_allocvec(&announcement).ok()?;
         let (edges, features) = (self.totals.edges - before.edges, self.totals.features - before.features);
-        let is_seed = announcement.origin == Origin::Seed;
-        self.reports.push(Report::Input { serial, input: input.clone(), is_seed, edges, features });
+        let origin = announcement.origin;
+        self.reports.push(Report::Input { serial, input: input.clone(), origin, edges, features });
         postcard::to_allocvec(&event).ok()
     }
 

@@ -35,6 +35,8 @@ pub struct Link {
     pub(super) slot: Slot,
     /// Whether this process has given up writing what the campaign depends on.
     is_guarded: Rc<Cell<bool>>,
+    /// The tag of the import that this process has taken, and has yet to finish.
+    pub(super) import: Rc<Cell<Option<u32>>>,
 }
 
 impl Link {
@@ -55,11 +57,12 @@ impl Link {
         let [commons, broadcast, briefing, slot] = descriptors.map(|fd| unsafe { File::from_raw_fd(fd) });
         Ok(Some(Self {
             index: index as usize,
-            commons: Commons::open(&commons)?,
+            commons: Commons::open(&commons)?.sealed(),
             broadcast: Segment::map(&broadcast, false)?.named("broadcast"),
             briefing: Segment::map(&briefing, false)?,
             slot: Slot::open(&slot)?,
             is_guarded: Rc::default(),
+            import: Rc::default(),
         }))
     }
 
@@ -135,6 +138,22 @@ impl Link {
     /// Counts from 0 across all workers, so that each seed is run once, even if it crashes.
     pub fn next_seed(&self) -> Result<usize, Error> {
         self.check_wear().map(|()| self.unguarded(|| self.commons.next_seed()) as usize)
+    }
+
+    /// Hands `run` the inputs that were [offered](super::Launcher::offer), for as long as any is left. Each is run
+    /// once in the campaign, even if it crashes.
+    #[inline]
+    pub fn run_imports(&self, mut run: impl FnMut(Vec<u8>) -> Result<(), Error>) -> Result<(), Error> {
+        while self.commons.has_imports() && self.slot.order() == Order::Run {
+            self.check_wear()?;
+            if let Some((tag, input)) = self.unguarded(|| self.commons.inbox().take()) {
+                self.import.set(Some(tag));
+                let result = run(input);
+                self.import.set(None);
+                result?;
+            }
+        }
+        Ok(())
     }
 
     /// Gives `Error::ShuttingDown` if this life is to make way for a fresh one.
@@ -244,7 +263,11 @@ impl Link {
         let (header, made) = (self.slot.header(), self.slot.executions());
         self.slot.enter(Phase::Waiting);
         loop {
-            let order = self.slot.order();
+            let order = match self.slot.order() {
+                // No other worker would run it.
+                Order::Park if self.import.get().is_some() => Order::Run,
+                order => order,
+            };
             let runs = self.unguarded(|| {
                 header.made.store(made, Release);
                 self.commons.return_runs(header.allowed.swap(made, Release).saturating_sub(made));

@@ -22,8 +22,10 @@ use super::supervisor::reason_of;
 use super::window::Window;
 use super::{Report, Totals};
 use crate::clock::ticks;
-use crate::limits::MAX_WORKERS;
+use crate::coverage::IdSet;
+use crate::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 use crate::process::family::Strays;
+use crate::scheduler::internal::RegionBoard;
 use crate::shared::{Segment, new_file};
 
 /// Room for every input that one run broadcasts, with its features.
@@ -72,6 +74,10 @@ pub struct Launcher<I> {
     heard: u32,
     upkept: (Instant, u64),
     aged: Instant,
+    /// The regions that other campaigns are working on.
+    foreign_regions: IdSet,
+    /// Whether the inbox holds memory.
+    has_offered: bool,
 }
 
 /// Adds the usual reasons to an error in making shared memory.
@@ -113,6 +119,8 @@ impl<I: Input + HasLen> Launcher<I> {
             heard: 0,
             upkept: (Instant::now(), ticks()),
             aged: Instant::now(),
+            foreign_regions: IdSet::default(),
+            has_offered: false,
         };
         launcher.staff();
         Ok(launcher)
@@ -148,9 +156,40 @@ impl<I: Input + HasLen> Launcher<I> {
         }
         if now - self.aged >= EPOCH {
             self.aged = now;
-            self.commons.region_board(0).age();
+            self.board().age();
+            self.board().post(&self.foreign_regions);
+            if !self.commons.has_imports() && std::mem::take(&mut self.has_offered) {
+                self.commons.release_inbox();
+            }
         }
         Ok(std::mem::take(&mut self.broker.ledger().reports))
+    }
+
+    /// Leaves an input from elsewhere for one of the workers to [run](super::Link::run_imports). It is reported with
+    /// `tag` if it brings something new. Says whether there was room for it.
+    pub fn offer(&mut self, tag: u32, input: &[u8]) -> bool {
+        self.has_offered = true;
+        self.commons.inbox().put(tag, &input[..input.len().min(MAX_INPUT_LEN)])
+    }
+
+    /// The bytes that were offered, and that no worker has taken yet.
+    pub fn backlog(&self) -> usize {
+        self.commons.inbox().backlog()
+    }
+
+    /// All other campaigns count as one more worker.
+    fn board(&self) -> RegionBoard {
+        self.commons.region_board(MAX_WORKERS)
+    }
+
+    /// Those of the first `regions` that a worker has been on in the last `time`, in rising order.
+    pub fn busy_regions(&self, regions: usize, time: Duration) -> Vec<u32> {
+        self.board().posted_by_others(regions, time.div_duration_f32(EPOCH) as u32).collect()
+    }
+
+    /// From now on the workers take `regions`, in rising order, for another worker's.
+    pub fn set_foreign_regions(&mut self, regions: &[u32]) {
+        self.foreign_regions = regions.iter().copied().collect();
     }
 
     /// Tells every worker to stop. Keep polling until [`Self::is_finished`], or their last finds are lost.

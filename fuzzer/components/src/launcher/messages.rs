@@ -13,12 +13,15 @@ pub(super) const FAILURE: Tag = Tag(0x4b52_0001);
 
 /// Why an input is announced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Origin {
+pub enum Origin {
+    /// It is one of the seeds.
     Seed,
     /// By the strategy of this number.
     Mutation(u8),
     /// It takes the place of the input with the same serial number.
     Replacement,
+    /// It was [offered](super::Launcher::offer) with this tag.
+    Import(u32),
 }
 
 /// The `observers_buf` of an `Event::NewTestcase`: all that others need in order not to run the input.

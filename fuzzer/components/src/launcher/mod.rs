@@ -44,6 +44,7 @@ mod crew;
 mod events;
 mod failure;
 mod hook;
+mod inbox;
 mod journal;
 mod link;
 mod manager;
@@ -75,6 +76,7 @@ pub(crate) mod internal {
     pub use super::failure::{Cause, Failure, Sequence};
     pub use super::link::Link;
     pub use super::manager::{Launcher, Plan};
+    pub use super::messages::Origin;
     pub use super::report::{Contribution, Report, Totals};
     #[cfg(feature = "self-fuzzing")]
     pub use super::self_fuzzing::read_as_messages;

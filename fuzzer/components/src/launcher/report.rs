@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use kraken_policy::parallelism::Decision;
 
-use super::Failure;
 use super::slot::Slot;
+use super::{Failure, Origin};
 use crate::limits::MAX_STRATEGIES;
 
 /// Something that happened in a campaign.
@@ -18,8 +18,8 @@ pub enum Report<I> {
         serial: u32,
         /// The input.
         input: I,
-        /// Whether it is one of the seeds.
-        is_seed: bool,
+        /// Where it came from.
+        origin: Origin,
         /// The edges that it added to the campaign's.
         edges: u64,
         /// The features that it added. A replacement adds none.

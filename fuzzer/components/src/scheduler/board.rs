@@ -37,7 +37,7 @@ impl RegionBoard {
     }
 
     /// Says that this worker has picked or found an input with these regions.
-    pub(super) fn post(&self, regions: &IdSet) {
+    pub(crate) fn post(&self, regions: &IdSet) {
         let now = self.cells.get(0) << WORKER_BITS;
         let fresh = now | self.worker;
         for cells in self.stamps(regions) {
@@ -57,12 +57,28 @@ impl RegionBoard {
     /// How many of `regions` no other worker has posted recently.
     pub(super) fn count_own(&self, regions: &IdSet) -> usize {
         let now = self.cells.get(0) << WORKER_BITS;
-        let is_rival = |&stamp: &u32| worker_of(stamp) != self.worker && age_of(stamp, now) < RECENT_EPOCHS;
+        let is_rival = |&stamp: &u32| self.is_rival(stamp, now, RECENT_EPOCHS);
         self.stamps(regions).filter(|cells| !load(cells).iter().any(is_rival)).count()
     }
 
+    /// Those of the first `regions` that another worker has posted in the last `epochs`.
+    pub(crate) fn posted_by_others(&self, regions: usize, epochs: u32) -> impl Iterator<Item = u32> {
+        let now = self.cells.get(0) << WORKER_BITS;
+        let is_rival = move |&stamp: &u32| self.is_rival(stamp, now, epochs);
+        let pairs = self.pairs().iter().take(regions).zip(0..);
+        pairs.filter(move |(cells, _)| load(cells).iter().any(is_rival)).map(|(_, region)| region)
+    }
+
+    fn is_rival(&self, stamp: u32, now: u32, epochs: u32) -> bool {
+        worker_of(stamp) != self.worker && age_of(stamp, now) < epochs
+    }
+
+    fn pairs(&self) -> &[[AtomicU32; 2]] {
+        self.cells.all().get(1..).unwrap_or_default().as_chunks().0
+    }
+
     fn stamps(&self, regions: &IdSet) -> impl Iterator<Item = &[AtomicU32; 2]> {
-        let pairs = self.cells.all().get(1..).unwrap_or_default().as_chunks().0;
+        let pairs = self.pairs();
         regions.iter().map_while(|region| pairs.get(region as usize))
     }
 }
@@ -98,5 +114,18 @@ mod tests {
             us.age();
         }
         assert_eq!(us.count_own(&all), 4);
+    }
+
+    #[test]
+    fn regions_from_other_machines_count_as_a_rivals_and_are_not_passed_back() {
+        let cells = Cells::new(RegionBoard::cells_for(4)).unwrap();
+        let [us, fleet] =
+            [0, crate::limits::MAX_WORKERS].map(|worker| RegionBoard::new(cells.clone(), worker));
+        us.post(&IdSet::from_iter([0, 1]));
+        fleet.age();
+        fleet.post(&IdSet::from_iter([1, 2]));
+        assert_eq!(us.count_own(&IdSet::from_iter(0..4)), 2);
+        assert_eq!(fleet.posted_by_others(4, 2).collect::<Vec<_>>(), [0, 1]);
+        assert_eq!(fleet.posted_by_others(4, 1).count(), 0);
     }
 }

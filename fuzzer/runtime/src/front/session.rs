@@ -11,7 +11,7 @@ use kraken_campaign::report::last_report;
 use kraken_campaign::requests::Requests;
 use kraken_campaign::settings::{Parallelism, Selection};
 use libafl::inputs::BytesInput;
-use libafl_kraken::internal::{Cause, Failure, Launcher, Report};
+use libafl_kraken::internal::{Cause, Failure, Launcher, Origin, Report};
 
 use super::Invocation;
 use super::artifacts::Artifacts;
@@ -120,7 +120,8 @@ impl<'a> Session<'a> {
         let mut events = Vec::new();
         for report in self.launcher.poll().context("cannot keep the workers running")? {
             match report {
-                Report::Input { serial, input, is_seed, edges, features } => {
+                Report::Input { serial, input, origin, edges, features } => {
+                    let is_seed = origin == Origin::Seed;
                     events.push(Event::Input { serial, input: input.into(), is_seed, edges, features })
                 }
                 // Whoever asked the manager to stop has signalled every process.

@@ -1,0 +1,187 @@
+//! Takes the credentials out of the environment, and connects to a bucket with them.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString};
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use object_store::aws::AmazonS3Builder;
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::list::PaginatedListStore;
+use object_store::{ClientOptions, ObjectStore, RetryConfig};
+use url::Url;
+
+use super::address::{Service, is_plain};
+use super::http::Connector;
+
+/// How the names begin of the variables that hold a secret, or lead to one.
+const SECRETS: [&str; 13] = [
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_SECURITY_TOKEN",
+    "AWS_TOKEN",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_",
+    "AWS_SSE_CUSTOMER_KEY",
+    "AWS_PROXY_URL",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "GOOGLE_SERVICE_ACCOUNT",
+    "GOOGLE_BEARER_TOKEN",
+    "GOOGLE_PROXY_URL",
+];
+const GOOGLE_CREDENTIALS: [&str; 5] = [
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "GOOGLE_SERVICE_ACCOUNT",
+    "GOOGLE_SERVICE_ACCOUNT_PATH",
+    "GOOGLE_SERVICE_ACCOUNT_KEY",
+    "GOOGLE_BEARER_TOKEN",
+];
+/// Of those that are set, the first counts.
+const ENDPOINTS: [&str; 3] = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
+
+type Variables = BTreeMap<String, String>;
+static VARIABLES: OnceLock<Variables> = OnceLock::new();
+
+#[derive(Debug, Clone, Copy, Default, clap::Args)]
+pub(crate) struct Access {
+    /// If the environment has no credentials for a store, ask the machine's or container's metadata service
+    #[arg(long)]
+    instance_credentials: bool,
+}
+
+/// Keeps the stores' variables for later, and removes the secret ones. No target can then inherit them, or read them
+/// from `/proc`.
+///
+/// # Safety
+/// No other thread may be running.
+pub(crate) unsafe fn withdraw_credentials() {
+    let mut kept = Variables::new();
+    for (name, value) in std::env::vars_os() {
+        let Some(name) = name.to_str().filter(|name| name.starts_with("AWS_") || name.starts_with("GOOGLE_"))
+        else {
+            continue;
+        };
+        // A secret that comes from a file often ends in a line break.
+        let value = value.to_string_lossy().trim().to_owned();
+        kept.extend((!value.is_empty()).then(|| (name.into(), value)));
+        if let Some(key) =
+            CString::new(name).ok().filter(|_| SECRETS.iter().any(|start| name.starts_with(start)))
+        {
+            // SAFETY: nothing else is using the environment, whose strings are this process's to write.
+            unsafe {
+                let text = nix::libc::getenv(key.as_ptr());
+                std::env::remove_var(name);
+                if !text.is_null() {
+                    text.write_bytes(0, CStr::from_ptr(text).count_bytes());
+                }
+            }
+        }
+    }
+    _ = VARIABLES.set(kept);
+}
+
+pub(super) trait Bucket: ObjectStore + PaginatedListStore {}
+impl<T: ObjectStore + PaginatedListStore> Bucket for T {}
+
+/// The settings that a builder knows, among the variables that begin with `start`.
+fn settings<K: std::str::FromStr>(variables: &Variables, start: &str) -> impl Iterator<Item = (K, String)> {
+    let ours = variables.iter().filter(move |(name, _)| name.starts_with(start));
+    ours.filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value.clone())))
+}
+
+/// Whether the server that one of `names` gives is spoken to without TLS.
+fn is_unencrypted(variables: &Variables, names: &[&str]) -> Result<bool> {
+    let Some((name, value)) = names.iter().find_map(|name| variables.get_key_value(*name)) else {
+        return Ok(false);
+    };
+    let is_server = |url: &Url| {
+        ["http", "https"].contains(&url.scheme()) && !value.contains(['@', '?', '#', ' ']) && value.is_ascii()
+    };
+    let url = Url::parse(value).ok().filter(is_server);
+    Ok(url.ok_or_else(|| anyhow!("{name} must be like https://HOST:PORT, with no credentials"))?.scheme()
+        == "http")
+}
+
+fn check_s3(variables: &Variables, access: Access) -> Result<()> {
+    let has = |name: &str| variables.contains_key(name);
+    ensure!(
+        has("AWS_ACCESS_KEY_ID") == has("AWS_SECRET_ACCESS_KEY"),
+        "only one of AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY is set"
+    );
+    ensure!(
+        has("AWS_ACCESS_KEY_ID")
+            || has("AWS_WEB_IDENTITY_TOKEN_FILE") && has("AWS_ROLE_ARN")
+            || access.instance_credentials,
+        "there are no credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give \
+         --instance-credentials to use this machine's role"
+    );
+    if let Some(path) = variables.get("AWS_WEB_IDENTITY_TOKEN_FILE").filter(|_| !has("AWS_ACCESS_KEY_ID")) {
+        std::fs::File::open(path).context("cannot read AWS_WEB_IDENTITY_TOKEN_FILE")?;
+    }
+    for (name, value) in variables {
+        let is_sound = match &**name {
+            "AWS_REGION" | "AWS_DEFAULT_REGION" => is_plain(value),
+            "AWS_ACCESS_KEY_ID" | "AWS_SESSION_TOKEN" | "AWS_TOKEN" => {
+                value.chars().all(|c| c.is_ascii_graphic())
+            }
+            _ => true,
+        };
+        ensure!(is_sound, "{name} has a character that cannot be part of it");
+    }
+    Ok(())
+}
+
+fn check_google(variables: &Variables, access: Access) -> Result<()> {
+    let login = |home| Path::new(&home).join(".config/gcloud/application_default_credentials.json").exists();
+    ensure!(
+        GOOGLE_CREDENTIALS.iter().any(|name| variables.contains_key(*name))
+            || std::env::var_os("HOME").is_some_and(login)
+            || access.instance_credentials,
+        "there are no credentials: set GOOGLE_APPLICATION_CREDENTIALS, or give --instance-credentials to use this \
+         machine's service account"
+    );
+    Ok(())
+}
+
+/// It makes no request. Left to themselves, the builders would turn to the metadata service for want of credentials.
+pub(super) fn connect(
+    service: Service,
+    bucket: &str,
+    access: Access,
+    retry: RetryConfig,
+    connector: Connector,
+) -> Result<Arc<dyn Bucket>> {
+    #[allow(deprecated, reason = "it only lacks post-quantum key exchange, and is far quicker to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let variables = VARIABLES.get_or_init(Variables::new);
+    let is_http =
+        is_unencrypted(variables, if service == Service::S3 { &ENDPOINTS } else { &["GOOGLE_BASE_URL"] })?;
+    // The store keeps its own time. A machine that needs no TLS may have no certificates.
+    let options = ClientOptions::new()
+        .with_timeout_disabled()
+        .with_allow_http(is_http)
+        .with_no_system_certificates(is_http && !variables.contains_key("AWS_ROLE_ARN"));
+    // Their errors can quote what they could not parse.
+    let unusable = |start| {
+        anyhow!(
+            "the {start} variables, a file that they name or this machine's TLS certificates cannot be used"
+        )
+    };
+    Ok(if service == Service::S3 {
+        check_s3(variables, access)?;
+        let builder = AmazonS3Builder::new().with_client_options(options);
+        let builder =
+            settings(variables, "AWS_").fold(builder, |all, (key, value)| all.with_config(key, value));
+        let builder = builder.with_bucket_name(bucket).with_retry(retry).with_http_connector(connector);
+        Arc::new(builder.build().map_err(|_| unusable("AWS_"))?)
+    } else {
+        check_google(variables, access)?;
+        let builder = GoogleCloudStorageBuilder::new().with_client_options(options);
+        let builder =
+            settings(variables, "GOOGLE_").fold(builder, |all, (key, value)| all.with_config(key, value));
+        let builder = builder.with_bucket_name(bucket).with_retry(retry).with_http_connector(connector);
+        Arc::new(builder.build().map_err(|_| unusable("GOOGLE_"))?)
+    })
+}

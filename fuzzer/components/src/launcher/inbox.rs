@@ -1,0 +1,94 @@
+//! Inputs from outside the campaign, on their way from the manager to whichever worker is free first.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+
+use crate::limits::MAX_INPUT_LEN;
+use crate::shared::Segment;
+
+/// An input's tag and its length go before it.
+const HEAD: usize = 8;
+
+/// A ring with one writer. Its cursors count all the bytes that were ever put in, and taken out.
+#[derive(Debug)]
+pub(super) struct Inbox<'a> {
+    pub ring: Segment,
+    pub written: &'a AtomicU64,
+    pub taken: &'a AtomicU64,
+}
+
+impl Inbox<'_> {
+    pub(super) const LEN: usize = 2 * MAX_INPUT_LEN;
+
+    /// Where `len` bytes from `cursor` begin, and how many of them lie before the ring's end.
+    fn place(&self, cursor: u64, len: usize) -> (usize, usize) {
+        let start = (cursor % self.ring.len() as u64) as usize;
+        (start, len.min(self.ring.len() - start))
+    }
+
+    fn read(&self, cursor: u64, len: usize) -> Vec<u8> {
+        let (start, first) = self.place(cursor, len);
+        [&self.ring[start..][..first], &self.ring[..len - first]].concat()
+    }
+
+    /// The bytes that no worker has taken yet.
+    pub(super) fn backlog(&self) -> usize {
+        let taken = self.taken.load(Acquire);
+        self.written.load(Acquire).saturating_sub(taken) as usize
+    }
+
+    /// Says whether there was room.
+    pub(super) fn put(&mut self, tag: u32, input: &[u8]) -> bool {
+        if self.backlog() + HEAD + input.len() > self.ring.len() {
+            return false;
+        }
+        let mut cursor = self.written.load(Acquire);
+        for part in [&tag.to_le_bytes(), &(input.len() as u32).to_le_bytes(), input] {
+            let (start, first) = self.place(cursor, part.len());
+            self.ring[start..][..first].copy_from_slice(&part[..first]);
+            self.ring[..part.len() - first].copy_from_slice(&part[first..]);
+            cursor += part.len() as u64;
+        }
+        self.written.store(cursor, Release);
+        true
+    }
+
+    /// Each input goes to one caller only. A copy that the writer has overtaken loses the race for the cursor.
+    pub(super) fn take(&self) -> Option<(u32, Vec<u8>)> {
+        loop {
+            let cursor = self.taken.load(Acquire);
+            if cursor >= self.written.load(Acquire) {
+                return None;
+            }
+            let head = u64::from_le_bytes(*self.read(cursor, HEAD).first_chunk()?);
+            let input = self.read(cursor + HEAD as u64, ((head >> 32) as usize).min(self.ring.len()));
+            let next = cursor + (HEAD + input.len()) as u64;
+            if self.taken.compare_exchange(cursor, next, AcqRel, Acquire).is_ok() {
+                return Some((head as u32, input));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    #[test]
+    fn inputs_come_out_whole_and_in_order_however_the_ring_wraps() {
+        let (written, taken) = (&AtomicU64::new(0), &AtomicU64::new(0));
+        let mut inbox = Inbox { ring: Segment::anonymous(101).unwrap(), written, taken };
+        let mut waiting = VecDeque::new();
+        for tag in 0..500u32 {
+            let input: Vec<u8> = (0..tag * 7 % 60).map(|nth| (tag + nth) as u8).collect();
+            while !inbox.put(tag, &input) {
+                assert_eq!(inbox.take(), Some(waiting.pop_front().unwrap()));
+            }
+            waiting.push_back((tag, input));
+        }
+        assert_eq!(std::iter::from_fn(|| inbox.take()).collect::<VecDeque<_>>(), waiting);
+        assert_eq!(inbox.backlog(), 0);
+    }
+}

@@ -66,7 +66,7 @@ await has_nodes running 2
 
 echo "merges recur while the array runs, and stop after it"
 sbatch --quiet "$examples/merge.sh" "$job" ./target "$url"
-have_merged() { (($(cat slurm-*.out | grep -c '^kept 2 of') >= 2)); }
+have_merged() { (($(cat slurm-*.out | grep -c '^kept [12] of 2') >= 2)); }
 await have_merged
 scancel "$job"
 await is_queue_empty

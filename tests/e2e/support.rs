@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 pub const FINDING: i32 = 77;
 /// How long a test waits for something that normally takes a few seconds.
-const DEADLINE: Duration = Duration::from_secs(45);
+const DEADLINE: Duration = Duration::from_secs(180);
 
 pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()

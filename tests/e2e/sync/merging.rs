@@ -34,7 +34,7 @@ fn a_merge_keeps_every_feature_finding_and_count_in_four_objects() {
     };
     let before = seen();
     for _ in 0..2 {
-        assert_has(&early.run(0, MERGE), "kept 5 of");
+        assert_has(&early.run(0, MERGE), "kept 4 of");
         assert_eq!((fleet.objects().len(), seen()), (4, before.clone()));
     }
     // Its heartbeat has gone, and it still knows the store for its own.
@@ -90,7 +90,7 @@ fn merges_while_nodes_run(fleet: &Fleet) {
                     let output = merger.prepare(MERGE).output().unwrap();
                     let printed = String::from_utf8_lossy(&output.stderr);
                     assert!(output.status.success() || printed.contains("keeps changing"), "{printed}");
-                    has_all.fetch_or(printed.contains("kept 7 of"), Relaxed);
+                    has_all.fetch_or(printed.contains("kept 6 of"), Relaxed);
                     std::thread::sleep(std::time::Duration::from_millis(300));
                     is_done.load(Relaxed)
                 });

@@ -34,18 +34,17 @@ fn free_ports() -> u16 {
     std::iter::repeat_with(next).take(1200).find(are_free).expect("no ports are free")
 }
 
-/// The status and the body of the answer.
-fn request(port: u16, line: &str, body: &[u8]) -> Option<(u16, Vec<u8>)> {
+/// The status of the answer.
+fn request(port: u16, line: &str, body: &[u8]) -> Option<u16> {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
-    let head = format!("{line} HTTP/1.0\r\nContent-Length: {}\r\n\r\n", body.len());
+    let head = format!("{line} HTTP/1.0\r\nHost: 127.0.0.1\r\nContent-Length: {}\r\n\r\n", body.len());
     let mut answer = Vec::new();
     stream.set_read_timeout(Some(Duration::from_secs(30))).ok()?;
     stream
         .write_all(&[head.as_bytes(), body].concat())
         .and_then(|()| stream.read_to_end(&mut answer))
         .ok()?;
-    let start = answer.windows(4).position(|window| window == b"\r\n\r\n")? + 4;
-    Some((str::from_utf8(answer.get(9..12)?).ok()?.parse().ok()?, answer.split_off(start)))
+    str::from_utf8(answer.get(9..12)?).ok()?.parse().ok()
 }
 
 impl Server {
@@ -56,7 +55,10 @@ impl Server {
             let credentials = serde_json::json!([{"accessKey": key, "secretKey": SECRET}]);
             serde_json::json!({"name": key, "credentials": credentials, "actions": actions})
         };
-        let identities = [identity(KEY, &["Read", "List", "Write"]), identity(READER, &["Read", "List"])];
+        let probe = ["Read", "Write"].map(|action| format!("{action}:{BUCKET}/ready*"));
+        let anyone = serde_json::json!({"name": "anonymous", "actions": probe});
+        let identities =
+            [identity(KEY, &["Read", "List", "Write"]), identity(READER, &["Read", "List"]), anyone];
         let config = serde_json::json!({"identities": identities});
         fs::write(server.folder.path().join("identities"), config.to_string()).unwrap();
         server.resume();
@@ -93,7 +95,12 @@ impl Server {
         unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
         self.process = Some(command.spawn().expect("SeaweedFS's `weed` is missing: see CONTRIBUTING.md"));
         let started = Instant::now();
-        while !(request(self.port(), "GET /status", b"").is_some() && self.plant("ready", &[0; 2048])) {
+        let port = self.port();
+        let works = |method| {
+            request(port, &format!("{method} /{BUCKET}/ready"), &[0; 2048])
+                .is_some_and(|status| status == 200)
+        };
+        while !(self.plant("ready", b"") && works("PUT") && works("GET")) {
             let has_ended =
                 self.process.as_mut().is_some_and(|process| process.try_wait().unwrap().is_some());
             assert!(!has_ended && started.elapsed().as_secs() < 180, "{}", fs::read_to_string(&log).unwrap());
@@ -111,7 +118,7 @@ impl Server {
     /// Writes an object past S3, and says whether that worked. `name` is part of a URL.
     pub fn plant(&self, name: &str, content: &[u8]) -> bool {
         let answer = request(self.first_port + 2, &format!("PUT /buckets/{BUCKET}/{name}"), content);
-        answer.is_some_and(|(status, _)| status < 300)
+        answer.is_some_and(|status| status < 300)
     }
 }
 

@@ -1,5 +1,5 @@
-// Ticket n is the eight bytes of (n + 1) * STEP, which no fuzzer guesses. An input's first ticket has an edge of
-// its own. Tickets 14 and 15 are bugs, and so is an input that has both 0 and 1.
+// Ticket n is the eight bytes of (n + 1) * STEP, which no fuzzer guesses. An input's first ticket has an edge
+// of its own. Tickets 14 and 15 are bugs, and so is an input that has both 0 and 1.
 //
 // With GIFTS, the only mutation is to read the file `gift`, so a test decides who finds what, and when. With
 // EVEN, the build is blind to odd tickets.
@@ -30,8 +30,8 @@ UNINSTRUMENTED int ticket_in(const uint8_t *data, size_t size) {
 }
 
 #ifdef GIFTS
-__attribute__((no_sanitize("coverage"))) size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most,
-                                                                        unsigned seed) {
+__attribute__((no_sanitize("coverage"))) size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size,
+                                                                        size_t most, unsigned seed) {
   const int file = open("gift", O_RDONLY);
   const ssize_t len = file < 0 ? 0 : read(file, data, most);
   if (file >= 0)

@@ -132,6 +132,8 @@ case $task in
     from_conda_forge kubectl kubernetes-client
     ;;
 esac
+# End-to-end tests wait for about half of their time.
+(($(nproc) >= 4)) || export RUST_TEST_THREADS=${RUST_TEST_THREADS:-4}
 if [[ $task == fuzz ]]; then
   # cargo-make would turn the exit status 77 into one of its own.
   cargo make --quiet --makefile "$root/Makefile.toml" build

@@ -10,11 +10,11 @@ CC=$(kraken-cc -print-prog-name=clang) && export CC
 
 cd "$examples"
 cargo fmt --check
-cargo clippy --locked -- -D warnings
-# One by one, since two of them want features of libafl_targets that do not go together.
-for name in scheduler stages grammar campaign; do
-  cargo build --locked --package "example-$name"
-done
+# Clippy lints them as it builds them: `cargo clippy` would go through all that they depend on once more.
+build() { RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings cargo build --locked "$@"; }
+# Two of them want features of libafl_targets that do not go together.
+build --workspace --exclude example-campaign
+build --package example-campaign
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

@@ -58,9 +58,13 @@ fn the_doctor_passes_a_sound_target_and_names_a_remedy_for_each_fault() {
         assert_has(&output, &format!("ok       {subject}"));
     }
     sandbox.write("a.c", "#include <stdlib.h>\n#include <unistd.h>\nvolatile int sink;
-        int LLVMFuzzerTestOneInput(const char *data, long size) { usleep(9000); for (int n = 1 + rand() % 9; n--;) sink++; return 0; }");
-    expect(0, &mut sandbox.command("kraken-cc", "-fsanitize=fuzzer a.c -o deaf"));
-    let output = expect(1, sandbox.command("kraken", "doctor ./deaf").env("KRAKEN_CLANG", "clang-0"));
+        int LLVMFuzzerTestOneInput(const char *data, long size) { usleep(9000); for (int n = 1 + rand() % WAYS; n--;) sink++; return 0; }");
+    // These are two, since one that varies can seem to heed its input by chance.
+    let [deaf, fickle] = [1, 9].map(|ways| {
+        expect(0, &mut sandbox.command("kraken-cc", &format!("-fsanitize=fuzzer -DWAYS={ways} a.c -o a")));
+        expect(1, sandbox.command("kraken", "doctor ./a").env("KRAKEN_CLANG", "clang-0"))
+    });
+    let output = deaf + &fickle;
     for start in [
         "problem  toolchain",
         "warning  sanitizer",

@@ -10,7 +10,6 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::campaign::executions_in_turns;
 use crate::process::{Campaign, number};
 use crate::programs::{gifted_program, library, program, seeds_of, target_folder};
 use crate::server::{BUCKET, Server};
@@ -106,14 +105,37 @@ pub fn spread() -> Result<()> {
     Ok(())
 }
 
-/// Both campaigns have the same peers and the same server beside them, and only one syncs.
+/// Two campaigns run at once with a CPU each, so the machine's drift, the peers and the server slow both alike.
+/// Only one syncs, and they swap CPUs for each trial.
 pub fn cost() -> Result<()> {
+    const TRIALS: usize = 10;
     let (_server, url, target) = (serve(), url("cost"), program("steady.c")?);
     let _peers = sleeping_nodes(8, &url, "5s")?;
-    let [synced, alone] =
-        executions_in_turns(&target, 180, [&["--sync", &url, "--sync-interval", "5s"], &[]])?;
-    println!("cost: {synced} executions with --sync, {:.1}% of the {alone} without", 100.0 * synced / alone);
+    let options = ["--time", "30s", "--sync", &url, "--sync-interval", "5s"];
+    let mut figures = Vec::new();
+    for trial in 0..TRIALS {
+        let (synced, alone) = (trial % 2, 1 - trial % 2);
+        let mut sides = [&options[..]; 2];
+        sides[alone] = &options[..2];
+        let mut nodes = start_halves(&target, sides)?;
+        finish(&mut nodes)?;
+        let speed = |side| mean(&nodes[side..=side], speed_of);
+        let manager = |side| mean(&nodes[side..=side], |status| number(&status["overhead"], "manager"));
+        figures.push([
+            ("speed with --sync against without", speed(synced) / speed(alone)),
+            ("the manager's share of the core with --sync", manager(synced)),
+            ("and without", manager(alone)),
+        ]);
+    }
+    for (nth, (figure, _)) in figures[0].iter().enumerate() {
+        let [least, median, most] = range(figures.iter().map(|trial| 100.0 * trial[nth].1).collect());
+        println!("cost: {figure}: {median:.2}% ({least:.2}-{most:.2})");
+    }
     Ok(())
+}
+
+fn speed_of(status: &Value) -> f64 {
+    number(status, "executions") / number(status, "seconds")
 }
 
 fn finish(nodes: &mut [Campaign]) -> Result<()> {
@@ -135,14 +157,15 @@ fn edges(target: &Path, source: &Path) -> Result<f64> {
 }
 
 /// One node with one worker on each of the first two CPUs.
-fn start_halves(target: &Path, options: &[&str]) -> Result<Vec<Campaign>> {
+fn start_halves(target: &Path, options: [&[&str]; 2]) -> Result<Vec<Campaign>> {
     let (all, this) = (sched_getaffinity(Pid::from_raw(0))?, Pid::from_raw(0));
-    let start = |cpu| {
+    let start = |(cpu, options)| {
         let mut one = CpuSet::new();
         one.set(cpu).and_then(|()| sched_setaffinity(this, &one))?;
         Campaign::start(target, options, &["-j", "1"])
     };
-    let nodes = (0..CpuSet::count()).filter(|&cpu| all.is_set(cpu) == Ok(true)).take(2).map(start).collect();
+    let nodes =
+        (0..CpuSet::count()).filter(|&cpu| all.is_set(cpu) == Ok(true)).zip(options).map(start).collect();
     sched_setaffinity(this, &all)?;
     nodes
 }
@@ -157,7 +180,7 @@ pub fn halves() -> Result<()> {
             let (options, url) = (["-i", &seeds, "--time", "60s"], url(&format!("{name}-{trial}")));
             let mut whole = [Campaign::start(&target, &options, &["-j", "2"])?];
             finish(&mut whole)?;
-            let mut nodes = start_halves(&target, &[&options[..], &["--sync", &url]].concat())?;
+            let mut nodes = start_halves(&target, [&[&options[..], &["--sync", &url]].concat(); 2])?;
             finish(&mut nodes)?;
             let (exported, runs) =
                 (synced(&nodes, "exported"), format!("{}", 2.0 * synced(&nodes, "exported")));
@@ -173,10 +196,7 @@ pub fn halves() -> Result<()> {
                     "imports in a million executions",
                     1e6 * synced(&nodes, "imported") / mean(&nodes, |status| number(status, "executions")),
                 ),
-                (
-                    "imports a second of a late node",
-                    mean(&late, |status| number(status, "executions") / number(status, "seconds")),
-                ),
+                ("imports a second of a late node", mean(&late, speed_of)),
             ]);
             eprintln!("{:?}", figures[trial]);
         }

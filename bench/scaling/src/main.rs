@@ -40,9 +40,9 @@ enum Part {
     Spread,
     /// Two nodes of one core against one campaign on two (25 minutes)
     Halves,
-    /// Executions with --sync against without (7 minutes)
+    /// Executions with --sync against without (6 minutes)
     Cost,
-    /// How a find spreads among 1,000 simulated nodes (2 minutes)
+    /// How a find spreads among 1,000 simulated nodes (4 minutes)
     Simulation,
 }
 

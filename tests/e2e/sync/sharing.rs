@@ -46,12 +46,16 @@ fn a_late_node_gets_everything_and_sends_none_of_it_back() {
         );
     }
     let late = fleet.node(&[]);
-    for _ in 0..2 {
-        late.run(0, "fuzz ./target -o work -j 1 --seed 1 --runs 100000 --sync URL");
-        assert_eq!(late.tickets(), [2, 3, 4, 5].into());
-        assert!(late.corpus().iter().all(|input| input.len() < 300), "the imports are trimmed");
-        assert_eq!([late.synced("imported"), late.synced("exported")], [5, 0]);
-    }
+    let is_short =
+        |name: &String| fs::read(late.path("work/corpus").join(name)).is_ok_and(|input| input.len() < 300);
+    let campaign = late.join();
+    late.await_tickets(&[2, 3, 4, 5]);
+    wait_until("the imports are trimmed", || late.list("work/corpus").iter().all(is_short));
+    assert_eq!(campaign.end(Signal::SIGINT), Some(0));
+    assert_eq!([late.synced("imported"), late.synced("exported")], [5, 0]);
+    late.visit(0);
+    assert_eq!([late.synced("imported"), late.synced("exported")], [5, 0]);
+    assert_eq!(late.tickets(), [2, 3, 4, 5].into());
 }
 
 #[test]

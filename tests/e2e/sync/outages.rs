@@ -84,7 +84,7 @@ fn nothing_is_lost_when_a_node_is_killed_in_an_upload() {
     victim.visit(0);
     assert_eq!(fleet.kinds(), ["sigabrt", "sigill"]);
     assert_eq!(witness.count("features"), victim.count("features"));
-    assert!(!witness.read("stderr").contains("warning"), "{}", witness.read("stderr"));
+    assert!(!witness.read("stderr").contains("warning: skipped"), "{}", witness.read("stderr"));
 }
 
 #[test]

@@ -6,8 +6,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow};
 use libafl::inputs::BytesInput;
-use libafl_kraken::internal::{Launcher, Link, Plan};
 use libafl_kraken::launcher;
+use libafl_kraken::launcher::link::Link;
+use libafl_kraken::launcher::manager::{Launcher, Plan};
 use serde::{Deserialize, Serialize};
 
 use crate::settings::{Checks, Limits, Parallelism, Selection};

@@ -1,6 +1,6 @@
 //! Reads what a dying process printed.
 
-use libafl_kraken::internal::Cause;
+use libafl_kraken::launcher::failure::Cause;
 use nix::sys::signal::Signal;
 
 /// The function that calls the harness is shorter than this.

@@ -2,10 +2,11 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libafl::inputs::BytesInput;
-use libafl_kraken::internal::Launcher;
+use libafl_kraken::launcher::manager::Launcher;
 use nix::sys::signal::{SigHandler, Signal, signal};
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGXFSZ};
 

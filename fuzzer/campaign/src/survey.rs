@@ -4,7 +4,8 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use libafl_kraken::internal::{Kept, MAX_EDGES, Output};
+use libafl_kraken::limits::MAX_EDGES;
+use libafl_kraken::process::{Kept, Output};
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 

@@ -4,7 +4,7 @@ use std::io;
 
 use kraken_policy::bandit::Record;
 
-use crate::Cells;
+use crate::shared::Cells;
 
 /// Old evidence fades so that about this much reward is remembered.
 const MEMORY: f64 = 1000.0;

@@ -6,8 +6,11 @@ use libafl::inputs::BytesInput;
 use libafl::schedulers::Scheduler;
 use libafl::state::{HasCorpus, StdState};
 use libafl_bolts::rands::{Rand, StdRand};
-use libafl_kraken::internal::{Cells, Coverage, RegionBoard, Regions};
+use libafl_kraken::coverage::metadata::Coverage;
+use libafl_kraken::coverage::regions::Regions;
+use libafl_kraken::scheduler::board::RegionBoard;
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
+use libafl_kraken::shared::Cells;
 
 /// The program has this many parts, with three regions each. A child stays in its parent's part.
 const PARTS: usize = 24;

@@ -7,10 +7,11 @@ use std::ffi::c_int;
 use std::fmt;
 use std::io::{Cursor, Write};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32};
 
 use kraken_campaign::settings::Limits;
-use libafl_kraken::internal::Supervision;
+use libafl_kraken::launcher::watchdog::Supervision;
 use nix::sys::resource::{UsageWho, getrusage};
 
 use crate::sanitizer::{self, SANITIZER};

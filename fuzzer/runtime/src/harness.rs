@@ -1,11 +1,13 @@
 //! Calls a libFuzzer harness.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use kraken_campaign::settings::Checks;
 use kraken_campaign::worker::{Harness, LateMap};
-use libafl_kraken::internal::{ComparisonLog, tracing};
+use libafl_kraken::comparisons::ComparisonLog;
+use libafl_kraken::shim::tracing;
 
 use crate::allocations::LeakCheck;
 use crate::arguments::Arguments;

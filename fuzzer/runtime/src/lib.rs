@@ -28,14 +28,13 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use arguments::Arguments;
 use harness::{Callback, LibFuzzerHarness};
+#[doc(hidden)]
+pub use kraken_campaign::Campaign;
 use kraken_campaign::survey::{self, Survey};
 use kraken_campaign::{program, replay};
 use libafl_kraken::coverage::RawMap;
 use libafl_kraken::instrumentation;
-use libafl_kraken::internal::Link;
-
-#[doc(hidden)]
-pub use kraken_campaign::Campaign;
+use libafl_kraken::launcher::link::Link;
 
 /// Makes the static library that it stands in an engine, whose workers run the
 /// [`Campaign`](kraken_campaign::Campaign) that the expression gives. That is evaluated in each worker.

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_uint};
 
-use libafl_kraken::internal::{Builtin, CustomMutator};
+use libafl_kraken::mutators::{Builtin, CustomMutator};
 
 use crate::{sanitizer, shim};
 

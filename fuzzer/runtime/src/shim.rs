@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int};
 
 use kraken_campaign::worker::LateMap;
-use libafl_kraken::internal::{Range, Section, ranges};
+use libafl_kraken::shim::{Range, Section, ranges};
 
 unsafe extern "C" {
     static mut kraken_range_total: usize;

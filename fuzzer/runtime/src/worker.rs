@@ -9,7 +9,8 @@ use kraken_campaign::Campaign;
 use kraken_campaign::briefing::{Briefing, Front};
 use kraken_campaign::worker::{self, Instrumentation};
 use libafl_kraken::instrumentation;
-use libafl_kraken::internal::{CustomMutator, Link};
+use libafl_kraken::launcher::link::Link;
+use libafl_kraken::mutators::CustomMutator;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 
 use crate::arguments::Arguments;

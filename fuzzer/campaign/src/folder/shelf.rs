@@ -7,7 +7,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use libafl_kraken::internal::{Failure, Sequence};
+use libafl_kraken::launcher::failure::{Failure, Sequence};
 
 use super::{Details, Finding, Folder, Reproduces, create_private, timestamp};
 use crate::corpus::name_of;

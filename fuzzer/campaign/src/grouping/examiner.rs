@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use anyhow::Result;
-use libafl_kraken::internal::Cause;
+use libafl_kraken::launcher::failure::Cause;
 
 use super::{Bug, Grouper};
 use crate::minimise::minimise;

@@ -8,7 +8,7 @@ mod symbols;
 use std::fmt;
 
 pub use examiner::{Examiner, Showing};
-use libafl_kraken::internal::Cause;
+use libafl_kraken::launcher::failure::Cause;
 use module::Place;
 pub use roles::is_toolchains;
 use serde::{Deserialize, Serialize};

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use libafl_kraken::internal::Failure;
+use libafl_kraken::launcher::failure::Failure;
 
 use super::News;
 use super::triage::{Job, Ruling, Triage};

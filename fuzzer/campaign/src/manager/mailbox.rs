@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use libafl::inputs::BytesInput;
-use libafl_kraken::internal::{Launcher, Origin};
+use libafl_kraken::launcher::manager::Launcher;
+use libafl_kraken::launcher::messages::Origin;
 
 use crate::folder::{Folder, Ledger, Status, SyncStatus};
 

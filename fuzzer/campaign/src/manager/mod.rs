@@ -13,7 +13,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use libafl_kraken::internal::{Origin, Plan, Report};
+use libafl_kraken::launcher::manager::Plan;
+use libafl_kraken::launcher::messages::Origin;
+use libafl_kraken::launcher::report::Report;
 use mailbox::Courier;
 pub use mailbox::{Mail, Mailbox, Peers};
 use scribe::{Entry, Scribe};

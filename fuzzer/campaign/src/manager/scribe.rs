@@ -1,13 +1,14 @@
 //! The thread that writes the work folder, so that a slow or full disk never holds up the broker.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use libafl_kraken::internal::Failure;
+use libafl_kraken::launcher::failure::Failure;
 
 use super::docket::Docket;
 use super::triage::{Job, Ruling, Triage};

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use libafl::inputs::BytesInput;
-use libafl_kraken::internal::{Launcher, ticks};
+use libafl_kraken::clock::ticks;
+use libafl_kraken::launcher::manager::Launcher;
 use nix::time::ClockId;
 
 use crate::folder::{Overhead, Status};

@@ -2,11 +2,12 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
-use libafl_kraken::internal::{Cause, Failure};
+use libafl_kraken::launcher::failure::{Cause, Failure};
 
 use crate::folder::{Finding, Reproduces, Verdict};
 use crate::grouping::{Examiner, Showing};

@@ -18,8 +18,11 @@ use std::process::Stdio;
 use anyhow::{Context, Result, bail};
 use arena::{Arena, Part};
 pub(crate) use input::InputFile;
-pub use libafl_kraken::internal::{ComparisonLog, Operands, classify};
-use libafl_kraken::internal::{Link, give_up, tokens_in};
+pub use libafl_kraken::comparisons::{ComparisonLog, Operands};
+pub use libafl_kraken::coverage::scan::classify;
+use libafl_kraken::launcher::link::Link;
+use libafl_kraken::launcher::supervisor::give_up;
+use libafl_kraken::mutators::tokens_in;
 use nix::sys::signal::SigSet;
 #[cfg(feature = "manager")]
 pub use probe::{Counters, Probe};

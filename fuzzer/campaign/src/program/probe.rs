@@ -8,7 +8,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use libafl_kraken::internal::ComparisonLog;
+use libafl_kraken::comparisons::ComparisonLog;
 use tempfile::TempDir;
 
 use super::arena::Arena;

@@ -10,7 +10,9 @@ use libafl::stages::{Restartable, Stage};
 use libafl::state::HasCorpus;
 use libafl::{Error, ExecutesInput, HasFeedback, HasMetadata};
 use libafl_bolts::Named;
-use libafl_kraken::internal::{Cells, Coverage, MAX_FINDS};
+use libafl_kraken::coverage::metadata::Coverage;
+use libafl_kraken::limits::MAX_FINDS;
+use libafl_kraken::shared::Cells;
 
 use super::{Events, Executor, Fuzzer, Observers, State};
 

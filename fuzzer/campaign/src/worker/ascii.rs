@@ -1,6 +1,6 @@
 //! Keeps the children of a mutator to printable ASCII and white space.
 
-use libafl_kraken::internal::{Builtin, CustomMutator};
+use libafl_kraken::mutators::{Builtin, CustomMutator};
 
 pub(super) fn is_text(byte: u8) -> bool {
     matches!(byte, b' '..=b'~' | b'\t'..=b'\r')

@@ -8,10 +8,13 @@ use libafl::observers::MapObserver;
 use libafl::state::HasExecutions;
 use libafl_bolts::HasLen;
 use libafl_bolts::tuples::RefIndexable;
+use libafl_kraken::comparisons::ComparisonLog;
+use libafl_kraken::coverage::regions::Regions;
+use libafl_kraken::coverage::stability::Stability;
 use libafl_kraken::coverage::{EdgeObserver, RawMap, RegionObserver};
-use libafl_kraken::internal::{
-    ComparisonLog, Exchange, Instrumented, Link, MAX_EDGES, MAX_INPUT_LEN, Regions, Stability,
-};
+use libafl_kraken::launcher::link::Link;
+use libafl_kraken::limits::{MAX_EDGES, MAX_INPUT_LEN};
+use libafl_kraken::stages::bounds::{Exchange, Instrumented};
 
 use super::ascii::is_text;
 use super::{Events, Fuzzer, Harness, LateMap, State};

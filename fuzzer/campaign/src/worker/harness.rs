@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::coverage::RawMap;
-use libafl_kraken::internal::{ComparisonLog, CustomMutator};
+use libafl_kraken::mutators::CustomMutator;
 use libafl_kraken::stages::Tokens;
 
 /// The code under test: a function in this process, or a program behind its fork server.

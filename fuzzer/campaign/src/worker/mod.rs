@@ -24,9 +24,14 @@ use libafl::{
 };
 use libafl_bolts::rands::{Rand, StdRand};
 use libafl_bolts::tuples::{tuple_list, tuple_list_type};
+use libafl_kraken::coverage::edges::Meter;
+use libafl_kraken::coverage::metadata::Coverage;
 use libafl_kraken::coverage::{EdgeFeedback, EdgeObserver, RegionFeedback};
-use libafl_kraken::internal::{Coverage, Credit, Link, Meter, Supervision, supervise};
 use libafl_kraken::launcher::WorkerEvents;
+use libafl_kraken::launcher::link::Link;
+use libafl_kraken::launcher::supervisor::supervise;
+use libafl_kraken::launcher::watchdog::Supervision;
+use libafl_kraken::scheduler::credit::Credit;
 use libafl_kraken::stages::{Budget, ClimbStage, MutationStage, SolveStage, SweepStage, TrimStage};
 use selector::Selector;
 pub use strategy::STRATEGIES;

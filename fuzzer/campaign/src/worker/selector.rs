@@ -15,8 +15,12 @@ use libafl::state::HasCorpus;
 use libafl::{Error, HasMetadata};
 use libafl_bolts::HasLen;
 use libafl_kraken::coverage::EdgeObserver;
-use libafl_kraken::internal::{Cells, Coverage, Credit, Link, MAX_FINDS, edge_of};
+use libafl_kraken::coverage::metadata::{Coverage, edge_of};
+use libafl_kraken::launcher::link::Link;
+use libafl_kraken::limits::MAX_FINDS;
+use libafl_kraken::scheduler::credit::Credit;
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
+use libafl_kraken::shared::Cells;
 
 use super::State;
 use crate::settings::Selection;

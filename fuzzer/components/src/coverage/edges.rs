@@ -10,8 +10,10 @@ use libafl::{Error, HasMetadata};
 use libafl_bolts::{HasLen, Named};
 use serde::{Deserialize, Serialize};
 
+use super::RawMap;
+use super::metadata::{Coverage, edge_of};
 use super::scan::{BLOCK, Touched};
-use super::{Coverage, RawMap, SeenFeatures, edge_of};
+use super::seen::SeenFeatures;
 use crate::clock::ticks;
 
 /// How the cost of an execution is measured.

@@ -9,7 +9,8 @@ use libafl::{Error, HasMetadata};
 use libafl_bolts::Named;
 use libafl_bolts::tuples::{Handle, MatchName, MatchNameRef};
 
-use super::{Coverage, EdgeObserver};
+use super::EdgeObserver;
+use super::metadata::Coverage;
 
 /// Finds an input interesting if the executor's [`EdgeObserver`] saw a new edge, or a new range of an edge's hits.
 ///

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::IdSet;
+use super::ids::IdSet;
 
 /// The edge that a feature belongs to.
 pub fn edge_of(feature: u32) -> usize {
@@ -22,7 +22,7 @@ pub struct Coverage {
     pub novel: IdSet,
     /// How many edges no earlier input had.
     pub new_edges: u32,
-    /// What one execution costs, by the observer's [`Meter`](super::Meter).
+    /// What one execution costs, by the observer's [`Meter`](super::edges::Meter).
     pub cost: u64,
     /// Whether a feedback other than ours wants it. It is then kept as it is, whatever its features.
     pub is_pinned: bool,

@@ -19,31 +19,25 @@
 //! # Ok::<(), libafl::Error>(())
 //! ```
 
-mod edges;
+#[doc(hidden)]
+pub mod edges;
 mod feedback;
-mod ids;
-mod metadata;
-mod regions;
-mod scan;
-mod seen;
-mod stability;
+pub(crate) mod ids;
+#[doc(hidden)]
+pub mod metadata;
+#[doc(hidden)]
+pub mod regions;
+#[doc(hidden)]
+pub mod scan;
+pub(crate) mod seen;
+#[doc(hidden)]
+pub mod stability;
 
 pub use edges::EdgeObserver;
 pub use feedback::EdgeFeedback;
 pub(crate) use feedback::observer;
-pub(crate) use internal::*;
 pub use regions::{RegionFeedback, RegionObserver};
 pub(crate) use stability::Scrutiny;
-
-pub(crate) mod internal {
-    pub use super::edges::Meter;
-    pub use super::ids::IdSet;
-    pub use super::metadata::{Coverage, edge_of};
-    pub use super::regions::Regions;
-    pub use super::scan::classify;
-    pub use super::seen::SeenFeatures;
-    pub use super::stability::Stability;
-}
 
 /// A byte array that instrumented code writes, such as one module's counters.
 #[derive(Debug, Clone, Copy)]

@@ -10,8 +10,9 @@ use libafl_bolts::Named;
 use libafl_bolts::tuples::MatchName;
 use serde::{Deserialize, Serialize};
 
+use super::RawMap;
 use super::feedback::observer;
-use super::{IdSet, RawMap};
+use super::ids::IdSet;
 
 /// Test case metadata: the regions that an input enters.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

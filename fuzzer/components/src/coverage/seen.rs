@@ -3,8 +3,9 @@
 use std::cell::{Ref, RefCell};
 use std::rc::Rc;
 
+use super::ids::IdSet;
+use super::metadata::edge_of;
 use super::scan::{BLOCK, Block};
-use super::{IdSet, edge_of};
 use crate::limits::MAX_EDGES;
 
 /// One bit for each feature. A clone is the same set.

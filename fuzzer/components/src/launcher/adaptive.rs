@@ -10,8 +10,13 @@ use libafl::Error;
 use libafl::inputs::Input;
 use libafl_bolts::HasLen;
 
+use super::link::Link;
+use super::manager::{Launcher, Plan};
+use super::report::Report;
+use super::supervisor::give_up;
+use super::watchdog::Limits;
 use super::worker::require_one_thread;
-use super::{Adaptive, Decision, Launcher, Limits, Link, Parallelism, Plan, Report, Worker, give_up};
+use super::{Adaptive, Decision, Parallelism, Worker};
 use crate::limits::MAX_WORKERS;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);

@@ -8,11 +8,10 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use super::inbox::Inbox;
-use crate::Cells;
-use crate::coverage::Stability;
+use crate::coverage::stability::Stability;
 use crate::limits::{MAX_EDGES, MAX_FINDS};
-use crate::scheduler::internal::RegionBoard;
-use crate::shared::{PAGE, Segment, Zeroable, futex, new_file};
+use crate::scheduler::board::RegionBoard;
+use crate::shared::{Cells, PAGE, Segment, Zeroable, futex, new_file};
 
 /// The most maps that can be added after the start.
 const LATE_MAPS: usize = 4096;

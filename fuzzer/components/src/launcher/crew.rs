@@ -63,7 +63,7 @@ pub(super) struct Crew {
 }
 
 impl Crew {
-    /// Starts `command` as worker `index`. `files` are in the order that [`super::Link`] expects.
+    /// Starts `command` as worker `index`. `files` are in the order that [`super::link::Link`] expects.
     pub(super) fn spawn(
         mut command: Command,
         index: usize,

@@ -22,10 +22,12 @@ use libafl_bolts::staterestore::StateRestorer;
 use postcard::ser_flavors::Size;
 use serde::Serialize;
 
+use super::failure::Failure;
+use super::link::Link;
 use super::messages::{Announcement, FAILURE, Origin};
 use super::slot::{Phase, bump};
-use super::{Failure, Link};
-use crate::coverage::{Coverage, SeenFeatures};
+use crate::coverage::metadata::Coverage;
+use crate::coverage::seen::SeenFeatures;
 use crate::limits::MAX_FINDS;
 use crate::shared::{Pages, Segment, futex};
 

@@ -13,9 +13,10 @@ use libafl_bolts::{ClientId, HasLen};
 
 use super::channel::Channel;
 use super::messages::{Announcement, FAILURE, Origin};
+use super::report::{Report, Totals};
 use super::slot::Slot;
-use super::{Report, Totals};
-use crate::coverage::{IdSet, SeenFeatures};
+use crate::coverage::ids::IdSet;
+use crate::coverage::seen::SeenFeatures;
 use crate::limits::MAX_INPUT_LEN;
 use crate::shared::{Pages, Segment, futex};
 
@@ -146,7 +147,8 @@ mod tests {
     use libafl::inputs::BytesInput;
 
     use super::*;
-    use crate::coverage::{Coverage, Regions};
+    use crate::coverage::metadata::Coverage;
+    use crate::coverage::regions::Regions;
 
     fn offer(
         ledger: &mut Ledger<BytesInput>,

@@ -1,9 +1,10 @@
 //! A worker's last inputs, where they outlive its crash. Keeping many costs the same one copy as keeping one.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::Sequence;
+use super::failure::Sequence;
 use crate::limits::MAX_INPUT_LEN;
 use crate::shared::Segment;
 

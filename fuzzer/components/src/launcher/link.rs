@@ -14,13 +14,12 @@ use libafl_bolts::generic_hash_std;
 use super::channel;
 use super::commons::Commons;
 use super::slot::{Order, Phase, Slot, bump};
-use crate::Cells;
 use crate::clock::ticks;
-use crate::coverage::Stability;
+use crate::coverage::stability::Stability;
 use crate::limits::MAX_STRATEGIES;
 use crate::process::exit;
-use crate::scheduler::internal::RegionBoard;
-use crate::shared::Segment;
+use crate::scheduler::board::RegionBoard;
+use crate::shared::{Cells, Segment};
 
 /// Holds the worker's number and the descriptors of the commons, the broadcast, the briefing and its slot.
 pub(super) const VARIABLE: &str = "KRAKEN_WORKER";
@@ -40,7 +39,7 @@ pub struct Link {
 }
 
 impl Link {
-    /// Connects, if a [`Launcher`](super::Launcher) started this process.
+    /// Connects, if a [`Launcher`](super::manager::Launcher) started this process.
     ///
     /// # Safety
     /// It takes a variable out of the environment, so no other thread may be using that.
@@ -102,7 +101,7 @@ impl Link {
         self.index
     }
 
-    /// [`Plan::briefing`](super::Plan::briefing).
+    /// [`Plan::briefing`](super::manager::Plan::briefing).
     pub fn briefing(&self) -> &[u8] {
         &self.briefing
     }
@@ -140,7 +139,7 @@ impl Link {
         self.check_wear().map(|()| self.unguarded(|| self.commons.next_seed()) as usize)
     }
 
-    /// Hands `run` the inputs that were [offered](super::Launcher::offer), for as long as any is left. Each is run
+    /// Hands `run` the inputs that were [offered](super::manager::Launcher::offer), for as long as any is left. Each is run
     /// once in the campaign, even if it crashes.
     #[inline]
     pub fn run_imports(&self, mut run: impl FnMut(Vec<u8>) -> Result<(), Error>) -> Result<(), Error> {

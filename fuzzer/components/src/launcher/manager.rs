@@ -16,16 +16,16 @@ use nix::sys::signal::{Signal, raise};
 use super::broker::Broker;
 use super::commons::Commons;
 use super::crew::{Crew, WorkerStatus};
+use super::report::{Report, Totals};
 use super::seat::{Health, Seat};
 use super::slot::{Order, Slot};
 use super::supervisor::reason_of;
 use super::window::Window;
-use super::{Report, Totals};
 use crate::clock::ticks;
-use crate::coverage::IdSet;
+use crate::coverage::ids::IdSet;
 use crate::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 use crate::process::family::Strays;
-use crate::scheduler::internal::RegionBoard;
+use crate::scheduler::board::RegionBoard;
 use crate::shared::{Segment, new_file};
 
 /// Room for every input that one run broadcasts, with its features.
@@ -39,7 +39,7 @@ const GRACE: Duration = Duration::from_millis(1200);
 
 /// What a [`Launcher`] is to run.
 pub struct Plan {
-    /// Makes the command of a worker, which must find its campaign with [`Link::from_env`](super::Link::from_env).
+    /// Makes the command of a worker, which must find its campaign with [`Link::from_env`](super::link::Link::from_env).
     pub command: Box<dyn Fn() -> Command>,
     /// Bytes for every worker to read, such as its settings and the seeds. Not empty.
     pub briefing: Vec<u8>,
@@ -165,7 +165,7 @@ impl<I: Input + HasLen> Launcher<I> {
         Ok(std::mem::take(&mut self.broker.ledger().reports))
     }
 
-    /// Leaves an input from elsewhere for one of the workers to [run](super::Link::run_imports). It is reported with
+    /// Leaves an input from elsewhere for one of the workers to [run](super::link::Link::run_imports). It is reported with
     /// `tag` if it brings something new. Says whether there was room for it.
     pub fn offer(&mut self, tag: u32, input: &[u8]) -> bool {
         self.has_offered = true;

@@ -3,12 +3,13 @@
 use libafl_bolts::llmp::Tag;
 use serde::{Deserialize, Serialize};
 
-use crate::coverage::{Coverage, Regions, edge_of};
+use crate::coverage::metadata::{Coverage, edge_of};
+use crate::coverage::regions::Regions;
 use crate::limits::{MAX_EDGES, MAX_FINDS};
 
 /// The tag that LibAFL gives its events. The crate does not export it.
 pub(super) const EVENT: Tag = Tag(0x2b_0741);
-/// The tag of a [`Failure`](super::Failure). It goes to the manager only: workers take every message for an event.
+/// The tag of a [`Failure`](super::failure::Failure). It goes to the manager only: workers take every message for an event.
 pub(super) const FAILURE: Tag = Tag(0x4b52_0001);
 
 /// Why an input is announced.
@@ -20,7 +21,7 @@ pub enum Origin {
     Mutation(u8),
     /// It takes the place of the input with the same serial number.
     Replacement,
-    /// It was [offered](super::Launcher::offer) with this tag.
+    /// It was [offered](super::manager::Launcher::offer) with this tag.
     Import(u32),
 }
 

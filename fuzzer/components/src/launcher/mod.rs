@@ -40,46 +40,40 @@ mod adaptive;
 mod broker;
 mod channel;
 mod commons;
-mod crew;
+#[doc(hidden)]
+pub mod crew;
 mod events;
-mod failure;
+#[doc(hidden)]
+pub mod failure;
 mod hook;
 mod inbox;
 mod journal;
-mod link;
-mod manager;
-mod messages;
-mod report;
+#[doc(hidden)]
+pub mod link;
+#[doc(hidden)]
+pub mod manager;
+#[doc(hidden)]
+pub mod messages;
+#[doc(hidden)]
+pub mod report;
 mod seat;
 #[cfg(feature = "self-fuzzing")]
-mod self_fuzzing;
+#[doc(hidden)]
+pub mod self_fuzzing;
 mod slot;
 mod stall;
 mod stopwatch;
-mod supervisor;
-mod watchdog;
+#[doc(hidden)]
+pub mod supervisor;
+#[doc(hidden)]
+pub mod watchdog;
 mod window;
 mod worker;
 
 pub use adaptive::{AdaptiveLauncher, Event};
 pub use events::WorkerEvents;
-pub(crate) use internal::*;
 pub use kraken_policy::estimator::Outcomes;
 pub use kraken_policy::parallelism::{Adaptive, Decision, Fixed, Observation, Paper, Parallelism};
 #[doc(no_inline)]
 pub use rand::Rng;
 pub use worker::{Supervised, Worker};
-
-pub(crate) mod internal {
-    pub use super::crew::WorkerStatus;
-    pub use super::events::EventState;
-    pub use super::failure::{Cause, Failure, Sequence};
-    pub use super::link::Link;
-    pub use super::manager::{Launcher, Plan};
-    pub use super::messages::Origin;
-    pub use super::report::{Contribution, Report, Totals};
-    #[cfg(feature = "self-fuzzing")]
-    pub use super::self_fuzzing::read_as_messages;
-    pub use super::supervisor::{give_up, supervise};
-    pub use super::watchdog::{Limits, Supervision};
-}

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use kraken_policy::parallelism::Decision;
 
+use super::failure::Failure;
+use super::messages::Origin;
 use super::slot::Slot;
-use super::{Failure, Origin};
 use crate::limits::MAX_STRATEGIES;
 
 /// Something that happened in a campaign.
@@ -72,7 +73,7 @@ pub struct Totals {
     pub looks: u64,
     /// Those at which the worker was not running the target.
     pub looks_outside: u64,
-    /// By the numbers given to [`Link::credit`](super::Link::credit).
+    /// By the numbers given to [`Link::credit`](super::link::Link::credit).
     pub strategies: [Contribution; MAX_STRATEGIES],
 }
 

@@ -4,9 +4,10 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use super::crew::Crew;
+use super::failure::{Cause, Failure};
+use super::report::Report;
 use super::slot::{Order, Phase};
 use super::supervisor::{FALSE_START, FATAL, SPOILT};
-use super::{Cause, Failure, Report};
 
 /// After each worker that gets nowhere the seat stays empty this much longer, since the machine may be short of
 /// something for a while.

@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use super::failure::{Cause, Failure};
 use super::journal::Journal;
-use super::{Cause, Failure};
 use crate::limits::MAX_STRATEGIES;
 use crate::shared::{PAGE, Segment, Zeroable, futex, new_file};
 

@@ -17,9 +17,12 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
 
+use super::WorkerEvents;
+use super::events::EventState;
+use super::failure::{Cause, Failure};
+use super::link::Link;
 use super::slot::{Order, Phase, bump};
 use super::watchdog::{Ending, Supervision, Watchdog};
-use super::{Cause, EventState, Failure, Link, WorkerEvents};
 use crate::process::family::{Family, State, state_of};
 use crate::process::{OomKills, Output, exit};
 

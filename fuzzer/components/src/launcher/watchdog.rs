@@ -9,9 +9,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid};
 use serde::{Deserialize, Serialize};
 
+use super::failure::{Cause, Failure};
 use super::slot::{Order, Phase, Slot, bump};
 use super::stall::Stall;
-use super::{Cause, Failure};
 use crate::process::family::Family;
 use crate::process::{OomKills, Output, sample_stacks, usage};
 

@@ -13,11 +13,15 @@ use libafl_bolts::rands::Rand;
 use libafl_bolts::tuples::{MatchName, RefIndexable};
 use libafl_bolts::{HasLen, generic_hash_std};
 
-use super::{EventState, Limits, Link, Supervision, WorkerEvents, supervise};
-use crate::Cells;
+use super::WorkerEvents;
+use super::events::EventState;
+use super::link::Link;
+use super::supervisor::supervise;
+use super::watchdog::{Limits, Supervision};
 use crate::coverage::{EdgeObserver, observer};
 use crate::limits::{MAX_FINDS, MAX_INPUT_LEN};
 use crate::scheduler::{AntColonyScheduler, Rule};
+use crate::shared::Cells;
 
 pub(super) fn require_one_thread() -> Result<(), Error> {
     match std::fs::read_dir("/proc/self/task")?.count() {

@@ -1,9 +1,10 @@
 //! Which regions the workers have lately been working on.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::Cells;
-use crate::coverage::IdSet;
+use crate::coverage::ids::IdSet;
+use crate::shared::Cells;
 
 /// A stamp is a worker's number, counted from 1, in these low bits, and an epoch in the rest.
 const WORKER_BITS: u32 = 12;

@@ -20,13 +20,17 @@
 //! # Ok::<(), libafl::Error>(())
 //! ```
 
-mod board;
+#[doc(hidden)]
+pub mod board;
+#[doc(hidden)]
+pub mod credit;
 mod popularity;
 mod priors;
 
 use std::cell::RefCell;
 
-use internal::{Credit, RegionBoard};
+use board::RegionBoard;
+use credit::Credit;
 pub use kraken_policy::colony::Rule;
 use kraken_policy::colony::{Colony, deposit, updated_pheromone};
 use libafl::corpus::{Corpus, CorpusId, Testcase};
@@ -39,24 +43,12 @@ use postcard::ser_flavors::Size;
 use priors::Priors;
 use serde::{Deserialize, Serialize};
 
-use crate::Cells;
-use crate::coverage::{Coverage, Regions};
+use crate::coverage::metadata::Coverage;
+use crate::coverage::regions::Regions;
+use crate::shared::Cells;
 
 /// Under [`Rule::Tuned`], what a child with new hit counts but no new edge adds to Eq. 11.
 const MINOR_CHILD: f64 = 0.1;
-
-pub(crate) mod internal {
-    pub use super::board::RegionBoard;
-
-    /// A scheduler that learns from each round.
-    pub trait Credit<S> {
-        /// Ends the round on the input last picked, and credits it with the inputs found since.
-        fn credit(&mut self, state: &mut S) -> Result<(), libafl::Error>;
-
-        /// The mean τ of the inputs, if the scheduler has pheromones.
-        fn mean_pheromone(&self) -> Option<f64>;
-    }
-}
 
 /// Test case metadata: the τ of an input that has been picked.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

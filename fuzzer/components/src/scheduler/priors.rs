@@ -1,7 +1,8 @@
 //! What an input's coverage says about it before it is fuzzed: the prior in η.
 
 use super::popularity::Popularity;
-use crate::coverage::{Coverage, IdSet, edge_of};
+use crate::coverage::ids::IdSet;
+use crate::coverage::metadata::{Coverage, edge_of};
 
 /// The factor for an input that is the champion of no edge.
 const OUTCLASSED: f64 = 0.04;

@@ -8,7 +8,9 @@ use libafl::state::{HasCorpus, HasMaxSize, HasRand};
 use libafl_bolts::tuples::MatchName;
 
 use crate::comparisons::ComparisonLog;
-use crate::coverage::{EdgeObserver, Regions, Stability};
+use crate::coverage::EdgeObserver;
+use crate::coverage::regions::Regions;
+use crate::coverage::stability::Stability;
 
 /// An executor whose target has Kraken's instrumentation.
 pub trait Instrumented: HasObservers<Observers: MatchName> {

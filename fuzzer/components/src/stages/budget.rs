@@ -7,10 +7,10 @@ use libafl::corpus::Corpus;
 use libafl::{Error, HasMetadata};
 use serde::{Deserialize, Serialize};
 
-use super::StageState;
+use super::bounds::StageState;
 use super::trials::Parent;
-use crate::Cells;
-use crate::coverage::Coverage;
+use crate::coverage::metadata::Coverage;
+use crate::shared::Cells;
 use crate::tally::Tally;
 
 /// The share of time that is split evenly among the other jobs, whichever pays.

@@ -10,10 +10,10 @@ use libafl::stages::Stage;
 use libafl_bolts::rands::Rand;
 use libafl_bolts::{HasLen, generic_hash_std};
 
+use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Job};
 use super::descent::{Descent, Lever, Point};
-use super::trials::{Parent, Trials};
-use super::{Exchange, Instrumented, StageFuzzer, StageState};
+use super::trials::{Parent, StageFuzzer, Trials};
 use crate::comparisons::{ComparisonLog, IntegerComparison};
 use crate::mutators::replacement::signed;
 

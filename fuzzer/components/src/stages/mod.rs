@@ -20,7 +20,8 @@
 //! # Ok::<(), libafl::Error>(())
 //! ```
 
-mod bounds;
+#[doc(hidden)]
+pub mod bounds;
 mod budget;
 mod climb;
 mod descent;
@@ -35,7 +36,6 @@ mod vetting;
 
 pub use budget::Budget;
 pub use climb::ClimbStage;
-use internal::*;
 use libafl::{Error, HasMetadata};
 pub use mutation::MutationStage;
 use serde::{Deserialize, Serialize};
@@ -45,11 +45,6 @@ pub use traced::Traced;
 pub use trim::TrimStage;
 
 pub use crate::mutators::Tokens;
-
-pub(crate) mod internal {
-    pub use super::bounds::{Exchange, Instrumented, StageState};
-    pub use super::trials::StageFuzzer;
-}
 
 /// State metadata while a stage runs. In a restored state it shows that the stage ended in a crash.
 #[derive(Debug, Serialize, Deserialize)]

@@ -6,9 +6,9 @@ use libafl::inputs::BytesInput;
 use libafl::stages::Stage;
 use libafl_bolts::rands::Rand;
 
+use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Job};
-use super::trials::{Parent, Trials};
-use super::{Exchange, Instrumented, StageFuzzer, StageState};
+use super::trials::{Parent, StageFuzzer, Trials};
 use crate::mutators::{CustomMutator, Havoc, Tokens};
 
 /// A round costs as much as this many typical executions, so a slow input gets fewer children.

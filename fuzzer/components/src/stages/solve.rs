@@ -8,10 +8,10 @@ use libafl::stages::Stage;
 use libafl_bolts::rands::Rand;
 use libafl_bolts::{HasLen, generic_hash_std};
 
+use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Job};
 use super::patches::Planner;
-use super::trials::{Parent, Trials};
-use super::{Exchange, Instrumented, StageFuzzer, StageState};
+use super::trials::{Parent, StageFuzzer, Trials};
 
 /// The most executions spent on colouring one input.
 const MAX_COLOURINGS: usize = 48;

@@ -4,9 +4,9 @@ use libafl::Error;
 use libafl::stages::Stage;
 use libafl_bolts::HasLen;
 
+use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Job};
-use super::trials::{Parent, Trials};
-use super::{Exchange, Instrumented, StageFuzzer, StageState};
+use super::trials::{Parent, StageFuzzer, Trials};
 
 /// The most bytes swept in one round, so that other inputs get their turn.
 const BYTES_PER_ROUND: usize = 16;

@@ -4,11 +4,13 @@ use libafl::Error;
 use libafl::executors::{Executor, ExitKind, HasObservers};
 use libafl_bolts::tuples::{MatchName, RefIndexable};
 
-use super::{Exchange, Instrumented};
-use crate::Cells;
+use super::bounds::{Exchange, Instrumented};
 use crate::comparisons::ComparisonLog;
-use crate::coverage::{EdgeObserver, RegionObserver, Regions, Stability, observer};
-use crate::instrumentation::internal::tracing;
+use crate::coverage::regions::Regions;
+use crate::coverage::stability::Stability;
+use crate::coverage::{EdgeObserver, RegionObserver, observer};
+use crate::shared::Cells;
+use crate::shim::tracing;
 
 /// Runs its second argument with comparisons going to the first.
 type Tracer = fn(&mut ComparisonLog, &mut dyn FnMut());

@@ -7,8 +7,8 @@ use libafl::inputs::BytesInput;
 use libafl::schedulers::{RemovableScheduler, Scheduler};
 use libafl::{Error, ExecutesInput, ExecutionProcessor, HasMetadata, HasScheduler};
 
-use super::{Exchange, Instrumented, StageState};
-use crate::coverage::Coverage;
+use super::bounds::{Exchange, Instrumented, StageState};
+use crate::coverage::metadata::Coverage;
 
 /// What the fuzzer itself spends on an execution, in the observer's units.
 const OVERHEAD: f64 = 300.0;

@@ -5,9 +5,9 @@ use libafl::inputs::BytesInput;
 use libafl::stages::Stage;
 use libafl_bolts::HasLen;
 
+use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Job};
-use super::trials::{Parent, Trials};
-use super::{Exchange, Instrumented, StageFuzzer, StageState};
+use super::trials::{Parent, StageFuzzer, Trials};
 
 /// The most executions spent on one input. Trimming many inputs roughly pays better than a few finely.
 const MAX_TRIALS: f64 = 32.0;

@@ -5,9 +5,10 @@ use libafl::corpus::{Corpus, CorpusId};
 use libafl::executors::ExitKind;
 use libafl::inputs::BytesInput;
 
-use super::trials::{Parent, Trials};
-use super::{Exchange, Instrumented, StageFuzzer, StageState};
-use crate::coverage::{Scrutiny, edge_of};
+use super::bounds::{Exchange, Instrumented, StageState};
+use super::trials::{Parent, StageFuzzer, Trials};
+use crate::coverage::Scrutiny;
+use crate::coverage::metadata::edge_of;
 
 impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>
     Trials<'_, E, EM, S, Z>

@@ -12,7 +12,7 @@ use kraken_campaign::drafts::Drafts;
 use kraken_campaign::flags::Flags;
 use kraken_campaign::seeds;
 use kraken_campaign::settings::MAX_WORKERS;
-use libafl_kraken::internal::{Section, ranges};
+use libafl_kraken::shim::{Section, ranges};
 
 use super::progress::Progress;
 use super::session::{Event, Session, Shape};

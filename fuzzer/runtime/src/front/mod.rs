@@ -19,7 +19,7 @@ use kraken_campaign::dictionary;
 use kraken_campaign::flags::Flags;
 use kraken_campaign::settings::{Checks, Limits, random_seed};
 use kraken_campaign::text::shell_word;
-use libafl_kraken::internal::{Range, Section, ranges};
+use libafl_kraken::shim::{Range, Section, ranges};
 use origin::Origin;
 
 use crate::arguments::Arguments;

@@ -1,13 +1,14 @@
 //! `./target FILE...`: runs the files in this process, where a debugger can follow.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use kraken_campaign::settings::Limits;
 use kraken_campaign::worker::Harness;
-use libafl_kraken::internal::Supervision;
+use libafl_kraken::launcher::watchdog::Supervision;
 use nix::sys::pthread::{Pthread, pthread_kill, pthread_self};
 
 use super::Invocation;

@@ -2,7 +2,8 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -11,7 +12,10 @@ use kraken_campaign::report::last_report;
 use kraken_campaign::requests::Requests;
 use kraken_campaign::settings::{Parallelism, Selection};
 use libafl::inputs::BytesInput;
-use libafl_kraken::internal::{Cause, Failure, Launcher, Origin, Report};
+use libafl_kraken::launcher::failure::{Cause, Failure};
+use libafl_kraken::launcher::manager::Launcher;
+use libafl_kraken::launcher::messages::Origin;
+use libafl_kraken::launcher::report::Report;
 
 use super::Invocation;
 use super::artifacts::Artifacts;

@@ -6,54 +6,27 @@ use std::time::Duration;
 
 use libafl::corpus::{Corpus, CorpusId, Testcase};
 use libafl::events::{
-    Event, EventConfig, EventFirer, EventReceiver, EventWithStats, LlmpEventManagerBuilder,
-    LlmpRestartingEventManager, ProgressReporter, Restorable, SendExiting, ShouldSaveState,
+    Event, EventConfig, EventFirer, EventReceiver, EventWithStats, ProgressReporter, SendExiting,
 };
 use libafl::executors::ExitKind;
 use libafl::inputs::Input;
 use libafl::schedulers::{RemovableScheduler, Scheduler};
-use libafl::state::{
-    HasCorpus, HasCurrentStageId, HasCurrentTestcase, HasExecutions, HasImported, HasSolutions, Stoppable,
-};
 use libafl::{Error, HasMetadata, HasScheduler};
 use libafl_bolts::HasLen;
-use libafl_bolts::llmp::{LlmpClient, LlmpClientDescription};
-use libafl_bolts::staterestore::StateRestorer;
 use postcard::ser_flavors::Size;
-use serde::Serialize;
 
 use super::failure::Failure;
 use super::link::Link;
-use super::messages::{Announcement, FAILURE, Origin};
+use super::llmp::client::{Client, EventState};
+use super::messages::{Announcement, Origin};
 use super::slot::{Phase, bump};
 use crate::coverage::metadata::Coverage;
 use crate::coverage::seen::SeenFeatures;
 use crate::limits::MAX_FINDS;
-use crate::shared::{Pages, Segment, futex};
+use crate::shared::futex;
 
 /// About what a worker keeps for an input beside its bytes.
 const BOOKKEEPING: usize = 1024;
-
-/// What LibAFL's LLMP manager needs of a state. `StdState` has it.
-pub trait EventState<I>:
-    HasCorpus<I>
-    + HasCurrentStageId
-    + HasCurrentTestcase<I>
-    + HasExecutions
-    + HasImported
-    + HasMetadata
-    + HasSolutions<I>
-    + Serialize
-    + Stoppable
-{
-}
-
-impl<I, S> EventState<I> for S
-where
-    S: HasCorpus<I> + HasCurrentStageId + HasCurrentTestcase<I> + HasExecutions + HasImported + HasMetadata,
-    S: HasSolutions<I> + Serialize + Stoppable,
-{
-}
 
 /// The event manager that a worker's fuzzer and stages are given: LibAFL's LLMP manager, on inherited channels.
 ///
@@ -61,7 +34,7 @@ where
 /// is saved for a restart, never the state.
 #[derive(Debug)]
 pub struct WorkerEvents<I, S> {
-    llmp: LlmpRestartingEventManager<(), I, S, Segment, Pages>,
+    llmp: Client<I, S>,
     pub(super) link: Link,
     seen: SeenFeatures,
     ids: HashMap<u32, CorpusId>,
@@ -69,24 +42,11 @@ pub struct WorkerEvents<I, S> {
     corpus_bytes: u64,
 }
 
-fn pages(link: &Link) -> Pages {
-    Pages::existing(vec![link.slot.channel(), link.broadcast.clone()])
-}
-
 impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     /// Imported features are added to `seen`. Finds count as seeds until [`Self::finish_seeds`].
     #[doc(hidden)]
     pub fn new(link: Link, seen: SeenFeatures) -> Result<Self, Error> {
-        let client = LlmpClient::on_existing_shmem(
-            pages(&link),
-            link.slot.channel(),
-            None,
-            link.broadcast.clone(),
-            None,
-        )?;
-        let builder = LlmpEventManagerBuilder::new().save_state(ShouldSaveState::OOMSafeNever);
-        let manager = builder.build_from_client(client, EventConfig::AlwaysUnique)?;
-        let llmp = LlmpRestartingEventManager::new(manager, StateRestorer::new(link.slot.restorer()));
+        let llmp = Client::new(link.slot.channel(), link.broadcast.clone(), link.slot.restorer())?;
         Ok(Self { llmp, link, seen, ids: HashMap::new(), is_seeded: false, corpus_bytes: 0 })
     }
 
@@ -100,20 +60,13 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
 
     /// In the supervisor: goes on from where the child that has ended had got to in the channel.
     pub(super) fn take_over(&mut self) -> Result<(), Error> {
-        if let Some((_, place)) = self.llmp.staterestorer.restore::<(Option<()>, LlmpClientDescription)>()? {
-            let mut child = LlmpClient::existing_client_from_description(pages(&self.link), &place)?;
-            std::mem::swap(self.llmp.inner.llmp.sender_mut(), child.sender_mut());
-        }
-        Ok(())
+        self.llmp.resume_sending()
     }
 
     /// In the supervisor: sends the `failure` of a child.
     pub(super) fn report_failure(&mut self, failure: &Failure) -> Result<(), Error> {
         self.take_over()?;
-        self.send(|llmp| {
-            llmp.inner.llmp.send_buf(FAILURE, &postcard::to_allocvec(failure)?)?;
-            llmp.inner.on_fire(&mut llmp.staterestorer)
-        })
+        self.send(|llmp| llmp.send_notice(&postcard::to_allocvec(failure)?))
     }
 
     /// In the supervisor: waits until the dead child's finds have been broadcast, so that the next
@@ -142,10 +95,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         }
     }
 
-    fn send(
-        &mut self,
-        write: impl FnOnce(&mut LlmpRestartingEventManager<(), I, S, Segment, Pages>) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+    fn send(&mut self, write: impl FnOnce(&mut Client<I, S>) -> Result<(), Error>) -> Result<(), Error> {
         self.link.slot.enter(Phase::Sending);
         write(&mut self.llmp)?;
         self.link.slot.enter(Phase::Between);
@@ -183,7 +133,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         };
         let event = EventWithStats::with_current_time(event, *state.executions());
         let len = postcard::serialize_with_flavor(&event, Size::default())?;
-        self.link.clone().sending(len, || self.send(|llmp| llmp.fire(state, event)))?;
+        self.link.clone().sending(len, || self.send(|llmp| llmp.send_event(state, event)))?;
         self.link.slot.header().finds_sent.fetch_add(1, Relaxed);
         Ok(())
     }
@@ -235,7 +185,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     where
         Z: HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
     {
-        while let Some((event, _)) = self.llmp.try_receive(state)? {
+        while let Some(event) = self.llmp.receive(state)? {
             self.adopt(fuzzer.scheduler_mut(), state, event.into_parts().0)?;
         }
         Ok(())

@@ -1,24 +1,20 @@
 //! The broker's hook: it judges each find against the whole campaign, and broadcasts only what is new.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
-use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use libafl::Error;
 use libafl::events::{Event, EventWithStats};
 use libafl::inputs::Input;
-use libafl_bolts::llmp::{Flags, LlmpBrokerInner, LlmpHook, LlmpMsgHookResult, Tag};
 use libafl_bolts::{ClientId, HasLen};
 
-use super::channel::Channel;
-use super::messages::{Announcement, FAILURE, Origin};
+use super::llmp::broker::MessageHandler;
+use super::messages::{Announcement, Origin};
 use super::report::{Report, Totals};
 use super::slot::Slot;
 use crate::coverage::ids::IdSet;
 use crate::coverage::seen::SeenFeatures;
 use crate::limits::MAX_INPUT_LEN;
-use crate::shared::{Pages, Segment, futex};
+use crate::shared::futex;
 
 /// An input of the campaign's corpus.
 #[derive(Debug)]
@@ -28,19 +24,13 @@ struct Owner {
     len: usize,
 }
 
-#[derive(Debug)]
-pub(super) struct Client {
-    pub slot: Slot,
-    pub channel: Channel,
-}
-
 /// The campaign's coverage, and what the hook has to tell the launcher.
 #[derive(Debug)]
 pub(super) struct Ledger<I> {
     pub seen: SeenFeatures,
     regions: Vec<bool>,
     owners: HashMap<u32, Owner>,
-    pub clients: HashMap<ClientId, Client>,
+    pub clients: HashMap<ClientId, Slot>,
     pub totals: Totals,
     pub reports: Vec<Report<I>>,
 }
@@ -108,37 +98,24 @@ impl<I: Input + HasLen> Ledger<I> {
     }
 }
 
-#[derive(Debug)]
-pub(super) struct Hook<I>(pub Rc<RefCell<Ledger<I>>>);
+impl<I: Input + HasLen> MessageHandler for Ledger<I> {
+    fn on_event(&mut self, message: &[u8]) -> Option<Vec<u8>> {
+        self.judge(message)
+    }
 
-impl<I: Input + HasLen> LlmpHook<Segment, Pages> for Hook<I> {
-    fn on_new_message(
-        &mut self,
-        broker: &mut LlmpBrokerInner<Segment, Pages>,
-        client: ClientId,
-        tag: &mut Tag,
-        _flags: &mut Flags,
-        message: &mut [u8],
-        _replacements: &mut Vec<(Tag, Flags, Vec<u8>)>,
-    ) -> Result<LlmpMsgHookResult, Error> {
-        let ledger = &mut *self.0.borrow_mut();
-        if *tag == FAILURE {
-            ledger.reports.extend(postcard::from_bytes(message).map(Report::Failure));
-        } else if let Some(broadcast) = ledger.judge(message) {
-            broker.send_buf(*tag, &broadcast)?;
-        }
-        if let Some(client) = ledger.clients.get_mut(&client) {
-            if *tag != FAILURE {
-                let header = client.slot.header();
-                header.finds_judged.fetch_add(1, Release);
-                // Only a supervisor between two lives of its worker waits for this.
-                if header.pid.load(Relaxed) == 0 {
-                    futex::wake(&header.finds_judged);
-                }
+    fn after_event(&mut self, client: ClientId) {
+        if let Some(slot) = self.clients.get(&client) {
+            let header = slot.header();
+            header.finds_judged.fetch_add(1, Release);
+            // Only a supervisor between two lives of its worker waits for this.
+            if header.pid.load(Relaxed) == 0 {
+                futex::wake(&header.finds_judged);
             }
-            client.channel.pass(message);
         }
-        Ok(LlmpMsgHookResult::Handled)
+    }
+
+    fn on_notice(&mut self, _client: ClientId, message: &[u8]) {
+        self.reports.extend(postcard::from_bytes(message).map(Report::Failure));
     }
 }
 

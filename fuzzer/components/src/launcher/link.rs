@@ -11,8 +11,8 @@ use std::time::Duration;
 use libafl::Error;
 use libafl_bolts::generic_hash_std;
 
-use super::channel;
 use super::commons::Commons;
+use super::llmp::channel;
 use super::slot::{Order, Phase, Slot, bump};
 use crate::clock::ticks;
 use crate::coverage::stability::Stability;
@@ -57,7 +57,7 @@ impl Link {
         Ok(Some(Self {
             index: index as usize,
             commons: Commons::open(&commons)?.sealed(),
-            broadcast: Segment::map(&broadcast, false)?.named("broadcast"),
+            broadcast: Segment::map(&broadcast, false)?,
             briefing: Segment::map(&briefing, false)?,
             slot: Slot::open(&slot)?,
             is_guarded: Rc::default(),

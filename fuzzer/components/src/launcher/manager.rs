@@ -13,9 +13,10 @@ use libafl_bolts::rands::StdRand;
 use libafl_bolts::{ClientId, HasLen};
 use nix::sys::signal::{Signal, raise};
 
-use super::broker::Broker;
 use super::commons::Commons;
 use super::crew::{Crew, WorkerStatus};
+use super::hook::Ledger;
+use super::llmp::broker::Broker;
 use super::report::{Report, Totals};
 use super::seat::{Health, Seat};
 use super::slot::{Order, Slot};
@@ -56,7 +57,7 @@ pub struct Plan {
 /// The workers end, with all that they have started, when it is dropped or this process is killed. It should
 /// be on the main thread, where any child that is started later in another process group is taken for a target's.
 pub struct Launcher<I> {
-    broker: Broker<I>,
+    broker: Broker<Ledger<I>>,
     commons: Commons,
     /// The commons, the broadcast and the briefing.
     files: [File; 3],
@@ -104,7 +105,7 @@ impl<I: Input + HasLen> Launcher<I> {
         let (broadcast, mut briefing) = (new_file(BROADCAST_LEN).map_err(no_room)?, new_file(0)?);
         briefing.write_all(&std::mem::take(&mut plan.briefing)).map_err(no_room)?;
         let mut launcher = Self {
-            broker: Broker::new(Segment::map(&broadcast, true).map_err(no_room)?)?,
+            broker: Broker::new(Segment::map(&broadcast, true).map_err(no_room)?, Ledger::new())?,
             commons,
             files: [commons_file, broadcast, briefing],
             rand: StdRand::with_seed(plan.seed),
@@ -140,13 +141,13 @@ impl<I: Input + HasLen> Launcher<I> {
         let now = Instant::now();
         if now - self.upkept.0 >= patience {
             let (then, earlier) = std::mem::replace(&mut self.upkept, (now, ticks()));
-            self.broker.ledger().totals.worker_ticks +=
+            self.broker.handler().totals.worker_ticks +=
                 self.upkept.1.saturating_sub(earlier) * self.wanted as u64;
             // A long gap means that the campaign was suspended.
             let passed = (now - then).min(4 * UPKEEP);
             for worker in self.seats.iter_mut().flat_map(|seat| &mut seat.worker) {
                 let slow = worker.stopwatch.look(&worker.slot, passed);
-                self.broker.ledger().reports.extend(slow.map(|(input, time)| Report::Slow { input, time }));
+                self.broker.handler().reports.extend(slow.map(|(input, time)| Report::Slow { input, time }));
             }
             self.reap(passed)?;
             if self.stopping.is_none() {
@@ -162,7 +163,7 @@ impl<I: Input + HasLen> Launcher<I> {
                 self.commons.release_inbox();
             }
         }
-        Ok(std::mem::take(&mut self.broker.ledger().reports))
+        Ok(std::mem::take(&mut self.broker.handler().reports))
     }
 
     /// Leaves an input from elsewhere for one of the workers to [run](super::link::Link::run_imports). It is reported with
@@ -231,14 +232,14 @@ impl<I: Input + HasLen> Launcher<I> {
 
     /// The counts so far.
     pub fn totals(&self) -> Totals {
-        let mut totals = self.broker.ledger().totals;
+        let mut totals = self.broker.handler().totals;
         self.workers().for_each(|worker| totals.count_in(&worker.slot));
         totals
     }
 
     /// The share of the edges reached that have always followed from the input alone, once that has been tried.
     pub fn stability(&self) -> Option<f64> {
-        let ledger = self.broker.ledger();
+        let ledger = self.broker.handler();
         self.commons.stability().share(&ledger.seen, ledger.totals.edges)
     }
 
@@ -286,7 +287,7 @@ impl<I: Input + HasLen> Launcher<I> {
                         let (text, health) =
                             (format!("cannot start a worker: {}", reason_of(&error)), self.health());
                         let report = self.seats[index].false_start(text, health);
-                        self.broker.ledger().reports.extend(report);
+                        self.broker.handler().reports.extend(report);
                         break;
                     }
                 }
@@ -299,13 +300,21 @@ impl<I: Input + HasLen> Launcher<I> {
 
     fn spawn(&mut self, index: usize) -> Result<Crew, Error> {
         let (slot, slot_file) = Slot::create().map_err(no_room)?;
-        let client = self.broker.enrol(&slot);
+        let client = self.broker.add_client(slot.channel());
+        self.broker.handler().clients.insert(client, slot.clone());
         let [commons, broadcast, briefing] = &self.files;
         Crew::spawn((self.plan.command)(), index, [commons, broadcast, briefing, &slot_file], slot, client)
             .or_else(|error| {
-                self.broker.dismiss(client, |client| expel(&mut self.seats, client))?;
+                self.disconnect(client)?;
                 Err(Error::runtime(error.to_string()))
             })
+    }
+
+    /// Reads all that `client` has sent, and then forgets it.
+    fn disconnect(&mut self, client: ClientId) -> Result<(), Error> {
+        self.broker.remove_client(client, |client| expel(&mut self.seats, client))?;
+        self.broker.handler().clients.remove(&client);
+        Ok(())
     }
 
     /// Takes leave of the workers that have ended, after reading all that they sent.
@@ -321,14 +330,14 @@ impl<I: Input + HasLen> Launcher<I> {
                 continue;
             };
             let status = worker.end()?;
-            self.broker.dismiss(worker.client, |client| expel(&mut self.seats, client))?;
+            self.disconnect(worker.client)?;
             self.window = None;
             let allowed = worker.slot.header().allowed.load(Relaxed);
             self.commons.return_runs(allowed.saturating_sub(worker.slot.executions()));
-            self.broker.ledger().totals.count_in(&worker.slot);
+            self.broker.handler().totals.count_in(&worker.slot);
             self.strays.sweep(self.workers().map(Crew::pid));
             let health = self.health();
-            let mut ledger = self.broker.ledger();
+            let mut ledger = self.broker.handler();
             ledger.reports.extend(self.seats[index].vacate(&worker, status, health));
             if worker.is_expelled {
                 ledger
@@ -350,7 +359,7 @@ impl<I: Input + HasLen> Launcher<I> {
             Some(window) if seen.is_none() => Some(window),
             _ => settled.then(|| Window::open(now, self.wanted, totals, cpu())),
         };
-        let mut ledger = self.broker.ledger();
+        let mut ledger = self.broker.handler();
         if let Some(seen) = seen {
             let mut decision = self.plan.policy.step(&seen, &mut self.rand);
             decision.workers = decision.workers.clamp(1, MAX_WORKERS);

@@ -1,16 +1,10 @@
 //! What travels over LLMP beside LibAFL's own events.
 
-use libafl_bolts::llmp::Tag;
 use serde::{Deserialize, Serialize};
 
 use crate::coverage::metadata::{Coverage, edge_of};
 use crate::coverage::regions::Regions;
 use crate::limits::{MAX_EDGES, MAX_FINDS};
-
-/// The tag that LibAFL gives its events. The crate does not export it.
-pub(super) const EVENT: Tag = Tag(0x2b_0741);
-/// The tag of a [`Failure`](super::failure::Failure). It goes to the manager only: workers take every message for an event.
-pub(super) const FAILURE: Tag = Tag(0x4b52_0001);
 
 /// Why an input is announced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

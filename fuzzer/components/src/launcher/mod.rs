@@ -37,8 +37,6 @@
 //! ```
 
 mod adaptive;
-mod broker;
-mod channel;
 mod commons;
 #[doc(hidden)]
 pub mod crew;
@@ -50,6 +48,7 @@ mod inbox;
 mod journal;
 #[doc(hidden)]
 pub mod link;
+pub(crate) mod llmp;
 #[doc(hidden)]
 pub mod manager;
 #[doc(hidden)]

@@ -182,7 +182,7 @@ impl Slot {
 
     /// The LLMP page from the worker to the manager.
     pub(super) fn channel(&self) -> Segment {
-        self.memory.part(CHANNEL..END).named("worker")
+        self.memory.part(CHANNEL..END)
     }
 
     #[inline]

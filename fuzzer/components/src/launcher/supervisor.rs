@@ -18,9 +18,9 @@ use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
 
 use super::WorkerEvents;
-use super::events::EventState;
 use super::failure::{Cause, Failure};
 use super::link::Link;
+use super::llmp::client::EventState;
 use super::slot::{Order, Phase, bump};
 use super::watchdog::{Ending, Supervision, Watchdog};
 use crate::process::family::{Family, State, state_of};

@@ -14,8 +14,8 @@ use libafl_bolts::tuples::{MatchName, RefIndexable};
 use libafl_bolts::{HasLen, generic_hash_std};
 
 use super::WorkerEvents;
-use super::events::EventState;
 use super::link::Link;
+use super::llmp::client::EventState;
 use super::supervisor::supervise;
 use super::watchdog::{Limits, Supervision};
 use crate::coverage::{EdgeObserver, observer};

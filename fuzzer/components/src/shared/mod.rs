@@ -2,9 +2,7 @@
 
 mod cells;
 pub(crate) mod futex;
-mod pages;
 mod segment;
 
 pub use cells::Cells;
-pub(crate) use pages::Pages;
 pub(crate) use segment::{PAGE, Segment, Zeroable, new_file};

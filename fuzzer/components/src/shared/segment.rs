@@ -8,7 +8,6 @@ use std::ptr::NonNull;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use libafl_bolts::shmem::{ShMem, ShMemId};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, mmap_anonymous, mprotect, munmap};
 
@@ -56,7 +55,6 @@ pub struct Segment {
     _mapping: Rc<Mapping>,
     start: NonNull<u8>,
     len: usize,
-    id: ShMemId,
 }
 
 impl Segment {
@@ -82,17 +80,12 @@ impl Segment {
         let _mapping = Rc::new(Mapping { start, len });
         // SAFETY: this advice changes no contents. Without it a core dump would fill in every hole.
         unsafe { madvise(start.cast(), len, MmapAdvise::MADV_DONTDUMP) }?;
-        Ok(Self { _mapping, start, len, id: ShMemId::default() })
+        Ok(Self { _mapping, start, len })
     }
 
     pub(crate) fn part(&self, range: Range<usize>) -> Self {
         let part = &self[range];
         Self { start: NonNull::from(part).cast(), len: part.len(), ..self.clone() }
-    }
-
-    /// The same memory under an id that means the same in every process.
-    pub(crate) fn named(self, name: &str) -> Self {
-        Self { id: ShMemId::from_string(name), ..self }
     }
 
     #[inline]
@@ -141,12 +134,5 @@ impl DerefMut for Segment {
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as for `deref`.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
-    }
-}
-
-// SAFETY: the memory stays mapped, at one address, for as long as the segment lives.
-unsafe impl ShMem for Segment {
-    fn id(&self) -> ShMemId {
-        self.id
     }
 }

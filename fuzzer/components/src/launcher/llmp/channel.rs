@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use libafl_bolts::llmp::{LlmpMsg, LlmpPage, Tag};
+use ll_mp::{LlmpMsg, LlmpPage, Tag};
 
-use super::messages::{EVENT, FAILURE};
+use super::tags::{EVENT, NOTICE};
 use crate::shared::Segment;
 
 /// What has been read is given back to the system in steps of this size.
@@ -16,7 +16,7 @@ const RELEASE_STEP: usize = 256 << 10;
 const ALIGNMENT: usize = 64;
 
 /// The bytes of `page`, beside its header, that a sender writes for a message of `len` bytes.
-pub(super) fn room_for(len: usize, page: &Segment) -> Range<usize> {
+pub(crate) fn room_for(len: usize, page: &Segment) -> Range<usize> {
     let used = page.view::<AtomicU64>()[offset_of!(LlmpPage, size_used) / size_of::<u64>()].load(Relaxed);
     let start = size_of::<LlmpPage>() + (used as usize).min(page.len());
     // It also marks where the next will begin.
@@ -54,7 +54,7 @@ impl Channel {
         let tag = self.page.view::<AtomicU32>().get((at + offset_of!(LlmpMsg, tag)) / size_of::<u32>())?;
         let (body, len) = (at + size_of::<LlmpMsg>(), field(offset_of!(LlmpMsg, buf_len))?);
         let end = (body + len.min(self.page.len() as u64) as usize).next_multiple_of(ALIGNMENT);
-        let is_sound = [EVENT, FAILURE].contains(&Tag(tag.load(Relaxed)))
+        let is_sound = [EVENT, NOTICE].contains(&Tag(tag.load(Relaxed)))
             && field(offset_of!(LlmpMsg, message_id))? == id
             && field(offset_of!(LlmpMsg, buf_len_padded))? == (end - body) as u64
             && end + size_of::<LlmpMsg>() <= self.page.len();
@@ -96,23 +96,30 @@ impl Channel {
 #[cfg(test)]
 mod tests {
     use libafl_bolts::ClientId;
-    use libafl_bolts::llmp::{LlmpReceiver, LlmpSender};
     use libafl_bolts::rands::{Rand, StdRand};
+    use ll_mp::{LlmpReceiver, LlmpSender};
 
     use super::*;
-    use crate::shared::Pages;
+    use crate::launcher::llmp::page::{Page, PageProvider};
 
     #[test]
     fn no_stray_write_makes_the_receiver_fail() {
         let (mut rand, mut closed) = (StdRand::with_seed(1), 0);
         for _ in 0..2000 {
             let mut page = Segment::anonymous(4096).unwrap();
-            let mut sender = LlmpSender::new(Pages::for_sender(page.clone()), ClientId(1), true).unwrap();
-            let mut receiver = LlmpReceiver::on_existing_shmem(Pages::default(), page.clone(), None).unwrap();
+            let mut sender =
+                LlmpSender::new(PageProvider::for_sender(Page::new(page.clone(), "test")), ClientId(1), true)
+                    .unwrap();
+            let mut receiver = LlmpReceiver::on_existing_shmem(
+                PageProvider::default(),
+                Page::new(page.clone(), "test"),
+                None,
+            )
+            .unwrap();
             let mut channel = Channel::new(page.clone());
             for is_damaged in [false, true] {
                 for _ in 0..rand.below_or_zero(4) {
-                    sender.send_buf(FAILURE, &vec![7; rand.below_or_zero(80)]).unwrap();
+                    sender.send_buf(NOTICE, &vec![7; rand.below_or_zero(80)]).unwrap();
                 }
                 assert!(channel.is_sound());
                 if is_damaged {

@@ -1,0 +1,86 @@
+//! A worker's end of LLMP: LibAFL's restarting event manager, on channels that the worker has inherited.
+
+use libafl::events::{
+    EventConfig, EventFirer, EventReceiver, EventWithStats, LlmpEventManagerBuilder,
+    LlmpRestartingEventManager, Restorable, ShouldSaveState,
+};
+use libafl::inputs::Input;
+use libafl::state::{
+    HasCorpus, HasCurrentStageId, HasCurrentTestcase, HasExecutions, HasImported, HasSolutions, Stoppable,
+};
+use libafl::{Error, HasMetadata};
+use libafl_bolts::staterestore::StateRestorer;
+use ll_mp::{LlmpClient, LlmpClientDescription};
+use serde::Serialize;
+
+use super::page::{Page, PageProvider};
+use super::tags::NOTICE;
+use crate::shared::Segment;
+
+/// What LibAFL's LLMP manager needs of a state. `StdState` has it.
+pub trait EventState<I>:
+    HasCorpus<I>
+    + HasCurrentStageId
+    + HasCurrentTestcase<I>
+    + HasExecutions
+    + HasImported
+    + HasMetadata
+    + HasSolutions<I>
+    + Serialize
+    + Stoppable
+{
+}
+
+impl<I, S> EventState<I> for S
+where
+    S: HasCorpus<I> + HasCurrentStageId + HasCurrentTestcase<I> + HasExecutions + HasImported + HasMetadata,
+    S: HasSolutions<I> + Serialize + Stoppable,
+{
+}
+
+/// Sends to the manager and reads the broadcast. After each message it saves its place in the channel, and nothing
+/// else, so that another process can go on from there.
+#[derive(Debug)]
+pub(crate) struct Client<I, S> {
+    llmp: LlmpRestartingEventManager<(), I, S, Page, PageProvider>,
+    provider: PageProvider,
+}
+
+impl<I: Input, S: EventState<I>> Client<I, S> {
+    /// A client that writes to `channel`, reads `broadcast` from its start, and saves its place in `restorer`.
+    pub(crate) fn new(channel: Segment, broadcast: Segment, restorer: Segment) -> Result<Self, Error> {
+        let channel = Page::new(channel, "worker");
+        let broadcast = Page::new(broadcast, "broadcast");
+        let provider = PageProvider::existing(vec![channel.clone(), broadcast.clone()]);
+        let client = LlmpClient::on_existing_shmem(provider.clone(), channel, None, broadcast, None)?;
+        let builder = LlmpEventManagerBuilder::new().save_state(ShouldSaveState::OOMSafeNever);
+        let manager = builder.build_from_client(client, EventConfig::AlwaysUnique)?;
+        let restorer = StateRestorer::new(Page::new(restorer, "restorer"));
+        Ok(Self { llmp: LlmpRestartingEventManager::new(manager, restorer), provider })
+    }
+
+    /// Moves to the place in the channel that a forked copy of this client has saved. The copy must have ended.
+    pub(crate) fn resume_sending(&mut self) -> Result<(), Error> {
+        if let Some((_, place)) = self.llmp.staterestorer.restore::<(Option<()>, LlmpClientDescription)>()? {
+            let mut copy = LlmpClient::existing_client_from_description(self.provider.clone(), &place)?;
+            std::mem::swap(self.llmp.inner.llmp.sender_mut(), copy.sender_mut());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn send_event(&mut self, state: &mut S, event: EventWithStats<I>) -> Result<(), Error> {
+        self.llmp.fire(state, event)
+    }
+
+    /// Sends a message that is for the manager alone.
+    pub(crate) fn send_notice(&mut self, message: &[u8]) -> Result<(), Error> {
+        self.llmp.inner.llmp.send_buf(NOTICE, message)?;
+        self.llmp.inner.on_fire(&mut self.llmp.staterestorer)
+    }
+
+    /// The next event of the broadcast, if there is one.
+    #[inline]
+    pub(crate) fn receive(&mut self, state: &mut S) -> Result<Option<EventWithStats<I>>, Error> {
+        Ok(self.llmp.try_receive(state)?.map(|(event, _)| event))
+    }
+}

@@ -12,11 +12,12 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use toolchain::{Toolchain, output_of};
 
-const WATCHED: [&str; 7] = [
+const WATCHED: [&str; 8] = [
     "Cargo.lock",
     "Cargo.toml",
     "region-pass/src",
     "fuzzer/policy/src",
+    "fuzzer/os/src",
     "fuzzer/components/src",
     "fuzzer/campaign/src",
     "fuzzer/runtime",

@@ -7,8 +7,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-
-use crate::drafts::Drafts;
+use kraken_os::atomic_file::Drafts;
 
 /// The name of an input's file, as libFuzzer gives it.
 pub fn name_of(input: &[u8]) -> String {

@@ -13,8 +13,6 @@ pub mod corpus;
 #[doc(hidden)]
 pub mod dictionary;
 #[doc(hidden)]
-pub mod drafts;
-#[doc(hidden)]
 pub mod flags;
 #[cfg(feature = "manager")]
 #[doc(hidden)]
@@ -46,8 +44,6 @@ pub mod settings;
 pub mod survey;
 #[doc(hidden)]
 pub mod target;
-#[doc(hidden)]
-pub mod text;
 #[doc(hidden)]
 pub mod worker;
 

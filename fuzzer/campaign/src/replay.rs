@@ -5,8 +5,8 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use kraken_os::process::{Kept, OomKills, Output, sample_stacks};
 pub use libafl_kraken::launcher::failure::{Cause, Sequence};
-use libafl_kraken::process::{Kept, OomKills, Output, sample_stacks};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 

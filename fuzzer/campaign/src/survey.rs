@@ -4,8 +4,8 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use kraken_os::process::{Kept, Output};
 use libafl_kraken::limits::MAX_EDGES;
-use libafl_kraken::process::{Kept, Output};
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 

@@ -25,7 +25,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
     build, cargo, doctor, findings, fuzz, manual, merge, minimize, regions, report, repro, status,
 };
-use kraken_campaign::text::printable;
+use kraken_os::text::printable;
 
 /// A parallel coverage-guided fuzzer that adapts to the program
 #[derive(Debug, Parser)]

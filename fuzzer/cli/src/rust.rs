@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::text::printable;
+use kraken_os::text::printable;
 use serde_json::Value;
 
 use crate::wrapper::kraken_cc;

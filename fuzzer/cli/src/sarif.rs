@@ -5,7 +5,7 @@ use std::path::Path;
 
 use kraken_campaign::folder::Finding;
 use kraken_campaign::grouping::Frame;
-use kraken_campaign::text::{one_line, shell_word};
+use kraken_os::text::{one_line, shell_word};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 

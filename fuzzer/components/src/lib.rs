@@ -1,8 +1,6 @@
 #![doc = include_str!("../README.md")]
 
 #[doc(hidden)]
-pub mod clock;
-#[doc(hidden)]
 pub mod comparisons;
 pub mod coverage;
 pub mod instrumentation;
@@ -11,11 +9,7 @@ pub mod launcher;
 pub mod limits;
 #[doc(hidden)]
 pub mod mutators;
-#[doc(hidden)]
-pub mod process;
 pub mod scheduler;
-#[doc(hidden)]
-pub mod shared;
 #[doc(hidden)]
 pub mod shim;
 pub mod stages;

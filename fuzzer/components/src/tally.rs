@@ -2,9 +2,8 @@
 
 use std::io;
 
+use kraken_os::shm::Cells;
 use kraken_policy::bandit::Record;
-
-use crate::shared::Cells;
 
 /// Old evidence fades so that about this much reward is remembered.
 const MEMORY: f64 = 1000.0;

@@ -1,5 +1,6 @@
 //! Two workers' real schedulers on a modelled program: RC must drive them apart.
 
+use kraken_os::shm::Cells;
 use libafl::HasMetadata;
 use libafl::corpus::{Corpus, CorpusId, InMemoryCorpus, Testcase};
 use libafl::inputs::BytesInput;
@@ -10,7 +11,6 @@ use libafl_kraken::coverage::metadata::Coverage;
 use libafl_kraken::coverage::regions::Regions;
 use libafl_kraken::scheduler::board::RegionBoard;
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
-use libafl_kraken::shared::Cells;
 
 /// The program has this many parts, with three regions each. A child stays in its parent's part.
 const PARTS: usize = 24;

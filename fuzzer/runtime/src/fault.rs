@@ -178,7 +178,7 @@ pub(crate) fn silence(mask: u8) {
 
 /// A line that gets through even if the target's standard error is discarded.
 pub(crate) fn tell(line: &str) {
-    let line = kraken_campaign::text::printable(line) + "\n";
+    let line = kraken_os::text::printable(line) + "\n";
     // SAFETY: the buffer holds that many bytes.
     unsafe { libc::syscall(libc::SYS_write, REPORT_TO.load(Relaxed), line.as_ptr(), line.len()) };
 }

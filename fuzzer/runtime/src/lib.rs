@@ -7,7 +7,7 @@
 macro_rules! say {
     ($($format:tt)*) => {{
         use std::io::Write;
-        _ = std::io::stderr().write_all((kraken_campaign::text::printable(&format!($($format)*)) + "\n").as_bytes());
+        _ = std::io::stderr().write_all((kraken_os::text::printable(&format!($($format)*)) + "\n").as_bytes());
     }};
 }
 

@@ -18,12 +18,11 @@ pub use finding::{Details, Finding, Reproduces};
 use format::Format;
 pub(crate) use history::History;
 pub use history::Sample;
+use kraken_os::atomic_file::Drafts;
+use kraken_os::text::printable;
 pub use ledger::{Fingerprint, Ledger};
 pub(crate) use shelf::{Shelf, Verdict};
 pub use status::{Contribution, Overhead, Status, SyncStatus};
-
-use crate::drafts::Drafts;
-use crate::text::printable;
 
 /// A log of this many bytes becomes `log.old`.
 const MAX_LOG_LEN: u64 = 4 << 20;

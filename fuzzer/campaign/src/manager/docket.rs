@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use kraken_os::text::shell_word;
 use libafl_kraken::launcher::failure::Failure;
 
 use super::News;
@@ -9,7 +10,6 @@ use super::triage::{Job, Ruling, Triage};
 use crate::corpus::name_of;
 use crate::folder::{Details, Finding, Folder, Reproduces, Shelf, Verdict};
 use crate::grouping::Grouper;
-use crate::text::shell_word;
 
 /// Past this many findings, further ones are told apart only by their kinds.
 const MAX_FINDINGS: usize = 10_000;

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use kraken_os::clock::ticks;
 use libafl::inputs::BytesInput;
-use libafl_kraken::clock::ticks;
 use libafl_kraken::launcher::manager::Launcher;
 use nix::time::ClockId;
 

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use kraken_os::shm::Cells;
 use libafl::corpus::{Corpus, Testcase};
 use libafl::executors::{ExitKind, HasObservers};
 use libafl::feedbacks::{Feedback, StateInitializer};
@@ -12,7 +13,6 @@ use libafl::{Error, ExecutesInput, HasFeedback, HasMetadata};
 use libafl_bolts::Named;
 use libafl_kraken::coverage::metadata::Coverage;
 use libafl_kraken::limits::MAX_FINDS;
-use libafl_kraken::shared::Cells;
 
 use super::{Events, Executor, Fuzzer, Observers, State};
 

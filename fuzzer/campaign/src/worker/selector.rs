@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use kraken_os::shm::Cells;
 use libafl::corpus::{Corpus, CorpusId, SchedulerTestcaseMetadata, Testcase};
 use libafl::feedbacks::MapIndexesMetadata;
 use libafl::inputs::BytesInput;
@@ -20,7 +21,6 @@ use libafl_kraken::launcher::link::Link;
 use libafl_kraken::limits::MAX_FINDS;
 use libafl_kraken::scheduler::credit::Credit;
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
-use libafl_kraken::shared::Cells;
 
 use super::State;
 use crate::settings::Selection;

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use kraken_campaign::target::Kind;
-use kraken_campaign::text::{printable, shell_word};
+use kraken_os::text::{printable, shell_word};
 
 use crate::wrapper::kraken_cc;
 use crate::{Outcome, UsageError, target};

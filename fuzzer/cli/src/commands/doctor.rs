@@ -4,7 +4,7 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use kraken_campaign::text::printable;
+use kraken_os::text::printable;
 
 use crate::conditions::Conditions;
 use crate::display::warn;

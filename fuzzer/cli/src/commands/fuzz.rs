@@ -15,7 +15,7 @@ use kraken_campaign::requests::Requests;
 use kraken_campaign::settings::{Limits, MAX_INPUT_LEN, MAX_WORKERS, Parallelism, Selection, Settings};
 use kraken_campaign::survey::Survey;
 use kraken_campaign::target::Kind;
-use kraken_campaign::text::{one_line, shell_word};
+use kraken_os::text::{one_line, shell_word};
 
 use crate::companions::Companions;
 use crate::display::{Console, summary};

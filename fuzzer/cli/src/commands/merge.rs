@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::corpus::name_of;
-use kraken_campaign::drafts::Drafts;
 use kraken_campaign::folder::Folder;
 use kraken_campaign::settings::MAX_WORKERS;
 use kraken_campaign::survey::Survey;
-use kraken_campaign::text::{one_line, shell_word};
+use kraken_os::atomic_file::Drafts;
+use kraken_os::text::{one_line, shell_word};
 
 use crate::conditions::Conditions;
 use crate::coverage::{Candidate, Gauge, Numbering, select};

@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use kraken_campaign::drafts::Drafts;
 use kraken_campaign::grouping::Showing;
 use kraken_campaign::requests::Requests;
-use kraken_campaign::text::shell_word;
+use kraken_os::atomic_file::Drafts;
+use kraken_os::text::shell_word;
 
 use crate::conditions::{Choice, Chosen, examiner, slices};
 use crate::display::Progress;

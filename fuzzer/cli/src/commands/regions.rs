@@ -4,7 +4,7 @@ use std::io::{BufWriter, Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use kraken_campaign::text::printable;
+use kraken_os::text::printable;
 
 use crate::{Outcome, UsageError, target};
 

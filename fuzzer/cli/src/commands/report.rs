@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::settings::MAX_WORKERS;
-use kraken_campaign::text::{one_line, shell_word};
+use kraken_os::text::{one_line, shell_word};
 
 use crate::conditions::Conditions;
 use crate::coverage::{Blocker, Coverage, lcov};

@@ -8,7 +8,7 @@ use kraken_campaign::grouping::Symbols;
 use kraken_campaign::replay::Replayer;
 use kraken_campaign::requests::Requests;
 use kraken_campaign::target::Reports;
-use kraken_campaign::text::printable;
+use kraken_os::text::printable;
 
 use crate::conditions::{Choice, Chosen, slices};
 use crate::{Outcome, UsageError};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kraken_campaign::requests::Requests;
-use kraken_campaign::text::one_line;
+use kraken_os::text::one_line;
 use nix::sys::signal::{Signal, raise};
 
 use crate::Outcome;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use kraken_campaign::grouping::is_toolchains;
-use kraken_campaign::text::one_line;
+use kraken_os::text::one_line;
 
 use super::Coverage;
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use kraken_campaign::folder::{Finding, Status};
 use kraken_campaign::metrics::{CORPUS, EDGES, FINDINGS, MAX_WORKERS, SECONDS, SPEED, STABILITY, WORKERS};
-use kraken_campaign::text::printable;
+use kraken_os::text::printable;
 
 use super::dashboard::Dashboard;
 use super::printer::Printer;

@@ -2,7 +2,7 @@
 
 use kraken_campaign::folder::{Finding, Sample, Status};
 use kraken_campaign::metrics::{self, EDGES, Metric, SECONDS, SPEED, brief};
-use kraken_campaign::text::one_line;
+use kraken_os::text::one_line;
 use ratatui::prelude::*;
 use ratatui::symbols::Marker;
 use ratatui::widgets::{Axis, Block, Chart, Dataset, GraphType, Paragraph, Row, Table};

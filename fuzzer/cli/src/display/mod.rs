@@ -13,7 +13,7 @@ use anyhow::Result;
 pub(crate) use console::Console;
 use kraken_campaign::folder::{Status, SyncStatus};
 use kraken_campaign::metrics::{self, Metric};
-use kraken_campaign::text::{is_active, one_line, printable};
+use kraken_os::text::{is_active, one_line, printable};
 pub(crate) use progress::Progress;
 use serde_json::Value;
 

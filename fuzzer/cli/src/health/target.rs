@@ -12,7 +12,7 @@ use kraken_campaign::requests::Requests;
 use kraken_campaign::settings::{Parallelism, Selection, Settings};
 use kraken_campaign::survey::Survey;
 use kraken_campaign::target::{Kind, Target};
-use kraken_campaign::text::shell_word;
+use kraken_os::text::shell_word;
 
 use super::{Diagnosis, Grade, remedies};
 use crate::coverage::{Gauge, Numbering};

@@ -8,8 +8,8 @@ use anyhow::Result;
 use askama::Template;
 use kraken_campaign::folder::{Contribution, Finding, Sample, Status};
 use kraken_campaign::metrics::{COLLISIONS, EDGES, Metric, SPEED, WORKERS};
-use kraken_campaign::text::{printable, shell_word};
 use kraken_campaign::worker::STRATEGIES;
+use kraken_os::text::{printable, shell_word};
 
 use crate::coverage::{Blocker, Coverage, SourceFile};
 use crate::display::{figures, nodes};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 use std::ops::Range;
 
-use kraken_campaign::text::one_line;
+use kraken_os::text::one_line;
 use serde::{Deserialize, Serialize};
 
 use super::runs::Run;

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 
+use kraken_os::clock::ticks;
 use libafl::corpus::Corpus;
 use libafl::executors::ExitKind;
 use libafl::observers::{MapObserver, Observer};
@@ -14,7 +15,6 @@ use super::RawMap;
 use super::metadata::{Coverage, edge_of};
 use super::scan::{BLOCK, Touched};
 use super::seen::SeenFeatures;
-use crate::clock::ticks;
 
 /// How the cost of an execution is measured.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,8 +1,9 @@
 //! What the workers know of coverage that does not follow from the input alone.
 
+use kraken_os::shm::Cells;
+
 use super::seen::SeenFeatures;
 use crate::limits::MAX_EDGES;
-use crate::shared::Cells;
 
 /// The cells: counts of finds and, estimated from those tried, of the flaky ones; whether there has been a trial;
 /// how many cells of edges are in use; and then a bit for each flaky edge.

@@ -7,11 +7,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use kraken_os::shm::{Cells, PAGE, Segment, Zeroable, futex, new_file};
+
 use super::inbox::Inbox;
 use crate::coverage::stability::Stability;
 use crate::limits::{MAX_EDGES, MAX_FINDS};
 use crate::scheduler::board::RegionBoard;
-use crate::shared::{Cells, PAGE, Segment, Zeroable, futex, new_file};
 
 /// The most maps that can be added after the start.
 const LATE_MAPS: usize = 4096;

@@ -8,6 +8,8 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
+use kraken_os::process::Output;
+use kraken_os::process::tree::{State, bind_to, state_of};
 use libafl_bolts::ClientId;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::prctl::set_child_subreaper;
@@ -19,8 +21,6 @@ use serde::{Deserialize, Serialize};
 use super::link::VARIABLE;
 use super::slot::{Order, Slot};
 use super::stopwatch::Stopwatch;
-use crate::process::Output;
-use crate::process::family::{State, bind_to, state_of};
 
 /// A retired worker waits this long before it is ended, because the annealer often wants it back.
 const PARKING_TIME: Duration = Duration::from_secs(60);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
+use kraken_os::shm::futex;
 use libafl::corpus::{Corpus, CorpusId, Testcase};
 use libafl::events::{
     Event, EventConfig, EventFirer, EventReceiver, EventWithStats, ProgressReporter, SendExiting,
@@ -23,7 +24,6 @@ use super::slot::{Phase, bump};
 use crate::coverage::metadata::Coverage;
 use crate::coverage::seen::SeenFeatures;
 use crate::limits::MAX_FINDS;
-use crate::shared::futex;
 
 /// About what a worker keeps for an input beside its bytes.
 const BOOKKEEPING: usize = 1024;

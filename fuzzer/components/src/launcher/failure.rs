@@ -4,10 +4,9 @@ use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use kraken_os::process::OomKills;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
-
-use crate::process::OomKills;
 
 /// How a worker's process ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

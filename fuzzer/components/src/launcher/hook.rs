@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use kraken_os::shm::futex;
 use libafl::events::{Event, EventWithStats};
 use libafl::inputs::Input;
 use libafl_bolts::{ClientId, HasLen};
@@ -14,7 +15,6 @@ use super::slot::Slot;
 use crate::coverage::ids::IdSet;
 use crate::coverage::seen::SeenFeatures;
 use crate::limits::MAX_INPUT_LEN;
-use crate::shared::futex;
 
 /// An input of the campaign's corpus.
 #[derive(Debug)]

@@ -3,8 +3,9 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
+use kraken_os::shm::Segment;
+
 use crate::limits::MAX_INPUT_LEN;
-use crate::shared::Segment;
 
 /// An input's tag and its length go before it.
 const HEAD: usize = 8;

@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use kraken_os::shm::Segment;
+
 use super::failure::Sequence;
 use crate::limits::MAX_INPUT_LEN;
-use crate::shared::Segment;
 
 /// The places of this many executions are noted, each under its number.
 const ENTRIES: usize = 4096;

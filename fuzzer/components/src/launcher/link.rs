@@ -8,18 +8,18 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
+use kraken_os::clock::ticks;
+use kraken_os::process::exit;
+use kraken_os::shm::{Cells, Segment};
 use libafl::Error;
 use libafl_bolts::generic_hash_std;
 
 use super::commons::Commons;
 use super::llmp::channel;
 use super::slot::{Order, Phase, Slot, bump};
-use crate::clock::ticks;
 use crate::coverage::stability::Stability;
 use crate::limits::MAX_STRATEGIES;
-use crate::process::exit;
 use crate::scheduler::board::RegionBoard;
-use crate::shared::{Cells, Segment};
 
 /// Holds the worker's number and the descriptors of the commons, the broadcast, the briefing and its slot.
 pub(super) const VARIABLE: &str = "KRAKEN_WORKER";

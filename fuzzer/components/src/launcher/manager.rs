@@ -6,6 +6,9 @@ use std::process::Command;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use kraken_os::clock::ticks;
+use kraken_os::process::tree::Strays;
+use kraken_os::shm::{Segment, new_file};
 use kraken_policy::parallelism::Parallelism;
 use libafl::Error;
 use libafl::inputs::Input;
@@ -22,12 +25,9 @@ use super::seat::{Health, Seat};
 use super::slot::{Order, Slot};
 use super::supervisor::reason_of;
 use super::window::Window;
-use crate::clock::ticks;
 use crate::coverage::ids::IdSet;
 use crate::limits::{MAX_INPUT_LEN, MAX_WORKERS};
-use crate::process::family::Strays;
 use crate::scheduler::board::RegionBoard;
-use crate::shared::{Segment, new_file};
 
 /// Room for every input that one run broadcasts, with its features.
 const BROADCAST_LEN: usize = 64 << 30;

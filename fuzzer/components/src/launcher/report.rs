@@ -63,11 +63,11 @@ pub struct Totals {
     pub features: u64,
     /// Regions entered.
     pub regions: u64,
-    /// [Ticks](crate::clock::ticks) spent on selecting inputs.
+    /// [Ticks](kraken_os::clock::ticks) spent on selecting inputs.
     pub selection_ticks: u64,
-    /// [Ticks](crate::clock::ticks) spent on choosing the number of workers.
+    /// [Ticks](kraken_os::clock::ticks) spent on choosing the number of workers.
     pub annealing_ticks: u64,
-    /// [Ticks](crate::clock::ticks) that have passed, times the number of workers then.
+    /// [Ticks](kraken_os::clock::ticks) that have passed, times the number of workers then.
     pub worker_ticks: u64,
     /// Looks at workers, taken at even intervals.
     pub looks: u64,
@@ -82,7 +82,7 @@ pub struct Totals {
 pub struct Contribution {
     /// Its executions.
     pub executions: u64,
-    /// Its [ticks](crate::clock::ticks).
+    /// Its [ticks](kraken_os::clock::ticks).
     pub ticks: u64,
     /// Its inputs that were new to the campaign.
     pub inputs: u64,

@@ -10,10 +10,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use kraken_os::shm::{PAGE, Segment, Zeroable, futex, new_file};
+
 use super::failure::{Cause, Failure};
 use super::journal::Journal;
 use crate::limits::MAX_STRATEGIES;
-use crate::shared::{PAGE, Segment, Zeroable, futex, new_file};
 
 const PULSE: usize = PAGE;
 const JOURNAL: usize = PULSE + 4096;

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use kraken_os::process::procfs;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::slot::{Phase, Slot};
-use crate::process::usage;
 
 #[derive(Debug, Default)]
 pub(super) struct Stall {
@@ -35,14 +35,14 @@ impl Stall {
         }
         // Whoever stopped it may not mean to continue it. One that stops itself again is hanging.
         let chain = [life, server, runner].into_iter();
-        if self.stopped_for < limit && chain.clone().any(usage::is_stopped) {
+        if self.stopped_for < limit && chain.clone().any(procfs::is_stopped) {
             self.stopped_for += passed;
             if self.stopped_for >= limit {
                 chain.for_each(|process| _ = kill(process, Signal::SIGCONT));
             }
             return false;
         }
-        let queued = usage::time_queued(runner);
+        let queued = procfs::time_queued(runner);
         self.length += passed;
         self.length.saturating_sub(queued.saturating_sub(*self.queued.get_or_insert(queued))) >= limit
     }

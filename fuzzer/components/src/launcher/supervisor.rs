@@ -9,6 +9,8 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use kraken_os::process::tree::{Family, State, state_of};
+use kraken_os::process::{OomKills, Output, exit};
 use libafl::Error;
 use libafl::inputs::Input;
 use libafl_bolts::HasLen;
@@ -23,8 +25,6 @@ use super::link::Link;
 use super::llmp::client::EventState;
 use super::slot::{Order, Phase, bump};
 use super::watchdog::{Ending, Supervision, Watchdog};
-use crate::process::family::{Family, State, state_of};
-use crate::process::{OomKills, Output, exit};
 
 /// The supervisor's exit status when its output says why the campaign cannot go on.
 pub(super) const FATAL: i32 = 3;

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use kraken_os::process::tree::Family;
+use kraken_os::process::{OomKills, Output, procfs, sample_stacks};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid};
@@ -12,8 +14,6 @@ use serde::{Deserialize, Serialize};
 use super::failure::{Cause, Failure};
 use super::slot::{Order, Phase, Slot, bump};
 use super::stall::Stall;
-use crate::process::family::Family;
-use crate::process::{OomKills, Output, sample_stacks, usage};
 
 /// The longest time between two looks at a worker.
 const MAX_INTERVAL: Duration = Duration::from_millis(100);
@@ -48,7 +48,7 @@ impl Limits {
     }
 
     fn memory_exceeded_beyond(&self, excused: u64, process: Pid) -> bool {
-        self.memory.is_some_and(|limit| usage::private_memory(process).saturating_sub(excused) > limit)
+        self.memory.is_some_and(|limit| procfs::private_memory(process).saturating_sub(excused) > limit)
     }
 
     fn time_for(&self, phase: Phase) -> Duration {
@@ -85,12 +85,12 @@ impl Supervision {
     /// The number may come from memory that the target can write, so only a grandchild of `life` counts.
     fn runner(&self, life: Pid) -> Option<Pid> {
         let runner = Pid::from_raw((self.runner)()?.try_into().ok()?);
-        (usage::parent_of(usage::parent_of(runner)?)? == life).then_some(runner)
+        (procfs::parent_of(procfs::parent_of(runner)?)? == life).then_some(runner)
     }
 
     /// The parent of the runners, or else `life`. It may have been stopped by a runner that it has already reaped.
     fn server(&self, life: Pid) -> Pid {
-        (self.runner)().and_then(|_| usage::children(life).first().copied()).unwrap_or(life)
+        (self.runner)().and_then(|_| procfs::children(life).first().copied()).unwrap_or(life)
     }
 
     fn interval(&self) -> Duration {
@@ -214,6 +214,6 @@ impl Watchdog<'_> {
 /// Whether the target has left so many processes or descriptors that it would soon be short of them.
 fn is_worn(runner: Pid) -> bool {
     let most = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft).min(1 << 16) / 2;
-    let has_too_many = |process| usage::children(process).len() > MAX_CHILDREN;
-    has_too_many(getpid()) || has_too_many(runner) || usage::descriptors(runner) > most
+    let has_too_many = |process| procfs::children(process).len() > MAX_CHILDREN;
+    has_too_many(getpid()) || has_too_many(runner) || procfs::descriptors(runner) > most
 }

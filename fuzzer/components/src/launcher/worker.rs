@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::marker::PhantomData;
 
+use kraken_os::shm::Cells;
 use libafl::corpus::Corpus;
 use libafl::executors::{Executor, ExitKind, HasObservers};
 use libafl::inputs::Input;
@@ -21,7 +22,6 @@ use super::watchdog::{Limits, Supervision};
 use crate::coverage::{EdgeObserver, observer};
 use crate::limits::{MAX_FINDS, MAX_INPUT_LEN};
 use crate::scheduler::{AntColonyScheduler, Rule};
-use crate::shared::Cells;
 
 pub(super) fn require_one_thread() -> Result<(), Error> {
     match std::fs::read_dir("/proc/self/task")?.count() {

@@ -3,8 +3,9 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use kraken_os::shm::Cells;
+
 use crate::coverage::ids::IdSet;
-use crate::shared::Cells;
 
 /// A stamp is a worker's number, counted from 1, in these low bits, and an epoch in the rest.
 const WORKER_BITS: u32 = 12;

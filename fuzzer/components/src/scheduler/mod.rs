@@ -31,6 +31,7 @@ use std::cell::RefCell;
 
 use board::RegionBoard;
 use credit::Credit;
+use kraken_os::shm::Cells;
 pub use kraken_policy::colony::Rule;
 use kraken_policy::colony::{Colony, deposit, updated_pheromone};
 use libafl::corpus::{Corpus, CorpusId, Testcase};
@@ -45,7 +46,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::coverage::metadata::Coverage;
 use crate::coverage::regions::Regions;
-use crate::shared::Cells;
 
 /// Under [`Rule::Tuned`], what a child with new hit counts but no new edge adds to Eq. 11.
 const MINOR_CHILD: f64 = 0.1;

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use kraken_os::shm::Cells;
 use kraken_policy::bandit::{Record, time_shares};
 use libafl::corpus::Corpus;
 use libafl::{Error, HasMetadata};
@@ -10,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use super::bounds::StageState;
 use super::trials::Parent;
 use crate::coverage::metadata::Coverage;
-use crate::shared::Cells;
 use crate::tally::Tally;
 
 /// The share of time that is split evenly among the other jobs, whichever pays.

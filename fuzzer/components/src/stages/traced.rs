@@ -1,5 +1,6 @@
 //! Makes any executor one that the stages can work with.
 
+use kraken_os::shm::Cells;
 use libafl::Error;
 use libafl::executors::{Executor, ExitKind, HasObservers};
 use libafl_bolts::tuples::{MatchName, RefIndexable};
@@ -9,7 +10,6 @@ use crate::comparisons::ComparisonLog;
 use crate::coverage::regions::Regions;
 use crate::coverage::stability::Stability;
 use crate::coverage::{EdgeObserver, RegionObserver, observer};
-use crate::shared::Cells;
 use crate::shim::tracing;
 
 /// Runs its second argument with comparisons going to the first.

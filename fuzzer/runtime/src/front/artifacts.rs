@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kraken_campaign::corpus::name_of;
-use kraken_campaign::drafts::Drafts;
 use kraken_campaign::report::last_report;
+use kraken_os::atomic_file::Drafts;
 
 use super::Invocation;
 

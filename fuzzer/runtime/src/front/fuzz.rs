@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::corpus::CorpusFiles;
-use kraken_campaign::drafts::Drafts;
 use kraken_campaign::flags::Flags;
 use kraken_campaign::seeds;
 use kraken_campaign::settings::MAX_WORKERS;
+use kraken_os::atomic_file::Drafts;
 use libafl_kraken::shim::{Section, ranges};
 
 use super::progress::Progress;

@@ -18,7 +18,7 @@ use anyhow::{Context, Result, ensure};
 use kraken_campaign::dictionary;
 use kraken_campaign::flags::Flags;
 use kraken_campaign::settings::{Checks, Limits, random_seed};
-use kraken_campaign::text::shell_word;
+use kraken_os::text::shell_word;
 use libafl_kraken::shim::{Range, Section, ranges};
 use origin::Origin;
 

@@ -4,6 +4,7 @@ use std::cell::{RefCell, RefMut};
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use kraken_os::shm::Segment;
 use libafl::Error;
 use libafl_bolts::ClientId;
 use ll_mp::{
@@ -13,7 +14,6 @@ use ll_mp::{
 use super::channel::Channel;
 use super::page::{Page, PageProvider};
 use super::tags::{CLIENT_EXIT, NOTICE};
-use crate::shared::Segment;
 
 /// What the manager does with the messages that workers send.
 pub(crate) trait MessageHandler {

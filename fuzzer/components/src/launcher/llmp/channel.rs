@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use kraken_os::shm::Segment;
 use ll_mp::{LlmpMsg, LlmpPage, Tag};
 
 use super::tags::{EVENT, NOTICE};
-use crate::shared::Segment;
 
 /// What has been read is given back to the system in steps of this size.
 const RELEASE_STEP: usize = 256 << 10;

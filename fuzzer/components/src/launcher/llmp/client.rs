@@ -1,5 +1,6 @@
 //! A worker's end of LLMP: LibAFL's restarting event manager, on channels that the worker has inherited.
 
+use kraken_os::shm::Segment;
 use libafl::events::{
     EventConfig, EventFirer, EventReceiver, EventWithStats, LlmpEventManagerBuilder,
     LlmpRestartingEventManager, Restorable, ShouldSaveState,
@@ -15,7 +16,6 @@ use serde::Serialize;
 
 use super::page::{Page, PageProvider};
 use super::tags::NOTICE;
-use crate::shared::Segment;
 
 /// What LibAFL's LLMP manager needs of a state. `StdState` has it.
 pub trait EventState<I>:

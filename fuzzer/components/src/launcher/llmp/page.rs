@@ -5,10 +5,9 @@
 
 use std::ops::{Deref, DerefMut};
 
+use kraken_os::shm::Segment;
 use libafl::Error;
 use libafl_bolts::shmem::{ShMem, ShMemId, ShMemProvider};
-
-use crate::shared::Segment;
 
 /// A segment of shared memory in the form that LLMP takes.
 #[derive(Debug, Clone)]

@@ -1,7 +1,8 @@
 //! Small values that outlive a worker's crash.
 
 use std::io;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Segment;
 
@@ -17,13 +18,13 @@ impl Cells {
         Segment::anonymous(len * size_of::<AtomicU32>()).map(Self)
     }
 
-    pub(crate) fn on(segment: Segment) -> Self {
+    pub fn on(segment: Segment) -> Self {
         Self(segment)
     }
 
     /// The value at `index`, or 0 past the end.
     #[inline]
-    pub(crate) fn get(&self, index: usize) -> u32 {
+    pub fn get(&self, index: usize) -> u32 {
         self.cell(index).map_or(0, |cell| cell.load(Relaxed))
     }
 
@@ -35,37 +36,43 @@ impl Cells {
         }
     }
 
-    pub(crate) fn get_float(&self, index: usize) -> f64 {
+    #[inline]
+    pub fn get_float(&self, index: usize) -> f64 {
         f32::from_bits(self.get(index)).into()
     }
 
-    pub(crate) fn set_float(&self, index: usize, value: f64) {
+    #[inline]
+    pub fn set_float(&self, index: usize, value: f64) {
         self.set(index, (value as f32).to_bits());
     }
 
     /// The value in the pair of cells number `index`.
-    pub(crate) fn get_double(&self, index: usize) -> f64 {
+    #[inline]
+    pub fn get_double(&self, index: usize) -> f64 {
         f64::from_bits(u64::from(self.get(2 * index)) << 32 | u64::from(self.get(2 * index + 1)))
     }
 
-    pub(crate) fn set_double(&self, index: usize, value: f64) {
+    #[inline]
+    pub fn set_double(&self, index: usize, value: f64) {
         self.set(2 * index, (value.to_bits() >> 32) as u32);
         self.set(2 * index + 1, value.to_bits() as u32);
     }
 
     /// Adds `amount` at `index`, and returns what was there.
-    pub(crate) fn add(&self, index: usize, amount: u32) -> u32 {
+    #[inline]
+    pub fn add(&self, index: usize, amount: u32) -> u32 {
         self.cell(index).map_or(0, |cell| cell.fetch_add(amount, Relaxed))
     }
 
     /// Sets `bit` at `index`. True for the first caller only, in any process.
+    #[inline]
     pub fn claim(&self, index: usize, bit: u32) -> bool {
         self.cell(index)
             .is_some_and(|cell| cell.load(Relaxed) & bit == 0 && cell.fetch_or(bit, Relaxed) & bit == 0)
     }
 
     #[inline]
-    pub(crate) fn all(&self) -> &[AtomicU32] {
+    pub fn all(&self) -> &[AtomicU32] {
         self.0.view()
     }
 

@@ -8,7 +8,7 @@ use std::process::Stdio;
 
 use nix::fcntl::{FallocateFlags, FcntlArg, OFlag, fallocate, fcntl};
 
-use crate::shared::new_file;
+use crate::shm::new_file;
 
 /// Enough for a sanitizer's longest report with addresses only.
 const KEPT: u64 = 64 << 10;
@@ -21,7 +21,7 @@ pub struct Output {
 }
 
 impl Output {
-    pub(crate) fn create() -> io::Result<Self> {
+    pub fn create() -> io::Result<Self> {
         Self::keeping(KEPT)
     }
 
@@ -32,7 +32,7 @@ impl Output {
         Ok(Self { file, kept })
     }
 
-    pub(crate) fn of_this_process() -> io::Result<Self> {
+    pub fn of_this_process() -> io::Result<Self> {
         Ok(Self { file: io::stderr().as_fd().try_clone_to_owned()?.into(), kept: KEPT })
     }
 
@@ -63,7 +63,7 @@ impl Output {
         }
     }
 
-    pub(crate) fn clear(&self) -> io::Result<()> {
+    pub fn clear(&self) -> io::Result<()> {
         self.file.set_len(0)
     }
 }

@@ -12,10 +12,10 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, mmap_anonymous, mprotect, munmap};
 
 /// Offsets that are multiples of this are page-aligned on every supported system.
-pub(crate) const PAGE: usize = 64 << 10;
+pub const PAGE: usize = 64 << 10;
 
 /// A sparse file of `len` bytes in memory, which a child process can inherit.
-pub(crate) fn new_file(len: usize) -> io::Result<File> {
+pub fn new_file(len: usize) -> io::Result<File> {
     let file = File::from(memfd_create(c"kraken", MFdFlags::MFD_CLOEXEC)?);
     file.set_len(len as u64)?;
     Ok(file)
@@ -25,7 +25,7 @@ pub(crate) fn new_file(len: usize) -> io::Result<File> {
 ///
 /// # Safety
 /// It must consist of atomic integers only.
-pub(crate) unsafe trait Zeroable {}
+pub unsafe trait Zeroable {}
 
 // SAFETY: it is an atomic integer.
 unsafe impl Zeroable for AtomicU32 {}
@@ -59,7 +59,7 @@ pub struct Segment {
 
 impl Segment {
     /// Maps all of `file`. Writing to a segment that is not `writable` is a segmentation fault.
-    pub(crate) fn map(file: &File, writable: bool) -> io::Result<Self> {
+    pub fn map(file: &File, writable: bool) -> io::Result<Self> {
         let len = NonZeroUsize::new(file.metadata()?.len() as usize).ok_or(io::ErrorKind::InvalidInput)?;
         // SAFETY: the kernel picks the address, so nothing is replaced.
         Self::adopt(
@@ -69,7 +69,7 @@ impl Segment {
     }
 
     /// Zeroed memory that forked children share with this process.
-    pub(crate) fn anonymous(len: usize) -> io::Result<Self> {
+    pub fn anonymous(len: usize) -> io::Result<Self> {
         let len = NonZeroUsize::new(len).unwrap_or(NonZeroUsize::MIN);
         let flags = MapFlags::MAP_SHARED | MapFlags::MAP_NORESERVE;
         // SAFETY: the kernel picks the address, so nothing is replaced.
@@ -83,34 +83,34 @@ impl Segment {
         Ok(Self { _mapping, start, len })
     }
 
-    pub(crate) fn part(&self, range: Range<usize>) -> Self {
+    pub fn part(&self, range: Range<usize>) -> Self {
         let part = &self[range];
         Self { start: NonNull::from(part).cast(), len: part.len(), ..self.clone() }
     }
 
     #[inline]
-    pub(crate) fn view<T: Zeroable>(&self) -> &[T] {
+    pub fn view<T: Zeroable>(&self) -> &[T] {
         assert!(self.start.cast::<T>().is_aligned());
         // SAFETY: the memory is mapped and aligned, and `T` allows any contents and any writer.
         unsafe { std::slice::from_raw_parts(self.start.cast().as_ptr(), self.len / size_of::<T>()) }
     }
 
     /// Makes `range` a mapping of its own, which the kernel need not split and join for [`Self::set_writable`].
-    pub(crate) fn set_apart(&self, range: Range<usize>) {
+    pub fn set_apart(&self, range: Range<usize>) {
         let pages = &self[range];
         // SAFETY: this advice changes no contents.
         _ = unsafe { madvise(NonNull::from(pages).cast(), pages.len(), MmapAdvise::MADV_RANDOM) };
     }
 
     /// Allows or forbids this process to write to `range`, which begins at a multiple of [`PAGE`].
-    pub(crate) fn set_writable(&self, range: Range<usize>, writable: bool) {
+    pub fn set_writable(&self, range: Range<usize>, writable: bool) {
         let pages = &self[range];
         // SAFETY: the pages are ours, and stay readable. At worst they stay as they were.
         _ = unsafe { mprotect(NonNull::from(pages).cast(), pages.len(), access(writable)) };
     }
 
     /// Gives the whole pages within `range` back to the system. They read as zeros afterwards.
-    pub(crate) fn release(&mut self, range: Range<usize>) {
+    pub fn release(&mut self, range: Range<usize>) {
         if let Some(pages) = self.get_mut(range.start.next_multiple_of(PAGE)..range.end / PAGE * PAGE) {
             let len = pages.len();
             // SAFETY: the range is ours to write, and this only zeroes it.

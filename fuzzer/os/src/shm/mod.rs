@@ -1,8 +1,8 @@
 //! Shared memory behind safe types. It has no name, so it ends with the last process that maps it.
 
 mod cells;
-pub(crate) mod futex;
+pub mod futex;
 mod segment;
 
 pub use cells::Cells;
-pub(crate) use segment::{PAGE, Segment, Zeroable, new_file};
+pub use segment::{PAGE, Segment, Zeroable, new_file};

@@ -7,5 +7,5 @@ pub fn ticks() -> u64 {
     // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
     return unsafe { std::arch::x86_64::_rdtsc() };
     #[cfg(not(target_arch = "x86_64"))]
-    return libafl_bolts::current_nanos();
+    return std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64);
 }

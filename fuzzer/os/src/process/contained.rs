@@ -12,7 +12,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid, setpgid};
 
 use super::exit;
-use super::family::{Family, State, bind_to, state_of};
+use super::tree::{Family, State, bind_to, state_of};
 
 /// A running command below a *keeper*, which ends all that it has started: when it ends, when this is dropped, or
 /// when this process is killed. Between the two is a process that takes the signals for the command's parent.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{Output, usage};
+use super::{Output, procfs};
 
 const SAMPLES: usize = 16;
 /// Between two samples, so that the process gets somewhere else.
@@ -18,7 +18,7 @@ const INTERVAL: Duration = Duration::from_micros(700);
 pub fn sample_stacks(process: u32, output: &Output, time: Duration) {
     let (process, deadline) = (Pid::from_raw(process as i32), Instant::now() + time);
     for _ in 0..SAMPLES {
-        if Instant::now() >= deadline || !usage::is_busy(process) {
+        if Instant::now() >= deadline || !procfs::is_busy(process) {
             return;
         }
         let mut printed = output.printed();

@@ -20,35 +20,35 @@ fn stat_field<T: FromStr>(process: Pid, field: usize) -> Option<T> {
 }
 
 /// Whether a signal or a debugger has stopped it.
-pub(crate) fn is_stopped(process: Pid) -> bool {
+pub fn is_stopped(process: Pid) -> bool {
     matches!(stat_field(process, 0), Some('T' | 't'))
 }
 
 /// Whether its first thread has a CPU, or waits for one.
-pub(crate) fn is_busy(process: Pid) -> bool {
+pub fn is_busy(process: Pid) -> bool {
     stat_field(process, 0) == Some('R')
 }
 
-pub(crate) fn parent_of(process: Pid) -> Option<Pid> {
+pub fn parent_of(process: Pid) -> Option<Pid> {
     stat_field(process, 1).map(Pid::from_raw)
 }
 
 /// Those of its first thread, which are all that it has adopted too.
-pub(crate) fn children(process: Pid) -> Vec<Pid> {
+pub fn children(process: Pid) -> Vec<Pid> {
     numbers(process, &format!("task/{process}/children")).into_iter().map(Pid::from_raw).collect()
 }
 
-pub(crate) fn descriptors(process: Pid) -> u64 {
+pub fn descriptors(process: Pid) -> u64 {
     fs::read_dir(format!("/proc/{process}/fd")).map_or(0, |entries| entries.count() as u64)
 }
 
 /// All the time that it has waited for a CPU.
-pub(crate) fn time_queued(process: Pid) -> Duration {
+pub fn time_queued(process: Pid) -> Duration {
     Duration::from_nanos(numbers(process, "schedstat").get(1).copied().unwrap_or(0))
 }
 
 /// Its resident bytes. Shared pages are left out: most are the campaign's, which the target did not ask for.
-pub(crate) fn private_memory(process: Pid) -> u64 {
+pub fn private_memory(process: Pid) -> u64 {
     let [_, resident, shared, ..] = numbers::<u64>(process, "statm")[..] else { return 0 };
     // SAFETY: `sysconf` has no preconditions.
     resident.saturating_sub(shared) * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64
@@ -81,7 +81,7 @@ impl OomKills {
     }
 
     /// Whether there has been a kill, which is then forgotten.
-    pub(crate) fn take(&mut self) -> bool {
+    pub fn take(&mut self) -> bool {
         std::mem::replace(self, Self::from_now()).counts[0] < self.counts[0]
     }
 }

@@ -13,11 +13,11 @@ use nix::sys::time::TimeSpec;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp, getpid, getppid};
 
-use super::{exit, usage};
+use super::{exit, procfs};
 
 /// This process as the head of a family. No signal but SIGKILL ends it, and it adopts every orphan below it.
 #[derive(Debug)]
-pub(crate) struct Family {
+pub struct Family {
     parent: Pid,
     /// The signals that were blocked before.
     mask: SigSet,
@@ -27,18 +27,18 @@ pub(crate) struct Family {
 
 impl Family {
     /// Until now the end of the parent must have meant SIGKILL, as [`bind_to`] arranges.
-    pub(crate) fn found() -> io::Result<Self> {
+    pub fn found() -> io::Result<Self> {
         let (parent, mask) = (getppid(), SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?);
         // SAFETY: the default action is no handler. Were the signal ignored, no status could be collected.
         unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         set_child_subreaper(true)?;
         // This one wakes the process even if it has been stopped.
         set_pdeathsig(Signal::SIGCONT)?;
-        Ok(Self { parent, mask, elders: usage::children(getpid()) })
+        Ok(Self { parent, mask, elders: procfs::children(getpid()) })
     }
 
     /// Whether the process that started this one has ended.
-    pub(crate) fn is_orphaned(&self) -> bool {
+    pub fn is_orphaned(&self) -> bool {
         getppid() != self.parent
     }
 
@@ -46,7 +46,7 @@ impl Family {
     ///
     /// # Safety
     /// No other thread may hold a lock that the child needs.
-    pub(crate) unsafe fn fork(&self) -> io::Result<Option<Pid>> {
+    pub unsafe fn fork(&self) -> io::Result<Option<Pid>> {
         let head = getpid();
         // SAFETY: by this function's contract.
         if let ForkResult::Parent { child } = unsafe { fork() }? {
@@ -60,7 +60,7 @@ impl Family {
     }
 
     /// The status of `child`, if it has ended or does so within `timeout`. Orphans that have ended are reaped.
-    pub(crate) fn await_exit(&self, child: Pid, timeout: Duration) -> Option<ExitStatus> {
+    pub fn await_exit(&self, child: Pid, timeout: Duration) -> Option<ExitStatus> {
         let (signals, timeout) = (Signal::SIGCHLD | Signal::SIGCONT, TimeSpec::from(timeout));
         // SAFETY: the pointers are valid throughout the call. nix has no `sigtimedwait`.
         unsafe { libc::sigtimedwait(signals.as_ref(), std::ptr::null_mut(), timeout.as_ref()) };
@@ -76,12 +76,12 @@ impl Family {
     }
 
     /// Kills and reaps all that descends from this process, but for the elders.
-    pub(crate) fn sweep(&self) {
+    pub fn sweep(&self) {
         end_children(|child| self.elders.contains(&child));
     }
 
     /// Like [`Self::sweep`], and spares none.
-    pub(crate) fn dissolve(&mut self) {
+    pub fn dissolve(&mut self) {
         self.elders.clear();
         self.sweep();
     }
@@ -94,23 +94,23 @@ fn end_children(spared: impl Fn(Pid) -> bool) {
             && kill(child, Signal::SIGKILL).is_ok()
             && waitpid(child, None) != Err(nix::Error::ECHILD)
     };
-    while usage::children(getpid()).into_iter().filter(end).count() > 0 {}
+    while procfs::children(getpid()).into_iter().filter(end).count() > 0 {}
 }
 
 /// What is left when the head of a family is killed. This process adopts that, and ends it.
 #[derive(Debug)]
-pub(crate) struct Strays {
+pub struct Strays {
     elders: Vec<Pid>,
 }
 
 impl Strays {
-    pub(crate) fn adopt() -> io::Result<Self> {
+    pub fn adopt() -> io::Result<Self> {
         set_child_subreaper(true)?;
-        Ok(Self { elders: usage::children(getpid()) })
+        Ok(Self { elders: procfs::children(getpid()) })
     }
 
     /// Ends the children in other process groups, but for the elders and the `heads` that still live.
-    pub(crate) fn sweep(&self, heads: impl Iterator<Item = Pid>) {
+    pub fn sweep(&self, heads: impl Iterator<Item = Pid>) {
         let known: HashSet<Pid> = heads.chain(self.elders.iter().copied()).collect();
         end_children(|child| known.contains(&child) || getpgid(Some(child)) == Ok(getpgrp()));
     }
@@ -123,7 +123,7 @@ impl Drop for Strays {
 }
 
 /// In a new process: has it killed when `parent` ends, and turns its core dumps off.
-pub(crate) fn bind_to(parent: Pid) -> io::Result<()> {
+pub fn bind_to(parent: Pid) -> io::Result<()> {
     // A limit of 1, unlike 0, also turns off core dumps that are piped to a program. It cannot be
     // raised to that from 0.
     setrlimit(Resource::RLIMIT_CORE, 1, 1).or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0))?;
@@ -132,14 +132,14 @@ pub(crate) fn bind_to(parent: Pid) -> io::Result<()> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum State {
+pub enum State {
     Running,
     Stopped,
     Ended,
 }
 
 /// It leaves the child unreaped, so that its number, and its group's, cannot go to another process.
-pub(crate) fn state_of(child: Pid) -> State {
+pub fn state_of(child: Pid) -> State {
     let flags = WaitPidFlag::WEXITED | WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
     match waitid(Id::Pid(child), flags) {
         Ok(WaitStatus::StillAlive) => State::Running,

@@ -1,0 +1,9 @@
+//! Safe wrappers around what Kraken needs of Linux. There is no fuzzing logic here.
+//!
+//! This crate is a part of Kraken's implementation. It has no stable API, and may change in any release.
+
+pub mod atomic_file;
+pub mod clock;
+pub mod process;
+pub mod shm;
+pub mod text;

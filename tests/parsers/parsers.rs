@@ -80,7 +80,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             let target = file("target.options", data).with_extension("");
             companions::Companions::of(&target, &mut drop).iter().for_each(|found| apply(&found.flags));
         }
-        "messages" => libafl_kraken::launcher::self_fuzzing::read_as_messages(data),
+        "messages" => libafl_kraken::launcher::manager::self_fuzzing::read_as_messages(data),
         "state" => state(data),
         "reports" => report(data),
         other => panic!("there is no parser called {other}"),

@@ -7,8 +7,8 @@ use std::process::Command;
 use anyhow::{Context, Result, anyhow};
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher;
-use libafl_kraken::launcher::link::Link;
 use libafl_kraken::launcher::manager::{Launcher, Plan};
+use libafl_kraken::launcher::worker::connection::Link;
 use serde::{Deserialize, Serialize};
 
 use crate::settings::{Checks, Limits, Parallelism, Selection};

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use libafl_kraken::launcher::watchdog::Limits;
+pub use libafl_kraken::launcher::supervisor::watchdog::Limits;
 pub use libafl_kraken::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 use serde::{Deserialize, Serialize};
 

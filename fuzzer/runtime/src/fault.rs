@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32};
 
 use kraken_campaign::settings::Limits;
-use libafl_kraken::launcher::watchdog::Supervision;
+use libafl_kraken::launcher::supervisor::watchdog::Supervision;
 use nix::sys::resource::{UsageWho, getrusage};
 
 use crate::sanitizer::{self, SANITIZER};

@@ -34,7 +34,7 @@ use kraken_campaign::survey::{self, Survey};
 use kraken_campaign::{program, replay};
 use libafl_kraken::coverage::RawMap;
 use libafl_kraken::instrumentation;
-use libafl_kraken::launcher::link::Link;
+use libafl_kraken::launcher::worker::connection::Link;
 
 /// Makes the static library that it stands in an engine, whose workers run the
 /// [`Campaign`](kraken_campaign::Campaign) that the expression gives. That is evaluated in each worker.

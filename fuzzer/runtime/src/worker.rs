@@ -9,7 +9,7 @@ use kraken_campaign::Campaign;
 use kraken_campaign::briefing::{Briefing, Front};
 use kraken_campaign::worker::{self, Instrumentation};
 use libafl_kraken::instrumentation;
-use libafl_kraken::launcher::link::Link;
+use libafl_kraken::launcher::worker::connection::Link;
 use libafl_kraken::mutators::CustomMutator;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 

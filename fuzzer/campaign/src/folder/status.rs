@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use anyhow::{Context, Result};
-use libafl_kraken::launcher::crew::WorkerStatus;
+use libafl_kraken::launcher::manager::process::WorkerStatus;
 use serde::{Deserialize, Serialize};
 
 use super::Folder;

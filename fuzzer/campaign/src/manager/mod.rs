@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use libafl_kraken::launcher::manager::Plan;
+use libafl_kraken::launcher::manager::events::Report;
 use libafl_kraken::launcher::messages::Origin;
-use libafl_kraken::launcher::report::Report;
 use mailbox::Courier;
 pub use mailbox::{Mail, Mailbox, Peers};
 use scribe::{Entry, Scribe};

@@ -20,8 +20,8 @@ use arena::{Arena, Part};
 pub(crate) use input::InputFile;
 pub use libafl_kraken::comparisons::{ComparisonLog, Operands};
 pub use libafl_kraken::coverage::scan::classify;
-use libafl_kraken::launcher::link::Link;
 use libafl_kraken::launcher::supervisor::give_up;
+use libafl_kraken::launcher::worker::connection::Link;
 use libafl_kraken::mutators::tokens_in;
 use nix::sys::signal::SigSet;
 #[cfg(feature = "manager")]

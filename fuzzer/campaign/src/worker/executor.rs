@@ -12,7 +12,7 @@ use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::coverage::regions::Regions;
 use libafl_kraken::coverage::stability::Stability;
 use libafl_kraken::coverage::{EdgeObserver, RawMap, RegionObserver};
-use libafl_kraken::launcher::link::Link;
+use libafl_kraken::launcher::worker::connection::Link;
 use libafl_kraken::limits::{MAX_EDGES, MAX_INPUT_LEN};
 use libafl_kraken::stages::bounds::{Exchange, Instrumented};
 

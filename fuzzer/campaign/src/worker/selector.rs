@@ -17,7 +17,7 @@ use libafl::{Error, HasMetadata};
 use libafl_bolts::HasLen;
 use libafl_kraken::coverage::EdgeObserver;
 use libafl_kraken::coverage::metadata::{Coverage, edge_of};
-use libafl_kraken::launcher::link::Link;
+use libafl_kraken::launcher::worker::connection::Link;
 use libafl_kraken::limits::MAX_FINDS;
 use libafl_kraken::scheduler::credit::Credit;
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};

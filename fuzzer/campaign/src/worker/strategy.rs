@@ -2,7 +2,7 @@
 
 use libafl::Error;
 use libafl::stages::{Restartable, Stage};
-use libafl_kraken::launcher::link::Link;
+use libafl_kraken::launcher::worker::connection::Link;
 
 /// In the order of their numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -36,43 +36,24 @@
 //! # Ok::<(), libafl::Error>(())
 //! ```
 
-mod adaptive;
-mod commons;
-#[doc(hidden)]
-pub mod crew;
-mod events;
+mod api;
 #[doc(hidden)]
 pub mod failure;
-mod hook;
-mod inbox;
-mod journal;
-#[doc(hidden)]
-pub mod link;
 pub(crate) mod llmp;
 #[doc(hidden)]
 pub mod manager;
 #[doc(hidden)]
 pub mod messages;
-#[doc(hidden)]
-pub mod report;
-mod seat;
-#[cfg(feature = "self-fuzzing")]
-#[doc(hidden)]
-pub mod self_fuzzing;
-mod slot;
-mod stall;
-mod stopwatch;
+pub(crate) mod shm;
 #[doc(hidden)]
 pub mod supervisor;
 #[doc(hidden)]
-pub mod watchdog;
-mod window;
-mod worker;
+pub mod worker;
 
-pub use adaptive::{AdaptiveLauncher, Event};
-pub use events::WorkerEvents;
+pub use api::launcher::{AdaptiveLauncher, Event};
+pub use api::worker::{Supervised, Worker};
 pub use kraken_policy::estimator::Outcomes;
 pub use kraken_policy::parallelism::{Adaptive, Decision, Fixed, Observation, Paper, Parallelism};
 #[doc(no_inline)]
 pub use rand::Rng;
-pub use worker::{Supervised, Worker};
+pub use worker::events::WorkerEvents;

@@ -14,8 +14,8 @@ use kraken_campaign::settings::{Parallelism, Selection};
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::failure::{Cause, Failure};
 use libafl_kraken::launcher::manager::Launcher;
+use libafl_kraken::launcher::manager::events::Report;
 use libafl_kraken::launcher::messages::Origin;
-use libafl_kraken::launcher::report::Report;
 
 use super::Invocation;
 use super::artifacts::Artifacts;

@@ -12,14 +12,14 @@ const HEAD: usize = 8;
 
 /// A ring with one writer. Its cursors count all the bytes that were ever put in, and taken out.
 #[derive(Debug)]
-pub(super) struct Inbox<'a> {
+pub(crate) struct Inbox<'a> {
     pub ring: Segment,
     pub written: &'a AtomicU64,
     pub taken: &'a AtomicU64,
 }
 
 impl Inbox<'_> {
-    pub(super) const LEN: usize = 2 * MAX_INPUT_LEN;
+    pub(crate) const LEN: usize = 2 * MAX_INPUT_LEN;
 
     /// Where `len` bytes from `cursor` begin, and how many of them lie before the ring's end.
     fn place(&self, cursor: u64, len: usize) -> (usize, usize) {
@@ -33,13 +33,13 @@ impl Inbox<'_> {
     }
 
     /// The bytes that no worker has taken yet.
-    pub(super) fn backlog(&self) -> usize {
+    pub(crate) fn backlog(&self) -> usize {
         let taken = self.taken.load(Acquire);
         self.written.load(Acquire).saturating_sub(taken) as usize
     }
 
     /// Says whether there was room.
-    pub(super) fn put(&mut self, tag: u32, input: &[u8]) -> bool {
+    pub(crate) fn put(&mut self, tag: u32, input: &[u8]) -> bool {
         if self.backlog() + HEAD + input.len() > self.ring.len() {
             return false;
         }
@@ -55,7 +55,7 @@ impl Inbox<'_> {
     }
 
     /// Each input goes to one caller only. A copy that the writer has overtaken loses the race for the cursor.
-    pub(super) fn take(&self) -> Option<(u32, Vec<u8>)> {
+    pub(crate) fn take(&self) -> Option<(u32, Vec<u8>)> {
         loop {
             let cursor = self.taken.load(Acquire);
             if cursor >= self.written.load(Acquire) {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use kraken_policy::estimator::Outcomes;
 use kraken_policy::parallelism::Observation;
 
-use super::report::Totals;
+use super::events::Totals;
 
 const MIN_LENGTH: Duration = Duration::from_secs(1);
 /// A slow target's window is drawn out until each worker has this many executions, up to `MAX_LENGTH`.

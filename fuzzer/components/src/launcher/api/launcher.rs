@@ -10,13 +10,13 @@ use libafl::Error;
 use libafl::inputs::Input;
 use libafl_bolts::HasLen;
 
-use super::link::Link;
-use super::manager::{Launcher, Plan};
-use super::report::Report;
-use super::supervisor::give_up;
-use super::watchdog::Limits;
 use super::worker::require_one_thread;
-use super::{Adaptive, Decision, Parallelism, Worker};
+use crate::launcher::manager::events::Report;
+use crate::launcher::manager::{Launcher, Plan};
+use crate::launcher::supervisor::give_up;
+use crate::launcher::supervisor::watchdog::Limits;
+use crate::launcher::worker::connection::Link;
+use crate::launcher::{Adaptive, Decision, Parallelism, Worker};
 use crate::limits::MAX_WORKERS;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
@@ -81,7 +81,7 @@ impl AdaptiveLauncher {
     /// Has `policy` choose the number of workers, up to 1,024.
     ///
     /// ```
-    /// use libafl_kraken::launcher::{AdaptiveLauncher, Decision, Observation, Parallelism, Rng};
+    /// use crate::launcher::{AdaptiveLauncher, Decision, Observation, Parallelism, Rng};
     ///
     /// struct WhileFinding;
     ///

@@ -3,11 +3,11 @@
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use super::crew::Crew;
-use super::failure::{Cause, Failure};
-use super::report::Report;
-use super::slot::{Order, Phase};
-use super::supervisor::{FALSE_START, FATAL, SPOILT};
+use super::events::Report;
+use super::process::Crew;
+use crate::launcher::failure::{Cause, Failure};
+use crate::launcher::shm::worker::{Order, Phase};
+use crate::launcher::supervisor::{FALSE_START, FATAL, SPOILT};
 
 /// After each worker that gets nowhere the seat stays empty this much longer, since the machine may be short of
 /// something for a while.

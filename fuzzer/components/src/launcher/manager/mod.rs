@@ -1,11 +1,22 @@
 //! The manager: an LLMP broker that starts and retires its own workers.
 
+pub mod events;
+mod global_coverage;
+pub mod process;
+mod respawn;
+#[cfg(feature = "self-fuzzing")]
+pub mod self_fuzzing;
+mod slow_inputs;
+mod window;
+
 use std::fs::File;
 use std::io::{self, Write};
 use std::process::Command;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use events::{Report, Totals};
+use global_coverage::Ledger;
 use kraken_os::clock::ticks;
 use kraken_os::process::tree::Strays;
 use kraken_os::shm::{Segment, new_file};
@@ -15,16 +26,14 @@ use libafl::inputs::Input;
 use libafl_bolts::rands::StdRand;
 use libafl_bolts::{ClientId, HasLen};
 use nix::sys::signal::{Signal, raise};
+use process::{Crew, WorkerStatus};
+use respawn::{Health, Seat};
+use window::Window;
 
-use super::commons::Commons;
-use super::crew::{Crew, WorkerStatus};
-use super::hook::Ledger;
 use super::llmp::broker::Broker;
-use super::report::{Report, Totals};
-use super::seat::{Health, Seat};
-use super::slot::{Order, Slot};
+use super::shm::campaign::Commons;
+use super::shm::worker::{Order, Slot};
 use super::supervisor::reason_of;
-use super::window::Window;
 use crate::coverage::ids::IdSet;
 use crate::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 use crate::scheduler::board::RegionBoard;
@@ -40,7 +49,7 @@ const GRACE: Duration = Duration::from_millis(1200);
 
 /// What a [`Launcher`] is to run.
 pub struct Plan {
-    /// Makes the command of a worker, which must find its campaign with [`Link::from_env`](super::link::Link::from_env).
+    /// Makes the command of a worker, which must find its campaign with [`Link::from_env`](super::worker::connection::Link::from_env).
     pub command: Box<dyn Fn() -> Command>,
     /// Bytes for every worker to read, such as its settings and the seeds. Not empty.
     pub briefing: Vec<u8>,
@@ -166,7 +175,7 @@ impl<I: Input + HasLen> Launcher<I> {
         Ok(std::mem::take(&mut self.broker.handler().reports))
     }
 
-    /// Leaves an input from elsewhere for one of the workers to [run](super::link::Link::run_imports). It is reported with
+    /// Leaves an input from elsewhere for one of the workers to [run](super::worker::connection::Link::run_imports). It is reported with
     /// `tag` if it brings something new. Says whether there was room for it.
     pub fn offer(&mut self, tag: u32, input: &[u8]) -> bool {
         self.has_offered = true;

@@ -14,12 +14,12 @@ use libafl_bolts::rands::Rand;
 use libafl_bolts::tuples::{MatchName, RefIndexable};
 use libafl_bolts::{HasLen, generic_hash_std};
 
-use super::WorkerEvents;
-use super::link::Link;
-use super::llmp::client::EventState;
-use super::supervisor::supervise;
-use super::watchdog::{Limits, Supervision};
 use crate::coverage::{EdgeObserver, observer};
+use crate::launcher::WorkerEvents;
+use crate::launcher::llmp::client::EventState;
+use crate::launcher::supervisor::supervise;
+use crate::launcher::supervisor::watchdog::{Limits, Supervision};
+use crate::launcher::worker::connection::Link;
 use crate::limits::{MAX_FINDS, MAX_INPUT_LEN};
 use crate::scheduler::{AntColonyScheduler, Rule};
 
@@ -32,7 +32,7 @@ pub(super) fn require_one_thread() -> Result<(), Error> {
     }
 }
 
-/// One process's place in the campaign of an [`AdaptiveLauncher`](super::AdaptiveLauncher).
+/// One process's place in the campaign of an [`AdaptiveLauncher`](crate::launcher::AdaptiveLauncher).
 #[derive(Debug)]
 pub struct Worker<I> {
     link: Link,

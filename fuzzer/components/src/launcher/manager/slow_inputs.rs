@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::slot::{Phase, Slot};
+use crate::launcher::shm::worker::{Phase, Slot};
 
 const SLOW: Duration = Duration::from_secs(1);
 

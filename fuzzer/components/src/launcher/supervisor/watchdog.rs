@@ -11,9 +11,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid};
 use serde::{Deserialize, Serialize};
 
-use super::failure::{Cause, Failure};
-use super::slot::{Order, Phase, Slot, bump};
 use super::stall::Stall;
+use crate::launcher::failure::{Cause, Failure};
+use crate::launcher::shm::worker::{Order, Phase, Slot, bump};
 
 /// The longest time between two looks at a worker.
 const MAX_INTERVAL: Duration = Duration::from_millis(100);

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use kraken_os::shm::Segment;
 
-use super::failure::Sequence;
+use crate::launcher::failure::Sequence;
 use crate::limits::MAX_INPUT_LEN;
 
 /// The places of this many executions are noted, each under its number.
@@ -19,7 +19,7 @@ const MIN_INPUTS: usize = 16;
 const MAX_LAP: usize = 4 << 20;
 
 #[derive(Debug, Clone)]
-pub(super) struct Journal {
+pub(crate) struct Journal {
     memory: Segment,
     /// The writer's own: where the next input goes, and how many this lap has.
     end: usize,
@@ -27,9 +27,9 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub(super) const LEN: usize = BYTES + MAX_LAP + MAX_INPUT_LEN;
+    pub(crate) const LEN: usize = BYTES + MAX_LAP + MAX_INPUT_LEN;
 
-    pub(super) fn on(memory: Segment) -> Self {
+    pub(crate) fn on(memory: Segment) -> Self {
         Self { memory, end: 0, in_lap: 0 }
     }
 
@@ -39,7 +39,7 @@ impl Journal {
     }
 
     #[inline]
-    pub(super) fn record(&mut self, execution: u64, input: &[u8]) {
+    pub(crate) fn record(&mut self, execution: u64, input: &[u8]) {
         if self.end >= LAP && (self.in_lap >= MIN_INPUTS || self.end >= MAX_LAP) {
             (self.end, self.in_lap) = (0, 0);
         }
@@ -55,12 +55,12 @@ impl Journal {
         if start < MAX_LAP && len <= MAX_INPUT_LEN { start..start + len } else { 0..0 }
     }
 
-    pub(super) fn input(&self, execution: u64) -> &[u8] {
+    pub(crate) fn input(&self, execution: u64) -> &[u8] {
         &self.memory[BYTES..][self.place(execution)]
     }
 
     /// The inputs of the last of `executions` that have not been overwritten, given that the next is the latest.
-    pub(super) fn recall(&self, executions: Range<u64>) -> Sequence {
+    pub(crate) fn recall(&self, executions: Range<u64>) -> Sequence {
         let latest = self.place(executions.end);
         let (mut next, mut is_last_lap) = (latest.start, false);
         let is_whole = |&execution: &u64| {

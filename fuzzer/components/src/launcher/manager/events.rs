@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use kraken_policy::parallelism::Decision;
 
-use super::failure::Failure;
-use super::messages::Origin;
-use super::slot::Slot;
+use crate::launcher::failure::Failure;
+use crate::launcher::messages::Origin;
+use crate::launcher::shm::worker::Slot;
 use crate::limits::MAX_STRATEGIES;
 
 /// Something that happened in a campaign.
@@ -73,7 +73,7 @@ pub struct Totals {
     pub looks: u64,
     /// Those at which the worker was not running the target.
     pub looks_outside: u64,
-    /// By the numbers given to [`Link::credit`](super::link::Link::credit).
+    /// By the numbers given to [`Link::credit`](crate::launcher::worker::connection::Link::credit).
     pub strategies: [Contribution; MAX_STRATEGIES],
 }
 

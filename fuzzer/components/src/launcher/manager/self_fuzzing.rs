@@ -4,8 +4,8 @@ use libafl::events::{Event, EventConfig, EventWithStats};
 use libafl::executors::ExitKind;
 use libafl::inputs::BytesInput;
 
-use super::failure::{Failure, Sequence};
-use super::hook::Ledger;
+use super::global_coverage::Ledger;
+use crate::launcher::failure::{Failure, Sequence};
 
 /// Takes each part of the [`Sequence`] in `data` for each kind of message.
 pub fn read_as_messages(data: &[u8]) {

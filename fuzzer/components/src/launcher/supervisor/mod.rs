@@ -4,6 +4,9 @@
 //! broadcast and forks it for each life of the worker, so a restart serialises nothing and costs little
 //! more than the fork.
 
+mod stall;
+pub mod watchdog;
+
 use std::io::{self, Write};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,20 +21,20 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
+use watchdog::{Ending, Supervision, Watchdog};
 
 use super::WorkerEvents;
 use super::failure::{Cause, Failure};
-use super::link::Link;
 use super::llmp::client::EventState;
-use super::slot::{Order, Phase, bump};
-use super::watchdog::{Ending, Supervision, Watchdog};
+use super::shm::worker::{Order, Phase, bump};
+use super::worker::connection::Link;
 
 /// The supervisor's exit status when its output says why the campaign cannot go on.
-pub(super) const FATAL: i32 = 3;
+pub(crate) const FATAL: i32 = 3;
 /// Its exit status when it wants replacing, mostly since the worker's shared memory cannot be used any more.
-pub(super) const SPOILT: i32 = 4;
+pub(crate) const SPOILT: i32 = 4;
 /// Its exit status when its output says why this worker could not go on, though another might.
-pub(super) const FALSE_START: i32 = 5;
+pub(crate) const FALSE_START: i32 = 5;
 /// A worker gives up if all its executions fail: this many after the seeds, or that many that took that long.
 const HOPELESS: u64 = 200;
 const HOPELESS_IF_SLOW: (u64, Duration) = (10, Duration::from_secs(5));
@@ -221,7 +224,7 @@ pub fn give_up(link: &Link, reason: &str) -> ! {
 }
 
 /// An error's message, without the words that LibAFL puts before one of ours.
-pub(super) fn reason_of(error: &Error) -> String {
+pub(crate) fn reason_of(error: &Error) -> String {
     if let Error::Runtime(message, _) = error { message.to_string() } else { error.to_string() }
 }
 

@@ -18,9 +18,9 @@ use nix::time::ClockId;
 use nix::unistd::{Pid, getpid};
 use serde::{Deserialize, Serialize};
 
-use super::link::VARIABLE;
-use super::slot::{Order, Slot};
-use super::stopwatch::Stopwatch;
+use super::slow_inputs::Stopwatch;
+use crate::launcher::shm::worker::{Order, Slot};
+use crate::launcher::worker::connection::VARIABLE;
 
 /// A retired worker waits this long before it is ended, because the annealer often wants it back.
 const PARKING_TIME: Duration = Duration::from_secs(60);
@@ -63,7 +63,7 @@ pub(super) struct Crew {
 }
 
 impl Crew {
-    /// Starts `command` as worker `index`. `files` are in the order that [`super::link::Link`] expects.
+    /// Starts `command` as worker `index`. `files` are in the order that [`crate::launcher::worker::connection::Link`] expects.
     pub(super) fn spawn(
         mut command: Command,
         index: usize,

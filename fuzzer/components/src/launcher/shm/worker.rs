@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use kraken_os::shm::{PAGE, Segment, Zeroable, futex, new_file};
 
-use super::failure::{Cause, Failure};
-use super::journal::Journal;
+use super::recent_inputs::Journal;
+use crate::launcher::failure::{Cause, Failure};
 use crate::limits::MAX_STRATEGIES;
 
 const PULSE: usize = PAGE;
@@ -28,7 +28,7 @@ const SEAL: u64 = u64::from_le_bytes(*b"unbroken");
 
 /// What the manager wants of a worker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Order {
+pub(crate) enum Order {
     Run,
     Park,
     /// After the current execution.
@@ -39,7 +39,7 @@ pub(super) enum Order {
 
 /// What a worker is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Phase {
+pub(crate) enum Phase {
     /// The target is being loaded or initialised.
     Starting,
     /// The fuzzer's own code is running, or a custom mutator.
@@ -64,7 +64,7 @@ pub(super) enum Phase {
 
 /// What seldom changes. Each field has one writer at a time, and counts are over all of the worker's lives.
 #[repr(C)]
-pub(super) struct Header {
+pub(crate) struct Header {
     order: AtomicU32,
     /// The process that is fuzzing.
     pub pid: AtomicU32,
@@ -91,7 +91,7 @@ pub(super) struct Header {
 
 /// What the worker writes all the time. A stray write of the target's is likely to break a seal.
 #[repr(C)]
-pub(super) struct Pulse {
+pub(crate) struct Pulse {
     first_seal: AtomicU64,
     pub executions: AtomicU64,
     phase: AtomicU64,
@@ -117,19 +117,19 @@ unsafe impl Zeroable for Pulse {}
 
 impl Pulse {
     #[inline]
-    pub(super) fn is_sealed(&self) -> bool {
+    pub(crate) fn is_sealed(&self) -> bool {
         (self.first_seal.load(Relaxed) == SEAL) & (self.last_seal.load(Relaxed) == SEAL)
     }
 }
 
 /// Adds to a count that no one else is writing, without the cost of a locked instruction.
 #[inline]
-pub(super) fn bump(count: &AtomicU64, amount: u64) {
+pub(crate) fn bump(count: &AtomicU64, amount: u64) {
     count.store(count.load(Relaxed).wrapping_add(amount), Relaxed);
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Slot {
+pub(crate) struct Slot {
     memory: Segment,
     header: Segment,
     pulse: Segment,
@@ -137,14 +137,14 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    pub(super) fn create() -> io::Result<(Self, File)> {
+    pub(crate) fn create() -> io::Result<(Self, File)> {
         let file = new_file(END)?;
         let slot = Self::open(&file)?;
         slot.reseal(0);
         Ok((slot, file))
     }
 
-    pub(super) fn open(file: &File) -> io::Result<Self> {
+    pub(crate) fn open(file: &File) -> io::Result<Self> {
         let memory = Segment::map(file, true)?;
         memory.set_writable(0..PULSE, false);
         memory.set_apart(HEADER..CHANNEL + PAGE);
@@ -153,12 +153,12 @@ impl Slot {
     }
 
     /// Allows or forbids this process to write the header, the restorer and the front of the channel.
-    pub(super) fn set_writable(&self, writable: bool) {
+    pub(crate) fn set_writable(&self, writable: bool) {
         self.memory.set_writable(HEADER..CHANNEL + PAGE, writable);
     }
 
     /// Likewise for `bytes` of the rest of the channel. The cost grows with their number.
-    pub(super) fn set_channel_writable(&self, bytes: Range<usize>, writable: bool) {
+    pub(crate) fn set_channel_writable(&self, bytes: Range<usize>, writable: bool) {
         let [start, end] = [bytes.start, bytes.end].map(|at| CHANNEL + at.clamp(PAGE, END - CHANNEL));
         if start < end {
             self.memory.set_writable(start / PAGE * PAGE..end, writable);
@@ -166,39 +166,39 @@ impl Slot {
     }
 
     #[inline]
-    pub(super) fn header(&self) -> &Header {
+    pub(crate) fn header(&self) -> &Header {
         &self.header.view()[0]
     }
 
     /// For the worker. Others read it through [`Self::read`].
     #[inline]
-    pub(super) fn pulse(&self) -> &Pulse {
+    pub(crate) fn pulse(&self) -> &Pulse {
         &self.pulse.view()[0]
     }
 
     /// Where LibAFL's restarting manager notes its place in the channel.
-    pub(super) fn restorer(&self) -> Segment {
+    pub(crate) fn restorer(&self) -> Segment {
         self.memory.part(RESTORER..CHANNEL)
     }
 
     /// The LLMP page from the worker to the manager.
-    pub(super) fn channel(&self) -> Segment {
+    pub(crate) fn channel(&self) -> Segment {
         self.memory.part(CHANNEL..END)
     }
 
     #[inline]
-    pub(super) fn order(&self) -> Order {
+    pub(crate) fn order(&self) -> Order {
         let orders = [Order::Run, Order::Park, Order::Stop];
         orders.get(self.header().order.load(Relaxed) as usize).copied().unwrap_or(Order::Abort)
     }
 
-    pub(super) fn give(&self, order: Order) {
+    pub(crate) fn give(&self, order: Order) {
         self.header().order.store(order as u32, Relaxed);
         futex::wake(&self.header().order);
     }
 
     /// Sleeps while the order is `order`, for at most `timeout`.
-    pub(super) fn sleep_under(&self, order: Order, timeout: Duration) {
+    pub(crate) fn sleep_under(&self, order: Order, timeout: Duration) {
         futex::wait(&self.header().order, order as u32, timeout);
     }
 
@@ -214,27 +214,27 @@ impl Slot {
         (counts.is_sorted() && pulse.is_sealed()).then_some((counts[1], phase))
     }
 
-    pub(super) fn is_intact(&self) -> bool {
+    pub(crate) fn is_intact(&self) -> bool {
         self.vitals().is_some()
     }
 
     /// If the pulse has been overwritten, the last count that is certain.
-    pub(super) fn executions(&self) -> u64 {
+    pub(crate) fn executions(&self) -> u64 {
         self.vitals().map_or_else(|| self.header().made.load(Relaxed), |(executions, _)| executions)
     }
 
     /// Only the target overwrites the pulse, so that reads as `Executing`.
-    pub(super) fn phase(&self) -> Phase {
+    pub(crate) fn phase(&self) -> Phase {
         self.vitals().map_or(Phase::Executing, |(_, phase)| phase)
     }
 
     /// A field of the pulse, or 0 if that has been overwritten.
-    pub(super) fn read(&self, field: impl FnOnce(&Pulse) -> &AtomicU64) -> u64 {
+    pub(crate) fn read(&self, field: impl FnOnce(&Pulse) -> &AtomicU64) -> u64 {
         Some(field(self.pulse()).load(Relaxed)).filter(|_| self.is_intact()).unwrap_or(0)
     }
 
     /// Starts the pulse afresh.
-    pub(super) fn reseal(&self, executions: u64) {
+    pub(crate) fn reseal(&self, executions: u64) {
         let pulse = self.pulse();
         self.pulse.view::<AtomicU64>().iter().for_each(|word| word.store(0, Relaxed));
         pulse.executions.store(executions, Relaxed);
@@ -242,17 +242,17 @@ impl Slot {
     }
 
     #[inline]
-    pub(super) fn enter(&self, phase: Phase) {
+    pub(crate) fn enter(&self, phase: Phase) {
         self.pulse().phase.store(phase as u64, Release);
     }
 
     /// The input that is running, or that ran last.
-    pub(super) fn input(&self) -> Vec<u8> {
+    pub(crate) fn input(&self) -> Vec<u8> {
         self.journal.input(self.executions()).into()
     }
 
     /// A failure that is blamed on that input, as yet without the output. Without the pulse that is a guess.
-    pub(super) fn failure(&self, cause: Cause) -> Failure {
+    pub(crate) fn failure(&self, cause: Cause) -> Failure {
         let first = self.header().born_at.load(Relaxed).saturating_add(1);
         let (earlier, is_doubtful) =
             (self.journal.recall(first..self.executions()), cause.may_be_external() || !self.is_intact());

@@ -6,7 +6,7 @@ use kraken_os::process::procfs;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::slot::{Phase, Slot};
+use crate::launcher::shm::worker::{Phase, Slot};
 
 #[derive(Debug, Default)]
 pub(super) struct Stall {

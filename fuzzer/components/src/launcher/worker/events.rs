@@ -16,13 +16,13 @@ use libafl::{Error, HasMetadata, HasScheduler};
 use libafl_bolts::HasLen;
 use postcard::ser_flavors::Size;
 
-use super::failure::Failure;
-use super::link::Link;
-use super::llmp::client::{Client, EventState};
-use super::messages::{Announcement, Origin};
-use super::slot::{Phase, bump};
+use super::connection::Link;
 use crate::coverage::metadata::Coverage;
 use crate::coverage::seen::SeenFeatures;
+use crate::launcher::failure::Failure;
+use crate::launcher::llmp::client::{Client, EventState};
+use crate::launcher::messages::{Announcement, Origin};
+use crate::launcher::shm::worker::{Phase, bump};
 use crate::limits::MAX_FINDS;
 
 /// About what a worker keeps for an input beside its bytes.
@@ -35,7 +35,7 @@ const BOOKKEEPING: usize = 1024;
 #[derive(Debug)]
 pub struct WorkerEvents<I, S> {
     llmp: Client<I, S>,
-    pub(super) link: Link,
+    pub(crate) link: Link,
     seen: SeenFeatures,
     ids: HashMap<u32, CorpusId>,
     is_seeded: bool,
@@ -59,19 +59,19 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     }
 
     /// In the supervisor: goes on from where the child that has ended had got to in the channel.
-    pub(super) fn take_over(&mut self) -> Result<(), Error> {
+    pub(crate) fn take_over(&mut self) -> Result<(), Error> {
         self.llmp.resume_sending()
     }
 
     /// In the supervisor: sends the `failure` of a child.
-    pub(super) fn report_failure(&mut self, failure: &Failure) -> Result<(), Error> {
+    pub(crate) fn report_failure(&mut self, failure: &Failure) -> Result<(), Error> {
         self.take_over()?;
         self.send(|llmp| llmp.send_notice(&postcard::to_allocvec(failure)?))
     }
 
     /// In the supervisor: waits until the dead child's finds have been broadcast, so that the next
     /// child starts with them. It waits no longer once that `is_in_vain`.
-    pub(super) fn await_verdicts(&self, is_in_vain: impl Fn() -> bool) {
+    pub(crate) fn await_verdicts(&self, is_in_vain: impl Fn() -> bool) {
         const PATIENCE: usize = 100;
         let header = self.link.slot.header();
         for _ in 0..PATIENCE {
@@ -84,7 +84,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     }
 
     /// Tells the supervisor how much of this process's memory is the corpus, and not the target's.
-    pub(super) fn post_corpus_bytes(&self) {
+    pub(crate) fn post_corpus_bytes(&self) {
         self.link.slot.pulse().corpus_bytes.store(self.corpus_bytes, Relaxed);
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use kraken_os::shm::{Cells, PAGE, Segment, Zeroable, futex, new_file};
 
-use super::inbox::Inbox;
+use super::import_queue::Inbox;
 use crate::coverage::stability::Stability;
 use crate::limits::{MAX_EDGES, MAX_FINDS};
 use crate::scheduler::board::RegionBoard;
@@ -45,17 +45,17 @@ struct Header {
 unsafe impl Zeroable for Header {}
 
 #[derive(Debug, Clone)]
-pub(super) struct Commons(Segment);
+pub(crate) struct Commons(Segment);
 
 impl Commons {
-    pub(super) fn create(runs: Option<u64>) -> io::Result<(Self, File)> {
+    pub(crate) fn create(runs: Option<u64>) -> io::Result<(Self, File)> {
         let file = new_file(INBOX.end)?;
         let commons = Self::open(&file)?;
         commons.header().runs_left.store(runs.unwrap_or(u64::MAX), Relaxed);
         Ok((commons, file))
     }
 
-    pub(super) fn open(file: &File) -> io::Result<Self> {
+    pub(crate) fn open(file: &File) -> io::Result<Self> {
         Segment::map(file, true).inspect(|memory| memory.set_apart(0..CLAIMS)).map(Self)
     }
 
@@ -64,50 +64,50 @@ impl Commons {
     }
 
     /// Allows or forbids this process to write the header.
-    pub(super) fn set_writable(&self, writable: bool) {
+    pub(crate) fn set_writable(&self, writable: bool) {
         self.0.set_writable(0..CLAIMS, writable);
     }
 
     /// Clears all that a target may have written over. At worst some work is done twice.
-    pub(super) fn wipe(&self) {
+    pub(crate) fn wipe(&self) {
         self.0.clone().release(CLAIMS..END);
     }
 
     /// Forbids this process to write the inbox.
-    pub(super) fn sealed(self) -> Self {
+    pub(crate) fn sealed(self) -> Self {
         self.0.set_writable(INBOX, false);
         self
     }
 
-    pub(super) fn inbox(&self) -> Inbox<'_> {
+    pub(crate) fn inbox(&self) -> Inbox<'_> {
         let Header { inbox_written, inbox_taken, .. } = self.header();
         Inbox { ring: self.0.part(INBOX), written: inbox_written, taken: inbox_taken }
     }
 
     #[inline]
-    pub(super) fn has_imports(&self) -> bool {
+    pub(crate) fn has_imports(&self) -> bool {
         self.header().inbox_taken.load(Relaxed) < self.header().inbox_written.load(Relaxed)
     }
 
     /// Gives the memory of an empty inbox back to the system.
-    pub(super) fn release_inbox(&self) {
+    pub(crate) fn release_inbox(&self) {
         self.0.clone().release(INBOX);
     }
 
-    pub(super) fn claims(&self) -> Cells {
+    pub(crate) fn claims(&self) -> Cells {
         Cells::on(self.0.part(CLAIMS..STABILITY))
     }
 
-    pub(super) fn stability(&self) -> Stability {
+    pub(crate) fn stability(&self) -> Stability {
         Stability::new(Cells::on(self.0.part(STABILITY..BOARD)))
     }
 
-    pub(super) fn region_board(&self, worker: usize) -> RegionBoard {
+    pub(crate) fn region_board(&self, worker: usize) -> RegionBoard {
         RegionBoard::new(Cells::on(self.0.part(BOARD..END)), worker)
     }
 
     /// The place of the map called `key`, the same for every worker, among the late maps of its `kind`.
-    pub(super) fn place_of(&self, kind: usize, key: u64, len: usize) -> Option<usize> {
+    pub(crate) fn place_of(&self, kind: usize, key: u64, len: usize) -> Option<usize> {
         const ROOM: u64 = MAX_EDGES as u64;
         let (header, tag) = (self.header(), (key / ROOM * ROOM) | 1 << 63);
         // A place that loses the race for an entry stays unused.
@@ -125,32 +125,32 @@ impl Commons {
         None
     }
 
-    pub(super) fn next_seed(&self) -> u64 {
+    pub(crate) fn next_seed(&self) -> u64 {
         self.header().next_seed.fetch_add(1, Relaxed)
     }
 
-    pub(super) fn next_life(&self) -> u64 {
+    pub(crate) fn next_life(&self) -> u64 {
         self.header().next_life.fetch_add(1, Relaxed)
     }
 
-    pub(super) fn declare_seeded(&self) {
+    pub(crate) fn declare_seeded(&self) {
         self.header().seeded.store(1, Release);
         futex::wake(&self.header().seeded);
     }
 
     /// Whether the seeds are done, after waiting for that for at most `timeout`.
-    pub(super) fn await_seeded(&self, timeout: Duration) -> bool {
+    pub(crate) fn await_seeded(&self, timeout: Duration) -> bool {
         futex::wait(&self.header().seeded, 0, timeout);
         self.header().seeded.load(Acquire) != 0
     }
 
-    pub(super) fn next_serial(&self) -> u32 {
+    pub(crate) fn next_serial(&self) -> u32 {
         self.header().next_serial.fetch_add(1, Relaxed)
     }
 
     /// Takes a batch of executions, or 0 if there are none left. Batches shrink towards the end, so
     /// that the workers finish together.
-    pub(super) fn take_runs(&self) -> u64 {
+    pub(crate) fn take_runs(&self) -> u64 {
         let batch = |left: u64| left.div_ceil(1024).min(1 << 16);
         self.header()
             .runs_left
@@ -158,21 +158,21 @@ impl Commons {
             .map_or(0, batch)
     }
 
-    pub(super) fn return_runs(&self, runs: u64) {
+    pub(crate) fn return_runs(&self, runs: u64) {
         _ = self.header().runs_left.fetch_update(Relaxed, Relaxed, |left| left.checked_add(runs));
     }
 
-    pub(super) fn has_runs_left(&self) -> bool {
+    pub(crate) fn has_runs_left(&self) -> bool {
         self.header().runs_left.load(Relaxed) > 0
     }
 
-    pub(super) fn ring(&self) {
+    pub(crate) fn ring(&self) {
         self.header().doorbell.fetch_add(1, Release);
         futex::wake(&self.header().doorbell);
     }
 
     /// Sleeps unless the bell has rung since this last returned `heard`.
-    pub(super) fn await_ring(&self, heard: u32, timeout: Duration) -> u32 {
+    pub(crate) fn await_ring(&self, heard: u32, timeout: Duration) -> u32 {
         futex::wait(&self.header().doorbell, heard, timeout);
         self.header().doorbell.load(Acquire)
     }

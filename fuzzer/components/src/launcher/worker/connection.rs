@@ -14,32 +14,32 @@ use kraken_os::shm::{Cells, Segment};
 use libafl::Error;
 use libafl_bolts::generic_hash_std;
 
-use super::commons::Commons;
-use super::llmp::channel;
-use super::slot::{Order, Phase, Slot, bump};
 use crate::coverage::stability::Stability;
+use crate::launcher::llmp::channel;
+use crate::launcher::shm::campaign::Commons;
+use crate::launcher::shm::worker::{Order, Phase, Slot, bump};
 use crate::limits::MAX_STRATEGIES;
 use crate::scheduler::board::RegionBoard;
 
 /// Holds the worker's number and the descriptors of the commons, the broadcast, the briefing and its slot.
-pub(super) const VARIABLE: &str = "KRAKEN_WORKER";
+pub(crate) const VARIABLE: &str = "KRAKEN_WORKER";
 
 /// A worker's connection to its campaign. A clone is the same connection.
 #[derive(Debug, Clone)]
 pub struct Link {
     index: usize,
-    pub(super) commons: Commons,
-    pub(super) broadcast: Segment,
+    pub(crate) commons: Commons,
+    pub(crate) broadcast: Segment,
     briefing: Segment,
-    pub(super) slot: Slot,
+    pub(crate) slot: Slot,
     /// Whether this process has given up writing what the campaign depends on.
     is_guarded: Rc<Cell<bool>>,
     /// The tag of the import that this process has taken, and has yet to finish.
-    pub(super) import: Rc<Cell<Option<u32>>>,
+    pub(crate) import: Rc<Cell<Option<u32>>>,
 }
 
 impl Link {
-    /// Connects, if a [`Launcher`](super::manager::Launcher) started this process.
+    /// Connects, if a [`Launcher`](crate::launcher::manager::Launcher) started this process.
     ///
     /// # Safety
     /// It takes a variable out of the environment, so no other thread may be using that.
@@ -66,7 +66,7 @@ impl Link {
     }
 
     /// With the guard on, a stray write of the target's to the headers or the channel is a plain crash.
-    pub(super) fn guard(&self) {
+    pub(crate) fn guard(&self) {
         self.set_guard(true);
         self.slot.set_channel_writable(0..usize::MAX, false);
     }
@@ -81,7 +81,7 @@ impl Link {
     }
 
     /// Runs `send` with the channel writable for a message of `len` bytes.
-    pub(super) fn sending<T>(&self, len: usize, send: impl FnOnce() -> T) -> T {
+    pub(crate) fn sending<T>(&self, len: usize, send: impl FnOnce() -> T) -> T {
         let room = channel::room_for(len, &self.slot.channel());
         self.slot.set_channel_writable(room.clone(), true);
         let result = send();
@@ -90,7 +90,7 @@ impl Link {
     }
 
     /// Runs `write` with the headers writable.
-    pub(super) fn unguarded<T>(&self, write: impl FnOnce() -> T) -> T {
+    pub(crate) fn unguarded<T>(&self, write: impl FnOnce() -> T) -> T {
         let (was_on, result) = (self.set_guard(false), write());
         self.set_guard(was_on);
         result
@@ -101,7 +101,7 @@ impl Link {
         self.index
     }
 
-    /// [`Plan::briefing`](super::manager::Plan::briefing).
+    /// [`Plan::briefing`](crate::launcher::manager::Plan::briefing).
     pub fn briefing(&self) -> &[u8] {
         &self.briefing
     }
@@ -139,7 +139,7 @@ impl Link {
         self.check_wear().map(|()| self.unguarded(|| self.commons.next_seed()) as usize)
     }
 
-    /// Hands `run` the inputs that were [offered](super::manager::Launcher::offer), for as long as any is left. Each is run
+    /// Hands `run` the inputs that were [offered](crate::launcher::manager::Launcher::offer), for as long as any is left. Each is run
     /// once in the campaign, even if it crashes.
     #[inline]
     pub fn run_imports(&self, mut run: impl FnMut(Vec<u8>) -> Result<(), Error>) -> Result<(), Error> {
@@ -161,7 +161,7 @@ impl Link {
     }
 
     /// The error that ends the campaign for `reason`. A worker that is not to run may just have missed the seeds.
-    pub(super) fn end_for(&self, reason: &str) -> Error {
+    pub(crate) fn end_for(&self, reason: &str) -> Error {
         if self.slot.order() == Order::Run { Error::runtime(reason) } else { Error::shutting_down() }
     }
 
@@ -182,7 +182,7 @@ impl Link {
     }
 
     /// Says that the worker is past the seeds, and waits until the others are.
-    pub(super) fn report_ready(&self) {
+    pub(crate) fn report_ready(&self) {
         if self.slot.header().ready.load(Relaxed) == 0 {
             self.unguarded(|| {
                 self.slot.header().ready.store(1, Release);

@@ -8,12 +8,12 @@ use libafl::events::{Event, EventWithStats};
 use libafl::inputs::Input;
 use libafl_bolts::{ClientId, HasLen};
 
-use super::llmp::broker::MessageHandler;
-use super::messages::{Announcement, Origin};
-use super::report::{Report, Totals};
-use super::slot::Slot;
+use super::events::{Report, Totals};
 use crate::coverage::ids::IdSet;
 use crate::coverage::seen::SeenFeatures;
+use crate::launcher::llmp::broker::MessageHandler;
+use crate::launcher::messages::{Announcement, Origin};
+use crate::launcher::shm::worker::Slot;
 use crate::limits::MAX_INPUT_LEN;
 
 /// An input of the campaign's corpus.

@@ -1,0 +1,4 @@
+//! What runs in the process that fuzzes: its connection to the manager, and its event manager.
+
+pub mod connection;
+pub(crate) mod events;

@@ -11,13 +11,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex};
 
-use kraken_campaign::dictionary;
-use kraken_campaign::flags::Flags;
+use kraken_campaign::config::flags::Flags;
 use kraken_campaign::folder::Folder;
 use kraken_campaign::grouping::{Bug, Grouper};
-use kraken_campaign::replay::{Cause, Sequence};
-use kraken_campaign::settings::Limits;
+use kraken_campaign::inputs::dictionary;
 use kraken_campaign::target::{Kind, Target};
+use libafl_kraken::launcher::failure::{Cause, Sequence};
+use libafl_kraken::launcher::supervisor::watchdog::Limits;
 
 /// This process's own, within `TMPDIR`.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {

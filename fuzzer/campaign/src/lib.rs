@@ -7,19 +7,15 @@
 #![cfg_attr(not(feature = "manager"), allow(dead_code))]
 
 #[doc(hidden)]
-pub mod briefing;
-#[doc(hidden)]
-pub mod corpus;
-#[doc(hidden)]
-pub mod dictionary;
-#[doc(hidden)]
-pub mod flags;
+pub mod config;
 #[cfg(feature = "manager")]
 #[doc(hidden)]
 pub mod folder;
 #[cfg(feature = "manager")]
 #[doc(hidden)]
 pub mod grouping;
+#[doc(hidden)]
+pub mod inputs;
 #[cfg(feature = "manager")]
 #[doc(hidden)]
 pub mod manager;
@@ -28,20 +24,6 @@ pub mod manager;
 pub mod metrics;
 #[doc(hidden)]
 pub mod minimise;
-#[doc(hidden)]
-pub mod program;
-#[doc(hidden)]
-pub mod replay;
-#[doc(hidden)]
-pub mod report;
-#[doc(hidden)]
-pub mod requests;
-#[doc(hidden)]
-pub mod seeds;
-#[doc(hidden)]
-pub mod settings;
-#[doc(hidden)]
-pub mod survey;
 #[doc(hidden)]
 pub mod target;
 #[doc(hidden)]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use configparser::ini::Ini;
-use kraken_campaign::flags::Flags;
+use kraken_campaign::config::flags::Flags;
 
 /// The flags that `kraken fuzz` takes from an options file. It keeps a target's output from the terminal
 /// anyway, which is what `close_fd_mask` is for.

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use kraken_campaign::folder::{Finding, Folder, Status};
 use kraken_campaign::grouping::Examiner;
-use kraken_campaign::replay::Replayer;
-use kraken_campaign::settings::Limits;
-use kraken_campaign::survey::Survey;
 use kraken_campaign::target::Reports;
+use kraken_campaign::target::info::Survey;
+use kraken_campaign::target::replay::Replayer;
+use libafl_kraken::launcher::supervisor::watchdog::Limits;
 
 use crate::companions::Companions;
 use crate::display::warn;

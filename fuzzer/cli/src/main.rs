@@ -97,7 +97,7 @@ impl std::error::Error for UsageError {}
 
 fn run() -> anyhow::Result<Outcome> {
     // SAFETY: no thread has been started.
-    unsafe { kraken_campaign::program::work_if_asked() }?;
+    unsafe { kraken_campaign::worker::program::work_if_asked() }?;
     let command = Cli::parse().command;
     // A build may need them, for a cache of its own.
     if !matches!(command, Command::Build(_) | Command::Cargo(_)) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
-use kraken_campaign::settings::MAX_WORKERS;
+use libafl_kraken::limits::MAX_WORKERS;
 
 /// The work folder, unless the user names one.
 pub(crate) const DEFAULT_FOLDER: &str = "kraken-work";

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::folder::Folder;
-use kraken_campaign::seeds::{read_all, read_one};
+use kraken_campaign::inputs::seeds::{read_all, read_one};
 
 use crate::sync::{Access, Address, Fleet};
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use kraken_campaign::folder::{Finding, Folder, Sample, Status};
-use kraken_campaign::replay::Replayer;
+use kraken_campaign::target::replay::Replayer;
 
 use crate::conditions::Conditions;
 use crate::display::warn;

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use kraken_campaign::survey::{PROTOCOL, SECTIONS};
 use kraken_campaign::target::Target;
+use kraken_campaign::target::info::{PROTOCOL, SECTIONS};
 use object::{Object, ObjectSection, ReadCache};
 
 /// The contents of all sections called `name` in the ELF file `path`.

@@ -6,4 +6,5 @@ pub mod atomic_file;
 pub mod clock;
 pub mod process;
 pub mod shm;
+pub mod signals;
 pub mod text;

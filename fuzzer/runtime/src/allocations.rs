@@ -1,9 +1,10 @@
 //! Watches the harness's allocations through the sanitizer's hooks, for leaks and for huge blocks.
 
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
 
-use kraken_campaign::settings::Checks;
+use kraken_campaign::target::checks::Checks;
 
 use crate::fault::{self, Fault, RUNNING};
 use crate::sanitizer::{self, SANITIZER};

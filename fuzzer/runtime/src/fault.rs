@@ -10,8 +10,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32};
 
-use kraken_campaign::settings::Limits;
-use libafl_kraken::launcher::supervisor::watchdog::Supervision;
+use libafl_kraken::launcher::supervisor::watchdog::{Limits, Supervision};
 use nix::sys::resource::{UsageWho, getrusage};
 
 use crate::sanitizer::{self, SANITIZER};

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use kraken_campaign::settings::Checks;
+use kraken_campaign::target::checks::Checks;
 use kraken_campaign::worker::{Harness, LateMap};
 use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::shim::tracing;

@@ -30,8 +30,8 @@ use arguments::Arguments;
 use harness::{Callback, LibFuzzerHarness};
 #[doc(hidden)]
 pub use kraken_campaign::Campaign;
-use kraken_campaign::survey::{self, Survey};
-use kraken_campaign::{program, replay};
+use kraken_campaign::target::info::Survey;
+use kraken_campaign::target::{forkserver, info, replay};
 use libafl_kraken::coverage::RawMap;
 use libafl_kraken::instrumentation;
 use libafl_kraken::launcher::worker::connection::Link;
@@ -59,10 +59,10 @@ mod stock {
     engine!(crate::Campaign::new());
 }
 
-/// Lets `kraken` recognise a harness without running it. The name is in [`survey::SECTIONS`].
+/// Lets `kraken` recognise a harness without running it. The name is in [`info::SECTIONS`].
 #[used]
 #[unsafe(link_section = ".kraken_engine")]
-static PROTOCOL: [u8; 8] = survey::PROTOCOL;
+static PROTOCOL: [u8; 8] = info::PROTOCOL;
 
 /// What a target's `main` calls. As libFuzzer's, it ends the process rather than return.
 ///
@@ -89,7 +89,7 @@ unsafe extern "C" fn LLVMFuzzerRunDriver(
 /// # Safety
 /// No other thread may be using the environment.
 unsafe fn drive(arguments: Arguments, callback: Callback) -> Result<c_int> {
-    if std::env::var_os(survey::VARIABLE).is_some() {
+    if std::env::var_os(info::VARIABLE).is_some() {
         return answer_survey();
     }
     // SAFETY: by this function's contract.
@@ -100,7 +100,7 @@ unsafe fn drive(arguments: Arguments, callback: Callback) -> Result<c_int> {
     // SAFETY: by this function's contract. A program that the target starts is not to replay anything.
     let take = |variable| std::env::var(variable).inspect(|_| unsafe { std::env::remove_var(variable) }).ok();
     let (checks, run): (String, fn(LibFuzzerHarness) -> Result<c_int>) =
-        match (take(replay::VARIABLE), take(program::HARNESS_VARIABLE)) {
+        match (take(replay::VARIABLE), take(forkserver::HARNESS_VARIABLE)) {
             (Some(checks), _) => (checks, on_request::replay),
             (None, Some(checks)) => (checks, on_request::serve),
             (None, None) => return front::run(arguments, callback),

@@ -6,8 +6,9 @@ use std::io::{Read, Seek};
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
-use kraken_campaign::replay::{self, Sequence};
+use kraken_campaign::target::replay;
 use kraken_campaign::worker::Harness;
+use libafl_kraken::launcher::failure::Sequence;
 
 use crate::harness::LibFuzzerHarness;
 use crate::shim;

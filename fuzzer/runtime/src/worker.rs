@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU32;
 
 use anyhow::Result;
 use kraken_campaign::Campaign;
-use kraken_campaign::briefing::{Briefing, Front};
+use kraken_campaign::config::worker_config::{Briefing, Front};
 use kraken_campaign::worker::{self, Instrumentation};
 use libafl_kraken::instrumentation;
 use libafl_kraken::launcher::worker::connection::Link;

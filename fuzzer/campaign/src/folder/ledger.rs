@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::{Folder, append, create_private};
-use crate::corpus::name_of;
+use crate::inputs::corpus::name_of;
 
 const RUN: &str = "run ";
 

@@ -11,8 +11,8 @@ use kraken_os::text::printable;
 use libafl_kraken::launcher::failure::{Failure, Sequence};
 
 use super::{Details, Finding, Folder, Reproduces, create_private, timestamp};
-use crate::corpus::name_of;
 use crate::grouping::{Bug, Frame};
+use crate::inputs::corpus::name_of;
 
 /// How many later inputs are kept beside a finding's first for each build, in case two bugs share its signature.
 const MAX_MORE: u64 = 16;

@@ -7,8 +7,8 @@ use libafl_kraken::launcher::failure::Cause;
 
 use super::{Bug, Grouper};
 use crate::minimise::minimise;
-use crate::replay::Replayer;
 use crate::target::Reports;
+use crate::target::replay::Replayer;
 
 /// What one replay showed.
 #[derive(Debug)]
@@ -37,7 +37,7 @@ pub struct Examiner {
 }
 
 impl Examiner {
-    /// `harness_caller` is from the target's [`Survey`](crate::survey::Survey).
+    /// `harness_caller` is from the target's [`Survey`](crate::target::info::Survey).
     pub fn new(replayer: Replayer, harness_caller: u64) -> Self {
         let grouper = Grouper::new(&replayer.target, harness_caller);
         Self { replayer: Replayer { reports: Reports::Raw, ..replayer }, grouper }

@@ -14,8 +14,8 @@ pub use roles::is_toolchains;
 use serde::{Deserialize, Serialize};
 pub use symbols::Symbols;
 
-use crate::report::{self, Address};
-use crate::target::Target;
+use crate::target::crash_report::Address;
+use crate::target::{Target, crash_report};
 
 /// The most frames that are kept to be shown.
 const MAX_FRAMES: usize = 32;
@@ -76,7 +76,7 @@ pub struct Grouper {
 }
 
 impl Grouper {
-    /// `harness_caller` is from the target's [`Survey`](crate::survey::Survey).
+    /// `harness_caller` is from the target's [`Survey`](crate::target::info::Survey).
     pub fn new(target: &Target, harness_caller: u64) -> Self {
         Self { symbols: Symbols::of(target), harness_caller }
     }
@@ -88,11 +88,12 @@ impl Grouper {
 
     /// From how a process ended and what it printed, with its frames as addresses.
     pub fn bug_of(&mut self, cause: Cause, output: &str) -> Bug {
-        let (report, kind) = (report::last_report(output).unwrap_or_default(), report::kind(cause, output));
-        let stack = report::first_stack(report, self.harness_caller);
+        let (report, kind) =
+            (crash_report::last_report(output).unwrap_or_default(), crash_report::kind(cause, output));
+        let stack = crash_report::first_stack(report, self.harness_caller);
         let mut places = self.own(&stack);
         let key = if matches!(cause, Cause::Timeout | Cause::OutOfMemory) {
-            let samples = report::samples(output, self.harness_caller);
+            let samples = crash_report::samples(output, self.harness_caller);
             let samples: Vec<Vec<Place>> = samples.iter().map(|stack| self.own(stack)).collect();
             if places.is_empty() {
                 places = samples.last().cloned().unwrap_or_default();
@@ -105,7 +106,7 @@ impl Grouper {
             places.drain(..recursing);
             places.first().map(function_key)
         } else {
-            let called_out = report::is_in_library(report)
+            let called_out = crash_report::is_in_library(report)
                 || ["sigill", "sigtrap"].contains(&&*kind)
                 || self.symbols.places(&stack).first().is_some_and(Place::is_foreign);
             let owners = self.owners(report);
@@ -114,7 +115,7 @@ impl Grouper {
         };
         // The compiler may have made one call of two panics, which then has no line.
         let has_line = places.first().is_some_and(|place| place.frame.line > 0);
-        let panic = report::panic_place(cause, output).filter(|_| !has_line);
+        let panic = crash_report::panic_place(cause, output).filter(|_| !has_line);
         let key = key.unwrap_or_else(|| cause.to_string()) + panic.unwrap_or_default();
         let frames = places.into_iter().take(MAX_FRAMES).map(|Place { frame, site, .. }| {
             if frame.function.is_empty() { Frame { function: site, ..frame } } else { frame }
@@ -122,7 +123,7 @@ impl Grouper {
         Bug {
             id: format!("{kind}-{}", &sha1_smol::Sha1::from(key).digest().to_string()[..8]),
             kind,
-            message: report::headline(cause, output),
+            message: crash_report::headline(cause, output),
             frames: frames.collect(),
         }
     }
@@ -148,7 +149,7 @@ impl Grouper {
         let Some((_, rest)) = marks.iter().find_map(|mark| report.split_once(mark)) else {
             return report.contains("global variable").then(Vec::new);
         };
-        let places = self.own(&report::first_stack(rest, self.harness_caller));
+        let places = self.own(&crash_report::first_stack(rest, self.harness_caller));
         Some(places.iter().filter(|place| !place.is_named_as_helper()).take(1).map(function_key).collect())
     }
 }

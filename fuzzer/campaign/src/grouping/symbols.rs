@@ -5,8 +5,8 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use super::module::{Module, Place};
-use crate::report::{Address, without_samples};
 use crate::target::Target;
+use crate::target::crash_report::{Address, without_samples};
 
 /// What a target prints can name any number of modules and addresses. Past these, the caches start afresh.
 const MAX_MODULES: usize = 256;

@@ -7,9 +7,9 @@ use libafl_kraken::launcher::failure::Failure;
 
 use super::News;
 use super::triage::{Job, Ruling, Triage};
-use crate::corpus::name_of;
 use crate::folder::{Details, Finding, Folder, Reproduces, Shelf, Verdict};
 use crate::grouping::Grouper;
+use crate::inputs::corpus::name_of;
 
 /// Past this many findings, further ones are told apart only by their kinds.
 const MAX_FINDINGS: usize = 10_000;

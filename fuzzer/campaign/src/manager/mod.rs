@@ -3,6 +3,7 @@
 mod docket;
 mod mailbox;
 mod scribe;
+pub mod settings;
 mod statistics;
 mod triage;
 
@@ -13,20 +14,21 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use kraken_os::signals::Requests;
 use libafl_kraken::launcher::manager::Plan;
 use libafl_kraken::launcher::manager::events::Report;
 use libafl_kraken::launcher::messages::Origin;
 use mailbox::Courier;
 pub use mailbox::{Mail, Mailbox, Peers};
 use scribe::{Entry, Scribe};
+use settings::Settings;
 use statistics::Statistics;
 
-use crate::briefing::{Briefing, Front, launch};
+use crate::config::modes::random_seed;
+use crate::config::worker_config::{Briefing, Front, launch};
 use crate::folder::{Finding, Folder, Status};
-use crate::requests::Requests;
-use crate::seeds;
-use crate::settings::{Settings, random_seed};
-use crate::survey::Survey;
+use crate::inputs::seeds;
+use crate::target::info::Survey;
 use crate::target::{Kind, Reports};
 
 /// How often the corpus and the status are written.
@@ -205,7 +207,7 @@ fn fuzz(
             };
             tell(news);
         }
-        requests.pass_on_pauses(&mut launcher, &mut || tell(News::Suspending));
+        launcher.handle_pauses(requests, || tell(News::Suspending));
         is_over |= settings.time.is_some_and(|time| started.elapsed() >= time);
         if is_over || requests.stop.load(Relaxed) || fatal.is_some() || scribe.has_panicked() {
             launcher.stop();

@@ -11,13 +11,13 @@ use anyhow::{Context, Result, anyhow};
 use libafl_kraken::launcher::failure::Failure;
 
 use super::docket::Docket;
+use super::settings::Settings;
 use super::triage::{Job, Ruling, Triage};
 use super::{Mailbox, News};
-use crate::corpus::CorpusFiles;
 use crate::folder::{Finding, Fingerprint, Folder, History, Status};
 use crate::grouping::Grouper;
-use crate::settings::Settings;
-use crate::survey::Survey;
+use crate::inputs::corpus::CorpusFiles;
+use crate::target::info::Survey;
 
 /// How long seeds are copied for at a time, with finds and findings in between.
 const SEED_TIME: Duration = Duration::from_millis(350);

@@ -8,9 +8,9 @@ use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
 use nix::time::ClockId;
 
+use super::settings::Settings;
 use crate::folder::{Overhead, Status};
-use crate::settings::Settings;
-use crate::survey::Survey;
+use crate::target::info::Survey;
 use crate::worker::STRATEGIES;
 
 /// The speed is averaged over this many updates.

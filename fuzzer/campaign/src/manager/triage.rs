@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use libafl_kraken::launcher::failure::{Cause, Failure};
 
+use super::settings::Settings;
 use crate::folder::{Finding, Reproduces, Verdict};
 use crate::grouping::{Examiner, Showing};
 use crate::minimise::shorten;
-use crate::replay::Replayer;
-use crate::settings::Settings;
 use crate::target::Reports;
+use crate::target::replay::Replayer;
 
 /// How often an input is run alone. One that passes a limit is slow, and is run once.
 const TRIES: usize = 3;

@@ -5,6 +5,7 @@ mod ascii;
 mod builder;
 mod executor;
 mod harness;
+pub mod program;
 mod selector;
 mod strategy;
 
@@ -37,7 +38,7 @@ use selector::Selector;
 pub use strategy::STRATEGIES;
 use strategy::{Credited, Strategy};
 
-use crate::briefing::{Briefing, Front};
+use crate::config::worker_config::{Briefing, Front};
 
 /// How long a harness under libFuzzer's flags gets to print a symbolised stack.
 const LAST_WORDS: Duration = Duration::from_secs(10);

@@ -23,7 +23,7 @@ use libafl_kraken::scheduler::credit::Credit;
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
 
 use super::State;
-use crate::settings::Selection;
+use crate::config::modes::Selection;
 
 type Weighted = IndexesLenTimeMinimizerScheduler<
     StdWeightedScheduler<EdgeObserver, EdgeObserver>,

@@ -8,14 +8,17 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use kraken_campaign::dictionary;
+use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::folder::Folder;
+use kraken_campaign::inputs::dictionary;
+use kraken_campaign::manager::settings::Settings;
 use kraken_campaign::manager::{self, News, Peers};
-use kraken_campaign::requests::Requests;
-use kraken_campaign::settings::{Limits, MAX_INPUT_LEN, MAX_WORKERS, Parallelism, Selection, Settings};
-use kraken_campaign::survey::Survey;
 use kraken_campaign::target::Kind;
+use kraken_campaign::target::info::Survey;
+use kraken_os::signals::Requests;
 use kraken_os::text::{one_line, shell_word};
+use libafl_kraken::launcher::supervisor::watchdog::Limits;
+use libafl_kraken::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 
 use crate::companions::Companions;
 use crate::display::{Console, summary};

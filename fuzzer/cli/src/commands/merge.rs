@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::corpus::name_of;
 use kraken_campaign::folder::Folder;
-use kraken_campaign::settings::MAX_WORKERS;
-use kraken_campaign::survey::Survey;
+use kraken_campaign::inputs::corpus::name_of;
+use kraken_campaign::target::info::Survey;
 use kraken_os::atomic_file::Drafts;
 use kraken_os::text::{one_line, shell_word};
+use libafl_kraken::limits::MAX_WORKERS;
 
 use crate::conditions::Conditions;
 use crate::coverage::{Candidate, Gauge, Numbering, select};

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use kraken_campaign::grouping::Showing;
-use kraken_campaign::requests::Requests;
 use kraken_os::atomic_file::Drafts;
+use kraken_os::signals::Requests;
 use kraken_os::text::shell_word;
 
 use crate::conditions::{Choice, Chosen, examiner, slices};

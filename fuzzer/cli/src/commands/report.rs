@@ -5,8 +5,8 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::settings::MAX_WORKERS;
 use kraken_os::text::{one_line, shell_word};
+use libafl_kraken::limits::MAX_WORKERS;
 
 use crate::conditions::Conditions;
 use crate::coverage::{Blocker, Coverage, lcov};

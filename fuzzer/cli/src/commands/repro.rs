@@ -5,9 +5,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow};
 use kraken_campaign::grouping::Symbols;
-use kraken_campaign::replay::Replayer;
-use kraken_campaign::requests::Requests;
 use kraken_campaign::target::Reports;
+use kraken_campaign::target::replay::Replayer;
+use kraken_os::signals::Requests;
 use kraken_os::text::printable;
 
 use crate::conditions::{Choice, Chosen, slices};

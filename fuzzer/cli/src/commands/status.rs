@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use kraken_campaign::requests::Requests;
+use kraken_os::signals::Requests;
 use kraken_os::text::one_line;
 use nix::sys::signal::{Signal, raise};
 

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use kraken_campaign::grouping::{Frame, is_toolchains};
-use kraken_campaign::program::Operands;
+use libafl_kraken::comparisons::Operands;
 
 use super::Coverage;
 use super::flow::Block;

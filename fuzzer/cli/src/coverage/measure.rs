@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
 use anyhow::Result;
-use kraken_campaign::program::{ComparisonLog, Counters, Operands, Probe, classify};
-use kraken_campaign::replay::Replayer;
+use kraken_campaign::target::forkserver::{Counters, Probe};
+use kraken_campaign::target::replay::Replayer;
+use libafl_kraken::comparisons::{ComparisonLog, Operands};
+use libafl_kraken::coverage::scan::classify;
 
 use crate::display::Progress;
 

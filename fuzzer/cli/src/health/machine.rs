@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::survey::Survey;
+use kraken_campaign::target::info::Survey;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::{Diagnosis, Grade, remedies};

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::folder::Folder;
+use kraken_campaign::manager::settings::Settings;
 use kraken_campaign::manager::{self, News};
 use kraken_campaign::metrics::{SPEED, STABILITY};
-use kraken_campaign::replay::Replayer;
-use kraken_campaign::requests::Requests;
-use kraken_campaign::settings::{Parallelism, Selection, Settings};
-use kraken_campaign::survey::Survey;
+use kraken_campaign::target::info::Survey;
+use kraken_campaign::target::replay::Replayer;
 use kraken_campaign::target::{Kind, Target};
+use kraken_os::signals::Requests;
 use kraken_os::text::shell_word;
 
 use super::{Diagnosis, Grade, remedies};

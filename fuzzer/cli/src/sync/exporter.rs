@@ -6,8 +6,8 @@ use std::fs;
 use std::sync::Arc;
 
 use kraken_campaign::folder::{Finding, Fingerprint, Folder};
+use kraken_campaign::inputs::seeds::read_one;
 use kraken_campaign::manager::Mailbox;
-use kraken_campaign::seeds::read_one;
 use object_store::PutPayload;
 
 use super::envelope::{next_batch, pack};

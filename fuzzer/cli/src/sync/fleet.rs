@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, btree_map};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, bail, ensure};
-use kraken_campaign::corpus::name_of;
 use kraken_campaign::folder::{Finding, Status};
-use kraken_campaign::seeds::MAX_BYTES;
+use kraken_campaign::inputs::corpus::name_of;
+use kraken_campaign::inputs::seeds::MAX_BYTES;
 
 use super::envelope::unpack;
 use super::findings::Record;

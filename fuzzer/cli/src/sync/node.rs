@@ -1,17 +1,18 @@
 //! The thread that syncs one campaign with a store, and when it does so.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Sender, channel};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use kraken_campaign::corpus::name_of;
 use kraken_campaign::folder::{Folder, Status};
+use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::manager::{Mailbox, Peers};
-use kraken_campaign::survey::Survey;
 use kraken_campaign::target::Target;
+use kraken_campaign::target::info::Survey;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -36,7 +37,7 @@ const NAP: Duration = Duration::from_millis(50);
 
 /// The same on every machine on which the target's edges and regions have the same numbers.
 pub(crate) fn build_id(target: &Target, survey: Survey) -> Result<String> {
-    let file = std::fs::File::open(target.pinned()).and_then(kraken_campaign::corpus::name_of_all);
+    let file = std::fs::File::open(target.pinned()).and_then(kraken_campaign::inputs::corpus::name_of_all);
     let file = file.with_context(|| format!("cannot read {}", target.path().display()))?;
     let words = target.arguments.iter().map(|word| word.as_encoded_bytes());
     let head = format!("{file} {} {}", survey.edges, survey.regions);

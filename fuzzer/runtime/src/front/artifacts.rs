@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kraken_campaign::corpus::name_of;
-use kraken_campaign::report::last_report;
+use kraken_campaign::inputs::corpus::name_of;
+use kraken_campaign::target::crash_report::last_report;
 use kraken_os::atomic_file::Drafts;
 
 use super::Invocation;

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::corpus::CorpusFiles;
-use kraken_campaign::flags::Flags;
-use kraken_campaign::seeds;
-use kraken_campaign::settings::MAX_WORKERS;
+use kraken_campaign::config::flags::Flags;
+use kraken_campaign::inputs::corpus::CorpusFiles;
+use kraken_campaign::inputs::seeds;
 use kraken_os::atomic_file::Drafts;
+use libafl_kraken::limits::MAX_WORKERS;
 use libafl_kraken::shim::{Section, ranges};
 
 use super::progress::Progress;

@@ -9,8 +9,8 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use kraken_campaign::corpus::name_of;
-use kraken_campaign::seeds;
+use kraken_campaign::inputs::corpus::name_of;
+use kraken_campaign::inputs::seeds;
 
 use super::fuzz::{open_corpus, read_inputs};
 use super::session::{Event, Session, Shape};

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use kraken_campaign::minimise::{blank, shorten};
-use kraken_campaign::replay::{Replay, Replayer};
-use kraken_campaign::report::fingerprint;
-use kraken_campaign::requests::Requests;
+use kraken_campaign::target::crash_report::fingerprint;
+use kraken_campaign::target::replay::{Replay, Replayer};
 use kraken_campaign::target::{Kind, Reports, Target};
+use kraken_os::signals::Requests;
 
 use super::Invocation;
 use super::artifacts::{self, Artifacts};

@@ -15,10 +15,12 @@ use std::os::fd::{AsRawFd, IntoRawFd};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::dictionary;
-use kraken_campaign::flags::Flags;
-use kraken_campaign::settings::{Checks, Limits, random_seed};
+use kraken_campaign::config::flags::Flags;
+use kraken_campaign::config::modes::random_seed;
+use kraken_campaign::inputs::dictionary;
+use kraken_campaign::target::checks::Checks;
 use kraken_os::text::shell_word;
+use libafl_kraken::launcher::supervisor::watchdog::Limits;
 use libafl_kraken::shim::{Range, Section, ranges};
 use origin::Origin;
 

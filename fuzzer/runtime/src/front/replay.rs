@@ -6,9 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use kraken_campaign::settings::Limits;
 use kraken_campaign::worker::Harness;
-use libafl_kraken::launcher::supervisor::watchdog::Supervision;
+use libafl_kraken::launcher::supervisor::watchdog::{Limits, Supervision};
 use nix::sys::pthread::{Pthread, pthread_kill, pthread_self};
 
 use super::Invocation;

@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use kraken_campaign::briefing::{Briefing, Front, launch};
-use kraken_campaign::report::last_report;
-use kraken_campaign::requests::Requests;
-use kraken_campaign::settings::{Parallelism, Selection};
+use kraken_campaign::config::modes::{Parallelism, Selection};
+use kraken_campaign::config::worker_config::{Briefing, Front, launch};
+use kraken_campaign::target::crash_report::last_report;
+use kraken_os::signals::Requests;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::failure::{Cause, Failure};
 use libafl_kraken::launcher::manager::Launcher;
@@ -140,7 +140,7 @@ impl<'a> Session<'a> {
                 Report::Fatal(output) => self.fatal = self.fatal.take().or(Some(output)),
             }
         }
-        self.requests.pass_on_pauses(&mut self.launcher, &mut || ());
+        self.launcher.handle_pauses(&self.requests, || ());
         if self.fatal.is_some() || self.requests.stop.load(Relaxed) {
             self.launcher.stop();
         } else if self.asked_to_finish.load(Relaxed) {

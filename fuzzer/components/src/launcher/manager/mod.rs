@@ -20,6 +20,7 @@ use global_coverage::Ledger;
 use kraken_os::clock::ticks;
 use kraken_os::process::tree::Strays;
 use kraken_os::shm::{Segment, new_file};
+use kraken_os::signals::Requests;
 use kraken_policy::parallelism::Parallelism;
 use libafl::Error;
 use libafl::inputs::Input;
@@ -226,17 +227,21 @@ impl<I: Input + HasLen> Launcher<I> {
         self.seeded
     }
 
-    /// Suspends the workers and this process until it is continued. Ctrl-Z does not reach the workers.
-    pub fn suspend(&mut self) {
-        self.workers().for_each(|worker| worker.signal(Signal::SIGSTOP));
-        _ = raise(Signal::SIGSTOP);
-        self.workers().for_each(|worker| worker.signal(Signal::SIGCONT));
-        self.note_pause();
-    }
-
-    /// Keeps the policy from learning anything from the last moments. Call it after SIGCONT.
-    pub fn note_pause(&mut self) {
-        self.window = None;
+    /// Acts on Ctrl-Z and SIGCONT, if either has come.
+    ///
+    /// Ctrl-Z does not reach the workers, so this calls `before_suspending` and then stops them and this process.
+    /// After any pause the current window is dropped, so that the policy does not learn from it.
+    pub fn handle_pauses(&mut self, requests: &Requests, before_suspending: impl FnOnce()) {
+        if requests.take_suspension() {
+            before_suspending();
+            self.workers().for_each(|worker| worker.signal(Signal::SIGSTOP));
+            _ = raise(Signal::SIGSTOP);
+            self.workers().for_each(|worker| worker.signal(Signal::SIGCONT));
+            self.window = None;
+        }
+        if requests.take_continuation() {
+            self.window = None;
+        }
     }
 
     /// The counts so far.

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use libafl_kraken::limits::MAX_INPUT_LEN;
 
-use crate::settings::{Checks, MAX_INPUT_LEN};
+use crate::target::checks::Checks;
 
 /// The flags that are acted on: the name, the default of a number (`None` for a path), and the meaning.
 const FLAGS: &[(&str, Option<i64>, &str)] = &[

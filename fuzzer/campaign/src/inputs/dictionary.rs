@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::seeds::read_within;
+use super::seeds::read_within;
 
 /// The largest dictionary, in bytes.
 const MAX_FILE_LEN: u64 = 64 << 20;

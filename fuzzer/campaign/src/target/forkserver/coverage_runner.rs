@@ -9,14 +9,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use libafl_kraken::comparisons::ComparisonLog;
+use libafl_kraken::launcher::supervisor::watchdog::Limits;
 use tempfile::TempDir;
 
-use super::arena::Arena;
-use super::server::{Parent, Server};
-use super::{HARNESS_VARIABLE, InputFile};
-use crate::settings::{Checks, Limits};
-use crate::survey::PATIENCE;
-use crate::target::{Kind, Target};
+use super::HARNESS_VARIABLE;
+use super::client::{Parent, Server};
+use super::shm::Arena;
+use crate::target::checks::Checks;
+use crate::target::input_file::InputFile;
+use crate::target::{Kind, START_TIMEOUT, Target};
 
 /// How often an input's memory is looked at.
 const POLL: Duration = Duration::from_millis(20);
@@ -63,7 +64,7 @@ impl Probe {
         if self.target.kind == Kind::Harness {
             server.order(false);
             ensure!(
-                server.answers_within(PATIENCE)? && server.outcome()?.is_none(),
+                server.answers_within(START_TIMEOUT)? && server.outcome()?.is_none(),
                 "{} does not get through LLVMFuzzerInitialize",
                 self.target.file.display()
             );

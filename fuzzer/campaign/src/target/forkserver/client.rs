@@ -17,9 +17,8 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{SigSet, Signal};
 
 use super::VARIABLE;
-use super::input::InputFile;
-use crate::survey::PATIENCE;
-use crate::target::{Reports, Target};
+use crate::target::input_file::InputFile;
+use crate::target::{Reports, START_TIMEOUT, Target};
 
 /// The answers other than a child's wait status: a persistent child has run an input, or the server is up.
 const DONE: i32 = -1;
@@ -27,7 +26,7 @@ const READY: i32 = -2;
 
 /// Who clears up after a server.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Parent<'a> {
+pub(crate) enum Parent<'a> {
     /// This process's supervisor.
     Worker,
     /// A keeper, which also removes this folder if this process is killed.
@@ -42,7 +41,7 @@ enum Process {
 
 /// Dropping it ends the server, and with that its child.
 #[derive(Debug)]
-pub(super) struct Server {
+pub(crate) struct Server {
     process: Process,
     orders: PipeWriter,
     answers: PipeReader,
@@ -50,7 +49,7 @@ pub(super) struct Server {
 
 impl Server {
     /// Starts `target`, and waits until it is ready to fork. Its standard error goes to `errors`.
-    pub(super) fn start(
+    pub(crate) fn start(
         target: &Target,
         input: &InputFile,
         arena: &File,
@@ -82,14 +81,14 @@ impl Server {
         let process = process.with_context(|| format!("cannot start {name}"))?;
         drop((their_orders, their_answers));
         let mut server = Self { process, orders, answers };
-        if !server.answers_within(PATIENCE)? || !matches!(server.answer(), Ok(READY)) {
+        if !server.answers_within(START_TIMEOUT)? || !matches!(server.answer(), Ok(READY)) {
             bail!("{name} did not get as far as main or __AFL_INIT ({})", server.end()?);
         }
         Ok(server)
     }
 
     /// Whether an answer has come, after waiting for at most `time`.
-    pub(super) fn answers_within(&self, time: Duration) -> io::Result<bool> {
+    pub(crate) fn answers_within(&self, time: Duration) -> io::Result<bool> {
         let mut waiting = [PollFd::new(self.answers.as_fd(), PollFlags::POLLIN)];
         match poll(&mut waiting, PollTimeout::try_from(time).unwrap_or(PollTimeout::MAX)) {
             Err(Errno::EINTR) => self.answers_within(time),
@@ -110,13 +109,13 @@ impl Server {
     }
 
     /// Has the input in the file run. If the server has ended, [`Self::outcome`] says so.
-    pub(super) fn order(&mut self, trace: bool) {
+    pub(crate) fn order(&mut self, trace: bool) {
         _ = self.orders.write_all(&[trace.into()]);
     }
 
     /// Waits for the input to end. Returns the status of its process if that has ended, or of a server that a
     /// signal has ended.
-    pub(super) fn outcome(&mut self) -> io::Result<Option<ExitStatus>> {
+    pub(crate) fn outcome(&mut self) -> io::Result<Option<ExitStatus>> {
         match self.answer() {
             Ok(DONE) => Ok(None),
             Ok(status) => Ok(Some(ExitStatus::from_raw(status))),

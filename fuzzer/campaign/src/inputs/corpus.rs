@@ -129,7 +129,7 @@ mod tests {
             corpus.put(serial, input.into());
             corpus.flush().unwrap();
             let mut contents =
-                crate::seeds::read_all(root.path(), &mut |warning| panic!("{warning}")).unwrap();
+                crate::inputs::seeds::read_all(root.path(), &mut |warning| panic!("{warning}")).unwrap();
             contents.sort();
             assert_eq!(corpus.len(), contents.len());
             String::from_utf8(contents.join(&b' ')).unwrap()

@@ -10,7 +10,7 @@ use std::process::Stdio;
 use anyhow::{Context, Result};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use crate::target::{Target, path_to};
+use super::{Target, path_to};
 
 #[derive(Debug)]
 pub(crate) struct InputFile {

@@ -22,7 +22,7 @@ const END: NonZeroUsize = NonZeroUsize::new(MAPS + 3 * MAP_BYTES).unwrap();
 
 /// What a part of the arena holds, for all the program's modules end to end.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Part {
+pub(crate) enum Part {
     Counters,
     Marks,
     Tokens,
@@ -37,11 +37,11 @@ struct Header {
 
 /// It is sparse, and stays mapped for as long as the process lives.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Arena(NonNull<u8>);
+pub(crate) struct Arena(NonNull<u8>);
 
 impl Arena {
     /// The arena, and the file to give to a server.
-    pub(super) fn create() -> io::Result<(Self, File)> {
+    pub(crate) fn create() -> io::Result<(Self, File)> {
         let file = File::from(memfd_create(c"kraken", MFdFlags::MFD_CLOEXEC)?);
         file.set_len(END.get() as u64)?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
@@ -56,12 +56,12 @@ impl Arena {
     }
 
     /// The process that last took an input.
-    pub(super) fn runner(&self) -> u32 {
+    pub(crate) fn runner(&self) -> u32 {
         self.header().runner.load(Relaxed)
     }
 
     /// How much of `part` the last execution used.
-    pub(super) fn len(&self, part: Part) -> usize {
+    pub(crate) fn len(&self, part: Part) -> usize {
         (self.header().lens[part as usize].load(Relaxed) as usize).min(MAP_BYTES)
     }
 
@@ -70,20 +70,19 @@ impl Arena {
     }
 
     /// What is in use of `part`, from byte `from` on.
-    pub(super) fn map(&self, part: Part, from: usize) -> RawMap {
+    pub(crate) fn map(&self, part: Part, from: usize) -> RawMap {
         let len = self.len(part).saturating_sub(from);
         // SAFETY: the range is empty or within the part, which stays mapped.
         unsafe { RawMap::new(self.start_of(part).wrapping_add(from), len) }
     }
 
-    pub(super) fn tokens(&self) -> Vec<u8> {
+    pub(crate) fn tokens(&self) -> Vec<u8> {
         // SAFETY: the range is within the part, which only a starting server writes.
         unsafe { std::slice::from_raw_parts(self.start_of(Part::Tokens), self.len(Part::Tokens)) }.to_vec()
     }
 
     /// The list of modules and the counters, which must not be held while the program runs.
-    #[cfg(feature = "manager")]
-    pub(super) fn modules_and_counters(&self) -> [&[u8]; 2] {
+    pub(crate) fn modules_and_counters(&self) -> [&[u8]; 2] {
         let listed = (self.header().modules_len.load(Relaxed) as usize).min(MAPS - MODULES);
         let parts = [
             (self.0.as_ptr().wrapping_add(MODULES), listed),
@@ -94,7 +93,7 @@ impl Arena {
     }
 
     /// Runs `execute` with `log` lent to the program.
-    pub(super) fn lend(self, log: &mut ComparisonLog, execute: impl FnOnce()) {
+    pub(crate) fn lend(self, log: &mut ComparisonLog, execute: impl FnOnce()) {
         const _: () = assert!(LOG + size_of::<ComparisonLog>() <= MODULES);
         // SAFETY: the log fits and is aligned, any bytes make a valid one, and the program writes it only
         // during `execute`.

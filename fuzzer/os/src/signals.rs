@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use libafl::inputs::BytesInput;
-use libafl_kraken::launcher::manager::Launcher;
 use nix::sys::signal::{SigHandler, Signal, signal};
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGXFSZ};
 
@@ -52,15 +50,9 @@ impl Requests {
         self.suspend.swap(false, Relaxed)
     }
 
-    /// Suspends `launcher` after `prepare` if that has been asked, and tells it of any other pause.
-    pub fn pass_on_pauses(&self, launcher: &mut Launcher<BytesInput>, prepare: &mut dyn FnMut()) {
-        if self.take_suspension() {
-            prepare();
-            launcher.suspend();
-        }
-        if self.has_continued.swap(false, Relaxed) {
-            launcher.note_pause();
-        }
+    /// Whether SIGCONT has come since the last call.
+    pub fn take_continuation(&self) -> bool {
+        self.has_continued.swap(false, Relaxed)
     }
 
     /// A flag that SIGUSR1 and SIGUSR2 set, with which libFuzzer is asked to finish.

@@ -5,9 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use libafl_kraken::limits::MAX_INPUT_LEN;
 use walkdir::{DirEntry, WalkDir};
-
-use crate::settings::MAX_INPUT_LEN;
 
 /// The longest input, unless a seed is longer or the user says otherwise.
 pub(crate) const DEFAULT_MAX_LEN: usize = 1 << 20;

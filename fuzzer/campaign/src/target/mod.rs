@@ -1,5 +1,12 @@
 //! What is fuzzed, and how to start it.
 
+pub mod checks;
+pub mod crash_report;
+pub mod forkserver;
+pub mod info;
+mod input_file;
+pub mod replay;
+
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -25,6 +32,9 @@ const REQUIRED: &str = "log_path=stderr:print_summary=1:sleep_before_dying=0";
 const HALT: &str = "halt_on_error=1";
 /// In a program's arguments, it stands for the input's path.
 const PLACEHOLDER: &[u8] = b"@@";
+
+/// How long a target may take to get as far as its `main`.
+pub(crate) const START_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// How a target gets its inputs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

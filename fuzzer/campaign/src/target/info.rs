@@ -1,5 +1,6 @@
 //! Asks a target what it is made of, before any work starts.
 
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -9,8 +10,9 @@ use libafl_kraken::limits::MAX_EDGES;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use crate::program;
-use crate::target::{Kind, Reports, Target};
+use super::forkserver::Program;
+use super::forkserver::client::Parent;
+use super::{Kind, Reports, START_TIMEOUT, Target};
 
 /// When this is set, a target prints its [`Survey`] and exits.
 pub const VARIABLE: &str = "KRAKEN_SURVEY";
@@ -24,7 +26,6 @@ pub const PROTOCOL: [u8; 8] = *b"kraken06";
 const PREFIX: &str = "\nkraken survey: ";
 /// How much of a target's output is shown if it cannot be fuzzed.
 const KEPT: u64 = 64 << 10;
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A target's answer.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -50,7 +51,7 @@ impl Survey {
         let (name, output) = (target.file.display(), Output::keeping(KEPT)?);
         let asked = match target.kind {
             Kind::Harness => ask_harness(target, &output),
-            Kind::Program => program::survey(target, output.stream()?),
+            Kind::Program => ask_program(target, output.stream()?),
         };
         let survey @ Self { edges, .. } = match asked {
             Ok(survey) => survey,
@@ -77,7 +78,7 @@ fn ask_harness(target: &Target, output: &Output) -> Result<Survey> {
         if let Some(status) = process.try_wait()? {
             break status;
         }
-        if started.elapsed() > PATIENCE {
+        if started.elapsed() > START_TIMEOUT {
             process.signal(Signal::SIGKILL);
         }
         output.shed();
@@ -87,4 +88,14 @@ fn ask_harness(target: &Target, output: &Output) -> Result<Survey> {
     let answer =
         text.rsplit_once(PREFIX).and_then(|(_, rest)| serde_json::from_str(rest.lines().next()?).ok());
     answer.with_context(|| format!("{name} did not get as far as main ({status})"))
+}
+
+fn ask_program(target: &Target, errors: Stdio) -> Result<Survey> {
+    // It gets no input, but may look at the name before `__AFL_INIT`.
+    let folder = (!target.suffix.is_empty()).then(tempfile::tempdir).transpose();
+    let folder = folder.context("cannot make a temporary folder")?;
+    let path = folder.as_ref().map(|folder| folder.path());
+    let [edges, regions] =
+        Program::new(target.clone(), path.map(PathBuf::from), errors, Parent::Keeper(path))?.observed;
+    Ok(Survey { edges, regions, harness_caller: 0, mutates: false })
 }

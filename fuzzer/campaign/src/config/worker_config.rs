@@ -8,11 +8,13 @@ use anyhow::{Context, Result, anyhow};
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher;
 use libafl_kraken::launcher::manager::{Launcher, Plan};
+use libafl_kraken::launcher::supervisor::watchdog::Limits;
 use libafl_kraken::launcher::worker::connection::Link;
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{Checks, Limits, Parallelism, Selection};
+use super::modes::{Parallelism, Selection};
 use crate::target::Target;
+use crate::target::checks::Checks;
 
 /// Who started the campaign, and on what.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -79,7 +81,7 @@ impl<'a> Briefing<'a> {
         cap: usize,
         runs: Option<u64>,
     ) -> Result<Plan> {
-        crate::seeds::check_total(&self.seeds).context("the seeds and the corpus are too large")?;
+        crate::inputs::seeds::check_total(&self.seeds).context("the seeds and the corpus are too large")?;
         Ok(Plan {
             command: Box::new(command),
             briefing: postcard::to_allocvec(self)?,

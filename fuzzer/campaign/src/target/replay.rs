@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use kraken_os::process::{Kept, OomKills, Output, sample_stacks};
-pub use libafl_kraken::launcher::failure::{Cause, Sequence};
+use libafl_kraken::launcher::failure::{Cause, Sequence};
+use libafl_kraken::launcher::supervisor::watchdog::Limits;
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-use crate::program::InputFile;
-use crate::settings::{Checks, Limits};
-use crate::target::{Kind, Reports, Target};
-use crate::{program, report};
+use super::checks::Checks;
+use super::input_file::InputFile;
+use super::{Kind, Reports, Target, crash_report, forkserver};
 
 /// When this is set to [`Checks`] in JSON, a harness runs the [`Sequence`] on its standard input, and exits.
 pub const VARIABLE: &str = "KRAKEN_REPLAY";
@@ -58,7 +58,7 @@ pub struct Replay {
 impl Replay {
     /// The kind of the failure, as findings are named.
     pub fn kind(&self) -> Option<String> {
-        self.cause.map(|cause| report::kind(cause, &self.output))
+        self.cause.map(|cause| crash_report::kind(cause, &self.output))
     }
 }
 
@@ -141,7 +141,7 @@ impl Replayer {
             command.env(VARIABLE, serde_json::to_string(&self.checks)?);
             return Ok((command, Some(all)));
         }
-        command.env(program::VARIABLE, "");
+        command.env(forkserver::VARIABLE, "");
         if *has_earlier {
             command.env("KRAKEN_SEQUENCE", &all.path).env("KRAKEN_INPUT", &last.path);
         }
@@ -183,7 +183,7 @@ impl Replayer {
                     process.signal(Signal::SIGKILL);
                 }
                 Stage::Running | Stage::Stopping
-                    if report::last_report(latest).is_some() || latest.contains(CHECKING) =>
+                    if crash_report::last_report(latest).is_some() || latest.contains(CHECKING) =>
                 {
                     (stage, left) = (Stage::Reporting, PATIENCE)
                 }

@@ -1,0 +1,5 @@
+//! Reads and writes inputs: seeds, dictionaries and the corpus.
+
+pub mod corpus;
+pub mod dictionary;
+pub mod seeds;

@@ -1,0 +1,68 @@
+//! Runs a target through the fork server in its shim.
+
+pub(crate) mod client;
+mod coverage_runner;
+pub(crate) mod shm;
+
+use std::fs::File;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use anyhow::{Context, Result};
+use client::{Parent, Server};
+pub use coverage_runner::{Counters, Probe};
+use kraken_os::process::die_by;
+use shm::{Arena, Part};
+
+use super::Target;
+use super::input_file::InputFile;
+
+/// Holds the descriptors of a fork server. If it is empty, the program is being replayed.
+pub(crate) const VARIABLE: &str = "KRAKEN_SERVER";
+/// When this is set to `Checks` in JSON, a harness runs each input for a fork server too.
+pub const HARNESS_VARIABLE: &str = "KRAKEN_SERVED";
+
+pub(crate) struct Program {
+    target: Target,
+    pub(crate) arena: Arena,
+    arena_file: File,
+    /// Where its input file is, unless in memory.
+    folder: Option<PathBuf>,
+    /// Made anew in each life of the worker.
+    pub(crate) running: Option<(Server, InputFile)>,
+    /// How much of the counters and of the marks the worker observes.
+    pub(crate) observed: [usize; 2],
+}
+
+impl Program {
+    /// Starts the program once, to learn what it is made of.
+    pub(crate) fn new(
+        target: Target,
+        folder: Option<PathBuf>,
+        errors: Stdio,
+        parent: Parent,
+    ) -> Result<Self> {
+        let (arena, arena_file) = Arena::create()?;
+        let mut program = Self { target, arena, arena_file, folder, running: None, observed: [0; 2] };
+        program.start(errors, parent)?;
+        program.observed = [Part::Counters, Part::Marks].map(|part| arena.len(part));
+        Ok(program)
+    }
+
+    pub(crate) fn start(&self, errors: Stdio, parent: Parent) -> Result<(Server, InputFile)> {
+        let input = InputFile::create(&self.target, self.folder.as_deref())?;
+        Ok((Server::start(&self.target, &input, &self.arena_file, errors, parent)?, input))
+    }
+
+    pub(crate) fn execute(&mut self, bytes: &[u8], trace: bool) -> Result<()> {
+        let (server, input) = self.running.as_mut().context("the program has not been started")?;
+        input.fill(bytes)?;
+        server.order(trace);
+        let status = server.outcome().context("the program's fork server has stopped")?;
+        if let Some(signal) = status.and_then(|status| status.signal()) {
+            die_by(signal);
+        }
+        Ok(())
+    }
+}

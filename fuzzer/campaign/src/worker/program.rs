@@ -1,0 +1,100 @@
+//! The worker for a program that has a `main` of its own.
+//!
+//! This worker is a `kraken` process, which runs the program through its fork server. When the program dies by a
+//! signal the worker does the same, so its supervisor records the failure as it does a harness's.
+
+use std::convert::Infallible;
+use std::fs;
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, bail};
+use libafl_kraken::comparisons::ComparisonLog;
+use libafl_kraken::launcher::supervisor::give_up;
+use libafl_kraken::launcher::worker::connection::Link;
+use libafl_kraken::mutators::tokens_in;
+use nix::sys::signal::SigSet;
+
+use super::{Campaign, Harness, Instrumentation, LateMap};
+use crate::config::worker_config::{Briefing, Front};
+use crate::target::forkserver::Program;
+use crate::target::forkserver::client::Parent;
+use crate::target::forkserver::shm::Part;
+
+/// Ends the worker over trouble that is ours, and not the program's.
+struct ProgramHarness(Program, Link);
+
+impl ProgramHarness {
+    fn expect<T>(link: &Link, result: Result<T>) -> T {
+        result.unwrap_or_else(|error| give_up(link, &format!("{error:#}")))
+    }
+}
+
+impl Harness for ProgramHarness {
+    fn initialise(&mut self) {
+        // The program may signal its whole process group.
+        _ = SigSet::all().thread_block();
+        self.0.running = Some(Self::expect(&self.1, self.0.start(Stdio::inherit(), Parent::Worker)));
+    }
+
+    fn run(&mut self, input: &[u8]) -> bool {
+        Self::expect(&self.1, self.0.execute(input, false));
+        true
+    }
+
+    fn trace(&mut self, input: &[u8], log: &mut ComparisonLog) -> bool {
+        self.0.arena.lend(log, || Self::expect(&self.1, self.0.execute(input, true)));
+        true
+    }
+
+    /// Libraries that are loaded late follow the others in the arena, in the order of their loading.
+    fn late_map(&mut self) -> Option<LateMap> {
+        let Program { arena, observed, .. } = &mut self.0;
+        let mut parts = [Part::Counters, Part::Marks].into_iter().zip(observed);
+        let (part, observed) = parts.find(|(part, observed)| arena.len(*part) > **observed)?;
+        let from = std::mem::replace(observed, arena.len(part));
+        let (name, is_marks) = (from.to_le_bytes().into(), matches!(part, Part::Marks));
+        Some(LateMap { name, is_marks, map: arena.map(part, from) })
+    }
+}
+
+/// If a manager started this process, works for it and never returns but with an error.
+///
+/// # Safety
+/// No other thread may be running.
+pub unsafe fn work_if_asked() -> Result<()> {
+    // SAFETY: by this function's contract.
+    match unsafe { Link::from_env() }? {
+        Some(link) => work(&link).map(drop).context("cannot start a worker"),
+        None => Ok(()),
+    }
+}
+
+fn work(link: &Link) -> Result<Infallible> {
+    let briefing = Briefing::of(link)?;
+    let Front::Program { target, scratch } = &briefing.front else { bail!("the target is not a program") };
+    // The workers of a manager that was killed may still be removing theirs.
+    let name = format!("worker-{}-{}", std::os::unix::process::parent_id(), link.index());
+    let folder = target.names_input().then(|| Path::new(scratch).join(name));
+    if let Some(folder) = &folder {
+        fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    }
+    let program = Program::new(target.clone(), folder.clone(), Stdio::inherit(), Parent::Worker)?;
+    let arena = program.arena;
+    let instrumentation = Instrumentation {
+        counters: vec![arena.map(Part::Counters, 0)],
+        marks: vec![arena.map(Part::Marks, 0)],
+        tokens: tokens_in([&arena.tokens()[..]]),
+        mutator: None,
+        mutator_is_exclusive: false,
+        runner: Box::new(move || Some(arena.runner())),
+        scratch: folder,
+    };
+    Ok(super::run(
+        link,
+        briefing,
+        Box::new(ProgramHarness(program, link.clone())),
+        instrumentation,
+        Campaign::new(),
+    )?)
+}

@@ -2,9 +2,6 @@
 
 mod campaign;
 mod fleet;
-#[allow(dead_code)]
-#[path = "../../../fuzzer/cli/src/sync/planner.rs"]
-mod planner;
 mod process;
 mod programs;
 #[allow(dead_code)]

@@ -6,10 +6,9 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
+use kraken_policy::sync_reads::{Batch, Planner};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-
-use crate::planner::{Batch, Planner};
 
 /// Time is in thousandths of an interval.
 const INTERVAL: u64 = 1000;

@@ -23,8 +23,6 @@ pub mod manager;
 #[doc(hidden)]
 pub mod metrics;
 #[doc(hidden)]
-pub mod minimise;
-#[doc(hidden)]
 pub mod target;
 #[doc(hidden)]
 pub mod worker;

@@ -1,7 +1,15 @@
 //! Kraken's decisions as plain functions and values: no LibAFL, no I/O, no clock, and the random
 //! number generator is passed in. Equation numbers refer to the paper (doi:10.1145/3728882).
 
+#![forbid(unsafe_code)]
+
 pub mod bandit;
 pub mod colony;
 pub mod estimator;
 pub mod parallelism;
+#[doc(hidden)]
+pub mod reducer;
+#[doc(hidden)]
+pub mod set_cover;
+#[doc(hidden)]
+pub mod sync_reads;

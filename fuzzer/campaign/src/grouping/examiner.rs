@@ -3,10 +3,10 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use anyhow::Result;
+use kraken_policy::reducer::minimise;
 use libafl_kraken::launcher::failure::Cause;
 
 use super::{Bug, Grouper};
-use crate::minimise::minimise;
 use crate::target::Reports;
 use crate::target::replay::Replayer;
 

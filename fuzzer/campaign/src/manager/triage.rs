@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
+use kraken_policy::reducer::shorten;
 use libafl_kraken::launcher::failure::{Cause, Failure};
 
 use super::settings::Settings;
 use crate::folder::{Finding, Reproduces, Verdict};
 use crate::grouping::{Examiner, Showing};
-use crate::minimise::shorten;
 use crate::target::Reports;
 use crate::target::replay::Replayer;
 

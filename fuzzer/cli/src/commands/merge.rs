@@ -9,10 +9,11 @@ use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::target::info::Survey;
 use kraken_os::atomic_file::Drafts;
 use kraken_os::text::{one_line, shell_word};
+use kraken_policy::set_cover::{Candidate, select};
 use libafl_kraken::limits::MAX_WORKERS;
 
 use crate::conditions::Conditions;
-use crate::coverage::{Candidate, Gauge, Numbering, select};
+use crate::coverage::{Gauge, Numbering};
 use crate::display::warn;
 use crate::options::{cpus, up_to};
 use crate::sync::{Access, Address, Compacted, Compaction, build_id};

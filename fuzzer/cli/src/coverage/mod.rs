@@ -3,7 +3,6 @@
 mod blockers;
 mod flow;
 mod measure;
-mod selection;
 mod sources;
 
 use std::collections::{BTreeMap, HashMap};
@@ -15,7 +14,6 @@ use kraken_campaign::target::replay::Replayer;
 use libafl_kraken::comparisons::Operands;
 use measure::Map;
 pub(crate) use measure::{Gauge, Numbering};
-pub(crate) use selection::{Candidate, select};
 pub(crate) use sources::{SourceFile, lcov};
 
 use crate::display::warn;

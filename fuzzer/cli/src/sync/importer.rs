@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use kraken_campaign::folder::Fingerprint;
 use kraken_campaign::manager::Mailbox;
+use kraken_policy::sync_reads::{Batch, HEARTBEATS, Planner};
 use rand::Rng;
 use serde::de::DeserializeOwned;
 
 use super::envelope::unpack;
 use super::layout::{Entry, Heartbeat, Inputs, Key, Merge, NODES, NodeId, Skipped};
-use super::planner::{Batch, HEARTBEATS, Planner};
 use super::store::{AT_ONCE, Depth, Fault, Object, Store};
 
 /// The most in one round: pages of the listing, which then goes on in the next; merges; and nodes that have died.

@@ -8,7 +8,6 @@ mod fleet;
 mod importer;
 mod layout;
 mod node;
-mod planner;
 mod runs;
 mod store;
 

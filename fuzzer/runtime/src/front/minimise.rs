@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use kraken_campaign::minimise::{blank, shorten};
 use kraken_campaign::target::crash_report::fingerprint;
 use kraken_campaign::target::replay::{Replay, Replayer};
 use kraken_campaign::target::{Kind, Reports, Target};
 use kraken_os::signals::Requests;
+use kraken_policy::reducer::{blank, shorten};
 
 use super::Invocation;
 use super::artifacts::{self, Artifacts};

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 /// An input, as far as the choice goes.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Candidate {
+pub struct Candidate {
     pub len: usize,
     pub features: Vec<u32>,
 }
@@ -13,7 +13,7 @@ pub(crate) struct Candidate {
 /// The indices of candidates that, with the first `kept`, have every feature. None of them can be left out.
 ///
 /// The least such set is NP-hard to find, so this takes whichever adds most, and the shorter of two that add as much.
-pub(crate) fn select(candidates: &[Candidate], kept: usize) -> Vec<usize> {
+pub fn select(candidates: &[Candidate], kept: usize) -> Vec<usize> {
     let features = |index: usize| candidates[index].features.iter().map(|&feature| feature as usize);
     let mut holders = vec![0u32; (0..candidates.len()).flat_map(features).max().map_or(0, |last| last + 1)];
     (0..kept).flat_map(features).for_each(|feature| holders[feature] += 1);

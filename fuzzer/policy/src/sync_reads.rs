@@ -1,6 +1,6 @@
 //! What a node reads in each round: everything in a small fleet, and a bounded sample of a large one.
 //!
-//! It has no I/O and no clock, and the simulation in `bench/scaling` runs this very file.
+//! It has no I/O and no clock, and the simulation in `bench/scaling` runs it too.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};

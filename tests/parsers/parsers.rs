@@ -12,10 +12,10 @@ use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex};
 
 use kraken_campaign::config::flags::Flags;
-use kraken_campaign::folder::Folder;
-use kraken_campaign::grouping::{Bug, Grouper};
 use kraken_campaign::inputs::dictionary;
 use kraken_campaign::target::{Kind, Target};
+use kraken_manager::triage::dedup::Grouper;
+use kraken_manager::workdir::{Bug, Folder};
 use libafl_kraken::launcher::failure::{Cause, Sequence};
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
 

@@ -1,27 +1,12 @@
-//! Kraken's manager, worker and work folder.
+//! Kraken's worker, and all else that is linked into a target.
 //!
-//! Its API is [`Campaign`], which adds stages, mutators and feedbacks of your own to Kraken's worker. The hidden
-//! modules are public for the `kraken` program and the runtime only, and may change in any release.
-
-// What only the manager uses of the other modules is not compiled apart.
-#![cfg_attr(not(feature = "manager"), allow(dead_code))]
+//! Its API is [`Campaign`], which adds LibAFL components of your own to Kraken's worker. The hidden modules are
+//! public only for Kraken's other crates, and may change in any release.
 
 #[doc(hidden)]
 pub mod config;
-#[cfg(feature = "manager")]
-#[doc(hidden)]
-pub mod folder;
-#[cfg(feature = "manager")]
-#[doc(hidden)]
-pub mod grouping;
 #[doc(hidden)]
 pub mod inputs;
-#[cfg(feature = "manager")]
-#[doc(hidden)]
-pub mod manager;
-#[cfg(feature = "manager")]
-#[doc(hidden)]
-pub mod metrics;
 #[doc(hidden)]
 pub mod target;
 #[doc(hidden)]

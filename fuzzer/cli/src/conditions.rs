@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use kraken_campaign::folder::{Finding, Folder, Status};
-use kraken_campaign::grouping::Examiner;
 use kraken_campaign::target::Reports;
 use kraken_campaign::target::info::Survey;
 use kraken_campaign::target::replay::Replayer;
+use kraken_manager::triage::reproducer::Examiner;
+use kraken_manager::workdir::{Finding, Folder, Status};
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
 
 use crate::companions::Companions;
@@ -143,8 +143,4 @@ impl Choice {
             finding,
         })
     }
-}
-
-pub(crate) fn slices(inputs: &[Vec<u8>]) -> Vec<&[u8]> {
-    inputs.iter().map(Vec::as_slice).collect()
 }

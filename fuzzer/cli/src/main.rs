@@ -8,7 +8,6 @@ mod display;
 mod health;
 mod options;
 mod page;
-mod recheck;
 mod rust;
 mod sarif;
 mod seeds;

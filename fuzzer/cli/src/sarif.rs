@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use kraken_campaign::folder::Finding;
-use kraken_campaign::grouping::Frame;
+use kraken_manager::workdir::{Finding, Frame};
 use kraken_os::text::{one_line, shell_word};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};

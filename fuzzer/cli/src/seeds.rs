@@ -4,8 +4,8 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::folder::Folder;
 use kraken_campaign::inputs::seeds::{read_all, read_one};
+use kraken_manager::workdir::Folder;
 
 use crate::sync::{Access, Address, Fleet};
 

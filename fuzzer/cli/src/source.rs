@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use kraken_campaign::folder::{Finding, Folder, Sample, Status};
 use kraken_campaign::target::replay::Replayer;
+use kraken_manager::workdir::{Finding, Folder, Sample, Status};
 
 use crate::conditions::Conditions;
 use crate::display::warn;

@@ -52,12 +52,12 @@ impl CorpusFiles {
         Ok(Self { folder, drafts, on_disk, names, users, finds, seeds })
     }
 
-    pub(crate) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.on_disk.len()
     }
 
     /// The inputs that are yet to be written.
-    pub(crate) fn backlog(&self) -> usize {
+    pub fn backlog(&self) -> usize {
         self.finds.len() + self.seeds.len()
     }
 
@@ -68,7 +68,7 @@ impl CorpusFiles {
     }
 
     /// Like [`Self::put`], for an input that the user has elsewhere too.
-    pub(crate) fn put_seed(&mut self, serial: u32, input: Vec<u8>) {
+    pub fn put_seed(&mut self, serial: u32, input: Vec<u8>) {
         self.seeds.insert(serial, input);
     }
 
@@ -78,7 +78,7 @@ impl CorpusFiles {
     }
 
     /// Writes the finds, and then seeds until `time` is up.
-    pub(crate) fn flush_within(&mut self, time: Duration) -> Result<()> {
+    pub fn flush_within(&mut self, time: Duration) -> Result<()> {
         let started = Instant::now();
         while let Some((serial, input)) = self.finds.pop_first() {
             self.write(serial, &input).inspect_err(|_| self.put(serial, input))?;

@@ -9,7 +9,7 @@ use libafl_kraken::limits::MAX_INPUT_LEN;
 use walkdir::{DirEntry, WalkDir};
 
 /// The longest input, unless a seed is longer or the user says otherwise.
-pub(crate) const DEFAULT_MAX_LEN: usize = 1 << 20;
+pub const DEFAULT_MAX_LEN: usize = 1 << 20;
 /// libFuzzer's, on which a harness may rely.
 pub const LIBFUZZER_MAX_LEN: usize = 4096;
 

@@ -30,7 +30,7 @@ pub struct Address<'a> {
 
 impl<'a> Address<'a> {
     /// That of a line such as `#1 0x55 (/a/b+0x12) (BuildId: 1f)`.
-    pub(crate) fn in_line(line: &'a str) -> Option<Self> {
+    pub fn in_line(line: &'a str) -> Option<Self> {
         let (module, rest) = line.rsplit_once("+0x")?;
         let offset = u64::from_str_radix(rest.split_once(')')?.0, 16).ok()?;
         // No code lies there, and the symboliser would overflow.
@@ -38,7 +38,7 @@ impl<'a> Address<'a> {
         Some(Self { module: module.split_once(" (")?.1.trim_end_matches(" (deleted)"), offset })
     }
 
-    pub(crate) fn module_name(&self) -> &'a str {
+    pub fn module_name(&self) -> &'a str {
         self.module.rsplit('/').next().unwrap_or_default()
     }
 
@@ -76,14 +76,14 @@ pub fn last_report(output: &str) -> Option<&str> {
 }
 
 /// The file, line and column of the Rust panic that ended the process.
-pub(crate) fn panic_place(cause: Cause, output: &str) -> Option<&str> {
+pub fn panic_place(cause: Cause, output: &str) -> Option<&str> {
     let line = output.lines().rfind(|line| line.starts_with("thread '") && line.contains(" panicked at "))?;
     line.split_once(" panicked at ")
         .map(|(_, place)| place)
         .filter(|_| cause == Cause::Signal(Signal::SIGABRT as i32))
 }
 
-pub(crate) fn kind(cause: Cause, output: &str) -> String {
+pub fn kind(cause: Cause, output: &str) -> String {
     if panic_place(cause, output).is_some() {
         return "panic".into();
     }
@@ -108,7 +108,7 @@ pub(crate) fn kind(cause: Cause, output: &str) -> String {
 }
 
 /// One line on what went wrong: a panic's or an assertion's message, or else the first of the report.
-pub(crate) fn headline(cause: Cause, output: &str) -> String {
+pub fn headline(cause: Cause, output: &str) -> String {
     const MAX_CHARS: usize = 200;
     let report = last_report(output).unwrap_or_default();
     let before = without_samples(&output[..output.len() - report.len()]);
@@ -143,7 +143,7 @@ fn is_frame(line: &str) -> bool {
 }
 
 /// The first stack in `text`, innermost first, without the system's libraries and what calls the harness.
-pub(crate) fn first_stack(text: &str, harness_caller: u64) -> Vec<Address<'_>> {
+pub fn first_stack(text: &str, harness_caller: u64) -> Vec<Address<'_>> {
     let lines = text.lines().skip_while(|line| !is_frame(line)).take_while(|line| is_frame(line));
     lines
         .filter_map(Address::in_line)
@@ -153,7 +153,7 @@ pub(crate) fn first_stack(text: &str, harness_caller: u64) -> Vec<Address<'_>> {
 }
 
 /// Whether the first stack in `text` begins in one of the system's libraries.
-pub(crate) fn is_in_library(text: &str) -> bool {
+pub fn is_in_library(text: &str) -> bool {
     text.lines()
         .find(|line| is_frame(line))
         .and_then(Address::in_line)
@@ -161,12 +161,12 @@ pub(crate) fn is_in_library(text: &str) -> bool {
 }
 
 /// The stacks that were sampled while the process hung.
-pub(crate) fn samples(output: &str, harness_caller: u64) -> Vec<Vec<Address<'_>>> {
+pub fn samples(output: &str, harness_caller: u64) -> Vec<Vec<Address<'_>>> {
     output.split(SAMPLE).skip(1).map(|text| first_stack(text, harness_caller)).collect()
 }
 
 /// `output` without those.
-pub(crate) fn without_samples(output: &str) -> String {
+pub fn without_samples(output: &str) -> String {
     let mut parts = output.split(SAMPLE);
     let first = parts.next().unwrap_or_default();
     parts

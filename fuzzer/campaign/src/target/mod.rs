@@ -70,7 +70,7 @@ pub struct Target {
     /// Added to its environment. A sanitizer's options come before the user's own.
     pub variables: Vec<(String, String)>,
     /// Tells this build of it from others.
-    pub(crate) build: String,
+    pub build: String,
     /// A path to that build which lasts as long as the manager.
     pinned: PathBuf,
 }
@@ -108,7 +108,7 @@ impl Target {
     }
 
     /// The command to start it. `input` is the file that a program is to read.
-    pub(crate) fn command(&self, reports: Reports, input: Option<&Path>) -> Command {
+    pub fn command(&self, reports: Reports, input: Option<&Path>) -> Command {
         // Its own path gives a process its usual name.
         let is_in_place = fs::metadata(self.path()).is_ok_and(|file| build_of(&file) == self.build);
         let mut command = Command::new(if is_in_place { self.path() } else { &self.pinned });

@@ -4,12 +4,12 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kraken_campaign::folder::Finding;
+use kraken_manager::triage::recheck::{Fate, recheck};
+use kraken_manager::workdir::Finding;
 use serde_json::{Value, json};
 
 use crate::conditions::{Conditions, examiner};
 use crate::display::{Progress, print_json, print_table, warn};
-use crate::recheck::{Fate, recheck};
 use crate::source::{Named, Source};
 use crate::{Outcome, UsageError, sarif};
 

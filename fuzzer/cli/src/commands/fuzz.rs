@@ -9,12 +9,14 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use kraken_campaign::config::modes::{Parallelism, Selection};
-use kraken_campaign::folder::Folder;
 use kraken_campaign::inputs::dictionary;
-use kraken_campaign::manager::settings::Settings;
-use kraken_campaign::manager::{self, News, Peers};
 use kraken_campaign::target::Kind;
 use kraken_campaign::target::info::Survey;
+use kraken_manager::events::News;
+use kraken_manager::run;
+use kraken_manager::run::Peers;
+use kraken_manager::run::settings::Settings;
+use kraken_manager::workdir::Folder;
 use kraken_os::signals::Requests;
 use kraken_os::text::{one_line, shell_word};
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
@@ -185,7 +187,7 @@ pub(crate) fn run(options: Options) -> Result<Outcome> {
 
     let (mut outcome, mut latest, mut unsent) = (Outcome::Clean, None, None);
     let peers = member.as_mut().map(|member| member as &mut dyn Peers);
-    let result = manager::run(&settings, survey, seeds, peers, &requests, &mut |news| match news {
+    let result = run::run(&settings, survey, seeds, peers, &requests, &mut |news| match news {
         News::Status(status) => {
             if latest.is_none() {
                 Folder::open(&settings.folder)

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::folder::Folder;
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::target::info::Survey;
+use kraken_manager::workdir::Folder;
 use kraken_os::atomic_file::Drafts;
 use kraken_os::text::{one_line, shell_word};
 use kraken_policy::set_cover::{Candidate, select};

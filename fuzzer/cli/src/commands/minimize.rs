@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use kraken_campaign::grouping::Showing;
+use kraken_manager::triage::reproducer::{Showing, slices};
 use kraken_os::atomic_file::Drafts;
 use kraken_os::signals::Requests;
 use kraken_os::text::shell_word;
 
-use crate::conditions::{Choice, Chosen, examiner, slices};
+use crate::conditions::{Choice, Chosen, examiner};
 use crate::display::Progress;
 use crate::options::duration;
 use crate::{Outcome, UsageError};

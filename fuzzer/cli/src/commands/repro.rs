@@ -4,13 +4,14 @@ use std::io::{Write, stdout};
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow};
-use kraken_campaign::grouping::Symbols;
 use kraken_campaign::target::Reports;
 use kraken_campaign::target::replay::Replayer;
+use kraken_manager::triage::dedup::Symbols;
+use kraken_manager::triage::reproducer::slices;
 use kraken_os::signals::Requests;
 use kraken_os::text::printable;
 
-use crate::conditions::{Choice, Chosen, slices};
+use crate::conditions::{Choice, Chosen};
 use crate::{Outcome, UsageError};
 
 #[derive(Debug, clap::Args)]

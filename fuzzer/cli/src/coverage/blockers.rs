@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use kraken_campaign::grouping::{Frame, is_toolchains};
+use kraken_manager::triage::dedup::is_toolchains;
+use kraken_manager::workdir::Frame;
 use libafl_kraken::comparisons::Operands;
 
 use super::Coverage;

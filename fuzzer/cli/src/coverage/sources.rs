@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use kraken_campaign::grouping::is_toolchains;
+use kraken_manager::triage::dedup::is_toolchains;
 use kraken_os::text::one_line;
 
 use super::Coverage;

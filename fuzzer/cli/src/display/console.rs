@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use kraken_campaign::folder::{Finding, Status};
-use kraken_campaign::metrics::{CORPUS, EDGES, FINDINGS, MAX_WORKERS, SECONDS, SPEED, STABILITY, WORKERS};
+use kraken_manager::workdir::metrics::{
+    CORPUS, EDGES, FINDINGS, MAX_WORKERS, SECONDS, SPEED, STABILITY, WORKERS,
+};
+use kraken_manager::workdir::{Finding, Status};
 use kraken_os::text::printable;
 
 use super::dashboard::Dashboard;

@@ -1,7 +1,7 @@
 //! Lays a campaign out on one screen. It needs 80 by 24 cells to show everything.
 
-use kraken_campaign::folder::{Finding, Sample, Status};
-use kraken_campaign::metrics::{self, EDGES, Metric, SECONDS, SPEED, brief};
+use kraken_manager::workdir::metrics::{EDGES, Metric, SECONDS, SPEED, brief};
+use kraken_manager::workdir::{Finding, Sample, Status, metrics};
 use kraken_os::text::one_line;
 use ratatui::prelude::*;
 use ratatui::symbols::Marker;

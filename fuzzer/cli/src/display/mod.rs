@@ -11,8 +11,8 @@ use std::io::{IsTerminal, Write, stderr, stdout};
 
 use anyhow::Result;
 pub(crate) use console::Console;
-use kraken_campaign::folder::{Status, SyncStatus};
-use kraken_campaign::metrics::{self, Metric};
+use kraken_manager::workdir::metrics::Metric;
+use kraken_manager::workdir::{Status, SyncStatus, metrics};
 use kraken_os::text::{is_active, one_line, printable};
 pub(crate) use progress::Progress;
 use serde_json::Value;

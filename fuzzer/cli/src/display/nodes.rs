@@ -1,6 +1,6 @@
 //! A fleet's nodes as a table, for a terminal and for the report.
 
-use kraken_campaign::metrics::{CORPUS, EDGES, EXECUTIONS, SECONDS, SPEED, WORKERS};
+use kraken_manager::workdir::metrics::{CORPUS, EDGES, EXECUTIONS, SECONDS, SPEED, WORKERS};
 
 use crate::sync::NodeStatus;
 

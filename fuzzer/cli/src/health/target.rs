@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kraken_campaign::config::modes::{Parallelism, Selection};
-use kraken_campaign::folder::Folder;
-use kraken_campaign::manager::settings::Settings;
-use kraken_campaign::manager::{self, News};
-use kraken_campaign::metrics::{SPEED, STABILITY};
 use kraken_campaign::target::info::Survey;
 use kraken_campaign::target::replay::Replayer;
 use kraken_campaign::target::{Kind, Target};
+use kraken_manager::events::News;
+use kraken_manager::run;
+use kraken_manager::run::settings::Settings;
+use kraken_manager::workdir::Folder;
+use kraken_manager::workdir::metrics::{SPEED, STABILITY};
 use kraken_os::signals::Requests;
 use kraken_os::text::shell_word;
 
@@ -125,7 +126,7 @@ fn behaviour(
         seed: None,
         dictionary: Vec::new(),
     };
-    manager::run(&settings, survey, given, None, requests, &mut |_: News| ())?;
+    run::run(&settings, survey, given, None, requests, &mut |_: News| ())?;
     let folder = Folder::open(&settings.folder)?;
     let (status, is_program) = (folder.status(&mut drop)?, settings.target.kind == Kind::Program);
     scratch.disable_cleanup(status.findings > 0);

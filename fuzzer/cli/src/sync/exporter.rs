@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::sync::Arc;
 
-use kraken_campaign::folder::{Finding, Fingerprint, Folder};
 use kraken_campaign::inputs::seeds::read_one;
-use kraken_campaign::manager::Mailbox;
+use kraken_manager::run::Mailbox;
+use kraken_manager::workdir::{Finding, Fingerprint, Folder};
 use object_store::PutPayload;
 
 use super::envelope::{next_batch, pack};

@@ -6,8 +6,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::folder::{Details, Finding, Reproduces};
 use kraken_campaign::inputs::corpus::name_of;
+use kraken_manager::workdir::{Details, Finding, Reproduces};
 use kraken_os::atomic_file::Drafts;
 use object_store::PutPayload;
 use serde::{Deserialize, Serialize};

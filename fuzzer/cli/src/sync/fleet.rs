@@ -7,9 +7,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, bail, ensure};
-use kraken_campaign::folder::{Finding, Status};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::inputs::seeds::MAX_BYTES;
+use kraken_manager::workdir::{Finding, Status};
 
 use super::envelope::unpack;
 use super::findings::Record;

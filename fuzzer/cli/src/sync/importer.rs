@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kraken_campaign::folder::Fingerprint;
-use kraken_campaign::manager::Mailbox;
+use kraken_manager::run::Mailbox;
+use kraken_manager::workdir::Fingerprint;
 use kraken_policy::sync_reads::{Batch, HEARTBEATS, Planner};
 use rand::Rng;
 use serde::de::DeserializeOwned;

@@ -8,11 +8,11 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use kraken_campaign::folder::{Folder, Status};
 use kraken_campaign::inputs::corpus::name_of;
-use kraken_campaign::manager::{Mailbox, Peers};
 use kraken_campaign::target::Target;
 use kraken_campaign::target::info::Survey;
+use kraken_manager::run::{Mailbox, Peers};
+use kraken_manager::workdir::{Folder, Status};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 

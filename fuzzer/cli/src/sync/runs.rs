@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kraken_campaign::folder::{Contribution, Status};
+use kraken_manager::workdir::{Contribution, Status};
 use serde::{Deserialize, Serialize};
 
 use super::layout::NodeId;

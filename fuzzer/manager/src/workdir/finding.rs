@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::Folder;
-use crate::grouping::Frame;
+use super::{Folder, Frame};
 
 /// What replays of a failure have shown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,13 +88,14 @@ impl Finding {
 
     /// The inputs that go before that, as far as it is known to need them.
     pub fn earlier(&self) -> Vec<Vec<u8>> {
-        crate::inputs::seeds::read_all(&self.path.join("earlier"), &mut drop).unwrap_or_default()
+        kraken_campaign::inputs::seeds::read_all(&self.path.join("earlier"), &mut drop).unwrap_or_default()
     }
 
     /// The other inputs that have failed in the same way: the first, and some later ones.
     pub fn others(&self) -> Vec<Vec<u8>> {
-        let read =
-            |name| crate::inputs::seeds::read_all(&self.path.join(name), &mut drop).unwrap_or_default();
+        let read = |name| {
+            kraken_campaign::inputs::seeds::read_all(&self.path.join(name), &mut drop).unwrap_or_default()
+        };
         [read("original"), read("more")].concat()
     }
 

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
-use crate::folder::{Contribution, Status};
+use super::{Contribution, Status};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Unit {

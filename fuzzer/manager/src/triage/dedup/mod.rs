@@ -1,21 +1,17 @@
 //! Tells one bug from another by a failure's kind and stack. `docs/findings.md` gives the rules.
 
-mod examiner;
 mod module;
 mod roles;
 mod symbols;
 
-use std::fmt;
-
-pub use examiner::{Examiner, Showing};
+use kraken_campaign::target::crash_report::Address;
+use kraken_campaign::target::{Target, crash_report};
 use libafl_kraken::launcher::failure::Cause;
 use module::Place;
 pub use roles::is_toolchains;
-use serde::{Deserialize, Serialize};
 pub use symbols::Symbols;
 
-use crate::target::crash_report::Address;
-use crate::target::{Target, crash_report};
+use crate::workdir::{Bug, Frame};
 
 /// The most frames that are kept to be shown.
 const MAX_FRAMES: usize = 32;
@@ -23,49 +19,6 @@ const MAX_FRAMES: usize = 32;
 const MAX_HELPERS: usize = 4;
 /// A function that has this many frames in a stack is taken to recurse.
 const RECURSION: usize = 3;
-
-/// A call in a stack. What is not known is empty or 0.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Frame {
-    /// The function, as it is written.
-    pub function: String,
-    /// Its source file.
-    pub file: String,
-    /// The line in that.
-    pub line: u32,
-}
-
-impl Frame {
-    /// `FILE:LINE`, as far as that is known.
-    pub fn place(&self) -> Option<String> {
-        match (self.file.as_str(), self.line) {
-            ("", _) => None,
-            (file, 0) => Some(file.into()),
-            (file, line) => Some(format!("{file}:{line}")),
-        }
-    }
-}
-
-impl fmt::Display for Frame {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.function)?;
-        self.place().map_or(Ok(()), |place| write!(out, " at {place}"))
-    }
-}
-
-/// The bug that a failure belongs to.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Bug {
-    /// Such as `heap-buffer-overflow` or `timeout`. Safe in a file name.
-    pub kind: String,
-    /// The kind and a hash of the place.
-    pub id: String,
-    /// One line of what the target printed.
-    pub message: String,
-    /// The target's own frames, from the one that failed outwards.
-    pub frames: Vec<Frame>,
-}
 
 /// Sorts the failures of one target into bugs.
 #[derive(Debug)]
@@ -76,7 +29,7 @@ pub struct Grouper {
 }
 
 impl Grouper {
-    /// `harness_caller` is from the target's [`Survey`](crate::target::info::Survey).
+    /// `harness_caller` is from the target's [`Survey`](kraken_campaign::target::info::Survey).
     pub fn new(target: &Target, harness_caller: u64) -> Self {
         Self { symbols: Symbols::of(target), harness_caller }
     }

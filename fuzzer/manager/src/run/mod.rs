@@ -1,11 +1,9 @@
 //! Runs a campaign: the launcher in the calling thread, and everything slow in others.
 
-mod docket;
-mod mailbox;
-mod scribe;
+mod peers;
 pub mod settings;
 mod statistics;
-mod triage;
+mod writer;
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -14,46 +12,26 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use kraken_campaign::config::modes::random_seed;
+use kraken_campaign::config::worker_config::{Briefing, Front, launch};
+use kraken_campaign::inputs::seeds;
+use kraken_campaign::target::info::Survey;
+use kraken_campaign::target::{Kind, Reports};
 use kraken_os::signals::Requests;
 use libafl_kraken::launcher::manager::Plan;
 use libafl_kraken::launcher::manager::events::Report;
 use libafl_kraken::launcher::messages::Origin;
-use mailbox::Courier;
-pub use mailbox::{Mail, Mailbox, Peers};
-use scribe::{Entry, Scribe};
+use peers::Courier;
+pub use peers::{Mail, Mailbox, Peers};
 use settings::Settings;
 use statistics::Statistics;
+use writer::{Entry, Scribe};
 
-use crate::config::modes::random_seed;
-use crate::config::worker_config::{Briefing, Front, launch};
-use crate::folder::{Finding, Folder, Status};
-use crate::inputs::seeds;
-use crate::target::info::Survey;
-use crate::target::{Kind, Reports};
+use crate::events::News;
+use crate::workdir::{Folder, Status};
 
 /// How often the corpus and the status are written.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
-
-/// What a campaign has to tell its user as it goes.
-#[derive(Debug)]
-pub enum News {
-    /// The counts, of which everything is on disk.
-    Status(Box<Status>),
-    /// A line for the user. It may hold text from the target.
-    Note(String),
-    /// A failure that the folder did not have before.
-    Finding(Box<Finding>),
-    /// The annealer has changed the number of workers, for this reason.
-    Resized(String),
-    /// The process is about to stop itself, at Ctrl-Z.
-    Suspending,
-    /// A new failure that could not be written, with its input in base64.
-    Unsaved(String),
-    /// The folder could not be written for so long that the campaign ends.
-    Unwritable,
-    /// At the end, the peers could not be sent all that the folder has, for this reason.
-    Unsent(anyhow::Error),
-}
 
 /// Fuzzes until `settings` or `requests` says to stop. All is saved when it returns, even with an error.
 pub fn run(

@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use kraken_campaign::inputs::corpus::name_of;
 use kraken_os::text::shell_word;
 use libafl_kraken::launcher::failure::Failure;
 
-use super::News;
-use super::triage::{Job, Ruling, Triage};
-use crate::folder::{Details, Finding, Folder, Reproduces, Shelf, Verdict};
-use crate::grouping::Grouper;
-use crate::inputs::corpus::name_of;
+use super::dedup::Grouper;
+use super::replays::{Job, Ruling, Triage};
+use crate::events::News;
+use crate::workdir::{Details, Finding, Folder, Reproduces, Shelf, Verdict};
 
 /// Past this many findings, further ones are told apart only by their kinds.
 const MAX_FINDINGS: usize = 10_000;
@@ -18,7 +18,7 @@ const MAX_SUSPECTS: usize = 256;
 const MAX_PENDING: usize = 64;
 
 #[derive(Debug)]
-pub(super) struct Docket {
+pub(crate) struct Docket {
     pub findings: Shelf,
     suspects: Shelf,
     pub triage: Triage,
@@ -36,7 +36,7 @@ fn can_shrink(reproduces: Option<Reproduces>) -> bool {
 
 impl Docket {
     /// Opens the folder's failures, and has those replayed that an earlier run had no time for.
-    pub(super) fn open(
+    pub(crate) fn open(
         folder: &Folder,
         triage: Triage,
         build: &str,
@@ -68,7 +68,7 @@ impl Docket {
     }
 
     /// Saves a new failure at once, or counts a known one. One that cannot be saved is printed.
-    pub(super) fn record(&mut self, failure: Failure) -> Result<()> {
+    pub(crate) fn record(&mut self, failure: Failure) -> Result<()> {
         let output = String::from_utf8_lossy(&failure.output).into_owned();
         let mut bug = self.grouper.bug_of(failure.cause, &output);
         if self.findings.count(&bug.id, &failure.input) {
@@ -103,7 +103,7 @@ impl Docket {
         })
     }
 
-    pub(super) fn follow(&mut self, job: Job, case: Finding, ruling: Ruling) -> Result<()> {
+    pub(crate) fn follow(&mut self, job: Job, case: Finding, ruling: Ruling) -> Result<()> {
         self.awaited[job as usize] -= 1;
         match ruling {
             Ruling::Postponed => Ok(()),
@@ -153,7 +153,7 @@ impl Docket {
     }
 
     /// Writes the counts, and the failures that could not be written before.
-    pub(super) fn flush(&mut self) -> Result<()> {
+    pub(crate) fn flush(&mut self) -> Result<()> {
         let (mut findings, mut suspects) = (Vec::new(), Vec::new());
         let flushed = self.findings.flush(&mut findings).and(self.suspects.flush(&mut suspects));
         findings.into_iter().for_each(|case| self.announce(case));

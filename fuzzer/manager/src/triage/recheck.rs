@@ -1,16 +1,15 @@
 //! Runs a finding's inputs on the target as it is now.
 
 use anyhow::Result;
-use kraken_campaign::folder::{Finding, Reproduces};
-use kraken_campaign::grouping::{Bug, Examiner, Showing};
 
-use crate::conditions::slices;
+use super::reproducer::{Examiner, Showing, slices};
+use crate::workdir::{Bug, Finding, Reproduces};
 
 /// How often an input is run that failed only sometimes.
 const TRIES: usize = 10;
 
 #[derive(Debug)]
-pub(crate) enum Fate {
+pub enum Fate {
     Present,
     /// None of its inputs shows it, though some may show other bugs.
     Gone,
@@ -21,7 +20,7 @@ pub(crate) enum Fate {
 }
 
 impl Fate {
-    pub(crate) fn word(&self) -> &'static str {
+    pub fn word(&self) -> &'static str {
         match self {
             Self::Present => "present",
             Self::Gone => "gone",
@@ -30,13 +29,13 @@ impl Fate {
         }
     }
 
-    pub(crate) fn still_fails(&self) -> bool {
+    pub fn still_fails(&self) -> bool {
         matches!(self, Self::Present | Self::Changed(_))
     }
 }
 
 /// `all` are the folder's findings.
-pub(crate) fn recheck(finding: &Finding, all: &[Finding], examiner: &mut Examiner) -> Result<Fate> {
+pub fn recheck(finding: &Finding, all: &[Finding], examiner: &mut Examiner) -> Result<Fate> {
     let (earlier, input, details) = (finding.earlier(), finding.input()?, &finding.details);
     let tries = if details.reproduces == Some(Reproduces::Sometimes) { TRIES } else { 1 };
     // An edit of its function, such as another bug's fix, can give a bug a new id.

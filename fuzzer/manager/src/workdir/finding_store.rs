@@ -7,12 +7,11 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use kraken_campaign::inputs::corpus::name_of;
 use kraken_os::text::printable;
 use libafl_kraken::launcher::failure::{Failure, Sequence};
 
-use super::{Details, Finding, Folder, Reproduces, create_private, timestamp};
-use crate::grouping::{Bug, Frame};
-use crate::inputs::corpus::name_of;
+use super::{Bug, Details, Finding, Folder, Frame, Reproduces, create_private, timestamp};
 
 /// How many later inputs are kept beside a finding's first for each build, in case two bugs share its signature.
 const MAX_MORE: u64 = 16;

@@ -6,8 +6,8 @@ use std::fs;
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
-use super::{Folder, Status, append, timestamp};
-use crate::metrics::{self, Metric, SECONDS};
+use super::metrics::{Metric, SECONDS};
+use super::{Folder, Status, append, metrics, timestamp};
 
 const FILE: &str = "stats.jsonl";
 /// Lines are apart by this share of the campaign's age, within these seconds. A week then takes about 4 MB.

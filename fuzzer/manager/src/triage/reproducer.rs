@@ -3,12 +3,13 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use anyhow::Result;
+use kraken_campaign::target::Reports;
+use kraken_campaign::target::replay::Replayer;
 use kraken_policy::reducer::minimise;
 use libafl_kraken::launcher::failure::Cause;
 
-use super::{Bug, Grouper};
-use crate::target::Reports;
-use crate::target::replay::Replayer;
+use super::dedup::Grouper;
+use crate::workdir::Bug;
 
 /// What one replay showed.
 #[derive(Debug)]
@@ -37,7 +38,7 @@ pub struct Examiner {
 }
 
 impl Examiner {
-    /// `harness_caller` is from the target's [`Survey`](crate::target::info::Survey).
+    /// `harness_caller` is from the target's [`Survey`](kraken_campaign::target::info::Survey).
     pub fn new(replayer: Replayer, harness_caller: u64) -> Self {
         let grouper = Grouper::new(&replayer.target, harness_caller);
         Self { replayer: Replayer { reports: Reports::Raw, ..replayer }, grouper }
@@ -75,4 +76,9 @@ impl Examiner {
         self.replayer.limits.timeout = timeout;
         search.break_value().unwrap_or(Ok(true))
     }
+}
+
+/// Borrows each of `inputs`.
+pub fn slices(inputs: &[Vec<u8>]) -> Vec<&[u8]> {
+    inputs.iter().map(Vec::as_slice).collect()
 }

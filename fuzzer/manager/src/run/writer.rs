@@ -8,16 +8,19 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use kraken_campaign::inputs::corpus::CorpusFiles;
+use kraken_campaign::target::Reports;
+use kraken_campaign::target::info::Survey;
+use kraken_campaign::target::replay::Replayer;
 use libafl_kraken::launcher::failure::Failure;
 
-use super::docket::Docket;
+use super::Mailbox;
 use super::settings::Settings;
-use super::triage::{Job, Ruling, Triage};
-use super::{Mailbox, News};
-use crate::folder::{Finding, Fingerprint, Folder, History, Status};
-use crate::grouping::Grouper;
-use crate::inputs::corpus::CorpusFiles;
-use crate::target::info::Survey;
+use crate::events::News;
+use crate::triage::dedup::Grouper;
+use crate::triage::replays::{Job, Ruling, Triage};
+use crate::triage::tracker::Docket;
+use crate::workdir::{Finding, Fingerprint, Folder, History, Status};
 
 /// How long seeds are copied for at a time, with finds and findings in between.
 const SEED_TIME: Duration = Duration::from_millis(350);
@@ -81,7 +84,9 @@ impl Scribe {
     ) -> Result<Self> {
         let ((entries, inbox), (outbox, news)) = (channel(), channel());
         let rulings = Sender::clone(&entries);
-        let triage = Triage::start(settings, survey.harness_caller, move |job, finding, ruling| {
+        let Settings { target, limits, checks, .. } = settings.clone();
+        let replayer = Replayer { target, limits, checks, reports: Reports::Raw };
+        let triage = Triage::start(&replayer, survey.harness_caller, move |job, finding, ruling| {
             _ = rulings.send(Entry::Ruling(job, Box::new(finding), ruling));
         });
         let grouper = Grouper::new(&settings.target, survey.harness_caller);

@@ -9,7 +9,7 @@ use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
 use libafl_kraken::launcher::messages::Origin;
 
-use crate::folder::{Folder, Ledger, Status, SyncStatus};
+use crate::workdir::{Folder, Ledger, Status, SyncStatus};
 
 /// No more is fetched while this many bytes wait for a worker.
 const MAX_BACKLOG: usize = 32 << 20;

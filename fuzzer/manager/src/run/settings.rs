@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use kraken_campaign::config::modes::{Parallelism, Selection};
+use kraken_campaign::target::Target;
+use kraken_campaign::target::checks::Checks;
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
-
-use crate::config::modes::{Parallelism, Selection};
-use crate::target::Target;
-use crate::target::checks::Checks;
 
 /// One run of a campaign.
 #[derive(Debug, Clone)]

@@ -1,10 +1,12 @@
 //! The work folder. Its layout is in `docs/work-folder.md`.
 
+mod bug;
 mod finding;
+mod finding_store;
 mod format;
 mod history;
-mod ledger;
-mod shelf;
+pub mod metrics;
+mod sent_log;
 mod status;
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
@@ -14,14 +16,15 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
+pub use bug::{Bug, Frame};
 pub use finding::{Details, Finding, Reproduces};
+pub(crate) use finding_store::{Shelf, Verdict};
 use format::Format;
 pub(crate) use history::History;
 pub use history::Sample;
 use kraken_os::atomic_file::Drafts;
 use kraken_os::text::printable;
-pub use ledger::{Fingerprint, Ledger};
-pub(crate) use shelf::{Shelf, Verdict};
+pub use sent_log::{Fingerprint, Ledger};
 pub use status::{Contribution, Overhead, Status, SyncStatus};
 
 /// A log of this many bytes becomes `log.old`.

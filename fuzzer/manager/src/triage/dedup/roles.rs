@@ -120,8 +120,8 @@ impl Place {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Frame;
     use super::*;
+    use crate::workdir::Frame;
 
     fn place(function: &str, file: &str, is_instrumented: bool) -> Place {
         let frame = Frame { function: function.into(), file: file.into(), line: 1 };

@@ -6,9 +6,9 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use kraken_campaign::inputs::corpus::name_of;
 
 use super::{Folder, append, create_private};
-use crate::inputs::corpus::name_of;
 
 const RUN: &str = "run ";
 

@@ -3,15 +3,15 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use kraken_campaign::target::info::Survey;
+use kraken_campaign::worker::STRATEGIES;
 use kraken_os::clock::ticks;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
 use nix::time::ClockId;
 
 use super::settings::Settings;
-use crate::folder::{Overhead, Status};
-use crate::target::info::Survey;
-use crate::worker::STRATEGIES;
+use crate::workdir::{Overhead, Status};
 
 /// The speed is averaged over this many updates.
 const SPEED_SAMPLES: usize = 4;

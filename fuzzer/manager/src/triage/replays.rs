@@ -7,14 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
+use kraken_campaign::target::replay::Replayer;
 use kraken_policy::reducer::shorten;
 use libafl_kraken::launcher::failure::{Cause, Failure};
 
-use super::settings::Settings;
-use crate::folder::{Finding, Reproduces, Verdict};
-use crate::grouping::{Examiner, Showing};
-use crate::target::Reports;
-use crate::target::replay::Replayer;
+use super::reproducer::{Examiner, Showing};
+use crate::workdir::{Finding, Reproduces, Verdict};
 
 /// How often an input is run alone. One that passes a limit is slow, and is run once.
 const TRIES: usize = 3;
@@ -22,7 +20,7 @@ const TRIES: usize = 3;
 const SHORTENING_TIME: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Job {
+pub(crate) enum Job {
     Judge,
     /// Of a failure that may not be the target's doing.
     Confirm,
@@ -31,7 +29,7 @@ pub(super) enum Job {
 
 /// The answer to a job.
 #[derive(Debug)]
-pub(super) enum Ruling {
+pub(crate) enum Ruling {
     Judged(Verdict),
     /// The suspect's input failed in this way.
     Confirmed(Failure),
@@ -50,24 +48,22 @@ struct Lane {
 }
 
 #[derive(Debug)]
-pub(super) struct Triage {
+pub(crate) struct Triage {
     replaying: Lane,
     minimising: Lane,
 }
 
 impl Triage {
     /// `rule` is called once for each job.
-    pub(super) fn start(
-        settings: &Settings,
+    pub(crate) fn start(
+        replayer: &Replayer,
         harness_caller: u64,
         rule: impl Fn(Job, Finding, Ruling) + Clone + Send + 'static,
     ) -> Self {
         let lane = || {
             let ((jobs, queue), cancelled) = (channel(), Arc::<AtomicBool>::default());
-            let (Settings { target, limits, checks, .. }, rule, flag) =
-                (settings.clone(), rule.clone(), Arc::clone(&cancelled));
+            let (replayer, rule, flag) = (replayer.clone(), rule.clone(), Arc::clone(&cancelled));
             std::thread::spawn(move || {
-                let replayer = Replayer { target, limits, checks, reports: Reports::Raw };
                 let mut bench = Bench { examiner: Examiner::new(replayer, harness_caller), cancelled: flag };
                 for (job, finding) in queue {
                     let ruling = match job {
@@ -88,12 +84,12 @@ impl Triage {
     }
 
     /// Whether a ruling will come.
-    pub(super) fn enqueue(&self, job: Job, finding: Finding) -> bool {
+    pub(crate) fn enqueue(&self, job: Job, finding: Finding) -> bool {
         self.lane(job).jobs.send((job, finding)).is_ok()
     }
 
     /// Has the jobs that are left in the thread of `job` end at once.
-    pub(super) fn cancel(&self, job: Job) {
+    pub(crate) fn cancel(&self, job: Job) {
         self.lane(job).cancelled.store(true, Relaxed);
     }
 }

@@ -9,7 +9,7 @@ use addr2line::Loader;
 use addr2line::gimli::{BaseAddresses, CieOrFde, EhFrame, NativeEndian, UnwindSection};
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
 
-use super::Frame;
+use crate::workdir::Frame;
 
 /// The lines of a function are gathered from the code within about this many bytes of an address.
 const NEIGHBOURHOOD: u64 = 256 << 10;

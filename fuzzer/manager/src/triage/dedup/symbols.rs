@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use kraken_campaign::target::Target;
+use kraken_campaign::target::crash_report::{Address, without_samples};
+
 use super::module::{Module, Place};
-use crate::target::Target;
-use crate::target::crash_report::{Address, without_samples};
 
 /// What a target prints can name any number of modules and addresses. Past these, the caches start afresh.
 const MAX_MODULES: usize = 256;

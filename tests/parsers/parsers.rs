@@ -34,19 +34,14 @@ fn file(name: &str, content: &[u8]) -> PathBuf {
 /// Works with the values as a campaign does.
 fn apply(flags: &Flags) {
     let limits = Limits::new(flags.duration("timeout"), flags.positive("rss_limit_mb").unwrap_or(0));
-    _ = (
-        std::time::Instant::now() + 2 * limits.timeout,
-        flags.checks(1),
-        flags.max_len(&mut drop),
-        flags.names(),
-    );
+    _ = (std::time::Instant::now() + 2 * limits.timeout, flags.checks(1), flags.max_len(), flags.names());
 }
 
 fn state(data: &[u8]) {
     let mut parts = data.splitn(2, |&byte| byte == b'\n');
     file("format", &[parts.next().unwrap_or_default(), b"\n"].concat());
     file("status.json", parts.next().unwrap_or_default());
-    _ = Folder::open(&FOLDER).map(|folder| folder.status(&mut drop).expect("damage is no error"));
+    _ = Folder::open(&FOLDER).map(|folder| folder.status().expect("damage is no error"));
     let sequence = Sequence(data.into());
     assert!(data.starts_with(&Sequence::from_iter(sequence.iter()).0));
 }
@@ -68,17 +63,17 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     static PARSER: LazyLock<String> = LazyLock::new(|| std::env::var("PARSER").unwrap());
     match PARSER.as_str() {
         "dictionary" => {
-            let tokens = dictionary::load(&file("words", data), &mut drop).unwrap_or_default();
+            let tokens = dictionary::load(&file("words", data)).unwrap_or_default();
             assert!(tokens.iter().all(|token| (1..data.len()).contains(&token.len())));
         }
         "flags" => {
             let words: Vec<OsString> =
                 data.split(|&byte| byte == b' ').map(|word| OsStr::from_bytes(word).into()).collect();
-            Flags::parse(&words, &mut drop).iter().for_each(apply);
+            Flags::parse(&words).iter().for_each(|(flags, _)| apply(flags));
         }
         "options" => {
             let target = file("target.options", data).with_extension("");
-            companions::Companions::of(&target, &mut drop).iter().for_each(|found| apply(&found.flags));
+            companions::Companions::of(&target).iter().for_each(|found| apply(&found.flags));
         }
         "messages" => libafl_kraken::launcher::manager::self_fuzzing::read_as_messages(data),
         "state" => state(data),

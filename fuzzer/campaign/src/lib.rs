@@ -8,6 +8,8 @@ pub mod config;
 #[doc(hidden)]
 pub mod inputs;
 #[doc(hidden)]
+pub mod logging;
+#[doc(hidden)]
 pub mod target;
 #[doc(hidden)]
 pub mod worker;

@@ -13,7 +13,6 @@ use kraken_manager::workdir::{Finding, Folder, Status};
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
 
 use crate::companions::Companions;
-use crate::display::warn;
 use crate::options::{DEFAULT_FOLDER, DEFAULT_RSS_LIMIT_MB, DEFAULT_TIMEOUT, duration, suffix};
 use crate::source::Source;
 use crate::sync::Access;
@@ -41,7 +40,7 @@ impl Conditions {
             "the work folder names no target: give --target"
         );
         let mut target = target::open(named.unwrap_or(status.target.as_ref()))?;
-        let Companions { flags, variables, .. } = Companions::of(target.path(), &mut drop)?;
+        let Companions { flags, variables, .. } = Companions::of(target.path())?;
         let earlier = status.arguments.into_iter().map(OsString::from);
         target.arguments = if self.arguments.is_empty() { earlier.collect() } else { self.arguments.clone() };
         (target.suffix, target.variables) = (self.suffix.clone().unwrap_or(status.suffix), variables);
@@ -129,7 +128,7 @@ impl Choice {
             Err(error) if self.folder.is_some() => return Err(error),
             source => {
                 let source = source.context("no target to run: give --target, or a work folder with -o")?;
-                source.replayer(&source.status(&mut warn)?, named, &self.conditions)?
+                source.replayer(&source.status()?, named, &self.conditions)?
             }
         };
         let is_findings = path.ends_with("input") && path.with_file_name("finding.json").exists();

@@ -24,6 +24,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
     build, cargo, doctor, findings, fuzz, manual, merge, minimize, regions, report, repro, status,
 };
+use kraken_campaign::logging::{self, Style};
 use kraken_os::text::printable;
 
 /// A parallel coverage-guided fuzzer that adapts to the program
@@ -32,6 +33,9 @@ use kraken_os::text::printable;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Also print debugging lines: worker starts and restarts, annealing decisions, sync rounds. RUST_LOG chooses others
+    #[arg(short, long, global = true)]
+    verbose: bool,
 }
 
 const EXAMPLES: &str = "\
@@ -97,7 +101,8 @@ impl std::error::Error for UsageError {}
 fn run() -> anyhow::Result<Outcome> {
     // SAFETY: no thread has been started.
     unsafe { kraken_campaign::worker::program::work_if_asked() }?;
-    let command = Cli::parse().command;
+    let Cli { command, verbose } = Cli::parse();
+    logging::init(Style { warning: "warning: ", note: "", print: display::print_line }, verbose);
     // A build may need them, for a cache of its own.
     if !matches!(command, Command::Build(_) | Command::Cargo(_)) {
         // SAFETY: likewise.

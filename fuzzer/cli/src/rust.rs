@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use kraken_os::text::printable;
 use serde_json::Value;
 
 use crate::wrapper::kraken_cc;
@@ -99,11 +98,7 @@ fn our_passes(version: &str) -> Result<Passes> {
 pub(crate) fn build(build: &Build) -> Result<PathBuf> {
     let version = output_of(rustc().arg("-vV"))?.to_string_lossy().into_owned();
     let ours = build.regions.then(|| our_passes(&version)).and_then(|passes| {
-        passes
-            .inspect_err(|error| {
-                eprintln!("going on with edges and no regions: {}", printable(&format!("{error:#}")))
-            })
-            .ok()
+        passes.inspect_err(|error| log::info!("going on with edges and no regions: {error:#}")).ok()
     });
     let passes =
         ours.unwrap_or(Passes { flags: vec!["-Cpasses=sancov-module".into()], variables: Vec::new() });

@@ -13,26 +13,26 @@ use crate::sync::{Access, Address, Fleet};
 const MAX_UNPACKED: usize = 4 << 30;
 
 /// Like [`read`], or from a store if `word` is a URL.
-pub(crate) fn fetch(word: &Path, access: Access, warn: &mut dyn FnMut(String)) -> Result<Vec<Vec<u8>>> {
+pub(crate) fn fetch(word: &Path, access: Access) -> Result<Vec<Vec<u8>>> {
     match Address::of(word)? {
         Some(address) => Fleet::open(&address, access)?.into_corpus(),
-        None => read(word, warn),
+        None => read(word),
     }
 }
 
 /// Only a path that is itself named `.zip` is unpacked: inside a folder, an archive may be a seed.
-pub(crate) fn read(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Vec<u8>>> {
+pub(crate) fn read(path: &Path) -> Result<Vec<Vec<u8>>> {
     if let Ok(folder) = Folder::open(path) {
-        return read(&folder.corpus(), warn);
+        return read(&folder.corpus());
     }
     let is_archive =
         path.is_file() && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zip"));
-    let seeds = if is_archive { unpack(path, warn) } else { read_all(path, warn).map_err(Into::into) };
+    let seeds = if is_archive { unpack(path) } else { read_all(path).map_err(Into::into) };
     seeds.with_context(|| format!("cannot read the seeds in {}", path.display()))
 }
 
 /// Unpacks into memory, so the names in the archive never become paths.
-fn unpack(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Vec<u8>>> {
+fn unpack(path: &Path) -> Result<Vec<Vec<u8>>> {
     let mut archive = zip::ZipArchive::new(File::open(path)?)?;
     let sizes = (0..archive.len()).map(|index| Ok(u128::from(archive.by_index_raw(index)?.size())));
     let declared: u128 = sizes.sum::<Result<_>>()?;
@@ -47,8 +47,7 @@ fn unpack(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Vec<u8>>> {
         let entry = archive.by_index(index)?;
         if entry.is_file() {
             let name = Path::new(entry.name()).to_owned();
-            let seed =
-                read_one(entry, &name, warn).with_context(|| format!("{} is damaged", name.display()))?;
+            let seed = read_one(entry, &name).with_context(|| format!("{} is damaged", name.display()))?;
             unpacked += seed.len() as u128;
             seeds.push(seed);
         }

@@ -7,7 +7,6 @@ use kraken_campaign::target::replay::Replayer;
 use kraken_manager::workdir::{Finding, Folder, Sample, Status};
 
 use crate::conditions::Conditions;
-use crate::display::warn;
 use crate::sync::{Access, Address, Fleet, NodeStatus};
 use crate::{UsageError, seeds};
 
@@ -46,9 +45,9 @@ impl Source {
         }
     }
 
-    pub(crate) fn status(&self, warn: &mut dyn FnMut(String)) -> Result<Status> {
+    pub(crate) fn status(&self) -> Result<Status> {
         match self {
-            Self::Folder(folder) => folder.status(warn),
+            Self::Folder(folder) => folder.status(),
             Self::Fleet(fleet) => Ok(fleet.status()),
         }
     }
@@ -72,7 +71,7 @@ impl Source {
 
     pub(crate) fn into_corpus(self) -> Result<Vec<Vec<u8>>> {
         match self {
-            Self::Folder(folder) => seeds::read(&folder.corpus(), &mut warn),
+            Self::Folder(folder) => seeds::read(&folder.corpus()),
             Self::Fleet(fleet) => fleet.into_corpus(),
         }
     }

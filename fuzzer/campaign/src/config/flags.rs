@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use libafl_kraken::limits::MAX_INPUT_LEN;
+use log::{Level, warn};
 
 use crate::target::checks::Checks;
 
@@ -49,7 +50,7 @@ const FLAGS: &[(&str, Option<i64>, &str)] = &[
     ("handle_ill", Some(1), "report SIGILL"),
     ("handle_fpe", Some(1), "report SIGFPE"),
     ("handle_trap", Some(1), "report SIGTRAP"),
-    ("verbosity", Some(1), "0 leaves out the lines of progress"),
+    ("verbosity", Some(1), "0 leaves out the lines of progress, and 2 adds debugging lines"),
     ("print_final_stats", Some(0), "print counts at the end"),
     ("ignore_remaining_args", Some(0), "leave the rest of the command line to the harness"),
     ("help", Some(0), "print this"),
@@ -67,6 +68,32 @@ const INERT: &str = "analyze_dict collect_data_flow cross_over cross_over_unifor
 /// What stands for no limit on time, short of overflowing a clock.
 const FOR_EVER: Duration = Duration::from_secs(3650 * 24 * 3600);
 
+/// Something to tell the user about a flag. The caller logs it, with the name of the file that had the flag.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Remark {
+    /// The level to log it at.
+    pub level: Level,
+    /// The line to log.
+    pub text: String,
+}
+
+impl Remark {
+    /// A remark on something that is probably meant as it is.
+    pub fn note(text: String) -> Self {
+        Self { level: Level::Info, text }
+    }
+
+    /// A remark on something that is probably a mistake.
+    pub fn warning(text: String) -> Self {
+        Self { level: Level::Warn, text }
+    }
+
+    /// Shows it to the user.
+    pub fn log(&self) {
+        log::log!(self.level, "{}", self.text);
+    }
+}
+
 /// The flags that were given, and the other arguments.
 #[derive(Debug, Default)]
 pub struct Flags {
@@ -77,34 +104,40 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// Reads a command line, less the program's name. `note` hears of each flag that has no effect.
-    pub fn parse(arguments: &[OsString], note: &mut dyn FnMut(String)) -> Result<Self> {
+    /// Reads a command line, less the program's name. Also returns a remark on each flag that has no effect.
+    pub fn parse(arguments: &[OsString]) -> Result<(Self, Vec<Remark>)> {
         let mut flags = Self::default();
+        let mut remarks = Vec::new();
         for argument in arguments {
-            match argument.as_bytes() {
+            remarks.extend(match argument.as_bytes() {
                 _ if flags.is_on("ignore_remaining_args") => break,
-                b"-h" | b"-help" | b"--help" => flags.set("help", "1".as_ref(), note)?,
-                b"--" => {}
-                [b'-', b'-', ..] => note(format!("INFO: {} is left to the harness", argument.display())),
+                b"-h" | b"-help" | b"--help" => flags.set("help", "1".as_ref())?,
+                b"--" => None,
+                [b'-', b'-', ..] => {
+                    Some(Remark::note(format!("{} is left to the harness", argument.display())))
+                }
                 [b'-', flag @ ..] => match flag.iter().position(|&byte| byte == b'=') {
-                    Some(at) => flags.set(
-                        &String::from_utf8_lossy(&flag[..at]),
-                        OsStr::from_bytes(&flag[at + 1..]),
-                        note,
-                    )?,
-                    None => note(unknown(&argument.to_string_lossy())),
+                    Some(at) => flags
+                        .set(&String::from_utf8_lossy(&flag[..at]), OsStr::from_bytes(&flag[at + 1..]))?,
+                    None => Some(unknown(&argument.to_string_lossy())),
                 },
-                _ => flags.paths.push(argument.into()),
-            }
+                _ => {
+                    flags.paths.push(argument.into());
+                    None
+                }
+            });
         }
-        Ok(flags)
+        Ok((flags, remarks))
     }
 
-    /// Gives the flag `name` a value.
-    pub fn set(&mut self, name: &str, value: &OsStr, note: &mut dyn FnMut(String)) -> Result<()> {
+    /// Gives the flag `name` a value. Returns a remark if that has no effect, or not the one that it seems to have.
+    pub fn set(&mut self, name: &str, value: &OsStr) -> Result<Option<Remark>> {
         let text = value.to_string_lossy();
-        match FLAGS.iter().find(|flag| flag.0 == name) {
-            Some(&(name, None, _)) => _ = self.texts.insert(name, value.into()),
+        Ok(match FLAGS.iter().find(|flag| flag.0 == name) {
+            Some(&(name, None, _)) => {
+                self.texts.insert(name, value.into());
+                None
+            }
             Some(&(name, ..)) => {
                 // libFuzzer reads as far as the digits go, and scripts have come to rely on it.
                 let digits = text.trim_end_matches(|c: char| !c.is_ascii_digit());
@@ -113,17 +146,14 @@ impl Flags {
                     .parse()
                     .ok()
                     .with_context(|| format!("-{name} needs a whole number, not {text:?}"))?;
-                if digits != text {
-                    note(format!("WARNING: -{name}={text} is read as {number}"));
-                }
                 self.numbers.insert(name, number);
+                (digits != text).then(|| Remark::warning(format!("-{name}={text} is read as {number}")))
             }
             None if INERT.split(' ').any(|inert| inert == name) => {
-                note(format!("INFO: -{name} is accepted, but has no effect in Kraken"))
+                Some(Remark::note(format!("-{name} is accepted, but has no effect in Kraken")))
             }
-            None => note(unknown(&format!("-{name}={text}"))),
-        }
-        Ok(())
+            None => Some(unknown(&format!("-{name}={text}"))),
+        })
     }
 
     /// The flags that were given and are acted on, sorted.
@@ -165,10 +195,10 @@ impl Flags {
     }
 
     /// `-max_len`, within Kraken's limit.
-    pub fn max_len(&self, note: &mut dyn FnMut(String)) -> Option<usize> {
+    pub fn max_len(&self) -> Option<usize> {
         let wanted = self.positive("max_len")?;
         if wanted > MAX_INPUT_LEN as u64 {
-            note(format!("WARNING: -max_len={wanted} is lowered to the limit, {MAX_INPUT_LEN}"));
+            warn!("-max_len={wanted} is lowered to the limit, {MAX_INPUT_LEN}");
         }
         Some(wanted.min(MAX_INPUT_LEN as u64) as usize)
     }
@@ -189,17 +219,16 @@ impl Flags {
     }
 }
 
-fn unknown(flag: &str) -> String {
-    format!("WARNING: unrecognized flag '{flag}'; -help=1 lists the flags")
+fn unknown(flag: &str) -> Remark {
+    Remark::warning(format!("unrecognized flag '{flag}'; -help=1 lists the flags"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn parse(line: &str) -> Result<(Flags, Vec<String>)> {
-        let (arguments, mut notes) = (line.split(' ').map(OsString::from).collect::<Vec<_>>(), Vec::new());
-        Ok((Flags::parse(&arguments, &mut |note| notes.push(note))?, notes))
+    fn parse(line: &str) -> Result<(Flags, Vec<Remark>)> {
+        Flags::parse(&line.split(' ').map(OsString::from).collect::<Vec<_>>())
     }
 
     #[test]
@@ -216,7 +245,7 @@ mod tests {
     fn whatever_has_no_effect_is_named() {
         let (flags, notes) = parse("-shrink=1 -turbo=1 -runs --own -timeout=25s").unwrap();
         for (note, part) in notes.iter().zip(["no effect", "'-turbo=1'", "'-runs'", "--own", "read as 25"]) {
-            assert!(note.contains(part), "{note}");
+            assert!(note.text.contains(part), "{note:?}");
         }
         assert_eq!((notes.len(), flags.number("timeout")), (5, 25));
         assert!(parse("-runs=many").unwrap_err().to_string().contains("-runs needs a whole number"));

@@ -128,8 +128,7 @@ mod tests {
         let mut put = |serial, input: &str| {
             corpus.put(serial, input.into());
             corpus.flush().unwrap();
-            let mut contents =
-                crate::inputs::seeds::read_all(root.path(), &mut |warning| panic!("{warning}")).unwrap();
+            let mut contents = crate::inputs::seeds::read_all(root.path()).unwrap();
             contents.sort();
             assert_eq!(corpus.len(), contents.len());
             String::from_utf8(contents.join(&b' ')).unwrap()

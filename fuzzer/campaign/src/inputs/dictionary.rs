@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use log::warn;
 
 use super::seeds::read_within;
 
@@ -11,12 +12,12 @@ use super::seeds::read_within;
 const MAX_FILE_LEN: u64 = 64 << 20;
 
 /// The tokens of a dictionary file, or of a folder with one token in each file. A line that cannot be
-/// read goes to `warn`, and the rest still load.
-pub fn load(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Vec<u8>>> {
+/// read gets a warning, and the rest still load.
+pub fn load(path: &Path) -> Result<Vec<Vec<u8>>> {
     let context = || format!("cannot read the dictionary {}", path.display());
     let metadata = fs::metadata(path).with_context(context)?;
     if metadata.is_dir() {
-        return read_within(MAX_FILE_LEN, path, warn).with_context(context);
+        return read_within(MAX_FILE_LEN, path).with_context(context);
     }
     ensure!(
         metadata.len() <= MAX_FILE_LEN,
@@ -27,23 +28,36 @@ pub fn load(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<Vec<u8>>> {
     let text = fs::read(path).with_context(context)?;
     let is_utf16 = text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff");
     ensure!(!is_utf16, "the dictionary {} is in UTF-16: save it as UTF-8", path.display());
-    let tokens = parse(&text, &mut |line, problem| {
-        warn(format!("{}:{line}: {problem}; line skipped", path.display()))
-    });
+    let Parsed { tokens, bad_lines } = parse(&text);
+    for (line, problem) in bad_lines {
+        warn!("{}:{line}: {problem}; line skipped", path.display());
+    }
     if tokens.is_empty() {
-        warn(format!("the dictionary {} has no tokens", path.display()));
+        warn!("the dictionary {} has no tokens", path.display());
     }
     Ok(tokens)
 }
 
-fn parse(text: &[u8], warn: &mut dyn FnMut(usize, &str)) -> Vec<Vec<u8>> {
+#[derive(Debug, Default)]
+struct Parsed {
+    tokens: Vec<Vec<u8>>,
+    /// The number of each line that cannot be read, and what is wrong with it.
+    bad_lines: Vec<(usize, &'static str)>,
+}
+
+fn parse(text: &[u8]) -> Parsed {
     let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
     let line_break = if text.contains(&b'\n') { b'\n' } else { b'\r' };
     let lines = (1..).zip(text.split(|&byte| byte == line_break).map(<[u8]>::trim_ascii));
     let entries = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with(b"#"));
-    entries
-        .filter_map(|(number, line)| parse_entry(line).map_err(|problem| warn(number, problem)).ok())
-        .collect()
+    let mut parsed = Parsed::default();
+    for (number, line) in entries {
+        match parse_entry(line) {
+            Ok(token) => parsed.tokens.push(token),
+            Err(problem) => parsed.bad_lines.push((number, problem)),
+        }
+    }
+    parsed
 }
 
 /// The token runs from the first quote to the last, as in libFuzzer, unless a comment follows it.
@@ -101,15 +115,17 @@ mod tests {
             (b"# note\r\"mac\"\r", b"mac"),
         ];
         for (text, token) in forms {
-            assert_eq!(parse(text, &mut |line, problem| panic!("{line}: {problem}")), [token]);
+            let Parsed { tokens, bad_lines } = parse(text);
+            assert_eq!((tokens, bad_lines), (vec![token.to_vec()], Vec::new()));
         }
     }
 
     #[test]
     fn a_bad_line_is_named_and_the_others_load() {
-        let mut lines = Vec::new();
         let text = b"bare\n\"good\"\n\"open\n\"\\q\"\n\"\\x4\"\n\"\"\n\"\n\"too\"";
-        assert_eq!(parse(text, &mut |line, _| lines.push(line)), [&b"good"[..], b"too"]);
+        let Parsed { tokens, bad_lines } = parse(text);
+        let lines: Vec<usize> = bad_lines.iter().map(|&(line, _)| line).collect();
+        assert_eq!(tokens, [&b"good"[..], b"too"]);
         assert_eq!(lines, [1, 3, 4, 5, 6, 7]);
     }
 }

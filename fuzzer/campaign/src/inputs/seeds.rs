@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use libafl_kraken::limits::MAX_INPUT_LEN;
+use log::warn;
 use walkdir::{DirEntry, WalkDir};
 
 /// The longest input, unless a seed is longer or the user says otherwise.
@@ -33,19 +34,15 @@ pub(crate) fn check_total(seeds: &[&[u8]]) -> io::Result<()> {
 }
 
 /// The contents of `path`, or of all files below it. It is an error if `path` itself cannot be read;
-/// trouble further down goes to `warn`.
-pub fn read_all(path: &Path, warn: &mut dyn FnMut(String)) -> io::Result<Vec<Vec<u8>>> {
-    read_within(MAX_BYTES, path, warn)
+/// trouble further down gets a warning.
+pub fn read_all(path: &Path) -> io::Result<Vec<Vec<u8>>> {
+    read_within(MAX_BYTES, path)
 }
 
 /// Like [`read_all`]. A folder with over `max_bytes` is refused before any of it is read.
-pub(crate) fn read_within(
-    max_bytes: u64,
-    path: &Path,
-    warn: &mut dyn FnMut(String),
-) -> io::Result<Vec<Vec<u8>>> {
+pub(crate) fn read_within(max_bytes: u64, path: &Path) -> io::Result<Vec<Vec<u8>>> {
     if !fs::metadata(path)?.is_dir() {
-        return Ok(vec![read_one(File::open(path)?, path, warn)?]);
+        return Ok(vec![read_one(File::open(path)?, path)?]);
     }
     fs::read_dir(path)?;
     let (mut files, mut bytes, mut instances) = (Vec::new(), 0, HashMap::new());
@@ -58,41 +55,34 @@ pub(crate) fn read_within(
                 files.push(entry.into_path());
                 check_size(files.len(), bytes, max_bytes)?;
             }
-            Ok(entry) => warn(format!("skipped {}: it is not a regular file", entry.path().display())),
-            Err(error) => warn(format!("skipped: {error}")),
+            Ok(entry) => warn!("skipped {}: it is not a regular file", entry.path().display()),
+            Err(error) => warn!("skipped: {error}"),
         }
     }
     let read = |path: PathBuf| {
-        let content = File::open(&path).and_then(|file| read_one(file, &path, warn));
-        content.inspect_err(|error| warn(format!("skipped {}: {error}", path.display()))).ok()
+        let content = File::open(&path).and_then(|file| read_one(file, &path));
+        content.inspect_err(|error| warn!("skipped {}: {error}", path.display())).ok()
     };
     Ok(files.into_iter().filter_map(read).collect())
 }
 
 /// Reads one input, and cuts it with a warning if it is longer than any input may be.
-pub fn read_one(source: impl Read, name: &Path, warn: &mut dyn FnMut(String)) -> io::Result<Vec<u8>> {
+pub fn read_one(source: impl Read, name: &Path) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
     source.take(MAX_INPUT_LEN as u64 + 1).read_to_end(&mut content)?;
     if content.len() > MAX_INPUT_LEN {
-        warn(format!("only the first {} MiB of {} are used", MAX_INPUT_LEN >> 20, name.display()));
+        warn!("only the first {} MiB of {} are used", MAX_INPUT_LEN >> 20, name.display());
         content.truncate(MAX_INPUT_LEN);
     }
     Ok(content)
 }
 
 /// Returns the longest input, to which it has cut `seeds`: `max_len`, or else `usual` or the longest seed.
-pub fn fit(
-    seeds: &mut [Vec<u8>],
-    max_len: Option<usize>,
-    usual: usize,
-    warn: &mut dyn FnMut(String),
-) -> usize {
+pub fn fit(seeds: &mut [Vec<u8>], max_len: Option<usize>, usual: usize) -> usize {
     let max_len = max_len.unwrap_or_else(|| seeds.iter().map(Vec::len).fold(usual, usize::max));
     let cut = seeds.iter_mut().filter(|seed| seed.len() > max_len).map(|seed| seed.truncate(max_len)).count();
     if cut > 0 {
-        warn(format!(
-            "{cut} of the seeds are over the limit on length: only their first {max_len} bytes are used"
-        ));
+        warn!("{cut} of the seeds are over the limit on length: only their first {max_len} bytes are used");
     }
     max_len
 }

@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, ensure};
 use kraken_campaign::target::Kind;
 use kraken_os::text::{printable, shell_word};
+use log::warn;
 
 use crate::wrapper::kraken_cc;
 use crate::{Outcome, UsageError, target};
@@ -81,7 +82,7 @@ fn standard_library(cxx: &Path, scratch: &Path) -> Result<&'static str> {
     {
         return Ok("-stdlib=libc++");
     }
-    eprintln!("warning: libc++ is not installed for this clang, so C++ is built against the default library");
+    warn!("libc++ is not installed for this clang, so C++ is built against the default library");
     Ok("")
 }
 

@@ -7,7 +7,6 @@ use anyhow::{Result, ensure};
 use kraken_os::text::printable;
 
 use crate::conditions::Conditions;
-use crate::display::warn;
 use crate::health::{Diagnosis, Grade, machine, target};
 use crate::{Outcome, UsageError, seeds};
 
@@ -28,7 +27,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let seeds = options.seeds.iter().map(|path| seeds::read(path, &mut warn));
+    let seeds = options.seeds.iter().map(|path| seeds::read(path));
     let (seeds, mut problems) = (seeds.collect::<Result<Vec<_>>>().map_err(UsageError)?.concat(), Vec::new());
     let mut tell = |Diagnosis { subject, grade, fact, remedy }| {
         let word = match grade {

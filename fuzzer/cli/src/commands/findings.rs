@@ -9,7 +9,7 @@ use kraken_manager::workdir::Finding;
 use serde_json::{Value, json};
 
 use crate::conditions::{Conditions, examiner};
-use crate::display::{Progress, print_json, print_table, warn};
+use crate::display::{Progress, print_json, print_table};
 use crate::source::{Named, Source};
 use crate::{Outcome, UsageError, sarif};
 
@@ -40,8 +40,7 @@ pub(crate) struct Options {
 }
 
 fn fates(options: &Options, source: &Source, findings: &[Finding]) -> Result<Vec<Fate>> {
-    let replayer =
-        source.replayer(&source.status(&mut warn)?, options.target.as_deref(), &options.conditions);
+    let replayer = source.replayer(&source.status()?, options.target.as_deref(), &options.conditions);
     let mut examiner = replayer.and_then(examiner).map_err(UsageError)?;
     let mut progress = Progress::new("findings rechecked", findings.len());
     let fates = findings

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use kraken_campaign::config::flags::Remark;
 use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::inputs::dictionary;
 use kraken_campaign::target::Kind;
@@ -21,11 +22,11 @@ use kraken_os::signals::Requests;
 use kraken_os::text::{one_line, shell_word};
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
 use libafl_kraken::limits::{MAX_INPUT_LEN, MAX_WORKERS};
+use log::warn;
 
 use crate::companions::Companions;
 use crate::display::{Console, summary};
 use crate::options::{DEFAULT_TIMEOUT, cpus, duration, suffix, up_to};
-use crate::source::Source;
 use crate::sync::{Access, Address, Member, build_id};
 use crate::{Outcome, UsageError, seeds, target};
 
@@ -126,19 +127,18 @@ struct Prepared {
 }
 
 /// Reads and checks all that the user named, before anything is written. Options win over an `.options` file.
-fn prepare(mut options: Options, console: &Console) -> Result<Prepared> {
-    let (note, warn) =
-        (&mut |note: String| console.say(&note), &mut |warning| console.say(&format!("warning: {warning}")));
+fn prepare(mut options: Options) -> Result<Prepared> {
     let address = options.sync.as_deref().map(Address::parse).transpose()?;
     ensure!(
         options.folder.iter().all(|folder| matches!(Address::of(folder), Ok(None))),
         "-o takes a folder on this machine: name a store with --sync"
     );
     let mut target = target::open(&options.target)?;
-    let Companions { seeds, dictionary, flags, variables } = Companions::of(&options.target, note)?;
+    let Companions { seeds, dictionary, flags, variables, remarks } = Companions::of(&options.target)?;
+    remarks.iter().for_each(Remark::log);
     for (found, named) in [(seeds, &mut options.seeds), (dictionary, &mut options.dictionaries)] {
         let found = found.filter(|found| !named.contains(found));
-        named.extend(found.inspect(|found| note(format!("using {}", found.display()))));
+        named.extend(found.inspect(|found| log::info!("using {}", found.display())));
     }
     (target.arguments, target.suffix, target.variables) = (options.arguments, options.suffix, variables);
     ensure!(
@@ -146,13 +146,10 @@ fn prepare(mut options: Options, console: &Console) -> Result<Prepared> {
         "{} is a harness, which reads no input file: leave out @@ and --suffix",
         options.target.display()
     );
-    let seeds = options
-        .seeds
-        .iter()
-        .map(|path| seeds::fetch(path, options.access, warn))
-        .collect::<Result<Vec<_>>>()?;
+    let seeds =
+        options.seeds.iter().map(|path| seeds::fetch(path, options.access)).collect::<Result<Vec<_>>>()?;
     let dictionary =
-        options.dictionaries.iter().map(|path| dictionary::load(path, warn)).collect::<Result<Vec<_>>>()?;
+        options.dictionaries.iter().map(|path| dictionary::load(path)).collect::<Result<Vec<_>>>()?;
     let survey = Survey::take(&target)?;
     let timeout = options.timeout.or(flags.has("timeout").then(|| flags.duration("timeout")));
     let rss_limit_mb = options.rss_limit.map_or(flags.positive("rss_limit_mb").unwrap_or(0), u64::from);
@@ -167,7 +164,7 @@ fn prepare(mut options: Options, console: &Console) -> Result<Prepared> {
         selection: options.selection,
         limits: Limits::new(timeout.unwrap_or(DEFAULT_TIMEOUT), rss_limit_mb),
         checks: flags.checks(rss_limit_mb),
-        max_len: options.max_len.or_else(|| flags.max_len(note)),
+        max_len: options.max_len.or_else(|| flags.max_len()),
         only_ascii: flags.is_on("only_ascii"),
         seed: options.seed,
         dictionary: dictionary.into_iter().flatten().collect(),
@@ -182,22 +179,23 @@ fn prepare(mut options: Options, console: &Console) -> Result<Prepared> {
 pub(crate) fn run(options: Options) -> Result<Outcome> {
     let requests = Requests::from_signals()?;
     requests.is_idle.store(true, Relaxed);
-    let mut console = Console::new(Arc::clone(&requests.stop), options.plain);
-    let Prepared { settings, survey, seeds, mut member } = prepare(options, &console).map_err(UsageError)?;
+    let console = Console::new(Arc::clone(&requests.stop), options.plain);
+    let Prepared { settings, survey, seeds, mut member } = prepare(options).map_err(UsageError)?;
 
     let (mut outcome, mut latest, mut unsent) = (Outcome::Clean, None, None);
     let peers = member.as_mut().map(|member| member as &mut dyn Peers);
     let result = run::run(&settings, survey, seeds, peers, &requests, &mut |news| match news {
         News::Status(status) => {
             if latest.is_none() {
-                Folder::open(&settings.folder)
-                    .into_iter()
-                    .for_each(|folder| console.recall(&mut Source::Folder(folder)));
+                if let Ok(folder) = Folder::open(&settings.folder) {
+                    console.set_findings(|| folder.read_findings().unwrap_or_default());
+                    console.set_history(|| folder.history());
+                }
             }
             console.show(latest.insert(*status));
         }
-        News::Resized(note) => console.mention(&note),
-        News::Suspending => console.close(),
+        News::Resized(note) => console.say_if_plain(&note),
+        News::Suspending => console.hide_dashboard(),
         News::Note(note) | News::Unsaved(note) => console.say(&note),
         News::Unwritable => {}
         News::Unsent(error) => unsent = Some(error),
@@ -205,16 +203,16 @@ pub(crate) fn run(options: Options) -> Result<Outcome> {
             outcome = Outcome::Finding;
             let (title, path) = (one_line(&finding.title()), shell_word(&finding.path));
             console.say(&format!("new finding: {title}\n  see it with: kraken repro {path}"));
-            console.list(*finding);
+            console.add_finding(*finding);
         }
     });
-    console.close();
+    console.hide_dashboard();
     if let (Ok(()), Some(status)) = (&result, latest) {
         console.say(&format!("saved in {}\n{}", settings.folder.display(), summary(&status)));
     }
     match unsent {
         Some(error) if result.is_ok() && outcome == Outcome::Clean => return Err(error),
-        Some(error) => console.say(&format!("warning: {error:#}")),
+        Some(error) => warn!("{error:#}"),
         None => {}
     }
     result.map(|()| outcome)

@@ -11,10 +11,10 @@ use kraken_os::atomic_file::Drafts;
 use kraken_os::text::{one_line, shell_word};
 use kraken_policy::set_cover::{Candidate, select};
 use libafl_kraken::limits::MAX_WORKERS;
+use log::warn;
 
 use crate::conditions::Conditions;
 use crate::coverage::{Gauge, Numbering};
-use crate::display::warn;
 use crate::options::{cpus, up_to};
 use crate::sync::{Access, Address, Compacted, Compaction, build_id};
 use crate::{Outcome, UsageError, seeds};
@@ -59,10 +59,10 @@ fn read_inputs(options: &Options, output: &Path) -> Result<(Vec<Vec<u8>>, usize)
     let name = output.display();
     ensure!(Folder::open(output).is_err(), "{name} is a work folder: give -o a folder for plain inputs");
     ensure!(!output.is_file(), "{name} is a file: give -o a folder");
-    let mut inputs = if output.exists() { seeds::read(output, &mut warn)? } else { Vec::new() };
+    let mut inputs = if output.exists() { seeds::read(output)? } else { Vec::new() };
     let (mut others, place) = (BTreeSet::new(), output.canonicalize().ok());
     for path in &options.inputs {
-        others.extend(seeds::fetch(path, options.access, &mut warn)?);
+        others.extend(seeds::fetch(path, options.access)?);
         ensure!(
             place.is_none() || path.canonicalize().ok() != place,
             "{name} is an input, and those are never removed: give -o a new folder"
@@ -103,7 +103,7 @@ fn compact(options: &Options, gauge: Gauge, address: &Address, build: &str) -> R
     let compaction = Compaction::begin(address, options.access)?;
     let (read, (candidates, mut needed)) = (compaction.inputs.len(), measure(gauge, &compaction.inputs)?);
     if !needed.is_empty() {
-        warn(format!("{} inputs fail on this build, and are kept", needed.len()));
+        warn!("{} inputs fail on this build, and are kept", needed.len());
     }
     needed.extend(select(&candidates, 0));
     let Compacted { kept, spared, other_builds, deleted, written } =
@@ -133,9 +133,9 @@ fn copy(options: &Options, gauge: Gauge, folder: &Path) -> Result<()> {
         result().flat_map(|index| &candidates[index].features).map(|feature| feature / 8).collect();
     let bytes: usize = result().map(|index| inputs[index].len()).sum();
     if failures > 0 {
-        warn(format!(
+        warn!(
             "{failures} inputs fail and are not added: `kraken fuzz` with the same -i makes findings of them"
-        ));
+        );
     }
     eprintln!(
         "added {} of {} inputs: {} has {} files, {bytes} bytes and {} edges",

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use kraken_os::text::{one_line, shell_word};
 use libafl_kraken::limits::MAX_WORKERS;
+use log::warn;
 
 use crate::conditions::Conditions;
 use crate::coverage::{Blocker, Coverage, lcov};
-use crate::display::warn;
 use crate::options::{cpus, up_to};
 use crate::page::Course;
 use crate::source::Named;
@@ -64,7 +64,7 @@ fn listing(blockers: &[Blocker]) -> String {
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let mut source = options.source.open()?;
-    let (status, is_page) = (source.status(&mut warn)?, !options.lcov && !options.blockers);
+    let (status, is_page) = (source.status()?, !options.lcov && !options.blockers);
     let replayer = match source.replayer(&status, options.target.as_deref(), &options.conditions) {
         // The page has much to show without the target.
         Err(error) if !is_page || options.target.is_some() => return Err(UsageError(error).into()),
@@ -82,8 +82,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     } else if options.blockers {
         listing(&coverage?.blockers())
     } else {
-        let coverage =
-            coverage.inspect_err(|error| warn(format!("the page has no coverage or blockers: {error:#}")));
+        let coverage = coverage.inspect_err(|error| warn!("the page has no coverage or blockers: {error:#}"));
         page::render(&status, course, findings, coverage)?
     };
     match options.output.clone().or(is_page.then(|| "kraken-report.html".into())) {

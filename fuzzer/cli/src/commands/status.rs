@@ -6,12 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use kraken_manager::workdir::Status;
 use kraken_os::signals::Requests;
 use kraken_os::text::one_line;
 use nix::sys::signal::{Signal, raise};
 
 use crate::Outcome;
-use crate::display::{Console, nodes, print_json, print_table, summary, warn};
+use crate::display::{Console, nodes, print_json, print_table, summary};
 use crate::source::{Named, Source};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
@@ -34,9 +35,10 @@ pub(crate) struct Options {
     watch: bool,
 }
 
-fn watch(source: &mut Source) -> Result<()> {
+/// Returns the last status.
+fn watch(source: &mut Source) -> Result<Status> {
     let requests = Requests::from_signals()?;
-    let (mut console, mut findings) = (Console::new(Arc::clone(&requests.stop), false), None);
+    let (console, mut findings) = (Console::new(Arc::clone(&requests.stop), false), None);
     let mut refreshed = Instant::now();
     loop {
         if let Source::Fleet(fleet) = source
@@ -46,17 +48,20 @@ fn watch(source: &mut Source) -> Result<()> {
             fleet.refresh_unless(&requests.stop)?;
             refreshed = Instant::now();
         }
-        let status = source.status(&mut drop)?;
+        let status = source.status()?;
         if !status.running || requests.stop.load(Relaxed) {
-            return Ok(());
+            return Ok(status);
         }
         if findings.replace(status.findings) != Some(status.findings) {
-            console.recall(source);
+            console.set_findings(|| source.findings().unwrap_or_default());
+            if let Source::Folder(folder) = source {
+                console.set_history(|| folder.history());
+            }
         }
         console.show(&status);
         std::thread::sleep(WATCH_INTERVAL);
         if requests.take_suspension() {
-            console.close();
+            console.hide_dashboard();
             raise(Signal::SIGSTOP)?;
         }
     }
@@ -64,10 +69,8 @@ fn watch(source: &mut Source) -> Result<()> {
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let mut source = options.source.open()?;
-    if options.watch {
-        watch(&mut source)?;
-    }
-    let (status, nodes) = (source.status(&mut warn)?, source.nodes());
+    let status = if options.watch { watch(&mut source)? } else { source.status()? };
+    let nodes = source.nodes();
     if options.json {
         let mut json = serde_json::to_value(&status)?;
         if let Some(nodes) = nodes {

@@ -12,11 +12,10 @@ pub(crate) use blockers::Blocker;
 use flow::Flow;
 use kraken_campaign::target::replay::Replayer;
 use libafl_kraken::comparisons::Operands;
+use log::warn;
 use measure::Map;
 pub(crate) use measure::{Gauge, Numbering};
 pub(crate) use sources::{SourceFile, lcov};
-
-use crate::display::warn;
 
 #[derive(Debug)]
 pub(crate) struct Coverage {
@@ -40,7 +39,7 @@ impl Coverage {
         })?;
         ensure!(failures < corpus.len(), "the corpus has no input that the target passes");
         if failures > 0 {
-            warn(format!("{failures} inputs of the corpus fail on this target, and are not counted"));
+            warn!("{failures} inputs of the corpus fail on this target, and are not counted");
         }
         let (mut flow, mut inputs) = (Flow::default(), Vec::new());
         for ((module, len), counts) in maps {

@@ -1,54 +1,62 @@
-//! A campaign on standard error: the dashboard on a terminal, plain lines elsewhere.
+//! Shows a campaign on standard error: as the dashboard on a terminal, and as plain lines elsewhere.
 
-use std::cell::RefCell;
-use std::io::{IsTerminal, stdout};
-use std::sync::Arc;
+use std::io::{IsTerminal, Write, stderr, stdout};
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use kraken_manager::workdir::metrics::{
     CORPUS, EDGES, FINDINGS, MAX_WORKERS, SECONDS, SPEED, STABILITY, WORKERS,
 };
-use kraken_manager::workdir::{Finding, Status};
+use kraken_manager::workdir::{Finding, Sample, Status};
 use kraken_os::text::printable;
 
 use super::dashboard::Dashboard;
 use super::printer::Printer;
 use super::screen::Screen;
 use super::{is_watched, part};
-use crate::source::Source;
 
 /// How often a status line goes to a pipe or a file.
 const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
 /// The status line shows the stability if it is less than this.
 const STEADY: f64 = 0.99;
 
+/// The display of the open [`Console`]. It is global because any thread may log a line.
+static DISPLAY: Mutex<Option<Display>> = Mutex::new(None);
+
 #[derive(Debug)]
-pub(crate) struct Console {
-    /// Before the screen, so that all is printed before that is dropped.
+struct Display {
+    /// It comes before the screen, so that all is printed before the screen is dropped.
     printer: Printer,
-    board: Option<RefCell<(Screen, Dashboard)>>,
-    last_plain: Option<Instant>,
+    full_screen: Option<FullScreen>,
+    last_status_line: Option<Instant>,
 }
 
-impl Console {
-    pub(crate) fn new(interrupted: Arc<AtomicBool>, is_plain: bool) -> Self {
-        let has_board = !is_plain && is_watched() && stdout().is_terminal();
-        let board = has_board.then(|| RefCell::new((Screen::new(), Dashboard::default())));
-        Self { printer: Printer::start(interrupted), board, last_plain: None }
-    }
+#[derive(Debug)]
+struct FullScreen {
+    screen: Screen,
+    dashboard: Dashboard,
+}
 
-    fn with_dashboard(&self, change: impl FnOnce(&mut Dashboard)) {
-        if let Some(board) = &self.board {
-            change(&mut board.borrow_mut().1);
-        }
-    }
+/// Nothing may log while it holds this lock, since the logger takes it too.
+fn display() -> MutexGuard<'static, Option<Display>> {
+    DISPLAY.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
-    /// Prints a line that stays. Under the dashboard it is in view again when that has gone.
-    pub(crate) fn say(&self, line: &str) {
-        let line = format!("{}\n", printable(line));
-        let Some(board) = &self.board else { return self.printer.print(line) };
-        let (screen, dashboard) = &mut *board.borrow_mut();
+/// Prints a line on standard error, through the console if one is open. The logger prints with this.
+pub(crate) fn print_line(line: &str) {
+    match &mut *display() {
+        Some(display) => display.say(line),
+        None => _ = stderr().write_all(format!("{line}\n").as_bytes()),
+    }
+}
+
+impl Display {
+    fn say(&mut self, line: &str) {
+        let line = format!("{line}\n");
+        let Some(FullScreen { screen, dashboard }) = &mut self.full_screen else {
+            return self.printer.print(line);
+        };
         dashboard.note = line.lines().last().unwrap_or_default().trim().into();
         let was_shown = screen.is_shown();
         self.printer.print(screen.leave() + &line);
@@ -57,54 +65,97 @@ impl Console {
         }
     }
 
-    /// Prints a line that the dashboard has no need of.
-    pub(crate) fn mention(&self, line: &str) {
-        if self.board.is_none() {
-            self.say(line);
+    fn show(&mut self, status: &Status) {
+        if let Some(full_screen) = &mut self.full_screen {
+            full_screen.dashboard.update(status);
         }
-    }
-
-    /// Gives the dashboard what was there before it.
-    pub(crate) fn recall(&self, source: &mut Source) {
-        self.with_dashboard(|dashboard| {
-            dashboard.findings = source.findings().unwrap_or_default();
-            if matches!(source, Source::Folder(_)) {
-                dashboard.history = source.history();
-            }
-        });
-    }
-
-    pub(crate) fn list(&self, finding: Finding) {
-        self.with_dashboard(|dashboard| dashboard.findings.push(finding));
-    }
-
-    pub(crate) fn show(&mut self, status: &Status) {
-        self.with_dashboard(|dashboard| dashboard.update(status));
         if self.printer.is_behind() {
             return;
         }
         let frame =
-            self.board.as_mut().map(RefCell::get_mut).and_then(|(screen, dashboard)| screen.draw(dashboard));
+            self.full_screen.as_mut().and_then(|FullScreen { screen, dashboard }| screen.draw(dashboard));
         if let Some(frame) = frame {
             self.printer.print(frame);
-        } else if self.last_plain.is_none_or(|last| last.elapsed() >= PLAIN_INTERVAL) {
-            self.last_plain = Some(Instant::now());
+        } else if self.last_status_line.is_none_or(|last| last.elapsed() >= PLAIN_INTERVAL) {
+            self.last_status_line = Some(Instant::now());
             self.say(&status_line(status));
+        }
+    }
+}
+
+/// Owns standard error while a campaign is shown. Only one may be open at a time.
+#[derive(Debug)]
+pub(crate) struct Console {
+    has_dashboard: bool,
+}
+
+impl Console {
+    /// Debugging lines would keep pushing the dashboard aside, so there is none while they are on.
+    pub(crate) fn new(interrupted: Arc<AtomicBool>, is_plain: bool) -> Self {
+        let is_debugging = log::log_enabled!(log::Level::Debug);
+        let has_dashboard = !is_plain && !is_debugging && is_watched() && stdout().is_terminal();
+        let full_screen =
+            has_dashboard.then(|| FullScreen { screen: Screen::new(), dashboard: Dashboard::default() });
+        *display() =
+            Some(Display { printer: Printer::start(interrupted), full_screen, last_status_line: None });
+        Self { has_dashboard }
+    }
+
+    /// Calls `read` only if there is a dashboard, and hands its result to `change`. Only `read` may log.
+    fn update_dashboard<T>(&self, read: impl FnOnce() -> T, change: impl FnOnce(&mut Dashboard, T)) {
+        if let Some(value) = self.has_dashboard.then(read)
+            && let Some(Display { full_screen: Some(full_screen), .. }) = &mut *display()
+        {
+            change(&mut full_screen.dashboard, value);
+        }
+    }
+
+    /// Prints a line that stays. Under the dashboard, it comes into view again when the dashboard has gone.
+    pub(crate) fn say(&self, line: &str) {
+        print_line(&printable(line));
+    }
+
+    /// Prints a line unless there is a dashboard, which shows the same fact in its own way.
+    pub(crate) fn say_if_plain(&self, line: &str) {
+        if !self.has_dashboard {
+            self.say(line);
+        }
+    }
+
+    /// Replaces the dashboard's findings.
+    pub(crate) fn set_findings(&self, read: impl FnOnce() -> Vec<Finding>) {
+        self.update_dashboard(read, |dashboard, findings| dashboard.findings = findings);
+    }
+
+    /// Replaces the samples that the dashboard plots.
+    pub(crate) fn set_history(&self, read: impl FnOnce() -> Vec<Sample>) {
+        self.update_dashboard(read, |dashboard, history| dashboard.history = history);
+    }
+
+    pub(crate) fn add_finding(&self, finding: Finding) {
+        self.update_dashboard(|| finding, |dashboard, finding| dashboard.findings.push(finding));
+    }
+
+    pub(crate) fn show(&self, status: &Status) {
+        if let Some(display) = &mut *display() {
+            display.show(status);
         }
     }
 
     /// Takes the dashboard away until the next status, and waits a moment for the terminal.
-    pub(crate) fn close(&mut self) {
-        if let Some(board) = &mut self.board {
-            self.printer.print(board.get_mut().0.leave());
-            self.printer.wait_briefly();
+    pub(crate) fn hide_dashboard(&self) {
+        if let Some(Display { printer, full_screen: Some(full_screen), .. }) = &mut *display() {
+            printer.print(full_screen.screen.leave());
+            printer.wait_briefly();
         }
     }
 }
 
 impl Drop for Console {
     fn drop(&mut self) {
-        self.close();
+        self.hide_dashboard();
+        let closed = display().take();
+        drop(closed);
     }
 }
 

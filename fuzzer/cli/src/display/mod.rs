@@ -10,10 +10,10 @@ mod screen;
 use std::io::{IsTerminal, Write, stderr, stdout};
 
 use anyhow::Result;
-pub(crate) use console::Console;
+pub(crate) use console::{Console, print_line};
 use kraken_manager::workdir::metrics::Metric;
 use kraken_manager::workdir::{Status, SyncStatus, metrics};
-use kraken_os::text::{is_active, one_line, printable};
+use kraken_os::text::{is_active, one_line};
 pub(crate) use progress::Progress;
 use serde_json::Value;
 
@@ -25,11 +25,6 @@ fn is_set(variable: &str) -> bool {
 fn is_watched() -> bool {
     let is_ci = is_set("CI") && std::env::var("CI").is_ok_and(|value| !["0", "false"].contains(&&*value));
     stderr().is_terminal() && !is_ci && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
-}
-
-/// Prints a warning, outside a campaign.
-pub(crate) fn warn(warning: String) {
-    _ = writeln!(stderr(), "warning: {}", printable(&warning));
 }
 
 /// Prints `value`. JSON would leave some characters as they are that a terminal acts on.

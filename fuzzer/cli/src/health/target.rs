@@ -128,10 +128,10 @@ fn behaviour(
     };
     run::run(&settings, survey, given, None, requests, &mut |_: News| ())?;
     let folder = Folder::open(&settings.folder)?;
-    let (status, is_program) = (folder.status(&mut drop)?, settings.target.kind == Kind::Program);
+    let (status, is_program) = (folder.status()?, settings.target.kind == Kind::Program);
     scratch.disable_cleanup(status.findings > 0);
     let mut inputs = vec![Vec::new(), vec![b'a'; 64]];
-    inputs.extend(seeds::read(&folder.corpus(), &mut drop)?);
+    inputs.extend(seeds::read(&folder.corpus())?);
     let repeats = Repeats::of(replayer, &inputs)?;
     let (matters, stability) =
         (status.findings > 0 || repeats.differ(), repeats.stability().min(status.stability.unwrap_or(1.0)));

@@ -151,8 +151,7 @@ impl Exporter {
         there.into_iter().for_each(|(fingerprint, _)| self.mailbox.ledger().add(fingerprint));
         self.mailbox.ledger().flush();
         // One that has gone was replaced by a shorter one, which the next push finds.
-        let read =
-            |file: fs::DirEntry| read_one(fs::File::open(file.path()).ok()?, &file.path(), &mut drop).ok();
+        let read = |file: fs::DirEntry| read_one(fs::File::open(file.path()).ok()?, &file.path()).ok();
         let mut inputs = new.into_iter().filter_map(|(fingerprint, file)| Some((fingerprint, read(file)?)));
         while let Some(batch) = next_batch(&mut inputs, |(_, input)| input.len()) {
             let (fingerprints, blobs): (Vec<_>, Vec<_>) = batch.into_iter().unzip();

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::inputs::seeds::MAX_BYTES;
 use kraken_manager::workdir::{Finding, Status};
+use log::warn;
 
 use super::envelope::unpack;
 use super::findings::Record;
@@ -19,7 +20,6 @@ use super::layout::{
 use super::runs::{self, NodeStatus, Run};
 use super::store::{AT_ONCE, Access, Address, Depth, Fault, Object, Role, Store};
 use crate::UsageError;
-use crate::display::warn;
 
 /// How often a store is listed before merges are taken to be moving things without end.
 const MAX_LISTINGS: usize = 10;
@@ -107,7 +107,7 @@ impl Fleet {
             for entries in listing.chunks(AT_ONCE) {
                 is_whole &= self.read_some(entries).with_context(context)?;
             }
-            self.skipped.warnings.drain(..).for_each(warn);
+            self.skipped.warnings.drain(..).for_each(|warning| warn!("{warning}"));
             if last_merges.replace(merges.clone()) == Some(merges) && is_whole {
                 return Ok(());
             }

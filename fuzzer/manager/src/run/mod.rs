@@ -21,6 +21,7 @@ use kraken_os::signals::Requests;
 use libafl_kraken::launcher::manager::Plan;
 use libafl_kraken::launcher::manager::events::Report;
 use libafl_kraken::launcher::messages::Origin;
+use log::warn;
 use peers::Courier;
 pub use peers::{Mail, Mailbox, Peers};
 use settings::Settings;
@@ -42,22 +43,20 @@ pub fn run(
     requests: &Requests,
     tell: &mut dyn FnMut(News),
 ) -> Result<()> {
-    let mut warn = |warning: String| tell(News::Note(format!("warning: {warning}")));
-    let (folder, _lease) = Folder::acquire(&settings.folder, &mut warn)?;
-    let earlier = folder.status(&mut warn)?;
+    let (folder, _lease) = Folder::acquire(&settings.folder)?;
+    let earlier = folder.status()?;
     if !earlier.target.is_empty() && earlier.target != settings.target.file.to_string_lossy() {
-        warn(format!("this folder's corpus and findings are from another target, {}", earlier.target));
+        warn!("this folder's corpus and findings are from another target, {}", earlier.target);
     }
     let mailbox = peers.as_mut().map(|peers| peers.join(&folder, &earlier)).transpose()?;
     let longest_import = mailbox.as_ref().map_or(0, |mailbox| mailbox.mail().longest_import());
-    let (plan, max_len) = plan(settings, survey, &folder, seeds, longest_import, &mut warn)?;
+    let (plan, max_len) = plan(settings, survey, &folder, seeds, longest_import)?;
     let is_rebuilt =
         earlier.target == settings.target.file.to_string_lossy() && earlier.build != settings.target.build;
     let statistics = Statistics::new(earlier, settings, survey);
     requests.is_idle.store(false, Relaxed);
     let (status, interrupted) = (statistics.base.clone(), Arc::clone(&requests.stop));
-    let scribe =
-        Scribe::start(folder.clone(), settings, survey, status, interrupted, mailbox.clone(), &mut warn)?;
+    let scribe = Scribe::start(folder.clone(), settings, survey, status, interrupted, mailbox.clone())?;
     let (target, seed) = (settings.target.file.display(), plan.seed);
     let Survey { edges, regions, .. } = survey;
     scribe.note(format!("fuzzing {target}: {edges} edges, {regions} regions, --seed {seed}"));
@@ -102,13 +101,12 @@ fn plan(
     folder: &Folder,
     mut seeds: Vec<Vec<u8>>,
     longest_import: usize,
-    warn: &mut dyn FnMut(String),
 ) -> Result<(Plan, usize)> {
     // The corpus is measured again, so it does not matter if the target has been rebuilt.
-    seeds.extend(seeds::read_all(&folder.corpus(), warn).context("cannot read the corpus")?);
+    seeds.extend(seeds::read_all(&folder.corpus()).context("cannot read the corpus")?);
     // A custom mutator may fill all the room that it is given.
     let usual = if survey.mutates { seeds::LIBFUZZER_MAX_LEN } else { seeds::DEFAULT_MAX_LEN };
-    let max_len = seeds::fit(&mut seeds, settings.max_len, usual.max(longest_import), warn);
+    let max_len = seeds::fit(&mut seeds, settings.max_len, usual.max(longest_import));
     seeds::arrange(&mut seeds);
     let target = settings.target.clone();
     let briefing = Briefing {

@@ -80,7 +80,6 @@ impl Scribe {
         status: Status,
         interrupted: Arc<AtomicBool>,
         mailbox: Option<Arc<Mailbox>>,
-        warn: &mut dyn FnMut(String),
     ) -> Result<Self> {
         let ((entries, inbox), (outbox, news)) = (channel(), channel());
         let rulings = Sender::clone(&entries);
@@ -92,7 +91,7 @@ impl Scribe {
         let grouper = Grouper::new(&settings.target, survey.harness_caller);
         let desk = Desk {
             corpus: CorpusFiles::new(folder.corpus(), folder.drafts())?,
-            docket: Docket::open(&folder, triage, &settings.target.build, grouper, warn)?,
+            docket: Docket::open(&folder, triage, &settings.target.build, grouper)?,
             history: History::resume(folder.clone(), &status),
             folder,
             outbox,

@@ -36,15 +36,9 @@ fn can_shrink(reproduces: Option<Reproduces>) -> bool {
 
 impl Docket {
     /// Opens the folder's failures, and has those replayed that an earlier run had no time for.
-    pub(crate) fn open(
-        folder: &Folder,
-        triage: Triage,
-        build: &str,
-        grouper: Grouper,
-        warn: &mut dyn FnMut(String),
-    ) -> Result<Self> {
-        let findings = Shelf::open(folder.clone(), folder.findings(), build, warn)?;
-        let suspects = Shelf::open(folder.clone(), folder.suspects(), build, warn)?;
+    pub(crate) fn open(folder: &Folder, triage: Triage, build: &str, grouper: Grouper) -> Result<Self> {
+        let findings = Shelf::open(folder.clone(), folder.findings(), build)?;
+        let suspects = Shelf::open(folder.clone(), folder.suspects(), build)?;
         let is_pending = |details: &Details| details.reproduces.is_none();
         let jobs = [
             (Job::Confirm, suspects.select(is_pending)),

@@ -88,14 +88,12 @@ impl Finding {
 
     /// The inputs that go before that, as far as it is known to need them.
     pub fn earlier(&self) -> Vec<Vec<u8>> {
-        kraken_campaign::inputs::seeds::read_all(&self.path.join("earlier"), &mut drop).unwrap_or_default()
+        kraken_campaign::inputs::seeds::read_all(&self.path.join("earlier")).unwrap_or_default()
     }
 
     /// The other inputs that have failed in the same way: the first, and some later ones.
     pub fn others(&self) -> Vec<Vec<u8>> {
-        let read = |name| {
-            kraken_campaign::inputs::seeds::read_all(&self.path.join(name), &mut drop).unwrap_or_default()
-        };
+        let read = |name| kraken_campaign::inputs::seeds::read_all(&self.path.join(name)).unwrap_or_default();
         [read("original"), read("more")].concat()
     }
 

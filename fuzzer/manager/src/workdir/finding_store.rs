@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_os::text::printable;
 use libafl_kraken::launcher::failure::{Failure, Sequence};
+use log::warn;
 
 use super::{Bug, Details, Finding, Folder, Frame, Reproduces, create_private, timestamp};
 
@@ -54,22 +55,14 @@ pub(crate) struct Shelf {
 
 impl Shelf {
     /// The failures in `root`, which is in `folder`. New ones will come from `build`.
-    pub(crate) fn open(
-        folder: Folder,
-        root: PathBuf,
-        build: &str,
-        warn: &mut dyn FnMut(String),
-    ) -> Result<Self> {
+    pub(crate) fn open(folder: Folder, root: PathBuf, build: &str) -> Result<Self> {
         let mut records = HashMap::new();
         let entries = fs::read_dir(&root).with_context(|| format!("cannot read {}", root.display()))?;
         for (Finding { id, path, details }, is_whole) in
             entries.flatten().filter_map(|entry| Finding::read(&entry.path()))
         {
             if !is_whole {
-                warn(format!(
-                    "{} is missing or damaged, so it is rebuilt",
-                    path.join("finding.json").display()
-                ));
+                warn!("{} is missing or damaged, so it is rebuilt", path.join("finding.json").display());
             }
             records.insert(id, Record { details, is_stale: !is_whole, unsaved: None });
         }

@@ -24,6 +24,7 @@ pub(crate) use history::History;
 pub use history::Sample;
 use kraken_os::atomic_file::Drafts;
 use kraken_os::text::printable;
+use log::warn;
 pub use sent_log::{Fingerprint, Ledger};
 pub use status::{Contribution, Overhead, Status, SyncStatus};
 
@@ -81,7 +82,7 @@ impl Folder {
     }
 
     /// Creates the folder or resumes it, and keeps other campaigns out.
-    pub(crate) fn acquire(root: &Path, warn: &mut dyn FnMut(String)) -> Result<(Self, Lease)> {
+    pub(crate) fn acquire(root: &Path) -> Result<(Self, Lease)> {
         let (folder, name) = (Self { root: root.into() }, root.display());
         let context = || format!("cannot use {name} as the work folder");
         create_private(root).with_context(context)?;
@@ -102,7 +103,7 @@ impl Folder {
                 .write(&root.join("format"), format::TEXT.as_bytes())?;
         }
         if format == Some(Format::Damaged) {
-            warn(format!("{name}/format was missing or damaged, and has been written again"));
+            warn!("{name}/format was missing or damaged, and has been written again");
         }
         _ = fs::remove_dir_all(folder.scratch());
         for part in [folder.corpus(), folder.findings(), folder.suspects(), folder.scratch()] {

@@ -5,6 +5,7 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use libafl_kraken::launcher::manager::process::WorkerStatus;
+use log::warn;
 use serde::{Deserialize, Serialize};
 
 use super::Folder;
@@ -133,13 +134,13 @@ pub struct Overhead {
 
 impl Folder {
     /// The status as it was last written. If there is none, or it is damaged, it has only what the files show.
-    pub fn status(&self, warn: &mut dyn FnMut(String)) -> Result<Status> {
+    pub fn status(&self) -> Result<Status> {
         let path = self.root.join("status.json");
         let written = match fs::read(&path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
             text => serde_json::from_slice(&text.with_context(|| format!("cannot read {}", path.display()))?)
                 .inspect_err(|error| {
-                    warn(format!("{} is damaged ({error}), so it is rebuilt from the corpus", path.display()))
+                    warn!("{} is damaged ({error}), so it is rebuilt from the corpus", path.display())
                 })
                 .ok(),
         };

@@ -13,10 +13,11 @@ use kraken_campaign::inputs::seeds;
 use kraken_os::atomic_file::Drafts;
 use libafl_kraken::limits::MAX_WORKERS;
 use libafl_kraken::shim::{Section, ranges};
+use log::warn;
 
+use super::Invocation;
 use super::progress::Progress;
 use super::session::{Event, Session, Shape};
-use super::{Invocation, warn};
 use crate::fault::Fault;
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
@@ -66,7 +67,7 @@ pub(super) fn open_corpus(folder: &Path) -> Result<CorpusFiles> {
 
 pub(super) fn read_inputs(path: &Path) -> Result<Vec<Vec<u8>>> {
     ensure!(path.exists(), "The required directory \"{}\" does not exist", path.display());
-    seeds::read_all(path, &mut warn).with_context(|| format!("cannot read {}", path.display()))
+    seeds::read_all(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn listed_seeds(flags: &Flags) -> Result<Vec<PathBuf>> {
@@ -89,9 +90,7 @@ fn gather_seeds(invocation: &Invocation) -> Result<(Vec<Vec<u8>>, usize)> {
         all.extend(inputs);
     }
     for path in listed_seeds(&invocation.flags)? {
-        all.extend(
-            seeds::read_all(&path, &mut warn).with_context(|| format!("cannot read {}", path.display()))?,
-        );
+        all.extend(seeds::read_all(&path).with_context(|| format!("cannot read {}", path.display()))?);
     }
     all.retain(|seed| !seed.is_empty());
     let lens = || all.iter().map(Vec::len);
@@ -105,7 +104,7 @@ fn gather_seeds(invocation: &Invocation) -> Result<(Vec<Vec<u8>>, usize)> {
             all.push(b"\n".into());
         }
     }
-    let max_len = seeds::fit(&mut all, invocation.max_len, seeds::LIBFUZZER_MAX_LEN, &mut warn);
+    let max_len = seeds::fit(&mut all, invocation.max_len, seeds::LIBFUZZER_MAX_LEN);
     seeds::arrange(&mut all);
     Ok((all, max_len))
 }
@@ -116,7 +115,7 @@ fn save(corpus: &mut Option<CorpusFiles>, is_failing: &mut bool) {
     if !std::mem::replace(is_failing, error.is_some())
         && let Some(error) = error
     {
-        warn(format!("{error:#}; new inputs are held in memory until they can be saved"));
+        warn!("{error:#}; new inputs are held in memory until they can be saved");
     }
 }
 

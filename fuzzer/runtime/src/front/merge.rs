@@ -12,9 +12,9 @@ use anyhow::{Context, Result, bail};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::inputs::seeds;
 
+use super::Invocation;
 use super::fuzz::{open_corpus, read_inputs};
 use super::session::{Event, Session, Shape};
-use super::{Invocation, warn};
 
 /// In the control file, it goes before the name of an input that failed.
 const FAILED: &str = "FAILED ";
@@ -52,7 +52,7 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
         inputs.extend(read_inputs(folder)?);
     }
     say!("MERGE-OUTER: {} files, {initial} in the initial corpus", inputs.len());
-    let max_len = seeds::fit(&mut inputs, invocation.max_len, 1, &mut warn);
+    let max_len = seeds::fit(&mut inputs, invocation.max_len, 1);
     inputs[initial..].sort_unstable_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
     let present: HashSet<String> = inputs[..initial].iter().map(|input| name_of(input)).collect();
     let (mut control, mut skipped) = match invocation.flags.path("merge_control_file") {

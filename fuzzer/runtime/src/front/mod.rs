@@ -15,9 +15,10 @@ use std::os::fd::{AsRawFd, IntoRawFd};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::config::flags::Flags;
+use kraken_campaign::config::flags::{Flags, Remark};
 use kraken_campaign::config::modes::random_seed;
 use kraken_campaign::inputs::dictionary;
+use kraken_campaign::logging::{self, Style};
 use kraken_campaign::target::checks::Checks;
 use kraken_os::text::shell_word;
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
@@ -81,10 +82,6 @@ impl Invocation {
     }
 }
 
-fn warn(warning: String) {
-    say!("WARNING: {warning}");
-}
-
 /// Returns the exit status.
 pub(crate) fn run(mut arguments: Arguments, callback: Callback) -> Result<c_int> {
     fill_standard_streams()?;
@@ -93,8 +90,10 @@ pub(crate) fn run(mut arguments: Arguments, callback: Callback) -> Result<c_int>
     crate::flush_streams();
     fill_standard_streams()?;
 
-    let note = &mut |note: String| say!("{note}");
-    let flags = Flags::parse(arguments.words().get(1..).unwrap_or_default(), note)?;
+    let (flags, remarks) = Flags::parse(arguments.words().get(1..).unwrap_or_default())?;
+    let style = Style { warning: "WARNING: ", note: "INFO: ", print: |line| say!("{line}") };
+    logging::init(style, flags.number("verbosity") > 1);
+    remarks.iter().for_each(Remark::log);
     if flags.is_on("help") {
         let name = shell_word(origin.words[0].as_ref());
         say!("A Kraken fuzz target, which takes libFuzzer's flags.\n");
@@ -108,13 +107,9 @@ pub(crate) fn run(mut arguments: Arguments, callback: Callback) -> Result<c_int>
         origin,
         limits: Limits::new(flags.duration("timeout"), rss_limit_mb),
         checks: flags.checks(rss_limit_mb),
-        max_len: flags.max_len(note),
+        max_len: flags.max_len(),
         seed: if flags.is_on("seed") { flags.number("seed") as u64 } else { random_seed() },
-        dictionary: flags
-            .path("dict")
-            .map(|path| dictionary::load(path, &mut warn))
-            .transpose()?
-            .unwrap_or_default(),
+        dictionary: flags.path("dict").map(|path| dictionary::load(path)).transpose()?.unwrap_or_default(),
         flags,
     };
     if invocation.is_verbose() {

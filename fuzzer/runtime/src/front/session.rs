@@ -16,6 +16,7 @@ use libafl_kraken::launcher::failure::{Cause, Failure};
 use libafl_kraken::launcher::manager::Launcher;
 use libafl_kraken::launcher::manager::events::Report;
 use libafl_kraken::launcher::messages::Origin;
+use log::warn;
 
 use super::Invocation;
 use super::artifacts::Artifacts;
@@ -136,7 +137,7 @@ impl<'a> Session<'a> {
                     say!("INFO: workers {from} -> {}: {}", decision.workers, decision.reason)
                 }
                 Report::Resized { .. } => {}
-                Report::Warning(warning) => super::warn(warning),
+                Report::Warning(warning) => warn!("{warning}"),
                 Report::Fatal(output) => self.fatal = self.fatal.take().or(Some(output)),
             }
         }

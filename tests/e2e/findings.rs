@@ -4,8 +4,8 @@ use std::fs;
 use std::process::Stdio;
 
 use nix::sys::signal::Signal;
-use serde_json::Value;
 
+use crate::json::Json;
 use crate::support::{FINDING, Sandbox, assert_has, expect, wait_until};
 
 /// It divides by zero, after two records that do not matter.
@@ -20,8 +20,8 @@ fn with_findings(inputs: &[&[u8]]) -> Sandbox {
     sandbox
 }
 
-fn of_kind<'a>(findings: &'a Value, kind: &str) -> &'a Value {
-    findings.as_array().unwrap().iter().find(|finding| finding["kind"] == kind).unwrap()
+fn of_kind<'a>(findings: &'a Json, kind: &str) -> &'a Json {
+    findings.items().iter().find(|finding| finding["kind"] == kind).unwrap()
 }
 
 #[test]
@@ -35,8 +35,8 @@ fn a_finding_is_announced_with_its_place_and_minimised_while_the_campaign_runs()
     wait_until("it is minimised", || sandbox.read(&format!("{path}/input")) == "passwords");
     assert_eq!(campaign.end(Signal::SIGINT), Some(FINDING));
     assert_eq!(sandbox.read(&format!("{path}/original")), sandbox.read("seed"));
-    let finding = of_kind(&sandbox.findings().into(), "sigsegv").clone();
-    assert_eq!((&finding["reproduces"], &finding["size"]), (&"always".into(), &9.into()));
+    let finding = of_kind(&sandbox.findings(), "sigsegv").clone();
+    assert_eq!((finding["reproduces"].text(), finding["size"].count()), ("always", 9));
 }
 
 #[test]
@@ -49,14 +49,11 @@ fn a_recheck_says_which_findings_a_fix_has_removed() {
         sandbox.build_tutorial();
         sandbox.json("findings work --recheck --json")
     };
-    let states = |findings: Value| {
+    let states = |findings: Json| {
         ["sigfpe", "stack-buffer-overflow"].map(|kind| of_kind(&findings, kind)["recheck"].clone())
     };
     assert_eq!(states(edit("len < sizeof key", "len <= sizeof key")), ["gone", "present"]);
-    assert_eq!(
-        sandbox.json("findings work --recheck --sarif")["runs"][0]["results"].as_array().unwrap().len(),
-        1
-    );
+    assert_eq!(sandbox.json("findings work --recheck --sarif")["runs"][0]["results"].items().len(), 1);
     assert_eq!(states(edit("note->title[len] = '\\0';", "__builtin_abort();")), ["gone", "changed"]);
     assert_eq!(states(edit("__builtin_abort();", "")), ["gone", "gone"]);
     assert_has(&sandbox.kraken(0, "findings work --recheck"), "2 of 2 gone");
@@ -72,10 +69,10 @@ fn sarif_has_the_place_within_the_project() {
     );
     let place = &result["locations"][0]["physicalLocation"];
     assert_eq!(
-        (&place["artifactLocation"]["uri"], &place["region"]["startLine"]),
-        (&"parser.c".into(), &29.into())
+        (place["artifactLocation"]["uri"].text(), place["region"]["startLine"].count()),
+        ("parser.c", 29)
     );
-    assert_eq!(result["stacks"][0]["frames"].as_array().unwrap().len(), 3);
+    assert_eq!(result["stacks"][0]["frames"].items().len(), 3);
 }
 
 #[test]

@@ -14,14 +14,14 @@ fn a_later_run_resumes_with_the_coverage_and_the_totals() {
     sandbox.fuzz(0, "-j 1 --runs 17");
     let after = sandbox.status();
     for key in ["edges", "regions", "corpus", "findings", "workers", "collisions", "contribution_ratio"] {
-        assert!(before[key].is_number() && after[key] == before[key], "{key}: {before} then {after}");
+        assert_eq!(after[key].number(), before[key].number(), "{key}: {before} then {after}");
     }
     assert_eq!(after["executions"], 200017);
     assert_eq!(sandbox.list("work/corpus"), corpus);
     assert_has(&sandbox.kraken(0, "status work"), "executions     200017");
     // Too few to measure it.
     sandbox.fuzz(0, "-j 1 --runs 3");
-    assert_eq!(sandbox.status()["edges"], before["edges"]);
+    assert_eq!(sandbox.count("edges"), before["edges"].count());
 }
 
 #[test]
@@ -43,7 +43,7 @@ fn a_folder_has_one_campaign_at_a_time_and_survives_its_killing() {
     let reported = sandbox.status();
     assert_eq!(reported["running"], false);
     sandbox.fuzz(0, &format!("-j 1 --runs {}", sandbox.corpus().len() + 1));
-    assert!(sandbox.status()["edges"].as_u64() >= reported["edges"].as_u64());
+    assert!(sandbox.count("edges") >= reported["edges"].count());
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod failures;
 mod findings;
 mod folder;
 mod grouping;
+mod json;
 mod libfuzzer;
 mod options;
 mod programs;

@@ -143,5 +143,5 @@ fn a_dictionary_gets_past_what_nothing_else_can() {
 fn a_campaign_ends_at_its_time() {
     let sandbox = Sandbox::with("programs/picky.c", "");
     assert_has(&sandbox.fuzz(0, "--time 1s"), "saved in work");
-    assert!((1.0..60.0).contains(&sandbox.status()["seconds"].as_f64().unwrap()));
+    assert!((1.0..60.0).contains(&sandbox.status()["seconds"].number()));
 }

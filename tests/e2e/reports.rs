@@ -3,8 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use serde_json::Value;
-
+use crate::json::Json;
 use crate::support::{FINDING, Sandbox, assert_has, expect, path_with_kraken};
 
 /// The lines in `programs/gated.c` of the gate, and of the code behind it.
@@ -59,15 +58,13 @@ fn both_files_of_statistics_agree_with_the_status() {
     sandbox.write("work/stats.jsonl", sandbox.read("work/stats.jsonl") + "{\"torn");
     sandbox.fuzz(0, "-j 1 --runs 50000");
     let (status, history) = (sandbox.status(), sandbox.read("work/stats.jsonl"));
-    let last: Value = serde_json::from_str(history.lines().last().unwrap()).unwrap();
+    let last = Json::parse(history.lines().last().unwrap());
     for key in ["executions", "edges", "corpus", "workers"] {
-        assert_eq!(last[key], status[key]);
+        assert_eq!(last[key].count(), status[key].count(), "{key}");
     }
     assert_has(&sandbox.read("work/metrics.prom"), "target\"} 100000\n");
-    let sum = |key: &str| {
-        status["strategies"].as_object().unwrap().values().map(|one| one[key].as_u64().unwrap()).sum::<u64>()
-    };
-    assert_eq!(sum("new_inputs"), status["new_inputs"]);
+    let sum = |key: &str| status["strategies"].fields().values().map(|one| one[key].count()).sum::<u64>();
+    assert_eq!(sum("new_inputs"), status["new_inputs"].count());
     assert!((99_900..100_000).contains(&sum("executions")) && sum("edges") > 10);
 }
 
@@ -147,8 +144,8 @@ fn hostile_names_bytes_and_output_stay_text_everywhere() {
     }
     let page = in_browser(&sandbox, "kraken-report.html");
     assert!(page.contains("Assertion &lt;img&gt;") && !page.contains("<img"), "{page}");
-    let result = &serde_json::from_str::<Value>(&run("findings --sarif")).unwrap()["runs"][0]["results"][0];
-    assert_has(result["message"]["text"].as_str().unwrap(), r"\[a\](b)");
+    let result = &Json::parse(run("findings --sarif"))["runs"][0]["results"][0];
+    assert_has(result["message"]["text"].text(), r"\[a\](b)");
     assert_has(&result["locations"].to_string(), "\"uri\":\"%3Cimg%20src");
 
     let command = announcement.split_once("see it with: ").unwrap().1.lines().next().unwrap();

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::unistd::Pid;
-use serde_json::Value;
 use tempfile::TempDir;
+
+use crate::json::Json;
 
 pub const FINDING: i32 = 77;
 /// How long a test waits for something that normally takes a few seconds.
@@ -178,23 +179,23 @@ impl Sandbox {
         wait_until(&format!("it has printed {text:?}"), || self.read("stderr").contains(text));
     }
 
-    pub fn status(&self) -> Value {
-        serde_json::from_str(&self.kraken(0, "status work --json")).unwrap()
+    pub fn status(&self) -> Json {
+        Json::parse(self.kraken(0, "status work --json"))
     }
 
     /// What `kraken` prints on its standard output.
     #[track_caller]
-    pub fn json(&self, arguments: &str) -> Value {
-        serde_json::from_slice(&self.command("kraken", arguments).output().unwrap().stdout).unwrap()
+    pub fn json(&self, arguments: &str) -> Json {
+        Json::parse(self.command("kraken", arguments).output().unwrap().stdout)
     }
 
-    pub fn findings(&self) -> Vec<Value> {
-        self.json("findings work --json").as_array().unwrap().clone()
+    pub fn findings(&self) -> Json {
+        self.json("findings work --json")
     }
 
     #[track_caller]
     pub fn count(&self, key: &str) -> u64 {
-        self.status()[key].as_u64().unwrap()
+        self.status()[key].count()
     }
 
     /// The executions that a program counted itself, with `count` of `programs/common.h`.

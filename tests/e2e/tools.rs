@@ -44,7 +44,7 @@ fn a_merged_corpus_has_all_the_features_of_the_campaign() {
     sandbox.kraken(0, "merge ./target -i work -o few");
     let files = sandbox.list("few").len();
     sandbox.kraken(0, &format!("fuzz ./target -i few -o again -j 1 --runs {}", files + 1));
-    assert_eq!(sandbox.json("status again --json")["features"], sandbox.status()["features"]);
+    assert_eq!(sandbox.json("status again --json")["features"].count(), sandbox.count("features"));
     assert!(files < sandbox.corpus().len());
 }
 

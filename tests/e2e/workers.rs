@@ -24,7 +24,8 @@ fn a_worker_added_late_starts_from_the_whole_corpus() {
     wait_until("the third worker has run the first two's input", || sandbox.path("witness").exists());
     wait_until("it has as many inputs as the campaign", || {
         let status = sandbox.status();
-        status["worker_details"][2]["corpus"].as_u64() >= status["corpus"].as_u64()
+        let third = status["worker_details"].items().get(2);
+        third.is_some_and(|worker| worker["corpus"].count() >= status["corpus"].count())
     });
     assert_eq!(campaign.end(Signal::SIGINT), Some(0));
     assert!(sandbox.count("corpus") >= 16);
@@ -53,9 +54,10 @@ fn pheromones_and_counters_survive_crashes() {
     let campaign = sandbox.start("-j 1 --seed 1");
     // One life has time for a few rounds, which would leave most pheromones at 1.
     wait_until("the pheromones have evaporated", || {
-        let worker = &sandbox.status()["worker_details"][0];
-        worker["restarts"].as_u64() > Some(20)
-            && worker["mean_pheromone"].as_f64().is_some_and(|mean| mean < 0.2)
+        sandbox.status()["worker_details"].items().iter().any(|worker| {
+            let mean = &worker["mean_pheromone"];
+            worker["restarts"].count() > 20 && !mean.is_null() && mean.number() < 0.2
+        })
     });
     assert_eq!(campaign.end(Signal::SIGINT), Some(FINDING));
     assert_eq!(sandbox.count("executions"), sandbox.counted_executions());

@@ -34,21 +34,20 @@ fn status_findings_and_report_show_the_fleet_with_each_bug_once() {
 
     let status = viewer.ask("status URL --json");
     assert_eq!(status["executions"], nodes.iter().map(|node| node.count("executions")).sum::<u64>());
-    assert_eq!((&status["findings"], &status["edges"]), (&2.into(), &running.status()["edges"]));
+    assert_eq!((status["findings"].count(), status["edges"].count()), (2, running.count("edges")));
     let findings = viewer.ask("findings URL --json");
-    let mut hits: Vec<_> =
-        findings.as_array().unwrap().iter().map(|finding| finding["hits"].as_u64()).collect();
+    let mut hits: Vec<_> = findings.items().iter().map(|finding| finding["hits"].count()).collect();
     hits.sort_unstable();
-    assert_eq!(hits, [Some(1), Some(3)]);
+    assert_eq!(hits, [1, 3]);
     assert!(findings[0]["reproduces"] == "always" && findings[0]["kind"] == "sigabrt", "{findings}");
-    assert_eq!(fs::read(findings[0]["input"].as_str().unwrap()).unwrap(), ticket(ABORT));
+    assert_eq!(fs::read(findings[0]["input"].text()).unwrap(), ticket(ABORT));
     assert_has(&viewer.run(0, "findings URL --sarif"), "tickets.c");
     assert_has(&viewer.run(FINDING, "findings URL --recheck --target target"), "0 of 2 gone");
     assert_has(&viewer.run(FINDING, "repro sigill -o URL --target target"), "the target failed: sigill");
 
     viewer.run(0, "report URL --target target -o page.html");
     let page = viewer.read("page.html");
-    for part in [running.status()["sync"]["node"].as_str().unwrap(), "sigill-", "ticket", "--target TARGET"] {
+    for part in [running.status()["sync"]["node"].text(), "sigill-", "ticket", "--target TARGET"] {
         assert_has(&page, part);
     }
     assert!(!page.contains("could not be measured"));

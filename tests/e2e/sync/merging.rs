@@ -27,8 +27,8 @@ fn a_merge_keeps_every_feature_finding_and_count_in_four_objects() {
     let seen = || {
         let (status, findings) = (early.ask("status URL --json"), early.ask("findings URL --json"));
         (
-            ["executions", "edges", "findings"].map(|key| status[key].clone()),
-            status["nodes"][4].is_object(),
+            ["executions", "edges", "findings"].map(|key| status[key].count()),
+            status["nodes"].items().len(),
             findings,
         )
     };

@@ -13,9 +13,9 @@ use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::process::Command;
 
-use serde_json::Value;
 use server::{BUCKET, Server};
 
+use crate::json::Json;
 use crate::support::{Campaign, Sandbox, expect, wait_until};
 
 /// The tickets that are bugs.
@@ -68,8 +68,7 @@ impl Fleet {
     /// The kinds of the store's findings, sorted.
     fn kinds(&self) -> Vec<String> {
         let findings = self.node(&[]).ask("findings URL --json");
-        let kinds =
-            findings.as_array().unwrap().iter().map(|finding| finding["kind"].as_str().unwrap().into());
+        let kinds = findings.items().iter().map(|finding| finding["kind"].text().into());
         BTreeSet::from_iter(kinds).into_iter().collect()
     }
 
@@ -109,7 +108,7 @@ impl Node {
     }
 
     #[track_caller]
-    fn ask(&self, arguments: &str) -> Value {
+    fn ask(&self, arguments: &str) -> Json {
         let output = self.prepare(arguments).output().unwrap();
         serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
     }
@@ -145,7 +144,7 @@ impl Node {
 
     /// One of the counts under `sync`.
     fn synced(&self, key: &str) -> u64 {
-        self.status()["sync"][key].as_u64().unwrap()
+        self.status()["sync"][key].count()
     }
 
     fn await_rounds(&self, rounds: u64) {

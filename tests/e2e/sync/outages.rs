@@ -94,7 +94,7 @@ fn a_node_that_cannot_write_still_imports() {
     other.visit(0);
     let _campaigns = [blocked.join(), other.join()];
     blocked.await_rounds(2);
-    let id = blocked.status()["sync"]["node"].as_str().unwrap().to_owned();
+    let id = blocked.status()["sync"]["node"].text().to_owned();
     fleet.home.write(&format!("store/kraken-1/nodes/{id}"), "in the way of its batches");
     blocked.find(2);
     blocked.await_text(WARNING);

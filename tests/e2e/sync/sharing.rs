@@ -142,7 +142,7 @@ fn a_round_takes_no_more_requests_in_an_old_store_with_a_large_corpus() {
     let counts = || {
         ["rounds", "requests"].map({
             let status = node.status();
-            move |key| status["sync"][key].as_u64().unwrap()
+            move |key| status["sync"][key].count()
         })
     };
     let before = counts();

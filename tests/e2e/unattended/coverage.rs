@@ -23,7 +23,7 @@ fn chance_and_state_add_few_inputs() {
         let sandbox = always(form, mischief);
         sandbox.fuzz(0, &format!("-j 2 --runs {runs}"));
         let status = sandbox.status();
-        assert!(status["new_inputs"].as_u64() < Some(120), "{status}");
-        assert!(status["stability"].as_f64().is_some_and(|share| share < 0.5), "{status}");
+        assert!(status["new_inputs"].count() < 120, "{status}");
+        assert!(status["stability"].number() < 0.5, "{status}");
     }
 }

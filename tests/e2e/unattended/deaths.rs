@@ -3,6 +3,7 @@
 use nix::sys::signal::Signal;
 
 use super::{BOTH, Form, KILLS, always, await_progress, family, only, send, wayward};
+use crate::json::Json;
 use crate::support::{FINDING, Sandbox, assert_has, expect, wait_until};
 
 fn survive(form: Form, mischief: &str, kinds: &[&str]) {
@@ -138,9 +139,7 @@ fn a_shallow_bug_takes_little_disk_and_does_not_hide_a_deep_one() {
         wait_until("both bugs are found", || sandbox.kinds().len() >= 2 && sandbox.count("corpus") > 16);
         let shallow = format!("work/findings/{}", sandbox.list("work/findings")[0]);
         wait_until("the shallow one has fired often", || {
-            let details: serde_json::Value =
-                serde_json::from_str(&sandbox.read(&format!("{shallow}/finding.json"))).unwrap();
-            details["hits"].as_u64() > Some(100)
+            Json::parse(sandbox.read(&format!("{shallow}/finding.json")))["hits"].count() > 100
         });
         assert_eq!(campaign.end(Signal::SIGINT), Some(FINDING));
         assert_eq!(sandbox.kinds(), ["sigabrt", "sigsegv"]);

@@ -68,7 +68,7 @@ fn the_kernels_kill_for_lack_of_memory_is_a_finding() {
         );
         sandbox.await_text("new finding: out-of-memory");
         await_progress(&sandbox, 100);
-        assert_eq!(sandbox.status()["worker_details"].as_array().map(Vec::len), Some(2));
+        assert_eq!(sandbox.status()["worker_details"].items().len(), 2);
         assert_eq!(campaign.end(Signal::SIGINT), Some(FINDING));
         assert_eq!(sandbox.read(&format!("{}/original", only(&sandbox, "findings").0)), "password");
     }

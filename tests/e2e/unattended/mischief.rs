@@ -89,8 +89,8 @@ fn a_write_over_shared_memory_costs_only_the_worker() {
     sandbox.fuzz(FINDING, "-i seed -j 2 --runs 50000");
     let (path, details) = only(&sandbox, "findings");
     assert_eq!(
-        (details["kind"].as_str(), &*sandbox.read(&format!("{path}/original"))),
-        (Some("wild-write"), "password")
+        (details["kind"].text(), &*sandbox.read(&format!("{path}/original"))),
+        ("wild-write", "password")
     );
     assert_covered(&sandbox, 50000);
 

@@ -13,8 +13,8 @@ use std::sync::{OnceLock, RwLock};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use serde_json::Value;
 
+use crate::json::Json;
 use crate::support::{Sandbox, expect, wait_until};
 
 /// A SIGKILL is taken for the kernel's if that has just killed anything, so the test of that runs alone.
@@ -56,11 +56,11 @@ fn always(form: Form, mischief: &str) -> Sandbox {
 
 /// The folder of the only entry of `shelf`, and its `finding.json`.
 #[track_caller]
-fn only(sandbox: &Sandbox, shelf: &str) -> (String, Value) {
+fn only(sandbox: &Sandbox, shelf: &str) -> (String, Json) {
     let ids = sandbox.list(&format!("work/{shelf}"));
     assert_eq!(ids.len(), 1, "{shelf}: {ids:?}\n{}", sandbox.read("work/log"));
     let path = format!("work/{shelf}/{}", ids[0]);
-    let details = serde_json::from_str(&sandbox.read(&format!("{path}/finding.json"))).unwrap();
+    let details = Json::parse(sandbox.read(&format!("{path}/finding.json")));
     (path, details)
 }
 

@@ -51,7 +51,7 @@ fn a_damaged_state_file_is_rebuilt_with_a_warning() {
             assert_has(&measure(), &format!("warning: {file}"));
             assert!(!measure().contains("warning"));
             for key in ["edges", "features", "regions", "corpus", "findings"] {
-                assert_eq!(sandbox.status()[key], before[key], "{key} after damage to {file}");
+                assert_eq!(sandbox.count(key), before[key].count(), "{key} after damage to {file}");
             }
         }
     }
@@ -62,7 +62,7 @@ fn a_folder_of_format_1_opens_whole() {
     let sandbox = wayward(Form::Harness, "two steps").filled_from("fixtures/work-folder-1");
     let files = || expect(0, &mut sandbox.command("find", "work -type f ! -name history ! -name lock"));
     let (before, status) = (files(), sandbox.status());
-    assert_eq!([&status["findings"], &status["executions"]], [1, 3000]);
+    assert_eq!([status["findings"].count(), status["executions"].count()], [1, 3000]);
     let (path, details) = only(&sandbox, "findings");
     sandbox.kraken(FINDING, &format!("repro {path} --target ./target"));
 

@@ -115,10 +115,9 @@ fn whenever_the_manager_is_killed_all_that_it_reported_is_kept() {
         assert_corpus_is_whole(&sandbox);
         let reported = sandbox.status();
         sandbox.fuzz(0, &format!("-i work/corpus -o again -j 1 --runs {}", sandbox.corpus().len()));
-        let measured: serde_json::Value =
-            serde_json::from_str(&sandbox.kraken(0, "status again --json")).unwrap();
-        assert!(measured["features"].as_u64() >= reported["features"].as_u64(), "{reported} {measured}");
-        assert!(Some(sandbox.kinds().len() as u64) >= reported["findings"].as_u64());
+        let measured = sandbox.json("status again --json");
+        assert!(measured["features"].count() >= reported["features"].count(), "{reported} {measured}");
+        assert!(sandbox.kinds().len() as u64 >= reported["findings"].count());
     }
 }
 

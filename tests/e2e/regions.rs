@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use crate::support::{FINDING, Sandbox, assert_has, checkout, expect};
+use crate::support::{FINDING, Sandbox, assert_has, checkout, expect, report_skip};
 
 fn versions() -> Vec<u32> {
     let is_installed =
         |version: &u32| Command::new(format!("llvm-config-{version}")).arg("--version").output().is_ok();
-    let versions: Vec<u32> = [19, 22].into_iter().filter(is_installed).collect();
+    let (versions, missing): (Vec<u32>, Vec<u32>) = [19, 22].into_iter().partition(is_installed);
     assert!(!versions.is_empty(), "the plugin's tests need LLVM 19 or 22");
-    println!("testing with LLVM {versions:?}");
+    for version in missing {
+        report_skip(&format!("its part for LLVM {version} needs llvm-config-{version}"));
+    }
     versions
 }
 

@@ -1,6 +1,6 @@
 //! A cargo-fuzz project, with and without the region pass.
 
-use crate::support::{FINDING, Sandbox, assert_has, expect};
+use crate::support::{FINDING, Sandbox, assert_has, expect, report_skip};
 
 fn finds_both_panics(options: &str) -> (Sandbox, String) {
     let sandbox = Sandbox::new().filled_from("programs/crate");
@@ -23,6 +23,7 @@ fn regions_are_used_if_there_is_a_clang_to_match_rustc() {
         assert!(sandbox.count("regions") > 0, "{output}");
     } else {
         assert_has(&output, "going on with edges and no regions");
+        report_skip(&format!("its check of the regions needs llvm-config-{llvm}, to match rustc"));
     }
 }
 

@@ -1,6 +1,7 @@
 //! A scratch folder in which a test builds a target and runs campaigns.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -32,6 +33,15 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(started.elapsed() < DEADLINE, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// Reports that the running test leaves out some or all of its checks.
+///
+/// The runner cannot mark a test as ignored once it has begun, and it hides what a passing test prints with
+/// `eprintln!`. So this writes straight to the standard error.
+pub fn report_skip(reason: &str) {
+    let line = format!("test {} ... SKIPPED: {reason}\n", std::thread::current().name().unwrap());
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Runs `command`, checks its exit status, and returns its output followed by its errors.

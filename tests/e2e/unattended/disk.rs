@@ -9,12 +9,13 @@ use nix::libc;
 use nix::sys::signal::Signal;
 
 use super::{BOTH, Form, always, assert_corpus_is_whole, only};
-use crate::support::{Campaign, FINDING, Sandbox, assert_has, expect, wait_until};
+use crate::support::{Campaign, FINDING, Sandbox, assert_has, expect, report_skip, wait_until};
 
+/// Checks that this user can make a mount namespace, and reports the test as skipped if not.
 pub(super) fn has_namespaces(sandbox: &Sandbox) -> bool {
     let has = sandbox.command("unshare", "-Urm true").status().is_ok_and(|status| status.success());
     if !has {
-        eprintln!("skipped: this user cannot make a mount namespace");
+        report_skip("`unshare -Urm` cannot make a mount namespace for this user");
     }
     has
 }

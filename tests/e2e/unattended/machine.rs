@@ -8,28 +8,32 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 
 use super::{BOTH, Form, KILLS, always, await_progress, family, only, wayward};
-use crate::support::{FINDING, Sandbox, assert_has, expect, program, wait_until};
+use crate::support::{FINDING, Sandbox, assert_has, expect, program, report_skip, wait_until};
 
 /// A cgroup below the test's own.
 struct Cgroup(PathBuf);
 
 impl Cgroup {
-    /// With the first of `limits` that `controller` has. There is none if the user may not make one.
+    /// Makes one with the first of `limits` that `controller` has, or else reports the test as skipped.
     fn create(controller: &str, limits: [(&str, &str); 2]) -> Option<Self> {
+        let report = |reason: &String| {
+            report_skip(&format!("it needs a cgroup that limits {controller}, but {reason}"))
+        };
+        Self::try_create(controller, limits).inspect_err(report).ok()
+    }
+
+    fn try_create(controller: &str, limits: [(&str, &str); 2]) -> Result<Self, String> {
         let own = fs::read_to_string("/proc/self/cgroup").unwrap();
         let mut places = own.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-        let (names, path) =
-            places.find(|(names, _)| names.is_empty() || names.split(',').any(|name| name == controller))?;
+        let (names, path) = places
+            .find(|(names, _)| names.is_empty() || names.split(',').any(|name| name == controller))
+            .ok_or("the kernel has no such controller")?;
         let folder =
             PathBuf::from(format!("/sys/fs/cgroup/{names}{path}/kraken-{controller}-{}", std::process::id()));
-        let made = fs::create_dir(&folder).ok().map(|()| Self(folder));
-        let is_limited =
-            |made: &Self| limits.iter().any(|(file, limit)| fs::write(made.0.join(file), limit).is_ok());
-        let limited = made.filter(is_limited);
-        if limited.is_none() {
-            eprintln!("skipped: this user cannot limit a cgroup's {controller}");
-        }
-        limited
+        fs::create_dir(&folder).map_err(|error| format!("this user cannot make one: {error}"))?;
+        let made = Self(folder);
+        let is_limited = limits.iter().any(|(file, limit)| fs::write(made.0.join(file), limit).is_ok());
+        is_limited.then_some(made).ok_or("this user cannot set the limit".into())
     }
 
     fn fuzz(&self, sandbox: &Sandbox, options: &str) -> Command {
@@ -75,24 +79,27 @@ fn the_kernels_kill_for_lack_of_memory_is_a_finding() {
 }
 
 #[test]
-fn the_default_cap_follows_the_cpus_and_the_quota() {
+fn the_default_cap_follows_the_cpus() {
     let sandbox = wayward(Form::Harness, "none");
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let cpus = status.split_whitespace().skip_while(|&word| word != "Cpus_allowed_list:").nth(1).unwrap();
     expect(0, &mut fuzz_under(&sandbox, "taskset", &["-c", cpus.split(['-', ',']).next().unwrap()]));
     assert_eq!(sandbox.count("max_workers"), 1);
+}
 
+#[test]
+fn the_default_cap_follows_the_quota() {
     let Some(cgroup) = Cgroup::create("cpu", [("cpu.max", "100000 100000"), ("cpu.cfs_quota_us", "100000")])
     else {
         return;
     };
-    fs::remove_dir_all(sandbox.path("work")).unwrap();
+    let sandbox = wayward(Form::Harness, "none");
     expect(0, &mut cgroup.fuzz(&sandbox, "--runs 500"));
     assert_eq!(sandbox.count("max_workers"), 1);
 }
 
 #[test]
-fn too_little_room_for_shared_memory_is_named_and_dev_shm_is_not_needed() {
+fn too_little_room_for_shared_memory_is_named() {
     let sandbox = wayward(Form::Harness, "none");
     for limit in ["--as=4000000000", "--fsize=1000000"] {
         assert_has(
@@ -100,6 +107,11 @@ fn too_little_room_for_shared_memory_is_named_and_dev_shm_is_not_needed() {
             "see `ulimit -v` and `ulimit -f`",
         );
     }
+}
+
+#[test]
+fn dev_shm_is_not_needed() {
+    let sandbox = wayward(Form::Harness, "none");
     if super::disk::has_namespaces(&sandbox) {
         let script = r#"mount -t tmpfs -o size=4k,ro none /dev/shm && exec "$0" "$@""#;
         expect(0, &mut fuzz_under(&sandbox, "unshare", &["-Urm", "sh", "-c", script]));

@@ -86,6 +86,39 @@ fn every_mode_covers_a_small_program() {
     }
 }
 
+#[test]
+fn each_selection_runs_other_inputs_and_aco_is_the_default() {
+    let sandbox = Sandbox::with("programs/digest.c", "");
+    let digest = |option: &str| {
+        sandbox.fuzz(0, &format!("-j 1 --seed 1 --runs 100000 {option}"));
+        let digest = fs::read(sandbox.path("digest")).unwrap();
+        fs::remove_file(sandbox.path("digest")).unwrap();
+        fs::remove_dir_all(sandbox.path("work")).unwrap();
+        digest
+    };
+    let [aco, paper, standard] =
+        ["aco", "paper", "standard"].map(|mode| digest(&format!("--selection {mode}")));
+    // This also shows that a run repeats, so the differences below come from the flag.
+    assert_eq!(digest(""), aco);
+    assert_ne!(aco, paper);
+    assert_ne!(aco, standard);
+    assert_ne!(paper, standard);
+}
+
+#[test]
+fn only_the_ant_colonies_have_pheromones() {
+    for (selection, has_pheromones) in [("aco", true), ("paper", true), ("standard", false)] {
+        let sandbox = Sandbox::with("programs/latecomer.c", "");
+        let campaign = sandbox.start(&format!("-j 1 --selection {selection}"));
+        wait_until("the worker has finished some rounds", || {
+            sandbox.status()["worker_details"].items().iter().any(|worker| worker["rounds"].count() > 1)
+        });
+        let worker = &sandbox.status()["worker_details"][0];
+        assert_eq!(!worker["mean_pheromone"].is_null(), has_pheromones, "{selection}: {worker}");
+        assert_eq!(campaign.end(Signal::SIGINT), Some(0));
+    }
+}
+
 fn sockets(process: &Path) -> BTreeSet<PathBuf> {
     let files = fs::read_dir(process.join("fd"))
         .unwrap()

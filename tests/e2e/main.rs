@@ -2,6 +2,7 @@
 
 mod builds;
 mod ci;
+mod compatibility;
 mod failures;
 mod findings;
 mod folder;

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod commands;
+mod compatibility;
 mod merging;
 mod outages;
 mod refusals;
@@ -19,11 +20,11 @@ use crate::json::Json;
 use crate::support::{Campaign, Sandbox, expect, wait_until};
 
 /// The tickets that are bugs.
-const ABORT: u64 = 14;
+pub const ABORT: u64 = 14;
 const TRAP: u64 = 15;
 
 /// As in `programs/tickets.c`.
-fn ticket(number: u64) -> [u8; 8] {
+pub fn ticket(number: u64) -> [u8; 8] {
     (number + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15).to_le_bytes()
 }
 

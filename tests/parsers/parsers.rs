@@ -2,10 +2,6 @@
 
 #![no_main]
 
-#[allow(dead_code)]
-#[path = "../../fuzzer/cli/src/companions.rs"]
-mod companions;
-
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -14,6 +10,7 @@ use std::sync::{LazyLock, Mutex};
 use kraken_campaign::config::flags::Flags;
 use kraken_campaign::inputs::dictionary;
 use kraken_campaign::target::{Kind, Target};
+use kraken_manager::oss_fuzz_files::Companions;
 use kraken_manager::triage::dedup::Grouper;
 use kraken_manager::workdir::{Bug, Folder};
 use libafl_kraken::launcher::failure::{Cause, Sequence};
@@ -73,7 +70,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         }
         "options" => {
             let target = file("target.options", data).with_extension("");
-            companions::Companions::of(&target).iter().for_each(|found| apply(&found.flags));
+            Companions::of(&target).iter().for_each(|found| apply(&found.flags));
         }
         "messages" => libafl_kraken::launcher::manager::self_fuzzing::read_as_messages(data),
         "state" => state(data),

@@ -8,15 +8,15 @@ use anyhow::{Context, Result, bail, ensure};
 use kraken_campaign::target::Reports;
 use kraken_campaign::target::info::Survey;
 use kraken_campaign::target::replay::Replayer;
+use kraken_manager::oss_fuzz_files::Companions;
+use kraken_manager::target_file;
 use kraken_manager::triage::reproducer::Examiner;
 use kraken_manager::workdir::{Finding, Folder, Status};
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
 
-use crate::companions::Companions;
 use crate::options::{DEFAULT_FOLDER, DEFAULT_RSS_LIMIT_MB, DEFAULT_TIMEOUT, duration, suffix};
 use crate::source::Source;
 use crate::sync::Access;
-use crate::target;
 
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Conditions {
@@ -39,7 +39,7 @@ impl Conditions {
             named.is_some() || !status.target.is_empty(),
             "the work folder names no target: give --target"
         );
-        let mut target = target::open(named.unwrap_or(status.target.as_ref()))?;
+        let mut target = target_file::open(named.unwrap_or(status.target.as_ref()))?;
         let Companions { flags, variables, .. } = Companions::of(target.path())?;
         let earlier = status.arguments.into_iter().map(OsString::from);
         target.arguments = if self.arguments.is_empty() { earlier.collect() } else { self.arguments.clone() };

@@ -1,22 +1,17 @@
 //! The `kraken` program.
 
 mod commands;
-mod companions;
 mod conditions;
-mod coverage;
 mod display;
 mod health;
 mod options;
 mod page;
 mod rust;
 mod sarif;
-mod seeds;
 mod source;
 mod sync;
-mod target;
 mod wrapper;
 
-use std::fmt;
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -25,6 +20,7 @@ use commands::{
     build, cargo, doctor, findings, fuzz, manual, merge, minimize, regions, report, repro, status,
 };
 use kraken_campaign::logging::{self, Style};
+use kraken_manager::usage_error::UsageError;
 use kraken_os::text::printable;
 
 /// A parallel coverage-guided fuzzer that adapts to the program
@@ -85,18 +81,6 @@ enum Outcome {
     /// The target failed: exit status 77.
     Finding,
 }
-
-/// Marks an error as the fault of the command line: exit status 2.
-#[derive(Debug)]
-struct UsageError(anyhow::Error);
-
-impl fmt::Display for UsageError {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{:#}", self.0)
-    }
-}
-
-impl std::error::Error for UsageError {}
 
 fn run() -> anyhow::Result<Outcome> {
     // SAFETY: no thread has been started.

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use kraken_campaign::target::replay::Replayer;
+use kraken_manager::seeds;
+use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::{Finding, Folder, Sample, Status};
 
 use crate::conditions::Conditions;
 use crate::sync::{Access, Address, Fleet, NodeStatus};
-use crate::{UsageError, seeds};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Named {
@@ -91,5 +92,13 @@ impl Source {
         let (timeout_seconds, rss_limit_mb) =
             (status.timeout_seconds, status.rss_limit_mb.min(u32::MAX.into()));
         conditions.apply(named, Some(Status { timeout_seconds, rss_limit_mb, ..Status::default() }))
+    }
+}
+
+/// Reads the seeds in a store if `word` is a URL, and otherwise those at that path.
+pub(crate) fn fetch_seeds(word: &Path, access: Access) -> Result<Vec<Vec<u8>>> {
+    match Address::of(word)? {
+        Some(address) => Fleet::open(&address, access)?.into_corpus(),
+        None => seeds::read(word),
     }
 }

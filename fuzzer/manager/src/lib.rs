@@ -2,7 +2,13 @@
 //!
 //! This crate has no stable API, and may change in any release.
 
+pub mod coverage;
 pub mod events;
+pub mod oss_fuzz_files;
+pub mod progress;
 pub mod run;
+pub mod seeds;
+pub mod target_file;
 pub mod triage;
+pub mod usage_error;
 pub mod workdir;

@@ -8,11 +8,13 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use kraken_campaign::target::Kind;
+use kraken_manager::target_file;
+use kraken_manager::usage_error::UsageError;
 use kraken_os::text::{printable, shell_word};
 use log::warn;
 
+use crate::Outcome;
 use crate::wrapper::kraken_cc;
-use crate::{Outcome, UsageError, target};
 
 const FLAGS: &str =
     "-O1 -fno-omit-frame-pointer -gline-tables-only -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION";
@@ -130,7 +132,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     ensure!(status.success(), "{name} failed ({status})");
 
     let mut targets: Vec<PathBuf> = fs::read_dir(&options.out)?.flatten().map(|entry| entry.path()).collect();
-    targets.retain(|path| target::open(path).is_ok_and(|target| target.kind == Kind::Harness));
+    targets.retain(|path| target_file::open(path).is_ok_and(|target| target.kind == Kind::Harness));
     targets.sort();
     ensure!(!targets.is_empty(), "{name} left no fuzz target in {}", options.out.display());
     eprintln!("To fuzz what it built:");

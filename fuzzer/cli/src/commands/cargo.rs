@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use kraken_manager::usage_error::UsageError;
 
 use super::fuzz;
+use crate::Outcome;
 use crate::options::DEFAULT_FOLDER;
 use crate::rust::{self, Build};
-use crate::{Outcome, UsageError};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]

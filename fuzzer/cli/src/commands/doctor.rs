@@ -4,11 +4,13 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use kraken_manager::seeds;
+use kraken_manager::usage_error::UsageError;
 use kraken_os::text::printable;
 
+use crate::Outcome;
 use crate::conditions::Conditions;
 use crate::health::{Diagnosis, Grade, machine, target};
-use crate::{Outcome, UsageError, seeds};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\

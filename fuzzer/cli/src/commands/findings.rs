@@ -5,13 +5,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use kraken_manager::triage::recheck::{Fate, recheck};
+use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::Finding;
 use serde_json::{Value, json};
 
 use crate::conditions::{Conditions, examiner};
-use crate::display::{Progress, print_json, print_table};
+use crate::display::{print_json, print_table, start_progress};
 use crate::source::{Named, Source};
-use crate::{Outcome, UsageError, sarif};
+use crate::{Outcome, sarif};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -42,7 +43,7 @@ pub(crate) struct Options {
 fn fates(options: &Options, source: &Source, findings: &[Finding]) -> Result<Vec<Fate>> {
     let replayer = source.replayer(&source.status()?, options.target.as_deref(), &options.conditions);
     let mut examiner = replayer.and_then(examiner).map_err(UsageError)?;
-    let mut progress = Progress::new("findings rechecked", findings.len());
+    let mut progress = start_progress("findings rechecked", findings.len());
     let fates = findings
         .iter()
         .zip(1..)

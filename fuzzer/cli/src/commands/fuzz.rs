@@ -14,21 +14,23 @@ use kraken_campaign::inputs::dictionary;
 use kraken_campaign::target::Kind;
 use kraken_campaign::target::info::Survey;
 use kraken_manager::events::News;
-use kraken_manager::run;
+use kraken_manager::oss_fuzz_files::Companions;
 use kraken_manager::run::Peers;
 use kraken_manager::run::settings::Settings;
+use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::Folder;
+use kraken_manager::{run, target_file};
 use kraken_os::signals::Requests;
 use kraken_os::text::{one_line, shell_word};
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
 use libafl_kraken::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 use log::warn;
 
-use crate::companions::Companions;
+use crate::Outcome;
 use crate::display::{Console, summary};
 use crate::options::{DEFAULT_TIMEOUT, cpus, duration, suffix, up_to};
+use crate::source::fetch_seeds;
 use crate::sync::{Access, Address, Member, build_id};
-use crate::{Outcome, UsageError, seeds, target};
 
 #[derive(Debug, clap::Args)]
 #[command(args_override_self = true)]
@@ -133,7 +135,7 @@ fn prepare(mut options: Options) -> Result<Prepared> {
         options.folder.iter().all(|folder| matches!(Address::of(folder), Ok(None))),
         "-o takes a folder on this machine: name a store with --sync"
     );
-    let mut target = target::open(&options.target)?;
+    let mut target = target_file::open(&options.target)?;
     let Companions { seeds, dictionary, flags, variables, remarks } = Companions::of(&options.target)?;
     remarks.iter().for_each(Remark::log);
     for (found, named) in [(seeds, &mut options.seeds), (dictionary, &mut options.dictionaries)] {
@@ -147,7 +149,7 @@ fn prepare(mut options: Options) -> Result<Prepared> {
         options.target.display()
     );
     let seeds =
-        options.seeds.iter().map(|path| seeds::fetch(path, options.access)).collect::<Result<Vec<_>>>()?;
+        options.seeds.iter().map(|path| fetch_seeds(path, options.access)).collect::<Result<Vec<_>>>()?;
     let dictionary =
         options.dictionaries.iter().map(|path| dictionary::load(path)).collect::<Result<Vec<_>>>()?;
     let survey = Survey::take(&target)?;

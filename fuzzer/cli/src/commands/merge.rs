@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::target::info::Survey;
+use kraken_manager::coverage::{Gauge, Numbering};
+use kraken_manager::seeds;
+use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::Folder;
 use kraken_os::atomic_file::Drafts;
 use kraken_os::text::{one_line, shell_word};
@@ -13,11 +16,12 @@ use kraken_policy::set_cover::{Candidate, select};
 use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 
+use crate::Outcome;
 use crate::conditions::Conditions;
-use crate::coverage::{Gauge, Numbering};
+use crate::display::start_progress;
 use crate::options::{cpus, up_to};
+use crate::source::fetch_seeds;
 use crate::sync::{Access, Address, Compacted, Compaction, build_id};
-use crate::{Outcome, UsageError, seeds};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -62,7 +66,7 @@ fn read_inputs(options: &Options, output: &Path) -> Result<(Vec<Vec<u8>>, usize)
     let mut inputs = if output.exists() { seeds::read(output)? } else { Vec::new() };
     let (mut others, place) = (BTreeSet::new(), output.canonicalize().ok());
     for path in &options.inputs {
-        others.extend(seeds::fetch(path, options.access)?);
+        others.extend(fetch_seeds(path, options.access)?);
         ensure!(
             place.is_none() || path.canonicalize().ok() != place,
             "{name} is an input, and those are never removed: give -o a new folder"
@@ -88,8 +92,12 @@ fn measure(gauge: Gauge, inputs: &[Vec<u8>]) -> Result<(Vec<Candidate>, BTreeSet
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let replayer = options.conditions.apply(Some(&options.target), None).map_err(UsageError)?;
     let survey = Survey::take(&replayer.target).map_err(UsageError)?;
-    let gauge =
-        Gauge { replayer: &replayer, processes: options.processes.unwrap_or_else(cpus), traces: false };
+    let gauge = Gauge {
+        replayer: &replayer,
+        processes: options.processes.unwrap_or_else(cpus),
+        traces: false,
+        start_progress,
+    };
     if let Some(url) = &options.sync {
         let address = Address::parse(url).map_err(UsageError)?;
         compact(options, gauge, &address, &build_id(&replayer.target, survey)?)?;

@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use kraken_manager::triage::reproducer::{Showing, slices};
+use kraken_manager::usage_error::UsageError;
 use kraken_os::atomic_file::Drafts;
 use kraken_os::signals::Requests;
 use kraken_os::text::shell_word;
 
+use crate::Outcome;
 use crate::conditions::{Choice, Chosen, examiner};
-use crate::display::Progress;
+use crate::display::start_progress;
 use crate::options::duration;
-use crate::{Outcome, UsageError};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -47,7 +48,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     };
     let (requests, started) = (Requests::to_stop()?, Instant::now());
     let is_over = || requests.stop.load(Relaxed) || started.elapsed() >= options.time;
-    let mut progress = Progress::new("bytes removed", before);
+    let mut progress = start_progress("bytes removed", before);
     let has_ended =
         examiner.minimise(&bug.id, &earlier, &mut input, &is_over, &mut |len| progress.set(before - len))?;
     drop(progress);

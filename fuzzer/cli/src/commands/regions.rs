@@ -4,9 +4,11 @@ use std::io::{BufWriter, Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
+use kraken_manager::target_file;
+use kraken_manager::usage_error::UsageError;
 use kraken_os::text::printable;
 
-use crate::{Outcome, UsageError, target};
+use crate::Outcome;
 
 /// Written by `region-pass/src/MarkRegions.cpp`: a function, a file and a line for each region.
 const SECTION: &str = "kraken_regions";
@@ -21,7 +23,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let names = target::sections(&options.target, SECTION).map_err(UsageError)?;
+    let names = target_file::sections(&options.target, SECTION).map_err(UsageError)?;
     let names = String::from_utf8_lossy(&names);
     let fields: Vec<&str> = names.split_terminator('\0').collect();
     let mut regions: Vec<(&str, u32, &str)> = fields
@@ -30,7 +32,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         .iter()
         .map(|&[function, file, line]| (file, line.parse().unwrap_or(0), function))
         .collect();
-    if regions.is_empty() && target::sections(&options.target, "__sancov_cntrs")?.is_empty() {
+    if regions.is_empty() && target_file::sections(&options.target, "__sancov_cntrs")?.is_empty() {
         let name = options.target.display();
         return Err(UsageError(anyhow!("{name} is not instrumented: build it with kraken-cc")).into());
     }

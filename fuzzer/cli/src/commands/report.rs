@@ -5,16 +5,18 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use kraken_manager::coverage::{Blocker, Coverage, lcov};
+use kraken_manager::usage_error::UsageError;
 use kraken_os::text::{one_line, shell_word};
 use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 
 use crate::conditions::Conditions;
-use crate::coverage::{Blocker, Coverage, lcov};
+use crate::display::start_progress;
 use crate::options::{cpus, up_to};
 use crate::page::Course;
 use crate::source::Named;
-use crate::{Outcome, UsageError, page};
+use crate::{Outcome, page};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -73,7 +75,12 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let findings = if is_page { source.findings()? } else { Vec::new() };
     let course = source.nodes().map_or_else(|| Course::History(source.history()), Course::Nodes);
     let coverage = replayer.and_then(|replayer| {
-        Coverage::of(&source.into_corpus()?, &replayer, options.processes.unwrap_or_else(cpus))
+        Coverage::of(
+            &source.into_corpus()?,
+            &replayer,
+            options.processes.unwrap_or_else(cpus),
+            start_progress,
+        )
     });
     let text = if options.lcov {
         let files = coverage?.files();

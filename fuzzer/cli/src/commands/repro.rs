@@ -8,11 +8,12 @@ use kraken_campaign::target::Reports;
 use kraken_campaign::target::replay::Replayer;
 use kraken_manager::triage::dedup::Symbols;
 use kraken_manager::triage::reproducer::slices;
+use kraken_manager::usage_error::UsageError;
 use kraken_os::signals::Requests;
 use kraken_os::text::printable;
 
+use crate::Outcome;
 use crate::conditions::{Choice, Chosen};
-use crate::{Outcome, UsageError};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\

@@ -14,7 +14,7 @@ pub(crate) use console::{Console, print_line};
 use kraken_manager::workdir::metrics::Metric;
 use kraken_manager::workdir::{Status, SyncStatus, metrics};
 use kraken_os::text::{is_active, one_line};
-pub(crate) use progress::Progress;
+pub(crate) use progress::start_progress;
 use serde_json::Value;
 
 fn is_set(variable: &str) -> bool {

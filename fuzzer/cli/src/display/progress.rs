@@ -4,6 +4,7 @@ use std::io::{Write, stderr};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use kraken_manager::progress::Progress;
 
 use super::is_watched;
 
@@ -11,15 +12,15 @@ const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The bar goes when this is dropped.
 #[derive(Debug)]
-pub(crate) struct Progress {
+struct ProgressDisplay {
     bar: Option<ProgressBar>,
     what: &'static str,
     total: usize,
     printed: Instant,
 }
 
-impl Progress {
-    pub(crate) fn new(what: &'static str, total: usize) -> Self {
+impl ProgressDisplay {
+    fn new(what: &'static str, total: usize) -> Self {
         let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} {elapsed}").ok();
         let bar = style.filter(|_| is_watched()).map(|style| {
             ProgressBar::new(total as u64)
@@ -30,8 +31,10 @@ impl Progress {
         bar.iter().for_each(|bar| bar.enable_steady_tick(Duration::from_millis(500)));
         Self { bar, what, total, printed: Instant::now() }
     }
+}
 
-    pub(crate) fn set(&mut self, done: usize) {
+impl Progress for ProgressDisplay {
+    fn set(&mut self, done: usize) {
         if let Some(bar) = &self.bar {
             bar.set_position(done as u64);
         } else if self.printed.elapsed() >= PLAIN_INTERVAL {
@@ -39,4 +42,9 @@ impl Progress {
             _ = writeln!(stderr(), "{}: {done} of {}", self.what, self.total);
         }
     }
+}
+
+/// Starts to show the progress of work on `total` items.
+pub(crate) fn start_progress(what: &'static str, total: usize) -> Box<dyn Progress> {
+    Box::new(ProgressDisplay::new(what, total))
 }

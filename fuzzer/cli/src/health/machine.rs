@@ -33,7 +33,7 @@ fn try_toolchain() -> Result<String> {
         "int LLVMFuzzerTestOneInput(const char *data, unsigned long size) { return size > 1 && *data; }";
     fs::write(folder.path().join("trial.c"), harness)?;
     ask_compiler(&["-fsanitize=fuzzer,address", "trial.c", "-o", "trial"], folder.path())?;
-    Survey::take(&crate::target::open(&folder.path().join("trial"))?)?;
+    Survey::take(&kraken_manager::target_file::open(&folder.path().join("trial"))?)?;
     ask_compiler(&["-dumpversion"], folder.path())
 }
 

@@ -8,17 +8,17 @@ use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::target::info::Survey;
 use kraken_campaign::target::replay::Replayer;
 use kraken_campaign::target::{Kind, Target};
+use kraken_manager::coverage::{Gauge, Numbering};
 use kraken_manager::events::News;
-use kraken_manager::run;
 use kraken_manager::run::settings::Settings;
 use kraken_manager::workdir::Folder;
 use kraken_manager::workdir::metrics::{SPEED, STABILITY};
+use kraken_manager::{run, seeds, target_file};
 use kraken_os::signals::Requests;
 use kraken_os::text::shell_word;
 
 use super::{Diagnosis, Grade, remedies};
-use crate::coverage::{Gauge, Numbering};
-use crate::{seeds, target};
+use crate::display::start_progress;
 
 const TRIAL: Duration = Duration::from_secs(3);
 /// Executions a second below which a target is slow, and the least stability that is no worry.
@@ -29,7 +29,7 @@ const COMPARED: usize = 64;
 const REPEATS: usize = 4;
 
 fn build(target: &Target, survey: Survey) -> Result<[Diagnosis; 3]> {
-    let section = |name| target::sections(target.pinned(), name);
+    let section = |name| target_file::sections(target.pinned(), name);
     let (symbols, has_lines) = (section(".dynstr")?, !section(".debug_line")?.is_empty());
     let has = |symbol: &str| symbols.split(|&byte| byte == 0).any(|name| name == symbol.as_bytes());
     let sanitizer = [("__asan_init", "ASan"), ("__msan_init", "MSan"), ("__tsan_init", "TSan")]
@@ -63,7 +63,7 @@ impl Repeats {
     fn of(replayer: &Replayer, inputs: &[Vec<u8>]) -> Result<Self> {
         let inputs = &inputs[..inputs.len().min(COMPARED)];
         let (mut numbering, mut runs) = (Numbering::default(), vec![Vec::new(); inputs.len()]);
-        let gauge = Gauge { replayer, processes: 1, traces: false };
+        let gauge = Gauge { replayer, processes: 1, traces: false, start_progress };
         // The first round also runs the code that a process runs only once.
         gauge.measure(&[inputs; 1 + REPEATS].concat(), |index, measurement| {
             if index >= inputs.len() {

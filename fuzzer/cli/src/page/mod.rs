@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use askama::Template;
 use kraken_campaign::worker::STRATEGIES;
+use kraken_manager::coverage::{Blocker, Coverage, SourceFile};
 use kraken_manager::workdir::metrics::{COLLISIONS, EDGES, Metric, SPEED, WORKERS};
 use kraken_manager::workdir::{Contribution, Finding, Sample, Status};
 use kraken_os::text::{printable, shell_word};
 
-use crate::coverage::{Blocker, Coverage, SourceFile};
 use crate::display::{figures, nodes};
 use crate::sync::NodeStatus;
 

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, Result, bail, ensure};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::inputs::seeds::MAX_BYTES;
+use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::{Finding, Status};
 use log::warn;
 
@@ -19,7 +20,6 @@ use super::layout::{
 };
 use super::runs::{self, NodeStatus, Run};
 use super::store::{AT_ONCE, Access, Address, Depth, Fault, Object, Role, Store};
-use crate::UsageError;
 
 /// How often a store is listed before merges are taken to be moving things without end.
 const MAX_LISTINGS: usize = 10;

@@ -8,35 +8,46 @@ mod sources;
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, ensure};
-pub(crate) use blockers::Blocker;
+pub use blockers::Blocker;
 use flow::Flow;
 use kraken_campaign::target::replay::Replayer;
 use libafl_kraken::comparisons::Operands;
 use log::warn;
 use measure::Map;
-pub(crate) use measure::{Gauge, Numbering};
-pub(crate) use sources::{SourceFile, lcov};
+pub use measure::{Gauge, Numbering};
+pub use sources::{SourceFile, lcov};
+
+use crate::progress::StartProgress;
 
 #[derive(Debug)]
-pub(crate) struct Coverage {
+pub struct Coverage {
     flow: Flow,
     /// For each block, the inputs that reach it. For one without a counter it is the least that there can be.
     inputs: Vec<u64>,
     /// What each site has been seen to compare.
     comparisons: HashMap<u32, Operands>,
+    start_progress: StartProgress,
 }
 
 impl Coverage {
     /// Runs `corpus` on several `processes`.
-    pub(crate) fn of(corpus: &[Vec<u8>], replayer: &Replayer, processes: usize) -> Result<Self> {
+    pub fn of(
+        corpus: &[Vec<u8>],
+        replayer: &Replayer,
+        processes: usize,
+        start_progress: StartProgress,
+    ) -> Result<Self> {
         let (mut maps, mut comparisons) = (BTreeMap::<Map, Vec<u64>>::new(), HashMap::new());
-        let failures = Gauge { replayer, processes, traces: true }.measure(corpus, |_, measurement| {
-            for (map, edges) in measurement.maps {
-                let counts = maps.entry(map).or_insert_with_key(|map| vec![0; map.1]);
-                edges.iter().for_each(|&(edge, _)| counts[edge as usize] += 1);
-            }
-            comparisons.extend(measurement.comparisons);
-        })?;
+        let failures = Gauge { replayer, processes, traces: true, start_progress }.measure(
+            corpus,
+            |_, measurement| {
+                for (map, edges) in measurement.maps {
+                    let counts = maps.entry(map).or_insert_with_key(|map| vec![0; map.1]);
+                    edges.iter().for_each(|&(edge, _)| counts[edge as usize] += 1);
+                }
+                comparisons.extend(measurement.comparisons);
+            },
+        )?;
         ensure!(failures < corpus.len(), "the corpus has no input that the target passes");
         if failures > 0 {
             warn!("{failures} inputs of the corpus fail on this target, and are not counted");
@@ -54,7 +65,7 @@ impl Coverage {
             !flow.blocks.is_empty(),
             "the target records no control flow: compile its sources with kraken-cc"
         );
-        let mut coverage = Self { flow, inputs, comparisons };
+        let mut coverage = Self { flow, inputs, comparisons, start_progress };
         while coverage.infer() {}
         Ok(coverage)
     }

@@ -1,27 +1,18 @@
-//! Reads what `-i` names: a folder, a work folder, a file, a zip archive or a store.
+//! Reads what `-i` names: a folder, a work folder, a file or a zip archive.
 
 use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::inputs::seeds::{read_all, read_one};
-use kraken_manager::workdir::Folder;
 
-use crate::sync::{Access, Address, Fleet};
+use crate::workdir::Folder;
 
 /// The most that one archive may unpack to.
 const MAX_UNPACKED: usize = 4 << 30;
 
-/// Like [`read`], or from a store if `word` is a URL.
-pub(crate) fn fetch(word: &Path, access: Access) -> Result<Vec<Vec<u8>>> {
-    match Address::of(word)? {
-        Some(address) => Fleet::open(&address, access)?.into_corpus(),
-        None => read(word),
-    }
-}
-
 /// Only a path that is itself named `.zip` is unpacked: inside a folder, an archive may be a seed.
-pub(crate) fn read(path: &Path) -> Result<Vec<Vec<u8>>> {
+pub fn read(path: &Path) -> Result<Vec<Vec<u8>>> {
     if let Ok(folder) = Folder::open(path) {
         return read(&folder.corpus());
     }

@@ -5,13 +5,12 @@ use std::collections::HashSet;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use kraken_manager::triage::dedup::is_toolchains;
-use kraken_manager::workdir::Frame;
 use libafl_kraken::comparisons::Operands;
 
 use super::Coverage;
 use super::flow::Block;
-use crate::display::Progress;
+use crate::triage::dedup::is_toolchains;
+use crate::workdir::Frame;
 
 /// How many blockers are listed.
 const MOST: usize = 30;
@@ -22,7 +21,7 @@ type Way = (usize, (usize, Option<u64>));
 
 /// A way out of a branch that no input takes.
 #[derive(Debug)]
-pub(crate) struct Blocker {
+pub struct Blocker {
     pub frame: Frame,
     /// The text of its line, if the file can be read.
     pub source: Option<String>,
@@ -46,7 +45,7 @@ fn source_line(frame: &Frame) -> Option<String> {
 
 impl Coverage {
     /// The largest first, and one for each line.
-    pub(crate) fn blockers(&self) -> Vec<Blocker> {
+    pub fn blockers(&self) -> Vec<Blocker> {
         let (flow, is_reached) = (&self.flow, |block: usize| self.inputs[block] > 0);
         let is_own = |&(scope, _): &(usize, u32)| !is_toolchains(&flow.scopes[scope].file);
         let reached = || (0..flow.blocks.len()).filter(|&block| is_reached(block));
@@ -56,7 +55,7 @@ impl Coverage {
         let ways: Vec<_> = ways.filter(|&(_, (next, _))| !is_reached(next)).collect();
 
         let (mut visits, mut progress) =
-            (vec![0; flow.blocks.len()], Progress::new("branches weighed", ways.len()));
+            (vec![0; flow.blocks.len()], (self.start_progress)("branches weighed", ways.len()));
         let weigh = |(&way, visit): (&Way, usize)| {
             progress.set(visit);
             (Reverse(self.behind(way.1.0, &mut visits, visit).len()), way)

@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use kraken_manager::triage::dedup::is_toolchains;
 use kraken_os::text::one_line;
 
 use super::Coverage;
+use crate::triage::dedup::is_toolchains;
 
 /// The number of inputs that reach each line that has code.
 type Lines = BTreeMap<u32, u64>;
 
 #[derive(Debug, Default)]
-pub(crate) struct SourceFile {
+pub struct SourceFile {
     pub lines: Lines,
     /// By first line and name.
     pub functions: BTreeMap<(u32, String), Lines>,
@@ -22,7 +22,7 @@ pub(crate) struct SourceFile {
 
 impl Coverage {
     /// By path, without the toolchain's headers. Code that was built without `-g` is in none.
-    pub(crate) fn files(&self) -> BTreeMap<String, SourceFile> {
+    pub fn files(&self) -> BTreeMap<String, SourceFile> {
         let mut scopes: Vec<SourceFile> = self.flow.scopes.iter().map(|_| SourceFile::default()).collect();
         let raise = |lines: &mut Lines, line: u32, inputs: u64| {
             let most = lines.entry(line).or_default();
@@ -52,7 +52,7 @@ impl Coverage {
 }
 
 /// `files` as an lcov tracefile. A count is of inputs, not of executions.
-pub(crate) fn lcov(files: &BTreeMap<String, SourceFile>) -> String {
+pub fn lcov(files: &BTreeMap<String, SourceFile>) -> String {
     let mut text = String::new();
     let totals = |text: &mut String, name: &str, counts: Vec<u64>| {
         _ = writeln!(

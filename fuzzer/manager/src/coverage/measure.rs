@@ -12,14 +12,14 @@ use kraken_campaign::target::replay::Replayer;
 use libafl_kraken::comparisons::{ComparisonLog, Operands};
 use libafl_kraken::coverage::scan::classify;
 
-use crate::display::Progress;
+use crate::progress::StartProgress;
 
 /// An array of counters: the file of its program or library, and its length.
-pub(crate) type Map = (PathBuf, usize);
+pub type Map = (PathBuf, usize);
 
 /// What one input did.
 #[derive(Debug, Default)]
-pub(crate) struct Measurement {
+pub struct Measurement {
     /// For each map, the edges that were taken, with a bit for the range that each one's count was in.
     pub maps: Vec<(Map, Vec<(u32, u8)>)>,
     pub comparisons: Vec<(u32, Operands)>,
@@ -27,14 +27,14 @@ pub(crate) struct Measurement {
 
 /// Gives each feature of any map one number, whichever libraries a process has loaded.
 #[derive(Debug, Default)]
-pub(crate) struct Numbering {
+pub struct Numbering {
     starts: HashMap<Map, u32>,
     edges: u32,
 }
 
 impl Numbering {
     /// A feature's number is 8 times its edge's, and its range.
-    pub(crate) fn features(&mut self, measurement: Measurement) -> Vec<u32> {
+    pub fn features(&mut self, measurement: Measurement) -> Vec<u32> {
         let mut features = Vec::new();
         for (map, edges) in measurement.maps {
             let next = self.edges + map.1 as u32;
@@ -54,22 +54,20 @@ fn taken(Counters { module, hits }: Counters) -> (Map, Vec<(u32, u8)>) {
 
 /// How to measure.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Gauge<'a> {
+pub struct Gauge<'a> {
     pub replayer: &'a Replayer,
     pub processes: usize,
     /// Whether comparisons are wanted.
     pub traces: bool,
+    /// Shows how many inputs have been run.
+    pub start_progress: StartProgress,
 }
 
 impl Gauge<'_> {
     /// Hands `take` the index and the measurement of each input, in any order. Returns how many failed instead.
-    pub(crate) fn measure(
-        self,
-        inputs: &[Vec<u8>],
-        mut take: impl FnMut(usize, Measurement),
-    ) -> Result<usize> {
+    pub fn measure(self, inputs: &[Vec<u8>], mut take: impl FnMut(usize, Measurement)) -> Result<usize> {
         let ((results, inbox), next) = (sync_channel(2 * self.processes), &AtomicUsize::new(0));
-        let (mut progress, mut failures) = (Progress::new("inputs measured", inputs.len()), 0);
+        let (mut progress, mut failures) = ((self.start_progress)("inputs measured", inputs.len()), 0);
         std::thread::scope(|scope| {
             let threads = vec![results; self.processes.min(inputs.len())].into_iter();
             let threads: Vec<_> =

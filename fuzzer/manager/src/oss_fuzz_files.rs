@@ -22,7 +22,7 @@ const TAKEN: [&str; 8] = [
 
 /// What lies beside a target.
 #[derive(Debug, Default)]
-pub(crate) struct Companions {
+pub struct Companions {
     pub seeds: Option<PathBuf>,
     pub dictionary: Option<PathBuf>,
     pub flags: Flags,
@@ -34,7 +34,7 @@ pub(crate) struct Companions {
 
 impl Companions {
     /// Looks for the files beside `target`, and reads its options.
-    pub(crate) fn of(target: &Path) -> Result<Self> {
+    pub fn of(target: &Path) -> Result<Self> {
         let beside = |ending: &str| {
             let mut path = target.as_os_str().to_owned();
             path.push(ending);

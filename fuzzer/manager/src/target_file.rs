@@ -9,12 +9,12 @@ use kraken_campaign::target::info::{PROTOCOL, SECTIONS};
 use object::{Object, ObjectSection, ReadCache};
 
 /// The contents of all sections called `name` in the ELF file `path`.
-pub(crate) fn sections(path: &Path, name: &str) -> Result<Vec<u8>> {
+pub fn sections(path: &Path, name: &str) -> Result<Vec<u8>> {
     Ok(placed_sections(path, name)?.into_iter().flat_map(|(_, contents)| contents).collect())
 }
 
 /// Likewise, but each by itself and after its address.
-pub(crate) fn placed_sections(path: &Path, name: &str) -> Result<Vec<(u64, Vec<u8>)>> {
+pub fn placed_sections(path: &Path, name: &str) -> Result<Vec<(u64, Vec<u8>)>> {
     let file = ReadCache::new(
         File::open(path).with_context(|| format!("cannot open the target {}", path.display()))?,
     );
@@ -30,7 +30,7 @@ pub(crate) fn placed_sections(path: &Path, name: &str) -> Result<Vec<(u64, Vec<u
 
 /// The target at `path`, if it has this version's runtime or shim. Any other program could do anything when
 /// started.
-pub(crate) fn open(path: &Path) -> Result<Target> {
+pub fn open(path: &Path) -> Result<Target> {
     let name = path.display();
     for (section, kind) in SECTIONS {
         let protocol = sections(path, section)?;

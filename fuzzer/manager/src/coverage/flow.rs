@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::target;
+use crate::target_file;
 
 /// A function as it is written, which may be inlined in many places.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -89,7 +89,7 @@ impl Reader<'_> {
 impl Flow {
     /// Adds the blocks of the file `module`, if its array of counters is the one of length `len`.
     pub(crate) fn read(&mut self, module: &Path, len: usize) -> Result<Range<usize>> {
-        let (first, sections) = (self.blocks.len(), |name| target::placed_sections(module, name));
+        let (first, sections) = (self.blocks.len(), |name| target_file::placed_sections(module, name));
         let Some((counters, _)) =
             sections("__sancov_cntrs")?.into_iter().find(|(_, bytes)| bytes.len() == len)
         else {

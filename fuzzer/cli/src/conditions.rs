@@ -14,9 +14,9 @@ use kraken_manager::triage::reproducer::Examiner;
 use kraken_manager::workdir::{Finding, Folder, Status};
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
 
+use crate::args::store::StoreArgs;
 use crate::options::{DEFAULT_FOLDER, DEFAULT_RSS_LIMIT_MB, DEFAULT_TIMEOUT, duration, suffix};
 use crate::source::Source;
-use crate::sync::Access;
 
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Conditions {
@@ -71,7 +71,7 @@ pub(crate) struct Choice {
     #[arg(short = 'o', value_name = "WORK|URL")]
     folder: Option<PathBuf>,
     #[command(flatten)]
-    access: Access,
+    store: StoreArgs,
     /// The target to run [default: the one last fuzzed in the work folder]
     #[arg(long, value_name = "PATH")]
     target: Option<PathBuf>,
@@ -95,7 +95,7 @@ impl Choice {
         let around =
             || std::fs::canonicalize(&self.input).ok()?.ancestors().find_map(|path| Folder::open(path).ok());
         match &self.folder {
-            Some(named) => Source::open(named, self.access),
+            Some(named) => Source::open(named, self.store.access()),
             None => around().map_or_else(|| Folder::open(Path::new(DEFAULT_FOLDER)), Ok).map(Source::Folder),
         }
     }

@@ -1,5 +1,6 @@
 //! The `kraken` program.
 
+mod args;
 mod commands;
 mod conditions;
 mod display;
@@ -9,7 +10,6 @@ mod page;
 mod rust;
 mod sarif;
 mod source;
-mod sync;
 mod wrapper;
 
 use std::io::Write;
@@ -83,14 +83,12 @@ enum Outcome {
 }
 
 fn run() -> anyhow::Result<Outcome> {
-    // SAFETY: no thread has been started.
-    unsafe { kraken_campaign::worker::program::work_if_asked() }?;
+    kraken_campaign::worker::program::work_if_asked()?;
     let Cli { command, verbose } = Cli::parse();
     logging::init(Style { warning: "warning: ", note: "", print: display::print_line }, verbose);
     // A build may need them, for a cache of its own.
     if !matches!(command, Command::Build(_) | Command::Cargo(_)) {
-        // SAFETY: likewise.
-        unsafe { sync::withdraw_credentials() };
+        kraken_sync::store::withdraw_credentials()?;
     }
     match command {
         Command::Fuzz(options) => fuzz::run(options),

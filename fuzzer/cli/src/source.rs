@@ -7,9 +7,12 @@ use kraken_campaign::target::replay::Replayer;
 use kraken_manager::seeds;
 use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::{Finding, Folder, Sample, Status};
+use kraken_sync::fleet::Fleet;
+use kraken_sync::format::runs::NodeStatus;
+use kraken_sync::store::{Access, Address};
 
+use crate::args::store::StoreArgs;
 use crate::conditions::Conditions;
-use crate::sync::{Access, Address, Fleet, NodeStatus};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Named {
@@ -17,12 +20,12 @@ pub(crate) struct Named {
     #[arg(value_name = "WORK|URL", default_value = crate::options::DEFAULT_FOLDER)]
     campaign: PathBuf,
     #[command(flatten)]
-    access: Access,
+    store: StoreArgs,
 }
 
 impl Named {
     pub(crate) fn open(&self) -> Result<Source> {
-        Source::open(&self.campaign, self.access)
+        Source::open(&self.campaign, self.store.access())
     }
 }
 

@@ -4,6 +4,7 @@
 
 pub mod atomic_file;
 pub mod clock;
+pub mod environment;
 pub mod process;
 pub mod shm;
 pub mod signals;

@@ -58,13 +58,11 @@ impl Harness for ProgramHarness {
     }
 }
 
-/// If a manager started this process, works for it and never returns but with an error.
+/// If a manager started this process, works for it and returns only with an error.
 ///
-/// # Safety
-/// No other thread may be running.
-pub unsafe fn work_if_asked() -> Result<()> {
-    // SAFETY: by this function's contract.
-    match unsafe { Link::from_env() }? {
+/// It must be called before any thread is started.
+pub fn work_if_asked() -> Result<()> {
+    match Link::from_env_if_single_threaded()? {
         Some(link) => work(&link).map(drop).context("cannot start a worker"),
         None => Ok(()),
     }

@@ -46,7 +46,6 @@ pub(crate) fn run(Options { mut fuzz, fuzz_dir, features, no_regions }: Options)
         rust::build(&Build { folder: &folder, name: name.as_os_str(), features, regions: !no_regions })?;
     fuzz.seeds.extend(Some(folder.join("corpus").join(&name)).filter(|corpus| corpus.is_dir()));
     fuzz.folder.get_or_insert_with(|| folder.join(DEFAULT_FOLDER).join(&name));
-    // SAFETY: building starts no thread.
-    unsafe { crate::sync::withdraw_credentials() };
+    kraken_sync::store::withdraw_credentials()?;
     fuzz::run(fuzz)
 }

@@ -22,15 +22,17 @@ use kraken_manager::workdir::Folder;
 use kraken_manager::{run, target_file};
 use kraken_os::signals::Requests;
 use kraken_os::text::{one_line, shell_word};
+use kraken_sync::node::{Member, build_id};
+use kraken_sync::store::Address;
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
 use libafl_kraken::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 use log::warn;
 
 use crate::Outcome;
+use crate::args::store::StoreArgs;
 use crate::display::{Console, summary};
 use crate::options::{DEFAULT_TIMEOUT, cpus, duration, suffix, up_to};
 use crate::source::fetch_seeds;
-use crate::sync::{Access, Address, Member, build_id};
 
 #[derive(Debug, clap::Args)]
 #[command(args_override_self = true)]
@@ -99,7 +101,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "TIME", default_value = "60s", requires = "sync", value_parser = sync_interval)]
     sync_interval: Duration,
     #[command(flatten)]
-    access: Access,
+    store: StoreArgs,
     /// Print plain lines, even on a terminal
     #[arg(long)]
     plain: bool,
@@ -148,8 +150,11 @@ fn prepare(mut options: Options) -> Result<Prepared> {
         "{} is a harness, which reads no input file: leave out @@ and --suffix",
         options.target.display()
     );
-    let seeds =
-        options.seeds.iter().map(|path| fetch_seeds(path, options.access)).collect::<Result<Vec<_>>>()?;
+    let seeds = options
+        .seeds
+        .iter()
+        .map(|path| fetch_seeds(path, options.store.access()))
+        .collect::<Result<Vec<_>>>()?;
     let dictionary =
         options.dictionaries.iter().map(|path| dictionary::load(path)).collect::<Result<Vec<_>>>()?;
     let survey = Survey::take(&target)?;
@@ -172,7 +177,12 @@ fn prepare(mut options: Options) -> Result<Prepared> {
         dictionary: dictionary.into_iter().flatten().collect(),
     };
     let enlist = |address| {
-        Member::enlist(&address, options.access, options.sync_interval, build_id(&settings.target, survey)?)
+        Member::enlist(
+            &address,
+            options.store.access(),
+            options.sync_interval,
+            build_id(&settings.target, survey)?,
+        )
     };
     let member = address.map(enlist).transpose()?;
     Ok(Prepared { settings, survey, seeds: seeds.into_iter().flatten().collect(), member })

@@ -13,15 +13,18 @@ use kraken_manager::workdir::Folder;
 use kraken_os::atomic_file::Drafts;
 use kraken_os::text::{one_line, shell_word};
 use kraken_policy::set_cover::{Candidate, select};
+use kraken_sync::fleet::compaction::{Compacted, Compaction};
+use kraken_sync::node::build_id;
+use kraken_sync::store::Address;
 use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 
 use crate::Outcome;
+use crate::args::store::StoreArgs;
 use crate::conditions::Conditions;
 use crate::display::start_progress;
 use crate::options::{cpus, up_to};
 use crate::source::fetch_seeds;
-use crate::sync::{Access, Address, Compacted, Compaction, build_id};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -46,7 +49,7 @@ pub(crate) struct Options {
     #[arg(long, requires = "sync", conflicts_with_all = ["inputs", "output"])]
     only_this_build: bool,
     #[command(flatten)]
-    access: Access,
+    store: StoreArgs,
     /// The processes to run [default: the CPUs that this process may use]
     #[arg(short = 'j', value_name = "N", value_parser = up_to(MAX_WORKERS))]
     processes: Option<usize>,
@@ -66,7 +69,7 @@ fn read_inputs(options: &Options, output: &Path) -> Result<(Vec<Vec<u8>>, usize)
     let mut inputs = if output.exists() { seeds::read(output)? } else { Vec::new() };
     let (mut others, place) = (BTreeSet::new(), output.canonicalize().ok());
     for path in &options.inputs {
-        others.extend(fetch_seeds(path, options.access)?);
+        others.extend(fetch_seeds(path, options.store.access())?);
         ensure!(
             place.is_none() || path.canonicalize().ok() != place,
             "{name} is an input, and those are never removed: give -o a new folder"
@@ -108,7 +111,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
 }
 
 fn compact(options: &Options, gauge: Gauge, address: &Address, build: &str) -> Result<()> {
-    let compaction = Compaction::begin(address, options.access)?;
+    let compaction = Compaction::begin(address, options.store.access())?;
     let (read, (candidates, mut needed)) = (compaction.inputs.len(), measure(gauge, &compaction.inputs)?);
     if !needed.is_empty() {
         warn!("{} inputs fail on this build, and are kept", needed.len());

@@ -1,8 +1,7 @@
 //! A fleet's nodes as a table, for a terminal and for the report.
 
 use kraken_manager::workdir::metrics::{CORPUS, EDGES, EXECUTIONS, SECONDS, SPEED, WORKERS};
-
-use crate::sync::NodeStatus;
+use kraken_sync::format::runs::NodeStatus;
 
 pub(crate) const HEAD: [&str; 10] =
     ["NODE", "STATE", "BUILD", "TIME", "EXECUTIONS", "SPEED", "WORKERS", "EDGES", "CORPUS", "HOST"];

@@ -11,9 +11,9 @@ use kraken_manager::coverage::{Blocker, Coverage, SourceFile};
 use kraken_manager::workdir::metrics::{COLLISIONS, EDGES, Metric, SPEED, WORKERS};
 use kraken_manager::workdir::{Contribution, Finding, Sample, Status};
 use kraken_os::text::{printable, shell_word};
+use kraken_sync::format::runs::NodeStatus;
 
 use crate::display::{figures, nodes};
-use crate::sync::NodeStatus;
 
 /// How much is shown of a finding's input, of its report, and of the findings.
 const MAX_INPUT: usize = 256;

@@ -19,6 +19,11 @@ fn stat_field<T: FromStr>(process: Pid, field: usize) -> Option<T> {
     read(process, "stat").rsplit_once(')')?.1.split_whitespace().nth(field)?.parse().ok()
 }
 
+/// Whether this process has only one thread.
+pub fn is_single_threaded() -> std::io::Result<bool> {
+    Ok(fs::read_dir("/proc/self/task")?.count() == 1)
+}
+
 /// Whether a signal or a debugger has stopped it.
 pub fn is_stopped(process: Pid) -> bool {
     matches!(stat_field(process, 0), Some('T' | 't'))

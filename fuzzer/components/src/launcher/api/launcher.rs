@@ -122,8 +122,7 @@ impl AdaptiveLauncher {
         on_event: impl FnMut(Event<I>) -> ControlFlow<()>,
     ) -> Result<(), Error> {
         require_one_thread()?;
-        // SAFETY: there is no other thread.
-        if let Some(link) = unsafe { Link::from_env() }? {
+        if let Some(link) = Link::from_env_if_single_threaded()? {
             let Err(error) = fuzz(Worker::new(link.clone(), self.limits));
             give_up(&link, &error.to_string());
         }

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::marker::PhantomData;
 
+use kraken_os::process::procfs;
 use kraken_os::shm::Cells;
 use libafl::corpus::Corpus;
 use libafl::executors::{Executor, ExitKind, HasObservers};
@@ -24,11 +25,10 @@ use crate::limits::{MAX_FINDS, MAX_INPUT_LEN};
 use crate::scheduler::{AntColonyScheduler, Rule};
 
 pub(super) fn require_one_thread() -> Result<(), Error> {
-    match std::fs::read_dir("/proc/self/task")?.count() {
-        1 => Ok(()),
-        _ => Err(Error::illegal_state(
-            "a worker is forked, so no thread may be started before its first input",
-        )),
+    if procfs::is_single_threaded()? {
+        Ok(())
+    } else {
+        Err(Error::illegal_state("a worker is forked, so no thread may be started before its first input"))
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use kraken_os::clock::ticks;
-use kraken_os::process::exit;
+use kraken_os::process::{exit, procfs};
 use kraken_os::shm::{Cells, Segment};
 use libafl::Error;
 use libafl_bolts::generic_hash_std;
@@ -63,6 +63,18 @@ impl Link {
             is_guarded: Rc::default(),
             import: Rc::default(),
         }))
+    }
+
+    /// Connects as [`Self::from_env`] does. It is an error if a worker has started a thread by now.
+    pub fn from_env_if_single_threaded() -> io::Result<Option<Self>> {
+        if std::env::var_os(VARIABLE).is_none() {
+            return Ok(None);
+        }
+        if !procfs::is_single_threaded()? {
+            return Err(io::Error::other("a worker is forked, so it may not have started a thread"));
+        }
+        // SAFETY: there is no other thread.
+        unsafe { Self::from_env() }
     }
 
     /// With the guard on, a stray write of the target's to the headers or the channel is a plain crash.

@@ -10,13 +10,13 @@ use url::Url;
 const FORMS: &str = "give s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or file:///FOLDER";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Service {
+pub enum Service {
     S3,
     Google,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Address {
+pub enum Address {
     Folder(PathBuf),
     /// The prefix is empty, or ends in a slash.
     Bucket {
@@ -33,7 +33,7 @@ pub(super) fn is_plain(name: &str) -> bool {
 
 impl Address {
     /// There is none if `word` is a path.
-    pub(crate) fn of(word: &Path) -> Result<Option<Self>> {
+    pub fn of(word: &Path) -> Result<Option<Self>> {
         let text = String::from_utf8_lossy(word.as_os_str().as_bytes());
         let is_scheme =
             |scheme: &str| !scheme.is_empty() && scheme.chars().all(|c| c.is_ascii_alphanumeric());
@@ -41,7 +41,7 @@ impl Address {
     }
 
     /// No error repeats `text`, which may hold a secret.
-    pub(crate) fn parse(text: &str) -> Result<Self> {
+    pub fn parse(text: &str) -> Result<Self> {
         let (scheme, rest) =
             text.split_once("://").ok_or_else(|| anyhow!("a store is named by a URL: {FORMS}"))?;
         let service = match &*scheme.to_ascii_lowercase() {

@@ -28,14 +28,14 @@ struct Head {
 }
 
 #[derive(Debug)]
-pub(super) struct Record {
+pub(crate) struct Record {
     pub id: String,
     pub details: Details,
     blobs: Vec<Vec<u8>>,
 }
 
 impl Record {
-    pub(super) fn read(finding: Finding) -> Result<Self> {
+    pub(crate) fn read(finding: Finding) -> Result<Self> {
         let others = FILES[1..].iter().map(|name| fs::read(finding.path.join(name)).unwrap_or_default());
         let blobs = [finding.input()?].into_iter().chain(others).chain(finding.earlier()).collect();
         let mut record = Self { id: finding.id, details: finding.details, blobs };
@@ -45,11 +45,11 @@ impl Record {
         Ok(record)
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.blobs.iter().map(Vec::len).sum()
     }
 
-    pub(super) fn pack(records: &[&Self]) -> PutPayload {
+    pub(crate) fn pack(records: &[&Self]) -> PutPayload {
         let head = |record: &&Self| Head {
             id: record.id.clone(),
             details: record.details.clone(),
@@ -59,7 +59,7 @@ impl Record {
         pack(&records.iter().map(head).collect::<Vec<_>>(), &blobs)
     }
 
-    pub(super) fn unpack(packed: &[u8]) -> Result<Vec<Self>> {
+    pub(crate) fn unpack(packed: &[u8]) -> Result<Vec<Self>> {
         let (heads, blobs): (Vec<Head>, _) = unpack(packed, MAX_BATCH_LEN)?;
         let mut rest = blobs.into_iter();
         let record = |Head { id, details, earlier }| {
@@ -83,7 +83,7 @@ impl Record {
     }
 
     /// Keeps the better of the two, with the earlier date.
-    pub(super) fn absorb(&mut self, mut other: Self) {
+    pub(crate) fn absorb(&mut self, mut other: Self) {
         if other.worth() > self.worth() {
             std::mem::swap(self, &mut other);
         }
@@ -92,7 +92,7 @@ impl Record {
     }
 
     /// Writes it as a work folder would have it, in `folder`. Its own folder is named by a hash, never by the store.
-    pub(super) fn copy_to(&self, folder: &Path, hits: u64) -> Result<Finding> {
+    pub(crate) fn copy_to(&self, folder: &Path, hits: u64) -> Result<Finding> {
         let path = folder.join(&name_of(self.id.as_bytes())[..16]);
         let mut details = self.details.clone();
         details.hits = details.hits.max(hits);

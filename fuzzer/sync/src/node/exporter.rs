@@ -10,10 +10,10 @@ use kraken_manager::run::Mailbox;
 use kraken_manager::workdir::{Finding, Fingerprint, Folder};
 use object_store::PutPayload;
 
-use super::envelope::{next_batch, pack};
-use super::findings::Record;
-use super::layout::{Inputs, Key, NodeId};
-use super::store::{Fault, Store};
+use crate::format::envelope::{next_batch, pack};
+use crate::format::findings::Record;
+use crate::format::layout::{Inputs, Key, NodeId};
+use crate::store::{Fault, Store};
 
 /// A batch that is ready. A store may have taken it without saying so, so every try sends the same bytes.
 struct Parcel {

@@ -8,18 +8,18 @@ use kraken_os::text::one_line;
 use serde::{Deserialize, Serialize};
 
 use super::runs::Run;
-use super::store::{Depth, Fault, Listed, Store};
+use crate::store::{Depth, Fault, Listed, Store};
 
 const FAMILY: &str = "kraken-";
 const VERSION: u64 = 1;
-pub(super) const NODES: &str = "kraken-1/nodes/";
+pub(crate) const NODES: &str = "kraken-1/nodes/";
 /// The most bytes in a batch, and in any other object, packed or not.
-pub(super) const MAX_BATCH_LEN: usize = 256 << 20;
+pub(crate) const MAX_BATCH_LEN: usize = 256 << 20;
 const MAX_NOTICE_LEN: usize = 16 << 20;
 const MAX_WARNINGS: usize = 20;
 
 /// Refuses a store that a later version has written to.
-pub(super) fn check_format(store: &Store) -> Result<(), Fault> {
+pub(crate) fn check_format(store: &Store) -> Result<(), Fault> {
     let listed = store.list_all(FAMILY, Depth::Shallow)?;
     let folders = listed.iter().filter(|entry| entry.is_folder);
     match folders.filter_map(|entry| entry.name.strip_prefix(FAMILY)?.parse::<u8>().ok()).max() {
@@ -33,21 +33,21 @@ pub(super) fn check_format(store: &Store) -> Result<(), Fault> {
 /// One run of a node, or one merge.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub(super) struct NodeId(u64);
+pub(crate) struct NodeId(u64);
 
 impl NodeId {
     /// From the kernel, since a machine that is cloned from a snapshot has the same time and process ids.
-    pub(super) fn random() -> std::io::Result<Self> {
+    pub(crate) fn random() -> std::io::Result<Self> {
         let mut bytes = [0; 8];
         std::io::Read::read_exact(&mut std::fs::File::open("/dev/urandom")?, &mut bytes)?;
         Ok(Self(u64::from_le_bytes(bytes)))
     }
 
-    pub(super) fn seed(self) -> u64 {
+    pub(crate) fn seed(self) -> u64 {
         self.0
     }
 
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         u64::from_str_radix(text, 16).ok().map(Self).filter(|id| id.to_string() == text)
     }
 }
@@ -74,7 +74,7 @@ impl TryFrom<String> for NodeId {
 
 /// An object's name. Batches of each kind are numbered from 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Key {
+pub(crate) enum Key {
     Inputs(NodeId, u32),
     Findings(NodeId, u32),
     Runs(NodeId, u32),
@@ -97,19 +97,19 @@ impl Key {
         (key.to_string() == name).then_some(key)
     }
 
-    pub(super) fn node(self) -> NodeId {
+    pub(crate) fn node(self) -> NodeId {
         match self {
             Self::Inputs(node, _) | Self::Findings(node, _) | Self::Runs(node, _) => node,
             Self::Heartbeat(node) | Self::Merge(node) => node,
         }
     }
 
-    pub(super) fn max_len(self) -> usize {
+    pub(crate) fn max_len(self) -> usize {
         if matches!(self, Self::Heartbeat(_) | Self::Merge(_)) { MAX_NOTICE_LEN } else { MAX_BATCH_LEN }
     }
 
     /// As [`Store::get`] takes it.
-    pub(super) fn request(&self) -> (String, usize) {
+    pub(crate) fn request(&self) -> (String, usize) {
         (self.to_string(), self.max_len())
     }
 }
@@ -129,7 +129,7 @@ impl fmt::Display for Key {
 
 /// One of Kraken's objects in a listing.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub key: Key,
     pub version: u64,
     pub modified: i64,
@@ -137,13 +137,13 @@ pub(super) struct Entry {
 
 /// Warns once of each object that is passed over, and of no more than a screenful.
 #[derive(Debug, Default)]
-pub(super) struct Skipped {
+pub(crate) struct Skipped {
     names: HashSet<String>,
     pub warnings: Vec<String>,
 }
 
 impl Skipped {
-    pub(super) fn add(&mut self, name: &impl ToString, reason: &impl fmt::Display) {
+    pub(crate) fn add(&mut self, name: &impl ToString, reason: &impl fmt::Display) {
         if self.names.len() <= MAX_WARNINGS && self.names.insert(name.to_string()) {
             self.warnings.push(match self.names.len() {
                 ..=MAX_WARNINGS => {
@@ -155,7 +155,7 @@ impl Skipped {
     }
 
     /// The objects in `listing` that have one of Kraken's names.
-    pub(super) fn sift(&mut self, listing: Vec<Listed>) -> Vec<Entry> {
+    pub(crate) fn sift(&mut self, listing: Vec<Listed>) -> Vec<Entry> {
         let entry = |Listed { name, version, modified, is_folder }| {
             let key = Key::parse(&name);
             if key.is_none() && !is_folder {
@@ -169,7 +169,7 @@ impl Skipped {
 
 /// The header of a batch of inputs. Each blob is one input.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Inputs {
+pub(crate) struct Inputs {
     /// The builds that have a say in which inputs of the store are needed.
     pub builds: BTreeSet<String>,
     /// Those whose merges have found these inputs needless.
@@ -179,7 +179,7 @@ pub(super) struct Inputs {
 
 /// The only object that is written more than once. Its blob has a bit for each region that the node is on.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Heartbeat {
+pub(crate) struct Heartbeat {
     /// The batches of inputs that the node has written.
     pub batches: u32,
     /// Batches of other nodes that have lately brought it something new.
@@ -189,7 +189,7 @@ pub(super) struct Heartbeat {
 
 /// Says that a merge has written all its batches.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Merge {
+pub(crate) struct Merge {
     /// Its batches of inputs.
     pub batches: u32,
     /// The batches of inputs that those stand for.

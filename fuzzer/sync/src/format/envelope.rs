@@ -15,7 +15,7 @@ const MAX_BLOBS: usize = 1 << 20;
 const BATCH_LEN: usize = 4 << 20;
 const BLOB_COST: usize = 16;
 
-pub(super) fn pack(header: &impl Serialize, blobs: &[impl AsRef<[u8]>]) -> PutPayload {
+pub(crate) fn pack(header: &impl Serialize, blobs: &[impl AsRef<[u8]>]) -> PutPayload {
     let write = || -> std::io::Result<Vec<u8>> {
         let mut plain = serde_json::to_vec(header)?;
         plain.push(b'\n');
@@ -31,7 +31,7 @@ pub(super) fn pack(header: &impl Serialize, blobs: &[impl AsRef<[u8]>]) -> PutPa
 }
 
 /// Nothing is returned unless gzip's checksum and length are right.
-pub(super) fn unpack<H: DeserializeOwned>(packed: &[u8], max_len: usize) -> Result<(H, Vec<Vec<u8>>)> {
+pub(crate) fn unpack<H: DeserializeOwned>(packed: &[u8], max_len: usize) -> Result<(H, Vec<Vec<u8>>)> {
     let mut plain = Vec::new();
     GzDecoder::new(packed).take(max_len as u64 + 1).read_to_end(&mut plain).context("it is damaged")?;
     ensure!(plain.len() <= max_len, "it unpacks to over {} MiB", max_len >> 20);
@@ -51,7 +51,7 @@ pub(super) fn unpack<H: DeserializeOwned>(packed: &[u8], max_len: usize) -> Resu
 }
 
 /// As many of `items` as make up one batch, given the bytes of each.
-pub(super) fn next_batch<T>(
+pub(crate) fn next_batch<T>(
     items: &mut impl Iterator<Item = T>,
     len: impl Fn(&T) -> usize,
 ) -> Option<Vec<T>> {

@@ -11,9 +11,9 @@ use kraken_policy::sync_reads::{Batch, HEARTBEATS, Planner};
 use rand::Rng;
 use serde::de::DeserializeOwned;
 
-use super::envelope::unpack;
-use super::layout::{Entry, Heartbeat, Inputs, Key, Merge, NODES, NodeId, Skipped};
-use super::store::{AT_ONCE, Depth, Fault, Object, Store};
+use crate::format::envelope::unpack;
+use crate::format::layout::{Entry, Heartbeat, Inputs, Key, Merge, NODES, NodeId, Skipped};
+use crate::store::{AT_ONCE, Depth, Fault, Object, Store};
 
 /// The most in one round: pages of the listing, which then goes on in the next; merges; and nodes that have died.
 const PAGES: usize = 4;

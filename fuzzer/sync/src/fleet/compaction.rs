@@ -7,13 +7,13 @@ use anyhow::{Context, Result};
 use object_store::PutPayload;
 use rangemap::RangeSet;
 
-use super::envelope::{next_batch, pack};
-use super::findings::Record;
-use super::fleet::Fleet;
-use super::layout::{Inputs, Key, Merge, NodeId};
-use super::store::{Access, Address};
+use super::Fleet;
+use crate::format::envelope::{next_batch, pack};
+use crate::format::findings::Record;
+use crate::format::layout::{Inputs, Key, Merge, NodeId};
+use crate::store::{Access, Address};
 
-pub(crate) struct Compaction {
+pub struct Compaction {
     fleet: Fleet,
     /// The inputs that were read, each once.
     pub inputs: Vec<Vec<u8>>,
@@ -25,7 +25,7 @@ pub(crate) struct Compaction {
 
 /// What a compaction has done.
 #[derive(Debug)]
-pub(crate) struct Compacted {
+pub struct Compacted {
     pub kept: usize,
     /// How many of those are kept only for the sake of other builds, and those builds.
     pub spared: usize,
@@ -37,9 +37,9 @@ pub(crate) struct Compacted {
 impl Compaction {
     /// Reads all but the batches that running nodes may not have read yet. If those went, each such node would have
     /// to read the whole corpus in their place.
-    pub(crate) fn begin(address: &Address, access: Access) -> Result<Self> {
+    pub fn begin(address: &Address, access: Access) -> Result<Self> {
         let mut fleet = Fleet::open_even_if_empty(address, access)?;
-        let age = |run: &super::runs::Run| fleet.store.age(run.stored);
+        let age = |run: &crate::format::runs::Run| fleet.store.age(run.stored);
         let running = fleet.runs.values().filter(|run| run.is_running(age(run)));
         let grace = running.map(|run| run.patience()).fold(0.0, f64::max);
         let over = fleet.runs.values().filter(|run| !run.is_running(age(run)) && age(run) >= grace);
@@ -94,7 +94,7 @@ impl Compaction {
 
     /// Keeps the inputs that `build` has `needed`, by their indices. Another input goes only once every build in the
     /// store has found it needless, or if `build` `is_alone`.
-    pub(crate) fn finish(self, build: &str, needed: &BTreeSet<usize>, is_alone: bool) -> Result<Compacted> {
+    pub fn finish(self, build: &str, needed: &BTreeSet<usize>, is_alone: bool) -> Result<Compacted> {
         let address = self.fleet.store.address.clone();
         self.replace(build, needed, is_alone)
             .with_context(|| format!("cannot compact {address}, which has lost nothing"))

@@ -12,7 +12,7 @@ const MAX_PAUSE_SECONDS: f64 = 86_400.0;
 
 /// One run of `kraken fuzz --sync`, as of one heartbeat.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Run {
+pub(crate) struct Run {
     pub node: NodeId,
     /// Counts its heartbeats.
     pub beat: u64,
@@ -32,18 +32,18 @@ pub(super) struct Run {
 
 impl Run {
     /// The seconds after which a node that has not been heard from is taken for dead.
-    pub(super) fn patience(&self) -> f64 {
+    pub(crate) fn patience(&self) -> f64 {
         3.0 * self.pause_seconds.clamp(0.0, MAX_PAUSE_SECONDS) + 10.0
     }
 
-    pub(super) fn is_running(&self, age: f64) -> bool {
+    pub(crate) fn is_running(&self, age: f64) -> bool {
         !self.has_ended && age <= self.patience()
     }
 }
 
 /// A run, as `kraken status` shows it.
 #[derive(Debug, Serialize)]
-pub(crate) struct NodeStatus {
+pub struct NodeStatus {
     pub id: String,
     pub host: String,
     pub build: String,
@@ -54,7 +54,7 @@ pub(crate) struct NodeStatus {
 }
 
 impl NodeStatus {
-    pub(super) fn of(run: &Run, age: f64) -> Self {
+    pub(crate) fn of(run: &Run, age: f64) -> Self {
         let running = run.is_running(age);
         Self {
             id: run.node.to_string(),
@@ -91,14 +91,14 @@ fn combine(total: &mut Status, part: &Status, count: fn(u64, u64) -> u64, sign: 
 }
 
 /// What a run tells others of `now`, given its folder's totals from `earlier`. Arguments can hold secrets.
-pub(super) fn since(earlier: &Status, now: Status) -> Status {
+pub(crate) fn since(earlier: &Status, now: Status) -> Status {
     let mut own = Status { worker_details: Vec::new(), arguments: Vec::new(), ..now };
     combine(&mut own, earlier, u64::saturating_sub, -1.0);
     own
 }
 
 /// The whole fleet. Maps are never shared, so its coverage is that of the best node of the build last heard from.
-pub(super) fn total(nodes: &[NodeStatus], findings: BTreeSet<&String>) -> Status {
+pub(crate) fn total(nodes: &[NodeStatus], findings: BTreeSet<&String>) -> Status {
     let running = || nodes.iter().map(|node| &node.status).filter(|status| status.running);
     let latest = nodes
         .iter()

@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use super::http::Denial;
 
 #[derive(Debug, Clone)]
-pub(crate) enum Fault {
+pub enum Fault {
     /// There is no such object.
     Missing,
     /// Asking again will not help.

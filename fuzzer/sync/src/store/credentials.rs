@@ -1,11 +1,11 @@
 //! Takes the credentials out of the environment, and connects to a bucket with them.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use kraken_os::environment::erase_variable;
 use object_store::aws::AmazonS3Builder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::list::PaginatedListStore;
@@ -44,19 +44,18 @@ const ENDPOINTS: [&str; 3] = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_EN
 type Variables = BTreeMap<String, String>;
 static VARIABLES: OnceLock<Variables> = OnceLock::new();
 
-#[derive(Debug, Clone, Copy, Default, clap::Args)]
-pub(crate) struct Access {
-    /// If the environment has no credentials for a store, ask the machine's or container's metadata service
-    #[arg(long)]
-    instance_credentials: bool,
+/// Where the credentials for a store may come from, beside the environment.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Access {
+    /// Whether the machine's or the container's metadata service may be asked.
+    pub instance_credentials: bool,
 }
 
 /// Keeps the stores' variables for later, and removes the secret ones. No target can then inherit them, or read them
 /// from `/proc`.
 ///
-/// # Safety
-/// No other thread may be running.
-pub(crate) unsafe fn withdraw_credentials() {
+/// It must be called before any thread is started.
+pub fn withdraw_credentials() -> Result<()> {
     let mut kept = Variables::new();
     for (name, value) in std::env::vars_os() {
         let Some(name) = name.to_str().filter(|name| name.starts_with("AWS_") || name.starts_with("GOOGLE_"))
@@ -66,20 +65,12 @@ pub(crate) unsafe fn withdraw_credentials() {
         // A secret that comes from a file often ends in a line break.
         let value = value.to_string_lossy().trim().to_owned();
         kept.extend((!value.is_empty()).then(|| (name.into(), value)));
-        if let Some(key) =
-            CString::new(name).ok().filter(|_| SECRETS.iter().any(|start| name.starts_with(start)))
-        {
-            // SAFETY: nothing else is using the environment, whose strings are this process's to write.
-            unsafe {
-                let text = nix::libc::getenv(key.as_ptr());
-                std::env::remove_var(name);
-                if !text.is_null() {
-                    text.write_bytes(0, CStr::from_ptr(text).count_bytes());
-                }
-            }
+        if SECRETS.iter().any(|start| name.starts_with(start)) {
+            erase_variable(name)?;
         }
     }
     _ = VARIABLES.set(kept);
+    Ok(())
 }
 
 pub(super) trait Bucket: ObjectStore + PaginatedListStore {}

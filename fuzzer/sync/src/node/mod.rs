@@ -1,5 +1,8 @@
 //! The thread that syncs one campaign with a store, and when it does so.
 
+mod exporter;
+mod importer;
+
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,6 +11,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use exporter::Exporter;
+use importer::{Importer, bitmap_of};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::target::Target;
 use kraken_campaign::target::info::Survey;
@@ -16,13 +21,12 @@ use kraken_manager::workdir::{Folder, Status};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::envelope::pack;
-use super::exporter::Exporter;
-use super::fleet::has_retired;
-use super::importer::{Importer, bitmap_of};
-use super::layout::{Heartbeat, Key, NODES, NodeId, check_format};
-use super::runs::{self, Run};
-use super::store::{Access, Address, Depth, Fault, Role, Store};
+use crate::fleet::has_retired;
+use crate::format::envelope::pack;
+use crate::format::layout::{Heartbeat, Key, NODES, NodeId, check_format};
+use crate::format::runs;
+use crate::format::runs::Run;
+use crate::store::{Access, Address, Depth, Fault, Role, Store};
 
 /// How long the start waits for a first answer, and for the corpus; and how long the end tries
 /// without getting a batch through.
@@ -36,7 +40,7 @@ const JITTER: std::ops::Range<f64> = 0.75..0.95;
 const NAP: Duration = Duration::from_millis(50);
 
 /// The same on every machine on which the target's edges and regions have the same numbers.
-pub(crate) fn build_id(target: &Target, survey: Survey) -> Result<String> {
+pub fn build_id(target: &Target, survey: Survey) -> Result<String> {
     let file = std::fs::File::open(target.pinned()).and_then(kraken_campaign::inputs::corpus::name_of_all);
     let file = file.with_context(|| format!("cannot read {}", target.path().display()))?;
     let words = target.arguments.iter().map(|word| word.as_encoded_bytes());
@@ -50,7 +54,7 @@ fn pause(interval: Duration, age: Duration, peers: u64) -> Duration {
 }
 
 /// A campaign's place in a fleet.
-pub(crate) struct Member {
+pub struct Member {
     interval: Duration,
     stop: Arc<AtomicBool>,
     /// Until it joins: the store, the first heartbeat, and why the store could not be reached.
@@ -60,12 +64,7 @@ pub(crate) struct Member {
 
 impl Member {
     /// Fails if the store refuses to be read or written. One that does not answer may do so later.
-    pub(crate) fn enlist(
-        address: &Address,
-        access: Access,
-        interval: Duration,
-        build: String,
-    ) -> Result<Self> {
+    pub fn enlist(address: &Address, access: Access, interval: Duration, build: String) -> Result<Self> {
         let context = || format!("cannot sync with {address}");
         let mut store = Store::open(address, access, Role::Node).with_context(context)?;
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into();

@@ -1,5 +1,7 @@
 //! A whole store, as a command reads it while nodes and merges go on writing.
 
+pub mod compaction;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, btree_map};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,18 +15,19 @@ use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::{Finding, Status};
 use log::warn;
 
-use super::envelope::unpack;
-use super::findings::Record;
-use super::layout::{
+use crate::format::envelope::unpack;
+use crate::format::findings::Record;
+use crate::format::layout::{
     Entry, Heartbeat, Inputs, Key, MAX_BATCH_LEN, Merge, NODES, NodeId, Skipped, check_format,
 };
-use super::runs::{self, NodeStatus, Run};
-use super::store::{AT_ONCE, Access, Address, Depth, Fault, Object, Role, Store};
+use crate::format::runs;
+use crate::format::runs::{NodeStatus, Run};
+use crate::store::{AT_ONCE, Access, Address, Depth, Fault, Object, Role, Store};
 
 /// How often a store is listed before merges are taken to be moving things without end.
 const MAX_LISTINGS: usize = 10;
 
-pub(crate) struct Fleet {
+pub struct Fleet {
     pub(super) store: Store,
     skipped: Skipped,
     /// The version of each object that has been read, and whether it was sound.
@@ -60,7 +63,7 @@ pub(super) fn has_retired(store: &Store, listing: &[Entry], node: NodeId) -> Res
 
 impl Fleet {
     /// Reads what the nodes have done. A store that refuses that, or is empty, is the user's mistake.
-    pub(crate) fn open(address: &Address, access: Access) -> Result<Self> {
+    pub fn open(address: &Address, access: Access) -> Result<Self> {
         let fleet = Self::open_even_if_empty(address, access)?;
         if fleet.read.is_empty() {
             bail!(UsageError(anyhow::anyhow!("no campaign has synced with {address}")));
@@ -81,7 +84,7 @@ impl Fleet {
     }
 
     /// Reads the heartbeats that have changed, but gives up quietly once `stop` is set.
-    pub(crate) fn refresh_unless(&mut self, stop: &Arc<AtomicBool>) -> Result<()> {
+    pub fn refresh_unless(&mut self, stop: &Arc<AtomicBool>) -> Result<()> {
         self.store.interrupt = Arc::clone(stop);
         self.refresh().or_else(|error| if stop.load(Relaxed) { Ok(()) } else { Err(error) })
     }
@@ -181,12 +184,12 @@ impl Fleet {
         }
     }
 
-    pub(crate) fn address(&self) -> &Address {
+    pub fn address(&self) -> &Address {
         &self.store.address
     }
 
     /// The running nodes, and then the others that got as far as fuzzing, the latest first.
-    pub(crate) fn nodes(&self) -> Vec<NodeStatus> {
+    pub fn nodes(&self) -> Vec<NodeStatus> {
         let all = self.runs.values().map(|run| NodeStatus::of(run, self.store.age(run.stored)));
         let mut nodes: Vec<_> =
             all.filter(|node| node.status.running || node.status.executions > 0).collect();
@@ -196,13 +199,13 @@ impl Fleet {
         nodes
     }
 
-    pub(crate) fn status(&self) -> Status {
+    pub fn status(&self) -> Status {
         let announced = self.runs.values().flat_map(|run| run.hits.keys());
         runs::total(&self.nodes(), announced.chain(self.findings.keys()).collect())
     }
 
     /// Each bug once, the oldest first. Their files are copied to the user's cache.
-    pub(crate) fn findings(&mut self) -> Result<Vec<Finding>> {
+    pub fn findings(&mut self) -> Result<Vec<Finding>> {
         self.load(|_, entry| matches!(entry.key, Key::Findings(..)))?;
         let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
@@ -219,7 +222,7 @@ impl Fleet {
     }
 
     /// Every input once.
-    pub(crate) fn into_corpus(mut self) -> Result<Vec<Vec<u8>>> {
+    pub fn into_corpus(mut self) -> Result<Vec<Vec<u8>>> {
         self.load(|_, entry| matches!(entry.key, Key::Inputs(..)))?;
         Ok(self.inputs.into_keys().collect())
     }

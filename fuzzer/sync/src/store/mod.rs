@@ -12,14 +12,15 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::time::{Duration, Instant, SystemTime};
 
-pub(crate) use address::Address;
+pub use address::Address;
 use anyhow::{Context, Result, ensure};
 use credentials::Bucket;
-pub(crate) use credentials::{Access, withdraw_credentials};
-pub(super) use fault::Fault;
+pub use credentials::{Access, withdraw_credentials};
+pub(crate) use fault::Fault;
 use futures_util::{StreamExt, future, stream};
 use object_store::list::PaginatedListOptions;
 use object_store::local::LocalFileSystem;
@@ -28,28 +29,28 @@ use object_store::{ObjectStore, ObjectStoreExt, PutPayload, RetryConfig};
 use tokio::runtime::Runtime;
 
 /// How many objects are fetched at once.
-pub(super) const AT_ONCE: usize = 8;
+pub(crate) const AT_ONCE: usize = 8;
 /// Patience doubles each time that it runs out, up to this, so a slow link gets a large object through.
 const MAX_PATIENCE: Duration = Duration::from_secs(640);
 const GLANCE: Duration = Duration::from_millis(50);
 
 /// Who is using a store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     /// It may begin a store, and tries again in its own time.
     Node,
     Command,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Depth {
+pub(crate) enum Depth {
     Shallow,
     Deep,
 }
 
 /// An entry of a listing.
 #[derive(Debug)]
-pub(super) struct Listed {
+pub(crate) struct Listed {
     /// Below the store's root.
     pub name: String,
     /// Changes whenever the object is written.
@@ -64,13 +65,13 @@ fn version_of(marks: impl Hash) -> u64 {
 }
 
 #[derive(Debug)]
-pub(super) struct Object {
+pub(crate) struct Object {
     pub bytes: Vec<u8>,
     pub modified: i64,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Gauges {
+pub(crate) struct Gauges {
     pub requests: AtomicU64,
     pub bytes_sent: AtomicU64,
     pub bytes_received: AtomicU64,
@@ -93,7 +94,7 @@ enum Lister {
     Folder(PathBuf),
 }
 
-pub(super) struct Store {
+pub(crate) struct Store {
     pub address: Address,
     pub gauges: Arc<Gauges>,
     /// While this is set, and after the deadline, every call fails.
@@ -109,7 +110,7 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub(super) fn open(address: &Address, access: Access, role: Role) -> Result<Self> {
+    pub(crate) fn open(address: &Address, access: Access, role: Role) -> Result<Self> {
         let (max_retries, patience) = if role == Role::Node { (2, 10) } else { (6, 120) };
         let gauges = Arc::<Gauges>::default();
         let (objects, lister, prefix): (Arc<dyn ObjectStore>, _, _) = match address {
@@ -152,11 +153,11 @@ impl Store {
     }
 
     /// The seconds since `modified`. Both ends are read from the store's clock, so no two clocks need agree.
-    pub(super) fn age(&self, modified: i64) -> f64 {
+    pub(crate) fn age(&self, modified: i64) -> f64 {
         (seconds(SystemTime::now()) + self.gauges.lead.load(Relaxed)).saturating_sub(modified).max(0) as f64
     }
 
-    pub(super) fn reset_patience(&self) {
+    pub(crate) fn reset_patience(&self) {
         self.patience.set(self.least_patience);
     }
 
@@ -187,7 +188,7 @@ impl Store {
 
     /// One page of the names that begin with `start`, and the token for the next. A deep listing has a node's
     /// heartbeat before its batches.
-    pub(super) fn list(
+    pub(crate) fn list(
         &self,
         start: &str,
         depth: Depth,
@@ -229,7 +230,7 @@ impl Store {
         })
     }
 
-    pub(super) fn list_all(&self, start: &str, depth: Depth) -> Result<Vec<Listed>, Fault> {
+    pub(crate) fn list_all(&self, start: &str, depth: Depth) -> Result<Vec<Listed>, Fault> {
         let (mut all, mut token) = self.list(start, depth, None)?;
         while token.is_some() {
             let (page, next) = self.list(start, depth, token)?;
@@ -256,7 +257,7 @@ impl Store {
     }
 
     /// Fetches objects side by side, each by its name and the most bytes that it may have.
-    pub(super) fn get(
+    pub(crate) fn get(
         &self,
         objects: impl ExactSizeIterator<Item = (String, usize)>,
     ) -> Result<Vec<Result<Object, Fault>>, Fault> {
@@ -266,18 +267,18 @@ impl Store {
         })
     }
 
-    pub(super) fn get_one(&self, (name, max_len): (String, usize)) -> Result<Object, Fault> {
+    pub(crate) fn get_one(&self, (name, max_len): (String, usize)) -> Result<Object, Fault> {
         self.run(1, self.fetch(name, max_len))
     }
 
-    pub(super) fn put(&self, name: &str, content: &PutPayload) -> Result<(), Fault> {
+    pub(crate) fn put(&self, name: &str, content: &PutPayload) -> Result<(), Fault> {
         self.run(1, async { Ok(self.objects.put(&self.path(name), content.clone()).await?) })?;
         self.gauges.bytes_sent.fetch_add(content.content_length() as u64, Relaxed);
         Ok(())
     }
 
     /// Another may have deleted some already.
-    pub(super) fn delete(&self, names: &[String]) -> Result<(), Fault> {
+    pub(crate) fn delete(&self, names: &[String]) -> Result<(), Fault> {
         names.chunks(1000).try_for_each(|names| {
             let paths: Vec<_> = names.iter().map(|name| Ok(self.path(name))).collect();
             self.run(1, async {

@@ -1,0 +1,3 @@
+//! The arguments that several subcommands share, and what they name.
+
+pub(crate) mod store;

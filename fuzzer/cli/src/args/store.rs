@@ -1,0 +1,16 @@
+//! The options for reaching a store.
+
+use kraken_sync::store::Access;
+
+#[derive(Debug, Clone, Copy, Default, clap::Args)]
+pub(crate) struct StoreArgs {
+    /// If the environment has no credentials for a store, ask the machine's or container's metadata service
+    #[arg(long)]
+    instance_credentials: bool,
+}
+
+impl StoreArgs {
+    pub(crate) fn access(self) -> Access {
+        Access { instance_credentials: self.instance_credentials }
+    }
+}

@@ -1,24 +1,16 @@
 //! The `kraken` program.
 
 mod args;
+mod build;
 mod commands;
-mod conditions;
-mod display;
-mod health;
-mod options;
-mod page;
-mod rust;
-mod sarif;
-mod source;
-mod wrapper;
+mod doctor;
+mod report;
+mod ui;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use commands::{
-    build, cargo, doctor, findings, fuzz, manual, merge, minimize, regions, report, repro, status,
-};
 use kraken_campaign::logging::{self, Style};
 use kraken_manager::usage_error::UsageError;
 use kraken_os::text::printable;
@@ -45,33 +37,33 @@ Examples:
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Fuzz a target until Ctrl-C or a limit
-    Fuzz(fuzz::Options),
+    Fuzz(commands::fuzz::Options),
     /// Run an OSS-Fuzz build script
-    Build(build::Options),
+    Build(commands::build::Options),
     /// Build a target of a cargo-fuzz project, and fuzz it
     #[command(after_help = "Example:\n  kraken cargo parse --time 10m")]
-    Cargo(cargo::Options),
+    Cargo(commands::cargo::Options),
     /// Show a campaign's counts, while it runs or afterwards
-    Status(status::Options),
+    Status(commands::status::Options),
     /// List the bugs that a campaign has found, or check which a fix has removed
-    Findings(findings::Options),
+    Findings(commands::findings::Options),
     /// Run a finding again and show its report, or debug it
-    Repro(repro::Options),
+    Repro(commands::repro::Options),
     /// Shorten an input for as long as it fails in the same way
     #[command(alias = "minimise")]
-    Minimize(minimize::Options),
+    Minimize(commands::minimize::Options),
     /// Pick the fewest inputs that have the coverage of all
-    Merge(merge::Options),
+    Merge(commands::merge::Options),
     /// Explain a campaign: its course, findings, coverage and blockers
-    Report(report::Options),
+    Report(commands::report::Options),
     /// Check this machine, and a target, for what would hinder fuzzing
-    Doctor(doctor::Options),
+    Doctor(commands::doctor::Options),
     /// List a target's regions by function and source line
-    Regions(regions::Options),
+    Regions(commands::regions::Options),
     /// Print completions for a shell
-    Completions(manual::Completions),
+    Completions(commands::manual::Completions),
     /// Print the manual page
-    Man(manual::Man),
+    Man(commands::manual::Man),
 }
 
 /// How a command that worked came out.
@@ -85,25 +77,25 @@ enum Outcome {
 fn run() -> anyhow::Result<Outcome> {
     kraken_campaign::worker::program::work_if_asked()?;
     let Cli { command, verbose } = Cli::parse();
-    logging::init(Style { warning: "warning: ", note: "", print: display::print_line }, verbose);
+    logging::init(Style { warning: "warning: ", note: "", print: crate::ui::print_line }, verbose);
     // A build may need them, for a cache of its own.
     if !matches!(command, Command::Build(_) | Command::Cargo(_)) {
         kraken_sync::store::withdraw_credentials()?;
     }
     match command {
-        Command::Fuzz(options) => fuzz::run(options),
-        Command::Build(options) => build::run(&options),
-        Command::Cargo(options) => cargo::run(options),
-        Command::Status(options) => status::run(&options),
-        Command::Findings(options) => findings::run(&options),
-        Command::Minimize(options) => minimize::run(&options),
-        Command::Merge(options) => merge::run(&options),
-        Command::Report(options) => report::run(&options),
-        Command::Doctor(options) => doctor::run(&options),
-        Command::Completions(options) => manual::completions(&options, Cli::command()),
-        Command::Man(options) => manual::man(&options, Cli::command()),
-        Command::Repro(options) => repro::run(&options),
-        Command::Regions(options) => regions::run(&options),
+        Command::Fuzz(options) => commands::fuzz::run(options),
+        Command::Build(options) => commands::build::run(&options),
+        Command::Cargo(options) => commands::cargo::run(options),
+        Command::Status(options) => commands::status::run(&options),
+        Command::Findings(options) => commands::findings::run(&options),
+        Command::Minimize(options) => commands::minimize::run(&options),
+        Command::Merge(options) => commands::merge::run(&options),
+        Command::Report(options) => commands::report::run(&options),
+        Command::Doctor(options) => commands::doctor::run(&options),
+        Command::Completions(options) => commands::manual::completions(&options, Cli::command()),
+        Command::Man(options) => commands::manual::man(&options, Cli::command()),
+        Command::Repro(options) => commands::repro::run(&options),
+        Command::Regions(options) => commands::regions::run(&options),
     }
 }
 

@@ -14,7 +14,7 @@ use kraken_os::text::{printable, shell_word};
 use log::warn;
 
 use crate::Outcome;
-use crate::wrapper::kraken_cc;
+use crate::build::wrapper::kraken_cc;
 
 const FLAGS: &str =
     "-O1 -fno-omit-frame-pointer -gline-tables-only -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION";

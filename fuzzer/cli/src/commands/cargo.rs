@@ -7,8 +7,9 @@ use kraken_manager::usage_error::UsageError;
 
 use super::fuzz;
 use crate::Outcome;
-use crate::options::DEFAULT_FOLDER;
-use crate::rust::{self, Build};
+use crate::args::values::DEFAULT_FOLDER;
+use crate::build::rust;
+use crate::build::rust::Build;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]

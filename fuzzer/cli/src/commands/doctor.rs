@@ -9,8 +9,8 @@ use kraken_manager::usage_error::UsageError;
 use kraken_os::text::printable;
 
 use crate::Outcome;
-use crate::conditions::Conditions;
-use crate::health::{Diagnosis, Grade, machine, target};
+use crate::args::run_args::Conditions;
+use crate::doctor::{Diagnosis, Grade, machine, target};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\

@@ -9,10 +9,11 @@ use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::Finding;
 use serde_json::{Value, json};
 
-use crate::conditions::{Conditions, examiner};
-use crate::display::{print_json, print_table, start_progress};
-use crate::source::{Named, Source};
-use crate::{Outcome, sarif};
+use crate::Outcome;
+use crate::args::run_args::{Conditions, examiner};
+use crate::args::source::{Named, Source};
+use crate::report::sarif;
+use crate::ui::{print_json, print_table, start_progress};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\

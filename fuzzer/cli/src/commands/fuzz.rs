@@ -29,10 +29,10 @@ use libafl_kraken::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 use log::warn;
 
 use crate::Outcome;
+use crate::args::source::fetch_seeds;
 use crate::args::store::StoreArgs;
-use crate::display::{Console, summary};
-use crate::options::{DEFAULT_TIMEOUT, cpus, duration, suffix, up_to};
-use crate::source::fetch_seeds;
+use crate::args::values::{DEFAULT_TIMEOUT, cpus, duration, suffix, up_to};
+use crate::ui::{Console, summary};
 
 #[derive(Debug, clap::Args)]
 #[command(args_override_self = true)]
@@ -162,7 +162,7 @@ fn prepare(mut options: Options) -> Result<Prepared> {
     let rss_limit_mb = options.rss_limit.map_or(flags.positive("rss_limit_mb").unwrap_or(0), u64::from);
     let settings = Settings {
         target,
-        folder: options.folder.unwrap_or(crate::options::DEFAULT_FOLDER.into()),
+        folder: options.folder.unwrap_or(crate::args::values::DEFAULT_FOLDER.into()),
         cap: options.cap.unwrap_or_else(cpus),
         time: options.time,
         runs: options.runs,

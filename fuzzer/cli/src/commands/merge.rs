@@ -20,11 +20,11 @@ use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 
 use crate::Outcome;
+use crate::args::run_args::Conditions;
+use crate::args::source::fetch_seeds;
 use crate::args::store::StoreArgs;
-use crate::conditions::Conditions;
-use crate::display::start_progress;
-use crate::options::{cpus, up_to};
-use crate::source::fetch_seeds;
+use crate::args::values::{cpus, up_to};
+use crate::ui::start_progress;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\

@@ -12,9 +12,10 @@ use kraken_os::signals::Requests;
 use kraken_os::text::shell_word;
 
 use crate::Outcome;
-use crate::conditions::{Choice, Chosen, examiner};
-use crate::display::start_progress;
-use crate::options::duration;
+use crate::args::input::{Choice, Chosen};
+use crate::args::run_args::examiner;
+use crate::args::values::duration;
+use crate::ui::start_progress;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\

@@ -11,12 +11,13 @@ use kraken_os::text::{one_line, shell_word};
 use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 
-use crate::conditions::Conditions;
-use crate::display::start_progress;
-use crate::options::{cpus, up_to};
-use crate::page::Course;
-use crate::source::Named;
-use crate::{Outcome, page};
+use crate::Outcome;
+use crate::args::run_args::Conditions;
+use crate::args::source::Named;
+use crate::args::values::{cpus, up_to};
+use crate::report::html;
+use crate::report::html::Course;
+use crate::ui::start_progress;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -90,7 +91,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         listing(&coverage?.blockers())
     } else {
         let coverage = coverage.inspect_err(|error| warn!("the page has no coverage or blockers: {error:#}"));
-        page::render(&status, course, findings, coverage)?
+        html::render(&status, course, findings, coverage)?
     };
     match options.output.clone().or(is_page.then(|| "kraken-report.html".into())) {
         Some(path) => {

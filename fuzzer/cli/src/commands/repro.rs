@@ -13,7 +13,7 @@ use kraken_os::signals::Requests;
 use kraken_os::text::printable;
 
 use crate::Outcome;
-use crate::conditions::{Choice, Chosen};
+use crate::args::input::{Choice, Chosen};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\

@@ -12,8 +12,8 @@ use kraken_os::text::one_line;
 use nix::sys::signal::{Signal, raise};
 
 use crate::Outcome;
-use crate::display::{Console, nodes, print_json, print_table, summary};
-use crate::source::{Named, Source};
+use crate::args::source::{Named, Source};
+use crate::ui::{Console, nodes, print_json, print_table, summary};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 const STORE_INTERVAL: Duration = Duration::from_secs(5);

@@ -18,7 +18,7 @@ use kraken_os::signals::Requests;
 use kraken_os::text::shell_word;
 
 use super::{Diagnosis, Grade, remedies};
-use crate::display::start_progress;
+use crate::ui::start_progress;
 
 const TRIAL: Duration = Duration::from_secs(3);
 /// Executions a second below which a target is slow, and the least stability that is no worry.

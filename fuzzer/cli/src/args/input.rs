@@ -1,65 +1,15 @@
-//! A target as a campaign ran it, and the input that a command names.
+//! The arguments that name one input, or one finding, and the target to run it on.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use kraken_campaign::target::Reports;
-use kraken_campaign::target::info::Survey;
+use anyhow::{Context, Result, bail};
 use kraken_campaign::target::replay::Replayer;
-use kraken_manager::oss_fuzz_files::Companions;
-use kraken_manager::target_file;
-use kraken_manager::triage::reproducer::Examiner;
-use kraken_manager::workdir::{Finding, Folder, Status};
-use libafl_kraken::launcher::supervisor::watchdog::Limits;
+use kraken_manager::workdir::{Finding, Folder};
 
-use crate::args::store::StoreArgs;
-use crate::options::{DEFAULT_FOLDER, DEFAULT_RSS_LIMIT_MB, DEFAULT_TIMEOUT, duration, suffix};
-use crate::source::Source;
-
-#[derive(Debug, Default, clap::Args)]
-pub(crate) struct Conditions {
-    /// An input that runs for longer has failed [default: as in the work folder, or 1s]
-    #[arg(long, value_name = "TIME", value_parser = duration)]
-    timeout: Option<Duration>,
-    /// The extension of a program's input file [default: as in the work folder]
-    #[arg(long, value_name = "EXT", value_parser = suffix)]
-    suffix: Option<String>,
-    /// The target's arguments, with @@ for the input's path [default: those last used in the work folder]
-    #[arg(last = true, value_name = "ARGS")]
-    arguments: Vec<OsString>,
-}
-
-impl Conditions {
-    /// `named`, or else the target of `status`. What is not given here is as that has it.
-    pub(crate) fn apply(&self, named: Option<&Path>, status: Option<Status>) -> Result<Replayer> {
-        let status = status.unwrap_or(Status { rss_limit_mb: DEFAULT_RSS_LIMIT_MB, ..Status::default() });
-        ensure!(
-            named.is_some() || !status.target.is_empty(),
-            "the work folder names no target: give --target"
-        );
-        let mut target = target_file::open(named.unwrap_or(status.target.as_ref()))?;
-        let Companions { flags, variables, .. } = Companions::of(target.path())?;
-        let earlier = status.arguments.into_iter().map(OsString::from);
-        target.arguments = if self.arguments.is_empty() { earlier.collect() } else { self.arguments.clone() };
-        (target.suffix, target.variables) = (self.suffix.clone().unwrap_or(status.suffix), variables);
-        let earlier =
-            Duration::try_from_secs_f64(status.timeout_seconds).ok().filter(|timeout| !timeout.is_zero());
-        let timeout = self.timeout.or(earlier).or(flags.has("timeout").then(|| flags.duration("timeout")));
-        Ok(Replayer {
-            target,
-            limits: Limits::new(timeout.unwrap_or(DEFAULT_TIMEOUT), status.rss_limit_mb),
-            checks: flags.checks(status.rss_limit_mb),
-            reports: Reports::Symbolised,
-        })
-    }
-}
-
-pub(crate) fn examiner(replayer: Replayer) -> Result<Examiner> {
-    let harness_caller = Survey::take(&replayer.target)?.harness_caller;
-    Ok(Examiner::new(replayer, harness_caller))
-}
+use super::run_args::Conditions;
+use super::source::Source;
+use super::store::StoreArgs;
+use super::values::DEFAULT_FOLDER;
 
 /// Names one input, and what to run it on.
 #[derive(Debug, clap::Args)]

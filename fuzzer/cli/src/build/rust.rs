@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::wrapper::kraken_cc;
+use super::wrapper::kraken_cc;
 
 /// What cargo-fuzz builds with by default, less its sanitizer, which needs a nightly compiler.
 const FLAGS: [&str; 10] = [

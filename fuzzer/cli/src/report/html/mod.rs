@@ -13,7 +13,7 @@ use kraken_manager::workdir::{Contribution, Finding, Sample, Status};
 use kraken_os::text::{printable, shell_word};
 use kraken_sync::format::runs::NodeStatus;
 
-use crate::display::{figures, nodes};
+use crate::ui::{figures, nodes};
 
 /// How much is shown of a finding's input, of its report, and of the findings.
 const MAX_INPUT: usize = 256;

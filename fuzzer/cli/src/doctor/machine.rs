@@ -9,8 +9,8 @@ use kraken_campaign::target::info::Survey;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::{Diagnosis, Grade, remedies};
-use crate::options::cpus;
-use crate::wrapper::kraken_cc;
+use crate::args::values::cpus;
+use crate::build::wrapper::kraken_cc;
 
 fn read(path: &str) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().into()

@@ -11,13 +11,13 @@ use kraken_sync::fleet::Fleet;
 use kraken_sync::format::runs::NodeStatus;
 use kraken_sync::store::{Access, Address};
 
-use crate::args::store::StoreArgs;
-use crate::conditions::Conditions;
+use super::run_args::Conditions;
+use super::store::StoreArgs;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Named {
     /// The work folder, or the URL of a store
-    #[arg(value_name = "WORK|URL", default_value = crate::options::DEFAULT_FOLDER)]
+    #[arg(value_name = "WORK|URL", default_value = super::values::DEFAULT_FOLDER)]
     campaign: PathBuf,
     #[command(flatten)]
     store: StoreArgs,

@@ -1,0 +1,4 @@
+//! Writes findings and coverage in the forms that people and other tools read.
+
+pub(crate) mod html;
+pub(crate) mod sarif;

@@ -11,22 +11,17 @@ macro_rules! say {
     }};
 }
 
-mod allocations;
-mod arguments;
-mod fault;
-mod front;
 mod harness;
-mod mutator;
-mod on_request;
-mod sanitizer;
-mod shim;
+mod libfuzzer;
+mod replay_mode;
 mod worker;
 
 use std::ffi::{c_char, c_int};
 use std::io::Write;
 
 use anyhow::{Context, Result};
-use arguments::Arguments;
+use harness::arguments::Arguments;
+use harness::streams::exit_now;
 use harness::{Callback, LibFuzzerHarness};
 #[doc(hidden)]
 pub use kraken_campaign::Campaign;
@@ -75,12 +70,12 @@ unsafe extern "C" fn LLVMFuzzerRunDriver(
     argv: *mut *mut *mut c_char,
     callback: Callback,
 ) -> c_int {
-    sanitizer::leave_target();
+    harness::sanitizer::leave_target();
     std::hint::black_box(&PROTOCOL);
     // SAFETY: by this function's contract.
     let outcome = unsafe { drive(Arguments::new(argc, argv), callback) };
     let status = outcome.unwrap_or_else(|error| {
-        fault::tell(&format!("ERROR: {error:#}"));
+        harness::fault::tell(&format!("ERROR: {error:#}"));
         1
     });
     exit_now(status)
@@ -101,12 +96,12 @@ unsafe fn drive(arguments: Arguments, callback: Callback) -> Result<c_int> {
     let take = |variable| std::env::var(variable).inspect(|_| unsafe { std::env::remove_var(variable) }).ok();
     let (checks, run): (String, fn(LibFuzzerHarness) -> Result<c_int>) =
         match (take(replay::VARIABLE), take(forkserver::HARNESS_VARIABLE)) {
-            (Some(checks), _) => (checks, on_request::replay),
-            (None, Some(checks)) => (checks, on_request::serve),
-            (None, None) => return front::run(arguments, callback),
+            (Some(checks), _) => (checks, replay_mode::replay),
+            (None, Some(checks)) => (checks, replay_mode::serve),
+            (None, None) => return libfuzzer::run(arguments, callback),
         };
     let checks = serde_json::from_str(&checks)?;
-    run(LibFuzzerHarness::new(arguments, callback, checks, Box::new(shim::trace_crashes)))
+    run(LibFuzzerHarness::new(arguments, callback, checks, Box::new(harness::shim::trace_crashes)))
 }
 
 fn answer_survey() -> Result<c_int> {
@@ -114,19 +109,7 @@ fn answer_survey() -> Result<c_int> {
         edges: RawMap::total_len(&instrumentation::counters()),
         regions: RawMap::total_len(&instrumentation::marks()),
         harness_caller: harness::caller_offset(),
-        mutates: mutator::Mutator::of_target().is_some(),
+        mutates: harness::mutator::Mutator::of_target().is_some(),
     };
     Ok(std::io::stderr().write_all(survey.to_text().as_bytes()).map(|()| 0)?)
-}
-
-fn flush_streams() {
-    // SAFETY: null stands for all streams.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
-}
-
-/// Ends the process without the target's exit handlers.
-fn exit_now(status: c_int) -> ! {
-    flush_streams();
-    // SAFETY: `_exit` has no preconditions.
-    unsafe { libc::_exit(status) }
 }

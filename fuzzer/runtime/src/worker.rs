@@ -13,11 +13,10 @@ use libafl_kraken::launcher::worker::connection::Link;
 use libafl_kraken::mutators::CustomMutator;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 
-use crate::arguments::Arguments;
-use crate::fault::{self, WORKER_STATUSES};
-use crate::harness::{Callback, LibFuzzerHarness};
-use crate::mutator::Mutator;
-use crate::shim;
+use crate::harness::arguments::Arguments;
+use crate::harness::fault::WORKER_STATUSES;
+use crate::harness::mutator::Mutator;
+use crate::harness::{Callback, LibFuzzerHarness, fault, shim};
 
 pub(crate) fn run(
     link: &Link,

@@ -10,8 +10,7 @@ use kraken_campaign::target::replay;
 use kraken_campaign::worker::Harness;
 use libafl_kraken::launcher::failure::Sequence;
 
-use crate::harness::LibFuzzerHarness;
-use crate::shim;
+use crate::harness::{LibFuzzerHarness, shim};
 
 /// Runs a whole sequence.
 pub(crate) fn replay(mut harness: LibFuzzerHarness) -> Result<c_int> {

@@ -12,10 +12,9 @@ use nix::sys::pthread::{Pthread, pthread_kill, pthread_self};
 
 use super::Invocation;
 use super::progress::Progress;
-use crate::arguments::Arguments;
-use crate::fault::{self, RUNNING, tell};
-use crate::harness::{Callback, LibFuzzerHarness};
-use crate::sanitizer;
+use crate::harness::arguments::Arguments;
+use crate::harness::fault::{RUNNING, tell};
+use crate::harness::{Callback, LibFuzzerHarness, fault, sanitizer};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 /// How long the harness's thread gets to answer the signal for a limit.

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 // The crate's C part holds the weak references to a harness's optional functions.
 use libafl_targets as _;
 
-use crate::sanitizer;
+use super::sanitizer;
 
 unsafe extern "C" {
     /// Calls `LLVMFuzzerInitialize` if there is one. The crate's Rust wrapper for it frees the

@@ -15,8 +15,8 @@ use kraken_policy::reducer::{blank, shorten};
 
 use super::Invocation;
 use super::artifacts::{self, Artifacts};
-use crate::fault::{self, INTERRUPTED};
-use crate::harness::caller_offset;
+use crate::harness::fault::INTERRUPTED;
+use crate::harness::{caller_offset, fault};
 
 /// If neither `-runs` nor `-max_total_time` is given.
 const DEFAULT_TIME: Duration = Duration::from_secs(600);

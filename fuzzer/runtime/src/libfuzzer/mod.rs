@@ -3,11 +3,11 @@
 mod artifacts;
 mod fuzz;
 mod merge;
-mod minimise;
-mod origin;
+mod minimize;
 mod progress;
 mod replay;
 mod session;
+mod start_command;
 
 use std::ffi::c_int;
 use std::fs::{self, File};
@@ -23,12 +23,11 @@ use kraken_campaign::target::checks::Checks;
 use kraken_os::text::shell_word;
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
 use libafl_kraken::shim::{Range, Section, ranges};
-use origin::Origin;
+use start_command::Origin;
 
-use crate::arguments::Arguments;
-use crate::fault::{Fault, Statuses, USUAL_STATUSES};
-use crate::harness::Callback;
-use crate::shim;
+use crate::harness::arguments::Arguments;
+use crate::harness::fault::{Fault, Statuses, USUAL_STATUSES};
+use crate::harness::{Callback, shim};
 
 const SIGNAL_FLAGS: [(&str, c_int); 6] = [
     ("handle_segv", libc::SIGSEGV),
@@ -87,7 +86,7 @@ pub(crate) fn run(mut arguments: Arguments, callback: Callback) -> Result<c_int>
     fill_standard_streams()?;
     let origin = Origin::of_this_process().context("cannot find out how the target was started")?;
     arguments.initialise();
-    crate::flush_streams();
+    crate::harness::streams::flush_streams();
     fill_standard_streams()?;
 
     let (flags, remarks) = Flags::parse(arguments.words().get(1..).unwrap_or_default())?;
@@ -117,7 +116,7 @@ pub(crate) fn run(mut arguments: Arguments, callback: Callback) -> Result<c_int>
     }
     let flags = &invocation.flags;
     if flags.is_on("minimize_crash") || flags.is_on("cleanse_crash") {
-        minimise::run(&invocation)
+        minimize::run(&invocation)
     } else if !flags.paths.is_empty() && flags.paths.iter().all(|path| path.exists() && !path.is_dir()) {
         replay::run(&invocation, arguments, callback)
     } else if flags.is_on("merge") || flags.is_on("set_cover_merge") {

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use kraken_campaign::target::checks::Checks;
 
-use crate::fault::{self, Fault, RUNNING};
-use crate::sanitizer::{self, SANITIZER};
-use crate::shim;
+use super::fault::{Fault, RUNNING};
+use super::sanitizer::SANITIZER;
+use super::{fault, sanitizer, shim};
 
 /// A search for leaks takes many milliseconds. A harness that has had this many in vain is filling a cache.
 const MAX_SEARCHES: u32 = 1000;

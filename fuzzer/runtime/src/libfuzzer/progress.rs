@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::resource::UsageWho;
 
-use crate::fault::peak_mb;
+use crate::harness::fault::peak_mb;
 
 /// There is no `pulse` line before this.
 const FIRST_PULSE: Duration = Duration::from_secs(2);

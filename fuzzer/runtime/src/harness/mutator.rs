@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_uint};
 
 use libafl_kraken::mutators::{Builtin, CustomMutator};
 
-use crate::{sanitizer, shim};
+use super::{sanitizer, shim};
 
 // libafl_targets' C part, which holds the weak references.
 unsafe extern "C" {

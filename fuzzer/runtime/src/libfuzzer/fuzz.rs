@@ -18,7 +18,7 @@ use log::warn;
 use super::Invocation;
 use super::progress::Progress;
 use super::session::{Event, Session, Shape};
-use crate::fault::Fault;
+use crate::harness::fault::Fault;
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 

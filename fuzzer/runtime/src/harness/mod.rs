@@ -1,18 +1,24 @@
 //! Calls a libFuzzer harness.
 
+mod allocations;
+pub(crate) mod arguments;
+pub(crate) mod fault;
+pub(crate) mod mutator;
+pub(crate) mod sanitizer;
+pub(crate) mod shim;
+pub(crate) mod streams;
+
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
+use allocations::LeakCheck;
+use arguments::Arguments;
+use fault::{Fault, RUNNING};
 use kraken_campaign::target::checks::Checks;
 use kraken_campaign::worker::{Harness, LateMap};
 use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::shim::tracing;
-
-use crate::allocations::LeakCheck;
-use crate::arguments::Arguments;
-use crate::fault::{self, Fault, RUNNING};
-use crate::{sanitizer, shim};
 
 /// `LLVMFuzzerTestOneInput`, or what the target gave to `LLVMFuzzerRunDriver`.
 pub(crate) type Callback = unsafe extern "C" fn(*const u8, usize) -> c_int;
@@ -69,7 +75,7 @@ impl LibFuzzerHarness {
 impl Harness for LibFuzzerHarness {
     fn initialise(&mut self) {
         self.arguments.initialise();
-        crate::flush_streams();
+        crate::harness::streams::flush_streams();
         (self.prepare)();
         fault::catch_exit();
         // SAFETY: the handler lasts as long as the process, and is safe at any moment.
@@ -102,7 +108,7 @@ impl Harness for LibFuzzerHarness {
     }
 
     fn finish(&mut self) {
-        crate::flush_streams();
+        crate::harness::streams::flush_streams();
     }
 }
 

@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicBool, AtomicI32};
 use libafl_kraken::launcher::supervisor::watchdog::{Limits, Supervision};
 use nix::sys::resource::{UsageWho, getrusage};
 
-use crate::sanitizer::{self, SANITIZER};
-use crate::shim;
+use super::sanitizer::SANITIZER;
+use super::{sanitizer, shim};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fault {
@@ -98,7 +98,7 @@ pub(crate) fn catch_exit() {
     #[unsafe(export_name = "_ZN6fuzzer7on_exitEv")]
     extern "C" fn on_exit() {
         if RUNNING.load(Relaxed) && sanitizer::may_report() {
-            crate::flush_streams();
+            super::streams::flush_streams();
             Fault::Exit.raise(format_args!(""));
         }
     }

@@ -20,7 +20,8 @@ use log::warn;
 
 use super::Invocation;
 use super::artifacts::Artifacts;
-use crate::fault::{self, Fault, INTERRUPTED};
+use crate::harness::fault;
+use crate::harness::fault::{Fault, INTERRUPTED};
 
 /// Time for a worker to finish a report that it is printing.
 const REPORT_TIME: Duration = Duration::from_secs(3);

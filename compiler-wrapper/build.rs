@@ -1,16 +1,12 @@
 //! Builds what the wrapper carries inside it: the compiler plugin, the shim and the runtime archive.
 
-#[allow(dead_code)]
-#[path = "src/toolchain.rs"]
-mod toolchain;
-
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use toolchain::{Toolchain, output_of};
+use kraken_toolchain::{Toolchain, output_of};
 
 const WATCHED: [&str; 8] = [
     "Cargo.lock",

@@ -6,8 +6,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-
-use crate::toolchain::Toolchain;
+use kraken_toolchain::Toolchain;
 
 static PLUGIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plugin.so"));
 static PLUGIN_SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/plugin-sources.rs"));

@@ -5,7 +5,6 @@
 mod afl;
 mod assets;
 mod intent;
-mod toolchain;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -17,8 +16,8 @@ use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use intent::Intent;
+use kraken_toolchain::{Toolchain, output_of, packages};
 use libafl_cc::{ClangWrapper, CompilerWrapper, ToolWrapper};
-use toolchain::{Toolchain, output_of, packages};
 
 /// Which of clang's two drivers to run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

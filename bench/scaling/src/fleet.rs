@@ -6,13 +6,13 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use kraken_s3_server::{BUCKET, Server};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 use serde_json::Value;
 
 use crate::process::{Campaign, number};
 use crate::programs::{gifted_program, library, program, seeds_of, target_folder};
-use crate::server::{BUCKET, Server};
 
 const POLL: Duration = Duration::from_millis(100);
 

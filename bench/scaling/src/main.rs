@@ -4,9 +4,6 @@ mod campaign;
 mod fleet;
 mod process;
 mod programs;
-#[allow(dead_code)]
-#[path = "../../../tests/e2e/sync/server.rs"]
-mod server;
 mod simulation;
 mod soak;
 

@@ -1,10 +1,11 @@
 //! `kraken merge --sync`.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use kraken_s3_server::Server;
 use nix::sys::signal::Signal;
 
-use super::server::Server;
 use super::{ABORT, Fleet, Node, TRAP, ticket};
 use crate::support::{FINDING, assert_has, wait_until};
 

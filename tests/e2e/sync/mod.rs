@@ -7,14 +7,13 @@ mod merging;
 mod outages;
 mod refusals;
 mod relay;
-mod server;
 mod sharing;
 
 use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::process::Command;
 
-use server::{BUCKET, Server};
+use kraken_s3_server::{BUCKET, Server};
 
 use crate::json::Json;
 use crate::support::{Campaign, Sandbox, expect, wait_until};

@@ -2,10 +2,10 @@
 
 use std::fs;
 
+use kraken_s3_server::{SECRET, Server};
 use nix::sys::signal::Signal;
 
 use super::relay::{Mood, Relay};
-use super::server::{SECRET, Server};
 use super::{ABORT, Fleet, Node, TRAP};
 use crate::support::{FINDING, assert_has, wait_until};
 

@@ -3,7 +3,8 @@
 use std::fs;
 use std::net::TcpListener;
 
-use super::server::{BUCKET, KEY, READER, SECRET, Server};
+use kraken_s3_server::{BUCKET, KEY, READER, SECRET, Server};
+
 use super::{Fleet, ticket};
 use crate::support::{assert_has, expect};
 

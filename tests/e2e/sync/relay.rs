@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
-use super::server::SECRET;
+use kraken_s3_server::SECRET;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mood {

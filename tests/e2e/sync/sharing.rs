@@ -2,9 +2,9 @@
 
 use std::fs;
 
+use kraken_s3_server::Server;
 use nix::sys::signal::Signal;
 
-use super::server::Server;
 use super::{ABORT, Fleet, ticket};
 use crate::support::{FINDING, Sandbox, assert_has, wait_until};
 

@@ -1,24 +1,29 @@
-//! A real S3 server on loopback: SeaweedFS. The benchmarks use this file too.
+//! A real S3 server on loopback: SeaweedFS. The tests and the benchmarks use it.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use std::sync::atomic::AtomicU16;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
+/// The only bucket.
 pub const BUCKET: &str = "fuzzing";
+/// The id of a key that may read and write the bucket.
 pub const KEY: &str = "test-key-id";
+/// The secret of both keys.
 pub const SECRET: &str = "test-secret-4f9a1c";
-/// It has the same secret, and may not write.
+/// The id of a key that may only read.
 pub const READER: &str = "test-reader-id";
 /// Each has a port, and four further on one for gRPC.
 const PARTS: [&str; 4] = ["master", "volume", "filer", "s3"];
 
+/// A server that is killed, and whose objects are removed, when this is dropped.
 pub struct Server {
     process: Option<Child>,
     first_port: u16,
@@ -48,6 +53,7 @@ fn request(port: u16, line: &str, body: &[u8]) -> Option<u16> {
 }
 
 impl Server {
+    /// Starts a server with an empty bucket.
     pub fn start() -> Self {
         let mut server =
             Self { process: None, first_port: free_ports(), folder: tempfile::tempdir().unwrap() };
@@ -65,6 +71,7 @@ impl Server {
         server
     }
 
+    /// The port at which it speaks S3.
     pub fn port(&self) -> u16 {
         self.first_port + 3
     }
@@ -108,6 +115,7 @@ impl Server {
         }
     }
 
+    /// Kills it, and keeps what it has stored.
     pub fn kill(&mut self) {
         self.process
             .take()

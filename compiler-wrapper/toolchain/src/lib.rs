@@ -15,25 +15,26 @@ const CANDIDATES: [&str; 5] = ["clang-19", "clang-22", "clang-21", "clang-20", "
 const EXPORTS: [&str; 2] = ["LLVMFuzzerRunDriver", "kraken_mutate"];
 
 /// The packages of Debian and Ubuntu that make up version `major`.
-pub(crate) fn packages(major: &str) -> String {
+pub fn packages(major: &str) -> String {
     format!("clang-{major}, llvm-{major}-dev and libclang-rt-{major}-dev")
 }
 
 /// The folder that holds `clang`, `clang++` and `llvm-config` of one version.
 #[derive(Debug)]
-pub(crate) struct Toolchain {
+pub struct Toolchain {
+    /// The folder.
     pub bin: PathBuf,
 }
 
 impl Toolchain {
     /// The installation that `program`, a name or a path, belongs to.
-    pub(crate) fn of(program: &OsStr) -> Result<Self> {
+    pub fn of(program: &OsStr) -> Result<Self> {
         let path = which::which(program).with_context(|| format!("cannot find {}", program.display()))?;
         Ok(Self { bin: fs::canonicalize(path)?.with_file_name("") })
     }
 
     /// Any installation that the plugin can be built for.
-    pub(crate) fn find() -> Result<Self> {
+    pub fn find() -> Result<Self> {
         let mut installed = CANDIDATES.iter().filter_map(|name| Self::of(name.as_ref()).ok());
         installed.find(|toolchain| toolchain.check().is_ok()).with_context(|| {
             format!(
@@ -43,13 +44,14 @@ impl Toolchain {
         })
     }
 
-    pub(crate) fn version(&self) -> Result<String> {
+    /// The version of its clang, such as `19.1.7`.
+    pub fn version(&self) -> Result<String> {
         output_of(self.tool("clang").arg("-dumpversion"))
             .with_context(|| format!("{} has no clang", self.bin.display()))
     }
 
     /// Checks that it has the sanitizers' runtimes, of which every harness needs one.
-    pub(crate) fn check_runtimes(&self) -> Result<()> {
+    pub fn check_runtimes(&self) -> Result<()> {
         if !Path::new(&output_of(self.tool("clang").arg("-print-resource-dir"))?).join("lib").exists() {
             let version = self.version()?;
             bail!(
@@ -64,7 +66,7 @@ impl Toolchain {
     ///
     /// So nothing clashes with a Rust target's own standard library. It also hides libafl_targets' weak stand-in
     /// for the harness, which makes a missing harness a link error.
-    pub(crate) fn pack_engine(&self, library: &Path) -> Result<Vec<u8>> {
+    pub fn pack_engine(&self, library: &Path) -> Result<Vec<u8>> {
         let (folder, library) = (tempfile::tempdir()?, std::path::absolute(library)?);
         let run = |command: &mut Command| output_of(command.current_dir(&folder));
         // The linker would hand embedded bitcode to whichever LLVM plugin it finds.
@@ -83,12 +85,13 @@ impl Toolchain {
         Ok(fs::read(folder.path().join("engine.o"))?)
     }
 
-    pub(crate) fn tool(&self, name: &str) -> Command {
+    /// A command that runs its program `name`.
+    pub fn tool(&self, name: &str) -> Command {
         Command::new(self.bin.join(name))
     }
 
     /// The version, such as `19.1.7`, once it has checked that the plugin can be built for it.
-    pub(crate) fn check(&self) -> Result<String> {
+    pub fn check(&self) -> Result<String> {
         let bin = self.bin.display();
         let version = self.version()?;
         let major: u32 = version.split('.').next().unwrap_or_default().parse().unwrap_or(0);
@@ -103,7 +106,7 @@ impl Toolchain {
     }
 
     /// Compiles the plugin from its files, given by name and text.
-    pub(crate) fn build_plugin(&self, sources: &[(impl AsRef<str>, impl AsRef<[u8]>)]) -> Result<Vec<u8>> {
+    pub fn build_plugin(&self, sources: &[(impl AsRef<str>, impl AsRef<[u8]>)]) -> Result<Vec<u8>> {
         self.check()?;
         let (folder, mut whole) = (tempfile::tempdir()?, String::new());
         for (name, text) in sources {
@@ -132,7 +135,7 @@ impl Toolchain {
 }
 
 /// What `command` prints, if it succeeds.
-pub(crate) fn output_of(command: &mut Command) -> Result<String> {
+pub fn output_of(command: &mut Command) -> Result<String> {
     let name = command.get_program().display().to_string();
     let output = command.output().with_context(|| format!("cannot run {name}"))?;
     ensure!(output.status.success(), "{name} failed:\n{}", String::from_utf8_lossy(&output.stderr));

@@ -5,7 +5,7 @@ pub const MAX_INPUT_LEN: usize = 64 << 20;
 /// The most edges in a target, and the most regions.
 pub const MAX_EDGES: usize = 16 << 20;
 /// The most finds in one run, collisions included.
-pub const MAX_FINDS: usize = 16 << 20;
+pub const MAX_NEW_INPUTS: usize = 16 << 20;
 /// The most workers.
 pub const MAX_WORKERS: usize = 1024;
 

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use kraken_os::shm::Cells;
+use kraken_os::shm::SharedCells;
 use kraken_policy::bandit::Record;
 
 /// Old evidence fades so that about this much reward is remembered.
@@ -12,13 +12,13 @@ const FIELDS: usize = 3;
 /// What each of some strategies has lately cost and found. A clone is the same tally.
 #[derive(Debug, Clone)]
 pub(crate) struct Tally {
-    cells: Cells,
+    cells: SharedCells,
     strategies: usize,
 }
 
 impl Tally {
     pub(crate) fn new(strategies: usize) -> io::Result<Self> {
-        Ok(Self { cells: Cells::new(2 * FIELDS * strategies)?, strategies })
+        Ok(Self { cells: SharedCells::new(2 * FIELDS * strategies)?, strategies })
     }
 
     pub(crate) fn add(&self, strategy: usize, record: Record) {

@@ -1,6 +1,6 @@
 //! Two workers' real schedulers on a modelled program: RC must drive them apart.
 
-use kraken_os::shm::Cells;
+use kraken_os::shm::SharedCells;
 use libafl::HasMetadata;
 use libafl::corpus::{Corpus, CorpusId, InMemoryCorpus, Testcase};
 use libafl::inputs::BytesInput;
@@ -48,7 +48,7 @@ impl Worker {
 
 /// The parts that each worker picked, round by round.
 fn picks(rule: Rule, map: Map, seed: u64) -> Vec<[usize; 2]> {
-    let new_cells = || Cells::new(RegionBoard::cells_for(3 * PARTS)).unwrap();
+    let new_cells = || SharedCells::new(RegionBoard::cells_for(3 * PARTS)).unwrap();
     let (cells, mut luck) = (new_cells(), StdRand::with_seed(seed));
     let boards = [0, 1]
         .map(|index| RegionBoard::new(if map == Map::Private { new_cells() } else { cells.clone() }, index));

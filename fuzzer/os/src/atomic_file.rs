@@ -12,14 +12,14 @@ use nix::unistd::linkat;
 
 /// Where files are written before they get their names.
 #[derive(Debug, Clone)]
-pub struct Drafts {
+pub struct AtomicWriter {
     /// A folder on the same file system.
     pub folder: PathBuf,
     /// The files' permissions, before the umask.
     pub mode: u32,
 }
 
-impl Drafts {
+impl AtomicWriter {
     /// Writes `content` to `path`, in the place of any file there.
     pub fn write(&self, path: &Path, content: &[u8]) -> Result<()> {
         let written = self.write_nameless(path, content).or_else(|_| self.write_named(path, content));

@@ -10,7 +10,7 @@ use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGXFSZ};
 
 /// Flags that signal handlers set.
 #[derive(Debug, Default)]
-pub struct Requests {
+pub struct SignalFlags {
     /// Save everything and end.
     pub stop: Arc<AtomicBool>,
     /// While there is nothing to save, this may be set. A request to stop then ends the process at once.
@@ -19,7 +19,7 @@ pub struct Requests {
     has_continued: Arc<AtomicBool>,
 }
 
-impl Requests {
+impl SignalFlags {
     /// Handles Ctrl-Z, and all that [`Self::to_stop`] does.
     pub fn from_signals() -> io::Result<Self> {
         let requests = Self::to_stop()?;

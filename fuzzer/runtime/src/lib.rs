@@ -29,7 +29,7 @@ use kraken_campaign::target::info::Survey;
 use kraken_campaign::target::{forkserver, info, replay};
 use libafl_kraken::coverage::RawMap;
 use libafl_kraken::instrumentation;
-use libafl_kraken::launcher::worker::connection::Link;
+use libafl_kraken::launcher::worker::connection::ManagerConnection;
 
 /// Makes the static library that it stands in an engine, whose workers run the
 /// [`Campaign`](kraken_campaign::Campaign) that the expression gives. That is evaluated in each worker.
@@ -88,8 +88,8 @@ unsafe fn drive(arguments: Arguments, callback: Callback) -> Result<c_int> {
         return answer_survey();
     }
     // SAFETY: by this function's contract.
-    if let Some(link) = unsafe { Link::from_env() }.context("cannot start a worker")? {
-        let Err(error) = worker::run(&link, arguments, callback, kraken_engine_campaign());
+    if let Some(connection) = unsafe { ManagerConnection::from_env() }.context("cannot start a worker")? {
+        let Err(error) = worker::run(&connection, arguments, callback, kraken_engine_campaign());
         return Err(error).context("cannot start a worker");
     }
     // SAFETY: by this function's contract. A program that the target starts is not to replay anything.

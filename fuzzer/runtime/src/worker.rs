@@ -9,7 +9,7 @@ use kraken_campaign::Campaign;
 use kraken_campaign::config::worker_config::{Briefing, Front};
 use kraken_campaign::worker::{self, Instrumentation};
 use libafl_kraken::instrumentation;
-use libafl_kraken::launcher::worker::connection::Link;
+use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::mutators::CustomMutator;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 
@@ -19,12 +19,12 @@ use crate::harness::mutator::Mutator;
 use crate::harness::{Callback, LibFuzzerHarness, fault, shim};
 
 pub(crate) fn run(
-    link: &Link,
+    connection: &ManagerConnection,
     arguments: Arguments,
     callback: Callback,
     campaign: Campaign,
 ) -> Result<Infallible> {
-    let briefing = Briefing::of(link)?;
+    let briefing = Briefing::of(connection)?;
     let (front, limits) = (briefing.front.clone(), briefing.limits);
     let prepare = move || match &front {
         Front::LibFuzzer { streams, close_fd_mask, signals, .. } => {
@@ -42,8 +42,8 @@ pub(crate) fn run(
     };
     let mut harness = LibFuzzerHarness::new(arguments, callback, briefing.checks, Box::new(prepare));
     harness.leaks = Some(lasting_count()?);
-    let own_link = link.clone();
-    harness.before_check = Box::new(move || own_link.report_checking());
+    let own_connection = connection.clone();
+    harness.before_check = Box::new(move || own_connection.report_checking());
     let mutator = Mutator::of_target();
     let instrumentation = Instrumentation {
         counters: instrumentation::counters(),
@@ -54,7 +54,7 @@ pub(crate) fn run(
         runner: Box::new(|| None),
         scratch: None,
     };
-    Ok(worker::run(link, briefing, Box::new(harness), instrumentation, campaign)?)
+    Ok(worker::run(connection, briefing, Box::new(harness), instrumentation, campaign)?)
 }
 
 /// A count that the lives of the worker share.

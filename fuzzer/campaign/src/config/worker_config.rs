@@ -7,9 +7,9 @@ use std::process::Command;
 use anyhow::{Context, Result, anyhow};
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher;
-use libafl_kraken::launcher::manager::{Launcher, Plan};
+use libafl_kraken::launcher::manager::{LaunchPlan, Launcher};
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
-use libafl_kraken::launcher::worker::connection::Link;
+use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use serde::{Deserialize, Serialize};
 
 use super::modes::{Parallelism, Selection};
@@ -68,9 +68,9 @@ pub struct Briefing<'a> {
 }
 
 impl<'a> Briefing<'a> {
-    /// The briefing of the campaign behind `link`.
-    pub fn of(link: &'a Link) -> Result<Self, libafl::Error> {
-        Ok(postcard::from_bytes(link.briefing())?)
+    /// The briefing of the campaign behind `connection`.
+    pub fn of(connection: &'a ManagerConnection) -> Result<Self, libafl::Error> {
+        Ok(postcard::from_bytes(connection.briefing())?)
     }
 
     /// A plan for up to `cap` workers, each started by `command` and given this briefing.
@@ -80,9 +80,9 @@ impl<'a> Briefing<'a> {
         parallelism: Parallelism,
         cap: usize,
         runs: Option<u64>,
-    ) -> Result<Plan> {
+    ) -> Result<LaunchPlan> {
         crate::inputs::seeds::check_total(&self.seeds).context("the seeds and the corpus are too large")?;
-        Ok(Plan {
+        Ok(LaunchPlan {
             command: Box::new(command),
             briefing: postcard::to_allocvec(self)?,
             policy: match parallelism {
@@ -97,7 +97,7 @@ impl<'a> Briefing<'a> {
 }
 
 /// Starts the workers of `plan`.
-pub fn launch(plan: Plan) -> Result<Launcher<BytesInput>> {
+pub fn launch(plan: LaunchPlan) -> Result<Launcher<BytesInput>> {
     Launcher::start(plan).map_err(|error| match error {
         libafl::Error::Runtime(reason, _) => anyhow!(reason),
         error => anyhow!(error).context("cannot start the workers"),

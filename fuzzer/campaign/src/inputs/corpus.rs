@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use kraken_os::atomic_file::Drafts;
+use kraken_os::atomic_file::AtomicWriter;
 
 /// The name of an input's file, as libFuzzer gives it.
 pub fn name_of(input: &[u8]) -> String {
@@ -30,7 +30,7 @@ pub fn name_of_all(source: impl Read) -> io::Result<String> {
 #[derive(Debug)]
 pub struct CorpusFiles {
     folder: PathBuf,
-    drafts: Drafts,
+    drafts: AtomicWriter,
     on_disk: HashSet<String>,
     /// This run's inputs by serial number, and how many have each name: two may shrink to the same bytes.
     names: HashMap<u32, String>,
@@ -42,7 +42,7 @@ pub struct CorpusFiles {
 
 impl CorpusFiles {
     /// The corpus in `folder`, which must exist.
-    pub fn new(folder: PathBuf, drafts: Drafts) -> Result<Self> {
+    pub fn new(folder: PathBuf, drafts: AtomicWriter) -> Result<Self> {
         let entries = fs::read_dir(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
         let on_disk: HashSet<String> =
             entries.flatten().map(|entry| entry.file_name().to_string_lossy().into()).collect();
@@ -122,7 +122,8 @@ mod tests {
     fn a_file_goes_when_the_last_input_with_its_bytes_is_replaced() {
         let root = tempfile::tempdir().unwrap();
         let open = || {
-            CorpusFiles::new(root.path().into(), Drafts { folder: root.path().into(), mode: 0o600 }).unwrap()
+            CorpusFiles::new(root.path().into(), AtomicWriter { folder: root.path().into(), mode: 0o600 })
+                .unwrap()
         };
         let mut corpus = open();
         let mut put = |serial, input: &str| {

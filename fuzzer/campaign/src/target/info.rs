@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use kraken_os::process::{Kept, Output};
+use kraken_os::process::{CapturedOutput, ContainedProcess};
 use libafl_kraken::limits::MAX_EDGES;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
@@ -48,7 +48,7 @@ impl Survey {
 
     /// Starts `target`, and checks that it can be fuzzed.
     pub fn take(target: &Target) -> Result<Self> {
-        let (name, output) = (target.file.display(), Output::keeping(KEPT)?);
+        let (name, output) = (target.file.display(), CapturedOutput::keeping(KEPT)?);
         let asked = match target.kind {
             Kind::Harness => ask_harness(target, &output),
             Kind::Program => ask_program(target, output.stream()?),
@@ -69,11 +69,13 @@ impl Survey {
     }
 }
 
-fn ask_harness(target: &Target, output: &Output) -> Result<Survey> {
+fn ask_harness(target: &Target, output: &CapturedOutput) -> Result<Survey> {
     let (name, mut command) = (target.file.display(), target.command(Reports::Raw, None));
     command.env(VARIABLE, "1").stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
-    let (mut process, started) =
-        (Kept::spawn(command, None).with_context(|| format!("cannot start {name}"))?, Instant::now());
+    let (mut process, started) = (
+        ContainedProcess::spawn(command, None).with_context(|| format!("cannot start {name}"))?,
+        Instant::now(),
+    );
     let status = loop {
         if let Some(status) = process.try_wait()? {
             break status;

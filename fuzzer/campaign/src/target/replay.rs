@@ -5,7 +5,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use kraken_os::process::{Kept, OomKills, Output, sample_stacks};
+use kraken_os::process::{CapturedOutput, ContainedProcess, OomKills, sample_stacks};
 use libafl_kraken::launcher::failure::{Cause, Sequence};
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
 use nix::sys::signal::Signal;
@@ -106,11 +106,11 @@ impl Replayer {
         input: &[u8],
         cancelled: &dyn Fn() -> bool,
     ) -> Result<Option<Replay>> {
-        let (files, output) = (Files::create(&self.target, earlier, input)?, Output::keeping(KEPT)?);
+        let (files, output) = (Files::create(&self.target, earlier, input)?, CapturedOutput::keeping(KEPT)?);
         let (mut command, stdin) = self.command(&files)?;
         command.stdin(stdin.map_or(Ok(Stdio::null()), |stdin| stdin.file.try_clone().map(Stdio::from))?);
         command.stdout(output.stream()?).stderr(output.stream()?);
-        let process = Kept::spawn(command, files.scratch.as_ref().map(TempDir::path))
+        let process = ContainedProcess::spawn(command, files.scratch.as_ref().map(TempDir::path))
             .with_context(|| format!("cannot start {}", self.target.file.display()))?;
         let Some((cause, stage)) = self.watch(process, &output, cancelled)? else { return Ok(None) };
         // The earlier inputs may simply be slow.
@@ -151,8 +151,8 @@ impl Replayer {
     /// How `process` failed, and the stage that it had got to by itself.
     fn watch(
         &self,
-        mut process: Kept,
-        output: &Output,
+        mut process: ContainedProcess,
+        output: &CapturedOutput,
         cancelled: &dyn Fn() -> bool,
     ) -> Result<Option<(Option<Cause>, Stage)>> {
         let (mut stage, mut left) = (Stage::Starting, PATIENCE);

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use kraken_os::shm::Cells;
+use kraken_os::shm::SharedCells;
 use libafl::corpus::{Corpus, Testcase};
 use libafl::executors::{ExitKind, HasObservers};
 use libafl::feedbacks::{Feedback, StateInitializer};
@@ -12,7 +12,7 @@ use libafl::state::HasCorpus;
 use libafl::{Error, ExecutesInput, HasFeedback, HasMetadata};
 use libafl_bolts::Named;
 use libafl_kraken::coverage::metadata::Coverage;
-use libafl_kraken::limits::MAX_FINDS;
+use libafl_kraken::limits::MAX_NEW_INPUTS;
 
 use super::{Events, Executor, Fuzzer, Observers, State};
 
@@ -53,12 +53,12 @@ pub struct AddedFeedbacks {
     /// How many inputs of the corpus they have been shown in this life.
     shown: usize,
     /// By serial number, not 0 while that input is being shown. One that ends a life so is not shown again.
-    underway: Cells,
+    underway: SharedCells,
 }
 
 impl AddedFeedbacks {
     pub(super) fn new(feedbacks: Vec<BoxedFeedback>) -> Result<Self, Error> {
-        Ok(Self { feedbacks, is_wanted: false, shown: 0, underway: Cells::new(MAX_FINDS)? })
+        Ok(Self { feedbacks, is_wanted: false, shown: 0, underway: SharedCells::new(MAX_NEW_INPUTS)? })
     }
 
     /// Runs the inputs that have joined the corpus for them. Other workers' come with only what our feedbacks need.

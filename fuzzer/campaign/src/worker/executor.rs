@@ -12,7 +12,7 @@ use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::coverage::regions::Regions;
 use libafl_kraken::coverage::stability::Stability;
 use libafl_kraken::coverage::{EdgeObserver, RawMap, RegionObserver};
-use libafl_kraken::launcher::worker::connection::Link;
+use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::limits::{MAX_EDGES, MAX_INPUT_LEN};
 use libafl_kraken::stages::bounds::{Exchange, Instrumented};
 
@@ -25,7 +25,7 @@ pub type Observers = (RegionObserver, (EdgeObserver, ()));
 /// A worker's executor. An input that fails ends the process, and becomes a finding.
 pub struct Executor {
     harness: Box<dyn Harness>,
-    link: Link,
+    connection: ManagerConnection,
     observers: Observers,
     comparisons: Box<ComparisonLog>,
     stability: Stability,
@@ -39,16 +39,16 @@ pub struct Executor {
 impl Executor {
     pub(super) fn new(
         harness: Box<dyn Harness>,
-        link: Link,
+        connection: ManagerConnection,
         edges: EdgeObserver,
         marks: Vec<RawMap>,
     ) -> Self {
         Self {
             initial: (edges.len(), RawMap::total_len(&marks)),
             only_ascii: false,
-            stability: link.stability(),
+            stability: connection.stability(),
             harness,
-            link,
+            connection,
             observers: (RegionObserver::new(marks), (edges, ())),
             comparisons: ComparisonLog::new(),
             trace_next: false,
@@ -57,7 +57,7 @@ impl Executor {
 
     pub(super) fn initialise(&mut self) -> Result<(), Error> {
         self.harness.initialise();
-        self.link.report_initialised();
+        self.connection.report_initialised();
         self.attach_late_maps();
         self.forget_coverage()
     }
@@ -72,8 +72,8 @@ impl Executor {
         while let Some(LateMap { name, is_marks, map }) = self.harness.late_map() {
             let len = RawMap::total_len(&[map]);
             let first = match is_marks {
-                false => self.link.place_edges(&name, len).map(|place| self.initial.0 + place),
-                true => self.link.place_regions(&name, len).map(|place| self.initial.1 + place),
+                false => self.connection.place_edges(&name, len).map(|place| self.initial.0 + place),
+                true => self.connection.place_regions(&name, len).map(|place| self.initial.1 + place),
             };
             match first.filter(|first| first + len <= MAX_EDGES) {
                 Some(first) if is_marks => self.observers.0.attach(first, map),
@@ -99,7 +99,7 @@ impl<EM, S: HasExecutions, Z> executors::Executor<EM, BytesInput, S, Z> for Exec
     ) -> Result<ExitKind, Error> {
         // An added stage may pay no heed to the limit.
         let bytes: &[u8] = &input.as_ref()[..input.len().min(MAX_INPUT_LEN)];
-        let accepted = self.link.supervised(bytes, || {
+        let accepted = self.connection.supervised(bytes, || {
             let trace = std::mem::take(&mut self.trace_next);
             if self.only_ascii && !bytes.iter().copied().all(is_text) {
                 false

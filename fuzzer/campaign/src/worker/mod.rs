@@ -31,7 +31,7 @@ use libafl_kraken::coverage::{EdgeFeedback, EdgeObserver, RegionFeedback};
 use libafl_kraken::launcher::WorkerEvents;
 use libafl_kraken::launcher::supervisor::supervise;
 use libafl_kraken::launcher::supervisor::watchdog::Supervision;
-use libafl_kraken::launcher::worker::connection::Link;
+use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::scheduler::credit::Credit;
 use libafl_kraken::stages::{Budget, ClimbStage, MutationStage, SolveStage, SweepStage, TrimStage};
 use selector::Selector;
@@ -53,7 +53,7 @@ pub type Fuzzer = StdFuzzer<Selector, Feedbacks, BytesInputConverter, NopInputFi
 type Feedbacks = EagerOrFeedback<EdgeFeedback, EagerOrFeedback<RegionFeedback, AddedFeedbacks>>;
 
 struct Worker<'a> {
-    link: &'a Link,
+    connection: &'a ManagerConnection,
     briefing: Briefing<'a>,
     state: State,
     fuzzer: Fuzzer,
@@ -68,9 +68,9 @@ struct Worker<'a> {
     ),
 }
 
-/// Works for the campaign behind `link`. It returns only if the worker cannot be set up.
+/// Works for the campaign behind `connection`. It returns only if the worker cannot be set up.
 pub fn run(
-    link: &Link,
+    connection: &ManagerConnection,
     briefing: Briefing,
     harness: Box<dyn Harness>,
     instrumentation: Instrumentation,
@@ -94,17 +94,22 @@ pub fn run(
         &mut (),
     )?;
     state.set_max_size(briefing.max_len);
-    let fuzzer = StdFuzzer::new(Selector::new(briefing.selection, link, &mut state, &edges)?, feedback, ());
-    let events = Events::new(link.clone(), edges.seen())?;
-    let executor = Executor::new(harness, link.clone(), edges, marks);
-    let budget = Budget::new()?.with_claims(link.claims()).only_mutating(mutator_is_exclusive);
+    let fuzzer =
+        StdFuzzer::new(Selector::new(briefing.selection, connection, &mut state, &edges)?, feedback, ());
+    let events = Events::new(connection.clone(), edges.seen())?;
+    let executor = Executor::new(harness, connection.clone(), edges, marks);
+    let budget = Budget::new()?.with_claims(connection.claims()).only_mutating(mutator_is_exclusive);
     let stages = tuple_list!(
-        Credited(TrimStage::new(budget.clone()), Strategy::Trim, link.clone()),
-        Credited(SolveStage::new(budget.clone()), Strategy::Solve, link.clone()),
-        Credited(ClimbStage::new(budget.clone()), Strategy::Climb, link.clone()),
-        Credited(SweepStage::new(budget.clone()), Strategy::Sweep, link.clone()),
-        Credited(MutationStage::new(tokens, budget)?.with_custom(mutator), Strategy::Mutate, link.clone()),
-        Credited(campaign.stages, Strategy::Added, link.clone()),
+        Credited(TrimStage::new(budget.clone()), Strategy::Trim, connection.clone()),
+        Credited(SolveStage::new(budget.clone()), Strategy::Solve, connection.clone()),
+        Credited(ClimbStage::new(budget.clone()), Strategy::Climb, connection.clone()),
+        Credited(SweepStage::new(budget.clone()), Strategy::Sweep, connection.clone()),
+        Credited(
+            MutationStage::new(tokens, budget)?.with_custom(mutator),
+            Strategy::Mutate,
+            connection.clone()
+        ),
+        Credited(campaign.stages, Strategy::Added, connection.clone()),
     );
     let (restarts, last_words) = match briefing.front {
         Front::LibFuzzer { restarts, .. } => (restarts, Some(LAST_WORDS)),
@@ -114,7 +119,7 @@ pub fn run(
     supervise(
         events,
         &supervision,
-        Worker { link, briefing, state, fuzzer, executor, stages },
+        Worker { connection, briefing, state, fuzzer, executor, stages },
         Worker::catch_up,
         Worker::live,
     )
@@ -135,14 +140,14 @@ impl Worker<'_> {
     }
 
     fn fuzz(&mut self, events: &mut Events) -> Result<(), Error> {
-        let Self { link, briefing, state, fuzzer, executor, stages } = self;
+        let Self { connection, briefing, state, fuzzer, executor, stages } = self;
         state.rand_mut().set_seed(libafl_bolts::generic_hash_std(&(
             briefing.seed,
-            link.index(),
-            link.life(),
+            connection.index(),
+            connection.life(),
         )));
         executor.initialise()?;
-        while let Some(&seed) = briefing.seeds.get(link.next_seed()?) {
+        while let Some(&seed) = briefing.seeds.get(connection.next_seed()?) {
             events.import(fuzzer, state)?;
             fuzzer.evaluate_input(state, executor, events, &seed.into())?;
         }
@@ -150,7 +155,7 @@ impl Worker<'_> {
         executor.only_ascii = briefing.only_ascii;
         let run_imports =
             |fuzzer: &mut Fuzzer, executor: &mut Executor, state: &mut State, events: &mut Events| {
-                link.run_imports(|mut input| {
+                connection.run_imports(|mut input| {
                     input.truncate(briefing.max_len);
                     events.import(fuzzer, state)?;
                     fuzzer.evaluate_input(state, executor, events, &input.into()).map(drop)
@@ -161,7 +166,7 @@ impl Worker<'_> {
         if state.corpus().is_empty() {
             // Every seed failed or was rejected. Mutation must start from something.
             // If this fails too, the next life tries another length.
-            let len = (1 + (link.life() as usize + 7) % 64).min(briefing.max_len);
+            let len = (1 + (connection.life() as usize + 7) % 64).min(briefing.max_len);
             let noise = std::iter::repeat_with(|| state.rand_mut().next().to_le_bytes()).flatten();
             let mut testcase = Testcase::new(noise.take(len).collect::<Vec<u8>>().into());
             testcase.add_metadata(Coverage::default());
@@ -172,7 +177,7 @@ impl Worker<'_> {
             AddedFeedbacks::catch_up(fuzzer, executor, state, events)?;
             fuzzer.fuzz_one(stages, executor, state, events)?;
             fuzzer.scheduler_mut().credit(state)?;
-            link.report_round(state.corpus().count(), fuzzer.scheduler().mean_pheromone())?;
+            connection.report_round(state.corpus().count(), fuzzer.scheduler().mean_pheromone())?;
             run_imports(fuzzer, executor, state, events)?;
         }
     }

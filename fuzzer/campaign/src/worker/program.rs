@@ -11,7 +11,7 @@ use std::process::Stdio;
 use anyhow::{Context, Result, bail};
 use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::launcher::supervisor::give_up;
-use libafl_kraken::launcher::worker::connection::Link;
+use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::mutators::tokens_in;
 use nix::sys::signal::SigSet;
 
@@ -22,11 +22,11 @@ use crate::target::forkserver::client::Parent;
 use crate::target::forkserver::shm::Part;
 
 /// Ends the worker over trouble that is ours, and not the program's.
-struct ProgramHarness(Program, Link);
+struct ProgramHarness(Program, ManagerConnection);
 
 impl ProgramHarness {
-    fn expect<T>(link: &Link, result: Result<T>) -> T {
-        result.unwrap_or_else(|error| give_up(link, &format!("{error:#}")))
+    fn expect<T>(connection: &ManagerConnection, result: Result<T>) -> T {
+        result.unwrap_or_else(|error| give_up(connection, &format!("{error:#}")))
     }
 }
 
@@ -62,17 +62,17 @@ impl Harness for ProgramHarness {
 ///
 /// It must be called before any thread is started.
 pub fn work_if_asked() -> Result<()> {
-    match Link::from_env_if_single_threaded()? {
-        Some(link) => work(&link).map(drop).context("cannot start a worker"),
+    match ManagerConnection::from_env_if_single_threaded()? {
+        Some(connection) => work(&connection).map(drop).context("cannot start a worker"),
         None => Ok(()),
     }
 }
 
-fn work(link: &Link) -> Result<Infallible> {
-    let briefing = Briefing::of(link)?;
+fn work(connection: &ManagerConnection) -> Result<Infallible> {
+    let briefing = Briefing::of(connection)?;
     let Front::Program { target, scratch } = &briefing.front else { bail!("the target is not a program") };
     // The workers of a manager that was killed may still be removing theirs.
-    let name = format!("worker-{}-{}", std::os::unix::process::parent_id(), link.index());
+    let name = format!("worker-{}-{}", std::os::unix::process::parent_id(), connection.index());
     let folder = target.names_input().then(|| Path::new(scratch).join(name));
     if let Some(folder) = &folder {
         fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
@@ -89,9 +89,9 @@ fn work(link: &Link) -> Result<Infallible> {
         scratch: folder,
     };
     Ok(super::run(
-        link,
+        connection,
         briefing,
-        Box::new(ProgramHarness(program, link.clone())),
+        Box::new(ProgramHarness(program, connection.clone())),
         instrumentation,
         Campaign::new(),
     )?)

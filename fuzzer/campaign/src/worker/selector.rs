@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kraken_os::shm::Cells;
+use kraken_os::shm::SharedCells;
 use libafl::corpus::{Corpus, CorpusId, SchedulerTestcaseMetadata, Testcase};
 use libafl::feedbacks::MapIndexesMetadata;
 use libafl::inputs::BytesInput;
@@ -17,8 +17,8 @@ use libafl::{Error, HasMetadata};
 use libafl_bolts::HasLen;
 use libafl_kraken::coverage::EdgeObserver;
 use libafl_kraken::coverage::metadata::{Coverage, edge_of};
-use libafl_kraken::launcher::worker::connection::Link;
-use libafl_kraken::limits::MAX_FINDS;
+use libafl_kraken::launcher::worker::connection::ManagerConnection;
+use libafl_kraken::limits::MAX_NEW_INPUTS;
 use libafl_kraken::scheduler::credit::Credit;
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
 
@@ -43,7 +43,7 @@ enum Choice {
 /// Passes each call on to the chosen scheduler, and times it.
 pub struct Selector {
     choice: Choice,
-    link: Link,
+    connection: ManagerConnection,
     /// The standard scheduler's last pick, once for each round that it has left.
     picked: Vec<CorpusId>,
 }
@@ -51,14 +51,16 @@ pub struct Selector {
 impl Selector {
     pub(super) fn new(
         selection: Selection,
-        link: &Link,
+        connection: &ManagerConnection,
         state: &mut State,
         edges: &EdgeObserver,
     ) -> Result<Self, Error> {
         let colony = |rule| {
-            let scheduler =
-                AntColonyScheduler::new(rule).with_length(BytesInput::len).with_board(link.region_board());
-            Cells::new(MAX_FINDS).map(|memory| Choice::Colony(Box::new(scheduler.with_memory(memory))))
+            let scheduler = AntColonyScheduler::new(rule)
+                .with_length(BytesInput::len)
+                .with_board(connection.region_board());
+            SharedCells::new(MAX_NEW_INPUTS)
+                .map(|memory| Choice::Colony(Box::new(scheduler.with_memory(memory))))
         };
         let choice = match selection {
             Selection::Aco => colony(Rule::Tuned)?,
@@ -69,7 +71,7 @@ impl Selector {
                 Choice::Standard(Weighted::new(&edges.clone().track_indices(), weighted))
             }
         };
-        Ok(Self { choice, link: link.clone(), picked: Vec::new() })
+        Ok(Self { choice, connection: connection.clone(), picked: Vec::new() })
     }
 
     /// Takes over what the worker's last life learned.
@@ -115,14 +117,14 @@ fn calibrate(
 
 impl Scheduler<BytesInput, State> for Selector {
     fn on_add(&mut self, state: &mut State, id: CorpusId) -> Result<(), Error> {
-        self.link.time_selection(|| match &mut self.choice {
+        self.connection.time_selection(|| match &mut self.choice {
             Choice::Colony(colony) => colony.on_add(state, id),
             Choice::Standard(weighted) => calibrate(state, id, |state| weighted.on_add(state, id)),
         })
     }
 
     fn next(&mut self, state: &mut State) -> Result<CorpusId, Error> {
-        self.link.time_selection(|| match &mut self.choice {
+        self.connection.time_selection(|| match &mut self.choice {
             Choice::Colony(colony) => colony.next(state),
             Choice::Standard(weighted) => match self.picked.pop() {
                 Some(id) => Ok(id),
@@ -146,7 +148,7 @@ impl RemovableScheduler<BytesInput, State> for Selector {
         id: CorpusId,
         previous: &Testcase<BytesInput>,
     ) -> Result<(), Error> {
-        self.link.time_selection(|| match &mut self.choice {
+        self.connection.time_selection(|| match &mut self.choice {
             Choice::Colony(colony) => colony.on_replace(state, id, previous),
             Choice::Standard(weighted) => calibrate(state, id, |state| {
                 // The minimiser would keep the old input's titles, and then miscount the new one's.
@@ -168,7 +170,7 @@ impl RemovableScheduler<BytesInput, State> for Selector {
 
 impl Credit<State> for Selector {
     fn credit(&mut self, state: &mut State) -> Result<(), Error> {
-        self.link.time_selection(|| match &mut self.choice {
+        self.connection.time_selection(|| match &mut self.choice {
             Choice::Colony(colony) => colony.credit(state),
             Choice::Standard(_) => Ok(()),
         })

@@ -2,7 +2,7 @@
 
 use libafl::Error;
 use libafl::stages::{Restartable, Stage};
-use libafl_kraken::launcher::worker::connection::Link;
+use libafl_kraken::launcher::worker::connection::ManagerConnection;
 
 /// In the order of their numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub const STRATEGIES: [(&str, &str); 6] = [
 
 /// A stage whose cost and finds count for a strategy.
 #[derive(Debug)]
-pub(super) struct Credited<T>(pub T, pub Strategy, pub Link);
+pub(super) struct Credited<T>(pub T, pub Strategy, pub ManagerConnection);
 
 impl<T: Stage<E, EM, S, Z>, E, EM, S, Z> Stage<E, EM, S, Z> for Credited<T> {
     fn perform(

@@ -20,7 +20,7 @@ use kraken_manager::run::settings::Settings;
 use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::Folder;
 use kraken_manager::{run, target_file};
-use kraken_os::signals::Requests;
+use kraken_os::signals::SignalFlags;
 use kraken_os::text::{one_line, shell_word};
 use kraken_sync::node::{Member, build_id};
 use kraken_sync::store::Address;
@@ -189,7 +189,7 @@ fn prepare(mut options: Options) -> Result<Prepared> {
 }
 
 pub(crate) fn run(options: Options) -> Result<Outcome> {
-    let requests = Requests::from_signals()?;
+    let requests = SignalFlags::from_signals()?;
     requests.is_idle.store(true, Relaxed);
     let console = Console::new(Arc::clone(&requests.stop), options.plain);
     let Prepared { settings, survey, seeds, mut member } = prepare(options).map_err(UsageError)?;

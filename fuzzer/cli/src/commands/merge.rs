@@ -10,7 +10,7 @@ use kraken_manager::coverage::{Gauge, Numbering};
 use kraken_manager::seeds;
 use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::Folder;
-use kraken_os::atomic_file::Drafts;
+use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::text::{one_line, shell_word};
 use kraken_policy::set_cover::{Candidate, select};
 use kraken_sync::fleet::compaction::{Compacted, Compaction};
@@ -134,7 +134,7 @@ fn copy(options: &Options, gauge: Gauge, folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let (candidates, failing) = measure(gauge, &inputs)?;
     let failures = failing.len();
-    let (chosen, drafts) = (select(&candidates, kept), Drafts { folder: folder.into(), mode: 0o666 });
+    let (chosen, drafts) = (select(&candidates, kept), AtomicWriter { folder: folder.into(), mode: 0o666 });
     chosen
         .iter()
         .try_for_each(|&index| drafts.write(&folder.join(name_of(&inputs[index])), &inputs[index]))?;

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use kraken_manager::triage::reproducer::{Showing, slices};
 use kraken_manager::usage_error::UsageError;
-use kraken_os::atomic_file::Drafts;
-use kraken_os::signals::Requests;
+use kraken_os::atomic_file::AtomicWriter;
+use kraken_os::signals::SignalFlags;
 use kraken_os::text::shell_word;
 
 use crate::Outcome;
@@ -37,7 +37,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let Chosen { replayer, path, mut input, finding, earlier } =
         options.choice.resolve().map_err(UsageError)?;
     let output = options.output.clone().unwrap_or_else(|| path.with_added_extension("min"));
-    let drafts = Drafts { folder: std::path::absolute(&output)?.with_file_name(""), mode: 0o666 };
+    let drafts = AtomicWriter { folder: std::path::absolute(&output)?.with_file_name(""), mode: 0o666 };
     if !drafts.folder.is_dir() || output.is_dir() {
         return Err(
             UsageError(anyhow!("{} cannot be a file: give --output another", output.display())).into()
@@ -47,7 +47,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let Showing::Failure(bug, ..) = examiner.run(&earlier, &input, &|| false)? else {
         bail!("the target does not fail on {}, so there is nothing to keep", path.display())
     };
-    let (requests, started) = (Requests::to_stop()?, Instant::now());
+    let (requests, started) = (SignalFlags::to_stop()?, Instant::now());
     let is_over = || requests.stop.load(Relaxed) || started.elapsed() >= options.time;
     let mut progress = start_progress("bytes removed", before);
     let has_ended =

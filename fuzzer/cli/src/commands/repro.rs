@@ -9,7 +9,7 @@ use kraken_campaign::target::replay::Replayer;
 use kraken_manager::triage::dedup::Symbols;
 use kraken_manager::triage::reproducer::slices;
 use kraken_manager::usage_error::UsageError;
-use kraken_os::signals::Requests;
+use kraken_os::signals::SignalFlags;
 use kraken_os::text::printable;
 
 use crate::Outcome;
@@ -54,7 +54,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
             debugger("lldb", &["-o", "run", "--"])
         }?;
         // Ctrl-C is for the debugger, and this process holds the input.
-        let _requests = Requests::to_stop()?;
+        let _requests = SignalFlags::to_stop()?;
         Replayer { reports: Reports::Debugged, ..replayer }.debug(debugger, &slices(&earlier), &input)?;
         return Ok(Outcome::Clean);
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kraken_manager::workdir::Status;
-use kraken_os::signals::Requests;
+use kraken_os::signals::SignalFlags;
 use kraken_os::text::one_line;
 use nix::sys::signal::{Signal, raise};
 
@@ -37,7 +37,7 @@ pub(crate) struct Options {
 
 /// Returns the last status.
 fn watch(source: &mut Source) -> Result<Status> {
-    let requests = Requests::from_signals()?;
+    let requests = SignalFlags::from_signals()?;
     let (console, mut findings) = (Console::new(Arc::clone(&requests.stop), false), None);
     let mut refreshed = Instant::now();
     loop {

@@ -14,7 +14,7 @@ use kraken_manager::run::settings::Settings;
 use kraken_manager::workdir::Folder;
 use kraken_manager::workdir::metrics::{SPEED, STABILITY};
 use kraken_manager::{run, seeds, target_file};
-use kraken_os::signals::Requests;
+use kraken_os::signals::SignalFlags;
 use kraken_os::text::shell_word;
 
 use super::{Diagnosis, Grade, remedies};
@@ -103,7 +103,7 @@ fn behaviour(
     replayer: &Replayer,
     survey: Survey,
     given: Vec<Vec<u8>>,
-    requests: &Requests,
+    requests: &SignalFlags,
 ) -> Result<Vec<Diagnosis>> {
     let mut scratch = tempfile::Builder::new()
         .prefix("kraken-doctor-")
@@ -180,7 +180,7 @@ pub(crate) fn examine(
             }
         };
     build(&replayer.target, survey)?.into_iter().for_each(&mut *tell);
-    match behaviour(&replayer, survey, seeds, &Requests::from_signals()?) {
+    match behaviour(&replayer, survey, seeds, &SignalFlags::from_signals()?) {
         Ok(diagnoses) => diagnoses.into_iter().for_each(tell),
         Err(error) => tell(Diagnosis::problem("fuzzing", &error, remedies::NO_CAMPAIGN)),
     }

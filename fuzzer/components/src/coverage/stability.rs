@@ -1,6 +1,6 @@
 //! What the workers know of coverage that does not follow from the input alone.
 
-use kraken_os::shm::Cells;
+use kraken_os::shm::SharedCells;
 
 use super::seen::SeenFeatures;
 use crate::limits::MAX_EDGES;
@@ -31,14 +31,14 @@ pub(crate) enum Scrutiny {
 /// The flaky edges of a target, and a ration for the inputs that were kept for nothing else. A few such inputs
 /// are worth having, since a branch that is taken at random leads somewhere too. A clone is the same record.
 #[derive(Debug, Clone)]
-pub struct Stability(Cells);
+pub struct Stability(SharedCells);
 
 impl Stability {
     /// The number of cells that it needs.
     pub const CELLS: usize = EDGES + MAX_EDGES / 32;
 
     /// The record in `cells`, which are the same for all workers.
-    pub fn new(cells: Cells) -> Self {
+    pub fn new(cells: SharedCells) -> Self {
         Self(cells)
     }
 

@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::coverage::metadata::{Coverage, edge_of};
 use crate::coverage::regions::Regions;
-use crate::limits::{MAX_EDGES, MAX_FINDS};
+use crate::limits::{MAX_EDGES, MAX_NEW_INPUTS};
 
 /// Why an input is announced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Origin {
+pub enum InputOrigin {
     /// It is one of the seeds.
     Seed,
     /// By the strategy of this number.
@@ -21,17 +21,17 @@ pub enum Origin {
 
 /// The `observers_buf` of an `Event::NewTestcase`: all that others need in order not to run the input.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Announcement {
-    pub origin: Origin,
+pub(super) struct TestcaseInfo {
+    pub origin: InputOrigin,
     pub coverage: Coverage,
     pub regions: Regions,
 }
 
-impl Announcement {
+impl TestcaseInfo {
     /// Whether its numbers are within the limits. It comes from a process whose memory the target can write.
     pub(super) fn is_plausible(&self) -> bool {
         let Coverage { serial, features, novel, .. } = &self.coverage;
-        serial.is_some_and(|serial| (serial as usize) < MAX_FINDS)
+        serial.is_some_and(|serial| (serial as usize) < MAX_NEW_INPUTS)
             && features.iter().chain(novel.iter()).all(|feature| edge_of(feature) < MAX_EDGES)
             && self.regions.0.iter().all(|region| (region as usize) < MAX_EDGES)
     }

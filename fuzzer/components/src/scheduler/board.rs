@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use kraken_os::shm::Cells;
+use kraken_os::shm::SharedCells;
 
 use crate::coverage::ids::IdSet;
 
@@ -18,7 +18,7 @@ const RECENT_EPOCHS: u32 = 3;
 /// tell any worker whether some other one was there, at a cost that does not grow with their number.
 #[derive(Debug, Clone)]
 pub struct RegionBoard {
-    cells: Cells,
+    cells: SharedCells,
     worker: u32,
 }
 
@@ -29,7 +29,7 @@ impl RegionBoard {
     }
 
     /// The board in `cells`, as worker number `worker` sees it.
-    pub fn new(cells: Cells, worker: usize) -> Self {
+    pub fn new(cells: SharedCells, worker: usize) -> Self {
         Self { cells, worker: worker as u32 + 1 }
     }
 
@@ -103,7 +103,7 @@ mod tests {
 
     #[test]
     fn a_region_is_ours_until_another_posts_it_and_again_after_that_expires() {
-        let cells = Cells::new(RegionBoard::cells_for(4)).unwrap();
+        let cells = SharedCells::new(RegionBoard::cells_for(4)).unwrap();
         let [us, other, third] = [0, 1, 2].map(|worker| RegionBoard::new(cells.clone(), worker));
         let all = IdSet::from_iter(0..4);
         us.post(&all);
@@ -120,7 +120,7 @@ mod tests {
 
     #[test]
     fn regions_from_other_machines_count_as_a_rivals_and_are_not_passed_back() {
-        let cells = Cells::new(RegionBoard::cells_for(4)).unwrap();
+        let cells = SharedCells::new(RegionBoard::cells_for(4)).unwrap();
         let [us, fleet] =
             [0, crate::limits::MAX_WORKERS].map(|worker| RegionBoard::new(cells.clone(), worker));
         us.post(&IdSet::from_iter([0, 1]));

@@ -31,7 +31,7 @@ use std::cell::RefCell;
 
 use board::RegionBoard;
 use credit::Credit;
-use kraken_os::shm::Cells;
+use kraken_os::shm::SharedCells;
 pub use kraken_policy::colony::Rule;
 use kraken_policy::colony::{Colony, deposit, updated_pheromone};
 use libafl::corpus::{Corpus, CorpusId, Testcase};
@@ -87,7 +87,7 @@ pub struct AntColonyScheduler<I> {
     priors: Priors,
     round: Option<Round>,
     board: Option<RegionBoard>,
-    memory: Option<Cells>,
+    memory: Option<SharedCells>,
     /// Whether it has yet to look at the inputs that the corpus had before it.
     is_fresh: bool,
     /// Whether it has yet to look at its memory.
@@ -131,7 +131,7 @@ impl<I> AntColonyScheduler<I> {
 
     /// Keeps a copy of each pheromone in `memory`, under the input's serial number.
     #[doc(hidden)]
-    pub fn with_memory(self, memory: Cells) -> Self {
+    pub fn with_memory(self, memory: SharedCells) -> Self {
         Self { memory: Some(memory), ..self }
     }
 

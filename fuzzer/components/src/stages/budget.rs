@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use kraken_os::shm::Cells;
+use kraken_os::shm::SharedCells;
 use kraken_policy::bandit::{Record, time_shares};
 use libafl::corpus::Corpus;
 use libafl::{Error, HasMetadata};
@@ -42,7 +42,7 @@ libafl_bolts::impl_serdeany!(Claims);
 #[derive(Debug, Clone)]
 pub struct Budget {
     tally: Tally,
-    claims: Option<Cells>,
+    claims: Option<SharedCells>,
     only_mutates: bool,
 }
 
@@ -54,7 +54,7 @@ impl Budget {
 
     /// `claims` has a cell for each serial number, and is the same for all workers.
     #[doc(hidden)]
-    pub fn with_claims(self, claims: Cells) -> Self {
+    pub fn with_claims(self, claims: SharedCells) -> Self {
         Self { claims: Some(claims), ..self }
     }
 

@@ -1,6 +1,6 @@
 //! Makes any executor one that the stages can work with.
 
-use kraken_os::shm::Cells;
+use kraken_os::shm::SharedCells;
 use libafl::Error;
 use libafl::executors::{Executor, ExitKind, HasObservers};
 use libafl_bolts::tuples::{MatchName, RefIndexable};
@@ -29,7 +29,8 @@ impl<E: HasObservers<Observers: MatchName>> Traced<E> {
     /// Wraps `executor`. It is an error if that has no [`EdgeObserver`].
     pub fn new(executor: E) -> Result<Self, Error> {
         observer::<EdgeObserver>(&*executor.observers(), "edges")?;
-        let (comparisons, stability) = (ComparisonLog::new(), Stability::new(Cells::new(Stability::CELLS)?));
+        let (comparisons, stability) =
+            (ComparisonLog::new(), Stability::new(SharedCells::new(Stability::CELLS)?));
         Ok(Self { executor, tracer: |_, run| run(), trace_next: false, comparisons, stability })
     }
 

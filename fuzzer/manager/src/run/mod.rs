@@ -17,10 +17,10 @@ use kraken_campaign::config::worker_config::{Briefing, Front, launch};
 use kraken_campaign::inputs::seeds;
 use kraken_campaign::target::info::Survey;
 use kraken_campaign::target::{Kind, Reports};
-use kraken_os::signals::Requests;
-use libafl_kraken::launcher::manager::Plan;
-use libafl_kraken::launcher::manager::events::Report;
-use libafl_kraken::launcher::messages::Origin;
+use kraken_os::signals::SignalFlags;
+use libafl_kraken::launcher::manager::LaunchPlan;
+use libafl_kraken::launcher::manager::events::LauncherEvent;
+use libafl_kraken::launcher::messages::InputOrigin;
 use log::warn;
 use peers::Courier;
 pub use peers::{Mail, Mailbox, Peers};
@@ -40,7 +40,7 @@ pub fn run(
     survey: Survey,
     seeds: Vec<Vec<u8>>,
     mut peers: Option<&mut dyn Peers>,
-    requests: &Requests,
+    requests: &SignalFlags,
     tell: &mut dyn FnMut(News),
 ) -> Result<()> {
     let (folder, _lease) = Folder::acquire(&settings.folder)?;
@@ -101,7 +101,7 @@ fn plan(
     folder: &Folder,
     mut seeds: Vec<Vec<u8>>,
     longest_import: usize,
-) -> Result<(Plan, usize)> {
+) -> Result<(LaunchPlan, usize)> {
     // The corpus is measured again, so it does not matter if the target has been rebuilt.
     seeds.extend(seeds::read_all(&folder.corpus()).context("cannot read the corpus")?);
     // A custom mutator may fill all the room that it is given.
@@ -141,11 +141,11 @@ fn plan(
 
 fn fuzz(
     settings: &Settings,
-    plan: Plan,
+    plan: LaunchPlan,
     mut statistics: Statistics,
     scribe: &Scribe,
     mut courier: Option<Courier>,
-    requests: &Requests,
+    requests: &SignalFlags,
     tell: &mut dyn FnMut(News),
 ) -> Result<()> {
     let mut launcher = launch(plan)?;
@@ -156,19 +156,19 @@ fn fuzz(
         }
         for report in launcher.poll().context("cannot keep the workers running")? {
             match report {
-                Report::Input { serial, input, origin, .. } => {
+                LauncherEvent::Input { serial, input, origin, .. } => {
                     let is_import = courier.as_mut().is_some_and(|courier| courier.is_import(serial, origin));
-                    let is_seed = origin == Origin::Seed;
+                    let is_seed = origin == InputOrigin::Seed;
                     scribe.send(Entry::Input { serial, input: input.into(), is_seed, is_import })
                 }
-                Report::Failure(failure) => scribe.send(Entry::Failure(failure)),
-                Report::Slow { .. } => {}
-                Report::Warning(warning) => scribe.note(format!("warning: {warning}")),
-                Report::Resized { from, decision } => {
+                LauncherEvent::Failure(failure) => scribe.send(Entry::Failure(failure)),
+                LauncherEvent::Slow { .. } => {}
+                LauncherEvent::Warning(warning) => scribe.note(format!("warning: {warning}")),
+                LauncherEvent::Resized { from, decision } => {
                     let text = format!("workers {from} -> {}: {}", decision.workers, decision.reason);
                     scribe.send(Entry::News(News::Resized(text)));
                 }
-                Report::Fatal(output) => fatal = fatal.or(Some(explain(&output))),
+                LauncherEvent::Fatal(output) => fatal = fatal.or(Some(explain(&output))),
             }
         }
         if saved.elapsed() >= SAVE_INTERVAL {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
-use libafl_kraken::launcher::messages::Origin;
+use libafl_kraken::launcher::messages::InputOrigin;
 
 use crate::workdir::{Folder, Ledger, Status, SyncStatus};
 
@@ -127,8 +127,8 @@ impl Courier {
     }
 
     /// Notes a new input of the corpus, and says whether it is an import or a shorter form of one.
-    pub(super) fn is_import(&mut self, serial: u32, origin: Origin) -> bool {
-        if let Origin::Import(tag) = origin {
+    pub(super) fn is_import(&mut self, serial: u32, origin: InputOrigin) -> bool {
+        if let InputOrigin::Import(tag) = origin {
             let mut mail = self.mailbox.mail();
             mail.helpful.insert(tag);
             mail.counts.kept += 1;

@@ -121,7 +121,7 @@ impl Finding {
 
     /// Makes `shorter` its input, and keeps the first as `original`.
     pub fn shorten_to(&self, shorter: &[u8]) -> Result<()> {
-        let drafts = kraken_os::atomic_file::Drafts { folder: self.path.clone(), mode: 0o600 };
+        let drafts = kraken_os::atomic_file::AtomicWriter { folder: self.path.clone(), mode: 0o600 };
         if !self.path.join("original").exists() {
             drafts.write(&self.path.join("original"), &self.input()?)?;
         }

@@ -22,7 +22,7 @@ pub(crate) use finding_store::{Shelf, Verdict};
 use format::Format;
 pub(crate) use history::History;
 pub use history::Sample;
-use kraken_os::atomic_file::Drafts;
+use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::text::printable;
 use log::warn;
 pub use sent_log::{Fingerprint, Ledger};
@@ -99,7 +99,7 @@ impl Folder {
         }
         let lease = lease(&root.join("lock")).with_context(context)?;
         if format != Some(Format::Current) {
-            Drafts { folder: root.into(), ..folder.drafts() }
+            AtomicWriter { folder: root.into(), ..folder.drafts() }
                 .write(&root.join("format"), format::TEXT.as_bytes())?;
         }
         if format == Some(Format::Damaged) {
@@ -135,8 +135,8 @@ impl Folder {
             .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
-    pub(crate) fn drafts(&self) -> Drafts {
-        Drafts { folder: self.scratch(), mode: 0o600 }
+    pub(crate) fn drafts(&self) -> AtomicWriter {
+        AtomicWriter { folder: self.scratch(), mode: 0o600 }
     }
 
     fn write(&self, path: &Path, content: &[u8]) -> Result<()> {

@@ -12,12 +12,12 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid, setpgid};
 
 use super::exit;
-use super::tree::{Family, State, bind_to, state_of};
+use super::tree::{ProcessTree, State, bind_to, state_of};
 
 /// A running command below a *keeper*, which ends all that it has started: when it ends, when this is dropped, or
 /// when this process is killed. Between the two is a process that takes the signals for the command's parent.
 #[derive(Debug)]
-pub struct Kept {
+pub struct ContainedProcess {
     keeper: Child,
     process: Pid,
     /// The command's number, negated, and then its status.
@@ -25,7 +25,7 @@ pub struct Kept {
     status: Option<ExitStatus>,
 }
 
-impl Kept {
+impl ContainedProcess {
     /// Starts `command`. Should this process be killed, the keeper removes the folder `scratch`.
     pub fn spawn(mut command: Command, scratch: Option<&Path>) -> io::Result<Self> {
         let ((mut notes, pen), owner, scratch) = (io::pipe()?, getpid(), scratch.map(PathBuf::from));
@@ -36,9 +36,9 @@ impl Kept {
             command.process_group(0).pre_exec(move || {
                 bind_to(owner)?;
                 for scratch in [scratch.as_deref(), None] {
-                    let family = Family::found()?;
-                    if let Some(child) = family.fork()? {
-                        keep(family, child, descriptor, scratch);
+                    let tree = ProcessTree::found()?;
+                    if let Some(child) = tree.fork()? {
+                        keep(tree, child, descriptor, scratch);
                     }
                     setpgid(getpid(), getpid())?;
                 }
@@ -88,7 +88,7 @@ impl Kept {
     }
 }
 
-impl Drop for Kept {
+impl Drop for ContainedProcess {
     fn drop(&mut self) {
         _ = self.end();
     }
@@ -105,10 +105,10 @@ fn note(pen: RawFd, number: i32) {
 }
 
 /// Both generations do this. The first status to be noted is the command's, unless its parent was killed.
-fn keep(mut family: Family, child: Pid, pen: RawFd, scratch: Option<&Path>) -> ! {
+fn keep(mut tree: ProcessTree, child: Pid, pen: RawFd, scratch: Option<&Path>) -> ! {
     close_all_but(pen);
-    while !family.is_orphaned() {
-        if let Some(status) = family.await_exit(child, Duration::from_secs(1)) {
+    while !tree.is_orphaned() {
+        if let Some(status) = tree.await_exit(child, Duration::from_secs(1)) {
             note(pen, status.into_raw());
             break;
         }
@@ -116,8 +116,8 @@ fn keep(mut family: Family, child: Pid, pen: RawFd, scratch: Option<&Path>) -> !
             _ = kill(child, Signal::SIGCONT);
         }
     }
-    family.dissolve();
-    if let Some(scratch) = scratch.filter(|_| family.is_orphaned()) {
+    tree.dissolve();
+    if let Some(scratch) = scratch.filter(|_| tree.is_orphaned()) {
         _ = std::fs::remove_dir_all(scratch);
     }
     exit(0)

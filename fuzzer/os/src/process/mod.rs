@@ -6,8 +6,8 @@ pub mod procfs;
 mod stack_samples;
 pub mod tree;
 
-pub use contained::Kept;
-pub use output::Output;
+pub use contained::ContainedProcess;
+pub use output::CapturedOutput;
 pub use procfs::OomKills;
 pub use stack_samples::sample_stacks;
 

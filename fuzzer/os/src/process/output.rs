@@ -15,12 +15,12 @@ const KEPT: u64 = 64 << 10;
 
 /// A file in memory, to be the standard output and error of a process.
 #[derive(Debug)]
-pub struct Output {
+pub struct CapturedOutput {
     file: File,
     kept: u64,
 }
 
-impl Output {
+impl CapturedOutput {
     pub fn create() -> io::Result<Self> {
         Self::keeping(KEPT)
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{Output, procfs};
+use super::{CapturedOutput, procfs};
 
 const SAMPLES: usize = 16;
 /// Between two samples, so that the process gets somewhere else.
@@ -15,7 +15,7 @@ const INTERVAL: Duration = Duration::from_micros(700);
 ///
 /// The signal is one that a process without Kraken's handler ignores. One that sleeps is left alone: it is in one
 /// place, and would wake.
-pub fn sample_stacks(process: u32, output: &Output, time: Duration) {
+pub fn sample_stacks(process: u32, output: &CapturedOutput, time: Duration) {
     let (process, deadline) = (Pid::from_raw(process as i32), Instant::now() + time);
     for _ in 0..SAMPLES {
         if Instant::now() >= deadline || !procfs::is_busy(process) {

@@ -17,15 +17,15 @@ use super::{exit, procfs};
 
 /// This process as the head of a family. No signal but SIGKILL ends it, and it adopts every orphan below it.
 #[derive(Debug)]
-pub struct Family {
+pub struct ProcessTree {
     parent: Pid,
     /// The signals that were blocked before.
     mask: SigSet,
     /// The children that it had already, such as a server that a static constructor started.
-    elders: Vec<Pid>,
+    preexisting: Vec<Pid>,
 }
 
-impl Family {
+impl ProcessTree {
     /// Until now the end of the parent must have meant SIGKILL, as [`bind_to`] arranges.
     pub fn found() -> io::Result<Self> {
         let (parent, mask) = (getppid(), SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?);
@@ -34,7 +34,7 @@ impl Family {
         set_child_subreaper(true)?;
         // This one wakes the process even if it has been stopped.
         set_pdeathsig(Signal::SIGCONT)?;
-        Ok(Self { parent, mask, elders: procfs::children(getpid()) })
+        Ok(Self { parent, mask, preexisting: procfs::children(getpid()) })
     }
 
     /// Whether the process that started this one has ended.
@@ -77,12 +77,12 @@ impl Family {
 
     /// Kills and reaps all that descends from this process, but for the elders.
     pub fn sweep(&self) {
-        end_children(|child| self.elders.contains(&child));
+        end_children(|child| self.preexisting.contains(&child));
     }
 
     /// Like [`Self::sweep`], and spares none.
     pub fn dissolve(&mut self) {
-        self.elders.clear();
+        self.preexisting.clear();
         self.sweep();
     }
 }
@@ -99,24 +99,24 @@ fn end_children(spared: impl Fn(Pid) -> bool) {
 
 /// What is left when the head of a family is killed. This process adopts that, and ends it.
 #[derive(Debug)]
-pub struct Strays {
-    elders: Vec<Pid>,
+pub struct OrphanReaper {
+    preexisting: Vec<Pid>,
 }
 
-impl Strays {
+impl OrphanReaper {
     pub fn adopt() -> io::Result<Self> {
         set_child_subreaper(true)?;
-        Ok(Self { elders: procfs::children(getpid()) })
+        Ok(Self { preexisting: procfs::children(getpid()) })
     }
 
     /// Ends the children in other process groups, but for the elders and the `heads` that still live.
     pub fn sweep(&self, heads: impl Iterator<Item = Pid>) {
-        let known: HashSet<Pid> = heads.chain(self.elders.iter().copied()).collect();
+        let known: HashSet<Pid> = heads.chain(self.preexisting.iter().copied()).collect();
         end_children(|child| known.contains(&child) || getpgid(Some(child)) == Ok(getpgrp()));
     }
 }
 
-impl Drop for Strays {
+impl Drop for OrphanReaper {
     fn drop(&mut self) {
         self.sweep(std::iter::empty());
     }

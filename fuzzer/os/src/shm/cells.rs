@@ -10,9 +10,9 @@ use super::Segment;
 ///
 /// A target can write here by accident, so nothing read from it may be trusted.
 #[derive(Debug, Clone)]
-pub struct Cells(Segment);
+pub struct SharedCells(Segment);
 
-impl Cells {
+impl SharedCells {
     /// `len` cells that this process shares with the children that it forks.
     pub fn new(len: usize) -> io::Result<Self> {
         Segment::anonymous(len * size_of::<AtomicU32>()).map(Self)

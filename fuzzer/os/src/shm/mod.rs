@@ -4,5 +4,5 @@ mod cells;
 pub mod futex;
 mod segment;
 
-pub use cells::Cells;
+pub use cells::SharedCells;
 pub use segment::{PAGE, Segment, Zeroable, new_file};

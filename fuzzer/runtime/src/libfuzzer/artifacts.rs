@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::target::crash_report::last_report;
-use kraken_os::atomic_file::Drafts;
+use kraken_os::atomic_file::AtomicWriter;
 
 use super::Invocation;
 
@@ -30,7 +30,7 @@ pub(super) struct Artifacts {
 /// Writes a new file whole or not at all. What exists may be a device or a link, or be in a read-only folder.
 pub(super) fn write(path: &Path, input: &[u8]) -> Result<()> {
     let in_place = || fs::write(path, input).with_context(|| format!("cannot write {}", path.display()));
-    let drafts = Drafts { folder: Path::new(".").join(path).with_file_name(""), mode: 0o666 };
+    let drafts = AtomicWriter { folder: Path::new(".").join(path).with_file_name(""), mode: 0o666 };
     match fs::symlink_metadata(path) {
         Err(_) => drafts.write(path, input),
         Ok(file) if file.is_file() => drafts.write(path, input).or_else(|_| in_place()),

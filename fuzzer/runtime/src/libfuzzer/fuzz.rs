@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use kraken_campaign::config::flags::Flags;
 use kraken_campaign::inputs::corpus::CorpusFiles;
 use kraken_campaign::inputs::seeds;
-use kraken_os::atomic_file::Drafts;
+use kraken_os::atomic_file::AtomicWriter;
 use libafl_kraken::limits::MAX_WORKERS;
 use libafl_kraken::shim::{Section, ranges};
 use log::warn;
@@ -62,7 +62,7 @@ impl Crew {
 
 /// The files in `folder`, readable by all as libFuzzer's are.
 pub(super) fn open_corpus(folder: &Path) -> Result<CorpusFiles> {
-    CorpusFiles::new(folder.into(), Drafts { folder: folder.into(), mode: 0o666 })
+    CorpusFiles::new(folder.into(), AtomicWriter { folder: folder.into(), mode: 0o666 })
 }
 
 pub(super) fn read_inputs(path: &Path) -> Result<Vec<Vec<u8>>> {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use kraken_campaign::target::crash_report::fingerprint;
 use kraken_campaign::target::replay::{Replay, Replayer};
 use kraken_campaign::target::{Kind, Reports, Target};
-use kraken_os::signals::Requests;
+use kraken_os::signals::SignalFlags;
 use kraken_policy::reducer::{blank, shorten};
 
 use super::Invocation;
@@ -37,7 +37,7 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
     // Under these flags a target goes on after a warning of UBSan's, so that is not the failure to keep.
     target.variables = vec![("UBSAN_OPTIONS".into(), "halt_on_error=0".into())];
     let replayer = Replayer { target, limits: *limits, checks: *checks, reports: Reports::Raw };
-    let requests = Requests::to_stop()?;
+    let requests = SignalFlags::to_stop()?;
     let is_interrupted = || requests.stop.load(Relaxed);
 
     if !cleanses {

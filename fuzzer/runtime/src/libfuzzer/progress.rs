@@ -7,7 +7,7 @@ use nix::sys::resource::UsageWho;
 
 use crate::harness::fault::peak_mb;
 
-/// There is no `pulse` line before this.
+/// There is no `counters` line before this.
 const FIRST_PULSE: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
@@ -44,7 +44,7 @@ impl Progress {
         }
     }
 
-    /// Takes in the count of executions, with a `pulse` line if it has passed a power of two.
+    /// Takes in the count of executions, with a `counters` line if it has passed a power of two.
     pub(super) fn advance(&mut self, executions: u64) {
         let before = std::mem::replace(&mut self.executions, executions);
         if before.leading_zeros() > executions.leading_zeros() && self.started.elapsed() >= FIRST_PULSE {

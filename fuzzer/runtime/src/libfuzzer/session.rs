@@ -10,12 +10,12 @@ use anyhow::{Context, Result, bail};
 use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::config::worker_config::{Briefing, Front, launch};
 use kraken_campaign::target::crash_report::last_report;
-use kraken_os::signals::Requests;
+use kraken_os::signals::SignalFlags;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::failure::{Cause, Failure};
 use libafl_kraken::launcher::manager::Launcher;
-use libafl_kraken::launcher::manager::events::Report;
-use libafl_kraken::launcher::messages::Origin;
+use libafl_kraken::launcher::manager::events::LauncherEvent;
+use libafl_kraken::launcher::messages::InputOrigin;
 use log::warn;
 
 use super::Invocation;
@@ -40,7 +40,7 @@ pub(super) struct Shape<'a> {
 /// What a session has to tell.
 #[derive(Debug)]
 pub(super) enum Event {
-    /// As in [`Report::Input`].
+    /// As in [`LauncherEvent::Input`].
     Input { serial: u32, input: Vec<u8>, is_seed: bool, edges: u64, features: u64 },
     /// It has been reported and saved. There is no fault if a sanitizer made the report.
     Failure { fault: Option<Fault>, input: Vec<u8> },
@@ -67,7 +67,7 @@ pub(super) struct Session<'a> {
     pub launcher: Launcher<BytesInput>,
     invocation: &'a Invocation,
     artifacts: Artifacts,
-    requests: Requests,
+    requests: SignalFlags,
     asked_to_finish: Arc<AtomicBool>,
     shows_output: bool,
     /// Faults that are saved at once, but announced only if nothing worse follows. Tools take the first report
@@ -83,7 +83,7 @@ pub(super) struct Session<'a> {
 impl<'a> Session<'a> {
     pub(super) fn start(invocation: &'a Invocation, shape: &Shape) -> Result<Self> {
         let (artifacts, flags) = (Artifacts::new(invocation)?, &invocation.flags);
-        let (requests, asked_to_finish) = (Requests::from_signals()?, Requests::finish_flag()?);
+        let (requests, asked_to_finish) = (SignalFlags::from_signals()?, SignalFlags::finish_flag()?);
         // SAFETY: `dup` has no preconditions. Its copies stay open in the workers.
         let copies = || [libc::STDOUT_FILENO, libc::STDERR_FILENO].map(|stream| unsafe { libc::dup(stream) });
         let briefing = Briefing {
@@ -126,20 +126,21 @@ impl<'a> Session<'a> {
         let mut events = Vec::new();
         for report in self.launcher.poll().context("cannot keep the workers running")? {
             match report {
-                Report::Input { serial, input, origin, edges, features } => {
-                    let is_seed = origin == Origin::Seed;
+                LauncherEvent::Input { serial, input, origin, edges, features } => {
+                    let is_seed = origin == InputOrigin::Seed;
                     events.push(Event::Input { serial, input: input.into(), is_seed, edges, features })
                 }
                 // Whoever asked the manager to stop has signalled every process.
-                Report::Failure(failure) if failure.cause.may_be_external() && self.is_asked_to_stop() => {}
-                Report::Failure(failure) => events.push(self.record(failure)),
-                Report::Slow { input, time } => self.note_slow(&input, time),
-                Report::Resized { from, decision } if self.invocation.is_verbose() => {
+                LauncherEvent::Failure(failure)
+                    if failure.cause.may_be_external() && self.is_asked_to_stop() => {}
+                LauncherEvent::Failure(failure) => events.push(self.record(failure)),
+                LauncherEvent::Slow { input, time } => self.note_slow(&input, time),
+                LauncherEvent::Resized { from, decision } if self.invocation.is_verbose() => {
                     say!("INFO: workers {from} -> {}: {}", decision.workers, decision.reason)
                 }
-                Report::Resized { .. } => {}
-                Report::Warning(warning) => warn!("{warning}"),
-                Report::Fatal(output) => self.fatal = self.fatal.take().or(Some(output)),
+                LauncherEvent::Resized { .. } => {}
+                LauncherEvent::Warning(warning) => warn!("{warning}"),
+                LauncherEvent::Fatal(output) => self.fatal = self.fatal.take().or(Some(output)),
             }
         }
         self.launcher.handle_pauses(&self.requests, || ());

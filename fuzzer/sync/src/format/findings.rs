@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_manager::workdir::{Details, Finding, Reproduces};
-use kraken_os::atomic_file::Drafts;
+use kraken_os::atomic_file::AtomicWriter;
 use object_store::PutPayload;
 use serde::{Deserialize, Serialize};
 
@@ -102,7 +102,7 @@ impl Record {
         let innermost = if earlier.is_empty() { path.clone() } else { path.join("earlier") };
         let created = DirBuilder::new().recursive(true).mode(0o700).create(innermost);
         created.with_context(|| format!("cannot create {}", path.display()))?;
-        let drafts = Drafts { folder: path.clone(), mode: 0o600 };
+        let drafts = AtomicWriter { folder: path.clone(), mode: 0o600 };
         let named = FILES.map(String::from).into_iter().zip(files).chain([("finding.json".into(), &json)]);
         for (name, content) in named.chain((0..).map(|nth| format!("earlier/{nth:04}")).zip(earlier)) {
             drafts.write(&path.join(name), content)?;

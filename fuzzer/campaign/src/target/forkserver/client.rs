@@ -9,7 +9,7 @@ use std::process::{Child, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use kraken_os::process::Kept;
+use kraken_os::process::ContainedProcess;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -36,7 +36,7 @@ pub(crate) enum Parent<'a> {
 #[derive(Debug)]
 enum Process {
     Own(Child),
-    Kept(Kept),
+    ContainedProcess(ContainedProcess),
 }
 
 /// Dropping it ends the server, and with that its child.
@@ -76,7 +76,9 @@ impl Server {
         let name = target.file.display();
         let process = match parent {
             Parent::Worker => command.spawn().map(Process::Own),
-            Parent::Keeper(scratch) => Kept::spawn(command, scratch).map(Process::Kept),
+            Parent::Keeper(scratch) => {
+                ContainedProcess::spawn(command, scratch).map(Process::ContainedProcess)
+            }
         };
         let process = process.with_context(|| format!("cannot start {name}"))?;
         drop((their_orders, their_answers));
@@ -104,7 +106,7 @@ impl Server {
     fn end(&mut self) -> io::Result<ExitStatus> {
         match &mut self.process {
             Process::Own(child) => child.kill().and_then(|()| child.wait()),
-            Process::Kept(kept) => kept.end(),
+            Process::ContainedProcess(kept) => kept.end(),
         }
     }
 

@@ -11,11 +11,11 @@ use libafl::inputs::Input;
 use libafl_bolts::HasLen;
 
 use super::worker::require_one_thread;
-use crate::launcher::manager::events::Report;
-use crate::launcher::manager::{Launcher, Plan};
+use crate::launcher::manager::events::LauncherEvent;
+use crate::launcher::manager::{LaunchPlan, Launcher};
 use crate::launcher::supervisor::give_up;
 use crate::launcher::supervisor::watchdog::Limits;
-use crate::launcher::worker::connection::Link;
+use crate::launcher::worker::connection::ManagerConnection;
 use crate::launcher::{Adaptive, Decision, Parallelism, Worker};
 use crate::limits::MAX_WORKERS;
 
@@ -122,9 +122,9 @@ impl AdaptiveLauncher {
         on_event: impl FnMut(Event<I>) -> ControlFlow<()>,
     ) -> Result<(), Error> {
         require_one_thread()?;
-        if let Some(link) = Link::from_env_if_single_threaded()? {
-            let Err(error) = fuzz(Worker::new(link.clone(), self.limits));
-            give_up(&link, &error.to_string());
+        if let Some(connection) = ManagerConnection::from_env_if_single_threaded()? {
+            let Err(error) = fuzz(Worker::new(connection.clone(), self.limits));
+            give_up(&connection, &error.to_string());
         }
         let command = Box::new(|| {
             let (mut command, mut words) = (Command::new("/proc/self/exe"), std::env::args_os());
@@ -133,7 +133,13 @@ impl AdaptiveLauncher {
         });
         let seed = libafl_bolts::current_nanos();
         manage(
-            Launcher::start(Plan { command, briefing: vec![0], policy: self.policy, runs: None, seed })?,
+            Launcher::start(LaunchPlan {
+                command,
+                briefing: vec![0],
+                policy: self.policy,
+                runs: None,
+                seed,
+            })?,
             on_event,
         )
     }
@@ -148,8 +154,8 @@ fn manage<I: Input + HasLen>(
         let mut events = Vec::new();
         for report in launcher.poll()? {
             events.push(match report {
-                Report::Input { input, .. } => Event::Input(input),
-                Report::Failure(failure) => match postcard::from_bytes(&failure.input) {
+                LauncherEvent::Input { input, .. } => Event::Input(input),
+                LauncherEvent::Failure(failure) => match postcard::from_bytes(&failure.input) {
                     Ok(input) => {
                         Event::Failure { input, cause: failure.cause.to_string(), output: failure.output }
                     }
@@ -157,10 +163,10 @@ fn manage<I: Input + HasLen>(
                         Event::Warning(format!("a worker ended ({}) with no input to blame", failure.cause))
                     }
                 },
-                Report::Resized { decision, .. } => Event::Resized(decision),
-                Report::Warning(warning) => Event::Warning(warning),
-                Report::Slow { .. } => continue,
-                Report::Fatal(reason) => {
+                LauncherEvent::Resized { decision, .. } => Event::Resized(decision),
+                LauncherEvent::Warning(warning) => Event::Warning(warning),
+                LauncherEvent::Slow { .. } => continue,
+                LauncherEvent::Fatal(reason) => {
                     outcome = outcome.and(Err(Error::runtime(reason)));
                     continue;
                 }

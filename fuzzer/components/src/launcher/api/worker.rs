@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::marker::PhantomData;
 
 use kraken_os::process::procfs;
-use kraken_os::shm::Cells;
+use kraken_os::shm::SharedCells;
 use libafl::corpus::Corpus;
 use libafl::executors::{Executor, ExitKind, HasObservers};
 use libafl::inputs::Input;
@@ -20,8 +20,8 @@ use crate::launcher::WorkerEvents;
 use crate::launcher::llmp::client::EventState;
 use crate::launcher::supervisor::supervise;
 use crate::launcher::supervisor::watchdog::{Limits, Supervision};
-use crate::launcher::worker::connection::Link;
-use crate::limits::{MAX_FINDS, MAX_INPUT_LEN};
+use crate::launcher::worker::connection::ManagerConnection;
+use crate::limits::{MAX_INPUT_LEN, MAX_NEW_INPUTS};
 use crate::scheduler::{AntColonyScheduler, Rule};
 
 pub(super) fn require_one_thread() -> Result<(), Error> {
@@ -35,31 +35,32 @@ pub(super) fn require_one_thread() -> Result<(), Error> {
 /// One process's place in the campaign of an [`AdaptiveLauncher`](crate::launcher::AdaptiveLauncher).
 #[derive(Debug)]
 pub struct Worker<I> {
-    link: Link,
+    connection: ManagerConnection,
     limits: Limits,
     input: PhantomData<I>,
 }
 
 impl<I: Input + HasLen> Worker<I> {
-    pub(super) fn new(link: Link, limits: Limits) -> Self {
-        Self { link, limits, input: PhantomData }
+    pub(super) fn new(connection: ManagerConnection, limits: Limits) -> Self {
+        Self { connection, limits, input: PhantomData }
     }
 
     /// Its number. Worker 0 is never retired.
     pub fn index(&self) -> usize {
-        self.link.index()
+        self.connection.index()
     }
 
     /// An ant colony that spreads out from the other workers' regions, and keeps its pheromones through failures.
     pub fn scheduler(&self) -> Result<AntColonyScheduler<I>, Error> {
-        let scheduler =
-            AntColonyScheduler::new(Rule::Tuned).with_length(I::len).with_board(self.link.region_board());
-        Ok(scheduler.with_memory(Cells::new(MAX_FINDS)?).recalling())
+        let scheduler = AntColonyScheduler::new(Rule::Tuned)
+            .with_length(I::len)
+            .with_board(self.connection.region_board());
+        Ok(scheduler.with_memory(SharedCells::new(MAX_NEW_INPUTS)?).recalling())
     }
 
     /// An executor that calls `harness`. Among the `observers` must be an [`EdgeObserver`].
     pub fn executor<H: FnMut(&I), OT>(&self, harness: H, observers: OT) -> Supervised<H, OT> {
-        Supervised { harness, observers, link: self.link.clone(), serialised: Vec::new() }
+        Supervised { harness, observers, connection: self.connection.clone(), serialised: Vec::new() }
     }
 
     /// Fuzzes until the launcher ends this worker. It returns only if the worker cannot be set up.
@@ -84,7 +85,7 @@ impl<I: Input + HasLen> Worker<I> {
             + HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
     {
         require_one_thread()?;
-        let Self { link, limits, .. } = self;
+        let Self { connection, limits, .. } = self;
         let seen = observer::<EdgeObserver>(&*executor.observers(), "edges")?.seen();
         let supervision = Supervision {
             limits,
@@ -94,15 +95,15 @@ impl<I: Input + HasLen> Worker<I> {
             scratch: None,
         };
         supervise(
-            WorkerEvents::new(link.clone(), seen)?,
+            WorkerEvents::new(connection.clone(), seen)?,
             &supervision,
             (fuzzer, stages, executor, state),
             |(fuzzer, _, _, state), events| events.import(fuzzer, state),
             |(fuzzer, stages, executor, state), events| {
-                let seed = generic_hash_std(&(state.rand_mut().next(), link.life()));
+                let seed = generic_hash_std(&(state.rand_mut().next(), connection.life()));
                 state.rand_mut().set_seed(seed);
-                link.report_initialised();
-                while let Some(seed) = seeds.get(link.next_seed()?) {
+                connection.report_initialised();
+                while let Some(seed) = seeds.get(connection.next_seed()?) {
                     events.import(fuzzer, state)?;
                     fuzzer.evaluate_input(state, executor, events, seed)?;
                 }
@@ -110,10 +111,10 @@ impl<I: Input + HasLen> Worker<I> {
                 loop {
                     events.import(fuzzer, state)?;
                     if state.corpus().is_empty() {
-                        return Err(link.end_for("no seed passes and reaches an edge"));
+                        return Err(connection.end_for("no seed passes and reaches an edge"));
                     }
                     fuzzer.fuzz_one(stages, executor, state, events)?;
-                    link.report_round(state.corpus().count(), None)?;
+                    connection.report_round(state.corpus().count(), None)?;
                 }
             },
         )
@@ -126,7 +127,7 @@ impl<I: Input + HasLen> Worker<I> {
 pub struct Supervised<H, OT> {
     harness: H,
     observers: OT,
-    link: Link,
+    connection: ManagerConnection,
     serialised: Vec<u8>,
 }
 
@@ -139,7 +140,7 @@ impl<H: FnMut(&I), OT, EM, I: Input, S: HasExecutions, Z> Executor<EM, I, S, Z> 
         }
         let call = std::panic::AssertUnwindSafe(|| (self.harness)(input));
         // The process must end while the input is still to blame.
-        self.link.supervised(&self.serialised, || {
+        self.connection.supervised(&self.serialised, || {
             std::panic::catch_unwind(call).unwrap_or_else(|_| std::process::abort())
         })?;
         *state.executions_mut() += 1;

@@ -6,13 +6,13 @@ use std::time::Duration;
 use kraken_policy::parallelism::Decision;
 
 use crate::launcher::failure::Failure;
-use crate::launcher::messages::Origin;
-use crate::launcher::shm::worker::Slot;
+use crate::launcher::messages::InputOrigin;
+use crate::launcher::shm::worker::WorkerShm;
 use crate::limits::MAX_STRATEGIES;
 
 /// Something that happened in a campaign.
 #[derive(Debug)]
-pub enum Report<I> {
+pub enum LauncherEvent<I> {
     /// An input joined the corpus, in the place of any earlier one with the same `serial`.
     Input {
         /// Its number in this run.
@@ -20,7 +20,7 @@ pub enum Report<I> {
         /// The input.
         input: I,
         /// Where it came from.
-        origin: Origin,
+        origin: InputOrigin,
         /// The edges that it added to the campaign's.
         edges: u64,
         /// The features that it added. A replacement adds none.
@@ -73,13 +73,13 @@ pub struct Totals {
     pub looks: u64,
     /// Those at which the worker was not running the target.
     pub looks_outside: u64,
-    /// By the numbers given to [`Link::credit`](crate::launcher::worker::connection::Link::credit).
-    pub strategies: [Contribution; MAX_STRATEGIES],
+    /// By the numbers given to [`ManagerConnection::credit`](crate::launcher::worker::connection::ManagerConnection::credit).
+    pub strategies: [StageTotals; MAX_STRATEGIES],
 }
 
 /// What one strategy has cost and found.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Contribution {
+pub struct StageTotals {
     /// Its executions.
     pub executions: u64,
     /// Its [ticks](kraken_os::clock::ticks).
@@ -91,14 +91,16 @@ pub struct Contribution {
 }
 
 impl Totals {
-    pub(super) fn count_in(&mut self, slot: &Slot) {
-        let header = slot.header();
-        self.executions = self.executions.saturating_add(slot.executions());
-        self.selection_ticks = self.selection_ticks.saturating_add(slot.read(|pulse| &pulse.selection_ticks));
+    pub(super) fn count_in(&mut self, shm: &WorkerShm) {
+        let header = shm.header();
+        self.executions = self.executions.saturating_add(shm.executions());
+        self.selection_ticks =
+            self.selection_ticks.saturating_add(shm.read(|counters| &counters.selection_ticks));
         self.looks = self.looks.saturating_add(header.looks.load(Relaxed));
         self.looks_outside = self.looks_outside.saturating_add(header.looks_outside.load(Relaxed));
         for (strategy, share) in self.strategies.iter_mut().enumerate() {
-            let [executions, ticks] = [0, 1].map(|part| slot.read(|pulse| &pulse.efforts[strategy][part]));
+            let [executions, ticks] =
+                [0, 1].map(|part| shm.read(|counters| &counters.efforts[strategy][part]));
             share.executions = share.executions.saturating_add(executions);
             share.ticks = share.ticks.saturating_add(ticks);
         }

@@ -8,12 +8,12 @@ use libafl::events::{Event, EventWithStats};
 use libafl::inputs::Input;
 use libafl_bolts::{ClientId, HasLen};
 
-use super::events::{Report, Totals};
+use super::events::{LauncherEvent, Totals};
 use crate::coverage::ids::IdSet;
 use crate::coverage::seen::SeenFeatures;
 use crate::launcher::llmp::broker::MessageHandler;
-use crate::launcher::messages::{Announcement, Origin};
-use crate::launcher::shm::worker::Slot;
+use crate::launcher::messages::{InputOrigin, TestcaseInfo};
+use crate::launcher::shm::worker::WorkerShm;
 use crate::limits::MAX_INPUT_LEN;
 
 /// An input of the campaign's corpus.
@@ -26,16 +26,16 @@ struct Owner {
 
 /// The campaign's coverage, and what the hook has to tell the launcher.
 #[derive(Debug)]
-pub(super) struct Ledger<I> {
+pub(super) struct GlobalCoverage<I> {
     pub seen: SeenFeatures,
     regions: Vec<bool>,
     owners: HashMap<u32, Owner>,
-    pub clients: HashMap<ClientId, Slot>,
+    pub clients: HashMap<ClientId, WorkerShm>,
     pub totals: Totals,
-    pub reports: Vec<Report<I>>,
+    pub reports: Vec<LauncherEvent<I>>,
 }
 
-impl<I: Input + HasLen> Ledger<I> {
+impl<I: Input + HasLen> GlobalCoverage<I> {
     pub(super) fn new() -> Self {
         Self {
             seen: SeenFeatures::default(),
@@ -53,22 +53,22 @@ impl<I: Input + HasLen> Ledger<I> {
         let Event::NewTestcase { input, observers_buf: Some(encoded), .. } = event.event_mut() else {
             return None;
         };
-        let mut announcement: Announcement = postcard::from_bytes(encoded).ok()?;
+        let mut info: TestcaseInfo = postcard::from_bytes(encoded).ok()?;
         let before = self.totals;
-        let serial = self.admit(&mut announcement, input.len())?;
-        *encoded = postcard::to_allocvec(&announcement).ok()?;
+        let serial = self.admit(&mut info, input.len())?;
+        *encoded = postcard::to_allocvec(&info).ok()?;
         let (edges, features) = (self.totals.edges - before.edges, self.totals.features - before.features);
-        let origin = announcement.origin;
-        self.reports.push(Report::Input { serial, input: input.clone(), origin, edges, features });
+        let origin = info.origin;
+        self.reports.push(LauncherEvent::Input { serial, input: input.clone(), origin, edges, features });
         postcard::to_allocvec(&event).ok()
     }
 
-    /// Takes an input into the corpus if it belongs there, and says in `announcement` what it answers for.
-    fn admit(&mut self, announcement: &mut Announcement, len: usize) -> Option<u32> {
-        (len <= MAX_INPUT_LEN && announcement.is_plausible()).then_some(())?;
-        let Announcement { origin, coverage, regions } = announcement;
+    /// Takes an input into the corpus if it belongs there, and says in `info` what it answers for.
+    fn admit(&mut self, info: &mut TestcaseInfo, len: usize) -> Option<u32> {
+        (len <= MAX_INPUT_LEN && info.is_plausible()).then_some(())?;
+        let TestcaseInfo { origin, coverage, regions } = info;
         let serial = coverage.serial?;
-        if *origin == Origin::Replacement {
+        if *origin == InputOrigin::Replacement {
             let owner = self.owners.get_mut(&serial)?;
             (len < owner.len && coverage.features.contains_all(&owner.novel)).then(|| owner.len = len)?;
             coverage.novel = owner.novel.clone();
@@ -79,7 +79,7 @@ impl<I: Input + HasLen> Ledger<I> {
             // What was old to the worker is old to the campaign, so the rest need not be looked at.
             (coverage.novel, coverage.new_edges) = self.seen.merge(&coverage.novel);
             let is_new = !coverage.novel.is_empty() || coverage.is_pinned;
-            if let Origin::Mutation(strategy) = *origin {
+            if let InputOrigin::Mutation(strategy) = *origin {
                 *(if is_new { &mut self.totals.new } else { &mut self.totals.collisions }) += 1;
                 if let Some(share) = self.totals.strategies.get_mut(usize::from(strategy)) {
                     share.inputs += u64::from(is_new);
@@ -98,24 +98,24 @@ impl<I: Input + HasLen> Ledger<I> {
     }
 }
 
-impl<I: Input + HasLen> MessageHandler for Ledger<I> {
+impl<I: Input + HasLen> MessageHandler for GlobalCoverage<I> {
     fn on_event(&mut self, message: &[u8]) -> Option<Vec<u8>> {
         self.judge(message)
     }
 
     fn after_event(&mut self, client: ClientId) {
-        if let Some(slot) = self.clients.get(&client) {
-            let header = slot.header();
-            header.finds_judged.fetch_add(1, Release);
+        if let Some(shm) = self.clients.get(&client) {
+            let header = shm.header();
+            header.inputs_judged.fetch_add(1, Release);
             // Only a supervisor between two lives of its worker waits for this.
             if header.pid.load(Relaxed) == 0 {
-                futex::wake(&header.finds_judged);
+                futex::wake(&header.inputs_judged);
             }
         }
     }
 
     fn on_notice(&mut self, _client: ClientId, message: &[u8]) {
-        self.reports.extend(postcard::from_bytes(message).map(Report::Failure));
+        self.reports.extend(postcard::from_bytes(message).map(LauncherEvent::Failure));
     }
 }
 
@@ -128,8 +128,8 @@ mod tests {
     use crate::coverage::regions::Regions;
 
     fn offer(
-        ledger: &mut Ledger<BytesInput>,
-        origin: Origin,
+        global: &mut GlobalCoverage<BytesInput>,
+        origin: InputOrigin,
         serial: u32,
         features: &[u32],
         len: usize,
@@ -138,37 +138,37 @@ mod tests {
         let coverage =
             Coverage { serial: Some(serial), novel: features.clone(), features, ..Coverage::default() };
         let regions = Regions([serial].into_iter().collect());
-        ledger.admit(&mut Announcement { origin, coverage, regions }, len).is_some()
+        global.admit(&mut TestcaseInfo { origin, coverage, regions }, len).is_some()
     }
 
     #[test]
     fn a_find_is_new_once_and_a_collision_after_that() {
-        let mut ledger = Ledger::new();
-        assert!(offer(&mut ledger, Origin::Seed, 0, &[0, 8], 9));
-        assert!(!offer(&mut ledger, Origin::Seed, 1, &[8], 9));
-        assert!(offer(&mut ledger, Origin::Mutation(0), 2, &[8, 9, 16], 9));
-        assert!(!offer(&mut ledger, Origin::Mutation(0), 3, &[9, 16], 9));
-        let Totals { new, collisions, edges, features, regions, .. } = ledger.totals;
+        let mut global = GlobalCoverage::new();
+        assert!(offer(&mut global, InputOrigin::Seed, 0, &[0, 8], 9));
+        assert!(!offer(&mut global, InputOrigin::Seed, 1, &[8], 9));
+        assert!(offer(&mut global, InputOrigin::Mutation(0), 2, &[8, 9, 16], 9));
+        assert!(!offer(&mut global, InputOrigin::Mutation(0), 3, &[9, 16], 9));
+        let Totals { new, collisions, edges, features, regions, .. } = global.totals;
         assert_eq!((new, collisions, edges, features, regions), (1, 1, 3, 4, 2));
     }
 
     #[test]
     fn numbers_past_the_limits_are_not_passed_on() {
-        let mut ledger = Ledger::new();
-        assert!(!offer(&mut ledger, Origin::Mutation(0), 0, &[0, u32::MAX], 9));
-        assert!(!offer(&mut ledger, Origin::Mutation(0), u32::MAX, &[0], 9));
-        assert!(!offer(&mut ledger, Origin::Mutation(0), 0, &[0], MAX_INPUT_LEN + 1));
-        assert_eq!(ledger.totals, Totals::default());
+        let mut global = GlobalCoverage::new();
+        assert!(!offer(&mut global, InputOrigin::Mutation(0), 0, &[0, u32::MAX], 9));
+        assert!(!offer(&mut global, InputOrigin::Mutation(0), u32::MAX, &[0], 9));
+        assert!(!offer(&mut global, InputOrigin::Mutation(0), 0, &[0], MAX_INPUT_LEN + 1));
+        assert_eq!(global.totals, Totals::default());
     }
 
     #[test]
     fn a_replacement_must_be_shorter_and_keep_what_the_input_answers_for() {
-        let mut ledger = Ledger::new();
-        offer(&mut ledger, Origin::Seed, 0, &[0], 9);
-        offer(&mut ledger, Origin::Mutation(0), 1, &[0, 8, 16], 9);
-        assert!(!offer(&mut ledger, Origin::Replacement, 1, &[0, 8], 5));
-        assert!(!offer(&mut ledger, Origin::Replacement, 1, &[8, 16], 9));
-        assert!(!offer(&mut ledger, Origin::Replacement, 7, &[8, 16], 5));
-        assert!(offer(&mut ledger, Origin::Replacement, 1, &[8, 16], 5));
+        let mut global = GlobalCoverage::new();
+        offer(&mut global, InputOrigin::Seed, 0, &[0], 9);
+        offer(&mut global, InputOrigin::Mutation(0), 1, &[0, 8, 16], 9);
+        assert!(!offer(&mut global, InputOrigin::Replacement, 1, &[0, 8], 5));
+        assert!(!offer(&mut global, InputOrigin::Replacement, 1, &[8, 16], 9));
+        assert!(!offer(&mut global, InputOrigin::Replacement, 7, &[8, 16], 5));
+        assert!(offer(&mut global, InputOrigin::Replacement, 1, &[8, 16], 5));
     }
 }

@@ -15,25 +15,25 @@ use std::process::Command;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use events::{Report, Totals};
-use global_coverage::Ledger;
+use events::{LauncherEvent, Totals};
+use global_coverage::GlobalCoverage;
 use kraken_os::clock::ticks;
-use kraken_os::process::tree::Strays;
+use kraken_os::process::tree::OrphanReaper;
 use kraken_os::shm::{Segment, new_file};
-use kraken_os::signals::Requests;
+use kraken_os::signals::SignalFlags;
 use kraken_policy::parallelism::Parallelism;
 use libafl::Error;
 use libafl::inputs::Input;
 use libafl_bolts::rands::StdRand;
 use libafl_bolts::{ClientId, HasLen};
 use nix::sys::signal::{Signal, raise};
-use process::{Crew, WorkerStatus};
-use respawn::{Health, Seat};
+use process::{WorkerProcess, WorkerStatus};
+use respawn::{CampaignProgress, RespawnState};
 use window::Window;
 
 use super::llmp::broker::Broker;
-use super::shm::campaign::Commons;
-use super::shm::worker::{Order, Slot};
+use super::shm::campaign::CampaignShm;
+use super::shm::worker::{WorkerCommand, WorkerShm};
 use super::supervisor::reason_of;
 use crate::coverage::ids::IdSet;
 use crate::limits::{MAX_INPUT_LEN, MAX_WORKERS};
@@ -49,8 +49,8 @@ const EPOCH: Duration = Duration::from_millis(250);
 const GRACE: Duration = Duration::from_millis(1200);
 
 /// What a [`Launcher`] is to run.
-pub struct Plan {
-    /// Makes the command of a worker, which must find its campaign with [`Link::from_env`](super::worker::connection::Link::from_env).
+pub struct LaunchPlan {
+    /// Makes the command of a worker, which must find its campaign with [`ManagerConnection::from_env`](super::worker::connection::ManagerConnection::from_env).
     pub command: Box<dyn Fn() -> Command>,
     /// Bytes for every worker to read, such as its settings and the seeds. Not empty.
     pub briefing: Vec<u8>,
@@ -67,15 +67,15 @@ pub struct Plan {
 /// The workers end, with all that they have started, when it is dropped or this process is killed. It should
 /// be on the main thread, where any child that is started later in another process group is taken for a target's.
 pub struct Launcher<I> {
-    broker: Broker<Ledger<I>>,
-    commons: Commons,
+    broker: Broker<GlobalCoverage<I>>,
+    campaign_shm: CampaignShm,
     /// The commons, the broadcast and the briefing.
     files: [File; 3],
-    plan: Plan,
+    plan: LaunchPlan,
     rand: StdRand,
-    seats: Vec<Seat>,
+    seats: Vec<RespawnState>,
     /// After the seats, so that it is dropped after them.
-    strays: Strays,
+    orphan_reaper: OrphanReaper,
     wanted: usize,
     reason: String,
     seeded: bool,
@@ -100,7 +100,7 @@ fn no_room(error: io::Error) -> Error {
 }
 
 /// Ends the worker that is `client`, since it has damaged its channel.
-fn expel(seats: &mut [Seat], client: ClientId) {
+fn expel(seats: &mut [RespawnState], client: ClientId) {
     let mut workers = seats.iter_mut().flat_map(|seat| &mut seat.worker);
     if let Some(worker) = workers.find(|worker| worker.client == client) {
         worker.is_expelled = true;
@@ -110,17 +110,17 @@ fn expel(seats: &mut [Seat], client: ClientId) {
 
 impl<I: Input + HasLen> Launcher<I> {
     /// Sets up the shared memory and starts the first workers.
-    pub fn start(mut plan: Plan) -> Result<Self, Error> {
-        let (commons, commons_file) = Commons::create(plan.runs).map_err(no_room)?;
+    pub fn start(mut plan: LaunchPlan) -> Result<Self, Error> {
+        let (campaign_shm, campaign_file) = CampaignShm::create(plan.runs).map_err(no_room)?;
         let (broadcast, mut briefing) = (new_file(BROADCAST_LEN).map_err(no_room)?, new_file(0)?);
         briefing.write_all(&std::mem::take(&mut plan.briefing)).map_err(no_room)?;
         let mut launcher = Self {
-            broker: Broker::new(Segment::map(&broadcast, true).map_err(no_room)?, Ledger::new())?,
-            commons,
-            files: [commons_file, broadcast, briefing],
+            broker: Broker::new(Segment::map(&broadcast, true).map_err(no_room)?, GlobalCoverage::new())?,
+            campaign_shm,
+            files: [campaign_file, broadcast, briefing],
             rand: StdRand::with_seed(plan.seed),
             seats: Vec::new(),
-            strays: Strays::adopt()?,
+            orphan_reaper: OrphanReaper::adopt()?,
             wanted: plan.policy.start().clamp(1, MAX_WORKERS),
             reason: String::new(),
             plan,
@@ -133,20 +133,20 @@ impl<I: Input + HasLen> Launcher<I> {
             foreign_regions: IdSet::default(),
             has_offered: false,
         };
-        launcher.staff();
+        launcher.resize();
         Ok(launcher)
     }
 
     /// Waits briefly for news, deals with it, and returns what happened.
-    pub fn poll(&mut self) -> Result<Vec<Report<I>>, Error> {
+    pub fn poll(&mut self) -> Result<Vec<LauncherEvent<I>>, Error> {
         let patience = if self.stopping.is_some() { UPKEEP / 10 } else { UPKEEP };
-        self.heard = self.commons.await_ring(self.heard, patience);
+        self.heard = self.campaign_shm.await_wakeup(self.heard, patience);
         let seeds_done =
-            !self.seeded && self.active().next().is_some() && self.active().all(Crew::is_fuzzing);
+            !self.seeded && self.active().next().is_some() && self.active().all(WorkerProcess::is_fuzzing);
         self.broker.read(|client| expel(&mut self.seats, client))?;
         if seeds_done {
             self.seeded = true;
-            self.commons.declare_seeded();
+            self.campaign_shm.declare_seeded();
         }
         let now = Instant::now();
         if now - self.upkept.0 >= patience {
@@ -156,21 +156,24 @@ impl<I: Input + HasLen> Launcher<I> {
             // A long gap means that the campaign was suspended.
             let passed = (now - then).min(4 * UPKEEP);
             for worker in self.seats.iter_mut().flat_map(|seat| &mut seat.worker) {
-                let slow = worker.stopwatch.look(&worker.slot, passed);
-                self.broker.handler().reports.extend(slow.map(|(input, time)| Report::Slow { input, time }));
+                let slow = worker.slow_inputs.look(&worker.shm, passed);
+                self.broker
+                    .handler()
+                    .reports
+                    .extend(slow.map(|(input, time)| LauncherEvent::Slow { input, time }));
             }
             self.reap(passed)?;
             if self.stopping.is_none() {
                 self.anneal(now);
-                self.staff();
+                self.resize();
             }
         }
         if now - self.aged >= EPOCH {
             self.aged = now;
             self.board().age();
             self.board().post(&self.foreign_regions);
-            if !self.commons.has_imports() && std::mem::take(&mut self.has_offered) {
-                self.commons.release_inbox();
+            if !self.campaign_shm.has_imports() && std::mem::take(&mut self.has_offered) {
+                self.campaign_shm.release_import_queue();
             }
         }
         Ok(std::mem::take(&mut self.broker.handler().reports))
@@ -180,17 +183,17 @@ impl<I: Input + HasLen> Launcher<I> {
     /// `tag` if it brings something new. Says whether there was room for it.
     pub fn offer(&mut self, tag: u32, input: &[u8]) -> bool {
         self.has_offered = true;
-        self.commons.inbox().put(tag, &input[..input.len().min(MAX_INPUT_LEN)])
+        self.campaign_shm.import_queue().put(tag, &input[..input.len().min(MAX_INPUT_LEN)])
     }
 
     /// The bytes that were offered, and that no worker has taken yet.
     pub fn backlog(&self) -> usize {
-        self.commons.inbox().backlog()
+        self.campaign_shm.import_queue().backlog()
     }
 
     /// All other campaigns count as one more worker.
     fn board(&self) -> RegionBoard {
-        self.commons.region_board(MAX_WORKERS)
+        self.campaign_shm.region_board(MAX_WORKERS)
     }
 
     /// Those of the first `regions` that a worker has been on in the last `time`, in rising order.
@@ -212,12 +215,12 @@ impl<I: Input + HasLen> Launcher<I> {
     pub fn stop_within(&mut self, grace: Duration) {
         let deadline = Instant::now() + grace;
         if self.stopping.is_none() {
-            self.seats.iter_mut().flat_map(|seat| &mut seat.worker).for_each(Crew::stop);
+            self.seats.iter_mut().flat_map(|seat| &mut seat.worker).for_each(WorkerProcess::stop);
         }
         self.stopping = Some(self.stopping.map_or(deadline, |earlier| earlier.min(deadline)));
     }
 
-    /// Whether all workers are gone, after [`Self::stop`] or the last of [`Plan::runs`].
+    /// Whether all workers are gone, after [`Self::stop`] or the last of [`LaunchPlan::runs`].
     pub fn is_finished(&self) -> bool {
         self.stopping.is_some() && self.workers().next().is_none()
     }
@@ -231,7 +234,7 @@ impl<I: Input + HasLen> Launcher<I> {
     ///
     /// Ctrl-Z does not reach the workers, so this calls `before_suspending` and then stops them and this process.
     /// After any pause the current window is dropped, so that the policy does not learn from it.
-    pub fn handle_pauses(&mut self, requests: &Requests, before_suspending: impl FnOnce()) {
+    pub fn handle_pauses(&mut self, requests: &SignalFlags, before_suspending: impl FnOnce()) {
         if requests.take_suspension() {
             before_suspending();
             self.workers().for_each(|worker| worker.signal(Signal::SIGSTOP));
@@ -247,14 +250,14 @@ impl<I: Input + HasLen> Launcher<I> {
     /// The counts so far.
     pub fn totals(&self) -> Totals {
         let mut totals = self.broker.handler().totals;
-        self.workers().for_each(|worker| totals.count_in(&worker.slot));
+        self.workers().for_each(|worker| totals.count_in(&worker.shm));
         totals
     }
 
     /// The share of the edges reached that have always followed from the input alone, once that has been tried.
     pub fn stability(&self) -> Option<f64> {
-        let ledger = self.broker.handler();
-        self.commons.stability().share(&ledger.seen, ledger.totals.edges)
+        let global = self.broker.handler();
+        self.campaign_shm.stability().share(&global.seen, global.totals.edges)
     }
 
     /// The number of workers that the policy last chose.
@@ -269,59 +272,66 @@ impl<I: Input + HasLen> Launcher<I> {
 
     /// The workers that are neither parked nor stopping, oldest first.
     pub fn active_workers(&self) -> Vec<WorkerStatus> {
-        self.active().map(Crew::status).collect()
+        self.active().map(WorkerProcess::status).collect()
     }
 
-    fn workers(&self) -> impl Iterator<Item = &Crew> {
+    fn workers(&self) -> impl Iterator<Item = &WorkerProcess> {
         self.seats.iter().flat_map(|seat| &seat.worker)
     }
 
-    fn active(&self) -> impl Iterator<Item = &Crew> {
-        self.workers().filter(|worker| worker.order() == Order::Run)
+    fn active(&self) -> impl Iterator<Item = &WorkerProcess> {
+        self.workers().filter(|worker| worker.order() == WorkerCommand::Run)
     }
 
-    fn health(&self) -> Health {
+    fn health(&self) -> CampaignProgress {
         match self.totals().executions {
-            0 => Health::Unproven,
-            _ if self.active().any(|worker| worker.slot.executions() > 1) => Health::Fuzzing,
-            _ => Health::Idle,
+            0 => CampaignProgress::Unproven,
+            _ if self.active().any(|worker| worker.shm.executions() > 1) => CampaignProgress::Fuzzing,
+            _ => CampaignProgress::Idle,
         }
     }
 
     /// Brings the workers into line with the number wanted. The newest are retired first.
-    fn staff(&mut self) {
-        self.seats.resize_with(self.seats.len().max(self.wanted), Seat::default);
+    fn resize(&mut self) {
+        self.seats.resize_with(self.seats.len().max(self.wanted), RespawnState::default);
         for index in 0..self.seats.len() {
             if let Some(worker) = &mut self.seats[index].worker {
                 worker.set_wanted(index < self.wanted);
-            } else if index < self.wanted && self.seats[index].is_open() && self.commons.has_runs_left() {
+            } else if index < self.wanted && self.seats[index].is_open() && self.campaign_shm.has_runs_left()
+            {
                 match self.spawn(index) {
                     Ok(worker) => self.seats[index].worker = Some(worker),
                     Err(error) => {
                         let (text, health) =
                             (format!("cannot start a worker: {}", reason_of(&error)), self.health());
-                        let report = self.seats[index].false_start(text, health);
+                        let report = self.seats[index].on_failed_start(text, health);
                         self.broker.handler().reports.extend(report);
                         break;
                     }
                 }
             }
         }
-        if self.active().next().is_none() && !self.commons.has_runs_left() {
+        if self.active().next().is_none() && !self.campaign_shm.has_runs_left() {
             self.stop();
         }
     }
 
-    fn spawn(&mut self, index: usize) -> Result<Crew, Error> {
-        let (slot, slot_file) = Slot::create().map_err(no_room)?;
-        let client = self.broker.add_client(slot.channel());
-        self.broker.handler().clients.insert(client, slot.clone());
-        let [commons, broadcast, briefing] = &self.files;
-        Crew::spawn((self.plan.command)(), index, [commons, broadcast, briefing, &slot_file], slot, client)
-            .or_else(|error| {
-                self.disconnect(client)?;
-                Err(Error::runtime(error.to_string()))
-            })
+    fn spawn(&mut self, index: usize) -> Result<WorkerProcess, Error> {
+        let (shm, shm_file) = WorkerShm::create().map_err(no_room)?;
+        let client = self.broker.add_client(shm.channel());
+        self.broker.handler().clients.insert(client, shm.clone());
+        let [campaign_shm, broadcast, briefing] = &self.files;
+        WorkerProcess::spawn(
+            (self.plan.command)(),
+            index,
+            [campaign_shm, broadcast, briefing, &shm_file],
+            shm,
+            client,
+        )
+        .or_else(|error| {
+            self.disconnect(client)?;
+            Err(Error::runtime(error.to_string()))
+        })
     }
 
     /// Reads all that `client` has sent, and then forgets it.
@@ -335,7 +345,7 @@ impl<I: Input + HasLen> Launcher<I> {
     fn reap(&mut self, passed: Duration) -> Result<(), Error> {
         let overdue = self.stopping.is_some_and(|deadline| Instant::now() >= deadline);
         if overdue {
-            self.seats.iter_mut().flat_map(|seat| &mut seat.worker).for_each(Crew::abort);
+            self.seats.iter_mut().flat_map(|seat| &mut seat.worker).for_each(WorkerProcess::abort);
         }
         for index in 0..self.seats.len() {
             let Some(mut worker) =
@@ -346,17 +356,17 @@ impl<I: Input + HasLen> Launcher<I> {
             let status = worker.end()?;
             self.disconnect(worker.client)?;
             self.window = None;
-            let allowed = worker.slot.header().allowed.load(Relaxed);
-            self.commons.return_runs(allowed.saturating_sub(worker.slot.executions()));
-            self.broker.handler().totals.count_in(&worker.slot);
-            self.strays.sweep(self.workers().map(Crew::pid));
+            let allowed = worker.shm.header().allowed.load(Relaxed);
+            self.campaign_shm.return_runs(allowed.saturating_sub(worker.shm.executions()));
+            self.broker.handler().totals.count_in(&worker.shm);
+            self.orphan_reaper.sweep(self.workers().map(WorkerProcess::pid));
             let health = self.health();
-            let mut ledger = self.broker.handler();
-            ledger.reports.extend(self.seats[index].vacate(&worker, status, health));
+            let mut global = self.broker.handler();
+            global.reports.extend(self.seats[index].on_exit(&worker, status, health));
             if worker.is_expelled {
-                ledger
-                    .reports
-                    .push(Report::Warning(format!("worker {index} wrote over its channel, and is replaced")));
+                global.reports.push(LauncherEvent::Warning(format!(
+                    "worker {index} wrote over its channel, and is replaced"
+                )));
             }
         }
         Ok(())
@@ -366,14 +376,14 @@ impl<I: Input + HasLen> Launcher<I> {
     fn anneal(&mut self, now: Instant) {
         let (started, totals) = (ticks(), self.totals());
         let window = self.window.take().and_then(|window| window.unbroken(now));
-        let cpu = || self.active().map(Crew::cpu_time).sum();
+        let cpu = || self.active().map(WorkerProcess::cpu_time).sum();
         let seen = window.as_ref().and_then(|window| window.observation(totals, cpu));
         let settled = self.active().filter(|worker| worker.is_fuzzing()).count() == self.wanted;
         self.window = match window {
             Some(window) if seen.is_none() => Some(window),
             _ => settled.then(|| Window::open(now, self.wanted, totals, cpu())),
         };
-        let mut ledger = self.broker.handler();
+        let mut global = self.broker.handler();
         if let Some(seen) = seen {
             let mut decision = self.plan.policy.step(&seen, &mut self.rand);
             decision.workers = decision.workers.clamp(1, MAX_WORKERS);
@@ -381,9 +391,9 @@ impl<I: Input + HasLen> Launcher<I> {
             if decision.workers != self.wanted {
                 let from = std::mem::replace(&mut self.wanted, decision.workers);
                 self.window = None;
-                ledger.reports.push(Report::Resized { from, decision });
+                global.reports.push(LauncherEvent::Resized { from, decision });
             }
         }
-        ledger.totals.annealing_ticks += ticks().saturating_sub(started);
+        global.totals.annealing_ticks += ticks().saturating_sub(started);
     }
 }

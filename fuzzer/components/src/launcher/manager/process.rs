@@ -8,7 +8,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
-use kraken_os::process::Output;
+use kraken_os::process::CapturedOutput;
 use kraken_os::process::tree::{State, bind_to, state_of};
 use libafl_bolts::ClientId;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -18,8 +18,8 @@ use nix::time::ClockId;
 use nix::unistd::{Pid, getpid};
 use serde::{Deserialize, Serialize};
 
-use super::slow_inputs::Stopwatch;
-use crate::launcher::shm::worker::{Order, Slot};
+use super::slow_inputs::SlowInputDetector;
+use crate::launcher::shm::worker::{WorkerCommand, WorkerShm};
 use crate::launcher::worker::connection::VARIABLE;
 
 /// A retired worker waits this long before it is ended, because the annealer often wants it back.
@@ -48,30 +48,31 @@ pub struct WorkerStatus {
 
 /// A supervisor with its children, in a process group of their own.
 #[derive(Debug)]
-pub(super) struct Crew {
+pub(super) struct WorkerProcess {
     supervisor: Child,
-    pub slot: Slot,
-    pub output: Output,
+    pub shm: WorkerShm,
+    pub output: CapturedOutput,
     pub client: ClientId,
-    pub stopwatch: Stopwatch,
+    pub slow_inputs: SlowInputDetector,
     /// Whether it was ended for damaging its channel.
     pub is_expelled: bool,
-    order: Order,
+    order: WorkerCommand,
     ordered: Instant,
     stopped_for: Duration,
     status: Option<ExitStatus>,
 }
 
-impl Crew {
-    /// Starts `command` as worker `index`. `files` are in the order that [`crate::launcher::worker::connection::Link`] expects.
+impl WorkerProcess {
+    /// Starts `command` as worker `index`. `files` are in the order that [`crate::launcher::worker::connection::ManagerConnection`] expects.
     pub(super) fn spawn(
         mut command: Command,
         index: usize,
         files: [&File; 4],
-        slot: Slot,
+        shm: WorkerShm,
         client: ClientId,
     ) -> io::Result<Self> {
-        let (output, descriptors, manager) = (Output::create()?, files.map(File::as_raw_fd), getpid());
+        let (output, descriptors, manager) =
+            (CapturedOutput::create()?, files.map(File::as_raw_fd), getpid());
         let numbers = descriptors.map(|descriptor| descriptor.to_string()).join(",");
         command.env(VARIABLE, format!("{index},{numbers}")).process_group(0);
         command.stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
@@ -80,71 +81,73 @@ impl Crew {
         let supervisor = command.spawn()?;
         Ok(Self {
             supervisor,
-            slot,
+            shm,
             output,
             client,
-            stopwatch: Stopwatch::default(),
+            slow_inputs: SlowInputDetector::default(),
             is_expelled: false,
-            order: Order::Run,
+            order: WorkerCommand::Run,
             ordered: Instant::now(),
             stopped_for: Duration::ZERO,
             status: None,
         })
     }
 
-    pub(super) fn order(&self) -> Order {
+    pub(super) fn order(&self) -> WorkerCommand {
         self.order
     }
 
     /// Lets the worker run or parks it, and stops one that has long been parked.
     pub(super) fn set_wanted(&mut self, wanted: bool) {
         match (self.order, wanted) {
-            (Order::Run, false) => self.give(Order::Park),
-            (Order::Park, true) => self.give(Order::Run),
-            (Order::Park, false) if self.ordered.elapsed() >= PARKING_TIME => self.give(Order::Stop),
+            (WorkerCommand::Run, false) => self.give(WorkerCommand::Park),
+            (WorkerCommand::Park, true) => self.give(WorkerCommand::Run),
+            (WorkerCommand::Park, false) if self.ordered.elapsed() >= PARKING_TIME => {
+                self.give(WorkerCommand::Stop)
+            }
             _ => {}
         }
     }
 
     /// Tells it to end after its current execution.
     pub(super) fn stop(&mut self) {
-        if self.order != Order::Abort {
-            self.give(Order::Stop);
+        if self.order != WorkerCommand::Abort {
+            self.give(WorkerCommand::Stop);
         }
     }
 
     /// Tells it to end at once, unless it has.
     pub(super) fn abort(&mut self) {
-        if self.order != Order::Abort && self.state() != State::Ended {
-            self.give(Order::Abort);
+        if self.order != WorkerCommand::Abort && self.state() != State::Ended {
+            self.give(WorkerCommand::Abort);
             self.signal(Signal::SIGCONT);
         }
     }
 
-    fn give(&mut self, order: Order) {
+    fn give(&mut self, order: WorkerCommand) {
         (self.order, self.ordered) = (order, Instant::now());
-        self.slot.give(order);
+        self.shm.give(order);
     }
 
     pub(super) fn is_fuzzing(&self) -> bool {
-        self.order == Order::Run && self.slot.header().ready.load(Acquire) != 0
+        self.order == WorkerCommand::Run && self.shm.header().ready.load(Acquire) != 0
     }
 
     pub(super) fn status(&self) -> WorkerStatus {
-        let header = self.slot.header();
+        let header = self.shm.header();
         WorkerStatus {
             pid: header.pid.load(Relaxed),
-            executions: self.slot.executions(),
-            rounds: self.slot.read(|pulse| &pulse.rounds),
-            corpus: self.slot.read(|pulse| &pulse.corpus),
+            executions: self.shm.executions(),
+            rounds: self.shm.read(|counters| &counters.rounds),
+            corpus: self.shm.read(|counters| &counters.corpus),
             restarts: header.restarts.load(Relaxed),
-            mean_pheromone: Some(f64::from_bits(self.slot.read(|pulse| &pulse.mean_pheromone)))
+            mean_pheromone: Some(f64::from_bits(self.shm.read(|counters| &counters.mean_pheromone)))
                 .filter(|mean| mean.is_normal()),
         }
     }
 
     pub(super) fn cpu_time(&self) -> Duration {
-        let header = self.slot.header();
+        let header = self.shm.header();
         let pid = Some(header.pid.load(Relaxed) as i32).filter(|&pid| pid > 0);
         let current = pid.and_then(|pid| ClockId::pid_cpu_clock_id(Pid::from_raw(pid)).ok()?.now().ok());
         Duration::from_nanos(header.past_cpu.load(Relaxed)) + current.map_or(Duration::ZERO, Duration::from)
@@ -188,7 +191,7 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for WorkerProcess {
     fn drop(&mut self) {
         _ = self.end();
     }

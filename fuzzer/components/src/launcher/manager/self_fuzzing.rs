@@ -4,14 +4,14 @@ use libafl::events::{Event, EventConfig, EventWithStats};
 use libafl::executors::ExitKind;
 use libafl::inputs::BytesInput;
 
-use super::global_coverage::Ledger;
+use super::global_coverage::GlobalCoverage;
 use crate::launcher::failure::{Failure, Sequence};
 
 /// Takes each part of the [`Sequence`] in `data` for each kind of message.
 pub fn read_as_messages(data: &[u8]) {
-    let mut ledger = Ledger::<BytesInput>::new();
+    let mut global = GlobalCoverage::<BytesInput>::new();
     for message in Sequence(data.into()).iter() {
-        _ = (postcard::from_bytes::<Failure>(message), ledger.judge(message));
+        _ = (postcard::from_bytes::<Failure>(message), global.judge(message));
         let event = Event::NewTestcase {
             input: BytesInput::from(message),
             observers_buf: Some(message.into()),
@@ -20,7 +20,7 @@ pub fn read_as_messages(data: &[u8]) {
             client_config: EventConfig::AlwaysUnique,
             forward_id: None,
         };
-        ledger.judge(
+        global.judge(
             &postcard::to_allocvec(&EventWithStats::with_current_time(event, 0)).expect("it is valid"),
         );
     }

@@ -3,13 +3,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::launcher::shm::worker::{Phase, Slot};
+use crate::launcher::shm::worker::{Phase, WorkerShm};
 
 const SLOW: Duration = Duration::from_secs(1);
 
 /// The execution that was running at the last look.
 #[derive(Debug, Default)]
-pub(super) struct Stopwatch {
+pub(super) struct SlowInputDetector {
     execution: Option<u64>,
     length: Duration,
     restarts: u64,
@@ -17,18 +17,18 @@ pub(super) struct Stopwatch {
     input: Option<Vec<u8>>,
 }
 
-impl Stopwatch {
+impl SlowInputDetector {
     /// The input and the time of a slow execution that has ended well in the time `passed` since the last look.
-    pub(super) fn look(&mut self, slot: &Slot, passed: Duration) -> Option<(Vec<u8>, Duration)> {
-        let execution = (slot.phase() == Phase::Executing).then(|| slot.executions());
+    pub(super) fn look(&mut self, shm: &WorkerShm, passed: Duration) -> Option<(Vec<u8>, Duration)> {
+        let execution = (shm.phase() == Phase::Executing).then(|| shm.executions());
         self.length += passed;
         if execution.is_some() && execution == self.execution {
             if self.length >= SLOW {
-                self.input.get_or_insert_with(|| slot.input());
+                self.input.get_or_insert_with(|| shm.input());
             }
             return None;
         }
-        let restarts = slot.header().restarts.load(Relaxed);
+        let restarts = shm.header().restarts.load(Relaxed);
         let last = std::mem::replace(self, Self { execution, restarts, ..Self::default() });
         Some((last.input?, last.length)).filter(|_| last.restarts == restarts)
     }

@@ -7,20 +7,20 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use kraken_os::shm::{Cells, PAGE, Segment, Zeroable, futex, new_file};
+use kraken_os::shm::{PAGE, Segment, SharedCells, Zeroable, futex, new_file};
 
-use super::import_queue::Inbox;
+use super::import_queue::ImportQueue;
 use crate::coverage::stability::Stability;
-use crate::limits::{MAX_EDGES, MAX_FINDS};
+use crate::limits::{MAX_EDGES, MAX_NEW_INPUTS};
 use crate::scheduler::board::RegionBoard;
 
 /// The most maps that can be added after the start.
 const LATE_MAPS: usize = 4096;
 const CLAIMS: usize = PAGE;
-const STABILITY: usize = CLAIMS + 4 * MAX_FINDS;
+const STABILITY: usize = CLAIMS + 4 * MAX_NEW_INPUTS;
 const BOARD: usize = STABILITY + (4 * Stability::CELLS).next_multiple_of(PAGE);
 const END: usize = BOARD + 4 * RegionBoard::cells_for(MAX_EDGES);
-const INBOX: Range<usize> = END.next_multiple_of(PAGE)..END.next_multiple_of(PAGE) + Inbox::LEN;
+const IMPORT_QUEUE: Range<usize> = END.next_multiple_of(PAGE)..END.next_multiple_of(PAGE) + ImportQueue::LEN;
 
 #[repr(C)]
 struct Header {
@@ -28,13 +28,13 @@ struct Header {
     runs_left: AtomicU64,
     next_seed: AtomicU64,
     next_life: AtomicU64,
-    inbox_written: AtomicU64,
-    inbox_taken: AtomicU64,
+    imports_written: AtomicU64,
+    imports_taken: AtomicU64,
     next_serial: AtomicU32,
     /// Not 0 once every seed has been run, and what it found has been broadcast.
     seeded: AtomicU32,
     /// Rises whenever a worker has something for the manager.
-    doorbell: AtomicU32,
+    wakeups: AtomicU32,
     /// How many edges, and how many regions, have been given to late maps.
     allotted: [AtomicU64; 2],
     /// A hash table. An entry has part of a map's key, and in its low bits the place given to it.
@@ -45,14 +45,14 @@ struct Header {
 unsafe impl Zeroable for Header {}
 
 #[derive(Debug, Clone)]
-pub(crate) struct Commons(Segment);
+pub(crate) struct CampaignShm(Segment);
 
-impl Commons {
+impl CampaignShm {
     pub(crate) fn create(runs: Option<u64>) -> io::Result<(Self, File)> {
-        let file = new_file(INBOX.end)?;
-        let commons = Self::open(&file)?;
-        commons.header().runs_left.store(runs.unwrap_or(u64::MAX), Relaxed);
-        Ok((commons, file))
+        let file = new_file(IMPORT_QUEUE.end)?;
+        let campaign_shm = Self::open(&file)?;
+        campaign_shm.header().runs_left.store(runs.unwrap_or(u64::MAX), Relaxed);
+        Ok((campaign_shm, file))
     }
 
     pub(crate) fn open(file: &File) -> io::Result<Self> {
@@ -75,35 +75,35 @@ impl Commons {
 
     /// Forbids this process to write the inbox.
     pub(crate) fn sealed(self) -> Self {
-        self.0.set_writable(INBOX, false);
+        self.0.set_writable(IMPORT_QUEUE, false);
         self
     }
 
-    pub(crate) fn inbox(&self) -> Inbox<'_> {
-        let Header { inbox_written, inbox_taken, .. } = self.header();
-        Inbox { ring: self.0.part(INBOX), written: inbox_written, taken: inbox_taken }
+    pub(crate) fn import_queue(&self) -> ImportQueue<'_> {
+        let Header { imports_written, imports_taken, .. } = self.header();
+        ImportQueue { ring: self.0.part(IMPORT_QUEUE), written: imports_written, taken: imports_taken }
     }
 
     #[inline]
     pub(crate) fn has_imports(&self) -> bool {
-        self.header().inbox_taken.load(Relaxed) < self.header().inbox_written.load(Relaxed)
+        self.header().imports_taken.load(Relaxed) < self.header().imports_written.load(Relaxed)
     }
 
     /// Gives the memory of an empty inbox back to the system.
-    pub(crate) fn release_inbox(&self) {
-        self.0.clone().release(INBOX);
+    pub(crate) fn release_import_queue(&self) {
+        self.0.clone().release(IMPORT_QUEUE);
     }
 
-    pub(crate) fn claims(&self) -> Cells {
-        Cells::on(self.0.part(CLAIMS..STABILITY))
+    pub(crate) fn claims(&self) -> SharedCells {
+        SharedCells::on(self.0.part(CLAIMS..STABILITY))
     }
 
     pub(crate) fn stability(&self) -> Stability {
-        Stability::new(Cells::on(self.0.part(STABILITY..BOARD)))
+        Stability::new(SharedCells::on(self.0.part(STABILITY..BOARD)))
     }
 
     pub(crate) fn region_board(&self, worker: usize) -> RegionBoard {
-        RegionBoard::new(Cells::on(self.0.part(BOARD..END)), worker)
+        RegionBoard::new(SharedCells::on(self.0.part(BOARD..END)), worker)
     }
 
     /// The place of the map called `key`, the same for every worker, among the late maps of its `kind`.
@@ -166,14 +166,14 @@ impl Commons {
         self.header().runs_left.load(Relaxed) > 0
     }
 
-    pub(crate) fn ring(&self) {
-        self.header().doorbell.fetch_add(1, Release);
-        futex::wake(&self.header().doorbell);
+    pub(crate) fn wake_manager(&self) {
+        self.header().wakeups.fetch_add(1, Release);
+        futex::wake(&self.header().wakeups);
     }
 
     /// Sleeps unless the bell has rung since this last returned `heard`.
-    pub(crate) fn await_ring(&self, heard: u32, timeout: Duration) -> u32 {
-        futex::wait(&self.header().doorbell, heard, timeout);
-        self.header().doorbell.load(Acquire)
+    pub(crate) fn await_wakeup(&self, heard: u32, timeout: Duration) -> u32 {
+        futex::wait(&self.header().wakeups, heard, timeout);
+        self.header().wakeups.load(Acquire)
     }
 }

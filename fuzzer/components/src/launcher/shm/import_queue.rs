@@ -12,13 +12,13 @@ const HEAD: usize = 8;
 
 /// A ring with one writer. Its cursors count all the bytes that were ever put in, and taken out.
 #[derive(Debug)]
-pub(crate) struct Inbox<'a> {
+pub(crate) struct ImportQueue<'a> {
     pub ring: Segment,
     pub written: &'a AtomicU64,
     pub taken: &'a AtomicU64,
 }
 
-impl Inbox<'_> {
+impl ImportQueue<'_> {
     pub(crate) const LEN: usize = 2 * MAX_INPUT_LEN;
 
     /// Where `len` bytes from `cursor` begin, and how many of them lie before the ring's end.
@@ -80,16 +80,16 @@ mod tests {
     #[test]
     fn inputs_come_out_whole_and_in_order_however_the_ring_wraps() {
         let (written, taken) = (&AtomicU64::new(0), &AtomicU64::new(0));
-        let mut inbox = Inbox { ring: Segment::anonymous(101).unwrap(), written, taken };
+        let mut import_queue = ImportQueue { ring: Segment::anonymous(101).unwrap(), written, taken };
         let mut waiting = VecDeque::new();
         for tag in 0..500u32 {
             let input: Vec<u8> = (0..tag * 7 % 60).map(|nth| (tag + nth) as u8).collect();
-            while !inbox.put(tag, &input) {
-                assert_eq!(inbox.take(), Some(waiting.pop_front().unwrap()));
+            while !import_queue.put(tag, &input) {
+                assert_eq!(import_queue.take(), Some(waiting.pop_front().unwrap()));
             }
             waiting.push_back((tag, input));
         }
-        assert_eq!(std::iter::from_fn(|| inbox.take()).collect::<VecDeque<_>>(), waiting);
-        assert_eq!(inbox.backlog(), 0);
+        assert_eq!(std::iter::from_fn(|| import_queue.take()).collect::<VecDeque<_>>(), waiting);
+        assert_eq!(import_queue.backlog(), 0);
     }
 }

@@ -19,14 +19,14 @@ const MIN_INPUTS: usize = 16;
 const MAX_LAP: usize = 4 << 20;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Journal {
+pub(crate) struct RecentInputs {
     memory: Segment,
     /// The writer's own: where the next input goes, and how many this lap has.
     end: usize,
     in_lap: usize,
 }
 
-impl Journal {
+impl RecentInputs {
     pub(crate) const LEN: usize = BYTES + MAX_LAP + MAX_INPUT_LEN;
 
     pub(crate) fn on(memory: Segment) -> Self {
@@ -87,19 +87,19 @@ mod tests {
             (&[MAX_LAP, 0], 5, 0),
         ];
         for (lens, count, at_least) in lens {
-            let mut journal = Journal::on(Segment::anonymous(Journal::LEN).unwrap());
+            let mut recent_inputs = RecentInputs::on(Segment::anonymous(RecentInputs::LEN).unwrap());
             let inputs: Vec<Vec<u8>> =
                 (0..count).map(|nth| vec![nth as u8; lens[nth % lens.len()]]).collect();
             for (nth, input) in inputs.iter().enumerate() {
-                journal.record(nth as u64, input);
+                recent_inputs.record(nth as u64, input);
                 if nth + 40 >= count {
                     let recalled: Vec<Vec<u8>> =
-                        journal.recall(0..nth as u64).iter().map(Vec::from).collect();
+                        recent_inputs.recall(0..nth as u64).iter().map(Vec::from).collect();
                     assert!(
                         inputs[..nth].ends_with(&recalled) && recalled.len() >= at_least,
                         "{lens:?} {nth}"
                     );
-                    assert_eq!(journal.input(nth as u64), input);
+                    assert_eq!(recent_inputs.input(nth as u64), input);
                 }
             }
         }

@@ -12,13 +12,13 @@ use std::time::Duration;
 
 use kraken_os::shm::{PAGE, Segment, Zeroable, futex, new_file};
 
-use super::recent_inputs::Journal;
+use super::recent_inputs::RecentInputs;
 use crate::launcher::failure::{Cause, Failure};
 use crate::limits::MAX_STRATEGIES;
 
-const PULSE: usize = PAGE;
-const JOURNAL: usize = PULSE + 4096;
-const HEADER: usize = (JOURNAL + Journal::LEN).next_multiple_of(PAGE);
+const COUNTERS: usize = PAGE;
+const RECENT_INPUTS: usize = COUNTERS + 4096;
+const HEADER: usize = (RECENT_INPUTS + RecentInputs::LEN).next_multiple_of(PAGE);
 const RESTORER: usize = HEADER + 4096;
 const CHANNEL: usize = HEADER + PAGE;
 /// A worker that has sent this much is replaced. What the manager has read takes no memory.
@@ -28,7 +28,7 @@ const SEAL: u64 = u64::from_le_bytes(*b"unbroken");
 
 /// What the manager wants of a worker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Order {
+pub(crate) enum WorkerCommand {
     Run,
     Park,
     /// After the current execution.
@@ -84,14 +84,14 @@ pub(crate) struct Header {
     /// Not 0 once it is past the seeds.
     pub ready: AtomicU32,
     /// Not 0 if this life is to end after its round, and another to begin.
-    pub worn: AtomicU32,
-    pub finds_sent: AtomicU32,
-    pub finds_judged: AtomicU32,
+    pub needs_restart: AtomicU32,
+    pub inputs_sent: AtomicU32,
+    pub inputs_judged: AtomicU32,
 }
 
 /// What the worker writes all the time. A stray write of the target's is likely to break a seal.
 #[repr(C)]
-pub(crate) struct Pulse {
+pub(crate) struct LiveCounters {
     first_seal: AtomicU64,
     pub executions: AtomicU64,
     phase: AtomicU64,
@@ -113,9 +113,9 @@ pub(crate) struct Pulse {
 // SAFETY: it has only atomic integers.
 unsafe impl Zeroable for Header {}
 // SAFETY: likewise.
-unsafe impl Zeroable for Pulse {}
+unsafe impl Zeroable for LiveCounters {}
 
-impl Pulse {
+impl LiveCounters {
     #[inline]
     pub(crate) fn is_sealed(&self) -> bool {
         (self.first_seal.load(Relaxed) == SEAL) & (self.last_seal.load(Relaxed) == SEAL)
@@ -129,27 +129,32 @@ pub(crate) fn bump(count: &AtomicU64, amount: u64) {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Slot {
+pub(crate) struct WorkerShm {
     memory: Segment,
     header: Segment,
-    pulse: Segment,
-    pub journal: Journal,
+    counters: Segment,
+    pub recent_inputs: RecentInputs,
 }
 
-impl Slot {
+impl WorkerShm {
     pub(crate) fn create() -> io::Result<(Self, File)> {
         let file = new_file(END)?;
-        let slot = Self::open(&file)?;
-        slot.reseal(0);
-        Ok((slot, file))
+        let shm = Self::open(&file)?;
+        shm.reseal(0);
+        Ok((shm, file))
     }
 
     pub(crate) fn open(file: &File) -> io::Result<Self> {
         let memory = Segment::map(file, true)?;
-        memory.set_writable(0..PULSE, false);
+        memory.set_writable(0..COUNTERS, false);
         memory.set_apart(HEADER..CHANNEL + PAGE);
-        let (header, pulse) = (memory.part(HEADER..RESTORER), memory.part(PULSE..JOURNAL));
-        Ok(Self { header, pulse, journal: Journal::on(memory.part(JOURNAL..HEADER)), memory })
+        let (header, counters) = (memory.part(HEADER..RESTORER), memory.part(COUNTERS..RECENT_INPUTS));
+        Ok(Self {
+            header,
+            counters,
+            recent_inputs: RecentInputs::on(memory.part(RECENT_INPUTS..HEADER)),
+            memory,
+        })
     }
 
     /// Allows or forbids this process to write the header, the restorer and the front of the channel.
@@ -172,8 +177,8 @@ impl Slot {
 
     /// For the worker. Others read it through [`Self::read`].
     #[inline]
-    pub(crate) fn pulse(&self) -> &Pulse {
-        &self.pulse.view()[0]
+    pub(crate) fn counters(&self) -> &LiveCounters {
+        &self.counters.view()[0]
     }
 
     /// Where LibAFL's restarting manager notes its place in the channel.
@@ -187,18 +192,18 @@ impl Slot {
     }
 
     #[inline]
-    pub(crate) fn order(&self) -> Order {
-        let orders = [Order::Run, Order::Park, Order::Stop];
-        orders.get(self.header().order.load(Relaxed) as usize).copied().unwrap_or(Order::Abort)
+    pub(crate) fn order(&self) -> WorkerCommand {
+        let orders = [WorkerCommand::Run, WorkerCommand::Park, WorkerCommand::Stop];
+        orders.get(self.header().order.load(Relaxed) as usize).copied().unwrap_or(WorkerCommand::Abort)
     }
 
-    pub(crate) fn give(&self, order: Order) {
+    pub(crate) fn give(&self, order: WorkerCommand) {
         self.header().order.store(order as u32, Relaxed);
         futex::wake(&self.header().order);
     }
 
     /// Sleeps while the order is `order`, for at most `timeout`.
-    pub(crate) fn sleep_under(&self, order: Order, timeout: Duration) {
+    pub(crate) fn sleep_under(&self, order: WorkerCommand, timeout: Duration) {
         futex::wait(&self.header().order, order as u32, timeout);
     }
 
@@ -207,11 +212,11 @@ impl Slot {
         use Phase::*;
         let phases =
             [Starting, Between, Executing, Checking, Waiting, Sending, Finished, Broken, Stuck, Overwritten];
-        let (header, pulse) = (self.header(), self.pulse());
+        let (header, counters) = (self.header(), self.counters());
         // In this order, since all three rise meanwhile.
-        let counts = [&header.made, &pulse.executions, &header.allowed].map(|count| count.load(Acquire));
-        let phase = *phases.get(pulse.phase.load(Acquire) as usize)?;
-        (counts.is_sorted() && pulse.is_sealed()).then_some((counts[1], phase))
+        let counts = [&header.made, &counters.executions, &header.allowed].map(|count| count.load(Acquire));
+        let phase = *phases.get(counters.phase.load(Acquire) as usize)?;
+        (counts.is_sorted() && counters.is_sealed()).then_some((counts[1], phase))
     }
 
     pub(crate) fn is_intact(&self) -> bool {
@@ -229,33 +234,35 @@ impl Slot {
     }
 
     /// A field of the pulse, or 0 if that has been overwritten.
-    pub(crate) fn read(&self, field: impl FnOnce(&Pulse) -> &AtomicU64) -> u64 {
-        Some(field(self.pulse()).load(Relaxed)).filter(|_| self.is_intact()).unwrap_or(0)
+    pub(crate) fn read(&self, field: impl FnOnce(&LiveCounters) -> &AtomicU64) -> u64 {
+        Some(field(self.counters()).load(Relaxed)).filter(|_| self.is_intact()).unwrap_or(0)
     }
 
     /// Starts the pulse afresh.
     pub(crate) fn reseal(&self, executions: u64) {
-        let pulse = self.pulse();
-        self.pulse.view::<AtomicU64>().iter().for_each(|word| word.store(0, Relaxed));
-        pulse.executions.store(executions, Relaxed);
-        [&pulse.first_seal, &pulse.last_seal].iter().for_each(|seal| seal.store(SEAL, Release));
+        let counters = self.counters();
+        self.counters.view::<AtomicU64>().iter().for_each(|word| word.store(0, Relaxed));
+        counters.executions.store(executions, Relaxed);
+        [&counters.first_seal, &counters.last_seal].iter().for_each(|seal| seal.store(SEAL, Release));
     }
 
     #[inline]
     pub(crate) fn enter(&self, phase: Phase) {
-        self.pulse().phase.store(phase as u64, Release);
+        self.counters().phase.store(phase as u64, Release);
     }
 
     /// The input that is running, or that ran last.
     pub(crate) fn input(&self) -> Vec<u8> {
-        self.journal.input(self.executions()).into()
+        self.recent_inputs.input(self.executions()).into()
     }
 
     /// A failure that is blamed on that input, as yet without the output. Without the pulse that is a guess.
     pub(crate) fn failure(&self, cause: Cause) -> Failure {
         let first = self.header().born_at.load(Relaxed).saturating_add(1);
-        let (earlier, is_doubtful) =
-            (self.journal.recall(first..self.executions()), cause.may_be_external() || !self.is_intact());
+        let (earlier, is_doubtful) = (
+            self.recent_inputs.recall(first..self.executions()),
+            cause.may_be_external() || !self.is_intact(),
+        );
         Failure { cause, input: self.input(), earlier, output: Vec::new(), is_doubtful }
     }
 }

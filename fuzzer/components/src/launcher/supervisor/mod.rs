@@ -12,8 +12,8 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use kraken_os::process::tree::{Family, State, state_of};
-use kraken_os::process::{OomKills, Output, exit};
+use kraken_os::process::tree::{ProcessTree, State, state_of};
+use kraken_os::process::{CapturedOutput, OomKills, exit};
 use libafl::Error;
 use libafl::inputs::Input;
 use libafl_bolts::HasLen;
@@ -26,15 +26,15 @@ use watchdog::{Ending, Supervision, Watchdog};
 use super::WorkerEvents;
 use super::failure::{Cause, Failure};
 use super::llmp::client::EventState;
-use super::shm::worker::{Order, Phase, bump};
-use super::worker::connection::Link;
+use super::shm::worker::{Phase, WorkerCommand, bump};
+use super::worker::connection::ManagerConnection;
 
 /// The supervisor's exit status when its output says why the campaign cannot go on.
 pub(crate) const FATAL: i32 = 3;
 /// Its exit status when it wants replacing, mostly since the worker's shared memory cannot be used any more.
-pub(crate) const SPOILT: i32 = 4;
+pub(crate) const REPLACE_ME: i32 = 4;
 /// Its exit status when its output says why this worker could not go on, though another might.
-pub(crate) const FALSE_START: i32 = 5;
+pub(crate) const FAILED_START: i32 = 5;
 /// A worker gives up if all its executions fail: this many after the seeds, or that many that took that long.
 const HOPELESS: u64 = 200;
 const HOPELESS_IF_SLOW: (u64, Duration) = (10, Duration::from_secs(5));
@@ -51,17 +51,19 @@ pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
     catch_up: impl Fn(&mut W, &mut WorkerEvents<I, S>) -> Result<(), Error>,
     fuzz: impl Fn(&mut W, &mut WorkerEvents<I, S>) -> Result<(), Error>,
 ) -> ! {
-    let link = events.link.clone();
+    let connection = events.connection.clone();
     let mut supervisor =
-        Supervisor::new(&link, supervision).unwrap_or_else(|error| exit(complain(&error.into())));
+        Supervisor::new(&connection, supervision).unwrap_or_else(|error| exit(complain(&error.into())));
     let mut lives = || {
-        while matches!(link.slot.order(), Order::Run | Order::Park) && !supervisor.watchdog.is_abandoned() {
+        while matches!(connection.shm.order(), WorkerCommand::Run | WorkerCommand::Park)
+            && !supervisor.watchdog.is_abandoned()
+        {
             catch_up(&mut fuzzer, &mut events)?;
             events.post_corpus_bytes();
             let Some(life) = supervisor.start_life()? else {
-                end_life(&link, fuzz(&mut fuzzer, &mut events))
+                end_life(&connection, fuzz(&mut fuzzer, &mut events))
             };
-            if let Break(status) = supervisor.see_out(life, &mut events)? {
+            if let Break(status) = supervisor.wait_and_report(life, &mut events)? {
                 return Ok(status);
             }
             supervisor.watchdog.output.clear()?;
@@ -70,39 +72,39 @@ pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
         Ok(0)
     };
     let status = lives().unwrap_or_else(|error: Error| complain(&error));
-    supervisor.watchdog.family.dissolve();
+    supervisor.watchdog.tree.dissolve();
     if let Some(scratch) = &supervision.scratch {
         _ = std::fs::remove_dir_all(scratch);
     }
-    link.commons.ring();
+    connection.campaign_shm.wake_manager();
     exit(status)
 }
 
 struct Supervisor<'a> {
-    link: &'a Link,
+    connection: &'a ManagerConnection,
     watchdog: Watchdog<'a>,
     /// The failures after the seeds, and the time of the first.
     failures: Option<(u64, Instant)>,
 }
 
 impl<'a> Supervisor<'a> {
-    fn new(link: &'a Link, supervision: &'a Supervision) -> io::Result<Self> {
-        let (family, output, oom_kills) =
-            (Family::found()?, Output::of_this_process()?, OomKills::from_now());
-        let watchdog = Watchdog { supervision, slot: &link.slot, family, output, oom_kills };
-        Ok(Self { link, watchdog, failures: None })
+    fn new(connection: &'a ManagerConnection, supervision: &'a Supervision) -> io::Result<Self> {
+        let (tree, output, oom_kills) =
+            (ProcessTree::found()?, CapturedOutput::of_this_process()?, OomKills::from_now());
+        let watchdog = Watchdog { supervision, shm: &connection.shm, tree, output, oom_kills };
+        Ok(Self { connection, watchdog, failures: None })
     }
 
     /// Forks. Returns the life in the supervisor, and `None` in the life.
     fn start_life(&self) -> io::Result<Option<Pid>> {
         const TRIES: usize = 100;
-        let (slot, header) = (&self.link.slot, self.link.slot.header());
-        slot.enter(Phase::Starting);
-        header.born_at.store(slot.executions(), Relaxed);
-        header.life.store(self.link.commons.next_life(), Relaxed);
-        header.worn.store(0, Relaxed);
+        let (shm, header) = (&self.connection.shm, self.connection.shm.header());
+        shm.enter(Phase::Starting);
+        header.born_at.store(shm.executions(), Relaxed);
+        header.life.store(self.connection.campaign_shm.next_life(), Relaxed);
+        header.needs_restart.store(0, Relaxed);
         // SAFETY: the supervisor has one thread, so the child finds no lock held.
-        let fork = || unsafe { self.watchdog.family.fork() };
+        let fork = || unsafe { self.watchdog.tree.fork() };
         // The machine may be short of processes or memory for a while.
         let retry = |error| {
             if self.watchdog.is_abandoned() {
@@ -115,80 +117,81 @@ impl<'a> Supervisor<'a> {
         let life = (0..TRIES).fold(fork(), |forked, _| forked.or_else(retry))?;
         match life {
             Some(life) => header.pid.store(life.as_raw() as u32, Relaxed),
-            None => self.link.guard(),
+            None => self.connection.guard(),
         }
         Ok(life)
     }
 
     /// Waits for the end of `life`, and reports its failure. Breaks with an exit status if no other is to follow.
-    fn see_out<I: Input + HasLen, S: EventState<I>>(
+    fn wait_and_report<I: Input + HasLen, S: EventState<I>>(
         &mut self,
         life: Pid,
         events: &mut WorkerEvents<I, S>,
     ) -> Result<ControlFlow<i32>, Error> {
-        let (ending, slot) = (self.watchdog.watch(life), &self.link.slot);
-        self.bury(life)?;
-        let is_overwritten = !slot.is_intact() || slot.phase() == Phase::Overwritten;
-        let failure = match (ending, slot.phase()) {
+        let (ending, shm) = (self.watchdog.watch(life), &self.connection.shm);
+        self.kill_and_reap(life)?;
+        let is_overwritten = !shm.is_intact() || shm.phase() == Phase::Overwritten;
+        let failure = match (ending, shm.phase()) {
             (Ending::Abandoned, _) => return Ok(Break(0)),
             (_, Phase::Broken) => return Ok(Break(FATAL)),
-            (_, Phase::Stuck) => return Ok(Break(FALSE_START)),
-            (Ending::Own(Cause::Exit(0)), Phase::Sending) => return Ok(Break(SPOILT)),
+            (_, Phase::Stuck) => return Ok(Break(FAILED_START)),
+            (Ending::Own(Cause::Exit(0)), Phase::Sending) => return Ok(Break(REPLACE_ME)),
             (_, Phase::Sending) => return Ok(Break(self.leave_failure_to_manager())),
             (Ending::Own(cause) | Ending::Forced(Failure { cause, .. }), Phase::Starting) => {
                 complain(&Error::runtime(format!("the target ended in LLVMFuzzerInitialize ({cause})")));
-                return Ok(Break(if cause.may_be_external() { SPOILT } else { FALSE_START }));
+                return Ok(Break(if cause.may_be_external() { REPLACE_ME } else { FAILED_START }));
             }
-            _ if is_overwritten => slot.failure(Cause::WildWrite),
-            (Ending::Own(_), Phase::Finished) if slot.header().worn.load(Relaxed) == 0 => {
+            _ if is_overwritten => shm.failure(Cause::WildWrite),
+            (Ending::Own(_), Phase::Finished) if shm.header().needs_restart.load(Relaxed) == 0 => {
                 return Ok(Break(0));
             }
             (Ending::Own(_), Phase::Finished) => return events.take_over().map(Continue),
-            (Ending::Own(cause), _) => slot.failure(cause),
+            (Ending::Own(cause), _) => shm.failure(cause),
             (Ending::Forced(failure), _) => failure,
         };
         let failure = Failure { output: self.watchdog.output.tail(), ..failure };
         if is_overwritten {
-            slot.reseal(slot.executions());
-            self.link.commons.wipe();
+            shm.reseal(shm.executions());
+            self.connection.campaign_shm.wipe();
         }
         if events.report_failure(&failure).is_err() {
             return Ok(Break(self.leave_failure_to_manager()));
         }
-        bump(&slot.header().restarts, 1);
-        self.check_hope(failure.cause)?;
+        bump(&shm.header().restarts, 1);
+        self.fail_if_always_crashing(failure.cause)?;
         while !self.watchdog.supervision.restarts
-            && slot.order() == Order::Run
+            && shm.order() == WorkerCommand::Run
             && !self.watchdog.is_abandoned()
         {
-            slot.sleep_under(Order::Run, PAUSE);
+            shm.sleep_under(WorkerCommand::Run, PAUSE);
         }
-        Ok(if is_overwritten { Break(SPOILT) } else { Continue(()) })
+        Ok(if is_overwritten { Break(REPLACE_ME) } else { Continue(()) })
     }
 
     /// Has the manager take the input from the journal, and returns the exit status for that.
     fn leave_failure_to_manager(&self) -> i32 {
-        self.link.slot.enter(Phase::Executing);
-        SPOILT
+        self.connection.shm.enter(Phase::Executing);
+        REPLACE_ME
     }
 
     /// Ends `life` if need be, and all that it has started.
-    fn bury(&self, life: Pid) -> io::Result<()> {
+    fn kill_and_reap(&self, life: Pid) -> io::Result<()> {
         // Without the kernel's list of children, the sweep would miss it.
         if state_of(life) != State::Ended {
             _ = kill(life, Signal::SIGKILL);
-            while self.watchdog.family.await_exit(life, PAUSE).is_none() {}
+            while self.watchdog.tree.await_exit(life, PAUSE).is_none() {}
         }
-        self.watchdog.family.sweep();
-        let (usage, header) = (getrusage(UsageWho::RUSAGE_CHILDREN)?, self.link.slot.header());
+        self.watchdog.tree.sweep();
+        let (usage, header) = (getrusage(UsageWho::RUSAGE_CHILDREN)?, self.connection.shm.header());
         header.pid.store(0, Relaxed);
         header.past_cpu.store((usage.user_time() + usage.system_time()).num_nanoseconds() as u64, Relaxed);
         Ok(())
     }
 
-    fn check_hope(&mut self, cause: Cause) -> Result<(), Error> {
-        let header = self.link.slot.header();
-        if header.ready.load(Relaxed) == 0 || self.link.slot.executions() > header.restarts.load(Relaxed) {
+    fn fail_if_always_crashing(&mut self, cause: Cause) -> Result<(), Error> {
+        let header = self.connection.shm.header();
+        if header.ready.load(Relaxed) == 0 || self.connection.shm.executions() > header.restarts.load(Relaxed)
+        {
             return Ok(());
         }
         let (count, since) = self.failures.get_or_insert((0, Instant::now()));
@@ -204,22 +207,22 @@ impl<'a> Supervisor<'a> {
     }
 }
 
-fn end_life(link: &Link, result: Result<(), Error>) -> ! {
+fn end_life(connection: &ManagerConnection, result: Result<(), Error>) -> ! {
     match result {
-        Ok(()) | Err(Error::ShuttingDown) => link.slot.enter(Phase::Finished),
-        Err(_) if link.slot.phase() == Phase::Sending => {}
+        Ok(()) | Err(Error::ShuttingDown) => connection.shm.enter(Phase::Finished),
+        Err(_) if connection.shm.phase() == Phase::Sending => {}
         Err(error) => {
             complain(&error);
-            link.slot.enter(Phase::Broken);
+            connection.shm.enter(Phase::Broken);
         }
     }
     exit(0)
 }
 
 /// Ends a worker for a `reason` that is not the target's fault. The campaign ends if others do no better.
-pub fn give_up(link: &Link, reason: &str) -> ! {
+pub fn give_up(connection: &ManagerConnection, reason: &str) -> ! {
     complain(&Error::runtime(reason));
-    link.slot.enter(Phase::Stuck);
+    connection.shm.enter(Phase::Stuck);
     exit(0)
 }
 

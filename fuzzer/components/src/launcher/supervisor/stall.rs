@@ -6,7 +6,7 @@ use kraken_os::process::procfs;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::launcher::shm::worker::{Phase, Slot};
+use crate::launcher::shm::worker::{Phase, WorkerShm};
 
 #[derive(Debug, Default)]
 pub(super) struct Stall {
@@ -24,11 +24,11 @@ impl Stall {
         &mut self,
         limit: Duration,
         [life, server, runner]: [Pid; 3],
-        slot: &Slot,
+        shm: &WorkerShm,
         phase: Phase,
         passed: Duration,
     ) -> bool {
-        let progress = Some((phase, slot.executions(), slot.read(|pulse| &pulse.imports)));
+        let progress = Some((phase, shm.executions(), shm.read(|counters| &counters.imports)));
         if progress != self.progress {
             *self = Self { progress, ..Self::default() };
             return false;

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use kraken_os::process::tree::Family;
-use kraken_os::process::{OomKills, Output, procfs, sample_stacks};
+use kraken_os::process::tree::ProcessTree;
+use kraken_os::process::{CapturedOutput, OomKills, procfs, sample_stacks};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid};
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::stall::Stall;
 use crate::launcher::failure::{Cause, Failure};
-use crate::launcher::shm::worker::{Order, Phase, Slot, bump};
+use crate::launcher::shm::worker::{Phase, WorkerCommand, WorkerShm, bump};
 
 /// The longest time between two looks at a worker.
 const MAX_INTERVAL: Duration = Duration::from_millis(100);
@@ -111,25 +111,25 @@ pub(super) enum Ending {
 /// What a supervisor watches with.
 pub(super) struct Watchdog<'a> {
     pub supervision: &'a Supervision,
-    pub slot: &'a Slot,
-    pub family: Family,
-    pub output: Output,
+    pub shm: &'a WorkerShm,
+    pub tree: ProcessTree,
+    pub output: CapturedOutput,
     pub oom_kills: OomKills,
 }
 
 impl Watchdog<'_> {
     /// Whether the manager has gone, or will wait no longer.
     pub(super) fn is_abandoned(&self) -> bool {
-        self.slot.order() == Order::Abort || self.family.is_orphaned()
+        self.shm.order() == WorkerCommand::Abort || self.tree.is_orphaned()
     }
 
     /// Waits for `life` to end, and ends it at a limit.
     pub(super) fn watch(&mut self, life: Pid) -> Ending {
-        let (limits, interval, slot) = (self.supervision.limits, self.supervision.interval(), self.slot);
+        let (limits, interval, shm) = (self.supervision.limits, self.supervision.interval(), self.shm);
         let (mut stall, mut looked) = (Stall::default(), Instant::now());
         loop {
             self.oom_kills.age();
-            if let Some(status) = self.family.await_exit(life, interval.saturating_sub(looked.elapsed())) {
+            if let Some(status) = self.tree.await_exit(life, interval.saturating_sub(looked.elapsed())) {
                 return Ending::Own(Cause::of(status, &mut self.oom_kills));
             }
             if self.is_abandoned() {
@@ -140,19 +140,19 @@ impl Watchdog<'_> {
             }
             // A long sleep means that the machine or the campaign was suspended.
             let passed = std::mem::replace(&mut looked, Instant::now()).elapsed().min(2 * interval);
-            let (phase, runner) = (slot.phase(), self.supervision.runner(life).unwrap_or(life));
-            if slot.order() == Order::Run && phase != Phase::Starting {
-                bump(&slot.header().looks, 1);
-                bump(&slot.header().looks_outside, u64::from(phase != Phase::Executing));
+            let (phase, runner) = (shm.phase(), self.supervision.runner(life).unwrap_or(life));
+            if shm.order() == WorkerCommand::Run && phase != Phase::Starting {
+                bump(&shm.header().looks, 1);
+                bump(&shm.header().looks_outside, u64::from(phase != Phase::Executing));
             }
             self.output.shed();
             // A target may be worn from its start, and must still get somewhere.
-            if slot.executions() > slot.header().born_at.load(Relaxed) && is_worn(runner) {
-                slot.header().worn.store(1, Relaxed);
+            if shm.executions() > shm.header().born_at.load(Relaxed) && is_running_out(runner) {
+                shm.header().needs_restart.store(1, Relaxed);
             }
-            let corpus = if runner == life { slot.read(|pulse| &pulse.corpus_bytes) } else { 0 };
+            let corpus = if runner == life { shm.read(|counters| &counters.corpus_bytes) } else { 0 };
             if limits.memory_exceeded_beyond(corpus, runner) {
-                let failure = slot.failure(Cause::OutOfMemory);
+                let failure = shm.failure(Cause::OutOfMemory);
                 self.sample(runner);
                 return self.end(life, runner, failure);
             }
@@ -160,16 +160,16 @@ impl Watchdog<'_> {
                 && stall.exceeds(
                     limits.time_for(phase),
                     [life, self.supervision.server(life), runner],
-                    slot,
+                    shm,
                     phase,
                     passed,
                 )
             {
                 let is_doubtful = !matches!(phase, Phase::Executing | Phase::Checking);
                 let (failure, made) =
-                    (Failure { is_doubtful, ..slot.failure(Cause::Timeout) }, slot.executions());
+                    (Failure { is_doubtful, ..shm.failure(Cause::Timeout) }, shm.executions());
                 self.sample(runner);
-                if slot.executions() == made {
+                if shm.executions() == made {
                     return self.end(life, runner, failure);
                 }
                 // It has ended just after the limit, and its samples would be taken for another input's.
@@ -201,7 +201,7 @@ impl Watchdog<'_> {
         _ = kill(runner, signal);
         let deadline = Instant::now() + patience;
         while Instant::now() < deadline && kill(runner, None).is_ok() && !self.is_abandoned() {
-            if let Some(status) = self.family.await_exit(life, patience.min(MAX_INTERVAL) / 4) {
+            if let Some(status) = self.tree.await_exit(life, patience.min(MAX_INTERVAL) / 4) {
                 failure.cause =
                     status.code().filter(|_| last_words.is_some()).map_or(failure.cause, Cause::Exit);
                 break;
@@ -212,7 +212,7 @@ impl Watchdog<'_> {
 }
 
 /// Whether the target has left so many processes or descriptors that it would soon be short of them.
-fn is_worn(runner: Pid) -> bool {
+fn is_running_out(runner: Pid) -> bool {
     let most = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft).min(1 << 16) / 2;
     let has_too_many = |process| procfs::children(process).len() > MAX_CHILDREN;
     has_too_many(getpid()) || has_too_many(runner) || procfs::descriptors(runner) > most

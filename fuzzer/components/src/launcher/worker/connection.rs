@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use kraken_os::clock::ticks;
 use kraken_os::process::{exit, procfs};
-use kraken_os::shm::{Cells, Segment};
+use kraken_os::shm::{Segment, SharedCells};
 use libafl::Error;
 use libafl_bolts::generic_hash_std;
 
 use crate::coverage::stability::Stability;
 use crate::launcher::llmp::channel;
-use crate::launcher::shm::campaign::Commons;
-use crate::launcher::shm::worker::{Order, Phase, Slot, bump};
+use crate::launcher::shm::campaign::CampaignShm;
+use crate::launcher::shm::worker::{Phase, WorkerCommand, WorkerShm, bump};
 use crate::limits::MAX_STRATEGIES;
 use crate::scheduler::board::RegionBoard;
 
@@ -26,19 +26,19 @@ pub(crate) const VARIABLE: &str = "KRAKEN_WORKER";
 
 /// A worker's connection to its campaign. A clone is the same connection.
 #[derive(Debug, Clone)]
-pub struct Link {
+pub struct ManagerConnection {
     index: usize,
-    pub(crate) commons: Commons,
+    pub(crate) campaign_shm: CampaignShm,
     pub(crate) broadcast: Segment,
     briefing: Segment,
-    pub(crate) slot: Slot,
+    pub(crate) shm: WorkerShm,
     /// Whether this process has given up writing what the campaign depends on.
     is_guarded: Rc<Cell<bool>>,
     /// The tag of the import that this process has taken, and has yet to finish.
     pub(crate) import: Rc<Cell<Option<u32>>>,
 }
 
-impl Link {
+impl ManagerConnection {
     /// Connects, if a [`Launcher`](crate::launcher::manager::Launcher) started this process.
     ///
     /// # Safety
@@ -53,13 +53,13 @@ impl Link {
             .map_err(|_| io::Error::other(format!("{VARIABLE} is set, but not by a Kraken manager")))?;
         // SAFETY: the launcher left these open for this purpose alone. They are closed once mapped, so
         // nothing that the target does to its descriptors matters.
-        let [commons, broadcast, briefing, slot] = descriptors.map(|fd| unsafe { File::from_raw_fd(fd) });
+        let [campaign_shm, broadcast, briefing, shm] = descriptors.map(|fd| unsafe { File::from_raw_fd(fd) });
         Ok(Some(Self {
             index: index as usize,
-            commons: Commons::open(&commons)?.sealed(),
+            campaign_shm: CampaignShm::open(&campaign_shm)?.sealed(),
             broadcast: Segment::map(&broadcast, false)?,
             briefing: Segment::map(&briefing, false)?,
-            slot: Slot::open(&slot)?,
+            shm: WorkerShm::open(&shm)?,
             is_guarded: Rc::default(),
             import: Rc::default(),
         }))
@@ -80,24 +80,24 @@ impl Link {
     /// With the guard on, a stray write of the target's to the headers or the channel is a plain crash.
     pub(crate) fn guard(&self) {
         self.set_guard(true);
-        self.slot.set_channel_writable(0..usize::MAX, false);
+        self.shm.set_channel_writable(0..usize::MAX, false);
     }
 
     fn set_guard(&self, is_on: bool) -> bool {
         let was_on = self.is_guarded.replace(is_on);
         if was_on != is_on {
-            self.commons.set_writable(!is_on);
-            self.slot.set_writable(!is_on);
+            self.campaign_shm.set_writable(!is_on);
+            self.shm.set_writable(!is_on);
         }
         was_on
     }
 
     /// Runs `send` with the channel writable for a message of `len` bytes.
     pub(crate) fn sending<T>(&self, len: usize, send: impl FnOnce() -> T) -> T {
-        let room = channel::room_for(len, &self.slot.channel());
-        self.slot.set_channel_writable(room.clone(), true);
+        let room = channel::room_for(len, &self.shm.channel());
+        self.shm.set_channel_writable(room.clone(), true);
         let result = send();
-        self.slot.set_channel_writable(room, !self.is_guarded.get());
+        self.shm.set_channel_writable(room, !self.is_guarded.get());
         result
     }
 
@@ -113,51 +113,51 @@ impl Link {
         self.index
     }
 
-    /// [`Plan::briefing`](crate::launcher::manager::Plan::briefing).
+    /// [`LaunchPlan::briefing`](crate::launcher::manager::LaunchPlan::briefing).
     pub fn briefing(&self) -> &[u8] {
         &self.briefing
     }
 
     /// This worker's view of the regions that the workers are on.
     pub fn region_board(&self) -> RegionBoard {
-        self.commons.region_board(self.index)
+        self.campaign_shm.region_board(self.index)
     }
 
     /// The cells for a [`Budget`](crate::stages::Budget).
-    pub fn claims(&self) -> Cells {
-        self.commons.claims()
+    pub fn claims(&self) -> SharedCells {
+        self.campaign_shm.claims()
     }
 
     /// What all workers know of the target's flaky edges.
     pub fn stability(&self) -> Stability {
-        self.commons.stability()
+        self.campaign_shm.stability()
     }
 
     /// Numbers the `len` edges of a library that was loaded late, from 0 among all such. Every worker gets the
     /// same first number, a multiple of 32, for the same `name`. There is none once the limits are reached.
     pub fn place_edges(&self, name: &[u8], len: usize) -> Option<usize> {
         self.unguarded(|| {
-            self.commons.place_of(0, generic_hash_std(&(0, name, len)), len.next_multiple_of(32))
+            self.campaign_shm.place_of(0, generic_hash_std(&(0, name, len)), len.next_multiple_of(32))
         })
     }
 
     /// Like [`Self::place_edges`], for regions.
     pub fn place_regions(&self, name: &[u8], len: usize) -> Option<usize> {
-        self.unguarded(|| self.commons.place_of(1, generic_hash_std(&(1, name, len)), len))
+        self.unguarded(|| self.campaign_shm.place_of(1, generic_hash_std(&(1, name, len)), len))
     }
 
     /// Counts from 0 across all workers, so that each seed is run once, even if it crashes.
     pub fn next_seed(&self) -> Result<usize, Error> {
-        self.check_wear().map(|()| self.unguarded(|| self.commons.next_seed()) as usize)
+        self.check_restart_request().map(|()| self.unguarded(|| self.campaign_shm.next_seed()) as usize)
     }
 
     /// Hands `run` the inputs that were [offered](crate::launcher::manager::Launcher::offer), for as long as any is left. Each is run
     /// once in the campaign, even if it crashes.
     #[inline]
     pub fn run_imports(&self, mut run: impl FnMut(Vec<u8>) -> Result<(), Error>) -> Result<(), Error> {
-        while self.commons.has_imports() && self.slot.order() == Order::Run {
-            self.check_wear()?;
-            if let Some((tag, input)) = self.unguarded(|| self.commons.inbox().take()) {
+        while self.campaign_shm.has_imports() && self.shm.order() == WorkerCommand::Run {
+            self.check_restart_request()?;
+            if let Some((tag, input)) = self.unguarded(|| self.campaign_shm.import_queue().take()) {
                 self.import.set(Some(tag));
                 let result = run(input);
                 self.import.set(None);
@@ -168,68 +168,70 @@ impl Link {
     }
 
     /// Gives `Error::ShuttingDown` if this life is to make way for a fresh one.
-    fn check_wear(&self) -> Result<(), Error> {
-        if self.slot.header().worn.load(Relaxed) == 0 { Ok(()) } else { Err(Error::shutting_down()) }
+    fn check_restart_request(&self) -> Result<(), Error> {
+        if self.shm.header().needs_restart.load(Relaxed) == 0 { Ok(()) } else { Err(Error::shutting_down()) }
     }
 
     /// The error that ends the campaign for `reason`. A worker that is not to run may just have missed the seeds.
     pub(crate) fn end_for(&self, reason: &str) -> Error {
-        if self.slot.order() == Order::Run { Error::runtime(reason) } else { Error::shutting_down() }
+        if self.shm.order() == WorkerCommand::Run { Error::runtime(reason) } else { Error::shutting_down() }
     }
 
     /// The number of this life of the worker. No other in the campaign has the same.
     pub fn life(&self) -> u64 {
-        self.slot.header().life.load(Relaxed)
+        self.shm.header().life.load(Relaxed)
     }
 
     /// Says that the target has survived its initialisation.
     pub fn report_initialised(&self) {
-        self.slot.enter(Phase::Between);
+        self.shm.enter(Phase::Between);
     }
 
     /// Within [`Self::supervised`], says that the input has returned and that a slow check follows, such as one
     /// for leaks. A failure is still blamed on the input.
     pub fn report_checking(&self) {
-        self.slot.enter(Phase::Checking);
+        self.shm.enter(Phase::Checking);
     }
 
     /// Says that the worker is past the seeds, and waits until the others are.
     pub(crate) fn report_ready(&self) {
-        if self.slot.header().ready.load(Relaxed) == 0 {
+        if self.shm.header().ready.load(Relaxed) == 0 {
             self.unguarded(|| {
-                self.slot.header().ready.store(1, Release);
-                self.commons.ring();
+                self.shm.header().ready.store(1, Release);
+                self.campaign_shm.wake_manager();
             });
         }
-        self.slot.enter(Phase::Waiting);
-        while self.slot.order() == Order::Run && !self.commons.await_seeded(Duration::from_millis(50)) {}
-        self.slot.enter(Phase::Between);
+        self.shm.enter(Phase::Waiting);
+        while self.shm.order() == WorkerCommand::Run
+            && !self.campaign_shm.await_seeded(Duration::from_millis(50))
+        {}
+        self.shm.enter(Phase::Between);
     }
 
     /// Posts the counts after a round. It gives `Error::ShuttingDown` if this life is to make way for a fresh one.
     pub fn report_round(&self, corpus: usize, mean_pheromone: Option<f64>) -> Result<(), Error> {
-        let pulse = self.slot.pulse();
-        pulse.mean_pheromone.store(mean_pheromone.unwrap_or(0.0).to_bits(), Relaxed);
-        bump(&pulse.rounds, 1);
-        pulse.corpus.store(corpus as u64, Relaxed);
-        self.check_wear()
+        let counters = self.shm.counters();
+        counters.mean_pheromone.store(mean_pheromone.unwrap_or(0.0).to_bits(), Relaxed);
+        bump(&counters.rounds, 1);
+        counters.corpus.store(corpus as u64, Relaxed);
+        self.check_restart_request()
     }
 
     /// Counts the time that `select` takes as the cost of input selection.
     pub fn time_selection<T>(&self, select: impl FnOnce() -> T) -> T {
         let (started, selected) = (ticks(), select());
-        bump(&self.slot.pulse().selection_ticks, ticks().saturating_sub(started));
+        bump(&self.shm.counters().selection_ticks, ticks().saturating_sub(started));
         selected
     }
 
     /// Counts the time, the executions and the finds of `work` for the `strategy` of that number, which is less
     /// than [`MAX_STRATEGIES`].
     pub fn credit<T>(&self, strategy: usize, work: impl FnOnce() -> T) -> T {
-        let (pulse, strategy) = (self.slot.pulse(), strategy.min(MAX_STRATEGIES - 1));
-        pulse.strategy.store(strategy as u64, Relaxed);
-        let now = || [pulse.executions.load(Relaxed), ticks()];
+        let (counters, strategy) = (self.shm.counters(), strategy.min(MAX_STRATEGIES - 1));
+        counters.strategy.store(strategy as u64, Relaxed);
+        let now = || [counters.executions.load(Relaxed), ticks()];
         let (before, result) = (now(), work());
-        for ((effort, before), after) in pulse.efforts[strategy].iter().zip(before).zip(now()) {
+        for ((effort, before), after) in counters.efforts[strategy].iter().zip(before).zip(now()) {
             bump(effort, after.saturating_sub(before));
         }
         result
@@ -240,57 +242,57 @@ impl Link {
     /// It sleeps first while the worker is parked, and gives `Error::ShuttingDown` when it is to stop.
     #[inline]
     pub fn supervised<T>(&mut self, input: &[u8], execute: impl FnOnce() -> T) -> Result<T, Error> {
-        let made = self.slot.pulse().executions.load(Relaxed);
-        if self.slot.order() != Order::Run || made >= self.slot.header().allowed.load(Relaxed) {
+        let made = self.shm.counters().executions.load(Relaxed);
+        if self.shm.order() != WorkerCommand::Run || made >= self.shm.header().allowed.load(Relaxed) {
             self.await_permission()?;
         }
         let execution = made + 1;
-        self.slot.journal.record(execution, input);
-        let pulse = self.slot.pulse();
-        pulse.executions.store(execution, Relaxed);
-        self.slot.enter(Phase::Executing);
+        self.shm.recent_inputs.record(execution, input);
+        let counters = self.shm.counters();
+        counters.executions.store(execution, Relaxed);
+        self.shm.enter(Phase::Executing);
         let result = execute();
-        if !pulse.is_sealed() | (pulse.executions.load(Relaxed) != execution) {
+        if !counters.is_sealed() | (counters.executions.load(Relaxed) != execution) {
             self.report_overwritten(execution, input);
         }
-        self.slot.enter(Phase::Between);
+        self.shm.enter(Phase::Between);
         Ok(result)
     }
 
     #[cold]
     fn report_overwritten(&mut self, execution: u64, input: &[u8]) -> ! {
-        self.slot.journal.record(execution, input);
-        self.slot.reseal(execution);
-        self.slot.enter(Phase::Overwritten);
+        self.shm.recent_inputs.record(execution, input);
+        self.shm.reseal(execution);
+        self.shm.enter(Phase::Overwritten);
         exit(1)
     }
 
     #[cold]
     fn await_permission(&self) -> Result<(), Error> {
         // A thread of the target's may have overwritten it. The supervisor will see that.
-        if !self.slot.is_intact() {
+        if !self.shm.is_intact() {
             exit(1);
         }
-        let (header, made) = (self.slot.header(), self.slot.executions());
-        self.slot.enter(Phase::Waiting);
+        let (header, made) = (self.shm.header(), self.shm.executions());
+        self.shm.enter(Phase::Waiting);
         loop {
-            let order = match self.slot.order() {
+            let order = match self.shm.order() {
                 // No other worker would run it.
-                Order::Park if self.import.get().is_some() => Order::Run,
+                WorkerCommand::Park if self.import.get().is_some() => WorkerCommand::Run,
                 order => order,
             };
             let runs = self.unguarded(|| {
                 header.made.store(made, Release);
-                self.commons.return_runs(header.allowed.swap(made, Release).saturating_sub(made));
-                let runs = if order == Order::Run { self.commons.take_runs() } else { 0 };
+                self.campaign_shm.return_runs(header.allowed.swap(made, Release).saturating_sub(made));
+                let runs = if order == WorkerCommand::Run { self.campaign_shm.take_runs() } else { 0 };
                 header.allowed.store(made + runs, Release);
                 runs
             });
-            if order != Order::Park {
-                self.slot.enter(Phase::Between);
+            if order != WorkerCommand::Park {
+                self.shm.enter(Phase::Between);
                 return if runs == 0 { Err(Error::shutting_down()) } else { Ok(()) };
             }
-            self.slot.sleep_under(Order::Park, Duration::from_secs(60));
+            self.shm.sleep_under(WorkerCommand::Park, Duration::from_secs(60));
         }
     }
 }

@@ -16,14 +16,14 @@ use libafl::{Error, HasMetadata, HasScheduler};
 use libafl_bolts::HasLen;
 use postcard::ser_flavors::Size;
 
-use super::connection::Link;
+use super::connection::ManagerConnection;
 use crate::coverage::metadata::Coverage;
 use crate::coverage::seen::SeenFeatures;
 use crate::launcher::failure::Failure;
 use crate::launcher::llmp::client::{Client, EventState};
-use crate::launcher::messages::{Announcement, Origin};
+use crate::launcher::messages::{InputOrigin, TestcaseInfo};
 use crate::launcher::shm::worker::{Phase, bump};
-use crate::limits::MAX_FINDS;
+use crate::limits::MAX_NEW_INPUTS;
 
 /// About what a worker keeps for an input beside its bytes.
 const BOOKKEEPING: usize = 1024;
@@ -35,7 +35,7 @@ const BOOKKEEPING: usize = 1024;
 #[derive(Debug)]
 pub struct WorkerEvents<I, S> {
     llmp: Client<I, S>,
-    pub(crate) link: Link,
+    pub(crate) connection: ManagerConnection,
     seen: SeenFeatures,
     ids: HashMap<u32, CorpusId>,
     is_seeded: bool,
@@ -45,9 +45,10 @@ pub struct WorkerEvents<I, S> {
 impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     /// Imported features are added to `seen`. Finds count as seeds until [`Self::finish_seeds`].
     #[doc(hidden)]
-    pub fn new(link: Link, seen: SeenFeatures) -> Result<Self, Error> {
-        let llmp = Client::new(link.slot.channel(), link.broadcast.clone(), link.slot.restorer())?;
-        Ok(Self { llmp, link, seen, ids: HashMap::new(), is_seeded: false, corpus_bytes: 0 })
+    pub fn new(connection: ManagerConnection, seen: SeenFeatures) -> Result<Self, Error> {
+        let llmp =
+            Client::new(connection.shm.channel(), connection.broadcast.clone(), connection.shm.restorer())?;
+        Ok(Self { llmp, connection, seen, ids: HashMap::new(), is_seeded: false, corpus_bytes: 0 })
     }
 
     /// Waits until all seeds have been run and broadcast. From now on finds are the worker's own work, and
@@ -55,7 +56,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     #[doc(hidden)]
     pub fn finish_seeds(&mut self) {
         self.is_seeded = true;
-        self.link.report_ready();
+        self.connection.report_ready();
     }
 
     /// In the supervisor: goes on from where the child that has ended had got to in the channel.
@@ -73,19 +74,19 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     /// child starts with them. It waits no longer once that `is_in_vain`.
     pub(crate) fn await_verdicts(&self, is_in_vain: impl Fn() -> bool) {
         const PATIENCE: usize = 100;
-        let header = self.link.slot.header();
+        let header = self.connection.shm.header();
         for _ in 0..PATIENCE {
-            let judged = header.finds_judged.load(Acquire);
-            if judged >= header.finds_sent.load(Relaxed) || is_in_vain() {
+            let judged = header.inputs_judged.load(Acquire);
+            if judged >= header.inputs_sent.load(Relaxed) || is_in_vain() {
                 return;
             }
-            futex::wait(&header.finds_judged, judged, Duration::from_millis(100));
+            futex::wait(&header.inputs_judged, judged, Duration::from_millis(100));
         }
     }
 
     /// Tells the supervisor how much of this process's memory is the corpus, and not the target's.
     pub(crate) fn post_corpus_bytes(&self) {
-        self.link.slot.pulse().corpus_bytes.store(self.corpus_bytes, Relaxed);
+        self.connection.shm.counters().corpus_bytes.store(self.corpus_bytes, Relaxed);
     }
 
     fn enrol(&mut self, serial: u32, id: CorpusId, len: usize) {
@@ -96,36 +97,36 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     }
 
     fn send(&mut self, write: impl FnOnce(&mut Client<I, S>) -> Result<(), Error>) -> Result<(), Error> {
-        self.link.slot.enter(Phase::Sending);
+        self.connection.shm.enter(Phase::Sending);
         write(&mut self.llmp)?;
-        self.link.slot.enter(Phase::Between);
-        self.link.commons.ring();
+        self.connection.shm.enter(Phase::Between);
+        self.connection.campaign_shm.wake_manager();
         Ok(())
     }
 
-    fn announce(&mut self, state: &mut S, id: CorpusId, origin: Origin) -> Result<(), Error> {
-        self.link.clone().unguarded(|| self.send_find(state, id, origin))
+    fn announce(&mut self, state: &mut S, id: CorpusId, origin: InputOrigin) -> Result<(), Error> {
+        self.connection.clone().unguarded(|| self.send_find(state, id, origin))
     }
 
-    fn send_find(&mut self, state: &mut S, id: CorpusId, origin: Origin) -> Result<(), Error> {
+    fn send_find(&mut self, state: &mut S, id: CorpusId, origin: InputOrigin) -> Result<(), Error> {
         let input = state.corpus().cloned_input_for_id(id)?;
-        let announcement = {
+        let info = {
             let mut testcase = state.corpus().get(id)?.borrow_mut();
             let regions = testcase.metadata_map().get().cloned().unwrap_or_default();
             let coverage = testcase.metadata_mut::<Coverage>()?;
-            let serial = *coverage.serial.get_or_insert_with(|| self.link.commons.next_serial());
-            if serial as usize >= MAX_FINDS {
+            let serial = *coverage.serial.get_or_insert_with(|| self.connection.campaign_shm.next_serial());
+            if serial as usize >= MAX_NEW_INPUTS {
                 return Err(Error::illegal_state(format!(
-                    "a run is limited to {MAX_FINDS} finds: start it again"
+                    "a run is limited to {MAX_NEW_INPUTS} finds: start it again"
                 )));
             }
             self.enrol(serial, id, input.len());
             let features = std::mem::take(&mut coverage.features);
-            Announcement { origin, coverage: Coverage { features, ..coverage.clone() }, regions }
+            TestcaseInfo { origin, coverage: Coverage { features, ..coverage.clone() }, regions }
         };
         let event = Event::NewTestcase {
             input,
-            observers_buf: Some(postcard::to_allocvec(&announcement)?),
+            observers_buf: Some(postcard::to_allocvec(&info)?),
             exit_kind: ExitKind::Ok,
             corpus_size: state.corpus().count(),
             client_config: EventConfig::AlwaysUnique,
@@ -133,8 +134,8 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         };
         let event = EventWithStats::with_current_time(event, *state.executions());
         let len = postcard::serialize_with_flavor(&event, Size::default())?;
-        self.link.clone().sending(len, || self.send(|llmp| llmp.send_event(state, event)))?;
-        self.link.slot.header().finds_sent.fetch_add(1, Relaxed);
+        self.connection.clone().sending(len, || self.send(|llmp| llmp.send_event(state, event)))?;
+        self.connection.shm.header().inputs_sent.fetch_add(1, Relaxed);
         Ok(())
     }
 
@@ -143,11 +144,11 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     where
         CS: Scheduler<I, S> + RemovableScheduler<I, S>,
     {
-        bump(&self.link.slot.pulse().imports, 1);
-        let Event::NewTestcase { input, observers_buf: Some(announcement), .. } = event else {
+        bump(&self.connection.shm.counters().imports, 1);
+        let Event::NewTestcase { input, observers_buf: Some(info), .. } = event else {
             return Ok(());
         };
-        let Announcement { coverage, regions, .. } = postcard::from_bytes(&announcement)?;
+        let TestcaseInfo { coverage, regions, .. } = postcard::from_bytes(&info)?;
         let serial =
             coverage.serial.ok_or_else(|| Error::illegal_state("a broadcast input has no serial number"))?;
         let known = self.ids.get(&serial).copied();
@@ -193,16 +194,17 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
 
     /// Tells the others that the input `id` has been replaced by a shorter one.
     pub fn announce_replacement(&mut self, state: &mut S, id: CorpusId) -> Result<(), Error> {
-        self.announce(state, id, Origin::Replacement)
+        self.announce(state, id, InputOrigin::Replacement)
     }
 }
 
 impl<I: Input + HasLen, S: EventState<I>> EventFirer<I, S> for WorkerEvents<I, S> {
     /// Only finds are sent, since the broker keeps all that it forwards. Counts are in shared memory.
     fn fire(&mut self, state: &mut S, event: EventWithStats<I>) -> Result<(), Error> {
-        let strategy = || Origin::Mutation(self.link.slot.read(|pulse| &pulse.strategy) as u8);
-        let own = || if self.is_seeded { strategy() } else { Origin::Seed };
-        let origin = self.link.import.get().map_or_else(own, Origin::Import);
+        let strategy =
+            || InputOrigin::Mutation(self.connection.shm.read(|counters| &counters.strategy) as u8);
+        let own = || if self.is_seeded { strategy() } else { InputOrigin::Seed };
+        let origin = self.connection.import.get().map_or_else(own, InputOrigin::Import);
         match state.corpus().last() {
             Some(id) if event.event().is_new_testcase() => self.announce(state, id, origin),
             _ => Ok(()),

@@ -10,9 +10,9 @@ use std::sync::{LazyLock, Mutex};
 use kraken_campaign::config::flags::Flags;
 use kraken_campaign::inputs::dictionary;
 use kraken_campaign::target::{Kind, Target};
-use kraken_manager::oss_fuzz_files::Companions;
-use kraken_manager::triage::dedup::Grouper;
-use kraken_manager::workdir::{Bug, Folder};
+use kraken_manager::oss_fuzz_files::OssFuzzFiles;
+use kraken_manager::triage::dedup::Deduplicator;
+use kraken_manager::workdir::{Bug, WorkDir};
 use libafl_kraken::launcher::failure::{Cause, Sequence};
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
 
@@ -38,19 +38,19 @@ fn state(data: &[u8]) {
     let mut parts = data.splitn(2, |&byte| byte == b'\n');
     file("format", &[parts.next().unwrap_or_default(), b"\n"].concat());
     file("status.json", parts.next().unwrap_or_default());
-    _ = Folder::open(&FOLDER).map(|folder| folder.status().expect("damage is no error"));
+    _ = WorkDir::open(&FOLDER).map(|folder| folder.status().expect("damage is no error"));
     let sequence = Sequence(data.into());
     assert!(data.starts_with(&Sequence::from_iter(sequence.iter()).0));
 }
 
 fn report(data: &[u8]) {
-    static GROUPER: LazyLock<Mutex<Grouper>> = LazyLock::new(|| {
-        Mutex::new(Grouper::new(&Target::new("/proc/self/exe".as_ref(), Kind::Harness).unwrap(), 0x9000))
+    static GROUPER: LazyLock<Mutex<Deduplicator>> = LazyLock::new(|| {
+        Mutex::new(Deduplicator::new(&Target::new("/proc/self/exe".as_ref(), Kind::Harness).unwrap(), 0x9000))
     });
-    let (mut grouper, output) = (GROUPER.lock().unwrap(), String::from_utf8_lossy(data));
-    grouper.symbols.symbolise(&output);
+    let (mut deduplicator, output) = (GROUPER.lock().unwrap(), String::from_utf8_lossy(data));
+    deduplicator.symbols.symbolise(&output);
     for cause in [Cause::Signal(6), Cause::Exit(1), Cause::Timeout] {
-        let Bug { id, .. } = grouper.bug_of(cause, &output);
+        let Bug { id, .. } = deduplicator.bug_of(cause, &output);
         let is_name = id.len() < 64 && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
         assert!(is_name && !id.starts_with('-'), "{id:?}");
     }
@@ -70,7 +70,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         }
         "options" => {
             let target = file("target.options", data).with_extension("");
-            Companions::of(&target).iter().for_each(|found| apply(&found.flags));
+            OssFuzzFiles::of(&target).iter().for_each(|found| apply(&found.flags));
         }
         "messages" => libafl_kraken::launcher::manager::self_fuzzing::read_as_messages(data),
         "state" => state(data),

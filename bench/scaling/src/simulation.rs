@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
-use kraken_policy::sync_reads::{Batch, Planner};
+use kraken_policy::sync_reads::{Batch, ReadPlanner};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -31,7 +31,7 @@ struct Find {
 /// Returns the followed finds, and the objects that a node reads in a round.
 fn simulate(nodes: usize, finds_per_interval: u64, recommends: bool) -> (Vec<Find>, f64) {
     let rng = &mut StdRng::seed_from_u64(1);
-    let mut planners: Vec<_> = (0..nodes).map(Planner::new).collect();
+    let mut planners: Vec<_> = (0..nodes).map(ReadPlanner::new).collect();
     let mut store: Vec<Heartbeat> = (0..nodes).map(|_| Heartbeat::default()).collect();
     let mut rounds: BinaryHeap<_> =
         (0..nodes).map(|node| Reverse((rng.random_range(0..INTERVAL), node))).collect();

@@ -4,7 +4,7 @@ use crate::workdir::{Finding, Status};
 
 /// What a campaign has to tell its user as it goes.
 #[derive(Debug)]
-pub enum News {
+pub enum CampaignEvent {
     /// The counts, of which everything is on disk.
     Status(Box<Status>),
     /// A line for the user. It may hold text from the target.

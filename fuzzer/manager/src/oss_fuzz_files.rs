@@ -22,7 +22,7 @@ const TAKEN: [&str; 8] = [
 
 /// What lies beside a target.
 #[derive(Debug, Default)]
-pub struct Companions {
+pub struct OssFuzzFiles {
     pub seeds: Option<PathBuf>,
     pub dictionary: Option<PathBuf>,
     pub flags: Flags,
@@ -32,7 +32,7 @@ pub struct Companions {
     pub remarks: Vec<Remark>,
 }
 
-impl Companions {
+impl OssFuzzFiles {
     /// Looks for the files beside `target`, and reads its options.
     pub fn of(target: &Path) -> Result<Self> {
         let beside = |ending: &str| {
@@ -105,7 +105,7 @@ mod tests {
     fn options_are_read_however_they_were_typed() {
         let text = "\u{feff}# why\r\n[LibFuzzer]\r\nMAX_LEN=9\r\n  timeout  :  3 ; slow\r\nlen_control = 0\r\nruns = 1\r\n\
                     stray\r\n[asan]\r\nDetect_Leaks = 0\r\n[env]\r\nmode = A=b\r\n[afl]\r\nx = 1";
-        let mut found = Companions::default();
+        let mut found = OssFuzzFiles::default();
         let notes = found.read_options(text).unwrap();
         assert_eq!((found.flags.number("max_len"), found.flags.number("timeout")), (9, 3));
         found.variables.sort();

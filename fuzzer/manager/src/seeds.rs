@@ -6,14 +6,14 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::inputs::seeds::{read_all, read_one};
 
-use crate::workdir::Folder;
+use crate::workdir::WorkDir;
 
 /// The most that one archive may unpack to.
 const MAX_UNPACKED: usize = 4 << 30;
 
 /// Only a path that is itself named `.zip` is unpacked: inside a folder, an archive may be a seed.
 pub fn read(path: &Path) -> Result<Vec<Vec<u8>>> {
-    if let Ok(folder) = Folder::open(path) {
+    if let Ok(folder) = WorkDir::open(path) {
         return read(&folder.corpus());
     }
     let is_archive =

@@ -2,7 +2,7 @@
 
 /// What one strategy has cost and brought. The caller stores these, and fades them with time.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Record {
+pub struct ArmStats {
     /// How often it ran.
     pub pulls: f64,
     /// The time that it took, in any unit.
@@ -11,7 +11,7 @@ pub struct Record {
     pub reward: f64,
 }
 
-impl Record {
+impl ArmStats {
     /// The record with everything multiplied by `factor`. Damaged values are forgotten.
     pub fn faded(self, factor: f64) -> Self {
         let fade = |value: f64| if (0.0..1e30).contains(&value) { value * factor } else { 0.0 };
@@ -19,7 +19,7 @@ impl Record {
     }
 }
 
-impl std::ops::Add for Record {
+impl std::ops::Add for ArmStats {
     type Output = Self;
 
     #[inline]
@@ -37,10 +37,10 @@ const PRIOR_REWARD: f64 = 2.0;
 
 /// The share of time for each strategy: `exploration` of it evenly, and the rest in proportion to the
 /// square of its reward per cost. A strategy with little evidence counts as average.
-pub fn time_shares(records: &[Record], exploration: f64) -> Vec<f64> {
+pub fn time_shares(records: &[ArmStats], exploration: f64) -> Vec<f64> {
     let cost: f64 = records.iter().map(|record| record.cost).sum();
     let reward: f64 = records.iter().map(|record| record.reward).sum();
-    let relative_rate = |record: &Record| {
+    let relative_rate = |record: &ArmStats| {
         let expected = if cost > 0.0 { reward * (record.cost / cost) } else { 0.0 };
         (record.reward + PRIOR_REWARD) / (expected + PRIOR_REWARD)
     };
@@ -50,7 +50,7 @@ pub fn time_shares(records: &[Record], exploration: f64) -> Vec<f64> {
 }
 
 /// How often to pull each strategy so that it gets its share of time, given what a pull of it costs.
-pub fn pull_shares(records: &[Record], exploration: f64) -> Vec<f64> {
+pub fn pull_shares(records: &[ArmStats], exploration: f64) -> Vec<f64> {
     let cost: f64 = records.iter().map(|record| record.cost).sum();
     let pulls: f64 = records.iter().map(|record| record.pulls).sum();
     let usual = (cost + 1.0) / (pulls + 1.0);
@@ -72,13 +72,13 @@ fn normalised(weights: impl Iterator<Item = f64>) -> Vec<f64> {
 mod tests {
     use super::*;
 
-    fn record(pulls: f64, cost: f64, reward: f64) -> Record {
-        Record { pulls, cost, reward }
+    fn record(pulls: f64, cost: f64, reward: f64) -> ArmStats {
+        ArmStats { pulls, cost, reward }
     }
 
     #[test]
     fn without_evidence_shares_are_even() {
-        assert_eq!(pull_shares(&[Record::default(); 4], 0.5), [0.25; 4]);
+        assert_eq!(pull_shares(&[ArmStats::default(); 4], 0.5), [0.25; 4]);
     }
 
     #[test]

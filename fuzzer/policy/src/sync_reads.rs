@@ -63,7 +63,7 @@ impl Peer {
 }
 
 #[derive(Debug)]
-pub struct Planner<N> {
+pub struct ReadPlanner<N> {
     own: N,
     round: u64,
     peers: BTreeMap<N, Peer>,
@@ -75,7 +75,7 @@ pub struct Planner<N> {
     failed: BTreeMap<Batch<N>, (u32, u64)>,
 }
 
-impl<N: Copy + Ord> Planner<N> {
+impl<N: Copy + Ord> ReadPlanner<N> {
     pub fn new(own: N) -> Self {
         let (peers, merges, recommended, praised, failed) = Default::default();
         Self { own, round: 0, peers, merges, recommended, praised, failed }
@@ -210,7 +210,7 @@ mod tests {
 
     #[test]
     fn a_round_is_bounded_however_much_there_is_and_all_is_read_once_in_the_end() {
-        let (mut planner, rng, mut read) = (Planner::new(0), &mut StdRng::seed_from_u64(1), Vec::new());
+        let (mut planner, rng, mut read) = (ReadPlanner::new(0), &mut StdRng::seed_from_u64(1), Vec::new());
         (0..=300).for_each(|node| planner.list(node, 1));
         for _ in 0..30 {
             let heartbeats = planner.pick_heartbeats(rng);
@@ -226,7 +226,7 @@ mod tests {
 
     #[test]
     fn a_batch_that_helped_a_peer_goes_before_newer_ones() {
-        let mut planner = Planner::new(0);
+        let mut planner = ReadPlanner::new(0);
         planner.hear(1, 1000, &[]);
         planner.hear(2, 0, &[(1, 5)]);
         assert_eq!(planner.pick_batches()[..2], [(1, 5), (1, 999)]);
@@ -238,7 +238,7 @@ mod tests {
 
     #[test]
     fn a_merge_is_read_only_in_the_place_of_something_unread() {
-        let mut planner = Planner::new(0);
+        let mut planner = ReadPlanner::new(0);
         planner.hear(1, 2, &[]);
         planner.pick_batches().into_iter().for_each(|batch| planner.settle(batch, true));
         planner.replace(10, 1, [(0, 0..9), (1, 0..2)]);
@@ -252,7 +252,7 @@ mod tests {
 
     #[test]
     fn a_batch_that_fails_is_tried_ever_more_seldom() {
-        let mut planner = Planner::new(0);
+        let mut planner = ReadPlanner::new(0);
         planner.hear(1, 1, &[]);
         let is_tried =
             |_: &u32| planner.pick_batches().pop().map(|batch| planner.settle(batch, false)).is_some();

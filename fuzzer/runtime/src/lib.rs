@@ -25,7 +25,7 @@ use harness::streams::exit_now;
 use harness::{Callback, LibFuzzerHarness};
 #[doc(hidden)]
 pub use kraken_campaign::Campaign;
-use kraken_campaign::target::info::Survey;
+use kraken_campaign::target::info::TargetInfo;
 use kraken_campaign::target::{forkserver, info, replay};
 use libafl_kraken::coverage::RawMap;
 use libafl_kraken::instrumentation;
@@ -85,7 +85,7 @@ unsafe extern "C" fn LLVMFuzzerRunDriver(
 /// No other thread may be using the environment.
 unsafe fn drive(arguments: Arguments, callback: Callback) -> Result<c_int> {
     if std::env::var_os(info::VARIABLE).is_some() {
-        return answer_survey();
+        return print_target_info();
     }
     // SAFETY: by this function's contract.
     if let Some(connection) = unsafe { ManagerConnection::from_env() }.context("cannot start a worker")? {
@@ -104,12 +104,12 @@ unsafe fn drive(arguments: Arguments, callback: Callback) -> Result<c_int> {
     run(LibFuzzerHarness::new(arguments, callback, checks, Box::new(harness::shim::trace_crashes)))
 }
 
-fn answer_survey() -> Result<c_int> {
-    let survey = Survey {
+fn print_target_info() -> Result<c_int> {
+    let info = TargetInfo {
         edges: RawMap::total_len(&instrumentation::counters()),
         regions: RawMap::total_len(&instrumentation::marks()),
         harness_caller: harness::caller_offset(),
         mutates: harness::mutator::Mutator::of_target().is_some(),
     };
-    Ok(std::io::stderr().write_all(survey.to_text().as_bytes()).map(|()| 0)?)
+    Ok(std::io::stderr().write_all(info.to_text().as_bytes()).map(|()| 0)?)
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU32;
 
 use anyhow::Result;
 use kraken_campaign::Campaign;
-use kraken_campaign::config::worker_config::{Briefing, Front};
+use kraken_campaign::config::worker_config::{Mode, WorkerConfig};
 use kraken_campaign::worker::{self, Instrumentation};
 use libafl_kraken::instrumentation;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
@@ -24,10 +24,10 @@ pub(crate) fn run(
     callback: Callback,
     campaign: Campaign,
 ) -> Result<Infallible> {
-    let briefing = Briefing::of(connection)?;
-    let (front, limits) = (briefing.front.clone(), briefing.limits);
-    let prepare = move || match &front {
-        Front::LibFuzzer { streams, close_fd_mask, signals, .. } => {
+    let config = WorkerConfig::of(connection)?;
+    let (mode, limits) = (config.mode.clone(), config.limits);
+    let prepare = move || match &mode {
+        Mode::LibFuzzer { streams, close_fd_mask, signals, .. } => {
             for (theirs, ours) in streams.iter().flatten().zip([libc::STDOUT_FILENO, libc::STDERR_FILENO]) {
                 // SAFETY: the manager left these open for this purpose alone.
                 unsafe {
@@ -38,9 +38,9 @@ pub(crate) fn run(
             fault::silence(*close_fd_mask);
             fault::catch_signals(signals, WORKER_STATUSES, limits);
         }
-        Front::Harness | Front::Program { .. } => shim::trace_crashes(),
+        Mode::Harness | Mode::Program { .. } => shim::trace_crashes(),
     };
-    let mut harness = LibFuzzerHarness::new(arguments, callback, briefing.checks, Box::new(prepare));
+    let mut harness = LibFuzzerHarness::new(arguments, callback, config.checks, Box::new(prepare));
     harness.leaks = Some(lasting_count()?);
     let own_connection = connection.clone();
     harness.before_check = Box::new(move || own_connection.report_checking());
@@ -54,7 +54,7 @@ pub(crate) fn run(
         runner: Box::new(|| None),
         scratch: None,
     };
-    Ok(worker::run(connection, briefing, Box::new(harness), instrumentation, campaign)?)
+    Ok(worker::run(connection, config, Box::new(harness), instrumentation, campaign)?)
 }
 
 /// A count that the lives of the worker share.

@@ -18,7 +18,7 @@ use crate::target::checks::Checks;
 
 /// Who started the campaign, and on what.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Front {
+pub enum Mode {
     /// `kraken fuzz`, on a harness.
     Harness,
     /// `kraken fuzz`, on a program.
@@ -43,9 +43,9 @@ pub enum Front {
 
 /// A worker's settings, and the seeds.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Briefing<'a> {
-    /// See [`Front`].
-    pub front: Front,
+pub struct WorkerConfig<'a> {
+    /// See [`Mode`].
+    pub mode: Mode,
     /// See [`Selection`].
     pub selection: Selection,
     /// What one execution may use.
@@ -67,10 +67,10 @@ pub struct Briefing<'a> {
     pub seeds: Vec<&'a [u8]>,
 }
 
-impl<'a> Briefing<'a> {
+impl<'a> WorkerConfig<'a> {
     /// The briefing of the campaign behind `connection`.
     pub fn of(connection: &'a ManagerConnection) -> Result<Self, libafl::Error> {
-        Ok(postcard::from_bytes(connection.briefing())?)
+        Ok(postcard::from_bytes(connection.config())?)
     }
 
     /// A plan for up to `cap` workers, each started by `command` and given this briefing.
@@ -84,7 +84,7 @@ impl<'a> Briefing<'a> {
         crate::inputs::seeds::check_total(&self.seeds).context("the seeds and the corpus are too large")?;
         Ok(LaunchPlan {
             command: Box::new(command),
-            briefing: postcard::to_allocvec(self)?,
+            config: postcard::to_allocvec(self)?,
             policy: match parallelism {
                 Parallelism::Adaptive => Box::new(launcher::Adaptive::new(cap)),
                 Parallelism::Paper => Box::new(launcher::Paper::new(cap)),

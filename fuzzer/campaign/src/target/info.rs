@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::forkserver::Program;
 use super::forkserver::client::Parent;
-use super::{Kind, Reports, START_TIMEOUT, Target};
+use super::{Kind, ReportStyle, START_TIMEOUT, Target};
 
-/// When this is set, a target prints its [`Survey`] and exits.
+/// When this is set, a target prints its [`TargetInfo`] and exits.
 pub const VARIABLE: &str = "KRAKEN_SURVEY";
 /// The ELF sections in which each kind of target holds [`PROTOCOL`]. A harness has both.
 pub const SECTIONS: [(&str, Kind); 2] =
@@ -29,7 +29,7 @@ const KEPT: u64 = 64 << 10;
 
 /// A target's answer.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Survey {
+pub struct TargetInfo {
     /// Its edge counters, with those of the libraries that it is linked to.
     pub edges: usize,
     /// Its regions.
@@ -40,7 +40,7 @@ pub struct Survey {
     pub mutates: bool,
 }
 
-impl Survey {
+impl TargetInfo {
     /// The text that a target prints.
     pub fn to_text(&self) -> String {
         format!("{PREFIX}{}\n", serde_json::json!(self))
@@ -53,8 +53,8 @@ impl Survey {
             Kind::Harness => ask_harness(target, &output),
             Kind::Program => ask_program(target, output.stream()?),
         };
-        let survey @ Self { edges, .. } = match asked {
-            Ok(survey) => survey,
+        let info @ Self { edges, .. } = match asked {
+            Ok(info) => info,
             Err(error) => match String::from_utf8_lossy(&output.tail()).trim_end() {
                 "" => return Err(error),
                 printed => bail!("{error:#}. It printed:\n{printed}"),
@@ -65,12 +65,12 @@ impl Survey {
             "{name} has no instrumented code: compile its sources with kraken-cc too, not only link them"
         );
         ensure!(edges <= MAX_EDGES, "{name} has {edges} edges, and the limit is {MAX_EDGES}");
-        Ok(survey)
+        Ok(info)
     }
 }
 
-fn ask_harness(target: &Target, output: &CapturedOutput) -> Result<Survey> {
-    let (name, mut command) = (target.file.display(), target.command(Reports::Raw, None));
+fn ask_harness(target: &Target, output: &CapturedOutput) -> Result<TargetInfo> {
+    let (name, mut command) = (target.file.display(), target.command(ReportStyle::Raw, None));
     command.env(VARIABLE, "1").stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
     let (mut process, started) = (
         ContainedProcess::spawn(command, None).with_context(|| format!("cannot start {name}"))?,
@@ -92,12 +92,12 @@ fn ask_harness(target: &Target, output: &CapturedOutput) -> Result<Survey> {
     answer.with_context(|| format!("{name} did not get as far as main ({status})"))
 }
 
-fn ask_program(target: &Target, errors: Stdio) -> Result<Survey> {
+fn ask_program(target: &Target, errors: Stdio) -> Result<TargetInfo> {
     // It gets no input, but may look at the name before `__AFL_INIT`.
     let folder = (!target.suffix.is_empty()).then(tempfile::tempdir).transpose();
     let folder = folder.context("cannot make a temporary folder")?;
     let path = folder.as_ref().map(|folder| folder.path());
     let [edges, regions] =
         Program::new(target.clone(), path.map(PathBuf::from), errors, Parent::Keeper(path))?.observed;
-    Ok(Survey { edges, regions, harness_caller: 0, mutates: false })
+    Ok(TargetInfo { edges, regions, harness_caller: 0, mutates: false })
 }

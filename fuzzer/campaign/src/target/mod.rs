@@ -47,7 +47,7 @@ pub enum Kind {
 
 /// The form of a sanitizer's reports.
 #[derive(Debug, Clone, Copy)]
-pub enum Reports {
+pub enum ReportStyle {
     /// Addresses only, in a form that we can read. Symbolising would make each crash cost a second.
     Raw,
     /// For people.
@@ -108,7 +108,7 @@ impl Target {
     }
 
     /// The command to start it. `input` is the file that a program is to read.
-    pub fn command(&self, reports: Reports, input: Option<&Path>) -> Command {
+    pub fn command(&self, reports: ReportStyle, input: Option<&Path>) -> Command {
         // Its own path gives a process its usual name.
         let is_in_place = fs::metadata(self.path()).is_ok_and(|file| build_of(&file) == self.build);
         let mut command = Command::new(if is_in_place { self.path() } else { &self.pinned });
@@ -116,7 +116,7 @@ impl Target {
         for argument in &self.arguments {
             command.arg(input.map_or_else(|| argument.clone(), |input| substituted(argument, input)));
         }
-        command.env("RUST_BACKTRACE", if matches!(reports, Reports::Raw) { "0" } else { "1" });
+        command.env("RUST_BACKTRACE", if matches!(reports, ReportStyle::Raw) { "0" } else { "1" });
         command.envs(self.variables.iter().cloned());
         // A program's exit status says nothing, so a report must end in a signal.
         let (default, ending) = match self.kind {
@@ -124,10 +124,10 @@ impl Target {
             Kind::Program => ("detect_leaks=0", "abort_on_error=1"),
         };
         let form = match reports {
-            Reports::Raw => "symbolize=0:color=never:stack_trace_format=DEFAULT",
-            Reports::Symbolised => "",
+            ReportStyle::Raw => "symbolize=0:color=never:stack_trace_format=DEFAULT",
+            ReportStyle::Symbolised => "",
             // LeakSanitizer cannot work under a debugger.
-            Reports::Debugged => "abort_on_error=1:detect_leaks=0",
+            ReportStyle::Debugged => "abort_on_error=1:detect_leaks=0",
         };
         let chosen = |variable: &str| {
             let ours =

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use super::checks::Checks;
 use super::input_file::InputFile;
-use super::{Kind, Reports, Target, crash_report, forkserver};
+use super::{Kind, ReportStyle, Target, crash_report, forkserver};
 
 /// When this is set to [`Checks`] in JSON, a harness runs the [`Sequence`] on its standard input, and exits.
 pub const VARIABLE: &str = "KRAKEN_REPLAY";
@@ -42,8 +42,8 @@ pub struct Replayer {
     pub limits: Limits,
     /// See [`Checks`].
     pub checks: Checks,
-    /// See [`Reports`].
-    pub reports: Reports,
+    /// See [`ReportStyle`].
+    pub reports: ReportStyle,
 }
 
 /// The end of a replay.

@@ -38,7 +38,7 @@ use selector::Selector;
 pub use strategy::STRATEGIES;
 use strategy::{Credited, Strategy};
 
-use crate::config::worker_config::{Briefing, Front};
+use crate::config::worker_config::{Mode, WorkerConfig};
 
 /// How long a harness under libFuzzer's flags gets to print a symbolised stack.
 const LAST_WORDS: Duration = Duration::from_secs(10);
@@ -54,7 +54,7 @@ type Feedbacks = EagerOrFeedback<EdgeFeedback, EagerOrFeedback<RegionFeedback, A
 
 struct Worker<'a> {
     connection: &'a ManagerConnection,
-    briefing: Briefing<'a>,
+    config: WorkerConfig<'a>,
     state: State,
     fuzzer: Fuzzer,
     executor: Executor,
@@ -71,20 +71,20 @@ struct Worker<'a> {
 /// Works for the campaign behind `connection`. It returns only if the worker cannot be set up.
 pub fn run(
     connection: &ManagerConnection,
-    briefing: Briefing,
+    config: WorkerConfig,
     harness: Box<dyn Harness>,
     instrumentation: Instrumentation,
     campaign: Campaign,
 ) -> Result<std::convert::Infallible, Error> {
     let Instrumentation { counters, marks, mut tokens, mut mutator, mutator_is_exclusive, runner, scratch } =
         instrumentation;
-    if briefing.only_ascii {
+    if config.only_ascii {
         mutator = Some(Box::new(ascii::Ascii(mutator)));
     }
-    briefing.dictionary.iter().for_each(|entry| tokens.add_entry(entry));
+    config.dictionary.iter().for_each(|entry| tokens.add_entry(entry));
 
     let edges =
-        EdgeObserver::new(counters).with_meter(if briefing.repeatable { Meter::Hits } else { Meter::Clock });
+        EdgeObserver::new(counters).with_meter(if config.repeatable { Meter::Hits } else { Meter::Clock });
     let mut feedback = feedback_or!(EdgeFeedback, RegionFeedback, AddedFeedbacks::new(campaign.feedbacks)?);
     let mut state = State::new(
         StdRand::with_seed(0),
@@ -93,9 +93,9 @@ pub fn run(
         &mut feedback,
         &mut (),
     )?;
-    state.set_max_size(briefing.max_len);
+    state.set_max_size(config.max_len);
     let fuzzer =
-        StdFuzzer::new(Selector::new(briefing.selection, connection, &mut state, &edges)?, feedback, ());
+        StdFuzzer::new(Selector::new(config.selection, connection, &mut state, &edges)?, feedback, ());
     let events = Events::new(connection.clone(), edges.seen())?;
     let executor = Executor::new(harness, connection.clone(), edges, marks);
     let budget = Budget::new()?.with_claims(connection.claims()).only_mutating(mutator_is_exclusive);
@@ -111,15 +111,15 @@ pub fn run(
         ),
         Credited(campaign.stages, Strategy::Added, connection.clone()),
     );
-    let (restarts, last_words) = match briefing.front {
-        Front::LibFuzzer { restarts, .. } => (restarts, Some(LAST_WORDS)),
-        Front::Harness | Front::Program { .. } => (true, None),
+    let (restarts, last_words) = match config.mode {
+        Mode::LibFuzzer { restarts, .. } => (restarts, Some(LAST_WORDS)),
+        Mode::Harness | Mode::Program { .. } => (true, None),
     };
-    let supervision = Supervision { limits: briefing.limits, restarts, last_words, runner, scratch };
+    let supervision = Supervision { limits: config.limits, restarts, last_words, runner, scratch };
     supervise(
         events,
         &supervision,
-        Worker { connection, briefing, state, fuzzer, executor, stages },
+        Worker { connection, config, state, fuzzer, executor, stages },
         Worker::catch_up,
         Worker::live,
     )
@@ -140,23 +140,23 @@ impl Worker<'_> {
     }
 
     fn fuzz(&mut self, events: &mut Events) -> Result<(), Error> {
-        let Self { connection, briefing, state, fuzzer, executor, stages } = self;
+        let Self { connection, config, state, fuzzer, executor, stages } = self;
         state.rand_mut().set_seed(libafl_bolts::generic_hash_std(&(
-            briefing.seed,
+            config.seed,
             connection.index(),
             connection.life(),
         )));
         executor.initialise()?;
-        while let Some(&seed) = briefing.seeds.get(connection.next_seed()?) {
+        while let Some(&seed) = config.seeds.get(connection.next_seed()?) {
             events.import(fuzzer, state)?;
             fuzzer.evaluate_input(state, executor, events, &seed.into())?;
         }
         events.finish_seeds();
-        executor.only_ascii = briefing.only_ascii;
+        executor.only_ascii = config.only_ascii;
         let run_imports =
             |fuzzer: &mut Fuzzer, executor: &mut Executor, state: &mut State, events: &mut Events| {
                 connection.run_imports(|mut input| {
-                    input.truncate(briefing.max_len);
+                    input.truncate(config.max_len);
                     events.import(fuzzer, state)?;
                     fuzzer.evaluate_input(state, executor, events, &input.into()).map(drop)
                 })
@@ -166,7 +166,7 @@ impl Worker<'_> {
         if state.corpus().is_empty() {
             // Every seed failed or was rejected. Mutation must start from something.
             // If this fails too, the next life tries another length.
-            let len = (1 + (connection.life() as usize + 7) % 64).min(briefing.max_len);
+            let len = (1 + (connection.life() as usize + 7) % 64).min(config.max_len);
             let noise = std::iter::repeat_with(|| state.rand_mut().next().to_le_bytes()).flatten();
             let mut testcase = Testcase::new(noise.take(len).collect::<Vec<u8>>().into());
             testcase.add_metadata(Coverage::default());

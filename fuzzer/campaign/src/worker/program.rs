@@ -16,7 +16,7 @@ use libafl_kraken::mutators::tokens_in;
 use nix::sys::signal::SigSet;
 
 use super::{Campaign, Harness, Instrumentation, LateMap};
-use crate::config::worker_config::{Briefing, Front};
+use crate::config::worker_config::{Mode, WorkerConfig};
 use crate::target::forkserver::Program;
 use crate::target::forkserver::client::Parent;
 use crate::target::forkserver::shm::Part;
@@ -43,18 +43,18 @@ impl Harness for ProgramHarness {
     }
 
     fn trace(&mut self, input: &[u8], log: &mut ComparisonLog) -> bool {
-        self.0.arena.lend(log, || Self::expect(&self.1, self.0.execute(input, true)));
+        self.0.shm.lend(log, || Self::expect(&self.1, self.0.execute(input, true)));
         true
     }
 
     /// Libraries that are loaded late follow the others in the arena, in the order of their loading.
     fn late_map(&mut self) -> Option<LateMap> {
-        let Program { arena, observed, .. } = &mut self.0;
+        let Program { shm, observed, .. } = &mut self.0;
         let mut parts = [Part::Counters, Part::Marks].into_iter().zip(observed);
-        let (part, observed) = parts.find(|(part, observed)| arena.len(*part) > **observed)?;
-        let from = std::mem::replace(observed, arena.len(part));
+        let (part, observed) = parts.find(|(part, observed)| shm.len(*part) > **observed)?;
+        let from = std::mem::replace(observed, shm.len(part));
         let (name, is_marks) = (from.to_le_bytes().into(), matches!(part, Part::Marks));
-        Some(LateMap { name, is_marks, map: arena.map(part, from) })
+        Some(LateMap { name, is_marks, map: shm.map(part, from) })
     }
 }
 
@@ -69,8 +69,8 @@ pub fn work_if_asked() -> Result<()> {
 }
 
 fn work(connection: &ManagerConnection) -> Result<Infallible> {
-    let briefing = Briefing::of(connection)?;
-    let Front::Program { target, scratch } = &briefing.front else { bail!("the target is not a program") };
+    let config = WorkerConfig::of(connection)?;
+    let Mode::Program { target, scratch } = &config.mode else { bail!("the target is not a program") };
     // The workers of a manager that was killed may still be removing theirs.
     let name = format!("worker-{}-{}", std::os::unix::process::parent_id(), connection.index());
     let folder = target.names_input().then(|| Path::new(scratch).join(name));
@@ -78,19 +78,19 @@ fn work(connection: &ManagerConnection) -> Result<Infallible> {
         fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     }
     let program = Program::new(target.clone(), folder.clone(), Stdio::inherit(), Parent::Worker)?;
-    let arena = program.arena;
+    let shm = program.shm;
     let instrumentation = Instrumentation {
-        counters: vec![arena.map(Part::Counters, 0)],
-        marks: vec![arena.map(Part::Marks, 0)],
-        tokens: tokens_in([&arena.tokens()[..]]),
+        counters: vec![shm.map(Part::Counters, 0)],
+        marks: vec![shm.map(Part::Marks, 0)],
+        tokens: tokens_in([&shm.tokens()[..]]),
         mutator: None,
         mutator_is_exclusive: false,
-        runner: Box::new(move || Some(arena.runner())),
+        runner: Box::new(move || Some(shm.runner())),
         scratch: folder,
     };
     Ok(super::run(
         connection,
-        briefing,
+        config,
         Box::new(ProgramHarness(program, connection.clone())),
         instrumentation,
         Campaign::new(),

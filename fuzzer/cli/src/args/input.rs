@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use kraken_campaign::target::replay::Replayer;
-use kraken_manager::workdir::{Finding, Folder};
+use kraken_manager::workdir::{Finding, WorkDir};
 
-use super::run_args::Conditions;
+use super::run_args::RunArgs;
 use super::source::Source;
 use super::store::StoreArgs;
 use super::values::DEFAULT_FOLDER;
 
 /// Names one input, and what to run it on.
 #[derive(Debug, clap::Args)]
-pub(crate) struct Choice {
+pub(crate) struct InputArgs {
     /// A finding's id, the start of one, or its folder; or any input file
     #[arg(value_name = "ID|FILE")]
     input: PathBuf,
@@ -26,12 +26,12 @@ pub(crate) struct Choice {
     #[arg(long, value_name = "PATH")]
     target: Option<PathBuf>,
     #[command(flatten)]
-    conditions: Conditions,
+    run_args: RunArgs,
 }
 
-/// What a [`Choice`] names.
+/// What a [`InputArgs`] names.
 #[derive(Debug)]
-pub(crate) struct Chosen {
+pub(crate) struct NamedInput {
     pub replayer: Replayer,
     pub path: PathBuf,
     pub input: Vec<u8>,
@@ -40,13 +40,13 @@ pub(crate) struct Chosen {
     pub earlier: Vec<Vec<u8>>,
 }
 
-impl Choice {
+impl InputArgs {
     fn source(&self) -> Result<Source> {
         let around =
-            || std::fs::canonicalize(&self.input).ok()?.ancestors().find_map(|path| Folder::open(path).ok());
+            || std::fs::canonicalize(&self.input).ok()?.ancestors().find_map(|path| WorkDir::open(path).ok());
         match &self.folder {
             Some(named) => Source::open(named, self.store.access()),
-            None => around().map_or_else(|| Folder::open(Path::new(DEFAULT_FOLDER)), Ok).map(Source::Folder),
+            None => around().map_or_else(|| WorkDir::open(Path::new(DEFAULT_FOLDER)), Ok).map(Source::Folder),
         }
     }
 
@@ -70,21 +70,21 @@ impl Choice {
         }
     }
 
-    pub(crate) fn resolve(&self) -> Result<Chosen> {
+    pub(crate) fn resolve(&self) -> Result<NamedInput> {
         let mut source = self.source();
         let (path, named) = (self.path(&mut source)?, self.target.as_deref());
         let replayer = match source {
-            Err(_) if named.is_some() && self.folder.is_none() => self.conditions.apply(named, None)?,
+            Err(_) if named.is_some() && self.folder.is_none() => self.run_args.apply(named, None)?,
             Err(error) if self.folder.is_some() => return Err(error),
             source => {
                 let source = source.context("no target to run: give --target, or a work folder with -o")?;
-                source.replayer(&source.status()?, named, &self.conditions)?
+                source.replayer(&source.status()?, named, &self.run_args)?
             }
         };
         let is_findings = path.ends_with("input") && path.with_file_name("finding.json").exists();
         let finding =
             is_findings.then(|| Finding::open(std::path::absolute(&path).ok()?.parent()?)).flatten();
-        Ok(Chosen {
+        Ok(NamedInput {
             replayer,
             input: std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?,
             earlier: finding.as_ref().map(Finding::earlier).unwrap_or_default(),

@@ -5,19 +5,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use kraken_campaign::target::Reports;
-use kraken_campaign::target::info::Survey;
+use kraken_campaign::target::ReportStyle;
+use kraken_campaign::target::info::TargetInfo;
 use kraken_campaign::target::replay::Replayer;
-use kraken_manager::oss_fuzz_files::Companions;
+use kraken_manager::oss_fuzz_files::OssFuzzFiles;
 use kraken_manager::target_file;
-use kraken_manager::triage::reproducer::Examiner;
+use kraken_manager::triage::reproducer::Reproducer;
 use kraken_manager::workdir::Status;
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
 
 use super::values::{DEFAULT_RSS_LIMIT_MB, DEFAULT_TIMEOUT, duration, suffix};
 
 #[derive(Debug, Default, clap::Args)]
-pub(crate) struct Conditions {
+pub(crate) struct RunArgs {
     /// An input that runs for longer has failed [default: as in the work folder, or 1s]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     timeout: Option<Duration>,
@@ -29,7 +29,7 @@ pub(crate) struct Conditions {
     arguments: Vec<OsString>,
 }
 
-impl Conditions {
+impl RunArgs {
     /// `named`, or else the target of `status`. What is not given here is as that has it.
     pub(crate) fn apply(&self, named: Option<&Path>, status: Option<Status>) -> Result<Replayer> {
         let status = status.unwrap_or(Status { rss_limit_mb: DEFAULT_RSS_LIMIT_MB, ..Status::default() });
@@ -38,7 +38,7 @@ impl Conditions {
             "the work folder names no target: give --target"
         );
         let mut target = target_file::open(named.unwrap_or(status.target.as_ref()))?;
-        let Companions { flags, variables, .. } = Companions::of(target.path())?;
+        let OssFuzzFiles { flags, variables, .. } = OssFuzzFiles::of(target.path())?;
         let earlier = status.arguments.into_iter().map(OsString::from);
         target.arguments = if self.arguments.is_empty() { earlier.collect() } else { self.arguments.clone() };
         (target.suffix, target.variables) = (self.suffix.clone().unwrap_or(status.suffix), variables);
@@ -49,12 +49,12 @@ impl Conditions {
             target,
             limits: Limits::new(timeout.unwrap_or(DEFAULT_TIMEOUT), status.rss_limit_mb),
             checks: flags.checks(status.rss_limit_mb),
-            reports: Reports::Symbolised,
+            reports: ReportStyle::Symbolised,
         })
     }
 }
 
-pub(crate) fn examiner(replayer: Replayer) -> Result<Examiner> {
-    let harness_caller = Survey::take(&replayer.target)?.harness_caller;
-    Ok(Examiner::new(replayer, harness_caller))
+pub(crate) fn reproducer(replayer: Replayer) -> Result<Reproducer> {
+    let harness_caller = TargetInfo::take(&replayer.target)?.harness_caller;
+    Ok(Reproducer::new(replayer, harness_caller))
 }

@@ -6,12 +6,12 @@ use anyhow::{Result, ensure};
 use kraken_campaign::target::replay::Replayer;
 use kraken_manager::seeds;
 use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::{Finding, Folder, Sample, Status};
+use kraken_manager::workdir::{Finding, Sample, Status, WorkDir};
 use kraken_sync::fleet::Fleet;
 use kraken_sync::format::runs::NodeStatus;
 use kraken_sync::store::{Access, Address};
 
-use super::run_args::Conditions;
+use super::run_args::RunArgs;
 use super::store::StoreArgs;
 
 #[derive(Debug, clap::Args)]
@@ -30,7 +30,7 @@ impl Named {
 }
 
 pub(crate) enum Source {
-    Folder(Folder),
+    Folder(WorkDir),
     Fleet(Box<Fleet>),
 }
 
@@ -38,7 +38,7 @@ impl Source {
     pub(crate) fn open(word: &Path, access: Access) -> Result<Self> {
         Ok(match Address::of(word).map_err(UsageError)? {
             Some(address) => Self::Fleet(Box::new(Fleet::open(&address, access)?)),
-            None => Self::Folder(Folder::open(word).map_err(UsageError)?),
+            None => Self::Folder(WorkDir::open(word).map_err(UsageError)?),
         })
     }
 
@@ -86,15 +86,15 @@ impl Source {
         &self,
         status: &Status,
         named: Option<&Path>,
-        conditions: &Conditions,
+        run_args: &RunArgs,
     ) -> Result<Replayer> {
         if matches!(self, Self::Folder(_)) {
-            return conditions.apply(named, Some(status.clone()));
+            return run_args.apply(named, Some(status.clone()));
         }
         ensure!(named.is_some(), "a store holds no target: give --target");
         let (timeout_seconds, rss_limit_mb) =
             (status.timeout_seconds, status.rss_limit_mb.min(u32::MAX.into()));
-        conditions.apply(named, Some(Status { timeout_seconds, rss_limit_mb, ..Status::default() }))
+        run_args.apply(named, Some(Status { timeout_seconds, rss_limit_mb, ..Status::default() }))
     }
 }
 

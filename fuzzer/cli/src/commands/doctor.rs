@@ -9,7 +9,7 @@ use kraken_manager::usage_error::UsageError;
 use kraken_os::text::printable;
 
 use crate::Outcome;
-use crate::args::run_args::Conditions;
+use crate::args::run_args::RunArgs;
 use crate::doctor::{Diagnosis, Grade, machine, target};
 
 #[derive(Debug, clap::Args)]
@@ -25,7 +25,7 @@ pub(crate) struct Options {
     #[arg(short = 'i', value_name = "PATH", requires = "target")]
     seeds: Vec<PathBuf>,
     #[command(flatten)]
-    conditions: Conditions,
+    run_args: RunArgs,
 }
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
@@ -51,7 +51,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         tell(check());
     }
     if let Some(path) = &options.target {
-        target::examine(options.conditions.apply(Some(path), None), seeds, &mut tell)?;
+        target::examine(options.run_args.apply(Some(path), None), seeds, &mut tell)?;
     }
     ensure!(problems.is_empty(), "fuzzing cannot work until this is mended: {}", problems.join(", "));
     Ok(Outcome::Clean)

@@ -4,13 +4,13 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kraken_manager::triage::recheck::{Fate, recheck};
+use kraken_manager::triage::recheck::{RecheckResult, recheck};
 use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::Finding;
 use serde_json::{Value, json};
 
 use crate::Outcome;
-use crate::args::run_args::{Conditions, examiner};
+use crate::args::run_args::{RunArgs, reproducer};
 use crate::args::source::{Named, Source};
 use crate::report::sarif;
 use crate::ui::{print_json, print_table, start_progress};
@@ -38,17 +38,17 @@ pub(crate) struct Options {
     #[arg(long, value_name = "PATH", requires = "recheck")]
     target: Option<PathBuf>,
     #[command(flatten)]
-    conditions: Conditions,
+    run_args: RunArgs,
 }
 
-fn fates(options: &Options, source: &Source, findings: &[Finding]) -> Result<Vec<Fate>> {
-    let replayer = source.replayer(&source.status()?, options.target.as_deref(), &options.conditions);
-    let mut examiner = replayer.and_then(examiner).map_err(UsageError)?;
+fn fates(options: &Options, source: &Source, findings: &[Finding]) -> Result<Vec<RecheckResult>> {
+    let replayer = source.replayer(&source.status()?, options.target.as_deref(), &options.run_args);
+    let mut reproducer = replayer.and_then(reproducer).map_err(UsageError)?;
     let mut progress = start_progress("findings rechecked", findings.len());
     let fates = findings
         .iter()
         .zip(1..)
-        .map(|(finding, done)| recheck(finding, findings, &mut examiner).inspect(|_| progress.set(done)));
+        .map(|(finding, done)| recheck(finding, findings, &mut reproducer).inspect(|_| progress.set(done)));
     fates.collect()
 }
 
@@ -56,7 +56,7 @@ fn size(finding: &Finding) -> u64 {
     std::fs::metadata(finding.path.join("input")).map_or(0, |file| file.len())
 }
 
-fn to_json(finding: &Finding, fate: Option<&Fate>) -> Value {
+fn to_json(finding: &Finding, fate: Option<&RecheckResult>) -> Value {
     let (details, path) = (&finding.details, |name| finding.path.join(name).to_string_lossy().into_owned());
     json!({
         "id": finding.id,
@@ -70,11 +70,11 @@ fn to_json(finding: &Finding, fate: Option<&Fate>) -> Value {
         "input": path("input"),
         "size": size(finding),
         "report": path("report.txt"),
-        "recheck": fate.map(Fate::word),
+        "recheck": fate.map(RecheckResult::word),
     })
 }
 
-fn row(finding: &Finding, fate: Option<&Fate>) -> [String; 6] {
+fn row(finding: &Finding, fate: Option<&RecheckResult>) -> [String; 6] {
     let details = &finding.details;
     let here = format!("{}/", std::env::current_dir().unwrap_or_default().display());
     let place = details
@@ -82,8 +82,8 @@ fn row(finding: &Finding, fate: Option<&Fate>) -> [String; 6] {
         .first()
         .map_or(details.message.clone(), |frame| frame.to_string().replace(&format!(" at {here}"), " at "));
     let state = match fate {
-        Some(Fate::Changed(bug)) => format!("changed to {}", bug.id),
-        fate => fate.map_or(finding.recurrence(), Fate::word).into(),
+        Some(RecheckResult::Changed(bug)) => format!("changed to {}", bug.id),
+        fate => fate.map_or(finding.recurrence(), RecheckResult::word).into(),
     };
     [
         finding.id.clone(),
@@ -103,7 +103,9 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     if options.json {
         print_json(&entries.map(|(finding, fate)| to_json(finding, fate)).collect())?;
     } else if options.sarif {
-        let left = entries.filter(|(_, fate)| !matches!(fate, Some(Fate::Gone))).map(|(finding, _)| finding);
+        let left = entries
+            .filter(|(_, fate)| !matches!(fate, Some(RecheckResult::Gone)))
+            .map(|(finding, _)| finding);
         print_json(&sarif::log(&left.collect::<Vec<_>>()))?;
     } else if findings.is_empty() {
         writeln!(stdout(), "no findings")?;
@@ -118,9 +120,9 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         ];
         print_table(head, entries.map(|(finding, fate)| row(finding, fate)))?;
         if options.recheck {
-            let gone = fates.iter().filter(|fate| matches!(fate, Fate::Gone)).count();
+            let gone = fates.iter().filter(|fate| matches!(fate, RecheckResult::Gone)).count();
             writeln!(stdout(), "{gone} of {} gone", fates.len())?;
         }
     }
-    Ok(if fates.iter().any(Fate::still_fails) { Outcome::Finding } else { Outcome::Clean })
+    Ok(if fates.iter().any(RecheckResult::still_fails) { Outcome::Finding } else { Outcome::Clean })
 }

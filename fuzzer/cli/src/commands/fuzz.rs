@@ -12,13 +12,13 @@ use kraken_campaign::config::flags::Remark;
 use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::inputs::dictionary;
 use kraken_campaign::target::Kind;
-use kraken_campaign::target::info::Survey;
-use kraken_manager::events::News;
-use kraken_manager::oss_fuzz_files::Companions;
+use kraken_campaign::target::info::TargetInfo;
+use kraken_manager::events::CampaignEvent;
+use kraken_manager::oss_fuzz_files::OssFuzzFiles;
 use kraken_manager::run::Peers;
 use kraken_manager::run::settings::Settings;
 use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::Folder;
+use kraken_manager::workdir::WorkDir;
 use kraken_manager::{run, target_file};
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::{one_line, shell_word};
@@ -125,7 +125,7 @@ fn sync_interval(text: &str) -> Result<Duration, String> {
 
 struct Prepared {
     settings: Settings,
-    survey: Survey,
+    info: TargetInfo,
     seeds: Vec<Vec<u8>>,
     member: Option<Member>,
 }
@@ -138,7 +138,7 @@ fn prepare(mut options: Options) -> Result<Prepared> {
         "-o takes a folder on this machine: name a store with --sync"
     );
     let mut target = target_file::open(&options.target)?;
-    let Companions { seeds, dictionary, flags, variables, remarks } = Companions::of(&options.target)?;
+    let OssFuzzFiles { seeds, dictionary, flags, variables, remarks } = OssFuzzFiles::of(&options.target)?;
     remarks.iter().for_each(Remark::log);
     for (found, named) in [(seeds, &mut options.seeds), (dictionary, &mut options.dictionaries)] {
         let found = found.filter(|found| !named.contains(found));
@@ -157,7 +157,7 @@ fn prepare(mut options: Options) -> Result<Prepared> {
         .collect::<Result<Vec<_>>>()?;
     let dictionary =
         options.dictionaries.iter().map(|path| dictionary::load(path)).collect::<Result<Vec<_>>>()?;
-    let survey = Survey::take(&target)?;
+    let info = TargetInfo::take(&target)?;
     let timeout = options.timeout.or(flags.has("timeout").then(|| flags.duration("timeout")));
     let rss_limit_mb = options.rss_limit.map_or(flags.positive("rss_limit_mb").unwrap_or(0), u64::from);
     let settings = Settings {
@@ -181,37 +181,37 @@ fn prepare(mut options: Options) -> Result<Prepared> {
             &address,
             options.store.access(),
             options.sync_interval,
-            build_id(&settings.target, survey)?,
+            build_id(&settings.target, info)?,
         )
     };
     let member = address.map(enlist).transpose()?;
-    Ok(Prepared { settings, survey, seeds: seeds.into_iter().flatten().collect(), member })
+    Ok(Prepared { settings, info, seeds: seeds.into_iter().flatten().collect(), member })
 }
 
 pub(crate) fn run(options: Options) -> Result<Outcome> {
     let requests = SignalFlags::from_signals()?;
     requests.is_idle.store(true, Relaxed);
     let console = Console::new(Arc::clone(&requests.stop), options.plain);
-    let Prepared { settings, survey, seeds, mut member } = prepare(options).map_err(UsageError)?;
+    let Prepared { settings, info, seeds, mut member } = prepare(options).map_err(UsageError)?;
 
     let (mut outcome, mut latest, mut unsent) = (Outcome::Clean, None, None);
     let peers = member.as_mut().map(|member| member as &mut dyn Peers);
-    let result = run::run(&settings, survey, seeds, peers, &requests, &mut |news| match news {
-        News::Status(status) => {
+    let result = run::run(&settings, info, seeds, peers, &requests, &mut |news| match news {
+        CampaignEvent::Status(status) => {
             if latest.is_none() {
-                if let Ok(folder) = Folder::open(&settings.folder) {
+                if let Ok(folder) = WorkDir::open(&settings.folder) {
                     console.set_findings(|| folder.read_findings().unwrap_or_default());
                     console.set_history(|| folder.history());
                 }
             }
             console.show(latest.insert(*status));
         }
-        News::Resized(note) => console.say_if_plain(&note),
-        News::Suspending => console.hide_dashboard(),
-        News::Note(note) | News::Unsaved(note) => console.say(&note),
-        News::Unwritable => {}
-        News::Unsent(error) => unsent = Some(error),
-        News::Finding(finding) => {
+        CampaignEvent::Resized(note) => console.say_if_plain(&note),
+        CampaignEvent::Suspending => console.hide_dashboard(),
+        CampaignEvent::Note(note) | CampaignEvent::Unsaved(note) => console.say(&note),
+        CampaignEvent::Unwritable => {}
+        CampaignEvent::Unsent(error) => unsent = Some(error),
+        CampaignEvent::Finding(finding) => {
             outcome = Outcome::Finding;
             let (title, path) = (one_line(&finding.title()), shell_word(&finding.path));
             console.say(&format!("new finding: {title}\n  see it with: kraken repro {path}"));

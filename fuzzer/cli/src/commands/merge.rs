@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::inputs::corpus::name_of;
-use kraken_campaign::target::info::Survey;
-use kraken_manager::coverage::{Gauge, Numbering};
+use kraken_campaign::target::info::TargetInfo;
+use kraken_manager::coverage::{CoverageMeter, Numbering};
 use kraken_manager::seeds;
 use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::Folder;
+use kraken_manager::workdir::WorkDir;
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::text::{one_line, shell_word};
 use kraken_policy::set_cover::{Candidate, select};
@@ -20,7 +20,7 @@ use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 
 use crate::Outcome;
-use crate::args::run_args::Conditions;
+use crate::args::run_args::RunArgs;
 use crate::args::source::fetch_seeds;
 use crate::args::store::StoreArgs;
 use crate::args::values::{cpus, up_to};
@@ -54,7 +54,7 @@ pub(crate) struct Options {
     #[arg(short = 'j', value_name = "N", value_parser = up_to(MAX_WORKERS))]
     processes: Option<usize>,
     #[command(flatten)]
-    conditions: Conditions,
+    run_args: RunArgs,
 }
 
 /// All inputs, and how many of them come first since they are in `output` already.
@@ -64,7 +64,7 @@ fn read_inputs(options: &Options, output: &Path) -> Result<(Vec<Vec<u8>>, usize)
         "-o takes a folder: compact a store with --sync URL alone"
     );
     let name = output.display();
-    ensure!(Folder::open(output).is_err(), "{name} is a work folder: give -o a folder for plain inputs");
+    ensure!(WorkDir::open(output).is_err(), "{name} is a work folder: give -o a folder for plain inputs");
     ensure!(!output.is_file(), "{name} is a file: give -o a folder");
     let mut inputs = if output.exists() { seeds::read(output)? } else { Vec::new() };
     let (mut others, place) = (BTreeSet::new(), output.canonicalize().ok());
@@ -82,10 +82,10 @@ fn read_inputs(options: &Options, output: &Path) -> Result<(Vec<Vec<u8>>, usize)
 }
 
 /// Each input's features, and the indices of those that fail.
-fn measure(gauge: Gauge, inputs: &[Vec<u8>]) -> Result<(Vec<Candidate>, BTreeSet<usize>)> {
+fn measure(meter: CoverageMeter, inputs: &[Vec<u8>]) -> Result<(Vec<Candidate>, BTreeSet<usize>)> {
     let (mut candidates, mut numbering) = (vec![Candidate::default(); inputs.len()], Numbering::default());
     let mut failing: BTreeSet<usize> = (0..inputs.len()).collect();
-    gauge.measure(inputs, |index, measurement| {
+    meter.measure(inputs, |index, measurement| {
         candidates[index] = Candidate { len: inputs[index].len(), features: numbering.features(measurement) };
         failing.remove(&index);
     })?;
@@ -93,9 +93,9 @@ fn measure(gauge: Gauge, inputs: &[Vec<u8>]) -> Result<(Vec<Candidate>, BTreeSet
 }
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let replayer = options.conditions.apply(Some(&options.target), None).map_err(UsageError)?;
-    let survey = Survey::take(&replayer.target).map_err(UsageError)?;
-    let gauge = Gauge {
+    let replayer = options.run_args.apply(Some(&options.target), None).map_err(UsageError)?;
+    let info = TargetInfo::take(&replayer.target).map_err(UsageError)?;
+    let meter = CoverageMeter {
         replayer: &replayer,
         processes: options.processes.unwrap_or_else(cpus),
         traces: false,
@@ -103,16 +103,16 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     };
     if let Some(url) = &options.sync {
         let address = Address::parse(url).map_err(UsageError)?;
-        compact(options, gauge, &address, &build_id(&replayer.target, survey)?)?;
+        compact(options, meter, &address, &build_id(&replayer.target, info)?)?;
     } else if let Some(folder) = &options.output {
-        copy(options, gauge, folder)?;
+        copy(options, meter, folder)?;
     }
     Ok(Outcome::Clean)
 }
 
-fn compact(options: &Options, gauge: Gauge, address: &Address, build: &str) -> Result<()> {
+fn compact(options: &Options, meter: CoverageMeter, address: &Address, build: &str) -> Result<()> {
     let compaction = Compaction::begin(address, options.store.access())?;
-    let (read, (candidates, mut needed)) = (compaction.inputs.len(), measure(gauge, &compaction.inputs)?);
+    let (read, (candidates, mut needed)) = (compaction.inputs.len(), measure(meter, &compaction.inputs)?);
     if !needed.is_empty() {
         warn!("{} inputs fail on this build, and are kept", needed.len());
     }
@@ -129,10 +129,10 @@ fn compact(options: &Options, gauge: Gauge, address: &Address, build: &str) -> R
     Ok(())
 }
 
-fn copy(options: &Options, gauge: Gauge, folder: &Path) -> Result<()> {
+fn copy(options: &Options, meter: CoverageMeter, folder: &Path) -> Result<()> {
     let (inputs, kept) = read_inputs(options, folder).map_err(UsageError)?;
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let (candidates, failing) = measure(gauge, &inputs)?;
+    let (candidates, failing) = measure(meter, &inputs)?;
     let failures = failing.len();
     let (chosen, drafts) = (select(&candidates, kept), AtomicWriter { folder: folder.into(), mode: 0o666 });
     chosen

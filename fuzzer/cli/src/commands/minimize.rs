@@ -5,15 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use kraken_manager::triage::reproducer::{Showing, slices};
+use kraken_manager::triage::reproducer::{ReproResult, slices};
 use kraken_manager::usage_error::UsageError;
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::shell_word;
 
 use crate::Outcome;
-use crate::args::input::{Choice, Chosen};
-use crate::args::run_args::examiner;
+use crate::args::input::{InputArgs, NamedInput};
+use crate::args::run_args::reproducer;
 use crate::args::values::duration;
 use crate::ui::start_progress;
 
@@ -24,7 +24,7 @@ Examples:
   kraken minimize crash.bin --target ./target --output small.bin")]
 pub(crate) struct Options {
     #[command(flatten)]
-    choice: Choice,
+    choice: InputArgs,
     /// Where the result goes [default: a finding's own input, or FILE.min]
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -34,7 +34,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let Chosen { replayer, path, mut input, finding, earlier } =
+    let NamedInput { replayer, path, mut input, finding, earlier } =
         options.choice.resolve().map_err(UsageError)?;
     let output = options.output.clone().unwrap_or_else(|| path.with_added_extension("min"));
     let drafts = AtomicWriter { folder: std::path::absolute(&output)?.with_file_name(""), mode: 0o666 };
@@ -43,15 +43,15 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
             UsageError(anyhow!("{} cannot be a file: give --output another", output.display())).into()
         );
     }
-    let (mut examiner, earlier, before) = (examiner(replayer)?, slices(&earlier), input.len());
-    let Showing::Failure(bug, ..) = examiner.run(&earlier, &input, &|| false)? else {
+    let (mut reproducer, earlier, before) = (reproducer(replayer)?, slices(&earlier), input.len());
+    let ReproResult::Failure(bug, ..) = reproducer.run(&earlier, &input, &|| false)? else {
         bail!("the target does not fail on {}, so there is nothing to keep", path.display())
     };
     let (requests, started) = (SignalFlags::to_stop()?, Instant::now());
     let is_over = || requests.stop.load(Relaxed) || started.elapsed() >= options.time;
     let mut progress = start_progress("bytes removed", before);
-    let has_ended =
-        examiner.minimise(&bug.id, &earlier, &mut input, &is_over, &mut |len| progress.set(before - len))?;
+    let has_ended = reproducer
+        .minimise(&bug.id, &earlier, &mut input, &is_over, &mut |len| progress.set(before - len))?;
     drop(progress);
     let written: &Path = match finding.filter(|finding| finding.id == bug.id && options.output.is_none()) {
         Some(finding) => finding.shorten_to(&input).map(|()| &path)?,

@@ -12,7 +12,7 @@ use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 
 use crate::Outcome;
-use crate::args::run_args::Conditions;
+use crate::args::run_args::RunArgs;
 use crate::args::source::Named;
 use crate::args::values::{cpus, up_to};
 use crate::report::html;
@@ -45,7 +45,7 @@ pub(crate) struct Options {
     #[arg(short = 'j', value_name = "N", value_parser = up_to(MAX_WORKERS))]
     processes: Option<usize>,
     #[command(flatten)]
-    conditions: Conditions,
+    run_args: RunArgs,
 }
 
 fn listing(blockers: &[Blocker]) -> String {
@@ -68,7 +68,7 @@ fn listing(blockers: &[Blocker]) -> String {
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let mut source = options.source.open()?;
     let (status, is_page) = (source.status()?, !options.lcov && !options.blockers);
-    let replayer = match source.replayer(&status, options.target.as_deref(), &options.conditions) {
+    let replayer = match source.replayer(&status, options.target.as_deref(), &options.run_args) {
         // The page has much to show without the target.
         Err(error) if !is_page || options.target.is_some() => return Err(UsageError(error).into()),
         replayer => replayer,

@@ -4,7 +4,7 @@ use std::io::{Write, stdout};
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow};
-use kraken_campaign::target::Reports;
+use kraken_campaign::target::ReportStyle;
 use kraken_campaign::target::replay::Replayer;
 use kraken_manager::triage::dedup::Symbols;
 use kraken_manager::triage::reproducer::slices;
@@ -13,7 +13,7 @@ use kraken_os::signals::SignalFlags;
 use kraken_os::text::printable;
 
 use crate::Outcome;
-use crate::args::input::{Choice, Chosen};
+use crate::args::input::{InputArgs, NamedInput};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -23,7 +23,7 @@ Examples:
   kraken repro input.bin --target ./program -- @@")]
 pub(crate) struct Options {
     #[command(flatten)]
-    choice: Choice,
+    choice: InputArgs,
     /// Run it under gdb, which stops at the failure
     #[arg(long)]
     gdb: bool,
@@ -43,7 +43,7 @@ fn debugger(name: &str, arguments: &[&str]) -> Result<Command> {
 }
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let Chosen { replayer, input, earlier, .. } = options.choice.resolve().map_err(UsageError)?;
+    let NamedInput { replayer, input, earlier, .. } = options.choice.resolve().map_err(UsageError)?;
     if !earlier.is_empty() {
         eprintln!("running {} earlier inputs first", earlier.len());
     }
@@ -55,7 +55,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         }?;
         // Ctrl-C is for the debugger, and this process holds the input.
         let _requests = SignalFlags::to_stop()?;
-        Replayer { reports: Reports::Debugged, ..replayer }.debug(debugger, &slices(&earlier), &input)?;
+        Replayer { reports: ReportStyle::Debugged, ..replayer }.debug(debugger, &slices(&earlier), &input)?;
         return Ok(Outcome::Clean);
     }
     let replay =

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::target::info::Survey;
+use kraken_campaign::target::info::TargetInfo;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::{Diagnosis, Grade, remedies};
@@ -33,7 +33,7 @@ fn try_toolchain() -> Result<String> {
         "int LLVMFuzzerTestOneInput(const char *data, unsigned long size) { return size > 1 && *data; }";
     fs::write(folder.path().join("trial.c"), harness)?;
     ask_compiler(&["-fsanitize=fuzzer,address", "trial.c", "-o", "trial"], folder.path())?;
-    Survey::take(&kraken_manager::target_file::open(&folder.path().join("trial"))?)?;
+    TargetInfo::take(&kraken_manager::target_file::open(&folder.path().join("trial"))?)?;
     ask_compiler(&["-dumpversion"], folder.path())
 }
 

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kraken_campaign::config::modes::{Parallelism, Selection};
-use kraken_campaign::target::info::Survey;
+use kraken_campaign::target::info::TargetInfo;
 use kraken_campaign::target::replay::Replayer;
 use kraken_campaign::target::{Kind, Target};
-use kraken_manager::coverage::{Gauge, Numbering};
-use kraken_manager::events::News;
+use kraken_manager::coverage::{CoverageMeter, Numbering};
+use kraken_manager::events::CampaignEvent;
 use kraken_manager::run::settings::Settings;
-use kraken_manager::workdir::Folder;
+use kraken_manager::workdir::WorkDir;
 use kraken_manager::workdir::metrics::{SPEED, STABILITY};
 use kraken_manager::{run, seeds, target_file};
 use kraken_os::signals::SignalFlags;
@@ -28,7 +28,7 @@ const STEADY: f64 = 0.9;
 const COMPARED: usize = 64;
 const REPEATS: usize = 4;
 
-fn build(target: &Target, survey: Survey) -> Result<[Diagnosis; 3]> {
+fn build(target: &Target, info: TargetInfo) -> Result<[Diagnosis; 3]> {
     let section = |name| target_file::sections(target.pinned(), name);
     let (symbols, has_lines) = (section(".dynstr")?, !section(".debug_line")?.is_empty());
     let has = |symbol: &str| symbols.split(|&byte| byte == 0).any(|name| name == symbol.as_bytes());
@@ -39,10 +39,10 @@ fn build(target: &Target, survey: Survey) -> Result<[Diagnosis; 3]> {
     Ok([
         Diagnosis::good(
             "instrumentation",
-            format!("{form} with {} edges and {} regions", survey.edges, survey.regions),
+            format!("{form} with {} edges and {} regions", info.edges, info.regions),
         )
         .unless(section("kraken_flow")?.is_empty(), Grade::Warning, remedies::NO_PLUGIN)
-        .unless(survey.edges < 10, Grade::Warning, remedies::FEW_EDGES),
+        .unless(info.edges < 10, Grade::Warning, remedies::FEW_EDGES),
         Diagnosis::good("sanitizer", sanitizer.map_or("none for memory", |known| known.1)).unless(
             sanitizer.is_none(),
             Grade::Warning,
@@ -63,9 +63,9 @@ impl Repeats {
     fn of(replayer: &Replayer, inputs: &[Vec<u8>]) -> Result<Self> {
         let inputs = &inputs[..inputs.len().min(COMPARED)];
         let (mut numbering, mut runs) = (Numbering::default(), vec![Vec::new(); inputs.len()]);
-        let gauge = Gauge { replayer, processes: 1, traces: false, start_progress };
+        let meter = CoverageMeter { replayer, processes: 1, traces: false, start_progress };
         // The first round also runs the code that a process runs only once.
-        gauge.measure(&[inputs; 1 + REPEATS].concat(), |index, measurement| {
+        meter.measure(&[inputs; 1 + REPEATS].concat(), |index, measurement| {
             if index >= inputs.len() {
                 runs[index % inputs.len()].push(BTreeSet::from_iter(numbering.features(measurement)));
             }
@@ -101,7 +101,7 @@ impl Repeats {
 /// Fuzzes in a temporary folder, which is kept if it has a finding.
 fn behaviour(
     replayer: &Replayer,
-    survey: Survey,
+    info: TargetInfo,
     given: Vec<Vec<u8>>,
     requests: &SignalFlags,
 ) -> Result<Vec<Diagnosis>> {
@@ -126,8 +126,8 @@ fn behaviour(
         seed: None,
         dictionary: Vec::new(),
     };
-    run::run(&settings, survey, given, None, requests, &mut |_: News| ())?;
-    let folder = Folder::open(&settings.folder)?;
+    run::run(&settings, info, given, None, requests, &mut |_: CampaignEvent| ())?;
+    let folder = WorkDir::open(&settings.folder)?;
     let (status, is_program) = (folder.status()?, settings.target.kind == Kind::Program);
     scratch.disable_cleanup(status.findings > 0);
     let mut inputs = vec![Vec::new(), vec![b'a'; 64]];
@@ -171,16 +171,16 @@ pub(crate) fn examine(
     seeds: Vec<Vec<u8>>,
     tell: &mut dyn FnMut(Diagnosis),
 ) -> Result<()> {
-    let (replayer, survey) =
-        match replayer.and_then(|replayer| Survey::take(&replayer.target).map(|survey| (replayer, survey))) {
+    let (replayer, info) =
+        match replayer.and_then(|replayer| TargetInfo::take(&replayer.target).map(|info| (replayer, info))) {
             Ok(both) => both,
             Err(error) => {
                 tell(Diagnosis::problem("instrumentation", &error, remedies::NO_TARGET));
                 return Ok(());
             }
         };
-    build(&replayer.target, survey)?.into_iter().for_each(&mut *tell);
-    match behaviour(&replayer, survey, seeds, &SignalFlags::from_signals()?) {
+    build(&replayer.target, info)?.into_iter().for_each(&mut *tell);
+    match behaviour(&replayer, info, seeds, &SignalFlags::from_signals()?) {
         Ok(diagnoses) => diagnoses.into_iter().for_each(tell),
         Err(error) => tell(Diagnosis::problem("fuzzing", &error, remedies::NO_CAMPAIGN)),
     }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use kraken_policy::bandit::Record;
+use kraken_policy::bandit::ArmStats;
 use libafl_bolts::rands::{Rand, StdRand};
 
 use super::editor::{Buffer, Dice, Editor, Operator};
@@ -130,14 +130,14 @@ impl Havoc {
 
     /// Shares the last child's cost and reward among the mutations that made it.
     #[inline]
-    pub(crate) fn learn(&mut self, outcome: Record) {
+    pub(crate) fn learn(&mut self, outcome: ArmStats) {
         // A custom mutator may have made the child without us.
         if self.applied.is_empty() {
             return;
         }
         self.depths.record(self.depth, outcome);
         let part = 1.0 / self.applied.len() as f64;
-        let part = Record { pulls: part, cost: outcome.cost * part, reward: outcome.reward * part };
+        let part = ArmStats { pulls: part, cost: outcome.cost * part, reward: outcome.reward * part };
         self.applied.drain(..).for_each(|operator| self.operators.record(operator.into(), part));
     }
 

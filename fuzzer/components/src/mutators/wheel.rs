@@ -2,7 +2,7 @@
 
 use std::io;
 
-use kraken_policy::bandit::{Record, pull_shares};
+use kraken_policy::bandit::{ArmStats, pull_shares};
 
 use crate::tally::Tally;
 
@@ -15,14 +15,14 @@ const EXPLORATION: f64 = 0.2;
 pub(super) struct Wheel {
     slots: [u8; SLOTS],
     /// What has happened since the tally was last brought up to date.
-    recent: Vec<Record>,
+    recent: Vec<ArmStats>,
     tally: Tally,
 }
 
 impl Wheel {
     pub(super) fn new(arms: usize) -> io::Result<Self> {
         let mut wheel =
-            Self { slots: [0; SLOTS], recent: vec![Record::default(); arms], tally: Tally::new(arms)? };
+            Self { slots: [0; SLOTS], recent: vec![ArmStats::default(); arms], tally: Tally::new(arms)? };
         wheel.rebalance();
         Ok(wheel)
     }
@@ -33,7 +33,7 @@ impl Wheel {
     }
 
     #[inline]
-    pub(super) fn record(&mut self, arm: usize, record: Record) {
+    pub(super) fn record(&mut self, arm: usize, record: ArmStats) {
         self.recent[arm] = self.recent[arm] + record;
     }
 

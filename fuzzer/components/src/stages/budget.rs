@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use kraken_os::shm::SharedCells;
-use kraken_policy::bandit::{Record, time_shares};
+use kraken_policy::bandit::{ArmStats, time_shares};
 use libafl::corpus::Corpus;
 use libafl::{Error, HasMetadata};
 use serde::{Deserialize, Serialize};
@@ -64,7 +64,7 @@ impl Budget {
         Self { only_mutates, ..self }
     }
 
-    pub(super) fn spend(&self, job: Job, record: Record) {
+    pub(super) fn spend(&self, job: Job, record: ArmStats) {
         self.tally.add(job as usize, record);
     }
 

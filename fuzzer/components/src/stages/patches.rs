@@ -64,11 +64,11 @@ enum Aim {
 
 /// Remembers what has been tried on earlier inputs.
 #[derive(Debug)]
-pub(super) struct Planner {
+pub(super) struct PatchPlanner {
     attempts: Vec<u8>,
 }
 
-impl Planner {
+impl PatchPlanner {
     pub(super) fn new() -> Self {
         Self { attempts: vec![0; GOALS] }
     }

@@ -10,7 +10,7 @@ use libafl_bolts::{HasLen, generic_hash_std};
 
 use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Job};
-use super::patches::Planner;
+use super::patches::PatchPlanner;
 use super::trials::{Parent, StageFuzzer, Trials};
 
 /// The most executions spent on colouring one input.
@@ -21,13 +21,13 @@ const MAX_COLOURINGS: usize = 48;
 #[derive(Debug)]
 pub struct SolveStage {
     budget: Budget,
-    planner: Planner,
+    planner: PatchPlanner,
 }
 
 impl SolveStage {
     /// A stage that solves as `budget` allows.
     pub fn new(budget: Budget) -> Self {
-        Self { budget, planner: Planner::new() }
+        Self { budget, planner: PatchPlanner::new() }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Running inputs on behalf of a stage, and counting what that cost and brought.
 
-use kraken_policy::bandit::Record;
+use kraken_policy::bandit::ArmStats;
 use libafl::corpus::{Corpus, CorpusId, Testcase};
 use libafl::executors::ExitKind;
 use libafl::inputs::BytesInput;
@@ -59,7 +59,7 @@ pub(super) struct Trials<'a, E, EM, S, Z> {
     pub executor: &'a mut E,
     pub state: &'a mut S,
     manager: &'a mut EM,
-    pub total: Record,
+    pub total: ArmStats,
     /// How the last execution ended. Some executors return from a crash.
     exit: ExitKind,
 }
@@ -68,11 +68,11 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
     Trials<'a, E, EM, S, Z>
 {
     pub(super) fn new(fuzzer: &'a mut Z, executor: &'a mut E, state: &'a mut S, manager: &'a mut EM) -> Self {
-        Self { fuzzer, executor, state, manager, total: Record::default(), exit: ExitKind::Ok }
+        Self { fuzzer, executor, state, manager, total: ArmStats::default(), exit: ExitKind::Ok }
     }
 
     #[inline(always)]
-    pub(super) fn run(&mut self, input: &BytesInput) -> Result<Record, Error> {
+    pub(super) fn run(&mut self, input: &BytesInput) -> Result<ArmStats, Error> {
         E::import(self.manager, self.fuzzer, self.state)?;
         let exit = self.execute(input)?;
         let kept = if self.executor.edges().is_novel() && exit == ExitKind::Ok {
@@ -81,7 +81,7 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
             self.offer(input, exit)?
         };
         let reward = kept.map_or(Ok(0.0), |id| self.reward(id))?;
-        let outcome = Record { pulls: 1.0, cost: self.executor.edges().cost() as f64 + OVERHEAD, reward };
+        let outcome = ArmStats { pulls: 1.0, cost: self.executor.edges().cost() as f64 + OVERHEAD, reward };
         self.total = self.total + outcome;
         Ok(outcome)
     }
@@ -100,7 +100,7 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
         Ok(self.fuzzer.evaluate_execution(self.state, self.manager, input, &*observers, &exit, true)?.1)
     }
 
-    pub(super) fn trace(&mut self, input: &BytesInput) -> Result<Record, Error> {
+    pub(super) fn trace(&mut self, input: &BytesInput) -> Result<ArmStats, Error> {
         self.executor.trace_next();
         self.run(input)
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
 use anyhow::Result;
-use kraken_campaign::target::forkserver::{Counters, Probe};
+use kraken_campaign::target::forkserver::{Counters, CoverageRunner};
 use kraken_campaign::target::replay::Replayer;
 use libafl_kraken::comparisons::{ComparisonLog, Operands};
 use libafl_kraken::coverage::scan::classify;
@@ -54,7 +54,7 @@ fn taken(Counters { module, hits }: Counters) -> (Map, Vec<(u32, u8)>) {
 
 /// How to measure.
 #[derive(Debug, Clone, Copy)]
-pub struct Gauge<'a> {
+pub struct CoverageMeter<'a> {
     pub replayer: &'a Replayer,
     pub processes: usize,
     /// Whether comparisons are wanted.
@@ -63,7 +63,7 @@ pub struct Gauge<'a> {
     pub start_progress: StartProgress,
 }
 
-impl Gauge<'_> {
+impl CoverageMeter<'_> {
     /// Hands `take` the index and the measurement of each input, in any order. Returns how many failed instead.
     pub fn measure(self, inputs: &[Vec<u8>], mut take: impl FnMut(usize, Measurement)) -> Result<usize> {
         let ((results, inbox), next) = (sync_channel(2 * self.processes), &AtomicUsize::new(0));
@@ -87,12 +87,12 @@ impl Gauge<'_> {
         next: &AtomicUsize,
         results: &SyncSender<(usize, Option<Measurement>)>,
     ) -> Result<()> {
-        let mut probe = Probe::new(self.replayer.target.clone(), self.replayer.limits)?;
+        let mut runner = CoverageRunner::new(self.replayer.target.clone(), self.replayer.limits)?;
         let mut log = self.traces.then(ComparisonLog::new);
         for index in
             std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&index| index < inputs.len())
         {
-            let measurement = probe.run(&inputs[index], log.as_deref_mut())?.map(|counters| Measurement {
+            let measurement = runner.run(&inputs[index], log.as_deref_mut())?.map(|counters| Measurement {
                 maps: counters.into_iter().map(taken).collect(),
                 comparisons: log.iter().flat_map(|log| log.iter()).collect(),
             });

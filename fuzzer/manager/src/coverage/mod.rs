@@ -14,7 +14,7 @@ use kraken_campaign::target::replay::Replayer;
 use libafl_kraken::comparisons::Operands;
 use log::warn;
 use measure::Map;
-pub use measure::{Gauge, Numbering};
+pub use measure::{CoverageMeter, Numbering};
 pub use sources::{SourceFile, lcov};
 
 use crate::progress::StartProgress;
@@ -38,7 +38,7 @@ impl Coverage {
         start_progress: StartProgress,
     ) -> Result<Self> {
         let (mut maps, mut comparisons) = (BTreeMap::<Map, Vec<u64>>::new(), HashMap::new());
-        let failures = Gauge { replayer, processes, traces: true, start_progress }.measure(
+        let failures = CoverageMeter { replayer, processes, traces: true, start_progress }.measure(
             corpus,
             |_, measurement| {
                 for (map, edges) in measurement.maps {

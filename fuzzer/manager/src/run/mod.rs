@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use kraken_campaign::config::modes::random_seed;
-use kraken_campaign::config::worker_config::{Briefing, Front, launch};
+use kraken_campaign::config::worker_config::{Mode, WorkerConfig, launch};
 use kraken_campaign::inputs::seeds;
-use kraken_campaign::target::info::Survey;
-use kraken_campaign::target::{Kind, Reports};
+use kraken_campaign::target::info::TargetInfo;
+use kraken_campaign::target::{Kind, ReportStyle};
 use kraken_os::signals::SignalFlags;
 use libafl_kraken::launcher::manager::LaunchPlan;
 use libafl_kraken::launcher::manager::events::LauncherEvent;
@@ -26,10 +26,10 @@ use peers::Courier;
 pub use peers::{Mail, Mailbox, Peers};
 use settings::Settings;
 use statistics::Statistics;
-use writer::{Entry, Scribe};
+use writer::{WriteRequest, WriterHandle};
 
-use crate::events::News;
-use crate::workdir::{Folder, Status};
+use crate::events::CampaignEvent;
+use crate::workdir::{Status, WorkDir};
 
 /// How often the corpus and the status are written.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
@@ -37,39 +37,39 @@ const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 /// Fuzzes until `settings` or `requests` says to stop. All is saved when it returns, even with an error.
 pub fn run(
     settings: &Settings,
-    survey: Survey,
+    info: TargetInfo,
     seeds: Vec<Vec<u8>>,
     mut peers: Option<&mut dyn Peers>,
     requests: &SignalFlags,
-    tell: &mut dyn FnMut(News),
+    tell: &mut dyn FnMut(CampaignEvent),
 ) -> Result<()> {
-    let (folder, _lease) = Folder::acquire(&settings.folder)?;
+    let (folder, _lease) = WorkDir::acquire(&settings.folder)?;
     let earlier = folder.status()?;
     if !earlier.target.is_empty() && earlier.target != settings.target.file.to_string_lossy() {
         warn!("this folder's corpus and findings are from another target, {}", earlier.target);
     }
     let mailbox = peers.as_mut().map(|peers| peers.join(&folder, &earlier)).transpose()?;
     let longest_import = mailbox.as_ref().map_or(0, |mailbox| mailbox.mail().longest_import());
-    let (plan, max_len) = plan(settings, survey, &folder, seeds, longest_import)?;
+    let (plan, max_len) = plan(settings, info, &folder, seeds, longest_import)?;
     let is_rebuilt =
         earlier.target == settings.target.file.to_string_lossy() && earlier.build != settings.target.build;
-    let statistics = Statistics::new(earlier, settings, survey);
+    let statistics = Statistics::new(earlier, settings, info);
     requests.is_idle.store(false, Relaxed);
     let (status, interrupted) = (statistics.base.clone(), Arc::clone(&requests.stop));
-    let scribe = Scribe::start(folder.clone(), settings, survey, status, interrupted, mailbox.clone())?;
+    let writer = WriterHandle::start(folder.clone(), settings, info, status, interrupted, mailbox.clone())?;
     let (target, seed) = (settings.target.file.display(), plan.seed);
-    let Survey { edges, regions, .. } = survey;
-    scribe.note(format!("fuzzing {target}: {edges} edges, {regions} regions, --seed {seed}"));
+    let TargetInfo { edges, regions, .. } = info;
+    writer.note(format!("fuzzing {target}: {edges} edges, {regions} regions, --seed {seed}"));
     if is_rebuilt {
-        scribe.note("the target has been rebuilt, so its coverage is counted afresh".into());
+        writer.note("the target has been rebuilt, so its coverage is counted afresh".into());
     }
     if regions == 0 {
-        scribe.note("the target has no regions, so only edges guide the workers".into());
+        writer.note("the target has no regions, so only edges guide the workers".into());
     }
 
     let courier = mailbox.clone().map(|mailbox| Courier::new(mailbox, regions, max_len));
-    let fuzzed = fuzz(settings, plan, statistics, &scribe, courier, requests, tell);
-    let saved = scribe.finish(tell);
+    let fuzzed = fuzz(settings, plan, statistics, &writer, courier, requests, tell);
+    let saved = writer.finish(tell);
     if let Some((peers, mailbox)) = peers.zip(mailbox) {
         leave(peers, &mailbox, &folder, tell);
     }
@@ -77,42 +77,42 @@ pub fn run(
 }
 
 /// The scribe has gone by now, so this writes what is left to say.
-fn leave(peers: &mut dyn Peers, mailbox: &Mailbox, folder: &Folder, tell: &mut dyn FnMut(News)) {
+fn leave(peers: &mut dyn Peers, mailbox: &Mailbox, folder: &WorkDir, tell: &mut dyn FnMut(CampaignEvent)) {
     let sent = peers.leave();
     let Mail { notes, status, counts, .. } = std::mem::take(&mut *mailbox.mail());
     for note in notes {
         _ = folder.log(&note);
-        tell(News::Note(note));
+        tell(CampaignEvent::Note(note));
     }
     if let Some(status) = status.map(|status| Status { sync: Some(counts), ..status }) {
         _ = folder.write_status(&status);
-        tell(News::Status(Box::new(status)));
+        tell(CampaignEvent::Status(Box::new(status)));
     }
     if let Err(error) = sent {
         _ = folder.log(&format!("{error:#}"));
-        tell(News::Unsent(error));
+        tell(CampaignEvent::Unsent(error));
     }
 }
 
 /// Also returns the length of the longest input.
 fn plan(
     settings: &Settings,
-    survey: Survey,
-    folder: &Folder,
+    info: TargetInfo,
+    folder: &WorkDir,
     mut seeds: Vec<Vec<u8>>,
     longest_import: usize,
 ) -> Result<(LaunchPlan, usize)> {
     // The corpus is measured again, so it does not matter if the target has been rebuilt.
     seeds.extend(seeds::read_all(&folder.corpus()).context("cannot read the corpus")?);
     // A custom mutator may fill all the room that it is given.
-    let usual = if survey.mutates { seeds::LIBFUZZER_MAX_LEN } else { seeds::DEFAULT_MAX_LEN };
+    let usual = if info.mutates { seeds::LIBFUZZER_MAX_LEN } else { seeds::DEFAULT_MAX_LEN };
     let max_len = seeds::fit(&mut seeds, settings.max_len, usual.max(longest_import));
     seeds::arrange(&mut seeds);
     let target = settings.target.clone();
-    let briefing = Briefing {
-        front: match target.kind {
-            Kind::Harness => Front::Harness,
-            Kind::Program => Front::Program {
+    let config = WorkerConfig {
+        mode: match target.kind {
+            Kind::Harness => Mode::Harness,
+            Kind::Program => Mode::Program {
                 target: target.clone(),
                 scratch: std::path::absolute(folder.scratch())?.into(),
             },
@@ -128,7 +128,7 @@ fn plan(
         seeds: seeds.iter().map(Vec::as_slice).collect(),
     };
     let command = move || match target.kind {
-        Kind::Harness => target.command(Reports::Raw, None),
+        Kind::Harness => target.command(ReportStyle::Raw, None),
         // This very program, even if its file has been replaced since.
         Kind::Program => {
             let mut command = Command::new("/proc/self/exe");
@@ -136,60 +136,60 @@ fn plan(
             command
         }
     };
-    Ok((briefing.plan(command, settings.parallelism, settings.cap, settings.runs)?, max_len))
+    Ok((config.plan(command, settings.parallelism, settings.cap, settings.runs)?, max_len))
 }
 
 fn fuzz(
     settings: &Settings,
     plan: LaunchPlan,
     mut statistics: Statistics,
-    scribe: &Scribe,
+    writer: &WriterHandle,
     mut courier: Option<Courier>,
     requests: &SignalFlags,
-    tell: &mut dyn FnMut(News),
+    tell: &mut dyn FnMut(CampaignEvent),
 ) -> Result<()> {
     let mut launcher = launch(plan)?;
     let (started, mut saved, mut fatal, mut is_over) = (Instant::now(), Instant::now(), None, false);
     while !launcher.is_finished() {
         if let Some(courier) = &mut courier {
-            courier.deliver(&mut launcher).into_iter().for_each(|note| scribe.note(note));
+            courier.deliver(&mut launcher).into_iter().for_each(|note| writer.note(note));
         }
         for report in launcher.poll().context("cannot keep the workers running")? {
             match report {
                 LauncherEvent::Input { serial, input, origin, .. } => {
                     let is_import = courier.as_mut().is_some_and(|courier| courier.is_import(serial, origin));
                     let is_seed = origin == InputOrigin::Seed;
-                    scribe.send(Entry::Input { serial, input: input.into(), is_seed, is_import })
+                    writer.send(WriteRequest::Input { serial, input: input.into(), is_seed, is_import })
                 }
-                LauncherEvent::Failure(failure) => scribe.send(Entry::Failure(failure)),
+                LauncherEvent::Failure(failure) => writer.send(WriteRequest::Failure(failure)),
                 LauncherEvent::Slow { .. } => {}
-                LauncherEvent::Warning(warning) => scribe.note(format!("warning: {warning}")),
+                LauncherEvent::Warning(warning) => writer.note(format!("warning: {warning}")),
                 LauncherEvent::Resized { from, decision } => {
                     let text = format!("workers {from} -> {}: {}", decision.workers, decision.reason);
-                    scribe.send(Entry::News(News::Resized(text)));
+                    writer.send(WriteRequest::CampaignEvent(CampaignEvent::Resized(text)));
                 }
                 LauncherEvent::Fatal(output) => fatal = fatal.or(Some(explain(&output))),
             }
         }
         if saved.elapsed() >= SAVE_INTERVAL {
             saved = Instant::now();
-            scribe.send(Entry::Status(Box::new(statistics.update(&launcher))));
+            writer.send(WriteRequest::Status(Box::new(statistics.update(&launcher))));
         }
-        for news in scribe.news() {
+        for news in writer.news() {
             is_over |= match news {
-                News::Finding(_) | News::Unsaved(_) => settings.stop_on_finding,
-                News::Unwritable => true,
+                CampaignEvent::Finding(_) | CampaignEvent::Unsaved(_) => settings.stop_on_finding,
+                CampaignEvent::Unwritable => true,
                 _ => false,
             };
             tell(news);
         }
-        launcher.handle_pauses(requests, || tell(News::Suspending));
+        launcher.handle_pauses(requests, || tell(CampaignEvent::Suspending));
         is_over |= settings.time.is_some_and(|time| started.elapsed() >= time);
-        if is_over || requests.stop.load(Relaxed) || fatal.is_some() || scribe.has_panicked() {
+        if is_over || requests.stop.load(Relaxed) || fatal.is_some() || writer.has_panicked() {
             launcher.stop();
         }
     }
-    scribe.send(Entry::Status(Box::new(statistics.update(&launcher))));
+    writer.send(WriteRequest::Status(Box::new(statistics.update(&launcher))));
     if launcher.totals().executions == 0 && !requests.stop.load(Relaxed) {
         fatal.get_or_insert_with(|| anyhow!("the time ran out before the target had initialised itself"));
     }

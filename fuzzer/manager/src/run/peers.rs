@@ -9,7 +9,7 @@ use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
 use libafl_kraken::launcher::messages::InputOrigin;
 
-use crate::workdir::{Folder, Ledger, Status, SyncStatus};
+use crate::workdir::{SentLog, Status, SyncStatus, WorkDir};
 
 /// No more is fetched while this many bytes wait for a worker.
 const MAX_BACKLOG: usize = 32 << 20;
@@ -19,7 +19,7 @@ const REGION_WINDOW: Duration = Duration::from_secs(2);
 /// Other campaigns, with which one exchanges inputs. What goes to them is read from the work folder.
 pub trait Peers {
     /// Begins the exchange. `earlier` has the totals of the folder's earlier runs.
-    fn join(&mut self, folder: &Folder, earlier: &Status) -> Result<Arc<Mailbox>>;
+    fn join(&mut self, folder: &WorkDir, earlier: &Status) -> Result<Arc<Mailbox>>;
     /// Ends it, once all is on disk.
     fn leave(&mut self) -> Result<()>;
 }
@@ -66,13 +66,13 @@ impl Mail {
 #[derive(Debug)]
 pub struct Mailbox {
     mail: Mutex<Mail>,
-    ledger: Mutex<Ledger>,
+    sent_log: Mutex<SentLog>,
 }
 
 impl Mailbox {
     /// An empty one.
-    pub fn new(ledger: Ledger) -> Self {
-        Self { mail: Mutex::default(), ledger: Mutex::new(ledger) }
+    pub fn new(sent_log: SentLog) -> Self {
+        Self { mail: Mutex::default(), sent_log: Mutex::new(sent_log) }
     }
 
     /// Hold it only for an instant.
@@ -81,8 +81,8 @@ impl Mailbox {
     }
 
     /// An import is in here before it is in the corpus.
-    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn sent_log(&self) -> MutexGuard<'_, SentLog> {
+        self.sent_log.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use kraken_campaign::target::info::Survey;
+use kraken_campaign::target::info::TargetInfo;
 use kraken_campaign::worker::STRATEGIES;
 use kraken_os::clock::ticks;
 use libafl::inputs::BytesInput;
@@ -38,7 +38,7 @@ fn share(part: f64, whole: f64) -> f64 {
 }
 
 impl Statistics {
-    pub(super) fn new(earlier: Status, settings: &Settings, survey: Survey) -> Self {
+    pub(super) fn new(earlier: Status, settings: &Settings, info: TargetInfo) -> Self {
         let earlier = if earlier.build == settings.target.build {
             earlier
         } else {
@@ -51,8 +51,8 @@ impl Statistics {
             suffix: settings.target.suffix.clone(),
             timeout_seconds: settings.limits.timeout.as_secs_f64(),
             rss_limit_mb: settings.limits.memory.unwrap_or(0) >> 20,
-            total_edges: survey.edges as u64,
-            total_regions: survey.regions as u64,
+            total_edges: info.edges as u64,
+            total_regions: info.regions as u64,
             max_workers: settings.cap,
             sync: None,
             ..earlier

@@ -9,18 +9,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use kraken_campaign::inputs::corpus::CorpusFiles;
-use kraken_campaign::target::Reports;
-use kraken_campaign::target::info::Survey;
+use kraken_campaign::target::ReportStyle;
+use kraken_campaign::target::info::TargetInfo;
 use kraken_campaign::target::replay::Replayer;
 use libafl_kraken::launcher::failure::Failure;
 
 use super::Mailbox;
 use super::settings::Settings;
-use crate::events::News;
-use crate::triage::dedup::Grouper;
-use crate::triage::replays::{Job, Ruling, Triage};
-use crate::triage::tracker::Docket;
-use crate::workdir::{Finding, Fingerprint, Folder, History, Status};
+use crate::events::CampaignEvent;
+use crate::triage::dedup::Deduplicator;
+use crate::triage::replays::{Triage, TriageJob, TriageResult};
+use crate::triage::tracker::CrashTracker;
+use crate::workdir::{Finding, Fingerprint, History, Status, WorkDir};
 
 /// How long seeds are copied for at a time, with finds and findings in between.
 const SEED_TIME: Duration = Duration::from_millis(350);
@@ -33,7 +33,7 @@ const MAX_OUTAGE: Duration = Duration::from_secs(300);
 
 /// Something to write.
 #[derive(Debug)]
-pub(super) enum Entry {
+pub(super) enum WriteRequest {
     Input {
         serial: u32,
         input: Vec<u8>,
@@ -41,8 +41,8 @@ pub(super) enum Entry {
         is_import: bool,
     },
     Failure(Failure),
-    Ruling(Job, Box<Finding>, Ruling),
-    News(News),
+    TriageResult(TriageJob, Box<Finding>, TriageResult),
+    CampaignEvent(CampaignEvent),
     /// Writes all that came before it first, so no status claims what a kill would lose.
     Status(Box<Status>),
     Close,
@@ -50,18 +50,18 @@ pub(super) enum Entry {
 
 /// News reaches the user through here, once it is on disk.
 #[derive(Debug)]
-pub(super) struct Scribe {
-    entries: Sender<Entry>,
-    news: Receiver<News>,
+pub(super) struct WriterHandle {
+    entries: Sender<WriteRequest>,
+    news: Receiver<CampaignEvent>,
     thread: JoinHandle<Result<()>>,
 }
 
-struct Desk {
-    folder: Folder,
+struct Writer {
+    folder: WorkDir,
     corpus: CorpusFiles,
-    docket: Docket,
+    tracker: CrashTracker,
     history: History,
-    outbox: Sender<News>,
+    outbox: Sender<CampaignEvent>,
     interrupted: Arc<AtomicBool>,
     mailbox: Option<Arc<Mailbox>>,
     /// The manager's latest, and the last whose coverage was all on disk.
@@ -71,12 +71,12 @@ struct Desk {
     outage: Option<Instant>,
 }
 
-impl Scribe {
+impl WriterHandle {
     /// `status` is what holds before the first of the manager's.
     pub(super) fn start(
-        folder: Folder,
+        folder: WorkDir,
         settings: &Settings,
-        survey: Survey,
+        info: TargetInfo,
         status: Status,
         interrupted: Arc<AtomicBool>,
         mailbox: Option<Arc<Mailbox>>,
@@ -84,14 +84,14 @@ impl Scribe {
         let ((entries, inbox), (outbox, news)) = (channel(), channel());
         let rulings = Sender::clone(&entries);
         let Settings { target, limits, checks, .. } = settings.clone();
-        let replayer = Replayer { target, limits, checks, reports: Reports::Raw };
-        let triage = Triage::start(&replayer, survey.harness_caller, move |job, finding, ruling| {
-            _ = rulings.send(Entry::Ruling(job, Box::new(finding), ruling));
+        let replayer = Replayer { target, limits, checks, reports: ReportStyle::Raw };
+        let triage = Triage::start(&replayer, info.harness_caller, move |job, finding, ruling| {
+            _ = rulings.send(WriteRequest::TriageResult(job, Box::new(finding), ruling));
         });
-        let grouper = Grouper::new(&settings.target, survey.harness_caller);
-        let desk = Desk {
+        let deduplicator = Deduplicator::new(&settings.target, info.harness_caller);
+        let desk = Writer {
             corpus: CorpusFiles::new(folder.corpus(), folder.drafts())?,
-            docket: Docket::open(&folder, triage, &settings.target.build, grouper)?,
+            tracker: CrashTracker::open(&folder, triage, &settings.target.build, deduplicator)?,
             history: History::resume(folder.clone(), &status),
             folder,
             outbox,
@@ -104,17 +104,17 @@ impl Scribe {
         Ok(Self { entries, news, thread: thread::spawn(move || desk.work(&inbox)) })
     }
 
-    pub(super) fn send(&self, entry: Entry) {
+    pub(super) fn send(&self, entry: WriteRequest) {
         // If the thread has panicked, `finish` says so.
         _ = self.entries.send(entry);
     }
 
     /// Logs a line, and passes it on to the user.
     pub(super) fn note(&self, note: String) {
-        self.send(Entry::News(News::Note(note)));
+        self.send(WriteRequest::CampaignEvent(CampaignEvent::Note(note)));
     }
 
-    pub(super) fn news(&self) -> impl Iterator<Item = News> {
+    pub(super) fn news(&self) -> impl Iterator<Item = CampaignEvent> {
         self.news.try_iter()
     }
 
@@ -123,24 +123,26 @@ impl Scribe {
     }
 
     /// Waits until everything is written.
-    pub(super) fn finish(self, tell: &mut dyn FnMut(News)) -> Result<()> {
-        self.send(Entry::Close);
+    pub(super) fn finish(self, tell: &mut dyn FnMut(CampaignEvent)) -> Result<()> {
+        self.send(WriteRequest::Close);
         self.news.iter().for_each(tell);
         self.thread.join().map_err(|_| anyhow!("the thread that writes the work folder panicked"))?
     }
 }
 
-impl Desk {
-    fn work(mut self, inbox: &Receiver<Entry>) -> Result<()> {
-        for entry in inbox.iter().take_while(|entry| !matches!(entry, Entry::Close)) {
+impl Writer {
+    fn work(mut self, inbox: &Receiver<WriteRequest>) -> Result<()> {
+        for entry in inbox.iter().take_while(|entry| !matches!(entry, WriteRequest::Close)) {
             self.take(entry);
         }
         let closed = Instant::now();
-        while self.docket.awaited != [0; 3] {
-            for (job, patience) in [(Job::Judge, PATIENCE), (Job::Minimise, PATIENCE_FOR_MINIMISING)] {
+        while self.tracker.awaited != [0; 3] {
+            for (job, patience) in
+                [(TriageJob::Judge, PATIENCE), (TriageJob::Minimise, PATIENCE_FOR_MINIMISING)]
+            {
                 if closed.elapsed() >= if self.is_interrupted() { PATIENCE_IF_INTERRUPTED } else { patience }
                 {
-                    self.docket.triage.cancel(job);
+                    self.tracker.triage.cancel(job);
                 }
             }
             inbox.recv_timeout(Duration::from_millis(5)).into_iter().for_each(|entry| self.take(entry));
@@ -150,9 +152,9 @@ impl Desk {
             && self.corpus.flush_within(SEED_TIME).is_ok()
         {}
         let saved = self.save();
-        let (inputs, findings) = (self.corpus.backlog(), self.docket.findings.unsaved());
+        let (inputs, findings) = (self.corpus.backlog(), self.tracker.findings.unsaved());
         if saved.is_ok() && inputs > 0 {
-            self.tell(News::Note(format!(
+            self.tell(CampaignEvent::Note(format!(
                 "{inputs} seeds may not be in the corpus yet: name them again to resume"
             )));
         }
@@ -165,55 +167,61 @@ impl Desk {
         self.interrupted.load(Relaxed)
     }
 
-    fn tell(&self, news: News) {
+    fn tell(&self, news: CampaignEvent) {
         // If the log cannot be written, nor can the status, which says so.
         match &news {
-            News::Note(note) | News::Resized(note) => _ = self.folder.log(note),
-            News::Finding(finding) => {
+            CampaignEvent::Note(note) | CampaignEvent::Resized(note) => _ = self.folder.log(note),
+            CampaignEvent::Finding(finding) => {
                 _ = self.folder.log(&format!("new finding {}: {}", finding.id, finding.title()))
             }
-            News::Status(_) | News::Unsaved(_) | News::Unwritable | News::Unsent(_) | News::Suspending => {}
+            CampaignEvent::Status(_)
+            | CampaignEvent::Unsaved(_)
+            | CampaignEvent::Unwritable
+            | CampaignEvent::Unsent(_)
+            | CampaignEvent::Suspending => {}
         }
         _ = self.outbox.send(news);
     }
 
     fn pass_on_news(&mut self) {
-        std::mem::take(&mut self.docket.news).into_iter().for_each(|news| self.tell(news));
+        std::mem::take(&mut self.tracker.news).into_iter().for_each(|news| self.tell(news));
     }
 
-    fn take(&mut self, entry: Entry) {
+    fn take(&mut self, entry: WriteRequest) {
         // A failure that is not saved has been printed, and a ruling can be made again.
         match entry {
-            Entry::Input { serial, input, is_seed, is_import } => {
+            WriteRequest::Input { serial, input, is_seed, is_import } => {
                 if let Some(mailbox) = self.mailbox.as_ref().filter(|_| is_import) {
-                    mailbox.ledger().add(Fingerprint::of(&input));
+                    mailbox.sent_log().add(Fingerprint::of(&input));
                 }
                 if is_seed { self.corpus.put_seed(serial, input) } else { self.corpus.put(serial, input) }
             }
-            Entry::Failure(failure) => _ = self.docket.record(failure),
-            Entry::Ruling(job, finding, ruling) => _ = self.docket.follow(job, *finding, ruling),
-            Entry::News(news) => self.tell(news),
-            Entry::Status(status) => {
+            WriteRequest::Failure(failure) => _ = self.tracker.record(failure),
+            WriteRequest::TriageResult(job, finding, ruling) => {
+                _ = self.tracker.follow(job, *finding, ruling)
+            }
+            WriteRequest::CampaignEvent(news) => self.tell(news),
+            WriteRequest::Status(status) => {
                 self.status = *status;
                 let saved = self.save();
                 self.note_outage(saved);
             }
-            Entry::Close => {}
+            WriteRequest::Close => {}
         }
         self.pass_on_news();
     }
 
     /// Writes all that it can, and gives the first error.
     fn save(&mut self) -> Result<()> {
-        let findings = self.docket.flush();
-        self.mailbox.iter().for_each(|mailbox| mailbox.ledger().flush());
+        let findings = self.tracker.flush();
+        self.mailbox.iter().for_each(|mailbox| mailbox.sent_log().flush());
         let corpus = self.corpus.flush_within(if self.is_interrupted() { SEED_TIME / 4 } else { SEED_TIME });
         if self.corpus.backlog() == 0 {
             self.saved = self.status.clone();
         }
         let status = Status {
             corpus: self.corpus.len() as u64,
-            findings: (self.docket.findings.len() - self.docket.findings.unsaved()) as u64,
+            findings: (self.tracker.findings.len() - self.tracker.findings.unsaved()) as u64,
             edges: self.saved.edges,
             features: self.saved.features,
             regions: self.saved.regions,
@@ -223,7 +231,7 @@ impl Desk {
         let written = self.folder.write_status(&status).and(self.history.record(&status));
         self.mailbox.iter().for_each(|mailbox| mailbox.mail().status = Some(status.clone()));
         self.pass_on_news();
-        self.tell(News::Status(Box::new(status)));
+        self.tell(CampaignEvent::Status(Box::new(status)));
         findings.and(corpus).and(written)
     }
 
@@ -232,16 +240,18 @@ impl Desk {
             (Ok(()), None) => {}
             (Ok(()), Some(_)) => {
                 self.outage = None;
-                self.tell(News::Note("the work folder can be written again, and has caught up".into()));
+                self.tell(CampaignEvent::Note(
+                    "the work folder can be written again, and has caught up".into(),
+                ));
             }
             (Err(error), None) => {
                 self.outage = Some(Instant::now());
-                self.tell(News::Note(format!(
+                self.tell(CampaignEvent::Note(format!(
                     "warning: {error:#}. Fuzzing goes on for {} minutes, with what is new held in memory",
                     MAX_OUTAGE.as_secs() / 60
                 )));
             }
-            (Err(_), Some(since)) if since.elapsed() >= MAX_OUTAGE => self.tell(News::Unwritable),
+            (Err(_), Some(since)) if since.elapsed() >= MAX_OUTAGE => self.tell(CampaignEvent::Unwritable),
             (Err(_), Some(_)) => {}
         }
     }

@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 
-use super::reproducer::{Examiner, Showing, slices};
+use super::reproducer::{ReproResult, Reproducer, slices};
 use crate::workdir::{Bug, Finding, Reproduces};
 
 /// How often an input is run that failed only sometimes.
 const TRIES: usize = 10;
 
 #[derive(Debug)]
-pub enum Fate {
+pub enum RecheckResult {
     Present,
     /// None of its inputs shows it, though some may show other bugs.
     Gone,
@@ -19,7 +19,7 @@ pub enum Fate {
     Unknown,
 }
 
-impl Fate {
+impl RecheckResult {
     pub fn word(&self) -> &'static str {
         match self {
             Self::Present => "present",
@@ -35,7 +35,7 @@ impl Fate {
 }
 
 /// `all` are the folder's findings.
-pub fn recheck(finding: &Finding, all: &[Finding], examiner: &mut Examiner) -> Result<Fate> {
+pub fn recheck(finding: &Finding, all: &[Finding], reproducer: &mut Reproducer) -> Result<RecheckResult> {
     let (earlier, input, details) = (finding.earlier(), finding.input()?, &finding.details);
     let tries = if details.reproduces == Some(Reproduces::Sometimes) { TRIES } else { 1 };
     // An edit of its function, such as another bug's fix, can give a bug a new id.
@@ -45,17 +45,19 @@ pub fn recheck(finding: &Finding, all: &[Finding], examiner: &mut Examiner) -> R
         bug.kind == details.kind && (now == then || then.is_none())
     };
     let has_recurred = details.reproduces.is_some_and(|reproduces| reproduces != Reproduces::Never);
-    let mut fate = if has_recurred { Fate::Gone } else { Fate::Unknown };
+    let mut fate = if has_recurred { RecheckResult::Gone } else { RecheckResult::Unknown };
     // The others were not minimised, and may hold further bugs.
     let others = finding.others().into_iter().map(|other| (other, false));
     for (input, is_main) in std::iter::repeat_n((input, true), tries).chain(others) {
-        let Showing::Failure(bug, ..) = examiner.run(&slices(&earlier), &input, &|| false)? else { continue };
+        let ReproResult::Failure(bug, ..) = reproducer.run(&slices(&earlier), &input, &|| false)? else {
+            continue;
+        };
         let is_known = all.iter().any(|other| other.id == bug.id);
         if bug.id == finding.id || is_moved(&bug) && (is_main || !is_known) {
-            return Ok(Fate::Present);
+            return Ok(RecheckResult::Present);
         }
         if is_main && !is_known {
-            fate = Fate::Changed(bug);
+            fate = RecheckResult::Changed(bug);
         }
     }
     Ok(fate)

@@ -11,8 +11,8 @@ use kraken_campaign::target::replay::Replayer;
 use kraken_policy::reducer::shorten;
 use libafl_kraken::launcher::failure::{Cause, Failure};
 
-use super::reproducer::{Examiner, Showing};
-use crate::workdir::{Finding, Reproduces, Verdict};
+use super::reproducer::{ReproResult, Reproducer};
+use crate::workdir::{Finding, ReplayOutcome, Reproduces};
 
 /// How often an input is run alone. One that passes a limit is slow, and is run once.
 const TRIES: usize = 3;
@@ -20,7 +20,7 @@ const TRIES: usize = 3;
 const SHORTENING_TIME: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Job {
+pub(crate) enum TriageJob {
     Judge,
     /// Of a failure that may not be the target's doing.
     Confirm,
@@ -29,8 +29,8 @@ pub(crate) enum Job {
 
 /// The answer to a job.
 #[derive(Debug)]
-pub(crate) enum Ruling {
-    Judged(Verdict),
+pub(crate) enum TriageResult {
+    Judged(ReplayOutcome),
     /// The suspect's input failed in this way.
     Confirmed(Failure),
     Cleared,
@@ -43,7 +43,7 @@ pub(crate) enum Ruling {
 /// One of the threads.
 #[derive(Debug)]
 struct Lane {
-    jobs: Sender<(Job, Finding)>,
+    jobs: Sender<(TriageJob, Finding)>,
     cancelled: Arc<AtomicBool>,
 }
 
@@ -58,20 +58,21 @@ impl Triage {
     pub(crate) fn start(
         replayer: &Replayer,
         harness_caller: u64,
-        rule: impl Fn(Job, Finding, Ruling) + Clone + Send + 'static,
+        rule: impl Fn(TriageJob, Finding, TriageResult) + Clone + Send + 'static,
     ) -> Self {
         let lane = || {
             let ((jobs, queue), cancelled) = (channel(), Arc::<AtomicBool>::default());
             let (replayer, rule, flag) = (replayer.clone(), rule.clone(), Arc::clone(&cancelled));
             std::thread::spawn(move || {
-                let mut bench = Bench { examiner: Examiner::new(replayer, harness_caller), cancelled: flag };
+                let mut bench =
+                    TriageWorker { reproducer: Reproducer::new(replayer, harness_caller), cancelled: flag };
                 for (job, finding) in queue {
                     let ruling = match job {
-                        Job::Judge => bench.judge(&finding).map(Ruling::Judged),
-                        Job::Confirm => bench.confirm(&finding),
-                        Job::Minimise => bench.minimise(&finding),
+                        TriageJob::Judge => bench.judge(&finding).map(TriageResult::Judged),
+                        TriageJob::Confirm => bench.confirm(&finding),
+                        TriageJob::Minimise => bench.minimise(&finding),
                     };
-                    rule(job, finding, ruling.unwrap_or(Ruling::Postponed));
+                    rule(job, finding, ruling.unwrap_or(TriageResult::Postponed));
                 }
             });
             Lane { jobs, cancelled }
@@ -79,56 +80,61 @@ impl Triage {
         Self { replaying: lane(), minimising: lane() }
     }
 
-    fn lane(&self, job: Job) -> &Lane {
-        if job == Job::Minimise { &self.minimising } else { &self.replaying }
+    fn lane(&self, job: TriageJob) -> &Lane {
+        if job == TriageJob::Minimise { &self.minimising } else { &self.replaying }
     }
 
     /// Whether a ruling will come.
-    pub(crate) fn enqueue(&self, job: Job, finding: Finding) -> bool {
+    pub(crate) fn enqueue(&self, job: TriageJob, finding: Finding) -> bool {
         self.lane(job).jobs.send((job, finding)).is_ok()
     }
 
     /// Has the jobs that are left in the thread of `job` end at once.
-    pub(crate) fn cancel(&self, job: Job) {
+    pub(crate) fn cancel(&self, job: TriageJob) {
         self.lane(job).cancelled.store(true, Relaxed);
     }
 }
 
-struct Bench {
-    examiner: Examiner,
+struct TriageWorker {
+    reproducer: Reproducer,
     cancelled: Arc<AtomicBool>,
 }
 
-fn is_alike(showing: &Showing, finding: &Finding) -> bool {
-    matches!(showing, Showing::Failure(bug, ..) if bug.kind == finding.details.kind)
+fn is_alike(showing: &ReproResult, finding: &Finding) -> bool {
+    matches!(showing, ReproResult::Failure(bug, ..) if bug.kind == finding.details.kind)
 }
 
-impl Bench {
-    fn run(&mut self, earlier: &[&[u8]], input: &[u8]) -> Option<Showing> {
-        let showing = self.examiner.run(earlier, input, &|| self.cancelled.load(Relaxed)).ok()?;
-        Some(showing).filter(|showing| !matches!(showing, Showing::Nothing))
+impl TriageWorker {
+    fn run(&mut self, earlier: &[&[u8]], input: &[u8]) -> Option<ReproResult> {
+        let showing = self.reproducer.run(earlier, input, &|| self.cancelled.load(Relaxed)).ok()?;
+        Some(showing).filter(|showing| !matches!(showing, ReproResult::Nothing))
     }
 
     fn verdict(
         &mut self,
         finding: &Finding,
         reproduces: Reproduces,
-        shown: Option<Showing>,
+        shown: Option<ReproResult>,
         earlier: &[&[u8]],
-    ) -> Verdict {
+    ) -> ReplayOutcome {
         let (report, frames) = match shown {
             // Another bug of its kind may have come first this time.
-            Some(Showing::Failure(bug, _, output))
+            Some(ReproResult::Failure(bug, _, output))
                 if bug.id == finding.id || finding.details.frames.is_empty() =>
             {
-                (Some(self.examiner.grouper.symbols.symbolise(&output)), bug.frames)
+                (Some(self.reproducer.deduplicator.symbols.symbolise(&output)), bug.frames)
             }
             _ => Default::default(),
         };
-        Verdict { reproduces, report, frames, earlier: earlier.iter().map(|input| input.to_vec()).collect() }
+        ReplayOutcome {
+            reproduces,
+            report,
+            frames,
+            earlier: earlier.iter().map(|input| input.to_vec()).collect(),
+        }
     }
 
-    fn judge(&mut self, finding: &Finding) -> Option<Verdict> {
+    fn judge(&mut self, finding: &Finding) -> Option<ReplayOutcome> {
         let (input, history) = (finding.input().ok()?, finding.history());
         let tries = if ["timeout", "out-of-memory"].contains(&&*finding.details.kind) { 1 } else { TRIES };
         let mut failures = (0..tries).map(|_| self.run(&[], &input)).collect::<Option<Vec<_>>>()?;
@@ -138,7 +144,7 @@ impl Bench {
             return Some(self.verdict(finding, reproduces, failures.pop(), &[]));
         }
         let mut earlier: Vec<&[u8]> = history.iter().collect();
-        let showing = if earlier.is_empty() { Showing::Pass } else { self.run(&earlier, &input)? };
+        let showing = if earlier.is_empty() { ReproResult::Pass } else { self.run(&earlier, &input)? };
         if !is_alike(&showing, finding) {
             return Some(self.verdict(finding, Reproduces::Never, None, &[]));
         }
@@ -152,17 +158,17 @@ impl Bench {
         Some(self.verdict(finding, reproduces, Some(showing), &earlier))
     }
 
-    fn confirm(&mut self, suspect: &Finding) -> Option<Ruling> {
+    fn confirm(&mut self, suspect: &Finding) -> Option<TriageResult> {
         let (input, history) = (suspect.input().ok()?, suspect.history());
         let earlier: Vec<&[u8]> = history.iter().collect();
         let mut showing = self.run(&[], &input)?;
         let has_failed = match &showing {
             _ if is_alike(&showing, suspect) => true,
             // Whoever ends the campaign may have signalled this process too.
-            Showing::Failure(_, cause, _) if cause.may_be_external() => return None,
+            ReproResult::Failure(_, cause, _) if cause.may_be_external() => return None,
             // A crash of any kind will do, since the worker may have been killed as it reported that. A timeout
             // will not, since a replay has to share the processors with the workers.
-            Showing::Failure(_, cause, _) if *cause != Cause::Timeout => true,
+            ReproResult::Failure(_, cause, _) if *cause != Cause::Timeout => true,
             _ if earlier.is_empty() => false,
             _ => {
                 showing = self.run(&earlier, &input)?;
@@ -170,19 +176,19 @@ impl Bench {
             }
         };
         Some(match showing {
-            Showing::Failure(_, cause, output) if has_failed => Ruling::Confirmed(Failure {
+            ReproResult::Failure(_, cause, output) if has_failed => TriageResult::Confirmed(Failure {
                 cause,
                 input,
                 earlier: history,
                 output: output.into(),
                 is_doubtful: false,
             }),
-            _ => Ruling::Cleared,
+            _ => TriageResult::Cleared,
         })
     }
 
     /// It starts from the shortest of the inputs that have shown the bug so far.
-    fn minimise(&mut self, finding: &Finding) -> Option<Ruling> {
+    fn minimise(&mut self, finding: &Finding) -> Option<TriageResult> {
         let (started, mut input, earlier) = (Instant::now(), finding.input().ok()?, finding.earlier());
         let earlier: Vec<&[u8]> = earlier.iter().map(Vec::as_slice).collect();
         let shortest =
@@ -195,7 +201,7 @@ impl Bench {
         let is_late = || started.elapsed() >= SHORTENING_TIME;
         let is_over = || is_late() || self.cancelled.load(Relaxed);
         let has_ended =
-            self.examiner.minimise(&finding.id, &earlier, &mut input, &is_over, &mut drop).ok()?;
-        Some(Ruling::Minimised(input, has_ended || is_late()))
+            self.reproducer.minimise(&finding.id, &earlier, &mut input, &is_over, &mut drop).ok()?;
+        Some(TriageResult::Minimised(input, has_ended || is_late()))
     }
 }

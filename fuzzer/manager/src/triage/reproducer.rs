@@ -3,17 +3,17 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use anyhow::Result;
-use kraken_campaign::target::Reports;
+use kraken_campaign::target::ReportStyle;
 use kraken_campaign::target::replay::Replayer;
 use kraken_policy::reducer::minimise;
 use libafl_kraken::launcher::failure::Cause;
 
-use super::dedup::Grouper;
+use super::dedup::Deduplicator;
 use crate::workdir::Bug;
 
 /// What one replay showed.
 #[derive(Debug)]
-pub enum Showing {
+pub enum ReproResult {
     /// It was cancelled.
     Nothing,
     /// The target did not fail.
@@ -22,34 +22,39 @@ pub enum Showing {
     Failure(Bug, Cause, String),
 }
 
-impl Showing {
+impl ReproResult {
     /// The id of the bug, if the target failed.
     pub fn id(&self) -> Option<&str> {
         if let Self::Failure(bug, ..) = self { Some(&bug.id) } else { None }
     }
 }
 
-/// A [`Replayer`] with a [`Grouper`].
+/// A [`Replayer`] with a [`Deduplicator`].
 #[derive(Debug)]
-pub struct Examiner {
+pub struct Reproducer {
     replayer: Replayer,
-    /// See [`Grouper`].
-    pub grouper: Grouper,
+    /// See [`Deduplicator`].
+    pub deduplicator: Deduplicator,
 }
 
-impl Examiner {
-    /// `harness_caller` is from the target's [`Survey`](kraken_campaign::target::info::Survey).
+impl Reproducer {
+    /// `harness_caller` is from the target's [`TargetInfo`](kraken_campaign::target::info::TargetInfo).
     pub fn new(replayer: Replayer, harness_caller: u64) -> Self {
-        let grouper = Grouper::new(&replayer.target, harness_caller);
-        Self { replayer: Replayer { reports: Reports::Raw, ..replayer }, grouper }
+        let deduplicator = Deduplicator::new(&replayer.target, harness_caller);
+        Self { replayer: Replayer { reports: ReportStyle::Raw, ..replayer }, deduplicator }
     }
 
     /// Runs `earlier` and then `input` in a fresh process, unless that is `cancelled`.
-    pub fn run(&mut self, earlier: &[&[u8]], input: &[u8], cancelled: &dyn Fn() -> bool) -> Result<Showing> {
+    pub fn run(
+        &mut self,
+        earlier: &[&[u8]],
+        input: &[u8],
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<ReproResult> {
         let replay = if cancelled() { None } else { self.replayer.run_after(earlier, input, cancelled)? };
-        let Some(replay) = replay else { return Ok(Showing::Nothing) };
-        Ok(replay.cause.map_or(Showing::Pass, |cause| {
-            Showing::Failure(self.grouper.bug_of(cause, &replay.output), cause, replay.output)
+        let Some(replay) = replay else { return Ok(ReproResult::Nothing) };
+        Ok(replay.cause.map_or(ReproResult::Pass, |cause| {
+            ReproResult::Failure(self.deduplicator.bug_of(cause, &replay.output), cause, replay.output)
         }))
     }
 
@@ -67,7 +72,7 @@ impl Examiner {
         let timeout = self.replayer.limits.timeout;
         self.replayer.limits.timeout = 2 * timeout;
         let search = minimise(input, &mut |shorter| match self.run(earlier, shorter, cancelled) {
-            Ok(Showing::Nothing) => Break(Ok(false)),
+            Ok(ReproResult::Nothing) => Break(Ok(false)),
             Ok(showing) => Continue(
                 showing.id().filter(|&shown| shown == id).inspect(|_| progress(shorter.len())).is_some(),
             ),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Folder, Frame};
+use super::{Frame, WorkDir};
 
 /// What replays of a failure have shown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,7 +129,7 @@ impl Finding {
     }
 }
 
-impl Folder {
+impl WorkDir {
     /// The findings, the oldest first.
     pub fn read_findings(&self) -> Result<Vec<Finding>> {
         let folder = self.findings();

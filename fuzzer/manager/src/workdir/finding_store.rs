@@ -12,14 +12,14 @@ use kraken_os::text::printable;
 use libafl_kraken::launcher::failure::{Failure, Sequence};
 use log::warn;
 
-use super::{Bug, Details, Finding, Folder, Frame, Reproduces, create_private, timestamp};
+use super::{Bug, Details, Finding, Frame, Reproduces, WorkDir, create_private, timestamp};
 
 /// How many later inputs are kept beside a finding's first for each build, in case two bugs share its signature.
 const MAX_MORE: u64 = 16;
 
 /// The outcome of replaying a case.
 #[derive(Debug)]
-pub(crate) struct Verdict {
+pub(crate) struct ReplayOutcome {
     pub reproduces: Reproduces,
     /// A better report than the worker's.
     pub report: Option<String>,
@@ -37,7 +37,7 @@ impl Finding {
 }
 
 #[derive(Debug)]
-struct Record {
+struct StoredFinding {
     details: Details,
     /// Whether the details on disk are behind.
     is_stale: bool,
@@ -46,16 +46,16 @@ struct Record {
 }
 
 #[derive(Debug)]
-pub(crate) struct Shelf {
-    folder: Folder,
+pub(crate) struct FindingStore {
+    folder: WorkDir,
     root: PathBuf,
     build: String,
-    records: HashMap<String, Record>,
+    records: HashMap<String, StoredFinding>,
 }
 
-impl Shelf {
+impl FindingStore {
     /// The failures in `root`, which is in `folder`. New ones will come from `build`.
-    pub(crate) fn open(folder: Folder, root: PathBuf, build: &str) -> Result<Self> {
+    pub(crate) fn open(folder: WorkDir, root: PathBuf, build: &str) -> Result<Self> {
         let mut records = HashMap::new();
         let entries = fs::read_dir(&root).with_context(|| format!("cannot read {}", root.display()))?;
         for (Finding { id, path, details }, is_whole) in
@@ -64,7 +64,7 @@ impl Shelf {
             if !is_whole {
                 warn!("{} is missing or damaged, so it is rebuilt", path.join("finding.json").display());
             }
-            records.insert(id, Record { details, is_stale: !is_whole, unsaved: None });
+            records.insert(id, StoredFinding { details, is_stale: !is_whole, unsaved: None });
         }
         Ok(Self { folder, root, build: build.into(), records })
     }
@@ -92,8 +92,9 @@ impl Shelf {
     /// deleted is not.
     pub(crate) fn count(&mut self, id: &str, input: &[u8]) -> bool {
         let path = self.root.join(id);
-        let is_there = |record: &&mut Record| record.unsaved.is_some() || path.join("input").exists();
-        let Some(Record { details, is_stale, unsaved }) = self.records.get_mut(id).filter(is_there) else {
+        let is_there = |record: &&mut StoredFinding| record.unsaved.is_some() || path.join("input").exists();
+        let Some(StoredFinding { details, is_stale, unsaved }) = self.records.get_mut(id).filter(is_there)
+        else {
             return false;
         };
         (details.hits, *is_stale) = (details.hits.saturating_add(1), true);
@@ -128,7 +129,7 @@ impl Shelf {
         let saved = self.create(id, &details, &failure);
         self.records.insert(
             id.into(),
-            Record { details, is_stale: false, unsaved: saved.is_err().then_some(failure) },
+            StoredFinding { details, is_stale: false, unsaved: saved.is_err().then_some(failure) },
         );
         saved
     }
@@ -169,7 +170,7 @@ impl Shelf {
     }
 
     /// Writes what replays have shown. The history goes last, so a case that is cut short can be tried again.
-    pub(crate) fn conclude(&mut self, case: &Finding, verdict: &Verdict) -> Result<()> {
+    pub(crate) fn conclude(&mut self, case: &Finding, verdict: &ReplayOutcome) -> Result<()> {
         if let Some(report) = &verdict.report {
             self.folder.write(&case.path.join("report.txt"), printable(report).as_bytes())?;
         }
@@ -178,7 +179,7 @@ impl Shelf {
                 verdict.earlier.iter().enumerate().map(|(nth, input)| (format!("{nth:04}"), &input[..]));
             self.create_whole(&case.path.join("earlier"), files, false)?;
         }
-        if let Some(Record { details, .. }) = self.records.get_mut(&case.id) {
+        if let Some(StoredFinding { details, .. }) = self.records.get_mut(&case.id) {
             details.reproduces = Some(verdict.reproduces);
             if details.frames.is_empty() {
                 details.frames.clone_from(&verdict.frames);
@@ -218,7 +219,7 @@ impl Shelf {
     pub(crate) fn flush(&mut self, saved: &mut Vec<Finding>) -> Result<()> {
         let behind = self.records.iter().filter(|(_, record)| record.is_stale || record.unsaved.is_some());
         for id in behind.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            let (Record { details, unsaved, .. }, path) = (&self.records[&id], self.root.join(&id));
+            let (StoredFinding { details, unsaved, .. }, path) = (&self.records[&id], self.root.join(&id));
             if let Some(failure) = unsaved {
                 saved.push(self.create(&id, details, failure)?);
             } else if path.join("input").exists() {

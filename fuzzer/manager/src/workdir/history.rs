@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
 use super::metrics::{Metric, SECONDS};
-use super::{Folder, Status, append, metrics, timestamp};
+use super::{Status, WorkDir, append, metrics, timestamp};
 
 const FILE: &str = "stats.jsonl";
 /// Lines are apart by this share of the campaign's age, within these seconds. A week then takes about 4 MB.
@@ -45,7 +45,7 @@ impl Sample {
     }
 }
 
-impl Folder {
+impl WorkDir {
     /// The samples of all runs, in order. A damaged line is left out.
     pub fn history(&self) -> Vec<Sample> {
         String::from_utf8_lossy(&fs::read(self.root.join(FILE)).unwrap_or_default())
@@ -58,7 +58,7 @@ impl Folder {
 /// Writes both files.
 #[derive(Debug)]
 pub(crate) struct History {
-    folder: Folder,
+    folder: WorkDir,
     /// The seconds of the last line.
     written: f64,
     /// A power cut may have left half a line.
@@ -66,7 +66,7 @@ pub(crate) struct History {
 }
 
 impl History {
-    pub(crate) fn resume(folder: Folder, status: &Status) -> Self {
+    pub(crate) fn resume(folder: WorkDir, status: &Status) -> Self {
         let is_torn =
             fs::read(folder.root.join(FILE)).is_ok_and(|text| text.last().is_some_and(|&last| last != b'\n'));
         Self { folder, written: status.seconds, is_torn }

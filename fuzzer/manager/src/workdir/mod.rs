@@ -18,14 +18,14 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail, ensure};
 pub use bug::{Bug, Frame};
 pub use finding::{Details, Finding, Reproduces};
-pub(crate) use finding_store::{Shelf, Verdict};
+pub(crate) use finding_store::{FindingStore, ReplayOutcome};
 use format::Format;
 pub(crate) use history::History;
 pub use history::Sample;
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::text::printable;
 use log::warn;
-pub use sent_log::{Fingerprint, Ledger};
+pub use sent_log::{Fingerprint, SentLog};
 pub use status::{Contribution, Overhead, Status, SyncStatus};
 
 /// A log of this many bytes becomes `log.old`.
@@ -36,7 +36,7 @@ const EARLY_NAMES: [&str; 3] = ["corpus", "lock", "lost+found"];
 
 /// A work folder of a known format.
 #[derive(Debug, Clone)]
-pub struct Folder {
+pub struct WorkDir {
     root: PathBuf,
 }
 
@@ -46,7 +46,7 @@ pub(crate) struct Lease {
     _lock: File,
 }
 
-impl Folder {
+impl WorkDir {
     /// Opens a folder that a campaign has written, for reading.
     pub fn open(root: &Path) -> Result<Self> {
         let folder = Self { root: root.into() };

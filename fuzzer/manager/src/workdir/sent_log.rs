@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use kraken_campaign::inputs::corpus::name_of;
 
-use super::{Folder, append, create_private};
+use super::{WorkDir, append, create_private};
 
 const RUN: &str = "run ";
 
@@ -34,21 +34,21 @@ impl Fingerprint {
 
 /// A file that only grows. A line that is lost or damaged only has something sent twice.
 #[derive(Debug)]
-pub struct Ledger {
+pub struct SentLog {
     path: PathBuf,
     entries: HashSet<Fingerprint>,
     last_run: Option<String>,
     unwritten: String,
 }
 
-impl Folder {
+impl WorkDir {
     /// The ledger of the store at `url`.
-    pub fn ledger(&self, url: &str) -> Result<Ledger> {
+    pub fn sent_log(&self, url: &str) -> Result<SentLog> {
         let folder = self.root.join("sync");
         create_private(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
         let path = folder.join(name_of(url.as_bytes()));
         let text = String::from_utf8_lossy(&fs::read(&path).unwrap_or_default()).into_owned();
-        Ok(Ledger {
+        Ok(SentLog {
             entries: text.lines().filter_map(Fingerprint::parse).collect(),
             last_run: text.lines().rev().find_map(|line| line.strip_prefix(RUN)).map(String::from),
             // A power cut may have left half a line.
@@ -58,7 +58,7 @@ impl Folder {
     }
 }
 
-impl Ledger {
+impl SentLog {
     /// Whether the store has it.
     pub fn has(&self, entry: Fingerprint) -> bool {
         self.entries.contains(&entry)

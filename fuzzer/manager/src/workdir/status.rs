@@ -8,7 +8,7 @@ use libafl_kraken::launcher::manager::process::WorkerStatus;
 use log::warn;
 use serde::{Deserialize, Serialize};
 
-use super::Folder;
+use super::WorkDir;
 
 /// The state of a campaign. Counts are totals over all runs in its folder.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -132,7 +132,7 @@ pub struct Overhead {
     pub manager: f64,
 }
 
-impl Folder {
+impl WorkDir {
     /// The status as it was last written. If there is none, or it is damaged, it has only what the files show.
     pub fn status(&self) -> Result<Status> {
         let path = self.root.join("status.json");

@@ -145,7 +145,7 @@ fn execute(callback: Callback, input: &[u8]) -> bool {
     }
 }
 
-/// The one frame below the harness in every stack trace. It must stay short: see `Survey::harness_caller`.
+/// The one frame below the harness in every stack trace. It must stay short: see `TargetInfo::harness_caller`.
 ///
 /// # Safety
 /// `data` must point to `len` bytes. If the harness misbehaves even so, the supervisor records that.

@@ -25,13 +25,13 @@ const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 /// What `-fork`, `-jobs` and `-workers` make of a run. Each of libFuzzer's jobs has the whole budget, and ends
 /// at its first failure.
 #[derive(Debug)]
-struct Crew {
+struct WorkerCounts {
     workers: u64,
     jobs: u64,
     is_fork: bool,
 }
 
-impl Crew {
+impl WorkerCounts {
     fn of(flags: &Flags) -> Result<Self> {
         let half_the_cpus =
             std::thread::available_parallelism().map_or(1, |cpus| (cpus.get() as u64 / 2).max(1));
@@ -120,7 +120,7 @@ fn save(corpus: &mut Option<CorpusFiles>, is_failing: &mut bool) {
 }
 
 pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
-    let (flags, crew) = (&invocation.flags, Crew::of(&invocation.flags)?);
+    let (flags, counts) = (&invocation.flags, WorkerCounts::of(&invocation.flags)?);
     ensure!(
         !ranges(Section::Counters).is_empty(),
         "the target has no instrumented code: compile its sources with -fsanitize=fuzzer-no-link"
@@ -131,18 +131,19 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
     let (seeds, max_len) = gather_seeds(invocation)?;
     let seed_count = seeds.len() as u64;
     let runs =
-        u64::try_from(flags.number("runs")).ok().map(|runs| runs.saturating_mul(crew.jobs).max(seed_count));
+        u64::try_from(flags.number("runs")).ok().map(|runs| runs.saturating_mul(counts.jobs).max(seed_count));
     // Several workers would take their runs in batches, and one could be left without any for its last seed.
-    let workers = if runs == Some(seed_count) { 1 } else { crew.workers as usize };
-    let restarts = crew.is_fork || crew.jobs > 1;
+    let workers = if runs == Some(seed_count) { 1 } else { counts.workers as usize };
+    let restarts = counts.is_fork || counts.jobs > 1;
     let mut session = Session::start(invocation, &Shape { seeds: &seeds, max_len, workers, runs, restarts })?;
     drop(seeds);
     session.passed_over = [Fault::Timeout, Fault::Memory].into();
-    session.passed_over.retain(|&fault| crew.goes_on_after(Some(fault), flags));
+    session.passed_over.retain(|&fault| counts.goes_on_after(Some(fault), flags));
 
-    let budget = flags.duration("max_total_time").saturating_mul(crew.shifts());
+    let budget = flags.duration("max_total_time").saturating_mul(counts.shifts());
     let mut progress = Progress::new(invocation.is_verbose(), max_len);
-    let (mut saved, mut is_failing, mut is_seeded, mut jobs_left) = (Instant::now(), false, false, crew.jobs);
+    let (mut saved, mut is_failing, mut is_seeded, mut jobs_left) =
+        (Instant::now(), false, false, counts.jobs);
     while !session.launcher.is_finished() {
         let events = session.poll()?;
         let executions = session.launcher.totals().executions;
@@ -155,7 +156,7 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
                         corpus.put(serial, input);
                     }
                 }
-                Event::Failure { fault, .. } if crew.goes_on_after(fault, flags) => {}
+                Event::Failure { fault, .. } if counts.goes_on_after(fault, flags) => {}
                 // A seed would have failed in every job.
                 Event::Failure { .. } => jobs_left = if is_seeded { jobs_left.saturating_sub(1) } else { 0 },
             }
@@ -193,7 +194,7 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
         say!("{}", progress.final_statistics(session.slowest));
     }
     let status = verdict.or(cut_short).unwrap_or(0);
-    if crew.is_fork {
+    if counts.is_fork {
         say!("INFO: exiting: {status} time: {}s", progress.started.elapsed().as_secs());
     }
     Ok(status)

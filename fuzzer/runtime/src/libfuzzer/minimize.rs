@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use kraken_campaign::target::crash_report::fingerprint;
 use kraken_campaign::target::replay::{Replay, Replayer};
-use kraken_campaign::target::{Kind, Reports, Target};
+use kraken_campaign::target::{Kind, ReportStyle, Target};
 use kraken_os::signals::SignalFlags;
 use kraken_policy::reducer::{blank, shorten};
 
@@ -26,17 +26,17 @@ fn identity(replay: &Replay) -> Option<String> {
 }
 
 pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
-    let Invocation { origin, flags, limits, checks, .. } = invocation;
+    let Invocation { start_command, flags, limits, checks, .. } = invocation;
     let (artifacts, cleanses) = (Artifacts::new(invocation)?, !flags.is_on("minimize_crash"));
     let [path] = &flags.paths[..] else { bail!("-minimize_crash and -cleanse_crash take one input file") };
     ensure!(!cleanses || artifacts.exact.is_some(), "-cleanse_crash needs -exact_artifact_path");
     let mut input = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let result = artifacts.exact.clone().unwrap_or_else(|| artifacts.path("minimized-from", &input));
-    let mut target = Target::new(&origin.file, Kind::Harness).context("cannot open the target")?;
-    target.arguments = origin.words[1..].to_vec();
+    let mut target = Target::new(&start_command.file, Kind::Harness).context("cannot open the target")?;
+    target.arguments = start_command.words[1..].to_vec();
     // Under these flags a target goes on after a warning of UBSan's, so that is not the failure to keep.
     target.variables = vec![("UBSAN_OPTIONS".into(), "halt_on_error=0".into())];
-    let replayer = Replayer { target, limits: *limits, checks: *checks, reports: Reports::Raw };
+    let replayer = Replayer { target, limits: *limits, checks: *checks, reports: ReportStyle::Raw };
     let requests = SignalFlags::to_stop()?;
     let is_interrupted = || requests.stop.load(Relaxed);
 

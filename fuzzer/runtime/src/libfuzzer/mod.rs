@@ -23,7 +23,7 @@ use kraken_campaign::target::checks::Checks;
 use kraken_os::text::shell_word;
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
 use libafl_kraken::shim::{Range, Section, ranges};
-use start_command::Origin;
+use start_command::StartCommand;
 
 use crate::harness::arguments::Arguments;
 use crate::harness::fault::{Fault, Statuses, USUAL_STATUSES};
@@ -41,7 +41,7 @@ const SIGNAL_FLAGS: [(&str, c_int); 6] = [
 /// What the command line asks for, in every mode.
 #[derive(Debug)]
 struct Invocation {
-    origin: Origin,
+    start_command: StartCommand,
     flags: Flags,
     limits: Limits,
     checks: Checks,
@@ -84,7 +84,8 @@ impl Invocation {
 /// Returns the exit status.
 pub(crate) fn run(mut arguments: Arguments, callback: Callback) -> Result<c_int> {
     fill_standard_streams()?;
-    let origin = Origin::of_this_process().context("cannot find out how the target was started")?;
+    let start_command =
+        StartCommand::of_this_process().context("cannot find out how the target was started")?;
     arguments.initialise();
     crate::harness::streams::flush_streams();
     fill_standard_streams()?;
@@ -94,7 +95,7 @@ pub(crate) fn run(mut arguments: Arguments, callback: Callback) -> Result<c_int>
     logging::init(style, flags.number("verbosity") > 1);
     remarks.iter().for_each(Remark::log);
     if flags.is_on("help") {
-        let name = shell_word(origin.words[0].as_ref());
+        let name = shell_word(start_command.words[0].as_ref());
         say!("A Kraken fuzz target, which takes libFuzzer's flags.\n");
         say!("  {name} [-flag=value...] [FOLDER...]  fuzz, adding new inputs to the first folder");
         say!("  {name} [-flag=value...] FILE...  run these inputs");
@@ -103,7 +104,7 @@ pub(crate) fn run(mut arguments: Arguments, callback: Callback) -> Result<c_int>
     }
     let rss_limit_mb = flags.positive("rss_limit_mb").unwrap_or(0);
     let invocation = Invocation {
-        origin,
+        start_command,
         limits: Limits::new(flags.duration("timeout"), rss_limit_mb),
         checks: flags.checks(rss_limit_mb),
         max_len: flags.max_len(),

@@ -64,7 +64,7 @@ pub(super) fn run(invocation: &Invocation, arguments: Arguments, callback: Callb
     let (runs, mut progress) = (flags.positive("runs").unwrap_or(1), Progress::new(false, 0));
     tell(&format!(
         "{}: Running {} inputs {runs} time(s) each.",
-        invocation.origin.words[0].display(),
+        invocation.start_command.words[0].display(),
         flags.paths.len()
     ));
     for path in &flags.paths {

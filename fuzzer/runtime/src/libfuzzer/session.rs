@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use kraken_campaign::config::modes::{Parallelism, Selection};
-use kraken_campaign::config::worker_config::{Briefing, Front, launch};
+use kraken_campaign::config::worker_config::{Mode, WorkerConfig, launch};
 use kraken_campaign::target::crash_report::last_report;
 use kraken_os::signals::SignalFlags;
 use libafl::inputs::BytesInput;
@@ -86,8 +86,8 @@ impl<'a> Session<'a> {
         let (requests, asked_to_finish) = (SignalFlags::from_signals()?, SignalFlags::finish_flag()?);
         // SAFETY: `dup` has no preconditions. Its copies stay open in the workers.
         let copies = || [libc::STDOUT_FILENO, libc::STDERR_FILENO].map(|stream| unsafe { libc::dup(stream) });
-        let briefing = Briefing {
-            front: Front::LibFuzzer {
+        let config = WorkerConfig {
+            mode: Mode::LibFuzzer {
                 streams: (!shape.restarts).then(copies),
                 close_fd_mask: flags.number("close_fd_mask") as u8,
                 signals: invocation.signals(),
@@ -103,9 +103,9 @@ impl<'a> Session<'a> {
             dictionary: invocation.dictionary.clone(),
             seeds: shape.seeds.iter().map(Vec::as_slice).collect(),
         };
-        let origin = invocation.origin.clone();
+        let start_command = invocation.start_command.clone();
         let plan =
-            briefing.plan(move || origin.command(), Parallelism::Adaptive, shape.workers, shape.runs)?;
+            config.plan(move || start_command.command(), Parallelism::Adaptive, shape.workers, shape.runs)?;
         Ok(Self {
             launcher: launch(plan)?,
             invocation,

@@ -20,7 +20,7 @@ extern "C" fn note_folder() {
 static BEFORE_MAIN: extern "C" fn() = note_folder;
 
 #[derive(Debug, Clone)]
-pub(super) struct Origin {
+pub(super) struct StartCommand {
     pub file: PathBuf,
     /// The program's name, and its arguments.
     pub words: Vec<OsString>,
@@ -34,7 +34,7 @@ fn strings_in(list: &str) -> io::Result<Vec<OsString>> {
     Ok(strings.map(|string| OsStr::from_bytes(string).into()).collect())
 }
 
-impl Origin {
+impl StartCommand {
     pub(super) fn of_this_process() -> io::Result<Self> {
         Ok(Self {
             file: std::env::current_exe()?,

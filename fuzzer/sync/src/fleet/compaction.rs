@@ -9,7 +9,7 @@ use rangemap::RangeSet;
 
 use super::Fleet;
 use crate::format::envelope::{next_batch, pack};
-use crate::format::findings::Record;
+use crate::format::findings::SharedFinding;
 use crate::format::layout::{Inputs, Key, Merge, NodeId};
 use crate::store::{Access, Address};
 
@@ -132,7 +132,8 @@ impl Compaction {
                 self.write(&mut keys, inputs.into_iter(), |input| input.len(), |batch| pack(&header, batch))?;
         }
         let keys = &mut (0..).map(|number| Key::Findings(own, number));
-        let findings = self.write(keys, self.fleet.findings.values(), |record| record.len(), Record::pack)?;
+        let findings =
+            self.write(keys, self.fleet.findings.values(), |record| record.len(), SharedFinding::pack)?;
         // A run is written even if it stays, since what was read of it may be from a batch that goes.
         let runs = self.fleet.runs.values().map(serde_json::to_vec).collect::<Result<Vec<_>, _>>()?;
         let keys = &mut (0..).map(|number| Key::Runs(own, number));

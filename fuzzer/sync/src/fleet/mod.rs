@@ -16,13 +16,13 @@ use kraken_manager::workdir::{Finding, Status};
 use log::warn;
 
 use crate::format::envelope::unpack;
-use crate::format::findings::Record;
+use crate::format::findings::SharedFinding;
 use crate::format::layout::{
-    Entry, Heartbeat, Inputs, Key, MAX_BATCH_LEN, Merge, NODES, NodeId, Skipped, check_format,
+    Heartbeat, Inputs, Key, ListedKey, MAX_BATCH_LEN, Merge, NODES, NodeId, Skipped, check_format,
 };
 use crate::format::runs;
 use crate::format::runs::{NodeStatus, Run};
-use crate::store::{AT_ONCE, Access, Address, Depth, Fault, Object, Role, Store};
+use crate::store::{AT_ONCE, Access, Address, Depth, Object, Role, Store, StoreError};
 
 /// How often a store is listed before merges are taken to be moving things without end.
 const MAX_LISTINGS: usize = 10;
@@ -33,7 +33,7 @@ pub struct Fleet {
     /// The version of each object that has been read, and whether it was sound.
     pub(super) read: HashMap<Key, (u64, bool)>,
     pub(super) runs: BTreeMap<NodeId, Run>,
-    pub(super) findings: BTreeMap<String, Record>,
+    pub(super) findings: BTreeMap<String, SharedFinding>,
     pub(super) merges: BTreeMap<NodeId, Merge>,
     /// Each with the builds that have found it needless.
     pub(super) inputs: BTreeMap<Vec<u8>, BTreeSet<String>>,
@@ -48,10 +48,10 @@ fn unpack_runs(packed: &[u8]) -> Result<Vec<Run>> {
 }
 
 /// Whether a merge in `listing` has put away the heartbeat of `node`.
-pub(super) fn has_retired(store: &Store, listing: &[Entry], node: NodeId) -> Result<bool, Fault> {
+pub(super) fn has_retired(store: &Store, listing: &[ListedKey], node: NodeId) -> Result<bool, StoreError> {
     for entry in listing.iter().filter(|entry| matches!(entry.key, Key::Runs(..))) {
         let runs = match store.get_one(entry.key.request()) {
-            Err(Fault::Refused(_)) => continue,
+            Err(StoreError::Refused(_)) => continue,
             object => unpack_runs(&object?.bytes).unwrap_or_default(),
         };
         if runs.iter().any(|run| run.node == node) {
@@ -75,7 +75,9 @@ impl Fleet {
         let context = || format!("cannot read {address}");
         let store = Store::open(address, access, Role::Command).with_context(context).map_err(UsageError)?;
         match check_format(&store) {
-            Err(fault @ Fault::Refused(_)) => bail!(UsageError(anyhow::Error::new(fault).context(context()))),
+            Err(fault @ StoreError::Refused(_)) => {
+                bail!(UsageError(anyhow::Error::new(fault).context(context())))
+            }
             checked => checked.with_context(context)?,
         }
         let (skipped, read, runs, findings, merges, inputs, input_bytes, builds) = Default::default();
@@ -95,7 +97,7 @@ impl Fleet {
 
     /// Reads the objects that are `wanted`. A merge writes before it deletes, so nothing has slipped by if two
     /// listings in a row have the same merges.
-    pub(super) fn load(&mut self, wanted: impl Fn(&Self, &Entry) -> bool) -> Result<()> {
+    pub(super) fn load(&mut self, wanted: impl Fn(&Self, &ListedKey) -> bool) -> Result<()> {
         let (mut last_merges, address) = (None, self.store.address.clone());
         let context = || format!("cannot read {address}");
         for _ in 0..MAX_LISTINGS {
@@ -104,7 +106,7 @@ impl Fleet {
             let merges: BTreeSet<Key> =
                 listing.iter().map(|entry| entry.key).filter(|key| matches!(key, Key::Merge(_))).collect();
             let is_read =
-                |entry: &Entry| self.read.get(&entry.key).is_some_and(|read| read.0 == entry.version);
+                |entry: &ListedKey| self.read.get(&entry.key).is_some_and(|read| read.0 == entry.version);
             listing.retain(|entry| !is_read(entry) && wanted(self, entry));
             let mut is_whole = true;
             for entries in listing.chunks(AT_ONCE) {
@@ -119,15 +121,15 @@ impl Fleet {
     }
 
     /// Says whether all were still there.
-    fn read_some(&mut self, entries: &[Entry]) -> Result<bool> {
+    fn read_some(&mut self, entries: &[ListedKey]) -> Result<bool> {
         let mut is_whole = true;
         for (entry, object) in
             entries.iter().zip(self.store.get(entries.iter().map(|entry| entry.key.request()))?)
         {
             let taken = match object {
                 Ok(object) => self.take(entry.key, object),
-                Err(fault @ Fault::Refused(_)) => Err(fault.into()),
-                Err(Fault::Missing) => {
+                Err(fault @ StoreError::Refused(_)) => Err(fault.into()),
+                Err(StoreError::Missing) => {
                     is_whole = false;
                     continue;
                 }
@@ -155,7 +157,7 @@ impl Fleet {
             Key::Runs(..) => unpack_runs(&bytes)?.into_iter().for_each(|run| self.take_run(run)),
             Key::Merge(node) => _ = self.merges.insert(node, unpack(&bytes, key.max_len())?.0),
             Key::Findings(..) => {
-                for record in Record::unpack(&bytes)? {
+                for record in SharedFinding::unpack(&bytes)? {
                     match self.findings.entry(record.id.clone()) {
                         btree_map::Entry::Occupied(mut known) => known.get_mut().absorb(record),
                         btree_map::Entry::Vacant(place) => _ = place.insert(record),

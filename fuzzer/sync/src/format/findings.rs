@@ -28,13 +28,13 @@ struct Head {
 }
 
 #[derive(Debug)]
-pub(crate) struct Record {
+pub(crate) struct SharedFinding {
     pub id: String,
     pub details: Details,
     blobs: Vec<Vec<u8>>,
 }
 
-impl Record {
+impl SharedFinding {
     pub(crate) fn read(finding: Finding) -> Result<Self> {
         let others = FILES[1..].iter().map(|name| fs::read(finding.path.join(name)).unwrap_or_default());
         let blobs = [finding.input()?].into_iter().chain(others).chain(finding.earlier()).collect();

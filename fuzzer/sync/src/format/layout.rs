@@ -8,7 +8,7 @@ use kraken_os::text::one_line;
 use serde::{Deserialize, Serialize};
 
 use super::runs::Run;
-use crate::store::{Depth, Fault, Listed, Store};
+use crate::store::{Depth, Listed, Store, StoreError};
 
 const FAMILY: &str = "kraken-";
 const VERSION: u64 = 1;
@@ -19,11 +19,11 @@ const MAX_NOTICE_LEN: usize = 16 << 20;
 const MAX_WARNINGS: usize = 20;
 
 /// Refuses a store that a later version has written to.
-pub(crate) fn check_format(store: &Store) -> Result<(), Fault> {
+pub(crate) fn check_format(store: &Store) -> Result<(), StoreError> {
     let listed = store.list_all(FAMILY, Depth::Shallow)?;
     let folders = listed.iter().filter(|entry| entry.is_folder);
     match folders.filter_map(|entry| entry.name.strip_prefix(FAMILY)?.parse::<u8>().ok()).max() {
-        Some(version) if u64::from(version) > VERSION => Err(Fault::Refused(format!(
+        Some(version) if u64::from(version) > VERSION => Err(StoreError::Refused(format!(
             "it is in format {version}, which this version of Kraken does not know; it was left as it is"
         ))),
         _ => Ok(()),
@@ -129,7 +129,7 @@ impl fmt::Display for Key {
 
 /// One of Kraken's objects in a listing.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Entry {
+pub(crate) struct ListedKey {
     pub key: Key,
     pub version: u64,
     pub modified: i64,
@@ -155,13 +155,13 @@ impl Skipped {
     }
 
     /// The objects in `listing` that have one of Kraken's names.
-    pub(crate) fn sift(&mut self, listing: Vec<Listed>) -> Vec<Entry> {
+    pub(crate) fn sift(&mut self, listing: Vec<Listed>) -> Vec<ListedKey> {
         let entry = |Listed { name, version, modified, is_folder }| {
             let key = Key::parse(&name);
             if key.is_none() && !is_folder {
                 self.add(&name, &"it is not one of Kraken's objects");
             }
-            key.map(|key| Entry { key, version, modified })
+            key.map(|key| ListedKey { key, version, modified })
         };
         listing.into_iter().filter_map(entry).collect()
     }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use kraken_campaign::inputs::seeds::read_one;
 use kraken_manager::run::Mailbox;
-use kraken_manager::workdir::{Finding, Fingerprint, Folder};
+use kraken_manager::workdir::{Finding, Fingerprint, WorkDir};
 use object_store::PutPayload;
 
 use crate::format::envelope::{next_batch, pack};
-use crate::format::findings::Record;
+use crate::format::findings::SharedFinding;
 use crate::format::layout::{Inputs, Key, NodeId};
-use crate::store::{Fault, Store};
+use crate::store::{Store, StoreError};
 
 /// A batch that is ready. A store may have taken it without saying so, so every try sends the same bytes.
 struct Parcel {
@@ -30,12 +30,17 @@ struct Series {
 
 impl Series {
     /// Returns the fingerprints of what it has sent.
-    fn send(&mut self, store: &Store, node: NodeId, mailbox: &Mailbox) -> Result<Vec<Fingerprint>, Fault> {
+    fn send(
+        &mut self,
+        store: &Store,
+        node: NodeId,
+        mailbox: &Mailbox,
+    ) -> Result<Vec<Fingerprint>, StoreError> {
         let Some(parcel) = &self.next else { return Ok(Vec::new()) };
         store.put(&(self.key)(node, self.sent).to_string(), &parcel.content)?;
-        let mut ledger = mailbox.ledger();
-        parcel.fingerprints.iter().for_each(|&fingerprint| ledger.add(fingerprint));
-        ledger.flush();
+        let mut sent_log = mailbox.sent_log();
+        parcel.fingerprints.iter().for_each(|&fingerprint| sent_log.add(fingerprint));
+        sent_log.flush();
         self.sent += 1;
         Ok(self.next.take().map(|parcel| parcel.fingerprints).unwrap_or_default())
     }
@@ -44,7 +49,7 @@ impl Series {
 pub(super) struct Exporter {
     node: NodeId,
     build: String,
-    folder: Folder,
+    folder: WorkDir,
     mailbox: Arc<Mailbox>,
     inputs: Series,
     findings: Series,
@@ -64,9 +69,9 @@ fn state_of(Finding { id, path, details }: &Finding) -> Fingerprint {
 }
 
 impl Exporter {
-    pub(super) fn new(node: NodeId, build: String, folder: Folder, mailbox: Arc<Mailbox>) -> Self {
+    pub(super) fn new(node: NodeId, build: String, folder: WorkDir, mailbox: Arc<Mailbox>) -> Self {
         let findings = folder.read_findings().unwrap_or_default().into_iter();
-        let sent = findings.filter(|finding| mailbox.ledger().has(mark_of(&finding.id)));
+        let sent = findings.filter(|finding| mailbox.sent_log().has(mark_of(&finding.id)));
         let earlier_hits = sent.map(|finding| (finding.id, finding.details.hits)).collect();
         let [inputs, findings] = [Key::Inputs, Key::Findings].map(|key| Series { key, sent: 0, next: None });
         Self { node, build, folder, mailbox, inputs, findings, earlier_hits }
@@ -79,21 +84,21 @@ impl Exporter {
 
     /// For a store that has been emptied.
     pub(super) fn start_afresh(&mut self) {
-        self.mailbox.ledger().clear();
+        self.mailbox.sent_log().clear();
         self.earlier_hits.clear();
     }
 
     fn unsent_findings(&self) -> Vec<(Fingerprint, Finding)> {
         let all = self.folder.read_findings().unwrap_or_default().into_iter();
         let all = all.map(|finding| (state_of(&finding), finding));
-        all.filter(|(state, _)| !self.mailbox.ledger().has(*state)).collect()
+        all.filter(|(state, _)| !self.mailbox.sent_log().has(*state)).collect()
     }
 
     /// Other files in the corpus are the user's. If they count, a campaign copies them.
     fn unsent_inputs(&self) -> Vec<(Fingerprint, fs::DirEntry)> {
         let files = fs::read_dir(self.folder.corpus()).into_iter().flatten().flatten();
         let named = files.filter_map(|file| Some((Fingerprint::of_name(file.file_name().to_str()?)?, file)));
-        named.filter(|(fingerprint, _)| !self.mailbox.ledger().has(*fingerprint)).collect()
+        named.filter(|(fingerprint, _)| !self.mailbox.sent_log().has(*fingerprint)).collect()
     }
 
     /// How many inputs and findings the store lacks.
@@ -108,25 +113,26 @@ impl Exporter {
             let hits = details.hits.saturating_sub(self.earlier_hits.get(&id).copied().unwrap_or(0));
             (id, hits)
         };
-        findings.filter(|finding| self.mailbox.ledger().has(mark_of(&finding.id))).map(own).collect()
+        findings.filter(|finding| self.mailbox.sent_log().has(mark_of(&finding.id))).map(own).collect()
     }
 
     /// Sends the findings, and then the inputs. `known` has the inputs that this run has seen in the store.
-    pub(super) fn push(&mut self, store: &Store, known: &mut HashSet<Fingerprint>) -> Result<(), Fault> {
+    pub(super) fn push(&mut self, store: &Store, known: &mut HashSet<Fingerprint>) -> Result<(), StoreError> {
         match self.push_findings(store) {
             // It may be only their size that the store will not have.
-            pushed @ (Ok(()) | Err(Fault::Refused(_))) => pushed.and(self.push_inputs(store, known)),
+            pushed @ (Ok(()) | Err(StoreError::Refused(_))) => pushed.and(self.push_inputs(store, known)),
             failed => failed,
         }
     }
 
-    fn push_findings(&mut self, store: &Store) -> Result<(), Fault> {
+    fn push_findings(&mut self, store: &Store) -> Result<(), StoreError> {
         self.findings.send(store, self.node, &self.mailbox)?;
         let findings = self.unsent_findings().into_iter();
-        let mut records = findings.filter_map(|(state, finding)| Some((state, Record::read(finding).ok()?)));
+        let mut records =
+            findings.filter_map(|(state, finding)| Some((state, SharedFinding::read(finding).ok()?)));
         while let Some(batch) = next_batch(&mut records, |(_, record)| record.len()) {
             self.findings.next = Some(Parcel {
-                content: Record::pack(&batch.iter().map(|(_, record)| record).collect::<Vec<_>>()),
+                content: SharedFinding::pack(&batch.iter().map(|(_, record)| record).collect::<Vec<_>>()),
                 fingerprints: batch
                     .iter()
                     .flat_map(|(state, record)| [*state, mark_of(&record.id)])
@@ -137,19 +143,19 @@ impl Exporter {
         Ok(())
     }
 
-    fn send_inputs(&mut self, store: &Store, known: &mut HashSet<Fingerprint>) -> Result<(), Fault> {
+    fn send_inputs(&mut self, store: &Store, known: &mut HashSet<Fingerprint>) -> Result<(), StoreError> {
         let sent = self.inputs.send(store, self.node, &self.mailbox)?;
         self.mailbox.mail().counts.exported += sent.len() as u64;
         known.extend(sent);
         Ok(())
     }
 
-    fn push_inputs(&mut self, store: &Store, known: &mut HashSet<Fingerprint>) -> Result<(), Fault> {
+    fn push_inputs(&mut self, store: &Store, known: &mut HashSet<Fingerprint>) -> Result<(), StoreError> {
         self.send_inputs(store, known)?;
         let (there, new): (Vec<_>, _) =
             self.unsent_inputs().into_iter().partition(|(input, _)| known.contains(input));
-        there.into_iter().for_each(|(fingerprint, _)| self.mailbox.ledger().add(fingerprint));
-        self.mailbox.ledger().flush();
+        there.into_iter().for_each(|(fingerprint, _)| self.mailbox.sent_log().add(fingerprint));
+        self.mailbox.sent_log().flush();
         // One that has gone was replaced by a shorter one, which the next push finds.
         let read = |file: fs::DirEntry| read_one(fs::File::open(file.path()).ok()?, &file.path()).ok();
         let mut inputs = new.into_iter().filter_map(|(fingerprint, file)| Some((fingerprint, read(file)?)));

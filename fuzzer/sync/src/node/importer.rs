@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use kraken_manager::run::Mailbox;
 use kraken_manager::workdir::Fingerprint;
-use kraken_policy::sync_reads::{Batch, HEARTBEATS, Planner};
+use kraken_policy::sync_reads::{Batch, HEARTBEATS, ReadPlanner};
 use rand::Rng;
 use serde::de::DeserializeOwned;
 
 use crate::format::envelope::unpack;
-use crate::format::layout::{Entry, Heartbeat, Inputs, Key, Merge, NODES, NodeId, Skipped};
-use crate::store::{AT_ONCE, Depth, Fault, Object, Store};
+use crate::format::layout::{Heartbeat, Inputs, Key, ListedKey, Merge, NODES, NodeId, Skipped};
+use crate::store::{AT_ONCE, Depth, Object, Store, StoreError};
 
 /// The most in one round: pages of the listing, which then goes on in the next; merges; and nodes that have died.
 const PAGES: usize = 4;
@@ -35,7 +35,7 @@ type Contents<H> = (H, Vec<Vec<u8>>, i64);
 pub(super) struct Importer {
     build: String,
     mailbox: Arc<Mailbox>,
-    planner: Planner<NodeId>,
+    planner: ReadPlanner<NodeId>,
     /// The batches to read next, each with its tag.
     queue: VecDeque<(Batch<NodeId>, u32)>,
     /// By their tags. The first has this one.
@@ -63,7 +63,7 @@ impl Importer {
         Self {
             build,
             mailbox,
-            planner: Planner::new(node),
+            planner: ReadPlanner::new(node),
             queue,
             tagged,
             peers,
@@ -76,9 +76,9 @@ impl Importer {
     }
 
     /// Queues every batch in `listing`, which is of the whole store. Those of merges go first.
-    pub(super) fn catch_up(&mut self, listing: &[Entry]) {
+    pub(super) fn catch_up(&mut self, listing: &[ListedKey]) {
         let (mut heartbeats, mut batches, mut merges) = (Vec::new(), Vec::new(), HashSet::new());
-        for &Entry { key, version, modified } in listing {
+        for &ListedKey { key, version, modified } in listing {
             match key {
                 Key::Heartbeat(node) => heartbeats.push((Reverse(modified), node, version)),
                 Key::Inputs(node, number) => batches.push((node, number)),
@@ -102,24 +102,24 @@ impl Importer {
     fn open<H: DeserializeOwned>(
         &mut self,
         key: Key,
-        object: Result<Object, Fault>,
-    ) -> Result<Option<Contents<H>>, Fault> {
+        object: Result<Object, StoreError>,
+    ) -> Result<Option<Contents<H>>, StoreError> {
         match object.map(|Object { bytes, modified }| (unpack(&bytes, key.max_len()), modified)) {
             Ok((Ok((header, blobs)), modified)) => return Ok(Some((header, blobs, modified))),
             Ok((Err(flaw), _)) => self.skipped.add(&key, &flaw),
-            Err(Fault::Refused(reason)) => self.skipped.add(&key, &reason),
-            Err(Fault::Missing) => {}
+            Err(StoreError::Refused(reason)) => self.skipped.add(&key, &reason),
+            Err(StoreError::Missing) => {}
             Err(fault) => return Err(fault),
         }
         Ok(None)
     }
 
     /// One round: finds out what is new, and queues some of it.
-    pub(super) fn look(&mut self, store: &Store, rng: &mut impl Rng) -> Result<(), Fault> {
+    pub(super) fn look(&mut self, store: &Store, rng: &mut impl Rng) -> Result<(), StoreError> {
         let mut merges = Vec::new();
         for _ in 0..PAGES {
             let (page, next) = store.list(NODES, Depth::Shallow, self.page_token.take())?;
-            for Entry { key, version, .. } in self.skipped.sift(page) {
+            for ListedKey { key, version, .. } in self.skipped.sift(page) {
                 match key {
                     Key::Heartbeat(node) => self.planner.list(node, version),
                     Key::Merge(node) if self.merges.get(&node) != Some(&version) => {
@@ -170,13 +170,13 @@ impl Importer {
     }
 
     /// Forgets the peers that have not been heard from. One that was killed may have left a batch unannounced.
-    fn bury(&mut self, store: &Store) -> Result<(), Fault> {
+    fn bury(&mut self, store: &Store) -> Result<(), StoreError> {
         let now = Instant::now();
         self.peers.retain(|&node, peer| peer.expires > now || !self.planner.has_news(node));
         let dead = self.peers.iter().filter(|(_, peer)| peer.expires <= now).map(|(&node, _)| node);
         for node in dead.take(DEATHS).collect::<Vec<_>>() {
             let listing = match store.list_all(&format!("{NODES}{node}/"), Depth::Deep) {
-                Err(Fault::Refused(_)) => Vec::new(),
+                Err(StoreError::Refused(_)) => Vec::new(),
                 listing => listing?,
             };
             for entry in self.skipped.sift(listing) {
@@ -202,7 +202,7 @@ impl Importer {
         (mail.peer_regions, mail.counts.peers) = (Some(regions), running().count() as u64);
     }
 
-    fn read_merge(&mut self, store: &Store, node: NodeId) -> Result<(), Fault> {
+    fn read_merge(&mut self, store: &Store, node: NodeId) -> Result<(), StoreError> {
         let key = Key::Merge(node);
         if let Some((Merge { batches, covers }, ..)) = self.open(key, store.get_one(key.request()))? {
             let covers =
@@ -239,7 +239,7 @@ impl Importer {
     }
 
     /// Reads a few batches from the queue.
-    pub(super) fn fetch(&mut self, store: &Store) -> Result<(), Fault> {
+    pub(super) fn fetch(&mut self, store: &Store) -> Result<(), StoreError> {
         self.is_resting = true;
         let next: Vec<_> = self.queue.iter().take(AT_ONCE).copied().collect();
         let key = |(node, number)| Key::Inputs(node, number);

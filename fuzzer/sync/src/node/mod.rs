@@ -15,9 +15,9 @@ use exporter::Exporter;
 use importer::{Importer, bitmap_of};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::target::Target;
-use kraken_campaign::target::info::Survey;
+use kraken_campaign::target::info::TargetInfo;
 use kraken_manager::run::{Mailbox, Peers};
-use kraken_manager::workdir::{Folder, Status};
+use kraken_manager::workdir::{Status, WorkDir};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -26,7 +26,7 @@ use crate::format::envelope::pack;
 use crate::format::layout::{Heartbeat, Key, NODES, NodeId, check_format};
 use crate::format::runs;
 use crate::format::runs::Run;
-use crate::store::{Access, Address, Depth, Fault, Role, Store};
+use crate::store::{Access, Address, Depth, Role, Store, StoreError};
 
 /// How long the start waits for a first answer, and for the corpus; and how long the end tries
 /// without getting a batch through.
@@ -40,11 +40,11 @@ const JITTER: std::ops::Range<f64> = 0.75..0.95;
 const NAP: Duration = Duration::from_millis(50);
 
 /// The same on every machine on which the target's edges and regions have the same numbers.
-pub fn build_id(target: &Target, survey: Survey) -> Result<String> {
+pub fn build_id(target: &Target, info: TargetInfo) -> Result<String> {
     let file = std::fs::File::open(target.pinned()).and_then(kraken_campaign::inputs::corpus::name_of_all);
     let file = file.with_context(|| format!("cannot read {}", target.path().display()))?;
     let words = target.arguments.iter().map(|word| word.as_encoded_bytes());
-    let head = format!("{file} {} {}", survey.edges, survey.regions);
+    let head = format!("{file} {} {}", info.edges, info.regions);
     Ok(name_of(&[head.as_bytes()].into_iter().chain(words).collect::<Vec<_>>().join(&0))[..12].into())
 }
 
@@ -58,7 +58,7 @@ pub struct Member {
     interval: Duration,
     stop: Arc<AtomicBool>,
     /// Until it joins: the store, the first heartbeat, and why the store could not be reached.
-    waiting: Option<(Store, Run, Option<Fault>)>,
+    waiting: Option<(Store, Run, Option<StoreError>)>,
     thread: Option<JoinHandle<Result<()>>>,
 }
 
@@ -78,7 +78,7 @@ impl Member {
             .and_then(|()| store.get_one(key.request()).map(drop));
         store.deadline = None;
         match greeted {
-            Err(fault @ (Fault::Refused(_) | Fault::Missing)) => Err(fault).with_context(context),
+            Err(fault @ (StoreError::Refused(_) | StoreError::Missing)) => Err(fault).with_context(context),
             greeted => Ok(Self {
                 interval,
                 stop: Arc::clone(&store.interrupt),
@@ -90,10 +90,10 @@ impl Member {
 }
 
 impl Peers for Member {
-    fn join(&mut self, folder: &Folder, earlier: &Status) -> Result<Arc<Mailbox>> {
+    fn join(&mut self, folder: &WorkDir, earlier: &Status) -> Result<Arc<Mailbox>> {
         let (store, run, fault) = self.waiting.take().context("a node joins only once")?;
         let url = store.address.to_string();
-        let mailbox = Arc::new(Mailbox::new(folder.ledger(&url)?));
+        let mailbox = Arc::new(Mailbox::new(folder.sent_log(&url)?));
         let mut mail = mailbox.mail();
         mail.notes.push(format!("syncing with {url} as node {}, build {}", run.node, run.build));
         (mail.counts.store, mail.counts.node) = (url, run.node.to_string());
@@ -165,7 +165,7 @@ impl Node {
     fn work(mut self) -> Result<()> {
         while !self.store.interrupt.load(Relaxed) {
             match self.step() {
-                Ok(()) | Err(Fault::Interrupted) => {}
+                Ok(()) | Err(StoreError::Interrupted) => {}
                 Err(fault) => self.back_off(&fault),
             }
             self.post_counts();
@@ -175,7 +175,7 @@ impl Node {
         parted
     }
 
-    fn step(&mut self) -> Result<(), Fault> {
+    fn step(&mut self) -> Result<(), StoreError> {
         let is_well = self.failures == 0;
         if Instant::now() >= self.due {
             return self.round();
@@ -200,7 +200,7 @@ impl Node {
         pause(self.interval, self.started.elapsed(), self.mailbox.mail().counts.peers)
     }
 
-    fn round(&mut self) -> Result<(), Fault> {
+    fn round(&mut self) -> Result<(), StoreError> {
         let began = Instant::now();
         if !self.has_joined {
             // What is read before the first push need not be sent, such as the seeds that every node has.
@@ -227,12 +227,12 @@ impl Node {
     }
 
     /// Lists the whole store, once in a run.
-    fn join(&mut self) -> Result<(), Fault> {
+    fn join(&mut self) -> Result<(), StoreError> {
         if !self.is_checked {
             check_format(&self.store)?;
         }
         let listing = self.importer.skipped.sift(self.store.list_all(NODES, Depth::Deep)?);
-        let last_run = self.mailbox.ledger().last_run().and_then(NodeId::parse);
+        let last_run = self.mailbox.sent_log().last_run().and_then(NodeId::parse);
         if let Some(last) = last_run
             && listing.iter().all(|entry| entry.key.node() != last)
             && !has_retired(&self.store, &listing, last)?
@@ -241,26 +241,26 @@ impl Node {
             let note = "the store has no trace of this folder's last run, so all is sent again";
             self.mailbox.mail().notes.push(note.into());
         }
-        self.mailbox.ledger().add_run(&self.run.node.to_string());
+        self.mailbox.sent_log().add_run(&self.run.node.to_string());
         self.importer.catch_up(&listing);
         self.has_joined = true;
         Ok(())
     }
 
     /// The heartbeat goes last, so it names only batches that are whole.
-    fn push(&mut self) -> Result<(), Fault> {
+    fn push(&mut self) -> Result<(), StoreError> {
         self.findings = self.findings_now();
         // Peers look for what a node has left behind only if they took it for alive.
         if self.beaten.is_none_or(|time| time.elapsed().as_secs_f64() > self.run.patience() / 2.0) {
             self.beat(false)?;
         }
         match self.exporter.push(&self.store, &mut self.importer.known) {
-            pushed @ (Ok(()) | Err(Fault::Refused(_))) => pushed.and(self.beat(self.is_parting)),
+            pushed @ (Ok(()) | Err(StoreError::Refused(_))) => pushed.and(self.beat(self.is_parting)),
             failed => failed,
         }
     }
 
-    fn beat(&mut self, has_ended: bool) -> Result<(), Fault> {
+    fn beat(&mut self, has_ended: bool) -> Result<(), StoreError> {
         self.post_counts();
         let mail = self.mailbox.mail();
         let status = mail.status.clone().map(|status| Status { sync: Some(mail.counts.clone()), ..status });
@@ -280,7 +280,7 @@ impl Node {
         Ok(())
     }
 
-    fn back_off(&mut self, fault: &Fault) {
+    fn back_off(&mut self, fault: &StoreError) {
         if self.failures == 0 {
             self.mailbox.mail().notes.push(format!(
                 "warning: cannot sync with {}: {fault}. Fuzzing goes on, and the rest is sent when that works again",
@@ -317,10 +317,12 @@ impl Node {
                     self.failures = 0;
                     return Ok(());
                 }
-                Err(Fault::Unavailable(_)) if self.exporter.batches() > sent => {
+                Err(StoreError::Unavailable(_)) if self.exporter.batches() > sent => {
                     (deadline, pause) = (Instant::now() + PARTING, FIRST_PAUSE)
                 }
-                Err(Fault::Unavailable(_) | Fault::Missing) if Instant::now() + pause < deadline => {
+                Err(StoreError::Unavailable(_) | StoreError::Missing)
+                    if Instant::now() + pause < deadline =>
+                {
                     thread::sleep(pause)
                 }
                 Err(fault) => break fault,

@@ -2,7 +2,7 @@
 
 mod address;
 mod credentials;
-mod fault;
+mod error;
 mod http;
 mod local;
 
@@ -20,7 +20,7 @@ pub use address::Address;
 use anyhow::{Context, Result, ensure};
 use credentials::Bucket;
 pub use credentials::{Access, withdraw_credentials};
-pub(crate) use fault::Fault;
+pub(crate) use error::StoreError;
 use futures_util::{StreamExt, future, stream};
 use object_store::list::PaginatedListOptions;
 use object_store::local::LocalFileSystem;
@@ -165,7 +165,11 @@ impl Store {
         format!("{}{name}", self.prefix).into()
     }
 
-    fn run<T>(&self, requests: usize, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    fn run<T>(
+        &self,
+        requests: usize,
+        work: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
         self.gauges.requests.fetch_add(requests as u64, Relaxed);
         let (mut work, mut waited) = (std::pin::pin!(work), Duration::ZERO);
         self.runtime.as_ref().expect("it is there until the end").block_on(async {
@@ -174,7 +178,7 @@ impl Store {
                 && self.deadline.is_none_or(|deadline| Instant::now() < deadline)
             {
                 if self.interrupt.load(Relaxed) {
-                    return Err(Fault::Interrupted);
+                    return Err(StoreError::Interrupted);
                 }
                 match tokio::time::timeout(GLANCE, &mut work).await {
                     Ok(result) => return result,
@@ -182,7 +186,7 @@ impl Store {
                 }
             }
             self.patience.set((2 * self.patience.get()).min(MAX_PATIENCE));
-            Err(Fault::Unavailable("it does not answer in time".into()))
+            Err(StoreError::Unavailable("it does not answer in time".into()))
         })
     }
 
@@ -193,7 +197,7 @@ impl Store {
         start: &str,
         depth: Depth,
         page_token: Option<String>,
-    ) -> Result<(Vec<Listed>, Option<String>), Fault> {
+    ) -> Result<(Vec<Listed>, Option<String>), StoreError> {
         let page = self.run(1, async {
             let bucket = match &self.lister {
                 Lister::Bucket(bucket) => bucket,
@@ -225,12 +229,12 @@ impl Store {
             ))
         });
         page.map_err(|fault| match fault {
-            Fault::Missing => Fault::Refused("there is no such bucket or folder".into()),
+            StoreError::Missing => StoreError::Refused("there is no such bucket or folder".into()),
             fault => fault,
         })
     }
 
-    pub(crate) fn list_all(&self, start: &str, depth: Depth) -> Result<Vec<Listed>, Fault> {
+    pub(crate) fn list_all(&self, start: &str, depth: Depth) -> Result<Vec<Listed>, StoreError> {
         let (mut all, mut token) = self.list(start, depth, None)?;
         while token.is_some() {
             let (page, next) = self.list(start, depth, token)?;
@@ -240,16 +244,16 @@ impl Store {
         Ok(all)
     }
 
-    async fn fetch(&self, name: String, max_len: usize) -> Result<Object, Fault> {
+    async fn fetch(&self, name: String, max_len: usize) -> Result<Object, StoreError> {
         if let Lister::Folder(root) = &self.lister {
             let path = root.join(&name);
             if !off_thread(move || fs::symlink_metadata(path)).await?.is_file() {
-                return Err(Fault::Refused("it is not a regular file".into()));
+                return Err(StoreError::Refused("it is not a regular file".into()));
             }
         }
         let found = self.objects.get(&self.path(&name)).await?;
         if found.meta.size > max_len as u64 {
-            return Err(Fault::Refused(format!("it is over the limit of {} MiB", max_len >> 20)));
+            return Err(StoreError::Refused(format!("it is over the limit of {} MiB", max_len >> 20)));
         }
         let (modified, bytes) = (found.meta.last_modified.timestamp(), found.bytes().await?);
         self.gauges.bytes_received.fetch_add(bytes.len() as u64, Relaxed);
@@ -260,31 +264,31 @@ impl Store {
     pub(crate) fn get(
         &self,
         objects: impl ExactSizeIterator<Item = (String, usize)>,
-    ) -> Result<Vec<Result<Object, Fault>>, Fault> {
+    ) -> Result<Vec<Result<Object, StoreError>>, StoreError> {
         let requests = objects.len();
         self.run(requests, async {
             Ok(future::join_all(objects.map(|(name, len)| self.fetch(name, len))).await)
         })
     }
 
-    pub(crate) fn get_one(&self, (name, max_len): (String, usize)) -> Result<Object, Fault> {
+    pub(crate) fn get_one(&self, (name, max_len): (String, usize)) -> Result<Object, StoreError> {
         self.run(1, self.fetch(name, max_len))
     }
 
-    pub(crate) fn put(&self, name: &str, content: &PutPayload) -> Result<(), Fault> {
+    pub(crate) fn put(&self, name: &str, content: &PutPayload) -> Result<(), StoreError> {
         self.run(1, async { Ok(self.objects.put(&self.path(name), content.clone()).await?) })?;
         self.gauges.bytes_sent.fetch_add(content.content_length() as u64, Relaxed);
         Ok(())
     }
 
     /// Another may have deleted some already.
-    pub(crate) fn delete(&self, names: &[String]) -> Result<(), Fault> {
+    pub(crate) fn delete(&self, names: &[String]) -> Result<(), StoreError> {
         names.chunks(1000).try_for_each(|names| {
             let paths: Vec<_> = names.iter().map(|name| Ok(self.path(name))).collect();
             self.run(1, async {
                 let results: Vec<_> = self.objects.delete_stream(stream::iter(paths).boxed()).collect().await;
-                let mut faults = results.into_iter().filter_map(Result::err).map(Fault::from);
-                faults.find(|fault| !matches!(fault, Fault::Missing)).map_or(Ok(()), Err)
+                let mut faults = results.into_iter().filter_map(Result::err).map(StoreError::from);
+                faults.find(|fault| !matches!(fault, StoreError::Missing)).map_or(Ok(()), Err)
             })
         })
     }

@@ -18,7 +18,7 @@ use nix::sys::signal::{SigSet, Signal};
 
 use super::VARIABLE;
 use crate::target::input_file::InputFile;
-use crate::target::{Reports, START_TIMEOUT, Target};
+use crate::target::{ReportStyle, START_TIMEOUT, Target};
 
 /// The answers other than a child's wait status: a persistent child has run an input, or the server is up.
 const DONE: i32 = -1;
@@ -52,13 +52,13 @@ impl Server {
     pub(crate) fn start(
         target: &Target,
         input: &InputFile,
-        arena: &File,
+        shm: &File,
         errors: Stdio,
         parent: Parent,
     ) -> Result<Self> {
         let ((their_orders, orders), (answers, their_answers)) = (io::pipe()?, io::pipe()?);
-        let descriptors = [arena.as_raw_fd(), their_orders.as_raw_fd(), their_answers.as_raw_fd()];
-        let mut command = target.command(Reports::Raw, Some(&input.path));
+        let descriptors = [shm.as_raw_fd(), their_orders.as_raw_fd(), their_answers.as_raw_fd()];
+        let mut command = target.command(ReportStyle::Raw, Some(&input.path));
         command.env(VARIABLE, descriptors.map(|descriptor| descriptor.to_string()).join(" "));
         // Or each child would look up the same symbols again.
         command.env("LD_BIND_NOW", "1");

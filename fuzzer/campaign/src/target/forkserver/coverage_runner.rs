@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use super::HARNESS_VARIABLE;
 use super::client::{Parent, Server};
-use super::shm::Arena;
+use super::shm::ForkserverShm;
 use crate::target::checks::Checks;
 use crate::target::input_file::InputFile;
 use crate::target::{Kind, START_TIMEOUT, Target};
@@ -33,18 +33,18 @@ pub struct Counters<'a> {
 
 /// A target that is ready for inputs, whether or not the last one failed.
 #[derive(Debug)]
-pub struct Probe {
+pub struct CoverageRunner {
     /// Before the folder, so that it is dropped before it.
     server: Option<Server>,
     target: Target,
     limits: Limits,
-    arena: Arena,
-    arena_file: std::fs::File,
+    shm: ForkserverShm,
+    shm_file: std::fs::File,
     input: InputFile,
     folder: Option<TempDir>,
 }
 
-impl Probe {
+impl CoverageRunner {
     /// A probe of `target`, whose inputs may use what `limits` allows.
     pub fn new(mut target: Target, limits: Limits) -> Result<Self> {
         let folder = target.names_input().then(tempfile::tempdir).transpose();
@@ -54,13 +54,13 @@ impl Probe {
             target.variables.push((HARNESS_VARIABLE.into(), checks));
         }
         let input = InputFile::create(&target, folder.as_ref().map(TempDir::path))?;
-        let (arena, arena_file) = Arena::create()?;
-        Ok(Self { server: None, target, limits, arena, arena_file, input, folder })
+        let (shm, shm_file) = ForkserverShm::create()?;
+        Ok(Self { server: None, target, limits, shm, shm_file, input, folder })
     }
 
     fn start(&self) -> Result<Server> {
         let parent = Parent::Keeper(self.folder.as_ref().map(TempDir::path));
-        let mut server = Server::start(&self.target, &self.input, &self.arena_file, Stdio::null(), parent)?;
+        let mut server = Server::start(&self.target, &self.input, &self.shm_file, Stdio::null(), parent)?;
         if self.target.kind == Kind::Harness {
             server.order(false);
             ensure!(
@@ -82,7 +82,7 @@ impl Probe {
         self.input.fill(input)?;
         let mut has_passed = false;
         match log {
-            Some(log) => self.arena.lend(log, || has_passed = self.passes(&mut server, true)),
+            Some(log) => self.shm.lend(log, || has_passed = self.passes(&mut server, true)),
             None => has_passed = self.passes(&mut server, false),
         }
         self.server = has_passed.then_some(server);
@@ -94,7 +94,7 @@ impl Probe {
         let mut left = self.limits.timeout;
         while !server.answers_within(POLL.min(left)).unwrap_or(true) {
             left = left.saturating_sub(POLL);
-            if left.is_zero() || self.limits.memory_exceeded_by(self.arena.runner()) {
+            if left.is_zero() || self.limits.memory_exceeded_by(self.shm.runner()) {
                 return false;
             }
         }
@@ -105,7 +105,7 @@ impl Probe {
     }
 
     fn counters(&self) -> Vec<Counters<'_>> {
-        let [modules, mut rest] = self.arena.modules_and_counters();
+        let [modules, mut rest] = self.shm.modules_and_counters();
         let modules = modules.split(|&byte| byte == 0).map_while(|entry| {
             let (len, path) = entry.split_at(entry.iter().position(|&byte| byte == b' ')?);
             let hits = rest.split_off(..str::from_utf8(len).ok()?.parse().ok()?)?;

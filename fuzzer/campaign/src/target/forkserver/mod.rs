@@ -11,9 +11,9 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result};
 use client::{Parent, Server};
-pub use coverage_runner::{Counters, Probe};
+pub use coverage_runner::{Counters, CoverageRunner};
 use kraken_os::process::die_by;
-use shm::{Arena, Part};
+use shm::{ForkserverShm, Part};
 
 use super::Target;
 use super::input_file::InputFile;
@@ -25,8 +25,8 @@ pub const HARNESS_VARIABLE: &str = "KRAKEN_SERVED";
 
 pub(crate) struct Program {
     target: Target,
-    pub(crate) arena: Arena,
-    arena_file: File,
+    pub(crate) shm: ForkserverShm,
+    shm_file: File,
     /// Where its input file is, unless in memory.
     folder: Option<PathBuf>,
     /// Made anew in each life of the worker.
@@ -43,16 +43,16 @@ impl Program {
         errors: Stdio,
         parent: Parent,
     ) -> Result<Self> {
-        let (arena, arena_file) = Arena::create()?;
-        let mut program = Self { target, arena, arena_file, folder, running: None, observed: [0; 2] };
+        let (shm, shm_file) = ForkserverShm::create()?;
+        let mut program = Self { target, shm, shm_file, folder, running: None, observed: [0; 2] };
         program.start(errors, parent)?;
-        program.observed = [Part::Counters, Part::Marks].map(|part| arena.len(part));
+        program.observed = [Part::Counters, Part::Marks].map(|part| shm.len(part));
         Ok(program)
     }
 
     pub(crate) fn start(&self, errors: Stdio, parent: Parent) -> Result<(Server, InputFile)> {
         let input = InputFile::create(&self.target, self.folder.as_deref())?;
-        Ok((Server::start(&self.target, &input, &self.arena_file, errors, parent)?, input))
+        Ok((Server::start(&self.target, &input, &self.shm_file, errors, parent)?, input))
     }
 
     pub(crate) fn execute(&mut self, bytes: &[u8], trace: bool) -> Result<()> {

@@ -37,9 +37,9 @@ struct Header {
 
 /// It is sparse, and stays mapped for as long as the process lives.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Arena(NonNull<u8>);
+pub(crate) struct ForkserverShm(NonNull<u8>);
 
-impl Arena {
+impl ForkserverShm {
     /// The arena, and the file to give to a server.
     pub(crate) fn create() -> io::Result<(Self, File)> {
         let file = File::from(memfd_create(c"kraken", MFdFlags::MFD_CLOEXEC)?);

@@ -49,7 +49,7 @@ struct Strategy {
     edges: Share,
 }
 
-struct Entry {
+struct FindingRow {
     finding: Finding,
     command: String,
     size: usize,
@@ -74,7 +74,7 @@ struct Page<'a> {
     /// In their place for a fleet: the rows, and how many more there are.
     nodes: Option<(Vec<[String; 10]>, usize)>,
     strategies: Vec<Strategy>,
-    findings: Vec<Entry>,
+    findings: Vec<FindingRow>,
     unlisted: usize,
     /// Why there are no blockers and files.
     lack: Option<String>,
@@ -118,9 +118,9 @@ fn strategies(status: &Status) -> Vec<Strategy> {
     rows
 }
 
-fn entry(finding: Finding, options: &str) -> Entry {
+fn entry(finding: Finding, options: &str) -> FindingRow {
     let (input, report) = (finding.input().unwrap_or_default(), finding.report());
-    Entry {
+    FindingRow {
         command: format!("kraken repro {}{options}", shell_word(&finding.path)),
         size: input.len(),
         input: input[..input.len().min(MAX_INPUT)].escape_ascii().to_string(),

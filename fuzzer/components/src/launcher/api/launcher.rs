@@ -133,13 +133,7 @@ impl AdaptiveLauncher {
         });
         let seed = libafl_bolts::current_nanos();
         manage(
-            Launcher::start(LaunchPlan {
-                command,
-                briefing: vec![0],
-                policy: self.policy,
-                runs: None,
-                seed,
-            })?,
+            Launcher::start(LaunchPlan { command, config: vec![0], policy: self.policy, runs: None, seed })?,
             on_event,
         )
     }

@@ -53,7 +53,7 @@ pub struct LaunchPlan {
     /// Makes the command of a worker, which must find its campaign with [`ManagerConnection::from_env`](super::worker::connection::ManagerConnection::from_env).
     pub command: Box<dyn Fn() -> Command>,
     /// Bytes for every worker to read, such as its settings and the seeds. Not empty.
-    pub briefing: Vec<u8>,
+    pub config: Vec<u8>,
     /// Chooses the number of workers.
     pub policy: Box<dyn Parallelism>,
     /// The most executions, over all workers.
@@ -112,12 +112,12 @@ impl<I: Input + HasLen> Launcher<I> {
     /// Sets up the shared memory and starts the first workers.
     pub fn start(mut plan: LaunchPlan) -> Result<Self, Error> {
         let (campaign_shm, campaign_file) = CampaignShm::create(plan.runs).map_err(no_room)?;
-        let (broadcast, mut briefing) = (new_file(BROADCAST_LEN).map_err(no_room)?, new_file(0)?);
-        briefing.write_all(&std::mem::take(&mut plan.briefing)).map_err(no_room)?;
+        let (broadcast, mut config) = (new_file(BROADCAST_LEN).map_err(no_room)?, new_file(0)?);
+        config.write_all(&std::mem::take(&mut plan.config)).map_err(no_room)?;
         let mut launcher = Self {
             broker: Broker::new(Segment::map(&broadcast, true).map_err(no_room)?, GlobalCoverage::new())?,
             campaign_shm,
-            files: [campaign_file, broadcast, briefing],
+            files: [campaign_file, broadcast, config],
             rand: StdRand::with_seed(plan.seed),
             seats: Vec::new(),
             orphan_reaper: OrphanReaper::adopt()?,
@@ -320,11 +320,11 @@ impl<I: Input + HasLen> Launcher<I> {
         let (shm, shm_file) = WorkerShm::create().map_err(no_room)?;
         let client = self.broker.add_client(shm.channel());
         self.broker.handler().clients.insert(client, shm.clone());
-        let [campaign_shm, broadcast, briefing] = &self.files;
+        let [campaign_shm, broadcast, config] = &self.files;
         WorkerProcess::spawn(
             (self.plan.command)(),
             index,
-            [campaign_shm, broadcast, briefing, &shm_file],
+            [campaign_shm, broadcast, config, &shm_file],
             shm,
             client,
         )

@@ -30,7 +30,7 @@ pub struct ManagerConnection {
     index: usize,
     pub(crate) campaign_shm: CampaignShm,
     pub(crate) broadcast: Segment,
-    briefing: Segment,
+    config: Segment,
     pub(crate) shm: WorkerShm,
     /// Whether this process has given up writing what the campaign depends on.
     is_guarded: Rc<Cell<bool>>,
@@ -53,12 +53,12 @@ impl ManagerConnection {
             .map_err(|_| io::Error::other(format!("{VARIABLE} is set, but not by a Kraken manager")))?;
         // SAFETY: the launcher left these open for this purpose alone. They are closed once mapped, so
         // nothing that the target does to its descriptors matters.
-        let [campaign_shm, broadcast, briefing, shm] = descriptors.map(|fd| unsafe { File::from_raw_fd(fd) });
+        let [campaign_shm, broadcast, config, shm] = descriptors.map(|fd| unsafe { File::from_raw_fd(fd) });
         Ok(Some(Self {
             index: index as usize,
             campaign_shm: CampaignShm::open(&campaign_shm)?.sealed(),
             broadcast: Segment::map(&broadcast, false)?,
-            briefing: Segment::map(&briefing, false)?,
+            config: Segment::map(&config, false)?,
             shm: WorkerShm::open(&shm)?,
             is_guarded: Rc::default(),
             import: Rc::default(),
@@ -113,9 +113,9 @@ impl ManagerConnection {
         self.index
     }
 
-    /// [`LaunchPlan::briefing`](crate::launcher::manager::LaunchPlan::briefing).
-    pub fn briefing(&self) -> &[u8] {
-        &self.briefing
+    /// [`LaunchPlan::config`](crate::launcher::manager::LaunchPlan::config).
+    pub fn config(&self) -> &[u8] {
+        &self.config
     }
 
     /// This worker's view of the regions that the workers are on.

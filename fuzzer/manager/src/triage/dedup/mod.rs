@@ -22,14 +22,14 @@ const RECURSION: usize = 3;
 
 /// Sorts the failures of one target into bugs.
 #[derive(Debug)]
-pub struct Grouper {
+pub struct Deduplicator {
     /// The target's symbols.
     pub symbols: Symbols,
     harness_caller: u64,
 }
 
-impl Grouper {
-    /// `harness_caller` is from the target's [`Survey`](kraken_campaign::target::info::Survey).
+impl Deduplicator {
+    /// `harness_caller` is from the target's [`TargetInfo`](kraken_campaign::target::info::TargetInfo).
     pub fn new(target: &Target, harness_caller: u64) -> Self {
         Self { symbols: Symbols::of(target), harness_caller }
     }

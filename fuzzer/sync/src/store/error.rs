@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use super::http::Denial;
 
 #[derive(Debug, Clone)]
-pub enum Fault {
+pub enum StoreError {
     /// There is no such object.
     Missing,
     /// Asking again will not help.
@@ -18,7 +18,7 @@ pub enum Fault {
     Interrupted,
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for StoreError {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(match self {
             Self::Missing => "it is not there",
@@ -28,9 +28,9 @@ impl fmt::Display for Fault {
     }
 }
 
-impl Error for Fault {}
+impl Error for StoreError {}
 
-impl Fault {
+impl StoreError {
     fn of_io(error: &io::Error) -> Self {
         match error.kind() {
             ErrorKind::NotFound => Self::Missing,
@@ -42,14 +42,14 @@ impl Fault {
     }
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for StoreError {
     fn from(error: io::Error) -> Self {
         Self::of_io(&error)
     }
 }
 
 /// Only the first cause is kept. The others hold URLs, which can be signed.
-impl From<object_store::Error> for Fault {
+impl From<object_store::Error> for StoreError {
     fn from(error: object_store::Error) -> Self {
         let causes = std::iter::successors(Some(&error as &(dyn Error + 'static)), |&cause| cause.source());
         let first = causes.last().unwrap_or(&error);

@@ -6,6 +6,8 @@
 pub mod bandit;
 pub mod colony;
 pub mod estimator;
+#[doc(hidden)]
+pub mod feature;
 pub mod parallelism;
 #[doc(hidden)]
 pub mod reducer;

@@ -3,19 +3,23 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use crate::feature::{Feature, FeatureCounts};
+
 /// An input, as far as the choice goes.
 #[derive(Debug, Clone, Default)]
 pub struct Candidate {
+    /// Its length in bytes.
     pub len: usize,
-    pub features: Vec<u32>,
+    /// Its features, each once.
+    pub features: Vec<Feature>,
 }
 
 /// The indices of candidates that, with the first `kept`, have every feature. None of them can be left out.
 ///
 /// The least such set is NP-hard to find, so this takes whichever adds most, and the shorter of two that add as much.
 pub fn select(candidates: &[Candidate], kept: usize) -> Vec<usize> {
-    let features = |index: usize| candidates[index].features.iter().map(|&feature| feature as usize);
-    let mut holders = vec![0u32; (0..candidates.len()).flat_map(features).max().map_or(0, |last| last + 1)];
+    let features = |index: usize| candidates[index].features.iter().copied();
+    let mut holders = FeatureCounts::default();
     (0..kept).flat_map(features).for_each(|feature| holders[feature] += 1);
     let rank = |index: usize, gain: usize| (gain, Reverse((candidates[index].len, index)));
     let mut queue: BinaryHeap<_> =
@@ -45,8 +49,13 @@ mod tests {
     use super::*;
 
     fn chosen(inputs: &[(usize, &[u32])], kept: usize) -> Vec<usize> {
-        let candidates: Vec<_> =
-            inputs.iter().map(|&(len, features)| Candidate { len, features: features.into() }).collect();
+        let candidates: Vec<_> = inputs
+            .iter()
+            .map(|&(len, features)| Candidate {
+                len,
+                features: features.iter().copied().map(Feature::from).collect(),
+            })
+            .collect();
         let mut chosen = select(&candidates, kept);
         chosen.sort_unstable();
         chosen

@@ -16,7 +16,7 @@ use libafl::state::HasCorpus;
 use libafl::{Error, HasMetadata};
 use libafl_bolts::HasLen;
 use libafl_kraken::coverage::EdgeObserver;
-use libafl_kraken::coverage::metadata::{Coverage, edge_of};
+use libafl_kraken::coverage::metadata::Coverage;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::limits::MAX_NEW_INPUTS;
 use libafl_kraken::scheduler::credit::Credit;
@@ -92,7 +92,7 @@ fn calibrate(
         let mut testcase = state.corpus().get(id)?.borrow_mut();
         let coverage = testcase.metadata::<Coverage>()?;
         let time = Duration::from_nanos(coverage.cost.max(1));
-        let edges: Vec<usize> = coverage.features.iter().map(edge_of).collect();
+        let edges: Vec<usize> = coverage.edges().collect();
         let edge_count = edges.len().max(1) as u64;
         testcase.set_exec_time(time);
         testcase.add_metadata(MapIndexesMetadata::new(edges));

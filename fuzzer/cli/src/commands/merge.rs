@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::inputs::corpus::name_of;
+use kraken_campaign::target::forkserver::measurement::EdgeNumbering;
 use kraken_campaign::target::info::TargetInfo;
-use kraken_manager::coverage::{CoverageMeter, Numbering};
+use kraken_manager::coverage::CoverageMeter;
 use kraken_manager::seeds;
 use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::WorkDir;
@@ -83,7 +84,8 @@ fn read_inputs(options: &Options, output: &Path) -> Result<(Vec<Vec<u8>>, usize)
 
 /// Each input's features, and the indices of those that fail.
 fn measure(meter: CoverageMeter, inputs: &[Vec<u8>]) -> Result<(Vec<Candidate>, BTreeSet<usize>)> {
-    let (mut candidates, mut numbering) = (vec![Candidate::default(); inputs.len()], Numbering::default());
+    let (mut candidates, mut numbering) =
+        (vec![Candidate::default(); inputs.len()], EdgeNumbering::default());
     let mut failing: BTreeSet<usize> = (0..inputs.len()).collect();
     meter.measure(inputs, |index, measurement| {
         candidates[index] = Candidate { len: inputs[index].len(), features: numbering.features(measurement) };
@@ -140,8 +142,8 @@ fn copy(options: &Options, meter: CoverageMeter, folder: &Path) -> Result<()> {
         .try_for_each(|&index| drafts.write(&folder.join(name_of(&inputs[index])), &inputs[index]))?;
 
     let result = || (0..kept).chain(chosen.iter().copied());
-    let edges: BTreeSet<u32> =
-        result().flat_map(|index| &candidates[index].features).map(|feature| feature / 8).collect();
+    let edges: BTreeSet<usize> =
+        result().flat_map(|index| &candidates[index].features).filter_map(|feature| feature.edge()).collect();
     let bytes: usize = result().map(|index| inputs[index].len()).sum();
     if failures > 0 {
         warn!(

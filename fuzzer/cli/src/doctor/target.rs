@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kraken_campaign::config::modes::{Parallelism, Selection};
+use kraken_campaign::target::forkserver::measurement::EdgeNumbering;
 use kraken_campaign::target::info::TargetInfo;
 use kraken_campaign::target::replay::Replayer;
 use kraken_campaign::target::{Kind, Target};
-use kraken_manager::coverage::{CoverageMeter, Numbering};
+use kraken_manager::coverage::CoverageMeter;
 use kraken_manager::events::CampaignEvent;
 use kraken_manager::run::settings::Settings;
 use kraken_manager::workdir::WorkDir;
@@ -16,6 +17,7 @@ use kraken_manager::workdir::metrics::{SPEED, STABILITY};
 use kraken_manager::{run, seeds, target_file};
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::shell_word;
+use kraken_policy::feature::Feature;
 
 use super::{Diagnosis, Grade, remedies};
 use crate::ui::start_progress;
@@ -57,12 +59,12 @@ fn build(target: &Target, info: TargetInfo) -> Result<[Diagnosis; 3]> {
 }
 
 /// The features of each run of each input that passes.
-struct Repeats(Vec<Vec<BTreeSet<u32>>>);
+struct Repeats(Vec<Vec<BTreeSet<Feature>>>);
 
 impl Repeats {
     fn of(replayer: &Replayer, inputs: &[Vec<u8>]) -> Result<Self> {
         let inputs = &inputs[..inputs.len().min(COMPARED)];
-        let (mut numbering, mut runs) = (Numbering::default(), vec![Vec::new(); inputs.len()]);
+        let (mut numbering, mut runs) = (EdgeNumbering::default(), vec![Vec::new(); inputs.len()]);
         let meter = CoverageMeter { replayer, processes: 1, traces: false, start_progress };
         // The first round also runs the code that a process runs only once.
         meter.measure(&[inputs; 1 + REPEATS].concat(), |index, measurement| {
@@ -76,7 +78,7 @@ impl Repeats {
 
     /// Whether one input always has a feature that another never has.
     fn differ(&self) -> bool {
-        let is_telling = |one: &[BTreeSet<u32>], feature: &u32| {
+        let is_telling = |one: &[BTreeSet<Feature>], feature: &Feature| {
             one.iter().all(|run| run.contains(feature))
                 && self.0.iter().any(|other| other.iter().all(|run| !run.contains(feature)))
         };
@@ -85,8 +87,8 @@ impl Repeats {
 
     /// The share of edges on which all runs of each input agree. A slow target's trial is too short to show it.
     fn stability(&self) -> f64 {
-        let edges = |features: &mut dyn Iterator<Item = &u32>| {
-            BTreeSet::from_iter(features.map(|feature| feature / 8)).len()
+        let edges = |features: &mut dyn Iterator<Item = &Feature>| {
+            BTreeSet::from_iter(features.filter_map(|feature| feature.edge())).len()
         };
         let flaky = edges(
             &mut self

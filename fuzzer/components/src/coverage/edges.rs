@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 
 use kraken_os::clock::ticks;
+use kraken_policy::feature::Feature;
 use libafl::corpus::Corpus;
 use libafl::executors::ExitKind;
 use libafl::observers::{MapObserver, Observer};
@@ -12,7 +13,7 @@ use libafl_bolts::{HasLen, Named};
 use serde::{Deserialize, Serialize};
 
 use super::RawMap;
-use super::metadata::{Coverage, edge_of};
+use super::metadata::Coverage;
 use super::scan::{BLOCK, Touched};
 use super::seen::SeenFeatures;
 
@@ -111,23 +112,24 @@ impl EdgeObserver {
     }
 
     /// The last execution's features, in order.
-    pub(crate) fn features(&self) -> impl Iterator<Item = u32> + '_ {
+    pub(crate) fn features(&self) -> impl Iterator<Item = Feature> + '_ {
         self.touched.iter().flat_map(|(position, block)| {
-            let words = (position as u32 * 4..).zip(block.as_chunks::<8>().0);
-            words.flat_map(|(word, bytes)| {
+            // Each word holds the classified counts of eight edges, so each bit of it is one feature.
+            let words = (position * BLOCK..).step_by(8).zip(block.as_chunks::<8>().0);
+            words.flat_map(|(first_edge, bytes)| {
                 let mut bits = u64::from_le_bytes(*bytes);
                 std::iter::from_fn(move || {
-                    let feature = (bits != 0).then(|| word * 64 + bits.trailing_zeros());
-                    bits &= bits.wrapping_sub(1);
-                    feature
+                    let bit = (bits != 0).then(|| bits.trailing_zeros())?;
+                    bits &= bits - 1;
+                    Some(Feature::of_edge(first_edge + bit as usize / 8, bit % 8))
                 })
             })
         })
     }
 
     /// Whether the last execution had `feature`.
-    pub(crate) fn has(&self, feature: u32) -> bool {
-        self.touched.get(edge_of(feature)) == 1 << (feature % 8)
+    pub(crate) fn has(&self, feature: Feature) -> bool {
+        feature.edge().is_some_and(|edge| self.touched.get(edge) == feature.bucket_bit())
     }
 
     fn hit_cost(&self) -> u64 {

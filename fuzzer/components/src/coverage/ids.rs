@@ -1,14 +1,27 @@
 //! Compact sets of feature or region numbers.
 
+use std::marker::PhantomData;
+
+use kraken_policy::feature::Feature;
 use serde::{Deserialize, Serialize};
 
 /// Rising numbers, stored as their differences in seven-bit groups: about a byte for each.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct IdSet(#[serde(with = "serde_bytes")] Box<[u8]>);
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct IdSet<T = u32>(#[serde(with = "serde_bytes")] Box<[u8]>, PhantomData<T>);
 
-impl IdSet {
+/// A set of features.
+pub type FeatureSet = IdSet<Feature>;
+
+impl<T> Default for IdSet<T> {
+    fn default() -> Self {
+        Self(Box::default(), PhantomData)
+    }
+}
+
+impl<T: From<u32> + PartialEq> IdSet<T> {
     /// The numbers in order. Damaged contents give wrong numbers, never a panic.
-    pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
+    pub fn iter(&self) -> impl Iterator<Item = T> + '_ {
         let (mut bytes, mut last) = (self.0.iter(), 0u32);
         std::iter::from_fn(move || {
             let mut shift = 0u32;
@@ -16,7 +29,7 @@ impl IdSet {
                 let byte = *bytes.next()?;
                 last = last.wrapping_add(u32::from(byte & 0x7f).wrapping_shl(shift));
                 if byte < 0x80 {
-                    return Some(last);
+                    return Some(last.into());
                 }
                 shift = shift.wrapping_add(7);
             }
@@ -35,10 +48,10 @@ impl IdSet {
 }
 
 /// The numbers must come in rising order.
-impl FromIterator<u32> for IdSet {
-    fn from_iter<T: IntoIterator<Item = u32>>(ids: T) -> Self {
+impl<T: Into<u32>> FromIterator<T> for IdSet<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(ids: I) -> Self {
         let (mut bytes, mut last) = (Vec::new(), 0);
-        ids.into_iter().for_each(|id| {
+        ids.into_iter().map(T::into).for_each(|id| {
             let mut gap = id.wrapping_sub(std::mem::replace(&mut last, id));
             while gap >= 0x80 {
                 bytes.push(gap as u8 | 0x80);
@@ -46,7 +59,7 @@ impl FromIterator<u32> for IdSet {
             }
             bytes.push(gap as u8);
         });
-        Self(bytes.into())
+        Self(bytes.into(), PhantomData)
     }
 }
 
@@ -62,7 +75,7 @@ mod tests {
 
     #[test]
     fn subsets_are_recognised() {
-        let all = IdSet::from_iter([1, 5, 900]);
+        let all = IdSet::from_iter([1u32, 5, 900]);
         assert!(all.contains_all(&IdSet::from_iter([1, 900])));
         assert!(!all.contains_all(&IdSet::from_iter([1, 6])));
     }

@@ -3,12 +3,12 @@
 use std::cell::{Ref, RefCell};
 use std::rc::Rc;
 
-use super::ids::IdSet;
-use super::metadata::edge_of;
-use super::scan::{BLOCK, Block};
-use crate::limits::MAX_EDGES;
+use kraken_policy::feature::Feature;
 
-/// One bit for each feature. A clone is the same set.
+use super::ids::FeatureSet;
+use super::scan::{BLOCK, Block};
+
+/// One bit for each feature of an edge. A clone is the same set.
 #[derive(Debug, Clone, Default)]
 pub struct SeenFeatures(Rc<RefCell<Vec<Block>>>);
 
@@ -28,8 +28,8 @@ impl SeenFeatures {
         self.blocks().as_flattened().get(edge).copied().unwrap_or(0)
     }
 
-    pub(crate) fn has(&self, feature: u32) -> bool {
-        self.ranges_of(edge_of(feature)) >> (feature % 8) & 1 != 0
+    pub(crate) fn has(&self, feature: Feature) -> bool {
+        feature.edge().is_some_and(|edge| self.ranges_of(edge) & feature.bucket_bit() != 0)
     }
 
     pub(super) fn has_edge(&self, edge: usize) -> bool {
@@ -37,13 +37,11 @@ impl SeenFeatures {
     }
 
     /// Adds `features`. Returns those that were new, and how many of their edges were.
-    pub(crate) fn merge(&self, features: &IdSet) -> (IdSet, u32) {
+    pub(crate) fn merge(&self, features: &FeatureSet) -> (FeatureSet, u32) {
         let (mut blocks, mut new_edges) = (self.0.borrow_mut(), 0);
-        let is_new = |&feature: &u32| {
-            let (edge, bit) = (edge_of(feature), 1 << (feature % 8));
-            if edge >= MAX_EDGES {
-                return false;
-            }
+        let is_new = |&feature: &Feature| {
+            let Some(edge) = feature.edge() else { return false };
+            let bit = feature.bucket_bit();
             if edge / BLOCK >= blocks.len() {
                 blocks.resize(edge / BLOCK + 1, [0; BLOCK]);
             }

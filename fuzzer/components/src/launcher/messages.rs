@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::coverage::metadata::{Coverage, edge_of};
+use crate::coverage::metadata::Coverage;
 use crate::coverage::regions::Regions;
 use crate::limits::{MAX_EDGES, MAX_NEW_INPUTS};
 
@@ -32,7 +32,7 @@ impl TestcaseInfo {
     pub(super) fn is_plausible(&self) -> bool {
         let Coverage { serial, features, novel, .. } = &self.coverage;
         serial.is_some_and(|serial| (serial as usize) < MAX_NEW_INPUTS)
-            && features.iter().chain(novel.iter()).all(|feature| edge_of(feature) < MAX_EDGES)
+            && features.iter().chain(novel.iter()).all(|feature| feature.edge().is_some())
             && self.regions.0.iter().all(|region| (region as usize) < MAX_EDGES)
     }
 }

@@ -34,6 +34,7 @@ use credit::Credit;
 use kraken_os::shm::SharedCells;
 pub use kraken_policy::colony::Rule;
 use kraken_policy::colony::{Colony, deposit, updated_pheromone};
+use kraken_policy::feature::Feature;
 use libafl::corpus::{Corpus, CorpusId, Testcase};
 use libafl::feedbacks::MapIndexesMetadata;
 use libafl::schedulers::{RemovableScheduler, Scheduler};
@@ -207,7 +208,7 @@ impl<I> AntColonyScheduler<I> {
         self.colony.set_cost(id.0, time, len);
         let (testcase, none) = (corpus.get(id)?.borrow(), Regions::default());
         let stock = testcase.metadata_map().get::<MapIndexesMetadata>().map(|edges| Coverage {
-            features: edges.list.iter().map(|&edge| 8 * edge as u32).collect(),
+            features: edges.list.iter().map(|&edge| Feature::of_edge(edge, 0)).collect(),
             new_edges: 1,
             cost: time,
             ..Coverage::default()

@@ -2,7 +2,7 @@
 
 use super::popularity::Popularity;
 use crate::coverage::ids::IdSet;
-use crate::coverage::metadata::{Coverage, edge_of};
+use crate::coverage::metadata::Coverage;
 
 /// The factor for an input that is the champion of no edge.
 const OUTCLASSED: f64 = 0.04;
@@ -74,7 +74,7 @@ impl Priors {
                 }
             }
         };
-        let rarest_edge = self.edges.enter(coverage.features.iter().map(edge_of).inspect(contest), is_new);
+        let rarest_edge = self.edges.enter(coverage.edges().inspect(contest), is_new);
         let rarest_region = self.regions.enter(regions.iter().map(|region| region as usize), is_new);
         let found_edges = !coverage.is_minor();
         self.inputs[input] = Standing { rarest_edge, rarest_region, found_edges, ..self.inputs[input] };
@@ -93,10 +93,12 @@ impl Priors {
 
 #[cfg(test)]
 mod tests {
+    use kraken_policy::feature::Feature;
+
     use super::*;
 
     fn enter(priors: &mut Priors, input: usize, edges: &[u32], cost: u64) -> Vec<usize> {
-        let features = edges.iter().map(|edge| 8 * edge).collect();
+        let features = edges.iter().map(|&edge| Feature::of_edge(edge as usize, 0)).collect();
         priors.enter(
             input,
             &Coverage { features, cost, new_edges: 1, ..Coverage::default() },
@@ -129,7 +131,10 @@ mod tests {
         for (input, edge, regions) in
             [(3, 2000, vec![10]), (4, 3000, vec![50]), (5, 4000, vec![9, 11, 12, 90])]
         {
-            let coverage = Coverage { features: [8 * edge].into_iter().collect(), ..Coverage::default() };
+            let coverage = Coverage {
+                features: [Feature::of_edge(edge, 0)].into_iter().collect(),
+                ..Coverage::default()
+            };
             priors.enter(input, &coverage, &regions.into_iter().collect(), 1);
         }
         assert!(priors.of(4) > priors.of(3));

@@ -1,5 +1,6 @@
 //! Runs inputs again, to tell what follows from them from what is chance or the target's state.
 
+use kraken_policy::feature::Feature;
 use libafl::Error;
 use libafl::corpus::{Corpus, CorpusId};
 use libafl::executors::ExitKind;
@@ -8,7 +9,6 @@ use libafl::inputs::BytesInput;
 use super::bounds::{Exchange, Instrumented, StageState};
 use super::trials::{Parent, StageFuzzer, Trials};
 use crate::coverage::Scrutiny;
-use crate::coverage::metadata::edge_of;
 
 impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>
     Trials<'_, E, EM, S, Z>
@@ -23,7 +23,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
             return self.offer(input, exit);
         }
         let (seen, first) = (self.executor.edges().seen(), self.features());
-        let novel: Vec<u32> = first.iter().copied().filter(|&feature| !seen.has(feature)).collect();
+        let novel: Vec<Feature> = first.iter().copied().filter(|&feature| !seen.has(feature)).collect();
         let kept = if scrutiny == Scrutiny::Sample { self.offer(input, exit)? } else { None };
 
         let (parent, mut flaky) = (Parent::of(self.state)?, Vec::new());
@@ -35,7 +35,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         let exit = self.execute(input)?;
         flaky.extend(self.differences_from(&first));
         flaky.sort_unstable();
-        stability.note(flaky.iter().copied().map(edge_of));
+        stability.note(flaky.iter().copied().filter_map(Feature::edge));
         let is_genuine = novel.iter().any(|feature| flaky.binary_search(feature).is_err());
         if scrutiny == Scrutiny::Sample {
             if !is_genuine {
@@ -53,21 +53,21 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         self.execute(input)?;
         let first = self.features();
         self.execute(input)?;
-        self.executor.stability().note(self.differences_from(&first).into_iter().map(edge_of));
+        self.executor.stability().note(self.differences_from(&first).into_iter().filter_map(Feature::edge));
         Ok(())
     }
 
-    fn features(&self) -> Vec<u32> {
+    fn features(&self) -> Vec<Feature> {
         self.executor.edges().features().collect()
     }
 
     /// The features that are in only one of `earlier` and the last execution.
-    fn differences_from(&self, earlier: &[u32]) -> Vec<u32> {
+    fn differences_from(&self, earlier: &[Feature]) -> Vec<Feature> {
         let last = self.features();
         if last == earlier {
             return Vec::new();
         }
-        let only_in = |one: &[u32], other: &[u32]| {
+        let only_in = |one: &[Feature], other: &[Feature]| {
             one.iter().copied().filter(|feature| other.binary_search(feature).is_err()).collect::<Vec<_>>()
         };
         [only_in(earlier, &last), only_in(&last, earlier)].concat()

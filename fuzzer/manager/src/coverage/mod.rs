@@ -10,11 +10,11 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Result, ensure};
 pub use blockers::Blocker;
 use flow::Flow;
+use kraken_campaign::target::forkserver::measurement::CounterMap;
 use kraken_campaign::target::replay::Replayer;
 use libafl_kraken::comparisons::Operands;
 use log::warn;
-use measure::Map;
-pub use measure::{CoverageMeter, Numbering};
+pub use measure::CoverageMeter;
 pub use sources::{SourceFile, lcov};
 
 use crate::progress::StartProgress;
@@ -37,13 +37,13 @@ impl Coverage {
         processes: usize,
         start_progress: StartProgress,
     ) -> Result<Self> {
-        let (mut maps, mut comparisons) = (BTreeMap::<Map, Vec<u64>>::new(), HashMap::new());
+        let (mut maps, mut comparisons) = (BTreeMap::<CounterMap, Vec<u64>>::new(), HashMap::new());
         let failures = CoverageMeter { replayer, processes, traces: true, start_progress }.measure(
             corpus,
             |_, measurement| {
                 for (map, edges) in measurement.maps {
-                    let counts = maps.entry(map).or_insert_with_key(|map| vec![0; map.1]);
-                    edges.iter().for_each(|&(edge, _)| counts[edge as usize] += 1);
+                    let counts = maps.entry(map).or_insert_with_key(|map| vec![0; map.len]);
+                    edges.iter().for_each(|hit| counts[hit.edge as usize] += 1);
                 }
                 comparisons.extend(measurement.comparisons);
             },
@@ -53,7 +53,7 @@ impl Coverage {
             warn!("{failures} inputs of the corpus fail on this target, and are not counted");
         }
         let (mut flow, mut inputs) = (Flow::default(), Vec::new());
-        for ((module, len), counts) in maps {
+        for (CounterMap { module, len }, counts) in maps {
             let blocks = flow.read(&module, len)?;
             inputs.extend(
                 flow.blocks[blocks]

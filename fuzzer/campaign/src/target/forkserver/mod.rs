@@ -2,6 +2,7 @@
 
 pub(crate) mod client;
 mod coverage_runner;
+pub mod measurement;
 pub(crate) mod shm;
 
 use std::fs::File;

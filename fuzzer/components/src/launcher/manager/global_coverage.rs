@@ -9,7 +9,7 @@ use libafl::inputs::Input;
 use libafl_bolts::{ClientId, HasLen};
 
 use super::events::{LauncherEvent, Totals};
-use crate::coverage::ids::IdSet;
+use crate::coverage::ids::FeatureSet;
 use crate::coverage::seen::SeenFeatures;
 use crate::launcher::llmp::broker::MessageHandler;
 use crate::launcher::messages::{InputOrigin, TestcaseInfo};
@@ -20,7 +20,7 @@ use crate::limits::MAX_INPUT_LEN;
 #[derive(Debug)]
 struct Owner {
     /// The features that it answers for. Every feature of the campaign has exactly one owner.
-    novel: IdSet,
+    novel: FeatureSet,
     len: usize,
 }
 
@@ -134,7 +134,7 @@ mod tests {
         features: &[u32],
         len: usize,
     ) -> bool {
-        let features: IdSet = features.iter().copied().collect();
+        let features: FeatureSet = features.iter().map(|&number| number.into()).collect();
         let coverage =
             Coverage { serial: Some(serial), novel: features.clone(), features, ..Coverage::default() };
         let regions = Regions([serial].into_iter().collect());

@@ -1,0 +1,135 @@
+//! Features: the facts about an execution for which an input is worth keeping.
+//!
+//! Every feature belongs to a [`Domain`], which is one kind of feedback. Each domain has a range of numbers to
+//! itself, so features of all kinds can be stored in one set.
+
+use std::ops::{Index, IndexMut};
+
+/// A feature's number has its index within its domain in these low bits, and the domain in the rest.
+const INDEX_BITS: u32 = 27;
+/// The number of buckets into which an edge's hit count is sorted.
+const BUCKETS: u32 = 8;
+
+/// A kind of feedback. A new one is added at the end, since the order gives the features their numbers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Domain {
+    /// An edge was taken, and its hit count was in one bucket.
+    Edges,
+    /// A LibAFL feedback that the user added wanted an input. Such a feedback does not say why, so each input that it
+    /// wants has a feature of its own.
+    AddedFeedback,
+}
+
+impl Domain {
+    const ALL: [Self; 2] = [Self::Edges, Self::AddedFeedback];
+}
+
+/// One feature. Features sort by their domains, and then by their indices.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Feature(u32);
+
+impl Feature {
+    /// The most edges that [`Domain::Edges`] has room for.
+    pub const MAX_EDGES: usize = (1 << INDEX_BITS) / BUCKETS as usize;
+
+    /// The feature of `domain` that has this `index`. An index wraps around at 2²⁷.
+    #[inline]
+    pub fn new(domain: Domain, index: usize) -> Self {
+        Self((domain as u32) << INDEX_BITS | (index as u32 % (1 << INDEX_BITS)))
+    }
+
+    /// The feature of `edge` with its hit count in `bucket`, which is from 0 to 7.
+    #[inline]
+    pub fn of_edge(edge: usize, bucket: u32) -> Self {
+        Self::new(Domain::Edges, edge * BUCKETS as usize + bucket as usize)
+    }
+
+    /// Its domain. There is none if the feature was read from damaged memory.
+    #[inline]
+    pub fn domain(self) -> Option<Domain> {
+        Domain::ALL.get((self.0 >> INDEX_BITS) as usize).copied()
+    }
+
+    #[inline]
+    fn index(self) -> usize {
+        (self.0 % (1 << INDEX_BITS)) as usize
+    }
+
+    /// Its edge, if it is of [`Domain::Edges`].
+    #[inline]
+    pub fn edge(self) -> Option<usize> {
+        (self.domain() == Some(Domain::Edges)).then(|| self.index() / BUCKETS as usize)
+    }
+
+    /// For a feature of an edge, its bucket as one bit. A classified map of edges holds these bits.
+    #[inline]
+    pub fn bucket_bit(self) -> u8 {
+        1 << (self.0 % BUCKETS)
+    }
+}
+
+impl From<u32> for Feature {
+    #[inline]
+    fn from(number: u32) -> Self {
+        Self(number)
+    }
+}
+
+impl From<Feature> for u32 {
+    #[inline]
+    fn from(feature: Feature) -> Self {
+        feature.0
+    }
+}
+
+/// A count for every feature, all 0 at first. It takes memory only up to the highest index in use in each domain.
+#[derive(Debug, Default)]
+pub(crate) struct FeatureCounts([Vec<u32>; 1 << (u32::BITS - INDEX_BITS)]);
+
+impl Index<Feature> for FeatureCounts {
+    type Output = u32;
+
+    fn index(&self, feature: Feature) -> &u32 {
+        self.0[(feature.0 >> INDEX_BITS) as usize].get(feature.index()).unwrap_or(&0)
+    }
+}
+
+impl IndexMut<Feature> for FeatureCounts {
+    fn index_mut(&mut self, feature: Feature) -> &mut u32 {
+        let counts = &mut self.0[(feature.0 >> INDEX_BITS) as usize];
+        if feature.index() >= counts.len() {
+            counts.resize(feature.index() + 1, 0);
+        }
+        &mut counts[feature.index()]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_feature_knows_its_domain_and_its_edge() {
+        let last = Feature::MAX_EDGES - 1;
+        let cases = [
+            (Feature::of_edge(0, 0), Some(Domain::Edges), Some(0)),
+            (Feature::of_edge(5, 7), Some(Domain::Edges), Some(5)),
+            (Feature::of_edge(last, 7), Some(Domain::Edges), Some(last)),
+            (Feature::new(Domain::AddedFeedback, 0), Some(Domain::AddedFeedback), None),
+            (Feature::from(u32::MAX), None, None),
+        ];
+        for (feature, domain, edge) in cases {
+            assert_eq!((feature.domain(), feature.edge()), (domain, edge), "{feature:?}");
+        }
+        assert!(cases.is_sorted_by_key(|(feature, ..)| *feature));
+        assert_eq!(Feature::of_edge(5, 3).bucket_bit(), 8);
+    }
+
+    #[test]
+    fn the_same_index_in_two_domains_is_counted_apart() {
+        let mut counts = FeatureCounts::default();
+        counts[Feature::new(Domain::AddedFeedback, 9)] += 2;
+        assert_eq!(counts[Feature::new(Domain::AddedFeedback, 9)], 2);
+        assert_eq!(counts[Feature::new(Domain::Edges, 9)], 0);
+    }
+}

@@ -57,7 +57,6 @@ impl Executor {
 
     pub(super) fn initialise(&mut self) -> Result<(), Error> {
         self.harness.initialise();
-        self.connection.report_initialised();
         self.attach_late_maps();
         self.forget_coverage()
     }

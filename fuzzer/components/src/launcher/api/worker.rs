@@ -5,15 +5,14 @@ use std::marker::PhantomData;
 
 use kraken_os::process::procfs;
 use kraken_os::shm::SharedCells;
-use libafl::corpus::Corpus;
 use libafl::executors::{Executor, ExitKind, HasObservers};
 use libafl::inputs::Input;
 use libafl::schedulers::RemovableScheduler;
 use libafl::state::{HasExecutions, HasRand};
 use libafl::{Error, Evaluator, Fuzzer, HasScheduler};
+use libafl_bolts::HasLen;
 use libafl_bolts::rands::Rand;
 use libafl_bolts::tuples::{MatchName, RefIndexable};
-use libafl_bolts::{HasLen, generic_hash_std};
 
 use crate::coverage::{EdgeObserver, observer};
 use crate::launcher::WorkerEvents;
@@ -21,6 +20,7 @@ use crate::launcher::llmp::client::EventState;
 use crate::launcher::supervisor::supervise;
 use crate::launcher::supervisor::watchdog::{Limits, Supervision};
 use crate::launcher::worker::connection::ManagerConnection;
+use crate::launcher::worker::fuzz_loop::{FuzzLoop, FuzzerParts, WorkerHooks};
 use crate::limits::{MAX_INPUT_LEN, MAX_NEW_INPUTS};
 use crate::scheduler::{AntColonyScheduler, Rule};
 
@@ -74,7 +74,7 @@ impl<I: Input + HasLen> Worker<I> {
         fuzzer: Z,
         stages: ST,
         executor: E,
-        state: S,
+        mut state: S,
         seeds: &[I],
     ) -> Result<Infallible, Error>
     where
@@ -94,30 +94,28 @@ impl<I: Input + HasLen> Worker<I> {
             runner: Box::new(|| None),
             scratch: None,
         };
-        supervise(
-            WorkerEvents::new(connection.clone(), seen)?,
-            &supervision,
-            (fuzzer, stages, executor, state),
-            |(fuzzer, _, _, state), events| events.import(fuzzer, state),
-            |(fuzzer, stages, executor, state), events| {
-                let seed = generic_hash_std(&(state.rand_mut().next(), connection.life()));
-                state.rand_mut().set_seed(seed);
-                connection.report_initialised();
-                while let Some(seed) = seeds.get(connection.next_seed()?) {
-                    events.import(fuzzer, state)?;
-                    fuzzer.evaluate_input(state, executor, events, seed)?;
-                }
-                events.finish_seeds();
-                loop {
-                    events.import(fuzzer, state)?;
-                    if state.corpus().is_empty() {
-                        return Err(connection.end_for("no seed passes and reaches an edge"));
-                    }
-                    fuzzer.fuzz_one(stages, executor, state, events)?;
-                    connection.report_round(state.corpus().count(), None)?;
-                }
-            },
-        )
+        let events = WorkerEvents::new(connection.clone(), seen)?;
+        let hooks = Hooks { connection: connection.clone(), seeds };
+        let random_seed = state.rand_mut().next();
+        let parts = FuzzerParts { fuzzer, executor, state };
+        let fuzz_loop = FuzzLoop { connection, hooks, parts, stages, random_seed };
+        supervise(events, &supervision, fuzz_loop, FuzzLoop::catch_up, FuzzLoop::run)
+    }
+}
+
+/// What a worker of an `AdaptiveLauncher` adds to the loop.
+struct Hooks<'a, I> {
+    connection: ManagerConnection,
+    seeds: &'a [I],
+}
+
+impl<I: Clone, Z, E, S> WorkerHooks<I, Z, E, S> for Hooks<'_, I> {
+    fn seed(&self, index: usize) -> Option<I> {
+        self.seeds.get(index).cloned()
+    }
+
+    fn on_empty_corpus(&mut self, _: &mut FuzzerParts<Z, E, S>) -> Result<(), Error> {
+        Err(self.connection.end_for("no seed passes and reaches an edge"))
     }
 }
 

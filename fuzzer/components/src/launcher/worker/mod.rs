@@ -2,3 +2,4 @@
 
 pub mod connection;
 pub(crate) mod events;
+pub mod fuzz_loop;

@@ -1,0 +1,147 @@
+//! The loop that every fuzz process runs: first the seeds, and then one round after another.
+//!
+//! Kraken's own workers and those of an [`AdaptiveLauncher`](crate::launcher::AdaptiveLauncher) differ only in their
+//! [`WorkerHooks`].
+
+use libafl::corpus::Corpus;
+use libafl::inputs::Input;
+use libafl::schedulers::RemovableScheduler;
+use libafl::state::HasRand;
+use libafl::{Error, Evaluator, Fuzzer, HasScheduler};
+use libafl_bolts::rands::Rand;
+use libafl_bolts::{HasLen, generic_hash_std};
+
+use super::connection::ManagerConnection;
+use super::events::WorkerEvents;
+use crate::launcher::llmp::client::EventState;
+
+/// The three values that LibAFL passes to every stage, beside the event manager.
+#[derive(Debug)]
+pub struct FuzzerParts<Z, E, S> {
+    /// The scheduler and the feedbacks.
+    pub fuzzer: Z,
+    /// The executor, which must run each input within [`ManagerConnection::supervised`].
+    pub executor: E,
+    /// The corpus, the random numbers and the metadata.
+    pub state: S,
+}
+
+/// What one kind of worker adds to the loop. The methods are listed in the order in which they are first called.
+pub trait WorkerHooks<I, Z, E, S> {
+    /// Runs in the supervisor before it forks, once the broadcast has been imported.
+    fn before_fork(&mut self, _parts: &mut FuzzerParts<Z, E, S>) {}
+
+    /// Prepares the target in a new fuzz process.
+    fn initialise(&mut self, _parts: &mut FuzzerParts<Z, E, S>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// The seed that has this index, if there are that many. All workers must have the same seeds.
+    fn seed(&self, index: usize) -> Option<I>;
+
+    /// Runs once all workers have finished the seeds.
+    fn after_seeds(&mut self, _parts: &mut FuzzerParts<Z, E, S>) {}
+
+    /// Turns the bytes that the manager has queued for import into an input.
+    fn decode_import(&self, _bytes: Vec<u8>) -> Option<I> {
+        None
+    }
+
+    /// Runs if no input has been kept. It must add one to the corpus, or return an error.
+    fn on_empty_corpus(&mut self, parts: &mut FuzzerParts<Z, E, S>) -> Result<(), Error>;
+
+    /// Runs before the scheduler picks an input.
+    fn before_round(
+        &mut self,
+        _parts: &mut FuzzerParts<Z, E, S>,
+        _events: &mut WorkerEvents<I, S>,
+    ) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Runs after the stages. Returns the mean pheromone for the status, if it is known.
+    fn after_round(&mut self, _parts: &mut FuzzerParts<Z, E, S>) -> Result<Option<f64>, Error> {
+        Ok(None)
+    }
+
+    /// Runs when a fuzz process ends without a failure.
+    fn finish(&mut self, _parts: &mut FuzzerParts<Z, E, S>) {}
+}
+
+/// A whole fuzzer. Give it to [`supervise`](crate::launcher::supervisor::supervise), with [`Self::catch_up`] and
+/// [`Self::run`].
+#[derive(Debug)]
+pub struct FuzzLoop<H, Z, ST, E, S> {
+    /// The connection to the manager.
+    pub connection: ManagerConnection,
+    /// What this kind of worker adds.
+    pub hooks: H,
+    /// The fuzzer, its executor and its state.
+    pub parts: FuzzerParts<Z, E, S>,
+    /// The stages that make up a round.
+    pub stages: ST,
+    /// Each fuzz process derives its own random numbers from this.
+    pub random_seed: u64,
+}
+
+impl<H, Z, ST, E, S> FuzzLoop<H, Z, ST, E, S> {
+    /// Brings the supervisor's copy up to date, so that the next fuzz process starts with the whole corpus.
+    pub fn catch_up<I>(&mut self, events: &mut WorkerEvents<I, S>) -> Result<(), Error>
+    where
+        I: Input + HasLen,
+        H: WorkerHooks<I, Z, E, S>,
+        S: EventState<I>,
+        Z: HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
+    {
+        events.import(&mut self.parts.fuzzer, &mut self.parts.state)?;
+        self.hooks.before_fork(&mut self.parts);
+        Ok(())
+    }
+
+    /// Fuzzes in this process until the target fails, which ends the process, or the manager stops the worker.
+    pub fn run<I>(&mut self, events: &mut WorkerEvents<I, S>) -> Result<(), Error>
+    where
+        I: Input + HasLen,
+        H: WorkerHooks<I, Z, E, S>,
+        S: EventState<I> + HasRand,
+        Z: Fuzzer<E, WorkerEvents<I, S>, I, S, ST>
+            + Evaluator<E, WorkerEvents<I, S>, I, S>
+            + HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
+    {
+        let Self { connection, hooks, parts, stages, random_seed } = self;
+        parts.state.rand_mut().set_seed(generic_hash_std(&(
+            *random_seed,
+            connection.index(),
+            connection.life(),
+        )));
+        let evaluate = |parts: &mut FuzzerParts<Z, E, S>, events: &mut WorkerEvents<I, S>, input: I| {
+            events.import(&mut parts.fuzzer, &mut parts.state)?;
+            parts.fuzzer.evaluate_input(&mut parts.state, &mut parts.executor, events, &input).map(drop)
+        };
+        let mut fuzz = || -> Result<(), Error> {
+            hooks.initialise(parts)?;
+            connection.report_initialised();
+            while let Some(seed) = hooks.seed(connection.next_seed()?) {
+                evaluate(parts, events, seed)?;
+            }
+            events.finish_seeds();
+            hooks.after_seeds(parts);
+            loop {
+                connection.run_imports(|bytes| {
+                    hooks.decode_import(bytes).map_or(Ok(()), |input| evaluate(parts, events, input))
+                })?;
+                events.import(&mut parts.fuzzer, &mut parts.state)?;
+                if parts.state.corpus().is_empty() {
+                    hooks.on_empty_corpus(parts)?;
+                }
+                hooks.before_round(parts, events)?;
+                parts.fuzzer.fuzz_one(stages, &mut parts.executor, &mut parts.state, events)?;
+                let mean_pheromone = hooks.after_round(parts)?;
+                connection.report_round(parts.state.corpus().count(), mean_pheromone)?;
+            }
+        };
+        let result = fuzz();
+        hooks.finish(parts);
+        result
+    }
+}

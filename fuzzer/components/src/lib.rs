@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod arm_stats;
 #[doc(hidden)]
 pub mod comparisons;
 pub mod coverage;
@@ -13,4 +14,3 @@ pub mod scheduler;
 #[doc(hidden)]
 pub mod shim;
 pub mod stages;
-mod tally;

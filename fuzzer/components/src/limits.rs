@@ -9,5 +9,5 @@ pub const MAX_NEW_INPUTS: usize = 16 << 20;
 /// The most workers.
 pub const MAX_WORKERS: usize = 1024;
 
-/// The most strategies whose finds are counted apart.
-pub const MAX_STRATEGIES: usize = 8;
+/// The most entries in a budget's list of stages. Any further stages share the last entry.
+pub const MAX_STAGES: usize = 32;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kraken_campaign::target::Target;
-use kraken_campaign::target::info::{PROTOCOL, SECTIONS};
+use kraken_campaign::target::info::SECTIONS;
 use object::{Object, ObjectSection, ReadCache};
 
 /// The contents of all sections called `name` in the ELF file `path`.
@@ -32,10 +32,10 @@ pub fn placed_sections(path: &Path, name: &str) -> Result<Vec<(u64, Vec<u8>)>> {
 /// started.
 pub fn open(path: &Path) -> Result<Target> {
     let name = path.display();
-    for (section, kind) in SECTIONS {
+    for (section, kind, expected) in SECTIONS {
         let protocol = sections(path, section)?;
         if !protocol.is_empty() {
-            ensure!(protocol == PROTOCOL, "{name} was built by another version of Kraken: build it again");
+            ensure!(protocol == expected, "{name} was built by another version of Kraken: build it again");
             return Ok(Target::new(path, kind)?);
         }
     }

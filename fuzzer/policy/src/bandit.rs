@@ -49,6 +49,30 @@ pub fn time_shares(records: &[ArmStats], exploration: f64) -> Vec<f64> {
     greedy.into_iter().map(|share| even + (1.0 - exploration) * share).collect()
 }
 
+/// How much of the time an arm may have.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Share {
+    /// It competes with the other arms of this kind, by [`time_shares`].
+    Earned,
+    /// It may have this share, whatever it finds.
+    Fixed(f64),
+}
+
+/// Whether the arm at `index` is within its share of the time that all `arms` have taken.
+///
+/// An arm that has no others beside it is always within its share, or nothing would run.
+pub fn is_within_share(arms: &[(Share, ArmStats)], index: usize, exploration: f64) -> bool {
+    let competing = |arms: &[(Share, ArmStats)]| -> Vec<ArmStats> {
+        arms.iter().filter(|(share, _)| *share == Share::Earned).map(|&(_, stats)| stats).collect()
+    };
+    let (share, stats) = arms[index];
+    let share = match share {
+        Share::Fixed(share) => share,
+        Share::Earned => time_shares(&competing(arms), exploration)[competing(&arms[..index]).len()],
+    };
+    arms.len() == 1 || stats.cost <= share * arms.iter().map(|(_, stats)| stats.cost).sum::<f64>()
+}
+
 /// How often to pull each strategy so that it gets its share of time, given what a pull of it costs.
 pub fn pull_shares(records: &[ArmStats], exploration: f64) -> Vec<f64> {
     let cost: f64 = records.iter().map(|record| record.cost).sum();
@@ -91,6 +115,24 @@ mod tests {
     fn of_two_equally_fruitful_strategies_the_dearer_is_pulled_less() {
         let shares = pull_shares(&[record(9e5, 1e6, 50.0), record(1e5, 1e6, 50.0)], 0.2);
         assert!((shares[0] - 0.9).abs() < 0.001, "{shares:?}");
+    }
+
+    #[test]
+    fn an_arm_runs_only_while_it_is_within_its_share() {
+        let earned = |cost, reward| (Share::Earned, record(1.0, cost, reward));
+        let fixed = |cost| (Share::Fixed(0.15), record(1.0, cost, 0.0));
+        let cases: [(&[(Share, ArmStats)], &[bool]); 6] = [
+            (&[fixed(0.0), earned(0.0, 0.0)], &[true, true]),
+            (&[fixed(14.0), earned(86.0, 9.0)], &[true, true]),
+            (&[fixed(16.0), earned(84.0, 0.0)], &[false, true]),
+            (&[fixed(0.0), earned(60.0, 0.0), earned(40.0, 0.0)], &[true, false, true]),
+            (&[fixed(0.0), earned(60.0, 50.0), earned(40.0, 0.0)], &[true, true, false]),
+            (&[fixed(99.0)], &[true]),
+        ];
+        for (arms, expected) in cases {
+            let due: Vec<bool> = (0..arms.len()).map(|index| is_within_share(arms, index, 0.1)).collect();
+            assert_eq!(due, expected, "{arms:?}");
+        }
     }
 
     #[test]

@@ -57,7 +57,7 @@ mod stock {
 /// Lets `kraken` recognise a harness without running it. The name is in [`info::SECTIONS`].
 #[used]
 #[unsafe(link_section = ".kraken_engine")]
-static PROTOCOL: [u8; 8] = info::PROTOCOL;
+static PROTOCOL: [u8; 8] = info::ENGINE_PROTOCOL;
 
 /// What a target's `main` calls. As libFuzzer's, it ends the process rather than return.
 ///

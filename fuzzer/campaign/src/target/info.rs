@@ -16,11 +16,15 @@ use super::{Kind, ReportStyle, START_TIMEOUT, Target};
 
 /// When this is set, a target prints its [`TargetInfo`] and exits.
 pub const VARIABLE: &str = "KRAKEN_SURVEY";
-/// The ELF sections in which each kind of target holds [`PROTOCOL`]. A harness has both.
-pub const SECTIONS: [(&str, Kind); 2] =
-    [(".kraken_engine", Kind::Harness), (".kraken_program", Kind::Program)];
-/// Changes whenever a manager and a worker of different builds could misunderstand each other.
-pub const PROTOCOL: [u8; 8] = *b"kraken06";
+/// The ELF section that marks each kind of target, and the protocol that it must hold. A harness has both.
+pub const SECTIONS: [(&str, Kind, [u8; 8]); 2] = [
+    (".kraken_engine", Kind::Harness, ENGINE_PROTOCOL),
+    (".kraken_program", Kind::Program, FORKSERVER_PROTOCOL),
+];
+/// This changes whenever a manager and a harness's worker of different builds could misunderstand each other.
+pub const ENGINE_PROTOCOL: [u8; 8] = *b"kraken07";
+/// This changes whenever a worker and a program's fork server could. `shim/server.c` has the same value.
+const FORKSERVER_PROTOCOL: [u8; 8] = *b"kraken06";
 
 /// What goes before the survey, as the target's constructors may print too.
 const PREFIX: &str = "\nkraken survey: ";

@@ -7,7 +7,6 @@ use libafl::corpus::{Corpus, Testcase};
 use libafl::executors::{ExitKind, HasObservers};
 use libafl::feedbacks::{Feedback, StateInitializer};
 use libafl::inputs::BytesInput;
-use libafl::stages::{Restartable, Stage};
 use libafl::state::HasCorpus;
 use libafl::{Error, ExecutesInput, HasFeedback, HasMetadata};
 use libafl_bolts::Named;
@@ -17,33 +16,6 @@ use libafl_kraken::limits::MAX_NEW_INPUTS;
 use super::{Events, Executor, Fuzzer, Observers, State};
 
 pub(super) type BoxedFeedback = Box<dyn Feedback<Events, BytesInput, Observers, State>>;
-type BoxedStage = Box<dyn FnMut(&mut Fuzzer, &mut Executor, &mut State, &mut Events) -> Result<(), Error>>;
-
-#[derive(Default)]
-pub(super) struct AddedStages(pub Vec<BoxedStage>);
-
-impl Stage<Executor, Events, State, Fuzzer> for AddedStages {
-    fn perform(
-        &mut self,
-        fuzzer: &mut Fuzzer,
-        executor: &mut Executor,
-        state: &mut State,
-        events: &mut Events,
-    ) -> Result<(), Error> {
-        self.0.iter_mut().try_for_each(|stage| stage(fuzzer, executor, state, events))
-    }
-}
-
-/// Each of them keeps its own progress.
-impl Restartable<State> for AddedStages {
-    fn should_restart(&mut self, _: &mut State) -> Result<bool, Error> {
-        Ok(!self.0.is_empty())
-    }
-
-    fn clear_progress(&mut self, _: &mut State) -> Result<(), Error> {
-        Ok(())
-    }
-}
 
 /// The user's feedbacks as one, which comes after ours.
 pub struct AddedFeedbacks {

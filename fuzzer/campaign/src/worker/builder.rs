@@ -1,11 +1,12 @@
 //! The builder with which a user adds to the worker.
 
+use super::stages::{BoxedStage, boxed};
 use libafl::feedbacks::Feedback;
 use libafl::inputs::BytesInput;
 use libafl::mutators::Mutator;
 use libafl::stages::{Restartable, Stage, StdMutationalStage};
 
-use super::added::{AddedStages, BoxedFeedback};
+use super::added::BoxedFeedback;
 use super::{Events, Executor, Fuzzer, Observers, State};
 
 /// Kraken's whole campaign, with LibAFL parts of your own. Hand it to `kraken_runtime::engine!`.
@@ -21,7 +22,7 @@ use super::{Events, Executor, Fuzzer, Observers, State};
 /// ```
 #[derive(Default)]
 pub struct Campaign {
-    pub(super) stages: AddedStages,
+    pub(super) stages: Vec<BoxedStage>,
     pub(super) feedbacks: Vec<BoxedFeedback>,
 }
 
@@ -41,14 +42,9 @@ impl Campaign {
     /// as 48 executions. The report counts all added stages as the strategy `added`.
     pub fn stage(
         mut self,
-        mut stage: impl Stage<Executor, Events, State, Fuzzer> + Restartable<State> + 'static,
+        stage: impl Stage<Executor, Events, State, Fuzzer> + Restartable<State> + 'static,
     ) -> Self {
-        self.stages.0.push(Box::new(move |fuzzer, executor, state, events| {
-            if stage.should_restart(state)? {
-                stage.perform(fuzzer, executor, state, events)?;
-            }
-            stage.clear_progress(state)
-        }));
+        self.stages.push(boxed(stage));
         self
     }
 

@@ -8,8 +8,9 @@ mod harness;
 mod hooks;
 pub mod program;
 mod selector;
-mod strategy;
+mod stages;
 
+use libafl_kraken::stages::added::AddedStage;
 use std::time::Duration;
 
 use added::AddedFeedbacks;
@@ -33,8 +34,7 @@ use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::launcher::worker::fuzz_loop::{FuzzLoop, FuzzerParts};
 use libafl_kraken::stages::{Budget, ClimbStage, MutationStage, SolveStage, SweepStage, TrimStage};
 use selector::Selector;
-pub use strategy::STRATEGIES;
-use strategy::{Credited, Strategy};
+use stages::Round;
 
 use crate::config::worker_config::{Mode, WorkerConfig};
 
@@ -81,18 +81,17 @@ pub fn run(
     let events = Events::new(connection.clone(), edges.seen())?;
     let executor = Executor::new(harness, connection.clone(), edges, marks);
     let budget = Budget::new()?.with_claims(connection.claims()).only_mutating(mutator_is_exclusive);
-    let stages = tuple_list!(
-        Credited(TrimStage::new(budget.clone()), Strategy::Trim, connection.clone()),
-        Credited(SolveStage::new(budget.clone()), Strategy::Solve, connection.clone()),
-        Credited(ClimbStage::new(budget.clone()), Strategy::Climb, connection.clone()),
-        Credited(SweepStage::new(budget.clone()), Strategy::Sweep, connection.clone()),
-        Credited(
-            MutationStage::new(tokens, budget)?.with_custom(mutator),
-            Strategy::Mutate,
-            connection.clone()
-        ),
-        Credited(campaign.stages, Strategy::Added, connection.clone()),
-    );
+    let mut round = Round::new(connection.clone());
+    round.push(TrimStage::new(budget.clone()));
+    round.push(SolveStage::new(budget.clone()));
+    round.push(ClimbStage::new(budget.clone()));
+    round.push(SweepStage::new(budget.clone()));
+    round.push(MutationStage::new(tokens, budget.clone())?.with_custom(mutator));
+    for stage in campaign.stages {
+        round.push(AddedStage::new(stage, budget.clone()));
+    }
+    let events = events.with_stage_names(budget.stage_names());
+    let stages = tuple_list!(round);
     let (restarts, last_words) = match config.mode {
         Mode::LibFuzzer { restarts, .. } => (restarts, Some(LAST_WORDS)),
         Mode::Harness | Mode::Program { .. } => (true, None),

@@ -1,17 +1,26 @@
 //! What travels over LLMP beside LibAFL's own events.
 
+use super::failure::Failure;
 use serde::{Deserialize, Serialize};
 
 use crate::coverage::metadata::Coverage;
 use crate::coverage::regions::Regions;
 use crate::limits::{MAX_EDGES, MAX_NEW_INPUTS};
 
+/// A message from a worker that is for the manager alone.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Notice {
+    Failure(Failure),
+    /// The names in the worker's list of stages. All workers of a campaign have the same list.
+    StageNames(Vec<String>),
+}
+
 /// Why an input is announced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum InputOrigin {
     /// It is one of the seeds.
     Seed,
-    /// By the strategy of this number.
+    /// The stage that has this index in its budget made it.
     Mutation(u8),
     /// It takes the place of the input with the same serial number.
     Replacement,

@@ -4,7 +4,7 @@ use std::io;
 
 use kraken_policy::bandit::{ArmStats, pull_shares};
 
-use crate::tally::Tally;
+use crate::arm_stats::SharedArmStats;
 
 const SLOTS: usize = 1024;
 /// The share of time that is spread evenly, whatever has paid so far.
@@ -16,13 +16,16 @@ pub(super) struct Wheel {
     slots: [u8; SLOTS],
     /// What has happened since the tally was last brought up to date.
     recent: Vec<ArmStats>,
-    tally: Tally,
+    tally: SharedArmStats,
 }
 
 impl Wheel {
     pub(super) fn new(arms: usize) -> io::Result<Self> {
-        let mut wheel =
-            Self { slots: [0; SLOTS], recent: vec![ArmStats::default(); arms], tally: Tally::new(arms)? };
+        let mut wheel = Self {
+            slots: [0; SLOTS],
+            recent: vec![ArmStats::default(); arms],
+            tally: SharedArmStats::new(arms)?,
+        };
         wheel.rebalance();
         Ok(wheel)
     }
@@ -41,7 +44,7 @@ impl Wheel {
         for (arm, record) in self.recent.iter_mut().enumerate() {
             self.tally.add(arm, std::mem::take(record));
         }
-        let shares = pull_shares(&self.tally.records(), EXPLORATION);
+        let shares = pull_shares(&self.tally.faded(self.recent.len()), EXPLORATION);
         // Every arm keeps a slot, however dear it has been.
         let (mut filled, mut covered) = (0, 0.0);
         for (arm, share) in shares.iter().enumerate() {

@@ -1,110 +1,159 @@
-//! How the stages divide time among themselves, and once-only work among the workers.
+//! The list of a fuzzer's stages, and how they divide the time among themselves.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use kraken_os::shm::SharedCells;
-use kraken_policy::bandit::{ArmStats, time_shares};
-use libafl::corpus::Corpus;
-use libafl::{Error, HasMetadata};
-use serde::{Deserialize, Serialize};
+use kraken_policy::bandit::{ArmStats, Share, is_within_share};
+use libafl::Error;
 
 use super::bounds::StageState;
-use super::trials::Parent;
-use crate::coverage::metadata::Coverage;
-use crate::tally::Tally;
+use super::claims::{Claim, Claims};
+use crate::arm_stats::SharedArmStats;
+use crate::limits::MAX_STAGES;
 
-/// The share of time that is split evenly among the other jobs, whichever pays.
+/// The share of the time that is split evenly among the competing stages, whichever of them pays.
 const EXPLORATION: f64 = 0.1;
-/// Trimming pays only later, through speed, so it gets a fixed share.
-const TRIM_SHARE: f64 = 0.15;
 
-/// An input's cell of claims has a bit for each job, and above those the number of bytes swept.
-const SWEPT_BYTE: u32 = 1 << 8;
-const MAX_SWEPT: usize = 1 << 16;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Job {
-    Mutate,
-    Solve,
-    Climb,
-    Sweep,
-    Trim,
+#[derive(Debug, Clone, Copy)]
+struct ListedStage {
+    /// The stage's key under `strategies` in a campaign's status.
+    name: &'static str,
+    share: Share,
 }
-
-/// Test case metadata: its claims, where there is no campaign to hold them.
-#[derive(Debug, Default, Serialize, Deserialize)]
-struct Claims(u32);
-
-libafl_bolts::impl_serdeany!(Claims);
 
 /// Shares time among stages by the coverage that each finds, and sees that work which pays only once is done once
 /// for each input. A clone is the same budget.
 #[derive(Debug, Clone)]
 pub struct Budget {
-    tally: Tally,
-    claims: Option<SharedCells>,
+    /// Each stage enters itself here when it is made. Its index is also its index in the statistics.
+    stages: Rc<RefCell<Vec<ListedStage>>>,
+    stats: SharedArmStats,
+    claims: Claims,
     only_mutates: bool,
 }
 
 impl Budget {
     /// A budget for the stages of one fuzzer.
     pub fn new() -> Result<Self, Error> {
-        Ok(Self { tally: Tally::new(Job::Trim as usize + 1)?, claims: None, only_mutates: false })
+        let stats = SharedArmStats::new(MAX_STAGES)?;
+        Ok(Self { stages: Rc::default(), stats, claims: Claims::InTestcases, only_mutates: false })
     }
 
-    /// `claims` has a cell for each serial number, and is the same for all workers.
+    /// Keeps the claims in `cells`, which all workers share, and which have one cell for each serial number.
     #[doc(hidden)]
-    pub fn with_claims(self, claims: SharedCells) -> Self {
-        Self { claims: Some(claims), ..self }
+    pub fn with_claims(self, cells: SharedCells) -> Self {
+        Self { claims: Claims::Shared(cells), ..self }
     }
 
-    /// If `only_mutates`, no other stage gets any time: their edits would spoil a custom mutator's format.
+    /// If `only_mutates`, no stage may claim an input, since their edits would spoil a custom mutator's format.
     #[doc(hidden)]
     pub fn only_mutating(self, only_mutates: bool) -> Self {
         Self { only_mutates, ..self }
     }
 
-    pub(super) fn spend(&self, job: Job, record: ArmStats) {
-        self.tally.add(job as usize, record);
+    /// The names in the list of stages, in the order of their indices.
+    #[doc(hidden)]
+    pub fn stage_names(&self) -> Vec<String> {
+        self.stages.borrow().iter().map(|stage| stage.name.into()).collect()
     }
 
-    /// Gives the picked input the claims that `change` makes of its present ones, if any. Returns those it had.
-    fn update(&self, state: &impl StageState, change: impl Fn(u32) -> Option<u32>) -> Option<u32> {
-        let mut testcase = state.corpus().get(state.current_corpus_id().ok()??).ok()?.borrow_mut();
-        if let Some(cells) = &self.claims {
-            let serial = testcase.metadata_map().get::<Coverage>()?.serial?;
-            return cells.all().get(serial as usize)?.fetch_update(Relaxed, Relaxed, change).ok();
+    /// Enters a stage in the list. All stages that are entered like this under one `name` share one entry.
+    pub(super) fn register(self, name: &'static str, share: Share) -> StageBudget {
+        let listed = self.stages.borrow().iter().position(|stage| stage.name == name);
+        match listed {
+            Some(index) => StageBudget { budget: self, index },
+            None => self.register_another(name, share),
         }
-        let Claims(claims) = testcase.metadata_or_insert_with(Claims::default);
-        Some(std::mem::replace(claims, change(*claims)?))
     }
 
-    /// Whether this worker should do `job` on the picked input now. It is true at most once for each input, and
-    /// only while the job is within its share of time.
-    pub(super) fn claim(&self, job: Job, state: &impl StageState) -> bool {
-        let bit = 1 << job as u32;
-        self.update(state, |claims| (claims & bit == 0 && self.is_due(job)).then_some(claims | bit)).is_some()
+    /// Gives a stage an entry of its own, even if another has the same `name`.
+    pub(super) fn register_another(self, name: &'static str, share: Share) -> StageBudget {
+        if self.stages.borrow().len() < MAX_STAGES {
+            self.stages.borrow_mut().push(ListedStage { name, share });
+        }
+        let index = self.stages.borrow().len() - 1;
+        StageBudget { budget: self, index }
+    }
+}
+
+/// A stage that has an entry in a [`Budget`].
+pub trait Budgeted {
+    /// The index of that entry.
+    fn index_in_budget(&self) -> usize;
+}
+
+/// One stage's entry in a [`Budget`].
+#[derive(Debug)]
+pub(super) struct StageBudget {
+    budget: Budget,
+    pub index: usize,
+}
+
+impl StageBudget {
+    /// Charges the stage for some work, and credits it with what that found.
+    pub(super) fn spend(&self, work: ArmStats) {
+        self.budget.stats.add(self.index, work);
     }
 
-    /// The next byte of the picked input that no worker has swept, if it is time for one.
+    /// Whether the stage is within its share of the time.
+    pub(super) fn is_due(&self) -> bool {
+        let stages = self.budget.stages.borrow();
+        let stats = self.budget.stats.faded(stages.len());
+        let arms: Vec<_> = stages.iter().map(|stage| stage.share).zip(stats).collect();
+        is_within_share(&arms, self.index, EXPLORATION)
+    }
+
+    fn may_claim(&self) -> bool {
+        !self.budget.only_mutates && self.is_due()
+    }
+
+    /// Whether this worker should do `claim` on the picked input now. It is true at most once for each input, and
+    /// only while the stage is within its share of the time.
+    pub(super) fn claim(&self, claim: Claim, state: &impl StageState) -> bool {
+        self.budget.claims.claim(claim, state, || self.may_claim())
+    }
+
+    /// The next byte of the picked input that no worker has swept, if the stage is within its share of the time.
     pub(super) fn claim_byte(&self, state: &impl StageState) -> Option<usize> {
-        let (len, next) = (Parent::len(state).min(MAX_SWEPT), |claims: u32| (claims / SWEPT_BYTE) as usize);
-        self.update(state, |claims| {
-            (next(claims) < len && self.is_due(Job::Sweep)).then(|| claims + SWEPT_BYTE)
-        })
-        .map(next)
+        self.budget.claims.claim_byte(state, || self.may_claim())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stages_share_an_entry_by_name_unless_they_ask_for_their_own() {
+        let budget = Budget::new().unwrap();
+        let indices = [
+            budget.clone().register("solve", Share::Earned).index,
+            budget.clone().register("mutate", Share::Earned).index,
+            budget.clone().register("solve", Share::Earned).index,
+            budget.clone().register_another("added", Share::Earned).index,
+            budget.clone().register_another("added", Share::Earned).index,
+        ];
+        assert_eq!(indices, [0, 1, 0, 2, 3]);
+        assert_eq!(budget.stage_names(), ["solve", "mutate", "added", "added"]);
     }
 
-    /// Whether `job` is within its share of time.
-    fn is_due(&self, job: Job) -> bool {
-        if self.only_mutates {
-            return false;
-        }
-        let records = self.tally.records();
-        let share = match job {
-            Job::Trim => TRIM_SHARE,
-            _ => time_shares(&records[..Job::Trim as usize], EXPLORATION)[job as usize],
-        };
-        records[job as usize].cost <= share * records.iter().map(|record| record.cost).sum::<f64>()
+    #[test]
+    fn stages_past_the_limit_share_the_last_entry() {
+        let budget = Budget::new().unwrap();
+        let indices =
+            (0..MAX_STAGES + 2).map(|_| budget.clone().register_another("added", Share::Earned).index);
+        assert_eq!(indices.max(), Some(MAX_STAGES - 1));
+    }
+
+    #[test]
+    fn a_stage_that_has_overspent_waits_for_the_others() {
+        let budget = Budget::new().unwrap();
+        let [first, second] = ["first", "second"].map(|name| budget.clone().register(name, Share::Earned));
+        let work = |cost| ArmStats { pulls: 1.0, cost, reward: 0.0 };
+        first.spend(work(100.0));
+        assert!(!first.is_due() && second.is_due());
+        second.spend(work(101.0));
+        assert!(first.is_due() && !second.is_due());
     }
 }

@@ -1,5 +1,7 @@
 //! Steers a computed value towards the constant that it is compared with.
 
+use super::claims::Claim;
+use kraken_policy::bandit::Share;
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::ops::ControlFlow::{Break, Continue};
@@ -11,7 +13,7 @@ use libafl_bolts::rands::Rand;
 use libafl_bolts::{HasLen, generic_hash_std};
 
 use super::bounds::{Exchange, Instrumented, StageState};
-use super::budget::{Budget, Job};
+use super::budget::{Budget, Budgeted, StageBudget};
 use super::descent::{Descent, Lever, Point};
 use super::trials::{Parent, StageFuzzer, Trials};
 use crate::comparisons::{ComparisonLog, IntegerComparison};
@@ -31,7 +33,7 @@ const GOALS: usize = 1 << 16;
 /// corpus. It is for operands that are not in the input as they are: sums, packed bits, parsed digits.
 #[derive(Debug)]
 pub struct ClimbStage {
-    budget: Budget,
+    budget: StageBudget,
     attempts: Vec<u8>,
 }
 
@@ -63,7 +65,7 @@ impl Goal {
 impl ClimbStage {
     /// A stage that climbs as `budget` allows.
     pub fn new(budget: Budget) -> Self {
-        Self { budget, attempts: vec![0; GOALS] }
+        Self { budget: budget.register("climb", Share::Earned), attempts: vec![0; GOALS] }
     }
 
     /// The least tried goals in `log`, the latest first among equals, each with its value.
@@ -75,6 +77,13 @@ impl ClimbStage {
         let goals = misses.into_iter().filter(|miss| keys.insert(key_of(miss))).take(MAX_WATCHED);
         let goals = goals.map(|&miss| Goal { miss, levers: Vec::new() });
         goals.filter_map(|goal| goal.value_in(log).map(|value| (goal, value))).collect()
+    }
+}
+
+#[doc(hidden)]
+impl Budgeted for ClimbStage {
+    fn index_in_budget(&self) -> usize {
+        self.budget.index
     }
 }
 
@@ -129,7 +138,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         state: &mut S,
         manager: &mut EM,
     ) -> Result<(), Error> {
-        if !self.budget.claim(Job::Climb, state) {
+        if !self.budget.claim(Claim::Climb, state) {
             return Ok(());
         }
         let mut input = Parent::of(state)?.input;
@@ -151,7 +160,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
                 climb(&mut trials, Point { input: input.clone().into(), value }, goal)?;
             }
         }
-        self.budget.spend(Job::Climb, trials.total);
+        self.budget.spend(trials.total);
         Ok(())
     }
 }

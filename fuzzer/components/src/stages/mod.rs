@@ -21,8 +21,12 @@
 //! ```
 
 #[doc(hidden)]
+pub mod added;
+#[doc(hidden)]
 pub mod bounds;
-mod budget;
+#[doc(hidden)]
+pub mod budget;
+mod claims;
 mod climb;
 mod descent;
 mod mutation;

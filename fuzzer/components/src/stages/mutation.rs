@@ -1,5 +1,6 @@
 //! A round of random mutations on one input.
 
+use kraken_policy::bandit::Share;
 use libafl::Error;
 use libafl::corpus::Corpus;
 use libafl::inputs::BytesInput;
@@ -7,7 +8,7 @@ use libafl::stages::Stage;
 use libafl_bolts::rands::Rand;
 
 use super::bounds::{Exchange, Instrumented, StageState};
-use super::budget::{Budget, Job};
+use super::budget::{Budget, Budgeted, StageBudget};
 use super::trials::{Parent, StageFuzzer, Trials};
 use crate::mutators::{CustomMutator, Havoc, Tokens};
 
@@ -31,7 +32,7 @@ const ROUNDS_PER_MEASUREMENT: u64 = 64;
 pub struct MutationStage {
     havoc: Havoc,
     custom: Option<Box<dyn CustomMutator>>,
-    budget: Budget,
+    budget: StageBudget,
     /// A moving geometric mean of the parents' costs.
     typical_cost: Option<f64>,
     rounds: u64,
@@ -43,7 +44,15 @@ impl MutationStage {
     /// A stage that draws on `tokens`, and tells `budget` how well it pays.
     pub fn new(tokens: Tokens, budget: Budget) -> Result<Self, Error> {
         let (havoc, (child, donor)) = (Havoc::new(tokens)?, Default::default());
-        Ok(Self { havoc, custom: None, budget, typical_cost: None, rounds: 0, child, donor })
+        Ok(Self {
+            havoc,
+            custom: None,
+            budget: budget.register("mutate", Share::Earned),
+            typical_cost: None,
+            rounds: 0,
+            child,
+            donor,
+        })
     }
 
     /// Has `custom`, if there is one, make the children.
@@ -65,6 +74,13 @@ impl MutationStage {
         let mut testcase = state.corpus().get(state.corpus().nth(nth))?.borrow_mut();
         self.donor.clone_from(testcase.load_input(state.corpus())?.as_ref());
         Ok(())
+    }
+}
+
+#[doc(hidden)]
+impl Budgeted for MutationStage {
+    fn index_in_budget(&self) -> usize {
+        self.budget.index
     }
 }
 
@@ -112,7 +128,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
                 self.havoc.learn(trials.run(&self.child)?);
             }
         }
-        self.budget.spend(Job::Mutate, trials.total);
+        self.budget.spend(trials.total);
         Ok(())
     }
 }

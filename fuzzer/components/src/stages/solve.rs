@@ -1,5 +1,7 @@
 //! Goes through an input's comparisons and tries to satisfy each, once for the whole campaign.
 
+use super::claims::Claim;
+use kraken_policy::bandit::Share;
 use std::collections::VecDeque;
 
 use libafl::Error;
@@ -9,7 +11,7 @@ use libafl_bolts::rands::Rand;
 use libafl_bolts::{HasLen, generic_hash_std};
 
 use super::bounds::{Exchange, Instrumented, StageState};
-use super::budget::{Budget, Job};
+use super::budget::{Budget, Budgeted, StageBudget};
 use super::patches::PatchPlanner;
 use super::trials::{Parent, StageFuzzer, Trials};
 
@@ -20,14 +22,21 @@ const MAX_COLOURINGS: usize = 48;
 /// change its path, so that an operand can be told from its look-alikes.
 #[derive(Debug)]
 pub struct SolveStage {
-    budget: Budget,
+    budget: StageBudget,
     planner: PatchPlanner,
 }
 
 impl SolveStage {
     /// A stage that solves as `budget` allows.
     pub fn new(budget: Budget) -> Self {
-        Self { budget, planner: PatchPlanner::new() }
+        Self { budget: budget.register("solve", Share::Earned), planner: PatchPlanner::new() }
+    }
+}
+
+#[doc(hidden)]
+impl Budgeted for SolveStage {
+    fn index_in_budget(&self) -> usize {
+        self.budget.index
     }
 }
 
@@ -77,7 +86,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         state: &mut S,
         manager: &mut EM,
     ) -> Result<(), Error> {
-        if !self.budget.claim(Job::Solve, state) {
+        if !self.budget.claim(Claim::Solve, state) {
             return Ok(());
         }
         let (parent, max_len) = (Parent::of(state)?, state.max_size());
@@ -94,7 +103,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
             child.as_mut().truncate(max_len);
             trials.run(&child)?;
         }
-        self.budget.spend(Job::Solve, trials.total);
+        self.budget.spend(trials.total);
         Ok(())
     }
 }

@@ -1,11 +1,12 @@
 //! Tries every value of each byte, once for the whole campaign.
 
+use kraken_policy::bandit::Share;
 use libafl::Error;
 use libafl::stages::Stage;
 use libafl_bolts::HasLen;
 
 use super::bounds::{Exchange, Instrumented, StageState};
-use super::budget::{Budget, Job};
+use super::budget::{Budget, Budgeted, StageBudget};
 use super::trials::{Parent, StageFuzzer, Trials};
 
 /// The most bytes swept in one round, so that other inputs get their turn.
@@ -15,13 +16,20 @@ const BYTES_PER_ROUND: usize = 16;
 /// mutation would take many times as long to hit one value of one byte.
 #[derive(Debug)]
 pub struct SweepStage {
-    budget: Budget,
+    budget: StageBudget,
 }
 
 impl SweepStage {
     /// A stage that sweeps as `budget` allows, and carries on where any worker left off.
     pub fn new(budget: Budget) -> Self {
-        Self { budget }
+        Self { budget: budget.register("sweep", Share::Earned) }
+    }
+}
+
+#[doc(hidden)]
+impl Budgeted for SweepStage {
+    fn index_in_budget(&self) -> usize {
+        self.budget.index
     }
 }
 
@@ -47,7 +55,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
                 input.as_mut()[at] = input.as_ref()[at].wrapping_add(1);
                 trials.run(&input)?;
             }
-            self.budget.spend(Job::Sweep, trials.total);
+            self.budget.spend(trials.total);
         }
         Ok(())
     }

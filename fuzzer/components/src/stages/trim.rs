@@ -1,14 +1,18 @@
 //! Cuts away what an input does not need, once for the whole campaign.
 
+use super::claims::Claim;
+use kraken_policy::bandit::Share;
 use libafl::Error;
 use libafl::inputs::BytesInput;
 use libafl::stages::Stage;
 use libafl_bolts::HasLen;
 
 use super::bounds::{Exchange, Instrumented, StageState};
-use super::budget::{Budget, Job};
+use super::budget::{Budget, Budgeted, StageBudget};
 use super::trials::{Parent, StageFuzzer, Trials};
 
+/// Trimming pays only later, through speed, so it gets this fixed share of the time.
+const TIME_SHARE: f64 = 0.15;
 /// The most executions spent on one input. Trimming many inputs roughly pays better than a few finely.
 const MAX_TRIALS: f64 = 32.0;
 /// Below this, a shorter input is neither faster nor easier to mutate.
@@ -17,13 +21,20 @@ const MIN_LEN: usize = 8;
 /// Replaces an input by a shorter one that has the features for which it was kept.
 #[derive(Debug)]
 pub struct TrimStage {
-    budget: Budget,
+    budget: StageBudget,
 }
 
 impl TrimStage {
     /// A stage that trims as `budget` allows.
     pub fn new(budget: Budget) -> Self {
-        Self { budget }
+        Self { budget: budget.register("trim", Share::Fixed(TIME_SHARE)) }
+    }
+}
+
+#[doc(hidden)]
+impl Budgeted for TrimStage {
+    fn index_in_budget(&self) -> usize {
+        self.budget.index
     }
 }
 
@@ -37,7 +48,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         state: &mut S,
         manager: &mut EM,
     ) -> Result<(), Error> {
-        if !self.budget.claim(Job::Trim, state) || Parent::of(state)?.coverage.is_pinned {
+        if !self.budget.claim(Claim::Trim, state) || Parent::of(state)?.coverage.is_pinned {
             return Ok(());
         }
         let parent = Parent::of(state)?;
@@ -60,7 +71,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         if best.len() < parent.input.len() {
             trials.replace(&parent, best)?;
         }
-        self.budget.spend(Job::Trim, trials.total);
+        self.budget.spend(trials.total);
         Ok(())
     }
 }

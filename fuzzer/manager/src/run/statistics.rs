@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use kraken_campaign::target::info::TargetInfo;
-use kraken_campaign::worker::STRATEGIES;
 use kraken_os::clock::ticks;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
@@ -87,8 +86,10 @@ impl Statistics {
         }
         let tick = share(seconds, ticks().saturating_sub(self.ticks_at_start) as f64);
         let mut strategies = self.base.strategies.clone();
-        for ((name, _), now) in STRATEGIES.iter().zip(totals.strategies).filter(|(_, now)| now.ticks > 0) {
-            let all = strategies.entry(name.to_string()).or_default();
+        for (name, now) in
+            launcher.stage_names().into_iter().zip(totals.stages).filter(|(_, now)| now.ticks > 0)
+        {
+            let all = strategies.entry(name).or_default();
             all.executions = all.executions.saturating_add(now.executions);
             all.seconds += now.ticks as f64 * tick;
             all.new_inputs = all.new_inputs.saturating_add(now.inputs);

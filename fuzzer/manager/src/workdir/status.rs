@@ -68,7 +68,7 @@ pub struct Status {
     pub seconds_since_new_edge: f64,
     /// The annealer's last decision, in plain words.
     pub decision: String,
-    /// By the names in [`STRATEGIES`](kraken_campaign::worker::STRATEGIES).
+    /// What each stage has cost and found, by its name.
     pub strategies: BTreeMap<String, Contribution>,
     /// What the latest run has exchanged, if it had `--sync`.
     pub sync: Option<SyncStatus>,

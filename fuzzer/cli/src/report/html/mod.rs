@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use askama::Template;
-use kraken_campaign::worker::STRATEGIES;
 use kraken_manager::coverage::{Blocker, Coverage, SourceFile};
 use kraken_manager::workdir::metrics::{COLLISIONS, EDGES, Metric, SPEED, WORKERS};
 use kraken_manager::workdir::{Contribution, Finding, Sample, Status};
@@ -100,6 +99,19 @@ impl Page<'_> {
     }
 }
 
+/// What the stage called `name` does, in a few words.
+fn purpose_of(name: &str) -> &'static str {
+    match name {
+        "mutate" => "random changes, splices and tokens",
+        "solve" => "puts compared values into the input",
+        "climb" => "steers a computed value towards a constant",
+        "sweep" => "tries every value of a byte",
+        "trim" => "shortens inputs, so that the others run faster",
+        "added" => "the stages of an engine of your own",
+        _ => "",
+    }
+}
+
 fn strategies(status: &Status) -> Vec<Strategy> {
     let share = |one: &Contribution, part: fn(&Contribution) -> f64| {
         Share(part(one), status.strategies.values().map(part).sum())
@@ -107,7 +119,7 @@ fn strategies(status: &Status) -> Vec<Strategy> {
     let mut rows: Vec<Strategy> = (status.strategies.iter())
         .map(|(name, one)| Strategy {
             name: name.clone(),
-            purpose: STRATEGIES.iter().find(|known| known.0 == name).map_or("", |known| known.1),
+            purpose: purpose_of(name),
             executions: one.executions,
             time: share(one, |one| one.seconds),
             inputs: share(one, |one| one.new_inputs as f64),

@@ -8,7 +8,7 @@ use kraken_policy::parallelism::Decision;
 use crate::launcher::failure::Failure;
 use crate::launcher::messages::InputOrigin;
 use crate::launcher::shm::worker::WorkerShm;
-use crate::limits::MAX_STRATEGIES;
+use crate::limits::MAX_STAGES;
 
 /// Something that happened in a campaign.
 #[derive(Debug)]
@@ -73,11 +73,11 @@ pub struct Totals {
     pub looks: u64,
     /// Those at which the worker was not running the target.
     pub looks_outside: u64,
-    /// By the numbers given to [`ManagerConnection::credit`](crate::launcher::worker::connection::ManagerConnection::credit).
-    pub strategies: [StageTotals; MAX_STRATEGIES],
+    /// What each stage has done, in the order of [`Launcher::stage_names`](super::Launcher::stage_names).
+    pub stages: [StageTotals; MAX_STAGES],
 }
 
-/// What one strategy has cost and found.
+/// What one stage has cost and found.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct StageTotals {
     /// Its executions.
@@ -98,11 +98,11 @@ impl Totals {
             self.selection_ticks.saturating_add(shm.read(|counters| &counters.selection_ticks));
         self.looks = self.looks.saturating_add(header.looks.load(Relaxed));
         self.looks_outside = self.looks_outside.saturating_add(header.looks_outside.load(Relaxed));
-        for (strategy, share) in self.strategies.iter_mut().enumerate() {
-            let [executions, ticks] =
-                [0, 1].map(|part| shm.read(|counters| &counters.efforts[strategy][part]));
-            share.executions = share.executions.saturating_add(executions);
-            share.ticks = share.ticks.saturating_add(ticks);
+        if shm.is_intact() {
+            for (total, own) in self.stages.iter_mut().zip(&shm.counters().stages) {
+                total.executions = total.executions.saturating_add(own.executions.load(Relaxed));
+                total.ticks = total.ticks.saturating_add(own.ticks.load(Relaxed));
+            }
         }
     }
 }

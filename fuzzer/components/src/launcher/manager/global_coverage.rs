@@ -1,5 +1,6 @@
 //! The broker's hook: it judges each find against the whole campaign, and broadcasts only what is new.
 
+use crate::launcher::messages::Notice;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -32,6 +33,7 @@ pub(super) struct GlobalCoverage<I> {
     owners: HashMap<u32, Owner>,
     pub clients: HashMap<ClientId, WorkerShm>,
     pub totals: Totals,
+    pub stage_names: Vec<String>,
     pub reports: Vec<LauncherEvent<I>>,
 }
 
@@ -43,6 +45,7 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
             owners: HashMap::new(),
             clients: HashMap::new(),
             totals: Totals::default(),
+            stage_names: Vec::new(),
             reports: Vec::new(),
         }
     }
@@ -79,9 +82,9 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
             // What was old to the worker is old to the campaign, so the rest need not be looked at.
             (coverage.novel, coverage.new_edges) = self.seen.merge(&coverage.novel);
             let is_new = !coverage.novel.is_empty() || coverage.is_pinned;
-            if let InputOrigin::Mutation(strategy) = *origin {
+            if let InputOrigin::Mutation(stage) = *origin {
                 *(if is_new { &mut self.totals.new } else { &mut self.totals.collisions }) += 1;
-                if let Some(share) = self.totals.strategies.get_mut(usize::from(strategy)) {
+                if let Some(share) = self.totals.stages.get_mut(usize::from(stage)) {
                     share.inputs += u64::from(is_new);
                     share.edges += u64::from(coverage.new_edges);
                 }
@@ -115,7 +118,12 @@ impl<I: Input + HasLen> MessageHandler for GlobalCoverage<I> {
     }
 
     fn on_notice(&mut self, _client: ClientId, message: &[u8]) {
-        self.reports.extend(postcard::from_bytes(message).map(LauncherEvent::Failure));
+        match postcard::from_bytes(message) {
+            Ok(Notice::Failure(failure)) => self.reports.push(LauncherEvent::Failure(failure)),
+            Ok(Notice::StageNames(names)) => self.stage_names = names,
+            // The target has written over the message.
+            Err(_) => {}
+        }
     }
 }
 

@@ -254,6 +254,11 @@ impl<I: Input + HasLen> Launcher<I> {
         totals
     }
 
+    /// The names of the workers' stages, once a worker has finished the seeds. Several stages may have one name.
+    pub fn stage_names(&self) -> Vec<String> {
+        self.broker.handler().stage_names.clone()
+    }
+
     /// The share of the edges reached that have always followed from the input alone, once that has been tried.
     pub fn stability(&self) -> Option<f64> {
         let global = self.broker.handler();

@@ -1,17 +1,20 @@
 //! Lets `tests/parsers` fuzz what the manager reads from a worker.
 
+use crate::launcher::llmp::broker::MessageHandler;
 use libafl::events::{Event, EventConfig, EventWithStats};
 use libafl::executors::ExitKind;
 use libafl::inputs::BytesInput;
+use libafl_bolts::ClientId;
 
 use super::global_coverage::GlobalCoverage;
-use crate::launcher::failure::{Failure, Sequence};
+use crate::launcher::failure::Sequence;
 
 /// Takes each part of the [`Sequence`] in `data` for each kind of message.
 pub fn read_as_messages(data: &[u8]) {
     let mut global = GlobalCoverage::<BytesInput>::new();
     for message in Sequence(data.into()).iter() {
-        _ = (postcard::from_bytes::<Failure>(message), global.judge(message));
+        global.on_notice(ClientId(1), message);
+        global.judge(message);
         let event = Event::NewTestcase {
             input: BytesInput::from(message),
             observers_buf: Some(message.into()),

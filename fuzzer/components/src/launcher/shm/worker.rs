@@ -14,7 +14,7 @@ use kraken_os::shm::{PAGE, Segment, Zeroable, futex, new_file};
 
 use super::recent_inputs::RecentInputs;
 use crate::launcher::failure::{Cause, Failure};
-use crate::limits::MAX_STRATEGIES;
+use crate::limits::MAX_STAGES;
 
 const COUNTERS: usize = PAGE;
 const RECENT_INPUTS: usize = COUNTERS + 4096;
@@ -104,10 +104,17 @@ pub(crate) struct LiveCounters {
     pub mean_pheromone: AtomicU64,
     /// Ticks spent in the scheduler.
     pub selection_ticks: AtomicU64,
-    /// The strategy that is at work, and the executions and ticks that each has had.
-    pub strategy: AtomicU64,
-    pub efforts: [[AtomicU64; 2]; MAX_STRATEGIES],
+    /// The index of the stage that is running.
+    pub stage: AtomicU64,
+    pub stages: [StageCounters; MAX_STAGES],
     last_seal: AtomicU64,
+}
+
+/// What one stage has cost, over all fuzz processes of the worker.
+#[repr(C)]
+pub(crate) struct StageCounters {
+    pub executions: AtomicU64,
+    pub ticks: AtomicU64,
 }
 
 // SAFETY: it has only atomic integers.

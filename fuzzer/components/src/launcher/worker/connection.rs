@@ -18,7 +18,6 @@ use crate::coverage::stability::Stability;
 use crate::launcher::llmp::channel;
 use crate::launcher::shm::campaign::CampaignShm;
 use crate::launcher::shm::worker::{Phase, WorkerCommand, WorkerShm, bump};
-use crate::limits::MAX_STRATEGIES;
 use crate::scheduler::board::RegionBoard;
 
 /// Holds the worker's number and the descriptors of the commons, the broadcast, the briefing and its slot.
@@ -224,15 +223,16 @@ impl ManagerConnection {
         selected
     }
 
-    /// Counts the time, the executions and the finds of `work` for the `strategy` of that number, which is less
-    /// than [`MAX_STRATEGIES`].
-    pub fn credit<T>(&self, strategy: usize, work: impl FnOnce() -> T) -> T {
-        let (counters, strategy) = (self.shm.counters(), strategy.min(MAX_STRATEGIES - 1));
-        counters.strategy.store(strategy as u64, Relaxed);
-        let now = || [counters.executions.load(Relaxed), ticks()];
-        let (before, result) = (now(), work());
-        for ((effort, before), after) in counters.efforts[strategy].iter().zip(before).zip(now()) {
-            bump(effort, after.saturating_sub(before));
+    /// Counts the time, the executions and the new inputs of `work` for the stage that has this index in its budget.
+    pub fn count_for_stage<T>(&self, stage: usize, work: impl FnOnce() -> T) -> T {
+        let counters = self.shm.counters();
+        counters.stage.store(stage as u64, Relaxed);
+        let executions_before = counters.executions.load(Relaxed);
+        let started = ticks();
+        let result = work();
+        if let Some(own) = counters.stages.get(stage) {
+            bump(&own.executions, counters.executions.load(Relaxed).saturating_sub(executions_before));
+            bump(&own.ticks, ticks().saturating_sub(started));
         }
         result
     }

@@ -1,5 +1,6 @@
 //! The worker's event manager.
 
+use crate::launcher::messages::Notice;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
@@ -40,6 +41,7 @@ pub struct WorkerEvents<I, S> {
     ids: HashMap<u32, CorpusId>,
     is_seeded: bool,
     corpus_bytes: u64,
+    stage_names: Vec<String>,
 }
 
 impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
@@ -48,15 +50,40 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     pub fn new(connection: ManagerConnection, seen: SeenFeatures) -> Result<Self, Error> {
         let llmp =
             Client::new(connection.shm.channel(), connection.broadcast.clone(), connection.shm.restorer())?;
-        Ok(Self { llmp, connection, seen, ids: HashMap::new(), is_seeded: false, corpus_bytes: 0 })
+        Ok(Self {
+            llmp,
+            connection,
+            seen,
+            ids: HashMap::new(),
+            is_seeded: false,
+            corpus_bytes: 0,
+            stage_names: Vec::new(),
+        })
     }
 
-    /// Waits until all seeds have been run and broadcast. From now on finds are the worker's own work, and
-    /// count as new or as collisions.
+    /// Has the manager told these names of the worker's stages, for the statistics.
     #[doc(hidden)]
-    pub fn finish_seeds(&mut self) {
+    pub fn with_stage_names(self, stage_names: Vec<String>) -> Self {
+        Self { stage_names, ..self }
+    }
+
+    /// Waits until all seeds have been run and broadcast. From now on new inputs are the worker's own work, and
+    /// count as new to the campaign or as collisions.
+    pub(super) fn finish_seeds(&mut self) -> Result<(), Error> {
         self.is_seeded = true;
+        let is_first_time = self.connection.shm.header().ready.load(Relaxed) == 0;
+        if is_first_time {
+            self.send_notice(&Notice::StageNames(self.stage_names.clone()))?;
+        }
         self.connection.report_ready();
+        Ok(())
+    }
+
+    fn send_notice(&mut self, notice: &Notice) -> Result<(), Error> {
+        let message = postcard::to_allocvec(notice)?;
+        let connection = self.connection.clone();
+        connection
+            .unguarded(|| connection.sending(message.len(), || self.send(|llmp| llmp.send_notice(&message))))
     }
 
     /// In the supervisor: goes on from where the child that has ended had got to in the channel.
@@ -67,7 +94,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     /// In the supervisor: sends the `failure` of a child.
     pub(crate) fn report_failure(&mut self, failure: &Failure) -> Result<(), Error> {
         self.take_over()?;
-        self.send(|llmp| llmp.send_notice(&postcard::to_allocvec(failure)?))
+        self.send_notice(&Notice::Failure(failure.clone()))
     }
 
     /// In the supervisor: waits until the dead child's finds have been broadcast, so that the next
@@ -201,9 +228,8 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
 impl<I: Input + HasLen, S: EventState<I>> EventFirer<I, S> for WorkerEvents<I, S> {
     /// Only finds are sent, since the broker keeps all that it forwards. Counts are in shared memory.
     fn fire(&mut self, state: &mut S, event: EventWithStats<I>) -> Result<(), Error> {
-        let strategy =
-            || InputOrigin::Mutation(self.connection.shm.read(|counters| &counters.strategy) as u8);
-        let own = || if self.is_seeded { strategy() } else { InputOrigin::Seed };
+        let stage = || InputOrigin::Mutation(self.connection.shm.read(|counters| &counters.stage) as u8);
+        let own = || if self.is_seeded { stage() } else { InputOrigin::Seed };
         let origin = self.connection.import.get().map_or_else(own, InputOrigin::Import);
         match state.corpus().last() {
             Some(id) if event.event().is_new_testcase() => self.announce(state, id, origin),

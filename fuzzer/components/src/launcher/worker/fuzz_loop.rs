@@ -124,7 +124,7 @@ impl<H, Z, ST, E, S> FuzzLoop<H, Z, ST, E, S> {
             while let Some(seed) = hooks.seed(connection.next_seed()?) {
                 evaluate(parts, events, seed)?;
             }
-            events.finish_seeds();
+            events.finish_seeds()?;
             hooks.after_seeds(parts);
             loop {
                 connection.run_imports(|bytes| {

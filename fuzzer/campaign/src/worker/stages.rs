@@ -1,0 +1,71 @@
+//! The stages of a round, each with its own account in the statistics.
+
+use libafl::Error;
+use libafl::stages::{Restartable, Stage};
+use libafl_kraken::launcher::worker::connection::ManagerConnection;
+use libafl_kraken::stages::budget::Budgeted;
+
+use super::{Events, Executor, Fuzzer, State};
+
+/// A stage whose type is no longer known.
+pub(super) type BoxedStage =
+    Box<dyn FnMut(&mut Fuzzer, &mut Executor, &mut State, &mut Events) -> Result<(), Error>>;
+
+/// Boxes `stage`, together with the calls that LibAFL makes around a stage.
+pub(super) fn boxed(
+    mut stage: impl Stage<Executor, Events, State, Fuzzer> + Restartable<State> + 'static,
+) -> BoxedStage {
+    Box::new(move |fuzzer, executor, state, events| {
+        if stage.should_restart(state)? {
+            stage.perform(fuzzer, executor, state, events)?;
+        }
+        stage.clear_progress(state)
+    })
+}
+
+/// Runs its stages in turn, and counts the time, the executions and the new inputs of each under its index in the
+/// budget.
+pub(super) struct Round {
+    connection: ManagerConnection,
+    stages: Vec<(usize, BoxedStage)>,
+}
+
+impl Round {
+    pub(super) fn new(connection: ManagerConnection) -> Self {
+        Self { connection, stages: Vec::new() }
+    }
+
+    /// Makes `stage` the last of the round.
+    pub(super) fn push(
+        &mut self,
+        stage: impl Stage<Executor, Events, State, Fuzzer> + Restartable<State> + Budgeted + 'static,
+    ) {
+        self.stages.push((stage.index_in_budget(), boxed(stage)));
+    }
+}
+
+impl Stage<Executor, Events, State, Fuzzer> for Round {
+    fn perform(
+        &mut self,
+        fuzzer: &mut Fuzzer,
+        executor: &mut Executor,
+        state: &mut State,
+        events: &mut Events,
+    ) -> Result<(), Error> {
+        for (index, stage) in &mut self.stages {
+            self.connection.count_for_stage(*index, || stage(fuzzer, executor, state, events))?;
+        }
+        Ok(())
+    }
+}
+
+/// Each stage keeps its own progress, so the round has none.
+impl Restartable<State> for Round {
+    fn should_restart(&mut self, _: &mut State) -> Result<bool, Error> {
+        Ok(true)
+    }
+
+    fn clear_progress(&mut self, _: &mut State) -> Result<(), Error> {
+        Ok(())
+    }
+}

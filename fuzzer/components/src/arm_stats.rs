@@ -1,0 +1,51 @@
+//! The statistics of a bandit's arms, in shared memory so that they outlast a fuzz process.
+
+use std::io;
+
+use kraken_os::shm::SharedCells;
+use kraken_policy::bandit::ArmStats;
+
+/// Old evidence fades so that about this much reward is remembered.
+const MEMORY: f64 = 1000.0;
+/// The numbers in an [`ArmStats`]. Each takes two cells.
+const FIELDS: usize = 3;
+
+/// What each arm has lately cost and found. A clone is the same table.
+#[derive(Debug, Clone)]
+pub(crate) struct SharedArmStats(SharedCells);
+
+impl SharedArmStats {
+    /// A table with room for this many `arms`.
+    pub(crate) fn new(arms: usize) -> io::Result<Self> {
+        SharedCells::new(2 * FIELDS * arms).map(Self)
+    }
+
+    pub(crate) fn add(&self, arm: usize, stats: ArmStats) {
+        self.put(arm, self.get(arm) + stats);
+    }
+
+    /// Fades the statistics of the first `arms`, and returns them.
+    pub(crate) fn faded(&self, arms: usize) -> Vec<ArmStats> {
+        let mut all: Vec<ArmStats> = (0..arms).map(|arm| self.get(arm)).collect();
+        let reward: f64 = all.iter().map(|stats| stats.reward).sum();
+        if reward > MEMORY {
+            for (arm, stats) in all.iter_mut().enumerate() {
+                *stats = stats.faded(MEMORY / reward);
+                self.put(arm, *stats);
+            }
+        }
+        all
+    }
+
+    fn get(&self, arm: usize) -> ArmStats {
+        let [pulls, cost, reward] = [0, 1, 2].map(|field| self.0.get_double(FIELDS * arm + field));
+        // Fading by 1 only drops the values that a target has written over.
+        ArmStats { pulls, cost, reward }.faded(1.0)
+    }
+
+    fn put(&self, arm: usize, stats: ArmStats) {
+        for (field, value) in [stats.pulls, stats.cost, stats.reward].into_iter().enumerate() {
+            self.0.set_double(FIELDS * arm + field, value);
+        }
+    }
+}

@@ -1,5 +1,7 @@
 //! Runs the harness, with no signal handler and no timer: the supervisor watches.
 
+use super::added::observer::AddedObserver;
+use super::downcast::as_state;
 use libafl::Error;
 use libafl::corpus::CorpusId;
 use libafl::executors::{self, ExitKind, HasObservers};
@@ -15,6 +17,7 @@ use libafl_kraken::coverage::{EdgeObserver, RawMap, RegionObserver};
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::limits::{MAX_EDGES, MAX_INPUT_LEN};
 use libafl_kraken::stages::bounds::{Exchange, Instrumented};
+use std::rc::Rc;
 
 use super::ascii::is_text;
 use super::{Events, Fuzzer, Harness, LateMap, State};
@@ -27,6 +30,7 @@ pub struct Executor {
     harness: Box<dyn Harness>,
     connection: ManagerConnection,
     observers: Observers,
+    added_observers: Vec<Rc<dyn AddedObserver>>,
     comparisons: Box<ComparisonLog>,
     stability: Stability,
     trace_next: bool,
@@ -42,6 +46,7 @@ impl Executor {
         connection: ManagerConnection,
         edges: EdgeObserver,
         marks: Vec<RawMap>,
+        added_observers: Vec<Rc<dyn AddedObserver>>,
     ) -> Self {
         Self {
             initial: (edges.len(), RawMap::total_len(&marks)),
@@ -50,6 +55,7 @@ impl Executor {
             harness,
             connection,
             observers: (RegionObserver::new(marks), (edges, ())),
+            added_observers,
             comparisons: ComparisonLog::new(),
             trace_next: false,
         }
@@ -96,8 +102,11 @@ impl<EM, S: HasExecutions, Z> executors::Executor<EM, BytesInput, S, Z> for Exec
         _: &mut EM,
         input: &BytesInput,
     ) -> Result<ExitKind, Error> {
-        // An added stage may pay no heed to the limit.
+        // An added stage may make inputs that are longer than the limit.
         let bytes: &[u8] = &input.as_ref()[..input.len().min(MAX_INPUT_LEN)];
+        if let Some(state) = as_state(state) {
+            self.added_observers.iter().try_for_each(|observer| observer.pre_exec(state, input))?;
+        }
         let accepted = self.connection.supervised(bytes, || {
             let trace = std::mem::take(&mut self.trace_next);
             if self.only_ascii && !bytes.iter().copied().all(is_text) {
@@ -113,6 +122,11 @@ impl<EM, S: HasExecutions, Z> executors::Executor<EM, BytesInput, S, Z> for Exec
         self.attach_late_maps();
         if !accepted {
             self.forget_coverage()?;
+        }
+        if let Some(state) = as_state(state) {
+            self.added_observers
+                .iter()
+                .try_for_each(|observer| observer.post_exec(state, input, accepted))?;
         }
         Ok(ExitKind::Ok)
     }

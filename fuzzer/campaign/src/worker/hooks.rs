@@ -11,7 +11,7 @@ use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::launcher::worker::fuzz_loop::{FuzzerParts, WorkerHooks};
 use libafl_kraken::scheduler::credit::Credit;
 
-use super::added::AddedFeedbacks;
+use super::added::feedbacks::AddedFeedbacks;
 use super::{Events, Executor, Fuzzer, State};
 use crate::config::worker_config::WorkerConfig;
 

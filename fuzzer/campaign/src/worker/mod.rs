@@ -3,6 +3,8 @@
 mod added;
 mod ascii;
 mod builder;
+#[allow(unsafe_code)]
+mod downcast;
 mod executor;
 mod harness;
 mod hooks;
@@ -13,7 +15,7 @@ mod stages;
 use libafl_kraken::stages::added::AddedStage;
 use std::time::Duration;
 
-use added::AddedFeedbacks;
+use added::feedbacks::AddedFeedbacks;
 pub use builder::Campaign;
 pub use executor::{Executor, Observers};
 pub use harness::{Harness, Instrumentation, LateMap};
@@ -26,12 +28,14 @@ use libafl::{Error, NopInputFilter, StdFuzzer, feedback_or};
 use libafl_bolts::rands::StdRand;
 use libafl_bolts::tuples::tuple_list;
 use libafl_kraken::coverage::edges::Meter;
-use libafl_kraken::coverage::{EdgeFeedback, EdgeObserver, RegionFeedback};
+use libafl_kraken::coverage::{EdgeObserver, RegionFeedback};
 use libafl_kraken::launcher::WorkerEvents;
 use libafl_kraken::launcher::supervisor::supervise;
 use libafl_kraken::launcher::supervisor::watchdog::Supervision;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::launcher::worker::fuzz_loop::{FuzzLoop, FuzzerParts};
+use libafl_kraken::stages::deferred_checks::CheckedEdgeFeedback;
+use libafl_kraken::stages::libafl_metadata::provide_tokens;
 use libafl_kraken::stages::{Budget, ClimbStage, MutationStage, SolveStage, SweepStage, TrimStage};
 use selector::Selector;
 use stages::Round;
@@ -48,7 +52,7 @@ pub type Events = WorkerEvents<BytesInput, State>;
 /// A worker's fuzzer. It has no objective: failures end the process, and the supervisor records them. Only LibAFL's
 /// traits of it are API, not its type arguments.
 pub type Fuzzer = StdFuzzer<Selector, Feedbacks, BytesInputConverter, NopInputFilter, ()>;
-type Feedbacks = EagerOrFeedback<EdgeFeedback, EagerOrFeedback<RegionFeedback, AddedFeedbacks>>;
+type Feedbacks = EagerOrFeedback<CheckedEdgeFeedback, EagerOrFeedback<RegionFeedback, AddedFeedbacks>>;
 
 /// Works for the campaign behind `connection`. It returns only if the worker cannot be set up.
 pub fn run(
@@ -65,9 +69,11 @@ pub fn run(
     }
     config.dictionary.iter().for_each(|entry| tokens.add_entry(entry));
 
-    let edges =
-        EdgeObserver::new(counters).with_meter(if config.repeatable { Meter::Hits } else { Meter::Clock });
-    let mut feedback = feedback_or!(EdgeFeedback, RegionFeedback, AddedFeedbacks::new(campaign.feedbacks)?);
+    let meter = if config.repeatable { Meter::Hits } else { Meter::Clock };
+    let edges = EdgeObserver::new(counters).with_meter(meter);
+    let edge_feedback = CheckedEdgeFeedback::new(connection.stability());
+    let mut feedback =
+        feedback_or!(edge_feedback.clone(), RegionFeedback, AddedFeedbacks::new(campaign.feedbacks)?);
     let mut state = State::new(
         StdRand::with_seed(0),
         InMemoryCorpus::new(),
@@ -76,10 +82,13 @@ pub fn run(
         &mut (),
     )?;
     state.set_max_size(config.max_len);
-    let fuzzer =
-        StdFuzzer::new(Selector::new(config.selection, connection, &mut state, &edges)?, feedback, ());
+    if !campaign.stages.is_empty() {
+        provide_tokens(&mut state, &tokens);
+    }
+    let selector = Selector::new(config.selection, campaign.scheduler, connection, &mut state, &edges)?;
+    let fuzzer = StdFuzzer::new(selector, feedback, ());
     let events = Events::new(connection.clone(), edges.seen())?;
-    let executor = Executor::new(harness, connection.clone(), edges, marks);
+    let executor = Executor::new(harness, connection.clone(), edges, marks, campaign.observers);
     let budget = Budget::new()?.with_claims(connection.claims()).only_mutating(mutator_is_exclusive);
     let mut round = Round::new(connection.clone());
     round.push(TrimStage::new(budget.clone()));
@@ -87,8 +96,8 @@ pub fn run(
     round.push(ClimbStage::new(budget.clone()));
     round.push(SweepStage::new(budget.clone()));
     round.push(MutationStage::new(tokens, budget.clone())?.with_custom(mutator));
-    for stage in campaign.stages {
-        round.push(AddedStage::new(stage, budget.clone()));
+    for (stage, repetition) in campaign.stages {
+        round.push(AddedStage::new(stage, repetition, budget.clone(), edge_feedback.clone(), meter));
     }
     let events = events.with_stage_names(budget.stage_names());
     let stages = tuple_list!(round);

@@ -1,56 +1,45 @@
-//! The scheduler that `--selection` names.
-
-use std::time::Duration;
+//! The scheduler that `--selection` names, or that the user has added.
 
 use kraken_os::shm::SharedCells;
-use libafl::corpus::{Corpus, CorpusId, SchedulerTestcaseMetadata, Testcase};
-use libafl::feedbacks::MapIndexesMetadata;
+use libafl::Error;
+use libafl::corpus::{Corpus, CorpusId, Testcase};
 use libafl::inputs::BytesInput;
-use libafl::observers::{CanTrack, ExplicitTracking};
-use libafl::schedulers::minimizer::TopRatedsMetadata;
-use libafl::schedulers::powersched::{PowerSchedule, SchedulerMetadata};
+use libafl::observers::CanTrack;
+use libafl::schedulers::powersched::PowerSchedule;
 use libafl::schedulers::{
     IndexesLenTimeMinimizerScheduler, RemovableScheduler, Scheduler, StdWeightedScheduler,
 };
 use libafl::state::HasCorpus;
-use libafl::{Error, HasMetadata};
 use libafl_bolts::HasLen;
+use libafl_bolts::tuples::MatchName;
 use libafl_kraken::coverage::EdgeObserver;
-use libafl_kraken::coverage::metadata::Coverage;
+
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::limits::MAX_NEW_INPUTS;
 use libafl_kraken::scheduler::credit::Credit;
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
 
 use super::State;
+use super::added::scheduler::{LibAflScheduler, MakeScheduler};
+use super::downcast::as_observers;
 use crate::config::modes::Selection;
-
-type Weighted = IndexesLenTimeMinimizerScheduler<
-    StdWeightedScheduler<EdgeObserver, EdgeObserver>,
-    BytesInput,
-    ExplicitTracking<EdgeObserver, true, false>,
->;
-
-/// LibAFL's scheduler goes over all its favourites at each pick, and expects long rounds in return. With a pick
-/// for each of ours it would take half the time.
-const ROUNDS_PER_STANDARD_PICK: usize = 16;
 
 enum Choice {
     Colony(Box<AntColonyScheduler<BytesInput>>),
-    Standard(Weighted),
+    Standard(LibAflScheduler),
+    Added(LibAflScheduler),
 }
 
 /// Passes each call on to the chosen scheduler, and times it.
 pub struct Selector {
     choice: Choice,
     connection: ManagerConnection,
-    /// The standard scheduler's last pick, once for each round that it has left.
-    picked: Vec<CorpusId>,
 }
 
 impl Selector {
     pub(super) fn new(
         selection: Selection,
+        added: Option<MakeScheduler>,
         connection: &ManagerConnection,
         state: &mut State,
         edges: &EdgeObserver,
@@ -62,19 +51,22 @@ impl Selector {
             SharedCells::new(MAX_NEW_INPUTS)
                 .map(|memory| Choice::Colony(Box::new(scheduler.with_memory(memory))))
         };
-        let choice = match selection {
-            Selection::Aco => colony(Rule::Tuned)?,
-            Selection::Paper => colony(Rule::Paper)?,
-            Selection::Standard => {
+        let choice = match (selection, added) {
+            (Selection::Aco, Some(make)) => Choice::Added(make(state, edges)),
+            (Selection::Aco, None) => colony(Rule::Tuned)?,
+            (Selection::Paper, _) => colony(Rule::Paper)?,
+            (Selection::Standard, _) => {
                 let weighted =
                     StdWeightedScheduler::with_schedule(state, edges, Some(PowerSchedule::explore()));
-                Choice::Standard(Weighted::new(&edges.clone().track_indices(), weighted))
+                let minimiser =
+                    IndexesLenTimeMinimizerScheduler::new(&edges.clone().track_indices(), weighted);
+                Choice::Standard(LibAflScheduler::new(minimiser))
             }
         };
-        Ok(Self { choice, connection: connection.clone(), picked: Vec::new() })
+        Ok(Self { choice, connection: connection.clone() })
     }
 
-    /// Takes over what the worker's last life learned.
+    /// Takes over what the worker's last fuzz process learned.
     pub(super) fn recall(&mut self) {
         if let Choice::Colony(colony) = &mut self.choice {
             colony.recall();
@@ -82,56 +74,32 @@ impl Selector {
     }
 }
 
-/// Gives LibAFL's schedulers what its calibration stage and its map feedback would have.
-fn calibrate(
-    state: &mut State,
-    id: CorpusId,
-    add: impl FnOnce(&mut State) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let (time, edge_count) = {
-        let mut testcase = state.corpus().get(id)?.borrow_mut();
-        let coverage = testcase.metadata::<Coverage>()?;
-        let time = Duration::from_nanos(coverage.cost.max(1));
-        let edges: Vec<usize> = coverage.edges().collect();
-        let edge_count = edges.len().max(1) as u64;
-        testcase.set_exec_time(time);
-        testcase.add_metadata(MapIndexesMetadata::new(edges));
-        testcase.add_metadata(SchedulerTestcaseMetadata::new(1));
-        (time, edge_count)
-    };
-    add(state)?;
-    state
-        .corpus()
-        .get(id)?
-        .borrow_mut()
-        .metadata_mut::<SchedulerTestcaseMetadata>()?
-        .set_bitmap_size(edge_count);
-    let totals = state.metadata_mut::<SchedulerMetadata>()?;
-    totals.set_exec_time(totals.exec_time() + time);
-    totals.set_cycles(totals.cycles() + 1);
-    totals.set_bitmap_size(totals.bitmap_size() + edge_count);
-    totals.set_bitmap_size_log(totals.bitmap_size_log() + (edge_count as f64).log2());
-    totals.set_bitmap_entries(totals.bitmap_entries() + 1);
-    Ok(())
-}
-
 impl Scheduler<BytesInput, State> for Selector {
     fn on_add(&mut self, state: &mut State, id: CorpusId) -> Result<(), Error> {
         self.connection.time_selection(|| match &mut self.choice {
             Choice::Colony(colony) => colony.on_add(state, id),
-            Choice::Standard(weighted) => calibrate(state, id, |state| weighted.on_add(state, id)),
+            Choice::Standard(other) | Choice::Added(other) => other.on_add(state, id),
         })
+    }
+
+    /// Only an added scheduler is told of each execution. That costs a hash of the edges, which the others never read.
+    #[inline]
+    fn on_evaluation<OT: MatchName>(
+        &mut self,
+        state: &mut State,
+        input: &BytesInput,
+        observers: &OT,
+    ) -> Result<(), Error> {
+        match (&mut self.choice, as_observers(observers)) {
+            (Choice::Added(added), Some(observers)) => added.on_evaluation(state, input, observers),
+            _ => Ok(()),
+        }
     }
 
     fn next(&mut self, state: &mut State) -> Result<CorpusId, Error> {
         self.connection.time_selection(|| match &mut self.choice {
             Choice::Colony(colony) => colony.next(state),
-            Choice::Standard(weighted) => match self.picked.pop() {
-                Some(id) => Ok(id),
-                None => {
-                    weighted.next(state).inspect(|&id| self.picked.resize(ROUNDS_PER_STANDARD_PICK - 1, id))
-                }
-            },
+            Choice::Standard(other) | Choice::Added(other) => other.next(state),
         })
     }
 
@@ -150,20 +118,7 @@ impl RemovableScheduler<BytesInput, State> for Selector {
     ) -> Result<(), Error> {
         self.connection.time_selection(|| match &mut self.choice {
             Choice::Colony(colony) => colony.on_replace(state, id, previous),
-            Choice::Standard(weighted) => calibrate(state, id, |state| {
-                // The minimiser would keep the old input's titles, and then miscount the new one's.
-                let held = previous.metadata_map().get::<MapIndexesMetadata>();
-                if let (Some(held), Some(top)) =
-                    (held, state.metadata_map_mut().get_mut::<TopRatedsMetadata>())
-                {
-                    for edge in &held.list {
-                        if top.map.get(edge) == Some(&id) {
-                            top.map.remove(edge);
-                        }
-                    }
-                }
-                weighted.on_replace(state, id, previous)
-            }),
+            Choice::Standard(other) | Choice::Added(other) => other.on_replace(state, id, previous),
         })
     }
 }
@@ -172,14 +127,14 @@ impl Credit<State> for Selector {
     fn credit(&mut self, state: &mut State) -> Result<(), Error> {
         self.connection.time_selection(|| match &mut self.choice {
             Choice::Colony(colony) => colony.credit(state),
-            Choice::Standard(_) => Ok(()),
+            Choice::Standard(_) | Choice::Added(_) => Ok(()),
         })
     }
 
     fn mean_pheromone(&self) -> Option<f64> {
         match &self.choice {
             Choice::Colony(colony) => Credit::<State>::mean_pheromone(&**colony),
-            Choice::Standard(_) => None,
+            Choice::Standard(_) | Choice::Added(_) => None,
         }
     }
 }

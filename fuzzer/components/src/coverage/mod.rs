@@ -21,7 +21,7 @@
 
 #[doc(hidden)]
 pub mod edges;
-mod feedback;
+pub(crate) mod feedback;
 pub(crate) mod ids;
 #[doc(hidden)]
 pub mod metadata;

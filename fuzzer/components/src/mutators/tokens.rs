@@ -71,6 +71,11 @@ impl Tokens {
         self.prose.push(b' ');
     }
 
+    /// The entries of the dictionary, and the bytes that the program compares with something.
+    pub(crate) fn entries_and_operands(&self) -> impl Iterator<Item = &[u8]> {
+        self.dictionary.list.iter().chain(&self.compared.list).map(|token| &**token)
+    }
+
     /// Keeps the constants of `log` that are too wide to guess, for use in other inputs.
     pub(crate) fn learn(&mut self, log: &ComparisonLog) {
         if self.learned >= MAX_LEARNED {

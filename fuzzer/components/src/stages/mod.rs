@@ -28,7 +28,11 @@ pub mod bounds;
 pub mod budget;
 mod claims;
 mod climb;
+#[doc(hidden)]
+pub mod deferred_checks;
 mod descent;
+#[doc(hidden)]
+pub mod libafl_metadata;
 mod mutation;
 mod patches;
 mod solve;

@@ -14,9 +14,9 @@ use crate::mutators::{CustomMutator, Havoc, Tokens};
 
 /// A round costs as much as this many typical executions, so a slow input gets fewer children.
 /// Short rounds let the scheduler follow new edges sooner.
-const ROUND_EXECUTIONS: f64 = 48.0;
+pub(super) const ROUND_EXECUTIONS: f64 = 48.0;
 /// It also costs at least this many ticks, or picking would take a share of a very fast target's time.
-const MIN_ROUND_COST: f64 = 3e6;
+pub(super) const MIN_ROUND_COST: f64 = 3e6;
 /// Children made with the same donor.
 const CHILDREN_PER_DONOR: usize = 4;
 /// A traced execution costs several plain ones, so the rounds between reuse its comparisons.

@@ -11,8 +11,8 @@ use super::bounds::{Exchange, Instrumented, StageState};
 use crate::coverage::metadata::Coverage;
 
 /// What the fuzzer itself spends on an execution, in the observer's units.
-const OVERHEAD: f64 = 300.0;
-/// The reward for an input with new hit counts only, where a new edge earns 1.
+pub(super) const OVERHEAD: f64 = 300.0;
+/// The reward for an input with new hit counts only, where a new edge earns 1. So does an input that an added feedback wants.
 const HIT_COUNT_REWARD: f64 = 0.2;
 
 /// What the stages need of a fuzzer.
@@ -80,7 +80,7 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
         } else {
             self.offer(input, exit)?
         };
-        let reward = kept.map_or(Ok(0.0), |id| self.reward(id))?;
+        let reward = kept.map_or(Ok(0.0), |id| reward_for(self.state, id))?;
         let outcome = ArmStats { pulls: 1.0, cost: self.executor.edges().cost() as f64 + OVERHEAD, reward };
         self.total = self.total + outcome;
         Ok(outcome)
@@ -133,12 +133,12 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
         self.fuzzer.scheduler_mut().on_replace(self.state, parent.id, &previous)?;
         E::announce_replacement(self.manager, self.state, parent.id)
     }
+}
 
-    #[cold]
-    fn reward(&self, id: CorpusId) -> Result<f64, Error> {
-        let testcase = self.state.corpus().get(id)?.borrow();
-        let new_edge =
-            testcase.metadata_map().get::<Coverage>().is_some_and(|coverage| coverage.new_edges > 0);
-        Ok(if new_edge { 1.0 } else { HIT_COUNT_REWARD })
-    }
+/// What a stage earns for the new input `id`.
+#[cold]
+pub(super) fn reward_for(state: &impl StageState, id: CorpusId) -> Result<f64, Error> {
+    let testcase = state.corpus().get(id)?.borrow();
+    let is_major = testcase.metadata_map().get::<Coverage>().is_some_and(|coverage| !coverage.is_minor());
+    Ok(if is_major { 1.0 } else { HIT_COUNT_REWARD })
 }

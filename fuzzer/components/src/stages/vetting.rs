@@ -8,43 +8,73 @@ use libafl::inputs::BytesInput;
 
 use super::bounds::{Exchange, Instrumented, StageState};
 use super::trials::{Parent, StageFuzzer, Trials};
-use crate::coverage::Scrutiny;
+use crate::coverage::{EdgeObserver, Scrutiny};
+
+/// What a flakiness check needs to know of the execution that had new features.
+#[derive(Debug)]
+pub(super) struct FlakinessCheck {
+    scrutiny: Scrutiny,
+    /// All of its features, in order.
+    features: Vec<Feature>,
+    /// The features that had not been seen before, in order.
+    pub novel: Vec<Feature>,
+}
+
+impl FlakinessCheck {
+    /// The check of the last execution that `edges` observed.
+    pub(super) fn of(edges: &EdgeObserver, scrutiny: Scrutiny) -> Self {
+        let seen = edges.seen();
+        let features: Vec<Feature> = edges.features().collect();
+        let novel = features.iter().copied().filter(|&feature| !seen.has(feature)).collect();
+        Self { scrutiny, features, novel }
+    }
+}
 
 impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>
     Trials<'_, E, EM, S, Z>
 {
-    /// Like [`Self::offer`], for new features. They are the input's doing if they come again, and do not come
-    /// with the parent, as they would from a state that the target has reached.
+    /// Like [`Self::offer`], for an execution that had new features. Some of those are checked for flakiness.
     #[cold]
     pub(super) fn vet(&mut self, input: &BytesInput, exit: ExitKind) -> Result<Option<CorpusId>, Error> {
-        let stability = self.executor.stability().clone();
-        let scrutiny = stability.scrutiny(self.state.corpus().count());
+        let scrutiny = self.executor.stability().scrutiny(self.state.corpus().count());
         if scrutiny == Scrutiny::Keep {
             return self.offer(input, exit);
         }
-        let (seen, first) = (self.executor.edges().seen(), self.features());
-        let novel: Vec<Feature> = first.iter().copied().filter(|&feature| !seen.has(feature)).collect();
+        let check = FlakinessCheck::of(self.executor.edges(), scrutiny);
         let kept = if scrutiny == Scrutiny::Sample { self.offer(input, exit)? } else { None };
+        Ok(kept.or(self.check_flakiness(input, &check)?))
+    }
 
-        let (parent, mut flaky) = (Parent::of(self.state)?, Vec::new());
+    /// Runs `input` and its parent again. A new feature follows from the input if it comes again, and does not come
+    /// with the parent, as it would from a state that the target has reached.
+    ///
+    /// An input that was held back for this check is offered to the feedbacks if it passes.
+    pub(super) fn check_flakiness(
+        &mut self,
+        input: &BytesInput,
+        check: &FlakinessCheck,
+    ) -> Result<Option<CorpusId>, Error> {
+        let stability = self.executor.stability().clone();
+        let parent = Parent::of(self.state)?;
+        let mut flaky = Vec::new();
         // A parent that only stands in for the seeds has never been measured.
         if !parent.coverage.novel.is_empty() {
             self.execute(&parent.input)?;
-            flaky.extend(novel.iter().filter(|&&feature| self.executor.edges().has(feature)));
+            flaky.extend(check.novel.iter().filter(|&&feature| self.executor.edges().has(feature)));
         }
         let exit = self.execute(input)?;
-        flaky.extend(self.differences_from(&first));
+        flaky.extend(self.differences_from(&check.features));
         flaky.sort_unstable();
         stability.note(flaky.iter().copied().filter_map(Feature::edge));
-        let is_genuine = novel.iter().any(|feature| flaky.binary_search(feature).is_err());
-        if scrutiny == Scrutiny::Sample {
+        let is_genuine = check.novel.iter().any(|feature| flaky.binary_search(feature).is_err());
+        if check.scrutiny == Scrutiny::Sample {
             if !is_genuine {
                 stability.charge();
             }
-            return Ok(kept);
+            return Ok(None);
         }
-        // Or they would be vetted again and again.
-        seen.merge(&flaky.into_iter().collect());
+        // The flaky features count as seen, or every input that has them would be checked.
+        self.executor.edges().seen().merge(&flaky.into_iter().collect());
         if is_genuine { self.offer(input, exit) } else { Ok(None) }
     }
 

@@ -1,11 +1,11 @@
-//! Runs what a user has added to the worker.
+//! Runs the feedbacks that a user has added.
 
 use std::borrow::Cow;
 
 use kraken_os::shm::SharedCells;
 use libafl::corpus::{Corpus, Testcase};
 use libafl::executors::{ExitKind, HasObservers};
-use libafl::feedbacks::{Feedback, StateInitializer};
+use libafl::feedbacks::{Feedback, MapIndexesMetadata, StateInitializer};
 use libafl::inputs::BytesInput;
 use libafl::state::HasCorpus;
 use libafl::{Error, ExecutesInput, HasFeedback, HasMetadata};
@@ -13,28 +13,30 @@ use libafl_bolts::Named;
 use libafl_kraken::coverage::metadata::Coverage;
 use libafl_kraken::limits::MAX_NEW_INPUTS;
 
-use super::{Events, Executor, Fuzzer, Observers, State};
+use crate::worker::{Events, Executor, Fuzzer, Observers, State};
 
-pub(super) type BoxedFeedback = Box<dyn Feedback<Events, BytesInput, Observers, State>>;
+pub(in crate::worker) type BoxedFeedback = Box<dyn Feedback<Events, BytesInput, Observers, State>>;
 
-/// The user's feedbacks as one, which comes after ours.
+/// Combines the user's feedbacks into one, which runs after Kraken's.
 pub struct AddedFeedbacks {
     feedbacks: Vec<BoxedFeedback>,
     /// Whether any wanted the last execution's input.
     is_wanted: bool,
-    /// How many inputs of the corpus they have been shown in this life.
+    /// How many inputs of the corpus they have been shown in this fuzz process.
     shown: usize,
-    /// By serial number, not 0 while that input is being shown. One that ends a life so is not shown again.
+    /// A cell for each serial number, which is set while that input runs. If the input fails, the cell stays set, and
+    /// later fuzz processes skip it.
     underway: SharedCells,
 }
 
 impl AddedFeedbacks {
-    pub(super) fn new(feedbacks: Vec<BoxedFeedback>) -> Result<Self, Error> {
+    pub(in crate::worker) fn new(feedbacks: Vec<BoxedFeedback>) -> Result<Self, Error> {
         Ok(Self { feedbacks, is_wanted: false, shown: 0, underway: SharedCells::new(MAX_NEW_INPUTS)? })
     }
 
-    /// Runs the inputs that have joined the corpus for them. Other workers' come with only what our feedbacks need.
-    pub(super) fn catch_up(
+    /// Runs each input that has joined the corpus, and shows it to the feedbacks. An input from another worker comes
+    /// with its edges only, which tell them nothing.
+    pub(in crate::worker) fn catch_up(
         fuzzer: &mut Fuzzer,
         executor: &mut Executor,
         state: &mut State,
@@ -64,8 +66,13 @@ impl AddedFeedbacks {
             };
             let mut testcase = Testcase::new(input);
             swap(state, &mut testcase)?;
+            // A map feedback that tracks indices refuses a test case that has some already.
+            let indices = testcase.metadata_map_mut().remove::<MapIndexesMetadata>();
             for feedback in &mut added.feedbacks {
                 feedback.append_metadata(state, events, &observers, &mut testcase)?;
+            }
+            if let Some(indices) = indices {
+                testcase.add_metadata(*indices);
             }
             swap(state, &mut testcase)?;
         }

@@ -1,0 +1,106 @@
+//! The flakiness check for stages that are not Kraken's.
+//!
+//! Such a stage hands its inputs straight to the fuzzer, and a feedback cannot run the target. So the feedback notes
+//! which inputs are to be checked, and the checks are made when the stage has returned.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use kraken_policy::feature::Feature;
+use libafl::Error;
+use libafl::corpus::{Corpus, Testcase};
+use libafl::executors::ExitKind;
+use libafl::feedbacks::{Feedback, StateInitializer};
+use libafl::inputs::BytesInput;
+use libafl::state::HasCorpus;
+use libafl_bolts::Named;
+use libafl_bolts::tuples::MatchName;
+
+use super::vetting::FlakinessCheck;
+use crate::coverage::feedback::observer;
+use crate::coverage::stability::Stability;
+use crate::coverage::{EdgeFeedback, EdgeObserver, Scrutiny};
+
+#[derive(Debug, Default)]
+struct Queue {
+    checks: Vec<(BytesInput, FlakinessCheck)>,
+    /// The new features of those inputs. A further input that has no others needs no check.
+    features: HashSet<Feature>,
+}
+
+/// An [`EdgeFeedback`] that can queue flakiness checks. A clone has the same queue.
+#[derive(Debug, Clone)]
+pub struct CheckedEdgeFeedback {
+    stability: Stability,
+    /// There is a queue only while an added stage runs. Kraken's own stages make their checks at once.
+    queue: Rc<RefCell<Option<Queue>>>,
+}
+
+impl CheckedEdgeFeedback {
+    /// A feedback that asks `stability` which inputs to check.
+    pub fn new(stability: Stability) -> Self {
+        Self { stability, queue: Rc::default() }
+    }
+
+    /// Runs `stage`, and returns the checks that its inputs need.
+    pub(super) fn deferring(
+        &self,
+        stage: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<Vec<(BytesInput, FlakinessCheck)>, Error> {
+        self.queue.replace(Some(Queue::default()));
+        let result = stage();
+        let queue = self.queue.take().unwrap_or_default();
+        result.map(|()| queue.checks)
+    }
+
+    /// Whether `input`, which had new features, may join a corpus of `corpus_len` inputs before any check.
+    #[cold]
+    fn admits(&self, input: &BytesInput, edges: &EdgeObserver, corpus_len: usize) -> bool {
+        let Some(queue) = &mut *self.queue.borrow_mut() else { return true };
+        let scrutiny = self.stability.scrutiny(corpus_len);
+        if scrutiny != Scrutiny::Keep {
+            let check = FlakinessCheck::of(edges, scrutiny);
+            let queued_before = queue.features.len();
+            queue.features.extend(&check.novel);
+            if queue.features.len() > queued_before {
+                queue.checks.push((input.clone(), check));
+            }
+        }
+        scrutiny != Scrutiny::Prove
+    }
+}
+
+impl<S> StateInitializer<S> for CheckedEdgeFeedback {}
+
+impl<EM, OT: MatchName, S: HasCorpus<BytesInput>> Feedback<EM, BytesInput, OT, S> for CheckedEdgeFeedback {
+    #[inline]
+    fn is_interesting(
+        &mut self,
+        state: &mut S,
+        _: &mut EM,
+        input: &BytesInput,
+        observers: &OT,
+        _: &ExitKind,
+    ) -> Result<bool, Error> {
+        let edges: &EdgeObserver = observer(observers, "edges")?;
+        Ok(edges.is_novel() && self.admits(input, edges, state.corpus().count()))
+    }
+
+    fn append_metadata(
+        &mut self,
+        state: &mut S,
+        events: &mut EM,
+        observers: &OT,
+        testcase: &mut Testcase<BytesInput>,
+    ) -> Result<(), Error> {
+        EdgeFeedback.append_metadata(state, events, observers, testcase)
+    }
+}
+
+impl Named for CheckedEdgeFeedback {
+    fn name(&self) -> &Cow<'static, str> {
+        EdgeFeedback.name()
+    }
+}

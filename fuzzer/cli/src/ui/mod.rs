@@ -53,7 +53,7 @@ pub(crate) fn figures(status: &Status) -> Vec<(&'static str, String)> {
     parts.map(|metric| part(status, metric, whole(metric))).collect()
 }
 
-/// The same as a table.
+/// Returns the metrics, the sync counts and the `UserStats` as a table.
 pub(crate) fn summary(status: &Status) -> String {
     let synced = status.sync.iter().map(|SyncStatus { exported, imported, kept, peers, .. }| {
         (
@@ -63,7 +63,9 @@ pub(crate) fn summary(status: &Status) -> String {
     });
     let rows =
         figures(status).into_iter().chain(synced).map(|(label, value)| format!("  {label:<14} {value}"));
-    rows.collect::<Vec<_>>().join("\n")
+    let user_stats =
+        status.user_stats.iter().map(|(name, stat)| one_line(&format!("  {name:<14} {}", stat.text)));
+    rows.chain(user_stats).collect::<Vec<_>>().join("\n")
 }
 
 /// Prints `rows` in columns. The last may be of any width.

@@ -1,6 +1,7 @@
 //! What travels over LLMP beside LibAFL's own events.
 
 use super::failure::Failure;
+use libafl::monitors::stats::UserStats;
 use serde::{Deserialize, Serialize};
 
 use crate::coverage::metadata::Coverage;
@@ -13,6 +14,11 @@ pub(super) enum Notice {
     Failure(Failure),
     /// The names in the worker's list of stages. All workers of a campaign have the same list.
     StageNames(Vec<String>),
+    /// The `UserStats` that have changed in the worker that has this index.
+    UserStats {
+        worker: usize,
+        stats: Vec<(String, UserStats)>,
+    },
 }
 
 /// Why an input is announced.

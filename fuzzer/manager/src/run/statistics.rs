@@ -21,7 +21,7 @@ pub(super) struct Statistics {
     pub base: Status,
     started: Instant,
     cpu_at_start: f64,
-    /// Seconds and executions.
+    /// The seconds and the executions at each of the last updates.
     samples: VecDeque<(f64, u64)>,
     ticks_at_start: u64,
     /// The most edges so far, and the campaign's seconds when they were first reached.
@@ -54,6 +54,7 @@ impl Statistics {
             total_regions: info.regions as u64,
             max_workers: settings.cap,
             sync: None,
+            user_stats: Default::default(),
             ..earlier
         };
         Self {
@@ -66,7 +67,7 @@ impl Statistics {
         }
     }
 
-    /// The status, but for the numbers of files and findings, which the scribe knows.
+    /// Returns the current status. The writer thread adds the numbers of files and findings.
     pub(super) fn update(&mut self, launcher: &Launcher<BytesInput>) -> Status {
         let (totals, seconds, running) =
             (launcher.totals(), self.started.elapsed().as_secs_f64(), !launcher.is_finished());
@@ -97,6 +98,7 @@ impl Statistics {
         }
         Status {
             strategies,
+            user_stats: launcher.user_stats(),
             seconds_since_new_edge: (self.base.seconds + seconds - self.peak.1).max(0.0),
             decision: launcher.reason().into(),
             running,
@@ -109,7 +111,7 @@ impl Statistics {
             edges: at_least(self.base.edges, totals.edges),
             features: at_least(self.base.features, totals.features),
             regions: at_least(self.base.regions, totals.regions),
-            // Libraries that are loaded late are not in the survey.
+            // Libraries that are loaded late are not in the `TargetInfo`.
             total_edges: self.base.total_edges.max(totals.edges),
             total_regions: self.base.total_regions.max(totals.regions),
             stability: launcher.stability().or(self.base.stability),

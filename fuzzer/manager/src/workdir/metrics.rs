@@ -76,11 +76,11 @@ metrics! {
         => |status| Some(status.workers as f64);
     MAX_WORKERS: Gauge Count "max_workers" "most workers" "The most workers."
         => |status| Some(status.max_workers as f64);
-    NEW_INPUTS: Counter Count "new_inputs" "new inputs" "Finds that were new to the campaign."
+    NEW_INPUTS: Counter Count "new_inputs" "new inputs" "Inputs that were new to the campaign."
         => |status| Some(status.new_inputs as f64);
-    COLLISIONS: Counter Count "collisions" "collisions" "Finds that were new only to their worker."
+    COLLISIONS: Counter Count "collisions" "collisions" "Inputs that were new only to their worker."
         => |status| Some(status.collisions as f64);
-    CONTRIBUTION: Gauge Share "contribution_ratio" "contribution" "The share of finds that were new to the campaign."
+    CONTRIBUTION: Gauge Share "contribution_ratio" "contribution" "The share of workers' new inputs that were new to the campaign."
         => |status| Some(status.contribution_ratio);
 }
 
@@ -148,6 +148,14 @@ pub(crate) fn prometheus(status: &Status) -> String {
         for (strategy, share) in &status.strategies {
             _ = writeln!(text, "{name}{{{target},strategy=\"{}\"}} {}", label(strategy), parts(share)[nth]);
         }
+    }
+    if !status.user_stats.is_empty() {
+        text += "# HELP kraken_user_stat The UserStats of added components.\n# TYPE kraken_user_stat gauge\n";
+    }
+    for (name, stat) in &status.user_stats {
+        stat.value.inspect(|value| {
+            _ = writeln!(text, "kraken_user_stat{{{target},name=\"{}\"}} {value}", label(name))
+        });
     }
     text
 }

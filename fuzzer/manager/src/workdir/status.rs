@@ -1,5 +1,6 @@
 //! `WORK/status.json`: the campaign's counts, rewritten twice a second.
 
+use libafl_kraken::launcher::manager::user_stats::UserStat;
 use std::collections::BTreeMap;
 use std::fs;
 
@@ -70,11 +71,13 @@ pub struct Status {
     pub decision: String,
     /// What each stage has cost and found, by its name.
     pub strategies: BTreeMap<String, Contribution>,
+    /// The `UserStats` that added LibAFL components have fired in the latest run, by their names.
+    pub user_stats: BTreeMap<String, UserStat>,
     /// What the latest run has exchanged, if it had `--sync`.
     pub sync: Option<SyncStatus>,
 }
 
-/// One run's dealings with a store.
+/// What one run has exchanged with a store.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SyncStatus {
@@ -104,7 +107,7 @@ pub struct SyncStatus {
     pub bytes_received: u64,
 }
 
-/// What one way of making inputs has cost and found.
+/// What one stage has cost and found.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Contribution {
@@ -118,7 +121,7 @@ pub struct Contribution {
     pub edges: u64,
 }
 
-/// Shares from 0 to 1.
+/// The time that Kraken spends on itself, as shares from 0 to 1.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Overhead {

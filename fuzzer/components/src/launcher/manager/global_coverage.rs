@@ -1,5 +1,6 @@
 //! The broker's hook: it judges each find against the whole campaign, and broadcasts only what is new.
 
+use super::user_stats::{MAX_NAMES, UserStatsTable};
 use crate::launcher::messages::Notice;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -34,6 +35,7 @@ pub(super) struct GlobalCoverage<I> {
     pub clients: HashMap<ClientId, WorkerShm>,
     pub totals: Totals,
     pub stage_names: Vec<String>,
+    pub user_stats: UserStatsTable,
     pub reports: Vec<LauncherEvent<I>>,
 }
 
@@ -46,6 +48,7 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
             clients: HashMap::new(),
             totals: Totals::default(),
             stage_names: Vec::new(),
+            user_stats: UserStatsTable::default(),
             reports: Vec::new(),
         }
     }
@@ -121,6 +124,14 @@ impl<I: Input + HasLen> MessageHandler for GlobalCoverage<I> {
         match postcard::from_bytes(message) {
             Ok(Notice::Failure(failure)) => self.reports.push(LauncherEvent::Failure(failure)),
             Ok(Notice::StageNames(names)) => self.stage_names = names,
+            Ok(Notice::UserStats { worker, stats }) => {
+                if self.user_stats.update(worker, stats) {
+                    let warning = format!(
+                        "the status has room for {MAX_NAMES} UserStats, and further names are left out"
+                    );
+                    self.reports.push(LauncherEvent::Warning(warning));
+                }
+            }
             // The target has written over the message.
             Err(_) => {}
         }

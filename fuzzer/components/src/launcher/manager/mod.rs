@@ -7,6 +7,7 @@ mod respawn;
 #[cfg(feature = "self-fuzzing")]
 pub mod self_fuzzing;
 mod slow_inputs;
+pub mod user_stats;
 mod window;
 
 use std::fs::File;
@@ -257,6 +258,11 @@ impl<I: Input + HasLen> Launcher<I> {
     /// The names of the workers' stages, once a worker has finished the seeds. Several stages may have one name.
     pub fn stage_names(&self) -> Vec<String> {
         self.broker.handler().stage_names.clone()
+    }
+
+    /// The `UserStats` that the workers' components have fired, by their names.
+    pub fn user_stats(&self) -> std::collections::BTreeMap<String, user_stats::UserStat> {
+        self.broker.handler().user_stats.combined(self.wanted)
     }
 
     /// The share of the edges reached that have always followed from the input alone, once that has been tried.

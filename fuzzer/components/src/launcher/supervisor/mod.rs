@@ -67,7 +67,7 @@ pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
                 return Ok(status);
             }
             supervisor.watchdog.output.clear()?;
-            events.await_verdicts(|| supervisor.watchdog.is_abandoned());
+            events.await_broadcast(|| supervisor.watchdog.is_abandoned());
         }
         Ok(0)
     };

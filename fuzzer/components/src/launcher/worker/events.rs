@@ -1,9 +1,12 @@
 //! The worker's event manager.
 
 use crate::launcher::messages::Notice;
+use libafl::monitors::stats::UserStats;
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
+use std::time::Instant;
 
 use kraken_os::shm::futex;
 use libafl::corpus::{Corpus, CorpusId, Testcase};
@@ -26,13 +29,15 @@ use crate::launcher::messages::{InputOrigin, TestcaseInfo};
 use crate::launcher::shm::worker::{Phase, bump};
 use crate::limits::MAX_NEW_INPUTS;
 
-/// About what a worker keeps for an input beside its bytes.
+/// A worker keeps about this many bytes for an input, beside the input itself.
 const BOOKKEEPING: usize = 1024;
+/// A component may fire its `UserStats` after every execution, so only the latest are sent, this often at most.
+const USER_STATS_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The event manager that a worker's fuzzer and stages are given: LibAFL's LLMP manager, on inherited channels.
 ///
-/// A find goes out with its coverage, so the others take it in without running it. Only the place in the channel
-/// is saved for a restart, never the state.
+/// A new input is sent with its coverage, so the other workers add it without running it. A restart keeps the
+/// position in the channel, and never serialises the state.
 #[derive(Debug)]
 pub struct WorkerEvents<I, S> {
     llmp: Client<I, S>,
@@ -42,10 +47,12 @@ pub struct WorkerEvents<I, S> {
     is_seeded: bool,
     corpus_bytes: u64,
     stage_names: Vec<String>,
+    unsent_user_stats: HashMap<Cow<'static, str>, UserStats>,
+    user_stats_sent: Option<Instant>,
 }
 
 impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
-    /// Imported features are added to `seen`. Finds count as seeds until [`Self::finish_seeds`].
+    /// Imported features are added to `seen`. New inputs count as seeds until [`Self::finish_seeds`].
     #[doc(hidden)]
     pub fn new(connection: ManagerConnection, seen: SeenFeatures) -> Result<Self, Error> {
         let llmp =
@@ -58,10 +65,12 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
             is_seeded: false,
             corpus_bytes: 0,
             stage_names: Vec::new(),
+            unsent_user_stats: HashMap::new(),
+            user_stats_sent: None,
         })
     }
 
-    /// Has the manager told these names of the worker's stages, for the statistics.
+    /// Sets the names of the worker's stages, which the manager needs for the statistics.
     #[doc(hidden)]
     pub fn with_stage_names(self, stage_names: Vec<String>) -> Self {
         Self { stage_names, ..self }
@@ -79,6 +88,33 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         Ok(())
     }
 
+    /// Sends the `UserStats` that have changed, unless some were sent only just now.
+    #[inline]
+    pub(super) fn send_user_stats_if_due(&mut self) -> Result<(), Error> {
+        let is_due = || self.user_stats_sent.is_none_or(|sent| sent.elapsed() >= USER_STATS_INTERVAL);
+        if !self.unsent_user_stats.is_empty() && is_due() { self.send_user_stats() } else { Ok(()) }
+    }
+
+    /// Sends the `UserStats` that have changed.
+    pub(super) fn send_user_stats(&mut self) -> Result<(), Error> {
+        if self.unsent_user_stats.is_empty() {
+            return Ok(());
+        }
+        self.user_stats_sent = Some(Instant::now());
+        let stats = self.unsent_user_stats.drain().map(|(name, value)| (name.into(), value)).collect();
+        self.send_notice(&Notice::UserStats { worker: self.connection.index(), stats })
+    }
+
+    fn origin_of_new_input(&self) -> InputOrigin {
+        match self.connection.import.get() {
+            Some(tag) => InputOrigin::Import(tag),
+            None if self.is_seeded => {
+                InputOrigin::Mutation(self.connection.shm.read(|counters| &counters.stage) as u8)
+            }
+            None => InputOrigin::Seed,
+        }
+    }
+
     fn send_notice(&mut self, notice: &Notice) -> Result<(), Error> {
         let message = postcard::to_allocvec(notice)?;
         let connection = self.connection.clone();
@@ -86,23 +122,23 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
             .unguarded(|| connection.sending(message.len(), || self.send(|llmp| llmp.send_notice(&message))))
     }
 
-    /// In the supervisor: goes on from where the child that has ended had got to in the channel.
+    /// Lets the supervisor write to the channel, from where the last fuzz process stopped.
     pub(crate) fn take_over(&mut self) -> Result<(), Error> {
         self.llmp.resume_sending()
     }
 
-    /// In the supervisor: sends the `failure` of a child.
+    /// Lets the supervisor send the `failure` of a fuzz process.
     pub(crate) fn report_failure(&mut self, failure: &Failure) -> Result<(), Error> {
         self.take_over()?;
         self.send_notice(&Notice::Failure(failure.clone()))
     }
 
-    /// In the supervisor: waits until the dead child's finds have been broadcast, so that the next
-    /// child starts with them. It waits no longer once that `is_in_vain`.
-    pub(crate) fn await_verdicts(&self, is_in_vain: impl Fn() -> bool) {
-        const PATIENCE: usize = 100;
+    /// Lets the supervisor wait until the last fuzz process's new inputs have been broadcast, so that the next one
+    /// starts with them. The wait ends early once it `is_in_vain`.
+    pub(crate) fn await_broadcast(&self, is_in_vain: impl Fn() -> bool) {
+        const MAX_WAITS: usize = 100;
         let header = self.connection.shm.header();
-        for _ in 0..PATIENCE {
+        for _ in 0..MAX_WAITS {
             let judged = header.inputs_judged.load(Acquire);
             if judged >= header.inputs_sent.load(Relaxed) || is_in_vain() {
                 return;
@@ -116,7 +152,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         self.connection.shm.counters().corpus_bytes.store(self.corpus_bytes, Relaxed);
     }
 
-    fn enrol(&mut self, serial: u32, id: CorpusId, len: usize) {
+    fn record_input(&mut self, serial: u32, id: CorpusId, len: usize) {
         if self.ids.insert(serial, id).is_none() {
             self.corpus_bytes += (len + BOOKKEEPING) as u64;
             self.post_corpus_bytes();
@@ -132,10 +168,10 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     }
 
     fn announce(&mut self, state: &mut S, id: CorpusId, origin: InputOrigin) -> Result<(), Error> {
-        self.connection.clone().unguarded(|| self.send_find(state, id, origin))
+        self.connection.clone().unguarded(|| self.send_input(state, id, origin))
     }
 
-    fn send_find(&mut self, state: &mut S, id: CorpusId, origin: InputOrigin) -> Result<(), Error> {
+    fn send_input(&mut self, state: &mut S, id: CorpusId, origin: InputOrigin) -> Result<(), Error> {
         let input = state.corpus().cloned_input_for_id(id)?;
         let info = {
             let mut testcase = state.corpus().get(id)?.borrow_mut();
@@ -144,10 +180,10 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
             let serial = *coverage.serial.get_or_insert_with(|| self.connection.campaign_shm.next_serial());
             if serial as usize >= MAX_NEW_INPUTS {
                 return Err(Error::illegal_state(format!(
-                    "a run is limited to {MAX_NEW_INPUTS} finds: start it again"
+                    "a run is limited to {MAX_NEW_INPUTS} new inputs: start it again"
                 )));
             }
-            self.enrol(serial, id, input.len());
+            self.record_input(serial, id, input.len());
             let features = std::mem::take(&mut coverage.features);
             TestcaseInfo { origin, coverage: Coverage { features, ..coverage.clone() }, regions }
         };
@@ -167,7 +203,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     }
 
     #[cold]
-    fn adopt<CS>(&mut self, scheduler: &mut CS, state: &mut S, event: Event<I>) -> Result<(), Error>
+    fn add_imported<CS>(&mut self, scheduler: &mut CS, state: &mut S, event: Event<I>) -> Result<(), Error>
     where
         CS: Scheduler<I, S> + RemovableScheduler<I, S>,
     {
@@ -179,7 +215,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         let serial =
             coverage.serial.ok_or_else(|| Error::illegal_state("a broadcast input has no serial number"))?;
         let known = self.ids.get(&serial).copied();
-        // Our own announcements come back to us.
+        // The broadcast also has this worker's own inputs.
         if let Some(id) = known
             && state.corpus().get(id)?.borrow_mut().load_len(state.corpus())? <= input.len()
         {
@@ -196,7 +232,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         } else {
             let id = state.corpus_mut().add(testcase)?;
             scheduler.on_add(state, id)?;
-            self.enrol(serial, id, len);
+            self.record_input(serial, id, len);
             *state.imported_mut() += 1;
             id
         };
@@ -207,14 +243,14 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
 
 #[doc(hidden)]
 impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
-    /// Takes in what the others have found.
+    /// Adds the inputs that other workers have found to the corpus.
     #[inline]
     pub fn import<Z>(&mut self, fuzzer: &mut Z, state: &mut S) -> Result<(), Error>
     where
         Z: HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
     {
         while let Some(event) = self.llmp.receive(state)? {
-            self.adopt(fuzzer.scheduler_mut(), state, event.into_parts().0)?;
+            self.add_imported(fuzzer.scheduler_mut(), state, event.into_parts().0)?;
         }
         Ok(())
     }
@@ -226,15 +262,15 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
 }
 
 impl<I: Input + HasLen, S: EventState<I>> EventFirer<I, S> for WorkerEvents<I, S> {
-    /// Only finds are sent, since the broker keeps all that it forwards. Counts are in shared memory.
+    /// Passes on new inputs and `UserStats`, and drops other events. Counts are in shared memory.
     fn fire(&mut self, state: &mut S, event: EventWithStats<I>) -> Result<(), Error> {
-        let stage = || InputOrigin::Mutation(self.connection.shm.read(|counters| &counters.stage) as u8);
-        let own = || if self.is_seeded { stage() } else { InputOrigin::Seed };
-        let origin = self.connection.import.get().map_or_else(own, InputOrigin::Import);
-        match state.corpus().last() {
-            Some(id) if event.event().is_new_testcase() => self.announce(state, id, origin),
-            _ => Ok(()),
+        match (event.into_parts().0, state.corpus().last()) {
+            (Event::NewTestcase { .. }, Some(id)) => self.announce(state, id, self.origin_of_new_input())?,
+            (Event::UpdateUserStats { name, value, .. }, _) => _ = self.unsent_user_stats.insert(name, value),
+            (Event::UpdateUserStatsMap { stats, .. }, _) => self.unsent_user_stats.extend(stats),
+            _ => {}
         }
+        Ok(())
     }
 
     fn should_send(&self) -> bool {
@@ -242,7 +278,7 @@ impl<I: Input + HasLen, S: EventState<I>> EventFirer<I, S> for WorkerEvents<I, S
     }
 }
 
-/// Hands the fuzzer nothing to run again: finds come with their coverage.
+/// The fuzzer gets nothing to run again, since new inputs come with their coverage.
 impl<I, S> EventReceiver<I, S> for WorkerEvents<I, S> {
     fn try_receive(&mut self, _state: &mut S) -> Result<Option<(EventWithStats<I>, bool)>, Error> {
         Ok(None)

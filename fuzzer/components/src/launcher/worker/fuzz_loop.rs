@@ -137,11 +137,14 @@ impl<H, Z, ST, E, S> FuzzLoop<H, Z, ST, E, S> {
                 hooks.before_round(parts, events)?;
                 parts.fuzzer.fuzz_one(stages, &mut parts.executor, &mut parts.state, events)?;
                 let mean_pheromone = hooks.after_round(parts)?;
+                events.send_user_stats_if_due()?;
                 connection.report_round(parts.state.corpus().count(), mean_pheromone)?;
             }
         };
         let result = fuzz();
         hooks.finish(parts);
+        // The process is ending, so only the first error matters.
+        _ = events.send_user_stats();
         result
     }
 }

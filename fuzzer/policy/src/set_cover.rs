@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::feature::{Feature, FeatureCounts};
+use crate::feature::{Domain, Feature, FeatureCounts};
 
 /// An input, as far as the choice goes.
 #[derive(Debug, Clone, Default)]
@@ -12,6 +12,13 @@ pub struct Candidate {
     pub len: usize,
     /// Its features, each once.
     pub features: Vec<Feature>,
+}
+
+impl Candidate {
+    /// Records that an added feedback wants this candidate, which has that `index`. It is then always chosen.
+    pub fn pin(&mut self, index: usize) {
+        self.features.push(Feature::new(Domain::AddedFeedback, index));
+    }
 }
 
 /// The indices of candidates that, with the first `kept`, have every feature. None of them can be left out.
@@ -67,5 +74,14 @@ mod tests {
         // The greedy first choice turns out to be needless.
         assert_eq!(chosen(&[(1, &[1, 2, 3, 4]), (1, &[0, 1, 2]), (1, &[3, 4, 5])], 0), [1, 2]);
         assert_eq!(chosen(&[(9, &[0, 1]), (1, &[0]), (1, &[2])], 1), [2]);
+    }
+
+    #[test]
+    fn a_pinned_candidate_is_chosen_though_others_have_its_edges() {
+        let mut candidates = [9, 1, 5].map(|len| Candidate { len, features: vec![Feature::of_edge(0, 0)] });
+        assert_eq!(select(&candidates, 0), [1]);
+        candidates[0].pin(0);
+        candidates[2].pin(2);
+        assert_eq!(select(&candidates, 0), [0, 2]);
     }
 }

@@ -110,6 +110,7 @@ fn print_target_info() -> Result<c_int> {
         regions: RawMap::total_len(&instrumentation::marks()),
         harness_caller: harness::caller_offset(),
         mutates: harness::mutator::Mutator::of_target().is_some(),
+        has_own_engine: !cfg!(feature = "stock"),
     };
     Ok(std::io::stderr().write_all(info.to_text().as_bytes()).map(|()| 0)?)
 }

@@ -42,6 +42,8 @@ pub struct TargetInfo {
     pub harness_caller: u64,
     /// Whether it has a custom mutator or crossover.
     pub mutates: bool,
+    /// Whether it was linked with `--kraken-engine`, and so may have feedbacks of the user's.
+    pub has_own_engine: bool,
 }
 
 impl TargetInfo {
@@ -103,5 +105,5 @@ fn ask_program(target: &Target, errors: Stdio) -> Result<TargetInfo> {
     let path = folder.as_ref().map(|folder| folder.path());
     let [edges, regions] =
         Program::new(target.clone(), path.map(PathBuf::from), errors, Parent::Keeper(path))?.observed;
-    Ok(TargetInfo { edges, regions, harness_caller: 0, mutates: false })
+    Ok(TargetInfo { edges, regions, harness_caller: 0, mutates: false, has_own_engine: false })
 }

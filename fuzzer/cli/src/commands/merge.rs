@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::target::forkserver::measurement::EdgeNumbering;
 use kraken_campaign::target::info::TargetInfo;
-use kraken_manager::coverage::CoverageMeter;
+use kraken_manager::coverage::{CoverageMeter, wanted_by_added_feedback};
 use kraken_manager::seeds;
 use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::WorkDir;
@@ -58,7 +58,7 @@ pub(crate) struct Options {
     run_args: RunArgs,
 }
 
-/// All inputs, and how many of them come first since they are in `output` already.
+/// Returns all inputs, and the number that `output` has already. Those come first.
 fn read_inputs(options: &Options, output: &Path) -> Result<(Vec<Vec<u8>>, usize)> {
     ensure!(
         matches!(Address::of(output), Ok(None)),
@@ -82,15 +82,31 @@ fn read_inputs(options: &Options, output: &Path) -> Result<(Vec<Vec<u8>>, usize)
     Ok((inputs, kept))
 }
 
-/// Each input's features, and the indices of those that fail.
-fn measure(meter: CoverageMeter, inputs: &[Vec<u8>]) -> Result<(Vec<Candidate>, BTreeSet<usize>)> {
-    let (mut candidates, mut numbering) =
-        (vec![Candidate::default(); inputs.len()], EdgeNumbering::default());
+/// Returns each input's features, and the indices of the inputs that fail. The first `kept` stay in any case.
+fn measure(
+    meter: CoverageMeter,
+    info: TargetInfo,
+    inputs: &[Vec<u8>],
+    kept: usize,
+) -> Result<(Vec<Candidate>, BTreeSet<usize>)> {
+    let mut candidates = vec![Candidate::default(); inputs.len()];
+    let mut numbering = EdgeNumbering::default();
     let mut failing: BTreeSet<usize> = (0..inputs.len()).collect();
     meter.measure(inputs, |index, measurement| {
         candidates[index] = Candidate { len: inputs[index].len(), features: numbering.features(measurement) };
         failing.remove(&index);
     })?;
+    if info.has_own_engine {
+        let mut passing: Vec<usize> = (0..inputs.len()).filter(|index| !failing.contains(index)).collect();
+        // A feedback wants the first input that shows it something new, so the short ones go first.
+        passing.sort_by_key(|&index| (index >= kept, inputs[index].len()));
+        let wanted = wanted_by_added_feedback(
+            meter.replayer,
+            passing.iter().map(|&index| &inputs[index][..]).collect(),
+        )?;
+        passing.retain(|&index| wanted.contains(&inputs[index]));
+        passing.into_iter().for_each(|index| candidates[index].pin(index));
+    }
     Ok((candidates, failing))
 }
 
@@ -105,16 +121,18 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     };
     if let Some(url) = &options.sync {
         let address = Address::parse(url).map_err(UsageError)?;
-        compact(options, meter, &address, &build_id(&replayer.target, info)?)?;
+        compact(options, meter, info, &address)?;
     } else if let Some(folder) = &options.output {
-        copy(options, meter, folder)?;
+        copy(options, meter, info, folder)?;
     }
     Ok(Outcome::Clean)
 }
 
-fn compact(options: &Options, meter: CoverageMeter, address: &Address, build: &str) -> Result<()> {
+fn compact(options: &Options, meter: CoverageMeter, info: TargetInfo, address: &Address) -> Result<()> {
+    let build = &build_id(&meter.replayer.target, info)?;
     let compaction = Compaction::begin(address, options.store.access())?;
-    let (read, (candidates, mut needed)) = (compaction.inputs.len(), measure(meter, &compaction.inputs)?);
+    let read = compaction.inputs.len();
+    let (candidates, mut needed) = measure(meter, info, &compaction.inputs, 0)?;
     if !needed.is_empty() {
         warn!("{} inputs fail on this build, and are kept", needed.len());
     }
@@ -131,15 +149,16 @@ fn compact(options: &Options, meter: CoverageMeter, address: &Address, build: &s
     Ok(())
 }
 
-fn copy(options: &Options, meter: CoverageMeter, folder: &Path) -> Result<()> {
+fn copy(options: &Options, meter: CoverageMeter, info: TargetInfo, folder: &Path) -> Result<()> {
     let (inputs, kept) = read_inputs(options, folder).map_err(UsageError)?;
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let (candidates, failing) = measure(meter, &inputs)?;
+    let (candidates, failing) = measure(meter, info, &inputs, kept)?;
     let failures = failing.len();
-    let (chosen, drafts) = (select(&candidates, kept), AtomicWriter { folder: folder.into(), mode: 0o666 });
+    let chosen = select(&candidates, kept);
+    let writer = AtomicWriter { folder: folder.into(), mode: 0o666 };
     chosen
         .iter()
-        .try_for_each(|&index| drafts.write(&folder.join(name_of(&inputs[index])), &inputs[index]))?;
+        .try_for_each(|&index| writer.write(&folder.join(name_of(&inputs[index])), &inputs[index]))?;
 
     let result = || (0..kept).chain(chosen.iter().copied());
     let edges: BTreeSet<usize> =

@@ -12,10 +12,12 @@ use libafl_kraken::comparisons::ComparisonLog;
 
 use crate::progress::StartProgress;
 
-/// How to measure.
+/// Measures the coverage of many inputs.
 #[derive(Debug, Clone, Copy)]
 pub struct CoverageMeter<'a> {
+    /// The target and its limits.
     pub replayer: &'a Replayer,
+    /// How many copies of the target run at once.
     pub processes: usize,
     /// Whether comparisons are wanted.
     pub traces: bool,

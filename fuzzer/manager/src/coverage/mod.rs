@@ -1,5 +1,6 @@
 //! What a corpus reaches of its target, and what stands in its way.
 
+mod added_feedback;
 mod blockers;
 mod flow;
 mod measure;
@@ -7,6 +8,7 @@ mod sources;
 
 use std::collections::{BTreeMap, HashMap};
 
+pub use added_feedback::wanted_by_added_feedback;
 use anyhow::{Result, ensure};
 pub use blockers::Blocker;
 use flow::Flow;

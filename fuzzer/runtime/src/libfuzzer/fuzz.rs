@@ -150,7 +150,7 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
         progress.advance(if is_seeded { executions } else { executions.min(seed_count) });
         for event in events {
             match event {
-                Event::Input { serial, input, is_seed, edges, features } => {
+                Event::Input { serial, input, is_seed, edges, features, .. } => {
                     progress.add(serial, input.len(), is_seed, edges, features);
                     if let Some(corpus) = corpus.as_mut().filter(|_| !is_seed) {
                         corpus.put(serial, input);

@@ -41,7 +41,7 @@ pub(super) struct Shape<'a> {
 #[derive(Debug)]
 pub(super) enum Event {
     /// As in [`LauncherEvent::Input`].
-    Input { serial: u32, input: Vec<u8>, is_seed: bool, edges: u64, features: u64 },
+    Input { serial: u32, input: Vec<u8>, is_seed: bool, edges: u64, features: u64, is_pinned: bool },
     /// It has been reported and saved. There is no fault if a sanitizer made the report.
     Failure { fault: Option<Fault>, input: Vec<u8> },
 }
@@ -126,9 +126,16 @@ impl<'a> Session<'a> {
         let mut events = Vec::new();
         for report in self.launcher.poll().context("cannot keep the workers running")? {
             match report {
-                LauncherEvent::Input { serial, input, origin, edges, features } => {
+                LauncherEvent::Input { serial, input, origin, edges, features, is_pinned } => {
                     let is_seed = origin == InputOrigin::Seed;
-                    events.push(Event::Input { serial, input: input.into(), is_seed, edges, features })
+                    events.push(Event::Input {
+                        serial,
+                        input: input.into(),
+                        is_seed,
+                        edges,
+                        features,
+                        is_pinned,
+                    })
                 }
                 // Whoever asked the manager to stop has signalled every process.
                 LauncherEvent::Failure(failure)

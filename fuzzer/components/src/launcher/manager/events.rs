@@ -25,6 +25,8 @@ pub enum LauncherEvent<I> {
         edges: u64,
         /// The features that it added. A replacement adds none.
         features: u64,
+        /// Whether an added feedback wants it.
+        is_pinned: bool,
     },
     /// An input ran for a second or more, and did not fail.
     Slow {

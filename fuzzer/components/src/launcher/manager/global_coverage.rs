@@ -65,7 +65,15 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
         *encoded = postcard::to_allocvec(&info).ok()?;
         let (edges, features) = (self.totals.edges - before.edges, self.totals.features - before.features);
         let origin = info.origin;
-        self.reports.push(LauncherEvent::Input { serial, input: input.clone(), origin, edges, features });
+        let is_pinned = info.coverage.is_pinned;
+        self.reports.push(LauncherEvent::Input {
+            serial,
+            input: input.clone(),
+            origin,
+            edges,
+            features,
+            is_pinned,
+        });
         postcard::to_allocvec(&event).ok()
     }
 

@@ -8,17 +8,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use kraken_campaign::target::crash_report::fingerprint;
-use kraken_campaign::target::replay::{Replay, Replayer};
-use kraken_campaign::target::{Kind, ReportStyle, Target};
+use kraken_campaign::target::replay::Replay;
+
 use kraken_os::signals::SignalFlags;
-use kraken_policy::reducer::{blank, shorten};
+use kraken_policy::reducer::{blank, minimise};
 
 use super::Invocation;
 use super::artifacts::{self, Artifacts};
 use crate::harness::fault::INTERRUPTED;
 use crate::harness::{caller_offset, fault};
 
-/// If neither `-runs` nor `-max_total_time` is given.
+/// The time limit if neither `-runs` nor `-max_total_time` is given.
 const DEFAULT_TIME: Duration = Duration::from_secs(600);
 
 fn identity(replay: &Replay) -> Option<String> {
@@ -26,17 +26,13 @@ fn identity(replay: &Replay) -> Option<String> {
 }
 
 pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
-    let Invocation { start_command, flags, limits, checks, .. } = invocation;
+    let flags = &invocation.flags;
     let (artifacts, cleanses) = (Artifacts::new(invocation)?, !flags.is_on("minimize_crash"));
     let [path] = &flags.paths[..] else { bail!("-minimize_crash and -cleanse_crash take one input file") };
     ensure!(!cleanses || artifacts.exact.is_some(), "-cleanse_crash needs -exact_artifact_path");
     let mut input = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let result = artifacts.exact.clone().unwrap_or_else(|| artifacts.path("minimized-from", &input));
-    let mut target = Target::new(&start_command.file, Kind::Harness).context("cannot open the target")?;
-    target.arguments = start_command.words[1..].to_vec();
-    // Under these flags a target goes on after a warning of UBSan's, so that is not the failure to keep.
-    target.variables = vec![("UBSAN_OPTIONS".into(), "halt_on_error=0".into())];
-    let replayer = Replayer { target, limits: *limits, checks: *checks, reports: ReportStyle::Raw };
+    let mut replayer = invocation.replayer()?;
     let requests = SignalFlags::to_stop()?;
     let is_interrupted = || requests.stop.load(Relaxed);
 
@@ -45,6 +41,8 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
     }
     let Some(first) = replayer.run(&input, &is_interrupted)? else { return Ok(INTERRUPTED) };
     let wanted = identity(&first).with_context(|| format!("the input {} did not crash", path.display()))?;
+    // A slow input would otherwise shrink to one that only just passes the limit.
+    replayer.limits.timeout *= 2;
     let runs = flags.positive("runs");
     let is_unbounded = !cleanses && runs.is_none() && flags.positive("max_total_time").is_none();
     let deadline =
@@ -60,13 +58,13 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
         fruitless = if fails { 0 } else { fruitless + 1 };
         if fails {
             candidate.clone_into(&mut best);
-            // In case of a kill. The last write, below, says if it fails.
+            // Each result is saved in case the process is killed. Only the last write, below, reports an error.
             _ = artifacts::write(&result, candidate);
         }
         Continue(fails)
     };
     let search =
-        if cleanses { blank(&mut input, &mut still_fails) } else { shorten(&mut input, &mut still_fails) };
+        if cleanses { blank(&mut input, &mut still_fails) } else { minimise(&mut input, &mut still_fails) };
     artifacts.save(&result, &best);
     search.break_value().unwrap_or(Ok(()))?;
     if is_interrupted() {

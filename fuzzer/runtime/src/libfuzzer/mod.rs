@@ -9,6 +9,8 @@ mod replay;
 mod session;
 mod start_command;
 
+use kraken_campaign::target::replay::Replayer;
+use kraken_campaign::target::{Kind, ReportStyle, Target};
 use std::ffi::c_int;
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, IntoRawFd};
@@ -51,6 +53,16 @@ struct Invocation {
 }
 
 impl Invocation {
+    /// Returns a replayer that runs this target in processes of its own.
+    fn replayer(&self) -> Result<Replayer> {
+        let mut target =
+            Target::new(&self.start_command.file, Kind::Harness).context("cannot open the target")?;
+        target.arguments = self.start_command.words[1..].to_vec();
+        // Under libFuzzer's flags a target goes on after a warning of UBSan's, so that is no failure.
+        target.variables = vec![("UBSAN_OPTIONS".into(), "halt_on_error=0".into())];
+        Ok(Replayer { target, limits: self.limits, checks: self.checks, reports: ReportStyle::Raw })
+    }
+
     fn statuses(&self) -> Statuses {
         let mut statuses = [self.flags.number("error_exitcode") as c_int; 6];
         statuses[Fault::Timeout as usize] = self.flags.number("timeout_exitcode") as c_int;

@@ -58,3 +58,33 @@ fn a_crash_is_minimised_and_cleansed() {
         assert_has(&run(1, "-minimize_crash=1 -runs=10 harmless"), "did not crash");
     }
 }
+
+#[test]
+fn a_set_cover_merge_adds_fewer_files_than_a_plain_one() {
+    let sandbox = Sandbox::with("programs/letters.c", "");
+    for input in ["aa", "bb", "cc", "dd", "xx", "xabcd", "R\x01!"] {
+        sandbox.write(&format!("in/{input}"), input);
+    }
+    let merge = |flag: &str, folder: &str| {
+        let output = expect(
+            0,
+            &mut sandbox.command("./target", &format!("{flag} -create_missing_dirs=1 {folder} in")),
+        );
+        assert_has(&output, "deadly signal");
+        (sandbox.list(folder).len(), between(&output, "new files with ", " new coverage edges").to_owned())
+    };
+    let (plain_files, plain_coverage) = merge("-merge=1", "plain");
+    let (files, coverage) = merge("-set_cover_merge=1", "work/corpus");
+    assert_eq!(coverage, plain_coverage);
+    assert!(files <= 3 && files < plain_files, "{files} and {plain_files} files");
+    assert!(sandbox.corpus().contains(&b"xabcd".to_vec()));
+    assert_eq!(merge("-set_cover_merge=1", "work/corpus").0, files);
+}
+
+#[test]
+fn minimising_a_crash_shortens_a_field_together_with_its_length() {
+    let sandbox = Sandbox::with("programs/letters.c", "");
+    sandbox.write("crash", "R\x08....!...");
+    expect(0, &mut sandbox.command("./target", "-minimize_crash=1 -exact_artifact_path=least crash"));
+    assert_eq!(sandbox.read("least"), "R\x01!");
+}

@@ -40,7 +40,7 @@ const FLAGS: &[(&str, Option<i64>, &str)] = &[
     ("timeout_exitcode", Some(70), "the exit status after a timeout"),
     ("close_fd_mask", Some(0), "discard the target's standard output (1), error (2) or both (3)"),
     ("merge", Some(0), "add to the first folder the inputs of the others that bring coverage"),
-    ("set_cover_merge", Some(0), "the same as -merge"),
+    ("set_cover_merge", Some(0), "like -merge, but add as few inputs as possible"),
     ("merge_control_file", None, "lets a later merge skip the inputs that failed in this one"),
     ("minimize_crash", Some(0), "shorten a failing input"),
     ("cleanse_crash", Some(0), "blank a failing input's other bytes, into -exact_artifact_path"),

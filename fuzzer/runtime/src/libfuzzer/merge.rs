@@ -1,7 +1,9 @@
 //! `./target -merge=1 OUT IN...`: adds to OUT the inputs that bring coverage, the shortest first.
 //!
 //! Each is written as soon as it is chosen, so a merge that was cut short goes on when it is run again.
+//! `-set_cover_merge=1` runs the inputs in the same way, to report those that fail, and only then chooses.
 
+use super::set_cover;
 use std::collections::HashSet;
 use std::ffi::c_int;
 use std::fs::{self, File};
@@ -65,32 +67,51 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
     // libFuzzer does not take empty files for inputs.
     inputs.retain(|input| !input.is_empty() && skipped.insert(name_of(input)));
 
+    let is_set_cover = invocation.flags.is_on("set_cover_merge");
+    let mut pinned = HashSet::new();
+    let mut failed = HashSet::new();
     let (mut files, mut new_features, mut new_edges) = (0, 0, 0);
     if !inputs.is_empty() {
         let shape =
             Shape { seeds: &inputs, max_len, workers: 1, runs: Some(inputs.len() as u64), restarts: true };
         let mut session = Session::start(invocation, &shape)?;
-        drop(inputs);
+        if !is_set_cover {
+            inputs = Vec::new();
+        }
         while !session.launcher.is_finished() {
             for event in session.poll()? {
-                match (event, &mut control) {
-                    (Event::Input { serial, input, edges, features, .. }, _)
-                        if !present.contains(&name_of(&input)) =>
-                    {
-                        (files, new_features, new_edges) =
-                            (files + 1, new_features + features, new_edges + edges);
+                match event {
+                    Event::Input { input, is_pinned: true, .. } if is_set_cover => _ = pinned.insert(input),
+                    Event::Input { input, .. } if is_set_cover || present.contains(&name_of(&input)) => {}
+                    Event::Input { serial, input, edges, features, .. } => {
+                        files += 1;
+                        new_features += features;
+                        new_edges += edges;
                         corpus.put(serial, input);
                     }
-                    (Event::Failure { input, .. }, Some(control)) => {
-                        writeln!(control, "{FAILED}{}", name_of(&input))?
+                    Event::Failure { input, .. } => {
+                        if let Some(control) = &mut control {
+                            writeln!(control, "{FAILED}{}", name_of(&input))?;
+                        }
+                        failed.insert(name_of(&input));
                     }
-                    _ => {}
                 }
             }
             corpus.flush()?;
         }
         // Failing inputs do not fail a merge.
         session.forgive();
+        if is_set_cover {
+            inputs.retain(|input| !failed.contains(&name_of(input)));
+            let kept = inputs.iter().take_while(|input| present.contains(&name_of(input))).count();
+            let cover = set_cover::choose(invocation.replayer()?, &inputs, kept, &pinned, || {
+                session.is_asked_to_stop()
+            })?;
+            let cover = cover.unwrap_or_default();
+            (0..).zip(&cover.inputs).for_each(|(serial, input)| corpus.put(serial, input.to_vec()));
+            corpus.flush()?;
+            (files, new_features, new_edges) = (cover.inputs.len(), cover.new_features, cover.new_edges);
+        }
         if let Some(status) = session.cut_short()? {
             return Ok(status);
         }

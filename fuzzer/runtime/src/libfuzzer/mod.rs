@@ -7,6 +7,7 @@ mod minimize;
 mod progress;
 mod replay;
 mod session;
+mod set_cover;
 mod start_command;
 
 use kraken_campaign::target::replay::Replayer;

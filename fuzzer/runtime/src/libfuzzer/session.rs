@@ -159,7 +159,8 @@ impl<'a> Session<'a> {
         Ok(events)
     }
 
-    fn is_asked_to_stop(&self) -> bool {
+    /// Whether a signal has asked the process to end.
+    pub(super) fn is_asked_to_stop(&self) -> bool {
         self.requests.stop.load(Relaxed) || self.asked_to_finish.load(Relaxed)
     }
 

@@ -1,0 +1,67 @@
+//! The choice of inputs for `./target -set_cover_merge=1`, which is the one that `kraken merge` makes.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::Result;
+use kraken_campaign::target::forkserver::CoverageRunner;
+use kraken_campaign::target::forkserver::measurement::{EdgeNumbering, Measurement};
+use kraken_campaign::target::replay::Replayer;
+use kraken_policy::feature::Feature;
+use kraken_policy::set_cover::{Candidate, select};
+
+/// The inputs to add to a corpus, and what they bring to it.
+#[derive(Debug, Default)]
+pub(super) struct Cover<'a> {
+    pub inputs: Vec<&'a [u8]>,
+    pub new_features: u64,
+    pub new_edges: u64,
+}
+
+/// Measures `inputs`, of which the corpus has the first `kept`, and chooses among the others. Those that are `pinned`
+/// are always chosen. There is no result if it `is_interrupted`.
+pub(super) fn choose<'a>(
+    replayer: Replayer,
+    inputs: &'a [Vec<u8>],
+    kept: usize,
+    pinned: &HashSet<Vec<u8>>,
+    is_interrupted: impl Fn() -> bool,
+) -> Result<Option<Cover<'a>>> {
+    let mut runner = CoverageRunner::new(replayer.target, replayer.limits)?;
+    let mut numbering = EdgeNumbering::default();
+    let mut candidates = Vec::new();
+    for (index, input) in inputs.iter().enumerate() {
+        if is_interrupted() {
+            return Ok(None);
+        }
+        let measurement = runner.run(input, None)?.map(|counters| Measurement::new(counters, None));
+        let mut candidate =
+            Candidate { len: input.len(), features: numbering.features(measurement.unwrap_or_default()) };
+        if pinned.contains(input) {
+            candidate.pin(index);
+        }
+        candidates.push(candidate);
+    }
+    let chosen = select(&candidates, kept);
+    let before = Reached::by(&candidates[..kept]);
+    let after = Reached::by(candidates[..kept].iter().chain(chosen.iter().map(|&index| &candidates[index])));
+    Ok(Some(Cover {
+        inputs: chosen.iter().map(|&index| &inputs[index][..]).collect(),
+        new_features: after.features - before.features,
+        new_edges: after.edges - before.edges,
+    }))
+}
+
+/// The counts that libFuzzer's last line of a merge is made from.
+struct Reached {
+    features: u64,
+    edges: u64,
+}
+
+impl Reached {
+    fn by<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> Self {
+        let features: BTreeSet<Feature> =
+            candidates.into_iter().flat_map(|candidate| &candidate.features).copied().collect();
+        let edges: BTreeSet<usize> = features.iter().filter_map(|feature| feature.edge()).collect();
+        Self { features: features.len() as u64, edges: edges.len() as u64 }
+    }
+}

@@ -1,5 +1,6 @@
 //! Tests of `kraken`, `kraken-cc` and the targets that they make.
 
+mod added;
 mod builds;
 mod ci;
 mod compatibility;

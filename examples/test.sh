@@ -12,9 +12,9 @@ cd "$examples"
 cargo fmt --check
 # Clippy lints them as it builds them: `cargo clippy` would go through all that they depend on once more.
 build() { RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings cargo build --locked "$@"; }
-# Two of them want features of libafl_targets that do not go together.
-build --workspace --exclude example-campaign
-build --package example-campaign
+# The engines want other features of libafl_targets than the rest, and those do not go together.
+build --workspace --exclude example-campaign --exclude example-stock
+build --package example-campaign --package example-stock
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -36,3 +36,10 @@ kraken fuzz ./target -j 2 --stop-on-finding --time 5m 2> output || true
 grep '^new finding: sigabrt' output || { cat output && exit 1; }
 # What the added feedback kept is in the corpus.
 (($(find kraken-work/corpus -type f | wc -l) >= 12))
+
+# Kraken's own stages are turned off in this build, so each step towards the bug is made by a stock mutator.
+kraken-cc -g -O1 -fsanitize=fuzzer -DONLY_ADDED_MUTATORS --kraken-engine="$built/libexample_stock.a" \
+  "$examples/stock/harness.c" -o maze
+printf 'a seed' > seed
+kraken fuzz ./maze -o maze-work -i seed --dict "$examples/stock/moves.dict" -j 2 --stop-on-finding --time 5m 2> output || true
+grep '^new finding: sigabrt' output || { cat output && exit 1; }

@@ -10,6 +10,7 @@ mod folder;
 mod grouping;
 mod json;
 mod libfuzzer;
+mod logging;
 mod options;
 mod programs;
 mod puzzles;

@@ -1,0 +1,24 @@
+//! The lines that `-v` and `RUST_LOG` add.
+
+use crate::support::{FINDING, Sandbox, assert_has, expect};
+
+#[test]
+fn debugging_lines_are_shown_only_on_request() {
+    let sandbox = Sandbox::with("programs/one_bug.c", "");
+    sandbox.write("seeds/crash", "passworda");
+    let fuzz = |folder: &str, flag: &str, rust_log: &str| {
+        let arguments =
+            format!("fuzz ./target -i seeds -o {folder} -j 2 --time 4s --sync {folder}-store {flag}");
+        expect(FINDING, sandbox.command("kraken", &arguments).env("RUST_LOG", rust_log))
+    };
+    let quiet = fuzz("quiet", "", "");
+    assert!(!quiet.contains(" DEBUG "), "{quiet}");
+    let verbose = fuzz("verbose", "-v", "");
+    for part in
+        ["DEBUG libafl_kraken::launcher", "DEBUG kraken_sync", "DEBUG kraken_manager::triage", " ll_mp"]
+    {
+        assert_has(&verbose, part);
+    }
+    let chosen = fuzz("chosen", "", "kraken_sync=debug");
+    assert!(chosen.contains("DEBUG kraken_sync") && !chosen.contains("DEBUG libafl_kraken"), "{chosen}");
+}

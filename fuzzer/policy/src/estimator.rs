@@ -1,16 +1,16 @@
-//! How likely an execution is to be new, old or a collision (Eq. 1-6).
+//! Estimates how likely an execution is to have each of three [outcomes](Outcomes) (Eq. 1-6).
 
 use serde::{Deserialize, Serialize};
 use statrs::function::gamma::{digamma, ln_gamma};
 
-/// One value for each outcome of an execution.
+/// One value, such as a count or a probability, for each outcome of an execution: new, old or a collision.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcomes<T> {
-    /// It reached something new to the whole campaign.
+    /// The execution reached coverage that was new to the whole campaign.
     pub new: T,
-    /// It reached nothing new.
+    /// The execution reached nothing new.
     pub old: T,
-    /// It reached something new to its own worker only.
+    /// The execution reached coverage that was new to its worker, but another worker had reached it first.
     pub collision: T,
 }
 
@@ -35,10 +35,12 @@ impl Outcomes<f64> {
     }
 }
 
+/// The most fixed-point steps in one fit of α.
 const MAX_STEPS: usize = 20;
 /// The fit stops once a step moves α by no more than this, in the L1 norm.
 const TOLERANCE: f64 = 0.001;
-/// An outcome that was never seen would otherwise drive its α to zero, where Ψ is undefined.
+/// The least α. An outcome that was never seen would otherwise drive its α to zero, where the digamma
+/// function Ψ is undefined.
 const MIN_ALPHA: f64 = 0.001;
 
 /// A Dirichlet prior over the three outcomes, refitted to each sample it is given.

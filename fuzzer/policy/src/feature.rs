@@ -10,13 +10,14 @@ const INDEX_BITS: u32 = 27;
 /// The number of buckets into which an edge's hit count is sorted.
 const BUCKETS: u32 = 8;
 
-/// A kind of feedback. A new one is added at the end, since the order gives the features their numbers.
+/// A kind of feedback. Add a new one at the end, since the order of the variants gives the features their
+/// numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Domain {
     /// An edge was taken, and its hit count was in one bucket.
     Edges,
-    /// A LibAFL feedback that the user added wanted an input. Such a feedback does not say why, so each input that it
-    /// wants has a feature of its own.
+    /// A LibAFL feedback that the user added found an input interesting. Such a feedback does not say why, so
+    /// each of these inputs has a feature of its own.
     AddedFeedback,
 }
 
@@ -44,7 +45,7 @@ impl Feature {
         Self::new(Domain::Edges, edge * BUCKETS as usize + bucket as usize)
     }
 
-    /// Its domain. There is none if the feature was read from damaged memory.
+    /// The feature's domain. There is none if the feature was read from damaged memory.
     #[inline]
     pub fn domain(self) -> Option<Domain> {
         Domain::ALL.get((self.0 >> INDEX_BITS) as usize).copied()
@@ -55,13 +56,13 @@ impl Feature {
         (self.0 % (1 << INDEX_BITS)) as usize
     }
 
-    /// Its edge, if it is of [`Domain::Edges`].
+    /// The feature's edge, if the feature is of [`Domain::Edges`].
     #[inline]
     pub fn edge(self) -> Option<usize> {
         (self.domain() == Some(Domain::Edges)).then(|| self.index() / BUCKETS as usize)
     }
 
-    /// For a feature of an edge, its bucket as one bit. A classified map of edges holds these bits.
+    /// The hit count bucket of an edge's feature, as one bit. A classified map of edges holds these bits.
     #[inline]
     pub fn bucket_bit(self) -> u8 {
         1 << (self.0 % BUCKETS)

@@ -1,16 +1,18 @@
-//! Takes out of a failing input what the failure does not need.
+//! Minimises a failing input: removes or blanks the bytes that the failure does not need.
 
 use std::ops::ControlFlow::{self, Continue};
 
-/// Says whether an input still fails, or ends the search. Each input that it accepts is the best so far.
+/// Runs an input and says whether it still fails, or breaks to end the search. Each input that still fails
+/// becomes the best one so far.
 pub type Test<'a, T, B> = dyn FnMut(&[T]) -> ControlFlow<B, bool> + 'a;
 
-/// Removes ever smaller runs of bytes or other items, until no single one can go.
+/// Removes ever smaller runs of bytes or other items, until no single item can be removed.
 pub fn shorten<T: Clone, B>(input: &mut Vec<T>, still_fails: &mut Test<T, B>) -> ControlFlow<B> {
     loop {
         let before = input.len();
         let halves = std::iter::successors(Some(before / 2), |width| Some(width / 2));
-        // Fields and escapes are a few bytes wide and begin anywhere, so the narrowest widths try each place.
+        // Fields and escapes are a few bytes wide and can begin anywhere, so widths up to 4 are tried at
+        // every offset.
         for width in halves.take_while(|&width| width > 4).chain([4, 3, 2, 1]) {
             let mut end = input.len();
             while end >= width {
@@ -28,7 +30,7 @@ pub fn shorten<T: Clone, B>(input: &mut Vec<T>, still_fails: &mut Test<T, B>) ->
     }
 }
 
-/// Takes each byte for the length of what follows it, and shortens both together.
+/// Treats each byte as a length field, and tries to shorten the field's value and its payload together.
 pub fn shorten_fields<B>(input: &mut Vec<u8>, still_fails: &mut Test<u8, B>) -> ControlFlow<B> {
     let mut at = 0;
     while at < input.len() {
@@ -50,7 +52,7 @@ pub fn shorten_fields<B>(input: &mut Vec<u8>, still_fails: &mut Test<u8, B>) -> 
     Continue(())
 }
 
-/// Shortens `input` in every way, until none helps.
+/// Applies [`shorten`] and [`shorten_fields`] in turn, until neither makes `input` shorter.
 pub fn minimise<B>(input: &mut Vec<u8>, still_fails: &mut Test<u8, B>) -> ControlFlow<B> {
     loop {
         shorten(input, still_fails)?;
@@ -62,7 +64,8 @@ pub fn minimise<B>(input: &mut Vec<u8>, still_fails: &mut Test<u8, B>) -> Contro
     }
 }
 
-/// Overwrites each byte that it can with a space or 0xff, so that little is left of private data.
+/// Overwrites each byte that the failure does not need with a space or 0xff, so that little private data is
+/// left.
 pub fn blank<B>(input: &mut [u8], still_fails: &mut Test<u8, B>) -> ControlFlow<B> {
     const BLANKS: [u8; 2] = [b' ', 0xff];
     let mut changed = true;
@@ -99,7 +102,7 @@ mod tests {
 
     #[test]
     fn only_what_the_failure_needs_is_left() {
-        // It needs an even length, so no single byte can go.
+        // The failure needs an even length, so no single byte can be removed.
         let mut fails = |input: &[u8]| -> ControlFlow<(), bool> {
             Continue(input.len().is_multiple_of(2) && input.contains(&b'x') && input.contains(&b'y'))
         };

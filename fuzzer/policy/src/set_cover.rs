@@ -1,16 +1,16 @@
-//! Picks few inputs that have all the features of many.
+//! Corpus minimisation by greedy set cover: picks a few inputs that have all the features of many.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use crate::feature::{Domain, Feature, FeatureCounts};
 
-/// An input, as far as the choice goes.
+/// An input that may be selected.
 #[derive(Debug, Clone, Default)]
 pub struct Candidate {
-    /// Its length in bytes.
+    /// The input's length in bytes.
     pub len: usize,
-    /// Its features, each once.
+    /// The input's features, without duplicates.
     pub features: Vec<Feature>,
 }
 
@@ -21,9 +21,11 @@ impl Candidate {
     }
 }
 
-/// The indices of candidates that, with the first `kept`, have every feature. None of them can be left out.
+/// Returns the indices of candidates that, together with the first `kept` candidates, have every feature.
+/// None of the returned candidates is redundant.
 ///
-/// The least such set is NP-hard to find, so this takes whichever adds most, and the shorter of two that add as much.
+/// Finding the smallest such set is NP-hard. So this repeatedly takes the candidate that adds the most
+/// features, and the shorter of two that add equally many.
 pub fn select(candidates: &[Candidate], kept: usize) -> Vec<usize> {
     let features = |index: usize| candidates[index].features.iter().copied();
     let mut holders = FeatureCounts::default();
@@ -32,7 +34,8 @@ pub fn select(candidates: &[Candidate], kept: usize) -> Vec<usize> {
     let mut queue: BinaryHeap<_> =
         (kept..candidates.len()).map(|index| rank(index, features(index).len())).collect();
     let mut chosen = Vec::new();
-    // A gain only falls, so one that is still as it was queued is the greatest.
+    // A candidate's gain can only fall. So if the first one in the queue still has the gain with which it was
+    // queued, no other has more.
     while let Some((queued @ 1.., Reverse((_, index)))) = queue.pop() {
         let gain = features(index).filter(|&feature| holders[feature] == 0).count();
         if gain < queued {
@@ -42,6 +45,7 @@ pub fn select(candidates: &[Candidate], kept: usize) -> Vec<usize> {
             chosen.push(index);
         }
     }
+    // Later choices may have made earlier ones redundant. Those are dropped, the longest first.
     chosen.sort_by_key(|&index| Reverse(candidates[index].len));
     chosen.retain(|&index| {
         let is_needed = features(index).any(|feature| holders[feature] == 1);

@@ -7,13 +7,13 @@ use proptest::test_runner::RngSeed;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-/// One second without finds.
+/// A window of one second without new inputs.
 fn window(workers: usize, executions: u64) -> Observation {
     let counts = Outcomes { old: executions, ..Outcomes::default() };
     Observation { workers, seconds: 1.0, counts, cpu_share: None }
 }
 
-/// One second of linear scaling, with the given finds.
+/// A window of one second in which speed scales linearly, with these counts of new inputs and collisions.
 fn linear(workers: usize, new: u64, collision: u64) -> Observation {
     let old = 100_000 * workers as u64 - new - collision;
     Observation { counts: Outcomes { new, old, collision }, ..window(workers, 0) }
@@ -85,7 +85,7 @@ fn a_window_of_another_count_or_no_length_moves_nothing() {
 }
 
 #[test]
-fn adaptive_does_not_credit_a_rival_with_another_counts_window() {
+fn adaptive_does_not_credit_a_candidate_with_another_counts_window() {
     // The workers never retire, and are fastest just when fewer were asked for.
     let machine = |_, asked| window(8, if asked == 8 { 1000 } else { 9000 });
     let asked = counts(&run(&mut Adaptive::new(8), 100, machine));
@@ -102,7 +102,7 @@ fn adaptive_gives_up_speed_to_avoid_collisions() {
 
 #[test]
 fn adaptive_forgets_the_collisions_of_the_first_seconds() {
-    // Without fading, the cap would seem to lose nine finds in ten for minutes.
+    // Without fading, the cap would seem for minutes to lose nine new inputs in ten to collisions.
     let machine =
         |index, workers| if index == 0 { linear(workers, 0, 30_000) } else { linear(workers, 30, 0) };
     let asked = counts(&run(&mut Adaptive::new(8), 150, machine));
@@ -134,7 +134,8 @@ fn adaptive_explains_each_change_with_figures() {
     );
 }
 
-/// A window, and whether it ran the count that was asked for instead of its own.
+/// Generates a window, and whether the test should replace its number of workers by the one that was asked
+/// for.
 fn any_window() -> impl Strategy<Value = (Observation, bool)> {
     let count = || prop_oneof![Just(0), 0..10_000u64, any::<u64>(), Just(u64::MAX)];
     let number = |usual| prop_oneof![8 => usual, 1 => Just(0.0), 1 => prop::num::f64::ANY];

@@ -8,14 +8,15 @@ use kraken_policy::parallelism::{Observation, Parallelism};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-/// Runs `policy` for `windows` windows. `machine` is given each window's index and worker count.
+/// Runs `policy` for `windows` windows. `machine` simulates each window, given its index and its number of
+/// workers.
 fn drive(
     mut policy: impl Parallelism,
     windows: usize,
     seed: u64,
     mut machine: impl FnMut(usize, usize) -> Observation,
 ) -> Vec<Observation> {
-    // The policy has a stream of its own, so that its draws do not change the machine's noise.
+    // The policy has its own random numbers, so that its draws do not change the machine's noise.
     let mut rng = StdRng::seed_from_u64(!seed);
     let mut workers = policy.start();
     (0..windows)

@@ -15,7 +15,8 @@ const SEEDS: u64 = 20;
 /// One worker's executions a second when nothing is in its way.
 const WORKER_SPEED: f64 = 1000.0;
 
-/// How a machine and a target respond to more workers. The knee is at a quarter of the cap.
+/// How a machine and a target respond to more workers. The *knee* is the number of workers past which more of
+/// them help less or do harm. It is a quarter of the cap.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scenario {
     /// Each worker adds almost a whole worker's speed.
@@ -26,9 +27,9 @@ pub enum Scenario {
     ContendedLock,
     /// Total speed levels off.
     BandwidthPlateau,
-    /// A CPU quota during the second hour only.
+    /// Another job takes CPUs in the second hour only, which acts like a CPU quota.
     Neighbour,
-    /// Speed scales, but past the knee most finds are collisions.
+    /// Speed scales, but past the knee most of a worker's new inputs are collisions.
     Collisions,
 }
 
@@ -55,7 +56,8 @@ impl Scenario {
         }
     }
 
-    /// The median coverage under `policy(cap)`, as a percentage of the best fixed count's.
+    /// The median coverage under `policy(cap)`, as a percentage of that under the best fixed number of
+    /// workers.
     pub fn score<P: Parallelism>(self, cap: usize, policy: impl Fn(usize) -> P) -> f64 {
         let knee = cap as f64 / 4.0;
         let best = self.best_fixed_count(cap, knee);
@@ -63,7 +65,7 @@ impl Scenario {
         100.0 * ours / median((1..=SEEDS).map(|seed| self.final_coverage(Fixed::new(best), knee, seed)))
     }
 
-    /// Total speed in units of one worker.
+    /// The total speed of `n` workers, in units of one worker's speed.
     fn speed(self, n: f64, knee: f64, time: f64) -> f64 {
         let quota = if n <= knee { n } else { knee * (knee / n).powf(0.3) };
         match self {
@@ -75,7 +77,7 @@ impl Scenario {
         }
     }
 
-    /// The share of a worker's finds that are new to the campaign.
+    /// The share of a worker's new inputs that are also new to the campaign.
     fn share(self, n: f64, knee: f64) -> f64 {
         let odds = if self == Self::Collisions { ((n - 1.0) / knee).powi(2) } else { 0.002 * (n - 1.0) };
         1.0 / (1.0 + odds)
@@ -89,7 +91,8 @@ impl Scenario {
         (1..=cap).max_by(|&a, &b| useful(a).total_cmp(&useful(b))).unwrap_or(1)
     }
 
-    /// Speed has 10% noise and a slow drift, and a worker that was just added idles for a second.
+    /// Simulates one campaign, and returns its coverage. Speed has 10% noise and a slow drift, and a worker
+    /// that was just added idles for a second.
     fn final_coverage(self, policy: impl Parallelism, knee: f64, seed: u64) -> f64 {
         let mut random = Random::new(seed);
         let (mut useful, mut drift, mut previous) = (0.0, 0.0, 0);
@@ -102,8 +105,8 @@ impl Scenario {
             let (share, before) = (self.share(n, knee), coverage(useful));
             useful += executions * share;
             previous = workers;
-            let finds = coverage(useful) - before;
-            let counts = random.outcomes(executions, finds, finds * (1.0 / share - 1.0));
+            let new_inputs = coverage(useful) - before;
+            let counts = random.outcomes(executions, new_inputs, new_inputs * (1.0 / share - 1.0));
             Observation { workers, seconds: WINDOW, counts, cpu_share: None }
         });
         coverage(useful)

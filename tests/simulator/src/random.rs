@@ -14,23 +14,23 @@ impl Random {
         Self(StdRng::seed_from_u64(seed))
     }
 
-    /// Uniform on (0, 1].
+    /// Draws uniformly from (0, 1].
     pub(crate) fn uniform(&mut self) -> f64 {
         1.0 - self.0.random::<f64>()
     }
 
-    /// Normal around 0, by the Box-Muller transform.
+    /// Draws from a normal distribution around 0, by the Box-Muller transform.
     pub(crate) fn normal(&mut self, deviation: f64) -> f64 {
         deviation * (-2.0 * self.uniform().ln()).sqrt() * (TAU * self.uniform()).cos()
     }
 
-    /// Splits `executions` into outcomes, given the expected numbers of new finds and of collisions.
+    /// Splits `executions` into outcomes, given the expected numbers of new inputs and of collisions.
     pub(crate) fn outcomes(&mut self, executions: f64, new: f64, collisions: f64) -> Outcomes<u64> {
         let (new, collision) = (self.poisson(new), self.poisson(collisions));
         Outcomes { new, collision, old: (executions.round() as u64).saturating_sub(new + collision) }
     }
 
-    /// Poisson, by its normal approximation for a large `mean`.
+    /// Draws from a Poisson distribution. A large `mean` uses the normal approximation.
     fn poisson(&mut self, mean: f64) -> u64 {
         if mean > 50.0 {
             return (mean + self.normal(mean.sqrt())).round() as u64;

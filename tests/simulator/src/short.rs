@@ -5,7 +5,8 @@ use kraken_policy::parallelism::{Observation, Parallelism};
 use crate::drive;
 use crate::random::Random;
 
-/// Runs a harness that finds nothing, and whose total speed is `speed(workers, second)` workers' worth.
+/// Simulates a harness that finds nothing. `speed(workers, second)` is its total speed in units of one
+/// worker's.
 ///
 /// `noise` is the standard deviation of the logarithm of a window's executions.
 pub fn synthetic(
@@ -24,12 +25,13 @@ pub fn synthetic(
     })
 }
 
-/// Runs a real library on a machine with a free CPU for each of `cap` workers.
+/// Simulates a real library on a machine with a free CPU for each of `cap` workers.
 ///
-/// Speed scales linearly, falls fivefold in the first 20 seconds, and makes a lasting jump about once
-/// in 40. The logarithm of a worker's executions has deviation `noise`, half of whose variance all
-/// workers share. Half of the first finds are collisions, and 3% of the later ones.
-/// A seed gives the same speeds whatever the policy does.
+/// Speed scales linearly with the workers. It falls fivefold in the first 20 seconds, and makes a lasting
+/// jump about once in 40 seconds. At first half of the new inputs are collisions, and later 3%.
+///
+/// `noise` is the standard deviation of the logarithm of a worker's executions. Half of that variance is
+/// common to all workers. A seed gives the same speeds whatever the policy does.
 pub fn free_machine(
     policy: impl Parallelism,
     cap: usize,
@@ -37,7 +39,7 @@ pub fn free_machine(
     noise: f64,
     seed: u64,
 ) -> Vec<Observation> {
-    let (mut machine, mut luck) = (Random::new(seed), Random::new(seed.rotate_left(32)));
+    let (mut machine, mut outcome_random) = (Random::new(seed), Random::new(seed.rotate_left(32)));
     let (mut level, half_noise) = (0.0, noise / 2f64.sqrt());
     drive(policy, seconds, seed, |second, workers| {
         let time = second as f64;
@@ -48,10 +50,13 @@ pub fn free_machine(
         let speeds: Vec<f64> = (0..cap).map(|_| 1e5 * (common + machine.normal(half_noise)).exp()).collect();
         let cpu_share = if machine.uniform() < 0.1 { 0.8 } else { 0.95 + 0.05 * machine.uniform() };
 
-        let finds = 1000.0 / (1.0 + time).powf(1.2);
+        let new_inputs = 1000.0 / (1.0 + time).powf(1.2);
         let colliding = if workers == 1 { 0.0 } else { 0.03 + 0.47 * (-time / 4.0).exp() };
-        let counts =
-            luck.outcomes(speeds[..workers].iter().sum(), finds * (1.0 - colliding), finds * colliding);
+        let counts = outcome_random.outcomes(
+            speeds[..workers].iter().sum(),
+            new_inputs * (1.0 - colliding),
+            new_inputs * colliding,
+        );
         Observation { workers, seconds: 1.0, counts, cpu_share: Some(cpu_share) }
     })
 }

@@ -5,8 +5,9 @@ use kraken_simulator::short::{executions, free_machine, synthetic};
 use kraken_simulator::{contended, median};
 
 const CAP: usize = 32;
-/// The CPU shares of workers that sleep, and of workers that wait by spinning.
+/// The CPU share of workers that wait by sleeping.
 const ASLEEP: f64 = 0.02;
+/// The CPU share of workers that wait by spinning.
 const SPINNING: f64 = 0.99;
 
 /// Prints the spread of `measure` over 100 seeds, and returns its values from least to greatest.
@@ -17,7 +18,8 @@ fn over_seeds(case: &str, measure: impl Fn(u64) -> f64) -> Vec<f64> {
     values
 }
 
-/// The noise-free speed of the counts that ran in `windows`, as a share of the peak's.
+/// The mean speed, without noise, of the numbers of workers that ran in `windows`, as a share of the peak
+/// speed.
 fn share_of_peak(windows: &[Observation], knee: f64) -> f64 {
     let total: f64 = windows.iter().map(|seen| contended(seen.workers as f64, knee)).sum();
     total / windows.len() as f64 / contended(knee, knee)

@@ -1,6 +1,8 @@
 //! Input selection by ant colony optimisation (Eq. 8-13).
 //!
-//! All of the paper's edges into an input are equal, so there is one pheromone for each input.
+//! The paper puts a pheromone τ on each edge of a graph of inputs. All edges into one input have the same
+//! value there, so this keeps one pheromone for each input. An input's chance of being picked follows from
+//! its τ and from its heuristic η, which is high for inputs that are short and fast.
 
 mod tree;
 
@@ -12,87 +14,106 @@ use tree::WeightTree;
 pub const INITIAL_PHEROMONE: f64 = 1.0;
 /// No pheromone falls below this, so that no input is forgotten.
 pub const PHEROMONE_FLOOR: f64 = 0.01;
-/// ρ in Eq. 10.
+/// ρ in Eq. 10: the share of a pheromone that evaporates in each update.
 const EVAPORATION: f64 = 0.3;
-/// q₀: how often the best input is picked outright.
-const GREED: f64 = 0.5;
+/// q₀: the probability that the best input is picked, instead of a random one.
+const GREEDY_PROBABILITY: f64 = 0.5;
 /// η of the costliest input under [`Rule::Tuned`].
 const HEURISTIC_FLOOR: f64 = 0.05;
 
-/// Under [`Rule::Tuned`], logarithms of costs are taken to span at least this. Otherwise, in a small
-/// corpus, the deepest input would get the lowest η for being slightly slower than the rest.
+/// Under [`Rule::Tuned`], the range of the costs' logarithms is widened to at least this. Otherwise, in a
+/// small corpus, the deepest input would get the lowest η for being slightly slower than the rest.
 const MIN_COST_SPAN: f64 = 8.0;
 
-/// Which reading of the paper a colony follows.
+/// The variant of ant colony optimisation (ACO) by which inputs are selected.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[doc(alias("ACO"))]
 pub enum Rule {
-    /// Costs on a logarithmic scale, priors, and no greedy pick of an exhausted input.
+    /// Kraken's default. It compares costs on a logarithmic scale, and favours inputs with rare coverage. It
+    /// never makes the greedy pick of an input whose pheromone is at the floor.
     Tuned,
-    /// As printed.
+    /// The equations as the paper prints them.
     Paper,
 }
 
-/// Eq. 8, with α = β = 1.
+/// Eq. 8, with α = β = 1: an input's weight in the pick.
 fn attractiveness(pheromone: f64, heuristic: f64) -> f64 {
     pheromone * heuristic
 }
 
-/// Eq. 9: 1 for the cheapest input and 0 for the costliest.
-fn heuristic(cost: f64, (min, max): (f64, f64)) -> f64 {
+/// Eq. 9: the heuristic η, which is 1 for the cheapest input and 0 for the costliest.
+fn heuristic(cost: f64, CostRange { min, max }: CostRange) -> f64 {
     if max > min { (max - cost) / (max - min) } else { 1.0 }
 }
 
-/// Eq. 10.
+/// Eq. 10: an input's pheromone after a round that earned `deposit`.
 pub fn updated_pheromone(pheromone: f64, deposit: f64) -> f64 {
     ((1.0 - EVAPORATION) * pheromone + EVAPORATION * deposit).max(PHEROMONE_FLOOR)
 }
 
-/// Eq. 11, normalised to Δτ. `own_regions` is the sum of RC over the input and its children.
+/// Eq. 11, normalised: the deposit Δτ for a round that added `children` to the corpus.
+///
+/// `own_regions` is the sum of RC over the input and its children. An input's RC is the number of its regions
+/// that no other worker is fuzzing.
 pub fn deposit(children: f64, own_regions: usize) -> f64 {
     let factor = children + own_regions as f64;
     factor / (factor + 1.0)
 }
 
+/// The least and the greatest cost of any input.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-struct Trail {
+struct CostRange {
+    min: f64,
+    max: f64,
+}
+
+/// What the colony knows of one input.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+struct InputState {
     pheromone: f64,
-    /// Eq. 9's factor, or its logarithm.
+    /// The input's time × length, as in Eq. 9. Under [`Rule::Tuned`] it is the logarithm of that.
     cost: f64,
+    /// A factor on the input's η.
     prior: f64,
 }
 
-/// The inputs of one worker, numbered from 0 in the order of [`Colony::add`].
+/// Selects among the inputs of one worker. They are numbered from 0 in the order of [`Colony::add`].
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Colony {
     rule: Rule,
-    /// `None` for a removed input.
-    trails: Vec<Option<Trail>>,
-    /// The number of inputs, and the sum of their pheromones.
-    totals: (f64, f64),
-    /// The least and greatest cost, and the weights that follow. `None` once an extreme has moved.
-    weights: Option<((f64, f64), WeightTree)>,
+    /// The inputs by their numbers. A removed input is `None`.
+    inputs: Vec<Option<InputState>>,
+    /// The number of inputs that have not been removed.
+    input_count: f64,
+    pheromone_sum: f64,
+    /// The inputs' weights, and the range of costs from which they were computed. This is `None` after the
+    /// range has changed, until the next pick computes every weight again.
+    weights: Option<(CostRange, WeightTree)>,
 }
 
 impl Colony {
     /// A colony with no inputs.
     pub fn new(rule: Rule) -> Self {
-        Self { rule, trails: Vec::new(), totals: (0.0, 0.0), weights: None }
+        Self { rule, inputs: Vec::new(), input_count: 0.0, pheromone_sum: 0.0, weights: None }
     }
 
     /// Adds an input of `len` bytes that takes `time`, in any unit, and returns its number.
     pub fn add(&mut self, time: u64, len: usize) -> usize {
-        self.insert(self.trails.len(), time, len);
-        self.trails.len() - 1
+        self.insert(self.inputs.len(), time, len);
+        self.inputs.len() - 1
     }
 
-    /// Adds an input under a number of the caller's, in the place of any that has it.
+    /// Adds an input under the number `input`, and replaces any input that has that number.
     pub fn insert(&mut self, input: usize, time: u64, len: usize) {
-        self.trails.resize(self.trails.len().max(input + 1), None);
-        self.put(input, Some(Trail { pheromone: INITIAL_PHEROMONE, cost: self.cost(time, len), prior: 1.0 }));
+        self.inputs.resize(self.inputs.len().max(input + 1), None);
+        self.put(
+            input,
+            Some(InputState { pheromone: INITIAL_PHEROMONE, cost: self.cost(time, len), prior: 1.0 }),
+        );
     }
 
-    /// Takes an input out. The others keep their numbers.
+    /// Removes an input. The others keep their numbers.
     pub fn remove(&mut self, input: usize) {
         self.put(input, None);
     }
@@ -100,40 +121,41 @@ impl Colony {
     /// Gives an input a new time and length.
     pub fn set_cost(&mut self, input: usize, time: u64, len: usize) {
         let cost = self.cost(time, len);
-        self.change(input, |trail| trail.cost = cost);
+        self.change(input, |state| state.cost = cost);
     }
 
     /// Multiplies an input's η by `prior`, which must be positive. [`Rule::Paper`] has no priors.
     pub fn set_prior(&mut self, input: usize, prior: f64) {
-        self.change(input, |trail| trail.prior = prior);
+        self.change(input, |state| state.prior = prior);
     }
 
     /// An input's τ, or 0 if it was removed.
     pub fn pheromone(&self, input: usize) -> f64 {
-        self.trails[input].map_or(0.0, |trail| trail.pheromone)
+        self.inputs[input].map_or(0.0, |state| state.pheromone)
     }
 
-    /// The mean τ. It falls towards the floor as the inputs stop yielding.
+    /// The mean τ. It falls towards the floor as the inputs stop leading to new ones.
     pub fn mean_pheromone(&self) -> f64 {
-        self.totals.1 / self.totals.0.max(1.0)
+        self.pheromone_sum / self.input_count.max(1.0)
     }
 
-    /// Sets an input's τ. Values that Eq. 10 cannot give are brought into its range.
+    /// Sets an input's τ. A value outside the range of Eq. 10 is clamped to that range.
     pub fn set_pheromone(&mut self, input: usize, pheromone: f64) {
         let pheromone = if pheromone.is_nan() { 0.0 } else { pheromone };
-        self.change(input, |trail| trail.pheromone = pheromone.clamp(PHEROMONE_FLOOR, 1.0));
+        self.change(input, |state| state.pheromone = pheromone.clamp(PHEROMONE_FLOOR, 1.0));
     }
 
-    /// The pseudo-random proportional rule (Eq. 12 and 13). `None` if there are no inputs.
+    /// Picks an input by the pseudo-random proportional rule (Eq. 12 and 13), or `None` if there are no
+    /// inputs.
     pub fn pick(&mut self, rng: &mut (impl Rng + ?Sized)) -> Option<usize> {
-        let (_, tree) = self.weights.get_or_insert_with(|| weigh(self.rule, &self.trails));
+        let (_, tree) = self.weights.get_or_insert_with(|| all_weights(self.rule, &self.inputs));
         if tree.total() <= 0.0 {
             return None;
         }
-        if rng.random::<f64>() <= GREED {
+        if rng.random::<f64>() <= GREEDY_PROBABILITY {
             let best = tree.heaviest();
             // At the floor a round no longer lowers τ, so the same input would win for ever.
-            let exhausted = self.trails[best].is_some_and(|trail| trail.pheromone <= PHEROMONE_FLOOR);
+            let exhausted = self.inputs[best].is_some_and(|state| state.pheromone <= PHEROMONE_FLOOR);
             if self.rule == Rule::Paper || !exhausted {
                 return Some(best);
             }
@@ -148,45 +170,50 @@ impl Colony {
         }
     }
 
-    fn change(&mut self, input: usize, edit: impl FnOnce(&mut Trail)) {
-        if let Some(mut trail) = self.trails[input] {
-            edit(&mut trail);
-            self.put(input, Some(trail));
+    fn change(&mut self, input: usize, edit: impl FnOnce(&mut InputState)) {
+        if let Some(mut state) = self.inputs[input] {
+            edit(&mut state);
+            self.put(input, Some(state));
         }
     }
 
-    fn put(&mut self, input: usize, trail: Option<Trail>) {
-        let old = std::mem::replace(&mut self.trails[input], trail);
-        for (sign, trail) in [(-1.0, old), (1.0, trail)] {
-            if let Some(trail) = trail {
-                self.totals = (self.totals.0 + sign, self.totals.1 + sign * trail.pheromone);
+    /// Stores or removes an input, and updates the sums and the weights.
+    fn put(&mut self, input: usize, state: Option<InputState>) {
+        let old = std::mem::replace(&mut self.inputs[input], state);
+        for (sign, state) in [(-1.0, old), (1.0, state)] {
+            if let Some(state) = state {
+                self.input_count += sign;
+                self.pheromone_sum += sign * state.pheromone;
             }
         }
-        let (old, new) = (old.map(|trail| trail.cost), trail.map(|trail| trail.cost));
+        let (old, new) = (old.map(|state| state.cost), state.map(|state| state.cost));
         let Some((range, tree)) = &mut self.weights else { return };
-        let left_extreme = old != new && old.is_some_and(|cost| cost == range.0 || cost == range.1);
-        let passed_extreme = new.is_some_and(|cost| cost < range.0 || cost > range.1);
+        let left_extreme = old != new && old.is_some_and(|cost| cost == range.min || cost == range.max);
+        let passed_extreme = new.is_some_and(|cost| cost < range.min || cost > range.max);
         if left_extreme || passed_extreme || input >= tree.capacity() {
             self.weights = None;
         } else {
-            tree.set(input, weight(self.rule, trail, *range));
+            tree.set(input, weight(self.rule, state, *range));
         }
     }
 }
 
-fn weight(rule: Rule, trail: Option<Trail>, range: (f64, f64)) -> f64 {
-    let Some(Trail { pheromone, cost, prior }) = trail else { return 0.0 };
+fn weight(rule: Rule, state: Option<InputState>, range: CostRange) -> f64 {
+    let Some(InputState { pheromone, cost, prior }) = state else { return 0.0 };
     match rule {
         Rule::Tuned => {
-            let cheapness = heuristic(cost, (range.0, range.1.max(range.0 + MIN_COST_SPAN)));
+            let widened = CostRange { max: range.max.max(range.min + MIN_COST_SPAN), ..range };
+            let cheapness = heuristic(cost, widened);
             attractiveness(pheromone, prior * (HEURISTIC_FLOOR + (1.0 - HEURISTIC_FLOOR) * cheapness))
         }
         Rule::Paper => attractiveness(pheromone, heuristic(cost, range)),
     }
 }
 
-fn weigh(rule: Rule, trails: &[Option<Trail>]) -> ((f64, f64), WeightTree) {
-    let costs = trails.iter().flatten().map(|trail| trail.cost);
-    let range = costs.fold((f64::MAX, f64::MIN), |(min, max), cost| (min.min(cost), max.max(cost)));
-    (range, WeightTree::new(trails.iter().map(|&trail| weight(rule, trail, range))))
+fn all_weights(rule: Rule, inputs: &[Option<InputState>]) -> (CostRange, WeightTree) {
+    let costs = inputs.iter().flatten().map(|state| state.cost);
+    let empty = CostRange { min: f64::MAX, max: f64::MIN };
+    let range =
+        costs.fold(empty, |range, cost| CostRange { min: range.min.min(cost), max: range.max.max(cost) });
+    (range, WeightTree::new(inputs.iter().map(|&state| weight(rule, state, range))))
 }

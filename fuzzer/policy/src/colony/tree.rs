@@ -8,7 +8,8 @@ struct Node {
     max: f64,
 }
 
-/// Non-negative weights. Node 1 is the root, and the second half of `nodes` holds the leaves.
+/// A binary tree whose leaves are non-negative weights. Node 1 is the root, and the second half of `nodes`
+/// holds the leaves.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct WeightTree {
     nodes: Vec<Node>,
@@ -21,7 +22,7 @@ impl WeightTree {
         for (node, weight) in tree.nodes[leaves..].iter_mut().zip(weights) {
             *node = Node { sum: weight, max: weight };
         }
-        (1..leaves).rev().for_each(|node| tree.join(node));
+        (1..leaves).rev().for_each(|node| tree.update_from_children(node));
         tree
     }
 
@@ -38,11 +39,11 @@ impl WeightTree {
         self.nodes[node] = Node { sum: weight, max: weight };
         while node > 1 {
             node /= 2;
-            self.join(node);
+            self.update_from_children(node);
         }
     }
 
-    /// Eq. 12: the heaviest leaf, and the newest among equals.
+    /// Eq. 12: the index of the greatest weight. Among equal weights, the last one wins.
     pub(super) fn heaviest(&self) -> usize {
         self.descend(|left, right| right.max >= left.max)
     }
@@ -67,7 +68,7 @@ impl WeightTree {
         node - self.capacity()
     }
 
-    fn join(&mut self, node: usize) {
+    fn update_from_children(&mut self, node: usize) {
         let (left, right) = (self.nodes[2 * node], self.nodes[2 * node + 1]);
         self.nodes[node] = Node { sum: left.sum + right.sum, max: left.max.max(right.max) };
     }

@@ -1,10 +1,10 @@
-//! The baseline that never adapts.
+//! The policy that never changes the number of workers.
 
 use rand::Rng;
 
 use super::{Decision, Observation, Parallelism};
 
-/// Always runs as many workers as the cap allows.
+/// A policy that always runs the same number of workers, as LibAFL's own launcher does.
 #[derive(Debug, Clone)]
 pub struct Fixed {
     workers: usize,

@@ -1,4 +1,7 @@
-//! How many workers to run (Eq. 7, Algorithm 1).
+//! Policies that choose how many workers to run (Eq. 7, Algorithm 1).
+//!
+//! The manager divides a campaign into *windows* of a second or more. After each window it gives the policy
+//! an [`Observation`], and gets a [`Decision`].
 
 mod adaptive;
 mod fixed;
@@ -11,8 +14,9 @@ pub use self::fixed::Fixed;
 pub use self::paper::Paper;
 use crate::estimator::Outcomes;
 
-/// What a campaign did in one window, during which the number of workers did not change.
+/// The measurements of one window, which is a period in which the number of workers did not change.
 #[derive(Debug, Clone, Copy, PartialEq)]
+#[doc(alias("window"))]
 pub struct Observation {
     /// The number of workers that ran.
     pub workers: usize,
@@ -29,7 +33,7 @@ impl Observation {
         self.counts.map(|count| count as f64)
     }
 
-    /// Executions a second, unless the window has no length or ran another count than `asked`.
+    /// The executions per second, or `None` if the window has no length or did not run `asked` workers.
     fn speed_of(&self, asked: usize) -> Option<f64> {
         let speed = self.outcomes().sum() / self.seconds;
         (self.workers == asked && self.seconds > 0.0 && self.seconds.is_finite() && speed.is_finite())
@@ -37,22 +41,24 @@ impl Observation {
     }
 }
 
-/// A policy's answer to one window.
+/// The number of workers that a policy has chosen after a window, and its reason.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Decision {
     /// The number of workers wanted for the next window.
     pub workers: usize,
-    /// Why, in plain words.
+    /// The reason for the choice, in plain words.
     pub reason: String,
 }
 
-/// Chooses the number of workers, between 1 and a cap. A cap of 0 counts as 1.
+/// A policy that chooses the number of workers, between 1 and a cap. A cap of 0 counts as 1.
+#[doc(alias("policy"))]
 pub trait Parallelism {
     /// The number of workers to start with.
     fn start(&self) -> usize;
 
-    /// Decides on the next window, given the last.
+    /// Chooses the number of workers for the next window, given the measurements of the last one.
     ///
-    /// A window that has no length, or ran another count than was asked for, is not used.
-    fn step(&mut self, seen: &Observation, rng: &mut dyn Rng) -> Decision;
+    /// A window is ignored if it has no length, or if it did not run the number of workers that was asked
+    /// for.
+    fn step(&mut self, window: &Observation, rng: &mut dyn Rng) -> Decision;
 }

@@ -7,15 +7,19 @@ use rand::{Rng, RngExt};
 use super::{Decision, Observation, Parallelism};
 use crate::estimator::{Estimator, Outcomes};
 
-/// Algorithm 1: starts with two workers, then adds or retires one after every window.
+/// The simulated annealing of the paper's Algorithm 1. It starts with two workers, and adds or retires one
+/// after every window.
 #[derive(Debug, Clone)]
+#[doc(alias("simulated annealing", "annealer"))]
 pub struct Paper {
     cap: usize,
     workers: usize,
     estimators: BTreeMap<usize, Estimator>,
+    /// The lowest score so far.
     lowest: f64,
+    /// The highest score so far.
     highest: f64,
-    /// The count that scored `highest`.
+    /// The number of workers that scored `highest`.
     best: usize,
 }
 
@@ -48,7 +52,7 @@ impl Paper {
     }
 }
 
-/// Eq. 7: the workers' total `speed`, raised by finds and lowered by collisions.
+/// Eq. 7: the workers' total `speed`, raised by new inputs and lowered by collisions.
 fn objective(p: Outcomes<f64>, speed: f64) -> f64 {
     (p.new + 1.0) / (p.collision + 1.0) * speed
 }
@@ -58,11 +62,11 @@ impl Parallelism for Paper {
         self.cap.min(2)
     }
 
-    fn step(&mut self, seen: &Observation, rng: &mut dyn Rng) -> Decision {
-        let Some(speed) = seen.speed_of(self.workers) else {
+    fn step(&mut self, window: &Observation, rng: &mut dyn Rng) -> Decision {
+        let Some(speed) = window.speed_of(self.workers) else {
             return Decision { workers: self.workers, reason: "waiting for a usable window".into() };
         };
-        let p = self.estimators.entry(self.workers).or_default().estimate(seen.outcomes());
+        let p = self.estimators.entry(self.workers).or_default().estimate(window.outcomes());
         let score = objective(p, speed);
         let next =
             if self.should_add(score, rng) { self.workers.saturating_add(1) } else { self.workers - 1 };

@@ -1,20 +1,22 @@
-//! How the current number of workers behaves: its speed, the noise in it, and its use of the CPUs.
+//! Tracks the speed of the current number of workers, the noise in that speed, and the workers' use of the
+//! CPUs.
 
 use std::collections::VecDeque;
 
-/// A shift is a difference between the last `RECENT` windows and the rest of the last `HISTORY`.
+/// A shift in speed is detected by comparing the last `RECENT` windows with the windows before them.
 const RECENT: usize = 3;
+/// The number of windows whose speeds are kept.
 const HISTORY: usize = 15;
-/// The least shift in log speed that counts, however quiet the target.
+/// The least change in log speed that counts as a shift, however little noise there is.
 const MIN_SHIFT: f64 = 0.2;
-/// Workers with at least this share of a CPU each are not waiting for one another.
+/// Workers that each get at least this share of a CPU are not waiting for one another.
 const BUSY_SHARE: f64 = 0.7;
-/// The CPU share is the median of this many windows, so that start-up and brief dips do not count.
-const SHARES: usize = 5;
-/// The noise is a plain mean of up to this many samples, and an exponential one afterwards.
+/// The CPU share is taken as the median of this many windows, so that start-up and brief dips do not count.
+const CPU_SHARE_WINDOWS: usize = 5;
+/// The variance is a plain mean of up to this many samples, and an exponential moving average afterwards.
 const NOISE_MEMORY: f64 = 20.0;
 
-/// Statistics of the windows that ran the current count. Speeds are logarithms.
+/// Statistics of the windows that ran the current number of workers. All speeds are logarithms.
 #[derive(Debug, Clone)]
 pub(super) struct Baseline {
     speeds: VecDeque<f64>,
@@ -24,7 +26,7 @@ pub(super) struct Baseline {
 }
 
 impl Default for Baseline {
-    /// Presumes 10% noise, by one sample's worth.
+    /// Starts from an assumed noise of 10%, which weighs as much as one sample.
     fn default() -> Self {
         Self { speeds: VecDeque::new(), cpu_shares: VecDeque::new(), variance: 0.01, variance_samples: 1.0 }
     }
@@ -33,10 +35,11 @@ impl Default for Baseline {
 impl Baseline {
     pub(super) fn record(&mut self, speed: f64, cpu_share: Option<f64>) {
         if let Some(share) = cpu_share {
-            push_bounded(&mut self.cpu_shares, share, SHARES);
+            push_bounded(&mut self.cpu_shares, share, CPU_SHARE_WINDOWS);
         }
         if let [.., before, middle] = *self.speeds.make_contiguous() {
-            // The distance from the neighbours' mean ignores trends; the limit tames lone stalls.
+            // Noise is measured as a window's distance from the mean of its two neighbours, which ignores
+            // trends. Each sample is capped, so that one stalled window cannot inflate the variance.
             let residual = middle - (before + speed) / 2.0;
             let sample = (residual.powi(2) / 1.5).min(9.0 * self.variance());
             self.variance_samples = (self.variance_samples + 1.0).min(NOISE_MEMORY);
@@ -45,12 +48,14 @@ impl Baseline {
         push_bounded(&mut self.speeds, speed, HISTORY);
     }
 
-    /// Starts a new history at `speed`. The noise is the target's own, so its estimate stays.
+    /// Starts a new history at `speed`. The estimate of the noise is kept, since the noise comes from the
+    /// target.
     pub(super) fn restart(&mut self, speed: f64) {
         self.speeds = [speed].into();
     }
 
-    /// Carries the history over to a count that is faster by `gain`, so that no shift goes unseen.
+    /// Adjusts the history for a new number of workers that is faster by `gain`. Keeping the history lets a
+    /// shift be detected right after the change.
     pub(super) fn rebase(&mut self, gain: f64) {
         self.speeds.iter_mut().for_each(|speed| *speed += gain);
     }
@@ -66,7 +71,7 @@ impl Baseline {
         busy > 0 && 2 * busy >= self.cpu_shares.len()
     }
 
-    /// The recent change in speed, if it is more than noise.
+    /// Returns the recent change in log speed, if it is too large to be noise.
     pub(super) fn shift(&self) -> Option<f64> {
         let earlier = self.speeds.len().checked_sub(RECENT).filter(|&earlier| earlier >= RECENT)?;
         let shift = self.speeds.range(earlier..).sum::<f64>() / RECENT as f64

@@ -1,40 +1,46 @@
-//! The default policy: simulated annealing on speed × p_new / (p_new + p_coll).
+//! The default policy: simulated annealing that maximises speed × p_new / (p_new + p_coll).
+//!
+//! The policy runs the *current* number of workers. From time to time it starts a *trial*, which alternates
+//! windows of that number with windows of a *candidate* number, and then keeps the better one.
 
+mod allowance;
 mod baseline;
-mod budget;
-mod finds;
+mod history;
 mod trial;
 
 use rand::{Rng, RngExt};
 
+use self::allowance::TrialAllowance;
 use self::baseline::Baseline;
-use self::budget::Budget;
-use self::finds::Finds;
-use self::trial::{Trial, Verdict};
+use self::history::OutcomeHistory;
+use self::trial::{Trial, TrialResult};
 use super::{Decision, Observation, Parallelism};
 
-/// Windows before the first trial, in which the noise and the CPU share become known.
+/// The number of windows before the first trial. They are used to measure the noise and the CPU share.
 const WARM_UP: u32 = 4;
 
-/// Starts at the cap and moves to another count when a side-by-side trial favours it.
+/// Chooses the number of workers by simulated annealing. This is the default policy.
 ///
-/// Trials have a budget, which is smallest when every worker already gets a whole CPU.
+/// It starts at the cap. It moves to another number of workers when that number does better in a trial, which
+/// runs the two in alternating windows. The work that trials may lose is limited, most of all when every
+/// worker already gets a whole CPU.
 #[derive(Debug, Clone)]
+#[doc(alias("simulated annealing", "annealer"))]
 pub struct Adaptive {
     cap: usize,
     current: usize,
     trial: Option<Trial>,
-    /// What the last trial showed, in words.
+    /// The result of the last trial, in words.
     conclusion: Option<String>,
     /// Windows to wait before the next trial.
     wait: u32,
     /// The direction that is tried first.
-    heading: Direction,
+    next_direction: Direction,
     schedule: Schedule,
-    /// One for each [`Direction`], so that a failed step down never delays the way back up.
-    budgets: [Budget; 2],
+    /// One allowance for each [`Direction`], so that a failed step down never delays a step up.
+    allowances: [TrialAllowance; 2],
     baseline: Baseline,
-    finds: Finds,
+    history: OutcomeHistory,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,9 +61,10 @@ impl Direction {
 /// The cooling schedule.
 #[derive(Debug, Clone, Copy)]
 struct Schedule {
-    /// The factor between the current count and a rival.
+    /// The factor between the current number of workers and the next candidate.
     ratio: f64,
-    /// A tied rival that measured Δ < 0 is accepted with probability exp(Δ / temperature).
+    /// If a trial ends in a tie with a gain Δ < 0, its candidate is accepted with probability exp(Δ /
+    /// temperature).
     temperature: f64,
     /// Windows between trials.
     pause: u32,
@@ -74,7 +81,8 @@ impl Schedule {
         }
     }
 
-    /// After a clear win the optimum may be far off: take a longer step, and at once.
+    /// The schedule after a clear win. The optimum may be far off, so the next step is longer and comes at
+    /// once.
     fn warmed(self) -> Self {
         Self { ratio: self.ratio.powi(2).min(Self::HOT.ratio), pause: 0, ..self }
     }
@@ -90,41 +98,48 @@ impl Adaptive {
             trial: None,
             conclusion: None,
             wait: WARM_UP,
-            heading: Direction::Down,
+            next_direction: Direction::Down,
             schedule: Schedule::HOT,
-            budgets: Default::default(),
+            allowances: Default::default(),
             baseline: Baseline::default(),
-            finds: Finds::default(),
+            history: OutcomeHistory::default(),
         }
     }
 
+    /// The number of workers to run in the next window.
     fn wanted(&self) -> usize {
-        self.trial.as_ref().filter(|trial| trial.is_rivals_turn()).map_or(self.current, |trial| trial.rival)
+        self.trial
+            .as_ref()
+            .filter(|trial| trial.is_candidates_turn())
+            .map_or(self.current, |trial| trial.candidate)
     }
 
-    /// Workers that each get a whole CPU seldom gain from being fewer.
-    fn doubts(&self, direction: Direction) -> bool {
+    /// Whether a trial in `direction` is expected to lose. If each worker gets a whole CPU, fewer workers are
+    /// seldom faster.
+    fn is_doubtful(&self, direction: Direction) -> bool {
         direction == Direction::Down && self.baseline.busy()
     }
 
-    /// The next count in `direction`, if there is one and the budget allows a trial of it.
-    fn rival(&self, direction: Direction) -> Option<usize> {
+    /// Returns the next number of workers in `direction`, if there is one and the allowance permits a trial
+    /// of it.
+    fn candidate(&self, direction: Direction) -> Option<usize> {
         let scaled = |factor: f64| (self.current as f64 * factor).round() as usize;
-        let rival = match direction {
-            // A rare trial must be clear, and a long step stands out from the noise.
-            Direction::Down if self.doubts(direction) => scaled(0.5).min(self.current - 1),
+        let candidate = match direction {
+            // Doubtful trials are rare, so each takes a long step, whose effect stands out from the noise.
+            Direction::Down if self.is_doubtful(direction) => scaled(0.5).min(self.current - 1),
             Direction::Down => scaled(1.0 / self.schedule.ratio).min(self.current - 1),
             // Stopping just short of the cap would leave a step too small to measure.
             Direction::Up if scaled(self.schedule.ratio * 1.2) >= self.cap => self.cap,
             Direction::Up => scaled(self.schedule.ratio).max(self.current.saturating_add(1)),
         }
         .clamp(1, self.cap);
-        let affordable = self.budgets[direction as usize].allows_trial(self.doubts(direction));
-        (rival != self.current && affordable).then_some(rival)
+        let is_allowed = self.allowances[direction as usize].allows_trial(self.is_doubtful(direction));
+        (candidate != self.current && is_allowed).then_some(candidate)
     }
 
-    /// Handles a window outside any trial, and starts one when it is due.
-    fn hold(&mut self, log_speed: f64, rate: f64) -> String {
+    /// Handles a window outside any trial, and starts a trial if one is due. Returns the reason for the
+    /// decision.
+    fn step_without_trial(&mut self, log_speed: f64, rate: f64) -> String {
         let mut cause = String::new();
         if let Some(shift) = self.baseline.shift() {
             self.reheat(shift, log_speed);
@@ -132,71 +147,74 @@ impl Adaptive {
         }
         self.wait = self.wait.saturating_sub(1);
         if self.wait == 0 {
-            for direction in [self.heading, self.heading.reversed()] {
-                if let Some(rival) = self.rival(direction) {
-                    self.heading = direction;
-                    self.trial = Some(Trial::new(rival, log_speed, self.doubts(direction)));
+            for direction in [self.next_direction, self.next_direction.reversed()] {
+                if let Some(candidate) = self.candidate(direction) {
+                    self.next_direction = direction;
+                    self.trial = Some(Trial::new(candidate, log_speed, self.is_doubtful(direction)));
                     let current = self.current;
-                    return format!("{cause}trying {rival} against {current} at {rate:.0} runs/s");
+                    return format!("{cause}trying {candidate} against {current} at {rate:.0} runs/s");
                 }
             }
         }
         self.conclusion.clone().unwrap_or_else(|| format!("keeping {} until a trial is due", self.current))
     }
 
-    /// Searches afresh, upwards if the workers sped up and downwards if they slowed.
+    /// Starts the search again after a shift in speed: upwards if the workers sped up, and downwards if they
+    /// slowed.
     fn reheat(&mut self, shift: f64, log_speed: f64) {
-        self.heading = if shift > 0.0 { Direction::Up } else { Direction::Down };
-        if !self.doubts(self.heading) {
-            self.budgets[self.heading as usize].forgive_debt();
+        self.next_direction = if shift > 0.0 { Direction::Up } else { Direction::Down };
+        if !self.is_doubtful(self.next_direction) {
+            self.allowances[self.next_direction as usize].clear_deficit();
         }
         (self.schedule, self.wait) = (Schedule::HOT, 0);
         self.baseline.restart(log_speed);
     }
 
-    /// Handles a window of `trial`, which goes on unless this window settles it.
-    fn compare(&mut self, mut trial: Trial, log_speed: f64, rate: f64, rng: &mut dyn Rng) -> String {
-        let (current, rival) = (self.current, trial.rival);
+    /// Handles a window of `trial`, and ends the trial if its result is clear. Returns the reason for the
+    /// decision.
+    fn step_in_trial(&mut self, mut trial: Trial, log_speed: f64, rate: f64, rng: &mut dyn Rng) -> String {
+        let (current, candidate) = (self.current, trial.candidate);
         trial.record(log_speed);
-        if !trial.is_rivals_turn() {
+        if !trial.is_candidates_turn() {
             self.trial = Some(trial);
-            return format!("{rival} made {rate:.0} runs/s; measuring {current} again");
+            return format!("{candidate} made {rate:.0} runs/s; measuring {current} again");
         }
-        let share = self.finds.share_gain(current, rival);
+        let share = self.history.share_gain(current, candidate);
         let gain = trial.gain(share, self.baseline.variance());
         let figures = format!(
-            "{rival} against {current}: speed {}, share of new finds {}",
+            "{candidate} against {current}: speed {}, share of new finds {}",
             percent(trial.speed_gain()),
             percent(share.value)
         );
-        let Some(verdict) = trial.verdict(gain) else {
+        let Some(result) = trial.result(gain) else {
             self.trial = Some(trial);
             return format!("{figures}; trying again");
         };
-        let accepted = match verdict {
-            Verdict::Better => true,
-            Verdict::Worse => false,
-            Verdict::Tied => rng.random::<f64>() < (gain.value / self.schedule.temperature).exp(),
+        let accepted = match result {
+            TrialResult::Better => true,
+            TrialResult::Worse => false,
+            TrialResult::Tied => rng.random::<f64>() < (gain.value / self.schedule.temperature).exp(),
         };
         self.schedule =
-            if verdict == Verdict::Better { self.schedule.warmed() } else { self.schedule.cooled() };
+            if result == TrialResult::Better { self.schedule.warmed() } else { self.schedule.cooled() };
         self.wait = self.schedule.pause;
         if accepted {
-            self.current = rival;
+            self.current = candidate;
             self.baseline.rebase(trial.speed_gain());
         } else {
-            self.budgets[self.heading as usize].spend(trial.cost(current, gain.value));
-            self.heading = self.heading.reversed();
+            self.allowances[self.next_direction as usize].spend(trial.cost(current, gain.value));
+            self.next_direction = self.next_direction.reversed();
         }
         self.conclusion.insert(format!("keeping {}; {figures}", self.current)).clone()
     }
 
-    /// Drops any trial: its windows must be adjacent, and its rival may be a count that cannot run.
+    /// Handles a window that could not be measured. It ends any trial, because a trial needs adjacent
+    /// windows, and because the candidate may be a number of workers that cannot run.
     fn skip_window(&mut self) -> String {
         if self.trial.take().is_some() {
             self.schedule = self.schedule.cooled();
             self.wait = self.schedule.pause;
-            self.heading = self.heading.reversed();
+            self.next_direction = self.next_direction.reversed();
         }
         "the last window could not be measured".into()
     }
@@ -207,29 +225,29 @@ impl Parallelism for Adaptive {
         self.cap
     }
 
-    fn step(&mut self, seen: &Observation, rng: &mut dyn Rng) -> Decision {
-        let Some(rate) = seen.speed_of(self.wanted()) else {
+    fn step(&mut self, window: &Observation, rng: &mut dyn Rng) -> Decision {
+        let Some(rate) = window.speed_of(self.wanted()) else {
             return Decision { reason: self.skip_window(), workers: self.current };
         };
         // One execution is added so that a window without any still has a logarithm.
-        let log_speed = seen.outcomes().sum().ln_1p() - seen.seconds.ln();
-        self.finds.record(seen.workers, seen.outcomes());
-        if seen.workers == self.current {
-            self.baseline.record(log_speed, seen.cpu_share);
+        let log_speed = window.outcomes().sum().ln_1p() - window.seconds.ln();
+        self.history.record(window.workers, window.outcomes());
+        if window.workers == self.current {
+            self.baseline.record(log_speed, window.cpu_share);
         }
         for direction in [Direction::Down, Direction::Up] {
-            let doubtful = self.doubts(direction);
-            self.budgets[direction as usize].earn(doubtful);
+            let doubtful = self.is_doubtful(direction);
+            self.allowances[direction as usize].add_window(doubtful);
         }
         let reason = match self.trial.take() {
-            Some(trial) => self.compare(trial, log_speed, rate, rng),
-            None => self.hold(log_speed, rate),
+            Some(trial) => self.step_in_trial(trial, log_speed, rate, rng),
+            None => self.step_without_trial(log_speed, rate),
         };
         Decision { workers: self.wanted(), reason }
     }
 }
 
-/// A logarithm of a ratio as a signed percentage.
+/// Formats the logarithm of a ratio as a signed percentage.
 fn percent(log_ratio: f64) -> String {
     format!("{:+.0}%", 100.0 * log_ratio.exp_m1())
 }

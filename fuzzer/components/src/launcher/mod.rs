@@ -1,9 +1,12 @@
-//! Runs a fuzzer on as many processes as pay off, and restarts it after each failure.
+//! Runs a fuzzer in as many processes as make it faster, and restarts it after each failure.
 //!
-//! [`AdaptiveLauncher`] is an LLMP broker whose hook judges each find against the whole campaign, and whose
-//! [`Parallelism`] policy adds and retires workers. It and its workers meet in inherited shared memory only: there is
-//! no socket and no named file. Failures are recorded from outside the failing process, so it does not matter how
-//! that dies.
+//! The process that calls [`AdaptiveLauncher::launch`] becomes the *manager*, which is an LLMP broker. It
+//! checks each new input against the coverage of the whole campaign, and its [`Parallelism`] policy adds and
+//! retires *workers*. They all communicate through inherited shared memory: there is no socket and no named
+//! file.
+//!
+//! Each worker is two processes. The *supervisor* forks and watches the *fuzz process*, which runs the
+//! inputs. The supervisor records each failure from outside, so it does not matter how the fuzz process dies.
 //!
 //! ```no_run
 //! use std::ops::ControlFlow::{Break, Continue};

@@ -1,4 +1,4 @@
-//! The launcher for a fuzzer of one's own: the manager's side.
+//! The manager's side of the launcher's public interface.
 
 use std::convert::Infallible;
 use std::ops::ControlFlow;
@@ -6,54 +6,61 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use kraken_policy::parallelism::{Adaptive, Decision, Parallelism};
 use libafl::Error;
 use libafl::inputs::Input;
 use libafl_bolts::HasLen;
 
-use super::worker::require_one_thread;
+use super::worker::{Worker, require_one_thread};
 use crate::launcher::manager::events::LauncherEvent;
 use crate::launcher::manager::{LaunchPlan, Launcher};
 use crate::launcher::supervisor::give_up;
 use crate::launcher::supervisor::watchdog::Limits;
 use crate::launcher::worker::connection::ManagerConnection;
-use crate::launcher::{Adaptive, Decision, Parallelism, Worker};
 use crate::limits::MAX_WORKERS;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
-/// What has happened in a campaign. The launcher saves nothing itself.
+/// Something that has happened in a campaign. The launcher writes no files, so save inputs and failures from
+/// here.
 #[derive(Debug)]
 #[non_exhaustive]
+#[doc(alias("monitor"))]
 pub enum Event<I> {
     /// An input was new to the campaign.
     Input(I),
-    /// A worker did not survive an input, and has been restarted.
+    /// An input made a worker crash, hang or run out of memory. The worker has been restarted.
     #[non_exhaustive]
     Failure {
         /// The input that was running.
         input: I,
-        /// In words, such as `SIGSEGV`, `exit status 1` or `timeout`.
+        /// What happened, in words such as `SIGSEGV`, `exit status 1` or `timeout`.
         cause: String,
         /// The end of what the process printed.
         output: Vec<u8>,
     },
     /// The policy has changed the number of workers.
     Resized(Decision),
-    /// Something went wrong that the campaign can do without.
+    /// Something went wrong, but the campaign goes on.
     Warning(String),
-    /// The counts so far, twice a second and at the end.
+    /// The statistics so far. They are sent twice a second, and at the end.
     #[non_exhaustive]
     Progress {
-        /// By all workers.
+        /// The executions of all workers together.
         executions: u64,
-        /// The edges that are reached.
+        /// The number of edges that have been reached.
         edges: u64,
-        /// The workers that the policy wants.
+        /// The number of workers that the policy wants.
         workers: usize,
     },
 }
 
-/// Starts copies of this program as workers, and passes their finds between them. See the [module](super).
+/// A multi-process launcher, like LibAFL's `Launcher`, that adapts its number of workers by simulated
+/// annealing.
+///
+/// It starts copies of this program as workers, and passes new inputs between them. The
+/// [module](crate::launcher) has an example.
+#[doc(alias("Launcher", "broker", "LLMP", "simulated annealing"))]
 pub struct AdaptiveLauncher {
     policy: Box<dyn Parallelism>,
     limits: Limits,
@@ -72,7 +79,8 @@ impl std::fmt::Debug for AdaptiveLauncher {
 }
 
 impl AdaptiveLauncher {
-    /// A launcher that anneals up to one worker for each CPU, and allows an execution 1 s and 2 GiB.
+    /// Creates a launcher with the [`Adaptive`] policy and at most one worker for each CPU. An execution may
+    /// take 1 s and 2 GiB.
     pub fn new() -> Self {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
         Self { policy: Box::new(Adaptive::new(cpus)), limits: Limits::new(Duration::from_secs(1), 2048) }
@@ -81,7 +89,7 @@ impl AdaptiveLauncher {
     /// Has `policy` choose the number of workers, up to 1,024.
     ///
     /// ```
-    /// use crate::launcher::{AdaptiveLauncher, Decision, Observation, Parallelism, Rng};
+    /// use libafl_kraken::launcher::{AdaptiveLauncher, Decision, Observation, Parallelism, Rng};
     ///
     /// struct WhileFinding;
     ///
@@ -92,7 +100,7 @@ impl AdaptiveLauncher {
     ///
     ///     fn step(&mut self, seen: &Observation, _: &mut dyn Rng) -> Decision {
     ///         let workers = if seen.counts.new > 0 { 8 } else { 1 };
-    ///         Decision { workers, reason: format!("{} finds", seen.counts.new) }
+    ///         Decision { workers, reason: format!("{} new inputs", seen.counts.new) }
     ///     }
     /// }
     ///
@@ -107,15 +115,17 @@ impl AdaptiveLauncher {
         Self { limits: Limits { timeout, ..self.limits }, ..self }
     }
 
-    /// Makes a worker that uses more than so many MiB a failure. 0 allows any amount.
+    /// Makes it a failure if a worker uses more than this many MiB. 0 allows any amount.
     pub fn rss_limit_mb(self, megabytes: u64) -> Self {
         Self { limits: Limits::new(self.limits.timeout, megabytes), ..self }
     }
 
-    /// Runs the campaign until `on_event` breaks. That then gets the last events too.
+    /// Runs the campaign until `on_event` breaks. While the workers stop, `on_event` still gets their last
+    /// events.
     ///
-    /// Each worker is this program again, with the same arguments. It runs `main` up to this call, which there calls
-    /// `fuzz` and does not return. So call it early, and before any thread is started: otherwise it is an error.
+    /// Each worker is a new process of this program, with the same arguments. It runs `main` up to this call,
+    /// which then calls `fuzz` and does not return. So call this early in `main`. It returns an error if a
+    /// thread has been started.
     pub fn launch<I: Input + HasLen>(
         self,
         fuzz: impl FnOnce(Worker<I>) -> Result<Infallible, Error>,
@@ -139,6 +149,7 @@ impl AdaptiveLauncher {
     }
 }
 
+/// Polls `launcher` until the campaign ends, and passes its events to `on_event` in their public form.
 fn manage<I: Input + HasLen>(
     mut launcher: Launcher<I>,
     mut on_event: impl FnMut(Event<I>) -> ControlFlow<()>,

@@ -1,4 +1,4 @@
-//! The launcher's public interface, for a fuzzer of one's own.
+//! The launcher's public interface, for users who build their own fuzzer.
 
 pub(crate) mod launcher;
 pub(crate) mod worker;

@@ -1,4 +1,4 @@
-//! The launcher for a fuzzer of one's own: a worker's side.
+//! A worker's side of the launcher's public interface.
 
 use std::convert::Infallible;
 use std::marker::PhantomData;
@@ -15,11 +15,11 @@ use libafl_bolts::rands::Rand;
 use libafl_bolts::tuples::{MatchName, RefIndexable};
 
 use crate::coverage::{EdgeObserver, observer};
-use crate::launcher::WorkerEvents;
 use crate::launcher::llmp::client::EventState;
 use crate::launcher::supervisor::supervise;
 use crate::launcher::supervisor::watchdog::{Limits, Supervision};
 use crate::launcher::worker::connection::ManagerConnection;
+use crate::launcher::worker::events::WorkerEvents;
 use crate::launcher::worker::fuzz_loop::{FuzzLoop, FuzzerParts, WorkerHooks};
 use crate::limits::{MAX_INPUT_LEN, MAX_NEW_INPUTS};
 use crate::scheduler::{AntColonyScheduler, Rule};
@@ -32,8 +32,10 @@ pub(super) fn require_one_thread() -> Result<(), Error> {
     }
 }
 
-/// One process's place in the campaign of an [`AdaptiveLauncher`](crate::launcher::AdaptiveLauncher).
+/// The handle with which one worker of an [`AdaptiveLauncher`](crate::launcher::AdaptiveLauncher) builds and
+/// runs its fuzzer. LibAFL calls a worker a client.
 #[derive(Debug)]
+#[doc(alias("client", "ClientDescription"))]
 pub struct Worker<I> {
     connection: ManagerConnection,
     limits: Limits,
@@ -45,12 +47,13 @@ impl<I: Input + HasLen> Worker<I> {
         Self { connection, limits, input: PhantomData }
     }
 
-    /// Its number. Worker 0 is never retired.
+    /// The worker's number. Worker 0 is never retired.
     pub fn index(&self) -> usize {
         self.connection.index()
     }
 
-    /// An ant colony that spreads out from the other workers' regions, and keeps its pheromones through failures.
+    /// Creates an ant colony scheduler that avoids the regions which other workers are fuzzing. Its
+    /// pheromones survive failures.
     pub fn scheduler(&self) -> Result<AntColonyScheduler<I>, Error> {
         let scheduler = AntColonyScheduler::new(Rule::Tuned)
             .with_length(I::len)
@@ -58,17 +61,20 @@ impl<I: Input + HasLen> Worker<I> {
         Ok(scheduler.with_memory(SharedCells::new(MAX_NEW_INPUTS)?).recalling())
     }
 
-    /// An executor that calls `harness`. Among the `observers` must be an [`EdgeObserver`].
+    /// Creates an in-process executor that calls `harness`. The `observers` must include an [`EdgeObserver`].
     pub fn executor<H: FnMut(&I), OT>(&self, harness: H, observers: OT) -> Supervised<H, OT> {
         Supervised { harness, observers, connection: self.connection.clone(), serialised: Vec::new() }
     }
 
     /// Fuzzes until the launcher ends this worker. It returns only if the worker cannot be set up.
     ///
-    /// The `executor` must be from [`Self::executor`], or wrap one that is: no other tells the supervisor its input.
-    /// All workers must give the same `seeds`, and each is run by one of them. The fuzzer's feedback must include
-    /// [`EdgeFeedback`](crate::coverage::EdgeFeedback): only inputs with new coverage are shared and outlast a
-    /// failure. After one, all else is as it was at this call. There is no need of an objective.
+    /// The `executor` must come from [`Self::executor`], or wrap one that does, because no other executor
+    /// tells the supervisor which input is running. All workers must pass the same `seeds`, and each seed is
+    /// run by one of them.
+    ///
+    /// The fuzzer's feedback must include [`EdgeFeedback`](crate::coverage::EdgeFeedback), because only
+    /// inputs with new coverage are shared and survive a failure. After a failure, everything else is as it
+    /// was at this call. The fuzzer needs no objective.
     pub fn run<E, S, ST, Z>(
         self,
         fuzzer: Z,
@@ -103,7 +109,7 @@ impl<I: Input + HasLen> Worker<I> {
     }
 }
 
-/// What a worker of an `AdaptiveLauncher` adds to the loop.
+/// The parts of the fuzz loop that are specific to a worker of an `AdaptiveLauncher`.
 struct Hooks<'a, I> {
     connection: ManagerConnection,
     seeds: &'a [I],
@@ -115,13 +121,16 @@ impl<I: Clone, Z, E, S> WorkerHooks<I, Z, E, S> for Hooks<'_, I> {
     }
 
     fn on_empty_corpus(&mut self, _: &mut FuzzerParts<Z, E, S>) -> Result<(), Error> {
-        Err(self.connection.end_for("no seed passes and reaches an edge"))
+        Err(self.connection.fatal_error("no seed passes and reaches an edge"))
     }
 }
 
-/// Calls a harness with no signal handler and no timer. Each input is first serialised into shared memory, where
-/// the worker's supervisor finds it after a crash, a panic, an exit or a hang.
+/// An in-process executor, like LibAFL's `InProcessExecutor`, that needs no signal handler and no timer.
+///
+/// It serialises each input into shared memory before it calls the harness. The worker's supervisor finds the
+/// input there after a crash, a panic, an exit or a hang.
 #[derive(Debug)]
+#[doc(alias("InProcessExecutor", "executor"))]
 pub struct Supervised<H, OT> {
     harness: H,
     observers: OT,
@@ -137,7 +146,7 @@ impl<H: FnMut(&I), OT, EM, I: Input, S: HasExecutions, Z> Executor<EM, I, S, Z> 
             return Err(Error::illegal_argument(format!("an input may take {} MiB", MAX_INPUT_LEN >> 20)));
         }
         let call = std::panic::AssertUnwindSafe(|| (self.harness)(input));
-        // The process must end while the input is still to blame.
+        // A panic aborts here, while the supervisor still sees this input as the one that is running.
         self.connection.supervised(&self.serialised, || {
             std::panic::catch_unwind(call).unwrap_or_else(|_| std::process::abort())
         })?;

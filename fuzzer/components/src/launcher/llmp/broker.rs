@@ -17,13 +17,13 @@ use super::tags::{CLIENT_EXIT, NOTICE};
 
 /// What the manager does with the messages that workers send.
 pub(crate) trait MessageHandler {
-    /// Takes one of LibAFL's events, and returns the event to broadcast in its place, if any.
+    /// Handles one of LibAFL's events, and returns the event to broadcast in its place, if any.
     fn on_event(&mut self, message: &[u8]) -> Option<Vec<u8>>;
 
-    /// Is called once an event from `client` has been broadcast or dropped.
+    /// Runs once an event from `client` has been broadcast or dropped.
     fn after_event(&mut self, client: ClientId);
 
-    /// Takes a message that is for the manager alone.
+    /// Handles a notice, which is a message for the manager alone.
     fn on_notice(&mut self, client: ClientId, message: &[u8]);
 }
 
@@ -55,7 +55,7 @@ impl<H: MessageHandler> LlmpHook<Page, PageProvider> for Hook<H> {
             handler.after_event(client);
         }
         if let Some(channel) = channels.get_mut(&client) {
-            channel.pass(message);
+            channel.mark_read(message);
         }
         Ok(LlmpMsgHookResult::Handled)
     }
@@ -65,12 +65,14 @@ impl<H: MessageHandler> LlmpHook<Page, PageProvider> for Hook<H> {
 pub(crate) struct Broker<H> {
     llmp: LlmpBroker<(Hook<H>, ()), Page, PageProvider>,
     shared: Rc<RefCell<Shared<H>>>,
-    /// The manager's own client, since only a client can have the broker drop another.
+    /// A client that belongs to the manager. LLMP drops a client only when some client sends a message to ask
+    /// for that.
     control: LlmpSender<Page, PageProvider>,
 }
 
 impl<H: MessageHandler> Broker<H> {
     /// A broker that writes to `broadcast`, and has no clients yet.
+    /// Creates a broker that writes to `broadcast`, and has no clients yet.
     pub(crate) fn new(broadcast: Segment, handler: H) -> Result<Self, Error> {
         let shared = Rc::new(RefCell::new(Shared { handler, channels: HashMap::new() }));
         let provider = PageProvider::for_sender(Page::new(broadcast, "broadcast"));
@@ -87,17 +89,19 @@ impl<H: MessageHandler> Broker<H> {
 
     /// Starts to read a worker's `channel`, which must be empty.
     pub(crate) fn add_client(&mut self, channel: Segment) -> ClientId {
-        // A client skips broadcasts that carry its own number, and the broker's carry 0.
+        // A client skips broadcasts that carry its own id. The broker's broadcasts carry 0, so every client
+        // gets 1.
         let map = LlmpSharedMap::new(ClientId(1), Page::new(channel.clone(), "worker"));
         let client = self.llmp.inner_mut().register_client(map);
         self.shared.borrow_mut().channels.insert(client, Channel::new(channel));
         client
     }
 
-    /// Reads all that has been sent. A client whose channel is damaged is passed to `kill`, and is not read.
+    /// Reads every message that has been sent. A client whose channel is damaged is passed to `kill`, and is
+    /// not read again.
     pub(crate) fn read(&mut self, mut kill: impl FnMut(ClientId)) -> Result<(), Error> {
         for (&client, channel) in &mut self.shared.borrow_mut().channels {
-            if !channel.is_sound() {
+            if !channel.is_well_formed() {
                 kill(client);
                 channel.close();
             }

@@ -1,4 +1,7 @@
-//! The manager's end of a worker's channel. LLMP panics over a damaged page, so this looks first.
+//! The manager's end of a worker's channel, which is the LLMP page that carries the worker's messages.
+//!
+//! The target can write over the page, and LLMP panics if a page is damaged. So this checks each message
+//! before LLMP reads it.
 
 use std::mem::offset_of;
 use std::ops::Range;
@@ -10,25 +13,29 @@ use ll_mp::{LlmpMsg, LlmpPage, Tag};
 
 use super::tags::{EVENT, NOTICE};
 
-/// What has been read is given back to the system in steps of this size.
+/// The memory of messages that have been read is given back to the system in steps of this size.
 const RELEASE_STEP: usize = 256 << 10;
 /// LLMP ends each message at a multiple of this.
 const ALIGNMENT: usize = 64;
 
-/// The bytes of `page`, beside its header, that a sender writes for a message of `len` bytes.
-pub(crate) fn room_for(len: usize, page: &Segment) -> Range<usize> {
+/// Returns the range of `page` that a sender will write for its next message of `len` bytes. The sender also
+/// writes the page's header.
+pub(crate) fn next_message_range(len: usize, page: &Segment) -> Range<usize> {
     let used = page.view::<AtomicU64>()[offset_of!(LlmpPage, size_used) / size_of::<u64>()].load(Relaxed);
     let start = size_of::<LlmpPage>() + (used as usize).min(page.len());
-    // It also marks where the next will begin.
+    // The sender also writes the header of the message after this one, to mark it as unset.
     start..start + len + ALIGNMENT + 2 * size_of::<LlmpMsg>()
 }
 
+/// Follows the broker's progress through one worker's channel.
 #[derive(Debug)]
 pub(super) struct Channel {
     page: Segment,
-    /// How many messages the broker has read, and where the last of them, or else the first, begins.
+    /// The number of messages that the broker has read.
     read: u64,
-    place: usize,
+    /// The offset of the last message that was read. Before any is read, it is the offset of the first.
+    position: usize,
+    /// The offset up to which memory has been given back to the system.
     released: usize,
     is_closed: bool,
 }
@@ -38,7 +45,7 @@ impl Channel {
         Self {
             page,
             read: 0,
-            place: size_of::<LlmpPage>(),
+            position: size_of::<LlmpPage>(),
             released: size_of::<LlmpPage>(),
             is_closed: false,
         }
@@ -48,32 +55,33 @@ impl Channel {
         self.page.view().get(at / size_of::<u64>())
     }
 
-    /// The end of the message at `at`, if that is well formed and has the number `id`.
+    /// Returns the end of the message at offset `at`, if the message is well formed and has the number `id`.
     fn end_of(&self, at: usize, id: u64) -> Option<usize> {
         let field = |offset: usize| Some(self.word(at + offset)?.load(Relaxed));
         let tag = self.page.view::<AtomicU32>().get((at + offset_of!(LlmpMsg, tag)) / size_of::<u32>())?;
         let (body, len) = (at + size_of::<LlmpMsg>(), field(offset_of!(LlmpMsg, buf_len))?);
         let end = (body + len.min(self.page.len() as u64) as usize).next_multiple_of(ALIGNMENT);
-        let is_sound = [EVENT, NOTICE].contains(&Tag(tag.load(Relaxed)))
+        let is_well_formed = [EVENT, NOTICE].contains(&Tag(tag.load(Relaxed)))
             && field(offset_of!(LlmpMsg, message_id))? == id
             && field(offset_of!(LlmpMsg, buf_len_padded))? == (end - body) as u64
             && end + size_of::<LlmpMsg>() <= self.page.len();
-        is_sound.then_some(end)
+        is_well_formed.then_some(end)
     }
 
-    /// Whether the broker can read on safely.
-    pub(super) fn is_sound(&self) -> bool {
+    /// Whether all unread messages are well formed, so that the broker can read them safely.
+    pub(super) fn is_well_formed(&self) -> bool {
         let sent = self.word(offset_of!(LlmpPage, current_msg_id)).map_or(0, |sent| sent.load(Acquire));
-        let walk = || (self.read.max(1)..=sent).try_fold(self.place, |at, id| self.end_of(at, id));
+        let walk = || (self.read.max(1)..=sent).try_fold(self.position, |at, id| self.end_of(at, id));
         self.is_closed || sent >= self.read && walk().is_some()
     }
 
-    /// Makes the channel look empty for good. Its worker must have ended.
+    /// Makes the channel look empty to the broker from now on. Its worker must have ended.
     pub(super) fn close(&mut self) {
         self.is_closed = true;
-        // A broker that has passed the last number that it saw looks at the page's again.
+        // LLMP's receiver caches the page's highest message id, and reads it again only once its last message
+        // has reached that id. So the last message gets the highest possible id, and the page gets 0.
         let words = [
-            (self.place + offset_of!(LlmpMsg, message_id), u64::MAX),
+            (self.position + offset_of!(LlmpMsg, message_id), u64::MAX),
             (offset_of!(LlmpPage, current_msg_id), 0),
         ];
         for (at, value) in words {
@@ -81,12 +89,13 @@ impl Channel {
         }
     }
 
-    /// Notes that the broker has read the message with this `body`, and frees those before it.
-    pub(super) fn pass(&mut self, body: &[u8]) {
+    /// Records that the broker has read the message with this `body`, and frees the memory of earlier
+    /// messages.
+    pub(super) fn mark_read(&mut self, body: &[u8]) {
         self.read += 1;
-        self.place = body.as_ptr().addr() - self.page.as_ptr().addr() - size_of::<LlmpMsg>();
-        if self.place >= self.released + 2 * RELEASE_STEP {
-            let end = self.place - self.place % RELEASE_STEP;
+        self.position = body.as_ptr().addr() - self.page.as_ptr().addr() - size_of::<LlmpMsg>();
+        if self.position >= self.released + 2 * RELEASE_STEP {
+            let end = self.position - self.position % RELEASE_STEP;
             self.page.release(self.released..end);
             self.released = end;
         }
@@ -121,18 +130,18 @@ mod tests {
                 for _ in 0..rand.below_or_zero(4) {
                     sender.send_buf(NOTICE, &vec![7; rand.below_or_zero(80)]).unwrap();
                 }
-                assert!(channel.is_sound());
+                assert!(channel.is_well_formed());
                 if is_damaged {
                     let (at, len) = (rand.below_or_zero(400), rand.below_or_zero(40));
                     page[at..at + len].fill([0, 1, 3, 0xff][rand.below_or_zero(4)]);
                 }
-                if !channel.is_sound() {
+                if !channel.is_well_formed() {
                     closed += 1;
                     channel.close();
                 }
                 while let Some((_, _, body)) = receiver.recv_buf().unwrap() {
                     assert!(!channel.is_closed);
-                    channel.pass(body);
+                    channel.mark_read(body);
                 }
             }
         }

@@ -38,8 +38,8 @@ where
 {
 }
 
-/// Sends to the manager and reads the broadcast. After each message it saves its place in the channel, and nothing
-/// else, so that another process can go on from there.
+/// Sends messages to the manager, and reads the broadcast. After each message it saves its position in the
+/// channel, so that the next fuzz process can continue from there. It saves no other state.
 #[derive(Debug)]
 pub(crate) struct Client<I, S> {
     llmp: LlmpRestartingEventManager<(), I, S, Page, PageProvider>,
@@ -47,7 +47,8 @@ pub(crate) struct Client<I, S> {
 }
 
 impl<I: Input, S: EventState<I>> Client<I, S> {
-    /// A client that writes to `channel`, reads `broadcast` from its start, and saves its place in `restorer`.
+    /// Creates a client that writes to `channel`, reads `broadcast` from its start, and saves its position in
+    /// `restorer`.
     pub(crate) fn new(channel: Segment, broadcast: Segment, restorer: Segment) -> Result<Self, Error> {
         let channel = Page::new(channel, "worker");
         let broadcast = Page::new(broadcast, "broadcast");
@@ -59,10 +60,13 @@ impl<I: Input, S: EventState<I>> Client<I, S> {
         Ok(Self { llmp: LlmpRestartingEventManager::new(manager, restorer), provider })
     }
 
-    /// Moves to the place in the channel that a forked copy of this client has saved. The copy must have ended.
+    /// Moves to the position in the channel that a forked copy of this client has saved. The copy must have
+    /// ended.
     pub(crate) fn resume_sending(&mut self) -> Result<(), Error> {
-        if let Some((_, place)) = self.llmp.staterestorer.restore::<(Option<()>, LlmpClientDescription)>()? {
-            let mut copy = LlmpClient::existing_client_from_description(self.provider.clone(), &place)?;
+        if let Some((_, position)) =
+            self.llmp.staterestorer.restore::<(Option<()>, LlmpClientDescription)>()?
+        {
+            let mut copy = LlmpClient::existing_client_from_description(self.provider.clone(), &position)?;
             std::mem::swap(self.llmp.inner.llmp.sender_mut(), copy.sender_mut());
         }
         Ok(())

@@ -54,12 +54,12 @@ pub(crate) struct PageProvider {
 }
 
 impl PageProvider {
-    /// A provider for a new sender, whose first request gets all of `page`.
+    /// Creates a provider for a new sender. The sender's first request gets all of `page`.
     pub(super) fn for_sender(page: Page) -> Self {
         Self { unused: Some(page), known: Vec::new() }
     }
 
-    /// A provider for a client of channels that already exist.
+    /// Creates a provider for a client of channels that already exist.
     pub(super) fn existing(known: Vec<Page>) -> Self {
         Self { unused: None, known }
     }

@@ -1,7 +1,6 @@
-//! The broker's hook: it judges each find against the whole campaign, and broadcasts only what is new.
+//! The broker's hook. It checks each worker's new inputs against the coverage of the whole campaign, and
+//! broadcasts only those that add to it.
 
-use super::user_stats::{MAX_NAMES, UserStatsTable};
-use crate::launcher::messages::Notice;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -11,31 +10,37 @@ use libafl::inputs::Input;
 use libafl_bolts::{ClientId, HasLen};
 
 use super::events::{LauncherEvent, Totals};
+use super::user_stats::{MAX_NAMES, UserStatsTable};
 use crate::coverage::ids::FeatureSet;
 use crate::coverage::seen::SeenFeatures;
 use crate::launcher::llmp::broker::MessageHandler;
+use crate::launcher::messages::Notice;
 use crate::launcher::messages::{InputOrigin, TestcaseInfo};
 use crate::launcher::shm::worker::WorkerShm;
 use crate::limits::MAX_INPUT_LEN;
 
-/// An input of the campaign's corpus.
+/// What the manager keeps of an input in the campaign's corpus.
 #[derive(Debug)]
-struct Owner {
-    /// The features that it answers for. Every feature of the campaign has exactly one owner.
+struct CorpusEntry {
+    /// The features that this input was the first to have. Every feature of the campaign is in exactly one
+    /// such set.
     novel: FeatureSet,
     len: usize,
 }
 
-/// The campaign's coverage, and what the hook has to tell the launcher.
+/// The coverage and the statistics of the whole campaign.
 #[derive(Debug)]
 pub(super) struct GlobalCoverage<I> {
     pub seen: SeenFeatures,
+    /// Whether each region has been entered.
     regions: Vec<bool>,
-    owners: HashMap<u32, Owner>,
+    /// The inputs of the corpus, by their serial numbers.
+    corpus: HashMap<u32, CorpusEntry>,
     pub clients: HashMap<ClientId, WorkerShm>,
     pub totals: Totals,
     pub stage_names: Vec<String>,
     pub user_stats: UserStatsTable,
+    /// The events that the launcher has yet to return from its `poll`.
     pub reports: Vec<LauncherEvent<I>>,
 }
 
@@ -44,7 +49,7 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
         Self {
             seen: SeenFeatures::default(),
             regions: Vec::new(),
-            owners: HashMap::new(),
+            corpus: HashMap::new(),
             clients: HashMap::new(),
             totals: Totals::default(),
             stage_names: Vec::new(),
@@ -53,15 +58,15 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
         }
     }
 
-    /// The message to broadcast for the event in `message`, if any. One that is damaged is dropped.
-    pub(super) fn judge(&mut self, message: &[u8]) -> Option<Vec<u8>> {
+    /// Returns the message to broadcast for the event in `message`, if any. A damaged message is dropped.
+    pub(super) fn filter_event(&mut self, message: &[u8]) -> Option<Vec<u8>> {
         let mut event: EventWithStats<I> = postcard::from_bytes(message).ok()?;
         let Event::NewTestcase { input, observers_buf: Some(encoded), .. } = event.event_mut() else {
             return None;
         };
         let mut info: TestcaseInfo = postcard::from_bytes(encoded).ok()?;
         let before = self.totals;
-        let serial = self.admit(&mut info, input.len())?;
+        let serial = self.add_to_corpus(&mut info, input.len())?;
         *encoded = postcard::to_allocvec(&info).ok()?;
         let (edges, features) = (self.totals.edges - before.edges, self.totals.features - before.features);
         let origin = info.origin;
@@ -77,20 +82,22 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
         postcard::to_allocvec(&event).ok()
     }
 
-    /// Takes an input into the corpus if it belongs there, and says in `info` what it answers for.
-    fn admit(&mut self, info: &mut TestcaseInfo, len: usize) -> Option<u32> {
+    /// Adds an input to the corpus if it has new coverage, or if it is a valid shorter replacement. Returns
+    /// its serial number if so. The novel features in `info` become those that are new to the whole campaign.
+    fn add_to_corpus(&mut self, info: &mut TestcaseInfo, len: usize) -> Option<u32> {
         (len <= MAX_INPUT_LEN && info.is_plausible()).then_some(())?;
         let TestcaseInfo { origin, coverage, regions } = info;
         let serial = coverage.serial?;
         if *origin == InputOrigin::Replacement {
-            let owner = self.owners.get_mut(&serial)?;
-            (len < owner.len && coverage.features.contains_all(&owner.novel)).then(|| owner.len = len)?;
-            coverage.novel = owner.novel.clone();
+            let entry = self.corpus.get_mut(&serial)?;
+            (len < entry.len && coverage.features.contains_all(&entry.novel)).then(|| entry.len = len)?;
+            coverage.novel = entry.novel.clone();
         } else {
-            if self.owners.contains_key(&serial) {
+            if self.corpus.contains_key(&serial) {
                 return None;
             }
-            // What was old to the worker is old to the campaign, so the rest need not be looked at.
+            // A feature that was old to the worker is also old to the campaign, so only its novel features
+            // are checked.
             (coverage.novel, coverage.new_edges) = self.seen.merge(&coverage.novel);
             let is_new = !coverage.novel.is_empty() || coverage.is_pinned;
             if let InputOrigin::Mutation(stage) = *origin {
@@ -100,7 +107,7 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
                     share.edges += u64::from(coverage.new_edges);
                 }
             }
-            is_new.then(|| self.owners.insert(serial, Owner { novel: coverage.novel.clone(), len }))?;
+            is_new.then(|| self.corpus.insert(serial, CorpusEntry { novel: coverage.novel.clone(), len }))?;
             self.totals.edges += u64::from(coverage.new_edges);
             self.totals.features += coverage.novel.iter().count() as u64;
         }
@@ -114,14 +121,15 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
 
 impl<I: Input + HasLen> MessageHandler for GlobalCoverage<I> {
     fn on_event(&mut self, message: &[u8]) -> Option<Vec<u8>> {
-        self.judge(message)
+        self.filter_event(message)
     }
 
     fn after_event(&mut self, client: ClientId) {
         if let Some(shm) = self.clients.get(&client) {
             let header = shm.header();
             header.inputs_judged.fetch_add(1, Release);
-            // Only a supervisor between two lives of its worker waits for this.
+            // Only a supervisor that is about to fork waits for this counter, and it has no fuzz process
+            // then.
             if header.pid.load(Relaxed) == 0 {
                 futex::wake(&header.inputs_judged);
             }
@@ -165,11 +173,11 @@ mod tests {
         let coverage =
             Coverage { serial: Some(serial), novel: features.clone(), features, ..Coverage::default() };
         let regions = Regions([serial].into_iter().collect());
-        global.admit(&mut TestcaseInfo { origin, coverage, regions }, len).is_some()
+        global.add_to_corpus(&mut TestcaseInfo { origin, coverage, regions }, len).is_some()
     }
 
     #[test]
-    fn a_find_is_new_once_and_a_collision_after_that() {
+    fn an_input_is_new_once_and_a_collision_after_that() {
         let mut global = GlobalCoverage::new();
         assert!(offer(&mut global, InputOrigin::Seed, 0, &[0, 8], 9));
         assert!(!offer(&mut global, InputOrigin::Seed, 1, &[8], 9));
@@ -189,7 +197,7 @@ mod tests {
     }
 
     #[test]
-    fn a_replacement_must_be_shorter_and_keep_what_the_input_answers_for() {
+    fn a_replacement_must_be_shorter_and_keep_the_novel_features() {
         let mut global = GlobalCoverage::new();
         offer(&mut global, InputOrigin::Seed, 0, &[0], 9);
         offer(&mut global, InputOrigin::Mutation(0), 1, &[0, 8, 16], 9);

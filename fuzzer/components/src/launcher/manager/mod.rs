@@ -22,7 +22,7 @@ use kraken_os::clock::ticks;
 use kraken_os::process::tree::OrphanReaper;
 use kraken_os::shm::{Segment, new_file};
 use kraken_os::signals::SignalFlags;
-use kraken_policy::parallelism::Parallelism;
+use kraken_policy::parallelism::{Decision, Observation, Parallelism};
 use libafl::Error;
 use libafl::inputs::Input;
 use libafl_bolts::rands::StdRand;
@@ -40,20 +40,21 @@ use crate::coverage::ids::IdSet;
 use crate::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 use crate::scheduler::board::RegionBoard;
 
-/// Room for every input that one run broadcasts, with its features.
+/// The size of the broadcast, which must hold every input of one run, with its features.
 const BROADCAST_LEN: usize = 64 << 30;
-/// How often the workers' processes and the window are looked at.
-const UPKEEP: Duration = Duration::from_millis(50);
-/// The length of an epoch on the region board.
+/// How often the manager checks the workers' processes and the annealer's window.
+const CHECK_INTERVAL: Duration = Duration::from_millis(50);
+/// The length of an epoch, which is the unit of time in the table of regions.
 const EPOCH: Duration = Duration::from_millis(250);
 /// How long workers get to finish their last execution.
 const GRACE: Duration = Duration::from_millis(1200);
 
 /// What a [`Launcher`] is to run.
 pub struct LaunchPlan {
-    /// Makes the command of a worker, which must find its campaign with [`ManagerConnection::from_env`](super::worker::connection::ManagerConnection::from_env).
+    /// Makes the command that starts a worker. That program must connect with
+    /// [`ManagerConnection::from_env`](super::worker::connection::ManagerConnection::from_env).
     pub command: Box<dyn Fn() -> Command>,
-    /// Bytes for every worker to read, such as its settings and the seeds. Not empty.
+    /// Bytes that every worker can read, such as its settings and the seeds. There must be at least one.
     pub config: Vec<u8>,
     /// Chooses the number of workers.
     pub policy: Box<dyn Parallelism>,
@@ -63,64 +64,95 @@ pub struct LaunchPlan {
     pub seed: u64,
 }
 
-/// Runs a campaign's workers and passes their finds between them. It never runs target code.
+/// Runs a campaign's workers, and passes new inputs between them. It never runs target code.
 ///
-/// The workers end, with all that they have started, when it is dropped or this process is killed. It should
-/// be on the main thread, where any child that is started later in another process group is taken for a target's.
+/// When the launcher is dropped or this process is killed, the workers end, together with all that they have
+/// started.
+///
+/// Use it on the main thread. Any child that this thread starts later in another process group is taken for a
+/// process that a target has left behind, and is killed.
 pub struct Launcher<I> {
     broker: Broker<GlobalCoverage<I>>,
     campaign_shm: CampaignShm,
-    /// The commons, the broadcast and the briefing.
+    /// The files that every worker inherits: the campaign's shared memory, the broadcast and the
+    /// configuration.
     files: [File; 3],
     plan: LaunchPlan,
     rand: StdRand,
-    seats: Vec<RespawnState>,
-    /// After the seats, so that it is dropped after them.
+    /// One entry for each worker number that has been in use.
+    respawn_states: Vec<RespawnState>,
+    /// This is declared after `respawn_states`, so that the workers have ended when it is dropped.
     orphan_reaper: OrphanReaper,
+    /// The number of workers that the policy last chose.
     wanted: usize,
+    /// The policy's reason for that number.
     reason: String,
+    /// Whether every seed has been run.
     seeded: bool,
-    /// When the workers that are left will be killed.
+    /// Once the campaign is stopping, the time at which the remaining workers will be killed.
     stopping: Option<Instant>,
+    /// The annealer's current window, if one is open.
     window: Option<Window>,
-    heard: u32,
-    upkept: (Instant, u64),
-    aged: Instant,
-    /// The regions that other campaigns are working on.
+    /// The count of wakeups from workers at the last poll.
+    wakeups: u32,
+    /// When the workers were last checked.
+    last_check: Instant,
+    /// The same time in ticks.
+    last_check_ticks: u64,
+    /// When the current epoch of the table of regions began.
+    epoch_start: Instant,
+    /// The regions that other machines are fuzzing.
     foreign_regions: IdSet,
-    /// Whether the inbox holds memory.
-    has_offered: bool,
+    /// Whether the import queue has been written since its memory was last released.
+    has_queued_imports: bool,
 }
 
-/// Adds the usual reasons to an error in making shared memory.
-fn no_room(error: io::Error) -> Error {
+/// Explains an error in making shared memory by its usual causes.
+fn shared_memory_error(error: io::Error) -> Error {
     Error::runtime(format!(
         "cannot make shared memory: {error}. It is sparse, but needs 70 GiB of address space and 5 GiB for each \
          worker, and no limit on the size of files: see `ulimit -v` and `ulimit -f`"
     ))
 }
 
-/// Ends the worker that is `client`, since it has damaged its channel.
-fn expel(seats: &mut [RespawnState], client: ClientId) {
-    let mut workers = seats.iter_mut().flat_map(|seat| &mut seat.worker);
+/// Kills the worker that is LLMP's `client`, because it has damaged its channel.
+fn kill_client(respawn_states: &mut [RespawnState], client: ClientId) {
+    let mut workers = respawn_states.iter_mut().flat_map(|state| &mut state.worker);
     if let Some(worker) = workers.find(|worker| worker.client == client) {
         worker.is_expelled = true;
         _ = worker.end();
     }
 }
 
+/// Logs the measurements of a window, and what the policy has made of them.
+fn log_decision(window: &Observation, decision: &Decision) {
+    let Observation { workers, seconds, counts, cpu_share } = *window;
+    log::debug!(
+        "annealing: {workers} -> {} workers ({}); in {seconds:.1} s: {} new, {} collisions, {} old, CPU share {}",
+        decision.workers,
+        decision.reason,
+        counts.new,
+        counts.collision,
+        counts.old,
+        cpu_share.map_or("unknown".into(), |share| format!("{share:.2}")),
+    );
+}
+
 impl<I: Input + HasLen> Launcher<I> {
     /// Sets up the shared memory and starts the first workers.
     pub fn start(mut plan: LaunchPlan) -> Result<Self, Error> {
-        let (campaign_shm, campaign_file) = CampaignShm::create(plan.runs).map_err(no_room)?;
-        let (broadcast, mut config) = (new_file(BROADCAST_LEN).map_err(no_room)?, new_file(0)?);
-        config.write_all(&std::mem::take(&mut plan.config)).map_err(no_room)?;
+        let (campaign_shm, campaign_file) = CampaignShm::create(plan.runs).map_err(shared_memory_error)?;
+        let (broadcast, mut config) = (new_file(BROADCAST_LEN).map_err(shared_memory_error)?, new_file(0)?);
+        config.write_all(&std::mem::take(&mut plan.config)).map_err(shared_memory_error)?;
         let mut launcher = Self {
-            broker: Broker::new(Segment::map(&broadcast, true).map_err(no_room)?, GlobalCoverage::new())?,
+            broker: Broker::new(
+                Segment::map(&broadcast, true).map_err(shared_memory_error)?,
+                GlobalCoverage::new(),
+            )?,
             campaign_shm,
             files: [campaign_file, broadcast, config],
             rand: StdRand::with_seed(plan.seed),
-            seats: Vec::new(),
+            respawn_states: Vec::new(),
             orphan_reaper: OrphanReaper::adopt()?,
             wanted: plan.policy.start().clamp(1, MAX_WORKERS),
             reason: String::new(),
@@ -128,35 +160,38 @@ impl<I: Input + HasLen> Launcher<I> {
             seeded: false,
             stopping: None,
             window: None,
-            heard: 0,
-            upkept: (Instant::now(), ticks()),
-            aged: Instant::now(),
+            wakeups: 0,
+            last_check: Instant::now(),
+            last_check_ticks: ticks(),
+            epoch_start: Instant::now(),
             foreign_regions: IdSet::default(),
-            has_offered: false,
+            has_queued_imports: false,
         };
         launcher.resize();
         Ok(launcher)
     }
 
-    /// Waits briefly for news, deals with it, and returns what happened.
+    /// Waits briefly for messages and handles them. Checks the workers and their number if that is due, and
+    /// returns what has happened.
     pub fn poll(&mut self) -> Result<Vec<LauncherEvent<I>>, Error> {
-        let patience = if self.stopping.is_some() { UPKEEP / 10 } else { UPKEEP };
-        self.heard = self.campaign_shm.await_wakeup(self.heard, patience);
+        let interval = if self.stopping.is_some() { CHECK_INTERVAL / 10 } else { CHECK_INTERVAL };
+        self.wakeups = self.campaign_shm.await_wakeup(self.wakeups, interval);
         let seeds_done =
             !self.seeded && self.active().next().is_some() && self.active().all(WorkerProcess::is_fuzzing);
-        self.broker.read(|client| expel(&mut self.seats, client))?;
+        self.broker.read(|client| kill_client(&mut self.respawn_states, client))?;
         if seeds_done {
             self.seeded = true;
             self.campaign_shm.declare_seeded();
         }
         let now = Instant::now();
-        if now - self.upkept.0 >= patience {
-            let (then, earlier) = std::mem::replace(&mut self.upkept, (now, ticks()));
+        if now - self.last_check >= interval {
+            let then = std::mem::replace(&mut self.last_check, now);
+            let earlier = std::mem::replace(&mut self.last_check_ticks, ticks());
             self.broker.handler().totals.worker_ticks +=
-                self.upkept.1.saturating_sub(earlier) * self.wanted as u64;
-            // A long gap means that the campaign was suspended.
-            let passed = (now - then).min(4 * UPKEEP);
-            for worker in self.seats.iter_mut().flat_map(|seat| &mut seat.worker) {
+                self.last_check_ticks.saturating_sub(earlier) * self.wanted as u64;
+            // A long gap means that the campaign was suspended, which must not count towards any time limit.
+            let passed = (now - then).min(4 * CHECK_INTERVAL);
+            for worker in self.respawn_states.iter_mut().flat_map(|state| &mut state.worker) {
                 let slow = worker.slow_inputs.look(&worker.shm, passed);
                 self.broker
                     .handler()
@@ -169,54 +204,60 @@ impl<I: Input + HasLen> Launcher<I> {
                 self.resize();
             }
         }
-        if now - self.aged >= EPOCH {
-            self.aged = now;
+        if now - self.epoch_start >= EPOCH {
+            self.epoch_start = now;
             self.board().age();
             self.board().post(&self.foreign_regions);
-            if !self.campaign_shm.has_imports() && std::mem::take(&mut self.has_offered) {
+            if !self.campaign_shm.has_imports() && std::mem::take(&mut self.has_queued_imports) {
                 self.campaign_shm.release_import_queue();
             }
         }
         Ok(std::mem::take(&mut self.broker.handler().reports))
     }
 
-    /// Leaves an input from elsewhere for one of the workers to [run](super::worker::connection::Link::run_imports). It is reported with
-    /// `tag` if it brings something new. Says whether there was room for it.
+    /// Queues an input from outside the campaign for one worker to
+    /// [run](super::worker::connection::ManagerConnection::run_imports). If the input has new coverage, it is
+    /// reported with `tag`. Returns whether the queue had room.
     pub fn offer(&mut self, tag: u32, input: &[u8]) -> bool {
-        self.has_offered = true;
+        self.has_queued_imports = true;
         self.campaign_shm.import_queue().put(tag, &input[..input.len().min(MAX_INPUT_LEN)])
     }
 
-    /// The bytes that were offered, and that no worker has taken yet.
+    /// The number of queued bytes that no worker has taken yet.
     pub fn backlog(&self) -> usize {
         self.campaign_shm.import_queue().backlog()
     }
 
-    /// All other campaigns count as one more worker.
+    /// Opens the table of the regions that each worker is fuzzing. All other machines together count as one
+    /// more worker there, and this is that worker's view.
     fn board(&self) -> RegionBoard {
         self.campaign_shm.region_board(MAX_WORKERS)
     }
 
-    /// Those of the first `regions` that a worker has been on in the last `time`, in rising order.
+    /// Returns the regions, numbered below `regions`, that a worker has fuzzed in the last `time`. They are
+    /// sorted.
     pub fn busy_regions(&self, regions: usize, time: Duration) -> Vec<u32> {
         self.board().posted_by_others(regions, time.div_duration_f32(EPOCH) as u32).collect()
     }
 
-    /// From now on the workers take `regions`, in rising order, for another worker's.
+    /// Sets the regions that other machines are fuzzing, so that the workers here avoid them. They must be
+    /// sorted.
     pub fn set_foreign_regions(&mut self, regions: &[u32]) {
         self.foreign_regions = regions.iter().copied().collect();
     }
 
-    /// Tells every worker to stop. Keep polling until [`Self::is_finished`], or their last finds are lost.
+    /// Tells every worker to stop. Keep polling until [`Self::is_finished`], or their last new inputs are
+    /// lost.
     pub fn stop(&mut self) {
         self.stop_within(GRACE);
     }
 
-    /// Like [`Self::stop`], with `grace` for the workers' last executions. Of several calls the soonest counts.
+    /// Like [`Self::stop`], but gives the workers `grace` for their last executions. Of several calls, the
+    /// earliest deadline counts.
     pub fn stop_within(&mut self, grace: Duration) {
         let deadline = Instant::now() + grace;
         if self.stopping.is_none() {
-            self.seats.iter_mut().flat_map(|seat| &mut seat.worker).for_each(WorkerProcess::stop);
+            self.respawn_states.iter_mut().flat_map(|state| &mut state.worker).for_each(WorkerProcess::stop);
         }
         self.stopping = Some(self.stopping.map_or(deadline, |earlier| earlier.min(deadline)));
     }
@@ -265,7 +306,7 @@ impl<I: Input + HasLen> Launcher<I> {
         self.broker.handler().user_stats.combined(self.wanted)
     }
 
-    /// The share of the edges reached that have always followed from the input alone, once that has been tried.
+    /// The share of the reached edges that are not flaky. It is `None` until an input has been run twice.
     pub fn stability(&self) -> Option<f64> {
         let global = self.broker.handler();
         self.campaign_shm.stability().share(&global.seen, global.totals.edges)
@@ -276,7 +317,7 @@ impl<I: Input + HasLen> Launcher<I> {
         self.wanted
     }
 
-    /// Why the policy chose it, in plain words. It is empty before the first choice.
+    /// The policy's reason for that number, in plain words. It is empty before the first choice.
     pub fn reason(&self) -> &str {
         &self.reason
     }
@@ -287,14 +328,14 @@ impl<I: Input + HasLen> Launcher<I> {
     }
 
     fn workers(&self) -> impl Iterator<Item = &WorkerProcess> {
-        self.seats.iter().flat_map(|seat| &seat.worker)
+        self.respawn_states.iter().flat_map(|state| &state.worker)
     }
 
     fn active(&self) -> impl Iterator<Item = &WorkerProcess> {
         self.workers().filter(|worker| worker.order() == WorkerCommand::Run)
     }
 
-    fn health(&self) -> CampaignProgress {
+    fn progress(&self) -> CampaignProgress {
         match self.totals().executions {
             0 => CampaignProgress::Unproven,
             _ if self.active().any(|worker| worker.shm.executions() > 1) => CampaignProgress::Fuzzing,
@@ -302,20 +343,23 @@ impl<I: Input + HasLen> Launcher<I> {
         }
     }
 
-    /// Brings the workers into line with the number wanted. The newest are retired first.
+    /// Starts, resumes, parks and retires workers until the wanted number is running. The newest are retired
+    /// first.
     fn resize(&mut self) {
-        self.seats.resize_with(self.seats.len().max(self.wanted), RespawnState::default);
-        for index in 0..self.seats.len() {
-            if let Some(worker) = &mut self.seats[index].worker {
+        self.respawn_states.resize_with(self.respawn_states.len().max(self.wanted), RespawnState::default);
+        for index in 0..self.respawn_states.len() {
+            if let Some(worker) = &mut self.respawn_states[index].worker {
                 worker.set_wanted(index < self.wanted);
-            } else if index < self.wanted && self.seats[index].is_open() && self.campaign_shm.has_runs_left()
+            } else if index < self.wanted
+                && self.respawn_states[index].is_open()
+                && self.campaign_shm.has_runs_left()
             {
                 match self.spawn(index) {
-                    Ok(worker) => self.seats[index].worker = Some(worker),
+                    Ok(worker) => self.respawn_states[index].worker = Some(worker),
                     Err(error) => {
-                        let (text, health) =
-                            (format!("cannot start a worker: {}", reason_of(&error)), self.health());
-                        let report = self.seats[index].on_failed_start(text, health);
+                        let (text, progress) =
+                            (format!("cannot start a worker: {}", reason_of(&error)), self.progress());
+                        let report = self.respawn_states[index].on_failed_start(text, progress);
                         self.broker.handler().reports.extend(report);
                         break;
                     }
@@ -328,7 +372,7 @@ impl<I: Input + HasLen> Launcher<I> {
     }
 
     fn spawn(&mut self, index: usize) -> Result<WorkerProcess, Error> {
-        let (shm, shm_file) = WorkerShm::create().map_err(no_room)?;
+        let (shm, shm_file) = WorkerShm::create().map_err(shared_memory_error)?;
         let client = self.broker.add_client(shm.channel());
         self.broker.handler().clients.insert(client, shm.clone());
         let [campaign_shm, broadcast, config] = &self.files;
@@ -347,33 +391,34 @@ impl<I: Input + HasLen> Launcher<I> {
 
     /// Reads all that `client` has sent, and then forgets it.
     fn disconnect(&mut self, client: ClientId) -> Result<(), Error> {
-        self.broker.remove_client(client, |client| expel(&mut self.seats, client))?;
+        self.broker.remove_client(client, |client| kill_client(&mut self.respawn_states, client))?;
         self.broker.handler().clients.remove(&client);
         Ok(())
     }
 
-    /// Takes leave of the workers that have ended, after reading all that they sent.
+    /// Removes the workers that have ended, after reading all that they sent. `passed` is the time since the
+    /// last call.
     fn reap(&mut self, passed: Duration) -> Result<(), Error> {
         let overdue = self.stopping.is_some_and(|deadline| Instant::now() >= deadline);
         if overdue {
-            self.seats.iter_mut().flat_map(|seat| &mut seat.worker).for_each(WorkerProcess::abort);
+            self.respawn_states.iter_mut().flat_map(|state| &mut state.worker).for_each(WorkerProcess::abort);
         }
-        for index in 0..self.seats.len() {
+        for index in 0..self.respawn_states.len() {
             let Some(mut worker) =
-                self.seats[index].worker.take_if(|worker| overdue || worker.has_ended(passed))
+                self.respawn_states[index].worker.take_if(|worker| overdue || worker.has_ended(passed))
             else {
                 continue;
             };
             let status = worker.end()?;
             self.disconnect(worker.client)?;
             self.window = None;
-            let allowed = worker.shm.header().allowed.load(Relaxed);
+            let allowed = worker.shm.header().batch_end.load(Relaxed);
             self.campaign_shm.return_runs(allowed.saturating_sub(worker.shm.executions()));
             self.broker.handler().totals.count_in(&worker.shm);
             self.orphan_reaper.sweep(self.workers().map(WorkerProcess::pid));
-            let health = self.health();
+            let progress = self.progress();
             let mut global = self.broker.handler();
-            global.reports.extend(self.seats[index].on_exit(&worker, status, health));
+            global.reports.extend(self.respawn_states[index].on_exit(&worker, status, progress));
             if worker.is_expelled {
                 global.reports.push(LauncherEvent::Warning(format!(
                     "worker {index} wrote over its channel, and is replaced"
@@ -383,7 +428,8 @@ impl<I: Input + HasLen> Launcher<I> {
         Ok(())
     }
 
-    /// Closes the window if it is due, and asks the policy. Windows cover only settled numbers of workers.
+    /// Closes the window if it is long enough, and asks the policy for the next number of workers. A new
+    /// window opens only once exactly the wanted number of workers is fuzzing.
     fn anneal(&mut self, now: Instant) {
         let (started, totals) = (ticks(), self.totals());
         let window = self.window.take().and_then(|window| window.unbroken(now));
@@ -398,6 +444,7 @@ impl<I: Input + HasLen> Launcher<I> {
         if let Some(seen) = seen {
             let mut decision = self.plan.policy.step(&seen, &mut self.rand);
             decision.workers = decision.workers.clamp(1, MAX_WORKERS);
+            log_decision(&seen, &decision);
             self.reason.clone_from(&decision.reason);
             if decision.workers != self.wanted {
                 let from = std::mem::replace(&mut self.wanted, decision.workers);

@@ -1,6 +1,5 @@
 //! Lets `tests/parsers` fuzz what the manager reads from a worker.
 
-use crate::launcher::llmp::broker::MessageHandler;
 use libafl::events::{Event, EventConfig, EventWithStats};
 use libafl::executors::ExitKind;
 use libafl::inputs::BytesInput;
@@ -8,13 +7,14 @@ use libafl_bolts::ClientId;
 
 use super::global_coverage::GlobalCoverage;
 use crate::launcher::failure::Sequence;
+use crate::launcher::llmp::broker::MessageHandler;
 
-/// Takes each part of the [`Sequence`] in `data` for each kind of message.
+/// Splits `data` as a [`Sequence`], and has the manager read each part as every kind of message.
 pub fn read_as_messages(data: &[u8]) {
     let mut global = GlobalCoverage::<BytesInput>::new();
     for message in Sequence(data.into()).iter() {
         global.on_notice(ClientId(1), message);
-        global.judge(message);
+        global.filter_event(message);
         let event = Event::NewTestcase {
             input: BytesInput::from(message),
             observers_buf: Some(message.into()),
@@ -23,7 +23,7 @@ pub fn read_as_messages(data: &[u8]) {
             client_config: EventConfig::AlwaysUnique,
             forward_id: None,
         };
-        global.judge(
+        global.filter_event(
             &postcard::to_allocvec(&EventWithStats::with_current_time(event, 0)).expect("it is valid"),
         );
     }

@@ -1,4 +1,7 @@
-//! The memory that all workers and the manager share. A target can write all of it but the header and the inbox.
+//! The memory that the manager and all workers share.
+//!
+//! While the target runs, the header and the import queue are read-only in its process. The target can write
+//! over the rest.
 
 use std::fs::File;
 use std::io;
@@ -14,8 +17,9 @@ use crate::coverage::stability::Stability;
 use crate::limits::{MAX_EDGES, MAX_NEW_INPUTS};
 use crate::scheduler::board::RegionBoard;
 
-/// The most maps that can be added after the start.
+/// The most coverage maps that can be added after the start, by libraries that the target loads late.
 const LATE_MAPS: usize = 4096;
+// These are the offsets of the parts that follow the header.
 const CLAIMS: usize = PAGE;
 const STABILITY: usize = CLAIMS + 4 * MAX_NEW_INPUTS;
 const BOARD: usize = STABILITY + (4 * Stability::CELLS).next_multiple_of(PAGE);
@@ -24,30 +28,47 @@ const IMPORT_QUEUE: Range<usize> = END.next_multiple_of(PAGE)..END.next_multiple
 
 #[repr(C)]
 struct Header {
-    /// Executions that no worker has taken yet.
+    /// The executions left of the campaign's limit, not counting those that workers have reserved.
     runs_left: AtomicU64,
+    /// The index of the next seed that no worker has taken.
     next_seed: AtomicU64,
+    /// The number for the next fuzz process that any supervisor forks.
     next_life: AtomicU64,
+    /// The number of bytes ever written to the import queue.
     imports_written: AtomicU64,
+    /// The number of bytes ever taken from the import queue.
     imports_taken: AtomicU64,
+    /// The serial number for the next new input.
     next_serial: AtomicU32,
-    /// Not 0 once every seed has been run, and what it found has been broadcast.
+    /// Not 0 once every seed has been run, and the seeds that were kept have been broadcast.
     seeded: AtomicU32,
-    /// Rises whenever a worker has something for the manager.
+    /// A futex that a worker increments whenever it has something for the manager.
     wakeups: AtomicU32,
-    /// How many edges, and how many regions, have been given to late maps.
-    allotted: [AtomicU64; 2],
-    /// A hash table. An entry has part of a map's key, and in its low bits the place given to it.
+    /// How many edge numbers have been given to late maps.
+    late_edges: AtomicU64,
+    /// How many region numbers have been given to late maps.
+    late_regions: AtomicU64,
+    /// A hash table of the late maps. An entry's high bits are part of a map's key, and its low bits are the
+    /// map's first edge or region number.
     places: [AtomicU64; LATE_MAPS],
 }
 
 // SAFETY: it has only atomic integers.
 unsafe impl Zeroable for Header {}
 
+/// What a coverage map holds.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum MapKind {
+    Edges,
+    Regions,
+}
+
+/// One process's mapping of the campaign's shared memory.
 #[derive(Debug, Clone)]
 pub(crate) struct CampaignShm(Segment);
 
 impl CampaignShm {
+    /// Creates the memory for a campaign of at most `runs` executions. Workers inherit the returned file.
     pub(crate) fn create(runs: Option<u64>) -> io::Result<(Self, File)> {
         let file = new_file(IMPORT_QUEUE.end)?;
         let campaign_shm = Self::open(&file)?;
@@ -68,13 +89,13 @@ impl CampaignShm {
         self.0.set_writable(0..CLAIMS, writable);
     }
 
-    /// Clears all that a target may have written over. At worst some work is done twice.
+    /// Clears everything that the target may have written over. At worst, some work is then done twice.
     pub(crate) fn wipe(&self) {
         self.0.clone().release(CLAIMS..END);
     }
 
-    /// Forbids this process to write the inbox.
-    pub(crate) fn sealed(self) -> Self {
+    /// Makes the import queue read-only in this process.
+    pub(crate) fn with_read_only_imports(self) -> Self {
         self.0.set_writable(IMPORT_QUEUE, false);
         self
     }
@@ -89,7 +110,7 @@ impl CampaignShm {
         self.header().imports_taken.load(Relaxed) < self.header().imports_written.load(Relaxed)
     }
 
-    /// Gives the memory of an empty inbox back to the system.
+    /// Gives the memory of the import queue back to the system. The queue must be empty.
     pub(crate) fn release_import_queue(&self) {
         self.0.clone().release(IMPORT_QUEUE);
     }
@@ -106,13 +127,18 @@ impl CampaignShm {
         RegionBoard::new(SharedCells::on(self.0.part(BOARD..END)), worker)
     }
 
-    /// The place of the map called `key`, the same for every worker, among the late maps of its `kind`.
-    pub(crate) fn place_of(&self, kind: usize, key: u64, len: usize) -> Option<usize> {
+    /// Returns the first number of the late map that has this `key` and `len`, counted from 0 among the late
+    /// maps of its `kind`. Every worker gets the same answer. There is none once the table or the numbers
+    /// have run out.
+    pub(crate) fn first_number_of(&self, kind: MapKind, key: u64, len: usize) -> Option<usize> {
         const ROOM: u64 = MAX_EDGES as u64;
         let (header, tag) = (self.header(), (key / ROOM * ROOM) | 1 << 63);
-        // A place that loses the race for an entry stays unused.
-        let fresh =
-            || Some(header.allotted[kind].fetch_add(len as u64, Relaxed)).filter(|&place| place < ROOM);
+        let allotted = match kind {
+            MapKind::Edges => &header.late_edges,
+            MapKind::Regions => &header.late_regions,
+        };
+        // If two workers race for one entry, the numbers that the loser has reserved stay unused.
+        let fresh = || Some(allotted.fetch_add(len as u64, Relaxed)).filter(|&place| place < ROOM);
         for cell in header.places.iter().cycle().skip(key as usize % LATE_MAPS).take(LATE_MAPS) {
             if cell.load(Relaxed) == 0 {
                 _ = cell.compare_exchange(0, tag | fresh()?, Relaxed, Relaxed);
@@ -138,7 +164,7 @@ impl CampaignShm {
         futex::wake(&self.header().seeded);
     }
 
-    /// Whether the seeds are done, after waiting for that for at most `timeout`.
+    /// Waits at most `timeout` for all seeds to have been run, and returns whether they have.
     pub(crate) fn await_seeded(&self, timeout: Duration) -> bool {
         futex::wait(&self.header().seeded, 0, timeout);
         self.header().seeded.load(Acquire) != 0
@@ -148,8 +174,8 @@ impl CampaignShm {
         self.header().next_serial.fetch_add(1, Relaxed)
     }
 
-    /// Takes a batch of executions, or 0 if there are none left. Batches shrink towards the end, so
-    /// that the workers finish together.
+    /// Reserves a batch of executions, and returns its size, which is 0 if none are left. Batches shrink
+    /// towards the end of the campaign, so that the workers finish together.
     pub(crate) fn take_runs(&self) -> u64 {
         let batch = |left: u64| left.div_ceil(1024).min(1 << 16);
         self.header()
@@ -158,6 +184,7 @@ impl CampaignShm {
             .map_or(0, batch)
     }
 
+    /// Gives back executions that a worker has reserved but not used.
     pub(crate) fn return_runs(&self, runs: u64) {
         _ = self.header().runs_left.fetch_update(Relaxed, Relaxed, |left| left.checked_add(runs));
     }
@@ -171,9 +198,10 @@ impl CampaignShm {
         futex::wake(&self.header().wakeups);
     }
 
-    /// Sleeps unless the bell has rung since this last returned `heard`.
-    pub(crate) fn await_wakeup(&self, heard: u32, timeout: Duration) -> u32 {
-        futex::wait(&self.header().wakeups, heard, timeout);
+    /// Sleeps until a worker calls [`Self::wake_manager`], for at most `timeout`. Returns the count of
+    /// wakeups, which the caller passes as `last_count` next time, so that no wakeup is missed.
+    pub(crate) fn await_wakeup(&self, last_count: u32, timeout: Duration) -> u32 {
+        futex::wait(&self.header().wakeups, last_count, timeout);
         self.header().wakeups.load(Acquire)
     }
 }

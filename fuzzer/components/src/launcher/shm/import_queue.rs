@@ -1,4 +1,5 @@
-//! Inputs from outside the campaign, on their way from the manager to whichever worker is free first.
+//! A queue of inputs from outside the campaign. The manager writes it, and the first worker that is free
+//! takes each input.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
@@ -7,10 +8,11 @@ use kraken_os::shm::Segment;
 
 use crate::limits::MAX_INPUT_LEN;
 
-/// An input's tag and its length go before it.
-const HEAD: usize = 8;
+/// The size of the header before each input, which holds a 32-bit tag and a 32-bit length.
+const HEADER_LEN: usize = 8;
 
-/// A ring with one writer. Its cursors count all the bytes that were ever put in, and taken out.
+/// A ring buffer with one writer and many readers. `written` and `taken` count all the bytes that were ever
+/// put in and taken out.
 #[derive(Debug)]
 pub(crate) struct ImportQueue<'a> {
     pub ring: Segment,
@@ -21,7 +23,8 @@ pub(crate) struct ImportQueue<'a> {
 impl ImportQueue<'_> {
     pub(crate) const LEN: usize = 2 * MAX_INPUT_LEN;
 
-    /// Where `len` bytes from `cursor` begin, and how many of them lie before the ring's end.
+    /// Returns the offset of `cursor` in the ring, and how many of `len` bytes fit between there and the
+    /// ring's end.
     fn place(&self, cursor: u64, len: usize) -> (usize, usize) {
         let start = (cursor % self.ring.len() as u64) as usize;
         (start, len.min(self.ring.len() - start))
@@ -32,15 +35,15 @@ impl ImportQueue<'_> {
         [&self.ring[start..][..first], &self.ring[..len - first]].concat()
     }
 
-    /// The bytes that no worker has taken yet.
+    /// The number of bytes that no worker has taken yet.
     pub(crate) fn backlog(&self) -> usize {
         let taken = self.taken.load(Acquire);
         self.written.load(Acquire).saturating_sub(taken) as usize
     }
 
-    /// Says whether there was room.
+    /// Appends `input` with its `tag`, and returns whether there was room.
     pub(crate) fn put(&mut self, tag: u32, input: &[u8]) -> bool {
-        if self.backlog() + HEAD + input.len() > self.ring.len() {
+        if self.backlog() + HEADER_LEN + input.len() > self.ring.len() {
             return false;
         }
         let mut cursor = self.written.load(Acquire);
@@ -54,16 +57,19 @@ impl ImportQueue<'_> {
         true
     }
 
-    /// Each input goes to one caller only. A copy that the writer has overtaken loses the race for the cursor.
+    /// Removes the oldest input, and returns it with its tag. Each input goes to one caller only.
+    ///
+    /// The writer can overwrite an input while it is being copied, but only after another reader has taken
+    /// it. The compare-and-exchange then fails, and the damaged copy is dropped.
     pub(crate) fn take(&self) -> Option<(u32, Vec<u8>)> {
         loop {
             let cursor = self.taken.load(Acquire);
             if cursor >= self.written.load(Acquire) {
                 return None;
             }
-            let head = u64::from_le_bytes(*self.read(cursor, HEAD).first_chunk()?);
-            let input = self.read(cursor + HEAD as u64, ((head >> 32) as usize).min(self.ring.len()));
-            let next = cursor + (HEAD + input.len()) as u64;
+            let head = u64::from_le_bytes(*self.read(cursor, HEADER_LEN).first_chunk()?);
+            let input = self.read(cursor + HEADER_LEN as u64, ((head >> 32) as usize).min(self.ring.len()));
+            let next = cursor + (HEADER_LEN + input.len()) as u64;
             if self.taken.compare_exchange(cursor, next, AcqRel, Acquire).is_ok() {
                 return Some((head as u32, input));
             }

@@ -1,4 +1,6 @@
-//! A worker's last inputs, where they outlive its crash. Keeping many costs the same one copy as keeping one.
+//! A ring buffer of a worker's latest inputs, in shared memory, where they survive a crash.
+//!
+//! Each input is copied once, so keeping many costs no more than keeping only the last one.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -9,25 +11,29 @@ use kraken_os::shm::Segment;
 use crate::launcher::failure::Sequence;
 use crate::limits::MAX_INPUT_LEN;
 
-/// The places of this many executions are noted, each under its number.
+/// The memory begins with an index, which has the offset and the length of the inputs of this many
+/// executions.
 const ENTRIES: usize = 4096;
-const BYTES: usize = ENTRIES * size_of::<AtomicU64>();
-/// Writing starts again from the front after this many bytes, which fit in a processor's cache.
+/// The offset at which the inputs' bytes begin.
+const DATA: usize = ENTRIES * size_of::<AtomicU64>();
+/// Writing wraps around to the front after this many bytes, so that the buffer stays in the CPU's cache. One
+/// pass from the front is a *lap*.
 const LAP: usize = 128 << 10;
-/// Long inputs draw a lap out until it has this many, or that many bytes.
+/// A lap of long inputs goes on until it has this many inputs, or `MAX_LAP` bytes.
 const MIN_INPUTS: usize = 16;
 const MAX_LAP: usize = 4 << 20;
 
 #[derive(Debug, Clone)]
 pub(crate) struct RecentInputs {
     memory: Segment,
-    /// The writer's own: where the next input goes, and how many this lap has.
+    /// The offset for the next input. Only the process that writes knows this.
     end: usize,
+    /// The number of inputs in the current lap.
     in_lap: usize,
 }
 
 impl RecentInputs {
-    pub(crate) const LEN: usize = BYTES + MAX_LAP + MAX_INPUT_LEN;
+    pub(crate) const LEN: usize = DATA + MAX_LAP + MAX_INPUT_LEN;
 
     pub(crate) fn on(memory: Segment) -> Self {
         Self { memory, end: 0, in_lap: 0 }
@@ -43,31 +49,33 @@ impl RecentInputs {
         if self.end >= LAP && (self.in_lap >= MIN_INPUTS || self.end >= MAX_LAP) {
             (self.end, self.in_lap) = (0, 0);
         }
-        self.memory[BYTES + self.end..][..input.len()].copy_from_slice(input);
+        self.memory[DATA + self.end..][..input.len()].copy_from_slice(input);
         self.entry(execution).store((self.end as u64) << 32 | input.len() as u64, Relaxed);
         (self.end, self.in_lap) = (self.end + input.len(), self.in_lap + 1);
     }
 
-    /// Within the journal, whatever the target has written there.
-    fn place(&self, execution: u64) -> Range<usize> {
+    /// Returns the range of an execution's input. The range is in bounds even if the target has corrupted the
+    /// index.
+    fn range_of(&self, execution: u64) -> Range<usize> {
         let entry = self.entry(execution).load(Relaxed);
         let (start, len) = ((entry >> 32) as usize, entry as u32 as usize);
         if start < MAX_LAP && len <= MAX_INPUT_LEN { start..start + len } else { 0..0 }
     }
 
     pub(crate) fn input(&self, execution: u64) -> &[u8] {
-        &self.memory[BYTES..][self.place(execution)]
+        &self.memory[DATA..][self.range_of(execution)]
     }
 
-    /// The inputs of the last of `executions` that have not been overwritten, given that the next is the latest.
-    pub(crate) fn recall(&self, executions: Range<u64>) -> Sequence {
-        let latest = self.place(executions.end);
+    /// Returns the inputs of the last of `executions`, as far back as they have not been overwritten. The
+    /// execution `executions.end` must be the latest one recorded.
+    pub(crate) fn inputs_of(&self, executions: Range<u64>) -> Sequence {
+        let latest = self.range_of(executions.end);
         let (mut next, mut is_last_lap) = (latest.start, false);
         let is_whole = |&execution: &u64| {
-            let place = self.place(execution);
-            let follows = place.end == next || next == 0 && !std::mem::replace(&mut is_last_lap, true);
-            next = place.start;
-            follows && !(is_last_lap && place.start < latest.end)
+            let range = self.range_of(execution);
+            let follows = range.end == next || next == 0 && !std::mem::replace(&mut is_last_lap, true);
+            next = range.start;
+            follows && !(is_last_lap && range.start < latest.end)
         };
         let oldest = executions.clone().rev().take(ENTRIES - 1).take_while(is_whole).last();
         (oldest.unwrap_or(executions.end)..executions.end).map(|execution| self.input(execution)).collect()
@@ -79,7 +87,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_is_recalled_is_the_end_of_what_was_recorded() {
+    fn the_latest_recorded_inputs_are_kept() {
         let lens: [(&[usize], usize, usize); 4] = [
             (&[0, 1, 9], 10_000, ENTRIES - 1),
             (&[1000, 0, 3000], 500, LAP / 2000),
@@ -93,12 +101,9 @@ mod tests {
             for (nth, input) in inputs.iter().enumerate() {
                 recent_inputs.record(nth as u64, input);
                 if nth + 40 >= count {
-                    let recalled: Vec<Vec<u8>> =
-                        recent_inputs.recall(0..nth as u64).iter().map(Vec::from).collect();
-                    assert!(
-                        inputs[..nth].ends_with(&recalled) && recalled.len() >= at_least,
-                        "{lens:?} {nth}"
-                    );
+                    let kept: Vec<Vec<u8>> =
+                        recent_inputs.inputs_of(0..nth as u64).iter().map(Vec::from).collect();
+                    assert!(inputs[..nth].ends_with(&kept) && kept.len() >= at_least, "{lens:?} {nth}");
                     assert_eq!(recent_inputs.input(nth as u64), input);
                 }
             }

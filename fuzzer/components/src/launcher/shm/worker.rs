@@ -1,7 +1,7 @@
 //! The memory that one worker shares with its supervisor and the manager.
 //!
-//! While the target runs, its process can write only the pulse and the journal. They lie between parts that it
-//! cannot, so an overrun from a neighbouring mapping is a plain crash.
+//! While the target runs, its process can write only the [`LiveCounters`] and the recent inputs. Those lie
+//! between read-only pages, so an overrun from a neighbouring mapping is an ordinary crash.
 
 use std::fs::File;
 use std::io;
@@ -16,24 +16,28 @@ use super::recent_inputs::RecentInputs;
 use crate::launcher::failure::{Cause, Failure};
 use crate::limits::MAX_STAGES;
 
+// These are the offsets of the parts of the memory. The first page is a read-only guard.
 const COUNTERS: usize = PAGE;
 const RECENT_INPUTS: usize = COUNTERS + 4096;
 const HEADER: usize = (RECENT_INPUTS + RecentInputs::LEN).next_multiple_of(PAGE);
 const RESTORER: usize = HEADER + 4096;
 const CHANNEL: usize = HEADER + PAGE;
-/// A worker that has sent this much is replaced. What the manager has read takes no memory.
+/// The channel holds 4 GiB, and a worker that has filled it is replaced. Messages that the manager has read
+/// take no memory.
 const END: usize = CHANNEL + (4 << 30);
 
-const SEAL: u64 = u64::from_le_bytes(*b"unbroken");
+/// The value of the two canaries around the [`LiveCounters`].
+const CANARY: u64 = u64::from_le_bytes(*b"unbroken");
 
 /// What the manager wants of a worker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum WorkerCommand {
     Run,
+    /// Sleep between two executions, until the next command.
     Park,
-    /// After the current execution.
+    /// Stop after the current execution.
     Stop,
-    /// At once.
+    /// Stop at once.
     Abort,
 }
 
@@ -44,70 +48,80 @@ pub(crate) enum Phase {
     Starting,
     /// The fuzzer's own code is running, or a custom mutator.
     Between,
-    /// The target is running the latest input in the journal.
+    /// The target is running the latest of the recent inputs.
     Executing,
-    /// The input has returned, and what it left behind is being checked.
+    /// The target has returned, and a check such as the one for leaks is running.
     Checking,
-    /// It is parked, or waits for the others to run the seeds.
+    /// The worker is parked, or is waiting for the others to finish the seeds.
     Waiting,
     /// A message is half written. A worker that dies now leaves its channel unusable.
     Sending,
-    /// It has stopped as told.
+    /// The fuzz process has stopped because it was told to.
     Finished,
-    /// It has stopped over an error of the fuzzer's own.
+    /// The fuzz process has stopped because of an error in the fuzzer itself, which ends the campaign.
     Broken,
-    /// It has stopped over trouble that may pass.
+    /// The worker has stopped because of a problem that a new worker may not have.
     Stuck,
-    /// It has stopped because the target wrote over the pulse.
+    /// The fuzz process has stopped because the target wrote over the [`LiveCounters`].
     Overwritten,
 }
 
-/// What seldom changes. Each field has one writer at a time, and counts are over all of the worker's lives.
+/// The fields that seldom change, and that the target cannot write. Each has one writer at a time. Counts
+/// cover all of the worker's fuzz processes.
 #[repr(C)]
 pub(crate) struct Header {
+    /// The manager's latest [`WorkerCommand`].
     order: AtomicU32,
-    /// The process that is fuzzing.
+    /// The id of the fuzz process, or 0 while there is none.
     pub pid: AtomicU32,
-    /// The executions that it had made when it took its last batch, and that it will have made with it.
-    pub made: AtomicU64,
-    pub allowed: AtomicU64,
-    /// The executions that it had made when this life began.
+    /// The worker's count of executions when it reserved its current batch of them.
+    pub batch_start: AtomicU64,
+    /// The count of executions at which that batch is used up.
+    pub batch_end: AtomicU64,
+    /// The count of executions when the current fuzz process was forked.
     pub born_at: AtomicU64,
-    /// The number of this life among all of the campaign's.
+    /// The number of the current fuzz process among all those of the campaign.
     pub life: AtomicU64,
+    /// How often the fuzz process has been restarted after a failure.
     pub restarts: AtomicU64,
-    /// How often the supervisor has looked at it fuzzing, and how often the target was not running then.
+    /// How often the supervisor has sampled the phase of a running fuzz process.
     pub looks: AtomicU64,
+    /// How many of those samples found the target not running.
     pub looks_outside: AtomicU64,
-    /// The CPU time of its earlier lives, in nanoseconds.
+    /// The CPU time of the worker's earlier fuzz processes, in nanoseconds.
     pub past_cpu: AtomicU64,
-    /// Not 0 once it is past the seeds.
+    /// Not 0 once the worker has finished the seeds.
     pub ready: AtomicU32,
-    /// Not 0 if this life is to end after its round, and another to begin.
+    /// Not 0 if the fuzz process should end after its round, so that a fresh one can be forked.
     pub needs_restart: AtomicU32,
+    /// The number of inputs that the worker has sent to the manager.
     pub inputs_sent: AtomicU32,
+    /// The number of those inputs that the manager has broadcast or dropped.
     pub inputs_judged: AtomicU32,
 }
 
-/// What the worker writes all the time. A stray write of the target's is likely to break a seal.
+/// The counters that the fuzz process updates all the time. The target can write over them, so they lie
+/// between two canaries, which a stray write is likely to change.
 #[repr(C)]
 pub(crate) struct LiveCounters {
-    first_seal: AtomicU64,
+    first_canary: AtomicU64,
     pub executions: AtomicU64,
     phase: AtomicU64,
+    /// The number of broadcast messages that the worker has read.
     pub imports: AtomicU64,
     pub rounds: AtomicU64,
+    /// The number of inputs in the worker's corpus.
     pub corpus: AtomicU64,
-    /// Roughly the memory that its corpus takes.
+    /// Roughly the memory that the worker's corpus takes.
     pub corpus_bytes: AtomicU64,
-    /// The bits of an `f64`, or 0 if there is none.
+    /// The mean pheromone as the bits of an `f64`, or 0 if the scheduler has none.
     pub mean_pheromone: AtomicU64,
     /// Ticks spent in the scheduler.
     pub selection_ticks: AtomicU64,
     /// The index of the stage that is running.
     pub stage: AtomicU64,
     pub stages: [StageCounters; MAX_STAGES],
-    last_seal: AtomicU64,
+    last_canary: AtomicU64,
 }
 
 /// What one stage has cost, over all fuzz processes of the worker.
@@ -124,8 +138,8 @@ unsafe impl Zeroable for LiveCounters {}
 
 impl LiveCounters {
     #[inline]
-    pub(crate) fn is_sealed(&self) -> bool {
-        (self.first_seal.load(Relaxed) == SEAL) & (self.last_seal.load(Relaxed) == SEAL)
+    pub(crate) fn has_canaries(&self) -> bool {
+        (self.first_canary.load(Relaxed) == CANARY) & (self.last_canary.load(Relaxed) == CANARY)
     }
 }
 
@@ -135,6 +149,7 @@ pub(crate) fn bump(count: &AtomicU64, amount: u64) {
     count.store(count.load(Relaxed).wrapping_add(amount), Relaxed);
 }
 
+/// One process's mapping of a worker's shared memory.
 #[derive(Debug, Clone)]
 pub(crate) struct WorkerShm {
     memory: Segment,
@@ -169,7 +184,8 @@ impl WorkerShm {
         self.memory.set_writable(HEADER..CHANNEL + PAGE, writable);
     }
 
-    /// Likewise for `bytes` of the rest of the channel. The cost grows with their number.
+    /// Allows or forbids this process to write the range `bytes` of the channel, apart from its front. The
+    /// cost grows with the size of the range.
     pub(crate) fn set_channel_writable(&self, bytes: Range<usize>, writable: bool) {
         let [start, end] = [bytes.start, bytes.end].map(|at| CHANNEL + at.clamp(PAGE, END - CHANNEL));
         if start < end {
@@ -182,13 +198,14 @@ impl WorkerShm {
         &self.header.view()[0]
     }
 
-    /// For the worker. Others read it through [`Self::read`].
+    /// The counters, unchecked, for the fuzz process. Other processes use [`Self::read`], which checks the
+    /// canaries.
     #[inline]
     pub(crate) fn counters(&self) -> &LiveCounters {
         &self.counters.view()[0]
     }
 
-    /// Where LibAFL's restarting manager notes its place in the channel.
+    /// The memory in which LibAFL's restarting event manager saves its position in the channel.
     pub(crate) fn restorer(&self) -> Segment {
         self.memory.part(RESTORER..CHANNEL)
     }
@@ -209,48 +226,56 @@ impl WorkerShm {
         futex::wake(&self.header().order);
     }
 
-    /// Sleeps while the order is `order`, for at most `timeout`.
+    /// Sleeps while the manager's command is `order`, for at most `timeout`.
     pub(crate) fn sleep_under(&self, order: WorkerCommand, timeout: Duration) {
         futex::wait(&self.header().order, order as u32, timeout);
     }
 
-    /// The executions and the phase, unless the pulse has been overwritten.
-    fn vitals(&self) -> Option<(u64, Phase)> {
+    /// Returns the count of executions and the phase, or `None` if the target has written over the counters.
+    fn executions_and_phase(&self) -> Option<(u64, Phase)> {
         use Phase::*;
         let phases =
             [Starting, Between, Executing, Checking, Waiting, Sending, Finished, Broken, Stuck, Overwritten];
         let (header, counters) = (self.header(), self.counters());
-        // In this order, since all three rise meanwhile.
-        let counts = [&header.made, &counters.executions, &header.allowed].map(|count| count.load(Acquire));
+        // The worker may raise these three counts meanwhile. Read from least to greatest, they still come out
+        // sorted.
+        let counts =
+            [&header.batch_start, &counters.executions, &header.batch_end].map(|count| count.load(Acquire));
         let phase = *phases.get(counters.phase.load(Acquire) as usize)?;
-        (counts.is_sorted() && counters.is_sealed()).then_some((counts[1], phase))
+        (counts.is_sorted() && counters.has_canaries()).then_some((counts[1], phase))
     }
 
+    /// Whether the counters show no sign of a stray write.
     pub(crate) fn is_intact(&self) -> bool {
-        self.vitals().is_some()
+        self.executions_and_phase().is_some()
     }
 
-    /// If the pulse has been overwritten, the last count that is certain.
+    /// The count of executions. If the counters have been overwritten, it is the count at the start of the
+    /// batch.
     pub(crate) fn executions(&self) -> u64 {
-        self.vitals().map_or_else(|| self.header().made.load(Relaxed), |(executions, _)| executions)
+        self.executions_and_phase()
+            .map_or_else(|| self.header().batch_start.load(Relaxed), |(executions, _)| executions)
     }
 
-    /// Only the target overwrites the pulse, so that reads as `Executing`.
+    /// The phase. If the counters have been overwritten it is `Executing`, since only the target can have
+    /// done that.
     pub(crate) fn phase(&self) -> Phase {
-        self.vitals().map_or(Phase::Executing, |(_, phase)| phase)
+        self.executions_and_phase().map_or(Phase::Executing, |(_, phase)| phase)
     }
 
-    /// A field of the pulse, or 0 if that has been overwritten.
+    /// Reads one of the counters, or returns 0 if they have been overwritten.
     pub(crate) fn read(&self, field: impl FnOnce(&LiveCounters) -> &AtomicU64) -> u64 {
         Some(field(self.counters()).load(Relaxed)).filter(|_| self.is_intact()).unwrap_or(0)
     }
 
-    /// Starts the pulse afresh.
+    /// Sets the count of executions, zeroes the other counters, and writes the canaries.
     pub(crate) fn reseal(&self, executions: u64) {
         let counters = self.counters();
         self.counters.view::<AtomicU64>().iter().for_each(|word| word.store(0, Relaxed));
         counters.executions.store(executions, Relaxed);
-        [&counters.first_seal, &counters.last_seal].iter().for_each(|seal| seal.store(SEAL, Release));
+        [&counters.first_canary, &counters.last_canary]
+            .iter()
+            .for_each(|canary| canary.store(CANARY, Release));
     }
 
     #[inline]
@@ -263,11 +288,12 @@ impl WorkerShm {
         self.recent_inputs.input(self.executions()).into()
     }
 
-    /// A failure that is blamed on that input, as yet without the output. Without the pulse that is a guess.
+    /// Describes a failure of the latest input, without the process's output. If the counters have been
+    /// overwritten, it is not certain which input that was, and the failure is marked as doubtful.
     pub(crate) fn failure(&self, cause: Cause) -> Failure {
         let first = self.header().born_at.load(Relaxed).saturating_add(1);
         let (earlier, is_doubtful) = (
-            self.recent_inputs.recall(first..self.executions()),
+            self.recent_inputs.inputs_of(first..self.executions()),
             cause.may_be_external() || !self.is_intact(),
         );
         Failure { cause, input: self.input(), earlier, output: Vec::new(), is_doubtful }

@@ -1,4 +1,4 @@
-//! How a worker finds its campaign, and keeps its place in it known.
+//! A worker's connection to the manager: it maps the shared memory, reports progress, and obeys commands.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -16,14 +16,16 @@ use libafl_bolts::generic_hash_std;
 
 use crate::coverage::stability::Stability;
 use crate::launcher::llmp::channel;
-use crate::launcher::shm::campaign::CampaignShm;
+use crate::launcher::shm::campaign::{CampaignShm, MapKind};
 use crate::launcher::shm::worker::{Phase, WorkerCommand, WorkerShm, bump};
 use crate::scheduler::board::RegionBoard;
 
-/// Holds the worker's number and the descriptors of the commons, the broadcast, the briefing and its slot.
+/// The environment variable that makes a process a worker. It holds the worker's number and four descriptors:
+/// those of the campaign's shared memory, the broadcast, the configuration and the worker's own shared
+/// memory.
 pub(crate) const VARIABLE: &str = "KRAKEN_WORKER";
 
-/// A worker's connection to its campaign. A clone is the same connection.
+/// A worker's connection to the manager. Clones share one connection.
 #[derive(Debug, Clone)]
 pub struct ManagerConnection {
     index: usize,
@@ -31,9 +33,9 @@ pub struct ManagerConnection {
     pub(crate) broadcast: Segment,
     config: Segment,
     pub(crate) shm: WorkerShm,
-    /// Whether this process has given up writing what the campaign depends on.
+    /// Whether the guard is on, which means that the shared headers are read-only in this process.
     is_guarded: Rc<Cell<bool>>,
-    /// The tag of the import that this process has taken, and has yet to finish.
+    /// The tag of the imported input that this process is running, if any.
     pub(crate) import: Rc<Cell<Option<u32>>>,
 }
 
@@ -41,10 +43,11 @@ impl ManagerConnection {
     /// Connects, if a [`Launcher`](crate::launcher::manager::Launcher) started this process.
     ///
     /// # Safety
-    /// It takes a variable out of the environment, so no other thread may be using that.
+    /// It removes a variable from the environment, so no other thread may be using the environment.
     pub unsafe fn from_env() -> io::Result<Option<Self>> {
         let Ok(value) = std::env::var(VARIABLE) else { return Ok(None) };
-        // SAFETY: by this function's contract. A program that the target starts is not a worker.
+        // SAFETY: by this function's contract. The variable is removed so that a program which the target
+        // starts does not take itself for a worker.
         unsafe { std::env::remove_var(VARIABLE) };
         let numbers: Vec<RawFd> =
             value.split(',').map_while(|number| number.parse().ok()).filter(|&n| n >= 0).collect();
@@ -55,7 +58,7 @@ impl ManagerConnection {
         let [campaign_shm, broadcast, config, shm] = descriptors.map(|fd| unsafe { File::from_raw_fd(fd) });
         Ok(Some(Self {
             index: index as usize,
-            campaign_shm: CampaignShm::open(&campaign_shm)?.sealed(),
+            campaign_shm: CampaignShm::open(&campaign_shm)?.with_read_only_imports(),
             broadcast: Segment::map(&broadcast, false)?,
             config: Segment::map(&config, false)?,
             shm: WorkerShm::open(&shm)?,
@@ -76,12 +79,14 @@ impl ManagerConnection {
         unsafe { Self::from_env() }
     }
 
-    /// With the guard on, a stray write of the target's to the headers or the channel is a plain crash.
+    /// Makes the headers and the channel read-only, so that a stray write to them by the target is an
+    /// ordinary crash.
     pub(crate) fn guard(&self) {
         self.set_guard(true);
         self.shm.set_channel_writable(0..usize::MAX, false);
     }
 
+    /// Turns the guard of the headers on or off, and returns whether it was on.
     fn set_guard(&self, is_on: bool) -> bool {
         let was_on = self.is_guarded.replace(is_on);
         if was_on != is_on {
@@ -93,10 +98,10 @@ impl ManagerConnection {
 
     /// Runs `send` with the channel writable for a message of `len` bytes.
     pub(crate) fn sending<T>(&self, len: usize, send: impl FnOnce() -> T) -> T {
-        let room = channel::room_for(len, &self.shm.channel());
-        self.shm.set_channel_writable(room.clone(), true);
+        let range = channel::next_message_range(len, &self.shm.channel());
+        self.shm.set_channel_writable(range.clone(), true);
         let result = send();
-        self.shm.set_channel_writable(room, !self.is_guarded.get());
+        self.shm.set_channel_writable(range, !self.is_guarded.get());
         result
     }
 
@@ -112,46 +117,56 @@ impl ManagerConnection {
         self.index
     }
 
-    /// [`LaunchPlan::config`](crate::launcher::manager::LaunchPlan::config).
+    /// The bytes of [`LaunchPlan::config`](crate::launcher::manager::LaunchPlan::config).
     pub fn config(&self) -> &[u8] {
         &self.config
     }
 
-    /// This worker's view of the regions that the workers are on.
+    /// This worker's view of the table of the regions that each worker is fuzzing.
     pub fn region_board(&self) -> RegionBoard {
         self.campaign_shm.region_board(self.index)
     }
 
-    /// The cells for a [`Budget`](crate::stages::Budget).
+    /// The shared cells in which a [`Budget`](crate::stages::Budget) records which stages have processed each
+    /// input.
     pub fn claims(&self) -> SharedCells {
         self.campaign_shm.claims()
     }
 
-    /// What all workers know of the target's flaky edges.
+    /// The record of the target's flaky edges, which all workers share.
     pub fn stability(&self) -> Stability {
         self.campaign_shm.stability()
     }
 
-    /// Numbers the `len` edges of a library that was loaded late, from 0 among all such. Every worker gets the
-    /// same first number, a multiple of 32, for the same `name`. There is none once the limits are reached.
+    /// Reserves numbers for the `len` edges of a library that was loaded late, and returns the first.
+    ///
+    /// The numbers count from 0 among all such libraries. The first is a multiple of 32, and every worker
+    /// gets the same one for the same `name`. There is none once the limits are reached.
     pub fn place_edges(&self, name: &[u8], len: usize) -> Option<usize> {
         self.unguarded(|| {
-            self.campaign_shm.place_of(0, generic_hash_std(&(0, name, len)), len.next_multiple_of(32))
+            self.campaign_shm.first_number_of(
+                MapKind::Edges,
+                generic_hash_std(&(0, name, len)),
+                len.next_multiple_of(32),
+            )
         })
     }
 
     /// Like [`Self::place_edges`], for regions.
     pub fn place_regions(&self, name: &[u8], len: usize) -> Option<usize> {
-        self.unguarded(|| self.campaign_shm.place_of(1, generic_hash_std(&(1, name, len)), len))
+        self.unguarded(|| {
+            self.campaign_shm.first_number_of(MapKind::Regions, generic_hash_std(&(1, name, len)), len)
+        })
     }
 
-    /// Counts from 0 across all workers, so that each seed is run once, even if it crashes.
+    /// Takes the index of the next seed. All workers share the counter, so each seed is run once, even if it
+    /// crashes.
     pub fn next_seed(&self) -> Result<usize, Error> {
         self.check_restart_request().map(|()| self.unguarded(|| self.campaign_shm.next_seed()) as usize)
     }
 
-    /// Hands `run` the inputs that were [offered](crate::launcher::manager::Launcher::offer), for as long as any is left. Each is run
-    /// once in the campaign, even if it crashes.
+    /// Calls `run` with each input that the manager has [queued](crate::launcher::manager::Launcher::offer),
+    /// until none is left. Each input is run once in the campaign, even if it crashes.
     #[inline]
     pub fn run_imports(&self, mut run: impl FnMut(Vec<u8>) -> Result<(), Error>) -> Result<(), Error> {
         while self.campaign_shm.has_imports() && self.shm.order() == WorkerCommand::Run {
@@ -166,33 +181,34 @@ impl ManagerConnection {
         Ok(())
     }
 
-    /// Gives `Error::ShuttingDown` if this life is to make way for a fresh one.
+    /// Returns `Error::ShuttingDown` if the supervisor wants to replace this fuzz process by a fresh one.
     fn check_restart_request(&self) -> Result<(), Error> {
         if self.shm.header().needs_restart.load(Relaxed) == 0 { Ok(()) } else { Err(Error::shutting_down()) }
     }
 
-    /// The error that ends the campaign for `reason`. A worker that is not to run may just have missed the seeds.
-    pub(crate) fn end_for(&self, reason: &str) -> Error {
+    /// Returns the error that ends the campaign because of `reason`. If the worker is parked or stopping, it
+    /// may simply not have seen the seeds, so the error then ends only this worker.
+    pub(crate) fn fatal_error(&self, reason: &str) -> Error {
         if self.shm.order() == WorkerCommand::Run { Error::runtime(reason) } else { Error::shutting_down() }
     }
 
-    /// The number of this life of the worker. No other in the campaign has the same.
+    /// The number of this fuzz process. No other fuzz process in the campaign has the same.
     pub fn life(&self) -> u64 {
         self.shm.header().life.load(Relaxed)
     }
 
-    /// Says that the target has survived its initialisation.
+    /// Reports that the target has survived its initialisation.
     pub fn report_initialised(&self) {
         self.shm.enter(Phase::Between);
     }
 
-    /// Within [`Self::supervised`], says that the input has returned and that a slow check follows, such as one
-    /// for leaks. A failure is still blamed on the input.
+    /// Reports that the target has returned, and that a slow check follows, such as one for leaks. Call it
+    /// within [`Self::supervised`]. A failure in the check is still blamed on the input.
     pub fn report_checking(&self) {
         self.shm.enter(Phase::Checking);
     }
 
-    /// Says that the worker is past the seeds, and waits until the others are.
+    /// Reports that this worker has finished the seeds, and waits until the others have too.
     pub(crate) fn report_ready(&self) {
         if self.shm.header().ready.load(Relaxed) == 0 {
             self.unguarded(|| {
@@ -207,7 +223,8 @@ impl ManagerConnection {
         self.shm.enter(Phase::Between);
     }
 
-    /// Posts the counts after a round. It gives `Error::ShuttingDown` if this life is to make way for a fresh one.
+    /// Updates the counters after a round. Returns `Error::ShuttingDown` if the supervisor wants to replace
+    /// this fuzz process by a fresh one.
     pub fn report_round(&self, corpus: usize, mean_pheromone: Option<f64>) -> Result<(), Error> {
         let counters = self.shm.counters();
         counters.mean_pheromone.store(mean_pheromone.unwrap_or(0.0).to_bits(), Relaxed);
@@ -237,28 +254,31 @@ impl ManagerConnection {
         result
     }
 
-    /// Runs `execute` where the supervisor will blame `input` for a crash or a hang.
+    /// Records `input` in shared memory and calls `execute`. The supervisor blames `input` for a crash or a
+    /// hang in that call.
     ///
-    /// It sleeps first while the worker is parked, and gives `Error::ShuttingDown` when it is to stop.
+    /// If the worker is parked, this sleeps first. It returns `Error::ShuttingDown` if the worker must stop.
     #[inline]
     pub fn supervised<T>(&mut self, input: &[u8], execute: impl FnOnce() -> T) -> Result<T, Error> {
-        let made = self.shm.counters().executions.load(Relaxed);
-        if self.shm.order() != WorkerCommand::Run || made >= self.shm.header().allowed.load(Relaxed) {
-            self.await_permission()?;
+        let executions = self.shm.counters().executions.load(Relaxed);
+        if self.shm.order() != WorkerCommand::Run || executions >= self.shm.header().batch_end.load(Relaxed) {
+            self.reserve_executions()?;
         }
-        let execution = made + 1;
+        let execution = executions + 1;
         self.shm.recent_inputs.record(execution, input);
         let counters = self.shm.counters();
         counters.executions.store(execution, Relaxed);
         self.shm.enter(Phase::Executing);
         let result = execute();
-        if !counters.is_sealed() | (counters.executions.load(Relaxed) != execution) {
+        if !counters.has_canaries() | (counters.executions.load(Relaxed) != execution) {
             self.report_overwritten(execution, input);
         }
         self.shm.enter(Phase::Between);
         Ok(result)
     }
 
+    /// Ends the fuzz process after `input` has written over the counters. It first restores what the
+    /// supervisor needs to blame that input.
     #[cold]
     fn report_overwritten(&mut self, execution: u64, input: &[u8]) -> ! {
         self.shm.recent_inputs.record(execution, input);
@@ -267,25 +287,30 @@ impl ManagerConnection {
         exit(1)
     }
 
+    /// Reserves the next batch of executions, and sleeps while the worker is parked. Returns
+    /// `Error::ShuttingDown` if the worker must stop, or if no executions are left.
     #[cold]
-    fn await_permission(&self) -> Result<(), Error> {
-        // A thread of the target's may have overwritten it. The supervisor will see that.
+    fn reserve_executions(&self) -> Result<(), Error> {
+        // A thread of the target may have written over the counters. The supervisor detects that after the
+        // exit.
         if !self.shm.is_intact() {
             exit(1);
         }
-        let (header, made) = (self.shm.header(), self.shm.executions());
+        let (header, executions) = (self.shm.header(), self.shm.executions());
         self.shm.enter(Phase::Waiting);
         loop {
             let order = match self.shm.order() {
-                // No other worker would run it.
+                // An import that this worker has taken must run before it parks, since no other worker would
+                // run it.
                 WorkerCommand::Park if self.import.get().is_some() => WorkerCommand::Run,
                 order => order,
             };
             let runs = self.unguarded(|| {
-                header.made.store(made, Release);
-                self.campaign_shm.return_runs(header.allowed.swap(made, Release).saturating_sub(made));
+                header.batch_start.store(executions, Release);
+                self.campaign_shm
+                    .return_runs(header.batch_end.swap(executions, Release).saturating_sub(executions));
                 let runs = if order == WorkerCommand::Run { self.campaign_shm.take_runs() } else { 0 };
-                header.allowed.store(made + runs, Release);
+                header.batch_end.store(executions + runs, Release);
                 runs
             });
             if order != WorkerCommand::Park {

@@ -68,8 +68,8 @@ pub trait WorkerHooks<I, Z, E, S> {
     fn finish(&mut self, _parts: &mut FuzzerParts<Z, E, S>) {}
 }
 
-/// A whole fuzzer. Give it to [`supervise`](crate::launcher::supervisor::supervise), with [`Self::catch_up`] and
-/// [`Self::run`].
+/// A complete fuzzer, and the loop that runs it. Pass it to
+/// [`supervise`](crate::launcher::supervisor::supervise), together with [`Self::catch_up`] and [`Self::run`].
 #[derive(Debug)]
 pub struct FuzzLoop<H, Z, ST, E, S> {
     /// The connection to the manager.
@@ -85,7 +85,8 @@ pub struct FuzzLoop<H, Z, ST, E, S> {
 }
 
 impl<H, Z, ST, E, S> FuzzLoop<H, Z, ST, E, S> {
-    /// Brings the supervisor's copy up to date, so that the next fuzz process starts with the whole corpus.
+    /// Imports the broadcast into the supervisor's copy of the fuzzer, so that the next fuzz process starts
+    /// with the whole corpus.
     pub fn catch_up<I>(&mut self, events: &mut WorkerEvents<I, S>) -> Result<(), Error>
     where
         I: Input + HasLen,

@@ -5,12 +5,12 @@ use std::io;
 use kraken_os::shm::SharedCells;
 use kraken_policy::bandit::ArmStats;
 
-/// Old evidence fades so that about this much reward is remembered.
-const MEMORY: f64 = 1000.0;
-/// The numbers in an [`ArmStats`]. Each takes two cells.
+/// The statistics are scaled down whenever the total reward exceeds this, so that old results count for less.
+const MAX_REWARD: f64 = 1000.0;
+/// The number of fields in an [`ArmStats`]. Each field takes two cells.
 const FIELDS: usize = 3;
 
-/// What each arm has lately cost and found. A clone is the same table.
+/// A table of what each arm has cost and found lately. Clones share one table.
 #[derive(Debug, Clone)]
 pub(crate) struct SharedArmStats(SharedCells);
 
@@ -24,13 +24,13 @@ impl SharedArmStats {
         self.put(arm, self.get(arm) + stats);
     }
 
-    /// Fades the statistics of the first `arms`, and returns them.
+    /// Fades the statistics of the first `arms` arms, and returns them.
     pub(crate) fn faded(&self, arms: usize) -> Vec<ArmStats> {
         let mut all: Vec<ArmStats> = (0..arms).map(|arm| self.get(arm)).collect();
         let reward: f64 = all.iter().map(|stats| stats.reward).sum();
-        if reward > MEMORY {
+        if reward > MAX_REWARD {
             for (arm, stats) in all.iter_mut().enumerate() {
-                *stats = stats.faded(MEMORY / reward);
+                *stats = stats.faded(MAX_REWARD / reward);
                 self.put(arm, *stats);
             }
         }
@@ -39,7 +39,7 @@ impl SharedArmStats {
 
     fn get(&self, arm: usize) -> ArmStats {
         let [pulls, cost, reward] = [0, 1, 2].map(|field| self.0.get_double(FIELDS * arm + field));
-        // Fading by 1 only drops the values that a target has written over.
+        // Fading by 1 changes nothing, except that it resets values that the target has corrupted.
         ArmStats { pulls, cost, reward }.faded(1.0)
     }
 

@@ -1,6 +1,7 @@
-//! The operands of the comparisons that one execution made.
+//! The CmpLog table: the operands of the comparisons that one execution made.
 //!
-//! The layout is shared with the hooks in `fuzzer/runtime/shim/comparisons.c`, which write it.
+//! The hooks in `fuzzer/runtime/shim/comparisons.c` write the table, so both files must have the same layout.
+//! The Redqueen stage, the Angora-like search and havoc read it.
 
 /// The most bytes recorded of a `memcmp` or string operand.
 const OPERAND_BYTES: usize = 32;
@@ -9,8 +10,9 @@ const OPERAND_BYTES: usize = 32;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(C)]
 pub(crate) struct IntegerComparison {
-    /// What the program wanted, if it is constant; otherwise just one side.
+    /// The constant operand if there is one, and otherwise either operand.
     pub wanted: u64,
+    /// The other operand.
     pub actual: u64,
     /// Identifies the instruction.
     pub site: u32,
@@ -20,7 +22,7 @@ pub(crate) struct IntegerComparison {
     pub constant: u8,
 }
 
-/// A comparison of two byte strings that differed.
+/// A comparison of two byte strings that differed, such as a call of `memcmp` or `strcmp`.
 #[derive(Debug, Clone, Copy)]
 #[repr(C)]
 pub(crate) struct BytesComparison {
@@ -33,6 +35,7 @@ pub(crate) struct BytesComparison {
 }
 
 impl BytesComparison {
+    /// The recorded bytes of operand 0 or 1.
     pub(crate) fn operand(&self, side: usize) -> &[u8] {
         &self.operands[side][..usize::from(self.lens[side]).min(OPERAND_BYTES)]
     }
@@ -41,20 +44,23 @@ impl BytesComparison {
 /// The two sides of a comparison that came out unequal.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Operands {
-    /// Of integers. If one is a constant, it is the first.
+    /// Two integers. If one is a constant, it is the first.
     Integers([u64; 2]),
     /// The beginnings of two strings or blocks of memory.
     Bytes([Vec<u8>; 2]),
 }
 
-/// The distinct comparisons of one execution, with a ration for each site.
+/// The CmpLog table of one execution. It holds each comparison once, and only a limited number from each
+/// site, so that a loop cannot fill it.
 #[derive(Debug)]
 #[repr(C)]
+#[doc(alias("CmpLog"))]
 pub struct ComparisonLog {
     integer_count: u32,
     bytes_count: u32,
-    /// The hooks' own: how much each site has logged, and a bit for each comparison already logged.
-    rations: [u8; 4096],
+    /// How many comparisons each site has logged. Only the hooks read this.
+    site_counts: [u8; 4096],
+    /// One bit for the hash of each logged comparison. Only the hooks read this.
     logged: [u8; 8192],
     integers: [IntegerComparison; 4096],
     bytes: [BytesComparison; 1024],
@@ -70,19 +76,23 @@ impl ComparisonLog {
         unsafe { Box::new_zeroed().assume_init() }
     }
 
-    /// Makes room for another execution.
+    /// Empties the log for another execution.
     pub fn clear(&mut self) {
         (self.integer_count, self.bytes_count) = (0, 0);
-        self.rations.fill(0);
+        self.site_counts.fill(0);
         self.logged.fill(0);
     }
 
-    /// Each comparison, after the number of its site.
+    /// Returns each comparison, together with the number of its site.
     pub fn iter(&self) -> impl Iterator<Item = (u32, Operands)> + '_ {
-        let integers =
-            self.integers().iter().map(|one| (one.site, Operands::Integers([one.wanted, one.actual])));
-        let sides = |one: &BytesComparison| Operands::Bytes([0, 1].map(|side| one.operand(side).into()));
-        integers.chain(self.bytes().iter().map(move |one| (one.site, sides(one))))
+        let integers = self
+            .integers()
+            .iter()
+            .map(|comparison| (comparison.site, Operands::Integers([comparison.wanted, comparison.actual])));
+        let sides = |comparison: &BytesComparison| {
+            Operands::Bytes([0, 1].map(|side| comparison.operand(side).into()))
+        };
+        integers.chain(self.bytes().iter().map(move |comparison| (comparison.site, sides(comparison))))
     }
 
     pub(crate) fn integers(&self) -> &[IntegerComparison] {

@@ -1,15 +1,15 @@
 //! The maps, tokens and comparisons of the code in this process that `kraken-cc` has compiled.
 //!
-//! A program that calls any of these must be linked with the object that `kraken-cc --kraken-print=shim` names.
-//! Libraries that are loaded after a call are not in its result.
+//! A program that calls any of these functions must be linked with the shim, which is the object file that
+//! `kraken-cc --kraken-print=shim` names. A result does not cover libraries that are loaded after the call.
 
-// All is inlined, so that no other program needs the shim's symbols.
+// Every function is inlined, so that a program which calls none of them links without the shim.
 
 use crate::coverage::RawMap;
 use crate::mutators::{Tokens, tokens_in};
 use crate::shim::{Range, Section, ranges};
 
-/// Each module's edge counters, for an [`EdgeObserver`](crate::coverage::EdgeObserver).
+/// Each module's inline 8-bit edge counters, for an [`EdgeObserver`](crate::coverage::EdgeObserver).
 #[inline]
 pub fn counters() -> Vec<RawMap> {
     ranges(Section::Counters).iter().map(Range::map).collect()
@@ -21,8 +21,10 @@ pub fn marks() -> Vec<RawMap> {
     ranges(Section::Marks).iter().map(Range::map).collect()
 }
 
-/// The code's constant strings, for a [`MutationStage`](crate::stages::MutationStage).
+/// The code's constant strings as an automatic dictionary, for a
+/// [`MutationStage`](crate::stages::MutationStage).
 #[inline]
+#[doc(alias("autotokens", "autodict"))]
 pub fn tokens() -> Tokens {
     tokens_in(ranges(Section::Tokens).iter().map(Range::bytes))
 }

@@ -1,11 +1,11 @@
-//! The Rust side of `fuzzer/runtime/shim/shim.h`.
+//! Bindings to the shim, the C code that `kraken-cc` links into a target: see `fuzzer/runtime/shim/shim.h`.
 //!
 //! Every function here is inlined or generic, so a program that calls none of them needs no shim.
 
 use crate::comparisons::ComparisonLog;
 use crate::coverage::RawMap;
 
-/// What a [`Range`] holds.
+/// The kind of ELF section that a [`Range`] covers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(C)]
 pub enum Section {
@@ -17,7 +17,8 @@ pub enum Section {
     Tokens,
 }
 
-/// A section of a module. Modules stay loaded: kraken-cc links libraries so.
+/// The memory of one section of one module. It stays valid, because `kraken-cc` links libraries so that they
+/// are never unloaded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(C)]
 pub struct Range {
@@ -31,38 +32,38 @@ unsafe extern "C" {
 }
 
 impl Range {
-    /// Its first byte.
+    /// The address of the section's first byte.
     pub fn start(&self) -> *mut u8 {
         self.start
     }
 
-    /// Its length.
+    /// The section's length in bytes.
     pub fn size(&self) -> usize {
         self.len
     }
 
-    /// Counters or marks as a map.
+    /// A section of counters or marks, as a map for an observer.
     pub fn map(&self) -> RawMap {
         // SAFETY: counters and marks are writable, and stay loaded.
         unsafe { RawMap::new(self.start, self.len) }
     }
 
-    /// Its contents.
+    /// The section's contents.
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: the section stays loaded, and the target is not running.
         unsafe { std::slice::from_raw_parts(self.start, self.len) }
     }
 }
 
-/// One for each module, in the order of their loading.
+/// Returns each module's `section`, in the order in which the modules were loaded.
 #[inline]
 pub fn ranges(section: Section) -> &'static [Range] {
     let mut count = 0;
-    // SAFETY: the shim returns a static array, of which it only ever fills more.
+    // SAFETY: the shim returns a static array, and only ever appends to it.
     unsafe { std::slice::from_raw_parts(kraken_ranges(section, &raw mut count), count) }
 }
 
-/// Runs `execute` with the comparison hooks writing to `log`.
+/// Runs `execute` with the CmpLog hooks writing to `log`.
 pub fn tracing<T>(log: &mut ComparisonLog, execute: impl FnOnce() -> T) -> T {
     struct Tracing;
     impl Drop for Tracing {

@@ -1,4 +1,5 @@
-//! Two workers' real schedulers on a modelled program: RC must drive them apart.
+//! Runs two workers' real schedulers on a modelled target. The reward for regions that no other worker is
+//! fuzzing, which is RC in Eq. 11, must steer them apart.
 
 use kraken_os::shm::SharedCells;
 use libafl::HasMetadata;
@@ -12,17 +13,20 @@ use libafl_kraken::coverage::regions::Regions;
 use libafl_kraken::scheduler::board::RegionBoard;
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
 
-/// The program has this many parts, with three regions each. A child stays in its parent's part.
+/// The modelled target has this many parts, with three regions each. A child stays in its parent's part.
 const PARTS: usize = 24;
 const EPOCHS: usize = 100;
 const ROUNDS_PER_EPOCH: usize = 4;
 const SEEDS: u64 = 200;
 
+/// How the workers learn of each other's regions.
 #[derive(Clone, Copy, PartialEq)]
 enum Map {
+    /// The workers share one table of regions.
     Shared,
-    /// Each worker has a board to itself, so RC takes no notice of the other.
+    /// Each worker has a table to itself, so RC takes no notice of the other worker.
     Private,
+    /// The inputs have no regions.
     Blank,
 }
 
@@ -49,24 +53,24 @@ impl Worker {
 /// The parts that each worker picked, round by round.
 fn picks(rule: Rule, map: Map, seed: u64) -> Vec<[usize; 2]> {
     let new_cells = || SharedCells::new(RegionBoard::cells_for(3 * PARTS)).unwrap();
-    let (cells, mut luck) = (new_cells(), StdRand::with_seed(seed));
+    let (cells, mut model_rand) = (new_cells(), StdRand::with_seed(seed));
     let boards = [0, 1]
         .map(|index| RegionBoard::new(if map == Map::Private { new_cells() } else { cells.clone() }, index));
     let mut workers = boards.clone().map(|board| {
-        let rand = StdRand::with_seed(luck.next());
+        let rand = StdRand::with_seed(model_rand.next());
         let state =
             StdState::new(rand, InMemoryCorpus::new(), InMemoryCorpus::new(), &mut (), &mut ()).unwrap();
         Worker { state, scheduler: AntColonyScheduler::new(rule).with_board(board), map, parts: Vec::new() }
     });
     for part in 0..PARTS {
-        let cost = luck.between(100, 200) as u64;
+        let cost = model_rand.between(100, 200) as u64;
         workers.iter_mut().for_each(|worker| worker.add(part, cost, true));
     }
     let mut round = |index: usize| {
         let worker = &mut workers[index];
         let CorpusId(picked) = worker.scheduler.next(&mut worker.state).unwrap();
-        let (part, cost) = (worker.parts[picked], luck.between(100, 200) as u64);
-        if luck.coinflip(0.3) {
+        let (part, cost) = (worker.parts[picked], model_rand.between(100, 200) as u64);
+        if model_rand.coinflip(0.3) {
             workers[index].add(part, cost, false);
             workers[1 - index].add(part, cost, true);
         }

@@ -13,7 +13,7 @@ use libafl_kraken::coverage::{EdgeFeedback, EdgeObserver, RawMap};
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
 use libafl_kraken::stages::{Budget, TrimStage};
 
-/// It has no length.
+/// An input type without a length.
 type Input = ValueInput<u32>;
 type State = StdState<InMemoryCorpus<Input>, Input, StdRand, InMemoryCorpus<Input>>;
 

@@ -14,36 +14,42 @@ use serde::{Deserialize, Serialize};
 
 use super::RawMap;
 use super::metadata::Coverage;
-use super::scan::{BLOCK, Touched};
+use super::scan::{BLOCK, TouchedBlocks};
 use super::seen::SeenFeatures;
 
 /// How the cost of an execution is measured.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Meter {
-    /// By [`ticks`].
+    /// The cost is the time taken, in [`ticks`].
     Clock,
-    /// By edge hits, scaled to resemble ticks. Rougher, but a run can be repeated.
+    /// The cost is the number of edge hits, scaled to resemble ticks. This is rougher, but deterministic.
     Hits,
 }
 
-/// Reads, classifies and clears the counters in one vectorised pass after each execution.
+/// A hit count map observer for inline 8-bit edge counters, like LibAFL's `HitcountsMapObserver`.
 ///
-/// As a [`MapObserver`] it shows the last execution, each count's range as one bit. Each module's edges
-/// begin at a multiple of 32. Its name is `edges`.
+/// After each execution it reads, classifies and clears the counters in one vectorised pass.
 ///
-/// What has been seen is kept here, and is not serialised. So LibAFL's event managers need
-/// `EventConfig::AlwaysUnique`, under which each client runs the inputs that it imports.
+/// As a [`MapObserver`] it shows the last execution, with each hit count's bucket as one bit. Each module's
+/// edges begin at a multiple of 32. The observer's name is `edges`.
+///
+/// The observer also holds the coverage seen so far, and does not serialise that. So LibAFL's event managers
+/// need `EventConfig::AlwaysUnique`, under which each client runs the inputs that it imports.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[doc(alias("HitcountsMapObserver", "StdMapObserver", "edge coverage"))]
 pub struct EdgeObserver {
-    /// Each with the number of its first block, in that order.
+    /// Each module's counters with the number of their first block, sorted by that number.
     #[serde(skip)]
     counters: Vec<(usize, RawMap)>,
     #[serde(skip)]
     seen: SeenFeatures,
-    touched: Touched,
+    /// The classified counters of the last execution.
+    touched: TouchedBlocks,
     len: usize,
+    /// Whether the last execution had a feature that is not in `seen`.
     novel: bool,
     meter: Meter,
+    /// The time at which the last execution began, in ticks.
     started: u64,
     cost: u64,
 }
@@ -51,7 +57,7 @@ pub struct EdgeObserver {
 impl EdgeObserver {
     /// Observes the counters of every module.
     pub fn new(counters: Vec<RawMap>) -> Self {
-        let (seen, touched) = (SeenFeatures::default(), Touched::with_room(0));
+        let (seen, touched) = (SeenFeatures::default(), TouchedBlocks::with_capacity(0));
         let mut observer = Self {
             counters: Vec::new(),
             seen,
@@ -66,7 +72,7 @@ impl EdgeObserver {
         observer
     }
 
-    /// Takes what the inputs in `corpus` reach as seen. Call it after LibAFL has restored a state.
+    /// Marks the coverage of the inputs in `corpus` as seen. Call it after LibAFL has restored a state.
     pub fn recall<I>(&mut self, corpus: &impl Corpus<I>) -> Result<(), Error> {
         for id in corpus.ids() {
             if let Some(coverage) = corpus.get(id)?.borrow().metadata_map().get::<Coverage>() {
@@ -77,23 +83,23 @@ impl EdgeObserver {
         Ok(())
     }
 
-    /// Measures costs in another way.
+    /// Sets how the cost of an execution is measured.
     #[doc(hidden)]
     pub fn with_meter(self, meter: Meter) -> Self {
         Self { meter, ..self }
     }
 
-    /// Also observes `map`, whose edges are numbered from `first`, a multiple of 32.
+    /// Adds `map` to the observed counters. Its edges are numbered from `first`, which is a multiple of 32.
     #[doc(hidden)]
     pub fn attach(&mut self, first: usize, map: RawMap) {
         self.counters.push((first / BLOCK, map));
         self.counters.sort_by_key(|&(first, _)| first);
         self.len = self.len.max(first + map.len.next_multiple_of(BLOCK));
-        self.seen.make_room(self.len / BLOCK);
-        self.touched = Touched::with_room(self.len / BLOCK);
+        self.seen.grow_to(self.len / BLOCK);
+        self.touched = TouchedBlocks::with_capacity(self.len / BLOCK);
     }
 
-    /// The features that each execution is compared with.
+    /// The features seen so far, with which each execution is compared.
     #[doc(hidden)]
     pub fn seen(&self) -> SeenFeatures {
         self.seen.clone()
@@ -180,14 +186,14 @@ impl MapObserver for EdgeObserver {
     }
 
     fn count_bytes(&self) -> u64 {
-        self.touched.iter().flat_map(|(_, block)| block).filter(|&&class| class != 0).count() as u64
+        self.touched.iter().flat_map(|(_, block)| block).filter(|&&bucket| bucket != 0).count() as u64
     }
 
     fn initial(&self) -> u8 {
         0
     }
 
-    /// Also forgets whatever the target has counted since the last execution ended.
+    /// Also clears any hits that the target has counted since the last execution ended.
     fn reset_map(&mut self) -> Result<(), Error> {
         self.counters.iter_mut().for_each(|(_, map)| map.bytes_mut().fill(0));
         self.touched.clear();
@@ -205,7 +211,7 @@ impl MapObserver for EdgeObserver {
     }
 }
 
-/// Executions with the same features hash alike.
+/// Executions with the same features have the same hash.
 impl Hash for EdgeObserver {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         self.touched.iter().for_each(|entry| entry.hash(hasher));

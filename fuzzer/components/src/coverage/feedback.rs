@@ -12,13 +12,18 @@ use libafl_bolts::tuples::{Handle, MatchName, MatchNameRef};
 use super::EdgeObserver;
 use super::metadata::Coverage;
 
-/// Finds an input interesting if the executor's [`EdgeObserver`] saw a new edge, or a new range of an edge's hits.
+/// The coverage feedback for an [`EdgeObserver`], like LibAFL's `MaxMapFeedback`.
 ///
-/// It records the edges and the cost of each input that is kept, for the scheduler, the stages and the launcher.
+/// An input is interesting if it reaches a new edge, or a new bucket of an edge's hit count.
+///
+/// The feedback also records the edges and the cost of each input that is kept. The scheduler, the stages and
+/// the launcher use them.
 #[derive(Debug, Clone, Copy, Default)]
+#[doc(alias("MaxMapFeedback", "MapFeedback", "AflMapFeedback"))]
 pub struct EdgeFeedback;
 
-/// The observer of type `T` that is called `name`. With a constant name, the search compiles to nothing.
+/// Finds the observer of type `T` that is called `name`. With a constant name, the compiler removes the
+/// search.
 #[inline]
 pub(crate) fn observer<'a, T>(observers: &'a impl MatchName, name: &'static str) -> Result<&'a T, Error> {
     let found = observers.get(&Handle::new(Cow::Borrowed(name)));

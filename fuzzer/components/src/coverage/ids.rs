@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use kraken_policy::feature::Feature;
 use serde::{Deserialize, Serialize};
 
-/// Rising numbers, stored as their differences in seven-bit groups: about a byte for each.
+/// A sorted set of numbers. It stores the differences between them as LEB128, which takes about a byte each.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct IdSet<T = u32>(#[serde(with = "serde_bytes")] Box<[u8]>, PhantomData<T>);
@@ -41,6 +41,7 @@ impl<T: From<u32> + PartialEq> IdSet<T> {
         self.0.is_empty()
     }
 
+    /// Whether `other` is a subset of this set.
     pub(crate) fn contains_all(&self, other: &Self) -> bool {
         let mut ours = self.iter();
         other.iter().all(|id| ours.any(|our| our == id))

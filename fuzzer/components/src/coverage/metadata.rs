@@ -1,37 +1,39 @@
-//! What is kept of the coverage of an input in the corpus.
+//! The coverage that is stored with each input of the corpus.
 
 use kraken_policy::feature::Feature;
 use serde::{Deserialize, Serialize};
 
 use super::ids::FeatureSet;
 
-/// Test case metadata: what an input does to the edge map.
+/// Test case metadata that holds an input's edge coverage and its cost.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Coverage {
-    /// The input's number in the whole campaign, once it has been announced.
+    /// The input's number in the whole campaign. An input gets one when its worker sends it to the manager.
     pub serial: Option<u32>,
-    /// All of its features. Emptied once the scheduler and the manager have seen them, to save memory.
+    /// All of the input's features. To save memory, this is emptied once the scheduler and the manager have
+    /// seen it.
     pub features: FeatureSet,
-    /// The features that no earlier input had. Whatever replaces the input must keep them.
+    /// The features that no earlier input had. A trimmed input must keep them.
     pub novel: FeatureSet,
-    /// How many edges no earlier input had.
+    /// The number of the input's edges that no earlier input had.
     pub new_edges: u32,
-    /// What one execution costs, by the observer's [`Meter`](super::edges::Meter).
+    /// The cost of one execution, as the observer's [`Meter`](super::edges::Meter) measures it.
     pub cost: u64,
-    /// Whether a feedback other than ours wants it. It is then kept as it is, whatever its features.
+    /// Whether a feedback that the user added has kept the input. Such an input is never trimmed, and is kept
+    /// even if it has no new feature.
     pub is_pinned: bool,
 }
 
 libafl_bolts::impl_serdeany!(Coverage);
 
 impl Coverage {
-    /// The edges of its features, in order.
+    /// The edge of each of the input's features, in order.
     pub fn edges(&self) -> impl Iterator<Item = usize> {
         self.features.iter().filter_map(Feature::edge)
     }
 
-    /// Whether all that it brought is new hit counts.
-    pub(crate) fn is_minor(&self) -> bool {
+    /// Whether the input was kept only for new hit counts of known edges.
+    pub(crate) fn has_only_new_hit_counts(&self) -> bool {
         self.new_edges == 0 && !self.is_pinned
     }
 }

@@ -39,18 +39,19 @@ pub(crate) use feedback::observer;
 pub use regions::{RegionFeedback, RegionObserver};
 pub(crate) use stability::Scrutiny;
 
-/// A byte array that instrumented code writes, such as one module's counters.
+/// A pointer to a coverage map that instrumented code writes, such as one module's counters.
 #[derive(Debug, Clone, Copy)]
+#[doc(alias("coverage map", "OwnedMutSlice"))]
 pub struct RawMap {
     start: *mut u8,
     len: usize,
 }
 
 impl RawMap {
-    /// The `len` bytes at `start`.
+    /// Wraps the `len` bytes at `start`.
     ///
     /// # Safety
-    /// They must be writable, and outlive every observer given this map.
+    /// The bytes must be writable, and must outlive every observer that is given this map.
     pub unsafe fn new(start: *mut u8, len: usize) -> Self {
         Self { start, len }
     }

@@ -1,4 +1,7 @@
 //! The observer of region marks, and the feedback that records them.
+//!
+//! A *region* is a part of a function's control-flow graph with one entry and one exit. `kraken-cc` gives
+//! each a *mark*, which is a byte that the target sets when it enters the region.
 
 use std::borrow::Cow;
 
@@ -14,28 +17,31 @@ use super::RawMap;
 use super::feedback::observer;
 use super::ids::IdSet;
 
-/// Test case metadata: the regions that an input enters.
+/// Test case metadata that holds the regions which an input enters.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Regions(pub IdSet);
 
 libafl_bolts::impl_serdeany!(Regions);
 
-/// Clears the region marks before each execution. They are read only for inputs that are kept.
+/// An observer of the single-entry single-exit (SESE) regions that an execution enters.
+///
+/// It clears the region marks before each execution. The marks are read only for inputs that are kept.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[doc(alias("SESE", "region coverage"))]
 pub struct RegionObserver {
-    /// Each with the number of its first region, in that order.
+    /// Each module's marks with the number of their first region, sorted by that number.
     #[serde(skip)]
     marks: Vec<(usize, RawMap)>,
 }
 
 impl RegionObserver {
-    /// Observes the marks of every module, numbered in this order.
+    /// Observes the marks of every module. The regions are numbered in the order of `marks`.
     pub fn new(marks: Vec<RawMap>) -> Self {
         let firsts = marks.iter().scan(0, |next, map| Some(std::mem::replace(next, *next + map.len)));
         Self { marks: firsts.zip(marks.iter().copied()).collect() }
     }
 
-    /// Also observes `map`, whose regions are numbered from `first`.
+    /// Adds `map` to the observed marks. Its regions are numbered from `first`.
     #[doc(hidden)]
     pub fn attach(&mut self, first: usize, map: RawMap) {
         self.marks.push((first, map));
@@ -67,9 +73,12 @@ impl Named for RegionObserver {
     }
 }
 
-/// Records the regions of each input that is kept. It finds nothing interesting itself: combine it with
-/// `feedback_or!`.
+/// A feedback that stores the [`RegionObserver`]'s regions in each test case, as `TimeFeedback` stores the
+/// time.
+///
+/// It never finds an input interesting, so combine it with another feedback by `feedback_or!`.
 #[derive(Debug, Clone, Copy, Default)]
+#[doc(alias("SESE", "region coverage"))]
 pub struct RegionFeedback;
 
 impl<S> StateInitializer<S> for RegionFeedback {}

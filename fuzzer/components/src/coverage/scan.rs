@@ -2,13 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The number of counters in a block, which is the size of an AVX2 vector.
 pub(super) const BLOCK: usize = 32;
 pub(super) type Block = [u8; BLOCK];
 
-/// Blocks that are tested for zero together.
+/// The number of blocks that are tested for zero together.
 const GROUP: usize = 4;
 
-/// A count's range as one bit: 1, 2, 3, 4-7, 8-15, 16-31, 32-127, 128-255.
+/// Returns a hit count's bucket as one bit. The buckets are AFL's: 1, 2, 3, 4-7, 8-15, 16-31, 32-127,
+/// 128-255.
 pub const fn classify(count: u8) -> u8 {
     match count {
         0..=2 => count,
@@ -21,17 +23,19 @@ pub const fn classify(count: u8) -> u8 {
     }
 }
 
-/// The classified blocks that one execution touched, in order.
+/// A sparse copy of one execution's classified counters: only the blocks that are not all zero, in order.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Touched {
-    /// Both have a spare entry, so that a block can be written before it is known to count.
+pub(super) struct TouchedBlocks {
+    /// The number of each block in the whole map. This and `blocks` have one spare entry, so that a block can
+    /// be written before it is known to be non-zero.
     positions: Vec<u32>,
     blocks: Vec<Block>,
+    /// The number of entries in use.
     len: usize,
 }
 
-impl Touched {
-    pub(super) fn with_room(blocks: usize) -> Self {
+impl TouchedBlocks {
+    pub(super) fn with_capacity(blocks: usize) -> Self {
         Self { positions: vec![0; blocks + 1], blocks: vec![[0; BLOCK]; blocks + 1], len: 0 }
     }
 
@@ -62,8 +66,8 @@ impl Touched {
         self.positions[..self.len].binary_search(&((edge / BLOCK) as u32))
     }
 
-    /// Moves `counters`, whose first block is number `first`, into this list. True if they hold a
-    /// feature that `seen` lacks.
+    /// Classifies `counters`, appends their non-zero blocks to this list, and clears them. Their first block
+    /// has the number `first`. Returns whether they had a feature that is not in `seen`.
     #[inline]
     pub(super) fn drain(&mut self, counters: &mut [u8], first: usize, seen: &[Block]) -> bool {
         #[cfg(target_arch = "x86_64")]
@@ -79,9 +83,9 @@ impl Touched {
         for (position, counts) in (first..).zip(counters.chunks_mut(BLOCK)) {
             if counts.iter().fold(0, |any, count| any | count) != 0 {
                 let mut block = [0; BLOCK];
-                for ((class, count), seen) in block.iter_mut().zip(counts).zip(seen[position]) {
-                    *class = classify(std::mem::take(count));
-                    novel |= *class & !seen;
+                for ((bucket, count), seen) in block.iter_mut().zip(counts).zip(seen[position]) {
+                    *bucket = classify(std::mem::take(count));
+                    novel |= *bucket & !seen;
                 }
                 (self.positions[self.len], self.blocks[self.len]) = (position as u32, block);
                 self.len += 1;
@@ -100,8 +104,8 @@ impl Touched {
         // SAFETY: as above.
         let store = |vector: __m256i| unsafe { std::mem::transmute::<__m256i, Block>(vector) };
         let is_zero = |vector| _mm256_testz_si256(vector, vector) != 0;
-        // A count's class is the greater of its two nibbles' classes.
-        let (by_low, by_high) = (load(const { nibble_classes(0) }), load(const { nibble_classes(4) }));
+        // A count's bucket is the greater of the buckets of its two nibbles, and a shuffle looks those up.
+        let (by_low, by_high) = (load(const { nibble_buckets(0) }), load(const { nibble_buckets(4) }));
         let nibble = _mm256_set1_epi8(0x0f);
 
         let (mut novel, mut len) = (_mm256_setzero_si256(), self.len);
@@ -109,11 +113,11 @@ impl Touched {
         let mut visit = |position: usize, counts: &mut Block| {
             let vector = load(std::mem::take(counts));
             let high = _mm256_and_si256(_mm256_srli_epi16(vector, 4), nibble);
-            let classes =
+            let buckets =
                 _mm256_max_epu8(_mm256_shuffle_epi8(by_low, vector), _mm256_shuffle_epi8(by_high, high));
-            novel = _mm256_or_si256(novel, _mm256_andnot_si256(load(seen[position]), classes));
+            novel = _mm256_or_si256(novel, _mm256_andnot_si256(load(seen[position]), buckets));
             // Which blocks of a group are empty is hard to predict, so there is no branch on it.
-            (positions[len], touched[len]) = (position as u32, store(classes));
+            (positions[len], touched[len]) = (position as u32, store(buckets));
             len += usize::from(!is_zero(vector));
         };
 
@@ -138,9 +142,9 @@ impl Touched {
     }
 }
 
-/// The class of each nibble at `shift`, once for each half of a vector.
+/// A lookup table of the bucket of each nibble at `shift`, repeated for each half of a vector.
 #[cfg(target_arch = "x86_64")]
-const fn nibble_classes(shift: usize) -> Block {
+const fn nibble_buckets(shift: usize) -> Block {
     let (mut table, mut index) = ([0; BLOCK], 0);
     while index < BLOCK {
         table[index] = classify(((index % 16) << shift) as u8);
@@ -171,13 +175,13 @@ mod tests {
                 counters[edge % len] = count;
                 seen.as_flattened_mut()[edge % len] = if known { classify(count) } else { !classify(count) };
             }
-            let classes: Vec<u8> = counters.iter().map(|&count| classify(count)).collect();
-            let novel = classes.iter().zip(seen.as_flattened()).any(|(class, seen)| class & !seen != 0);
-            for drain in [Touched::drain, Touched::drain_portable] {
-                let (mut touched, mut counters) = (Touched::with_room(seen.len()), counters.clone());
+            let buckets: Vec<u8> = counters.iter().map(|&count| classify(count)).collect();
+            let novel = buckets.iter().zip(seen.as_flattened()).any(|(bucket, seen)| bucket & !seen != 0);
+            for drain in [TouchedBlocks::drain, TouchedBlocks::drain_portable] {
+                let (mut touched, mut counters) = (TouchedBlocks::with_capacity(seen.len()), counters.clone());
                 prop_assert_eq!(drain(&mut touched, &mut counters, 0, &seen), novel);
                 prop_assert_eq!(counters, vec![0; len]);
-                prop_assert_eq!(&(0..len).map(|edge| touched.get(edge)).collect::<Vec<_>>(), &classes);
+                prop_assert_eq!(&(0..len).map(|edge| touched.get(edge)).collect::<Vec<_>>(), &buckets);
                 prop_assert!(touched.iter().all(|(_, block)| *block != [0; BLOCK]));
             }
         }

@@ -8,12 +8,13 @@ use kraken_policy::feature::Feature;
 use super::ids::FeatureSet;
 use super::scan::{BLOCK, Block};
 
-/// One bit for each feature of an edge. A clone is the same set.
+/// The coverage so far, with one bit for each bucket of each edge. It is the inverse of AFL's virgin map.
+/// Clones share one set.
 #[derive(Debug, Clone, Default)]
 pub struct SeenFeatures(Rc<RefCell<Vec<Block>>>);
 
 impl SeenFeatures {
-    pub(super) fn make_room(&self, blocks: usize) {
+    pub(super) fn grow_to(&self, blocks: usize) {
         let mut all = self.0.borrow_mut();
         let len = all.len().max(blocks);
         all.resize(len, [0; BLOCK]);
@@ -24,19 +25,19 @@ impl SeenFeatures {
         self.0.borrow()
     }
 
-    fn ranges_of(&self, edge: usize) -> u8 {
+    fn buckets_of(&self, edge: usize) -> u8 {
         self.blocks().as_flattened().get(edge).copied().unwrap_or(0)
     }
 
     pub(crate) fn has(&self, feature: Feature) -> bool {
-        feature.edge().is_some_and(|edge| self.ranges_of(edge) & feature.bucket_bit() != 0)
+        feature.edge().is_some_and(|edge| self.buckets_of(edge) & feature.bucket_bit() != 0)
     }
 
     pub(super) fn has_edge(&self, edge: usize) -> bool {
-        self.ranges_of(edge) != 0
+        self.buckets_of(edge) != 0
     }
 
-    /// Adds `features`. Returns those that were new, and how many of their edges were.
+    /// Adds `features`. Returns those that were new, and the number of new edges among them.
     pub(crate) fn merge(&self, features: &FeatureSet) -> (FeatureSet, u32) {
         let (mut blocks, mut new_edges) = (self.0.borrow_mut(), 0);
         let is_new = |&feature: &Feature| {

@@ -1,83 +1,90 @@
-//! What the workers know of coverage that does not follow from the input alone.
+//! Tracks flaky coverage, which is coverage that does not follow from the input alone.
 
 use kraken_os::shm::SharedCells;
 
 use super::seen::SeenFeatures;
 use crate::limits::MAX_EDGES;
 
-/// The cells: counts of finds and, estimated from those tried, of the flaky ones; whether there has been a trial;
-/// how many cells of edges are in use; and then a bit for each flaky edge.
-const FINDS: usize = 0;
-const FLAKY_FINDS: usize = 1;
-const TRIALS: usize = 2;
-const IN_USE: usize = 3;
-const EDGES: usize = 4;
+/// The index of the cell that counts new inputs.
+const NEW_INPUTS: usize = 0;
+/// The index of the cell that holds the estimated number of new inputs whose new features were all flaky.
+const FLAKY_INPUTS: usize = 1;
+/// The index of the cell that is not 0 once any input has been run twice.
+const HAS_MEASURED: usize = 2;
+/// The index of the cell that says how many cells of the bitmap are in use.
+const BITMAP_LEN: usize = 3;
+/// The index of the first cell of a bitmap that has one bit for each flaky edge.
+const BITMAP: usize = 4;
 
-/// While finds are trusted, one in this many is tried again.
-const SAMPLE: u32 = 8;
-/// They are trusted while the flaky ones are fewer than this, and a tenth of the corpus.
-const RATION: usize = 24;
+/// While flaky inputs are within their quota, one new input in this many is checked.
+const SAMPLE_INTERVAL: u32 = 8;
+/// The quota of flaky inputs is this many, plus a tenth of the corpus.
+const BASE_QUOTA: usize = 24;
 
-/// What to do with a find.
+/// Whether a new input is run again, to check that its new features are not flaky.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Scrutiny {
+    /// Keep the input without a check.
     Keep,
-    /// Keep it, and then see whether it was flaky.
+    /// Keep the input, and then check it to estimate how many flaky inputs have been kept.
     Sample,
-    /// Keep it only if it proves not to be.
+    /// Keep the input only if it passes the check.
     Prove,
 }
 
-/// The flaky edges of a target, and a ration for the inputs that were kept for nothing else. A few such inputs
-/// are worth having, since a branch that is taken at random leads somewhere too. A clone is the same record.
+/// The flaky edges of a target, and a count of the inputs that were kept only for flaky features.
+///
+/// A few such inputs are allowed, since a branch that is taken at random can lead to new code too. Clones
+/// share one record.
 #[derive(Debug, Clone)]
 pub struct Stability(SharedCells);
 
 impl Stability {
-    /// The number of cells that it needs.
-    pub const CELLS: usize = EDGES + MAX_EDGES / 32;
+    /// The number of shared cells that the record needs.
+    pub const CELLS: usize = BITMAP + MAX_EDGES / 32;
 
-    /// The record in `cells`, which are the same for all workers.
+    /// Uses the record in `cells`, which all workers share.
     pub fn new(cells: SharedCells) -> Self {
         Self(cells)
     }
 
-    /// Counts a find that would join a corpus of `inputs`.
+    /// Counts a new input, and decides how to check it. `inputs` is the size of the corpus.
     pub(crate) fn scrutiny(&self, inputs: usize) -> Scrutiny {
-        if self.0.get(FLAKY_FINDS) as usize >= RATION + inputs / 10 {
+        if self.0.get(FLAKY_INPUTS) as usize >= BASE_QUOTA + inputs / 10 {
             Scrutiny::Prove
-        } else if self.0.add(FINDS, 1).is_multiple_of(SAMPLE) {
+        } else if self.0.add(NEW_INPUTS, 1).is_multiple_of(SAMPLE_INTERVAL) {
             Scrutiny::Sample
         } else {
             Scrutiny::Keep
         }
     }
 
-    /// Notes that a sampled find was flaky.
+    /// Records that a sampled input was flaky. It stands for all the unchecked inputs since the last sample.
     pub(crate) fn charge(&self) {
-        self.0.add(FLAKY_FINDS, SAMPLE);
+        self.0.add(FLAKY_INPUTS, SAMPLE_INTERVAL);
     }
 
-    /// Notes a trial, in which the flaky `edges` were seen.
+    /// Records that an input has been run twice, and that `edges` proved flaky.
     pub(crate) fn note(&self, edges: impl Iterator<Item = usize>) {
-        self.0.set(TRIALS, 1);
+        self.0.set(HAS_MEASURED, 1);
         for edge in edges {
-            if self.0.claim(EDGES + edge / 32, 1 << (edge % 32)) {
-                self.0.set(IN_USE, self.0.get(IN_USE).max(edge as u32 / 32 + 1));
+            if self.0.claim(BITMAP + edge / 32, 1 << (edge % 32)) {
+                self.0.set(BITMAP_LEN, self.0.get(BITMAP_LEN).max(edge as u32 / 32 + 1));
             }
         }
     }
 
-    /// The share that is not flaky of the flaky edges and the `reached` edges in `seen`, once there has been a trial.
+    /// Returns AFL's stability: the share of all known edges that are not flaky. `seen` is the campaign's
+    /// coverage, and `reached` is its number of edges. There is no result until an input has been run twice.
     pub(crate) fn share(&self, seen: &SeenFeatures, reached: u64) -> Option<f64> {
-        let (mut flaky, mut steady) = (0, reached);
-        for cell in 0..(self.0.get(IN_USE) as usize).min(MAX_EDGES / 32) {
-            let bits = self.0.get(EDGES + cell);
+        let (mut flaky, mut stable) = (0, reached);
+        for cell in 0..(self.0.get(BITMAP_LEN) as usize).min(MAX_EDGES / 32) {
+            let bits = self.0.get(BITMAP + cell);
             for bit in (0..32 * u32::from(bits != 0)).filter(|bit| bits >> bit & 1 != 0) {
                 flaky += 1;
-                steady -= u64::from(seen.has_edge(32 * cell + bit as usize)).min(steady);
+                stable -= u64::from(seen.has_edge(32 * cell + bit as usize)).min(stable);
             }
         }
-        (self.0.get(TRIALS) != 0).then(|| 1.0 - flaky as f64 / (flaky + steady).max(1) as f64)
+        (self.0.get(HAS_MEASURED) != 0).then(|| 1.0 - flaky as f64 / (flaky + stable).max(1) as f64)
     }
 }

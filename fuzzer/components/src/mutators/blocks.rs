@@ -1,69 +1,72 @@
-//! Mutations that move runs of bytes about, within an input or from a donor.
+//! Mutations that insert, delete and copy runs of bytes. Some splice from the *donor*, another input of the
+//! corpus.
 
 use libafl_bolts::rands::Rand;
 
 use super::editor::{Editor, find, find_from};
 use super::replacement::Encoding;
 
-pub(super) fn delete(Editor { input, dice, .. }: &mut Editor) -> Option<()> {
-    input.replace(dice.span(input.len())?, &[])
+pub(super) fn delete(Editor { input, rand, .. }: &mut Editor) -> Option<()> {
+    input.replace(rand.span(input.len())?, &[])
 }
 
-pub(super) fn copy<const OVERWRITE: bool>(Editor { input, dice, scratch, .. }: &mut Editor) -> Option<()> {
-    input.bytes[dice.span(input.len())?].clone_into(scratch);
-    input.plant(dice, scratch, OVERWRITE)
+pub(super) fn copy<const OVERWRITE: bool>(Editor { input, rand, scratch, .. }: &mut Editor) -> Option<()> {
+    input.bytes[rand.span(input.len())?].clone_into(scratch);
+    input.insert_or_overwrite(rand, scratch, OVERWRITE)
 }
 
-/// Repeats a run where it stands, which drives loops and nesting towards their limits.
-pub(super) fn repeat(Editor { input, dice, scratch, .. }: &mut Editor) -> Option<()> {
-    let run = dice.span(input.len())?;
+/// Repeats a run of bytes in place, which drives loops and nesting towards their limits.
+pub(super) fn repeat(Editor { input, rand, scratch, .. }: &mut Editor) -> Option<()> {
+    let run = rand.span(input.len())?;
     scratch.clear();
-    for _ in 0..dice.length(input.limit.saturating_sub(input.len()) / run.len()) {
+    for _ in 0..rand.length(input.limit.saturating_sub(input.len()) / run.len()) {
         scratch.extend_from_slice(&input.bytes[run.clone()]);
     }
     input.replace(run.start..run.start, scratch)
 }
 
-/// A run of random bytes, of zeros, or of one byte.
-pub(super) fn fill<const OVERWRITE: bool>(Editor { input, dice, scratch, .. }: &mut Editor) -> Option<()> {
-    let len = dice.length(if OVERWRITE { input.len() / 2 } else { input.limit.saturating_sub(input.len()) });
+/// Writes a run of random bytes, of zeros, or of one repeated byte.
+pub(super) fn fill<const OVERWRITE: bool>(Editor { input, rand, scratch, .. }: &mut Editor) -> Option<()> {
+    let len = rand.length(if OVERWRITE { input.len() / 2 } else { input.limit.saturating_sub(input.len()) });
     scratch.clear();
-    match dice.below(4) {
-        0 => scratch.resize_with(len, || dice.0.next() as u8),
+    match rand.below(4) {
+        0 => scratch.resize_with(len, || rand.0.next() as u8),
         1 => scratch.resize(len, 0),
-        2 => scratch.resize(len, dice.0.next() as u8),
-        _ => scratch.resize(len, *dice.pick(input.bytes).unwrap_or(&0xff)),
+        2 => scratch.resize(len, rand.0.next() as u8),
+        _ => scratch.resize(len, *rand.pick(input.bytes).unwrap_or(&0xff)),
     }
-    input.plant(dice, scratch, OVERWRITE)
+    input.insert_or_overwrite(rand, scratch, OVERWRITE)
 }
 
-pub(super) fn splice<const OVERWRITE: bool>(Editor { input, dice, donor, .. }: &mut Editor) -> Option<()> {
-    let width = if dice.one_in(4) { 1 + dice.below(donor.len()) } else { dice.length(donor.len()) };
-    let run = dice.place(width, donor.len())?;
-    input.plant(dice, &donor[run], OVERWRITE)
+/// Copies a run of the donor to a random place.
+pub(super) fn splice<const OVERWRITE: bool>(Editor { input, rand, donor, .. }: &mut Editor) -> Option<()> {
+    let width = if rand.one_in(4) { 1 + rand.below(donor.len()) } else { rand.length(donor.len()) };
+    let run = rand.place(width, donor.len())?;
+    input.insert_or_overwrite(rand, &donor[run], OVERWRITE)
 }
 
-/// Takes a run from the same offset in the donor: relatives keep the same fields in the same places.
-pub(super) fn splice_in_place(Editor { input, dice, donor, .. }: &mut Editor) -> Option<()> {
-    let run = dice.span(input.len().min(donor.len()))?;
+/// Copies a run of the donor to the same offset, since related inputs keep the same fields in the same
+/// places.
+pub(super) fn splice_in_place(Editor { input, rand, donor, .. }: &mut Editor) -> Option<()> {
+    let run = rand.span(input.len().min(donor.len()))?;
     (input.bytes[run.clone()] != donor[run.clone()]).then(|| input.replace(run.clone(), &donor[run]))?
 }
 
-/// The head of the input and the tail of the donor.
-pub(super) fn cross_over(Editor { input, dice, donor, .. }: &mut Editor) -> Option<()> {
-    let cut = dice.below(input.len() + 1);
-    let donor_cut = if dice.one_in(2) { cut } else { dice.below(donor.len()) };
+/// Joins the head of the input to the tail of the donor.
+pub(super) fn cross_over(Editor { input, rand, donor, .. }: &mut Editor) -> Option<()> {
+    let cut = rand.below(input.len() + 1);
+    let donor_cut = if rand.one_in(2) { cut } else { rand.below(donor.len()) };
     input.replace(cut..input.len(), donor.get(donor_cut..)?)
 }
 
-/// Crosses to the donor where both have the same few bytes, and back at another such place. The joints
-/// then look like something that the program has already accepted.
-pub(super) fn splice_at_anchors(Editor { input, dice, donor, .. }: &mut Editor) -> Option<()> {
-    let width = 1 + dice.below(4);
-    let anchor = dice.place(width, input.len())?;
-    let from = find_from(donor, &input.bytes[anchor.clone()], dice.below(donor.len()))?;
-    let to = from + dice.length(donor.len() - from);
-    let width = 1 + dice.below(3);
+/// Splices in a part of the donor that begins and ends where both inputs have the same few bytes. The joints
+/// then look like something that the target has already accepted.
+pub(super) fn splice_at_anchors(Editor { input, rand, donor, .. }: &mut Editor) -> Option<()> {
+    let width = 1 + rand.below(4);
+    let anchor = rand.place(width, input.len())?;
+    let from = find_from(donor, &input.bytes[anchor.clone()], rand.below(donor.len()))?;
+    let to = from + rand.length(donor.len() - from);
+    let width = 1 + rand.below(3);
     let back = donor.get(to..to + width).and_then(|bytes| find(&input.bytes[anchor.start..], bytes));
     match back {
         Some(skipped) => input.replace(anchor.start..anchor.start + skipped, &donor[from..to]),
@@ -71,19 +74,20 @@ pub(super) fn splice_at_anchors(Editor { input, dice, donor, .. }: &mut Editor) 
     }
 }
 
-/// Finds something that could be a length field, and grows or shrinks what follows along with it.
-pub(super) fn resize_field(Editor { input, dice, scratch, .. }: &mut Editor) -> Option<()> {
+/// Finds an integer that could be a length field, and changes its value and the length of its payload
+/// together.
+pub(super) fn resize_field(Editor { input, rand, scratch, .. }: &mut Editor) -> Option<()> {
     const TRIES: usize = 16;
-    let encoding = Encoding { width: *dice.pick(&[1, 2, 4, 4])?, big_endian: dice.one_in(2) };
+    let encoding = Encoding { width: *rand.pick(&[1, 2, 4, 4])?, big_endian: rand.one_in(2) };
     let (field, len) = (0..TRIES).find_map(|_| {
-        let field = dice.place(encoding.width, input.len())?;
+        let field = rand.place(encoding.width, input.len())?;
         let len = encoding.read(&input.bytes[field.start..]) as usize;
         (1..=input.len() - field.end).contains(&len).then_some((field, len))
     })?;
-    // The bytes that it counts may begin after a type or some flags.
-    let end = (field.end + *dice.pick(&[0, 0, 1, 2, 4, 4])? + len).min(input.len());
-    let change = dice.length(4 * len + 32);
-    let new_len = if change <= len && dice.one_in(2) {
+    // The payload may begin after a type or some flags.
+    let end = (field.end + *rand.pick(&[0, 0, 1, 2, 4, 4])? + len).min(input.len());
+    let change = rand.length(4 * len + 32);
+    let new_len = if change <= len && rand.one_in(2) {
         input.replace(end - change..end, &[])?;
         len - change
     } else {

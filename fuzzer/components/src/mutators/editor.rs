@@ -1,4 +1,4 @@
-//! The input being mutated, and the material that mutations draw on.
+//! The input that is being mutated, and everything else that a mutation may use.
 
 use std::ops::Range;
 
@@ -7,15 +7,15 @@ use libafl_bolts::rands::{Rand, StdRand};
 use super::Tokens;
 use crate::comparisons::ComparisonLog;
 
-/// A mutation. `None` means that it could not apply, and that the input is as it was.
+/// A mutation. It returns `None` if it could not be applied, and the input is then unchanged.
 pub(super) type Operator = fn(&mut Editor) -> Option<()>;
 
-/// Random choices.
+/// A random number generator with the draws that mutations need.
 #[derive(Debug)]
-pub(super) struct Dice(pub StdRand);
+pub(super) struct MutationRand(pub StdRand);
 
-impl Dice {
-    /// A number below `bound`, or 0 if there is none.
+impl MutationRand {
+    /// Returns a number below `bound`, or 0 if `bound` is 0.
     #[inline]
     pub(super) fn below(&mut self, bound: usize) -> usize {
         self.0.below_or_zero(bound)
@@ -31,14 +31,14 @@ impl Dice {
         items.get(self.below(items.len()))
     }
 
-    /// Where `width` bytes could lie among `len`.
+    /// Returns a random range of `width` bytes within `len` bytes, if it fits.
     #[inline]
     pub(super) fn place(&mut self, width: usize, len: usize) -> Option<Range<usize>> {
         let start = self.below(len.checked_sub(width)? + 1);
         Some(start..start + width)
     }
 
-    /// A length from 1 to `most`, usually short.
+    /// Returns a length from 1 to `most`, usually a short one.
     #[inline]
     pub(super) fn length(&mut self, most: usize) -> usize {
         const SCALES: [usize; 16] = [2, 4, 4, 8, 8, 8, 16, 16, 16, 32, 32, 64, 64, 128, 512, 4096];
@@ -46,7 +46,7 @@ impl Dice {
         1 + self.below(scale.min(most))
     }
 
-    /// A non-empty range among `len` bytes, usually short.
+    /// Returns a non-empty range within `len` bytes, usually a short one.
     #[inline]
     pub(super) fn span(&mut self, len: usize) -> Option<Range<usize>> {
         let width = self.length(len);
@@ -67,7 +67,7 @@ impl Buffer<'_> {
         self.bytes.len()
     }
 
-    /// Puts `new` in place of `range`.
+    /// Replaces `range` by `new`, unless that would grow the input past its limit.
     #[inline]
     pub(super) fn replace(&mut self, range: Range<usize>, new: &[u8]) -> Option<()> {
         let (old_len, new_len) = (self.len(), self.len() - range.len() + new.len());
@@ -82,44 +82,51 @@ impl Buffer<'_> {
         Some(())
     }
 
-    /// Puts `new` at a random place, between the bytes there or over them.
+    /// Writes `new` at a random place. It is inserted, unless `overwrite` is set.
     #[inline]
-    pub(super) fn plant(&mut self, dice: &mut Dice, new: &[u8], overwrite: bool) -> Option<()> {
-        let range = dice.place(if overwrite { new.len() } else { 0 }, self.len())?;
+    pub(super) fn insert_or_overwrite(
+        &mut self,
+        rand: &mut MutationRand,
+        new: &[u8],
+        overwrite: bool,
+    ) -> Option<()> {
+        let range = rand.place(if overwrite { new.len() } else { 0 }, self.len())?;
         self.replace(range, new)
     }
 }
 
-/// All that an [`Operator`] works with.
+/// Everything that an [`Operator`] works with.
 #[derive(Debug)]
 pub(super) struct Editor<'a> {
     pub input: Buffer<'a>,
-    pub dice: &'a mut Dice,
+    pub rand: &'a mut MutationRand,
     /// Another input from the corpus.
     pub donor: &'a [u8],
     pub tokens: &'a Tokens,
-    /// What the input, or a recent one, compared.
+    /// The CmpLog table of this input, or of a recent one.
     pub comparisons: &'a ComparisonLog,
     pub scratch: &'a mut Vec<u8>,
 }
 
-/// The first `needle` in `haystack`. Both are mostly short, and then a searcher costs more to build than
-/// it saves.
+/// Returns the offset of the first `needle` in `haystack`.
+///
+/// Both are usually short, and then building a `memmem` searcher costs more time than it saves.
 #[inline]
 pub(crate) fn find(haystack: &[u8], needle: &[u8]) -> Option<usize> {
     const SHORT: usize = 1024;
-    // Zeros are common in inputs, so any other byte makes a better guide.
-    let Some((offset, &guide)) = needle.iter().enumerate().max_by_key(|&(_, &byte)| byte != 0) else {
+    // The search looks for one byte of the needle first. Zeros are common in inputs, so it prefers any other.
+    let Some((offset, &key_byte)) = needle.iter().enumerate().max_by_key(|&(_, &byte)| byte != 0) else {
         return Some(0);
     };
     if haystack.len() > SHORT {
         return memchr::memmem::find(haystack, needle);
     }
     let candidates = haystack.get(offset..(haystack.len() + offset + 1).checked_sub(needle.len())?)?;
-    memchr::memchr_iter(guide, candidates).find(|&at| haystack[at..].iter().zip(needle).all(|(a, b)| a == b))
+    memchr::memchr_iter(key_byte, candidates)
+        .find(|&at| haystack[at..].iter().zip(needle).all(|(a, b)| a == b))
 }
 
-/// The first `needle` in `haystack` at or after `from`, or else the first before it.
+/// Returns the offset of the first `needle` at or after `from`. If there is none, the search wraps around.
 pub(super) fn find_from(haystack: &[u8], needle: &[u8], from: usize) -> Option<usize> {
     let before = || find(&haystack[..(from + needle.len()).min(haystack.len())], needle);
     find(&haystack[from..], needle).map(|found| from + found).or_else(before)
@@ -131,10 +138,10 @@ mod tests {
 
     #[test]
     fn find_agrees_with_the_library() {
-        let mut dice = Dice(StdRand::with_seed(1));
+        let mut rand = MutationRand(StdRand::with_seed(1));
         for _ in 0..20_000 {
             let [haystack, needle] =
-                [12, 5].map(|most| (0..dice.below(most)).map(|_| dice.below(3) as u8).collect::<Vec<_>>());
+                [12, 5].map(|most| (0..rand.below(most)).map(|_| rand.below(3) as u8).collect::<Vec<_>>());
             assert_eq!(
                 find(&haystack, &needle),
                 memchr::memmem::find(&haystack, &needle),

@@ -1,12 +1,12 @@
-//! Stacks of random mutations, drawn by what has paid so far.
+//! The havoc mutator: it applies a stack of random mutations, and prefers those that have found new coverage.
 
 use std::io;
 
 use kraken_policy::bandit::ArmStats;
 use libafl_bolts::rands::{Rand, StdRand};
 
-use super::editor::{Buffer, Dice, Editor, Operator};
-use super::wheel::Wheel;
+use super::editor::{Buffer, Editor, MutationRand, Operator};
+use super::sampler::ArmSampler;
 use super::{Tokens, blocks, bytes, replacement, text, tokens};
 use crate::comparisons::ComparisonLog;
 
@@ -29,9 +29,9 @@ const OPERATORS: &[Operator] = &[
     blocks::cross_over,
     blocks::splice_at_anchors,
     blocks::resize_field,
-    tokens::plant_certain::<false>,
-    tokens::plant_certain::<true>,
-    tokens::plant_any,
+    tokens::write_known_token::<false>,
+    tokens::write_known_token::<true>,
+    tokens::write_any_token,
     replacement::replace_integer,
     replacement::replace_bytes,
     text::word_to_token,
@@ -43,43 +43,47 @@ const OPERATORS: &[Operator] = &[
     text::wrap_phrase,
     text::copy_phrase,
     text::splice_phrase,
-    text::quote_program,
+    text::copy_target_phrase,
     text::splice_after_lexeme,
     text::concatenate,
 ];
 
-/// How many mutations a child may get. Short stacks have more arms, as most programs reject deep ones.
+/// The possible numbers of mutations in a stack. Each entry is an arm of a bandit. Short stacks have more
+/// arms, because most targets reject heavily mutated inputs.
 const DEPTHS: [usize; 8] = [1, 1, 1, 1, 2, 2, 3, 6];
-/// After this many misses, a stack stops insisting on its first operator.
+/// A miss is an operator that could not be applied. After this many, a stack stops repeating its first
+/// operator.
 const MAX_REPEATED_MISSES: usize = 4;
-/// How many operators in a stack may fail to apply before the child is run as it is.
+/// After this many misses, the mutated input is run as it is.
 const MAX_MISSES: usize = 16;
-/// A child may be this much longer than twice its parent.
+/// A mutated input may be this many bytes longer than twice the original.
 const HEADROOM: usize = 512;
 
-/// The mutator of a [`MutationStage`](crate::stages::MutationStage).
+/// The havoc mutator of a [`MutationStage`](crate::stages::MutationStage). Like MOpt, it learns which
+/// mutations work for the target.
 ///
-/// What it has learned is kept in shared memory, so a forked worker's crash does not take it.
+/// Its statistics are in shared memory, so they survive a crash of the fuzz process.
 #[derive(Debug)]
 pub struct Havoc {
-    dice: Dice,
+    rand: MutationRand,
     tokens: Tokens,
-    operators: Wheel,
-    depths: Wheel,
-    /// The depth's number and the operators that made the last child.
+    operators: ArmSampler,
+    depths: ArmSampler,
+    /// The index in `DEPTHS` that the last stack used.
     depth: usize,
+    /// The indices in `OPERATORS` that the last stack applied.
     applied: Vec<u8>,
     scratch: Vec<u8>,
 }
 
 impl Havoc {
-    /// A mutator that draws on `tokens`.
+    /// Creates a mutator that uses `tokens` as its dictionary.
     pub fn new(tokens: Tokens) -> io::Result<Self> {
         Ok(Self {
-            dice: Dice(StdRand::with_seed(0)),
+            rand: MutationRand(StdRand::with_seed(0)),
             tokens,
-            operators: Wheel::new(OPERATORS.len())?,
-            depths: Wheel::new(DEPTHS.len())?,
+            operators: ArmSampler::new(OPERATORS.len())?,
+            depths: ArmSampler::new(DEPTHS.len())?,
             depth: 0,
             applied: Vec::new(),
             scratch: Vec::new(),
@@ -87,14 +91,15 @@ impl Havoc {
     }
 
     pub(crate) fn reseed(&mut self, seed: u64) {
-        self.dice.0.set_seed(seed);
+        self.rand.0.set_seed(seed);
     }
 
     pub(crate) fn tokens_mut(&mut self) -> &mut Tokens {
         &mut self.tokens
     }
 
-    /// Mutates `input` in place, to at most `max_len` bytes. `comparisons` are a recent input's.
+    /// Mutates `input` in place, to at most `max_len` bytes. `comparisons` is the CmpLog table of a recent
+    /// input.
     #[inline]
     pub(crate) fn mutate(
         &mut self,
@@ -106,20 +111,20 @@ impl Havoc {
         let limit = max_len.min(2 * input.len() + HEADROOM);
         let mut editor = Editor {
             input: Buffer { bytes: input, limit },
-            dice: &mut self.dice,
+            rand: &mut self.rand,
             donor,
             tokens: &self.tokens,
             comparisons,
             scratch: &mut self.scratch,
         };
-        self.depth = self.depths.spin(editor.dice.0.next());
+        self.depth = self.depths.sample(editor.rand.0.next());
         self.applied.clear();
         // Half of the stacks repeat one operator, which also tells the bandit more about it.
-        let (repeats, mut misses) = (editor.dice.one_in(2), 0);
+        let (repeats, mut misses) = (editor.rand.one_in(2), 0);
         while self.applied.len() < DEPTHS[self.depth] && misses < MAX_MISSES {
             let operator = match self.applied.first() {
                 Some(&first) if repeats && misses < MAX_REPEATED_MISSES => first.into(),
-                _ => self.operators.spin(editor.dice.0.next()),
+                _ => self.operators.sample(editor.rand.0.next()),
             };
             match OPERATORS[operator](&mut editor) {
                 Some(()) => self.applied.push(operator as u8),
@@ -128,10 +133,10 @@ impl Havoc {
         }
     }
 
-    /// Shares the last child's cost and reward among the mutations that made it.
+    /// Divides the cost and reward of the last mutated input among the mutations that made it.
     #[inline]
     pub(crate) fn learn(&mut self, outcome: ArmStats) {
-        // A custom mutator may have made the child without us.
+        // A custom mutator may have made the input without calling this one.
         if self.applied.is_empty() {
             return;
         }
@@ -141,7 +146,7 @@ impl Havoc {
         self.applied.drain(..).for_each(|operator| self.operators.record(operator.into(), part));
     }
 
-    /// Brings the odds of each mutation up to date with what has been learned.
+    /// Updates the probability of each mutation from the statistics so far.
     pub(crate) fn rebalance(&mut self) {
         self.operators.rebalance();
         self.depths.rebalance();
@@ -152,30 +157,31 @@ impl Havoc {
 mod tests {
     use super::*;
 
-    /// Each operator in turn on inputs of awkward sizes, with and without material to draw on.
+    /// Runs each operator on inputs of awkward sizes, with and without tokens and a donor.
     #[test]
     fn operators_keep_to_the_limit_and_change_nothing_when_they_decline() {
         let mut rich = Tokens::default();
         rich.add_entry(b"entry");
         rich.add_text(b"name");
         rich.add_text(b"a longer (text) 'here'");
-        let (mut dice, log) = (Dice(StdRand::with_seed(1)), ComparisonLog::new());
+        let (mut rand, log) = (MutationRand(StdRand::with_seed(1)), ComparisonLog::new());
         let samples: [&[u8]; 6] = [b"", b"'", b"a", b"\0\x02ab", b"f(12, \"x\")];", &[1; 40]];
         let mut effective = vec![false; OPERATORS.len()];
         for round in 0..200_000 {
-            let (before, donor) = (*dice.pick(&samples).unwrap(), *dice.pick(&samples).unwrap());
-            let (mut bytes, limit) = (before.to_vec(), dice.below(60));
-            let tokens = if dice.one_in(2) { &rich } else { &Tokens::default() };
+            let (before, donor) = (*rand.pick(&samples).unwrap(), *rand.pick(&samples).unwrap());
+            let (mut bytes, limit) = (before.to_vec(), rand.below(60));
+            let tokens = if rand.one_in(2) { &rich } else { &Tokens::default() };
             let input = Buffer { bytes: &mut bytes, limit };
             let mut editor =
-                Editor { input, dice: &mut dice, donor, tokens, comparisons: &log, scratch: &mut vec![9; 3] };
+                Editor { input, rand: &mut rand, donor, tokens, comparisons: &log, scratch: &mut vec![9; 3] };
             let operator = round % OPERATORS.len();
             let applied = OPERATORS[operator](&mut editor).is_some();
             assert!(bytes.len() <= limit.max(before.len()), "operator {operator} passed the limit");
             assert!(applied || bytes == before, "operator {operator} declined after a change");
             effective[operator] |= bytes != before;
         }
-        // The two that replace compared values have nothing to go on here. The puzzles need them.
+        // The two input-to-state operators do nothing here, since the log is empty. The puzzle tests cover
+        // them.
         assert_eq!(effective.iter().filter(|&&effective| !effective).count(), 2);
     }
 }

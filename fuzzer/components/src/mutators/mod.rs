@@ -1,4 +1,4 @@
-//! Mutations of byte strings, and the bandit that learns which of them pay for this program.
+//! Mutations of byte strings, and the bandit that learns which of them find new coverage in the target.
 
 mod blocks;
 mod bytes;
@@ -6,9 +6,9 @@ mod custom;
 mod editor;
 mod havoc;
 pub(crate) mod replacement;
+mod sampler;
 mod text;
 mod tokens;
-mod wheel;
 
 pub use custom::{Builtin, CustomMutator};
 pub(crate) use editor::find;

@@ -1,4 +1,5 @@
-//! Input-to-state replacement: where one side of a comparison stands in the input, put the other.
+//! Input-to-state replacement, as in Redqueen: finds one operand of a CmpLog entry in the input, and writes
+//! the other operand there.
 
 use std::io::Write;
 use std::ops::{Deref, DerefMut};
@@ -6,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 use super::editor::{Editor, find_from};
 use crate::comparisons::{BytesComparison, IntegerComparison};
 
-/// A few bytes, off the heap.
+/// A short byte string that is stored inline, without an allocation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Pattern {
     bytes: [u8; Self::CAPACITY],
@@ -14,7 +15,7 @@ pub(crate) struct Pattern {
 }
 
 impl Pattern {
-    /// The longest operand in the log, and a NUL after it.
+    /// There is room for the longest operand in the log, and a NUL after it.
     const CAPACITY: usize = 33;
 
     fn new(content: &[u8]) -> Self {
@@ -73,19 +74,20 @@ impl Encoding {
     }
 }
 
-/// Where `old` stands in the input, `new` may satisfy a comparison.
+/// Replacing `old` by `new` in the input may satisfy a comparison.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Replacement {
     pub old: Pattern,
     pub new: Pattern,
 }
 
-/// `value`, which is `width` bytes wide, as a signed number.
+/// Sign-extends `value`, which is `width` bytes wide.
 pub(crate) fn signed(value: u64, width: usize) -> i64 {
     (value << (64 - 8 * width)) as i64 >> (64 - 8 * width)
 }
 
-/// The ways in which an input could hold `old`, widest first, each with `new` written the same way.
+/// Returns a replacement for each way in which an input could encode `old`: binary from widest to narrowest,
+/// and then decimal. Each encodes `new` in the same way.
 pub(crate) fn of_integers(old: u64, new: u64, width: u8) -> impl Iterator<Item = Replacement> {
     let full = usize::from(width).clamp(1, 8);
     let fits = move |value: u64, width: usize| {
@@ -106,37 +108,39 @@ pub(crate) fn of_integers(old: u64, new: u64, width: u8) -> impl Iterator<Item =
         .chain(decimal)
 }
 
-/// Replaces operand `side` by the other, plainly and then with a NUL after it if strings were compared.
+/// Returns the replacements of operand `side` by the other operand. If C strings were compared, there is a
+/// second one that ends in a NUL.
 pub(crate) fn of_bytes(comparison: &BytesComparison, side: usize) -> impl Iterator<Item = Replacement> {
     let (old, new) = (Pattern::new(comparison.operand(side)), Pattern::new(comparison.operand(1 - side)));
     let terminated = (comparison.terminated != 0).then_some(Pattern { len: new.len + 1, ..new });
     [new].into_iter().chain(terminated).map(move |new| Replacement { old, new })
 }
 
-/// The (old, new) values to try for a comparison: a constant cannot have come from the input.
+/// Returns the (old, new) pairs to try for a comparison. A constant is never `old`, since it cannot have come
+/// from the input.
 pub(crate) fn directions(comparison: &IntegerComparison) -> impl Iterator<Item = (u64, u64)> {
     let IntegerComparison { wanted, actual, constant, .. } = *comparison;
     [(actual, wanted), (wanted, actual)].into_iter().take(if constant != 0 { 1 } else { 2 })
 }
 
-fn apply(Editor { input, dice, .. }: &mut Editor, Replacement { old, new }: Replacement) -> Option<()> {
-    let at = find_from(input.bytes, &old, dice.below(input.len()))?;
+fn apply(Editor { input, rand, .. }: &mut Editor, Replacement { old, new }: Replacement) -> Option<()> {
+    let at = find_from(input.bytes, &old, rand.below(input.len()))?;
     input.replace(at..at + old.len(), &new)
 }
 
 pub(super) fn replace_integer(editor: &mut Editor) -> Option<()> {
-    let comparison = editor.dice.pick(editor.comparisons.integers())?;
-    let (old, mut new) = directions(comparison).take(1 + editor.dice.below(2)).last()?;
-    if editor.dice.one_in(4) {
-        new = new.wrapping_add(if editor.dice.one_in(2) { 1 } else { u64::MAX });
+    let comparison = editor.rand.pick(editor.comparisons.integers())?;
+    let (old, mut new) = directions(comparison).take(1 + editor.rand.below(2)).last()?;
+    if editor.rand.one_in(4) {
+        new = new.wrapping_add(if editor.rand.one_in(2) { 1 } else { u64::MAX });
     }
-    let skipped = if editor.dice.one_in(2) { 0 } else { editor.dice.below(4) };
+    let skipped = if editor.rand.one_in(2) { 0 } else { editor.rand.below(4) };
     of_integers(old, new, comparison.width).skip(skipped).find_map(|replacement| apply(editor, replacement))
 }
 
 pub(super) fn replace_bytes(editor: &mut Editor) -> Option<()> {
-    let comparison = editor.dice.pick(editor.comparisons.bytes())?;
-    let (first, variants) = (editor.dice.below(2), 1 + editor.dice.below(2));
+    let comparison = editor.rand.pick(editor.comparisons.bytes())?;
+    let (first, variants) = (editor.rand.below(2), 1 + editor.rand.below(2));
     let mut sides =
         [first, 1 - first].into_iter().filter_map(|side| of_bytes(comparison, side).take(variants).last());
     sides.find_map(|replacement| apply(editor, replacement))

@@ -1,4 +1,4 @@
-//! Constant-time draws from the bandit's distribution.
+//! Picks a bandit's arms at random, in constant time.
 
 use std::io;
 
@@ -7,45 +7,47 @@ use kraken_policy::bandit::{ArmStats, pull_shares};
 use crate::arm_stats::SharedArmStats;
 
 const SLOTS: usize = 1024;
-/// The share of time that is spread evenly, whatever has paid so far.
+/// The share of the time that is split evenly among the arms, whatever they have found.
 const EXPLORATION: f64 = 0.2;
 
-/// A roulette wheel on which each arm has slots in proportion to how often it should be pulled.
+/// A lookup table in which each arm fills slots in proportion to how often it should be pulled.
 #[derive(Debug)]
-pub(super) struct Wheel {
+pub(super) struct ArmSampler {
     slots: [u8; SLOTS],
-    /// What has happened since the tally was last brought up to date.
+    /// The statistics that have yet to be added to `shared`.
     recent: Vec<ArmStats>,
-    tally: SharedArmStats,
+    shared: SharedArmStats,
 }
 
-impl Wheel {
+impl ArmSampler {
     pub(super) fn new(arms: usize) -> io::Result<Self> {
-        let mut wheel = Self {
+        let mut sampler = Self {
             slots: [0; SLOTS],
             recent: vec![ArmStats::default(); arms],
-            tally: SharedArmStats::new(arms)?,
+            shared: SharedArmStats::new(arms)?,
         };
-        wheel.rebalance();
-        Ok(wheel)
+        sampler.rebalance();
+        Ok(sampler)
     }
 
+    /// Returns the arm that the number `random` selects.
     #[inline]
-    pub(super) fn spin(&self, random: u64) -> usize {
+    pub(super) fn sample(&self, random: u64) -> usize {
         self.slots[random as usize % SLOTS].into()
     }
 
     #[inline]
-    pub(super) fn record(&mut self, arm: usize, record: ArmStats) {
-        self.recent[arm] = self.recent[arm] + record;
+    pub(super) fn record(&mut self, arm: usize, stats: ArmStats) {
+        self.recent[arm] = self.recent[arm] + stats;
     }
 
+    /// Fills the slots again from the statistics so far.
     pub(super) fn rebalance(&mut self) {
-        for (arm, record) in self.recent.iter_mut().enumerate() {
-            self.tally.add(arm, std::mem::take(record));
+        for (arm, stats) in self.recent.iter_mut().enumerate() {
+            self.shared.add(arm, std::mem::take(stats));
         }
-        let shares = pull_shares(&self.tally.faded(self.recent.len()), EXPLORATION);
-        // Every arm keeps a slot, however dear it has been.
+        let shares = pull_shares(&self.shared.faded(self.recent.len()), EXPLORATION);
+        // Every arm keeps at least one slot, however costly it has been.
         let (mut filled, mut covered) = (0, 0.0);
         for (arm, share) in shares.iter().enumerate() {
             covered += share;

@@ -1,11 +1,14 @@
 //! Mutations for text, which cut only between words and keep brackets in pairs.
 //!
-//! They know no language. On binary formats they find little, and the bandit stops drawing them.
+//! A *lexeme* is a word, or one byte that is not part of a word. A *phrase* is a run of lexemes with balanced
+//! brackets and quotes.
+//!
+//! The mutations use no grammar. On binary formats they find little, and the bandit then seldom picks them.
 
 use std::io::Write;
 use std::ops::Range;
 
-use super::editor::{Dice, Editor, find, find_from};
+use super::editor::{Editor, MutationRand, find, find_from};
 
 const PUNCTUATION: &[u8] = b"  \n,,;;..::==+-*/%<>&|^~!?#@$\\'\"`()[]{}";
 const BRACKETS: [[u8; 2]; 8] = [*b"()", *b"()", *b"()", *b"[]", *b"{}", *b"<>", *b"\"\"", *b"''"];
@@ -14,7 +17,7 @@ pub(super) fn is_word_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_'
 }
 
-/// The word that holds `at`, or the single byte there.
+/// Returns the word that contains offset `at`, or else the single byte there.
 fn lexeme_at(text: &[u8], at: usize) -> Range<usize> {
     if !text.get(at).is_some_and(|&byte| is_word_byte(byte)) {
         return at..text.len().min(at + 1);
@@ -23,21 +26,22 @@ fn lexeme_at(text: &[u8], at: usize) -> Range<usize> {
     at - before..at + text[at..].iter().take_while(|&&byte| is_word_byte(byte)).count()
 }
 
-/// The first lexeme from a random place on that begins with a `wanted` byte.
-fn random_lexeme(text: &[u8], dice: &mut Dice, wanted: impl Fn(u8) -> bool) -> Option<Range<usize>> {
-    let from = dice.below(text.len());
+/// Searches from a random offset for a `wanted` byte, and returns the lexeme that contains it.
+fn random_lexeme(text: &[u8], rand: &mut MutationRand, wanted: impl Fn(u8) -> bool) -> Option<Range<usize>> {
+    let from = rand.below(text.len());
     let at = (from..text.len()).chain(0..from).find(|&at| wanted(text[at]))?;
     Some(lexeme_at(text, at))
 }
 
-/// A place that is not inside a word.
-fn random_gap(text: &[u8], dice: &mut Dice) -> Range<usize> {
-    let lexeme = lexeme_at(text, dice.below(text.len()));
-    let at = if dice.one_in(2) { lexeme.start } else { lexeme.end };
+/// Returns an empty range at a random offset that is not inside a word.
+fn random_gap(text: &[u8], rand: &mut MutationRand) -> Range<usize> {
+    let lexeme = lexeme_at(text, rand.below(text.len()));
+    let at = if rand.one_in(2) { lexeme.start } else { lexeme.end };
     at..at
 }
 
-/// Some lexemes from `start` on, in which a bracketed or quoted group counts as one.
+/// Returns the phrase of up to `items` lexemes that begins at `start`. A bracketed or quoted group counts as
+/// one.
 fn phrase_from(text: &[u8], start: usize, mut items: usize) -> Range<usize> {
     let (mut end, mut depth) = (start, 0usize);
     while end < text.len() && (items > 0 || depth > 0) {
@@ -55,14 +59,14 @@ fn phrase_from(text: &[u8], start: usize, mut items: usize) -> Range<usize> {
     start..end
 }
 
-fn random_phrase(text: &[u8], dice: &mut Dice) -> Option<Range<usize>> {
-    let start = lexeme_at(text, dice.below(text.len())).start;
-    let most = 2 << dice.below(4);
-    Some(phrase_from(text, start, 1 + dice.below(most))).filter(|phrase| !phrase.is_empty())
+fn random_phrase(text: &[u8], rand: &mut MutationRand) -> Option<Range<usize>> {
+    let start = lexeme_at(text, rand.below(text.len())).start;
+    let most = 2 << rand.below(4);
+    Some(phrase_from(text, start, 1 + rand.below(most))).filter(|phrase| !phrase.is_empty())
 }
 
-/// Puts the scratch buffer in place of `range`, with a space wherever it would run into a word.
-fn put_apart(Editor { input, scratch, .. }: &mut Editor, range: Range<usize>) -> Option<()> {
+/// Replaces `range` by the scratch buffer, and adds a space wherever two words would otherwise merge.
+fn replace_with_spacing(Editor { input, scratch, .. }: &mut Editor, range: Range<usize>) -> Option<()> {
     let joins =
         |a: Option<&u8>, b: Option<&u8>| a.zip(b).is_some_and(|(&a, &b)| is_word_byte(a) && is_word_byte(b));
     if joins(scratch.last(), input.bytes.get(range.end)) {
@@ -75,115 +79,117 @@ fn put_apart(Editor { input, scratch, .. }: &mut Editor, range: Range<usize>) ->
 }
 
 pub(super) fn word_to_token(editor: &mut Editor) -> Option<()> {
-    let word = random_lexeme(editor.input.bytes, editor.dice, is_word_byte)?;
-    editor.input.replace(word, editor.tokens.any(editor.dice)?)
+    let word = random_lexeme(editor.input.bytes, editor.rand, is_word_byte)?;
+    editor.input.replace(word, editor.tokens.any(editor.rand)?)
 }
 
-/// Another word of this input or the donor, so that names come to refer to each other.
-pub(super) fn word_to_word(Editor { input, dice, donor, scratch, .. }: &mut Editor) -> Option<()> {
-    let source = if dice.one_in(2) { *donor } else { &input.bytes[..] };
-    source[random_lexeme(source, dice, is_word_byte)?].clone_into(scratch);
-    input.replace(random_lexeme(input.bytes, dice, is_word_byte)?, scratch)
+/// Replaces a word by another word of this input or of the donor, so that names come to refer to each other.
+pub(super) fn word_to_word(Editor { input, rand, donor, scratch, .. }: &mut Editor) -> Option<()> {
+    let source = if rand.one_in(2) { *donor } else { &input.bytes[..] };
+    source[random_lexeme(source, rand, is_word_byte)?].clone_into(scratch);
+    input.replace(random_lexeme(input.bytes, rand, is_word_byte)?, scratch)
 }
 
 pub(super) fn insert_token(editor: &mut Editor) -> Option<()> {
-    editor.tokens.any(editor.dice)?.clone_into(editor.scratch);
-    match editor.dice.below(4) {
-        0 => editor.scratch.insert(0, *editor.dice.pick(PUNCTUATION)?),
-        1 => editor.scratch.push(*editor.dice.pick(PUNCTUATION)?),
+    editor.tokens.any(editor.rand)?.clone_into(editor.scratch);
+    match editor.rand.below(4) {
+        0 => editor.scratch.insert(0, *editor.rand.pick(PUNCTUATION)?),
+        1 => editor.scratch.push(*editor.rand.pick(PUNCTUATION)?),
         _ => {}
     }
-    let gap = random_gap(editor.input.bytes, editor.dice);
-    put_apart(editor, gap)
+    let gap = random_gap(editor.input.bytes, editor.rand);
+    replace_with_spacing(editor, gap)
 }
 
-/// Adds a sign, with or without an operand after it, or changes one.
-pub(super) fn punctuate(Editor { input, dice, scratch, .. }: &mut Editor) -> Option<()> {
+/// Inserts punctuation, with or without a word after it, or replaces a punctuation mark.
+pub(super) fn punctuate(Editor { input, rand, scratch, .. }: &mut Editor) -> Option<()> {
     scratch.clear();
-    for _ in 0..1 + usize::from(dice.one_in(4)) {
-        scratch.push(*dice.pick(PUNCTUATION)?);
+    for _ in 0..1 + usize::from(rand.one_in(4)) {
+        scratch.push(*rand.pick(PUNCTUATION)?);
     }
-    if dice.one_in(3) {
-        return input.replace(random_lexeme(input.bytes, dice, |byte| byte.is_ascii_punctuation())?, scratch);
+    if rand.one_in(3) {
+        return input.replace(random_lexeme(input.bytes, rand, |byte| byte.is_ascii_punctuation())?, scratch);
     }
-    if dice.one_in(2) {
-        scratch.extend_from_slice(&input.bytes[random_lexeme(input.bytes, dice, is_word_byte)?]);
+    if rand.one_in(2) {
+        scratch.extend_from_slice(&input.bytes[random_lexeme(input.bytes, rand, is_word_byte)?]);
     }
-    input.replace(random_gap(input.bytes, dice), scratch)
+    input.replace(random_gap(input.bytes, rand), scratch)
 }
 
 pub(super) fn change_number(editor: &mut Editor) -> Option<()> {
-    let Editor { input, dice, scratch, .. } = editor;
-    let any_word = dice.one_in(4);
+    let Editor { input, rand, scratch, .. } = editor;
+    let any_word = rand.one_in(4);
     let place =
-        random_lexeme(input.bytes, dice, |byte| byte.is_ascii_digit() || any_word && is_word_byte(byte))?;
-    let bits = if dice.one_in(2) { *dice.pick(&[7, 8, 15, 16, 31, 32, 63, 64])? } else { dice.below(65) };
-    let boundary = (1u128 << bits) + dice.below(3) as u128 - 1;
+        random_lexeme(input.bytes, rand, |byte| byte.is_ascii_digit() || any_word && is_word_byte(byte))?;
+    let bits = if rand.one_in(2) { *rand.pick(&[7, 8, 15, 16, 31, 32, 63, 64])? } else { rand.below(65) };
+    let boundary = (1u128 << bits) + rand.below(3) as u128 - 1;
     scratch.clear();
-    scratch.extend(dice.one_in(4).then_some(b'-'));
-    match dice.below(8) {
-        0..=2 => write!(scratch, "{}", dice.length(usize::MAX) - 1),
+    scratch.extend(rand.one_in(4).then_some(b'-'));
+    match rand.below(8) {
+        0..=2 => write!(scratch, "{}", rand.length(usize::MAX) - 1),
         3 | 4 => write!(scratch, "{boundary}"),
         5 => write!(scratch, "{boundary:#x}"),
-        6 => write!(scratch, "{}.{}", dice.length(usize::MAX) - 1, dice.below(100)),
-        _ => write!(scratch, "{}e{}", dice.below(10), dice.below(700) as i32 - 350),
+        6 => write!(scratch, "{}.{}", rand.length(usize::MAX) - 1, rand.below(100)),
+        _ => write!(scratch, "{}e{}", rand.below(10), rand.below(700) as i32 - 350),
     }
     .ok()?;
-    put_apart(editor, place)
+    replace_with_spacing(editor, place)
 }
 
-pub(super) fn delete_phrase(Editor { input, dice, .. }: &mut Editor) -> Option<()> {
-    input.replace(random_phrase(input.bytes, dice)?, &[])
+pub(super) fn delete_phrase(Editor { input, rand, .. }: &mut Editor) -> Option<()> {
+    input.replace(random_phrase(input.bytes, rand)?, &[])
 }
 
 /// Puts a phrase in brackets or quotes, perhaps as the argument of a token.
 pub(super) fn wrap_phrase(editor: &mut Editor) -> Option<()> {
-    let Editor { input, dice, tokens, scratch, .. } = editor;
-    let (phrase, &[open, close]) = (random_phrase(input.bytes, dice)?, dice.pick(&BRACKETS)?);
+    let Editor { input, rand, tokens, scratch, .. } = editor;
+    let (phrase, &[open, close]) = (random_phrase(input.bytes, rand)?, rand.pick(&BRACKETS)?);
     scratch.clear();
-    if dice.one_in(2) {
-        scratch.extend_from_slice(tokens.any(dice)?);
+    if rand.one_in(2) {
+        scratch.extend_from_slice(tokens.any(rand)?);
     }
     scratch.push(open);
     scratch.extend_from_slice(&input.bytes[phrase.clone()]);
     scratch.push(close);
-    put_apart(editor, phrase)
+    replace_with_spacing(editor, phrase)
 }
 
 /// Puts the scratch buffer between two words, or in place of a phrase.
 fn put_phrase(editor: &mut Editor) -> Option<()> {
-    let Editor { input, dice, .. } = editor;
+    let Editor { input, rand, .. } = editor;
     let place =
-        if dice.one_in(2) { random_gap(input.bytes, dice) } else { random_phrase(input.bytes, dice)? };
-    put_apart(editor, place)
+        if rand.one_in(2) { random_gap(input.bytes, rand) } else { random_phrase(input.bytes, rand)? };
+    replace_with_spacing(editor, place)
 }
 
 pub(super) fn copy_phrase(editor: &mut Editor) -> Option<()> {
-    editor.input.bytes[random_phrase(editor.input.bytes, editor.dice)?].clone_into(editor.scratch);
+    editor.input.bytes[random_phrase(editor.input.bytes, editor.rand)?].clone_into(editor.scratch);
     put_phrase(editor)
 }
 
 pub(super) fn splice_phrase(editor: &mut Editor) -> Option<()> {
-    editor.donor[random_phrase(editor.donor, editor.dice)?].clone_into(editor.scratch);
+    editor.donor[random_phrase(editor.donor, editor.rand)?].clone_into(editor.scratch);
     put_phrase(editor)
 }
 
-/// Programs hold examples of their own language: in messages, templates and built-in scripts.
-pub(super) fn quote_program(editor: &mut Editor) -> Option<()> {
-    let prose = editor.tokens.prose();
-    prose[random_phrase(prose, editor.dice)?].clone_into(editor.scratch);
+/// Copies a phrase from the target's string constants. Targets often contain examples of their own input
+/// language, in messages, templates and built-in scripts.
+pub(super) fn copy_target_phrase(editor: &mut Editor) -> Option<()> {
+    let long_strings = editor.tokens.long_strings();
+    long_strings[random_phrase(long_strings, editor.rand)?].clone_into(editor.scratch);
     put_phrase(editor)
 }
 
-/// Takes from the donor what follows a word or sign that both have, up to where it comes again or
-/// for a phrase. Whatever may follow it there can probably follow it here.
+/// Finds a lexeme that both inputs have, and copies what follows it in the donor. The copy ends at the next
+/// such lexeme, or after a phrase. What is valid after the lexeme in the donor is probably valid after it
+/// here.
 pub(super) fn splice_after_lexeme(editor: &mut Editor) -> Option<()> {
-    let Editor { input, dice, donor, scratch, .. } = editor;
-    let anchor = random_lexeme(input.bytes, dice, |byte| !byte.is_ascii_whitespace())?;
+    let Editor { input, rand, donor, scratch, .. } = editor;
+    let anchor = random_lexeme(input.bytes, rand, |byte| !byte.is_ascii_whitespace())?;
     let lexeme = &input.bytes[anchor.clone()];
-    let from = find_from(donor, lexeme, dice.below(donor.len()))?;
-    let to_next = dice.one_in(2);
-    let items = 1 + dice.below(6);
+    let from = find_from(donor, lexeme, rand.below(donor.len()))?;
+    let to_next = rand.one_in(2);
+    let items = 1 + rand.below(6);
     let extent = |text: &[u8], start: usize| {
         let rest = start + lexeme.len();
         if to_next {
@@ -193,16 +199,16 @@ pub(super) fn splice_after_lexeme(editor: &mut Editor) -> Option<()> {
         }
     };
     donor[extent(donor, from)].clone_into(scratch);
-    let place = if dice.one_in(2) { anchor.start..anchor.start } else { extent(input.bytes, anchor.start) };
-    put_apart(editor, place)
+    let place = if rand.one_in(2) { anchor.start..anchor.start } else { extent(input.bytes, anchor.start) };
+    replace_with_spacing(editor, place)
 }
 
-/// Joins the donor on at either end, so that one may set the stage for the other.
-pub(super) fn concatenate(Editor { input, dice, donor, scratch, .. }: &mut Editor) -> Option<()> {
+/// Prepends or appends the whole donor, so that one input can set up state for the other.
+pub(super) fn concatenate(Editor { input, rand, donor, scratch, .. }: &mut Editor) -> Option<()> {
     scratch.clear();
     scratch.extend_from_slice(donor);
-    let separator = dice.pick(&[Some(b';'), Some(b'\n'), Some(b' '), None])?;
-    let at = if dice.one_in(2) { 0 } else { input.len() };
+    let separator = rand.pick(&[Some(b';'), Some(b'\n'), Some(b' '), None])?;
+    let at = if rand.one_in(2) { 0 } else { input.len() };
     let joint = if at == 0 { scratch.len() } else { 0 };
     scratch.splice(joint..joint, *separator);
     input.replace(at..at, scratch)

@@ -1,8 +1,8 @@
-//! Byte strings that the program is likely to look for, and the mutations that plant them.
+//! The dictionary: byte strings that the target is likely to look for.
 
 use std::collections::HashSet;
 
-use super::editor::{Dice, Editor};
+use super::editor::{Editor, MutationRand};
 use super::replacement::Encoding;
 use super::text::is_word_byte;
 use crate::comparisons::ComparisonLog;
@@ -12,14 +12,14 @@ const MAX_WORD_LEN: usize = 32;
 /// The most tokens taken from comparisons at run time.
 const MAX_LEARNED: usize = 4096;
 
-/// A list without duplicates.
+/// A list of tokens without duplicates.
 #[derive(Debug, Clone, Default)]
-struct Pool {
+struct TokenList {
     list: Vec<Box<[u8]>>,
     known: HashSet<Box<[u8]>>,
 }
 
-impl Pool {
+impl TokenList {
     fn add(&mut self, token: &[u8]) {
         if !token.is_empty() && !self.known.contains(token) {
             self.known.insert(token.into());
@@ -27,22 +27,27 @@ impl Pool {
         }
     }
 
-    fn pick(&self, dice: &mut Dice) -> Option<&[u8]> {
-        dice.pick(&self.list).map(|token| &**token)
+    fn pick(&self, rand: &mut MutationRand) -> Option<&[u8]> {
+        rand.pick(&self.list).map(|token| &**token)
     }
 }
 
-/// Tokens from the user's dictionaries, from the program's constants and from its comparisons.
+/// The dictionary for havoc, like LibAFL's `Tokens`.
+///
+/// It holds tokens from the user's dictionaries, from the target's string constants and from its comparisons.
 #[derive(Debug, Clone, Default)]
+#[doc(alias("dictionary", "autotokens"))]
 pub struct Tokens {
-    dictionary: Pool,
-    compared: Pool,
-    /// Strings that are one word: mostly names and keywords.
-    names: Pool,
+    dictionary: TokenList,
+    /// Constants that the target compares with something.
+    compared: TokenList,
+    /// String constants that are one word. Most are names and keywords.
+    names: TokenList,
     /// The words of longer strings.
-    words: Pool,
-    /// All longer strings, end to end.
-    prose: Vec<u8>,
+    words: TokenList,
+    /// All the longer strings, joined by spaces.
+    long_strings: Vec<u8>,
+    /// The number of tokens in `compared` that were added at run time.
     learned: usize,
 }
 
@@ -52,13 +57,13 @@ impl Tokens {
         self.dictionary.add(token);
     }
 
-    /// Adds bytes that the program compares with something.
+    /// Adds bytes that the target compares with something.
     #[doc(hidden)]
     pub fn add_compared(&mut self, token: &[u8]) {
         self.compared.add(token);
     }
 
-    /// Adds a string constant of the program's.
+    /// Adds one of the target's string constants.
     #[doc(hidden)]
     pub fn add_text(&mut self, text: &[u8]) {
         if text.len() <= MAX_WORD_LEN && !text.iter().any(u8::is_ascii_whitespace) {
@@ -67,8 +72,8 @@ impl Tokens {
         }
         let words = text.split(|&byte| !is_word_byte(byte));
         words.filter(|word| (2..=MAX_WORD_LEN).contains(&word.len())).for_each(|word| self.words.add(word));
-        self.prose.extend_from_slice(text);
-        self.prose.push(b' ');
+        self.long_strings.extend_from_slice(text);
+        self.long_strings.push(b' ');
     }
 
     /// The entries of the dictionary, and the bytes that the program compares with something.
@@ -76,7 +81,7 @@ impl Tokens {
         self.dictionary.list.iter().chain(&self.compared.list).map(|token| &**token)
     }
 
-    /// Keeps the constants of `log` that are too wide to guess, for use in other inputs.
+    /// Adds the integer constants in `log` that are too wide to guess, so that other inputs can use them.
     pub(crate) fn learn(&mut self, log: &ComparisonLog) {
         if self.learned >= MAX_LEARNED {
             return;
@@ -94,48 +99,48 @@ impl Tokens {
         self.learned += self.compared.list.len() - before;
     }
 
-    /// A token that is known to matter.
-    fn certain(&self, dice: &mut Dice) -> Option<&[u8]> {
+    /// Returns a token that the target is known to look for: a dictionary entry or a compared constant.
+    fn known_to_matter(&self, rand: &mut MutationRand) -> Option<&[u8]> {
         let (first, second) = (&self.dictionary, &self.compared);
-        let (first, second) = if dice.one_in(3) { (second, first) } else { (first, second) };
-        first.pick(dice).or_else(|| second.pick(dice))
+        let (first, second) = if rand.one_in(3) { (second, first) } else { (first, second) };
+        first.pick(rand).or_else(|| second.pick(rand))
     }
 
-    /// A short piece of the program's longer strings.
-    pub(super) fn fragment(&self, dice: &mut Dice) -> Option<&[u8]> {
-        let len = 2 + dice.below(9);
-        Some(&self.prose[dice.place(len, self.prose.len())?])
+    /// Returns a short piece of the target's longer strings.
+    pub(super) fn fragment(&self, rand: &mut MutationRand) -> Option<&[u8]> {
+        let len = 2 + rand.below(9);
+        Some(&self.long_strings[rand.place(len, self.long_strings.len())?])
     }
 
-    pub(super) fn prose(&self) -> &[u8] {
-        &self.prose
+    pub(super) fn long_strings(&self) -> &[u8] {
+        &self.long_strings
     }
 
-    /// A token of any kind.
-    pub(super) fn any(&self, dice: &mut Dice) -> Option<&[u8]> {
-        match dice.below(8) {
-            0 => self.certain(dice),
-            1 | 2 if !self.dictionary.list.is_empty() => self.dictionary.pick(dice),
-            1..=4 => self.names.pick(dice),
-            5 | 6 => self.words.pick(dice),
-            _ => self.fragment(dice),
+    /// Returns a token of any kind.
+    pub(super) fn any(&self, rand: &mut MutationRand) -> Option<&[u8]> {
+        match rand.below(8) {
+            0 => self.known_to_matter(rand),
+            1 | 2 if !self.dictionary.list.is_empty() => self.dictionary.pick(rand),
+            1..=4 => self.names.pick(rand),
+            5 | 6 => self.words.pick(rand),
+            _ => self.fragment(rand),
         }
     }
 }
 
-pub(super) fn plant_certain<const OVERWRITE: bool>(
-    Editor { input, dice, tokens, .. }: &mut Editor,
+pub(super) fn write_known_token<const OVERWRITE: bool>(
+    Editor { input, rand, tokens, .. }: &mut Editor,
 ) -> Option<()> {
-    let token = tokens.certain(dice)?;
-    input.plant(dice, token, OVERWRITE)
+    let token = tokens.known_to_matter(rand)?;
+    input.insert_or_overwrite(rand, token, OVERWRITE)
 }
 
-pub(super) fn plant_any(Editor { input, dice, tokens, .. }: &mut Editor) -> Option<()> {
-    let (token, overwrite) = (tokens.any(dice)?, dice.one_in(2));
-    input.plant(dice, token, overwrite)
+pub(super) fn write_any_token(Editor { input, rand, tokens, .. }: &mut Editor) -> Option<()> {
+    let (token, overwrite) = (tokens.any(rand)?, rand.one_in(2));
+    input.insert_or_overwrite(rand, token, overwrite)
 }
 
-/// Decodes the sections that `region-pass/src/GatherTokens.cpp` wrote.
+/// Reads the tokens from the ELF sections that `region-pass/src/GatherTokens.cpp` wrote.
 pub fn tokens_in<'a>(sections: impl IntoIterator<Item = &'a [u8]>) -> Tokens {
     let mut tokens = Tokens::default();
     for mut section in sections {

@@ -1,4 +1,5 @@
-//! Which regions the workers have lately been working on.
+//! A shared table of the regions that each worker has fuzzed lately. The scheduler uses it to steer workers
+//! apart.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,15 +8,16 @@ use kraken_os::shm::SharedCells;
 
 use crate::coverage::ids::IdSet;
 
-/// A stamp is a worker's number, counted from 1, in these low bits, and an epoch in the rest.
+/// A *stamp* says which worker was in a region, and in which *epoch*, a period that the manager counts. These
+/// low bits hold the worker's number plus 1, and the other bits hold the epoch.
 const WORKER_BITS: u32 = 12;
 /// A stamp this many epochs old has expired.
 const RECENT_EPOCHS: u32 = 3;
 
-/// One worker's view of a board that all share.
+/// One worker's view of the table of regions that all workers share.
 ///
-/// Cell 0 is the epoch. Each region then has two stamps, of two different workers. That is enough to
-/// tell any worker whether some other one was there, at a cost that does not grow with their number.
+/// Cell 0 holds the current epoch. Each region then has two cells, for the stamps of two different workers.
+/// Two are enough to tell any worker whether another one was there, however many workers there are.
 #[derive(Debug, Clone)]
 pub struct RegionBoard {
     cells: SharedCells,
@@ -23,28 +25,29 @@ pub struct RegionBoard {
 }
 
 impl RegionBoard {
-    /// The number of cells that a board for `regions` regions needs.
+    /// The number of cells in a table for this many `regions`.
     pub const fn cells_for(regions: usize) -> usize {
         1 + 2 * regions
     }
 
-    /// The board in `cells`, as worker number `worker` sees it.
+    /// Opens the table in `cells` for worker number `worker`.
     pub fn new(cells: SharedCells, worker: usize) -> Self {
         Self { cells, worker: worker as u32 + 1 }
     }
 
-    /// Starts a new epoch. What was posted three epochs ago is forgotten.
+    /// Starts a new epoch. Stamps from three epochs ago expire.
     pub fn age(&self) {
         self.cells.set(0, self.cells.get(0).wrapping_add(1));
     }
 
-    /// Says that this worker has picked or found an input with these regions.
+    /// Records that this worker has picked or found an input with these regions.
     pub(crate) fn post(&self, regions: &IdSet) {
         let now = self.cells.get(0) << WORKER_BITS;
         let fresh = now | self.worker;
         for cells in self.stamps(regions) {
             let stamps @ [first, second] = load(cells);
-            // Most regions are common to all inputs. Leaving fresh stamps alone keeps them in every cache.
+            // Most regions are common to all inputs. Not rewriting a current stamp keeps its cache line
+            // shared between the CPUs.
             if (first == fresh) | (second == fresh) {
                 continue;
             }
@@ -56,22 +59,23 @@ impl RegionBoard {
         }
     }
 
-    /// How many of `regions` no other worker has posted recently.
+    /// Counts the `regions` that no other worker has stamped recently.
     pub(super) fn count_own(&self, regions: &IdSet) -> usize {
         let now = self.cells.get(0) << WORKER_BITS;
-        let is_rival = |&stamp: &u32| self.is_rival(stamp, now, RECENT_EPOCHS);
-        self.stamps(regions).filter(|cells| !load(cells).iter().any(is_rival)).count()
+        let is_other_worker = |&stamp: &u32| self.is_other_worker(stamp, now, RECENT_EPOCHS);
+        self.stamps(regions).filter(|cells| !load(cells).iter().any(is_other_worker)).count()
     }
 
-    /// Those of the first `regions` that another worker has posted in the last `epochs`.
+    /// Returns the regions, numbered below `regions`, that another worker has stamped in the last `epochs`
+    /// epochs.
     pub(crate) fn posted_by_others(&self, regions: usize, epochs: u32) -> impl Iterator<Item = u32> {
         let now = self.cells.get(0) << WORKER_BITS;
-        let is_rival = move |&stamp: &u32| self.is_rival(stamp, now, epochs);
+        let is_other_worker = move |&stamp: &u32| self.is_other_worker(stamp, now, epochs);
         let pairs = self.pairs().iter().take(regions).zip(0..);
-        pairs.filter(move |(cells, _)| load(cells).iter().any(is_rival)).map(|(_, region)| region)
+        pairs.filter(move |(cells, _)| load(cells).iter().any(is_other_worker)).map(|(_, region)| region)
     }
 
-    fn is_rival(&self, stamp: u32, now: u32, epochs: u32) -> bool {
+    fn is_other_worker(&self, stamp: u32, now: u32, epochs: u32) -> bool {
         worker_of(stamp) != self.worker && age_of(stamp, now) < epochs
     }
 
@@ -119,7 +123,7 @@ mod tests {
     }
 
     #[test]
-    fn regions_from_other_machines_count_as_a_rivals_and_are_not_passed_back() {
+    fn regions_from_other_machines_count_as_another_workers_and_are_not_passed_back() {
         let cells = SharedCells::new(RegionBoard::cells_for(4)).unwrap();
         let [us, fleet] =
             [0, crate::limits::MAX_WORKERS].map(|worker| RegionBoard::new(cells.clone(), worker));

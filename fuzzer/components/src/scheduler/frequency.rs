@@ -1,17 +1,19 @@
-//! How many inputs reach each edge, or each region.
+//! Counts how many inputs reach each edge, or each region.
 
 use std::ops::RangeInclusive;
 
+/// The number of inputs for each edge or region, by its number.
 #[derive(Debug, Default)]
-pub(super) struct Popularity(Vec<u32>);
+pub(super) struct Frequencies(Vec<u32>);
 
-impl Popularity {
+impl Frequencies {
     pub(super) fn of(&self, id: usize) -> u32 {
         self.0.get(id).copied().unwrap_or(0)
     }
 
-    /// Counts an input in, unless it replaces one that was. Returns the least popular of its `ids`.
-    pub(super) fn enter(&mut self, ids: impl Iterator<Item = usize>, is_new: bool) -> Option<u32> {
+    /// Counts an input that reaches `ids`, and returns the one that the fewest inputs reach. If the input
+    /// replaces another, `is_new` is false, and only `ids` that nothing had reached are counted.
+    pub(super) fn add_input(&mut self, ids: impl Iterator<Item = usize>, is_new: bool) -> Option<u32> {
         let count = |id: usize| {
             if id >= self.0.len() {
                 self.0.resize(id + 1, 0);
@@ -22,8 +24,8 @@ impl Popularity {
         ids.map(count).min().map(|(_, id)| id)
     }
 
-    /// The share of the numbers at `offsets` from `id` that no input reaches. The compiler numbers edges and
-    /// regions in the order of the code, so these are mostly in the same function.
+    /// Returns the share of the edges or regions at `offsets` from `id` that no input reaches. The compiler
+    /// numbers them in the order of the code, so these are mostly in the same function as `id`.
     pub(super) fn unreached_near(&self, id: u32, offsets: RangeInclusive<isize>) -> f64 {
         let near = offsets.clone().filter_map(|offset| (id as usize).checked_add_signed(offset));
         // Numbers past the highest that is reached may not exist.

@@ -24,7 +24,7 @@
 pub mod board;
 #[doc(hidden)]
 pub mod credit;
-mod popularity;
+mod frequency;
 mod priors;
 
 use std::cell::RefCell;
@@ -48,66 +48,77 @@ use serde::{Deserialize, Serialize};
 use crate::coverage::metadata::Coverage;
 use crate::coverage::regions::Regions;
 
-/// Under [`Rule::Tuned`], what a child with new hit counts but no new edge adds to Eq. 11.
-const MINOR_CHILD: f64 = 0.1;
+/// What a child counts for in Eq. 11 under [`Rule::Tuned`], if it has new hit counts but no new edge.
+const HIT_COUNT_CHILD: f64 = 0.1;
 
-/// Test case metadata: the τ of an input that has been picked.
+/// Test case metadata that holds the pheromone τ of an input that has been picked.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 struct Pheromone(f64);
 
 libafl_bolts::impl_serdeany!(Pheromone);
 
+/// What the scheduler keeps for each input, beside the colony's own state.
 #[derive(Debug, Clone, Default)]
-struct Entry {
+struct InputInfo {
+    /// The input's number in the whole campaign, if it has one yet.
     serial: Option<u32>,
+    /// Whether the input has had a round.
     fuzzed: bool,
 }
 
+/// The input that was picked last, and the new inputs that have been found from it.
 #[derive(Debug, Clone)]
 struct Round {
     parent: CorpusId,
     children: Vec<CorpusId>,
 }
 
-/// Picks inputs of any type by their pheromone, which rises while they yield finds, and by their cost.
+/// A corpus scheduler that picks inputs by ant colony optimisation (ACO). It works with any type of input.
 ///
-/// It works with any feedback, and uses what that records: the time from a `TimeFeedback`, the edges from a map
-/// feedback that tracks indices, or both and the regions from [ours](crate::coverage). With edges it also favours
-/// inputs that are the cheapest way to rare ones.
+/// Each input has a *pheromone*, which rises while fuzzing it finds new inputs, and evaporates otherwise. The
+/// scheduler prefers inputs that have much pheromone, and that are short and fast.
 ///
-/// Pheromones are kept in the test cases, so a new scheduler carries on with a state that LibAFL has restored.
-/// It keeps none of the metadata that LibAFL's power schedules need. It drops an input that has been disabled, until
-/// `on_add` is called for that again. Inputs that LibAFL's own event managers import count as finds of the last pick.
+/// It works with any feedback, and uses what the feedback records. That can be the time from a
+/// `TimeFeedback`, or the edges from a map feedback that tracks indices. [Kraken's
+/// feedbacks](crate::coverage) record both, and the regions. If it has edges, the scheduler also favours the
+/// cheapest inputs that reach rare ones, as LibAFL's `MinimizerScheduler` does.
+///
+/// Pheromones are kept in the test cases, so a new scheduler carries on with a state that LibAFL has
+/// restored. The scheduler keeps none of the metadata that LibAFL's power schedules need. It drops an input
+/// that has been disabled, until `on_add` is called for that input again. Inputs that LibAFL's own event
+/// managers import are credited to the last pick.
 #[derive(Debug)]
+#[doc(alias("ACO", "seed selection", "seed scheduling"))]
 pub struct AntColonyScheduler<I> {
     rule: Rule,
     length: fn(&I) -> usize,
     colony: Colony,
-    /// Like the colony's inputs, by their `CorpusId`s.
-    entries: Vec<Entry>,
+    /// The index of an input, here and in the colony, is its `CorpusId`.
+    inputs: Vec<InputInfo>,
     priors: Priors,
     round: Option<Round>,
     board: Option<RegionBoard>,
+    /// A copy of each pheromone, by the input's serial number, that survives a crash of this process.
     memory: Option<SharedCells>,
-    /// Whether it has yet to look at the inputs that the corpus had before it.
-    is_fresh: bool,
-    /// Whether it has yet to look at its memory.
+    /// Whether the inputs that were in the corpus before this scheduler have yet to be added to it.
+    must_add_existing: bool,
+    /// Whether the shared pheromones must be read before the next pick.
     must_recall: bool,
 }
 
 impl<I: Serialize> AntColonyScheduler<I> {
-    /// A scheduler that follows `rule`. It takes an input's length to be that of its serialised form.
+    /// Creates a scheduler that follows `rule`. An input's length is taken to be that of its serialised form.
     pub fn new(rule: Rule) -> Self {
         Self {
             rule,
             length: |input| postcard::serialize_with_flavor(input, Size::default()).unwrap_or(1),
             colony: Colony::new(rule),
-            entries: Vec::new(),
+            inputs: Vec::new(),
             priors: Priors::default(),
             round: None,
             board: None,
             memory: None,
-            is_fresh: true,
+            must_add_existing: true,
             must_recall: false,
         }
     }
@@ -119,44 +130,45 @@ impl<I> AntColonyScheduler<I> {
         Self { length, ..self }
     }
 
-    /// Has each forked copy [recall](Self::recall) before its first pick.
+    /// Makes each forked copy call [`Self::recall`] before its first pick.
     pub(crate) fn recalling(self) -> Self {
         Self { must_recall: true, ..self }
     }
 
-    /// Rewards the regions that no other worker on `board` is working on.
+    /// Rewards inputs for the regions that, according to `board`, no other worker is fuzzing.
     #[doc(hidden)]
     pub fn with_board(self, board: RegionBoard) -> Self {
         Self { board: Some(board), ..self }
     }
 
-    /// Keeps a copy of each pheromone in `memory`, under the input's serial number.
+    /// Keeps a copy of each pheromone in the shared `memory`, under the input's serial number.
     #[doc(hidden)]
     pub fn with_memory(self, memory: SharedCells) -> Self {
         Self { memory: Some(memory), ..self }
     }
 
-    /// Takes over the pheromones that a forked copy of this scheduler left in its memory.
+    /// Reads the pheromones that a forked copy of this scheduler has left in shared memory.
     #[doc(hidden)]
     pub fn recall(&mut self) {
         let Some(memory) = &self.memory else { return };
-        for (input, entry) in self.entries.iter_mut().enumerate() {
-            let pheromone = entry.serial.map_or(0.0, |serial| memory.get_float(serial as usize));
+        for (input, info) in self.inputs.iter_mut().enumerate() {
+            let pheromone = info.serial.map_or(0.0, |serial| memory.get_float(serial as usize));
             if pheromone != 0.0 && pheromone != self.colony.pheromone(input) {
                 self.colony.set_pheromone(input, pheromone);
-                entry.fuzzed = true;
+                info.fuzzed = true;
             }
         }
     }
 
-    /// An input's pheromone τ: 1 at first, down to 0.01 once it has stopped yielding, and 0 if it is not known.
+    /// An input's pheromone τ. It starts at 1, and falls to 0.01 once the input stops leading to new inputs.
+    /// It is 0 for an unknown input.
     pub fn pheromone(&self, id: CorpusId) -> f64 {
-        if id.0 < self.entries.len() { self.colony.pheromone(id.0) } else { 0.0 }
+        if id.0 < self.inputs.len() { self.colony.pheromone(id.0) } else { 0.0 }
     }
 
-    /// Keeps `pheromone` where a crash does not take it.
-    fn remember(&self, corpus: &impl Corpus<I>, id: CorpusId, pheromone: f64) {
-        match (&self.memory, self.entries[id.0].serial) {
+    /// Saves `pheromone` so that it survives a crash: in shared memory if possible, or else in the test case.
+    fn save_pheromone(&self, corpus: &impl Corpus<I>, id: CorpusId, pheromone: f64) {
+        match (&self.memory, self.inputs[id.0].serial) {
             (Some(memory), Some(serial)) => memory.set_float(serial as usize, pheromone),
             _ => corpus
                 .get(id)
@@ -165,7 +177,7 @@ impl<I> AntColonyScheduler<I> {
         }
     }
 
-    /// RC in Eq. 11.
+    /// RC in Eq. 11: the number of the input's regions that no other worker is fuzzing.
     fn own_regions(&self, testcase: &Testcase<I>) -> usize {
         testcase.metadata_map().get::<Regions>().map_or(0, |Regions(regions)| match &self.board {
             Some(board) => board.count_own(regions),
@@ -179,27 +191,31 @@ impl<I> AntColonyScheduler<I> {
         }
     }
 
-    /// Takes in the inputs that the corpus had before the first call.
-    fn catch_up(&mut self, corpus: &impl Corpus<I>, except: Option<CorpusId>) -> Result<(), Error> {
-        if std::mem::take(&mut self.is_fresh) {
-            corpus.ids().filter(|&id| Some(id) != except).try_for_each(|id| self.enter(corpus, id))?;
+    /// On the first call, adds the inputs that are already in the corpus.
+    fn add_existing_inputs(
+        &mut self,
+        corpus: &impl Corpus<I>,
+        except: Option<CorpusId>,
+    ) -> Result<(), Error> {
+        if std::mem::take(&mut self.must_add_existing) {
+            corpus.ids().filter(|&id| Some(id) != except).try_for_each(|id| self.add_input(corpus, id))?;
         }
         Ok(())
     }
 
-    fn enter(&mut self, corpus: &impl Corpus<I>, id: CorpusId) -> Result<(), Error> {
+    fn add_input(&mut self, corpus: &impl Corpus<I>, id: CorpusId) -> Result<(), Error> {
         let (time, len) = self.cost_of(corpus, id)?;
         self.colony.insert(id.0, time, len);
-        self.entries.resize(self.entries.len().max(id.0 + 1), Entry::default());
+        self.inputs.resize(self.inputs.len().max(id.0 + 1), InputInfo::default());
         if let Some(&Pheromone(pheromone)) = corpus.get(id)?.borrow().metadata_map().get() {
             self.colony.set_pheromone(id.0, pheromone);
-            self.entries[id.0].fuzzed = true;
+            self.inputs[id.0].fuzzed = true;
         }
-        self.measure(corpus, id, (time, len))
+        self.update_cost_and_prior(corpus, id, (time, len))
     }
 
-    /// Takes in the cost and the edges of a new or replaced input.
-    fn measure(
+    /// Updates the cost and the prior of a new or replaced input.
+    fn update_cost_and_prior(
         &mut self,
         corpus: &impl Corpus<I>,
         id: CorpusId,
@@ -207,6 +223,7 @@ impl<I> AntColonyScheduler<I> {
     ) -> Result<(), Error> {
         self.colony.set_cost(id.0, time, len);
         let (testcase, none) = (corpus.get(id)?.borrow(), Regions::default());
+        // A stock map feedback records only edge indices, which are converted to Kraken's metadata here.
         let stock = testcase.metadata_map().get::<MapIndexesMetadata>().map(|edges| Coverage {
             features: edges.list.iter().map(|&edge| Feature::of_edge(edge, 0)).collect(),
             new_edges: 1,
@@ -215,22 +232,23 @@ impl<I> AntColonyScheduler<I> {
         });
         if let Some(coverage) = testcase.metadata_map().get::<Coverage>().or(stock.as_ref()) {
             let Regions(regions) = testcase.metadata_map().get().unwrap_or(&none);
-            self.entries[id.0].serial = coverage.serial;
-            for input in self.priors.enter(id.0, coverage, regions, len).into_iter().chain([id.0]) {
+            self.inputs[id.0].serial = coverage.serial;
+            for input in self.priors.add_input(id.0, coverage, regions, len).into_iter().chain([id.0]) {
                 self.colony.set_prior(input, self.priors.of(input));
             }
         }
         Ok(())
     }
 
-    fn retire(&mut self, id: CorpusId) {
-        if id.0 < self.entries.len() {
+    fn remove_input(&mut self, id: CorpusId) {
+        if id.0 < self.inputs.len() {
             self.colony.remove(id.0);
-            self.priors.retire(id.0);
+            self.priors.remove_input(id.0);
         }
     }
 
-    /// A scheduler is not told when an input is disabled.
+    /// Picks an input. LibAFL does not tell a scheduler when an input is disabled, so such inputs are dropped
+    /// here.
     fn pick(&mut self, corpus: &impl Corpus<I>, rand: &mut StdRand) -> Result<CorpusId, Error> {
         loop {
             let id = CorpusId(
@@ -239,11 +257,11 @@ impl<I> AntColonyScheduler<I> {
             if corpus.get(id).is_ok() {
                 return Ok(id);
             }
-            self.retire(id);
+            self.remove_input(id);
         }
     }
 
-    /// T and Len in Eq. 9.
+    /// The input's execution time and length, which are T and Len in Eq. 9.
     fn cost_of(&self, corpus: &impl Corpus<I>, id: CorpusId) -> Result<(u64, usize), Error> {
         let mut testcase = corpus.get(id)?.borrow_mut();
         let measured = testcase.metadata_map().get::<Coverage>().map(|coverage| coverage.cost);
@@ -256,24 +274,25 @@ impl<I> AntColonyScheduler<I> {
 impl<I, S: HasCorpus<I>> Credit<S> for AntColonyScheduler<I> {
     fn credit(&mut self, state: &mut S) -> Result<(), Error> {
         let Some(Round { parent, children }) = self.round.take() else { return Ok(()) };
-        let first_round = !std::mem::replace(&mut self.entries[parent.0].fuzzed, true);
-        let (mut offspring, mut own_regions) = (0.0, 0);
+        let first_round = !std::mem::replace(&mut self.inputs[parent.0].fuzzed, true);
+        let (mut child_count, mut own_regions) = (0.0, 0);
         for child in children.iter().filter_map(|&id| state.corpus().get(id).ok()).map(RefCell::borrow) {
-            let is_minor = child.metadata_map().get::<Coverage>().is_some_and(Coverage::is_minor);
-            if is_minor && self.rule == Rule::Tuned {
-                offspring += MINOR_CHILD;
+            let has_only_new_hit_counts =
+                child.metadata_map().get::<Coverage>().is_some_and(Coverage::has_only_new_hit_counts);
+            if has_only_new_hit_counts && self.rule == Rule::Tuned {
+                child_count += HIT_COUNT_CHILD;
             } else {
-                offspring += 1.0;
+                child_count += 1.0;
                 own_regions += self.own_regions(&child);
             }
         }
         if first_round {
             own_regions += state.corpus().get(parent).map_or(0, |parent| self.own_regions(&parent.borrow()));
         }
-        let pheromone = updated_pheromone(self.pheromone(parent), deposit(offspring, own_regions));
+        let pheromone = updated_pheromone(self.pheromone(parent), deposit(child_count, own_regions));
         self.colony.set_prior(parent.0, self.priors.of(parent.0));
         self.colony.set_pheromone(parent.0, pheromone);
-        self.remember(state.corpus(), parent, pheromone);
+        self.save_pheromone(state.corpus(), parent, pheromone);
         Ok(())
     }
 
@@ -284,10 +303,11 @@ impl<I, S: HasCorpus<I>> Credit<S> for AntColonyScheduler<I> {
 
 impl<I, S: HasCorpus<I> + HasRand> Scheduler<I, S> for AntColonyScheduler<I> {
     fn on_add(&mut self, state: &mut S, id: CorpusId) -> Result<(), Error> {
-        self.catch_up(state.corpus(), Some(id))?;
-        self.enter(state.corpus(), id)?;
-        // Another worker's find comes with its serial number; ours gets one when it is announced.
-        if let (Some(round), None) = (&mut self.round, self.entries[id.0].serial) {
+        self.add_existing_inputs(state.corpus(), Some(id))?;
+        self.add_input(state.corpus(), id)?;
+        // An input that already has a serial number was imported from another worker, and is no child of this
+        // round. This worker's own inputs get their numbers later, when they are sent to the manager.
+        if let (Some(round), None) = (&mut self.round, self.inputs[id.0].serial) {
             round.children.push(id);
             let mut testcase = state.corpus().get(id)?.borrow_mut();
             testcase.set_parent_id(round.parent);
@@ -297,7 +317,7 @@ impl<I, S: HasCorpus<I> + HasRand> Scheduler<I, S> for AntColonyScheduler<I> {
     }
 
     fn next(&mut self, state: &mut S) -> Result<CorpusId, Error> {
-        self.catch_up(state.corpus(), None)?;
+        self.add_existing_inputs(state.corpus(), None)?;
         if std::mem::take(&mut self.must_recall) {
             self.recall();
         }
@@ -306,12 +326,13 @@ impl<I, S: HasCorpus<I> + HasRand> Scheduler<I, S> for AntColonyScheduler<I> {
         let id = self.pick(state.corpus(), &mut rand)?;
         {
             let testcase = state.corpus().get(id)?.borrow();
-            self.entries[id.0].serial =
+            self.inputs[id.0].serial =
                 testcase.metadata_map().get::<Coverage>().and_then(|found| found.serial);
             self.post_regions(&testcase);
         }
-        // A round that ends in a crash counts as fruitless. Otherwise the greedy rule would repeat it.
-        self.remember(state.corpus(), id, updated_pheromone(self.pheromone(id), 0.0));
+        // The pheromone is saved now as if the round found nothing, in case the round ends in a crash.
+        // Otherwise the greedy rule would pick the same input after the restart.
+        self.save_pheromone(state.corpus(), id, updated_pheromone(self.pheromone(id), 0.0));
         self.round = Some(Round { parent: id, children: Vec::new() });
         self.set_current_scheduled(state, Some(id))?;
         Ok(id)
@@ -325,7 +346,7 @@ impl<I, S: HasCorpus<I> + HasRand> Scheduler<I, S> for AntColonyScheduler<I> {
 
 impl<I, S: HasCorpus<I>> RemovableScheduler<I, S> for AntColonyScheduler<I> {
     fn on_remove(&mut self, _: &mut S, id: CorpusId, _: &Option<Testcase<I>>) -> Result<(), Error> {
-        self.retire(id);
+        self.remove_input(id);
         Ok(())
     }
 
@@ -334,11 +355,11 @@ impl<I, S: HasCorpus<I>> RemovableScheduler<I, S> for AntColonyScheduler<I> {
         if let Some(&pheromone) = previous.metadata_map().get::<Pheromone>() {
             state.corpus().get(id)?.borrow_mut().add_metadata(pheromone);
         }
-        self.catch_up(state.corpus(), None)?;
+        self.add_existing_inputs(state.corpus(), None)?;
         if self.pheromone(id) > 0.0 {
-            self.measure(state.corpus(), id, self.cost_of(state.corpus(), id)?)
+            self.update_cost_and_prior(state.corpus(), id, self.cost_of(state.corpus(), id)?)
         } else {
-            self.enter(state.corpus(), id)
+            self.add_input(state.corpus(), id)
         }
     }
 }

@@ -1,4 +1,5 @@
-//! What the stages need of an executor and of a state. A user of the library implements none of it.
+//! The traits that the stages need of an executor and of a state. Users of the library need not implement
+//! them.
 
 use libafl::Error;
 use libafl::corpus::{CorpusId, HasCurrentCorpusId};
@@ -14,34 +15,36 @@ use crate::coverage::stability::Stability;
 
 /// An executor whose target has Kraken's instrumentation.
 pub trait Instrumented: HasObservers<Observers: MatchName> {
-    /// Its observer of edges.
+    /// The executor's observer of edges.
     fn edges(&self) -> &EdgeObserver;
 
     /// The regions that the last execution entered.
     fn regions(&self) -> Regions;
 
-    /// What is known of its flaky edges.
+    /// The record of the target's flaky edges.
     fn stability(&self) -> &Stability;
 
-    /// Has the next execution, and only that one, log its comparisons.
+    /// Makes the next execution, and only that one, log its comparisons. Such an execution is called
+    /// *traced*.
     fn trace_next(&mut self);
 
-    /// The comparisons of the last traced execution.
+    /// The CmpLog table of the last traced execution.
     fn comparisons(&self) -> &ComparisonLog;
 }
 
-/// How an executor's worker trades inputs with others through the event manager `EM`, without running them again.
-/// One that works alone does nothing.
+/// Lets the stages exchange inputs with other workers through the event manager `EM`, without running them
+/// again. The default methods do nothing, which suits a fuzzer that is not one of Kraken's own workers.
 pub trait Exchange<EM, S, Z> {
-    /// If so, other parts of the fuzzer may have put metadata on a test case, which its replacement needs.
+    /// Whether the executor is used outside Kraken's own workers. Other components may then have put metadata
+    /// on a test case, which must be copied when a trimmed input replaces it.
     const IS_ALONE: bool = true;
 
-    /// Takes in what the others have found. It is called before every execution, so it must be quick.
+    /// Imports the other workers' new inputs. It is called before every execution, so it must be quick.
     fn import(_events: &mut EM, _fuzzer: &mut Z, _state: &mut S) -> Result<(), Error> {
         Ok(())
     }
 
-    /// Tells the others that the input `id` has been replaced by a shorter one.
+    /// Tells the other workers that the input `id` has been replaced by a shorter one.
     fn announce_replacement(_events: &mut EM, _state: &mut S, _id: CorpusId) -> Result<(), Error> {
         Ok(())
     }

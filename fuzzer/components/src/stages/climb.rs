@@ -1,4 +1,7 @@
-//! Steers a computed value towards the constant that it is compared with.
+//! An Angora-like search, which steers a computed value towards the constant that it is compared with.
+//!
+//! The stage first *probes* the input: it changes one byte at a time, and reads from the CmpLog table which
+//! operands change. It then *climbs*: it runs a [`Descent`] over those bytes for a few of the comparisons.
 
 use super::claims::Claim;
 use kraken_policy::bandit::Share;
@@ -14,69 +17,84 @@ use libafl_bolts::{HasLen, generic_hash_std};
 
 use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Budgeted, StageBudget};
-use super::descent::{Descent, Lever, Point};
+use super::descent::{ByteSlope, Descent, Point};
 use super::trials::{Parent, StageFuzzer, Trials};
 use crate::comparisons::{ComparisonLog, IntegerComparison};
 use crate::mutators::replacement::signed;
 
 /// The most bytes probed in one input.
 const MAX_PROBES: usize = 128;
-/// The most comparisons watched while probing, and the most then climbed towards.
+/// The most comparisons that are watched while probing.
 const MAX_WATCHED: usize = 64;
+/// The most comparisons that are climbed for one input.
 const MAX_CLIMBS: usize = 4;
 /// The most executions for one climb.
 const MAX_STEPS: f64 = 300.0;
-/// The size of the table that counts how often each goal has been tried.
-const GOALS: usize = 1 << 16;
+/// The size of the hash table that counts how often each comparison has been tried.
+const ATTEMPT_SLOTS: usize = 1 << 16;
 
-/// A value profile, used for a local search instead of as coverage, so that near misses do not swell the
-/// corpus. It is for operands that are not in the input as they are: sums, packed bits, parsed digits.
+/// An Angora-like local search that solves comparisons with constants.
+///
+/// It handles operands that are computed from the input, such as sums, packed bits and parsed digits, which
+/// [`SolveStage`](super::SolveStage) cannot find in the input. It uses the distance between the operands, as
+/// libFuzzer's value profile does. The distance guides the search and is not coverage, so near misses do not
+/// swell the corpus.
 #[derive(Debug)]
+#[doc(alias("Angora", "gradient descent", "value profile", "hill climbing"))]
 pub struct ClimbStage {
     budget: StageBudget,
+    /// How often each comparison has been tried, by [`key_of`].
     attempts: Vec<u8>,
 }
 
-/// A comparison with a constant, and the bytes that move its other side.
+/// A comparison with a constant, and the input bytes that affect its other operand.
 #[derive(Debug)]
-struct Goal {
-    /// As the parent made it.
-    miss: IntegerComparison,
-    levers: Vec<Lever>,
+struct WatchedComparison {
+    /// The comparison as the unchanged input made it.
+    logged: IntegerComparison,
+    slopes: Vec<ByteSlope>,
 }
 
-fn key_of(miss: &IntegerComparison) -> usize {
-    generic_hash_std(&(miss.site, miss.wanted)) as usize % GOALS
+/// Hashes a comparison's site and constant to an index in the table of attempts.
+fn key_of(logged: &IntegerComparison) -> usize {
+    generic_hash_std(&(logged.site, logged.wanted)) as usize % ATTEMPT_SLOTS
 }
 
-impl Goal {
+impl WatchedComparison {
+    /// Reads `operand` as a signed number of the comparison's width.
     fn number(&self, operand: u64) -> i64 {
-        signed(operand, usize::from(self.miss.width).clamp(1, 8))
+        signed(operand, usize::from(self.logged.width).clamp(1, 8))
     }
 
-    /// The nearest miss in `log`. There is none if the comparison was not made, or came out equal.
+    /// Returns the operand in `log` that came nearest to the constant. There is none if the comparison was
+    /// not made, or if it came out equal.
     fn value_in(&self, log: &ComparisonLog) -> Option<i64> {
-        let IntegerComparison { site, wanted, .. } = self.miss;
-        let misses = log.integers().iter().filter(|miss| (miss.site, miss.wanted) == (site, wanted));
-        misses.map(|miss| self.number(miss.actual)).min_by_key(|value| value.abs_diff(self.number(wanted)))
+        let IntegerComparison { site, wanted, .. } = self.logged;
+        let candidates =
+            log.integers().iter().filter(|logged| (logged.site, logged.wanted) == (site, wanted));
+        candidates
+            .map(|logged| self.number(logged.actual))
+            .min_by_key(|value| value.abs_diff(self.number(wanted)))
     }
 }
 
 impl ClimbStage {
-    /// A stage that climbs as `budget` allows.
+    /// Creates a stage that takes its time from `budget`.
     pub fn new(budget: Budget) -> Self {
-        Self { budget: budget.register("climb", Share::Earned), attempts: vec![0; GOALS] }
+        Self { budget: budget.register("climb", Share::Earned), attempts: vec![0; ATTEMPT_SLOTS] }
     }
 
-    /// The least tried goals in `log`, the latest first among equals, each with its value.
-    fn goals(&self, log: &ComparisonLog) -> Vec<(Goal, i64)> {
-        let mut misses: Vec<_> =
-            log.integers().iter().rev().filter(|miss| miss.constant != 0 && miss.width > 1).collect();
-        misses.sort_by_cached_key(|miss| self.attempts[key_of(miss)]);
+    /// Returns the least tried comparisons in `log`, each with the value of its variable operand. Among
+    /// equally tried ones, the latest comes first.
+    fn comparisons(&self, log: &ComparisonLog) -> Vec<(WatchedComparison, i64)> {
+        let mut candidates: Vec<_> =
+            log.integers().iter().rev().filter(|logged| logged.constant != 0 && logged.width > 1).collect();
+        candidates.sort_by_cached_key(|logged| self.attempts[key_of(logged)]);
         let mut keys = HashSet::new();
-        let goals = misses.into_iter().filter(|miss| keys.insert(key_of(miss))).take(MAX_WATCHED);
-        let goals = goals.map(|&miss| Goal { miss, levers: Vec::new() });
-        goals.filter_map(|goal| goal.value_in(log).map(|value| (goal, value))).collect()
+        let comparisons =
+            candidates.into_iter().filter(|logged| keys.insert(key_of(logged))).take(MAX_WATCHED);
+        let comparisons = comparisons.map(|&logged| WatchedComparison { logged, slopes: Vec::new() });
+        comparisons.filter_map(|watched| watched.value_in(log).map(|value| (watched, value))).collect()
     }
 }
 
@@ -87,44 +105,47 @@ impl Budgeted for ClimbStage {
     }
 }
 
-/// Changes each of some bytes by 1, and notes which goals that moves.
+/// Changes up to [`MAX_PROBES`] bytes by 1, one at a time, and records the effect on each comparison.
 fn probe<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>(
     trials: &mut Trials<E, EM, S, Z>,
     input: &mut BytesInput,
-    goals: &mut [(Goal, i64)],
+    comparisons: &mut [(WatchedComparison, i64)],
 ) -> Result<(), Error> {
-    // A window, which is as likely to hold the first byte or the last as any other.
+    // The probed bytes are one run, placed so that it is about as likely to hold the first or the last byte
+    // as any other.
     let end = 1 + trials.state.rand_mut().below_or_zero(input.len() + MAX_PROBES);
     let first = end.saturating_sub(MAX_PROBES).min(input.len().saturating_sub(MAX_PROBES));
     for at in (first..input.len()).take(MAX_PROBES) {
-        // The lowest bit, since that turns a digit into a digit.
+        // Flipping the lowest bit turns a digit into another digit.
         let rise = if input.as_ref()[at].is_multiple_of(2) { 1 } else { -1 };
         input.as_mut()[at] ^= 1;
         trials.trace(input)?;
         input.as_mut()[at] ^= 1;
-        // Reading the log for each goal can cost more than the execution did.
-        trials.total.cost += (2 * goals.len() * trials.executor.comparisons().integers().len()) as f64;
-        for (goal, before) in &mut *goals {
-            let gain =
-                goal.value_in(trials.executor.comparisons()).map_or(0, |value| value.wrapping_sub(*before));
-            goal.levers.extend((gain != 0).then(|| (at, gain.wrapping_mul(rise))));
+        // Searching the log for each comparison can cost more than the execution did, so it is charged too.
+        trials.total.cost += (2 * comparisons.len() * trials.executor.comparisons().integers().len()) as f64;
+        for (watched, before) in &mut *comparisons {
+            let gain = watched
+                .value_in(trials.executor.comparisons())
+                .map_or(0, |value| value.wrapping_sub(*before));
+            watched.slopes.extend((gain != 0).then(|| ByteSlope { at, slope: gain.wrapping_mul(rise) }));
         }
     }
     Ok(())
 }
 
+/// Tries to satisfy one comparison, in at most [`MAX_STEPS`] executions.
 fn climb<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>(
     trials: &mut Trials<E, EM, S, Z>,
     start: Point,
-    mut goal: Goal,
+    mut watched: WatchedComparison,
 ) -> Result<(), Error> {
-    goal.levers.sort_by_key(|&(_, slope)| Reverse(slope.unsigned_abs()));
+    watched.slopes.sort_by_key(|byte_slope| Reverse(byte_slope.slope.unsigned_abs()));
     let end = trials.total.pulls + MAX_STEPS;
     let run = |input: &[u8]| match trials.trace(&input.into()) {
-        Ok(_) if trials.total.pulls < end => Continue(goal.value_in(trials.executor.comparisons())),
+        Ok(_) if trials.total.pulls < end => Continue(watched.value_in(trials.executor.comparisons())),
         last => Break(last.map(drop)),
     };
-    let mut descent = Descent { wanted: goal.number(goal.miss.wanted), levers: &goal.levers, run };
+    let mut descent = Descent { wanted: watched.number(watched.logged.wanted), slopes: &watched.slopes, run };
     descent.search(start).break_value().unwrap_or(Ok(()))
 }
 
@@ -144,20 +165,20 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         let mut input = Parent::of(state)?.input;
         let mut trials = Trials::new(fuzzer, executor, state, manager);
         trials.trace(&input)?;
-        let mut goals = self.goals(trials.executor.comparisons());
-        probe(&mut trials, &mut input, &mut goals)?;
+        let mut comparisons = self.comparisons(trials.executor.comparisons());
+        probe(&mut trials, &mut input, &mut comparisons)?;
         let mut climbs = 0;
-        for (goal, value) in goals {
-            // One with a single lever is soon hit by chance.
-            let is_worthwhile = goal.levers.len() > 1;
+        for (watched, value) in comparisons {
+            // Random mutations soon satisfy a comparison that depends on a single byte.
+            let is_worthwhile = watched.slopes.len() > 1;
             if is_worthwhile && climbs == MAX_CLIMBS {
                 continue;
             }
-            let attempts = &mut self.attempts[key_of(&goal.miss)];
+            let attempts = &mut self.attempts[key_of(&watched.logged)];
             *attempts = attempts.saturating_add(1);
             if is_worthwhile {
                 climbs += 1;
-                climb(&mut trials, Point { input: input.clone().into(), value }, goal)?;
+                climb(&mut trials, Point { input: input.clone().into(), value }, watched)?;
             }
         }
         self.budget.spend(trials.total);

@@ -1,15 +1,31 @@
-//! Searches for bytes that make a computed value equal to a constant. It only knows what each try gave.
+//! A gradient descent that searches for bytes which make a computed value equal to a constant.
+//!
+//! The search does not know how the value is computed. It sees only the value that each input gives.
 
 use std::ops::ControlFlow::{self, Continue};
 
-/// A byte that moves the value: its place, and what the value gains when the byte rises by 1.
-pub(super) type Lever = (usize, i64);
+/// An input byte that affects the value.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct ByteSlope {
+    /// The byte's offset.
+    pub at: usize,
+    /// What the value gains when the byte rises by 1.
+    pub slope: i64,
+}
 
-/// A search from one input. `run` gives an input's value, if it has one, or breaks the search off.
+/// The values that are still worth trying for one byte.
+#[derive(Clone, Copy)]
+struct ByteRange {
+    low: i64,
+    high: i64,
+}
+
+/// A search from one input.
 pub(super) struct Descent<'a, F> {
     pub wanted: i64,
-    /// The most powerful first.
-    pub levers: &'a [Lever],
+    /// The bytes that affect the value, with the steepest slope first.
+    pub slopes: &'a [ByteSlope],
+    /// Runs an input and returns its value, if the comparison was reached. It breaks to end the search.
     pub run: F,
 }
 
@@ -21,9 +37,10 @@ pub(super) struct Point {
 }
 
 impl<B, F: FnMut(&[u8]) -> ControlFlow<B, Option<i64>>> Descent<'_, F> {
-    /// Treats the value as a sum, and then as a set of bits.
+    /// Searches twice: first as if the value were a weighted sum of the bytes, and then as if it were made of
+    /// their bits.
     pub(super) fn search(&mut self, start: Point) -> ControlFlow<B> {
-        self.add_up(start.clone())?;
+        self.match_sum(start.clone())?;
         self.match_bits(start)
     }
 
@@ -31,7 +48,8 @@ impl<B, F: FnMut(&[u8]) -> ControlFlow<B, Option<i64>>> Descent<'_, F> {
         self.wanted.wrapping_sub(point.value)
     }
 
-    /// Puts `byte` at `at` if the value then exists and `accept` likes it.
+    /// Tries `byte` at offset `at`. Keeps it and returns true if the input then has a value that passes
+    /// `accept`.
     fn step(
         &mut self,
         point: &mut Point,
@@ -48,13 +66,19 @@ impl<B, F: FnMut(&[u8]) -> ControlFlow<B, Option<i64>>> Descent<'_, F> {
         Continue(value.is_some())
     }
 
-    /// Moves each of `levers` as far as narrows the gap. A byte at which that fails narrows its lever's range.
-    fn slide(&mut self, point: &mut Point, levers: &[Lever], ranges: &mut [(i64, i64)]) -> ControlFlow<B> {
-        for (&(at, slope), (low, high)) in levers.iter().zip(ranges) {
-            let mut reach = 255;
+    /// Changes each byte in turn, by as much as its slope says will bring the value closest to the constant.
+    /// If a change does not help, the byte's range is narrowed and a smaller change is tried.
+    fn follow_slopes(
+        &mut self,
+        point: &mut Point,
+        slopes: &[ByteSlope],
+        ranges: &mut [ByteRange],
+    ) -> ControlFlow<B> {
+        for (&ByteSlope { at, slope }, ByteRange { low, high }) in slopes.iter().zip(ranges) {
+            let mut max_step = 255;
             loop {
                 let (wanted, gap, byte) = (self.wanted, self.gap(point), i64::from(point.input[at]));
-                let ideal = ((gap as f64 / slope as f64).round() as i64).clamp(-reach, reach);
+                let ideal = ((gap as f64 / slope as f64).round() as i64).clamp(-max_step, max_step);
                 let distance = ideal.clamp((*low - byte).min(0), (*high - byte).max(0));
                 let is_closer = |value: i64| wanted.wrapping_sub(value).unsigned_abs() < gap.unsigned_abs();
                 if !is_closer(point.value.wrapping_add(distance.wrapping_mul(slope))) {
@@ -63,22 +87,25 @@ impl<B, F: FnMut(&[u8]) -> ControlFlow<B, Option<i64>>> Descent<'_, F> {
                 if !self.step(point, at, (byte + distance) as u8, is_closer)? {
                     *(if distance > 0 { &mut *high } else { &mut *low }) =
                         byte + distance - distance.signum();
-                    reach = (distance.abs() + 1) / 2;
+                    max_step = (distance.abs() + 1) / 2;
                 }
             }
         }
         Continue(())
     }
 
-    fn add_up(&mut self, mut best: Point) -> ControlFlow<B> {
-        let (levers, mut ranges) = (self.levers, vec![(0, 255); self.levers.len()]);
-        self.slide(&mut best, levers, &mut ranges)?;
-        // From 199 the way to 201 is through 299: a stronger lever must overshoot for the weaker to come back.
-        for (weaker, &(at, slope)) in (1..levers.len()).zip(levers) {
+    /// Searches as if the value were a weighted sum of the bytes.
+    fn match_sum(&mut self, mut best: Point) -> ControlFlow<B> {
+        let slopes = self.slopes;
+        let mut ranges = vec![ByteRange { low: 0, high: 255 }; slopes.len()];
+        self.follow_slopes(&mut best, slopes, &mut ranges)?;
+        // This handles carries. From the digits 199, the way to 201 is through 299: a byte with a steep slope
+        // must overshoot, so that the bytes after it can bring the value back.
+        for (rest, &ByteSlope { at, slope }) in (1..slopes.len()).zip(slopes) {
             let (mut point, direction) = (best.clone(), self.gap(&best).signum() * slope.signum());
             let byte = point.input[at].saturating_add_signed(direction as i8);
             if self.step(&mut point, at, byte, |_| true)? {
-                self.slide(&mut point, &levers[weaker..], &mut ranges[weaker..])?;
+                self.follow_slopes(&mut point, &slopes[rest..], &mut ranges[rest..])?;
                 if self.gap(&point).unsigned_abs() < self.gap(&best).unsigned_abs() {
                     best = point;
                 }
@@ -87,12 +114,15 @@ impl<B, F: FnMut(&[u8]) -> ControlFlow<B, Option<i64>>> Descent<'_, F> {
         Continue(())
     }
 
-    /// A field may end in the upper bits of a byte, which then is no lever, so neighbours are tried too.
+    /// Flips single bits, and keeps each flip that makes more bits of the value right.
+    ///
+    /// Probing flips only the lowest bit, so it misses a byte of which a field uses only the upper bits. The
+    /// neighbours of each known byte are therefore tried too.
     fn match_bits(&mut self, mut point: Point) -> ControlFlow<B> {
         let mut places: Vec<usize> = self
-            .levers
+            .slopes
             .iter()
-            .flat_map(|&(at, _)| at.saturating_sub(1)..point.input.len().min(at + 2))
+            .flat_map(|&ByteSlope { at, .. }| at.saturating_sub(1)..point.input.len().min(at + 2))
             .collect();
         places.sort_unstable();
         places.dedup();
@@ -110,24 +140,27 @@ impl<B, F: FnMut(&[u8]) -> ControlFlow<B, Option<i64>>> Descent<'_, F> {
 mod tests {
     use super::*;
 
-    /// The input with which `value` gives `wanted`, if 300 tries find it.
+    /// Returns an input for which `value` gives `wanted`, if 300 tries find one.
     fn solve(start: &[u8], wanted: i64, value: impl Fn(&[u8]) -> Option<i64>) -> Option<Vec<u8>> {
         let start = Point { input: start.into(), value: value(start).unwrap() };
-        let lever = |at: usize| {
+        let byte_slope = |at: usize| {
             let mut input = start.input.clone();
             input[at] ^= 1;
-            Some((at, (value(&input)? - start.value) * if input[at] % 2 == 1 { 1 } else { -1 }))
+            let slope = (value(&input)? - start.value) * if input[at] % 2 == 1 { 1 } else { -1 };
+            Some(ByteSlope { at, slope })
         };
-        let mut levers: Vec<Lever> =
-            (0..start.input.len()).filter_map(lever).filter(|lever| lever.1 != 0).collect();
-        levers.sort_by_key(|&(_, slope)| -slope.abs());
+        let mut slopes: Vec<ByteSlope> = (0..start.input.len())
+            .filter_map(byte_slope)
+            .filter(|byte_slope| byte_slope.slope != 0)
+            .collect();
+        slopes.sort_by_key(|byte_slope| -byte_slope.slope.abs());
         let mut tries = 0..300;
         let run = |input: &[u8]| match value(input) {
             _ if tries.next().is_none() => ControlFlow::Break(None),
             Some(value) if value == wanted => ControlFlow::Break(Some(input.to_vec())),
             value => Continue(value),
         };
-        Descent { wanted, levers: &levers, run }.search(start).break_value().flatten()
+        Descent { wanted, slopes: &slopes, run }.search(start).break_value().flatten()
     }
 
     #[test]

@@ -1,9 +1,19 @@
-//! Kraken's ways of making inputs from bytes, as LibAFL stages.
+//! Kraken's stages for inputs that are byte strings.
 //!
-//! They need an [`EdgeObserver`](crate::coverage::EdgeObserver) with its feedback, and the executor wrapped in
-//! [`Traced`]. Any of them works alone, and with any event manager. Those that share a [`Budget`] get time by the
-//! coverage that they find. What is done once for an input is noted in its test case, so under a launcher each
-//! worker does it.
+//! | stage | known as |
+//! |---|---|
+//! | [`TrimStage`] | trimming |
+//! | [`SolveStage`] | Redqueen, CmpLog or input-to-state replacement |
+//! | [`ClimbStage`] | Angora's gradient descent |
+//! | [`SweepStage`] | the deterministic stage |
+//! | [`MutationStage`] | havoc |
+//!
+//! The stages need an [`EdgeObserver`](crate::coverage::EdgeObserver) with its feedback, and an executor that
+//! is wrapped in [`Traced`]. Each stage works alone, and with any event manager. Stages that share a
+//! [`Budget`] get time according to the coverage that they find.
+//!
+//! All stages but havoc process each input only once, and note that in its test case. Under a launcher each
+//! worker has its own test cases, so each worker processes the input once.
 //!
 //! ```
 //! use libafl_bolts::tuples::tuple_list;
@@ -54,24 +64,25 @@ pub use trim::TrimStage;
 
 pub use crate::mutators::Tokens;
 
-/// State metadata while a stage runs. In a restored state it shows that the stage ended in a crash.
+/// State metadata that is present while a stage runs. In a restored state it shows that the stage ended in a
+/// crash.
 #[derive(Debug, Serialize, Deserialize)]
-struct Underway;
+struct StageInProgress;
 
-libafl_bolts::impl_serdeany!(Underway);
+libafl_bolts::impl_serdeany!(StageInProgress);
 
-/// A stage that has crashed is passed over for the rest of that round, and no longer.
+/// Implements `Restartable` so that a stage which has crashed is skipped for the rest of that round only.
 macro_rules! restartable {
     ($($stage:ty),*) => {$(
         impl<S: HasMetadata> libafl::stages::Restartable<S> for $stage {
             fn should_restart(&mut self, state: &mut S) -> Result<bool, Error> {
-                let has_crashed = state.has_metadata::<Underway>();
-                state.add_metadata(Underway);
+                let has_crashed = state.has_metadata::<StageInProgress>();
+                state.add_metadata(StageInProgress);
                 Ok(!has_crashed)
             }
 
             fn clear_progress(&mut self, state: &mut S) -> Result<(), Error> {
-                drop(state.remove_metadata::<Underway>());
+                drop(state.remove_metadata::<StageInProgress>());
                 Ok(())
             }
         }

@@ -1,4 +1,6 @@
-//! A round of random mutations on one input.
+//! The havoc stage, which runs random mutations of the picked input.
+//!
+//! The picked input is the *parent*, and each mutated copy of it is a *child*.
 
 use kraken_policy::bandit::Share;
 use libafl::Error;
@@ -12,23 +14,28 @@ use super::budget::{Budget, Budgeted, StageBudget};
 use super::trials::{Parent, StageFuzzer, Trials};
 use crate::mutators::{CustomMutator, Havoc, Tokens};
 
-/// A round costs as much as this many typical executions, so a slow input gets fewer children.
-/// Short rounds let the scheduler follow new edges sooner.
+/// A round lasts as long as this many typical executions, so a slow input gets fewer children. Short rounds
+/// let the scheduler follow new edges sooner.
 pub(super) const ROUND_EXECUTIONS: f64 = 48.0;
-/// It also costs at least this many ticks, or picking would take a share of a very fast target's time.
+/// The least length of a round, in ticks. Without it, picking inputs would take much of a very fast target's
+/// time.
 pub(super) const MIN_ROUND_COST: f64 = 3e6;
-/// Children made with the same donor.
+/// The number of children that splice from the same other input, the donor.
 const CHILDREN_PER_DONOR: usize = 4;
-/// A traced execution costs several plain ones, so the rounds between reuse its comparisons.
+/// An execution with CmpLog costs as much as several plain ones, so only one round in this many has one. The
+/// rounds between reuse its comparisons.
 const ROUNDS_PER_TRACE: u64 = 4;
-/// Rounds between two updates of the mutator's odds and tokens.
+/// The number of rounds between two updates of the mutator's probabilities and tokens.
 const ROUNDS_PER_REBALANCE: u64 = 16;
-/// Rounds between two measurements of stability. The first is in a life's second round.
+/// The number of rounds between two measurements of stability. The first is in a fuzz process's second round.
 const ROUNDS_PER_MEASUREMENT: u64 = 64;
 
-/// Runs children of the picked input, made by stacks of mutations of bytes, blocks, tokens and text. It learns which
-/// mutations, and how many at once, pay for the target.
+/// The havoc stage: it runs copies of the picked input with stacks of random mutations.
+///
+/// The mutations work on bytes, blocks, tokens and text. Like MOpt, the stage learns which mutations find new
+/// coverage in the target, and how many to stack.
 #[derive(Debug)]
+#[doc(alias("havoc", "StdMutationalStage", "MOpt", "splice"))]
 pub struct MutationStage {
     havoc: Havoc,
     custom: Option<Box<dyn CustomMutator>>,
@@ -41,7 +48,8 @@ pub struct MutationStage {
 }
 
 impl MutationStage {
-    /// A stage that draws on `tokens`, and tells `budget` how well it pays.
+    /// Creates a stage that uses `tokens` as its dictionary, and reports its time and its new coverage to
+    /// `budget`.
     pub fn new(tokens: Tokens, budget: Budget) -> Result<Self, Error> {
         let (havoc, (child, donor)) = (Havoc::new(tokens)?, Default::default());
         Ok(Self {
@@ -55,12 +63,13 @@ impl MutationStage {
         })
     }
 
-    /// Has `custom`, if there is one, make the children.
+    /// Replaces the havoc mutator by `custom`, if there is one.
     #[doc(hidden)]
     pub fn with_custom(self, custom: Option<Box<dyn CustomMutator>>) -> Self {
         Self { custom, ..self }
     }
 
+    /// Updates the typical cost of an execution, and returns how much this round may cost.
     fn round_cost(&mut self, parent_cost: u64) -> f64 {
         let cost = parent_cost.max(1) as f64;
         let typical = self.typical_cost.map_or(cost, |typical| typical * (cost / typical).powf(0.02));

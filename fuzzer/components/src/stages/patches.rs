@@ -1,4 +1,5 @@
-//! Turns an execution's comparisons into edits that may satisfy them.
+//! Turns the CmpLog table of an execution into Redqueen's patches: edits of the input that may satisfy a
+//! comparison.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -12,26 +13,23 @@ use crate::mutators::replacement::{self, Pattern, Replacement};
 const MAX_PATCHES: usize = 256;
 /// The most places tried for one replacement.
 const MAX_PLACES: usize = 8;
-/// Bytes searched for one input, over all its comparisons.
+/// The most bytes that are searched for one input, over all its comparisons.
 const MAX_SEARCHED: usize = 16 << 20;
-/// A value that would have to change by more than this is not taken for a length field.
-const MAX_STRETCH: u64 = 4096;
-/// The size of the table that counts how often each goal has been tried.
-const GOALS: usize = 1 << 16;
+/// An integer that would have to change by more than this is not treated as a length field.
+const MAX_FIELD_CHANGE: u64 = 4096;
+/// The size of the hash table that counts how often each substitution has been tried.
+const ATTEMPT_SLOTS: usize = 1 << 16;
 
 /// An edit that may satisfy a comparison.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Patch {
+    /// Replaces a range of the input.
     Replace(Range<usize>, Pattern),
-    /// The input's length was one side.
+    /// Changes the input's length, because that length was an operand.
     Resize(usize),
-    /// The field at `at` may be a length: the bytes after it go from `from` to `to` along with it.
-    Stretch {
-        at: usize,
-        field: Pattern,
-        from: usize,
-        to: usize,
-    },
+    /// Writes `field` at offset `at`, and treats it as a length field: the payload after it is resized from
+    /// `from` bytes to `to`.
+    ResizeField { at: usize, field: Pattern, from: usize, to: usize },
 }
 
 impl Patch {
@@ -39,7 +37,7 @@ impl Patch {
         match *self {
             Self::Replace(ref range, new) => _ = input.splice(range.clone(), new.iter().copied()),
             Self::Resize(len) => input.resize(len, 0),
-            Self::Stretch { at, field, from, to } => {
+            Self::ResizeField { at, field, from, to } => {
                 let payload = at + field.len();
                 input[at..payload].copy_from_slice(&field);
                 input.splice(
@@ -51,42 +49,45 @@ impl Patch {
     }
 }
 
-/// A value that some site wanted.
-struct Goal {
+/// A substitution that may satisfy one comparison.
+struct KeyedSubstitution {
+    /// The index in the table of attempts.
     key: usize,
-    aim: Aim,
+    substitution: Substitution,
 }
 
-enum Aim {
+/// An operand to look for in the input, and the operand to write in its place.
+enum Substitution {
     Integer { old: u64, new: u64, width: u8 },
     Bytes(Replacement),
 }
 
-/// Remembers what has been tried on earlier inputs.
+/// Chooses the patches for each input, and prefers substitutions that have seldom been tried on earlier
+/// inputs.
 #[derive(Debug)]
-pub(super) struct PatchPlanner {
+pub(super) struct PatchSelector {
     attempts: Vec<u8>,
 }
 
-impl PatchPlanner {
+impl PatchSelector {
     pub(super) fn new() -> Self {
-        Self { attempts: vec![0; GOALS] }
+        Self { attempts: vec![0; ATTEMPT_SLOTS] }
     }
 
-    /// The patches for `input`, which made the comparisons in `log`. The least tried goals come first.
-    pub(super) fn plan(&mut self, input: &[u8], log: &ComparisonLog, max_len: usize) -> Vec<Patch> {
-        let mut goals = goals(log);
-        goals.sort_by_key(|goal| self.attempts[goal.key]);
-        let (mut patches, mut planned) = (Vec::new(), HashSet::new());
-        for goal in goals.iter().take(MAX_SEARCHED / input.len().max(1)) {
+    /// Returns the patches for `input`, which made the comparisons in `log`. The least tried come first.
+    pub(super) fn select(&mut self, input: &[u8], log: &ComparisonLog, max_len: usize) -> Vec<Patch> {
+        let mut substitutions = substitutions(log);
+        substitutions.sort_by_key(|keyed| self.attempts[keyed.key]);
+        let (mut patches, mut selected) = (Vec::new(), HashSet::new());
+        for keyed in substitutions.iter().take(MAX_SEARCHED / input.len().max(1)) {
             let before = patches.len();
-            goal.aim.patches(input, max_len, |patch| {
-                if planned.insert(generic_hash_std(&patch)) {
+            keyed.substitution.patches(input, max_len, |patch| {
+                if selected.insert(generic_hash_std(&patch)) {
                     patches.push(patch);
                 }
             });
             if patches.len() > before {
-                self.attempts[goal.key] = self.attempts[goal.key].saturating_add(1);
+                self.attempts[keyed.key] = self.attempts[keyed.key].saturating_add(1);
             }
             if patches.len() >= MAX_PATCHES {
                 break;
@@ -96,26 +97,28 @@ impl PatchPlanner {
     }
 }
 
-fn goals(log: &ComparisonLog) -> Vec<Goal> {
-    let mut goals = Vec::new();
+fn substitutions(log: &ComparisonLog) -> Vec<KeyedSubstitution> {
+    let mut substitutions = Vec::new();
     for comparison in log.bytes() {
         for replacement in (0..2).flat_map(|side| replacement::of_bytes(comparison, side)) {
-            let key = generic_hash_std(&(comparison.site, &*replacement.new)) as usize % GOALS;
-            goals.push(Goal { key, aim: Aim::Bytes(replacement) });
+            let key = generic_hash_std(&(comparison.site, &*replacement.new)) as usize % ATTEMPT_SLOTS;
+            substitutions.push(KeyedSubstitution { key, substitution: Substitution::Bytes(replacement) });
         }
     }
     for comparison in log.integers() {
-        // Values that are not constant differ each time, and would always seem untried.
+        // Only a constant is part of the key. Other operands differ each time, and would always seem untried.
         let constant = (comparison.constant != 0).then_some(comparison.wanted);
         let (key, width) =
-            (generic_hash_std(&(comparison.site, constant)) as usize % GOALS, comparison.width);
-        let aims = replacement::directions(comparison).map(|(old, new)| Aim::Integer { old, new, width });
-        goals.extend(aims.map(|aim| Goal { key, aim }));
+            (generic_hash_std(&(comparison.site, constant)) as usize % ATTEMPT_SLOTS, comparison.width);
+        let both_ways =
+            replacement::directions(comparison).map(|(old, new)| Substitution::Integer { old, new, width });
+        substitutions.extend(both_ways.map(|substitution| KeyedSubstitution { key, substitution }));
     }
-    goals
+    substitutions
 }
 
-impl Aim {
+impl Substitution {
+    /// Calls `add` with each patch that makes this substitution in `input`.
     fn patches(&self, input: &[u8], max_len: usize, mut add: impl FnMut(Patch)) {
         match *self {
             Self::Bytes(Replacement { old, new }) if old.is_empty() => {
@@ -130,7 +133,8 @@ impl Aim {
                     let lens = neighbours.into_iter().filter(|&len| len <= max_len as u64);
                     lens.for_each(|len| add(Patch::Resize(len as usize)));
                 }
-                // The neighbours are for `<` and `>`. Single bytes are cheap enough to leave to chance.
+                // The values one above and below satisfy `<` and `>`. For single bytes, havoc soon finds
+                // those by chance.
                 for new in neighbours.into_iter().take(if old.max(new) > 0xff { 3 } else { 1 }) {
                     replace_integer(input, old, new, width, &mut add);
                 }
@@ -144,9 +148,9 @@ fn replace_integer(input: &[u8], from: u64, to: u64, width: u8, add: &mut impl F
     for Replacement { old, new } in replacement::of_integers(from, to, width) {
         for place in places(input, &old) {
             let counts_what_follows =
-                from <= (input.len() - place.end) as u64 && from.abs_diff(to) <= MAX_STRETCH;
+                from <= (input.len() - place.end) as u64 && from.abs_diff(to) <= MAX_FIELD_CHANGE;
             if counts_what_follows && old.len() > 1 && old.len() == new.len() {
-                add(Patch::Stretch { at: place.start, field: new, from: from as usize, to: to as usize });
+                add(Patch::ResizeField { at: place.start, field: new, from: from as usize, to: to as usize });
             }
             add(Patch::Replace(place, new));
             found += 1;
@@ -157,6 +161,7 @@ fn replace_integer(input: &[u8], from: u64, to: u64, width: u8, add: &mut impl F
     }
 }
 
+/// Returns the first few ranges at which `pattern` occurs in `input`.
 fn places<'a>(input: &'a [u8], pattern: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
     let mut from = 0;
     let next = move || {
@@ -173,7 +178,7 @@ mod tests {
 
     fn patched(input: &[u8], old: u64, new: u64) -> Vec<Vec<u8>> {
         let mut results = Vec::new();
-        Aim::Integer { old, new, width: 2 }.patches(input, 100, |patch| {
+        Substitution::Integer { old, new, width: 2 }.patches(input, 100, |patch| {
             results.push(input.to_vec());
             patch.apply(results.last_mut().unwrap());
         });

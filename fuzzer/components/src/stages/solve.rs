@@ -1,4 +1,5 @@
-//! Goes through an input's comparisons and tries to satisfy each, once for the whole campaign.
+//! The Redqueen stage, which tries to satisfy each comparison in an input's CmpLog table. It runs once for
+//! each input.
 
 use super::claims::Claim;
 use kraken_policy::bandit::Share;
@@ -12,24 +13,28 @@ use libafl_bolts::{HasLen, generic_hash_std};
 
 use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Budgeted, StageBudget};
-use super::patches::PatchPlanner;
+use super::patches::PatchSelector;
 use super::trials::{Parent, StageFuzzer, Trials};
 
-/// The most executions spent on colouring one input.
-const MAX_COLOURINGS: usize = 48;
+/// The most executions spent on the colorization of one input.
+const MAX_COLORIZATION_RUNS: usize = 48;
 
-/// Input-to-state replacement. It first *colours* the input, that is, randomises all bytes that do not
-/// change its path, so that an operand can be told from its look-alikes.
+/// Redqueen's input-to-state replacement, which AFL++ calls CmpLog.
+///
+/// The stage logs the comparisons that an input makes. Where it finds one operand in the input, it writes the
+/// other. Before that it *colorizes* the input: it randomises all bytes that do not affect the coverage, so
+/// that an operand's bytes are unlikely to occur elsewhere by chance.
 #[derive(Debug)]
+#[doc(alias("Redqueen", "CmpLog", "input-to-state", "I2S", "colorization"))]
 pub struct SolveStage {
     budget: StageBudget,
-    planner: PatchPlanner,
+    selector: PatchSelector,
 }
 
 impl SolveStage {
-    /// A stage that solves as `budget` allows.
+    /// Creates a stage that takes its time from `budget`.
     pub fn new(budget: Budget) -> Self {
-        Self { budget: budget.register("solve", Share::Earned), planner: PatchPlanner::new() }
+        Self { budget: budget.register("solve", Share::Earned), selector: PatchSelector::new() }
     }
 }
 
@@ -40,8 +45,9 @@ impl Budgeted for SolveStage {
     }
 }
 
-/// Another byte of the same class, since text is often checked by class.
-fn recolour(byte: u8, rand: &mut impl Rand) -> u8 {
+/// Returns a different byte. A digit or a letter keeps its class, since parsers of text often check the
+/// class.
+fn colorize_byte(byte: u8, rand: &mut impl Rand) -> u8 {
     let (first, count) = match byte {
         b'0'..=b'9' => (b'0', 10),
         b'a'..=b'z' => (b'a', 26),
@@ -51,29 +57,30 @@ fn recolour(byte: u8, rand: &mut impl Rand) -> u8 {
     first + (byte - first + 1 + rand.below_or_zero(usize::from(count) - 1) as u8) % count
 }
 
-fn colour<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>(
+/// Returns a copy of `input` with the same coverage, in which as many bytes as possible are random.
+fn colorize<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>(
     trials: &mut Trials<E, EM, S, Z>,
     input: &BytesInput,
 ) -> Result<BytesInput, Error> {
     trials.run(input)?;
     let path = generic_hash_std(trials.executor.edges());
-    let mut coloured = input.clone();
+    let mut colorized = input.clone();
     let mut ranges = VecDeque::from_iter(std::iter::once(0..input.len()));
-    for _ in 0..MAX_COLOURINGS {
+    for _ in 0..MAX_COLORIZATION_RUNS {
         let Some(range) = ranges.pop_front() else { break };
-        for byte in &mut coloured.as_mut()[range.clone()] {
-            *byte = recolour(*byte, trials.state.rand_mut());
+        for byte in &mut colorized.as_mut()[range.clone()] {
+            *byte = colorize_byte(*byte, trials.state.rand_mut());
         }
-        trials.run(&coloured)?;
+        trials.run(&colorized)?;
         if generic_hash_std(trials.executor.edges()) != path {
-            coloured.as_mut()[range.clone()].copy_from_slice(&input.as_ref()[range.clone()]);
+            colorized.as_mut()[range.clone()].copy_from_slice(&input.as_ref()[range.clone()]);
             if range.len() > 1 {
                 let middle = range.start.midpoint(range.end);
                 ranges.extend([middle..range.end, range.start..middle]);
             }
         }
     }
-    Ok(coloured)
+    Ok(colorized)
 }
 
 impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
@@ -91,13 +98,13 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         }
         let (parent, max_len) = (Parent::of(state)?, state.max_size());
         let mut trials = Trials::new(fuzzer, executor, state, manager);
-        let coloured = colour(&mut trials, &parent.input)?;
-        trials.trace(&coloured)?;
+        let colorized = colorize(&mut trials, &parent.input)?;
+        trials.trace(&colorized)?;
         let mut child = BytesInput::default();
-        for patch in self.planner.plan(coloured.as_ref(), trials.executor.comparisons(), max_len) {
-            // The plain input has likelier values in the fields that are read next. The coloured one
-            // is right when the other side of the comparison came from the input too.
-            let base = if trials.state.rand_mut().below_or_zero(4) == 0 { &coloured } else { &parent.input };
+        for patch in self.selector.select(colorized.as_ref(), trials.executor.comparisons(), max_len) {
+            // Most patches are applied to the original input, which has more plausible values in the fields
+            // that are read next. The colorized input is needed when both operands came from the input.
+            let base = if trials.state.rand_mut().below_or_zero(4) == 0 { &colorized } else { &parent.input };
             child.as_mut().clone_from(base.as_ref());
             patch.apply(child.as_mut());
             child.as_mut().truncate(max_len);

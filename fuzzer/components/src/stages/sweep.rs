@@ -1,4 +1,4 @@
-//! Tries every value of each byte, once for the whole campaign.
+//! The deterministic stage, which tries every value of each byte. It does so once for each input.
 
 use kraken_policy::bandit::Share;
 use libafl::Error;
@@ -12,15 +12,19 @@ use super::trials::{Parent, StageFuzzer, Trials};
 /// The most bytes swept in one round, so that other inputs get their turn.
 const BYTES_PER_ROUND: usize = 16;
 
-/// A deterministic pass, for checks that comparisons do not give away, such as a table lookup. Random
-/// mutation would take many times as long to hit one value of one byte.
+/// A deterministic stage, like AFL's: it tries all 256 values of each byte of an input.
+///
+/// It passes checks that CmpLog cannot see, such as a table lookup. Random mutation would take many times as
+/// long to hit one value of one byte.
 #[derive(Debug)]
+#[doc(alias("deterministic", "deterministic stage"))]
 pub struct SweepStage {
     budget: StageBudget,
 }
 
 impl SweepStage {
-    /// A stage that sweeps as `budget` allows, and carries on where any worker left off.
+    /// Creates a stage that takes its time from `budget`. It continues each input at the first byte not yet
+    /// tried.
     pub fn new(budget: Budget) -> Self {
         Self { budget: budget.register("sweep", Share::Earned) }
     }
@@ -46,7 +50,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         for _ in 0..BYTES_PER_ROUND {
             let Some(at) = self.budget.claim_byte(state) else { break };
             let mut input = Parent::of(state)?.input;
-            // Another worker may have trimmed it meanwhile.
+            // Another worker may have trimmed the input in the meantime.
             if at >= input.len() {
                 break;
             }

@@ -1,4 +1,4 @@
-//! Makes any executor one that the stages can work with.
+//! An executor wrapper that adds CmpLog tracing, and whatever else the stages need.
 
 use kraken_os::shm::SharedCells;
 use libafl::Error;
@@ -12,11 +12,14 @@ use crate::coverage::stability::Stability;
 use crate::coverage::{EdgeObserver, RegionObserver, observer};
 use crate::shim::tracing;
 
-/// Runs its second argument with comparisons going to the first.
+/// Calls the function that it is given, and logs the comparisons of that call to the table.
 type Tracer = fn(&mut ComparisonLog, &mut dyn FnMut());
 
-/// An executor, and what Kraken's stages keep beside it.
+/// Wraps an executor for Kraken's stages, and adds CmpLog tracing, like LibAFL's `ShadowExecutor`.
+///
+/// It also holds the record of the target's flaky edges.
 #[derive(Debug)]
+#[doc(alias("CmpLog", "ShadowExecutor", "TracingStage"))]
 pub struct Traced<E> {
     executor: E,
     tracer: Tracer,
@@ -26,7 +29,7 @@ pub struct Traced<E> {
 }
 
 impl<E: HasObservers<Observers: MatchName>> Traced<E> {
-    /// Wraps `executor`. It is an error if that has no [`EdgeObserver`].
+    /// Wraps `executor`. Returns an error if the executor has no [`EdgeObserver`].
     pub fn new(executor: E) -> Result<Self, Error> {
         observer::<EdgeObserver>(&*executor.observers(), "edges")?;
         let (comparisons, stability) =
@@ -34,8 +37,8 @@ impl<E: HasObservers<Observers: MatchName>> Traced<E> {
         Ok(Self { executor, tracer: |_, run| run(), trace_next: false, comparisons, stability })
     }
 
-    /// Lets the stages see the comparisons of [instrumented](crate::instrumentation) code in this process. Without
-    /// them [`SolveStage`](super::SolveStage) and [`ClimbStage`](super::ClimbStage) have nothing to go by.
+    /// Turns on CmpLog for the [instrumented](crate::instrumentation) code in this process. Without it,
+    /// [`SolveStage`](super::SolveStage) and [`ClimbStage`](super::ClimbStage) see no comparisons.
     pub fn with_comparisons(self) -> Self {
         Self { tracer: |log, run| tracing(log, run), ..self }
     }
@@ -77,7 +80,8 @@ impl<E: HasObservers> HasObservers for Traced<E> {
 impl<E: HasObservers<Observers: MatchName>> Traced<E> {
     fn observer<T>(&self, name: &'static str) -> Option<&T> {
         let observers: *const E::Observers = &*self.executor.observers();
-        // SAFETY: the wrapper holds a plain reference that borrows from the executor, but gives no way to take it out.
+        // SAFETY: `RefIndexable` holds a plain reference that borrows from the executor, so the observers
+        // live as long as `self`. The pointer is needed only because it has no way to give that reference up.
         observer(unsafe { &*observers }, name).ok()
     }
 }

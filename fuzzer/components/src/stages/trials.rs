@@ -139,6 +139,7 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
 #[cold]
 pub(super) fn reward_for(state: &impl StageState, id: CorpusId) -> Result<f64, Error> {
     let testcase = state.corpus().get(id)?.borrow();
-    let is_major = testcase.metadata_map().get::<Coverage>().is_some_and(|coverage| !coverage.is_minor());
+    let is_major =
+        testcase.metadata_map().get::<Coverage>().is_some_and(|coverage| !coverage.has_only_new_hit_counts());
     Ok(if is_major { 1.0 } else { HIT_COUNT_REWARD })
 }

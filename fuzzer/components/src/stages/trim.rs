@@ -1,4 +1,4 @@
-//! Cuts away what an input does not need, once for the whole campaign.
+//! The trimming stage, which cuts away the bytes that an input does not need. It runs once for each input.
 
 use super::claims::Claim;
 use kraken_policy::bandit::Share;
@@ -11,21 +11,25 @@ use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Budgeted, StageBudget};
 use super::trials::{Parent, StageFuzzer, Trials};
 
-/// Trimming pays only later, through speed, so it gets this fixed share of the time.
+/// Trimming finds no coverage itself, and only makes later executions faster. So it gets this fixed share of
+/// the time.
 const TIME_SHARE: f64 = 0.15;
-/// The most executions spent on one input. Trimming many inputs roughly pays better than a few finely.
-const MAX_TRIALS: f64 = 32.0;
-/// Below this, a shorter input is neither faster nor easier to mutate.
+/// The most executions spent on one input. It is better to trim many inputs roughly than a few exactly.
+const MAX_EXECUTIONS: f64 = 32.0;
+/// Inputs are not trimmed below this length, since they would be neither faster nor easier to mutate.
 const MIN_LEN: usize = 8;
 
-/// Replaces an input by a shorter one that has the features for which it was kept.
+/// A trimming stage, like AFL's: it replaces an input by a shorter one.
+///
+/// The shorter input must have the features for which the original was kept. Its other coverage may differ.
 #[derive(Debug)]
+#[doc(alias("trimming", "tmin", "StdTMinMutationalStage"))]
 pub struct TrimStage {
     budget: StageBudget,
 }
 
 impl TrimStage {
-    /// A stage that trims as `budget` allows.
+    /// Creates a stage that takes its time from `budget`.
     pub fn new(budget: Budget) -> Self {
         Self { budget: budget.register("trim", Share::Fixed(TIME_SHARE)) }
     }
@@ -55,10 +59,10 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         let mut trials = Trials::new(fuzzer, executor, state, manager);
         let (mut best, mut candidate) = (parent.input.clone(), BytesInput::default());
         let mut width = best.len() / 2;
-        while width > 0 && trials.total.pulls < MAX_TRIALS {
-            // From the end, where a cut is least likely to shift anything that matters.
+        while width > 0 && trials.total.pulls < MAX_EXECUTIONS {
+            // Cuts start from the end, where they are least likely to shift a field that matters.
             let mut end = best.len();
-            while end >= width && best.len() >= MIN_LEN + width && trials.total.pulls < MAX_TRIALS {
+            while end >= width && best.len() >= MIN_LEN + width && trials.total.pulls < MAX_EXECUTIONS {
                 candidate.as_mut().clone_from(best.as_ref());
                 candidate.as_mut().drain(end - width..end);
                 if trials.run(&candidate)?.reward == 0.0 && trials.matched(&parent) {

@@ -126,7 +126,8 @@ mod tests {
     fn an_arm_runs_only_while_it_is_within_its_share() {
         let earned = |cost, reward| (Share::Earned, stats(1.0, cost, reward));
         let fixed = |cost| (Share::Fixed(0.15), stats(1.0, cost, 0.0));
-        let cases: [(&[(Share, ArmStats)], &[bool]); 6] = [
+        type Arm = (Share, ArmStats);
+        let cases: [(&[Arm], &[bool]); 6] = [
             (&[fixed(0.0), earned(0.0, 0.0)], &[true, true]),
             (&[fixed(14.0), earned(86.0, 9.0)], &[true, true]),
             (&[fixed(16.0), earned(84.0, 0.0)], &[false, true]),

@@ -65,8 +65,8 @@ fn paper_heads_for_the_best_count_with_probability_n_over_d() {
     below.step(&window(3, 1000), &mut rng);
 
     for (policy, workers, executions, expected) in [(&above, 4, 1300, 0.7), (&below, 2, 1800, 0.8)] {
-        let seen = window(workers, executions);
-        let moves = (0..4000).filter(|_| policy.clone().step(&seen, &mut rng).workers == 3).count();
+        let observation = window(workers, executions);
+        let moves = (0..4000).filter(|_| policy.clone().step(&observation, &mut rng).workers == 3).count();
         assert!((moves as f64 / 4000.0 - expected).abs() < 0.03, "{moves} of 4000 from {workers}");
     }
 }
@@ -165,8 +165,8 @@ proptest! {
             let allowed = 1..=cap.max(1);
             prop_assert!(allowed.contains(&policy.start()));
             let machine = |index: usize, asked| match windows[index] {
-                (seen, true) => Observation { workers: asked, ..seen },
-                (seen, false) => seen,
+                (observation, true) => Observation { workers: asked, ..observation },
+                (observation, false) => observation,
             };
             for decision in run(policy, windows.len(), machine) {
                 prop_assert!(allowed.contains(&decision.workers), "{decision:?}");

@@ -21,9 +21,9 @@ fn drive(
     let mut workers = policy.start();
     (0..windows)
         .map(|index| {
-            let seen = machine(index, workers);
-            workers = policy.step(&seen, &mut rng).workers;
-            seen
+            let observation = machine(index, workers);
+            workers = policy.step(&observation, &mut rng).workers;
+            observation
         })
         .collect()
 }

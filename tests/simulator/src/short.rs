@@ -63,5 +63,10 @@ pub fn free_machine(
 
 /// The executions of all `windows` together.
 pub fn executions(windows: &[Observation]) -> f64 {
-    windows.iter().map(|seen| (seen.counts.new + seen.counts.old + seen.counts.collision) as f64).sum()
+    windows
+        .iter()
+        .map(|observation| {
+            (observation.counts.new + observation.counts.old + observation.counts.collision) as f64
+        })
+        .sum()
 }

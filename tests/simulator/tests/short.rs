@@ -21,7 +21,7 @@ fn over_seeds(case: &str, measure: impl Fn(u64) -> f64) -> Vec<f64> {
 /// The mean speed, without noise, of the numbers of workers that ran in `windows`, as a share of the peak
 /// speed.
 fn share_of_peak(windows: &[Observation], knee: f64) -> f64 {
-    let total: f64 = windows.iter().map(|seen| contended(seen.workers as f64, knee)).sum();
+    let total: f64 = windows.iter().map(|observation| contended(observation.workers as f64, knee)).sum();
     total / windows.len() as f64 / contended(knee, knee)
 }
 
@@ -65,7 +65,8 @@ fn the_cap_is_regained_when_contention_ends() {
                 let end = 80 + seed as usize % 40;
                 let speed = |n, second| if second < end { contended(n, knee) } else { n };
                 let run = synthetic(Adaptive::new(CAP), end + 120, noise, ASLEEP, seed, speed);
-                let stays = |windows: &[Observation]| windows.iter().all(|seen| seen.workers == CAP);
+                let stays =
+                    |windows: &[Observation]| windows.iter().all(|observation| observation.workers == CAP);
                 run[end..].windows(2).position(stays).map_or(f64::INFINITY, |delay| delay as f64)
             });
             // At 10% noise a small rise can go unnoticed, and the climb waits for a routine trial.

@@ -4,7 +4,7 @@
 use libafl_bolts::rands::Rand;
 
 use super::editor::{Editor, find, find_from};
-use super::replacement::Encoding;
+use super::encoding::Encoding;
 
 pub(super) fn delete(Editor { input, rand, .. }: &mut Editor) -> Option<()> {
     input.replace(rand.span(input.len())?, &[])
@@ -97,4 +97,18 @@ pub(super) fn resize_field(Editor { input, rand, scratch, .. }: &mut Editor) -> 
         len + change
     };
     input.replace(field, &encoding.write(new_len as u64))
+}
+
+/// Writes a token that the target is known to look for.
+pub(super) fn write_known_token<const OVERWRITE: bool>(
+    Editor { input, rand, tokens, .. }: &mut Editor,
+) -> Option<()> {
+    let token = tokens.known_to_matter(rand)?;
+    input.insert_or_overwrite(rand, token, OVERWRITE)
+}
+
+/// Writes a token of any kind.
+pub(super) fn write_any_token(Editor { input, rand, tokens, .. }: &mut Editor) -> Option<()> {
+    let (token, overwrite) = (tokens.any(rand)?, rand.one_in(2));
+    input.insert_or_overwrite(rand, token, overwrite)
 }

@@ -3,7 +3,7 @@
 use libafl_bolts::rands::Rand;
 
 use super::editor::Editor;
-use super::replacement::Encoding;
+use super::encoding::Encoding;
 
 pub(super) fn flip_bit(Editor { input, rand, .. }: &mut Editor) -> Option<()> {
     let at = rand.below(input.len());

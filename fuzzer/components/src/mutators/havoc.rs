@@ -5,9 +5,11 @@ use std::io;
 use kraken_policy::bandit::ArmStats;
 use libafl_bolts::rands::{Rand, StdRand};
 
-use super::editor::{Buffer, Editor, MutationRand, Operator};
+use super::editor::{Buffer, Editor, Operator};
+use super::random::MutationRand;
 use super::sampler::ArmSampler;
-use super::{Tokens, blocks, bytes, replacement, text, tokens};
+use super::tokens::Tokens;
+use super::{blocks, bytes, replacement, text};
 use crate::comparisons::ComparisonLog;
 
 const OPERATORS: &[Operator] = &[
@@ -29,9 +31,9 @@ const OPERATORS: &[Operator] = &[
     blocks::cross_over,
     blocks::splice_at_anchors,
     blocks::resize_field,
-    tokens::write_known_token::<false>,
-    tokens::write_known_token::<true>,
-    tokens::write_any_token,
+    blocks::write_known_token::<false>,
+    blocks::write_known_token::<true>,
+    blocks::write_any_token,
     replacement::replace_integer,
     replacement::replace_bytes,
     text::word_to_token,

@@ -8,14 +8,12 @@
 use std::io::Write;
 use std::ops::Range;
 
-use super::editor::{Editor, MutationRand, find, find_from};
+use super::editor::{Editor, find, find_from};
+use super::random::MutationRand;
+use super::tokens::is_word_byte;
 
 const PUNCTUATION: &[u8] = b"  \n,,;;..::==+-*/%<>&|^~!?#@$\\'\"`()[]{}";
 const BRACKETS: [[u8; 2]; 8] = [*b"()", *b"()", *b"()", *b"[]", *b"{}", *b"<>", *b"\"\"", *b"''"];
-
-pub(super) fn is_word_byte(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte == b'_'
-}
 
 /// Returns the word that contains offset `at`, or else the single byte there.
 fn lexeme_at(text: &[u8], at: usize) -> Range<usize> {

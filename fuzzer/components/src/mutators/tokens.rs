@@ -2,15 +2,19 @@
 
 use std::collections::HashSet;
 
-use super::editor::{Editor, MutationRand};
-use super::replacement::Encoding;
-use super::text::is_word_byte;
+use super::encoding::Encoding;
+use super::random::MutationRand;
 use crate::comparisons::ComparisonLog;
 
 /// Longer runs of letters are tables or noise rather than words.
 const MAX_WORD_LEN: usize = 32;
 /// The most tokens taken from comparisons at run time.
 const MAX_LEARNED: usize = 4096;
+
+/// Whether `byte` can be part of a word, such as a name or a number.
+pub(super) fn is_word_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_'
+}
 
 /// A list of tokens without duplicates.
 #[derive(Debug, Clone, Default)]
@@ -100,7 +104,7 @@ impl Tokens {
     }
 
     /// Returns a token that the target is known to look for: a dictionary entry or a compared constant.
-    fn known_to_matter(&self, rand: &mut MutationRand) -> Option<&[u8]> {
+    pub(super) fn known_to_matter(&self, rand: &mut MutationRand) -> Option<&[u8]> {
         let (first, second) = (&self.dictionary, &self.compared);
         let (first, second) = if rand.one_in(3) { (second, first) } else { (first, second) };
         first.pick(rand).or_else(|| second.pick(rand))
@@ -126,18 +130,6 @@ impl Tokens {
             _ => self.fragment(rand),
         }
     }
-}
-
-pub(super) fn write_known_token<const OVERWRITE: bool>(
-    Editor { input, rand, tokens, .. }: &mut Editor,
-) -> Option<()> {
-    let token = tokens.known_to_matter(rand)?;
-    input.insert_or_overwrite(rand, token, OVERWRITE)
-}
-
-pub(super) fn write_any_token(Editor { input, rand, tokens, .. }: &mut Editor) -> Option<()> {
-    let (token, overwrite) = (tokens.any(rand)?, rand.one_in(2));
-    input.insert_or_overwrite(rand, token, overwrite)
 }
 
 /// Reads the tokens from the ELF sections that `region-pass/src/GatherTokens.cpp` wrote.

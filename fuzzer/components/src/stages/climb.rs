@@ -20,7 +20,7 @@ use super::budget::{Budget, Budgeted, StageBudget};
 use super::descent::{ByteSlope, Descent, Point};
 use super::trials::{Parent, StageFuzzer, Trials};
 use crate::comparisons::{ComparisonLog, IntegerComparison};
-use crate::mutators::replacement::signed;
+use crate::mutators::encoding::signed;
 
 /// The most bytes probed in one input.
 const MAX_PROBES: usize = 128;

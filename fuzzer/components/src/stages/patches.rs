@@ -7,7 +7,8 @@ use std::ops::Range;
 use libafl_bolts::generic_hash_std;
 
 use crate::comparisons::ComparisonLog;
-use crate::mutators::replacement::{self, Pattern, Replacement};
+use crate::mutators::encoding::Pattern;
+use crate::mutators::replacement::{self, Replacement};
 
 /// The most patches for one input.
 const MAX_PATCHES: usize = 256;

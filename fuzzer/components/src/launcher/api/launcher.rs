@@ -98,9 +98,9 @@ impl AdaptiveLauncher {
     ///         8
     ///     }
     ///
-    ///     fn step(&mut self, seen: &Observation, _: &mut dyn Rng) -> Decision {
-    ///         let workers = if seen.counts.new > 0 { 8 } else { 1 };
-    ///         Decision { workers, reason: format!("{} new inputs", seen.counts.new) }
+    ///     fn step(&mut self, window: &Observation, _: &mut dyn Rng) -> Decision {
+    ///         let workers = if window.counts.new > 0 { 8 } else { 1 };
+    ///         Decision { workers, reason: format!("{} new inputs", window.counts.new) }
     ///     }
     /// }
     ///

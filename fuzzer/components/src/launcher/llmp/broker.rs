@@ -71,7 +71,6 @@ pub(crate) struct Broker<H> {
 }
 
 impl<H: MessageHandler> Broker<H> {
-    /// A broker that writes to `broadcast`, and has no clients yet.
     /// Creates a broker that writes to `broadcast`, and has no clients yet.
     pub(crate) fn new(broadcast: Segment, handler: H) -> Result<Self, Error> {
         let shared = Rc::new(RefCell::new(Shared { handler, channels: HashMap::new() }));

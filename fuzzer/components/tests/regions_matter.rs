@@ -53,7 +53,8 @@ impl Worker {
 /// The parts that each worker picked, round by round.
 fn picks(rule: Rule, map: Map, seed: u64) -> Vec<[usize; 2]> {
     let new_cells = || SharedCells::new(RegionBoard::cells_for(3 * PARTS)).unwrap();
-    let (cells, mut model_rand) = (new_cells(), StdRand::with_seed(seed));
+    let cells = new_cells();
+    let mut model_rand = StdRand::with_seed(seed);
     let boards = [0, 1]
         .map(|index| RegionBoard::new(if map == Map::Private { new_cells() } else { cells.clone() }, index));
     let mut workers = boards.clone().map(|board| {
@@ -69,7 +70,8 @@ fn picks(rule: Rule, map: Map, seed: u64) -> Vec<[usize; 2]> {
     let mut round = |index: usize| {
         let worker = &mut workers[index];
         let CorpusId(picked) = worker.scheduler.next(&mut worker.state).unwrap();
-        let (part, cost) = (worker.parts[picked], model_rand.between(100, 200) as u64);
+        let part = worker.parts[picked];
+        let cost = model_rand.between(100, 200) as u64;
         if model_rand.coinflip(0.3) {
             workers[index].add(part, cost, false);
             workers[1 - index].add(part, cost, true);

@@ -34,7 +34,8 @@ fn add(state: &mut State, scheduler: &mut AntColonyScheduler<Input>, value: u32)
 
 #[test]
 fn pheromones_outlast_a_restart_and_a_replacement_and_a_removed_input_is_not_picked() {
-    let (mut state, mut scheduler) = (new_state(), AntColonyScheduler::new(Rule::Tuned));
+    let mut state = new_state();
+    let mut scheduler = AntColonyScheduler::new(Rule::Tuned);
     let [removed, replaced, kept] = [1, 2, 3].map(|value| add(&mut state, &mut scheduler, value));
     (0..100).for_each(|_| _ = scheduler.next(&mut state).unwrap());
     let testcase = state.corpus_mut().remove(removed).unwrap();
@@ -43,7 +44,8 @@ fn pheromones_outlast_a_restart_and_a_replacement_and_a_removed_input_is_not_pic
     scheduler.on_replace(&mut state, replaced, &previous).unwrap();
     assert!((0..100).all(|_| scheduler.next(&mut state).unwrap() != removed));
 
-    let (mut state, mut scheduler) = (restored(&state), AntColonyScheduler::new(Rule::Tuned));
+    let mut state = restored(&state);
+    let mut scheduler = AntColonyScheduler::new(Rule::Tuned);
     let fresh = add(&mut state, &mut scheduler, 4);
     assert_eq!([removed, replaced, kept, fresh].map(|id| scheduler.pheromone(id)), [0.0, 0.01, 0.01, 1.0]);
     let disabled = add(&mut state, &mut scheduler, 5);
@@ -66,7 +68,8 @@ fn an_observer_recalls_what_the_corpus_reaches() {
         // SAFETY: likewise.
         unsafe { *counters.add(edge) = 1 };
         edges.post_exec(state, &(), &ExitKind::Ok).unwrap();
-        let (observers, input) = ((edges, ()), Input::new(0));
+        let observers = (edges, ());
+        let input = Input::new(0);
         let is_new = EdgeFeedback.is_interesting(state, &mut (), &input, &observers, &ExitKind::Ok).unwrap();
         let mut testcase = Testcase::new(input);
         EdgeFeedback.append_metadata(state, &mut (), &observers, &mut testcase).unwrap();
@@ -80,7 +83,8 @@ fn an_observer_recalls_what_the_corpus_reaches() {
 
 #[test]
 fn a_stage_that_crashed_is_passed_over_once() {
-    let (mut state, mut stage) = (new_state(), TrimStage::new(Budget::new().unwrap()));
+    let mut state = new_state();
+    let mut stage = TrimStage::new(Budget::new().unwrap());
     assert!(stage.should_restart(&mut state).unwrap());
     let mut state = restored(&state);
     assert!(!stage.should_restart(&mut state).unwrap());

@@ -34,7 +34,8 @@ pub fn shorten<T: Clone, B>(input: &mut Vec<T>, still_fails: &mut Test<T, B>) ->
 pub fn shorten_fields<B>(input: &mut Vec<u8>, still_fails: &mut Test<u8, B>) -> ControlFlow<B> {
     let mut at = 0;
     while at < input.len() {
-        let (len, mut has_shrunk) = (usize::from(input[at]), false);
+        let len = usize::from(input[at]);
+        let mut has_shrunk = false;
         let cuts =
             [len, len / 2, 1].into_iter().filter(|&cut| cut > 0 && cut <= len && at + len < input.len());
         for (start, cut) in

@@ -106,8 +106,10 @@ proptest! {
         edits in prop::collection::vec((0..5u8, any::<usize>(), 0..50u64, any::<f64>()), 0..60),
         rule in prop::sample::select(vec![Rule::Tuned, Rule::Paper]),
     ) {
-        let (mut eager, mut lazy) = (colony_of(rule, &[(7, 7)]), colony_of(rule, &[(7, 7)]));
-        let (mut count, mut rng) = (1, StdRng::seed_from_u64(1));
+        let mut eager = colony_of(rule, &[(7, 7)]);
+let mut lazy = colony_of(rule, &[(7, 7)]);
+        let mut count = 1;
+let mut rng = StdRng::seed_from_u64(1);
         for (edit, input, time, value) in edits {
             for colony in [&mut eager, &mut lazy] {
                 match edit {

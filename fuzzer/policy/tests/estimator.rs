@@ -56,7 +56,8 @@ fn equation_6_turns_the_alpha_of_example_2_into_its_p() {
 
 #[test]
 fn the_mean_stays_positive_where_the_mode_does_not() {
-    let (alpha, counts) = (outcomes([0.001, 1.0, 0.001]), outcomes([0.0, 1e6, 0.0]));
+    let alpha = outcomes([0.001, 1.0, 0.001]);
+    let counts = outcomes([0.0, 1e6, 0.0]);
     assert!(posterior_mode(alpha, counts).new < 0.0);
     assert!(posterior_mean(alpha, counts).new > 0.0);
 }

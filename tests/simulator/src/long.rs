@@ -95,14 +95,17 @@ impl Scenario {
     /// that was just added idles for a second.
     fn final_coverage(self, policy: impl Parallelism, knee: f64, seed: u64) -> f64 {
         let mut random = Random::new(seed);
-        let (mut useful, mut drift, mut previous) = (0.0, 0.0, 0);
+        let mut useful = 0.0;
+        let mut drift = 0.0;
+        let mut previous = 0;
         drive(policy, WINDOWS, seed, |index, workers| {
             let n = workers as f64;
             drift = 0.99 * drift + random.normal(0.02);
             let noise = (drift + random.normal(0.1)).exp();
             let running = WINDOW - workers.saturating_sub(previous) as f64 / n;
             let executions = WORKER_SPEED * self.speed(n, knee, index as f64 * WINDOW) * running * noise;
-            let (share, before) = (self.share(n, knee), coverage(useful));
+            let share = self.share(n, knee);
+            let before = coverage(useful);
             useful += executions * share;
             previous = workers;
             let new_inputs = coverage(useful) - before;

@@ -26,7 +26,8 @@ impl Random {
 
     /// Splits `executions` into outcomes, given the expected numbers of new inputs and of collisions.
     pub(crate) fn outcomes(&mut self, executions: f64, new: f64, collisions: f64) -> Outcomes<u64> {
-        let (new, collision) = (self.poisson(new), self.poisson(collisions));
+        let new = self.poisson(new);
+        let collision = self.poisson(collisions);
         Outcomes { new, collision, old: (executions.round() as u64).saturating_sub(new + collision) }
     }
 
@@ -35,7 +36,8 @@ impl Random {
         if mean > 50.0 {
             return (mean + self.normal(mean.sqrt())).round() as u64;
         }
-        let (mut count, mut product) = (0, self.uniform());
+        let mut count = 0;
+        let mut product = self.uniform();
         while product > (-mean).exp() {
             count += 1;
             product *= self.uniform();

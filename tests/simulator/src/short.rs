@@ -39,8 +39,10 @@ pub fn free_machine(
     noise: f64,
     seed: u64,
 ) -> Vec<Observation> {
-    let (mut machine, mut outcome_random) = (Random::new(seed), Random::new(seed.rotate_left(32)));
-    let (mut level, half_noise) = (0.0, noise / 2f64.sqrt());
+    let mut machine = Random::new(seed);
+    let mut outcome_random = Random::new(seed.rotate_left(32));
+    let mut level = 0.0;
+    let half_noise = noise / 2f64.sqrt();
     drive(policy, seconds, seed, |second, workers| {
         let time = second as f64;
         if machine.uniform() < 1.0 / 40.0 {

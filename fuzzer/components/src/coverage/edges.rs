@@ -57,7 +57,8 @@ pub struct EdgeObserver {
 impl EdgeObserver {
     /// Observes the counters of every module.
     pub fn new(counters: Vec<RawMap>) -> Self {
-        let (seen, touched) = (SeenFeatures::default(), TouchedBlocks::with_capacity(0));
+        let seen = SeenFeatures::default();
+        let touched = TouchedBlocks::with_capacity(0);
         let mut observer = Self {
             counters: Vec::new(),
             seen,

@@ -22,7 +22,8 @@ impl<T> Default for IdSet<T> {
 impl<T: From<u32> + PartialEq> IdSet<T> {
     /// The numbers in order. Damaged contents give wrong numbers, never a panic.
     pub fn iter(&self) -> impl Iterator<Item = T> + '_ {
-        let (mut bytes, mut last) = (self.0.iter(), 0u32);
+        let mut bytes = self.0.iter();
+        let mut last = 0u32;
         std::iter::from_fn(move || {
             let mut shift = 0u32;
             loop {
@@ -51,7 +52,8 @@ impl<T: From<u32> + PartialEq> IdSet<T> {
 /// The numbers must come in rising order.
 impl<T: Into<u32>> FromIterator<T> for IdSet<T> {
     fn from_iter<I: IntoIterator<Item = T>>(ids: I) -> Self {
-        let (mut bytes, mut last) = (Vec::new(), 0);
+        let mut bytes = Vec::new();
+        let mut last = 0;
         ids.into_iter().map(T::into).for_each(|id| {
             let mut gap = id.wrapping_sub(std::mem::replace(&mut last, id));
             while gap >= 0x80 {

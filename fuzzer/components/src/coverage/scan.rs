@@ -105,11 +105,14 @@ impl TouchedBlocks {
         let store = |vector: __m256i| unsafe { std::mem::transmute::<__m256i, Block>(vector) };
         let is_zero = |vector| _mm256_testz_si256(vector, vector) != 0;
         // A count's bucket is the greater of the buckets of its two nibbles, and a shuffle looks those up.
-        let (by_low, by_high) = (load(const { nibble_buckets(0) }), load(const { nibble_buckets(4) }));
+        let by_low = load(const { nibble_buckets(0) });
+        let by_high = load(const { nibble_buckets(4) });
         let nibble = _mm256_set1_epi8(0x0f);
 
-        let (mut novel, mut len) = (_mm256_setzero_si256(), self.len);
-        let (positions, touched) = (&mut self.positions[..], &mut self.blocks[..]);
+        let mut novel = _mm256_setzero_si256();
+        let mut len = self.len;
+        let positions = &mut self.positions[..];
+        let touched = &mut self.blocks[..];
         let mut visit = |position: usize, counts: &mut Block| {
             let vector = load(std::mem::take(counts));
             let high = _mm256_and_si256(_mm256_srli_epi16(vector, 4), nibble);
@@ -161,29 +164,30 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
-        })]
+            #![proptest_config(ProptestConfig {
+                rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+            })]
 
-        #[test]
-        fn both_passes_agree_with_the_definition(
-            len in 1..700usize,
-            hits in prop::collection::vec((any::<usize>(), any::<u8>(), prop::bool::weighted(0.9)), 0..20),
-        ) {
-            let (mut counters, mut seen) = (vec![0; len], vec![[0; BLOCK]; len.div_ceil(BLOCK)]);
-            for (edge, count, known) in hits {
-                counters[edge % len] = count;
-                seen.as_flattened_mut()[edge % len] = if known { classify(count) } else { !classify(count) };
-            }
-            let buckets: Vec<u8> = counters.iter().map(|&count| classify(count)).collect();
-            let novel = buckets.iter().zip(seen.as_flattened()).any(|(bucket, seen)| bucket & !seen != 0);
-            for drain in [TouchedBlocks::drain, TouchedBlocks::drain_portable] {
-                let (mut touched, mut counters) = (TouchedBlocks::with_capacity(seen.len()), counters.clone());
-                prop_assert_eq!(drain(&mut touched, &mut counters, 0, &seen), novel);
-                prop_assert_eq!(counters, vec![0; len]);
-                prop_assert_eq!(&(0..len).map(|edge| touched.get(edge)).collect::<Vec<_>>(), &buckets);
-                prop_assert!(touched.iter().all(|(_, block)| *block != [0; BLOCK]));
+            #[test]
+            fn both_passes_agree_with_the_definition(
+                len in 1..700usize,
+                hits in prop::collection::vec((any::<usize>(), any::<u8>(), prop::bool::weighted(0.9)), 0..20),
+            ) {
+                let (mut counters, mut seen) = (vec![0; len], vec![[0; BLOCK]; len.div_ceil(BLOCK)]);
+                for (edge, count, known) in hits {
+                    counters[edge % len] = count;
+                    seen.as_flattened_mut()[edge % len] = if known { classify(count) } else { !classify(count) };
+                }
+                let buckets: Vec<u8> = counters.iter().map(|&count| classify(count)).collect();
+                let novel = buckets.iter().zip(seen.as_flattened()).any(|(bucket, seen)| bucket & !seen != 0);
+                for drain in [TouchedBlocks::drain, TouchedBlocks::drain_portable] {
+                    let mut touched = TouchedBlocks::with_capacity(seen.len());
+    let mut counters = counters.clone();
+                    prop_assert_eq!(drain(&mut touched, &mut counters, 0, &seen), novel);
+                    prop_assert_eq!(counters, vec![0; len]);
+                    prop_assert_eq!(&(0..len).map(|edge| touched.get(edge)).collect::<Vec<_>>(), &buckets);
+                    prop_assert!(touched.iter().all(|(_, block)| *block != [0; BLOCK]));
+                }
             }
         }
-    }
 }

@@ -39,7 +39,8 @@ impl SeenFeatures {
 
     /// Adds `features`. Returns those that were new, and the number of new edges among them.
     pub(crate) fn merge(&self, features: &FeatureSet) -> (FeatureSet, u32) {
-        let (mut blocks, mut new_edges) = (self.0.borrow_mut(), 0);
+        let mut blocks = self.0.borrow_mut();
+        let mut new_edges = 0;
         let is_new = |&feature: &Feature| {
             let Some(edge) = feature.edge() else { return false };
             let bit = feature.bucket_bit();

@@ -77,7 +77,8 @@ impl Stability {
     /// Returns AFL's stability: the share of all known edges that are not flaky. `seen` is the campaign's
     /// coverage, and `reached` is its number of edges. There is no result until an input has been run twice.
     pub(crate) fn share(&self, seen: &SeenFeatures, reached: u64) -> Option<f64> {
-        let (mut flaky, mut stable) = (0, reached);
+        let mut flaky = 0;
+        let mut stable = reached;
         for cell in 0..(self.0.get(BITMAP_LEN) as usize).min(MAX_EDGES / 32) {
             let bits = self.0.get(BITMAP + cell);
             for bit in (0..32 * u32::from(bits != 0)).filter(|bit| bits >> bit & 1 != 0) {

@@ -109,6 +109,7 @@ pub(super) fn write_known_token<const OVERWRITE: bool>(
 
 /// Writes a token of any kind.
 pub(super) fn write_any_token(Editor { input, rand, tokens, .. }: &mut Editor) -> Option<()> {
-    let (token, overwrite) = (tokens.any(rand)?, rand.one_in(2));
+    let token = tokens.any(rand)?;
+    let overwrite = rand.one_in(2);
     input.insert_or_overwrite(rand, token, overwrite)
 }

@@ -25,7 +25,8 @@ impl Buffer<'_> {
     /// Replaces `range` by `new`, unless that would grow the input past its limit.
     #[inline]
     pub(super) fn replace(&mut self, range: Range<usize>, new: &[u8]) -> Option<()> {
-        let (old_len, new_len) = (self.len(), self.len() - range.len() + new.len());
+        let old_len = self.len();
+        let new_len = self.len() - range.len() + new.len();
         if new_len > old_len {
             (new_len <= self.limit).then(|| self.bytes.resize(new_len, 0))?;
         }

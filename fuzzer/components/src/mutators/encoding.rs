@@ -59,8 +59,8 @@ pub(crate) struct Encoding {
 impl Encoding {
     #[inline]
     pub(crate) fn read(self, bytes: &[u8]) -> u64 {
-        let (bytes, append) =
-            (bytes[..self.width].iter(), |value: u64, &byte: &u8| value << 8 | u64::from(byte));
+        let bytes = bytes[..self.width].iter();
+        let append = |value: u64, &byte: &u8| value << 8 | u64::from(byte);
         if self.big_endian { bytes.fold(0, append) } else { bytes.rfold(0, append) }
     }
 

@@ -122,7 +122,8 @@ impl Havoc {
         self.depth = self.depths.sample(editor.rand.0.next());
         self.applied.clear();
         // Half of the stacks repeat one operator, which also tells the bandit more about it.
-        let (repeats, mut misses) = (editor.rand.one_in(2), 0);
+        let repeats = editor.rand.one_in(2);
+        let mut misses = 0;
         while self.applied.len() < DEPTHS[self.depth] && misses < MAX_MISSES {
             let operator = match self.applied.first() {
                 Some(&first) if repeats && misses < MAX_REPEATED_MISSES => first.into(),
@@ -166,12 +167,15 @@ mod tests {
         rich.add_entry(b"entry");
         rich.add_text(b"name");
         rich.add_text(b"a longer (text) 'here'");
-        let (mut rand, log) = (MutationRand(StdRand::with_seed(1)), ComparisonLog::new());
+        let mut rand = MutationRand(StdRand::with_seed(1));
+        let log = ComparisonLog::new();
         let samples: [&[u8]; 6] = [b"", b"'", b"a", b"\0\x02ab", b"f(12, \"x\")];", &[1; 40]];
         let mut effective = vec![false; OPERATORS.len()];
         for round in 0..200_000 {
-            let (before, donor) = (*rand.pick(&samples).unwrap(), *rand.pick(&samples).unwrap());
-            let (mut bytes, limit) = (before.to_vec(), rand.below(60));
+            let before = *rand.pick(&samples).unwrap();
+            let donor = *rand.pick(&samples).unwrap();
+            let mut bytes = before.to_vec();
+            let limit = rand.below(60);
             let tokens = if rand.one_in(2) { &rich } else { &Tokens::default() };
             let input = Buffer { bytes: &mut bytes, limit };
             let mut editor =

@@ -37,7 +37,8 @@ pub(crate) fn of_integers(old: u64, new: u64, width: u8) -> impl Iterator<Item =
 /// Returns the replacements of operand `side` by the other operand. If C strings were compared, there is a
 /// second one that ends in a NUL.
 pub(crate) fn of_bytes(comparison: &BytesComparison, side: usize) -> impl Iterator<Item = Replacement> {
-    let (old, new) = (Pattern::new(comparison.operand(side)), Pattern::new(comparison.operand(1 - side)));
+    let old = Pattern::new(comparison.operand(side));
+    let new = Pattern::new(comparison.operand(1 - side));
     let terminated = (comparison.terminated != 0).then_some(new.with_nul());
     [new].into_iter().chain(terminated).map(move |new| Replacement { old, new })
 }
@@ -66,7 +67,8 @@ pub(super) fn replace_integer(editor: &mut Editor) -> Option<()> {
 
 pub(super) fn replace_bytes(editor: &mut Editor) -> Option<()> {
     let comparison = editor.rand.pick(editor.comparisons.bytes())?;
-    let (first, variants) = (editor.rand.below(2), 1 + editor.rand.below(2));
+    let first = editor.rand.below(2);
+    let variants = 1 + editor.rand.below(2);
     let mut sides =
         [first, 1 - first].into_iter().filter_map(|side| of_bytes(comparison, side).take(variants).last());
     sides.find_map(|replacement| apply(editor, replacement))

@@ -48,7 +48,8 @@ impl ArmSampler {
         }
         let shares = pull_shares(&self.shared.faded(self.recent.len()), EXPLORATION);
         // Every arm keeps at least one slot, however costly it has been.
-        let (mut filled, mut covered) = (0, 0.0);
+        let mut filled = 0;
+        let mut covered = 0.0;
         for (arm, share) in shares.iter().enumerate() {
             covered += share;
             let end = (arm + 1 + (covered * (SLOTS - shares.len()) as f64).round() as usize).min(SLOTS);

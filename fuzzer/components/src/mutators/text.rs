@@ -41,7 +41,8 @@ fn random_gap(text: &[u8], rand: &mut MutationRand) -> Range<usize> {
 /// Returns the phrase of up to `items` lexemes that begins at `start`. A bracketed or quoted group counts as
 /// one.
 fn phrase_from(text: &[u8], start: usize, mut items: usize) -> Range<usize> {
-    let (mut end, mut depth) = (start, 0usize);
+    let mut end = start;
+    let mut depth = 0usize;
     while end < text.len() && (items > 0 || depth > 0) {
         match text[end] {
             b'(' | b'[' | b'{' => (depth, end) = (depth + 1, end + 1),
@@ -141,7 +142,8 @@ pub(super) fn delete_phrase(Editor { input, rand, .. }: &mut Editor) -> Option<(
 /// Puts a phrase in brackets or quotes, perhaps as the argument of a token.
 pub(super) fn wrap_phrase(editor: &mut Editor) -> Option<()> {
     let Editor { input, rand, tokens, scratch, .. } = editor;
-    let (phrase, &[open, close]) = (random_phrase(input.bytes, rand)?, rand.pick(&BRACKETS)?);
+    let phrase = random_phrase(input.bytes, rand)?;
+    let &[open, close] = rand.pick(&BRACKETS)?;
     scratch.clear();
     if rand.one_in(2) {
         scratch.extend_from_slice(tokens.any(rand)?);

@@ -105,7 +105,8 @@ impl Tokens {
 
     /// Returns a token that the target is known to look for: a dictionary entry or a compared constant.
     pub(super) fn known_to_matter(&self, rand: &mut MutationRand) -> Option<&[u8]> {
-        let (first, second) = (&self.dictionary, &self.compared);
+        let first = &self.dictionary;
+        let second = &self.compared;
         let (first, second) = if rand.one_in(3) { (second, first) } else { (first, second) };
         first.pick(rand).or_else(|| second.pick(rand))
     }

@@ -194,7 +194,8 @@ impl<I> AntColonyScheduler<I> {
         (time, len): (u64, usize),
     ) -> Result<(), Error> {
         self.colony.set_cost(id.0, time, len);
-        let (testcase, none) = (corpus.get(id)?.borrow(), Regions::default());
+        let testcase = corpus.get(id)?.borrow();
+        let none = Regions::default();
         // A stock map feedback records only edge indices, which are converted to Kraken's metadata here.
         let stock = testcase.metadata_map().get::<MapIndexesMetadata>().map(|edges| Coverage {
             features: edges.list.iter().map(|&edge| Feature::of_edge(edge, 0)).collect(),
@@ -247,7 +248,8 @@ impl<I, S: HasCorpus<I>> Credit<S> for AntColonyScheduler<I> {
     fn credit(&mut self, state: &mut S) -> Result<(), Error> {
         let Some(Round { parent, children }) = self.round.take() else { return Ok(()) };
         let first_round = !std::mem::replace(&mut self.inputs[parent.0].fuzzed, true);
-        let (mut child_count, mut own_regions) = (0.0, 0);
+        let mut child_count = 0.0;
+        let mut own_regions = 0;
         for child in children.iter().filter_map(|&id| state.corpus().get(id).ok()).map(RefCell::borrow) {
             let has_only_new_hit_counts = child.metadata_map().get::<Coverage>().is_some_and(Coverage::has_only_new_hit_counts);
             if has_only_new_hit_counts && self.rule == Rule::Tuned {

@@ -84,7 +84,8 @@ impl Priors {
     ) -> Vec<usize> {
         let cost = coverage.cost as f32 * len.max(1) as f32;
         self.inputs.resize(self.inputs.len().max(input + 1), InputRating::default());
-        let (is_new, mut displaced) = (self.inputs[input].rarest_edge.is_none(), Vec::new());
+        let is_new = self.inputs[input].rarest_edge.is_none();
+        let mut displaced = Vec::new();
         let update_top_rated = |&edge: &usize| {
             if edge >= self.top_rated.len() {
                 self.top_rated.resize(edge + 1, None);

@@ -77,7 +77,9 @@ impl<B, F: FnMut(&[u8]) -> ControlFlow<B, Option<i64>>> Descent<'_, F> {
         for (&ByteSlope { at, slope }, ByteRange { low, high }) in slopes.iter().zip(ranges) {
             let mut max_step = 255;
             loop {
-                let (wanted, gap, byte) = (self.wanted, self.gap(point), i64::from(point.input[at]));
+                let wanted = self.wanted;
+                let gap = self.gap(point);
+                let byte = i64::from(point.input[at]);
                 let ideal = ((gap as f64 / slope as f64).round() as i64).clamp(-max_step, max_step);
                 let distance = ideal.clamp((*low - byte).min(0), (*high - byte).max(0));
                 let is_closer = |value: i64| wanted.wrapping_sub(value).unsigned_abs() < gap.unsigned_abs();
@@ -102,7 +104,8 @@ impl<B, F: FnMut(&[u8]) -> ControlFlow<B, Option<i64>>> Descent<'_, F> {
         // This handles carries. From the digits 199, the way to 201 is through 299: a byte with a steep slope
         // must overshoot, so that the bytes after it can bring the value back.
         for (rest, &ByteSlope { at, slope }) in (1..slopes.len()).zip(slopes) {
-            let (mut point, direction) = (best.clone(), self.gap(&best).signum() * slope.signum());
+            let mut point = best.clone();
+            let direction = self.gap(&best).signum() * slope.signum();
             let byte = point.input[at].saturating_add_signed(direction as i8);
             if self.step(&mut point, at, byte, |_| true)? {
                 self.follow_slopes(&mut point, &slopes[rest..], &mut ranges[rest..])?;
@@ -127,7 +130,8 @@ impl<B, F: FnMut(&[u8]) -> ControlFlow<B, Option<i64>>> Descent<'_, F> {
         places.sort_unstable();
         places.dedup();
         for (at, bit) in places.into_iter().flat_map(|at| (0..8).map(move |bit| (at, bit))) {
-            let (wanted, byte) = (self.wanted, point.input[at] ^ 1 << bit);
+            let wanted = self.wanted;
+            let byte = point.input[at] ^ 1 << bit;
             let wrong_bits = move |value: i64| (wanted ^ value).count_ones();
             let before = wrong_bits(point.value);
             self.step(&mut point, at, byte, |value| wrong_bits(value) < before)?;

@@ -51,15 +51,16 @@ impl MutationStage {
     /// Creates a stage that uses `tokens` as its dictionary, and reports its time and its new coverage to
     /// `budget`.
     pub fn new(tokens: Tokens, budget: Budget) -> Result<Self, Error> {
-        let (havoc, (child, donor)) = (Havoc::new(tokens)?, Default::default());
+        let havoc = Havoc::new(tokens)?;
+
         Ok(Self {
             havoc,
             custom: None,
             budget: budget.register("mutate", Share::Earned),
             typical_cost: None,
             rounds: 0,
-            child,
-            donor,
+            child: BytesInput::default(),
+            donor: Vec::new(),
         })
     }
 
@@ -103,7 +104,8 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         state: &mut S,
         manager: &mut EM,
     ) -> Result<(), Error> {
-        let (parent, max_len) = (Parent::of(state)?, state.max_size());
+        let parent = Parent::of(state)?;
+        let max_len = state.max_size();
         let round_cost = self.round_cost(parent.coverage.cost);
         self.havoc.reseed(state.rand_mut().next());
         let mut trials = Trials::new(fuzzer, executor, state, manager);

@@ -79,7 +79,8 @@ impl PatchSelector {
     pub(super) fn select(&mut self, input: &[u8], log: &ComparisonLog, max_len: usize) -> Vec<Patch> {
         let mut substitutions = substitutions(log);
         substitutions.sort_by_key(|keyed| self.attempts[keyed.key]);
-        let (mut patches, mut selected) = (Vec::new(), HashSet::new());
+        let mut patches = Vec::new();
+        let mut selected = HashSet::new();
         for keyed in substitutions.iter().take(MAX_SEARCHED / input.len().max(1)) {
             let before = patches.len();
             keyed.substitution.patches(input, max_len, |patch| {
@@ -109,8 +110,8 @@ fn substitutions(log: &ComparisonLog) -> Vec<KeyedSubstitution> {
     for comparison in log.integers() {
         // Only a constant is part of the key. Other operands differ each time, and would always seem untried.
         let constant = (comparison.constant != 0).then_some(comparison.wanted);
-        let (key, width) =
-            (generic_hash_std(&(comparison.site, constant)) as usize % ATTEMPT_SLOTS, comparison.width);
+        let key = generic_hash_std(&(comparison.site, constant)) as usize % ATTEMPT_SLOTS;
+        let width = comparison.width;
         let both_ways =
             replacement::directions(comparison).map(|(old, new)| Substitution::Integer { old, new, width });
         substitutions.extend(both_ways.map(|substitution| KeyedSubstitution { key, substitution }));

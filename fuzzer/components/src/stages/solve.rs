@@ -96,7 +96,8 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         if !self.budget.claim(Claim::Solve, state) {
             return Ok(());
         }
-        let (parent, max_len) = (Parent::of(state)?, state.max_size());
+        let parent = Parent::of(state)?;
+        let max_len = state.max_size();
         let mut trials = Trials::new(fuzzer, executor, state, manager);
         let colorized = colorize(&mut trials, &parent.input)?;
         trials.trace(&colorized)?;

@@ -32,8 +32,8 @@ impl<E: HasObservers<Observers: MatchName>> Traced<E> {
     /// Wraps `executor`. Returns an error if the executor has no [`EdgeObserver`].
     pub fn new(executor: E) -> Result<Self, Error> {
         observer::<EdgeObserver>(&*executor.observers(), "edges")?;
-        let (comparisons, stability) =
-            (ComparisonLog::new(), Stability::new(SharedCells::new(Stability::CELLS)?));
+        let comparisons = ComparisonLog::new();
+        let stability = Stability::new(SharedCells::new(Stability::CELLS)?);
         Ok(Self { executor, tracer: |_, run| run(), trace_next: false, comparisons, stability })
     }
 

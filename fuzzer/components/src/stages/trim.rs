@@ -57,7 +57,8 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         }
         let parent = Parent::of(state)?;
         let mut trials = Trials::new(fuzzer, executor, state, manager);
-        let (mut best, mut candidate) = (parent.input.clone(), BytesInput::default());
+        let mut best = parent.input.clone();
+        let mut candidate = BytesInput::default();
         let mut width = best.len() / 2;
         while width > 0 && trials.total.pulls < MAX_EXECUTIONS {
             // Cuts start from the end, where they are least likely to shift a field that matters.

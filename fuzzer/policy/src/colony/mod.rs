@@ -186,7 +186,8 @@ impl Colony {
                 self.pheromone_sum += sign * state.pheromone;
             }
         }
-        let (old, new) = (old.map(|state| state.cost), state.map(|state| state.cost));
+        let old = old.map(|state| state.cost);
+        let new = state.map(|state| state.cost);
         let Some((range, tree)) = &mut self.weights else { return };
         let left_extreme = old != new && old.is_some_and(|cost| cost == range.min || cost == range.max);
         let passed_extreme = new.is_some_and(|cost| cost < range.min || cost > range.max);

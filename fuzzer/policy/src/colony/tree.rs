@@ -69,7 +69,8 @@ impl WeightTree {
     }
 
     fn update_from_children(&mut self, node: usize) {
-        let (left, right) = (self.nodes[2 * node], self.nodes[2 * node + 1]);
+        let left = self.nodes[2 * node];
+        let right = self.nodes[2 * node + 1];
         self.nodes[node] = Node { sum: left.sum + right.sum, max: left.max.max(right.max) };
     }
 }

@@ -137,7 +137,8 @@ impl AdaptiveLauncher {
             give_up(&connection, &error.to_string());
         }
         let command = Box::new(|| {
-            let (mut command, mut words) = (Command::new("/proc/self/exe"), std::env::args_os());
+            let mut command = Command::new("/proc/self/exe");
+            let mut words = std::env::args_os();
             command.arg0(words.next().unwrap_or_default()).args(words);
             command
         });
@@ -154,7 +155,8 @@ fn manage<I: Input + HasLen>(
     mut launcher: Launcher<I>,
     mut on_event: impl FnMut(Event<I>) -> ControlFlow<()>,
 ) -> Result<(), Error> {
-    let (mut reported, mut outcome) = (Instant::now(), Ok(()));
+    let mut reported = Instant::now();
+    let mut outcome = Ok(());
     while !launcher.is_finished() {
         let mut events = Vec::new();
         for report in launcher.poll()? {

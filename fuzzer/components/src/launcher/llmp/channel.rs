@@ -59,7 +59,8 @@ impl Channel {
     fn end_of(&self, at: usize, id: u64) -> Option<usize> {
         let field = |offset: usize| Some(self.word(at + offset)?.load(Relaxed));
         let tag = self.page.view::<AtomicU32>().get((at + offset_of!(LlmpMsg, tag)) / size_of::<u32>())?;
-        let (body, len) = (at + size_of::<LlmpMsg>(), field(offset_of!(LlmpMsg, buf_len))?);
+        let body = at + size_of::<LlmpMsg>();
+        let len = field(offset_of!(LlmpMsg, buf_len))?;
         let end = (body + len.min(self.page.len() as u64) as usize).next_multiple_of(ALIGNMENT);
         let is_well_formed = [EVENT, NOTICE].contains(&Tag(tag.load(Relaxed)))
             && field(offset_of!(LlmpMsg, message_id))? == id
@@ -113,7 +114,8 @@ mod tests {
 
     #[test]
     fn no_stray_write_makes_the_receiver_fail() {
-        let (mut rand, mut closed) = (StdRand::with_seed(1), 0);
+        let mut rand = StdRand::with_seed(1);
+        let mut closed = 0;
         for _ in 0..2000 {
             let mut page = Segment::anonymous(4096).unwrap();
             let mut sender =
@@ -132,7 +134,8 @@ mod tests {
                 }
                 assert!(channel.is_well_formed());
                 if is_damaged {
-                    let (at, len) = (rand.below_or_zero(400), rand.below_or_zero(40));
+                    let at = rand.below_or_zero(400);
+                    let len = rand.below_or_zero(40);
                     page[at..at + len].fill([0, 1, 3, 0xff][rand.below_or_zero(4)]);
                 }
                 if !channel.is_well_formed() {

@@ -68,7 +68,8 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
         let before = self.totals;
         let serial = self.add_to_corpus(&mut info, input.len())?;
         *encoded = postcard::to_allocvec(&info).ok()?;
-        let (edges, features) = (self.totals.edges - before.edges, self.totals.features - before.features);
+        let edges = self.totals.edges - before.edges;
+        let features = self.totals.features - before.features;
         let origin = info.origin;
         let is_pinned = info.coverage.is_pinned;
         self.reports.push(LauncherEvent::Input {

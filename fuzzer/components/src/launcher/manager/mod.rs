@@ -142,7 +142,8 @@ impl<I: Input + HasLen> Launcher<I> {
     /// Sets up the shared memory and starts the first workers.
     pub fn start(mut plan: LaunchPlan) -> Result<Self, Error> {
         let (campaign_shm, campaign_file) = CampaignShm::create(plan.runs).map_err(shared_memory_error)?;
-        let (broadcast, mut config) = (new_file(BROADCAST_LEN).map_err(shared_memory_error)?, new_file(0)?);
+        let broadcast = new_file(BROADCAST_LEN).map_err(shared_memory_error)?;
+        let mut config = new_file(0)?;
         config.write_all(&std::mem::take(&mut plan.config)).map_err(shared_memory_error)?;
         let mut launcher = Self {
             broker: Broker::new(
@@ -357,8 +358,8 @@ impl<I: Input + HasLen> Launcher<I> {
                 match self.spawn(index) {
                     Ok(worker) => self.respawn_states[index].worker = Some(worker),
                     Err(error) => {
-                        let (text, progress) =
-                            (format!("cannot start a worker: {}", reason_of(&error)), self.progress());
+                        let text = format!("cannot start a worker: {}", reason_of(&error));
+                        let progress = self.progress();
                         let report = self.respawn_states[index].on_failed_start(text, progress);
                         self.broker.handler().reports.extend(report);
                         break;
@@ -431,7 +432,8 @@ impl<I: Input + HasLen> Launcher<I> {
     /// Closes the window if it is long enough, and asks the policy for the next number of workers. A new
     /// window opens only once exactly the wanted number of workers is fuzzing.
     fn anneal(&mut self, now: Instant) {
-        let (started, totals) = (ticks(), self.totals());
+        let started = ticks();
+        let totals = self.totals();
         let window = self.window.take().and_then(|window| window.unbroken(now));
         let cpu = || self.active().map(WorkerProcess::cpu_time).sum();
         let seen = window.as_ref().and_then(|window| window.observation(totals, cpu));

@@ -132,7 +132,8 @@ impl CampaignShm {
     /// have run out.
     pub(crate) fn first_number_of(&self, kind: MapKind, key: u64, len: usize) -> Option<usize> {
         const ROOM: u64 = MAX_EDGES as u64;
-        let (header, tag) = (self.header(), (key / ROOM * ROOM) | 1 << 63);
+        let header = self.header();
+        let tag = (key / ROOM * ROOM) | 1 << 63;
         let allotted = match kind {
             MapKind::Edges => &header.late_edges,
             MapKind::Regions => &header.late_regions,

@@ -85,7 +85,8 @@ mod tests {
 
     #[test]
     fn inputs_come_out_whole_and_in_order_however_the_ring_wraps() {
-        let (written, taken) = (&AtomicU64::new(0), &AtomicU64::new(0));
+        let written = &AtomicU64::new(0);
+        let taken = &AtomicU64::new(0);
         let mut import_queue = ImportQueue { ring: Segment::anonymous(101).unwrap(), written, taken };
         let mut waiting = VecDeque::new();
         for tag in 0..500u32 {

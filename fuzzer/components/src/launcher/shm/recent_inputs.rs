@@ -58,7 +58,8 @@ impl RecentInputs {
     /// index.
     fn range_of(&self, execution: u64) -> Range<usize> {
         let entry = self.entry(execution).load(Relaxed);
-        let (start, len) = ((entry >> 32) as usize, entry as u32 as usize);
+        let start = (entry >> 32) as usize;
+        let len = entry as u32 as usize;
         if start < MAX_LAP && len <= MAX_INPUT_LEN { start..start + len } else { 0..0 }
     }
 
@@ -70,7 +71,8 @@ impl RecentInputs {
     /// execution `executions.end` must be the latest one recorded.
     pub(crate) fn inputs_of(&self, executions: Range<u64>) -> Sequence {
         let latest = self.range_of(executions.end);
-        let (mut next, mut is_last_lap) = (latest.start, false);
+        let mut next = latest.start;
+        let mut is_last_lap = false;
         let is_whole = |&execution: &u64| {
             let range = self.range_of(execution);
             let follows = range.end == next || next == 0 && !std::mem::replace(&mut is_last_lap, true);

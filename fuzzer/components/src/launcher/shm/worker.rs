@@ -170,7 +170,8 @@ impl WorkerShm {
         let memory = Segment::map(file, true)?;
         memory.set_writable(0..COUNTERS, false);
         memory.set_apart(HEADER..CHANNEL + PAGE);
-        let (header, counters) = (memory.part(HEADER..RESTORER), memory.part(COUNTERS..RECENT_INPUTS));
+        let header = memory.part(HEADER..RESTORER);
+        let counters = memory.part(COUNTERS..RECENT_INPUTS);
         Ok(Self {
             header,
             counters,
@@ -236,7 +237,8 @@ impl WorkerShm {
         use Phase::*;
         let phases =
             [Starting, Between, Executing, Checking, Waiting, Sending, Finished, Broken, Stuck, Overwritten];
-        let (header, counters) = (self.header(), self.counters());
+        let header = self.header();
+        let counters = self.counters();
         // The worker may raise these three counts meanwhile. Read from least to greatest, they still come out
         // sorted.
         let counts =
@@ -292,10 +294,8 @@ impl WorkerShm {
     /// overwritten, it is not certain which input that was, and the failure is marked as doubtful.
     pub(crate) fn failure(&self, cause: Cause) -> Failure {
         let first = self.header().born_at.load(Relaxed).saturating_add(1);
-        let (earlier, is_doubtful) = (
-            self.recent_inputs.inputs_of(first..self.executions()),
-            cause.may_be_external() || !self.is_intact(),
-        );
+        let earlier = self.recent_inputs.inputs_of(first..self.executions());
+        let is_doubtful = cause.may_be_external() || !self.is_intact();
         Failure { cause, input: self.input(), earlier, output: Vec::new(), is_doubtful }
     }
 }

@@ -107,7 +107,8 @@ impl ManagerConnection {
 
     /// Runs `write` with the headers writable.
     pub(crate) fn unguarded<T>(&self, write: impl FnOnce() -> T) -> T {
-        let (was_on, result) = (self.set_guard(false), write());
+        let was_on = self.set_guard(false);
+        let result = write();
         self.set_guard(was_on);
         result
     }
@@ -235,7 +236,8 @@ impl ManagerConnection {
 
     /// Counts the time that `select` takes as the cost of input selection.
     pub fn time_selection<T>(&self, select: impl FnOnce() -> T) -> T {
-        let (started, selected) = (ticks(), select());
+        let started = ticks();
+        let selected = select();
         bump(&self.shm.counters().selection_ticks, ticks().saturating_sub(started));
         selected
     }
@@ -296,7 +298,8 @@ impl ManagerConnection {
         if !self.shm.is_intact() {
             exit(1);
         }
-        let (header, executions) = (self.shm.header(), self.shm.executions());
+        let header = self.shm.header();
+        let executions = self.shm.executions();
         self.shm.enter(Phase::Waiting);
         loop {
             let order = match self.shm.order() {

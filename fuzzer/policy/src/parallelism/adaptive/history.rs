@@ -41,10 +41,13 @@ impl OutcomeHistory {
 
     /// Returns how the new share changes from `from` workers to `to`. Without any new inputs the change is 0.
     pub(super) fn share_gain(&self, from: usize, to: usize) -> LogRatio {
-        let (from, to) = (self.faded(from), self.faded(to));
-        let (new, collision) = (from.new + to.new + 1.0, from.collision + to.collision + 1.0);
+        let from = self.faded(from);
+        let to = self.faded(to);
+        let new = from.new + to.new + 1.0;
+        let collision = from.collision + to.collision + 1.0;
         let pooled = new / (new + collision);
-        let (from, to) = (log_share(from, pooled), log_share(to, pooled));
+        let from = log_share(from, pooled);
+        let to = log_share(to, pooled);
         LogRatio { value: to.value - from.value, variance: to.variance + from.variance }
     }
 

@@ -173,7 +173,8 @@ impl Adaptive {
     /// Handles a window of `trial`, and ends the trial if its result is clear. Returns the reason for the
     /// decision.
     fn step_in_trial(&mut self, mut trial: Trial, log_speed: f64, rate: f64, rng: &mut dyn Rng) -> String {
-        let (current, candidate) = (self.current, trial.candidate);
+        let current = self.current;
+        let candidate = trial.candidate;
         trial.record(log_speed);
         if !trial.is_candidates_turn() {
             self.trial = Some(trial);

@@ -91,7 +91,8 @@ proptest! {
     #[test]
     fn every_input_is_reachable(inputs in prop::collection::vec((any::<u64>(), 0..1usize << 30), 1..20)) {
         let mut colony = colony_of(Rule::Tuned, &inputs);
-        let (mut rng, mut picked) = (StdRng::seed_from_u64(1), vec![false; inputs.len()]);
+        let mut rng = StdRng::seed_from_u64(1);
+        let mut picked = vec![false; inputs.len()];
         for _ in 0..20_000 {
             let input = colony.pick(&mut rng).unwrap();
             picked[input] = true;
@@ -107,9 +108,9 @@ proptest! {
         rule in prop::sample::select(vec![Rule::Tuned, Rule::Paper]),
     ) {
         let mut eager = colony_of(rule, &[(7, 7)]);
-let mut lazy = colony_of(rule, &[(7, 7)]);
+        let mut lazy = colony_of(rule, &[(7, 7)]);
         let mut count = 1;
-let mut rng = StdRng::seed_from_u64(1);
+        let mut rng = StdRng::seed_from_u64(1);
         for (edit, input, time, value) in edits {
             for colony in [&mut eager, &mut lazy] {
                 match edit {

@@ -164,30 +164,31 @@ mod tests {
     use super::*;
 
     proptest! {
-            #![proptest_config(ProptestConfig {
-                rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
-            })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
 
-            #[test]
-            fn both_passes_agree_with_the_definition(
-                len in 1..700usize,
-                hits in prop::collection::vec((any::<usize>(), any::<u8>(), prop::bool::weighted(0.9)), 0..20),
-            ) {
-                let (mut counters, mut seen) = (vec![0; len], vec![[0; BLOCK]; len.div_ceil(BLOCK)]);
-                for (edge, count, known) in hits {
-                    counters[edge % len] = count;
-                    seen.as_flattened_mut()[edge % len] = if known { classify(count) } else { !classify(count) };
-                }
-                let buckets: Vec<u8> = counters.iter().map(|&count| classify(count)).collect();
-                let novel = buckets.iter().zip(seen.as_flattened()).any(|(bucket, seen)| bucket & !seen != 0);
-                for drain in [TouchedBlocks::drain, TouchedBlocks::drain_portable] {
-                    let mut touched = TouchedBlocks::with_capacity(seen.len());
-    let mut counters = counters.clone();
-                    prop_assert_eq!(drain(&mut touched, &mut counters, 0, &seen), novel);
-                    prop_assert_eq!(counters, vec![0; len]);
-                    prop_assert_eq!(&(0..len).map(|edge| touched.get(edge)).collect::<Vec<_>>(), &buckets);
-                    prop_assert!(touched.iter().all(|(_, block)| *block != [0; BLOCK]));
-                }
+        #[test]
+        fn both_passes_agree_with_the_definition(
+            len in 1..700usize,
+            hits in prop::collection::vec((any::<usize>(), any::<u8>(), prop::bool::weighted(0.9)), 0..20),
+        ) {
+            let mut counters = vec![0; len];
+            let mut seen = vec![[0; BLOCK]; len.div_ceil(BLOCK)];
+            for (edge, count, known) in hits {
+                counters[edge % len] = count;
+                seen.as_flattened_mut()[edge % len] = if known { classify(count) } else { !classify(count) };
+            }
+            let buckets: Vec<u8> = counters.iter().map(|&count| classify(count)).collect();
+            let novel = buckets.iter().zip(seen.as_flattened()).any(|(bucket, seen)| bucket & !seen != 0);
+            for drain in [TouchedBlocks::drain, TouchedBlocks::drain_portable] {
+                let mut touched = TouchedBlocks::with_capacity(seen.len());
+                let mut counters = counters.clone();
+                prop_assert_eq!(drain(&mut touched, &mut counters, 0, &seen), novel);
+                prop_assert_eq!(counters, vec![0; len]);
+                prop_assert_eq!(&(0..len).map(|edge| touched.get(edge)).collect::<Vec<_>>(), &buckets);
+                prop_assert!(touched.iter().all(|(_, block)| *block != [0; BLOCK]));
             }
         }
+    }
 }

@@ -251,7 +251,8 @@ impl<I, S: HasCorpus<I>> Credit<S> for AntColonyScheduler<I> {
         let mut child_count = 0.0;
         let mut own_regions = 0;
         for child in children.iter().filter_map(|&id| state.corpus().get(id).ok()).map(RefCell::borrow) {
-            let has_only_new_hit_counts = child.metadata_map().get::<Coverage>().is_some_and(Coverage::has_only_new_hit_counts);
+            let has_only_new_hit_counts =
+                child.metadata_map().get::<Coverage>().is_some_and(Coverage::has_only_new_hit_counts);
             if has_only_new_hit_counts && self.rule == Rule::Tuned {
                 child_count += HIT_COUNT_CHILD;
             } else {

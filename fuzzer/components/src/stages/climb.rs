@@ -3,12 +3,11 @@
 //! The stage first *probes* the input: it changes one byte at a time, and reads from the CmpLog table which
 //! operands change. It then *climbs*: it runs a [`Descent`] over those bytes for a few of the comparisons.
 
-use super::claims::Claim;
-use kraken_policy::bandit::Share;
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::ops::ControlFlow::{Break, Continue};
 
+use kraken_policy::bandit::Share;
 use libafl::Error;
 use libafl::inputs::BytesInput;
 use libafl::stages::Stage;
@@ -17,6 +16,7 @@ use libafl_bolts::{HasLen, generic_hash_std};
 
 use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Budgeted, StageBudget};
+use super::claims::Claim;
 use super::descent::{ByteSlope, Descent, Point};
 use super::trials::{Parent, StageFuzzer, Trials};
 use crate::comparisons::{ComparisonLog, IntegerComparison};
@@ -86,7 +86,7 @@ impl ClimbStage {
 
     /// Returns the least tried comparisons in `log`, each with the value of its variable operand. Among
     /// equally tried ones, the latest comes first.
-    fn comparisons(&self, log: &ComparisonLog) -> Vec<(WatchedComparison, i64)> {
+    fn least_tried(&self, log: &ComparisonLog) -> Vec<(WatchedComparison, i64)> {
         let mut candidates: Vec<_> =
             log.integers().iter().rev().filter(|logged| logged.constant != 0 && logged.width > 1).collect();
         candidates.sort_by_cached_key(|logged| self.attempts[key_of(logged)]);
@@ -165,7 +165,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         let mut input = Parent::of(state)?.input;
         let mut trials = Trials::new(fuzzer, executor, state, manager);
         trials.trace(&input)?;
-        let mut comparisons = self.comparisons(trials.executor.comparisons());
+        let mut comparisons = self.least_tried(trials.executor.comparisons());
         probe(&mut trials, &mut input, &mut comparisons)?;
         let mut climbs = 0;
         for (watched, value) in comparisons {

@@ -1,10 +1,9 @@
 //! The Redqueen stage, which tries to satisfy each comparison in an input's CmpLog table. It runs once for
 //! each input.
 
-use super::claims::Claim;
-use kraken_policy::bandit::Share;
 use std::collections::VecDeque;
 
+use kraken_policy::bandit::Share;
 use libafl::Error;
 use libafl::inputs::BytesInput;
 use libafl::stages::Stage;
@@ -13,6 +12,7 @@ use libafl_bolts::{HasLen, generic_hash_std};
 
 use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Budgeted, StageBudget};
+use super::claims::Claim;
 use super::patches::PatchSelector;
 use super::trials::{Parent, StageFuzzer, Trials};
 

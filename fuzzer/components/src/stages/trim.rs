@@ -1,6 +1,5 @@
 //! The trimming stage, which cuts away the bytes that an input does not need. It runs once for each input.
 
-use super::claims::Claim;
 use kraken_policy::bandit::Share;
 use libafl::Error;
 use libafl::inputs::BytesInput;
@@ -9,6 +8,7 @@ use libafl_bolts::HasLen;
 
 use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Budgeted, StageBudget};
+use super::claims::Claim;
 use super::trials::{Parent, StageFuzzer, Trials};
 
 /// Trimming finds no coverage itself, and only makes later executions faster. So it gets this fixed share of

@@ -63,8 +63,8 @@ impl Direction {
 struct Schedule {
     /// The factor between the current number of workers and the next candidate.
     ratio: f64,
-    /// If a trial ends in a tie with a gain Δ < 0, its candidate is accepted with probability exp(Δ /
-    /// temperature).
+    /// If a trial ends in a tie with a gain Δ < 0, its candidate is accepted with probability
+    /// exp(Δ / temperature).
     temperature: f64,
     /// Windows between trials.
     pause: u32,

@@ -14,7 +14,7 @@ use super::budget::{Budget, Budgeted, StageBudget};
 use super::deferred_checks::CheckedEdgeFeedback;
 use super::libafl_metadata::provide_comparisons;
 use super::mutation::{MIN_ROUND_COST, ROUND_EXECUTIONS};
-use super::trials::{OVERHEAD, Parent, StageFuzzer, Trials, reward_for};
+use super::runner::{OVERHEAD, Parent, StageFuzzer, StageRunner, reward_for};
 use crate::coverage::edges::Meter;
 
 /// How often an added stage may run on one picked input.
@@ -79,9 +79,9 @@ impl<F> AddedStage<F> {
         let executions_before = *state.executions();
         let started = ticks();
         let checks = self.feedback.deferring(|| (self.stage)(fuzzer, executor, state, events))?;
-        let mut trials = Trials::new(fuzzer, executor, state, events);
+        let mut runner = StageRunner::new(fuzzer, executor, state, events);
         for (input, check) in checks {
-            trials.check_flakiness(&input, &check)?;
+            runner.check_flakiness(&input, &check)?;
         }
         let pulls = state.executions().saturating_sub(executions_before) as f64;
         let cost = match self.meter {
@@ -120,7 +120,7 @@ where
         let parent = Parent::of(state)?;
         let wanted = ComparisonsOf { id: parent.id, len: parent.input.len() };
         if state.metadata_map().get() != Some(&wanted) {
-            self.budget.spend(Trials::new(fuzzer, executor, state, events).trace(&parent.input)?);
+            self.budget.spend(StageRunner::new(fuzzer, executor, state, events).trace(&parent.input)?);
             provide_comparisons(state, executor.comparisons());
             state.add_metadata(wanted);
         }

@@ -8,7 +8,7 @@ use libafl::corpus::Corpus;
 use serde::{Deserialize, Serialize};
 
 use super::bounds::StageState;
-use super::trials::Parent;
+use super::runner::Parent;
 use crate::coverage::metadata::Coverage;
 
 /// An input's claims are one word. It has a bit for each [`Claim`], and above those counts the bytes swept.

@@ -18,7 +18,7 @@ use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Budgeted, StageBudget};
 use super::claims::Claim;
 use super::descent::{ByteSlope, Descent, Point};
-use super::trials::{Parent, StageFuzzer, Trials};
+use super::runner::{Parent, StageFuzzer, StageRunner};
 use crate::comparisons::{ComparisonLog, IntegerComparison};
 use crate::mutators::encoding::signed;
 
@@ -107,25 +107,25 @@ impl Budgeted for ClimbStage {
 
 /// Changes up to [`MAX_PROBES`] bytes by 1, one at a time, and records the effect on each comparison.
 fn probe<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>(
-    trials: &mut Trials<E, EM, S, Z>,
+    runner: &mut StageRunner<E, EM, S, Z>,
     input: &mut BytesInput,
     comparisons: &mut [(WatchedComparison, i64)],
 ) -> Result<(), Error> {
     // The probed bytes are one run, placed so that it is about as likely to hold the first or the last byte
     // as any other.
-    let end = 1 + trials.state.rand_mut().below_or_zero(input.len() + MAX_PROBES);
+    let end = 1 + runner.state.rand_mut().below_or_zero(input.len() + MAX_PROBES);
     let first = end.saturating_sub(MAX_PROBES).min(input.len().saturating_sub(MAX_PROBES));
     for at in (first..input.len()).take(MAX_PROBES) {
         // Flipping the lowest bit turns a digit into another digit.
         let rise = if input.as_ref()[at].is_multiple_of(2) { 1 } else { -1 };
         input.as_mut()[at] ^= 1;
-        trials.trace(input)?;
+        runner.trace(input)?;
         input.as_mut()[at] ^= 1;
         // Searching the log for each comparison can cost more than the execution did, so it is charged too.
-        trials.total.cost += (2 * comparisons.len() * trials.executor.comparisons().integers().len()) as f64;
+        runner.total.cost += (2 * comparisons.len() * runner.executor.comparisons().integers().len()) as f64;
         for (watched, before) in &mut *comparisons {
             let gain = watched
-                .value_in(trials.executor.comparisons())
+                .value_in(runner.executor.comparisons())
                 .map_or(0, |value| value.wrapping_sub(*before));
             watched.slopes.extend((gain != 0).then(|| ByteSlope { at, slope: gain.wrapping_mul(rise) }));
         }
@@ -135,14 +135,14 @@ fn probe<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
 
 /// Tries to satisfy one comparison, in at most [`MAX_STEPS`] executions.
 fn climb<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>(
-    trials: &mut Trials<E, EM, S, Z>,
+    runner: &mut StageRunner<E, EM, S, Z>,
     start: Point,
     mut watched: WatchedComparison,
 ) -> Result<(), Error> {
     watched.slopes.sort_by_key(|byte_slope| Reverse(byte_slope.slope.unsigned_abs()));
-    let end = trials.total.pulls + MAX_STEPS;
-    let run = |input: &[u8]| match trials.trace(&input.into()) {
-        Ok(_) if trials.total.pulls < end => Continue(watched.value_in(trials.executor.comparisons())),
+    let end = runner.total.pulls + MAX_STEPS;
+    let run = |input: &[u8]| match runner.trace(&input.into()) {
+        Ok(_) if runner.total.pulls < end => Continue(watched.value_in(runner.executor.comparisons())),
         last => Break(last.map(drop)),
     };
     let mut descent = Descent { wanted: watched.number(watched.logged.wanted), slopes: &watched.slopes, run };
@@ -163,10 +163,10 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
             return Ok(());
         }
         let mut input = Parent::of(state)?.input;
-        let mut trials = Trials::new(fuzzer, executor, state, manager);
-        trials.trace(&input)?;
-        let mut comparisons = self.least_tried(trials.executor.comparisons());
-        probe(&mut trials, &mut input, &mut comparisons)?;
+        let mut runner = StageRunner::new(fuzzer, executor, state, manager);
+        runner.trace(&input)?;
+        let mut comparisons = self.least_tried(runner.executor.comparisons());
+        probe(&mut runner, &mut input, &mut comparisons)?;
         let mut climbs = 0;
         for (watched, value) in comparisons {
             // Random mutations soon satisfy a comparison that depends on a single byte.
@@ -178,10 +178,10 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
             *attempts = attempts.saturating_add(1);
             if is_worthwhile {
                 climbs += 1;
-                climb(&mut trials, Point { input: input.clone().into(), value }, watched)?;
+                climb(&mut runner, Point { input: input.clone().into(), value }, watched)?;
             }
         }
-        self.budget.spend(trials.total);
+        self.budget.spend(runner.total);
         Ok(())
     }
 }

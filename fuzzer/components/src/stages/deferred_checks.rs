@@ -18,7 +18,7 @@ use libafl::state::HasCorpus;
 use libafl_bolts::Named;
 use libafl_bolts::tuples::MatchName;
 
-use super::vetting::FlakinessCheck;
+use super::flakiness::FlakinessCheck;
 use crate::coverage::feedback::observer;
 use crate::coverage::stability::Stability;
 use crate::coverage::{EdgeFeedback, EdgeObserver, Scrutiny};

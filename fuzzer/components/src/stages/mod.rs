@@ -41,16 +41,16 @@ mod climb;
 #[doc(hidden)]
 pub mod deferred_checks;
 mod descent;
+mod flakiness;
 #[doc(hidden)]
 pub mod libafl_metadata;
 mod mutation;
 mod patches;
+mod runner;
 mod solve;
 mod sweep;
 mod traced;
-mod trials;
 mod trim;
-mod vetting;
 
 pub use budget::Budget;
 pub use climb::ClimbStage;

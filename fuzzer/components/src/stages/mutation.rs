@@ -11,7 +11,7 @@ use libafl_bolts::rands::Rand;
 
 use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Budgeted, StageBudget};
-use super::trials::{Parent, StageFuzzer, Trials};
+use super::runner::{Parent, StageFuzzer, StageRunner};
 use crate::mutators::{CustomMutator, Havoc, Tokens};
 
 /// A round lasts as long as this many typical executions, so a slow input gets fewer children. Short rounds
@@ -108,38 +108,38 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         let max_len = state.max_size();
         let round_cost = self.round_cost(parent.coverage.cost);
         self.havoc.reseed(state.rand_mut().next());
-        let mut trials = Trials::new(fuzzer, executor, state, manager);
+        let mut runner = StageRunner::new(fuzzer, executor, state, manager);
         if self.rounds.is_multiple_of(ROUNDS_PER_TRACE) {
-            trials.trace(&parent.input)?;
+            runner.trace(&parent.input)?;
         }
         if self.rounds.is_multiple_of(ROUNDS_PER_REBALANCE) {
             self.havoc.rebalance();
-            self.havoc.tokens_mut().learn(trials.executor.comparisons());
+            self.havoc.tokens_mut().learn(runner.executor.comparisons());
         }
         if self.rounds % ROUNDS_PER_MEASUREMENT == 1 {
-            trials.measure_stability(&parent.input)?;
+            runner.measure_stability(&parent.input)?;
         }
         self.rounds += 1;
 
-        let end = trials.total.cost + round_cost;
-        while trials.total.cost < end {
-            self.pick_donor(trials.state)?;
+        let end = runner.total.cost + round_cost;
+        while runner.total.cost < end {
+            self.pick_donor(runner.state)?;
             for _ in 0..CHILDREN_PER_DONOR {
                 self.child.as_mut().clone_from(parent.input.as_ref());
-                let log = trials.executor.comparisons();
+                let log = runner.executor.comparisons();
                 let mut builtin =
                     |bytes: &mut Vec<u8>, most| self.havoc.mutate(bytes, most, &self.donor, log);
                 match &mut self.custom {
                     None => builtin(self.child.as_mut(), max_len),
                     Some(custom) => {
-                        let seed = trials.state.rand_mut().next();
+                        let seed = runner.state.rand_mut().next();
                         custom.mutate(self.child.as_mut(), &self.donor, max_len, seed, &mut builtin);
                     }
                 }
-                self.havoc.learn(trials.run(&self.child)?);
+                self.havoc.learn(runner.run(&self.child)?);
             }
         }
-        self.budget.spend(trials.total);
+        self.budget.spend(runner.total);
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Budgeted, StageBudget};
 use super::claims::Claim;
 use super::patches::PatchSelector;
-use super::trials::{Parent, StageFuzzer, Trials};
+use super::runner::{Parent, StageFuzzer, StageRunner};
 
 /// The most executions spent on the colorization of one input.
 const MAX_COLORIZATION_RUNS: usize = 48;
@@ -59,20 +59,20 @@ fn colorize_byte(byte: u8, rand: &mut impl Rand) -> u8 {
 
 /// Returns a copy of `input` with the same coverage, in which as many bytes as possible are random.
 fn colorize<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>(
-    trials: &mut Trials<E, EM, S, Z>,
+    runner: &mut StageRunner<E, EM, S, Z>,
     input: &BytesInput,
 ) -> Result<BytesInput, Error> {
-    trials.run(input)?;
-    let path = generic_hash_std(trials.executor.edges());
+    runner.run(input)?;
+    let path = generic_hash_std(runner.executor.edges());
     let mut colorized = input.clone();
     let mut ranges = VecDeque::from_iter(std::iter::once(0..input.len()));
     for _ in 0..MAX_COLORIZATION_RUNS {
         let Some(range) = ranges.pop_front() else { break };
         for byte in &mut colorized.as_mut()[range.clone()] {
-            *byte = colorize_byte(*byte, trials.state.rand_mut());
+            *byte = colorize_byte(*byte, runner.state.rand_mut());
         }
-        trials.run(&colorized)?;
-        if generic_hash_std(trials.executor.edges()) != path {
+        runner.run(&colorized)?;
+        if generic_hash_std(runner.executor.edges()) != path {
             colorized.as_mut()[range.clone()].copy_from_slice(&input.as_ref()[range.clone()]);
             if range.len() > 1 {
                 let middle = range.start.midpoint(range.end);
@@ -98,20 +98,20 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         }
         let parent = Parent::of(state)?;
         let max_len = state.max_size();
-        let mut trials = Trials::new(fuzzer, executor, state, manager);
-        let colorized = colorize(&mut trials, &parent.input)?;
-        trials.trace(&colorized)?;
+        let mut runner = StageRunner::new(fuzzer, executor, state, manager);
+        let colorized = colorize(&mut runner, &parent.input)?;
+        runner.trace(&colorized)?;
         let mut child = BytesInput::default();
-        for patch in self.selector.select(colorized.as_ref(), trials.executor.comparisons(), max_len) {
+        for patch in self.selector.select(colorized.as_ref(), runner.executor.comparisons(), max_len) {
             // Most patches are applied to the original input, which has more plausible values in the fields
             // that are read next. The colorized input is needed when both operands came from the input.
-            let base = if trials.state.rand_mut().below_or_zero(4) == 0 { &colorized } else { &parent.input };
+            let base = if runner.state.rand_mut().below_or_zero(4) == 0 { &colorized } else { &parent.input };
             child.as_mut().clone_from(base.as_ref());
             patch.apply(child.as_mut());
             child.as_mut().truncate(max_len);
-            trials.run(&child)?;
+            runner.run(&child)?;
         }
-        self.budget.spend(trials.total);
+        self.budget.spend(runner.total);
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use libafl_bolts::HasLen;
 
 use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Budgeted, StageBudget};
-use super::trials::{Parent, StageFuzzer, Trials};
+use super::runner::{Parent, StageFuzzer, StageRunner};
 
 /// The most bytes swept in one round, so that other inputs get their turn.
 const BYTES_PER_ROUND: usize = 16;
@@ -54,12 +54,12 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
             if at >= input.len() {
                 break;
             }
-            let mut trials = Trials::new(fuzzer, executor, state, manager);
+            let mut runner = StageRunner::new(fuzzer, executor, state, manager);
             for _ in 0..u8::MAX {
                 input.as_mut()[at] = input.as_ref()[at].wrapping_add(1);
-                trials.run(&input)?;
+                runner.run(&input)?;
             }
-            self.budget.spend(trials.total);
+            self.budget.spend(runner.total);
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use libafl_bolts::HasLen;
 use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Budgeted, StageBudget};
 use super::claims::Claim;
-use super::trials::{Parent, StageFuzzer, Trials};
+use super::runner::{Parent, StageFuzzer, StageRunner};
 
 /// Trimming finds no coverage itself, and only makes later executions faster. So it gets this fixed share of
 /// the time.
@@ -56,17 +56,17 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
             return Ok(());
         }
         let parent = Parent::of(state)?;
-        let mut trials = Trials::new(fuzzer, executor, state, manager);
+        let mut runner = StageRunner::new(fuzzer, executor, state, manager);
         let mut best = parent.input.clone();
         let mut candidate = BytesInput::default();
         let mut width = best.len() / 2;
-        while width > 0 && trials.total.pulls < MAX_EXECUTIONS {
+        while width > 0 && runner.total.pulls < MAX_EXECUTIONS {
             // Cuts start from the end, where they are least likely to shift a field that matters.
             let mut end = best.len();
-            while end >= width && best.len() >= MIN_LEN + width && trials.total.pulls < MAX_EXECUTIONS {
+            while end >= width && best.len() >= MIN_LEN + width && runner.total.pulls < MAX_EXECUTIONS {
                 candidate.as_mut().clone_from(best.as_ref());
                 candidate.as_mut().drain(end - width..end);
-                if trials.run(&candidate)?.reward == 0.0 && trials.matched(&parent) {
+                if runner.run(&candidate)?.reward == 0.0 && runner.matched(&parent) {
                     std::mem::swap(&mut best, &mut candidate);
                 }
                 end -= width;
@@ -74,9 +74,9 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
             width /= 2;
         }
         if best.len() < parent.input.len() {
-            trials.replace(&parent, best)?;
+            runner.replace(&parent, best)?;
         }
-        self.budget.spend(trials.total);
+        self.budget.spend(runner.total);
         Ok(())
     }
 }

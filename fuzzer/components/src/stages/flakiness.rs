@@ -7,7 +7,7 @@ use libafl::executors::ExitKind;
 use libafl::inputs::BytesInput;
 
 use super::bounds::{Exchange, Instrumented, StageState};
-use super::trials::{Parent, StageFuzzer, Trials};
+use super::runner::{Parent, StageFuzzer, StageRunner};
 use crate::coverage::{EdgeObserver, Scrutiny};
 
 /// What a flakiness check needs to know of the execution that had new features.
@@ -31,11 +31,15 @@ impl FlakinessCheck {
 }
 
 impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>
-    Trials<'_, E, EM, S, Z>
+    StageRunner<'_, E, EM, S, Z>
 {
     /// Like [`Self::offer`], for an execution that had new features. Some of those are checked for flakiness.
     #[cold]
-    pub(super) fn vet(&mut self, input: &BytesInput, exit: ExitKind) -> Result<Option<CorpusId>, Error> {
+    pub(super) fn check_and_offer(
+        &mut self,
+        input: &BytesInput,
+        exit: ExitKind,
+    ) -> Result<Option<CorpusId>, Error> {
         let scrutiny = self.executor.stability().scrutiny(self.state.corpus().count());
         if scrutiny == Scrutiny::Keep {
             return self.offer(input, exit);

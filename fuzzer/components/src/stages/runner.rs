@@ -54,7 +54,7 @@ impl Parent {
 }
 
 /// Every execution goes through the fuzzer, so a find is kept whichever stage came upon it.
-pub(super) struct Trials<'a, E, EM, S, Z> {
+pub(super) struct StageRunner<'a, E, EM, S, Z> {
     fuzzer: &'a mut Z,
     pub executor: &'a mut E,
     pub state: &'a mut S,
@@ -65,7 +65,7 @@ pub(super) struct Trials<'a, E, EM, S, Z> {
 }
 
 impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>
-    Trials<'a, E, EM, S, Z>
+    StageRunner<'a, E, EM, S, Z>
 {
     pub(super) fn new(fuzzer: &'a mut Z, executor: &'a mut E, state: &'a mut S, manager: &'a mut EM) -> Self {
         Self { fuzzer, executor, state, manager, total: ArmStats::default(), exit: ExitKind::Ok }
@@ -76,7 +76,7 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
         E::import(self.manager, self.fuzzer, self.state)?;
         let exit = self.execute(input)?;
         let kept = if self.executor.edges().is_novel() && exit == ExitKind::Ok {
-            self.vet(input, exit)?
+            self.check_and_offer(input, exit)?
         } else {
             self.offer(input, exit)?
         };

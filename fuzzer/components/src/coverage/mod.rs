@@ -37,7 +37,7 @@ pub use edges::EdgeObserver;
 pub use feedback::EdgeFeedback;
 pub(crate) use feedback::observer;
 pub use regions::{RegionFeedback, RegionObserver};
-pub(crate) use stability::Scrutiny;
+pub(crate) use stability::CheckMode;
 
 /// A pointer to a coverage map that instrumented code writes, such as one module's counters.
 #[derive(Debug, Clone, Copy)]

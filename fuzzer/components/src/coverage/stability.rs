@@ -23,13 +23,13 @@ const BASE_QUOTA: usize = 24;
 
 /// Whether a new input is run again, to check that its new features are not flaky.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Scrutiny {
+pub(crate) enum CheckMode {
     /// Keep the input without a check.
-    Keep,
+    Skip,
     /// Keep the input, and then check it to estimate how many flaky inputs have been kept.
     Sample,
     /// Keep the input only if it passes the check.
-    Prove,
+    Require,
 }
 
 /// The flaky edges of a target, and a count of the inputs that were kept only for flaky features.
@@ -49,23 +49,23 @@ impl Stability {
     }
 
     /// Counts a new input, and decides how to check it. `inputs` is the size of the corpus.
-    pub(crate) fn scrutiny(&self, inputs: usize) -> Scrutiny {
+    pub(crate) fn next_check_mode(&self, inputs: usize) -> CheckMode {
         if self.0.get(FLAKY_INPUTS) as usize >= BASE_QUOTA + inputs / 10 {
-            Scrutiny::Prove
+            CheckMode::Require
         } else if self.0.add(NEW_INPUTS, 1).is_multiple_of(SAMPLE_INTERVAL) {
-            Scrutiny::Sample
+            CheckMode::Sample
         } else {
-            Scrutiny::Keep
+            CheckMode::Skip
         }
     }
 
     /// Records that a sampled input was flaky. It stands for all the unchecked inputs since the last sample.
-    pub(crate) fn charge(&self) {
+    pub(crate) fn count_flaky_sample(&self) {
         self.0.add(FLAKY_INPUTS, SAMPLE_INTERVAL);
     }
 
     /// Records that an input has been run twice, and that `edges` proved flaky.
-    pub(crate) fn note(&self, edges: impl Iterator<Item = usize>) {
+    pub(crate) fn record_flaky_edges(&self, edges: impl Iterator<Item = usize>) {
         self.0.set(HAS_MEASURED, 1);
         for edge in edges {
             if self.0.claim(BITMAP + edge / 32, 1 << (edge % 32)) {

@@ -21,7 +21,7 @@ use libafl_bolts::tuples::MatchName;
 use super::flakiness::FlakinessCheck;
 use crate::coverage::feedback::observer;
 use crate::coverage::stability::Stability;
-use crate::coverage::{EdgeFeedback, EdgeObserver, Scrutiny};
+use crate::coverage::{CheckMode, EdgeFeedback, EdgeObserver};
 
 #[derive(Debug, Default)]
 struct Queue {
@@ -59,16 +59,16 @@ impl CheckedEdgeFeedback {
     #[cold]
     fn admits(&self, input: &BytesInput, edges: &EdgeObserver, corpus_len: usize) -> bool {
         let Some(queue) = &mut *self.queue.borrow_mut() else { return true };
-        let scrutiny = self.stability.scrutiny(corpus_len);
-        if scrutiny != Scrutiny::Keep {
-            let check = FlakinessCheck::of(edges, scrutiny);
+        let mode = self.stability.next_check_mode(corpus_len);
+        if mode != CheckMode::Skip {
+            let check = FlakinessCheck::of(edges, mode);
             let queued_before = queue.features.len();
             queue.features.extend(&check.novel);
             if queue.features.len() > queued_before {
                 queue.checks.push((input.clone(), check));
             }
         }
-        scrutiny != Scrutiny::Prove
+        mode != CheckMode::Require
     }
 }
 

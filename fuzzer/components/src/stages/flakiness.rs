@@ -8,12 +8,12 @@ use libafl::inputs::BytesInput;
 
 use super::bounds::{Exchange, Instrumented, StageState};
 use super::runner::{Parent, StageFuzzer, StageRunner};
-use crate::coverage::{EdgeObserver, Scrutiny};
+use crate::coverage::{CheckMode, EdgeObserver};
 
 /// What a flakiness check needs to know of the execution that had new features.
 #[derive(Debug)]
 pub(super) struct FlakinessCheck {
-    scrutiny: Scrutiny,
+    mode: CheckMode,
     /// All of its features, in order.
     features: Vec<Feature>,
     /// The features that had not been seen before, in order.
@@ -22,11 +22,11 @@ pub(super) struct FlakinessCheck {
 
 impl FlakinessCheck {
     /// The check of the last execution that `edges` observed.
-    pub(super) fn of(edges: &EdgeObserver, scrutiny: Scrutiny) -> Self {
+    pub(super) fn of(edges: &EdgeObserver, mode: CheckMode) -> Self {
         let seen = edges.seen();
         let features: Vec<Feature> = edges.features().collect();
         let novel = features.iter().copied().filter(|&feature| !seen.has(feature)).collect();
-        Self { scrutiny, features, novel }
+        Self { mode, features, novel }
     }
 }
 
@@ -40,12 +40,12 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         input: &BytesInput,
         exit: ExitKind,
     ) -> Result<Option<CorpusId>, Error> {
-        let scrutiny = self.executor.stability().scrutiny(self.state.corpus().count());
-        if scrutiny == Scrutiny::Keep {
+        let mode = self.executor.stability().next_check_mode(self.state.corpus().count());
+        if mode == CheckMode::Skip {
             return self.offer(input, exit);
         }
-        let check = FlakinessCheck::of(self.executor.edges(), scrutiny);
-        let kept = if scrutiny == Scrutiny::Sample { self.offer(input, exit)? } else { None };
+        let check = FlakinessCheck::of(self.executor.edges(), mode);
+        let kept = if mode == CheckMode::Sample { self.offer(input, exit)? } else { None };
         Ok(kept.or(self.check_flakiness(input, &check)?))
     }
 
@@ -69,11 +69,11 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         let exit = self.execute(input)?;
         flaky.extend(self.differences_from(&check.features));
         flaky.sort_unstable();
-        stability.note(flaky.iter().copied().filter_map(Feature::edge));
+        stability.record_flaky_edges(flaky.iter().copied().filter_map(Feature::edge));
         let is_genuine = check.novel.iter().any(|feature| flaky.binary_search(feature).is_err());
-        if check.scrutiny == Scrutiny::Sample {
+        if check.mode == CheckMode::Sample {
             if !is_genuine {
-                stability.charge();
+                stability.count_flaky_sample();
             }
             return Ok(None);
         }
@@ -87,7 +87,9 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         self.execute(input)?;
         let first = self.features();
         self.execute(input)?;
-        self.executor.stability().note(self.differences_from(&first).into_iter().filter_map(Feature::edge));
+        self.executor
+            .stability()
+            .record_flaky_edges(self.differences_from(&first).into_iter().filter_map(Feature::edge));
         Ok(())
     }
 

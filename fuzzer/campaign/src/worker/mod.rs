@@ -27,7 +27,7 @@ use libafl::state::{HasMaxSize, StdState};
 use libafl::{Error, NopInputFilter, StdFuzzer, feedback_or};
 use libafl_bolts::rands::StdRand;
 use libafl_bolts::tuples::tuple_list;
-use libafl_kraken::coverage::edges::Meter;
+use libafl_kraken::coverage::edges::CostMetric;
 use libafl_kraken::coverage::{EdgeObserver, RegionFeedback};
 use libafl_kraken::launcher::WorkerEvents;
 use libafl_kraken::launcher::supervisor::supervise;
@@ -69,8 +69,8 @@ pub fn run(
     }
     config.dictionary.iter().for_each(|entry| tokens.add_entry(entry));
 
-    let meter = if config.repeatable { Meter::Hits } else { Meter::Clock };
-    let edges = EdgeObserver::new(counters).with_meter(meter);
+    let cost_metric = if config.repeatable { CostMetric::Hits } else { CostMetric::Clock };
+    let edges = EdgeObserver::new(counters).with_cost_metric(cost_metric);
     let edge_feedback = CheckedEdgeFeedback::new(connection.stability());
     let mut feedback =
         feedback_or!(edge_feedback.clone(), RegionFeedback, AddedFeedbacks::new(campaign.feedbacks)?);
@@ -97,7 +97,7 @@ pub fn run(
     round.push(SweepStage::new(budget.clone()));
     round.push(MutationStage::new(tokens, budget.clone())?.with_custom(mutator));
     for (stage, repetition) in campaign.stages {
-        round.push(AddedStage::new(stage, repetition, budget.clone(), edge_feedback.clone(), meter));
+        round.push(AddedStage::new(stage, repetition, budget.clone(), edge_feedback.clone(), cost_metric));
     }
     let events = events.with_stage_names(budget.stage_names());
     let stages = tuple_list!(round);

@@ -19,7 +19,7 @@ use super::seen::SeenFeatures;
 
 /// How the cost of an execution is measured.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Meter {
+pub enum CostMetric {
     /// The cost is the time taken, in [`ticks`].
     Clock,
     /// The cost is the number of edge hits, scaled to resemble ticks. This is rougher, but deterministic.
@@ -48,7 +48,7 @@ pub struct EdgeObserver {
     len: usize,
     /// Whether the last execution had a feature that is not in `seen`.
     novel: bool,
-    meter: Meter,
+    cost_metric: CostMetric,
     /// The time at which the last execution began, in ticks.
     started: u64,
     cost: u64,
@@ -65,7 +65,7 @@ impl EdgeObserver {
             touched,
             len: 0,
             novel: false,
-            meter: Meter::Clock,
+            cost_metric: CostMetric::Clock,
             started: 0,
             cost: 0,
         };
@@ -86,8 +86,8 @@ impl EdgeObserver {
 
     /// Sets how the cost of an execution is measured.
     #[doc(hidden)]
-    pub fn with_meter(self, meter: Meter) -> Self {
-        Self { meter, ..self }
+    pub fn with_cost_metric(self, cost_metric: CostMetric) -> Self {
+        Self { cost_metric, ..self }
     }
 
     /// Adds `map` to the observed counters. Its edges are numbered from `first`, which is a multiple of 32.
@@ -163,9 +163,9 @@ impl<I, S> Observer<I, S> for EdgeObserver {
         for (first, map) in &mut self.counters {
             self.novel |= self.touched.drain(map.bytes_mut(), *first, &seen);
         }
-        self.cost = match self.meter {
-            Meter::Clock => ticks().saturating_sub(self.started).max(1),
-            Meter::Hits => self.hit_cost(),
+        self.cost = match self.cost_metric {
+            CostMetric::Clock => ticks().saturating_sub(self.started).max(1),
+            CostMetric::Hits => self.hit_cost(),
         };
         Ok(())
     }

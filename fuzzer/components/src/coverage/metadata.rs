@@ -17,7 +17,7 @@ pub struct Coverage {
     pub novel: FeatureSet,
     /// The number of the input's edges that no earlier input had.
     pub new_edges: u32,
-    /// The cost of one execution, as the observer's [`Meter`](super::edges::Meter) measures it.
+    /// The cost of one execution, as the observer's [`CostMetric`](super::edges::CostMetric) measures it.
     pub cost: u64,
     /// Whether a feedback that the user added has kept the input. Such an input is never trimmed, and is kept
     /// even if it has no new feature.

@@ -15,7 +15,7 @@ use super::deferred_checks::CheckedEdgeFeedback;
 use super::libafl_metadata::provide_comparisons;
 use super::mutation::{MIN_ROUND_COST, ROUND_EXECUTIONS};
 use super::runner::{OVERHEAD, Parent, StageFuzzer, StageRunner, reward_for};
-use crate::coverage::edges::Meter;
+use crate::coverage::edges::CostMetric;
 
 /// How often an added stage may run on one picked input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,20 +42,26 @@ pub struct AddedStage<F> {
     repetition: Repetition,
     budget: StageBudget,
     feedback: CheckedEdgeFeedback,
-    meter: Meter,
+    cost_metric: CostMetric,
 }
 
 impl<F> AddedStage<F> {
-    /// Enters `stage` in `budget`, under the name `added`. `feedback` must be a clone of the fuzzer's, and `meter`
+    /// Enters `stage` in `budget`, under the name `added`. `feedback` must be a clone of the fuzzer's, and `cost_metric`
     /// must be the edge observer's.
     pub fn new(
         stage: F,
         repetition: Repetition,
         budget: Budget,
         feedback: CheckedEdgeFeedback,
-        meter: Meter,
+        cost_metric: CostMetric,
     ) -> Self {
-        Self { stage, repetition, budget: budget.register_another("added", Share::Earned), feedback, meter }
+        Self {
+            stage,
+            repetition,
+            budget: budget.register_another("added", Share::Earned),
+            feedback,
+            cost_metric,
+        }
     }
 
     /// Runs the stage once, and then the checks of its new inputs. Returns what all of that cost and found.
@@ -84,9 +90,9 @@ impl<F> AddedStage<F> {
             runner.check_flakiness(&input, &check)?;
         }
         let pulls = state.executions().saturating_sub(executions_before) as f64;
-        let cost = match self.meter {
-            Meter::Clock => ticks().saturating_sub(started) as f64,
-            Meter::Hits => pulls * (parent.coverage.cost as f64 + OVERHEAD),
+        let cost = match self.cost_metric {
+            CostMetric::Clock => ticks().saturating_sub(started) as f64,
+            CostMetric::Hits => pulls * (parent.coverage.cost as f64 + OVERHEAD),
         };
         let new_inputs = (corpus_before..state.corpus().count()).map(|nth| state.corpus().nth(nth));
         let reward = new_inputs.map(|id| reward_for(state, id)).sum::<Result<f64, Error>>()?;

@@ -10,7 +10,7 @@ use libafl::state::{HasCorpus, StdState};
 use libafl_bolts::rands::{Rand, StdRand};
 use libafl_kraken::coverage::metadata::Coverage;
 use libafl_kraken::coverage::regions::Regions;
-use libafl_kraken::scheduler::board::RegionBoard;
+use libafl_kraken::scheduler::region_table::RegionTable;
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
 
 /// The modelled target has this many parts, with three regions each. A child stays in its parent's part.
@@ -52,16 +52,21 @@ impl Worker {
 
 /// The parts that each worker picked, round by round.
 fn picks(rule: Rule, map: Map, seed: u64) -> Vec<[usize; 2]> {
-    let new_cells = || SharedCells::new(RegionBoard::cells_for(3 * PARTS)).unwrap();
+    let new_cells = || SharedCells::new(RegionTable::cells_for(3 * PARTS)).unwrap();
     let cells = new_cells();
     let mut model_rand = StdRand::with_seed(seed);
-    let boards = [0, 1]
-        .map(|index| RegionBoard::new(if map == Map::Private { new_cells() } else { cells.clone() }, index));
-    let mut workers = boards.clone().map(|board| {
+    let tables = [0, 1]
+        .map(|index| RegionTable::new(if map == Map::Private { new_cells() } else { cells.clone() }, index));
+    let mut workers = tables.clone().map(|region_table| {
         let rand = StdRand::with_seed(model_rand.next());
         let state =
             StdState::new(rand, InMemoryCorpus::new(), InMemoryCorpus::new(), &mut (), &mut ()).unwrap();
-        Worker { state, scheduler: AntColonyScheduler::new(rule).with_board(board), map, parts: Vec::new() }
+        Worker {
+            state,
+            scheduler: AntColonyScheduler::new(rule).with_region_table(region_table),
+            map,
+            parts: Vec::new(),
+        }
     });
     for part in 0..PARTS {
         let cost = model_rand.between(100, 200) as u64;
@@ -81,7 +86,7 @@ fn picks(rule: Rule, map: Map, seed: u64) -> Vec<[usize; 2]> {
     let mut picks = Vec::new();
     for _ in 0..EPOCHS {
         picks.extend((0..ROUNDS_PER_EPOCH).map(|_| [0, 1].map(&mut round)));
-        boards[0].age();
+        tables[0].age();
     }
     picks
 }

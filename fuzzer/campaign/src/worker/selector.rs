@@ -47,9 +47,9 @@ impl Selector {
         let colony = |rule| {
             let scheduler = AntColonyScheduler::new(rule)
                 .with_length(BytesInput::len)
-                .with_board(connection.region_board());
+                .with_region_table(connection.region_table());
             SharedCells::new(MAX_NEW_INPUTS)
-                .map(|memory| Choice::Colony(Box::new(scheduler.with_memory(memory))))
+                .map(|memory| Choice::Colony(Box::new(scheduler.with_shared_pheromones(memory))))
         };
         let choice = match (selection, added) {
             (Selection::Aco, Some(make)) => Choice::Added(make(state, edges)),
@@ -69,7 +69,7 @@ impl Selector {
     /// Takes over what the worker's last fuzz process learned.
     pub(super) fn recall(&mut self) {
         if let Choice::Colony(colony) = &mut self.choice {
-            colony.recall();
+            colony.restore_pheromones();
         }
     }
 }

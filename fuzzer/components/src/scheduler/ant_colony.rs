@@ -14,9 +14,9 @@ use libafl_bolts::rands::{Rand, StdRand};
 use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize};
 
-use super::board::RegionBoard;
 use super::credit::Credit;
 use super::priors::Priors;
+use super::region_table::RegionTable;
 use crate::coverage::metadata::Coverage;
 use crate::coverage::regions::Regions;
 
@@ -69,13 +69,13 @@ pub struct AntColonyScheduler<I> {
     inputs: Vec<InputInfo>,
     priors: Priors,
     round: Option<Round>,
-    board: Option<RegionBoard>,
+    region_table: Option<RegionTable>,
     /// A copy of each pheromone, by the input's serial number, that survives a crash of this process.
-    memory: Option<SharedCells>,
+    shared_pheromones: Option<SharedCells>,
     /// Whether the inputs that were in the corpus before this scheduler have yet to be added to it.
     must_add_existing: bool,
     /// Whether the shared pheromones must be read before the next pick.
-    must_recall: bool,
+    must_restore: bool,
 }
 
 impl<I: Serialize> AntColonyScheduler<I> {
@@ -88,10 +88,10 @@ impl<I: Serialize> AntColonyScheduler<I> {
             inputs: Vec::new(),
             priors: Priors::default(),
             round: None,
-            board: None,
-            memory: None,
+            region_table: None,
+            shared_pheromones: None,
             must_add_existing: true,
-            must_recall: false,
+            must_restore: false,
         }
     }
 }
@@ -102,27 +102,27 @@ impl<I> AntColonyScheduler<I> {
         Self { length, ..self }
     }
 
-    /// Makes each forked copy call [`Self::recall`] before its first pick.
-    pub(crate) fn recalling(self) -> Self {
-        Self { must_recall: true, ..self }
+    /// Makes each forked copy call [`Self::restore_pheromones`] before its first pick.
+    pub(crate) fn restoring_after_fork(self) -> Self {
+        Self { must_restore: true, ..self }
     }
 
-    /// Rewards inputs for the regions that, according to `board`, no other worker is fuzzing.
+    /// Rewards inputs for the regions that, according to `region_table`, no other worker is fuzzing.
     #[doc(hidden)]
-    pub fn with_board(self, board: RegionBoard) -> Self {
-        Self { board: Some(board), ..self }
+    pub fn with_region_table(self, region_table: RegionTable) -> Self {
+        Self { region_table: Some(region_table), ..self }
     }
 
     /// Keeps a copy of each pheromone in the shared `memory`, under the input's serial number.
     #[doc(hidden)]
-    pub fn with_memory(self, memory: SharedCells) -> Self {
-        Self { memory: Some(memory), ..self }
+    pub fn with_shared_pheromones(self, memory: SharedCells) -> Self {
+        Self { shared_pheromones: Some(memory), ..self }
     }
 
     /// Reads the pheromones that a forked copy of this scheduler has left in shared memory.
     #[doc(hidden)]
-    pub fn recall(&mut self) {
-        let Some(memory) = &self.memory else { return };
+    pub fn restore_pheromones(&mut self) {
+        let Some(memory) = &self.shared_pheromones else { return };
         for (input, info) in self.inputs.iter_mut().enumerate() {
             let pheromone = info.serial.map_or(0.0, |serial| memory.get_float(serial as usize));
             if pheromone != 0.0 && pheromone != self.colony.pheromone(input) {
@@ -140,7 +140,7 @@ impl<I> AntColonyScheduler<I> {
 
     /// Saves `pheromone` so that it survives a crash: in shared memory if possible, or else in the test case.
     fn save_pheromone(&self, corpus: &impl Corpus<I>, id: CorpusId, pheromone: f64) {
-        match (&self.memory, self.inputs[id.0].serial) {
+        match (&self.shared_pheromones, self.inputs[id.0].serial) {
             (Some(memory), Some(serial)) => memory.set_float(serial as usize, pheromone),
             _ => corpus
                 .get(id)
@@ -151,15 +151,17 @@ impl<I> AntColonyScheduler<I> {
 
     /// RC in Eq. 11: the number of the input's regions that no other worker is fuzzing.
     fn own_regions(&self, testcase: &Testcase<I>) -> usize {
-        testcase.metadata_map().get::<Regions>().map_or(0, |Regions(regions)| match &self.board {
-            Some(board) => board.count_own(regions),
+        testcase.metadata_map().get::<Regions>().map_or(0, |Regions(regions)| match &self.region_table {
+            Some(region_table) => region_table.count_own(regions),
             None => regions.iter().count(),
         })
     }
 
     fn post_regions(&self, testcase: &Testcase<I>) {
-        if let (Some(board), Some(Regions(regions))) = (&self.board, testcase.metadata_map().get()) {
-            board.post(regions);
+        if let (Some(region_table), Some(Regions(regions))) =
+            (&self.region_table, testcase.metadata_map().get())
+        {
+            region_table.post(regions);
         }
     }
 
@@ -292,8 +294,8 @@ impl<I, S: HasCorpus<I> + HasRand> Scheduler<I, S> for AntColonyScheduler<I> {
 
     fn next(&mut self, state: &mut S) -> Result<CorpusId, Error> {
         self.add_existing_inputs(state.corpus(), None)?;
-        if std::mem::take(&mut self.must_recall) {
-            self.recall();
+        if std::mem::take(&mut self.must_restore) {
+            self.restore_pheromones();
         }
         self.credit(state)?;
         let mut rand = StdRand::with_seed(state.rand_mut().next());

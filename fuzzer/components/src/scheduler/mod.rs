@@ -22,11 +22,11 @@
 
 mod ant_colony;
 #[doc(hidden)]
-pub mod board;
-#[doc(hidden)]
 pub mod credit;
 mod frequency;
 mod priors;
+#[doc(hidden)]
+pub mod region_table;
 
 pub use ant_colony::AntColonyScheduler;
 pub use kraken_policy::colony::Rule;

@@ -57,8 +57,8 @@ impl<I: Input + HasLen> Worker<I> {
     pub fn scheduler(&self) -> Result<AntColonyScheduler<I>, Error> {
         let scheduler = AntColonyScheduler::new(Rule::Tuned)
             .with_length(I::len)
-            .with_board(self.connection.region_board());
-        Ok(scheduler.with_memory(SharedCells::new(MAX_NEW_INPUTS)?).recalling())
+            .with_region_table(self.connection.region_table());
+        Ok(scheduler.with_shared_pheromones(SharedCells::new(MAX_NEW_INPUTS)?).restoring_after_fork())
     }
 
     /// Creates an in-process executor that calls `harness`. The `observers` must include an [`EdgeObserver`].

@@ -38,7 +38,7 @@ use super::shm::worker::{WorkerCommand, WorkerShm};
 use super::supervisor::reason_of;
 use crate::coverage::ids::IdSet;
 use crate::limits::{MAX_INPUT_LEN, MAX_WORKERS};
-use crate::scheduler::board::RegionBoard;
+use crate::scheduler::region_table::RegionTable;
 
 /// The size of the broadcast, which must hold every input of one run, with its features.
 const BROADCAST_LEN: usize = 64 << 30;
@@ -207,8 +207,8 @@ impl<I: Input + HasLen> Launcher<I> {
         }
         if now - self.epoch_start >= EPOCH {
             self.epoch_start = now;
-            self.board().age();
-            self.board().post(&self.foreign_regions);
+            self.region_table().age();
+            self.region_table().post(&self.foreign_regions);
             if !self.campaign_shm.has_imports() && std::mem::take(&mut self.has_queued_imports) {
                 self.campaign_shm.release_import_queue();
             }
@@ -231,14 +231,14 @@ impl<I: Input + HasLen> Launcher<I> {
 
     /// Opens the table of the regions that each worker is fuzzing. All other machines together count as one
     /// more worker there, and this is that worker's view.
-    fn board(&self) -> RegionBoard {
-        self.campaign_shm.region_board(MAX_WORKERS)
+    fn region_table(&self) -> RegionTable {
+        self.campaign_shm.region_table(MAX_WORKERS)
     }
 
     /// Returns the regions, numbered below `regions`, that a worker has fuzzed in the last `time`. They are
     /// sorted.
     pub fn busy_regions(&self, regions: usize, time: Duration) -> Vec<u32> {
-        self.board().posted_by_others(regions, time.div_duration_f32(EPOCH) as u32).collect()
+        self.region_table().posted_by_others(regions, time.div_duration_f32(EPOCH) as u32).collect()
     }
 
     /// Sets the regions that other machines are fuzzing, so that the workers here avoid them. They must be

@@ -15,15 +15,15 @@ use kraken_os::shm::{PAGE, Segment, SharedCells, Zeroable, futex, new_file};
 use super::import_queue::ImportQueue;
 use crate::coverage::stability::Stability;
 use crate::limits::{MAX_EDGES, MAX_NEW_INPUTS};
-use crate::scheduler::board::RegionBoard;
+use crate::scheduler::region_table::RegionTable;
 
 /// The most coverage maps that can be added after the start, by libraries that the target loads late.
 const LATE_MAPS: usize = 4096;
 // These are the offsets of the parts that follow the header.
 const CLAIMS: usize = PAGE;
 const STABILITY: usize = CLAIMS + 4 * MAX_NEW_INPUTS;
-const BOARD: usize = STABILITY + (4 * Stability::CELLS).next_multiple_of(PAGE);
-const END: usize = BOARD + 4 * RegionBoard::cells_for(MAX_EDGES);
+const REGION_TABLE: usize = STABILITY + (4 * Stability::CELLS).next_multiple_of(PAGE);
+const END: usize = REGION_TABLE + 4 * RegionTable::cells_for(MAX_EDGES);
 const IMPORT_QUEUE: Range<usize> = END.next_multiple_of(PAGE)..END.next_multiple_of(PAGE) + ImportQueue::LEN;
 
 #[repr(C)]
@@ -120,11 +120,11 @@ impl CampaignShm {
     }
 
     pub(crate) fn stability(&self) -> Stability {
-        Stability::new(SharedCells::on(self.0.part(STABILITY..BOARD)))
+        Stability::new(SharedCells::on(self.0.part(STABILITY..REGION_TABLE)))
     }
 
-    pub(crate) fn region_board(&self, worker: usize) -> RegionBoard {
-        RegionBoard::new(SharedCells::on(self.0.part(BOARD..END)), worker)
+    pub(crate) fn region_table(&self, worker: usize) -> RegionTable {
+        RegionTable::new(SharedCells::on(self.0.part(REGION_TABLE..END)), worker)
     }
 
     /// Returns the first number of the late map that has this `key` and `len`, counted from 0 among the late

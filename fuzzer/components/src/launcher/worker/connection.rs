@@ -18,7 +18,7 @@ use crate::coverage::stability::Stability;
 use crate::launcher::llmp::channel;
 use crate::launcher::shm::campaign::{CampaignShm, MapKind};
 use crate::launcher::shm::worker::{Phase, WorkerCommand, WorkerShm, bump};
-use crate::scheduler::board::RegionBoard;
+use crate::scheduler::region_table::RegionTable;
 
 /// The environment variable that makes a process a worker. It holds the worker's number and four descriptors:
 /// those of the campaign's shared memory, the broadcast, the configuration and the worker's own shared
@@ -124,8 +124,8 @@ impl ManagerConnection {
     }
 
     /// This worker's view of the table of the regions that each worker is fuzzing.
-    pub fn region_board(&self) -> RegionBoard {
-        self.campaign_shm.region_board(self.index)
+    pub fn region_table(&self) -> RegionTable {
+        self.campaign_shm.region_table(self.index)
     }
 
     /// The shared cells in which a [`Budget`](crate::stages::Budget) records which stages have processed each

@@ -19,12 +19,12 @@ const RECENT_EPOCHS: u32 = 3;
 /// Cell 0 holds the current epoch. Each region then has two cells, for the stamps of two different workers.
 /// Two are enough to tell any worker whether another one was there, however many workers there are.
 #[derive(Debug, Clone)]
-pub struct RegionBoard {
+pub struct RegionTable {
     cells: SharedCells,
     worker: u32,
 }
 
-impl RegionBoard {
+impl RegionTable {
     /// The number of cells in a table for this many `regions`.
     pub const fn cells_for(regions: usize) -> usize {
         1 + 2 * regions
@@ -107,8 +107,8 @@ mod tests {
 
     #[test]
     fn a_region_is_ours_until_another_posts_it_and_again_after_that_expires() {
-        let cells = SharedCells::new(RegionBoard::cells_for(4)).unwrap();
-        let [us, other, third] = [0, 1, 2].map(|worker| RegionBoard::new(cells.clone(), worker));
+        let cells = SharedCells::new(RegionTable::cells_for(4)).unwrap();
+        let [us, other, third] = [0, 1, 2].map(|worker| RegionTable::new(cells.clone(), worker));
         let all = IdSet::from_iter(0..4);
         us.post(&all);
         assert_eq!((us.count_own(&all), other.count_own(&all)), (4, 0));
@@ -124,9 +124,9 @@ mod tests {
 
     #[test]
     fn regions_from_other_machines_count_as_another_workers_and_are_not_passed_back() {
-        let cells = SharedCells::new(RegionBoard::cells_for(4)).unwrap();
+        let cells = SharedCells::new(RegionTable::cells_for(4)).unwrap();
         let [us, fleet] =
-            [0, crate::limits::MAX_WORKERS].map(|worker| RegionBoard::new(cells.clone(), worker));
+            [0, crate::limits::MAX_WORKERS].map(|worker| RegionTable::new(cells.clone(), worker));
         us.post(&IdSet::from_iter([0, 1]));
         fleet.age();
         fleet.post(&IdSet::from_iter([1, 2]));

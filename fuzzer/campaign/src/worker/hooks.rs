@@ -48,7 +48,7 @@ impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
     /// Every seed has failed or was rejected, and mutation must start from something, so this adds random bytes.
     fn on_empty_corpus(&mut self, Parts { fuzzer, state, .. }: &mut Parts) -> Result<(), Error> {
         // If these bytes fail too, the next fuzz process tries another length.
-        let len = (1 + (self.connection.life() as usize + 7) % 64).min(self.config.max_len);
+        let len = (1 + (self.connection.process_number() as usize + 7) % 64).min(self.config.max_len);
         let noise = std::iter::repeat_with(|| state.rand_mut().next().to_le_bytes()).flatten();
         let mut testcase = Testcase::new(noise.take(len).collect::<Vec<u8>>().into());
         testcase.add_metadata(Coverage::default());

@@ -128,11 +128,11 @@ impl<I: Input + HasLen> MessageHandler for GlobalCoverage<I> {
     fn after_event(&mut self, client: ClientId) {
         if let Some(shm) = self.clients.get(&client) {
             let header = shm.header();
-            header.inputs_judged.fetch_add(1, Release);
+            header.inputs_handled.fetch_add(1, Release);
             // Only a supervisor that is about to fork waits for this counter, and it has no fuzz process
             // then.
             if header.pid.load(Relaxed) == 0 {
-                futex::wake(&header.inputs_judged);
+                futex::wake(&header.inputs_handled);
             }
         }
     }

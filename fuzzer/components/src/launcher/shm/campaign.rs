@@ -33,7 +33,7 @@ struct Header {
     /// The index of the next seed that no worker has taken.
     next_seed: AtomicU64,
     /// The number for the next fuzz process that any supervisor forks.
-    next_life: AtomicU64,
+    next_process_number: AtomicU64,
     /// The number of bytes ever written to the import queue.
     imports_written: AtomicU64,
     /// The number of bytes ever taken from the import queue.
@@ -90,7 +90,7 @@ impl CampaignShm {
     }
 
     /// Clears everything that the target may have written over. At worst, some work is then done twice.
-    pub(crate) fn wipe(&self) {
+    pub(crate) fn clear_unguarded(&self) {
         self.0.clone().release(CLAIMS..END);
     }
 
@@ -156,8 +156,8 @@ impl CampaignShm {
         self.header().next_seed.fetch_add(1, Relaxed)
     }
 
-    pub(crate) fn next_life(&self) -> u64 {
-        self.header().next_life.fetch_add(1, Relaxed)
+    pub(crate) fn next_process_number(&self) -> u64 {
+        self.header().next_process_number.fetch_add(1, Relaxed)
     }
 
     pub(crate) fn declare_seeded(&self) {

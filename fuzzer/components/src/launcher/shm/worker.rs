@@ -79,9 +79,9 @@ pub(crate) struct Header {
     /// The count of executions at which that batch is used up.
     pub batch_end: AtomicU64,
     /// The count of executions when the current fuzz process was forked.
-    pub born_at: AtomicU64,
+    pub executions_at_fork: AtomicU64,
     /// The number of the current fuzz process among all those of the campaign.
-    pub life: AtomicU64,
+    pub process_number: AtomicU64,
     /// How often the fuzz process has been restarted after a failure.
     pub restarts: AtomicU64,
     /// How often the supervisor has sampled the phase of a running fuzz process.
@@ -97,7 +97,7 @@ pub(crate) struct Header {
     /// The number of inputs that the worker has sent to the manager.
     pub inputs_sent: AtomicU32,
     /// The number of those inputs that the manager has broadcast or dropped.
-    pub inputs_judged: AtomicU32,
+    pub inputs_handled: AtomicU32,
 }
 
 /// The counters that the fuzz process updates all the time. The target can write over them, so they lie
@@ -162,7 +162,7 @@ impl WorkerShm {
     pub(crate) fn create() -> io::Result<(Self, File)> {
         let file = new_file(END)?;
         let shm = Self::open(&file)?;
-        shm.reseal(0);
+        shm.reset_counters(0);
         Ok((shm, file))
     }
 
@@ -271,7 +271,7 @@ impl WorkerShm {
     }
 
     /// Sets the count of executions, zeroes the other counters, and writes the canaries.
-    pub(crate) fn reseal(&self, executions: u64) {
+    pub(crate) fn reset_counters(&self, executions: u64) {
         let counters = self.counters();
         self.counters.view::<AtomicU64>().iter().for_each(|word| word.store(0, Relaxed));
         counters.executions.store(executions, Relaxed);
@@ -293,7 +293,7 @@ impl WorkerShm {
     /// Describes a failure of the latest input, without the process's output. If the counters have been
     /// overwritten, it is not certain which input that was, and the failure is marked as doubtful.
     pub(crate) fn failure(&self, cause: Cause) -> Failure {
-        let first = self.header().born_at.load(Relaxed).saturating_add(1);
+        let first = self.header().executions_at_fork.load(Relaxed).saturating_add(1);
         let earlier = self.recent_inputs.inputs_of(first..self.executions());
         let is_doubtful = cause.may_be_external() || !self.is_intact();
         Failure { cause, input: self.input(), earlier, output: Vec::new(), is_doubtful }

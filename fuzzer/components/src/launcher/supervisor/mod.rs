@@ -100,8 +100,8 @@ impl<'a> Supervisor<'a> {
         const TRIES: usize = 100;
         let (shm, header) = (&self.connection.shm, self.connection.shm.header());
         shm.enter(Phase::Starting);
-        header.born_at.store(shm.executions(), Relaxed);
-        header.life.store(self.connection.campaign_shm.next_life(), Relaxed);
+        header.executions_at_fork.store(shm.executions(), Relaxed);
+        header.process_number.store(self.connection.campaign_shm.next_process_number(), Relaxed);
         header.needs_restart.store(0, Relaxed);
         // SAFETY: the supervisor has one thread, so the child finds no lock held.
         let fork = || unsafe { self.watchdog.tree.fork() };
@@ -151,8 +151,8 @@ impl<'a> Supervisor<'a> {
         };
         let failure = Failure { output: self.watchdog.output.tail(), ..failure };
         if is_overwritten {
-            shm.reseal(shm.executions());
-            self.connection.campaign_shm.wipe();
+            shm.reset_counters(shm.executions());
+            self.connection.campaign_shm.clear_unguarded();
         }
         if events.report_failure(&failure).is_err() {
             return Ok(Break(self.leave_failure_to_manager()));

@@ -147,7 +147,7 @@ impl Watchdog<'_> {
             }
             self.output.shed();
             // A target may be worn from its start, and must still get somewhere.
-            if shm.executions() > shm.header().born_at.load(Relaxed) && is_running_out(runner) {
+            if shm.executions() > shm.header().executions_at_fork.load(Relaxed) && is_running_out(runner) {
                 shm.header().needs_restart.store(1, Relaxed);
             }
             let corpus = if runner == life { shm.read(|counters| &counters.corpus_bytes) } else { 0 };

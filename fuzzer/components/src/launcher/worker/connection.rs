@@ -194,8 +194,8 @@ impl ManagerConnection {
     }
 
     /// The number of this fuzz process. No other fuzz process in the campaign has the same.
-    pub fn life(&self) -> u64 {
-        self.shm.header().life.load(Relaxed)
+    pub fn process_number(&self) -> u64 {
+        self.shm.header().process_number.load(Relaxed)
     }
 
     /// Reports that the target has survived its initialisation.
@@ -284,7 +284,7 @@ impl ManagerConnection {
     #[cold]
     fn report_overwritten(&mut self, execution: u64, input: &[u8]) -> ! {
         self.shm.recent_inputs.record(execution, input);
-        self.shm.reseal(execution);
+        self.shm.reset_counters(execution);
         self.shm.enter(Phase::Overwritten);
         exit(1)
     }

@@ -139,11 +139,11 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         const MAX_WAITS: usize = 100;
         let header = self.connection.shm.header();
         for _ in 0..MAX_WAITS {
-            let judged = header.inputs_judged.load(Acquire);
+            let judged = header.inputs_handled.load(Acquire);
             if judged >= header.inputs_sent.load(Relaxed) || is_in_vain() {
                 return;
             }
-            futex::wait(&header.inputs_judged, judged, Duration::from_millis(100));
+            futex::wait(&header.inputs_handled, judged, Duration::from_millis(100));
         }
     }
 

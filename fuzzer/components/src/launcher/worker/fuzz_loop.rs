@@ -113,7 +113,7 @@ impl<H, Z, ST, E, S> FuzzLoop<H, Z, ST, E, S> {
         parts.state.rand_mut().set_seed(generic_hash_std(&(
             *random_seed,
             connection.index(),
-            connection.life(),
+            connection.process_number(),
         )));
         let evaluate = |parts: &mut FuzzerParts<Z, E, S>, events: &mut WorkerEvents<I, S>, input: I| {
             events.import(&mut parts.fuzzer, &mut parts.state)?;

@@ -126,7 +126,7 @@ impl WorkerProcess {
 
     fn give(&mut self, order: WorkerCommand) {
         (self.order, self.ordered) = (order, Instant::now());
-        self.shm.give(order);
+        self.shm.set_command(order);
     }
 
     pub(super) fn is_fuzzing(&self) -> bool {

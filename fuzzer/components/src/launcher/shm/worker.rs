@@ -59,9 +59,9 @@ pub(crate) enum Phase {
     /// The fuzz process has stopped because it was told to.
     Finished,
     /// The fuzz process has stopped because of an error in the fuzzer itself, which ends the campaign.
-    Broken,
+    FatalError,
     /// The worker has stopped because of a problem that a new worker may not have.
-    Stuck,
+    GaveUp,
     /// The fuzz process has stopped because the target wrote over the [`LiveCounters`].
     Overwritten,
 }
@@ -71,7 +71,7 @@ pub(crate) enum Phase {
 #[repr(C)]
 pub(crate) struct Header {
     /// The manager's latest [`WorkerCommand`].
-    order: AtomicU32,
+    command: AtomicU32,
     /// The id of the fuzz process, or 0 while there is none.
     pub pid: AtomicU32,
     /// The worker's count of executions when it reserved its current batch of them.
@@ -217,26 +217,36 @@ impl WorkerShm {
     }
 
     #[inline]
-    pub(crate) fn order(&self) -> WorkerCommand {
-        let orders = [WorkerCommand::Run, WorkerCommand::Park, WorkerCommand::Stop];
-        orders.get(self.header().order.load(Relaxed) as usize).copied().unwrap_or(WorkerCommand::Abort)
+    pub(crate) fn command(&self) -> WorkerCommand {
+        let commands = [WorkerCommand::Run, WorkerCommand::Park, WorkerCommand::Stop];
+        commands.get(self.header().command.load(Relaxed) as usize).copied().unwrap_or(WorkerCommand::Abort)
     }
 
-    pub(crate) fn give(&self, order: WorkerCommand) {
-        self.header().order.store(order as u32, Relaxed);
-        futex::wake(&self.header().order);
+    pub(crate) fn set_command(&self, command: WorkerCommand) {
+        self.header().command.store(command as u32, Relaxed);
+        futex::wake(&self.header().command);
     }
 
-    /// Sleeps while the manager's command is `order`, for at most `timeout`.
-    pub(crate) fn sleep_under(&self, order: WorkerCommand, timeout: Duration) {
-        futex::wait(&self.header().order, order as u32, timeout);
+    /// Sleeps while the manager's command is `command`, for at most `timeout`.
+    pub(crate) fn sleep_while(&self, command: WorkerCommand, timeout: Duration) {
+        futex::wait(&self.header().command, command as u32, timeout);
     }
 
     /// Returns the count of executions and the phase, or `None` if the target has written over the counters.
     fn executions_and_phase(&self) -> Option<(u64, Phase)> {
         use Phase::*;
-        let phases =
-            [Starting, Between, Executing, Checking, Waiting, Sending, Finished, Broken, Stuck, Overwritten];
+        let phases = [
+            Starting,
+            Between,
+            Executing,
+            Checking,
+            Waiting,
+            Sending,
+            Finished,
+            FatalError,
+            GaveUp,
+            Overwritten,
+        ];
         let header = self.header();
         let counters = self.counters();
         // The worker may raise these three counts meanwhile. Read from least to greatest, they still come out

@@ -55,7 +55,7 @@ pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
     let mut supervisor =
         Supervisor::new(&connection, supervision).unwrap_or_else(|error| exit(complain(&error.into())));
     let mut lives = || {
-        while matches!(connection.shm.order(), WorkerCommand::Run | WorkerCommand::Park)
+        while matches!(connection.shm.command(), WorkerCommand::Run | WorkerCommand::Park)
             && !supervisor.watchdog.is_abandoned()
         {
             catch_up(&mut fuzzer, &mut events)?;
@@ -133,8 +133,8 @@ impl<'a> Supervisor<'a> {
         let is_overwritten = !shm.is_intact() || shm.phase() == Phase::Overwritten;
         let failure = match (ending, shm.phase()) {
             (Ending::Abandoned, _) => return Ok(Break(0)),
-            (_, Phase::Broken) => return Ok(Break(FATAL)),
-            (_, Phase::Stuck) => return Ok(Break(FAILED_START)),
+            (_, Phase::FatalError) => return Ok(Break(FATAL)),
+            (_, Phase::GaveUp) => return Ok(Break(FAILED_START)),
             (Ending::Own(Cause::Exit(0)), Phase::Sending) => return Ok(Break(REPLACE_ME)),
             (_, Phase::Sending) => return Ok(Break(self.leave_failure_to_manager())),
             (Ending::Own(cause) | Ending::Forced(Failure { cause, .. }), Phase::Starting) => {
@@ -160,10 +160,10 @@ impl<'a> Supervisor<'a> {
         bump(&shm.header().restarts, 1);
         self.fail_if_always_crashing(failure.cause)?;
         while !self.watchdog.supervision.restarts
-            && shm.order() == WorkerCommand::Run
+            && shm.command() == WorkerCommand::Run
             && !self.watchdog.is_abandoned()
         {
-            shm.sleep_under(WorkerCommand::Run, PAUSE);
+            shm.sleep_while(WorkerCommand::Run, PAUSE);
         }
         Ok(if is_overwritten { Break(REPLACE_ME) } else { Continue(()) })
     }
@@ -213,7 +213,7 @@ fn end_life(connection: &ManagerConnection, result: Result<(), Error>) -> ! {
         Err(_) if connection.shm.phase() == Phase::Sending => {}
         Err(error) => {
             complain(&error);
-            connection.shm.enter(Phase::Broken);
+            connection.shm.enter(Phase::FatalError);
         }
     }
     exit(0)
@@ -222,7 +222,7 @@ fn end_life(connection: &ManagerConnection, result: Result<(), Error>) -> ! {
 /// Ends a worker for a `reason` that is not the target's fault. The campaign ends if others do no better.
 pub fn give_up(connection: &ManagerConnection, reason: &str) -> ! {
     complain(&Error::runtime(reason));
-    connection.shm.enter(Phase::Stuck);
+    connection.shm.enter(Phase::GaveUp);
     exit(0)
 }
 

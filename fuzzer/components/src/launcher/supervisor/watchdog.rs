@@ -120,7 +120,7 @@ pub(super) struct Watchdog<'a> {
 impl Watchdog<'_> {
     /// Whether the manager has gone, or will wait no longer.
     pub(super) fn is_abandoned(&self) -> bool {
-        self.shm.order() == WorkerCommand::Abort || self.tree.is_orphaned()
+        self.shm.command() == WorkerCommand::Abort || self.tree.is_orphaned()
     }
 
     /// Waits for `life` to end, and ends it at a limit.
@@ -141,7 +141,7 @@ impl Watchdog<'_> {
             // A long sleep means that the machine or the campaign was suspended.
             let passed = std::mem::replace(&mut looked, Instant::now()).elapsed().min(2 * interval);
             let (phase, runner) = (shm.phase(), self.supervision.runner(life).unwrap_or(life));
-            if shm.order() == WorkerCommand::Run && phase != Phase::Starting {
+            if shm.command() == WorkerCommand::Run && phase != Phase::Starting {
                 bump(&shm.header().looks, 1);
                 bump(&shm.header().looks_outside, u64::from(phase != Phase::Executing));
             }

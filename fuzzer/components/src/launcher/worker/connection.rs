@@ -170,7 +170,7 @@ impl ManagerConnection {
     /// until none is left. Each input is run once in the campaign, even if it crashes.
     #[inline]
     pub fn run_imports(&self, mut run: impl FnMut(Vec<u8>) -> Result<(), Error>) -> Result<(), Error> {
-        while self.campaign_shm.has_imports() && self.shm.order() == WorkerCommand::Run {
+        while self.campaign_shm.has_imports() && self.shm.command() == WorkerCommand::Run {
             self.check_restart_request()?;
             if let Some((tag, input)) = self.unguarded(|| self.campaign_shm.import_queue().take()) {
                 self.import.set(Some(tag));
@@ -190,7 +190,7 @@ impl ManagerConnection {
     /// Returns the error that ends the campaign because of `reason`. If the worker is parked or stopping, it
     /// may simply not have seen the seeds, so the error then ends only this worker.
     pub(crate) fn fatal_error(&self, reason: &str) -> Error {
-        if self.shm.order() == WorkerCommand::Run { Error::runtime(reason) } else { Error::shutting_down() }
+        if self.shm.command() == WorkerCommand::Run { Error::runtime(reason) } else { Error::shutting_down() }
     }
 
     /// The number of this fuzz process. No other fuzz process in the campaign has the same.
@@ -218,7 +218,7 @@ impl ManagerConnection {
             });
         }
         self.shm.enter(Phase::Waiting);
-        while self.shm.order() == WorkerCommand::Run
+        while self.shm.command() == WorkerCommand::Run
             && !self.campaign_shm.await_seeded(Duration::from_millis(50))
         {}
         self.shm.enter(Phase::Between);
@@ -263,7 +263,8 @@ impl ManagerConnection {
     #[inline]
     pub fn supervised<T>(&mut self, input: &[u8], execute: impl FnOnce() -> T) -> Result<T, Error> {
         let executions = self.shm.counters().executions.load(Relaxed);
-        if self.shm.order() != WorkerCommand::Run || executions >= self.shm.header().batch_end.load(Relaxed) {
+        if self.shm.command() != WorkerCommand::Run || executions >= self.shm.header().batch_end.load(Relaxed)
+        {
             self.reserve_executions()?;
         }
         let execution = executions + 1;
@@ -302,25 +303,25 @@ impl ManagerConnection {
         let executions = self.shm.executions();
         self.shm.enter(Phase::Waiting);
         loop {
-            let order = match self.shm.order() {
+            let command = match self.shm.command() {
                 // An import that this worker has taken must run before it parks, since no other worker would
                 // run it.
                 WorkerCommand::Park if self.import.get().is_some() => WorkerCommand::Run,
-                order => order,
+                command => command,
             };
             let runs = self.unguarded(|| {
                 header.batch_start.store(executions, Release);
                 self.campaign_shm
                     .return_runs(header.batch_end.swap(executions, Release).saturating_sub(executions));
-                let runs = if order == WorkerCommand::Run { self.campaign_shm.take_runs() } else { 0 };
+                let runs = if command == WorkerCommand::Run { self.campaign_shm.take_runs() } else { 0 };
                 header.batch_end.store(executions + runs, Release);
                 runs
             });
-            if order != WorkerCommand::Park {
+            if command != WorkerCommand::Park {
                 self.shm.enter(Phase::Between);
                 return if runs == 0 { Err(Error::shutting_down()) } else { Ok(()) };
             }
-            self.shm.sleep_under(WorkerCommand::Park, Duration::from_secs(60));
+            self.shm.sleep_while(WorkerCommand::Park, Duration::from_secs(60));
         }
     }
 }

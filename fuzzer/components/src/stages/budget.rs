@@ -22,9 +22,12 @@ struct ListedStage {
     share: Share,
 }
 
-/// Shares time among stages by the coverage that each finds, and sees that work which pays only once is done once
-/// for each input. A clone is the same budget.
+/// A stage scheduler: a multi-armed bandit that divides time among stages by the coverage that each finds.
+///
+/// It also records which stages have processed each input, so that none repeats its work. Clones share one
+/// budget.
 #[derive(Debug, Clone)]
+#[doc(alias("bandit", "stage scheduler"))]
 pub struct Budget {
     /// Each stage enters itself here when it is made. Its index is also its index in the statistics.
     stages: Rc<RefCell<Vec<ListedStage>>>,

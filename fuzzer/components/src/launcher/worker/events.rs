@@ -39,6 +39,7 @@ const USER_STATS_INTERVAL: Duration = Duration::from_millis(250);
 /// A new input is sent with its coverage, so the other workers add it without running it. A restart keeps the
 /// position in the channel, and never serialises the state.
 #[derive(Debug)]
+#[doc(alias("EventManager", "LlmpRestartingEventManager"))]
 pub struct WorkerEvents<I, S> {
     llmp: Client<I, S>,
     pub(crate) connection: ManagerConnection,

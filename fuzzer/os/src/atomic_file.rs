@@ -10,10 +10,10 @@ use anyhow::{Context, Result};
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::linkat;
 
-/// Where files are written before they get their names.
+/// Writes each file as a temporary file first, and gives it its name once it is whole.
 #[derive(Debug, Clone)]
 pub struct AtomicWriter {
-    /// A folder on the same file system.
+    /// The folder for the temporary files. It must be on the same file system as the final paths.
     pub folder: PathBuf,
     /// The files' permissions, before the umask.
     pub mode: u32,
@@ -22,23 +22,23 @@ pub struct AtomicWriter {
 impl AtomicWriter {
     /// Writes `content` to `path`, in the place of any file there.
     pub fn write(&self, path: &Path, content: &[u8]) -> Result<()> {
-        let written = self.write_nameless(path, content).or_else(|_| self.write_named(path, content));
+        let written = self.write_through_unnamed_file(path, content).or_else(|_| self.write_through_named_file(path, content));
         written.with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// A kill leaves nothing of such a draft, but not every file system has them.
-    fn write_nameless(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+    /// Uses `O_TMPFILE`, which leaves nothing behind if this process is killed. Not every file system supports it.
+    fn write_through_unnamed_file(&self, path: &Path, content: &[u8]) -> io::Result<()> {
         let mut file =
             File::options().write(true).mode(self.mode).custom_flags(libc::O_TMPFILE).open(&self.folder)?;
         file.write_all(content)?;
-        let own = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let descriptor_path = format!("/proc/self/fd/{}", file.as_raw_fd());
         let link =
-            |name: &Path| Ok(linkat(AT_FDCWD, Path::new(&own), AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?);
+            |name: &Path| Ok(linkat(AT_FDCWD, Path::new(&descriptor_path), AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?);
         // Only a rename can replace a file.
         link(path).or_else(|_| Ok(tempfile::Builder::new().make_in(&self.folder, link)?.persist(path)?))
     }
 
-    fn write_named(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+    fn write_through_named_file(&self, path: &Path, content: &[u8]) -> io::Result<()> {
         let permissions = Permissions::from_mode(self.mode);
         let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(&self.folder)?;
         file.as_file_mut().write_all(content)?;

@@ -1,6 +1,6 @@
 //! A clock that is cheap enough to read around every execution.
 
-/// A count that rises one to four times a nanosecond. Only ratios of its differences mean anything.
+/// Returns a count that rises one to four times a nanosecond. Only ratios of its differences mean anything.
 #[inline]
 pub fn ticks() -> u64 {
     #[cfg(target_arch = "x86_64")]

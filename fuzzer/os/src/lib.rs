@@ -2,10 +2,15 @@
 //!
 //! This crate is a part of Kraken's implementation. It has no stable API, and may change in any release.
 
+#![deny(unsafe_code)]
+
 pub mod atomic_file;
+#[allow(unsafe_code)]
 pub mod clock;
+#[allow(unsafe_code)]
 pub mod environment;
 pub mod process;
 pub mod shm;
 pub mod signals;
 pub mod text;
+pub mod watch;

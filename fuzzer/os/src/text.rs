@@ -3,29 +3,29 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-/// Whether `c` is a control character, or changes the direction of the text around it.
+/// Returns whether `c` is a control character, or changes the direction of the text around it.
 pub fn is_active(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-fn spelled_out(text: &str, kept: &[char]) -> String {
-    let spell = |c: char| {
+fn escape_controls(text: &str, kept: &[char]) -> String {
+    let escape = |c: char| {
         if is_active(c) && !kept.contains(&c) { c.escape_default().to_string() } else { c.to_string() }
     };
-    text.chars().map(spell).collect()
+    text.chars().map(escape).collect()
 }
 
-/// `text` with its control characters spelled out, except for line breaks and tabs.
+/// Returns `text` with its control characters escaped, except for line breaks and tabs.
 pub fn printable(text: &str) -> String {
-    spelled_out(text, &['\n', '\t'])
+    escape_controls(text, &['\n', '\t'])
 }
 
-/// `text` with all its control characters spelled out.
+/// Returns `text` with all its control characters escaped.
 pub fn one_line(text: &str) -> String {
-    spelled_out(text, &[])
+    escape_controls(text, &[])
 }
 
-/// `path` as one word for a POSIX shell. It holds no control character.
+/// Quotes `path` as one word for a POSIX shell. The result holds no control character.
 pub fn shell_word(path: &Path) -> String {
     let bytes = path.as_os_str().as_bytes();
     let bytes = [if bytes.starts_with(b"-") { &b"./"[..] } else { b"" }, bytes].concat();
@@ -34,10 +34,10 @@ pub fn shell_word(path: &Path) -> String {
         Ok(text) if text.chars().all(is_plain) => text.into(),
         Ok(text) if !text.contains(is_active) => format!("'{}'", text.replace('\'', r"'\''")),
         _ => {
-            let spell = |&byte: &u8| {
+            let escape = |&byte: &u8| {
                 if is_plain(byte.into()) { char::from(byte).into() } else { format!("\\{byte:03o}") }
             };
-            format!("$'{}'", bytes.iter().map(spell).collect::<String>())
+            format!("$'{}'", bytes.iter().map(escape).collect::<String>())
         }
     }
 }

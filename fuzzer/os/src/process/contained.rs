@@ -1,4 +1,4 @@
-//! Runs a command once, below a process that clears up after it.
+//! Runs a command once, below processes that clean up after it.
 
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsRawFd, RawFd};
@@ -11,53 +11,58 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid, setpgid};
 
-use super::exit;
-use super::tree::{ProcessTree, State, bind_to, state_of};
+use super::current::exit;
+use super::tree::{ChildState, ProcessTree, bind_to, state_of};
 
-/// A running command below a *keeper*, which ends all that it has started: when it ends, when this is dropped, or
-/// when this process is killed. Between the two is a process that takes the signals for the command's parent.
+/// A running command that cannot leave any process behind.
+///
+/// The command runs below a *reaper*, a process that kills all that the command has started. The reaper does so when
+/// the command ends, when this value is dropped, or when this process is killed. There are two reapers, one below the
+/// other, so that one remains if the command kills its parent.
 #[derive(Debug)]
 pub struct ContainedProcess {
-    keeper: Child,
+    outer_reaper: Child,
     process: Pid,
-    /// The command's number, negated, and then its status.
-    notes: PipeReader,
+    /// The pipe carries two numbers: the command's negated process id, and then its wait status.
+    pipe: PipeReader,
     status: Option<ExitStatus>,
 }
 
 impl ContainedProcess {
-    /// Starts `command`. Should this process be killed, the keeper removes the folder `scratch`.
+    /// Starts `command`. If this process is killed, the reaper removes the folder `scratch`.
     pub fn spawn(mut command: Command, scratch: Option<&Path>) -> io::Result<Self> {
-        let ((mut notes, pen), owner, scratch) = (io::pipe()?, getpid(), scratch.map(PathBuf::from));
-        let descriptor = pen.as_raw_fd();
+        let (mut pipe, writer) = io::pipe()?;
+        let writer_descriptor = writer.as_raw_fd();
+        let owner = getpid();
+        let scratch = scratch.map(PathBuf::from);
         // SAFETY: beside system calls the closure needs only `malloc`, which the C library and the
         // sanitizers keep usable across a fork.
         unsafe {
             command.process_group(0).pre_exec(move || {
                 bind_to(owner)?;
+                // Each pass leaves a reaper behind, and goes on in its child.
                 for scratch in [scratch.as_deref(), None] {
-                    let tree = ProcessTree::found()?;
+                    let tree = ProcessTree::become_root()?;
                     if let Some(child) = tree.fork()? {
-                        keep(tree, child, descriptor, scratch);
+                        run_reaper(tree, child, writer_descriptor, scratch);
                     }
                     setpgid(getpid(), getpid())?;
                 }
-                note(descriptor, -getpid().as_raw());
+                write_number(writer_descriptor, -getpid().as_raw());
                 Ok(())
             })
         };
-        let mut keeper = command.spawn()?;
-        drop(pen);
-        let Ok(negated @ ..0) = read_note(&mut notes) else {
-            return Err(io::Error::other(format!("it was ended as it started ({})", keeper.wait()?)));
+        let mut outer_reaper = command.spawn()?;
+        drop(writer);
+        let Ok(negated @ ..0) = read_number(&mut pipe) else {
+            return Err(io::Error::other(format!("it was ended as it started ({})", outer_reaper.wait()?)));
         };
-        let process = Pid::from_raw(-negated);
-        Ok(Self { keeper, process, notes, status: None })
+        Ok(Self { outer_reaper, process: Pid::from_raw(-negated), pipe, status: None })
     }
 
-    /// The command's process id.
-    pub fn id(&self) -> u32 {
-        self.process.as_raw() as u32
+    /// Returns the command's process id.
+    pub fn id(&self) -> Pid {
+        self.process
     }
 
     /// Signals the command, if it is still running.
@@ -67,17 +72,18 @@ impl ContainedProcess {
         }
     }
 
-    /// The command's status, once it has ended with all that it started.
+    /// Returns the command's status, once it and all that it has started have ended.
     pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
-        if self.status.is_none() {
-            let own = self.keeper.try_wait()?;
-            self.status = own.map(|own| read_note(&mut self.notes).map_or(own, ExitStatus::from_raw));
+        if self.status.is_none()
+            && let Some(reaper_status) = self.outer_reaper.try_wait()?
+        {
+            self.status = Some(read_number(&mut self.pipe).map_or(reaper_status, ExitStatus::from_raw));
         }
         Ok(self.status)
     }
 
-    /// Kills the command if need be, and waits for its status.
-    pub fn end(&mut self) -> io::Result<ExitStatus> {
+    /// Kills the command if it is still running, and waits for its status.
+    pub fn kill_and_wait(&mut self) -> io::Result<ExitStatus> {
         self.signal(Signal::SIGKILL);
         loop {
             match self.try_wait()? {
@@ -90,44 +96,46 @@ impl ContainedProcess {
 
 impl Drop for ContainedProcess {
     fn drop(&mut self) {
-        _ = self.end();
+        _ = self.kill_and_wait();
     }
 }
 
-fn read_note(notes: &mut PipeReader) -> io::Result<i32> {
+fn read_number(pipe: &mut PipeReader) -> io::Result<i32> {
     let mut bytes = [0; 4];
-    notes.read_exact(&mut bytes).map(|()| i32::from_ne_bytes(bytes))
+    pipe.read_exact(&mut bytes).map(|()| i32::from_ne_bytes(bytes))
 }
 
-fn note(pen: RawFd, number: i32) {
-    // SAFETY: the number has that many bytes. The plain system call keeps a sanitizer from judging them.
-    unsafe { libc::syscall(libc::SYS_write, pen, &raw const number, size_of::<i32>()) };
+fn write_number(pipe: RawFd, number: i32) {
+    // SAFETY: the number has that many bytes. The plain system call keeps a sanitizer from checking them.
+    unsafe { libc::syscall(libc::SYS_write, pipe, &raw const number, size_of::<i32>()) };
 }
 
-/// Both generations do this. The first status to be noted is the command's, unless its parent was killed.
-fn keep(mut tree: ProcessTree, child: Pid, pen: RawFd, scratch: Option<&Path>) -> ! {
-    close_all_but(pen);
+/// Waits for `child`, writes its status to `pipe`, and kills all that is left.
+///
+/// Both reapers run this. So the first status in the pipe is the command's, unless the inner reaper was killed.
+fn run_reaper(mut tree: ProcessTree, child: Pid, pipe: RawFd, scratch: Option<&Path>) -> ! {
+    // A reaper never calls exec, so it would hold its owner's locks, and the pipe that `Command::spawn` waits on.
+    close_all_but(pipe);
     while !tree.is_orphaned() {
         if let Some(status) = tree.await_exit(child, Duration::from_secs(1)) {
-            note(pen, status.into_raw());
+            write_number(pipe, status.into_raw());
             break;
         }
-        if state_of(child) == State::Stopped {
+        if state_of(child) == ChildState::Stopped {
             _ = kill(child, Signal::SIGCONT);
         }
     }
-    tree.dissolve();
+    tree.kill_all_descendants();
     if let Some(scratch) = scratch.filter(|_| tree.is_orphaned()) {
         _ = std::fs::remove_dir_all(scratch);
     }
     exit(0)
 }
 
-/// The keeper runs no other program, so it would hold its owner's locks, and the pipe that `spawn` waits on.
 fn close_all_but(kept: RawFd) {
-    let most = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft.min(1 << 20) as RawFd);
-    for (first, last) in [(0, kept - 1), (kept + 1, most)] {
-        // SAFETY: this process will not use those descriptors again. The first call is new in Linux 5.9.
+    let highest = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft.min(1 << 20) as RawFd);
+    for (first, last) in [(0, kept - 1), (kept + 1, highest)] {
+        // SAFETY: this process will not use those descriptors again. The first call needs Linux 5.9.
         unsafe {
             if libc::syscall(libc::SYS_close_range, first, last, 0) != 0 {
                 (first..=last).for_each(|descriptor| _ = libc::close(descriptor));

@@ -1,10 +1,14 @@
-//! What `/proc` says about a process. One that has ended uses nothing.
+//! Reads what `/proc` says about a process. A process that has ended is reported as using nothing.
 
 use std::fs;
 use std::str::FromStr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use nix::unistd::Pid;
+use nix::unistd::{Pid, SysconfVar, sysconf};
+
+/// The positions of fields in `stat`, counted from the first after the program's name.
+const STATE_FIELD: usize = 0;
+const PARENT_FIELD: usize = 1;
 
 fn read(process: Pid, file: &str) -> String {
     String::from_utf8_lossy(&fs::read(format!("/proc/{process}/{file}")).unwrap_or_default()).into()
@@ -14,79 +18,92 @@ fn numbers<T: FromStr>(process: Pid, file: &str) -> Vec<T> {
     read(process, file).split_whitespace().map_while(|number| number.parse().ok()).collect()
 }
 
-/// A field of `stat`, counted from the first after the name, which may hold anything.
-fn stat_field<T: FromStr>(process: Pid, field: usize) -> Option<T> {
-    read(process, "stat").rsplit_once(')')?.1.split_whitespace().nth(field)?.parse().ok()
+/// Parses a field of a `stat` file. The program's name comes before the fields, and may hold any character.
+fn stat_field<T: FromStr>(stat: &str, field: usize) -> Option<T> {
+    stat.rsplit_once(')')?.1.split_whitespace().nth(field)?.parse().ok()
 }
 
-/// Whether this process has only one thread.
+/// Returns whether this process has only one thread.
 pub fn is_single_threaded() -> std::io::Result<bool> {
     Ok(fs::read_dir("/proc/self/task")?.count() == 1)
 }
 
-/// Whether a signal or a debugger has stopped it.
+/// Returns whether a signal or a debugger has stopped the process.
 pub fn is_stopped(process: Pid) -> bool {
-    matches!(stat_field(process, 0), Some('T' | 't'))
+    matches!(stat_field(&read(process, "stat"), STATE_FIELD), Some('T' | 't'))
 }
 
-/// Whether its first thread has a CPU, or waits for one.
-pub fn is_busy(process: Pid) -> bool {
-    stat_field(process, 0) == Some('R')
+/// Returns whether the first thread of the process has a CPU, or waits for one.
+pub fn is_runnable(process: Pid) -> bool {
+    stat_field(&read(process, "stat"), STATE_FIELD) == Some('R')
 }
 
+/// Returns the parent of the process.
 pub fn parent_of(process: Pid) -> Option<Pid> {
-    stat_field(process, 1).map(Pid::from_raw)
+    stat_field(&read(process, "stat"), PARENT_FIELD).map(Pid::from_raw)
 }
 
-/// Those of its first thread, which are all that it has adopted too.
+/// Lists the children of the process's first thread. They include all orphans that the process has adopted.
 pub fn children(process: Pid) -> Vec<Pid> {
     numbers(process, &format!("task/{process}/children")).into_iter().map(Pid::from_raw).collect()
 }
 
+/// Counts the open file descriptors of the process.
 pub fn descriptors(process: Pid) -> u64 {
     fs::read_dir(format!("/proc/{process}/fd")).map_or(0, |entries| entries.count() as u64)
 }
 
-/// All the time that it has waited for a CPU.
-pub fn time_queued(process: Pid) -> Duration {
-    Duration::from_nanos(numbers(process, "schedstat").get(1).copied().unwrap_or(0))
+/// What the scheduler has given one thread since the thread started.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ThreadTimes {
+    pub id: Pid,
+    /// Whether it has a CPU, or waits for one.
+    pub is_runnable: bool,
+    /// Its time on a CPU.
+    pub cpu: Duration,
+    /// Its time waiting for a CPU, without a wait that is still going on.
+    pub waited: Duration,
 }
 
-/// Its resident bytes. Shared pages are left out: most are the campaign's, which the target did not ask for.
+/// Lists the threads of the process. The list is empty if the kernel has no `schedstat` files.
+pub(crate) fn threads(process: Pid) -> Vec<ThreadTimes> {
+    let times_of = |entry: fs::DirEntry| {
+        let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+        let [cpu, waited, ..] = numbers(process, &format!("task/{id}/schedstat"))[..] else { return None };
+        Some(ThreadTimes {
+            id,
+            is_runnable: stat_field(&read(process, &format!("task/{id}/stat")), STATE_FIELD) == Some('R'),
+            cpu: Duration::from_nanos(cpu),
+            waited: Duration::from_nanos(waited),
+        })
+    };
+    let Ok(entries) = fs::read_dir(format!("/proc/{process}/task")) else { return Vec::new() };
+    entries.map_while(Result::ok).filter_map(times_of).collect()
+}
+
+/// Returns the resident bytes of the process. Shared pages are left out, since most of them are the campaign's.
 pub fn private_memory(process: Pid) -> u64 {
     let [_, resident, shared, ..] = numbers::<u64>(process, "statm")[..] else { return 0 };
-    // SAFETY: `sysconf` has no preconditions.
-    resident.saturating_sub(shared) * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64
+    let page_size = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096);
+    resident.saturating_sub(shared) * page_size as u64
 }
 
-/// Tells whether the kernel has just killed a process for lack of memory, on the machine or in a cgroup.
-#[derive(Debug)]
-pub struct OomKills {
-    /// The kernel's count at the last two looks. It rises a while before the victim has ended.
-    counts: [u64; 2],
-    looked: Instant,
-}
+#[cfg(test)]
+mod tests {
+    use nix::unistd::{getpid, gettid};
 
-fn oom_kills() -> u64 {
-    let counts = fs::read_to_string("/proc/vmstat").unwrap_or_default();
-    counts.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
-}
+    use super::*;
 
-impl OomKills {
-    /// Counts from now on.
-    pub fn from_now() -> Self {
-        Self { counts: [oom_kills(); 2], looked: Instant::now() }
+    #[test]
+    fn a_name_cannot_forge_the_fields_after_it() {
+        let stat = "7 (a) T 9 (b) R 3 7";
+        assert_eq!(stat_field(stat, STATE_FIELD), Some('R'));
+        assert_eq!(stat_field(stat, PARENT_FIELD), Some(3));
     }
 
-    /// Forgets the kills of more than a few seconds ago. Call it often.
-    pub fn age(&mut self) {
-        if self.looked.elapsed() >= Duration::from_secs(2) {
-            *self = Self { counts: [self.counts[1], oom_kills()], looked: Instant::now() };
-        }
-    }
-
-    /// Whether there has been a kill, which is then forgotten.
-    pub fn take(&mut self) -> bool {
-        std::mem::replace(self, Self::from_now()).counts[0] < self.counts[0]
+    #[test]
+    fn threads_other_than_the_first_are_listed() {
+        let own_times = || threads(getpid()).into_iter().find(|thread| thread.id == gettid());
+        assert!(std::thread::spawn(own_times).join().unwrap().unwrap().is_runnable);
     }
 }

@@ -1,4 +1,4 @@
-//! Asks a process that hangs where it is.
+//! Samples the stack of a hanging process, to show which function holds the loop.
 
 use std::time::{Duration, Instant};
 
@@ -8,23 +8,23 @@ use nix::unistd::Pid;
 use super::{CapturedOutput, procfs};
 
 const SAMPLES: usize = 16;
-/// Between two samples, so that the process gets somewhere else.
+/// The pause between two samples, in which the process gets somewhere else.
 const INTERVAL: Duration = Duration::from_micros(700);
 
-/// Has the process numbered `process` print its stack to `output` several times, within `time`.
+/// Has `process` print its stack to `output` several times, within `time`.
 ///
-/// The signal is one that a process without Kraken's handler ignores. One that sleeps is left alone: it is in one
-/// place, and would wake.
-pub fn sample_stacks(process: u32, output: &CapturedOutput, time: Duration) {
-    let (process, deadline) = (Pid::from_raw(process as i32), Instant::now() + time);
+/// It sends SIGURG, which a process without Kraken's handler ignores. A sleeping process is left alone, since its stack
+/// does not change and the signal would wake it.
+pub fn sample_stacks(process: Pid, output: &CapturedOutput, time: Duration) {
+    let deadline = Instant::now() + time;
     for _ in 0..SAMPLES {
-        if Instant::now() >= deadline || !procfs::is_busy(process) {
+        if Instant::now() >= deadline || !procfs::is_runnable(process) {
             return;
         }
         let mut printed = output.printed();
         let before = printed;
         _ = kill(process, Signal::SIGURG);
-        // Until it has printed, and stopped printing.
+        // Wait until the process has printed something, and has stopped printing.
         while Instant::now() < deadline {
             std::thread::sleep(INTERVAL);
             if std::mem::replace(&mut printed, output.printed()) == printed && printed > before {

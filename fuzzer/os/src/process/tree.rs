@@ -1,4 +1,4 @@
-//! Keeps hold of all that a target starts, even what leaves its parent or its process group.
+//! Keeps track of every process that a target starts, even one that leaves its parent or its process group.
 
 use std::collections::HashSet;
 use std::io;
@@ -8,65 +8,71 @@ use std::time::Duration;
 
 use nix::sys::prctl::{set_child_subreaper, set_pdeathsig};
 use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, signal};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::sys::time::TimeSpec;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp, getpid, getppid};
 
-use super::{exit, procfs};
+use super::current::{exit, reset_sigchld};
+use super::procfs;
 
-/// This process as the head of a family. No signal but SIGKILL ends it, and it adopts every orphan below it.
+/// This process as the root of a tree of processes. No signal but SIGKILL ends it, and it adopts every orphan in the
+/// tree.
 #[derive(Debug)]
 pub struct ProcessTree {
     parent: Pid,
-    /// The signals that were blocked before.
+    /// The signals that were blocked before, which a forked child gets back.
     mask: SigSet,
     /// The children that it had already, such as a server that a static constructor started.
     preexisting: Vec<Pid>,
 }
 
 impl ProcessTree {
-    /// Until now the end of the parent must have meant SIGKILL, as [`bind_to`] arranges.
-    pub fn found() -> io::Result<Self> {
-        let (parent, mask) = (getppid(), SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?);
-        // SAFETY: the default action is no handler. Were the signal ignored, no status could be collected.
-        unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    /// Makes this process the root of a tree. From now on it must poll [`Self::is_orphaned`].
+    ///
+    /// The process must have been started so that the end of its parent kills it, or it could miss that end.
+    pub fn become_root() -> io::Result<Self> {
+        let parent = getppid();
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        reset_sigchld()?;
         set_child_subreaper(true)?;
-        // This one wakes the process even if it has been stopped.
+        // SIGCONT wakes the process even if it has been stopped.
         set_pdeathsig(Signal::SIGCONT)?;
         Ok(Self { parent, mask, preexisting: procfs::children(getpid()) })
     }
 
-    /// Whether the process that started this one has ended.
+    /// Returns whether the process that started this one has ended.
     pub fn is_orphaned(&self) -> bool {
         getppid() != self.parent
     }
 
-    /// Forks, and gives `None` in the child. That is the first that the kernel kills for lack of memory.
+    /// Forks, and returns `None` in the child. When memory runs out, the kernel kills that child first.
     ///
     /// # Safety
     /// No other thread may hold a lock that the child needs.
     pub unsafe fn fork(&self) -> io::Result<Option<Pid>> {
-        let head = getpid();
+        let root = getpid();
         // SAFETY: by this function's contract.
         if let ForkResult::Parent { child } = unsafe { fork() }? {
             return Ok(Some(child));
         }
-        if bind_to(head).is_err() || self.mask.thread_set_mask().is_err() {
+        if bind_to(root).is_err() || self.mask.thread_set_mask().is_err() {
             exit(1);
         }
         _ = std::fs::write("/proc/self/oom_score_adj", "1000");
         Ok(None)
     }
 
-    /// The status of `child`, if it has ended or does so within `timeout`. Orphans that have ended are reaped.
+    /// Returns the status of `child`, if it ends within `timeout`. It also reaps the orphans that have ended.
     pub fn await_exit(&self, child: Pid, timeout: Duration) -> Option<ExitStatus> {
-        let (signals, timeout) = (Signal::SIGCHLD | Signal::SIGCONT, TimeSpec::from(timeout));
+        let signals = Signal::SIGCHLD | Signal::SIGCONT;
+        let timeout = TimeSpec::from(timeout);
         // SAFETY: the pointers are valid throughout the call. nix has no `sigtimedwait`.
         unsafe { libc::sigtimedwait(signals.as_ref(), std::ptr::null_mut(), timeout.as_ref()) };
         loop {
             let mut status = 0;
-            // SAFETY: likewise. nix's `waitpid` loses the status of a child that a real-time signal killed.
+            // SAFETY: the pointer is valid. nix's `waitpid` loses the status of a child that a real-time signal
+            // has killed.
             match unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG) } {
                 ..=0 => return None,
                 ended if ended == child.as_raw() => return Some(ExitStatus::from_raw(status)),
@@ -75,75 +81,81 @@ impl ProcessTree {
         }
     }
 
-    /// Kills and reaps all that descends from this process, but for the elders.
-    pub fn sweep(&self) {
-        end_children(|child| self.preexisting.contains(&child));
+    /// Kills and reaps the descendants of this process, except for the children that it had before it became the root.
+    pub fn kill_new_descendants(&self) {
+        kill_children(|child| self.preexisting.contains(&child));
     }
 
-    /// Like [`Self::sweep`], and spares none.
-    pub fn dissolve(&mut self) {
+    /// Kills and reaps all descendants of this process.
+    pub fn kill_all_descendants(&mut self) {
         self.preexisting.clear();
-        self.sweep();
+        self.kill_new_descendants();
     }
 }
 
-/// Kills and reaps the children that are not to be `spared`. As they end, theirs become ours and go the same way.
-fn end_children(spared: impl Fn(Pid) -> bool) {
-    let end = |&child: &Pid| {
-        !spared(child)
+/// Kills and reaps each child that is not spared. This process then adopts their children, and kills those too.
+fn kill_children(is_spared: impl Fn(Pid) -> bool) {
+    let kill_and_reap = |&child: &Pid| {
+        !is_spared(child)
             && kill(child, Signal::SIGKILL).is_ok()
             && waitpid(child, None) != Err(nix::Error::ECHILD)
     };
-    while procfs::children(getpid()).into_iter().filter(end).count() > 0 {}
+    while procfs::children(getpid()).into_iter().filter(kill_and_reap).count() > 0 {}
 }
 
-/// What is left when the head of a family is killed. This process adopts that, and ends it.
+/// Adopts and kills the processes that are left when the root of a [`ProcessTree`] below this process is killed.
 #[derive(Debug)]
 pub struct OrphanReaper {
+    /// The children that this process had already, which are spared.
     preexisting: Vec<Pid>,
 }
 
 impl OrphanReaper {
+    /// Makes this process adopt every orphan below it.
     pub fn adopt() -> io::Result<Self> {
         set_child_subreaper(true)?;
         Ok(Self { preexisting: procfs::children(getpid()) })
     }
 
-    /// Ends the children in other process groups, but for the elders and the `heads` that still live.
-    pub fn sweep(&self, heads: impl Iterator<Item = Pid>) {
-        let known: HashSet<Pid> = heads.chain(self.preexisting.iter().copied()).collect();
-        end_children(|child| known.contains(&child) || getpgid(Some(child)) == Ok(getpgrp()));
+    /// Kills the children that are in other process groups, except for the preexisting ones and the living `roots`.
+    pub fn kill_orphans(&self, roots: impl Iterator<Item = Pid>) {
+        let known: HashSet<Pid> = roots.chain(self.preexisting.iter().copied()).collect();
+        kill_children(|child| known.contains(&child) || getpgid(Some(child)) == Ok(getpgrp()));
     }
 }
 
 impl Drop for OrphanReaper {
     fn drop(&mut self) {
-        self.sweep(std::iter::empty());
+        self.kill_orphans(std::iter::empty());
     }
 }
 
-/// In a new process: has it killed when `parent` ends, and turns its core dumps off.
-pub fn bind_to(parent: Pid) -> io::Result<()> {
-    // A limit of 1, unlike 0, also turns off core dumps that are piped to a program. It cannot be
-    // raised to that from 0.
+/// Has this new process killed when `parent` ends, and turns its core dumps off.
+pub(super) fn bind_to(parent: Pid) -> io::Result<()> {
+    // A limit of 1, unlike 0, also turns off core dumps that are piped to a program. If the limit is
+    // 0 already, it cannot be raised.
     setrlimit(Resource::RLIMIT_CORE, 1, 1).or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0))?;
     set_pdeathsig(Signal::SIGKILL)?;
     if getppid() == parent { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
 }
 
+/// The state of a child process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum State {
+pub enum ChildState {
+    /// It is running or sleeping.
     Running,
+    /// A signal has stopped it.
     Stopped,
+    /// It has exited, or has been killed.
     Ended,
 }
 
-/// It leaves the child unreaped, so that its number, and its group's, cannot go to another process.
-pub fn state_of(child: Pid) -> State {
+/// Returns the state of `child` without reaping it, so that its id and its group's cannot go to another process.
+pub fn state_of(child: Pid) -> ChildState {
     let flags = WaitPidFlag::WEXITED | WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
     match waitid(Id::Pid(child), flags) {
-        Ok(WaitStatus::StillAlive) => State::Running,
-        Ok(WaitStatus::Stopped(..)) => State::Stopped,
-        _ => State::Ended,
+        Ok(WaitStatus::StillAlive) => ChildState::Running,
+        Ok(WaitStatus::Stopped(..)) => ChildState::Stopped,
+        _ => ChildState::Ended,
     }
 }

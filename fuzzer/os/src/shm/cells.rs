@@ -13,22 +13,23 @@ use super::Segment;
 pub struct SharedCells(Segment);
 
 impl SharedCells {
-    /// `len` cells that this process shares with the children that it forks.
+    /// Creates `len` cells that this process shares with the children that it forks.
     pub fn new(len: usize) -> io::Result<Self> {
         Segment::anonymous(len * size_of::<AtomicU32>()).map(Self)
     }
 
+    /// Uses `segment` as the cells.
     pub fn on(segment: Segment) -> Self {
         Self(segment)
     }
 
-    /// The value at `index`, or 0 past the end.
+    /// Returns the value at `index`, or 0 past the end.
     #[inline]
     pub fn get(&self, index: usize) -> u32 {
         self.cell(index).map_or(0, |cell| cell.load(Relaxed))
     }
 
-    /// Does nothing past the end.
+    /// Stores `value` at `index`. It does nothing past the end.
     #[inline]
     pub fn set(&self, index: usize, value: u32) {
         if let Some(cell) = self.cell(index) {
@@ -36,22 +37,25 @@ impl SharedCells {
         }
     }
 
+    /// Reads the cell at `index` as an `f32`.
     #[inline]
     pub fn get_float(&self, index: usize) -> f64 {
         f32::from_bits(self.get(index)).into()
     }
 
+    /// Stores `value` at `index`, rounded to an `f32`.
     #[inline]
     pub fn set_float(&self, index: usize, value: f64) {
         self.set(index, (value as f32).to_bits());
     }
 
-    /// The value in the pair of cells number `index`.
+    /// Returns the value in the pair of cells number `index`.
     #[inline]
     pub fn get_double(&self, index: usize) -> f64 {
         f64::from_bits(u64::from(self.get(2 * index)) << 32 | u64::from(self.get(2 * index + 1)))
     }
 
+    /// Stores `value` in the pair of cells number `index`. The two halves are not written atomically.
     #[inline]
     pub fn set_double(&self, index: usize, value: f64) {
         self.set(2 * index, (value.to_bits() >> 32) as u32);
@@ -64,13 +68,14 @@ impl SharedCells {
         self.cell(index).map_or(0, |cell| cell.fetch_add(amount, Relaxed))
     }
 
-    /// Sets `bit` at `index`. True for the first caller only, in any process.
+    /// Sets `bit` at `index`. Returns true to the first caller only, in any process.
     #[inline]
     pub fn claim(&self, index: usize, bit: u32) -> bool {
         self.cell(index)
             .is_some_and(|cell| cell.load(Relaxed) & bit == 0 && cell.fetch_or(bit, Relaxed) & bit == 0)
     }
 
+    /// Returns all cells.
     #[inline]
     pub fn all(&self) -> &[AtomicU32] {
         self.0.view()

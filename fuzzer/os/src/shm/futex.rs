@@ -1,4 +1,4 @@
-//! Sleeping until another process changes a shared word.
+//! Lets a process sleep until another process changes a shared word.
 
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;

@@ -1,7 +1,9 @@
-//! Shared memory behind safe types. It has no name, so it ends with the last process that maps it.
+//! Shared memory behind safe types. The memory has no name, so it is freed with the last process that maps it.
 
 mod cells;
+#[allow(unsafe_code)]
 pub mod futex;
+#[allow(unsafe_code)]
 mod segment;
 
 pub use cells::SharedCells;

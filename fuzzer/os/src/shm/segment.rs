@@ -14,7 +14,7 @@ use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, mmap_anonym
 /// Offsets that are multiples of this are page-aligned on every supported system.
 pub const PAGE: usize = 64 << 10;
 
-/// A sparse file of `len` bytes in memory, which a child process can inherit.
+/// Creates a sparse file of `len` bytes in memory, which a child process can inherit.
 pub fn new_file(len: usize) -> io::Result<File> {
     let file = File::from(memfd_create(c"kraken", MFdFlags::MFD_CLOEXEC)?);
     file.set_len(len as u64)?;
@@ -29,7 +29,7 @@ pub unsafe trait Zeroable {}
 
 // SAFETY: it is an atomic integer.
 unsafe impl Zeroable for AtomicU32 {}
-// SAFETY: likewise.
+// SAFETY: it is an atomic integer.
 unsafe impl Zeroable for AtomicU64 {}
 
 fn access(writable: bool) -> ProtFlags {
@@ -62,32 +62,34 @@ impl Segment {
     pub fn map(file: &File, writable: bool) -> io::Result<Self> {
         let len = NonZeroUsize::new(file.metadata()?.len() as usize).ok_or(io::ErrorKind::InvalidInput)?;
         // SAFETY: the kernel picks the address, so nothing is replaced.
-        Self::adopt(
+        Self::from_mapping(
             unsafe { mmap(None, len, access(writable), MapFlags::MAP_SHARED, file, 0) }?.cast(),
             len.get(),
         )
     }
 
-    /// Zeroed memory that forked children share with this process.
+    /// Maps zeroed memory that forked children share with this process.
     pub fn anonymous(len: usize) -> io::Result<Self> {
         let len = NonZeroUsize::new(len).unwrap_or(NonZeroUsize::MIN);
         let flags = MapFlags::MAP_SHARED | MapFlags::MAP_NORESERVE;
         // SAFETY: the kernel picks the address, so nothing is replaced.
-        Self::adopt(unsafe { mmap_anonymous(None, len, access(true), flags) }?.cast(), len.get())
+        Self::from_mapping(unsafe { mmap_anonymous(None, len, access(true), flags) }?.cast(), len.get())
     }
 
-    fn adopt(start: NonNull<u8>, len: usize) -> io::Result<Self> {
+    fn from_mapping(start: NonNull<u8>, len: usize) -> io::Result<Self> {
         let _mapping = Rc::new(Mapping { start, len });
         // SAFETY: this advice changes no contents. Without it a core dump would fill in every hole.
         unsafe { madvise(start.cast(), len, MmapAdvise::MADV_DONTDUMP) }?;
         Ok(Self { _mapping, start, len })
     }
 
+    /// Returns a segment for `range` of this one, in the same mapping.
     pub fn part(&self, range: Range<usize>) -> Self {
         let part = &self[range];
         Self { start: NonNull::from(part).cast(), len: part.len(), ..self.clone() }
     }
 
+    /// Views the segment as values that other processes may write at any time.
     #[inline]
     pub fn view<T: Zeroable>(&self) -> &[T] {
         assert!(self.start.cast::<T>().is_aligned());
@@ -124,7 +126,7 @@ impl Deref for Segment {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        // SAFETY: the range is mapped. Its users take turns, by LLMP's protocol or the slot's.
+        // SAFETY: the range is mapped. Its users take turns, by LLMP's protocol or by a worker's phases.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 }

@@ -44,7 +44,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         );
     }
     let (mut reproducer, earlier, before) = (reproducer(replayer)?, slices(&earlier), input.len());
-    let ReproResult::Failure(bug, ..) = reproducer.run(&earlier, &input, &|| false)? else {
+    let ReproResult::Failed { bug, .. } = reproducer.run(&earlier, &input, &|| false)? else {
         bail!("the target does not fail on {}, so there is nothing to keep", path.display())
     };
     let (requests, started) = (SignalFlags::to_stop()?, Instant::now());

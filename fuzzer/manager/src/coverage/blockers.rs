@@ -9,7 +9,7 @@ use libafl_kraken::comparisons::Operands;
 
 use super::Coverage;
 use super::flow::Block;
-use crate::triage::dedup::is_toolchains;
+use crate::triage::dedup::is_toolchain_file;
 use crate::workdir::Frame;
 
 /// How many blockers are listed.
@@ -47,7 +47,7 @@ impl Coverage {
     /// The largest first, and one for each line.
     pub fn blockers(&self) -> Vec<Blocker> {
         let (flow, is_reached) = (&self.flow, |block: usize| self.inputs[block] > 0);
-        let is_own = |&(scope, _): &(usize, u32)| !is_toolchains(&flow.scopes[scope].file);
+        let is_own = |&(scope, _): &(usize, u32)| !is_toolchain_file(&flow.scopes[scope].file);
         let reached = || (0..flow.blocks.len()).filter(|&block| is_reached(block));
         let branches = reached().filter(|&block| flow.blocks[block].branch.as_ref().is_some_and(is_own));
         let ways =

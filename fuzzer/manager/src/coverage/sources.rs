@@ -6,7 +6,7 @@ use std::fmt::Write;
 use kraken_os::text::one_line;
 
 use super::Coverage;
-use crate::triage::dedup::is_toolchains;
+use crate::triage::dedup::is_toolchain_file;
 
 /// The number of inputs that reach each line that has code.
 type Lines = BTreeMap<u32, u64>;
@@ -40,7 +40,7 @@ impl Coverage {
         }
         let mut files = BTreeMap::<String, SourceFile>::new();
         for (scope, found) in self.flow.scopes.iter().zip(scopes) {
-            if !found.lines.is_empty() && !is_toolchains(&scope.file) {
+            if !found.lines.is_empty() && !is_toolchain_file(&scope.file) {
                 let file = files.entry(scope.file.clone()).or_default();
                 found.lines.iter().for_each(|(&line, &inputs)| raise(&mut file.lines, line, inputs));
                 file.functions.insert((scope.line, scope.function.clone()), found.lines);

@@ -21,7 +21,7 @@ use kraken_os::signals::SignalFlags;
 use libafl_kraken::launcher::manager::LaunchPlan;
 use libafl_kraken::launcher::manager::events::LauncherEvent;
 use libafl_kraken::launcher::messages::InputOrigin;
-use log::warn;
+use log::{debug, warn};
 use peers::Courier;
 pub use peers::{Mail, Mailbox, Peers};
 use settings::Settings;
@@ -34,28 +34,32 @@ use crate::workdir::{Status, WorkDir};
 /// How often the corpus and the status are written.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Fuzzes until `settings` or `requests` says to stop. All is saved when it returns, even with an error.
+/// Fuzzes until `settings` or `signals` says to stop. Everything is saved when it returns, even with an error.
 pub fn run(
     settings: &Settings,
     info: TargetInfo,
     seeds: Vec<Vec<u8>>,
     mut peers: Option<&mut dyn Peers>,
-    requests: &SignalFlags,
-    tell: &mut dyn FnMut(CampaignEvent),
+    signals: &SignalFlags,
+    on_event: &mut dyn FnMut(CampaignEvent),
 ) -> Result<()> {
-    let (folder, _lease) = WorkDir::acquire(&settings.folder)?;
+    let (folder, _lock) = WorkDir::acquire(&settings.folder)?;
     let earlier = folder.status()?;
     if !earlier.target.is_empty() && earlier.target != settings.target.file.to_string_lossy() {
         warn!("this folder's corpus and findings are from another target, {}", earlier.target);
     }
+    debug!(
+        "earlier runs took {:.0} s and {} executions, and left {} inputs",
+        earlier.seconds, earlier.executions, earlier.corpus
+    );
     let mailbox = peers.as_mut().map(|peers| peers.join(&folder, &earlier)).transpose()?;
     let longest_import = mailbox.as_ref().map_or(0, |mailbox| mailbox.mail().longest_import());
-    let (plan, max_len) = plan(settings, info, &folder, seeds, longest_import)?;
+    let (plan, max_len) = launch_plan(settings, info, &folder, seeds, longest_import)?;
     let is_rebuilt =
         earlier.target == settings.target.file.to_string_lossy() && earlier.build != settings.target.build;
     let statistics = Statistics::new(earlier, settings, info);
-    requests.is_idle.store(false, Relaxed);
-    let (status, interrupted) = (statistics.base.clone(), Arc::clone(&requests.stop));
+    signals.is_idle.store(false, Relaxed);
+    let (status, interrupted) = (statistics.base.clone(), Arc::clone(&signals.stop));
     let writer = WriterHandle::start(folder.clone(), settings, info, status, interrupted, mailbox.clone())?;
     let (target, seed) = (settings.target.file.display(), plan.seed);
     let TargetInfo { edges, regions, .. } = info;
@@ -68,34 +72,40 @@ pub fn run(
     }
 
     let courier = mailbox.clone().map(|mailbox| Courier::new(mailbox, regions, max_len));
-    let fuzzed = fuzz(settings, plan, statistics, &writer, courier, requests, tell);
-    let saved = writer.finish(tell);
+    let fuzz_result = fuzz(settings, plan, statistics, &writer, courier, signals, on_event);
+    let saved = writer.finish(on_event);
     if let Some((peers, mailbox)) = peers.zip(mailbox) {
-        leave(peers, &mailbox, &folder, tell);
+        leave_peers(peers, &mailbox, &folder, on_event);
     }
-    fuzzed.and(saved)
+    fuzz_result.and(saved)
 }
 
-/// The scribe has gone by now, so this writes what is left to say.
-fn leave(peers: &mut dyn Peers, mailbox: &Mailbox, folder: &WorkDir, tell: &mut dyn FnMut(CampaignEvent)) {
+/// Ends the sync. The writer thread has ended by then, so this writes the last notes and status itself.
+fn leave_peers(
+    peers: &mut dyn Peers,
+    mailbox: &Mailbox,
+    folder: &WorkDir,
+    on_event: &mut dyn FnMut(CampaignEvent),
+) {
     let sent = peers.leave();
     let Mail { notes, status, counts, .. } = std::mem::take(&mut *mailbox.mail());
     for note in notes {
         _ = folder.log(&note);
-        tell(CampaignEvent::Note(note));
+        on_event(CampaignEvent::Note(note));
     }
     if let Some(status) = status.map(|status| Status { sync: Some(counts), ..status }) {
         _ = folder.write_status(&status);
-        tell(CampaignEvent::Status(Box::new(status)));
+        on_event(CampaignEvent::Status(Box::new(status)));
     }
     if let Err(error) = sent {
         _ = folder.log(&format!("{error:#}"));
-        tell(CampaignEvent::Unsent(error));
+        on_event(CampaignEvent::Unsent(error));
     }
 }
 
-/// Also returns the length of the longest input.
-fn plan(
+/// Plans the workers, which start from `seeds` and the folder's corpus. It also returns the limit on an input's
+/// length.
+fn launch_plan(
     settings: &Settings,
     info: TargetInfo,
     folder: &WorkDir,
@@ -105,8 +115,8 @@ fn plan(
     // The corpus is measured again, so it does not matter if the target has been rebuilt.
     seeds.extend(seeds::read_all(&folder.corpus()).context("cannot read the corpus")?);
     // A custom mutator may fill all the room that it is given.
-    let usual = if info.mutates { seeds::LIBFUZZER_MAX_LEN } else { seeds::DEFAULT_MAX_LEN };
-    let max_len = seeds::fit(&mut seeds, settings.max_len, usual.max(longest_import));
+    let default_max_len = if info.mutates { seeds::LIBFUZZER_MAX_LEN } else { seeds::DEFAULT_MAX_LEN };
+    let max_len = seeds::fit(&mut seeds, settings.max_len, default_max_len.max(longest_import));
     seeds::arrange(&mut seeds);
     let target = settings.target.clone();
     let config = WorkerConfig {
@@ -129,7 +139,7 @@ fn plan(
     };
     let command = move || match target.kind {
         Kind::Harness => target.command(ReportStyle::Raw, None),
-        // This very program, even if its file has been replaced since.
+        // A program's worker is `kraken` itself. This path works even if its file has been replaced.
         Kind::Program => {
             let mut command = Command::new("/proc/self/exe");
             command.arg0("kraken");
@@ -139,23 +149,24 @@ fn plan(
     Ok((config.plan(command, settings.parallelism, settings.cap, settings.runs)?, max_len))
 }
 
+/// The main loop. It polls the launcher, and passes what the workers find to the writer thread.
 fn fuzz(
     settings: &Settings,
     plan: LaunchPlan,
     mut statistics: Statistics,
     writer: &WriterHandle,
     mut courier: Option<Courier>,
-    requests: &SignalFlags,
-    tell: &mut dyn FnMut(CampaignEvent),
+    signals: &SignalFlags,
+    on_event: &mut dyn FnMut(CampaignEvent),
 ) -> Result<()> {
     let mut launcher = launch(plan)?;
-    let (started, mut saved, mut fatal, mut is_over) = (Instant::now(), Instant::now(), None, false);
+    let (started, mut last_save, mut fatal, mut must_stop) = (Instant::now(), Instant::now(), None, false);
     while !launcher.is_finished() {
         if let Some(courier) = &mut courier {
             courier.deliver(&mut launcher).into_iter().for_each(|note| writer.note(note));
         }
-        for report in launcher.poll().context("cannot keep the workers running")? {
-            match report {
+        for event in launcher.poll().context("cannot keep the workers running")? {
+            match event {
                 LauncherEvent::Input { serial, input, origin, .. } => {
                     let is_import = courier.as_mut().is_some_and(|courier| courier.is_import(serial, origin));
                     let is_seed = origin == InputOrigin::Seed;
@@ -168,36 +179,36 @@ fn fuzz(
                     let text = format!("workers {from} -> {}: {}", decision.workers, decision.reason);
                     writer.send(WriteRequest::CampaignEvent(CampaignEvent::Resized(text)));
                 }
-                LauncherEvent::Fatal(output) => fatal = fatal.or(Some(explain(&output))),
+                LauncherEvent::Fatal(output) => fatal = fatal.or(Some(fatal_error(&output))),
             }
         }
-        if saved.elapsed() >= SAVE_INTERVAL {
-            saved = Instant::now();
+        if last_save.elapsed() >= SAVE_INTERVAL {
+            last_save = Instant::now();
             writer.send(WriteRequest::Status(Box::new(statistics.update(&launcher))));
         }
-        for news in writer.news() {
-            is_over |= match news {
+        for event in writer.events() {
+            must_stop |= match event {
                 CampaignEvent::Finding(_) | CampaignEvent::Unsaved(_) => settings.stop_on_finding,
                 CampaignEvent::Unwritable => true,
                 _ => false,
             };
-            tell(news);
+            on_event(event);
         }
-        launcher.handle_pauses(requests, || tell(CampaignEvent::Suspending));
-        is_over |= settings.time.is_some_and(|time| started.elapsed() >= time);
-        if is_over || requests.stop.load(Relaxed) || fatal.is_some() || writer.has_panicked() {
+        launcher.handle_pauses(signals, || on_event(CampaignEvent::Suspending));
+        must_stop |= settings.time.is_some_and(|time| started.elapsed() >= time);
+        if must_stop || signals.stop.load(Relaxed) || fatal.is_some() || writer.has_panicked() {
             launcher.stop();
         }
     }
     writer.send(WriteRequest::Status(Box::new(statistics.update(&launcher))));
-    if launcher.totals().executions == 0 && !requests.stop.load(Relaxed) {
+    if launcher.totals().executions == 0 && !signals.stop.load(Relaxed) {
         fatal.get_or_insert_with(|| anyhow!("the time ran out before the target had initialised itself"));
     }
     fatal.map_or(Ok(()), Err)
 }
 
-/// Puts the reason, which a worker prints last, before the rest of its output.
-fn explain(output: &str) -> anyhow::Error {
+/// Makes an error of a worker's last `output`. The reason, which the worker prints last, comes first.
+fn fatal_error(output: &str) -> anyhow::Error {
     match output.trim().rsplit_once('\n') {
         Some((printed, reason)) => anyhow!("{reason}. It printed:\n{}", printed.trim_end()),
         None => anyhow!("{}", output.trim()),

@@ -18,61 +18,61 @@ use super::Mailbox;
 use super::settings::Settings;
 use crate::events::CampaignEvent;
 use crate::triage::dedup::Deduplicator;
-use crate::triage::replays::{Triage, TriageJob, TriageResult};
+use crate::triage::jobs::{TriageJob, TriageResult};
+use crate::triage::threads::TriageThreads;
 use crate::triage::tracker::CrashTracker;
-use crate::workdir::{Finding, Fingerprint, History, Status, WorkDir};
+use crate::workdir::{Finding, Fingerprint, HistoryWriter, Status, WorkDir};
 
-/// How long seeds are copied for at a time, with finds and findings in between.
+/// How long seeds are copied for at a time, so that new inputs and findings get written in between.
 const SEED_TIME: Duration = Duration::from_millis(350);
-/// How long the end of a campaign waits for replays, for minimising, and for either after Ctrl-C.
-const PATIENCE: Duration = Duration::from_secs(10);
-const PATIENCE_FOR_MINIMISING: Duration = Duration::from_secs(3);
-const PATIENCE_IF_INTERRUPTED: Duration = Duration::from_millis(200);
 /// The campaign ends once the folder could not be written for this long.
 const MAX_OUTAGE: Duration = Duration::from_secs(300);
 
-/// Something to write.
+/// What the writer thread is asked to do.
 #[derive(Debug)]
 pub(super) enum WriteRequest {
-    Input {
-        serial: u32,
-        input: Vec<u8>,
-        is_seed: bool,
-        is_import: bool,
-    },
+    /// Add an input to the corpus, in the place of any that has the same serial number.
+    Input { serial: u32, input: Vec<u8>, is_seed: bool, is_import: bool },
+    /// Triage a worker's failure.
     Failure(Failure),
+    /// Save what a triage thread has found out.
     TriageResult(TriageJob, Box<Finding>, TriageResult),
+    /// Log an event, and pass it on to the user.
     CampaignEvent(CampaignEvent),
-    /// Writes all that came before it first, so no status claims what a kill would lose.
+    /// Write the status. All that came before it is written first, so no status claims what a kill would lose.
     Status(Box<Status>),
+    /// Finish triage, write all that is left, and end the thread.
     Close,
 }
 
-/// News reaches the user through here, once it is on disk.
+/// The main loop's handle on the writer thread. Events reach the user through it, once they are on disk.
 #[derive(Debug)]
 pub(super) struct WriterHandle {
-    entries: Sender<WriteRequest>,
-    news: Receiver<CampaignEvent>,
+    requests: Sender<WriteRequest>,
+    events: Receiver<CampaignEvent>,
     thread: JoinHandle<Result<()>>,
 }
 
+/// The state of the writer thread.
 struct Writer {
     folder: WorkDir,
     corpus: CorpusFiles,
     tracker: CrashTracker,
-    history: History,
-    outbox: Sender<CampaignEvent>,
+    triage: TriageThreads,
+    history: HistoryWriter,
+    event_sender: Sender<CampaignEvent>,
     interrupted: Arc<AtomicBool>,
     mailbox: Option<Arc<Mailbox>>,
-    /// The manager's latest, and the last whose coverage was all on disk.
+    /// The latest status from the main loop.
     status: Status,
-    saved: Status,
+    /// The latest status whose coverage was all on disk.
+    saved_status: Status,
     /// Since when the folder could not be written.
-    outage: Option<Instant>,
+    failing_since: Option<Instant>,
 }
 
 impl WriterHandle {
-    /// `status` is what holds before the first of the manager's.
+    /// Starts the thread. `status` holds until the main loop sends its first.
     pub(super) fn start(
         folder: WorkDir,
         settings: &Settings,
@@ -81,32 +81,34 @@ impl WriterHandle {
         interrupted: Arc<AtomicBool>,
         mailbox: Option<Arc<Mailbox>>,
     ) -> Result<Self> {
-        let ((entries, inbox), (outbox, news)) = (channel(), channel());
-        let rulings = Sender::clone(&entries);
+        let ((requests, inbox), (event_sender, events)) = (channel(), channel());
+        let results = Sender::clone(&requests);
         let Settings { target, limits, checks, .. } = settings.clone();
         let replayer = Replayer { target, limits, checks, reports: ReportStyle::Raw };
-        let triage = Triage::start(&replayer, info.harness_caller, move |job, finding, ruling| {
-            _ = rulings.send(WriteRequest::TriageResult(job, Box::new(finding), ruling));
+        let triage = TriageThreads::start(&replayer, info.harness_caller, move |job, finding, result| {
+            _ = results.send(WriteRequest::TriageResult(job, Box::new(finding), result));
         });
         let deduplicator = Deduplicator::new(&settings.target, info.harness_caller);
-        let desk = Writer {
-            corpus: CorpusFiles::new(folder.corpus(), folder.drafts())?,
-            tracker: CrashTracker::open(&folder, triage, &settings.target.build, deduplicator)?,
-            history: History::resume(folder.clone(), &status),
+        let writer = Writer {
+            corpus: CorpusFiles::new(folder.corpus(), folder.atomic_writer())?,
+            triage,
+            tracker: CrashTracker::open(&folder, &settings.target.build, deduplicator)?,
+            history: HistoryWriter::resume(folder.clone(), &status),
             folder,
-            outbox,
+            event_sender,
             interrupted,
             mailbox,
-            saved: status.clone(),
+            saved_status: status.clone(),
             status,
-            outage: None,
+            failing_since: None,
         };
-        Ok(Self { entries, news, thread: thread::spawn(move || desk.work(&inbox)) })
+        Ok(Self { requests, events, thread: thread::spawn(move || writer.run(&inbox)) })
     }
 
-    pub(super) fn send(&self, entry: WriteRequest) {
+    /// Queues a request. It never waits.
+    pub(super) fn send(&self, request: WriteRequest) {
         // If the thread has panicked, `finish` says so.
-        _ = self.entries.send(entry);
+        _ = self.requests.send(request);
     }
 
     /// Logs a line, and passes it on to the user.
@@ -114,38 +116,38 @@ impl WriterHandle {
         self.send(WriteRequest::CampaignEvent(CampaignEvent::Note(note)));
     }
 
-    pub(super) fn news(&self) -> impl Iterator<Item = CampaignEvent> {
-        self.news.try_iter()
+    /// Takes the events that are ready for the user.
+    pub(super) fn events(&self) -> impl Iterator<Item = CampaignEvent> {
+        self.events.try_iter()
     }
 
+    /// Whether the thread has ended, which before [`Self::finish`] it does only by a panic.
     pub(super) fn has_panicked(&self) -> bool {
         self.thread.is_finished()
     }
 
     /// Waits until everything is written.
-    pub(super) fn finish(self, tell: &mut dyn FnMut(CampaignEvent)) -> Result<()> {
+    pub(super) fn finish(self, on_event: &mut dyn FnMut(CampaignEvent)) -> Result<()> {
         self.send(WriteRequest::Close);
-        self.news.iter().for_each(tell);
+        self.events.iter().for_each(on_event);
         self.thread.join().map_err(|_| anyhow!("the thread that writes the work folder panicked"))?
     }
 }
 
 impl Writer {
-    fn work(mut self, inbox: &Receiver<WriteRequest>) -> Result<()> {
-        for entry in inbox.iter().take_while(|entry| !matches!(entry, WriteRequest::Close)) {
-            self.take(entry);
+    fn run(mut self, inbox: &Receiver<WriteRequest>) -> Result<()> {
+        self.drain_tracker();
+        for request in inbox.iter().take_while(|request| !matches!(request, WriteRequest::Close)) {
+            self.handle(request);
         }
         let closed = Instant::now();
-        while self.tracker.awaited != [0; 3] {
-            for (job, patience) in
-                [(TriageJob::Judge, PATIENCE), (TriageJob::Minimise, PATIENCE_FOR_MINIMISING)]
-            {
-                if closed.elapsed() >= if self.is_interrupted() { PATIENCE_IF_INTERRUPTED } else { patience }
-                {
-                    self.tracker.triage.cancel(job);
+        while !self.tracker.is_idle() {
+            for job in [TriageJob::Replay, TriageJob::Minimise] {
+                if closed.elapsed() >= shutdown_timeout(job, self.is_interrupted()) {
+                    self.triage.cancel(job);
                 }
             }
-            inbox.recv_timeout(Duration::from_millis(5)).into_iter().for_each(|entry| self.take(entry));
+            inbox.recv_timeout(Duration::from_millis(5)).into_iter().for_each(|request| self.handle(request));
         }
         while self.corpus.backlog() > 0
             && !self.is_interrupted()
@@ -154,7 +156,7 @@ impl Writer {
         let saved = self.save();
         let (inputs, findings) = (self.corpus.backlog(), self.tracker.findings.unsaved());
         if saved.is_ok() && inputs > 0 {
-            self.tell(CampaignEvent::Note(format!(
+            self.emit(CampaignEvent::Note(format!(
                 "{inputs} seeds may not be in the corpus yet: name them again to resume"
             )));
         }
@@ -167,9 +169,10 @@ impl Writer {
         self.interrupted.load(Relaxed)
     }
 
-    fn tell(&self, news: CampaignEvent) {
-        // If the log cannot be written, nor can the status, which says so.
-        match &news {
+    /// Adds `event` to the folder's log if it belongs there, and passes it on to the user.
+    fn emit(&self, event: CampaignEvent) {
+        // An error is ignored here: writing the status will fail too, and that is reported.
+        match &event {
             CampaignEvent::Note(note) | CampaignEvent::Resized(note) => _ = self.folder.log(note),
             CampaignEvent::Finding(finding) => {
                 _ = self.folder.log(&format!("new finding {}: {}", finding.id, finding.title()))
@@ -180,35 +183,43 @@ impl Writer {
             | CampaignEvent::Unsent(_)
             | CampaignEvent::Suspending => {}
         }
-        _ = self.outbox.send(news);
+        _ = self.event_sender.send(event);
     }
 
-    fn pass_on_news(&mut self) {
-        std::mem::take(&mut self.tracker.news).into_iter().for_each(|news| self.tell(news));
+    /// Passes the tracker's events to the user, and its jobs to the triage threads.
+    fn drain_tracker(&mut self) {
+        std::mem::take(&mut self.tracker.events).into_iter().for_each(|event| self.emit(event));
+        for (job, finding) in std::mem::take(&mut self.tracker.jobs) {
+            if let Err(unsent) = self.triage.send(job, finding) {
+                let (job, finding) = unsent.0;
+                _ = self.tracker.on_result(job, finding, TriageResult::Postponed);
+            }
+        }
     }
 
-    fn take(&mut self, entry: WriteRequest) {
-        // A failure that is not saved has been printed, and a ruling can be made again.
-        match entry {
+    fn handle(&mut self, request: WriteRequest) {
+        // The tracker's errors are ignored: it prints a failure that it cannot save, and the next run repeats a job
+        // whose result is lost.
+        match request {
             WriteRequest::Input { serial, input, is_seed, is_import } => {
                 if let Some(mailbox) = self.mailbox.as_ref().filter(|_| is_import) {
                     mailbox.sent_log().add(Fingerprint::of(&input));
                 }
                 if is_seed { self.corpus.put_seed(serial, input) } else { self.corpus.put(serial, input) }
             }
-            WriteRequest::Failure(failure) => _ = self.tracker.record(failure),
-            WriteRequest::TriageResult(job, finding, ruling) => {
-                _ = self.tracker.follow(job, *finding, ruling)
+            WriteRequest::Failure(failure) => _ = self.tracker.on_failure(failure),
+            WriteRequest::TriageResult(job, finding, result) => {
+                _ = self.tracker.on_result(job, *finding, result)
             }
-            WriteRequest::CampaignEvent(news) => self.tell(news),
+            WriteRequest::CampaignEvent(event) => self.emit(event),
             WriteRequest::Status(status) => {
                 self.status = *status;
                 let saved = self.save();
-                self.note_outage(saved);
+                self.report_outage(saved);
             }
             WriteRequest::Close => {}
         }
-        self.pass_on_news();
+        self.drain_tracker();
     }
 
     /// Writes all that it can, and gives the first error.
@@ -217,42 +228,72 @@ impl Writer {
         self.mailbox.iter().for_each(|mailbox| mailbox.sent_log().flush());
         let corpus = self.corpus.flush_within(if self.is_interrupted() { SEED_TIME / 4 } else { SEED_TIME });
         if self.corpus.backlog() == 0 {
-            self.saved = self.status.clone();
+            self.saved_status = self.status.clone();
         }
         let status = Status {
             corpus: self.corpus.len() as u64,
             findings: (self.tracker.findings.len() - self.tracker.findings.unsaved()) as u64,
-            edges: self.saved.edges,
-            features: self.saved.features,
-            regions: self.saved.regions,
+            edges: self.saved_status.edges,
+            features: self.saved_status.features,
+            regions: self.saved_status.regions,
             sync: self.mailbox.as_ref().map(|mailbox| mailbox.mail().counts.clone()),
             ..self.status.clone()
         };
-        let written = self.folder.write_status(&status).and(self.history.record(&status));
+        let written = self.folder.write_status(&status).and(self.history.write(&status));
         self.mailbox.iter().for_each(|mailbox| mailbox.mail().status = Some(status.clone()));
-        self.pass_on_news();
-        self.tell(CampaignEvent::Status(Box::new(status)));
+        self.drain_tracker();
+        self.emit(CampaignEvent::Status(Box::new(status)));
         findings.and(corpus).and(written)
     }
 
-    fn note_outage(&mut self, saved: Result<()>) {
-        match (saved, self.outage) {
-            (Ok(()), None) => {}
-            (Ok(()), Some(_)) => {
-                self.outage = None;
-                self.tell(CampaignEvent::Note(
-                    "the work folder can be written again, and has caught up".into(),
-                ));
-            }
-            (Err(error), None) => {
-                self.outage = Some(Instant::now());
-                self.tell(CampaignEvent::Note(format!(
-                    "warning: {error:#}. Fuzzing goes on for {} minutes, with what is new held in memory",
-                    MAX_OUTAGE.as_secs() / 60
-                )));
-            }
-            (Err(_), Some(since)) if since.elapsed() >= MAX_OUTAGE => self.tell(CampaignEvent::Unwritable),
-            (Err(_), Some(_)) => {}
+    /// Tells the user when writing begins to fail, when it works again, and when it has failed for too long.
+    fn report_outage(&mut self, saved: Result<()>) {
+        let event = outage_event(&saved, self.failing_since.map(|since| since.elapsed()));
+        self.failing_since = saved.is_err().then(|| self.failing_since.unwrap_or_else(Instant::now));
+        event.into_iter().for_each(|event| self.emit(event));
+    }
+}
+
+/// How long the end of a campaign waits for jobs like `job`.
+fn shutdown_timeout(job: TriageJob, is_interrupted: bool) -> Duration {
+    match job {
+        _ if is_interrupted => Duration::from_millis(200),
+        TriageJob::Replay | TriageJob::Confirm => Duration::from_secs(10),
+        TriageJob::Minimise => Duration::from_secs(3),
+    }
+}
+
+/// The event for a try at saving that ended in `saved`, after the tries before it have failed for `outage`.
+fn outage_event(saved: &Result<()>, outage: Option<Duration>) -> Option<CampaignEvent> {
+    match (saved, outage) {
+        (Ok(()), None) => None,
+        (Ok(()), Some(_)) => {
+            Some(CampaignEvent::Note("the work folder can be written again, and has caught up".into()))
+        }
+        (Err(error), None) => Some(CampaignEvent::Note(format!(
+            "warning: {error:#}. Fuzzing goes on for {} minutes, with what is new held in memory",
+            MAX_OUTAGE.as_secs() / 60
+        ))),
+        (Err(_), Some(outage)) => (outage >= MAX_OUTAGE).then_some(CampaignEvent::Unwritable),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_is_reported_at_its_start_and_its_end_and_a_long_one_ends_the_campaign() {
+        for (is_saved, outage, expected) in [
+            (true, None, "None"),
+            (false, None, "warning: disk full. Fuzzing goes on for 5 minutes"),
+            (false, Some(MAX_OUTAGE / 2), "None"),
+            (false, Some(MAX_OUTAGE), "Unwritable"),
+            (true, Some(MAX_OUTAGE), "has caught up"),
+        ] {
+            let saved = if is_saved { Ok(()) } else { Err(anyhow!("disk full")) };
+            let event = format!("{:?}", outage_event(&saved, outage));
+            assert!(event.contains(expected), "{is_saved}, {outage:?}: {event}");
         }
     }
 }

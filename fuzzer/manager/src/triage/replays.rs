@@ -1,207 +1,204 @@
-//! The threads that replay each failure: one to see whether it recurs, and one to minimise it.
+//! Decides which replays a failure needs, and what their results mean. The caller runs the target.
 
 use std::ops::ControlFlow::{Break, Continue};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{Sender, channel};
-use std::time::{Duration, Instant};
 
-use kraken_campaign::target::replay::Replayer;
 use kraken_policy::reducer::shorten;
-use libafl_kraken::launcher::failure::{Cause, Failure};
+use libafl_kraken::launcher::failure::{Cause, Failure, Sequence};
 
-use super::reproducer::{ReproResult, Reproducer};
-use crate::workdir::{Finding, ReplayOutcome, Reproduces};
+use super::jobs::TriageResult;
+use super::reproducer::ReproResult;
+use crate::workdir::{Finding, Reproduces};
 
-/// How often an input is run alone. One that passes a limit is slow, and is run once.
+/// How often an input is replayed alone. One that exceeds a limit is slow, and is replayed only once.
 const TRIES: usize = 3;
-/// The time for minimising an input, and for finding out which of the earlier ones it needs.
-const SHORTENING_TIME: Duration = Duration::from_secs(20);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum TriageJob {
-    Judge,
-    /// Of a failure that may not be the target's doing.
-    Confirm,
-    Minimise,
-}
+/// Runs some earlier inputs and then one more in a fresh process. It gives `None` to abandon the job.
+type RunTarget<'a> = dyn FnMut(&[&[u8]], &[u8]) -> Option<ReproResult> + 'a;
 
-/// The answer to a job.
+/// An input on which a worker failed.
 #[derive(Debug)]
-pub(crate) enum TriageResult {
-    Judged(ReplayOutcome),
-    /// The suspect's input failed in this way.
-    Confirmed(Failure),
-    Cleared,
-    /// The shortest input so far, and whether the search has had its time.
-    Minimised(Vec<u8>, bool),
-    /// The job was cancelled, or could not be done. The next run tries again.
-    Postponed,
+pub(super) struct FailingInput<'a> {
+    /// The kind of the failure, such as `timeout`.
+    kind: &'a str,
+    input: Vec<u8>,
+    /// The inputs that the same process ran before it.
+    recent_inputs: Sequence,
 }
 
-/// One of the threads.
+impl<'a> FailingInput<'a> {
+    /// Reads what else is known of `input`, which belongs to `finding`.
+    pub(super) fn of(finding: &'a Finding, input: Vec<u8>) -> Self {
+        Self { kind: &finding.details.kind, input, recent_inputs: finding.recent_inputs() }
+    }
+
+    /// Whether `result` is a failure of the same kind.
+    fn is_repeated_by(&self, result: &ReproResult) -> bool {
+        matches!(result, ReproResult::Failed { bug, .. } if bug.kind == self.kind)
+    }
+}
+
+/// How reliably a failure reproduces.
 #[derive(Debug)]
-struct Lane {
-    jobs: Sender<(TriageJob, Finding)>,
-    cancelled: Arc<AtomicBool>,
+pub(super) struct Reproducibility {
+    pub reproduces: Reproduces,
+    /// The replay to take a report from. It is [`ReproResult::Passed`] if none repeated the failure.
+    pub last_failure: ReproResult,
+    /// The earlier inputs that the failure needs.
+    pub earlier: Vec<Vec<u8>>,
 }
 
-#[derive(Debug)]
-pub(crate) struct Triage {
-    replaying: Lane,
-    minimising: Lane,
+/// Replays a finding alone, and if that does not repeat it, after its worker's recent inputs. Of those it then
+/// drops as many as it can, until `is_late` says to stop.
+pub(super) fn classify(
+    failing: &FailingInput,
+    run: &mut RunTarget,
+    is_late: &mut dyn FnMut() -> bool,
+) -> Option<Reproducibility> {
+    let input = &failing.input;
+    let tries = if ["timeout", "out-of-memory"].contains(&failing.kind) { 1 } else { TRIES };
+    let mut failures = (0..tries).map(|_| run(&[], input)).collect::<Option<Vec<_>>>()?;
+    failures.retain(|result| failing.is_repeated_by(result));
+    let reproduces = if failures.len() == tries { Reproduces::Always } else { Reproduces::Sometimes };
+    if let Some(last_failure) = failures.pop() {
+        return Some(Reproducibility { reproduces, last_failure, earlier: Vec::new() });
+    }
+
+    let mut earlier: Vec<&[u8]> = failing.recent_inputs.iter().collect();
+    let result = if earlier.is_empty() { ReproResult::Passed } else { run(&earlier, input)? };
+    if !failing.is_repeated_by(&result) {
+        let last_failure = ReproResult::Passed;
+        return Some(Reproducibility { reproduces: Reproduces::Never, last_failure, earlier: Vec::new() });
+    }
+    _ = shorten(&mut earlier, &mut |fewer| {
+        let result = if is_late() { None } else { run(fewer, input) };
+        result.map_or(Break(()), |result| Continue(failing.is_repeated_by(&result)))
+    });
+    Some(Reproducibility {
+        reproduces: if earlier.is_empty() { Reproduces::Sometimes } else { Reproduces::AfterEarlierInputs },
+        last_failure: result,
+        earlier: earlier.into_iter().map(Vec::from).collect(),
+    })
 }
 
-impl Triage {
-    /// `rule` is called once for each job.
-    pub(crate) fn start(
-        replayer: &Replayer,
-        harness_caller: u64,
-        rule: impl Fn(TriageJob, Finding, TriageResult) + Clone + Send + 'static,
-    ) -> Self {
-        let lane = || {
-            let ((jobs, queue), cancelled) = (channel(), Arc::<AtomicBool>::default());
-            let (replayer, rule, flag) = (replayer.clone(), rule.clone(), Arc::clone(&cancelled));
-            std::thread::spawn(move || {
-                let mut bench =
-                    TriageWorker { reproducer: Reproducer::new(replayer, harness_caller), cancelled: flag };
-                for (job, finding) in queue {
-                    let ruling = match job {
-                        TriageJob::Judge => bench.judge(&finding).map(TriageResult::Judged),
-                        TriageJob::Confirm => bench.confirm(&finding),
-                        TriageJob::Minimise => bench.minimise(&finding),
-                    };
-                    rule(job, finding, ruling.unwrap_or(TriageResult::Postponed));
-                }
-            });
-            Lane { jobs, cancelled }
+/// Replays a suspect, and decides whether the target itself fails on it.
+pub(super) fn confirm(suspect: FailingInput, run: &mut RunTarget) -> Option<TriageResult> {
+    let earlier: Vec<&[u8]> = suspect.recent_inputs.iter().collect();
+    let mut result = run(&[], &suspect.input)?;
+    let is_confirmed = match &result {
+        _ if suspect.is_repeated_by(&result) => true,
+        // Whoever ends the campaign may have signalled the replay too.
+        ReproResult::Failed { cause, .. } if cause.may_be_external() => return None,
+        // A crash of any kind will do, since the worker may have been killed as it reported that. A timeout
+        // will not, since a replay has to share the processors with the workers.
+        ReproResult::Failed { cause, .. } if *cause != Cause::Timeout => true,
+        _ if earlier.is_empty() => false,
+        _ => {
+            result = run(&earlier, &suspect.input)?;
+            suspect.is_repeated_by(&result)
+        }
+    };
+    Some(match result {
+        ReproResult::Failed { cause, output, .. } if is_confirmed => TriageResult::Confirmed(Failure {
+            cause,
+            input: suspect.input,
+            earlier: suspect.recent_inputs,
+            output: output.into(),
+            is_doubtful: false,
+        }),
+        _ => TriageResult::NotConfirmed,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::libc::{SIGABRT, SIGKILL, SIGSEGV, SIGTERM};
+
+    use super::*;
+    use crate::workdir::Bug;
+
+    /// The result that a word of a script stands for.
+    fn result(word: &str) -> Option<ReproResult> {
+        let cause = match word {
+            "cancelled" => return None,
+            "pass" => return Some(ReproResult::Passed),
+            "sigsegv" => Cause::Signal(SIGSEGV),
+            "sigabrt" => Cause::Signal(SIGABRT),
+            "sigkill" => Cause::Signal(SIGKILL),
+            "sigterm" => Cause::Signal(SIGTERM),
+            "timeout" => Cause::Timeout,
+            "out-of-memory" => Cause::OutOfMemory,
+            _ => panic!("{word} is no result"),
         };
-        Self { replaying: lane(), minimising: lane() }
+        Some(ReproResult::Failed { bug: Bug::example(word, "here"), cause, output: String::new() })
     }
 
-    fn lane(&self, job: TriageJob) -> &Lane {
-        if job == TriageJob::Minimise { &self.minimising } else { &self.replaying }
+    /// Calls `decide` with a target that answers by `script`, and checks that all of the script is used.
+    fn scripted<T>(script: &str, decide: impl FnOnce(&mut RunTarget) -> T) -> T {
+        let mut words = script.split(' ');
+        let decision = decide(&mut |_, _| result(words.next().expect(script)));
+        assert_eq!(words.next(), None, "{script}");
+        decision
     }
 
-    /// Whether a ruling will come.
-    pub(crate) fn enqueue(&self, job: TriageJob, finding: Finding) -> bool {
-        self.lane(job).jobs.send((job, finding)).is_ok()
+    /// Each byte of `recent` stands for one input.
+    fn failing<'a>(kind: &'a str, recent: &str) -> FailingInput<'a> {
+        FailingInput { kind, input: b"input".into(), recent_inputs: recent.as_bytes().chunks(1).collect() }
     }
 
-    /// Has the jobs that are left in the thread of `job` end at once.
-    pub(crate) fn cancel(&self, job: TriageJob) {
-        self.lane(job).cancelled.store(true, Relaxed);
-    }
-}
-
-struct TriageWorker {
-    reproducer: Reproducer,
-    cancelled: Arc<AtomicBool>,
-}
-
-fn is_alike(showing: &ReproResult, finding: &Finding) -> bool {
-    matches!(showing, ReproResult::Failure(bug, ..) if bug.kind == finding.details.kind)
-}
-
-impl TriageWorker {
-    fn run(&mut self, earlier: &[&[u8]], input: &[u8]) -> Option<ReproResult> {
-        let showing = self.reproducer.run(earlier, input, &|| self.cancelled.load(Relaxed)).ok()?;
-        Some(showing).filter(|showing| !matches!(showing, ReproResult::Nothing))
-    }
-
-    fn verdict(
-        &mut self,
-        finding: &Finding,
-        reproduces: Reproduces,
-        shown: Option<ReproResult>,
-        earlier: &[&[u8]],
-    ) -> ReplayOutcome {
-        let (report, frames) = match shown {
-            // Another bug of its kind may have come first this time.
-            Some(ReproResult::Failure(bug, _, output))
-                if bug.id == finding.id || finding.details.frames.is_empty() =>
-            {
-                (Some(self.reproducer.deduplicator.symbols.symbolise(&output)), bug.frames)
-            }
-            _ => Default::default(),
-        };
-        ReplayOutcome {
-            reproduces,
-            report,
-            frames,
-            earlier: earlier.iter().map(|input| input.to_vec()).collect(),
+    #[test]
+    fn a_finding_is_classified_by_the_replays_that_fail_in_its_way() {
+        use Reproduces::{AfterEarlierInputs, Always, Never, Sometimes};
+        for (kind, recent, script, expected) in [
+            ("sigsegv", "a", "sigsegv sigsegv sigsegv", Some(Always)),
+            ("sigsegv", "a", "pass sigsegv pass", Some(Sometimes)),
+            ("sigsegv", "", "sigsegv sigabrt sigsegv", Some(Sometimes)),
+            ("sigsegv", "", "sigabrt sigabrt sigabrt", Some(Never)),
+            ("sigsegv", "a", "pass pass pass pass", Some(Never)),
+            ("sigsegv", "a", "pass pass pass sigsegv pass", Some(AfterEarlierInputs)),
+            ("sigsegv", "a", "pass pass pass sigsegv cancelled", Some(AfterEarlierInputs)),
+            ("sigsegv", "a", "pass pass pass sigsegv sigsegv", Some(Sometimes)),
+            ("sigsegv", "a", "sigsegv cancelled", None),
+            ("sigsegv", "a", "pass pass pass cancelled", None),
+            ("timeout", "", "timeout", Some(Always)),
+            ("out-of-memory", "", "pass", Some(Never)),
+        ] {
+            let found = scripted(script, |run| classify(&failing(kind, recent), run, &mut || false));
+            assert_eq!(found.map(|found| found.reproduces), expected, "{kind}: {script}");
         }
     }
 
-    fn judge(&mut self, finding: &Finding) -> Option<ReplayOutcome> {
-        let (input, history) = (finding.input().ok()?, finding.history());
-        let tries = if ["timeout", "out-of-memory"].contains(&&*finding.details.kind) { 1 } else { TRIES };
-        let mut failures = (0..tries).map(|_| self.run(&[], &input)).collect::<Option<Vec<_>>>()?;
-        failures.retain(|showing| is_alike(showing, finding));
-        if !failures.is_empty() {
-            let reproduces = if failures.len() == tries { Reproduces::Always } else { Reproduces::Sometimes };
-            return Some(self.verdict(finding, reproduces, failures.pop(), &[]));
+    #[test]
+    fn the_earlier_inputs_that_are_not_needed_are_dropped_while_there_is_time() {
+        for (is_late, expected) in [(false, "be"), (true, "abcdef")] {
+            let mut run = |earlier: &[&[u8]], _: &[u8]| {
+                let fails = [b"b", b"e"].iter().all(|needed| earlier.contains(&&needed[..]));
+                result(if fails { "sigsegv" } else { "pass" })
+            };
+            let found = classify(&failing("sigsegv", "abcdef"), &mut run, &mut || is_late).unwrap();
+            assert_eq!(found.earlier.concat(), expected.as_bytes());
         }
-        let mut earlier: Vec<&[u8]> = history.iter().collect();
-        let showing = if earlier.is_empty() { ReproResult::Pass } else { self.run(&earlier, &input)? };
-        if !is_alike(&showing, finding) {
-            return Some(self.verdict(finding, Reproduces::Never, None, &[]));
-        }
-        let started = Instant::now();
-        _ = shorten(&mut earlier, &mut |fewer| match self.run(fewer, &input) {
-            Some(showing) if started.elapsed() < SHORTENING_TIME => Continue(is_alike(&showing, finding)),
-            _ => Break(()),
-        });
-        let reproduces =
-            if earlier.is_empty() { Reproduces::Sometimes } else { Reproduces::AfterEarlierInputs };
-        Some(self.verdict(finding, reproduces, Some(showing), &earlier))
     }
 
-    fn confirm(&mut self, suspect: &Finding) -> Option<TriageResult> {
-        let (input, history) = (suspect.input().ok()?, suspect.history());
-        let earlier: Vec<&[u8]> = history.iter().collect();
-        let mut showing = self.run(&[], &input)?;
-        let has_failed = match &showing {
-            _ if is_alike(&showing, suspect) => true,
-            // Whoever ends the campaign may have signalled this process too.
-            ReproResult::Failure(_, cause, _) if cause.may_be_external() => return None,
-            // A crash of any kind will do, since the worker may have been killed as it reported that. A timeout
-            // will not, since a replay has to share the processors with the workers.
-            ReproResult::Failure(_, cause, _) if *cause != Cause::Timeout => true,
-            _ if earlier.is_empty() => false,
-            _ => {
-                showing = self.run(&earlier, &input)?;
-                is_alike(&showing, suspect)
-            }
-        };
-        Some(match showing {
-            ReproResult::Failure(_, cause, output) if has_failed => TriageResult::Confirmed(Failure {
-                cause,
-                input,
-                earlier: history,
-                output: output.into(),
-                is_doubtful: false,
-            }),
-            _ => TriageResult::Cleared,
-        })
-    }
-
-    /// It starts from the shortest of the inputs that have shown the bug so far.
-    fn minimise(&mut self, finding: &Finding) -> Option<TriageResult> {
-        let (started, mut input, earlier) = (Instant::now(), finding.input().ok()?, finding.earlier());
-        let earlier: Vec<&[u8]> = earlier.iter().map(Vec::as_slice).collect();
-        let shortest =
-            finding.others().into_iter().min_by_key(Vec::len).filter(|other| other.len() < input.len());
-        if let Some(shortest) = shortest
-            && self.run(&earlier, &shortest)?.id() == Some(&finding.id)
-        {
-            input = shortest;
+    #[test]
+    fn a_suspect_is_confirmed_only_by_a_failure_that_the_target_caused() {
+        for (kind, recent, script, expected) in [
+            ("sigkill", "", "sigkill", "SIGKILL"),
+            ("sigkill", "", "sigsegv", "SIGSEGV"),
+            ("sigkill", "", "pass", "not confirmed"),
+            ("sigkill", "", "timeout", "not confirmed"),
+            ("sigkill", "a", "sigterm", "postponed"),
+            ("sigkill", "a", "pass sigkill", "SIGKILL"),
+            ("sigkill", "a", "pass sigsegv", "not confirmed"),
+            ("sigkill", "a", "pass cancelled", "postponed"),
+            ("timeout", "", "timeout", "timeout"),
+        ] {
+            let decision = match scripted(script, |run| confirm(failing(kind, recent), run)) {
+                Some(TriageResult::Confirmed(failure)) if !failure.is_doubtful => failure.cause.to_string(),
+                Some(TriageResult::NotConfirmed) => "not confirmed".into(),
+                None => "postponed".into(),
+                Some(other) => panic!("{other:?}"),
+            };
+            assert_eq!(decision, expected, "{kind}: {script}");
         }
-        let is_late = || started.elapsed() >= SHORTENING_TIME;
-        let is_over = || is_late() || self.cancelled.load(Relaxed);
-        let has_ended =
-            self.reproducer.minimise(&finding.id, &earlier, &mut input, &is_over, &mut drop).ok()?;
-        Some(TriageResult::Minimised(input, has_ended || is_late()))
     }
 }

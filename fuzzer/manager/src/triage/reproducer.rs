@@ -14,31 +14,39 @@ use crate::workdir::Bug;
 /// What one replay showed.
 #[derive(Debug)]
 pub enum ReproResult {
-    /// It was cancelled.
-    Nothing,
+    /// The replay was cancelled before it ended.
+    Cancelled,
     /// The target did not fail.
-    Pass,
-    /// It failed in this way, and printed this.
-    Failure(Bug, Cause, String),
+    Passed,
+    /// The target failed.
+    Failed {
+        /// The bug that the failure belongs to.
+        bug: Bug,
+        /// How the process ended.
+        cause: Cause,
+        /// What it printed.
+        output: String,
+    },
 }
 
 impl ReproResult {
     /// The id of the bug, if the target failed.
     pub fn id(&self) -> Option<&str> {
-        if let Self::Failure(bug, ..) = self { Some(&bug.id) } else { None }
+        if let Self::Failed { bug, .. } = self { Some(&bug.id) } else { None }
     }
 }
 
-/// A [`Replayer`] with a [`Deduplicator`].
+/// Runs inputs with a [`Replayer`], and names the bug of each failure with a [`Deduplicator`].
 #[derive(Debug)]
 pub struct Reproducer {
     replayer: Replayer,
-    /// See [`Deduplicator`].
+    /// The deduplicator, which also holds the target's symbols.
     pub deduplicator: Deduplicator,
 }
 
 impl Reproducer {
-    /// `harness_caller` is from the target's [`TargetInfo`](kraken_campaign::target::info::TargetInfo).
+    /// Makes a reproducer. `harness_caller` comes from the target's
+    /// [`TargetInfo`](kraken_campaign::target::info::TargetInfo).
     pub fn new(replayer: Replayer, harness_caller: u64) -> Self {
         let deduplicator = Deduplicator::new(&replayer.target, harness_caller);
         Self { replayer: Replayer { reports: ReportStyle::Raw, ..replayer }, deduplicator }
@@ -52,9 +60,11 @@ impl Reproducer {
         cancelled: &dyn Fn() -> bool,
     ) -> Result<ReproResult> {
         let replay = if cancelled() { None } else { self.replayer.run_after(earlier, input, cancelled)? };
-        let Some(replay) = replay else { return Ok(ReproResult::Nothing) };
-        Ok(replay.cause.map_or(ReproResult::Pass, |cause| {
-            ReproResult::Failure(self.deduplicator.bug_of(cause, &replay.output), cause, replay.output)
+        let Some(replay) = replay else { return Ok(ReproResult::Cancelled) };
+        Ok(replay.cause.map_or(ReproResult::Passed, |cause| ReproResult::Failed {
+            bug: self.deduplicator.bug_of(cause, &replay.output),
+            cause,
+            output: replay.output,
         }))
     }
 
@@ -68,13 +78,13 @@ impl Reproducer {
         cancelled: &dyn Fn() -> bool,
         progress: &mut dyn FnMut(usize),
     ) -> Result<bool> {
-        // Or a slow input would shrink to one that only just passes the limit.
+        // The timeout is doubled, or a slow input would shrink to one that only just exceeds the limit.
         let timeout = self.replayer.limits.timeout;
         self.replayer.limits.timeout = 2 * timeout;
         let search = minimise(input, &mut |shorter| match self.run(earlier, shorter, cancelled) {
-            Ok(ReproResult::Nothing) => Break(Ok(false)),
-            Ok(showing) => Continue(
-                showing.id().filter(|&shown| shown == id).inspect(|_| progress(shorter.len())).is_some(),
+            Ok(ReproResult::Cancelled) => Break(Ok(false)),
+            Ok(result) => Continue(
+                result.id().filter(|&shown| shown == id).inspect(|_| progress(shorter.len())).is_some(),
             ),
             Err(error) => Break(Err(error)),
         });

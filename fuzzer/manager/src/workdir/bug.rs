@@ -4,15 +4,15 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// A call in a stack. What is not known is empty or 0.
+/// One frame of a stack. A field that is not known is empty or 0.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Frame {
-    /// The function, as it is written.
+    /// The function's demangled name.
     pub function: String,
     /// Its source file.
     pub file: String,
-    /// The line in that.
+    /// The line in that file.
     pub line: u32,
 }
 
@@ -37,12 +37,21 @@ impl fmt::Display for Frame {
 /// The bug that a failure belongs to.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Bug {
-    /// Such as `heap-buffer-overflow` or `timeout`. Safe in a file name.
+    /// The kind of failure, such as `heap-buffer-overflow` or `timeout`. It is safe in a file name.
     pub kind: String,
-    /// The kind and a hash of the place.
+    /// The kind, and a hash of where in the code the failure happened.
     pub id: String,
     /// One line of what the target printed.
     pub message: String,
     /// The target's own frames, from the one that failed outwards.
     pub frames: Vec<Frame>,
+}
+
+#[cfg(test)]
+impl Bug {
+    /// A bug of this `kind`, whose stack has only `function`.
+    pub(crate) fn example(kind: &str, function: &str) -> Self {
+        let frames = vec![Frame { function: function.into(), ..Frame::default() }];
+        Self { kind: kind.into(), id: format!("{kind}-{function}"), message: String::new(), frames }
+    }
 }

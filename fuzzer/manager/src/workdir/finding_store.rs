@@ -1,4 +1,4 @@
-//! `WORK/findings` and `WORK/suspects`: one folder for each failure.
+//! Writes `WORK/findings` and `WORK/suspects`, which have one folder for each finding or suspect.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
@@ -9,91 +9,95 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_os::text::printable;
-use libafl_kraken::launcher::failure::{Failure, Sequence};
+use libafl_kraken::launcher::failure::Failure;
 use log::warn;
 
-use super::{Bug, Details, Finding, Frame, Reproduces, WorkDir, create_private, timestamp};
+use super::files::{create_private, timestamp};
+use super::{Bug, Details, Finding, Frame, Reproduces, WorkDir};
 
 /// How many later inputs are kept beside a finding's first for each build, in case two bugs share its signature.
 const MAX_MORE: u64 = 16;
 
-/// The outcome of replaying a case.
+/// What the replays of a finding or a suspect have shown.
 #[derive(Debug)]
-pub(crate) struct ReplayOutcome {
+pub(crate) struct ReplaySummary {
     pub reproduces: Reproduces,
-    /// A better report than the worker's.
+    /// A replay's report, to replace the worker's.
     pub report: Option<String>,
-    /// Likewise, for a failure that had no stack.
+    /// That replay's stack, which is used if the worker's report had none.
     pub frames: Vec<Frame>,
     /// The earlier inputs that it needs.
     pub earlier: Vec<Vec<u8>>,
 }
 
-impl Finding {
-    /// All the inputs that its worker could recall.
-    pub(crate) fn history(&self) -> Sequence {
-        Sequence(fs::read(self.path.join("history")).unwrap_or_default())
+impl ReplaySummary {
+    /// A summary that says only how reliably the failure reproduces.
+    pub(crate) fn new(reproduces: Reproduces) -> Self {
+        Self { reproduces, report: None, frames: Vec::new(), earlier: Vec::new() }
     }
 }
 
+/// What is held in memory for one finding.
 #[derive(Debug)]
 struct StoredFinding {
     details: Details,
-    /// Whether the details on disk are behind.
+    /// Whether `finding.json` is out of date.
     is_stale: bool,
-    /// Held until it could be written.
+    /// The first failure, for as long as it could not be written.
     unsaved: Option<Failure>,
 }
 
+/// The findings of a work folder, or its suspects. It holds what it cannot write, and tries again later.
 #[derive(Debug)]
 pub(crate) struct FindingStore {
     folder: WorkDir,
     root: PathBuf,
     build: String,
-    records: HashMap<String, StoredFinding>,
+    findings: HashMap<String, StoredFinding>,
 }
 
 impl FindingStore {
-    /// The failures in `root`, which is in `folder`. New ones will come from `build`.
+    /// Reads the findings in `root`, which is a part of `folder`. New failures will come from `build`.
     pub(crate) fn open(folder: WorkDir, root: PathBuf, build: &str) -> Result<Self> {
-        let mut records = HashMap::new();
+        let mut findings = HashMap::new();
         let entries = fs::read_dir(&root).with_context(|| format!("cannot read {}", root.display()))?;
-        for (Finding { id, path, details }, is_whole) in
+        for (Finding { id, path, details }, has_details) in
             entries.flatten().filter_map(|entry| Finding::read(&entry.path()))
         {
-            if !is_whole {
+            if !has_details {
                 warn!("{} is missing or damaged, so it is rebuilt", path.join("finding.json").display());
             }
-            records.insert(id, StoredFinding { details, is_stale: !is_whole, unsaved: None });
+            findings.insert(id, StoredFinding { details, is_stale: !has_details, unsaved: None });
         }
-        Ok(Self { folder, root, build: build.into(), records })
+        Ok(Self { folder, root, build: build.into(), findings })
     }
 
-    /// Those that are on disk, and those that are not yet.
+    /// The number of findings, including those that could not be written yet.
     pub(crate) fn len(&self) -> usize {
-        self.records.len()
+        self.findings.len()
     }
 
+    /// The number of findings that could not be written yet.
     pub(crate) fn unsaved(&self) -> usize {
-        self.records.values().filter(|record| record.unsaved.is_some()).count()
+        self.findings.values().filter(|stored| stored.unsaved.is_some()).count()
     }
 
-    fn case(&self, id: &str, details: &Details) -> Finding {
+    fn finding(&self, id: &str, details: &Details) -> Finding {
         Finding { id: id.into(), path: self.root.join(id), details: details.clone() }
     }
 
-    /// Those whose details are `wanted`.
+    /// The findings whose details are `wanted`.
     pub(crate) fn select(&self, wanted: impl Fn(&Details) -> bool) -> Vec<Finding> {
-        let selected = self.records.iter().filter(|(_, record)| wanted(&record.details));
-        selected.map(|(id, record)| self.case(id, &record.details)).collect()
+        let selected = self.findings.iter().filter(|(_, stored)| wanted(&stored.details));
+        selected.map(|(id, stored)| self.finding(id, &stored.details)).collect()
     }
 
-    /// Counts one more failure with `input` if `id` is known, and says whether it is. One that the user has
-    /// deleted is not.
-    pub(crate) fn count(&mut self, id: &str, input: &[u8]) -> bool {
+    /// Counts one more failure of the finding `id`, and keeps its `input` if there is room. Returns false if there
+    /// is no such finding, or if the user has deleted it.
+    pub(crate) fn count_hit(&mut self, id: &str, input: &[u8]) -> bool {
         let path = self.root.join(id);
-        let is_there = |record: &&mut StoredFinding| record.unsaved.is_some() || path.join("input").exists();
-        let Some(StoredFinding { details, is_stale, unsaved }) = self.records.get_mut(id).filter(is_there)
+        let is_there = |stored: &&mut StoredFinding| stored.unsaved.is_some() || path.join("input").exists();
+        let Some(StoredFinding { details, is_stale, unsaved }) = self.findings.get_mut(id).filter(is_there)
         else {
             return false;
         };
@@ -101,7 +105,7 @@ impl FindingStore {
         if details.build != self.build {
             (details.build, details.more) = (self.build.clone(), 0);
         }
-        // The first input is the finding. These are worth no error.
+        // The first input is enough to show the bug, so an error in saving a later one is ignored.
         if details.more < MAX_MORE && unsaved.is_none() && create_private(&path.join("more")).is_ok() {
             details.more +=
                 u64::from(self.folder.write(&path.join("more").join(name_of(input)), input).is_ok());
@@ -115,27 +119,26 @@ impl FindingStore {
         Bug { kind, id, message, frames }: Bug,
         failure: Failure,
     ) -> Result<Finding> {
-        let (id, cause, build) = (&id, failure.cause.to_string(), self.build.clone());
         let details = Details {
             kind,
-            cause,
+            cause: failure.cause.to_string(),
             message,
             frames,
             first_seen: timestamp(None),
             hits: 1,
-            build,
+            build: self.build.clone(),
             ..Details::default()
         };
-        let saved = self.create(id, &details, &failure);
-        self.records.insert(
-            id.into(),
+        let saved = self.create(&id, &details, &failure);
+        self.findings.insert(
+            id,
             StoredFinding { details, is_stale: false, unsaved: saved.is_err().then_some(failure) },
         );
         saved
     }
 
     fn create(&self, id: &str, details: &Details, failure: &Failure) -> Result<Finding> {
-        let (case, output) = (self.case(id, details), String::from_utf8_lossy(&failure.output));
+        let (finding, output) = (self.finding(id, details), String::from_utf8_lossy(&failure.output));
         let report = format!("{}\nThe process ended by: {}\n", printable(output.trim_end()), failure.cause);
         let files: [(&str, &[u8]); 5] = [
             ("input", &failure.input),
@@ -144,91 +147,208 @@ impl FindingStore {
             ("finding.json", &serde_json::to_vec_pretty(details)?),
             ("history", &failure.earlier.0),
         ];
-        self.create_whole(&case.path, files, true)
-            .with_context(|| format!("cannot save {}", case.path.display()))?;
-        Ok(case)
+        self.create_atomically(&finding.path, files, true)
+            .with_context(|| format!("cannot save {}", finding.path.display()))?;
+        Ok(finding)
     }
 
-    /// Makes a folder of `files` appear whole, and if it `is_durable` safe from a power cut.
-    fn create_whole<'a>(
+    /// Makes a folder of `files` appear whole or not at all. If it `is_durable`, the files are synced to the disk.
+    fn create_atomically<'a>(
         &self,
         path: &Path,
         files: impl IntoIterator<Item = (impl AsRef<Path>, &'a [u8])>,
         is_durable: bool,
     ) -> io::Result<()> {
-        let draft = tempfile::Builder::new()
+        let temporary = tempfile::Builder::new()
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(self.folder.scratch())?;
         for (name, content) in files {
             let mut file =
-                File::options().write(true).create_new(true).mode(0o600).open(draft.path().join(name))?;
+                File::options().write(true).create_new(true).mode(0o600).open(temporary.path().join(name))?;
             file.write_all(content).and_then(|()| if is_durable { file.sync_data() } else { Ok(()) })?;
         }
-        // What is left of a finding whose input the user deleted.
+        // The user may have deleted a finding's input, and left the rest of its folder.
         _ = fs::remove_dir_all(path);
-        fs::rename(draft.path(), path)
+        fs::rename(temporary.path(), path)
     }
 
-    /// Writes what replays have shown. The history goes last, so a case that is cut short can be tried again.
-    pub(crate) fn conclude(&mut self, case: &Finding, verdict: &ReplayOutcome) -> Result<()> {
-        if let Some(report) = &verdict.report {
-            self.folder.write(&case.path.join("report.txt"), printable(report).as_bytes())?;
+    /// Writes what replays have shown. The recent inputs are deleted last, so that the next run can replay the
+    /// finding again if this is cut short.
+    pub(crate) fn save_replay(&mut self, finding: &Finding, summary: &ReplaySummary) -> Result<()> {
+        if let Some(report) = &summary.report {
+            self.folder.write(&finding.path.join("report.txt"), printable(report).as_bytes())?;
         }
-        if !verdict.earlier.is_empty() {
+        if !summary.earlier.is_empty() {
             let files =
-                verdict.earlier.iter().enumerate().map(|(nth, input)| (format!("{nth:04}"), &input[..]));
-            self.create_whole(&case.path.join("earlier"), files, false)?;
+                summary.earlier.iter().enumerate().map(|(nth, input)| (format!("{nth:04}"), &input[..]));
+            self.create_atomically(&finding.path.join("earlier"), files, false)?;
         }
-        if let Some(StoredFinding { details, .. }) = self.records.get_mut(&case.id) {
-            details.reproduces = Some(verdict.reproduces);
+        if let Some(StoredFinding { details, .. }) = self.findings.get_mut(&finding.id) {
+            details.reproduces = Some(summary.reproduces);
             if details.frames.is_empty() {
-                details.frames.clone_from(&verdict.frames);
+                details.frames.clone_from(&summary.frames);
             }
-            self.folder.write(&case.path.join("finding.json"), &serde_json::to_vec_pretty(details)?)?;
+            self.folder.write(&finding.path.join("finding.json"), &serde_json::to_vec_pretty(details)?)?;
         }
-        if verdict.reproduces != Reproduces::Never {
-            _ = fs::remove_file(case.path.join("history"));
+        if summary.reproduces != Reproduces::Never {
+            _ = fs::remove_file(finding.path.join("history"));
         }
         Ok(())
     }
 
-    /// Notes that minimising has had its time.
+    /// Notes that the minimiser has finished with the finding `id`.
     pub(crate) fn mark_minimised(&mut self, id: &str) {
-        if let Some(record) = self.records.get_mut(id) {
-            (record.details.minimised, record.is_stale) = (true, true);
+        if let Some(stored) = self.findings.get_mut(id) {
+            (stored.details.minimised, stored.is_stale) = (true, true);
         }
     }
 
+    /// Deletes the finding `id` and its folder.
     pub(crate) fn remove(&mut self, id: &str) {
-        if self.records.remove(id).is_some() {
+        if self.findings.remove(id).is_some() {
             _ = fs::remove_dir_all(self.root.join(id));
         }
     }
 
-    /// Removes the oldest.
-    pub(crate) fn make_room(&mut self) {
-        if let Some(id) =
-            self.records.iter().min_by_key(|(_, record)| &record.details.first_seen).map(|(id, _)| id.clone())
+    /// Deletes the finding that was seen first.
+    pub(crate) fn remove_oldest(&mut self) {
+        if let Some(id) = self
+            .findings
+            .iter()
+            .min_by_key(|(_, stored)| &stored.details.first_seen)
+            .map(|(id, _)| id.clone())
         {
             self.remove(&id);
         }
     }
 
-    /// Writes the failures that could not be written before, which go to `saved`, and the counts that have
-    /// changed. One that the user has deleted is forgotten.
+    /// Writes the details that have changed, and the findings that could not be written before, which it adds to
+    /// `saved`. It forgets a finding that the user has deleted.
     pub(crate) fn flush(&mut self, saved: &mut Vec<Finding>) -> Result<()> {
-        let behind = self.records.iter().filter(|(_, record)| record.is_stale || record.unsaved.is_some());
-        for id in behind.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            let (StoredFinding { details, unsaved, .. }, path) = (&self.records[&id], self.root.join(&id));
+        let outdated = self.findings.iter().filter(|(_, stored)| stored.is_stale || stored.unsaved.is_some());
+        for id in outdated.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            let (StoredFinding { details, unsaved, .. }, path) = (&self.findings[&id], self.root.join(&id));
             if let Some(failure) = unsaved {
                 saved.push(self.create(&id, details, failure)?);
             } else if path.join("input").exists() {
                 self.folder.write(&path.join("finding.json"), &serde_json::to_vec_pretty(details)?)?;
             } else {
-                self.records.remove(&id);
+                self.findings.remove(&id);
             }
-            self.records.entry(id).and_modify(|record| (record.is_stale, record.unsaved) = (false, None));
+            self.findings.entry(id).and_modify(|stored| (stored.is_stale, stored.unsaved) = (false, None));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use libafl_kraken::launcher::failure::Cause;
+
+    use super::*;
+
+    const ID: &str = "heap-overflow-parse";
+
+    fn open(folder: &WorkDir, build: &str) -> FindingStore {
+        FindingStore::open(folder.clone(), folder.findings(), build).unwrap()
+    }
+
+    fn add(store: &mut FindingStore, bug: Bug) -> Finding {
+        let earlier = [&b"recent"[..]].into_iter().collect();
+        let input = b"first".into();
+        let failure =
+            Failure { cause: Cause::Exit(1), input, earlier, output: b"raw".into(), is_doubtful: false };
+        store.add(bug, failure).unwrap()
+    }
+
+    fn with_one_finding(folder: &WorkDir) -> (FindingStore, Finding) {
+        let mut store = open(folder, "old");
+        let finding = add(&mut store, Bug::example("heap-overflow", "parse"));
+        (store, finding)
+    }
+
+    fn details_on_disk(finding: &Finding) -> Details {
+        serde_json::from_slice(&fs::read(finding.path.join("finding.json")).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn every_hit_is_counted_and_a_few_inputs_are_kept_for_each_build() {
+        let (_root, folder) = WorkDir::temporary();
+        let (_, finding) = with_one_finding(&folder);
+        for (run, build, hits, kept) in
+            [(0, "old", 21, MAX_MORE), (1, "old", 41, MAX_MORE), (2, "new", 61, 2 * MAX_MORE)]
+        {
+            let mut store = open(&folder, build);
+            assert!((0..20).all(|nth| store.count_hit(ID, &[run, nth])));
+            store.flush(&mut Vec::new()).unwrap();
+            assert_eq!(details_on_disk(&finding).hits, hits);
+            assert_eq!(fs::read_dir(finding.path.join("more")).unwrap().count() as u64, kept);
+        }
+    }
+
+    #[test]
+    fn a_finding_whose_input_was_deleted_is_forgotten_and_can_be_found_again() {
+        let (_root, folder) = WorkDir::temporary();
+        let (mut store, finding) = with_one_finding(&folder);
+        assert!(store.count_hit(ID, b"second"));
+        fs::remove_file(finding.path.join("input")).unwrap();
+        assert!(!store.count_hit(ID, b"third"));
+        store.flush(&mut Vec::new()).unwrap();
+        assert_eq!(store.len(), 0);
+        assert_eq!(add(&mut store, Bug::example("heap-overflow", "parse")).others(), [b"first"]);
+    }
+
+    #[test]
+    fn damaged_details_are_rebuilt_from_the_id() {
+        let (_root, folder) = WorkDir::temporary();
+        let (_, finding) = with_one_finding(&folder);
+        for damaged in [&b"{\"kind\": \"he"[..], b"", b"\xff\0[[7"] {
+            fs::write(finding.path.join("finding.json"), damaged).unwrap();
+            open(&folder, "old").flush(&mut Vec::new()).unwrap();
+            let details = details_on_disk(&finding);
+            assert_eq!((&*details.kind, details.hits, details.reproduces), ("heap-overflow", 1, None));
+        }
+    }
+
+    #[test]
+    fn a_replay_adds_its_report_and_earlier_inputs_but_replaces_no_stack() {
+        let replayed_frames = Bug::example("", "replayed").frames;
+        for (frames, function) in [(Vec::new(), "replayed"), (Bug::example("", "parse").frames, "parse")] {
+            let (_root, folder) = WorkDir::temporary();
+            let mut store = open(&folder, "old");
+            let finding = add(&mut store, Bug { frames, ..Bug::example("heap-overflow", "parse") });
+            let summary = ReplaySummary {
+                reproduces: Reproduces::AfterEarlierInputs,
+                report: Some("better".into()),
+                frames: replayed_frames.clone(),
+                earlier: (0..12).rev().map(|byte| vec![byte]).collect(),
+            };
+            store.save_replay(&finding, &summary).unwrap();
+            assert_eq!((finding.report(), finding.earlier()), ("better".into(), summary.earlier));
+            assert_eq!(details_on_disk(&finding).frames[0].function, function);
+        }
+    }
+
+    #[test]
+    fn the_recent_inputs_stay_only_if_no_replay_repeated_the_failure() {
+        for (reproduces, kept) in
+            [(Reproduces::Never, 1), (Reproduces::Sometimes, 0), (Reproduces::Always, 0)]
+        {
+            let (_root, folder) = WorkDir::temporary();
+            let (mut store, finding) = with_one_finding(&folder);
+            store.save_replay(&finding, &ReplaySummary::new(reproduces)).unwrap();
+            assert_eq!(finding.recent_inputs().iter().count(), kept, "{reproduces:?}");
+            assert_eq!(details_on_disk(&finding).reproduces, Some(reproduces));
+        }
+    }
+
+    #[test]
+    fn the_oldest_is_the_one_that_was_seen_first() {
+        let (_root, folder) = WorkDir::temporary();
+        let (mut store, _) = with_one_finding(&folder);
+        let oldest = add(&mut store, Bug::example("timeout", "spin"));
+        store.findings.get_mut(&oldest.id).unwrap().details.first_seen = "2001-01-01T00:00:00Z".into();
+        store.remove_oldest();
+        assert_eq!(Vec::from_iter(folder.read_findings().unwrap().iter().map(|finding| &finding.id)), [ID]);
     }
 }

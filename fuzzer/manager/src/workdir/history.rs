@@ -6,20 +6,23 @@ use std::fs;
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
+use super::files::{append, timestamp};
 use super::metrics::{Metric, SECONDS};
-use super::{Status, WorkDir, append, metrics, timestamp};
+use super::{Status, WorkDir, metrics};
 
 const FILE: &str = "stats.jsonl";
-/// Lines are apart by this share of the campaign's age, within these seconds. A week then takes about 4 MB.
+/// The time between two samples is this share of the campaign's age, within the limits below. A week's samples then
+/// take about 4 MB.
 const SPACING: f64 = 0.01;
-const INTERVALS: (f64, f64) = (0.9, 60.0);
+const MIN_INTERVAL_SECONDS: f64 = 0.9;
+const MAX_INTERVAL_SECONDS: f64 = 60.0;
 
 /// The metrics at one moment.
 #[derive(Debug, Clone, Default)]
 pub struct Sample(HashMap<&'static str, f64>);
 
 impl Sample {
-    /// Those of `status`.
+    /// Takes the metrics from `status`.
     pub fn of(status: &Status) -> Self {
         Self(metrics::ALL.iter().filter_map(|metric| Some((metric.key, metric.of(status)?))).collect())
     }
@@ -41,7 +44,8 @@ impl Sample {
 
     /// Whether the next sample is due, if the last was at `seconds`.
     pub fn is_due(seconds: f64, status: &Status) -> bool {
-        status.seconds - seconds >= (SPACING * status.seconds).clamp(INTERVALS.0, INTERVALS.1)
+        status.seconds - seconds
+            >= (SPACING * status.seconds).clamp(MIN_INTERVAL_SECONDS, MAX_INTERVAL_SECONDS)
     }
 }
 
@@ -55,34 +59,77 @@ impl WorkDir {
     }
 }
 
-/// Writes both files.
+/// Writes `stats.jsonl` and `metrics.prom`.
 #[derive(Debug)]
-pub(crate) struct History {
+pub(crate) struct HistoryWriter {
     folder: WorkDir,
-    /// The seconds of the last line.
-    written: f64,
-    /// A power cut may have left half a line.
-    is_torn: bool,
+    /// The campaign's age at the last sample.
+    last_sample_seconds: f64,
+    /// Whether the file ends in half a line, as it may after a power cut.
+    ends_mid_line: bool,
 }
 
-impl History {
+impl HistoryWriter {
+    /// Goes on from `status`, with which the last run ended.
     pub(crate) fn resume(folder: WorkDir, status: &Status) -> Self {
-        let is_torn =
+        let ends_mid_line =
             fs::read(folder.root.join(FILE)).is_ok_and(|text| text.last().is_some_and(|&last| last != b'\n'));
-        Self { folder, written: status.seconds, is_torn }
+        Self { folder, last_sample_seconds: status.seconds, ends_mid_line }
     }
 
-    pub(crate) fn record(&mut self, status: &Status) -> Result<()> {
+    /// Rewrites `metrics.prom`, and adds a sample if one is due or the run has ended.
+    pub(crate) fn write(&mut self, status: &Status) -> Result<()> {
         self.folder.write(&self.folder.root.join("metrics.prom"), metrics::prometheus(status).as_bytes())?;
-        if Sample::is_due(self.written, status) || !status.running && status.seconds > self.written {
+        if Sample::is_due(self.last_sample_seconds, status)
+            || !status.running && status.seconds > self.last_sample_seconds
+        {
             let mut object: Map<String, Value> =
                 metrics::ALL.iter().map(|metric| (metric.key.into(), metric.json(status))).collect();
             object.insert("time".into(), timestamp(None).into());
-            let (path, start) = (self.folder.root.join(FILE), if self.is_torn { "\n" } else { "" });
+            let (path, start) = (self.folder.root.join(FILE), if self.ends_mid_line { "\n" } else { "" });
             append(&path, &format!("{start}{}\n", Value::from(object)))
                 .with_context(|| format!("cannot write {}", path.display()))?;
-            (self.written, self.is_torn) = (status.seconds, false);
+            (self.last_sample_seconds, self.ends_mid_line) = (status.seconds, false);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn status(seconds: f64, running: bool) -> Status {
+        Status { seconds, running, ..Status::default() }
+    }
+
+    #[test]
+    fn samples_get_rarer_as_a_campaign_gets_older() {
+        for (last, now, is_due) in [
+            (0.0, 0.5, false),
+            (0.0, 1.0, true),
+            (991.0, 1000.0, false),
+            (989.0, 1000.0, true),
+            (99_941.0, 100_000.0, false),
+            (99_940.0, 100_000.0, true),
+        ] {
+            assert_eq!(Sample::is_due(last, &status(now, true)), is_due, "{last} then {now}");
+        }
+    }
+
+    #[test]
+    fn each_run_adds_its_due_samples_and_its_last_even_after_a_torn_line() {
+        let (root, folder) = WorkDir::temporary();
+        let mut writer = HistoryWriter::resume(folder.clone(), &Status::default());
+        for (seconds, running) in [(0.5, true), (1.0, true), (1.25, true), (1.5, false), (1.5, false)] {
+            writer.write(&status(seconds, running)).unwrap();
+        }
+        append(&root.path().join(FILE), "{\"seco").unwrap();
+        let mut writer = HistoryWriter::resume(folder.clone(), &status(1.5, false));
+        for seconds in [2.0, 3.0] {
+            writer.write(&status(seconds, true)).unwrap();
+        }
+        let seconds: Vec<f64> = folder.history().iter().map(|sample| sample.0[SECONDS.key]).collect();
+        assert_eq!(seconds, [1.0, 1.5, 3.0]);
     }
 }

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use kraken_campaign::inputs::corpus::name_of;
 
-use super::{WorkDir, append, create_private};
+use super::WorkDir;
+use super::files::{append, create_private};
 
 const RUN: &str = "run ";
 

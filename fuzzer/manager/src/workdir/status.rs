@@ -150,7 +150,7 @@ impl WorkDir {
         let count = |folder| fs::read_dir(folder).map_or(0, |entries| entries.count() as u64);
         let rebuilt =
             || Status { corpus: count(self.corpus()), findings: count(self.findings()), ..Status::default() };
-        Ok(Status { running: self.is_leased(), ..written.unwrap_or_else(rebuilt) })
+        Ok(Status { running: self.is_locked(), ..written.unwrap_or_else(rebuilt) })
     }
 
     pub(crate) fn write_status(&self, status: &Status) -> Result<()> {

@@ -7,18 +7,18 @@ mod symbols;
 use kraken_campaign::target::crash_report::Address;
 use kraken_campaign::target::{Target, crash_report};
 use libafl_kraken::launcher::failure::Cause;
-use module::Place;
-pub use roles::is_toolchains;
+use module::CodeLocation;
+pub use roles::is_toolchain_file;
 pub use symbols::Symbols;
 
 use crate::workdir::{Bug, Frame};
 
 /// The most frames that are kept to be shown.
 const MAX_FRAMES: usize = 32;
-/// The most helpers that an id sees past.
+/// The most helper functions whose callers still count towards an id.
 const MAX_HELPERS: usize = 4;
 /// A function that has this many frames in a stack is taken to recurse.
-const RECURSION: usize = 3;
+const MIN_RECURSIVE_FRAMES: usize = 3;
 
 /// Sorts the failures of one target into bugs.
 #[derive(Debug)]
@@ -29,48 +29,54 @@ pub struct Deduplicator {
 }
 
 impl Deduplicator {
-    /// `harness_caller` is from the target's [`TargetInfo`](kraken_campaign::target::info::TargetInfo).
+    /// Makes a deduplicator. `harness_caller` comes from the target's
+    /// [`TargetInfo`](kraken_campaign::target::info::TargetInfo).
     pub fn new(target: &Target, harness_caller: u64) -> Self {
         Self { symbols: Symbols::of(target), harness_caller }
     }
 
-    /// The target's own places in `stack`.
-    fn own(&mut self, stack: &[Address]) -> Vec<Place> {
-        self.symbols.places(stack).into_iter().filter(|place| !place.is_foreign()).collect()
+    /// The locations in `stack` that are the target's own code.
+    fn own_locations(&mut self, stack: &[Address]) -> Vec<CodeLocation> {
+        self.symbols.locations(stack).into_iter().filter(|location| !location.is_foreign()).collect()
     }
 
-    /// From how a process ended and what it printed, with its frames as addresses.
+    /// Names the bug of a failure, from how the process ended and what it printed. The stacks in `output` must not
+    /// be symbolised.
     pub fn bug_of(&mut self, cause: Cause, output: &str) -> Bug {
         let (report, kind) =
             (crash_report::last_report(output).unwrap_or_default(), crash_report::kind(cause, output));
         let stack = crash_report::first_stack(report, self.harness_caller);
-        let mut places = self.own(&stack);
+        let mut locations = self.own_locations(&stack);
         let key = if matches!(cause, Cause::Timeout | Cause::OutOfMemory) {
             let samples = crash_report::samples(output, self.harness_caller);
-            let samples: Vec<Vec<Place>> = samples.iter().map(|stack| self.own(stack)).collect();
-            if places.is_empty() {
-                places = samples.last().cloned().unwrap_or_default();
+            let samples: Vec<Vec<CodeLocation>> =
+                samples.iter().map(|stack| self.own_locations(stack)).collect();
+            if locations.is_empty() {
+                locations = samples.last().cloned().unwrap_or_default();
             }
-            places.drain(..holder_of_loop(&places, &samples));
-            places.first().map(function_key)
-        } else if let Some(recursing) =
-            is_overflow(&kind, report, &stack).then(|| self.recursing(&places)).flatten()
+            locations.drain(..looping_frame(&locations, &samples));
+            locations.first().map(function_key)
+        } else if let Some(recursive_frame) =
+            is_stack_overflow(&kind, report, &stack).then(|| self.recursive_frame(&locations)).flatten()
         {
-            places.drain(..recursing);
-            places.first().map(function_key)
+            locations.drain(..recursive_frame);
+            locations.first().map(function_key)
         } else {
-            let called_out = crash_report::is_in_library(report)
+            let failed_in_callee = crash_report::is_in_library(report)
                 || ["sigill", "sigtrap"].contains(&&*kind)
-                || self.symbols.places(&stack).first().is_some_and(Place::is_foreign);
-            let owners = self.owners(report);
-            places.iter_mut().take(MAX_HELPERS + 1).for_each(|place| self.symbols.rank(place));
-            chain_key(&places, called_out, owners.as_deref())
+                || self.symbols.locations(&stack).first().is_some_and(CodeLocation::is_foreign);
+            let memory_owners = self.memory_owners(report);
+            locations
+                .iter_mut()
+                .take(MAX_HELPERS + 1)
+                .for_each(|location| self.symbols.add_line_info(location));
+            chain_key(&locations, failed_in_callee, memory_owners.as_deref())
         };
         // The compiler may have made one call of two panics, which then has no line.
-        let has_line = places.first().is_some_and(|place| place.frame.line > 0);
+        let has_line = locations.first().is_some_and(|location| location.frame.line > 0);
         let panic = crash_report::panic_place(cause, output).filter(|_| !has_line);
         let key = key.unwrap_or_else(|| cause.to_string()) + panic.unwrap_or_default();
-        let frames = places.into_iter().take(MAX_FRAMES).map(|Place { frame, site, .. }| {
+        let frames = locations.into_iter().take(MAX_FRAMES).map(|CodeLocation { frame, site, .. }| {
             if frame.function.is_empty() { Frame { function: site, ..frame } } else { frame }
         });
         Bug {
@@ -81,70 +87,190 @@ impl Deduplicator {
         }
     }
 
-    /// The index of a frame of the largest function that recurses: the one that the most cycles go through. The
-    /// stack runs out at any point of a cycle.
-    fn recursing(&mut self, places: &[Place]) -> Option<usize> {
-        let keys: Vec<String> = places.iter().map(function_key).collect();
+    /// The index of a frame of the largest function that recurses. A stack can run out at any point of a cycle, so
+    /// the innermost frame says nothing, and most cycles go through the largest function.
+    fn recursive_frame(&mut self, locations: &[CodeLocation]) -> Option<usize> {
+        let keys: Vec<String> = locations.iter().map(function_key).collect();
         let recurs = |&index: &usize| {
             !keys[..index].contains(&keys[index])
-                && keys.iter().filter(|&key| *key == keys[index]).count() >= RECURSION
+                && keys.iter().filter(|&key| *key == keys[index]).count() >= MIN_RECURSIVE_FRAMES
         };
-        (0..places.len()).filter(recurs).min_by_key(|&index| {
-            let mut place = places[index].clone();
-            self.symbols.rank(&mut place);
-            (std::cmp::Reverse(place.size), &keys[index])
+        (0..locations.len()).filter(recurs).min_by_key(|&index| {
+            let mut location = locations[index].clone();
+            self.symbols.add_line_info(&mut location);
+            (std::cmp::Reverse(location.size), &keys[index])
         })
     }
 
-    /// For a bad access, the functions that allocated the memory or have it in their frames.
-    fn owners(&mut self, report: &str) -> Option<Vec<String>> {
+    /// For a bad memory access, gives the key of the function that allocated the memory or has it on its stack. The
+    /// list is empty for a global variable, and `None` if the report does not describe the memory.
+    fn memory_owners(&mut self, report: &str) -> Option<Vec<String>> {
         let marks = ["allocated by thread", "is located in stack of"];
         let Some((_, rest)) = marks.iter().find_map(|mark| report.split_once(mark)) else {
             return report.contains("global variable").then(Vec::new);
         };
-        let places = self.own(&crash_report::first_stack(rest, self.harness_caller));
-        Some(places.iter().filter(|place| !place.is_named_as_helper()).take(1).map(function_key).collect())
+        let locations = self.own_locations(&crash_report::first_stack(rest, self.harness_caller));
+        Some(
+            locations
+                .iter()
+                .filter(|location| !location.is_named_as_helper())
+                .take(1)
+                .map(function_key)
+                .collect(),
+        )
     }
 }
 
-/// Without a sanitizer, only the length of the stack shows that it ran out.
-fn is_overflow(kind: &str, report: &str, stack: &[Address]) -> bool {
+/// Whether the stack ran out. Without a sanitizer, only its length shows that.
+fn is_stack_overflow(kind: &str, report: &str, stack: &[Address]) -> bool {
     kind == "stack-overflow"
         || kind == "sigsegv" && report.starts_with("ERROR: Kraken: ") && stack.len() > 120
 }
 
-fn function_key(place: &Place) -> String {
-    let mut parts = place.frame.file.rsplit('/');
+/// The text that identifies a function, wherever the project lies and however its lines have moved.
+fn function_key(location: &CodeLocation) -> String {
+    let mut parts = location.frame.file.rsplit('/');
     let file = parts.next().unwrap_or_default();
     // A Rust function's name may lack its module.
     let folder = parts.next().filter(|_| file == "mod.rs").unwrap_or_default();
-    match place.signature() {
-        signature if signature.is_empty() => format!("{:#x}", place.start),
+    match location.signature() {
+        signature if signature.is_empty() => format!("{:#x}", location.start),
         signature => format!("{signature} {folder}{file}"),
     }
 }
 
-/// The place that failed, and those of its callers for as long as it is a helper.
-fn chain_key(places: &[Place], called_out: bool, owners: Option<&[String]>) -> Option<String> {
-    let is_helper = |place: &&Place| match owners {
-        Some(owners) if owners.contains(&function_key(place)) => false,
+/// The text that identifies a crash: the location that failed, and its callers for as long as the callee is a
+/// helper.
+fn chain_key(
+    locations: &[CodeLocation],
+    failed_in_callee: bool,
+    memory_owners: Option<&[String]>,
+) -> Option<String> {
+    let is_helper = |location: &&CodeLocation| match memory_owners {
+        Some(memory_owners) if memory_owners.contains(&function_key(location)) => false,
         // A division or a wild pointer says nothing of whose memory it is.
-        None if !called_out => place.is_named_as_helper() || place.is_accessor(),
-        _ => place.is_helper(called_out),
+        None if !failed_in_callee => location.is_named_as_helper() || location.is_accessor(),
+        _ => location.is_helper(failed_in_callee),
     };
-    let innermost = &places[..places.len().min(MAX_HELPERS)];
+    let innermost = &locations[..locations.len().min(MAX_HELPERS)];
     // An assertion may fail through a logger of any length.
-    let named = innermost.iter().rposition(Place::is_assertion).map_or(0, |index| index + 1);
+    let named = innermost.iter().rposition(CodeLocation::is_assertion).map_or(0, |index| index + 1);
     let helpers = named + innermost[named..].iter().take_while(is_helper).count();
-    let chain =
-        places.iter().take(helpers + 1).map(|place| format!("{} {}", function_key(place), place.site));
+    let chain = locations
+        .iter()
+        .take(helpers + 1)
+        .map(|location| format!("{} {}", function_key(location), location.site));
     chain.reduce(|inner, outer| format!("{inner} < {outer}"))
 }
 
-/// The index of the innermost of `places` whose function every sample was in or below.
-fn holder_of_loop(places: &[Place], samples: &[Vec<Place>]) -> usize {
+/// For a hang, the index of the innermost of `locations` whose function is on the stack in all `samples`.
+fn looping_frame(locations: &[CodeLocation], samples: &[Vec<CodeLocation>]) -> usize {
     let functions: Vec<Vec<String>> =
         samples.iter().map(|sample| sample.iter().map(function_key).collect()).collect();
     let is_in_all = |key: String| functions.iter().all(|sample| sample.is_empty() || sample.contains(&key));
-    places.iter().position(|place| !place.is_named_as_helper() && is_in_all(function_key(place))).unwrap_or(0)
+    locations
+        .iter()
+        .position(|location| !location.is_named_as_helper() && is_in_all(function_key(location)))
+        .unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use kraken_campaign::target::Kind;
+
+    use super::*;
+
+    /// Reads a stack of words `FUNCTION:SITE`, innermost first. A function's size is 20 lines, or follows a `/`.
+    fn stack(text: &str) -> Vec<CodeLocation> {
+        let location = |word: &str| {
+            let (word, size) = word.split_once('/').unwrap_or((word, "20"));
+            let (function, site) = word.split_once(':').unwrap_or((word, "0"));
+            let frame = Frame { function: function.into(), file: "a.c".into(), line: 1 };
+            CodeLocation { frame, site: site.into(), size: size.parse().unwrap(), ..CodeLocation::default() }
+        };
+        text.split_whitespace().map(location).collect()
+    }
+
+    fn deduplicator() -> Deduplicator {
+        Deduplicator::new(&Target::new("/dev/null".as_ref(), Kind::Harness).unwrap(), 0)
+    }
+
+    #[test]
+    fn a_crash_is_identified_by_its_location_and_by_the_callers_of_helpers() {
+        for (frames, failed_in_callee, owner, expected) in [
+            ("parse:1 main:2", false, None, "parse 1"),
+            ("xmalloc:1 parse:2 main:3", false, None, "xmalloc 1 < parse 2"),
+            ("get_byte:1/3 parse:2", false, None, "get_byte 1 < parse 2"),
+            ("get_byte:1/4 parse:2", false, None, "get_byte 1"),
+            ("divide:1/2 parse:2", false, None, "divide 1"),
+            ("fill:1/5 parse:2", true, None, "fill 1 < parse 2"),
+            ("fill:1/6 parse:2", true, None, "fill 1"),
+            ("fill:1/3 parse:2", false, Some("parse a.c"), "fill 1 < parse 2"),
+            ("fill:1/3 parse:2", false, Some("fill a.c"), "fill 1"),
+            ("flush:1 my_assert:2 parse:3 main:4", true, None, "flush 1 < my_assert 2 < parse 3"),
+            ("die:1 die:2 die:3 die:4 die:5 die:6", true, None, "die 1 < die 2 < die 3 < die 4 < die 5"),
+        ] {
+            let owners = owner.map(|owner: &str| vec![owner.to_owned()]);
+            let key = chain_key(&stack(frames), failed_in_callee, owners.as_deref()).unwrap();
+            assert_eq!(key.replace(" a.c", ""), expected, "{frames}");
+        }
+        assert_eq!(chain_key(&[], false, None), None);
+    }
+
+    #[test]
+    fn a_hang_belongs_to_the_innermost_function_that_is_in_every_sample() {
+        for (frames, samples, expected) in [
+            ("step spin main", &["other spin main", "step spin main"][..], 1),
+            ("step spin main", &["step spin main", ""], 0),
+            ("my_memcpy spin main", &[], 1),
+            ("step spin", &["elsewhere"], 0),
+        ] {
+            let samples: Vec<_> = samples.iter().copied().map(stack).collect();
+            assert_eq!(looping_frame(&stack(frames), &samples), expected, "{frames}");
+        }
+    }
+
+    #[test]
+    fn a_stack_overflow_belongs_to_the_largest_function_that_recurses() {
+        for (frames, expected) in [
+            ("leaf/90 list/9 value/30 list/9 value/30 list/9 value/30", Some(2)),
+            ("value/30 list/9 value/30 list/9 value/30 list/9", Some(0)),
+            ("b a b a b a", Some(1)),
+            ("value list value list main", None),
+        ] {
+            assert_eq!(deduplicator().recursive_frame(&stack(frames)), expected, "{frames}");
+        }
+    }
+
+    #[test]
+    fn a_function_is_the_same_wherever_its_project_lies() {
+        for (function, file, expected) in [
+            ("parse", "/one/src/a.c", "parse a.c"),
+            ("parse", "/two/a.c", "parse a.c"),
+            ("parse", "/one/json/mod.rs", "parse jsonmod.rs"),
+            ("", "", "0x40"),
+        ] {
+            let frame = Frame { function: function.into(), file: file.into(), line: 7 };
+            assert_eq!(
+                function_key(&CodeLocation { frame, start: 0x40, ..CodeLocation::default() }),
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn without_symbols_a_bug_is_its_kind_and_its_offsets() {
+        let id = |kind: &str, pid: u32, offset: u32| {
+            let output = format!(
+                "=={pid}==ERROR: AddressSanitizer: {kind} on address 0x{pid}\n    #0 0x{pid} (/no/such/target+{offset:#x})\n\n\
+                 SUMMARY: AddressSanitizer: {kind} (/no/such/target+{offset:#x})\n"
+            );
+            deduplicator().bug_of(Cause::Exit(1), &output).id
+        };
+        let first = id("heap-buffer-overflow", 1, 0x1000);
+        assert!(first.starts_with("heap-buffer-overflow-"), "{first}");
+        assert_eq!(first, id("heap-buffer-overflow", 2, 0x1000));
+        assert_ne!(first, id("heap-buffer-overflow", 1, 0x2000));
+        assert_ne!(first, id("heap-use-after-free", 1, 0x1000));
+    }
 }

@@ -11,19 +11,24 @@ use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind
 
 use crate::workdir::Frame;
 
-/// The lines of a function are gathered from the code within about this many bytes of an address.
-const NEIGHBOURHOOD: u64 = 256 << 10;
+/// Line tables are read in chunks of this many bytes of code. A function's lines are taken from the chunk of an
+/// address and from its two neighbours.
+const CHUNK_LEN: u64 = 256 << 10;
 
 /// The lines that have code, for each function and file.
 type Lines = HashMap<(String, String), BTreeSet<u32>>;
 
-/// A frame, with what tells its place from others even after lines have moved.
+/// A stack frame, with the facts that identify it even after its source lines have moved.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Place {
+pub(super) struct CodeLocation {
     pub frame: Frame,
-    /// Its module, its address, and how many functions are inlined there within it.
-    pub origin: (String, u64, usize),
-    /// The rank of its line among those of its function, or else an offset.
+    /// The path of its program or library.
+    pub module: String,
+    /// Its address in that module.
+    pub address: u64,
+    /// How many further functions are inlined into it at that address.
+    pub inlined: usize,
+    /// Where it is in its function: the rank of its line among the lines that have code, or else an offset.
     pub site: String,
     /// Where the machine code of its function begins.
     pub start: u64,
@@ -33,9 +38,10 @@ pub(super) struct Place {
     pub is_instrumented: Option<bool>,
 }
 
+/// The symbols and the debugging information of one program or library.
 pub(super) struct Module {
     debug: Loader,
-    /// In order, from the tables for unwinding, which stripping keeps.
+    /// The address ranges of the functions, in order. They come from the unwinding tables, which stripping keeps.
     functions: Vec<Range<u64>>,
     names: HashMap<u64, String>,
     /// The addresses of the blocks that have counters, in order.
@@ -43,6 +49,7 @@ pub(super) struct Module {
     lines: HashMap<u64, Lines>,
 }
 
+/// Reads the address ranges of the functions from `.eh_frame`.
 fn functions<'a>(elf: &object::File<'a, impl ReadRef<'a>>) -> Option<Vec<Range<u64>>> {
     let section = elf.section_by_name(".eh_frame")?;
     let (tables, bases) = (
@@ -61,15 +68,16 @@ fn functions<'a>(elf: &object::File<'a, impl ReadRef<'a>>) -> Option<Vec<Range<u
     Some(functions)
 }
 
-/// SanitizerCoverage's table has an address and flags for each counter. The loader may have to fill it in.
+/// Reads the addresses of the instrumented blocks. SanitizerCoverage's table has an address and flags for each
+/// counter, and the address may be left to a relocation.
 fn blocks<'a>(elf: &object::File<'a, impl ReadRef<'a>>) -> Option<Vec<u64>> {
     let section = elf.section_by_name("__sancov_pcs")?;
     let table = section.address()..section.address() + section.size();
-    let written =
+    let stored =
         section.data().ok()?.as_chunks::<8>().0.iter().step_by(2).map(|word| u64::from_ne_bytes(*word));
     let relocations =
-        elf.dynamic_relocations().into_iter().flatten().filter(|(place, _)| table.contains(place));
-    let filled = relocations.map(|(_, relocation)| match relocation.target() {
+        elf.dynamic_relocations().into_iter().flatten().filter(|(location, _)| table.contains(location));
+    let relocated = relocations.map(|(_, relocation)| match relocation.target() {
         object::RelocationTarget::Symbol(index) => {
             let symbol = elf
                 .dynamic_symbol_table()
@@ -78,11 +86,18 @@ fn blocks<'a>(elf: &object::File<'a, impl ReadRef<'a>>) -> Option<Vec<u64>> {
         }
         _ => relocation.addend() as u64,
     });
-    Some(written.chain(filled).filter(|&address| address != 0).collect::<BTreeSet<_>>().into_iter().collect())
+    Some(
+        stored
+            .chain(relocated)
+            .filter(|&address| address != 0)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect(),
+    )
 }
 
 impl Module {
-    /// The path may come from a target's output, and so be anything.
+    /// Opens a module. The path may come from a target's output, so it may name anything.
     pub(super) fn open(path: &Path) -> Option<Self> {
         path.is_file().then_some(())?;
         let file = ReadCache::new(File::open(path).ok()?);
@@ -105,23 +120,23 @@ impl Module {
         self.functions[..after].last().filter(|function| function.contains(&address))
     }
 
-    /// What the debugging information has for `address`: the innermost inlined function first.
-    fn written_at(&self, address: u64) -> Vec<Frame> {
+    /// The frames that the debugging information has for `address`, with the innermost inlined function first.
+    fn debug_frames_at(&self, address: u64) -> Vec<Frame> {
         let Ok(mut frames) = self.debug.find_frames(address) else { return Vec::new() };
         let frames = std::iter::from_fn(|| frames.next().ok()?).map(|frame| Frame {
             function: frame
                 .function
                 .and_then(|name| name.raw_name().ok().map(String::from))
                 .unwrap_or_default(),
-            file: frame.location.as_ref().and_then(|place| place.file).unwrap_or_default().into(),
-            line: frame.location.and_then(|place| place.line).unwrap_or(0),
+            file: frame.location.as_ref().and_then(|location| location.file).unwrap_or_default().into(),
+            line: frame.location.and_then(|location| location.line).unwrap_or(0),
         });
         frames.collect()
     }
 
-    /// Innermost first. There is always one, though it may have no name.
+    /// The frames at `address`, innermost first. There is at least one, though it may have no name.
     pub(super) fn frames_at(&self, address: u64) -> Vec<Frame> {
-        let mut frames = self.written_at(address);
+        let mut frames = self.debug_frames_at(address);
         frames.resize_with(frames.len().max(1), Frame::default);
         let symbol = self.function_at(address).and_then(|function| self.names.get(&function.start));
         if let Some((outermost, symbol)) =
@@ -135,12 +150,12 @@ impl Module {
         frames
     }
 
-    fn lines_in(&self, part: u64) -> Lines {
-        let (mut lines, start) = (Lines::new(), part.saturating_mul(NEIGHBOURHOOD));
-        let rows = self.debug.find_location_range(start, start.saturating_add(NEIGHBOURHOOD));
+    fn lines_in(&self, chunk: u64) -> Lines {
+        let (mut lines, start) = (Lines::new(), chunk.saturating_mul(CHUNK_LEN));
+        let rows = self.debug.find_location_range(start, start.saturating_add(CHUNK_LEN));
         for (address, ..) in rows.into_iter().flatten() {
             for Frame { function, file, line } in
-                self.written_at(address).into_iter().filter(|frame| frame.line != 0)
+                self.debug_frames_at(address).into_iter().filter(|frame| frame.line != 0)
             {
                 lines.entry((function, file)).or_default().insert(line);
             }
@@ -150,46 +165,50 @@ impl Module {
 
     /// The lines of the function of `frame` that have code near `address`, in any inlined copy.
     fn lines_of(&mut self, frame: Frame, address: u64) -> BTreeSet<u32> {
-        let (part, key, mut all) = (address / NEIGHBOURHOOD, (frame.function, frame.file), BTreeSet::new());
-        for part in part.saturating_sub(1)..=part + 1 {
-            if !self.lines.contains_key(&part) {
-                self.lines.insert(part, self.lines_in(part));
+        let (chunk, key, mut all) = (address / CHUNK_LEN, (frame.function, frame.file), BTreeSet::new());
+        for chunk in chunk.saturating_sub(1)..=chunk + 1 {
+            if !self.lines.contains_key(&chunk) {
+                self.lines.insert(chunk, self.lines_in(chunk));
             }
-            all.extend(self.lines[&part].get(&key).into_iter().flatten());
+            all.extend(self.lines[&chunk].get(&key).into_iter().flatten());
         }
         all
     }
 
-    /// [`Self::frames_at`], each with its place as far as that is known without lines.
-    pub(super) fn places_at(&self, name: &str, address: u64) -> Vec<Place> {
+    /// The locations at `address`, innermost first. Their sites are offsets until [`Self::add_line_info`] is
+    /// called.
+    pub(super) fn locations_at(&self, name: &str, address: u64) -> Vec<CodeLocation> {
         let function = self.function_at(address).cloned().unwrap_or(0..0);
         let [first, end] =
             [function.start, function.end].map(|bound| self.blocks.partition_point(|&block| block < bound));
-        let places = self.frames_at(address).into_iter().zip(0..).map(|(frame, depth)| Place {
+        let locations = self.frames_at(address).into_iter().zip(0..).map(|(frame, depth)| CodeLocation {
             site: if frame.function.is_empty() {
                 format!("{address:#x}")
             } else {
                 format!("+{:#x}", address - function.start)
             },
             frame,
-            origin: (name.into(), address, depth),
+            module: name.into(),
+            address,
+            inlined: depth,
             start: function.start,
             size: end - first,
             is_instrumented: (!self.blocks.is_empty() && !function.is_empty()).then_some(first < end),
         });
-        places.collect()
+        locations.collect()
     }
 
-    /// Puts the site and the size of `place` in lines, if it has them. The first time near an address is slow.
-    pub(super) fn rank(&mut self, place: &mut Place) {
-        let (_, address, depth) = place.origin;
-        let written = self.written_at(address).into_iter().nth(depth);
-        let lines = written.map(|frame| self.lines_of(frame, address)).unwrap_or_default();
+    /// Measures the site and the size of `location` in source lines, if the module has those. The first call near
+    /// an address is slow.
+    pub(super) fn add_line_info(&mut self, location: &mut CodeLocation) {
+        let address = location.address;
+        let stored = self.debug_frames_at(address).into_iter().nth(location.inlined);
+        let lines = stored.map(|frame| self.lines_of(frame, address)).unwrap_or_default();
         if !lines.is_empty() {
-            place.size = lines.len();
+            location.size = lines.len();
         }
-        if place.frame.line > 0 {
-            place.site = lines.range(..place.frame.line).count().to_string();
+        if location.frame.line > 0 {
+            location.site = lines.range(..location.frame.line).count().to_string();
         }
     }
 }

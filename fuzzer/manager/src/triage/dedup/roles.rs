@@ -1,4 +1,5 @@
-//! Whose fault a frame can be.
+//! Decides whether a frame is the target's own code, and whether it is a helper: a function, such as a wrapper of
+//! `memcpy`, that fails because of what its caller asked for.
 
 use std::sync::LazyLock;
 
@@ -8,12 +9,12 @@ use libcasr::constants::{
 };
 use regex::{Regex, RegexSet};
 
-use super::module::Place;
+use super::module::CodeLocation;
 
 /// A function with no more lines of code than this only does what its caller says.
-const TINY: usize = 3;
-/// Likewise one that has little beside a test and the call that failed.
-const SMALL: usize = 5;
+const MAX_TINY_LINES: usize = 3;
+/// A function with no more lines than this has little beside a test and the call that failed.
+const MAX_SMALL_LINES: usize = 5;
 
 fn any_of(lists: [&[&str]; 2]) -> RegexSet {
     RegexSet::new(lists.concat()).expect("the patterns are valid")
@@ -23,7 +24,8 @@ fn any_of(lists: [&[&str]; 2]) -> RegexSet {
 static FOREIGN_FILES: LazyLock<RegexSet> = LazyLock::new(|| {
     any_of([STACK_FRAME_FILEPATH_IGNORE_REGEXES_CPP, STACK_FRAME_FILEPATH_IGNORE_REGEXES_RUST])
 });
-/// These match `free_node` and `new_entry` too, so they are not applied to what Kraken has instrumented.
+/// The functions of sanitizers and standard libraries. The patterns also match names such as `free_node`, so they
+/// are not applied to instrumented code.
 static FOREIGN_FUNCTIONS: LazyLock<RegexSet> = LazyLock::new(|| {
     any_of([STACK_FRAME_FUNCTION_IGNORE_REGEXES_CPP, STACK_FRAME_FUNCTION_IGNORE_REGEXES_RUST])
 });
@@ -34,13 +36,14 @@ static HELPERS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("(?i){words}")).expect("the pattern is valid")
 });
 
+/// Names that promise only to read or write a value.
 static ACCESSORS: LazyLock<Regex> = LazyLock::new(|| {
     let words = "(^|_|::)(get|set|put|read|write|load|store|peek|copy|at|operator)([^a-z]|[bl]e|$)";
     Regex::new(words).expect("the pattern is valid")
 });
 
 /// Whether `path` is a file of the toolchain's, such as a header of the standard library.
-pub fn is_toolchains(path: &str) -> bool {
+pub fn is_toolchain_file(path: &str) -> bool {
     [
         "/usr/include/",
         "/include/c++/",
@@ -54,7 +57,8 @@ pub fn is_toolchains(path: &str) -> bool {
     .any(|part| path.contains(part))
 }
 
-/// `name` without what is in such brackets, but for an operator's own and those that open a Rust path.
+/// Removes from `name` all that is between `open` and `close`. It keeps an operator's own brackets, and those that
+/// open a Rust path.
 fn without_brackets(name: &str, open: char, close: char) -> String {
     let (mut kept, mut depth) = (String::new(), 0u32);
     for c in name.chars() {
@@ -70,19 +74,24 @@ fn without_brackets(name: &str, open: char, close: char) -> String {
     kept
 }
 
-impl Place {
-    /// Whether it is ours, a sanitizer's or a standard library's.
+impl CodeLocation {
+    /// Whether the code belongs to Kraken, a sanitizer or a standard library, and not to the target.
     pub(super) fn is_foreign(&self) -> bool {
         let (function, file) = (&self.frame.function, &self.frame.file);
         match self.is_instrumented {
             // A project may lie in a folder called `gcc`, which the longer list would take for the compiler's.
-            Some(true) => is_toolchains(file),
+            Some(true) => is_toolchain_file(file),
             Some(false) if file.is_empty() => true,
-            _ => is_toolchains(file) || FOREIGN_FILES.is_match(file) || FOREIGN_FUNCTIONS.is_match(function),
+            _ => {
+                is_toolchain_file(file)
+                    || FOREIGN_FILES.is_match(file)
+                    || FOREIGN_FUNCTIONS.is_match(function)
+            }
         }
     }
 
-    /// The function, alike for all instances of a template: those lose their arguments, parameters and result.
+    /// The function's signature. A template loses its arguments, parameters and result, so that all its instances
+    /// are alike.
     pub(super) fn signature(&self) -> String {
         let function = self.frame.function.replace("(anonymous namespace)::", "");
         let plain = without_brackets(&function, '<', '>');
@@ -94,6 +103,7 @@ impl Place {
         if name.starts_with('<') { name } else { name.rsplit(' ').next().unwrap_or_default() }.into()
     }
 
+    /// The function's name, without its parameters.
     fn name(&self) -> String {
         without_brackets(&self.signature(), '(', ')').trim_end_matches(" const").into()
     }
@@ -109,12 +119,14 @@ impl Place {
 
     /// Whether it is tiny, and named as one that only reads, writes or works out a value.
     pub(super) fn is_accessor(&self) -> bool {
-        self.size <= TINY && ACCESSORS.is_match(&self.name())
+        self.size <= MAX_TINY_LINES && ACCESSORS.is_match(&self.name())
     }
 
-    /// Whether its caller is as likely to be at fault. It `called_out` if the failure was further in.
-    pub(super) fn is_helper(&self, called_out: bool) -> bool {
-        self.is_named_as_helper() || self.size <= if called_out { SMALL } else { TINY }
+    /// Whether its caller is as likely to be at fault. `failed_in_callee` says that the failure itself was in
+    /// foreign code that the target called.
+    pub(super) fn is_helper(&self, failed_in_callee: bool) -> bool {
+        self.is_named_as_helper()
+            || self.size <= if failed_in_callee { MAX_SMALL_LINES } else { MAX_TINY_LINES }
     }
 }
 
@@ -123,22 +135,22 @@ mod tests {
     use super::*;
     use crate::workdir::Frame;
 
-    fn place(function: &str, file: &str, is_instrumented: bool) -> Place {
+    fn location(function: &str, file: &str, is_instrumented: bool) -> CodeLocation {
         let frame = Frame { function: function.into(), file: file.into(), line: 1 };
-        Place { frame, is_instrumented: Some(is_instrumented), ..Place::default() }
+        CodeLocation { frame, is_instrumented: Some(is_instrumented), ..CodeLocation::default() }
     }
 
     #[test]
     fn a_projects_own_function_is_never_ignored_for_its_name_or_folder() {
-        assert!(!place("free_node", "/src/gcc/tree.c", true).is_foreign());
-        assert!(place("__asan_memcpy", "", false).is_foreign());
-        assert!(place("free", "/llvm/compiler-rt/lib/asan/malloc.cpp", false).is_foreign());
-        assert!(place("std::vector<int>::at(long)", "/usr/include/c++/12/vector", true).is_foreign());
+        assert!(!location("free_node", "/src/gcc/tree.c", true).is_foreign());
+        assert!(location("__asan_memcpy", "", false).is_foreign());
+        assert!(location("free", "/llvm/compiler-rt/lib/asan/malloc.cpp", false).is_foreign());
+        assert!(location("std::vector<int>::at(long)", "/usr/include/c++/12/vector", true).is_foreign());
     }
 
     #[test]
     fn instances_of_a_template_are_one_function_and_overloads_are_not() {
-        let name = |function| place(function, "", true).signature();
+        let name = |function| location(function, "", true).signature();
         assert_eq!(name("(anonymous namespace)::Table<Pair<int, char>>::find(int) const"), "Table::find");
         assert_eq!(name("unsigned short read<unsigned short>(char*)"), "read");
         for apart in
@@ -154,7 +166,7 @@ mod tests {
         for (function, is_helper) in
             [("my_assert", true), ("xmalloc", true), ("die", true), ("indie_film", false)]
         {
-            assert_eq!(place(function, "", true).is_named_as_helper(), is_helper, "{function}");
+            assert_eq!(location(function, "", true).is_named_as_helper(), is_helper, "{function}");
         }
     }
 }

@@ -7,19 +7,20 @@ use std::path::{Path, PathBuf};
 use kraken_campaign::target::Target;
 use kraken_campaign::target::crash_report::{Address, without_samples};
 
-use super::module::{Module, Place};
+use super::module::{CodeLocation, Module};
 
-/// What a target prints can name any number of modules and addresses. Past these, the caches start afresh.
+/// A target's output can name any number of modules and addresses, so the caches are emptied at these sizes.
 const MAX_MODULES: usize = 256;
-const MAX_PLACES: usize = 1 << 16;
+const MAX_LOCATIONS: usize = 1 << 16;
 
 /// The symbols of a target and of its libraries, each read when it is first needed.
 pub struct Symbols {
-    /// The paths by which a report may name the target, and one that leads to this build of it.
+    /// The paths by which a report may name the target.
     aliases: Vec<PathBuf>,
+    /// A path that leads to this build of the target, even if its file has been replaced.
     pinned: PathBuf,
     modules: HashMap<String, Option<Module>>,
-    places: HashMap<(String, u64), Vec<Place>>,
+    locations: HashMap<(String, u64), Vec<CodeLocation>>,
 }
 
 impl std::fmt::Debug for Symbols {
@@ -29,10 +30,10 @@ impl std::fmt::Debug for Symbols {
 }
 
 impl Symbols {
-    /// Those of `target`.
+    /// Prepares to read the symbols of `target`.
     pub fn of(target: &Target) -> Self {
         let aliases = target.path().canonicalize().into_iter().chain([target.path().into()]).collect();
-        Self { aliases, pinned: target.pinned().into(), modules: HashMap::new(), places: HashMap::new() }
+        Self { aliases, pinned: target.pinned().into(), modules: HashMap::new(), locations: HashMap::new() }
     }
 
     fn module(&mut self, path: &str) -> Option<&mut Module> {
@@ -44,34 +45,39 @@ impl Symbols {
         self.modules.entry(path.into()).or_insert_with(|| Module::open(file)).as_mut()
     }
 
-    /// The places of `stack`, innermost first. One in a module that cannot be read has only its offset.
-    pub(super) fn places(&mut self, stack: &[Address]) -> Vec<Place> {
-        if self.places.len() >= MAX_PLACES {
-            self.places.clear();
+    /// The locations in `stack`, innermost first. A location in a module that cannot be read has only its offset.
+    pub(super) fn locations(&mut self, stack: &[Address]) -> Vec<CodeLocation> {
+        if self.locations.len() >= MAX_LOCATIONS {
+            self.locations.clear();
         }
         let mut all = Vec::new();
         for &Address { module, offset } in stack {
             let key = (module.to_owned(), offset);
-            if !self.places.contains_key(&key) {
-                let unknown =
-                    || vec![Place { site: format!("{offset:#x}"), start: offset, ..Place::default() }];
-                let places =
-                    self.module(module).map_or_else(unknown, |found| found.places_at(module, offset));
-                self.places.insert(key.clone(), places);
+            if !self.locations.contains_key(&key) {
+                let unknown = || {
+                    vec![CodeLocation {
+                        site: format!("{offset:#x}"),
+                        start: offset,
+                        ..CodeLocation::default()
+                    }]
+                };
+                let locations =
+                    self.module(module).map_or_else(unknown, |found| found.locations_at(module, offset));
+                self.locations.insert(key.clone(), locations);
             }
-            all.extend_from_slice(&self.places[&key]);
+            all.extend_from_slice(&self.locations[&key]);
         }
         all
     }
 
-    /// See [`Module::rank`].
-    pub(super) fn rank(&mut self, place: &mut Place) {
-        if let Some(module) = self.module(&place.origin.0.clone()) {
-            module.rank(place);
+    /// See [`Module::add_line_info`].
+    pub(super) fn add_line_info(&mut self, location: &mut CodeLocation) {
+        if let Some(module) = self.module(&location.module) {
+            module.add_line_info(location);
         }
     }
 
-    /// `output`, with its stacks as a sanitizer would have symbolised them.
+    /// Rewrites the stacks in `output` as a sanitizer would have symbolised them.
     pub fn symbolise(&mut self, output: &str) -> String {
         let (mut text, mut number) = (String::new(), 0);
         for line in without_samples(output).split_inclusive('\n') {
@@ -86,15 +92,19 @@ impl Symbols {
             let frames = self.module(address.module).map(|module| module.frames_at(address.offset));
             number = if first == "#0" { 0 } else { number };
             for frame in frames.unwrap_or_else(|| vec![Default::default()]) {
-                let place =
+                let location =
                     frame.place().unwrap_or_else(|| format!("({}+{:#x})", address.module, address.offset));
                 let function =
                     if frame.function.is_empty() { String::new() } else { format!(" in {}", frame.function) };
                 if !is_frame {
-                    _ = writeln!(text, "{} {place}{function}", line.split(" (").next().unwrap_or_default());
+                    _ = writeln!(
+                        text,
+                        "{} {location}{function}",
+                        line.split(" (").next().unwrap_or_default()
+                    );
                     break;
                 }
-                _ = writeln!(text, "    #{number} {counter}{function} {place}");
+                _ = writeln!(text, "    #{number} {counter}{function} {location}");
                 number += 1;
             }
         }

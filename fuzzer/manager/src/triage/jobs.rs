@@ -1,0 +1,36 @@
+//! The work that the tracker gives to the triage threads, and their answers.
+
+use libafl_kraken::launcher::failure::Failure;
+
+use crate::workdir::ReplaySummary;
+
+/// What a triage thread is to do with one finding or suspect.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TriageJob {
+    /// Replay a finding, to learn how reliably it reproduces.
+    Replay,
+    /// Replay a suspect, to learn whether the target caused the failure.
+    Confirm,
+    /// Shorten a finding's input.
+    Minimise,
+}
+
+/// The answer to a [`TriageJob`].
+#[derive(Debug)]
+pub(crate) enum TriageResult {
+    /// The finding has been replayed.
+    Replayed(ReplaySummary),
+    /// The suspect's input failed again, in this way.
+    Confirmed(Failure),
+    /// The suspect's input did not fail again.
+    NotConfirmed,
+    /// The minimiser has stopped.
+    Minimised {
+        /// The shortest input that it found.
+        input: Vec<u8>,
+        /// Whether it got to the end or used all its time. If not, the next run goes on from `input`.
+        is_final: bool,
+    },
+    /// The job was cancelled, or could not be done. The next run tries again.
+    Postponed,
+}

@@ -1,0 +1,249 @@
+//! Opens, creates and locks a work folder, and names its parts.
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use kraken_os::atomic_file::AtomicWriter;
+use kraken_os::text::printable;
+use log::{debug, warn};
+
+use super::files::{append, create_private, timestamp};
+use super::format::{self, Format};
+
+/// A log that reaches this many bytes is renamed to `log.old`.
+const MAX_LOG_LEN: u64 = 4 << 20;
+/// What a folder may hold before its first campaign. A run that was killed as it began leaves some of these, and
+/// a user may bring a corpus.
+const ALLOWED_IN_NEW_FOLDER: [&str; 3] = ["corpus", "lock", "lost+found"];
+
+/// A work folder of a known format.
+#[derive(Debug, Clone)]
+pub struct WorkDir {
+    pub(super) root: PathBuf,
+}
+
+/// The right to write to a work folder. It ends with the process, however that ends.
+#[derive(Debug)]
+pub(crate) struct FolderLock {
+    _file: File,
+}
+
+impl WorkDir {
+    /// Opens a folder that a campaign has written, for reading.
+    pub fn open(root: &Path) -> Result<Self> {
+        let folder = Self { root: root.into() };
+        ensure!(folder.format()?.is_some(), "{} is not a Kraken work folder", root.display());
+        debug!("opened the work folder {} for reading", root.display());
+        Ok(folder)
+    }
+
+    /// Reads the folder's format. It gives `None` if no campaign has written here, and an error for a newer format.
+    fn format(&self) -> Result<Option<Format>> {
+        let name = self.root.display();
+        let format = match fs::read(self.root.join("format")) {
+            Ok(content) => Format::of(&content),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                Format::Damaged
+            }
+            Err(error) => return Err(error).with_context(|| format!("cannot read {name}")),
+        };
+        match format {
+            Format::Newer(version) => bail!(
+                "{name} is in format {version}, which this version of Kraken does not know; it was left as it is"
+            ),
+            Format::Damaged if !self.looks_like_work_folder() => Ok(None),
+            format => Ok(Some(format)),
+        }
+    }
+
+    /// Whether the folder has the parts that every campaign leaves, which outweighs a damaged `format` file.
+    fn looks_like_work_folder(&self) -> bool {
+        self.corpus().is_dir() && self.findings().is_dir() && self.root.join("log").is_file()
+    }
+
+    /// Creates the folder or resumes it, and keeps other campaigns out.
+    pub(crate) fn acquire(root: &Path) -> Result<(Self, FolderLock)> {
+        let (folder, name) = (Self { root: root.into() }, root.display());
+        let context = || format!("cannot use {name} as the work folder");
+        create_private(root).with_context(context)?;
+        let format = folder.format()?;
+        if format.is_none() {
+            let is_ours =
+                |entry: fs::DirEntry| ALLOWED_IN_NEW_FOLDER.iter().any(|name| entry.file_name() == *name);
+            let is_free = fs::read_dir(root).with_context(context)?.flatten().all(is_ours);
+            ensure!(
+                is_free,
+                "{name} holds other files and is not a Kraken work folder: give -o a new or empty one"
+            );
+            // This may fail on a mount point that belongs to another user. The files in it are private in any case.
+            _ = fs::set_permissions(root, Permissions::from_mode(0o700));
+        }
+        let lock = take_lock(&root.join("lock")).with_context(context)?;
+        if format != Some(Format::Current) {
+            AtomicWriter { folder: root.into(), ..folder.atomic_writer() }
+                .write(&root.join("format"), format::TEXT.as_bytes())?;
+        }
+        if format == Some(Format::Damaged) {
+            warn!("{name}/format was missing or damaged, and has been written again");
+        }
+        _ = fs::remove_dir_all(folder.scratch());
+        for part in [folder.corpus(), folder.findings(), folder.suspects(), folder.scratch()] {
+            create_private(&part).with_context(context)?;
+        }
+        debug!("{} the work folder {name}", if format.is_some() { "resuming" } else { "created" });
+        Ok((folder, lock))
+    }
+
+    /// The folder of plain inputs.
+    pub fn corpus(&self) -> PathBuf {
+        self.root.join("corpus")
+    }
+
+    /// The folder that holds one folder for each finding.
+    pub fn findings(&self) -> PathBuf {
+        self.root.join("findings")
+    }
+
+    /// The folder that holds one folder for each suspect.
+    pub(crate) fn suspects(&self) -> PathBuf {
+        self.root.join("suspects")
+    }
+
+    /// The folder for temporary files, which each run empties when it starts.
+    pub(crate) fn scratch(&self) -> PathBuf {
+        self.root.join("tmp")
+    }
+
+    /// Whether a campaign is running in the folder.
+    pub(super) fn is_locked(&self) -> bool {
+        File::open(self.root.join("lock"))
+            .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// A writer whose files appear in this folder whole or not at all.
+    pub(crate) fn atomic_writer(&self) -> AtomicWriter {
+        AtomicWriter { folder: self.scratch(), mode: 0o600 }
+    }
+
+    /// Creates or replaces a file of this folder atomically.
+    pub(super) fn write(&self, path: &Path, content: &[u8]) -> Result<()> {
+        self.atomic_writer().write(path, content)
+    }
+
+    /// Adds a whole line to the log, or none.
+    pub(crate) fn log(&self, line: &str) -> io::Result<()> {
+        let path = self.root.join("log");
+        if fs::metadata(&path).is_ok_and(|log| log.len() >= MAX_LOG_LEN) {
+            fs::rename(&path, path.with_extension("old"))?;
+        }
+        append(&path, &format!("{} {}\n", timestamp(None), printable(line)))
+    }
+}
+
+/// Locks the file `path`, and writes the id of this process into it.
+fn take_lock(path: &Path) -> Result<FolderLock> {
+    /// `kraken status` holds the lock for an instant, so one try is not enough.
+    const TRIES: usize = 10;
+    let mut lock = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+    for _ in 0..TRIES {
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_millis(10)),
+            locked => {
+                locked?;
+                lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id()))?;
+                return Ok(FolderLock { _file: lock });
+            }
+        }
+    }
+    bail!("the campaign of process {} is running in it", fs::read_to_string(path)?.trim())
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
+
+    use super::*;
+
+    impl WorkDir {
+        /// Makes a new work folder, which lasts as long as the `TempDir`.
+        pub(crate) fn temporary() -> (TempDir, Self) {
+            let root = tempfile::tempdir().unwrap();
+            let (folder, _lock) = Self::acquire(root.path()).unwrap();
+            (root, folder)
+        }
+    }
+
+    /// Makes a folder from a list in which `NAME/` is a folder and `NAME=TEXT` is a file.
+    fn folder_with(entries: &[&str]) -> TempDir {
+        let root = tempfile::tempdir().unwrap();
+        for entry in entries {
+            match entry.split_once('=') {
+                Some((name, text)) => fs::write(root.path().join(name), text).unwrap(),
+                None => fs::create_dir(root.path().join(entry)).unwrap(),
+            }
+        }
+        root
+    }
+
+    #[test]
+    fn a_campaign_takes_a_free_folder_or_its_own() {
+        for (entries, is_work_folder) in [
+            (&[][..], false),
+            (&["corpus/", "lock=1", "lost+found/"], false),
+            (&["format=kraken work folder 1\n", "notes.txt="], true),
+            (&["format=kraken wo", "corpus/", "findings/", "log="], true),
+            (&["corpus/", "findings/", "log="], true),
+        ] {
+            let root = folder_with(entries);
+            assert_eq!(WorkDir::open(root.path()).is_ok(), is_work_folder, "{entries:?}");
+            WorkDir::acquire(root.path()).unwrap();
+            assert_eq!(fs::read_to_string(root.path().join("format")).unwrap(), format::TEXT);
+        }
+    }
+
+    #[test]
+    fn a_foreign_or_newer_folder_is_refused_untouched() {
+        for (entries, reason) in [
+            (&["thesis.txt="][..], "not a Kraken work folder"),
+            (&["corpus/", "findings/"], "not a Kraken work folder"),
+            (&["format=A4"], "does not know"),
+            (&["format=kraken work folder 999\n", "corpus/", "findings/", "log="], "does not know"),
+        ] {
+            let root = folder_with(entries);
+            for error in [WorkDir::open(root.path()).unwrap_err(), WorkDir::acquire(root.path()).unwrap_err()]
+            {
+                assert!(error.to_string().contains(reason), "{entries:?}: {error}");
+            }
+            assert_eq!(fs::read_dir(root.path()).unwrap().count(), entries.len());
+        }
+    }
+
+    #[test]
+    fn a_folder_has_one_campaign_at_a_time_and_each_gets_an_empty_scratch_folder() {
+        let root = folder_with(&[]);
+        let (folder, lock) = WorkDir::acquire(root.path()).unwrap();
+        let leftover = folder.scratch().join("leftover");
+        fs::write(&leftover, "").unwrap();
+        let error = format!("{:#}", WorkDir::acquire(root.path()).unwrap_err());
+        assert!(error.contains(&format!("process {} is running", std::process::id())), "{error}");
+        assert!(folder.is_locked() && leftover.exists());
+        drop(lock);
+        assert!(!folder.is_locked());
+        WorkDir::acquire(root.path()).unwrap();
+        assert!(!leftover.exists());
+    }
+
+    #[test]
+    fn a_long_log_is_rotated() {
+        let (root, folder) = WorkDir::temporary();
+        File::create(root.path().join("log")).unwrap().set_len(MAX_LOG_LEN - 1).unwrap();
+        folder.log("first").unwrap();
+        folder.log("second").unwrap();
+        let read = |name| fs::read_to_string(root.path().join(name)).unwrap();
+        assert!(read("log.old").ends_with(" first\n"));
+        assert_eq!(read("log").split_once(' ').unwrap().1, "second\n");
+    }
+}

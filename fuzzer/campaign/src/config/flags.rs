@@ -12,52 +12,68 @@ use log::{Level, warn};
 
 use crate::target::checks::Checks;
 
-/// The flags that are acted on: the name, the default of a number (`None` for a path), and the meaning.
-const FLAGS: &[(&str, Option<i64>, &str)] = &[
-    ("runs", Some(-1), "stop after this many executions; the seeds are always run"),
-    ("max_total_time", Some(0), "stop after this many seconds"),
-    ("stop_file", None, "stop once this file has something in it"),
-    ("seed", Some(0), "with one worker and -runs, the same number repeats a run"),
-    ("max_len", Some(0), "the longest input; 0 means 4096 bytes, or the longest seed"),
-    ("only_ascii", Some(0), "make only printable ASCII and white space"),
-    ("dict", None, "a dictionary, or a folder with one token in each file"),
-    ("seed_inputs", None, "more seeds: files between commas, or @ and a file that lists them so"),
-    ("fork", Some(0), "run up to this many workers"),
-    ("ignore_crashes", Some(0), "under -fork, go on after a crash or a leak"),
-    ("ignore_timeouts", Some(1), "under -fork, go on after a timeout"),
-    ("ignore_ooms", Some(1), "under -fork, go on after running out of memory"),
-    ("jobs", Some(0), "go on until this many failures, with the budget of this many runs"),
-    ("workers", Some(0), "under -jobs, run up to this many workers; 0 means half the CPUs"),
-    ("timeout", Some(1200), "seconds that one input may take; 0 for any"),
-    ("report_slow_units", Some(10), "save an input that takes this many seconds"),
-    ("rss_limit_mb", Some(2048), "memory that a worker may use; 0 for any"),
-    ("malloc_limit_mb", Some(0), "a single allocation this large fails; 0 means -rss_limit_mb"),
-    ("detect_leaks", Some(1), "look for leaks after each input, under LeakSanitizer"),
-    ("artifact_prefix", None, "what goes before the name of a failing input's file"),
-    ("exact_artifact_path", None, "the file for the first failing input"),
-    ("create_missing_dirs", Some(0), "make the first folder, and those of the two flags above"),
-    ("error_exitcode", Some(77), "the exit status after a crash or a leak"),
-    ("timeout_exitcode", Some(70), "the exit status after a timeout"),
-    ("close_fd_mask", Some(0), "discard the target's standard output (1), error (2) or both (3)"),
-    ("merge", Some(0), "add to the first folder the inputs of the others that bring coverage"),
-    ("set_cover_merge", Some(0), "like -merge, but add as few inputs as possible"),
-    ("merge_control_file", None, "lets a later merge skip the inputs that failed in this one"),
-    ("minimize_crash", Some(0), "shorten a failing input"),
-    ("cleanse_crash", Some(0), "blank a failing input's other bytes, into -exact_artifact_path"),
-    ("handle_segv", Some(1), "report SIGSEGV"),
-    ("handle_bus", Some(1), "report SIGBUS"),
-    ("handle_abrt", Some(1), "report SIGABRT"),
-    ("handle_ill", Some(1), "report SIGILL"),
-    ("handle_fpe", Some(1), "report SIGFPE"),
-    ("handle_trap", Some(1), "report SIGTRAP"),
-    ("verbosity", Some(1), "0 leaves out the lines of progress, and 2 adds debugging lines"),
-    ("print_final_stats", Some(0), "print counts at the end"),
-    ("ignore_remaining_args", Some(0), "leave the rest of the command line to the harness"),
-    ("help", Some(0), "print this"),
+/// The definition of one flag.
+struct FlagSpec {
+    name: &'static str,
+    /// The default of a numeric flag. A flag that takes a path has none.
+    default: Option<i64>,
+    help: &'static str,
+}
+
+const fn number(name: &'static str, default: i64, help: &'static str) -> FlagSpec {
+    FlagSpec { name, default: Some(default), help }
+}
+
+const fn path(name: &'static str, help: &'static str) -> FlagSpec {
+    FlagSpec { name, default: None, help }
+}
+
+/// The flags that Kraken acts on.
+const FLAGS: &[FlagSpec] = &[
+    number("runs", -1, "stop after this many executions; the seeds are always run"),
+    number("max_total_time", 0, "stop after this many seconds"),
+    path("stop_file", "stop once this file has something in it"),
+    number("seed", 0, "with one worker and -runs, the same number repeats a run"),
+    number("max_len", 0, "the longest input; 0 means 4096 bytes, or the longest seed"),
+    number("only_ascii", 0, "make only printable ASCII and white space"),
+    path("dict", "a dictionary, or a folder with one token in each file"),
+    path("seed_inputs", "more seeds: files between commas, or @ and a file that lists them so"),
+    number("fork", 0, "run up to this many workers"),
+    number("ignore_crashes", 0, "under -fork, go on after a crash or a leak"),
+    number("ignore_timeouts", 1, "under -fork, go on after a timeout"),
+    number("ignore_ooms", 1, "under -fork, go on after running out of memory"),
+    number("jobs", 0, "go on until this many failures, with the budget of this many runs"),
+    number("workers", 0, "under -jobs, run up to this many workers; 0 means half the CPUs"),
+    number("timeout", 1200, "seconds that one input may take; 0 for any"),
+    number("report_slow_units", 10, "save an input that takes this many seconds"),
+    number("rss_limit_mb", 2048, "memory that a worker may use; 0 for any"),
+    number("malloc_limit_mb", 0, "a single allocation this large fails; 0 means -rss_limit_mb"),
+    number("detect_leaks", 1, "look for leaks after each input, under LeakSanitizer"),
+    path("artifact_prefix", "what goes before the name of a failing input's file"),
+    path("exact_artifact_path", "the file for the first failing input"),
+    number("create_missing_dirs", 0, "make the first folder, and those of the two flags above"),
+    number("error_exitcode", 77, "the exit status after a crash or a leak"),
+    number("timeout_exitcode", 70, "the exit status after a timeout"),
+    number("close_fd_mask", 0, "discard the target's standard output (1), error (2) or both (3)"),
+    number("merge", 0, "add to the first folder the inputs of the others that bring coverage"),
+    number("set_cover_merge", 0, "like -merge, but add as few inputs as possible"),
+    path("merge_control_file", "lets a later merge skip the inputs that failed in this one"),
+    number("minimize_crash", 0, "shorten a failing input"),
+    number("cleanse_crash", 0, "blank a failing input's other bytes, into -exact_artifact_path"),
+    number("handle_segv", 1, "report SIGSEGV"),
+    number("handle_bus", 1, "report SIGBUS"),
+    number("handle_abrt", 1, "report SIGABRT"),
+    number("handle_ill", 1, "report SIGILL"),
+    number("handle_fpe", 1, "report SIGFPE"),
+    number("handle_trap", 1, "report SIGTRAP"),
+    number("verbosity", 1, "0 leaves out the lines of progress, and 2 adds debugging lines"),
+    number("print_final_stats", 0, "print counts at the end"),
+    number("ignore_remaining_args", 0, "leave the rest of the command line to the harness"),
+    number("help", 0, "print this"),
 ];
 
 /// The flags that are accepted and do nothing. Most steer libFuzzer's search, where Kraken has its own.
-const INERT: &str = "analyze_dict collect_data_flow cross_over cross_over_uniform_dist data_flow_trace \
+const IGNORED_FLAGS: &str = "analyze_dict collect_data_flow cross_over cross_over_uniform_dist data_flow_trace \
     dump_coverage entropic entropic_feature_frequency_threshold entropic_number_of_rarest_features \
     entropic_scale_per_exec_time exit_on_item exit_on_src_pos features_dir focus_function fork_corpus_groups \
     handle_int handle_term handle_usr1 handle_usr2 handle_winexcept handle_xfsz keep_seed len_control \
@@ -65,8 +81,8 @@ const INERT: &str = "analyze_dict collect_data_flow cross_over cross_over_unifor
     print_funcs print_pcs purge_allocator_interval reduce_depth reduce_inputs reload shrink shuffle \
     trace_malloc use_clang_coverage use_cmp use_counters use_memmem use_value_profile";
 
-/// What stands for no limit on time, short of overflowing a clock.
-const FOR_EVER: Duration = Duration::from_secs(3650 * 24 * 3600);
+/// The duration that stands for no limit. A longer one could overflow a clock.
+const NO_TIME_LIMIT: Duration = Duration::from_secs(3650 * 24 * 3600);
 
 /// Something to tell the user about a flag. The caller logs it, with the name of the file that had the flag.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -99,7 +115,7 @@ impl Remark {
 pub struct Flags {
     numbers: HashMap<&'static str, i64>,
     texts: HashMap<&'static str, OsString>,
-    /// The folders or files.
+    /// The arguments that are not flags, which name folders or files.
     pub paths: Vec<PathBuf>,
 }
 
@@ -133,12 +149,12 @@ impl Flags {
     /// Gives the flag `name` a value. Returns a remark if that has no effect, or not the one that it seems to have.
     pub fn set(&mut self, name: &str, value: &OsStr) -> Result<Option<Remark>> {
         let text = value.to_string_lossy();
-        Ok(match FLAGS.iter().find(|flag| flag.0 == name) {
-            Some(&(name, None, _)) => {
+        Ok(match FLAGS.iter().find(|flag| flag.name == name) {
+            Some(&FlagSpec { name, default: None, .. }) => {
                 self.texts.insert(name, value.into());
                 None
             }
-            Some(&(name, ..)) => {
+            Some(&FlagSpec { name, .. }) => {
                 // libFuzzer reads as far as the digits go, and scripts have come to rely on it.
                 let digits = text.trim_end_matches(|c: char| !c.is_ascii_digit());
                 let digits = digits.split_once('.').map_or(digits, |(whole, _)| whole);
@@ -149,7 +165,7 @@ impl Flags {
                 self.numbers.insert(name, number);
                 (digits != text).then(|| Remark::warning(format!("-{name}={text} is read as {number}")))
             }
-            None if INERT.split(' ').any(|inert| inert == name) => {
+            None if IGNORED_FLAGS.split(' ').any(|ignored| ignored == name) => {
                 Some(Remark::note(format!("-{name} is accepted, but has no effect in Kraken")))
             }
             None => Some(unknown(&format!("-{name}={text}"))),
@@ -170,7 +186,7 @@ impl Flags {
 
     /// A numeric flag's value, or its default.
     pub fn number(&self, name: &str) -> i64 {
-        let default = || FLAGS.iter().find(|flag| flag.0 == name)?.1;
+        let default = || FLAGS.iter().find(|flag| flag.name == name)?.default;
         self.numbers.get(name).copied().or_else(default).expect("the name is that of a numeric flag")
     }
 
@@ -184,9 +200,9 @@ impl Flags {
         self.number(name) != 0
     }
 
-    /// A flag in seconds. One that is not above 0 gives ten years.
+    /// The value of a flag that counts seconds. A value of 0 or less gives ten years.
     pub fn duration(&self, name: &str) -> Duration {
-        self.positive(name).map_or(FOR_EVER, Duration::from_secs).min(FOR_EVER)
+        self.positive(name).map_or(NO_TIME_LIMIT, Duration::from_secs).min(NO_TIME_LIMIT)
     }
 
     /// A flag that names a file, if it was given and is not empty.
@@ -194,7 +210,7 @@ impl Flags {
         self.texts.get(name).filter(|text| !text.is_empty()).map(Path::new)
     }
 
-    /// `-max_len`, within Kraken's limit.
+    /// The value of `-max_len`, lowered to Kraken's limit if need be.
     pub fn max_len(&self) -> Option<usize> {
         let wanted = self.positive("max_len")?;
         if wanted > MAX_INPUT_LEN as u64 {
@@ -203,19 +219,19 @@ impl Flags {
         Some(wanted.min(MAX_INPUT_LEN as u64) as usize)
     }
 
-    /// `-detect_leaks` and `-malloc_limit_mb`, which by default is the limit on all memory.
+    /// The checks that `-detect_leaks` and `-malloc_limit_mb` ask for. The latter defaults to `rss_limit_mb`.
     pub fn checks(&self, rss_limit_mb: u64) -> Checks {
         let malloc_limit_mb = self.positive("malloc_limit_mb").unwrap_or(rss_limit_mb);
         Checks { leaks: self.is_on("detect_leaks"), malloc_limit_mb }
     }
 
-    /// A line for each flag that is acted on, and the names of the others.
+    /// The text for `-help=1`: a line for each flag that is acted on, and the names of the others.
     pub fn help() -> String {
-        let line = |(name, default, meaning): &(&str, Option<i64>, &str)| {
+        let line = |FlagSpec { name, default, help }: &FlagSpec| {
             let flag = format!("-{name}={}", default.map_or("PATH".into(), |number| number.to_string()));
-            format!("  {flag:<26}  {meaning}\n")
+            format!("  {flag:<26}  {help}\n")
         };
-        format!("{}\nAccepted, with no effect: {INERT}", FLAGS.iter().map(line).collect::<String>())
+        format!("{}\nAccepted, with no effect: {IGNORED_FLAGS}", FLAGS.iter().map(line).collect::<String>())
     }
 }
 
@@ -233,21 +249,23 @@ mod tests {
 
     #[test]
     fn flags_and_folders_come_in_any_order_and_the_last_value_wins() {
-        let (flags, notes) =
+        let (flags, remarks) =
             parse("-- -runs=1 a -dict=x=y b -runs=7 -ignore_remaining_args=1 c -runs=9").unwrap();
         assert_eq!((flags.number("runs"), flags.number("timeout")), (7, 1200));
         assert_eq!(flags.path("dict"), Some(Path::new("x=y")));
         assert_eq!(flags.paths, ["a", "b"].map(PathBuf::from));
-        assert!(notes.is_empty());
+        assert!(remarks.is_empty());
     }
 
     #[test]
     fn whatever_has_no_effect_is_named() {
-        let (flags, notes) = parse("-shrink=1 -turbo=1 -runs --own -timeout=25s").unwrap();
-        for (note, part) in notes.iter().zip(["no effect", "'-turbo=1'", "'-runs'", "--own", "read as 25"]) {
-            assert!(note.text.contains(part), "{note:?}");
+        let (flags, remarks) = parse("-shrink=1 -turbo=1 -runs --own -timeout=25s").unwrap();
+        for (remark, part) in
+            remarks.iter().zip(["no effect", "'-turbo=1'", "'-runs'", "--own", "read as 25"])
+        {
+            assert!(remark.text.contains(part), "{remark:?}");
         }
-        assert_eq!((notes.len(), flags.number("timeout")), (5, 25));
+        assert_eq!((remarks.len(), flags.number("timeout")), (5, 25));
         assert!(parse("-runs=many").unwrap_err().to_string().contains("-runs needs a whole number"));
     }
 }

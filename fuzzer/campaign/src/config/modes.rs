@@ -7,22 +7,22 @@ use serde::{Deserialize, Serialize};
 /// How the number of workers is chosen.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Parallelism {
-    /// By annealing, within a budget for probing.
+    /// The annealer chooses it, within a budget for probing.
     Adaptive,
-    /// By Algorithm 1 as printed.
+    /// The paper's Algorithm 1 chooses it, exactly as printed.
     Paper,
-    /// Always the cap.
+    /// It is always the largest number that is allowed.
     Fixed,
 }
 
 /// How a worker picks its next input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Selection {
-    /// By the tuned ant colony.
+    /// The tuned ant colony picks it.
     Aco,
-    /// By the ant colony as printed.
+    /// The paper's ant colony picks it, exactly as printed.
     Paper,
-    /// By LibAFL's weighted scheduler.
+    /// LibAFL's weighted scheduler picks it.
     Standard,
 }
 

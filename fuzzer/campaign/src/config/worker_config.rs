@@ -32,7 +32,7 @@ pub enum Mode {
     LibFuzzer {
         /// The user's standard output and error, if the target is to write straight to them.
         streams: Option<[RawFd; 2]>,
-        /// As the flag of this name.
+        /// The value of `-close_fd_mask`, which says which of the target's streams are discarded.
         close_fd_mask: u8,
         /// The fatal signals to report.
         signals: Vec<i32>,
@@ -44,36 +44,36 @@ pub enum Mode {
 /// A worker's settings, and the seeds.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct WorkerConfig<'a> {
-    /// See [`Mode`].
+    /// Who started the campaign, and on what kind of target.
     pub mode: Mode,
-    /// See [`Selection`].
+    /// How the worker picks its next input.
     pub selection: Selection,
     /// What one execution may use.
     pub limits: Limits,
-    /// See [`Checks`].
+    /// The checks for leaks and for large allocations.
     pub checks: Checks,
     /// The longest input.
     pub max_len: usize,
     /// Whether every input but the seeds must be printable ASCII or white space.
     pub only_ascii: bool,
-    /// Seeds the random choices.
+    /// The seed of the random choices.
     pub seed: u64,
-    /// No decision may read a clock.
+    /// Whether the same seed must repeat the run. If so, no decision may read a clock.
     pub repeatable: bool,
     /// The entries of the user's dictionaries.
     pub dictionary: Vec<Vec<u8>>,
-    /// In the order to run them.
+    /// The seeds, in the order to run them.
     #[serde(borrow)]
     pub seeds: Vec<&'a [u8]>,
 }
 
 impl<'a> WorkerConfig<'a> {
-    /// The briefing of the campaign behind `connection`.
+    /// Reads the configuration that the manager behind `connection` has sent.
     pub fn of(connection: &'a ManagerConnection) -> Result<Self, libafl::Error> {
         Ok(postcard::from_bytes(connection.config())?)
     }
 
-    /// A plan for up to `cap` workers, each started by `command` and given this briefing.
+    /// Makes a plan for up to `cap` workers, each of which is started by `command` and given this configuration.
     pub fn plan(
         &self,
         command: impl Fn() -> Command + 'static,

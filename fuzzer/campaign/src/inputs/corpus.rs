@@ -14,9 +14,10 @@ pub fn name_of(input: &[u8]) -> String {
     sha1_smol::Sha1::from(input).digest().to_string()
 }
 
-/// Likewise, for all that `source` has.
+/// Like [`name_of`], for all the bytes that `source` gives.
 pub fn name_of_all(source: impl Read) -> io::Result<String> {
-    let (mut source, mut hash) = (BufReader::with_capacity(1 << 16, source), sha1_smol::Sha1::new());
+    let mut source = BufReader::with_capacity(1 << 16, source);
+    let mut hash = sha1_smol::Sha1::new();
     loop {
         let len = source.fill_buf().inspect(|part| hash.update(part))?.len();
         if len == 0 {
@@ -30,41 +31,58 @@ pub fn name_of_all(source: impl Read) -> io::Result<String> {
 #[derive(Debug)]
 pub struct CorpusFiles {
     folder: PathBuf,
-    drafts: AtomicWriter,
+    writer: AtomicWriter,
     on_disk: HashSet<String>,
-    /// This run's inputs by serial number, and how many have each name: two may shrink to the same bytes.
+    /// The file name of each of this run's inputs, by its serial number.
     names: HashMap<u32, String>,
-    users: HashMap<String, usize>,
-    /// What is yet to be written.
-    finds: BTreeMap<u32, Vec<u8>>,
+    /// How many inputs have each name. Two inputs may shrink to the same bytes.
+    reference_counts: HashMap<String, usize>,
+    /// The new inputs that are yet to be written, by serial number.
+    new_inputs: BTreeMap<u32, Vec<u8>>,
+    /// The seeds that are yet to be written. They can wait, since the user has them elsewhere too.
     seeds: BTreeMap<u32, Vec<u8>>,
 }
 
 impl CorpusFiles {
-    /// The corpus in `folder`, which must exist.
-    pub fn new(folder: PathBuf, drafts: AtomicWriter) -> Result<Self> {
+    /// Opens the corpus in `folder`, which must exist.
+    pub fn new(folder: PathBuf, writer: AtomicWriter) -> Result<Self> {
         let entries = fs::read_dir(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
         let on_disk: HashSet<String> =
             entries.flatten().map(|entry| entry.file_name().to_string_lossy().into()).collect();
-        // Earlier runs may have had another target, for which their files are still needed.
-        let users = on_disk.iter().map(|name| (name.clone(), 1)).collect();
-        let (names, finds, seeds) = Default::default();
-        Ok(Self { folder, drafts, on_disk, names, users, finds, seeds })
+        // A file from an earlier run is never removed, since that run may have had another target which still needs
+        // it.
+        let reference_counts = on_disk.iter().map(|name| (name.clone(), 1)).collect();
+        Ok(Self {
+            folder,
+            writer,
+            on_disk,
+            names: HashMap::new(),
+            reference_counts,
+            new_inputs: BTreeMap::new(),
+            seeds: BTreeMap::new(),
+        })
     }
 
+    /// The number of files in the folder.
     pub fn len(&self) -> usize {
         self.on_disk.len()
     }
 
-    /// The inputs that are yet to be written.
-    pub fn backlog(&self) -> usize {
-        self.finds.len() + self.seeds.len()
+    /// Whether the folder has no files.
+    pub fn is_empty(&self) -> bool {
+        self.on_disk.is_empty()
     }
 
-    /// Notes an input for the next [`Self::flush`]. Many are replaced by then, and never written.
+    /// The number of inputs that are yet to be written.
+    pub fn backlog(&self) -> usize {
+        self.new_inputs.len() + self.seeds.len()
+    }
+
+    /// Queues an input for the next [`Self::flush`], in the place of any with the same `serial`. Many inputs are
+    /// replaced before then, and are never written.
     pub fn put(&mut self, serial: u32, input: Vec<u8>) {
         self.seeds.remove(&serial);
-        self.finds.insert(serial, input);
+        self.new_inputs.insert(serial, input);
     }
 
     /// Like [`Self::put`], for an input that the user has elsewhere too.
@@ -77,10 +95,10 @@ impl CorpusFiles {
         self.flush_within(Duration::MAX)
     }
 
-    /// Writes the finds, and then seeds until `time` is up.
+    /// Writes all new inputs, and then seeds until `time` is up.
     pub fn flush_within(&mut self, time: Duration) -> Result<()> {
         let started = Instant::now();
-        while let Some((serial, input)) = self.finds.pop_first() {
+        while let Some((serial, input)) = self.new_inputs.pop_first() {
             self.write(serial, &input).inspect_err(|_| self.put(serial, input))?;
         }
         while started.elapsed() < time
@@ -96,16 +114,16 @@ impl CorpusFiles {
         let name = name_of(input);
         let path = self.folder.join(&name);
         // A file of that name may have been cut short, or removed.
-        let is_whole = || fs::metadata(&path).is_ok_and(|file| file.len() == input.len() as u64);
-        if !(self.on_disk.contains(&name) && is_whole()) {
-            self.drafts.write(&path, input)?;
+        let is_intact = || fs::metadata(&path).is_ok_and(|file| file.len() == input.len() as u64);
+        if !(self.on_disk.contains(&name) && is_intact()) {
+            self.writer.write(&path, input)?;
             self.on_disk.insert(name.clone());
         }
-        *self.users.entry(name.clone()).or_default() += 1;
+        *self.reference_counts.entry(name.clone()).or_default() += 1;
         if let Some(old) = self.names.insert(serial, name)
-            && *self.users.entry(old.clone()).and_modify(|users| *users -= 1).or_default() == 0
+            && *self.reference_counts.entry(old.clone()).and_modify(|count| *count -= 1).or_default() == 0
         {
-            self.users.remove(&old);
+            self.reference_counts.remove(&old);
             if fs::remove_file(self.folder.join(&old)).is_ok() {
                 self.on_disk.remove(&old);
             }

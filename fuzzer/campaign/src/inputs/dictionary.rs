@@ -11,8 +11,8 @@ use super::seeds::read_within;
 /// The largest dictionary, in bytes.
 const MAX_FILE_LEN: u64 = 64 << 20;
 
-/// The tokens of a dictionary file, or of a folder with one token in each file. A line that cannot be
-/// read gets a warning, and the rest still load.
+/// Reads the tokens of a dictionary file, or of a folder with one token in each file. A line that cannot be read
+/// gets a warning, and the rest still load.
 pub fn load(path: &Path) -> Result<Vec<Vec<u8>>> {
     let context = || format!("cannot read the dictionary {}", path.display());
     let metadata = fs::metadata(path).with_context(context)?;
@@ -38,6 +38,7 @@ pub fn load(path: &Path) -> Result<Vec<Vec<u8>>> {
     Ok(tokens)
 }
 
+/// The contents of a dictionary file.
 #[derive(Debug, Default)]
 struct Parsed {
     tokens: Vec<Vec<u8>>,
@@ -60,7 +61,8 @@ fn parse(text: &[u8]) -> Parsed {
     parsed
 }
 
-/// The token runs from the first quote to the last, as in libFuzzer, unless a comment follows it.
+/// Reads the token in one line. As in libFuzzer it runs from the first quote to the last, unless a comment follows
+/// it.
 fn parse_entry(line: &[u8]) -> Result<Vec<u8>, &'static str> {
     let open = line.iter().position(|&byte| byte == b'"').ok_or("a token must be in double quotes")?;
     let rest = &line[open + 1..];
@@ -75,7 +77,8 @@ fn parse_entry(line: &[u8]) -> Result<Vec<u8>, &'static str> {
 }
 
 fn unescape(quoted: &[u8]) -> Result<Vec<u8>, &'static str> {
-    let (mut bytes, mut token) = (quoted.iter().copied(), Vec::new());
+    let mut bytes = quoted.iter().copied();
+    let mut token = Vec::new();
     while let Some(byte) = bytes.next() {
         token.push(match (byte == b'\\').then(|| bytes.next()) {
             None => byte,

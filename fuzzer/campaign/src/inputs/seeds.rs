@@ -11,12 +11,12 @@ use walkdir::{DirEntry, WalkDir};
 
 /// The longest input, unless a seed is longer or the user says otherwise.
 pub const DEFAULT_MAX_LEN: usize = 1 << 20;
-/// libFuzzer's, on which a harness may rely.
+/// libFuzzer's default for the longest input, on which a harness may rely.
 pub const LIBFUZZER_MAX_LEN: usize = 4096;
 
 /// The most inputs that a run starts from.
 const MAX_FILES: usize = 4 << 20;
-/// The most bytes in them.
+/// The most bytes in all the inputs that a run starts from.
 pub const MAX_BYTES: u64 = 16 << 30;
 
 /// Refuses a number of `files` that is over the limit, or of `bytes` that is over `max_bytes`.
@@ -33,8 +33,8 @@ pub(crate) fn check_total(seeds: &[&[u8]]) -> io::Result<()> {
     check_size(seeds.len(), seeds.iter().map(|seed| seed.len() as u64).sum(), MAX_BYTES)
 }
 
-/// The contents of `path`, or of all files below it. It is an error if `path` itself cannot be read;
-/// trouble further down gets a warning.
+/// Reads the file `path`, or all files below it. It is an error if `path` itself cannot be read, but a file further
+/// down only gets a warning.
 pub fn read_all(path: &Path) -> io::Result<Vec<Vec<u8>>> {
     read_within(MAX_BYTES, path)
 }
@@ -45,7 +45,9 @@ pub(crate) fn read_within(max_bytes: u64, path: &Path) -> io::Result<Vec<Vec<u8>
         return Ok(vec![read_one(File::open(path)?, path)?]);
     }
     fs::read_dir(path)?;
-    let (mut files, mut bytes, mut instances) = (Vec::new(), 0, HashMap::new());
+    let mut files = Vec::new();
+    let mut bytes = 0;
+    let mut instances = HashMap::new();
     let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
     for entry in entries.filter_entry(|entry| !is_afl_bookkeeping(entry, &mut instances)) {
         match entry {
@@ -77,9 +79,10 @@ pub fn read_one(source: impl Read, name: &Path) -> io::Result<Vec<u8>> {
     Ok(content)
 }
 
-/// Returns the longest input, to which it has cut `seeds`: `max_len`, or else `usual` or the longest seed.
-pub fn fit(seeds: &mut [Vec<u8>], max_len: Option<usize>, usual: usize) -> usize {
-    let max_len = max_len.unwrap_or_else(|| seeds.iter().map(Vec::len).fold(usual, usize::max));
+/// Chooses the limit on an input's length, cuts `seeds` to it, and returns it. The limit is `max_len` if that is
+/// given, and otherwise the larger of `default` and the longest seed.
+pub fn fit(seeds: &mut [Vec<u8>], max_len: Option<usize>, default: usize) -> usize {
+    let max_len = max_len.unwrap_or_else(|| seeds.iter().map(Vec::len).fold(default, usize::max));
     let cut = seeds.iter_mut().filter(|seed| seed.len() > max_len).map(|seed| seed.truncate(max_len)).count();
     if cut > 0 {
         warn!("{cut} of the seeds are over the limit on length: only their first {max_len} bytes are used");

@@ -2,6 +2,8 @@
 //!
 //! This crate has no stable API, and may change in any release.
 
+#![forbid(unsafe_code)]
+
 pub mod coverage;
 pub mod events;
 pub mod oss_fuzz_files;

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, anyhow};
 use configparser::ini::Ini;
 use kraken_campaign::config::flags::{Flags, Remark};
 
-/// The flags that `kraken fuzz` takes from an options file. It keeps a target's output from the terminal
-/// anyway, which is what `close_fd_mask` is for.
-const TAKEN: [&str; 8] = [
+/// The flags that `kraken fuzz` takes from an options file. `close_fd_mask` counts as supported, since a target's
+/// output never reaches the terminal anyway.
+const SUPPORTED_FLAGS: [&str; 8] = [
     "close_fd_mask",
     "detect_leaks",
     "dict",
@@ -20,15 +20,18 @@ const TAKEN: [&str; 8] = [
     "timeout",
 ];
 
-/// What lies beside a target.
+/// The files that were found beside a target, and the settings in its options file.
 #[derive(Debug, Default)]
 pub struct OssFuzzFiles {
+    /// The archive of seeds.
     pub seeds: Option<PathBuf>,
+    /// The dictionary that the options name, or else `T.dict`.
     pub dictionary: Option<PathBuf>,
+    /// The flags in the section `libfuzzer`.
     pub flags: Flags,
-    /// The section `env`, and each sanitizer's options as its variable.
+    /// The environment variables from the section `env` and from the sections of the sanitizers.
     pub variables: Vec<(String, String)>,
-    /// Says which options file is used, and names whatever in it has no effect.
+    /// Lines for the user, which say which options file is used and what in it has no effect.
     pub remarks: Vec<Remark>,
 }
 
@@ -40,30 +43,31 @@ impl OssFuzzFiles {
             path.push(ending);
             Some(PathBuf::from(path)).filter(|path| path.is_file())
         };
-        let mut found =
+        let mut files =
             Self { seeds: beside("_seed_corpus.zip"), dictionary: beside(".dict"), ..Self::default() };
         if let Some(path) = beside(".options") {
             let name = path.display();
             let text = std::fs::read_to_string(&path)
                 .with_context(|| format!("cannot read {name} as UTF-8 text"))?;
-            let remarks = found.read_options(&text).with_context(|| format!("cannot use {name}"))?;
+            let remarks = files.read_options(&text).with_context(|| format!("cannot use {name}"))?;
             let in_file = |Remark { level, text }| Remark { level, text: format!("{name}: {text}") };
-            found.remarks.extend(remarks.into_iter().map(in_file));
-            found.remarks.push(Remark::note(format!("using {name}")));
+            files.remarks.extend(remarks.into_iter().map(in_file));
+            files.remarks.push(Remark::note(format!("using {name}")));
         }
-        if let Some(named) = found.flags.path("dict").map(|name| target.with_file_name("").join(name)) {
+        if let Some(named) = files.flags.path("dict").map(|name| target.with_file_name("").join(name)) {
             if named.exists() {
-                found.dictionary = Some(named);
+                files.dictionary = Some(named);
             } else {
-                found.remarks.push(Remark::warning(format!(
+                files.remarks.push(Remark::warning(format!(
                     "the options name the dictionary {}, which is missing",
                     named.display()
                 )));
             }
         }
-        Ok(found)
+        Ok(files)
     }
 
+    /// Takes the settings from the `text` of an options file, and returns a remark on each that has no effect.
     fn read_options(&mut self, text: &str) -> Result<Vec<Remark>> {
         let mut remarks = Vec::new();
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
@@ -82,7 +86,7 @@ impl OssFuzzFiles {
                         let variable = format!("{}_OPTIONS", section.to_uppercase());
                         self.variables.push((variable, format!("{}={value}", key.to_lowercase())));
                     }
-                    // As ClusterFuzz does.
+                    // ClusterFuzz also puts these names in upper case.
                     ("env", Some(value)) => self.variables.push((key.to_uppercase(), value)),
                     _ => remarks.push(Remark::note(format!(
                         "skipped {key}: it is not under [libfuzzer], [asan], [msan], [ubsan] or [env]"
@@ -90,7 +94,7 @@ impl OssFuzzFiles {
                 }
             }
         }
-        for name in self.flags.names().into_iter().filter(|name| !TAKEN.contains(name)) {
+        for name in self.flags.names().into_iter().filter(|name| !SUPPORTED_FLAGS.contains(name)) {
             remarks.push(Remark::note(format!("{name} has no effect under `kraken fuzz`")));
         }
         Ok(remarks)
@@ -105,12 +109,12 @@ mod tests {
     fn options_are_read_however_they_were_typed() {
         let text = "\u{feff}# why\r\n[LibFuzzer]\r\nMAX_LEN=9\r\n  timeout  :  3 ; slow\r\nlen_control = 0\r\nruns = 1\r\n\
                     stray\r\n[asan]\r\nDetect_Leaks = 0\r\n[env]\r\nmode = A=b\r\n[afl]\r\nx = 1";
-        let mut found = OssFuzzFiles::default();
-        let notes = found.read_options(text).unwrap();
-        assert_eq!((found.flags.number("max_len"), found.flags.number("timeout")), (9, 3));
-        found.variables.sort();
+        let mut files = OssFuzzFiles::default();
+        let notes = files.read_options(text).unwrap();
+        assert_eq!((files.flags.number("max_len"), files.flags.number("timeout")), (9, 3));
+        files.variables.sort();
         let variables = [("ASAN_OPTIONS", "detect_leaks=0"), ("MODE", "A=b")];
-        assert_eq!(found.variables, variables.map(|(name, value)| (name.into(), value.into())));
+        assert_eq!(files.variables, variables.map(|(name, value)| (name.into(), value.into())));
         assert_eq!(notes.len(), 4, "{notes:?}");
     }
 }

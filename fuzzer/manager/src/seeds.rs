@@ -11,7 +11,8 @@ use crate::workdir::WorkDir;
 /// The most that one archive may unpack to.
 const MAX_UNPACKED: usize = 4 << 30;
 
-/// Only a path that is itself named `.zip` is unpacked: inside a folder, an archive may be a seed.
+/// Reads the seeds at `path`. A zip archive is unpacked only if `path` itself names it, since an archive inside a
+/// folder may be a seed.
 pub fn read(path: &Path) -> Result<Vec<Vec<u8>>> {
     if let Ok(folder) = WorkDir::open(path) {
         return read(&folder.corpus());
@@ -22,14 +23,15 @@ pub fn read(path: &Path) -> Result<Vec<Vec<u8>>> {
     seeds.with_context(|| format!("cannot read the seeds in {}", path.display()))
 }
 
-/// Unpacks into memory, so the names in the archive never become paths.
+/// Unpacks a zip archive into memory, so the names in it never become paths.
 fn unpack(path: &Path) -> Result<Vec<Vec<u8>>> {
     let mut archive = zip::ZipArchive::new(File::open(path)?)?;
     let sizes = (0..archive.len()).map(|index| Ok(u128::from(archive.by_index_raw(index)?.size())));
     let declared: u128 = sizes.sum::<Result<_>>()?;
-    let (mut seeds, mut unpacked) = (Vec::new(), 0);
+    let mut seeds = Vec::new();
+    let mut unpacked = 0;
     for index in 0..archive.len() {
-        // The sizes that it declares may be false.
+        // The sizes that the archive declares may be false, so the unpacked bytes are counted too.
         ensure!(
             declared.max(unpacked) <= MAX_UNPACKED as u128,
             "it unpacks to over {} GiB",

@@ -10,11 +10,11 @@ use object::{Object, ObjectSection, ReadCache};
 
 /// The contents of all sections called `name` in the ELF file `path`.
 pub fn sections(path: &Path, name: &str) -> Result<Vec<u8>> {
-    Ok(placed_sections(path, name)?.into_iter().flat_map(|(_, contents)| contents).collect())
+    Ok(sections_with_addresses(path, name)?.into_iter().flat_map(|(_, contents)| contents).collect())
 }
 
-/// Likewise, but each by itself and after its address.
-pub fn placed_sections(path: &Path, name: &str) -> Result<Vec<(u64, Vec<u8>)>> {
+/// The address and the contents of each section called `name` in the ELF file `path`.
+pub fn sections_with_addresses(path: &Path, name: &str) -> Result<Vec<(u64, Vec<u8>)>> {
     let file = ReadCache::new(
         File::open(path).with_context(|| format!("cannot open the target {}", path.display()))?,
     );
@@ -28,8 +28,8 @@ pub fn placed_sections(path: &Path, name: &str) -> Result<Vec<(u64, Vec<u8>)>> {
     Ok(contents)
 }
 
-/// The target at `path`, if it has this version's runtime or shim. Any other program could do anything when
-/// started.
+/// Opens the target at `path`. It refuses a program that lacks this version's runtime or shim, since that could do
+/// anything when it is started.
 pub fn open(path: &Path) -> Result<Target> {
     let name = path.display();
     for (section, kind, expected) in SECTIONS {

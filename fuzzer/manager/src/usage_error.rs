@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// Marks an error as the fault of the command line: exit status 2.
+/// Marks an error as caused by the command line, so that `kraken` exits with status 2.
 #[derive(Debug)]
 pub struct UsageError(pub anyhow::Error);
 

@@ -8,30 +8,35 @@ use std::path::Path;
 use libafl_kraken::comparisons::Operands;
 
 use super::Coverage;
-use super::flow::Block;
+use super::flow::{Block, Line, Successor};
 use crate::triage::dedup::is_toolchain_file;
 use crate::workdir::Frame;
 
 /// How many blockers are listed.
-const MOST: usize = 30;
+const MAX_BLOCKERS: usize = 30;
 const MAX_SOURCE_CHARS: usize = 160;
 
-/// A block, one of its successors, and the case that leads there.
-type Way = (usize, (usize, Option<u64>));
+/// An edge from a reached block to an unreached one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct UntakenEdge {
+    from: usize,
+    to: Successor,
+}
 
-/// A way out of a branch that no input takes.
+/// A side of a branch that no input takes.
 #[derive(Debug)]
 pub struct Blocker {
+    /// Where the branch is.
     pub frame: Frame,
     /// The text of its line, if the file can be read.
     pub source: Option<String>,
-    /// The inputs that reach the branch.
+    /// The number of inputs that reach the branch.
     pub inputs: u64,
-    /// The unreached blocks that the way leads to, in its own function and in those that they call.
+    /// The number of unreached blocks that it leads to, in its own function and in those that they call.
     pub blocks: usize,
-    /// The lines that only unreached blocks have, of those.
+    /// The number of source lines in those blocks that no reached block has.
     pub lines: usize,
-    /// In words.
+    /// What the branch compares, in words.
     pub compared: Option<String>,
 }
 
@@ -44,38 +49,42 @@ fn source_line(frame: &Frame) -> Option<String> {
 }
 
 impl Coverage {
-    /// The largest first, and one for each line.
+    /// The blockers, with the largest first and at most one for each line.
     pub fn blockers(&self) -> Vec<Blocker> {
-        let (flow, is_reached) = (&self.flow, |block: usize| self.inputs[block] > 0);
-        let is_own = |&(scope, _): &(usize, u32)| !is_toolchain_file(&flow.scopes[scope].file);
+        let flow = &self.flow;
+        let is_reached = |block: usize| self.inputs[block] > 0;
+        let is_own = |line: &Line| !is_toolchain_file(&flow.scopes[line.scope].file);
         let reached = || (0..flow.blocks.len()).filter(|&block| is_reached(block));
         let branches = reached().filter(|&block| flow.blocks[block].branch.as_ref().is_some_and(is_own));
-        let ways =
-            branches.flat_map(|block| flow.blocks[block].successors.iter().map(move |&way| (block, way)));
-        let ways: Vec<_> = ways.filter(|&(_, (next, _))| !is_reached(next)).collect();
+        let edges = branches.flat_map(|block| {
+            flow.blocks[block].successors.iter().map(move |&to| UntakenEdge { from: block, to })
+        });
+        let edges: Vec<_> = edges.filter(|edge| !is_reached(edge.to.block)).collect();
 
         let (mut visits, mut progress) =
-            (vec![0; flow.blocks.len()], (self.start_progress)("branches weighed", ways.len()));
-        let weigh = |(&way, visit): (&Way, usize)| {
+            (vec![0; flow.blocks.len()], (self.start_progress)("branches weighed", edges.len()));
+        let weigh = |(&edge, visit): (&UntakenEdge, usize)| {
             progress.set(visit);
-            (Reverse(self.behind(way.1.0, &mut visits, visit).len()), way)
+            (Reverse(self.unreached_from(edge.to.block, &mut visits, visit).len()), edge)
         };
-        let mut ranking: Vec<_> = ways.iter().zip(1..).map(weigh).collect();
+        let mut ranking: Vec<_> = edges.iter().zip(1..).map(weigh).collect();
         ranking.sort_unstable();
 
         // Inlining and macros repeat a branch. Without lines, only its block tells one from another.
         let mut listed = HashSet::new();
-        let place = |block: usize| flow.blocks[block].branch.filter(|&(_, line)| line > 0).ok_or(block);
-        ranking.retain(|&(_, (block, _))| listed.insert(place(block)));
+        let place = |block: usize| flow.blocks[block].branch.filter(|line| line.number > 0).ok_or(block);
+        ranking.retain(|(_, edge)| listed.insert(place(edge.from)));
         let covered: HashSet<_> = reached().flat_map(|block| &flow.blocks[block].lines).collect();
-        let describe = |((_, (block, (next, case))), visit): ((_, Way), usize)| {
-            let behind = self.behind(next, &mut visits, visit);
+        let describe = |((_, edge), visit): ((_, UntakenEdge), usize)| {
+            let block = edge.from;
+            let behind = self.unreached_from(edge.to.block, &mut visits, visit);
             let lines: HashSet<_> = behind
                 .iter()
                 .flat_map(|&block| &flow.blocks[block].lines)
                 .filter(|line| is_own(line))
                 .collect();
-            let (scope, line) = flow.blocks[block].branch.unwrap_or((flow.blocks[block].scope, 0));
+            let unknown_line = Line { scope: flow.blocks[block].scope, number: 0 };
+            let Line { scope, number: line } = flow.blocks[block].branch.unwrap_or(unknown_line);
             let frame = Frame {
                 function: flow.scopes[scope].function.clone(),
                 file: flow.scopes[scope].file.clone(),
@@ -87,20 +96,22 @@ impl Coverage {
                 inputs: self.inputs[block],
                 blocks: behind.len(),
                 lines: lines.difference(&covered).count(),
-                compared: self.compared(&flow.blocks[block], case),
+                compared: self.describe_comparison(&flow.blocks[block], edge.to.case),
             }
         };
-        ranking.into_iter().take(MOST).zip(ways.len() + 1..).map(describe).collect()
+        ranking.into_iter().take(MAX_BLOCKERS).zip(edges.len() + 1..).map(describe).collect()
     }
 
-    /// The unreached blocks that `start` leads to. Each search needs a new number for its `visit`.
-    fn behind(&self, start: usize, visits: &mut [usize], visit: usize) -> Vec<usize> {
-        let (mut found, mut done) = (vec![start], 0);
+    /// The unreached blocks that `start` leads to. The search marks them in `visits` with the number `visit`, which
+    /// must be new for each search.
+    fn unreached_from(&self, start: usize, visits: &mut [usize], visit: usize) -> Vec<usize> {
+        let mut found = vec![start];
+        let mut done = 0;
         visits[start] = visit;
         while let Some(&block) = found.get(done) {
             let Block { successors, calls, .. } = &self.flow.blocks[block];
-            let callees = calls.iter().filter_map(|symbol| self.flow.entries.get(symbol).copied());
-            let onward = successors.iter().map(|&(next, _)| next).chain(callees);
+            let callees = calls.iter().filter_map(|symbol| self.flow.entry_blocks.get(symbol).copied());
+            let onward = successors.iter().map(|next| next.block).chain(callees);
             found.extend(onward.filter(|&next| {
                 self.inputs[next] == 0 && std::mem::replace(&mut visits[next], visit) != visit
             }));
@@ -109,8 +120,9 @@ impl Coverage {
         found
     }
 
-    fn compared(&self, block: &Block, case: Option<u64>) -> Option<String> {
-        let is_switch = block.successors.iter().any(|(_, case)| case.is_some());
+    /// Says what the branch of `block` compares, or which `case` of a switch is needed.
+    fn describe_comparison(&self, block: &Block, case: Option<u64>) -> Option<String> {
+        let is_switch = block.successors.iter().any(|next| next.case.is_some());
         match (case, block.site.and_then(|site| self.comparisons.get(&site))) {
             (Some(case), _) => Some(format!("needs the case {case} ({case:#x})")),
             (None, _) if is_switch => None,

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::target_file;
 
-/// A function as it is written, which may be inlined in many places.
+/// A function in the source, which may be inlined in many places.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Scope {
     pub function: String,
@@ -16,38 +16,54 @@ pub(crate) struct Scope {
     pub line: u32,
 }
 
-/// A line, in the scope of that index.
-pub(crate) type Line = (usize, u32);
+/// A line of the source.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Line {
+    /// The index of its function in [`ControlFlowGraph::scopes`].
+    pub scope: usize,
+    /// Its number in the file, or 0 if that is not known.
+    pub number: u32,
+}
 
+/// A block that can follow another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Successor {
+    pub block: usize,
+    /// The value that leads there, if the branch is a switch.
+    pub case: Option<u64>,
+}
+
+/// A basic block.
 #[derive(Debug)]
 pub(crate) struct Block {
     /// The function that it was compiled in.
     pub scope: usize,
     /// Its index in its module's counters, if it has one.
     pub counter: Option<usize>,
-    /// The nearest block that every way to it goes through. An entry's is itself.
+    /// The nearest block that every path to it goes through. A function's first block is its own dominator.
     pub dominator: usize,
     pub lines: Vec<Line>,
-    /// Where it decides between its successors, if the program's own code does.
+    /// The line of the branch that ends it, if that is in the program's own code.
     pub branch: Option<Line>,
-    /// The site of the comparison that decides.
+    /// The site of the comparison that decides the branch.
     pub site: Option<u32>,
-    /// Each with its case, in a switch.
-    pub successors: Vec<(usize, Option<u64>)>,
+    /// The blocks that can follow it.
+    pub successors: Vec<Successor>,
     /// The symbols of the functions that it calls.
     pub calls: Vec<u64>,
 }
 
 /// The blocks of all modules that have been read, each after its dominator.
 #[derive(Debug, Default)]
-pub(crate) struct Flow {
+pub(crate) struct ControlFlowGraph {
     pub blocks: Vec<Block>,
     pub scopes: Vec<Scope>,
     /// The first block of each symbol's function.
-    pub entries: HashMap<u64, usize>,
-    numbers: HashMap<Scope, usize>,
+    pub entry_blocks: HashMap<u64, usize>,
+    scope_indices: HashMap<Scope, usize>,
 }
 
+/// Reads the fields of one function's record, in which numbers are LEB128.
 struct Reader<'a>(&'a [u8]);
 
 impl Reader<'_> {
@@ -68,28 +84,31 @@ impl Reader<'_> {
         Some(String::from_utf8_lossy(self.0.split_off(..len)?).into())
     }
 
-    /// With the numbers that it has within its function.
+    /// Reads a block. Its indices count from the start of its function, until the caller adjusts them.
     fn block(&mut self) -> Option<Block> {
         Some(Block {
             scope: 0,
             counter: self.optional()?,
             dominator: self.number()?,
-            lines: self.list(|reader| Some((reader.number()?, reader.number()?)))?,
-            branch: self.optional()?.zip(Some(self.number()?)),
+            lines: self.list(|reader| Some(Line { scope: reader.number()?, number: reader.number()? }))?,
+            branch: self.optional()?.zip(Some(self.number()?)).map(|(scope, number)| Line { scope, number }),
             site: self.optional()?,
             successors: self.list(|reader| {
-                let (block, has_case, case) = (reader.number()?, reader.number::<u8>()?, reader.number()?);
-                Some((block, (has_case != 0).then_some(case)))
+                let block = reader.number()?;
+                let has_case = reader.number::<u8>()?;
+                let case = reader.number()?;
+                Some(Successor { block, case: (has_case != 0).then_some(case) })
             })?,
             calls: self.list(Self::number)?,
         })
     }
 }
 
-impl Flow {
+impl ControlFlowGraph {
     /// Adds the blocks of the file `module`, if its array of counters is the one of length `len`.
     pub(crate) fn read(&mut self, module: &Path, len: usize) -> Result<Range<usize>> {
-        let (first, sections) = (self.blocks.len(), |name| target_file::placed_sections(module, name));
+        let first = self.blocks.len();
+        let sections = |name| target_file::sections_with_addresses(module, name);
         let Some((counters, _)) =
             sections("__sancov_cntrs")?.into_iter().find(|(_, bytes)| bytes.len() == len)
         else {
@@ -112,37 +131,41 @@ impl Flow {
             [rest.split_off(..4)?, rest.split_off(..4)?].map(|word| word.first_chunk().copied());
         let counters = offset.wrapping_add_signed(i32::from_ne_bytes(distance?).into()) as usize;
         let mut reader = Reader(rest.split_off(..u32::from_ne_bytes(len?) as usize)?);
-        let (symbol, mut blocks) = (reader.number()?, reader.list(Reader::block)?);
+        let symbol = reader.number()?;
+        let mut blocks = reader.list(Reader::block)?;
         let scopes = reader.list(|reader| {
-            Some(self.number(Scope {
+            Some(self.scope_index(Scope {
                 function: reader.text()?,
                 file: reader.text()?,
                 line: reader.number()?,
             }))
         })?;
-        let (first, count) = (self.blocks.len(), blocks.len());
+        let first = self.blocks.len();
+        let count = blocks.len();
         for block in &mut blocks {
             block.counter = block.counter.map(|counter| counters.wrapping_add(counter));
             for scope in block
                 .lines
                 .iter_mut()
                 .chain(&mut block.branch)
-                .map(|line| &mut line.0)
+                .map(|line| &mut line.scope)
                 .chain([&mut block.scope])
             {
                 *scope = *scopes.get(*scope)?;
             }
-            for index in block.successors.iter_mut().map(|next| &mut next.0).chain([&mut block.dominator]) {
+            for index in block.successors.iter_mut().map(|next| &mut next.block).chain([&mut block.dominator])
+            {
                 *index = first + Some(*index).filter(|&index| index < count)?;
             }
         }
-        self.entries.extend((count > 0).then_some((symbol, first)));
+        self.entry_blocks.extend((count > 0).then_some((symbol, first)));
         self.blocks.append(&mut blocks);
         Some(())
     }
 
-    fn number(&mut self, scope: Scope) -> usize {
-        *self.numbers.entry(scope).or_insert_with_key(|scope| {
+    /// The index of `scope`, which is added if it is new.
+    fn scope_index(&mut self, scope: Scope) -> usize {
+        *self.scope_indices.entry(scope).or_insert_with_key(|scope| {
             self.scopes.push(scope.clone());
             self.scopes.len() - 1
         })

@@ -6,22 +6,27 @@ use std::fmt::Write;
 use kraken_os::text::one_line;
 
 use super::Coverage;
+use super::flow::Line;
 use crate::triage::dedup::is_toolchain_file;
 
 /// The number of inputs that reach each line that has code.
 type Lines = BTreeMap<u32, u64>;
 
+/// The coverage of one source file.
 #[derive(Debug, Default)]
 pub struct SourceFile {
+    /// The number of inputs that reach each line that has code.
     pub lines: Lines,
-    /// By first line and name.
+    /// The same for each function, by its first line and its name.
     pub functions: BTreeMap<(u32, String), Lines>,
-    /// For each branch, its line and the inputs that take each way, if it is reached.
+    /// For each branch, its line and the number of inputs that take each side. A number is `None` if the branch is
+    /// not reached.
     branches: Vec<(u32, Vec<Option<u64>>)>,
 }
 
 impl Coverage {
-    /// By path, without the toolchain's headers. Code that was built without `-g` is in none.
+    /// The coverage of each source file, by its path. It leaves out the toolchain's headers, and code that was
+    /// built without `-g`.
     pub fn files(&self) -> BTreeMap<String, SourceFile> {
         let mut scopes: Vec<SourceFile> = self.flow.scopes.iter().map(|_| SourceFile::default()).collect();
         let raise = |lines: &mut Lines, line: u32, inputs: u64| {
@@ -29,13 +34,13 @@ impl Coverage {
             *most = inputs.max(*most);
         };
         for (block, &inputs) in self.flow.blocks.iter().zip(&self.inputs) {
-            block.lines.iter().for_each(|&(scope, line)| raise(&mut scopes[scope].lines, line, inputs));
-            if let Some((scope, line @ 1..)) = block.branch {
-                let ways = block
+            block.lines.iter().for_each(|line| raise(&mut scopes[line.scope].lines, line.number, inputs));
+            if let Some(Line { scope, number: line @ 1.. }) = block.branch {
+                let sides = block
                     .successors
                     .iter()
-                    .map(|&(next, _)| (inputs > 0).then(|| self.inputs[next].min(inputs)));
-                scopes[scope].branches.push((line, ways.collect()));
+                    .map(|next| (inputs > 0).then(|| self.inputs[next.block].min(inputs)));
+                scopes[scope].branches.push((line, sides.collect()));
             }
         }
         let mut files = BTreeMap::<String, SourceFile>::new();
@@ -51,7 +56,7 @@ impl Coverage {
     }
 }
 
-/// `files` as an lcov tracefile. A count is of inputs, not of executions.
+/// Formats `files` as an lcov tracefile. Its counts are of inputs, not of executions.
 pub fn lcov(files: &BTreeMap<String, SourceFile>) -> String {
     let mut text = String::new();
     let totals = |text: &mut String, name: &str, counts: Vec<u64>| {
@@ -65,20 +70,22 @@ pub fn lcov(files: &BTreeMap<String, SourceFile>) -> String {
     for (path, file) in files {
         _ = writeln!(text, "TN:\nSF:{}", one_line(path));
         // A name may stand only once in a file.
-        let (mut names, mut counts) = (BTreeSet::new(), Vec::new());
+        let mut names = BTreeSet::new();
+        let mut counts = Vec::new();
         for ((line, name), lines) in file.functions.iter().filter(|((_, name), _)| names.insert(name)) {
-            let (name, inputs) = (one_line(name), lines.values().copied().max().unwrap_or(0));
+            let name = one_line(name);
+            let inputs = lines.values().copied().max().unwrap_or(0);
             _ = writeln!(text, "FN:{},{name}\nFNDA:{inputs},{name}", line.max(&1));
             counts.push(inputs);
         }
         totals(&mut text, "FN", counts);
         let branches: Vec<_> =
             file.branches.iter().filter(|(line, _)| file.lines.contains_key(line)).collect();
-        for (block, (line, ways)) in branches.iter().enumerate() {
-            for (way, inputs) in ways.iter().enumerate() {
+        for (block, (line, sides)) in branches.iter().enumerate() {
+            for (side, inputs) in sides.iter().enumerate() {
                 _ = writeln!(
                     text,
-                    "BRDA:{line},{block},{way},{}",
+                    "BRDA:{line},{block},{side},{}",
                     inputs.map_or("-".into(), |inputs| inputs.to_string())
                 );
             }
@@ -86,7 +93,7 @@ pub fn lcov(files: &BTreeMap<String, SourceFile>) -> String {
         totals(
             &mut text,
             "BR",
-            branches.iter().flat_map(|(_, ways)| ways).map(|inputs| inputs.unwrap_or(0)).collect(),
+            branches.iter().flat_map(|(_, sides)| sides).map(|inputs| inputs.unwrap_or(0)).collect(),
         );
         file.lines.iter().for_each(|(line, inputs)| _ = writeln!(text, "DA:{line},{inputs}"));
         totals(&mut text, "L", file.lines.values().copied().collect());

@@ -59,9 +59,11 @@ pub fn run(
         earlier.target == settings.target.file.to_string_lossy() && earlier.build != settings.target.build;
     let statistics = Statistics::new(earlier, settings, info);
     signals.is_idle.store(false, Relaxed);
-    let (status, interrupted) = (statistics.base.clone(), Arc::clone(&signals.stop));
+    let status = statistics.base.clone();
+    let interrupted = Arc::clone(&signals.stop);
     let writer = WriterHandle::start(folder.clone(), settings, info, status, interrupted, mailbox.clone())?;
-    let (target, seed) = (settings.target.file.display(), plan.seed);
+    let target = settings.target.file.display();
+    let seed = plan.seed;
     let TargetInfo { edges, regions, .. } = info;
     writer.note(format!("fuzzing {target}: {edges} edges, {regions} regions, --seed {seed}"));
     if is_rebuilt {
@@ -160,7 +162,10 @@ fn fuzz(
     on_event: &mut dyn FnMut(CampaignEvent),
 ) -> Result<()> {
     let mut launcher = launch(plan)?;
-    let (started, mut last_save, mut fatal, mut must_stop) = (Instant::now(), Instant::now(), None, false);
+    let started = Instant::now();
+    let mut last_save = Instant::now();
+    let mut fatal = None;
+    let mut must_stop = false;
     while !launcher.is_finished() {
         if let Some(courier) = &mut courier {
             courier.deliver(&mut launcher).into_iter().for_each(|note| writer.note(note));

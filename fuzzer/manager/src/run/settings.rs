@@ -8,34 +8,34 @@ use kraken_campaign::target::Target;
 use kraken_campaign::target::checks::Checks;
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
 
-/// One run of a campaign.
+/// The settings of one run of a campaign.
 #[derive(Debug, Clone)]
 pub struct Settings {
     /// What is fuzzed.
     pub target: Target,
     /// The work folder.
     pub folder: PathBuf,
-    /// The most workers.
+    /// The largest number of workers that may run at once.
     pub cap: usize,
-    /// When to stop.
+    /// The run stops after this long.
     pub time: Option<Duration>,
-    /// The most executions.
+    /// The run stops after this many executions.
     pub runs: Option<u64>,
     /// Whether to stop at the first new finding.
     pub stop_on_finding: bool,
-    /// See [`Parallelism`].
+    /// How the number of workers is chosen.
     pub parallelism: Parallelism,
-    /// See [`Selection`].
+    /// How a worker picks its next input.
     pub selection: Selection,
     /// What one execution may use.
     pub limits: Limits,
-    /// See [`Checks`].
+    /// The checks for leaks and for large allocations.
     pub checks: Checks,
     /// The longest input. By default it is no shorter than the longest seed.
     pub max_len: Option<usize>,
     /// Whether every input but the seeds must be printable ASCII or white space.
     pub only_ascii: bool,
-    /// With one worker, the same seed repeats a run.
+    /// The seed of the random choices. With one worker, the same seed repeats a run.
     pub seed: Option<u64>,
     /// The entries of the user's dictionaries.
     pub dictionary: Vec<Vec<u8>>,

@@ -81,7 +81,8 @@ impl WriterHandle {
         interrupted: Arc<AtomicBool>,
         mailbox: Option<Arc<Mailbox>>,
     ) -> Result<Self> {
-        let ((requests, inbox), (event_sender, events)) = (channel(), channel());
+        let (requests, inbox) = channel();
+        let (event_sender, events) = channel();
         let results = Sender::clone(&requests);
         let Settings { target, limits, checks, .. } = settings.clone();
         let replayer = Replayer { target, limits, checks, reports: ReportStyle::Raw };
@@ -154,7 +155,8 @@ impl Writer {
             && self.corpus.flush_within(SEED_TIME).is_ok()
         {}
         let saved = self.save();
-        let (inputs, findings) = (self.corpus.backlog(), self.tracker.findings.unsaved());
+        let inputs = self.corpus.backlog();
+        let findings = self.tracker.findings.unsaved();
         if saved.is_ok() && inputs > 0 {
             self.emit(CampaignEvent::Note(format!(
                 "{inputs} seeds may not be in the corpus yet: name them again to resume"

@@ -79,8 +79,8 @@ impl Finding {
     /// Reads the finding in the folder `path`, if that has an input. The flag is false if `finding.json` could not
     /// be read, so that the details had to be guessed.
     pub(super) fn read(path: &Path) -> Option<(Self, bool)> {
-        let (id, input) =
-            (path.file_name()?.to_string_lossy().into_owned(), fs::metadata(path.join("input")).ok()?);
+        let id = path.file_name()?.to_string_lossy().into_owned();
+        let input = fs::metadata(path.join("input")).ok()?;
         let written =
             fs::read(path.join("finding.json")).ok().and_then(|text| serde_json::from_slice(&text).ok());
         let has_details = written.is_some();

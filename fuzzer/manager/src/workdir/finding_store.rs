@@ -101,9 +101,11 @@ impl FindingStore {
         else {
             return false;
         };
-        (details.hits, *is_stale) = (details.hits.saturating_add(1), true);
+        details.hits = details.hits.saturating_add(1);
+        *is_stale = true;
         if details.build != self.build {
-            (details.build, details.more) = (self.build.clone(), 0);
+            details.build = self.build.clone();
+            details.more = 0;
         }
         // The first input is enough to show the bug, so an error in saving a later one is ignored.
         if details.more < MAX_MORE && unsaved.is_none() && create_private(&path.join("more")).is_ok() {
@@ -138,7 +140,8 @@ impl FindingStore {
     }
 
     fn create(&self, id: &str, details: &Details, failure: &Failure) -> Result<Finding> {
-        let (finding, output) = (self.finding(id, details), String::from_utf8_lossy(&failure.output));
+        let finding = self.finding(id, details);
+        let output = String::from_utf8_lossy(&failure.output);
         let report = format!("{}\nThe process ended by: {}\n", printable(output.trim_end()), failure.cause);
         let files: [(&str, &[u8]); 5] = [
             ("input", &failure.input),
@@ -199,7 +202,8 @@ impl FindingStore {
     /// Notes that the minimiser has finished with the finding `id`.
     pub(crate) fn mark_minimised(&mut self, id: &str) {
         if let Some(stored) = self.findings.get_mut(id) {
-            (stored.details.minimised, stored.is_stale) = (true, true);
+            stored.details.minimised = true;
+            stored.is_stale = true;
         }
     }
 
@@ -227,7 +231,8 @@ impl FindingStore {
     pub(crate) fn flush(&mut self, saved: &mut Vec<Finding>) -> Result<()> {
         let outdated = self.findings.iter().filter(|(_, stored)| stored.is_stale || stored.unsaved.is_some());
         for id in outdated.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            let (StoredFinding { details, unsaved, .. }, path) = (&self.findings[&id], self.root.join(&id));
+            let StoredFinding { details, unsaved, .. } = &self.findings[&id];
+            let path = self.root.join(&id);
             if let Some(failure) = unsaved {
                 saved.push(self.create(&id, details, failure)?);
             } else if path.join("input").exists() {

@@ -66,7 +66,8 @@ impl WorkDir {
 
     /// Creates the folder or resumes it, and keeps other campaigns out.
     pub(crate) fn acquire(root: &Path) -> Result<(Self, FolderLock)> {
-        let (folder, name) = (Self { root: root.into() }, root.display());
+        let folder = Self { root: root.into() };
+        let name = root.display();
         let context = || format!("cannot use {name} as the work folder");
         create_private(root).with_context(context)?;
         let format = folder.format()?;
@@ -234,6 +235,16 @@ mod tests {
         assert!(!folder.is_locked());
         WorkDir::acquire(root.path()).unwrap();
         assert!(!leftover.exists());
+    }
+
+    #[test]
+    fn a_damaged_status_is_rebuilt_from_the_files() {
+        let (root, folder) = WorkDir::temporary();
+        fs::write(folder.corpus().join("input"), "").unwrap();
+        for damaged in [&b"{\"corpus\": 7"[..], b"", b"\xff\0[[7"] {
+            fs::write(root.path().join("status.json"), damaged).unwrap();
+            assert_eq!(folder.status().unwrap().corpus, 1);
+        }
     }
 
     #[test]

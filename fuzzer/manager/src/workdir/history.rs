@@ -86,10 +86,12 @@ impl HistoryWriter {
             let mut object: Map<String, Value> =
                 metrics::ALL.iter().map(|metric| (metric.key.into(), metric.json(status))).collect();
             object.insert("time".into(), timestamp(None).into());
-            let (path, start) = (self.folder.root.join(FILE), if self.ends_mid_line { "\n" } else { "" });
+            let path = self.folder.root.join(FILE);
+            let start = if self.ends_mid_line { "\n" } else { "" };
             append(&path, &format!("{start}{}\n", Value::from(object)))
                 .with_context(|| format!("cannot write {}", path.display()))?;
-            (self.last_sample_seconds, self.ends_mid_line) = (status.seconds, false);
+            self.last_sample_seconds = status.seconds;
+            self.ends_mid_line = false;
         }
         Ok(())
     }

@@ -43,8 +43,8 @@ impl Deduplicator {
     /// Names the bug of a failure, from how the process ended and what it printed. The stacks in `output` must not
     /// be symbolised.
     pub fn bug_of(&mut self, cause: Cause, output: &str) -> Bug {
-        let (report, kind) =
-            (crash_report::last_report(output).unwrap_or_default(), crash_report::kind(cause, output));
+        let report = crash_report::last_report(output).unwrap_or_default();
+        let kind = crash_report::kind(cause, output);
         let stack = crash_report::first_stack(report, self.harness_caller);
         let mut locations = self.own_locations(&stack);
         let key = if matches!(cause, Cause::Timeout | Cause::OutOfMemory) {

@@ -52,11 +52,10 @@ pub(super) struct Module {
 /// Reads the address ranges of the functions from `.eh_frame`.
 fn functions<'a>(elf: &object::File<'a, impl ReadRef<'a>>) -> Option<Vec<Range<u64>>> {
     let section = elf.section_by_name(".eh_frame")?;
-    let (tables, bases) = (
-        EhFrame::new(section.data().ok()?, NativeEndian),
-        BaseAddresses::default().set_eh_frame(section.address()),
-    );
-    let (mut entries, mut functions) = (tables.entries(&bases), Vec::new());
+    let tables = EhFrame::new(section.data().ok()?, NativeEndian);
+    let bases = BaseAddresses::default().set_eh_frame(section.address());
+    let mut entries = tables.entries(&bases);
+    let mut functions = Vec::new();
     while let Ok(Some(entry)) = entries.next() {
         if let CieOrFde::Fde(entry) = entry
             && let Ok(function) = entry.parse(EhFrame::cie_from_offset)
@@ -151,7 +150,8 @@ impl Module {
     }
 
     fn lines_in(&self, chunk: u64) -> Lines {
-        let (mut lines, start) = (Lines::new(), chunk.saturating_mul(CHUNK_LEN));
+        let mut lines = Lines::new();
+        let start = chunk.saturating_mul(CHUNK_LEN);
         let rows = self.debug.find_location_range(start, start.saturating_add(CHUNK_LEN));
         for (address, ..) in rows.into_iter().flatten() {
             for Frame { function, file, line } in
@@ -165,7 +165,9 @@ impl Module {
 
     /// The lines of the function of `frame` that have code near `address`, in any inlined copy.
     fn lines_of(&mut self, frame: Frame, address: u64) -> BTreeSet<u32> {
-        let (chunk, key, mut all) = (address / CHUNK_LEN, (frame.function, frame.file), BTreeSet::new());
+        let chunk = address / CHUNK_LEN;
+        let key = (frame.function, frame.file);
+        let mut all = BTreeSet::new();
         for chunk in chunk.saturating_sub(1)..=chunk + 1 {
             if !self.lines.contains_key(&chunk) {
                 self.lines.insert(chunk, self.lines_in(chunk));

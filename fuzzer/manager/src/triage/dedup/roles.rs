@@ -60,7 +60,8 @@ pub fn is_toolchain_file(path: &str) -> bool {
 /// Removes from `name` all that is between `open` and `close`. It keeps an operator's own brackets, and those that
 /// open a Rust path.
 fn without_brackets(name: &str, open: char, close: char) -> String {
-    let (mut kept, mut depth) = (String::new(), 0u32);
+    let mut kept = String::new();
+    let mut depth = 0u32;
     for c in name.chars() {
         if c == open && (depth > 0 || !(kept.is_empty() || kept.trim_end_matches(open).ends_with("operator")))
         {
@@ -77,7 +78,8 @@ fn without_brackets(name: &str, open: char, close: char) -> String {
 impl CodeLocation {
     /// Whether the code belongs to Kraken, a sanitizer or a standard library, and not to the target.
     pub(super) fn is_foreign(&self) -> bool {
-        let (function, file) = (&self.frame.function, &self.frame.file);
+        let function = &self.frame.function;
+        let file = &self.frame.file;
         match self.is_instrumented {
             // A project may lie in a folder called `gcc`, which the longer list would take for the compiler's.
             Some(true) => is_toolchain_file(file),

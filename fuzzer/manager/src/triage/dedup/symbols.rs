@@ -79,11 +79,13 @@ impl Symbols {
 
     /// Rewrites the stacks in `output` as a sanitizer would have symbolised them.
     pub fn symbolise(&mut self, output: &str) -> String {
-        let (mut text, mut number) = (String::new(), 0);
+        let mut text = String::new();
+        let mut number = 0;
         for line in without_samples(output).split_inclusive('\n') {
             let mut words = line.split_whitespace();
-            let (first, counter, third) =
-                (words.next().unwrap_or_default(), words.next().unwrap_or_default(), words.next());
+            let first = words.next().unwrap_or_default();
+            let counter = words.next().unwrap_or_default();
+            let third = words.next();
             let is_frame = first.starts_with('#') && third.is_some_and(|word| word.starts_with('('));
             let Some(address) = Address::in_line(line).filter(|_| is_frame || first == "SUMMARY:") else {
                 text += line;

@@ -1,0 +1,90 @@
+//! Works out how many inputs of a corpus reach each basic block of the target.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Result, ensure};
+use kraken_campaign::target::forkserver::measurement::CounterMap;
+use kraken_campaign::target::replay::Replayer;
+use libafl_kraken::comparisons::Operands;
+use log::warn;
+
+use super::flow::ControlFlowGraph;
+use super::measure::CoverageMeter;
+use crate::progress::StartProgress;
+
+/// The coverage of a corpus, on the target's control-flow graph.
+#[derive(Debug)]
+pub struct Coverage {
+    pub(super) flow: ControlFlowGraph,
+    /// For each block, the number of inputs that reach it. For a block without a counter this is a lower bound.
+    pub(super) inputs: Vec<u64>,
+    /// The operands that each comparison has been seen with, by its site.
+    pub(super) comparisons: HashMap<u32, Operands>,
+    pub(super) start_progress: StartProgress,
+}
+
+impl Coverage {
+    /// Measures `corpus`, by running it on several `processes`.
+    pub fn of(
+        corpus: &[Vec<u8>],
+        replayer: &Replayer,
+        processes: usize,
+        start_progress: StartProgress,
+    ) -> Result<Self> {
+        let mut maps = BTreeMap::<CounterMap, Vec<u64>>::new();
+        let mut comparisons = HashMap::new();
+        let failures = CoverageMeter { replayer, processes, traces: true, start_progress }.measure(
+            corpus,
+            |_, measurement| {
+                for (map, edges) in measurement.maps {
+                    let counts = maps.entry(map).or_insert_with_key(|map| vec![0; map.len]);
+                    edges.iter().for_each(|hit| counts[hit.edge as usize] += 1);
+                }
+                comparisons.extend(measurement.comparisons);
+            },
+        )?;
+        ensure!(failures < corpus.len(), "the corpus has no input that the target passes");
+        if failures > 0 {
+            warn!("{failures} inputs of the corpus fail on this target, and are not counted");
+        }
+        let mut flow = ControlFlowGraph::default();
+        let mut inputs = Vec::new();
+        for (CounterMap { module, len }, counts) in maps {
+            let blocks = flow.read(&module, len)?;
+            inputs.extend(
+                flow.blocks[blocks]
+                    .iter()
+                    .map(|block| block.counter.and_then(|counter| counts.get(counter)).unwrap_or(&0)),
+            );
+        }
+        ensure!(
+            !flow.blocks.is_empty(),
+            "the target records no control flow: compile its sources with kraken-cc"
+        );
+        let mut coverage = Self { flow, inputs, comparisons, start_progress };
+        while coverage.infer_uncounted_blocks() {}
+        Ok(coverage)
+    }
+
+    /// Infers the counts of blocks that have no counter. SanitizerCoverage gives none to a block that dominates all
+    /// its successors, nor to one that all its predecessors must come to. Returns whether any more blocks are known
+    /// to be reached.
+    fn infer_uncounted_blocks(&mut self) -> bool {
+        let blocks = &self.flow.blocks;
+        let inputs = &mut self.inputs;
+        let mut has_grown = false;
+        let mut raise = |inputs: &mut [u64], block: usize, from: usize| {
+            if blocks[block].counter.is_none() && inputs[block] < inputs[from] {
+                has_grown |= inputs[block] == 0;
+                inputs[block] = inputs[from];
+            }
+        };
+        (0..blocks.len()).rev().for_each(|index| raise(inputs, blocks[index].dominator, index));
+        for (index, block) in blocks.iter().enumerate() {
+            if let [only] = block.successors[..] {
+                raise(inputs, only.block, index);
+            }
+        }
+        has_grown
+    }
+}

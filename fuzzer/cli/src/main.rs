@@ -1,9 +1,12 @@
 //! The `kraken` program.
 
+#![forbid(unsafe_code)]
+
 mod args;
 mod build;
 mod commands;
 mod doctor;
+mod outcome;
 mod report;
 mod ui;
 
@@ -12,8 +15,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use kraken_campaign::logging::{self, Style};
-use kraken_manager::usage_error::UsageError;
 use kraken_os::text::printable;
+
+use crate::outcome::{Outcome, exit_status, is_closed_pipe};
 
 /// A parallel coverage-guided fuzzer that adapts to the program
 #[derive(Debug, Parser)]
@@ -66,19 +70,11 @@ enum Command {
     Man(commands::manual::Man),
 }
 
-/// How a command that worked came out.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Outcome {
-    Clean,
-    /// The target failed: exit status 77.
-    Finding,
-}
-
 fn run() -> anyhow::Result<Outcome> {
     kraken_campaign::worker::program::work_if_asked()?;
     let Cli { command, verbose } = Cli::parse();
     logging::init(Style { warning: "warning: ", note: "", print: crate::ui::print_line }, verbose);
-    // A build may need them, for a cache of its own.
+    // A build may need the store's credentials for a cache of its own. No target may see them.
     if !matches!(command, Command::Build(_) | Command::Cargo(_)) {
         kraken_sync::store::withdraw_credentials()?;
     }
@@ -100,15 +96,11 @@ fn run() -> anyhow::Result<Outcome> {
 }
 
 fn main() -> ExitCode {
-    let is_closed_pipe = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;
-    ExitCode::from(match run() {
-        Ok(Outcome::Clean) => 0,
-        Ok(Outcome::Finding) => 77,
-        // The reader has seen enough, as `head` does.
-        Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => 0,
-        Err(error) => {
-            _ = writeln!(std::io::stderr(), "kraken: error: {}", printable(&format!("{error:#}")));
-            if error.is::<UsageError>() { 2 } else { 1 }
-        }
-    })
+    let result = run();
+    if let Err(error) = &result
+        && !is_closed_pipe(error)
+    {
+        _ = writeln!(std::io::stderr(), "kraken: error: {}", printable(&format!("{error:#}")));
+    }
+    ExitCode::from(exit_status(&result))
 }

@@ -29,27 +29,32 @@ pub(crate) struct InputArgs {
     run_args: RunArgs,
 }
 
-/// What a [`InputArgs`] names.
+/// The input that [`InputArgs`] names, and the means to run it.
 #[derive(Debug)]
 pub(crate) struct NamedInput {
     pub replayer: Replayer,
     pub path: PathBuf,
     pub input: Vec<u8>,
-    /// If the input is a finding's, and the inputs that go before it.
+    /// The finding that the input belongs to, if any.
     pub finding: Option<Finding>,
+    /// The inputs that must run before it in the same process.
     pub earlier: Vec<Vec<u8>>,
 }
 
 impl InputArgs {
+    /// Opens the campaign that `-o` names, or else the work folder that holds the input, or else the default one.
     fn source(&self) -> Result<Source> {
-        let around =
+        let enclosing_folder =
             || std::fs::canonicalize(&self.input).ok()?.ancestors().find_map(|path| WorkDir::open(path).ok());
         match &self.folder {
             Some(named) => Source::open(named, self.store.access()),
-            None => around().map_or_else(|| WorkDir::open(Path::new(DEFAULT_FOLDER)), Ok).map(Source::Folder),
+            None => enclosing_folder()
+                .map_or_else(|| WorkDir::open(Path::new(DEFAULT_FOLDER)), Ok)
+                .map(Source::Folder),
         }
     }
 
+    /// Finds the input's file. The campaign is needed only if the user gave a finding's id.
     fn path(&self, source: &mut Result<Source>) -> Result<PathBuf> {
         if let Some(path) =
             [self.input.clone(), self.input.join("input")].into_iter().find(|path| path.is_file())
@@ -70,9 +75,11 @@ impl InputArgs {
         }
     }
 
+    /// Reads the input, and opens the target to run it on.
     pub(crate) fn resolve(&self) -> Result<NamedInput> {
         let mut source = self.source();
-        let (path, named) = (self.path(&mut source)?, self.target.as_deref());
+        let path = self.path(&mut source)?;
+        let named = self.target.as_deref();
         let replayer = match source {
             Err(_) if named.is_some() && self.folder.is_none() => self.run_args.apply(named, None)?,
             Err(error) if self.folder.is_some() => return Err(error),
@@ -81,9 +88,9 @@ impl InputArgs {
                 source.replayer(&source.status()?, named, &self.run_args)?
             }
         };
-        let is_findings = path.ends_with("input") && path.with_file_name("finding.json").exists();
+        let belongs_to_finding = path.ends_with("input") && path.with_file_name("finding.json").exists();
         let finding =
-            is_findings.then(|| Finding::open(std::path::absolute(&path).ok()?.parent()?)).flatten();
+            belongs_to_finding.then(|| Finding::open(std::path::absolute(&path).ok()?.parent()?)).flatten();
         Ok(NamedInput {
             replayer,
             input: std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?,

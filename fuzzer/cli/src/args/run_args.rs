@@ -16,6 +16,7 @@ use libafl_kraken::launcher::supervisor::watchdog::Limits;
 
 use super::values::{DEFAULT_RSS_LIMIT_MB, DEFAULT_TIMEOUT, duration, suffix};
 
+/// The options that say how a target is run.
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct RunArgs {
     /// An input that runs for longer has failed [default: as in the work folder, or 1s]
@@ -30,7 +31,8 @@ pub(crate) struct RunArgs {
 }
 
 impl RunArgs {
-    /// `named`, or else the target of `status`. What is not given here is as that has it.
+    /// Makes a replayer for the target `named`, or else for the one in `status`. An option that the user has left
+    /// out is taken from `status`.
     pub(crate) fn apply(&self, named: Option<&Path>, status: Option<Status>) -> Result<Replayer> {
         let status = status.unwrap_or(Status { rss_limit_mb: DEFAULT_RSS_LIMIT_MB, ..Status::default() });
         ensure!(
@@ -41,7 +43,8 @@ impl RunArgs {
         let OssFuzzFiles { flags, variables, .. } = OssFuzzFiles::of(target.path())?;
         let earlier = status.arguments.into_iter().map(OsString::from);
         target.arguments = if self.arguments.is_empty() { earlier.collect() } else { self.arguments.clone() };
-        (target.suffix, target.variables) = (self.suffix.clone().unwrap_or(status.suffix), variables);
+        target.suffix = self.suffix.clone().unwrap_or(status.suffix);
+        target.variables = variables;
         let earlier =
             Duration::try_from_secs_f64(status.timeout_seconds).ok().filter(|timeout| !timeout.is_zero());
         let timeout = self.timeout.or(earlier).or(flags.has("timeout").then(|| flags.duration("timeout")));
@@ -54,6 +57,7 @@ impl RunArgs {
     }
 }
 
+/// Makes a reproducer, for which the target must be started once.
 pub(crate) fn reproducer(replayer: Replayer) -> Result<Reproducer> {
     let harness_caller = TargetInfo::take(&replayer.target)?.harness_caller;
     Ok(Reproducer::new(replayer, harness_caller))

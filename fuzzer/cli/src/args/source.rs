@@ -14,8 +14,9 @@ use kraken_sync::store::{Access, Address};
 use super::run_args::RunArgs;
 use super::store::StoreArgs;
 
+/// The arguments that name a campaign.
 #[derive(Debug, clap::Args)]
-pub(crate) struct Named {
+pub(crate) struct SourceArgs {
     /// The work folder, or the URL of a store
     #[arg(value_name = "WORK|URL", default_value = super::values::DEFAULT_FOLDER)]
     campaign: PathBuf,
@@ -23,32 +24,39 @@ pub(crate) struct Named {
     store: StoreArgs,
 }
 
-impl Named {
+impl SourceArgs {
+    /// Opens the campaign that the arguments name.
     pub(crate) fn open(&self) -> Result<Source> {
         Source::open(&self.campaign, self.store.access())
     }
 }
 
+/// A campaign that is open for reading.
 pub(crate) enum Source {
+    /// One machine's campaign, in its work folder.
     Folder(WorkDir),
+    /// The campaigns of all the nodes that sync with one store.
     Fleet(Box<Fleet>),
 }
 
 impl Source {
-    pub(crate) fn open(word: &Path, access: Access) -> Result<Self> {
-        Ok(match Address::of(word).map_err(UsageError)? {
+    /// Opens a store if it is given a URL, and otherwise a work folder.
+    pub(crate) fn open(path_or_url: &Path, access: Access) -> Result<Self> {
+        Ok(match Address::of(path_or_url).map_err(UsageError)? {
             Some(address) => Self::Fleet(Box::new(Fleet::open(&address, access)?)),
-            None => Self::Folder(WorkDir::open(word).map_err(UsageError)?),
+            None => Self::Folder(WorkDir::open(path_or_url).map_err(UsageError)?),
         })
     }
 
-    pub(crate) fn place_of_findings(&self) -> String {
+    /// Where the findings are, for a message.
+    pub(crate) fn findings_location(&self) -> String {
         match self {
             Self::Folder(folder) => folder.findings().display().to_string(),
             Self::Fleet(fleet) => fleet.address().to_string(),
         }
     }
 
+    /// The campaign's status. A fleet's is summed over its nodes.
     pub(crate) fn status(&self) -> Result<Status> {
         match self {
             Self::Folder(folder) => folder.status(),
@@ -56,16 +64,17 @@ impl Source {
         }
     }
 
-    /// There are none in a work folder.
+    /// The status of each node, or `None` for a work folder.
     pub(crate) fn nodes(&self) -> Option<Vec<NodeStatus>> {
         if let Self::Fleet(fleet) = self { Some(fleet.nodes()) } else { None }
     }
 
-    /// A store keeps none.
+    /// The metrics over time. A store keeps none.
     pub(crate) fn history(&self) -> Vec<Sample> {
         if let Self::Folder(folder) = self { folder.history() } else { Vec::new() }
     }
 
+    /// Reads the campaign's findings.
     pub(crate) fn findings(&mut self) -> Result<Vec<Finding>> {
         match self {
             Self::Folder(folder) => folder.read_findings(),
@@ -73,6 +82,7 @@ impl Source {
         }
     }
 
+    /// Reads every input of the campaign's corpus.
     pub(crate) fn into_corpus(self) -> Result<Vec<Vec<u8>>> {
         match self {
             Self::Folder(folder) => seeds::read(&folder.corpus()),
@@ -80,8 +90,8 @@ impl Source {
         }
     }
 
-    /// The target that is `named`, or else the campaign's, whose `status` this is. Others can write to a store, so
-    /// that never says what is run.
+    /// Makes a replayer for the target `named`, or else for the one in the campaign's `status`. Others can write to
+    /// a store, so a store's status never chooses what is run.
     pub(crate) fn replayer(
         &self,
         status: &Status,
@@ -92,16 +102,16 @@ impl Source {
             return run_args.apply(named, Some(status.clone()));
         }
         ensure!(named.is_some(), "a store holds no target: give --target");
-        let (timeout_seconds, rss_limit_mb) =
-            (status.timeout_seconds, status.rss_limit_mb.min(u32::MAX.into()));
+        let timeout_seconds = status.timeout_seconds;
+        let rss_limit_mb = status.rss_limit_mb.min(u32::MAX.into());
         run_args.apply(named, Some(Status { timeout_seconds, rss_limit_mb, ..Status::default() }))
     }
 }
 
-/// Reads the seeds in a store if `word` is a URL, and otherwise those at that path.
-pub(crate) fn fetch_seeds(word: &Path, access: Access) -> Result<Vec<Vec<u8>>> {
-    match Address::of(word)? {
+/// Reads the seeds in a store if `path_or_url` is a URL, and otherwise those at that path.
+pub(crate) fn fetch_seeds(path_or_url: &Path, access: Access) -> Result<Vec<Vec<u8>>> {
+    match Address::of(path_or_url)? {
         Some(address) => Fleet::open(&address, access)?.into_corpus(),
-        None => seeds::read(word),
+        None => seeds::read(path_or_url),
     }
 }

@@ -2,6 +2,7 @@
 
 use kraken_sync::store::Access;
 
+/// The options for reaching a store.
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
 pub(crate) struct StoreArgs {
     /// If the environment has no credentials for a store, ask the machine's or container's metadata service
@@ -10,6 +11,7 @@ pub(crate) struct StoreArgs {
 }
 
 impl StoreArgs {
+    /// These options in the form that the sync crate takes.
     pub(crate) fn access(self) -> Access {
         Access { instance_credentials: self.instance_credentials }
     }

@@ -7,18 +7,22 @@ use libafl_kraken::limits::MAX_WORKERS;
 
 /// The work folder, unless the user names one.
 pub(crate) const DEFAULT_FOLDER: &str = "kraken-work";
+/// The time that one execution may take, unless the user says otherwise.
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
+/// The memory that one worker may use, unless the user says otherwise.
 pub(crate) const DEFAULT_RSS_LIMIT_MB: u64 = 2048;
 
-/// The CPUs that this process may use.
+/// The number of CPUs that this process may use.
 pub(crate) fn cpus() -> usize {
     std::thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MAX_WORKERS))
 }
 
+/// A parser for a number from 1 to `most`.
 pub(crate) fn up_to(most: usize) -> RangedU64ValueParser<usize> {
     (1..=most as u64).into()
 }
 
+/// Parses a time such as `90s`.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     const MAX: Duration = Duration::from_secs(3650 * 24 * 3600);
     match humantime::parse_duration(text) {
@@ -29,7 +33,7 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// An extension, with its dot.
+/// Parses a file's extension, and adds the dot if it has none.
 pub(crate) fn suffix(text: &str) -> Result<String, &'static str> {
     if text.contains('/') {
         return Err("it is the end of a file's name, such as .xml");

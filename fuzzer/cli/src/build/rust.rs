@@ -21,16 +21,19 @@ const FLAGS: [&str; 10] = [
     "-Cllvm-args=-sanitizer-coverage-inline-8bit-counters",
     "-Cllvm-args=-sanitizer-coverage-pc-table",
     "-Cllvm-args=-sanitizer-coverage-trace-compares",
-    // Keeps conditions as branches, which coverage can see.
+    // This keeps conditions as branches, which coverage can see.
     "-Cllvm-args=-simplifycfg-branch-fold-threshold=0",
 ];
 
 /// What to build.
-pub(crate) struct Build<'a> {
-    /// That of the fuzz crate.
+pub(crate) struct BuildRequest<'a> {
+    /// The folder of the fuzz crate.
     pub folder: &'a Path,
+    /// The name of the fuzz target.
     pub name: &'a OsStr,
+    /// The features to turn on, as cargo takes them.
     pub features: Option<String>,
+    /// Whether to try to load the region pass into rustc.
     pub regions: bool,
 }
 
@@ -40,13 +43,13 @@ struct Passes {
     variables: Vec<(&'static str, &'static str)>,
 }
 
-/// What `command` prints. If it fails, the error holds its last complaint.
+/// Runs `command`, and returns its standard output. If it fails, the error holds the first error that it printed.
 fn output_of(command: &mut Command) -> Result<OsString> {
     let name = command.get_program().to_owned();
     let output = command.output().with_context(|| format!("cannot run {}", name.display()))?;
     let errors = String::from_utf8_lossy(&output.stderr);
-    let complaint = errors.lines().find(|line| line.contains("error")).unwrap_or_default();
-    ensure!(output.status.success(), "{} failed ({}) {complaint}", name.display(), output.status);
+    let first_error = errors.lines().find(|line| line.contains("error")).unwrap_or_default();
+    ensure!(output.status.success(), "{} failed ({}) {first_error}", name.display(), output.status);
     Ok(OsStr::from_bytes(output.stdout.trim_ascii()).into())
 }
 
@@ -54,6 +57,7 @@ fn rustc() -> Command {
     Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()))
 }
 
+/// The value after `name` in the output of `rustc -vV`.
 fn field<'a>(version: &'a str, name: &str) -> Result<&'a str> {
     version
         .lines()
@@ -61,8 +65,8 @@ fn field<'a>(version: &'a str, name: &str) -> Result<&'a str> {
         .with_context(|| format!("rustc -vV has no {name:?}"))
 }
 
-/// The plugin must be built for the LLVM in rustc. A trial shows whether it then loads.
-fn our_passes(version: &str) -> Result<Passes> {
+/// Gets Kraken's plugin for the LLVM that is in rustc, and compiles a small program to see that it loads.
+fn plugin_passes(version: &str) -> Result<Passes> {
     let llvm = field(version, "LLVM version: ")?.split('.').next().unwrap_or_default();
     let plugin = output_of(
         Command::new(kraken_cc()?).env("KRAKEN_CLANG", format!("clang-{llvm}")).arg("--kraken-print=plugin"),
@@ -94,19 +98,19 @@ fn our_passes(version: &str) -> Result<Passes> {
     Ok(passes)
 }
 
-/// Returns the program's path.
-pub(crate) fn build(build: &Build) -> Result<PathBuf> {
+/// Builds the target, and returns the program's path.
+pub(crate) fn build(build: &BuildRequest) -> Result<PathBuf> {
     let version = output_of(rustc().arg("-vV"))?.to_string_lossy().into_owned();
-    let ours = build.regions.then(|| our_passes(&version)).and_then(|passes| {
+    let kraken_passes = build.regions.then(|| plugin_passes(&version)).and_then(|passes| {
         passes.inspect_err(|error| log::info!("going on with edges and no regions: {error:#}")).ok()
     });
-    let passes =
-        ours.unwrap_or(Passes { flags: vec!["-Cpasses=sancov-module".into()], variables: Vec::new() });
-    let users = std::env::var("RUSTFLAGS").unwrap_or_default();
+    let passes = kraken_passes
+        .unwrap_or(Passes { flags: vec!["-Cpasses=sancov-module".into()], variables: Vec::new() });
+    let user_flags = std::env::var("RUSTFLAGS").unwrap_or_default();
     let flags: Vec<&str> = FLAGS
         .into_iter()
         .chain(passes.flags.iter().map(String::as_str))
-        .chain(users.split_whitespace())
+        .chain(user_flags.split_whitespace())
         .collect();
 
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
@@ -119,7 +123,7 @@ pub(crate) fn build(build: &Build) -> Result<PathBuf> {
         field(&version, "host: ")?,
     ]);
     cargo.arg("--manifest-path").arg(build.folder.join("Cargo.toml")).arg("--bin").arg(build.name);
-    // A folder of its own, so that this build and cargo-fuzz's do not undo each other.
+    // The build has a folder of its own, so that it and cargo-fuzz's do not undo each other.
     let target =
         std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| build.folder.join("target"), PathBuf::from);
     cargo.arg("--target-dir").arg(target.join("kraken"));

@@ -1,4 +1,4 @@
-//! `kraken build`.
+//! `kraken build` runs an OSS-Fuzz build script with the environment that it expects.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -13,9 +13,10 @@ use kraken_manager::usage_error::UsageError;
 use kraken_os::text::{printable, shell_word};
 use log::warn;
 
-use crate::Outcome;
 use crate::build::wrapper::kraken_cc;
+use crate::outcome::Outcome;
 
+/// The compiler flags that OSS-Fuzz uses with every sanitizer.
 const FLAGS: &str =
     "-O1 -fno-omit-frame-pointer -gline-tables-only -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION";
 
@@ -44,6 +45,7 @@ impl Sanitizer {
 #[command(after_help = "\
 Example:
   kraken build build.sh")]
+/// The options of `kraken build`.
 pub(crate) struct Options {
     /// An OSS-Fuzz build script; it runs in the current folder
     script: PathBuf,
@@ -61,8 +63,9 @@ pub(crate) struct Options {
     work: Option<PathBuf>,
 }
 
-/// Scripts do not quote their variables, so a path that a shell would split goes by a link in `links`.
-fn as_one_word(path: &Path, links: &Path, name: &str) -> Result<PathBuf> {
+/// Makes `path` absolute. Scripts do not quote their variables, so a path that a shell would split is replaced by a
+/// link called `name` in the folder `links`.
+fn shell_safe_path(path: &Path, links: &Path, name: &str) -> Result<PathBuf> {
     let path = fs::canonicalize(path).with_context(|| format!("cannot use {}", path.display()))?;
     if !path.to_string_lossy().contains([' ', '\t', '\n', '*', '?', '[']) {
         return Ok(path);
@@ -71,7 +74,7 @@ fn as_one_word(path: &Path, links: &Path, name: &str) -> Result<PathBuf> {
     Ok(links.join(name))
 }
 
-/// OSS-Fuzz builds C++ against libc++.
+/// The flag that selects libc++, which OSS-Fuzz builds against. It is empty if libc++ is not installed.
 fn standard_library(cxx: &Path, scratch: &Path) -> Result<&'static str> {
     fs::write(scratch.join("probe.cc"), "#include <string>\nint main() { return std::string().size(); }\n")?;
     let mut probe = Command::new(cxx);
@@ -88,30 +91,32 @@ fn standard_library(cxx: &Path, scratch: &Path) -> Result<&'static str> {
     Ok("")
 }
 
+/// Runs the script, and lists the targets that it has built.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let name = options.script.display();
     let script = fs::canonicalize(&options.script)
         .map_err(|error| UsageError(anyhow!("cannot read {name}: {error}")))?;
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-    let word = |path: &Path, name| as_one_word(path, scratch.path(), name);
+    let safe_path = |path: &Path, name| shell_safe_path(path, scratch.path(), name);
     let src =
-        word(options.src.as_deref().unwrap_or(&script.with_file_name("")), "src").map_err(UsageError)?;
+        safe_path(options.src.as_deref().unwrap_or(&script.with_file_name("")), "src").map_err(UsageError)?;
     let work = options.work.clone().unwrap_or_else(|| scratch.path().join("scratch"));
     for folder in [&options.out, &work] {
         fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     }
-    let compilers = word(&kraken_cc()?.with_file_name(""), "bin")?;
-    let (cc, cxx) = (compilers.join("kraken-cc"), compilers.join("kraken-cxx"));
+    let compilers = safe_path(&kraken_cc()?.with_file_name(""), "bin")?;
+    let cc = compilers.join("kraken-cc");
+    let cxx = compilers.join("kraken-cxx");
     let (sanitizer, sanitizer_flags) = options.sanitizer.setting();
     let cflags = format!("{FLAGS} {sanitizer_flags} -fsanitize=fuzzer-no-link");
     let cxxflags = format!("{cflags} {}", standard_library(&cxx, scratch.path())?);
 
     let mut command = Command::new("bash");
     command.arg("-eu").arg(&script).envs([("CC", cc), ("CXX", cxx), ("SRC", src)]);
-    command.envs([("OUT", word(&options.out, "out")?), ("WORK", word(&work, "work")?)]);
+    command.envs([("OUT", safe_path(&options.out, "out")?), ("WORK", safe_path(&work, "work")?)]);
     for (variable, flags) in [("CFLAGS", cflags), ("CXXFLAGS", cxxflags)] {
-        let users = std::env::var_os(variable).unwrap_or_default();
-        command.env(variable, [flags.into(), users].join(OsStr::new(" ")));
+        let user_flags = std::env::var_os(variable).unwrap_or_default();
+        command.env(variable, [flags.into(), user_flags].join(OsStr::new(" ")));
     }
     command.envs([
         ("LIB_FUZZING_ENGINE", "-fsanitize=fuzzer"),

@@ -1,4 +1,4 @@
-//! `kraken cargo`.
+//! `kraken cargo` builds a target of a cargo-fuzz project, and fuzzes it.
 
 use std::path::PathBuf;
 
@@ -6,11 +6,12 @@ use anyhow::{Context, Result};
 use kraken_manager::usage_error::UsageError;
 
 use super::fuzz;
-use crate::Outcome;
 use crate::args::values::DEFAULT_FOLDER;
 use crate::build::rust;
-use crate::build::rust::Build;
+use crate::build::rust::BuildRequest;
+use crate::outcome::Outcome;
 
+/// The options of `kraken cargo`.
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 #[command(mut_arg("target", |target| target.help("The name of a target of the cargo-fuzz project")))]
@@ -28,6 +29,7 @@ pub(crate) struct Options {
     no_regions: bool,
 }
 
+/// The folder `named`, or else the nearest `fuzz` crate in the current folder or above it.
 fn find_fuzz_crate(named: Option<PathBuf>) -> Result<PathBuf> {
     let is_crate = |folder: &PathBuf| folder.join("Cargo.toml").is_file();
     if let Some(folder) = named {
@@ -41,10 +43,16 @@ fn find_fuzz_crate(named: Option<PathBuf>) -> Result<PathBuf> {
     Ok(found.strip_prefix(&here).map_or(found.clone(), PathBuf::from))
 }
 
+/// Builds the target, and goes on as `kraken fuzz` with the corpus and work folder inside the fuzz crate.
 pub(crate) fn run(Options { mut fuzz, fuzz_dir, features, no_regions }: Options) -> Result<Outcome> {
-    let (folder, name) = (find_fuzz_crate(fuzz_dir).map_err(UsageError)?, fuzz.target);
-    fuzz.target =
-        rust::build(&Build { folder: &folder, name: name.as_os_str(), features, regions: !no_regions })?;
+    let folder = find_fuzz_crate(fuzz_dir).map_err(UsageError)?;
+    let name = fuzz.target;
+    fuzz.target = rust::build(&BuildRequest {
+        folder: &folder,
+        name: name.as_os_str(),
+        features,
+        regions: !no_regions,
+    })?;
     fuzz.seeds.extend(Some(folder.join("corpus").join(&name)).filter(|corpus| corpus.is_dir()));
     fuzz.folder.get_or_insert_with(|| folder.join(DEFAULT_FOLDER).join(&name));
     kraken_sync::store::withdraw_credentials()?;

@@ -1,4 +1,4 @@
-//! `kraken doctor`.
+//! `kraken doctor` checks the machine, and a target, for what would hinder fuzzing.
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
@@ -8,9 +8,9 @@ use kraken_manager::seeds;
 use kraken_manager::usage_error::UsageError;
 use kraken_os::text::printable;
 
-use crate::Outcome;
 use crate::args::run_args::RunArgs;
 use crate::doctor::{Diagnosis, Grade, machine, target};
+use crate::outcome::Outcome;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -18,6 +18,7 @@ Examples:
   kraken doctor
   kraken doctor ./target -i seeds
   kraken doctor ./program -- --parse @@")]
+/// The options of `kraken doctor`.
 pub(crate) struct Options {
     /// A target to check too, by fuzzing it for three seconds
     target: Option<PathBuf>,
@@ -28,10 +29,12 @@ pub(crate) struct Options {
     run_args: RunArgs,
 }
 
+/// Prints each diagnosis as it is made, and fails if any is a problem.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let seeds = options.seeds.iter().map(|path| seeds::read(path));
-    let (seeds, mut problems) = (seeds.collect::<Result<Vec<_>>>().map_err(UsageError)?.concat(), Vec::new());
-    let mut tell = |Diagnosis { subject, grade, fact, remedy }| {
+    let seeds = seeds.collect::<Result<Vec<_>>>().map_err(UsageError)?.concat();
+    let mut problems = Vec::new();
+    let mut print = |Diagnosis { subject, grade, fact, remedy }| {
         let word = match grade {
             Grade::Good => "ok",
             Grade::Warning => "warning",
@@ -48,10 +51,10 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     for check in
         [machine::toolchain, machine::symboliser, machine::core_dumps, machine::processors, machine::limits]
     {
-        tell(check());
+        print(check());
     }
     if let Some(path) = &options.target {
-        target::examine(options.run_args.apply(Some(path), None), seeds, &mut tell)?;
+        target::check_target(options.run_args.apply(Some(path), None), seeds, &mut print)?;
     }
     ensure!(problems.is_empty(), "fuzzing cannot work until this is mended: {}", problems.join(", "));
     Ok(Outcome::Clean)

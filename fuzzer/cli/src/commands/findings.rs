@@ -1,4 +1,4 @@
-//! `kraken findings`.
+//! `kraken findings` lists a campaign's findings, and can recheck them on a new build.
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
@@ -9,9 +9,9 @@ use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::Finding;
 use serde_json::{Value, json};
 
-use crate::Outcome;
 use crate::args::run_args::{RunArgs, reproducer};
-use crate::args::source::{Named, Source};
+use crate::args::source::{Source, SourceArgs};
+use crate::outcome::Outcome;
 use crate::report::sarif;
 use crate::ui::{print_json, print_table, start_progress};
 
@@ -22,9 +22,10 @@ Examples:
   kraken findings work --sarif > findings.sarif
   kraken findings work --recheck
   kraken findings s3://bucket/campaign")]
+/// The options of `kraken findings`.
 pub(crate) struct Options {
     #[command(flatten)]
-    source: Named,
+    source: SourceArgs,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -41,23 +42,25 @@ pub(crate) struct Options {
     run_args: RunArgs,
 }
 
-fn fates(options: &Options, source: &Source, findings: &[Finding]) -> Result<Vec<RecheckResult>> {
+/// Rechecks each of `findings`, and shows the progress.
+fn recheck_all(options: &Options, source: &Source, findings: &[Finding]) -> Result<Vec<RecheckResult>> {
     let replayer = source.replayer(&source.status()?, options.target.as_deref(), &options.run_args);
     let mut reproducer = replayer.and_then(reproducer).map_err(UsageError)?;
     let mut progress = start_progress("findings rechecked", findings.len());
-    let fates = findings
+    let rechecks = findings
         .iter()
         .zip(1..)
         .map(|(finding, done)| recheck(finding, findings, &mut reproducer).inspect(|_| progress.set(done)));
-    fates.collect()
+    rechecks.collect()
 }
 
-fn size(finding: &Finding) -> u64 {
+fn input_len(finding: &Finding) -> u64 {
     std::fs::metadata(finding.path.join("input")).map_or(0, |file| file.len())
 }
 
-fn to_json(finding: &Finding, fate: Option<&RecheckResult>) -> Value {
-    let (details, path) = (&finding.details, |name| finding.path.join(name).to_string_lossy().into_owned());
+fn to_json(finding: &Finding, rechecked: Option<&RecheckResult>) -> Value {
+    let details = &finding.details;
+    let path = |name| finding.path.join(name).to_string_lossy().into_owned();
     json!({
         "id": finding.id,
         "kind": details.kind,
@@ -68,43 +71,44 @@ fn to_json(finding: &Finding, fate: Option<&RecheckResult>) -> Value {
         "first_seen": details.first_seen,
         "reproduces": details.reproduces,
         "input": path("input"),
-        "size": size(finding),
+        "size": input_len(finding),
         "report": path("report.txt"),
-        "recheck": fate.map(RecheckResult::word),
+        "recheck": rechecked.map(RecheckResult::word),
     })
 }
 
-fn row(finding: &Finding, fate: Option<&RecheckResult>) -> [String; 6] {
+fn row(finding: &Finding, rechecked: Option<&RecheckResult>) -> [String; 6] {
     let details = &finding.details;
     let here = format!("{}/", std::env::current_dir().unwrap_or_default().display());
     let place = details
         .frames
         .first()
         .map_or(details.message.clone(), |frame| frame.to_string().replace(&format!(" at {here}"), " at "));
-    let state = match fate {
+    let state = match rechecked {
         Some(RecheckResult::Changed(bug)) => format!("changed to {}", bug.id),
-        fate => fate.map_or(finding.recurrence(), RecheckResult::word).into(),
+        rechecked => rechecked.map_or(finding.recurrence(), RecheckResult::word).into(),
     };
     [
         finding.id.clone(),
         details.hits.to_string(),
-        size(finding).to_string(),
+        input_len(finding).to_string(),
         details.first_seen.clone(),
         state,
         place,
     ]
 }
 
+/// Prints the findings as a table, as JSON or as SARIF.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let mut source = options.source.open()?;
     let findings = source.findings()?;
-    let fates = if options.recheck { fates(options, &source, &findings)? } else { Vec::new() };
-    let entries = findings.iter().enumerate().map(|(nth, finding)| (finding, fates.get(nth)));
+    let rechecks = if options.recheck { recheck_all(options, &source, &findings)? } else { Vec::new() };
+    let entries = findings.iter().enumerate().map(|(nth, finding)| (finding, rechecks.get(nth)));
     if options.json {
-        print_json(&entries.map(|(finding, fate)| to_json(finding, fate)).collect())?;
+        print_json(&entries.map(|(finding, rechecked)| to_json(finding, rechecked)).collect())?;
     } else if options.sarif {
         let left = entries
-            .filter(|(_, fate)| !matches!(fate, Some(RecheckResult::Gone)))
+            .filter(|(_, rechecked)| !matches!(rechecked, Some(RecheckResult::Gone)))
             .map(|(finding, _)| finding);
         print_json(&sarif::log(&left.collect::<Vec<_>>()))?;
     } else if findings.is_empty() {
@@ -118,11 +122,11 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
             if options.recheck { "NOW" } else { "REPRODUCES" },
             "WHERE",
         ];
-        print_table(head, entries.map(|(finding, fate)| row(finding, fate)))?;
+        print_table(head, entries.map(|(finding, rechecked)| row(finding, rechecked)))?;
         if options.recheck {
-            let gone = fates.iter().filter(|fate| matches!(fate, RecheckResult::Gone)).count();
-            writeln!(stdout(), "{gone} of {} gone", fates.len())?;
+            let gone = rechecks.iter().filter(|rechecked| matches!(rechecked, RecheckResult::Gone)).count();
+            writeln!(stdout(), "{gone} of {} gone", rechecks.len())?;
         }
     }
-    Ok(if fates.iter().any(RecheckResult::still_fails) { Outcome::Finding } else { Outcome::Clean })
+    Ok(if rechecks.iter().any(RecheckResult::still_fails) { Outcome::Finding } else { Outcome::Clean })
 }

@@ -1,4 +1,4 @@
-//! `kraken fuzz`.
+//! `kraken fuzz` runs a campaign, and shows it as it goes.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -28,10 +28,10 @@ use libafl_kraken::launcher::supervisor::watchdog::Limits;
 use libafl_kraken::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 use log::warn;
 
-use crate::Outcome;
 use crate::args::source::fetch_seeds;
 use crate::args::store::StoreArgs;
 use crate::args::values::{DEFAULT_TIMEOUT, cpus, duration, suffix, up_to};
+use crate::outcome::Outcome;
 use crate::ui::{Console, summary};
 
 #[derive(Debug, clap::Args)]
@@ -41,6 +41,7 @@ Examples:
   kraken fuzz ./target -i seeds -o work --time 10m
   kraken fuzz ./program -i seeds -o work -- --parse @@
   kraken fuzz ./target -o work --sync s3://bucket/campaign")]
+/// The options of `kraken fuzz`.
 pub(crate) struct Options {
     /// A harness built with `kraken-cc -fsanitize=fuzzer`, or a program built with `kraken-cc`
     pub(super) target: PathBuf,
@@ -110,6 +111,7 @@ pub(crate) struct Options {
     arguments: Vec<OsString>,
 }
 
+/// A parser for one of `modes`, each of which is a name, a value and a line of help.
 fn one_of<T: Copy + Send + Sync>(modes: &'static [(&str, T, &str)]) -> impl TypedValueParser<Value = T> {
     let names =
         PossibleValuesParser::new(modes.iter().map(|&(name, _, help)| PossibleValue::new(name).help(help)));
@@ -123,7 +125,8 @@ fn sync_interval(text: &str) -> Result<Duration, String> {
         .ok_or("it must be from 100ms to 24h".into())
 }
 
-struct Prepared {
+/// All that a run needs, read and checked.
+struct PreparedRun {
     settings: Settings,
     info: TargetInfo,
     seeds: Vec<Vec<u8>>,
@@ -131,7 +134,7 @@ struct Prepared {
 }
 
 /// Reads and checks all that the user named, before anything is written. Options win over an `.options` file.
-fn prepare(mut options: Options) -> Result<Prepared> {
+fn prepare(mut options: Options) -> Result<PreparedRun> {
     let address = options.sync.as_deref().map(Address::parse).transpose()?;
     ensure!(
         options.folder.iter().all(|folder| matches!(Address::of(folder), Ok(None))),
@@ -144,7 +147,9 @@ fn prepare(mut options: Options) -> Result<Prepared> {
         let found = found.filter(|found| !named.contains(found));
         named.extend(found.inspect(|found| log::info!("using {}", found.display())));
     }
-    (target.arguments, target.suffix, target.variables) = (options.arguments, options.suffix, variables);
+    target.arguments = options.arguments;
+    target.suffix = options.suffix;
+    target.variables = variables;
     ensure!(
         target.kind == Kind::Program || target.suffix.is_empty() && !target.names_input(),
         "{} is a harness, which reads no input file: leave out @@ and --suffix",
@@ -185,18 +190,21 @@ fn prepare(mut options: Options) -> Result<Prepared> {
         )
     };
     let member = address.map(enlist).transpose()?;
-    Ok(Prepared { settings, info, seeds: seeds.into_iter().flatten().collect(), member })
+    Ok(PreparedRun { settings, info, seeds: seeds.into_iter().flatten().collect(), member })
 }
 
+/// Fuzzes until a limit or a signal, and then prints a summary.
 pub(crate) fn run(options: Options) -> Result<Outcome> {
-    let requests = SignalFlags::from_signals()?;
-    requests.is_idle.store(true, Relaxed);
-    let console = Console::new(Arc::clone(&requests.stop), options.plain);
-    let Prepared { settings, info, seeds, mut member } = prepare(options).map_err(UsageError)?;
+    let signals = SignalFlags::from_signals()?;
+    signals.is_idle.store(true, Relaxed);
+    let console = Console::new(Arc::clone(&signals.stop), options.plain);
+    let PreparedRun { settings, info, seeds, mut member } = prepare(options).map_err(UsageError)?;
 
-    let (mut outcome, mut latest, mut unsent) = (Outcome::Clean, None, None);
+    let mut outcome = Outcome::Clean;
+    let mut latest = None;
+    let mut unsent = None;
     let peers = member.as_mut().map(|member| member as &mut dyn Peers);
-    let result = run::run(&settings, info, seeds, peers, &requests, &mut |news| match news {
+    let result = run::run(&settings, info, seeds, peers, &signals, &mut |event| match event {
         CampaignEvent::Status(status) => {
             if latest.is_none() {
                 if let Ok(folder) = WorkDir::open(&settings.folder) {
@@ -213,7 +221,8 @@ pub(crate) fn run(options: Options) -> Result<Outcome> {
         CampaignEvent::Unsent(error) => unsent = Some(error),
         CampaignEvent::Finding(finding) => {
             outcome = Outcome::Finding;
-            let (title, path) = (one_line(&finding.title()), shell_word(&finding.path));
+            let title = one_line(&finding.title());
+            let path = shell_word(&finding.path);
             console.say(&format!("new finding: {title}\n  see it with: kraken repro {path}"));
             console.add_finding(*finding);
         }

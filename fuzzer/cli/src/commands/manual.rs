@@ -7,12 +7,13 @@ use anyhow::{Context, Result};
 use clap::Command;
 use clap_complete::Shell;
 
-use crate::Outcome;
+use crate::outcome::Outcome;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Example:
   kraken completions bash > ~/.local/share/bash-completion/completions/kraken")]
+/// The options of `kraken completions`.
 pub(crate) struct Completions {
     /// The shell
     shell: Shell,
@@ -23,18 +24,21 @@ pub(crate) struct Completions {
 Examples:
   kraken man | man -l -
   kraken man --dir ~/.local/share/man/man1")]
+/// The options of `kraken man`.
 pub(crate) struct Man {
     /// Instead, write a page for each subcommand into this folder
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
 }
 
+/// Prints the completion script for `command`.
 pub(crate) fn completions(options: &Completions, mut command: Command) -> Result<Outcome> {
     let mut script = Vec::new();
     clap_complete::generate(options.shell, &mut command, "kraken", &mut script);
     Ok(stdout().write_all(&script).map(|()| Outcome::Clean)?)
 }
 
+/// Prints one manual page for all of `command`, or writes a page for each subcommand.
 pub(crate) fn man(options: &Man, command: Command) -> Result<Outcome> {
     let mut command = command.disable_help_subcommand(true);
     if let Some(folder) = &options.dir {

@@ -20,11 +20,11 @@ use kraken_sync::store::Address;
 use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 
-use crate::Outcome;
 use crate::args::run_args::RunArgs;
 use crate::args::source::fetch_seeds;
 use crate::args::store::StoreArgs;
 use crate::args::values::{cpus, up_to};
+use crate::outcome::Outcome;
 use crate::ui::start_progress;
 
 #[derive(Debug, clap::Args)]

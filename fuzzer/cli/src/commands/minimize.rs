@@ -1,4 +1,4 @@
-//! `kraken minimize`.
+//! `kraken minimize` shortens an input for as long as it shows the same bug.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,10 +11,10 @@ use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::shell_word;
 
-use crate::Outcome;
 use crate::args::input::{InputArgs, NamedInput};
 use crate::args::run_args::reproducer;
 use crate::args::values::duration;
+use crate::outcome::Outcome;
 use crate::ui::start_progress;
 
 #[derive(Debug, clap::Args)]
@@ -22,9 +22,10 @@ use crate::ui::start_progress;
 Examples:
   kraken minimize work/findings/sigfpe-0339a438
   kraken minimize crash.bin --target ./target --output small.bin")]
+/// The options of `kraken minimize`.
 pub(crate) struct Options {
     #[command(flatten)]
-    choice: InputArgs,
+    input: InputArgs,
     /// Where the result goes [default: a finding's own input, or FILE.min]
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -33,31 +34,35 @@ pub(crate) struct Options {
     time: Duration,
 }
 
+/// Minimises the input, and writes the best result even if it is cut short.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let NamedInput { replayer, path, mut input, finding, earlier } =
-        options.choice.resolve().map_err(UsageError)?;
+        options.input.resolve().map_err(UsageError)?;
     let output = options.output.clone().unwrap_or_else(|| path.with_added_extension("min"));
-    let drafts = AtomicWriter { folder: std::path::absolute(&output)?.with_file_name(""), mode: 0o666 };
-    if !drafts.folder.is_dir() || output.is_dir() {
+    let writer = AtomicWriter { folder: std::path::absolute(&output)?.with_file_name(""), mode: 0o666 };
+    if !writer.folder.is_dir() || output.is_dir() {
         return Err(
             UsageError(anyhow!("{} cannot be a file: give --output another", output.display())).into()
         );
     }
-    let (mut reproducer, earlier, before) = (reproducer(replayer)?, slices(&earlier), input.len());
+    let mut reproducer = reproducer(replayer)?;
+    let earlier = slices(&earlier);
+    let original_len = input.len();
     let ReproResult::Failed { bug, .. } = reproducer.run(&earlier, &input, &|| false)? else {
         bail!("the target does not fail on {}, so there is nothing to keep", path.display())
     };
-    let (requests, started) = (SignalFlags::to_stop()?, Instant::now());
-    let is_over = || requests.stop.load(Relaxed) || started.elapsed() >= options.time;
-    let mut progress = start_progress("bytes removed", before);
+    let signals = SignalFlags::to_stop()?;
+    let started = Instant::now();
+    let must_stop = || signals.stop.load(Relaxed) || started.elapsed() >= options.time;
+    let mut progress = start_progress("bytes removed", original_len);
     let has_ended = reproducer
-        .minimise(&bug.id, &earlier, &mut input, &is_over, &mut |len| progress.set(before - len))?;
+        .minimise(&bug.id, &earlier, &mut input, &must_stop, &mut |len| progress.set(original_len - len))?;
     drop(progress);
     let written: &Path = match finding.filter(|finding| finding.id == bug.id && options.output.is_none()) {
         Some(finding) => finding.shorten_to(&input).map(|()| &path)?,
-        None => drafts.write(&output, &input).map(|()| &output)?,
+        None => writer.write(&output, &input).map(|()| &output)?,
     };
     let ending = if has_ended { "" } else { " (cut short)" };
-    eprintln!("{}: {before} bytes are now {} in {}{ending}", bug.id, input.len(), shell_word(written));
+    eprintln!("{}: {original_len} bytes are now {} in {}{ending}", bug.id, input.len(), shell_word(written));
     Ok(Outcome::Clean)
 }

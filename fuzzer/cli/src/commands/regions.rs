@@ -1,4 +1,4 @@
-//! `kraken regions`.
+//! `kraken regions` lists the regions that the compiler plugin has marked in a target.
 
 use std::io::{BufWriter, Write, stdout};
 use std::path::PathBuf;
@@ -8,20 +8,22 @@ use kraken_manager::target_file;
 use kraken_manager::usage_error::UsageError;
 use kraken_os::text::printable;
 
-use crate::Outcome;
+use crate::outcome::Outcome;
 
-/// Written by `region-pass/src/MarkRegions.cpp`: a function, a file and a line for each region.
+/// The ELF section in which `region-pass/src/MarkRegions.cpp` writes a function, a file and a line for each region.
 const SECTION: &str = "kraken_regions";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Example:
   kraken regions ./target")]
+/// The options of `kraken regions`.
 pub(crate) struct Options {
     /// A program, shared library or object file built with kraken-cc; with -g it has line numbers
     target: PathBuf,
 }
 
+/// Prints one line for each region, sorted by file and line.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let names = target_file::sections(&options.target, SECTION).map_err(UsageError)?;
     let names = String::from_utf8_lossy(&names);

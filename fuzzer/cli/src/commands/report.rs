@@ -1,4 +1,4 @@
-//! `kraken report`.
+//! `kraken report` writes a campaign's HTML report, its coverage or its blockers.
 
 use std::fmt::Write as _;
 use std::io::{Write, stdout};
@@ -11,12 +11,12 @@ use kraken_os::text::{one_line, shell_word};
 use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 
-use crate::Outcome;
 use crate::args::run_args::RunArgs;
-use crate::args::source::Named;
+use crate::args::source::SourceArgs;
 use crate::args::values::{cpus, up_to};
+use crate::outcome::Outcome;
 use crate::report::html;
-use crate::report::html::Course;
+use crate::report::html::Activity;
 use crate::ui::start_progress;
 
 #[derive(Debug, clap::Args)]
@@ -26,9 +26,10 @@ Examples:
   kraken report work --blockers
   kraken report work --lcov -o lcov.info
   kraken report s3://bucket/campaign --target ./target")]
+/// The options of `kraken report`.
 pub(crate) struct Options {
     #[command(flatten)]
-    source: Named,
+    source: SourceArgs,
     /// The file to write [default: kraken-report.html; with --lcov or --blockers, standard output]
     #[arg(short = 'o', value_name = "FILE")]
     output: Option<PathBuf>,
@@ -48,7 +49,7 @@ pub(crate) struct Options {
     run_args: RunArgs,
 }
 
-fn listing(blockers: &[Blocker]) -> String {
+fn format_blockers(blockers: &[Blocker]) -> String {
     let mut text = String::from(if blockers.is_empty() {
         "every way out of every reached branch is taken\n"
     } else {
@@ -65,16 +66,18 @@ fn listing(blockers: &[Blocker]) -> String {
     text
 }
 
+/// Measures the corpus, and writes the report in the chosen form.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let mut source = options.source.open()?;
-    let (status, is_page) = (source.status()?, !options.lcov && !options.blockers);
+    let status = source.status()?;
+    let is_page = !options.lcov && !options.blockers;
     let replayer = match source.replayer(&status, options.target.as_deref(), &options.run_args) {
         // The page has much to show without the target.
         Err(error) if !is_page || options.target.is_some() => return Err(UsageError(error).into()),
         replayer => replayer,
     };
     let findings = if is_page { source.findings()? } else { Vec::new() };
-    let course = source.nodes().map_or_else(|| Course::History(source.history()), Course::Nodes);
+    let activity = source.nodes().map_or_else(|| Activity::History(source.history()), Activity::Nodes);
     let coverage = replayer.and_then(|replayer| {
         Coverage::of(
             &source.into_corpus()?,
@@ -88,10 +91,10 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         ensure!(!files.is_empty(), "the target has no line numbers: build it with -g");
         lcov(&files)
     } else if options.blockers {
-        listing(&coverage?.blockers())
+        format_blockers(&coverage?.blockers())
     } else {
         let coverage = coverage.inspect_err(|error| warn!("the page has no coverage or blockers: {error:#}"));
-        html::render(&status, course, findings, coverage)?
+        html::render(&status, activity, findings, coverage)?
     };
     match options.output.clone().or(is_page.then(|| "kraken-report.html".into())) {
         Some(path) => {

@@ -1,4 +1,4 @@
-//! `kraken repro`.
+//! `kraken repro` runs one input again, by itself or under a debugger.
 
 use std::io::{Write, stdout};
 use std::process::Command;
@@ -12,8 +12,8 @@ use kraken_manager::usage_error::UsageError;
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::printable;
 
-use crate::Outcome;
 use crate::args::input::{InputArgs, NamedInput};
+use crate::outcome::Outcome;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -21,9 +21,10 @@ Examples:
   kraken repro work/findings/sigfpe-0339a438
   kraken repro sigfpe -o work --gdb
   kraken repro input.bin --target ./program -- @@")]
+/// The options of `kraken repro`.
 pub(crate) struct Options {
     #[command(flatten)]
-    choice: InputArgs,
+    input: InputArgs,
     /// Run it under gdb, which stops at the failure
     #[arg(long)]
     gdb: bool,
@@ -32,7 +33,7 @@ pub(crate) struct Options {
     lldb: bool,
 }
 
-/// Distributions add the version to lldb's name.
+/// The command that starts the debugger `name`. It also tries names such as `lldb-19`, which distributions use.
 fn debugger(name: &str, arguments: &[&str]) -> Result<Command> {
     let versions = (14..40).rev().map(|version| format!("{name}-{version}"));
     let path = [name.to_owned()].into_iter().chain(versions).find_map(|name| which::which(name).ok());
@@ -42,8 +43,9 @@ fn debugger(name: &str, arguments: &[&str]) -> Result<Command> {
     Ok(command)
 }
 
+/// Runs the input, and prints what the target printed with its stacks symbolised.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let NamedInput { replayer, input, earlier, .. } = options.choice.resolve().map_err(UsageError)?;
+    let NamedInput { replayer, input, earlier, .. } = options.input.resolve().map_err(UsageError)?;
     if !earlier.is_empty() {
         eprintln!("running {} earlier inputs first", earlier.len());
     }
@@ -53,8 +55,8 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         } else {
             debugger("lldb", &["-o", "run", "--"])
         }?;
-        // Ctrl-C is for the debugger, and this process holds the input.
-        let _requests = SignalFlags::to_stop()?;
+        // Ctrl-C is meant for the debugger. It must not end this process, which holds the input's file open.
+        let _signals = SignalFlags::to_stop()?;
         Replayer { reports: ReportStyle::Debugged, ..replayer }.debug(debugger, &slices(&earlier), &input)?;
         return Ok(Outcome::Clean);
     }

@@ -1,4 +1,4 @@
-//! `kraken status`.
+//! `kraken status` shows a campaign's counts, while it runs or afterwards.
 
 use std::io::{Write, stdout};
 use std::sync::Arc;
@@ -11,11 +11,14 @@ use kraken_os::signals::SignalFlags;
 use kraken_os::text::one_line;
 use nix::sys::signal::{Signal, raise};
 
-use crate::Outcome;
-use crate::args::source::{Named, Source};
+use crate::args::source::{Source, SourceArgs};
+use crate::outcome::Outcome;
+use crate::ui::nodes::NodeTable;
 use crate::ui::{Console, nodes, print_json, print_table, summary};
 
+/// How often `--watch` redraws the dashboard.
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+/// How often `--watch` reads a store again.
 const STORE_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
@@ -24,9 +27,10 @@ Examples:
   kraken status work --json
   kraken status work --watch
   kraken status s3://bucket/campaign")]
+/// The options of `kraken status`.
 pub(crate) struct Options {
     #[command(flatten)]
-    source: Named,
+    source: SourceArgs,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -35,21 +39,22 @@ pub(crate) struct Options {
     watch: bool,
 }
 
-/// Returns the last status.
+/// Shows the dashboard until Ctrl-C or the campaign's end, and returns the last status.
 fn watch(source: &mut Source) -> Result<Status> {
-    let requests = SignalFlags::from_signals()?;
-    let (console, mut findings) = (Console::new(Arc::clone(&requests.stop), false), None);
+    let signals = SignalFlags::from_signals()?;
+    let console = Console::new(Arc::clone(&signals.stop), false);
+    let mut findings = None;
     let mut refreshed = Instant::now();
     loop {
         if let Source::Fleet(fleet) = source
             && refreshed.elapsed() >= STORE_INTERVAL
         {
             // The store may be slow, and Ctrl-C must not wait for it.
-            fleet.refresh_unless(&requests.stop)?;
+            fleet.refresh_unless(&signals.stop)?;
             refreshed = Instant::now();
         }
         let status = source.status()?;
-        if !status.running || requests.stop.load(Relaxed) {
+        if !status.running || signals.stop.load(Relaxed) {
             return Ok(status);
         }
         if findings.replace(status.findings) != Some(status.findings) {
@@ -60,13 +65,14 @@ fn watch(source: &mut Source) -> Result<Status> {
         }
         console.show(&status);
         std::thread::sleep(WATCH_INTERVAL);
-        if requests.take_suspension() {
+        if signals.take_suspension() {
             console.hide_dashboard();
             raise(Signal::SIGSTOP)?;
         }
     }
 }
 
+/// Prints the status. With `--watch` it first shows the dashboard for as long as the campaign runs.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let mut source = options.source.open()?;
     let status = if options.watch { watch(&mut source)? } else { source.status()? };
@@ -81,7 +87,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     }
     let state = if status.running { "running" } else { "stopped" };
     writeln!(stdout(), "{} ({state})\n{}", one_line(&status.target), summary(&status))?;
-    if let Some((rows, unlisted)) = nodes.as_deref().map(nodes::rows) {
+    if let Some(NodeTable { rows, unlisted }) = nodes.as_deref().map(nodes::table) {
         writeln!(stdout())?;
         print_table(nodes::HEAD, rows.into_iter())?;
         if unlisted > 0 {

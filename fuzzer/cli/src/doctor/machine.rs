@@ -8,7 +8,8 @@ use anyhow::{Context, Result, ensure};
 use kraken_campaign::target::info::TargetInfo;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
-use super::{Diagnosis, Grade, remedies};
+use super::diagnosis::{Diagnosis, Grade};
+use super::remedies;
 use crate::args::values::cpus;
 use crate::build::wrapper::kraken_cc;
 
@@ -16,7 +17,7 @@ fn read(path: &str) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().into()
 }
 
-fn ask_compiler(arguments: &[&str], folder: &Path) -> Result<String> {
+fn run_compiler(arguments: &[&str], folder: &Path) -> Result<String> {
     let output = Command::new(kraken_cc()?)
         .args(arguments)
         .current_dir(folder)
@@ -26,17 +27,18 @@ fn ask_compiler(arguments: &[&str], folder: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
-/// Builds and starts a harness.
+/// Builds and starts a harness, and returns clang's version.
 fn try_toolchain() -> Result<String> {
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
     let harness =
         "int LLVMFuzzerTestOneInput(const char *data, unsigned long size) { return size > 1 && *data; }";
     fs::write(folder.path().join("trial.c"), harness)?;
-    ask_compiler(&["-fsanitize=fuzzer,address", "trial.c", "-o", "trial"], folder.path())?;
+    run_compiler(&["-fsanitize=fuzzer,address", "trial.c", "-o", "trial"], folder.path())?;
     TargetInfo::take(&kraken_manager::target_file::open(&folder.path().join("trial"))?)?;
-    ask_compiler(&["-dumpversion"], folder.path())
+    run_compiler(&["-dumpversion"], folder.path())
 }
 
+/// Checks that `kraken-cc` can build a harness that starts.
 pub(crate) fn toolchain() -> Diagnosis {
     match try_toolchain() {
         Ok(version) => {
@@ -46,10 +48,10 @@ pub(crate) fn toolchain() -> Diagnosis {
     }
 }
 
-/// Where a sanitizer looks: at its variable, on the `PATH`, and where Debian's build has been told to.
+/// Checks `llvm-symbolizer`. It looks where a sanitizer does: at its variable, on the `PATH`, and beside clang.
 pub(crate) fn symboliser() -> Diagnosis {
-    let clangs = || {
-        ask_compiler(&["-print-prog-name=llvm-symbolizer"], Path::new("."))
+    let from_clang = || {
+        run_compiler(&["-print-prog-name=llvm-symbolizer"], Path::new("."))
             .ok()
             .map(PathBuf::from)
             .filter(|path| path.is_absolute())
@@ -57,7 +59,7 @@ pub(crate) fn symboliser() -> Diagnosis {
     let named = std::env::var_os("ASAN_SYMBOLIZER_PATH").map(PathBuf::from);
     let path = named
         .or_else(|| which::which("llvm-symbolizer").ok())
-        .or_else(clangs)
+        .or_else(from_clang)
         .unwrap_or("llvm-symbolizer".into());
     let works = Command::new(&path).arg("--version").output().is_ok_and(|output| output.status.success());
     Diagnosis::good(
@@ -67,20 +69,23 @@ pub(crate) fn symboliser() -> Diagnosis {
     .unless(!works, Grade::Warning, remedies::NO_SYMBOLISER)
 }
 
-/// Workers set their limit on core files to 1, which also keeps the kernel from starting a handler.
-fn judge_core_dumps(pattern: &str, hard_limit: u64) -> Diagnosis {
+/// Decides whether core dumps would slow crashes down. Workers set their limit on core files to 1, which also keeps
+/// the kernel from starting a handler, but a hard limit of 0 forbids that.
+fn diagnose_core_dumps(pattern: &str, hard_limit: u64) -> Diagnosis {
     let is_slow = pattern.starts_with('|') && hard_limit == 0 || pattern.starts_with('@');
     let fact = format!("the pattern is {pattern:?}{}", if is_slow { "" } else { ", and workers write none" });
     Diagnosis::good("core dumps", fact).unless(is_slow, Grade::Warning, remedies::CORE_HANDLER)
 }
 
+/// Checks how the kernel handles core dumps.
 pub(crate) fn core_dumps() -> Diagnosis {
-    judge_core_dumps(
+    diagnose_core_dumps(
         &read("/proc/sys/kernel/core_pattern"),
         getrlimit(Resource::RLIMIT_CORE).map_or(0, |limits| limits.1),
     )
 }
 
+/// Checks that the CPUs are available, idle and not set to save power.
 pub(crate) fn processors() -> Diagnosis {
     let present = read("/proc/stat").lines().filter(|line| line.starts_with("cpu")).count().saturating_sub(1);
     let load: f64 = read("/proc/loadavg").split(' ').next().and_then(|load| load.parse().ok()).unwrap_or(0.0);
@@ -91,6 +96,7 @@ pub(crate) fn processors() -> Diagnosis {
         .unless(saves_power, Grade::Warning, remedies::SLOW_CPUS)
 }
 
+/// Checks that `ulimit` leaves room for the shared memory, which is large but sparse.
 pub(crate) fn limits() -> Diagnosis {
     let is_set =
         |resource| getrlimit(resource).is_ok_and(|(soft, _)| soft != RLIM_INFINITY && soft < 80 << 30);
@@ -112,7 +118,7 @@ mod tests {
 
     #[test]
     fn a_handler_of_core_dumps_matters_only_if_workers_cannot_turn_it_off() {
-        let grade = |pattern, limit| judge_core_dumps(pattern, limit).grade;
+        let grade = |pattern, limit| diagnose_core_dumps(pattern, limit).grade;
         assert_eq!([grade("core", 0), grade("|/bin/handler", 9)], [Grade::Good; 2]);
         assert_eq!(grade("|/bin/handler", 0), Grade::Warning);
     }

@@ -1,4 +1,4 @@
-//! What to do about each fault.
+//! The advice that `kraken doctor` gives for each warning and problem.
 
 pub(super) const NO_TARGET: &str = "build it with kraken-cc, and see that it starts by itself";
 pub(super) const NO_CAMPAIGN: &str = "run it by itself on an empty file, and mend what stops it";
@@ -12,11 +12,11 @@ pub(super) const NO_LINES: &str =
     "build with -g, and do not strip, so that findings and reports name files and lines";
 pub(super) const SHALLOW_BUGS: &str = "bugs so shallow cost speed, so fix them first";
 pub(super) const SLOW_PROGRAM: &str = "each input starts a process: use __AFL_LOOP, or write a harness";
-pub(super) const DEAF_PROGRAM: &str =
+pub(super) const PROGRAM_IGNORES_INPUT: &str =
     "give @@ after -- where it wants a file's name, and check its other arguments";
 pub(super) const SLOW_HARNESS: &str =
     "move set-up into LLVMFuzzerInitialize, avoid files, sleeps and printing, and build with -O1 or more";
-pub(super) const DEAF_HARNESS: &str = "hand `data` to code that is compiled with kraken-cc, and give seeds with -i if it first checks a \
+pub(super) const HARNESS_IGNORES_INPUT: &str = "hand `data` to code that is compiled with kraken-cc, and give seeds with -i if it first checks a \
      header";
 pub(super) const FLAKY: &str = "the same input takes different paths: reset global state for each input, and fix seeds, clocks and \
      threads";

@@ -19,20 +19,26 @@ use kraken_os::signals::SignalFlags;
 use kraken_os::text::shell_word;
 use kraken_policy::feature::Feature;
 
-use super::{Diagnosis, Grade, remedies};
+use super::diagnosis::{Diagnosis, Grade};
+use super::remedies;
 use crate::ui::start_progress;
 
-const TRIAL: Duration = Duration::from_secs(3);
-/// Executions a second below which a target is slow, and the least stability that is no worry.
-const SLOW: f64 = 200.0;
-const STEADY: f64 = 0.9;
-/// How many inputs are compared, and how often each is run for that.
-const COMPARED: usize = 64;
+/// How long the target is fuzzed for.
+const TRIAL_TIME: Duration = Duration::from_secs(3);
+/// A target with fewer executions a second than this gets a warning.
+const GOOD_SPEED: f64 = 200.0;
+/// A target with a lower stability than this gets a warning.
+const GOOD_STABILITY: f64 = 0.9;
+/// The most inputs whose coverage is compared.
+const MAX_COMPARED_INPUTS: usize = 64;
+/// How often each of those inputs is run.
 const REPEATS: usize = 4;
 
-fn build(target: &Target, info: TargetInfo) -> Result<[Diagnosis; 3]> {
+/// Checks how the target was built, by reading its file.
+fn check_build(target: &Target, info: TargetInfo) -> Result<[Diagnosis; 3]> {
     let section = |name| target_file::sections(target.pinned(), name);
-    let (symbols, has_lines) = (section(".dynstr")?, !section(".debug_line")?.is_empty());
+    let symbols = section(".dynstr")?;
+    let has_lines = !section(".debug_line")?.is_empty();
     let has = |symbol: &str| symbols.split(|&byte| byte == 0).any(|name| name == symbol.as_bytes());
     let sanitizer = [("__asan_init", "ASan"), ("__msan_init", "MSan"), ("__tsan_init", "TSan")]
         .into_iter()
@@ -59,11 +65,11 @@ fn build(target: &Target, info: TargetInfo) -> Result<[Diagnosis; 3]> {
 }
 
 /// The features of each run of each input that passes.
-struct Repeats(Vec<Vec<BTreeSet<Feature>>>);
+struct RepeatedRuns(Vec<Vec<BTreeSet<Feature>>>);
 
-impl Repeats {
+impl RepeatedRuns {
     fn of(replayer: &Replayer, inputs: &[Vec<u8>]) -> Result<Self> {
-        let inputs = &inputs[..inputs.len().min(COMPARED)];
+        let inputs = &inputs[..inputs.len().min(MAX_COMPARED_INPUTS)];
         let (mut numbering, mut runs) = (EdgeNumbering::default(), vec![Vec::new(); inputs.len()]);
         let meter = CoverageMeter { replayer, processes: 1, traces: false, start_progress };
         // The first round also runs the code that a process runs only once.
@@ -77,12 +83,12 @@ impl Repeats {
     }
 
     /// Whether one input always has a feature that another never has.
-    fn differ(&self) -> bool {
-        let is_telling = |one: &[BTreeSet<Feature>], feature: &Feature| {
+    fn input_affects_coverage(&self) -> bool {
+        let tells_inputs_apart = |one: &[BTreeSet<Feature>], feature: &Feature| {
             one.iter().all(|run| run.contains(feature))
                 && self.0.iter().any(|other| other.iter().all(|run| !run.contains(feature)))
         };
-        self.0.iter().any(|one| one[0].iter().any(|feature| is_telling(one, feature)))
+        self.0.iter().any(|one| one[0].iter().any(|feature| tells_inputs_apart(one, feature)))
     }
 
     /// The share of edges on which all runs of each input agree. A slow target's trial is too short to show it.
@@ -100,12 +106,12 @@ impl Repeats {
     }
 }
 
-/// Fuzzes in a temporary folder, which is kept if it has a finding.
-fn behaviour(
+/// Checks how the target behaves under fuzzing. It uses a temporary work folder, which is kept if it has a finding.
+fn check_fuzzing(
     replayer: &Replayer,
     info: TargetInfo,
-    given: Vec<Vec<u8>>,
-    requests: &SignalFlags,
+    trial_seeds: Vec<Vec<u8>>,
+    signals: &SignalFlags,
 ) -> Result<Vec<Diagnosis>> {
     let mut scratch = tempfile::Builder::new()
         .prefix("kraken-doctor-")
@@ -118,7 +124,7 @@ fn behaviour(
         checks,
         folder: scratch.path().into(),
         cap: 1,
-        time: Some(TRIAL),
+        time: Some(TRIAL_TIME),
         runs: None,
         stop_on_finding: false,
         parallelism: Parallelism::Fixed,
@@ -128,63 +134,62 @@ fn behaviour(
         seed: None,
         dictionary: Vec::new(),
     };
-    run::run(&settings, info, given, None, requests, &mut |_: CampaignEvent| ())?;
+    run::run(&settings, info, trial_seeds, None, signals, &mut |_: CampaignEvent| ())?;
     let folder = WorkDir::open(&settings.folder)?;
-    let (status, is_program) = (folder.status()?, settings.target.kind == Kind::Program);
+    let status = folder.status()?;
+    let is_program = settings.target.kind == Kind::Program;
     scratch.disable_cleanup(status.findings > 0);
     let mut inputs = vec![Vec::new(), vec![b'a'; 64]];
     inputs.extend(seeds::read(&folder.corpus())?);
-    let repeats = Repeats::of(replayer, &inputs)?;
-    let (matters, stability) =
-        (status.findings > 0 || repeats.differ(), repeats.stability().min(status.stability.unwrap_or(1.0)));
-    let (faster, reading) = if is_program {
-        (remedies::SLOW_PROGRAM, remedies::DEAF_PROGRAM)
+    let repeats = RepeatedRuns::of(replayer, &inputs)?;
+    let input_matters = status.findings > 0 || repeats.input_affects_coverage();
+    let stability = repeats.stability().min(status.stability.unwrap_or(1.0));
+    let (speed_remedy, input_remedy) = if is_program {
+        (remedies::SLOW_PROGRAM, remedies::PROGRAM_IGNORES_INPUT)
     } else {
-        (remedies::SLOW_HARNESS, remedies::DEAF_HARNESS)
+        (remedies::SLOW_HARNESS, remedies::HARNESS_IGNORES_INPUT)
     };
-    let mending = format!("{}: kraken findings {}", remedies::SHALLOW_BUGS, shell_word(&settings.folder));
+    let findings_remedy =
+        format!("{}: kraken findings {}", remedies::SHALLOW_BUGS, shell_word(&settings.folder));
     Ok(vec![
-        Diagnosis::good("failures", format!("{} findings in {} s", status.findings, TRIAL.as_secs())).unless(
-            status.findings > 0,
-            Grade::Warning,
-            mending,
-        ),
+        Diagnosis::good("failures", format!("{} findings in {} s", status.findings, TRIAL_TIME.as_secs()))
+            .unless(status.findings > 0, Grade::Warning, findings_remedy),
         Diagnosis::good("speed", format!("{} on one worker", SPEED.show(&status))).unless(
-            status.executions_per_second < SLOW,
+            status.executions_per_second < GOOD_SPEED,
             Grade::Warning,
-            faster,
+            speed_remedy,
         ),
         Diagnosis::good("stability", STABILITY.format(stability)).unless(
-            stability < STEADY,
+            stability < GOOD_STABILITY,
             Grade::Warning,
             remedies::FLAKY,
         ),
         Diagnosis::good(
             "input",
-            if matters { "it affects coverage" } else { "every input has the same coverage" },
+            if input_matters { "it affects coverage" } else { "every input has the same coverage" },
         )
-        .unless(!matters, Grade::Problem, reading),
+        .unless(!input_matters, Grade::Problem, input_remedy),
     ])
 }
 
-/// Hands `tell` each diagnosis as it is made.
-pub(crate) fn examine(
+/// Hands `on_diagnosis` each diagnosis as it is made.
+pub(crate) fn check_target(
     replayer: Result<Replayer>,
     seeds: Vec<Vec<u8>>,
-    tell: &mut dyn FnMut(Diagnosis),
+    on_diagnosis: &mut dyn FnMut(Diagnosis),
 ) -> Result<()> {
     let (replayer, info) =
         match replayer.and_then(|replayer| TargetInfo::take(&replayer.target).map(|info| (replayer, info))) {
             Ok(both) => both,
             Err(error) => {
-                tell(Diagnosis::problem("instrumentation", &error, remedies::NO_TARGET));
+                on_diagnosis(Diagnosis::problem("instrumentation", &error, remedies::NO_TARGET));
                 return Ok(());
             }
         };
-    build(&replayer.target, info)?.into_iter().for_each(&mut *tell);
-    match behaviour(&replayer, info, seeds, &SignalFlags::from_signals()?) {
-        Ok(diagnoses) => diagnoses.into_iter().for_each(tell),
-        Err(error) => tell(Diagnosis::problem("fuzzing", &error, remedies::NO_CAMPAIGN)),
+    check_build(&replayer.target, info)?.into_iter().for_each(&mut *on_diagnosis);
+    match check_fuzzing(&replayer, info, seeds, &SignalFlags::from_signals()?) {
+        Ok(diagnoses) => diagnoses.into_iter().for_each(on_diagnosis),
+        Err(error) => on_diagnosis(Diagnosis::problem("fuzzing", &error, remedies::NO_CAMPAIGN)),
     }
     Ok(())
 }

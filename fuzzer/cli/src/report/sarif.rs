@@ -8,9 +8,11 @@ use kraken_os::text::{one_line, shell_word};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 
+/// The bytes of a path that are percent-encoded in a URI.
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
-/// In a message, square brackets would make a link and braces a placeholder.
+/// Makes a SARIF message. It escapes square brackets, which would make a link, and braces, which would make a
+/// placeholder.
 fn message(text: &str) -> Value {
     let escape = |c: char| match c {
         '[' | ']' | '\\' => format!("\\{c}"),
@@ -20,7 +22,8 @@ fn message(text: &str) -> Value {
     json!({ "text": one_line(text).chars().map(escape).collect::<String>() })
 }
 
-/// Services match a file by its path within the repository, which is taken to be the current folder.
+/// Makes the SARIF location of a file. Services match a file by its path within the repository, which is taken to
+/// be the current folder.
 fn artifact(path: &Path) -> Value {
     let here = std::env::current_dir().unwrap_or_default();
     let path = path.strip_prefix(here).unwrap_or(path).components().collect::<std::path::PathBuf>();
@@ -41,7 +44,8 @@ fn location(frame: &Frame) -> Value {
 }
 
 fn result(finding: &Finding) -> Value {
-    let (details, input) = (&finding.details, artifact(&finding.path.join("input")));
+    let details = &finding.details;
+    let input = artifact(&finding.path.join("input"));
     let text = format!(
         "{}: {}. See it with: kraken repro {}",
         finding.title(),
@@ -65,6 +69,7 @@ fn result(finding: &Finding) -> Value {
     })
 }
 
+/// Makes a SARIF log with one result for each finding, and one rule for each kind.
 pub(crate) fn log(findings: &[&Finding]) -> Value {
     let kinds: BTreeSet<&str> = findings.iter().map(|finding| &*finding.details.kind).collect();
     let rule = |kind: &str| json!({ "id": one_line(kind), "shortDescription": message(kind) });

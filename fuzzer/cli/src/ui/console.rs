@@ -19,14 +19,14 @@ use super::{is_watched, part};
 /// How often a status line goes to a pipe or a file.
 const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
 /// The status line shows the stability if it is less than this.
-const STEADY: f64 = 0.99;
+const GOOD_STABILITY: f64 = 0.99;
 
 /// The display of the open [`Console`]. It is global because any thread may log a line.
 static DISPLAY: Mutex<Option<Display>> = Mutex::new(None);
 
 #[derive(Debug)]
 struct Display {
-    /// It comes before the screen, so that all is printed before the screen is dropped.
+    /// This field is dropped before the screen, so that everything is printed first.
     printer: Printer,
     full_screen: Option<FullScreen>,
     last_status_line: Option<Instant>,
@@ -38,7 +38,7 @@ struct FullScreen {
     dashboard: Dashboard,
 }
 
-/// Nothing may log while it holds this lock, since the logger takes it too.
+/// Locks the display. Nothing may log while it holds this lock, since the logger takes it too.
 fn display() -> MutexGuard<'static, Option<Display>> {
     DISPLAY.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -90,7 +90,7 @@ pub(crate) struct Console {
 }
 
 impl Console {
-    /// Debugging lines would keep pushing the dashboard aside, so there is none while they are on.
+    /// Opens the console. It has no dashboard while debugging lines are on, since they would keep pushing it aside.
     pub(crate) fn new(interrupted: Arc<AtomicBool>, is_plain: bool) -> Self {
         let is_debugging = log::log_enabled!(log::Level::Debug);
         let has_dashboard = !is_plain && !is_debugging && is_watched() && stdout().is_terminal();
@@ -132,10 +132,12 @@ impl Console {
         self.update_dashboard(read, |dashboard, history| dashboard.history = history);
     }
 
+    /// Adds a finding to the dashboard.
     pub(crate) fn add_finding(&self, finding: Finding) {
         self.update_dashboard(|| finding, |dashboard, finding| dashboard.findings.push(finding));
     }
 
+    /// Redraws the dashboard, or prints a status line if one is due.
     pub(crate) fn show(&self, status: &Status) {
         if let Some(display) = &mut *display() {
             display.show(status);
@@ -162,7 +164,7 @@ impl Drop for Console {
 fn status_line(status: &Status) -> String {
     let mut parts = Vec::from([EDGES, CORPUS, FINDINGS].map(|metric| part(status, &metric, None)));
     parts.extend([part(status, &WORKERS, Some(&MAX_WORKERS)), part(status, &SPEED, None)]);
-    if status.stability.is_some_and(|share| share < STEADY) {
+    if status.stability.is_some_and(|share| share < GOOD_STABILITY) {
         parts.push(part(status, &STABILITY, None));
     }
     parts.iter().fold(SECONDS.show(status), |line, (label, value)| format!("{line}  {label} {value}"))

@@ -9,10 +9,12 @@ use ratatui::widgets::{Axis, Block, Chart, Dataset, GraphType, Paragraph, Row, T
 
 use super::part;
 
-/// The cells that a worker takes with all its figures, and with only its speed.
-const WIDE: usize = 39;
-const NARROW: usize = 7;
+/// The width of a worker's entry with all its figures.
+const WIDE_COLUMN: usize = 39;
+/// The width of a worker's entry with only its speed.
+const NARROW_COLUMN: usize = 7;
 
+/// All that the dashboard shows.
 #[derive(Debug, Default)]
 pub(super) struct Dashboard {
     status: Status,
@@ -33,14 +35,15 @@ fn titled(title: String) -> Block<'static> {
 }
 
 impl Dashboard {
+    /// Takes a new status, and works out each worker's speed since the last one.
     pub(super) fn update(&mut self, status: &Status) {
-        let passed = status.seconds - self.status.seconds;
-        if passed > 0.0 {
+        let elapsed = status.seconds - self.status.seconds;
+        if elapsed > 0.0 {
             let before = |nth: usize| self.status.worker_details.get(nth).map(|worker| worker.executions);
-            let made = status.worker_details.iter().enumerate().map(|(nth, worker)| {
+            let executions = status.worker_details.iter().enumerate().map(|(nth, worker)| {
                 before(nth).map_or(0, |before| worker.executions.saturating_sub(before))
             });
-            self.speeds = made.map(|made| made as f64 / passed).collect();
+            self.speeds = executions.map(|executions| executions as f64 / elapsed).collect();
         }
         let last = self.history.last().and_then(|sample| sample.point(&SECONDS));
         if last.is_none_or(|(seconds, _)| Sample::is_due(seconds, status)) {
@@ -91,17 +94,16 @@ impl Dashboard {
     }
 
     fn workers(&self, area: Rect) -> Paragraph<'_> {
-        let (workers, width, rows) = (
-            &self.status.worker_details,
-            usize::from(area.width.saturating_sub(2)),
-            usize::from(area.height.saturating_sub(3)),
-        );
-        let cell = if workers.len() <= width / WIDE * rows { WIDE } else { NARROW };
+        let workers = &self.status.worker_details;
+        let width = usize::from(area.width.saturating_sub(2));
+        let rows = usize::from(area.height.saturating_sub(3));
+        let cell = if workers.len() <= width / WIDE_COLUMN * rows { WIDE_COLUMN } else { NARROW_COLUMN };
         let mut cells: Vec<String> = (workers.iter().zip(0..))
             .map(|(worker, nth)| {
                 let speed = brief(self.speeds.get(nth).copied().unwrap_or(0.0));
-                let (corpus, restarts) = (brief(worker.corpus as f64), brief(worker.restarts as f64));
-                if cell == WIDE {
+                let corpus = brief(worker.corpus as f64);
+                let restarts = brief(worker.restarts as f64);
+                if cell == WIDE_COLUMN {
                     format!("#{nth} {speed}/s, {corpus} inputs, {restarts} restarts")
                 } else {
                     speed
@@ -124,7 +126,7 @@ impl Dashboard {
             .block(titled(format!("{label} {value}")))
     }
 
-    /// The latest first.
+    /// The table of findings, with the latest first.
     fn findings(&self, area: Rect) -> Table<'_> {
         let shown = self.findings.iter().rev().take(area.height.into());
         let width = shown.clone().map(|finding| finding.id.len().min(40) as u16).max().unwrap_or(0);
@@ -144,7 +146,8 @@ impl Dashboard {
 impl Widget for &Dashboard {
     fn render(self, area: Rect, buffer: &mut Buffer) {
         use Constraint::{Fill, Length};
-        let rows = self.status.worker_details.len().div_ceil((usize::from(area.width) / WIDE).max(1)).max(1);
+        let rows =
+            self.status.worker_details.len().div_ceil((usize::from(area.width) / WIDE_COLUMN).max(1)).max(1);
         let workers = Length(3 + (rows as u16).min(area.height / 8));
         let [header, plots, workers, findings, footer] =
             Layout::vertical([Length(3), Fill(3), workers, Fill(2), Length(1)]).areas(area);

@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
-/// How long the end waits for the reader after Ctrl-C. Otherwise it waits for good, as any program does.
-const PATIENCE_IF_INTERRUPTED: Duration = Duration::from_millis(300);
+/// How long to wait for the reader of standard error after Ctrl-C, or before the dashboard is hidden. At a normal
+/// exit the wait has no limit, as in any program.
+const SHORT_TIMEOUT: Duration = Duration::from_millis(300);
 
-/// Errors are ignored: a campaign goes on when its terminal or pipe is gone.
+/// The handle of the printing thread. It ignores errors, so a campaign goes on when its terminal or pipe is gone.
 #[derive(Debug)]
 pub(crate) struct Printer {
     texts: Sender<String>,
@@ -19,8 +20,10 @@ pub(crate) struct Printer {
 }
 
 impl Printer {
+    /// Starts the thread. Once `interrupted` is set, dropping the printer waits only briefly for it.
     pub(crate) fn start(interrupted: Arc<AtomicBool>) -> Self {
-        let ((texts, queue), unprinted) = (channel::<String>(), Arc::<AtomicUsize>::default());
+        let (texts, queue) = channel::<String>();
+        let unprinted = Arc::<AtomicUsize>::default();
         let count = Arc::clone(&unprinted);
         std::thread::spawn(move || {
             for text in queue {
@@ -31,26 +34,30 @@ impl Printer {
         Self { texts, unprinted, interrupted }
     }
 
+    /// Queues `text`. It never waits.
     pub(crate) fn print(&self, text: String) {
         self.unprinted.fetch_add(1, Relaxed);
         _ = self.texts.send(text);
     }
 
+    /// Whether any text is yet to be printed.
     pub(crate) fn is_behind(&self) -> bool {
         self.unprinted.load(Relaxed) > 0
     }
 
+    /// Whether so much is queued that redrawing should be skipped.
     pub(crate) fn is_far_behind(&self) -> bool {
         self.unprinted.load(Relaxed) > 16
     }
 
+    /// Waits until all is printed, but no longer than [`SHORT_TIMEOUT`].
     pub(crate) fn wait_briefly(&self) {
         self.wait(|| true);
     }
 
-    fn wait(&self, is_hurried: impl Fn() -> bool) {
+    fn wait(&self, may_time_out: impl Fn() -> bool) {
         let started = Instant::now();
-        while self.is_behind() && !(is_hurried() && started.elapsed() >= PATIENCE_IF_INTERRUPTED) {
+        while self.is_behind() && !(may_time_out() && started.elapsed() >= SHORT_TIMEOUT) {
             std::thread::sleep(Duration::from_millis(1));
         }
     }

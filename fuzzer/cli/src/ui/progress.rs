@@ -10,7 +10,7 @@ use super::is_watched;
 
 const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
 
-/// The bar goes when this is dropped.
+/// Shows the progress of one piece of work. Its bar is cleared when this is dropped.
 #[derive(Debug)]
 struct ProgressDisplay {
     bar: Option<ProgressBar>,

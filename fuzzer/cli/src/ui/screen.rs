@@ -17,10 +17,12 @@ use super::is_set;
 
 const ENTER: &str = "\x1b[?1049h";
 const LEAVE: &str = "\x1b[?1049l";
-/// Reads whether the alternate screen is in use, and leaves that if its input ends meanwhile.
+/// A shell script that is told on its standard input whether the alternate screen is in use. If its input ends
+/// while that is so, it leaves the alternate screen.
 const GUARD: &str = r#"trap '' INT QUIT HUP TERM TSTP; while read -r line; do state=$line; done
                        [ "$state" != shown ] || printf '\033[?1049l' >&2"#;
 
+/// Knows whether the alternate screen is in use, and makes the text that enters, draws and leaves it.
 #[derive(Debug)]
 pub(super) struct Screen {
     is_shown: bool,
@@ -40,6 +42,7 @@ impl Screen {
         self.is_shown
     }
 
+    /// The text that enters or leaves the alternate screen. It is empty if nothing changes.
     fn switch(&mut self, is_shown: bool) -> String {
         if std::mem::replace(&mut self.is_shown, is_shown) == is_shown {
             return String::new();
@@ -55,7 +58,7 @@ impl Screen {
         self.switch(false)
     }
 
-    /// The text that draws `widget` over the whole screen, whatever was there. A background job has none.
+    /// The text that draws `widget` over the whole screen. A background job must not draw, and gets `None`.
     pub(super) fn draw(&mut self, widget: &super::dashboard::Dashboard) -> Option<String> {
         if tcgetpgrp(stderr()).is_ok_and(|foreground| foreground != getpgrp()) {
             return None;

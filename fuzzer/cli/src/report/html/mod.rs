@@ -14,40 +14,47 @@ use kraken_sync::format::runs::NodeStatus;
 
 use crate::ui::{figures, nodes};
 
-/// How much is shown of a finding's input, of its report, and of the findings.
+/// The most bytes that are shown of a finding's input.
 const MAX_INPUT: usize = 256;
+/// The most bytes that are shown of a finding's report, from its end.
 const MAX_REPORT: usize = 16 << 10;
+/// The most findings that are shown.
 const MAX_FINDINGS: usize = 500;
 
-/// What there is to say of how a campaign went.
-pub(crate) enum Course {
+/// How the campaign went: a work folder has metrics over time, and a store has the status of each node.
+pub(crate) enum Activity {
     History(Vec<Sample>),
     Nodes(Vec<NodeStatus>),
 }
 
 /// A part of a whole.
 #[derive(Debug, Clone, Copy)]
-struct Share(f64, f64);
+struct Fraction {
+    part: f64,
+    whole: f64,
+}
 
-impl Share {
+impl Fraction {
     fn of_lines(lines: &BTreeMap<u32, u64>) -> Self {
-        Self(lines.values().filter(|&&inputs| inputs > 0).count() as f64, lines.len() as f64)
+        Self { part: lines.values().filter(|&&inputs| inputs > 0).count() as f64, whole: lines.len() as f64 }
     }
 
     fn percent(&self) -> String {
-        format!("{:.0}%", if self.1 > 0.0 { 100.0 * self.0 / self.1 } else { 0.0 })
+        format!("{:.0}%", if self.whole > 0.0 { 100.0 * self.part / self.whole } else { 0.0 })
     }
 }
 
-struct Strategy {
+/// What one stage has cost and found, as shares of all stages.
+struct StageRow {
     name: String,
     purpose: &'static str,
     executions: u64,
-    time: Share,
-    inputs: Share,
-    edges: Share,
+    time: Fraction,
+    inputs: Fraction,
+    edges: Fraction,
 }
 
+/// One finding, with the command that reproduces it.
 struct FindingRow {
     finding: Finding,
     command: String,
@@ -56,31 +63,39 @@ struct FindingRow {
     report: String,
 }
 
-struct File {
+/// The coverage of one source file.
+struct FileRow {
     path: String,
-    lines: Share,
-    /// Each with its first line.
-    functions: Vec<(u32, String, Share)>,
+    lines: Fraction,
+    functions: Vec<FunctionRow>,
 }
 
-/// The template escapes every value but the plots.
+/// The coverage of one function.
+struct FunctionRow {
+    name: String,
+    /// The line on which it begins.
+    line: u32,
+    lines: Fraction,
+}
+
+/// The values for `templates/report.html`, which escapes all of them but the plots.
 #[derive(Template)]
 #[template(path = "report.html")]
 struct Page<'a> {
     status: &'a Status,
     figures: Vec<(&'static str, String)>,
     plots: Vec<(Metric, String)>,
-    /// In their place for a fleet: the rows, and how many more there are.
-    nodes: Option<(Vec<[String; 10]>, usize)>,
-    strategies: Vec<Strategy>,
+    /// The table that a fleet has in the place of the plots.
+    nodes: Option<nodes::NodeTable>,
+    stages: Vec<StageRow>,
     findings: Vec<FindingRow>,
     unlisted: usize,
     /// Why there are no blockers and files.
-    lack: Option<String>,
+    coverage_error: Option<String>,
     blockers: Vec<Blocker>,
     /// The folder that all files are in.
     root: String,
-    files: Vec<File>,
+    files: Vec<FileRow>,
 }
 
 impl Page<'_> {
@@ -92,8 +107,8 @@ impl Page<'_> {
         place.strip_prefix(&self.root).unwrap_or(place)
     }
 
-    /// Likewise, with at most one folder.
-    fn brief<'t>(&self, place: &'t str) -> &'t str {
+    /// Like [`Self::relative`], but with at most one folder.
+    fn short_path<'t>(&self, place: &'t str) -> &'t str {
         let place = self.relative(place);
         place.rmatch_indices('/').nth(1).map_or(place, |(slash, _)| &place[slash + 1..])
     }
@@ -112,12 +127,14 @@ fn purpose_of(name: &str) -> &'static str {
     }
 }
 
-fn strategies(status: &Status) -> Vec<Strategy> {
-    let share = |one: &Contribution, part: fn(&Contribution) -> f64| {
-        Share(part(one), status.strategies.values().map(part).sum())
+/// One row for each stage, with those that found the most edges first.
+fn stage_rows(status: &Status) -> Vec<StageRow> {
+    let share = |one: &Contribution, part: fn(&Contribution) -> f64| Fraction {
+        part: part(one),
+        whole: status.strategies.values().map(part).sum(),
     };
-    let mut rows: Vec<Strategy> = (status.strategies.iter())
-        .map(|(name, one)| Strategy {
+    let mut rows: Vec<StageRow> = (status.strategies.iter())
+        .map(|(name, one)| StageRow {
             name: name.clone(),
             purpose: purpose_of(name),
             executions: one.executions,
@@ -126,12 +143,13 @@ fn strategies(status: &Status) -> Vec<Strategy> {
             edges: share(one, |one| one.edges as f64),
         })
         .collect();
-    rows.sort_by(|a, b| b.edges.0.total_cmp(&a.edges.0));
+    rows.sort_by(|a, b| b.edges.part.total_cmp(&a.edges.part));
     rows
 }
 
-fn entry(finding: Finding, options: &str) -> FindingRow {
-    let (input, report) = (finding.input().unwrap_or_default(), finding.report());
+fn finding_row(finding: Finding, options: &str) -> FindingRow {
+    let input = finding.input().unwrap_or_default();
+    let report = finding.report();
     FindingRow {
         command: format!("kraken repro {}{options}", shell_word(&finding.path)),
         size: input.len(),
@@ -141,19 +159,22 @@ fn entry(finding: Finding, options: &str) -> FindingRow {
     }
 }
 
-/// Those with the most lines left come first.
-fn files(sources: BTreeMap<String, SourceFile>) -> Vec<File> {
+/// One row for each file, with those that have the most unreached lines first.
+fn file_rows(sources: BTreeMap<String, SourceFile>) -> Vec<FileRow> {
     let file = |(path, source): (String, SourceFile)| {
-        let functions =
-            source.functions.into_iter().map(|((line, name), lines)| (line, name, Share::of_lines(&lines)));
-        File { path, lines: Share::of_lines(&source.lines), functions: functions.collect() }
+        let functions = source.functions.into_iter().map(|((line, name), lines)| FunctionRow {
+            name,
+            line,
+            lines: Fraction::of_lines(&lines),
+        });
+        FileRow { path, lines: Fraction::of_lines(&source.lines), functions: functions.collect() }
     };
-    let mut files: Vec<File> = sources.into_iter().map(file).collect();
-    files.sort_by_key(|file| (file.lines.0 - file.lines.1) as i64);
+    let mut files: Vec<FileRow> = sources.into_iter().map(file).collect();
+    files.sort_by_key(|file| (file.lines.part - file.lines.whole) as i64);
     files
 }
 
-fn common_folder(files: &[File]) -> String {
+fn common_folder(files: &[FileRow]) -> String {
     let first = files.first().map_or("", |file| &file.path);
     let folders = first.rmatch_indices('/').map(|(end, _)| &first[..=end]);
     folders
@@ -163,32 +184,37 @@ fn common_folder(files: &[File]) -> String {
         .into()
 }
 
+/// Makes the page. If `coverage` is an error, the page shows that in the place of the coverage and the blockers.
 pub(crate) fn render(
     status: &Status,
-    course: Course,
+    activity: Activity,
     findings: Vec<Finding>,
     coverage: Result<Coverage>,
 ) -> Result<String> {
-    let (plots, nodes, options) = match course {
-        Course::History(history) => {
+    let (plots, nodes, options) = match activity {
+        Activity::History(history) => {
             let plot = |metric: Metric| {
                 plot::plot(&history, &metric, metric.key == WORKERS.key).map(|svg| (metric, svg))
             };
             ([EDGES, SPEED, WORKERS, COLLISIONS].into_iter().map(plot).collect::<Result<_>>()?, None, "")
         }
-        Course::Nodes(all) => (Vec::new(), Some(nodes::rows(&all)), " --target TARGET"),
+        Activity::Nodes(all) => (Vec::new(), Some(nodes::table(&all)), " --target TARGET"),
     };
-    let files = coverage.as_ref().map(|coverage| files(coverage.files())).unwrap_or_default();
+    let files = coverage.as_ref().map(|coverage| file_rows(coverage.files())).unwrap_or_default();
     let page = Page {
         status,
         figures: figures(status),
         plots,
         nodes,
-        strategies: strategies(status),
+        stages: stage_rows(status),
         unlisted: findings.len().saturating_sub(MAX_FINDINGS),
-        findings: findings.into_iter().take(MAX_FINDINGS).map(|finding| entry(finding, options)).collect(),
+        findings: findings
+            .into_iter()
+            .take(MAX_FINDINGS)
+            .map(|finding| finding_row(finding, options))
+            .collect(),
         blockers: coverage.as_ref().map(Coverage::blockers).unwrap_or_default(),
-        lack: coverage.err().map(|error| format!("{error:#}")),
+        coverage_error: coverage.err().map(|error| format!("{error:#}")),
         root: common_folder(&files),
         files,
     };

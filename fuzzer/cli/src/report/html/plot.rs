@@ -7,14 +7,14 @@ use plotters::prelude::*;
 
 /// More points than this are thinned out.
 const MAX_POINTS: usize = 600;
-const INK: RGBColor = RGBColor(0, 114, 178);
+const LINE_COLOR: RGBColor = RGBColor(0, 114, 178);
 
-/// A metric that `steps` keeps its value from one sample to the next.
-pub(super) fn plot(history: &[Sample], metric: &Metric, steps: bool) -> Result<String> {
+/// Plots `metric` over `history`. If it `is_stepped`, the line keeps its value from one sample to the next.
+pub(super) fn plot(history: &[Sample], metric: &Metric, is_stepped: bool) -> Result<String> {
     let all: Vec<(f64, f64)> = history.iter().filter_map(|sample| sample.point(metric)).collect();
     let mut points: Vec<_> =
         all.iter().step_by(all.len().div_ceil(MAX_POINTS).max(1)).chain(all.last()).copied().collect();
-    if steps {
+    if is_stepped {
         points = points.windows(2).flat_map(|pair| [pair[0], (pair[1].0, pair[0].1), pair[1]]).collect();
     }
     // A damaged line may hold any number.
@@ -43,7 +43,7 @@ pub(super) fn plot(history: &[Sample], metric: &Metric, steps: bool) -> Result<S
             .x_label_formatter(&|seconds| whole(seconds, &|seconds| SECONDS.format(seconds)))
             .y_label_formatter(&|value| whole(value, &brief))
             .draw()?;
-        chart.draw_series(LineSeries::new(points, INK.stroke_width(2)))?;
+        chart.draw_series(LineSeries::new(points, LINE_COLOR.stroke_width(2)))?;
         area.present()?;
     }
     Ok(svg)

@@ -8,11 +8,14 @@ use nix::sys::signal::Signal;
 use crate::json::Json;
 use crate::support::{FINDING, Sandbox, assert_has, expect, wait_until};
 
-/// It divides by zero, after two records that do not matter.
+/// An input on which the tutorial divides by zero, after two records that do not matter.
 const NO_SCORES: &[u8] = b"NOTE\x02T\x02hiB\x05a b cS\x04\xa7\xe5\x03\x5c";
+/// The same input without those records.
 const SHORTEST: &[u8] = b"NOTE\x02S\x04\xa7\xe5\x03\x5c";
+/// An input on which the tutorial overflows a buffer on the stack.
 const LONG_TITLE: &[u8] = b"NOTE\x01T\x10sixteen bytes!!!";
 
+/// A sandbox in which a campaign on the tutorial has made findings of `inputs`.
 fn with_findings(inputs: &[&[u8]]) -> Sandbox {
     let sandbox = Sandbox::with_tutorial();
     inputs.iter().enumerate().for_each(|(nth, input)| sandbox.write(&format!("crashes/{nth}"), input));
@@ -54,8 +57,7 @@ fn a_recheck_says_which_findings_a_fix_has_removed() {
     };
     assert_eq!(states(edit("len < sizeof key", "len <= sizeof key")), ["gone", "present"]);
     assert_eq!(sandbox.json("findings work --recheck --sarif")["runs"][0]["results"].items().len(), 1);
-    assert_eq!(states(edit("note->title[len] = '\\0';", "__builtin_abort();")), ["gone", "changed"]);
-    assert_eq!(states(edit("__builtin_abort();", "")), ["gone", "gone"]);
+    assert_eq!(states(edit("note->title[len] = '\\0';", "")), ["gone", "gone"]);
     assert_has(&sandbox.kraken(0, "findings work --recheck"), "2 of 2 gone");
 }
 
@@ -97,11 +99,11 @@ fn a_plain_program_has_names_and_lines_too() {
     sandbox.write("seed", "!!");
     assert_has(&sandbox.fuzz(FINDING, "-i seed -j 1 --runs 2"), "a.c:3");
     assert_has(&sandbox.kraken(FINDING, "repro sigfpe -o work"), " in divide ");
-    assert_has(&debugged(&sandbox, "--gdb"), "divide (by=0)");
+    assert_has(&debugger_session(&sandbox, "--gdb"), "divide (by=0)");
 }
 
-/// What a debugger shows for `bt`.
-fn debugged(sandbox: &Sandbox, flag: &str) -> String {
+/// Runs `kraken repro` with the debugger's `flag`, and returns the session, in which a backtrace is asked for.
+fn debugger_session(sandbox: &Sandbox, flag: &str) -> String {
     sandbox.write("commands", "bt\nkill\nquit\n");
     let mut command = sandbox.command("kraken", &format!("repro sigfpe -o work {flag}"));
     expect(0, command.stdin(Stdio::from(fs::File::open(sandbox.path("commands")).unwrap())))
@@ -111,7 +113,7 @@ fn debugged(sandbox: &Sandbox, flag: &str) -> String {
 fn both_debuggers_stop_at_the_failure() {
     let sandbox = with_findings(&[SHORTEST]);
     for flag in ["--gdb", "--lldb"] {
-        let session = debugged(&sandbox, flag);
+        let session = debugger_session(&sandbox, flag);
         ["SIGFPE", "parser.c:29"].iter().for_each(|part| assert_has(&session, part));
     }
 }

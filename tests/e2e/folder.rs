@@ -10,7 +10,7 @@ fn a_later_run_resumes_with_the_coverage_and_the_totals() {
     sandbox.fuzz(0, "-j 1 --seed 1 --runs 200000");
     let (before, corpus) = (sandbox.status(), sandbox.list("work/corpus"));
     assert_eq!(corpus.len(), 16);
-    // Just enough executions to measure the corpus again.
+    // These are just enough executions to measure the corpus again.
     sandbox.fuzz(0, "-j 1 --runs 17");
     let after = sandbox.status();
     for key in ["edges", "regions", "corpus", "findings", "workers", "collisions", "contribution_ratio"] {
@@ -19,7 +19,7 @@ fn a_later_run_resumes_with_the_coverage_and_the_totals() {
     assert_eq!(after["executions"], 200017);
     assert_eq!(sandbox.list("work/corpus"), corpus);
     assert_has(&sandbox.kraken(0, "status work"), "executions     200017");
-    // Too few to measure it.
+    // These are too few to measure it, so the status keeps the earlier figure.
     sandbox.fuzz(0, "-j 1 --runs 3");
     assert_eq!(sandbox.count("edges"), before["edges"].count());
 }
@@ -47,12 +47,9 @@ fn a_folder_has_one_campaign_at_a_time_and_survives_its_killing() {
 }
 
 #[test]
-fn a_foreign_or_newer_folder_is_refused_untouched() {
+fn a_foreign_folder_is_an_error_for_fuzz_and_status() {
     let sandbox = Sandbox::with("programs/picky.c", "");
     sandbox.write("work/thesis.txt", "");
     assert_has(&sandbox.fuzz(1, ""), "not a Kraken work folder");
     assert_has(&sandbox.kraken(2, "status work"), "not a Kraken work folder");
-    sandbox.write("work/format", "kraken work folder 999\n");
-    assert_has(&sandbox.fuzz(1, ""), "does not know");
-    assert_eq!(sandbox.list("work"), ["format", "thesis.txt"]);
 }

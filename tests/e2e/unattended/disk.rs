@@ -31,7 +31,7 @@ fn small_disk(sandbox: &Sandbox) -> Campaign {
     Campaign(holder)
 }
 
-/// The input that the campaign printed.
+/// Waits until the campaign prints an input that it could not save, and decodes that.
 fn printed_input(sandbox: &Sandbox) -> Vec<u8> {
     sandbox.await_text("Base64: ");
     let text = sandbox.read("stderr");

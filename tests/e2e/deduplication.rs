@@ -8,6 +8,7 @@ use crate::support::{FINDING, Sandbox, checkout, expect};
 /// Of the bugs in `programs/bugs.cc`, those that show without a sanitizer come first.
 const PLAIN_BUGS: u8 = 15;
 const ALL_BUGS: u8 = 33;
+/// The number of call paths by which each bug can be reached.
 const ROUTES: u8 = 8;
 
 /// Runs `bugs` by each of `routes`, and returns the ids that each got. None may be missed or share an id.
@@ -37,8 +38,8 @@ fn ids(
     ids
 }
 
-/// The number of bugs that are split.
-fn measure(flags: &str, bugs: u8) -> usize {
+/// Builds the first `bugs` with `flags`, and returns how many of them get more than one id.
+fn count_split_bugs(flags: &str, bugs: u8) -> usize {
     let sandbox = Sandbox::new();
     sandbox.compile("kraken-cxx", "programs/bugs.cc", &format!("-fsanitize=fuzzer {flags} -o target"));
     let mut split = ids(&sandbox, 0..bugs, ROUTES);
@@ -50,17 +51,17 @@ fn measure(flags: &str, bugs: u8) -> usize {
 
 #[test]
 fn under_asan_no_bugs_merge_and_at_most_a_tenth_split() {
-    assert!(10 * measure("-fsanitize=address", ALL_BUGS) <= ALL_BUGS.into());
+    assert!(10 * count_split_bugs("-fsanitize=address", ALL_BUGS) <= ALL_BUGS.into());
 }
 
 #[test]
-fn nor_do_they_without_a_sanitizer() {
-    assert!(10 * measure("-O2", PLAIN_BUGS) <= PLAIN_BUGS.into());
+fn without_a_sanitizer_no_bugs_merge_and_at_most_a_tenth_split() {
+    assert!(10 * count_split_bugs("-O2", PLAIN_BUGS) <= PLAIN_BUGS.into());
 }
 
 #[test]
 fn in_a_stripped_target_no_bugs_merge_and_most_stay_whole() {
-    assert!(3 * measure("-fsanitize=address -s", ALL_BUGS) <= ALL_BUGS.into());
+    assert!(3 * count_split_bugs("-fsanitize=address -s", ALL_BUGS) <= ALL_BUGS.into());
 }
 
 #[test]

@@ -114,14 +114,14 @@ if [[ $task == test || $task == lint ]] && ! { cargo clippy --version && cargo f
   say "installing clippy and rustfmt"
   rustup component add clippy rustfmt
 fi
-if ! cargo make --version &>/dev/null; then
-  say "installing cargo-make"
+if [[ $task != fuzz ]] && ! cargo make --version &>/dev/null; then
+  say "installing cargo-make, which takes a minute or two"
   # It only starts other programs, so a quick unoptimised build will do.
-  CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug --no-default-features --bin cargo-make cargo-make
+  CARGO_PROFILE_DEV_DEBUG=false cargo install --locked --debug --no-default-features --bin cargo-make cargo-make
 fi
 if [[ $task == dist || $task == test-install ]] && has dpkg-shlibdeps && ! cargo deb --version &>/dev/null; then
   say "installing cargo-deb"
-  CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug cargo-deb
+  CARGO_PROFILE_DEV_DEBUG=false cargo install --locked --debug cargo-deb
 fi
 case $task in
   test | lint) from_conda_forge actionlint actionlint ;;&
@@ -134,9 +134,14 @@ case $task in
 esac
 # End-to-end tests wait for about half of their time.
 (($(nproc) >= 4)) || export RUST_TEST_THREADS=${RUST_TEST_THREADS:-4}
+if [[ ! -e ${CARGO_TARGET_DIR:-$root/target}/release/kraken-cc ]]; then
+  # Cargo hides the output of a build script, and compiler-wrapper/build.rs runs a whole second build.
+  say "building Kraken for the first time, which takes several minutes"
+  say "cargo shows no progress for minutes while the build script of kraken-cc compiles the fuzzing runtime"
+fi
 if [[ $task == fuzz ]]; then
-  # cargo-make would turn the exit status 77 into one of its own.
-  cargo make --quiet --makefile "$root/Makefile.toml" build
+  # This is the task `build` of Makefile.toml. cargo-make would turn the exit status 77 into one of its own.
+  (cd "$root" && cargo build --locked --release -p kraken-fuzz -p kraken-cc)
   exec "$root/harnesses/fuzz" "${@:2}"
 fi
 exec cargo make --makefile "$root/Makefile.toml" "$@"

@@ -13,10 +13,11 @@ use kraken_campaign::target::{Kind, Target};
 use kraken_manager::oss_fuzz_files::OssFuzzFiles;
 use kraken_manager::triage::dedup::Deduplicator;
 use kraken_manager::workdir::{Bug, WorkDir};
+use kraken_sync::format::self_fuzzing as store;
 use libafl_kraken::launcher::failure::{Cause, Sequence};
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
 
-/// This process's own, within `TMPDIR`.
+/// A folder within `TMPDIR` that only this process uses.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = std::env::temp_dir().join(std::process::id().to_string());
     std::fs::create_dir_all(&folder).unwrap();
@@ -28,7 +29,7 @@ fn file(name: &str, content: &[u8]) -> PathBuf {
     FOLDER.join(name)
 }
 
-/// Works with the values as a campaign does.
+/// Uses the values of `flags` as a campaign does.
 fn apply(flags: &Flags) {
     let limits = Limits::new(flags.duration("timeout"), flags.positive("rss_limit_mb").unwrap_or(0));
     _ = (std::time::Instant::now() + 2 * limits.timeout, flags.checks(1), flags.max_len(), flags.names());
@@ -44,10 +45,10 @@ fn state(data: &[u8]) {
 }
 
 fn report(data: &[u8]) {
-    static GROUPER: LazyLock<Mutex<Deduplicator>> = LazyLock::new(|| {
+    static DEDUPLICATOR: LazyLock<Mutex<Deduplicator>> = LazyLock::new(|| {
         Mutex::new(Deduplicator::new(&Target::new("/proc/self/exe".as_ref(), Kind::Harness).unwrap(), 0x9000))
     });
-    let (mut deduplicator, output) = (GROUPER.lock().unwrap(), String::from_utf8_lossy(data));
+    let (mut deduplicator, output) = (DEDUPLICATOR.lock().unwrap(), String::from_utf8_lossy(data));
     deduplicator.symbols.symbolise(&output);
     for cause in [Cause::Signal(6), Cause::Exit(1), Cause::Timeout] {
         let Bug { id, .. } = deduplicator.bug_of(cause, &output);
@@ -75,6 +76,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         "messages" => libafl_kraken::launcher::manager::self_fuzzing::read_as_messages(data),
         "state" => state(data),
         "reports" => report(data),
+        "store-names" => _ = store::read_name(data),
+        "store-envelope" => _ = store::read_envelope(data),
+        "store-runs" => _ = store::read_runs(data),
+        "store-findings" => _ = store::read_findings(data),
         other => panic!("there is no parser called {other}"),
     }
 });

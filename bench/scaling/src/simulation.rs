@@ -43,19 +43,19 @@ fn simulate(nodes: usize, finds_per_interval: u64, recommends: bool) -> (Vec<Fin
             made += 1;
         }
         let planner = &mut planners[node];
-        let helped = if recommends { planner.helped() } else { Vec::new() };
+        let helped = if recommends { planner.recommendations() } else { Vec::new() };
         store[node] = Heartbeat { batches: store[node].batches + 1, helped };
         for (peer, heartbeat) in store.iter().enumerate().filter(|(_, heartbeat)| heartbeat.batches > 0) {
-            planner.list(peer, heartbeat.batches.into());
+            planner.on_listed(peer, heartbeat.batches.into());
         }
         let heard = planner.pick_heartbeats(rng);
-        heard.iter().for_each(|&peer| planner.hear(peer, store[peer].batches, &store[peer].helped));
+        heard.iter().for_each(|&peer| planner.on_heartbeat(peer, store[peer].batches, &store[peer].helped));
         let batches = planner.pick_batches();
         (reads, turns) = (reads + heard.len() + batches.len(), turns + 1);
         for batch in batches {
             if let Some(find) = finds.get_mut(&batch) {
                 find.arrivals.push(now);
-                planner.praise(batch);
+                planner.recommend(batch);
             }
         }
         rounds.push(Reverse((now + rng.random_range(INTERVAL * 75 / 100..INTERVAL * 95 / 100), node)));

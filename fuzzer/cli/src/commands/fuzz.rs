@@ -22,7 +22,7 @@ use kraken_manager::workdir::WorkDir;
 use kraken_manager::{run, target_file};
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::{one_line, shell_word};
-use kraken_sync::node::{Member, build_id};
+use kraken_sync::node::{SyncHandle, build_id};
 use kraken_sync::store::Address;
 use libafl_kraken::launcher::supervisor::watchdog::Limits;
 use libafl_kraken::limits::{MAX_INPUT_LEN, MAX_WORKERS};
@@ -130,7 +130,7 @@ struct PreparedRun {
     settings: Settings,
     info: TargetInfo,
     seeds: Vec<Vec<u8>>,
-    member: Option<Member>,
+    member: Option<SyncHandle>,
 }
 
 /// Reads and checks all that the user named, before anything is written. Options win over an `.options` file.
@@ -182,7 +182,7 @@ fn prepare(mut options: Options) -> Result<PreparedRun> {
         dictionary: dictionary.into_iter().flatten().collect(),
     };
     let enlist = |address| {
-        Member::enlist(
+        SyncHandle::connect(
             &address,
             options.store.access(),
             options.sync_interval,

@@ -22,7 +22,7 @@ use libafl_kraken::launcher::manager::LaunchPlan;
 use libafl_kraken::launcher::manager::events::LauncherEvent;
 use libafl_kraken::launcher::messages::InputOrigin;
 use log::{debug, warn};
-use peers::Courier;
+use peers::SyncBridge;
 pub use peers::{Mail, Mailbox, Peers};
 use settings::Settings;
 use statistics::Statistics;
@@ -73,8 +73,8 @@ pub fn run(
         writer.note("the target has no regions, so only edges guide the workers".into());
     }
 
-    let courier = mailbox.clone().map(|mailbox| Courier::new(mailbox, regions, max_len));
-    let fuzz_result = fuzz(settings, plan, statistics, &writer, courier, signals, on_event);
+    let bridge = mailbox.clone().map(|mailbox| SyncBridge::new(mailbox, regions, max_len));
+    let fuzz_result = fuzz(settings, plan, statistics, &writer, bridge, signals, on_event);
     let saved = writer.finish(on_event);
     if let Some((peers, mailbox)) = peers.zip(mailbox) {
         leave_peers(peers, &mailbox, &folder, on_event);
@@ -157,7 +157,7 @@ fn fuzz(
     plan: LaunchPlan,
     mut statistics: Statistics,
     writer: &WriterHandle,
-    mut courier: Option<Courier>,
+    mut bridge: Option<SyncBridge>,
     signals: &SignalFlags,
     on_event: &mut dyn FnMut(CampaignEvent),
 ) -> Result<()> {
@@ -167,13 +167,13 @@ fn fuzz(
     let mut fatal = None;
     let mut must_stop = false;
     while !launcher.is_finished() {
-        if let Some(courier) = &mut courier {
-            courier.deliver(&mut launcher).into_iter().for_each(|note| writer.note(note));
+        if let Some(bridge) = &mut bridge {
+            bridge.deliver(&mut launcher).into_iter().for_each(|note| writer.note(note));
         }
         for event in launcher.poll().context("cannot keep the workers running")? {
             match event {
                 LauncherEvent::Input { serial, input, origin, .. } => {
-                    let is_import = courier.as_mut().is_some_and(|courier| courier.is_import(serial, origin));
+                    let is_import = bridge.as_mut().is_some_and(|bridge| bridge.is_import(serial, origin));
                     let is_seed = origin == InputOrigin::Seed;
                     writer.send(WriteRequest::Input { serial, input: input.into(), is_seed, is_import })
                 }

@@ -1,4 +1,4 @@
-//! Where a campaign meets the thread that syncs it with others. Neither ever waits for the other's work.
+//! The state that a campaign shares with the thread that syncs it. Neither side ever waits for the other's work.
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,58 +11,76 @@ use libafl_kraken::launcher::messages::InputOrigin;
 
 use crate::workdir::{SentLog, Status, SyncStatus, WorkDir};
 
-/// No more is fetched while this many bytes wait for a worker.
+/// No more batches are fetched while this many bytes of imports wait for a worker.
 const MAX_BACKLOG: usize = 32 << 20;
-/// The others are told of the regions that the workers have been on for this long.
-const REGION_WINDOW: Duration = Duration::from_secs(2);
+/// Peers are told of the regions that the workers have fuzzed within this time.
+const REGION_PERIOD: Duration = Duration::from_secs(2);
 
-/// Other campaigns, with which one exchanges inputs. What goes to them is read from the work folder.
+/// The other nodes, with which a campaign exchanges inputs. What goes to them is read from the work folder.
 pub trait Peers {
-    /// Begins the exchange. `earlier` has the totals of the folder's earlier runs.
+    /// Starts syncing. `earlier` has the totals of the folder's earlier runs.
     fn join(&mut self, folder: &WorkDir, earlier: &Status) -> Result<Arc<Mailbox>>;
-    /// Ends it, once all is on disk.
+    /// Sends what is left, and stops syncing. It is called once everything is on disk.
     fn leave(&mut self) -> Result<()>;
 }
 
-/// What both sides read and write.
+/// An input from another node.
+#[derive(Debug)]
+pub struct Import {
+    /// A number that tells the thread that syncs which batch the input came from.
+    pub tag: u32,
+    /// The input.
+    pub input: Vec<u8>,
+}
+
+/// The state that both the campaign and the thread that syncs read and write.
 #[derive(Debug, Default)]
 pub struct Mail {
-    imports: VecDeque<(u32, Vec<u8>)>,
-    /// The bytes in those, and the bytes that the launcher holds.
-    backlog: [usize; 2],
-    /// The tags of imports that were new to the campaign.
-    pub helpful: BTreeSet<u32>,
-    /// The regions that this campaign is working on, in rising order.
+    imports: VecDeque<Import>,
+    /// The bytes in `imports`.
+    queued_bytes: usize,
+    /// The bytes of the imports that the launcher has taken but not yet given to a worker.
+    launcher_bytes: usize,
+    /// The tags of the imports that the campaign has kept.
+    pub kept_tags: BTreeSet<u32>,
+    /// The regions that this campaign is fuzzing, in rising order.
     pub own_regions: Vec<u32>,
-    /// Those of the others, if the campaign has yet to be told.
+    /// The regions that its peers are fuzzing, until the launcher has been told of them.
     pub peer_regions: Option<Vec<u32>>,
-    /// Lines for the user.
+    /// The lines that wait to be shown to the user and written to the log.
     pub notes: Vec<String>,
-    /// The last that was written.
+    /// The status that the campaign last wrote.
     pub status: Option<Status>,
-    /// For the next status.
+    /// The counts for the next status.
     pub counts: SyncStatus,
 }
 
 impl Mail {
-    /// Leaves `input` to be run.
+    /// Queues `input` to be run.
     pub fn import(&mut self, tag: u32, input: Vec<u8>) {
-        self.backlog[0] += input.len();
+        self.queued_bytes += input.len();
         self.counts.imported += 1;
-        self.imports.push_back((tag, input));
+        self.imports.push_back(Import { tag, input });
     }
 
-    /// Whether the workers can take more.
+    /// Takes the oldest import out of the queue, if `accept` agrees.
+    pub fn pop_import_if(&mut self, accept: impl FnOnce(&Import) -> bool) -> Option<Import> {
+        let import = self.imports.pop_front_if(|import| accept(import))?;
+        self.queued_bytes -= import.input.len();
+        Some(import)
+    }
+
+    /// Returns whether the workers can take more imports.
     pub fn has_room(&self) -> bool {
-        self.backlog.iter().sum::<usize>() < MAX_BACKLOG
+        self.queued_bytes + self.launcher_bytes < MAX_BACKLOG
     }
 
     pub(super) fn longest_import(&self) -> usize {
-        self.imports.iter().map(|(_, input)| input.len()).max().unwrap_or(0)
+        self.imports.iter().map(|import| import.input.len()).max().unwrap_or(0)
     }
 }
 
-/// The [`Mail`], and the ledger, which is apart since it waits for the disk.
+/// The [`Mail`] and the [`SentLog`]. Each has its own lock, because the log waits for the disk.
 #[derive(Debug)]
 pub struct Mailbox {
     mail: Mutex<Mail>,
@@ -70,67 +88,71 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
-    /// An empty one.
+    /// Makes a mailbox with no mail.
     pub fn new(sent_log: SentLog) -> Self {
         Self { mail: Mutex::default(), sent_log: Mutex::new(sent_log) }
     }
 
-    /// Hold it only for an instant.
+    /// Locks the mail. The manager's main loop needs this lock, so a caller must not block while holding it.
     pub fn mail(&self) -> MutexGuard<'_, Mail> {
         self.mail.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// An import is in here before it is in the corpus.
+    /// Locks the sent log. An import is added to it before it is written to the corpus, so it is never sent back.
     pub fn sent_log(&self) -> MutexGuard<'_, SentLog> {
         self.sent_log.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// Carries the mail to the launcher, and back.
+/// Passes imports and regions between the [`Mailbox`] and the launcher, in the manager's main loop.
 #[derive(Debug)]
-pub(super) struct Courier {
+pub(super) struct SyncBridge {
     pub mailbox: Arc<Mailbox>,
-    /// The target's regions. Those of libraries that it loads later have other numbers on other machines.
+    /// The number of regions in the target itself. The regions of libraries that it loads later are not shared,
+    /// because they have other numbers on other machines.
     regions: usize,
-    sampled: Instant,
-    /// The length to which imports are cut, until the user has been told of that.
+    /// When this campaign's regions were last read from the launcher.
+    regions_sampled: Instant,
+    /// The length to which imports are cut. It is taken when the user is warned, so there is only one warning.
     max_len: Option<usize>,
-    /// The serial numbers of imports.
+    /// The serial numbers of the corpus's inputs that are imports.
     imported: HashSet<u32>,
 }
 
-impl Courier {
+impl SyncBridge {
     pub(super) fn new(mailbox: Arc<Mailbox>, regions: usize, max_len: usize) -> Self {
-        Self { mailbox, regions, sampled: Instant::now(), max_len: Some(max_len), imported: HashSet::new() }
+        Self { mailbox, regions, regions_sampled: Instant::now(), max_len: Some(max_len), imported: HashSet::new() }
     }
 
-    /// Returns the lines for the user.
+    /// Gives the launcher the imports that it has room for, exchanges regions, and returns the lines for the user.
     pub(super) fn deliver(&mut self, launcher: &mut Launcher<BytesInput>) -> Vec<String> {
         let mail = &mut *self.mailbox.mail();
-        while let Some((_, input)) = mail.imports.pop_front_if(|(tag, input)| launcher.offer(*tag, input)) {
-            mail.backlog[0] -= input.len();
-            mail.notes.extend(self.max_len.take_if(|max_len| input.len() > *max_len).map(|max_len| {
-                format!("warning: another node has an input of {} bytes, and here all are cut to {max_len}: see --max-len", input.len())
-            }));
+        while let Some(import) = mail.pop_import_if(|import| launcher.offer(import.tag, &import.input)) {
+            let len = import.input.len();
+            if let Some(max_len) = self.max_len.take_if(|max_len| len > *max_len) {
+                mail.notes.push(format!(
+                    "warning: another node has an input of {len} bytes, and here all are cut to {max_len}: see --max-len"
+                ));
+            }
         }
-        mail.backlog[1] = launcher.backlog();
+        mail.launcher_bytes = launcher.backlog();
         if let Some(mut regions) = mail.peer_regions.take() {
             regions.retain(|&region| (region as usize) < self.regions);
             launcher.set_foreign_regions(&regions);
             mail.counts.peer_regions = regions.len() as u64;
         }
-        if self.sampled.elapsed() >= REGION_WINDOW / 2 {
-            self.sampled = Instant::now();
-            mail.own_regions = launcher.busy_regions(self.regions, REGION_WINDOW);
+        if self.regions_sampled.elapsed() >= REGION_PERIOD / 2 {
+            self.regions_sampled = Instant::now();
+            mail.own_regions = launcher.busy_regions(self.regions, REGION_PERIOD);
         }
         std::mem::take(&mut mail.notes)
     }
 
-    /// Notes a new input of the corpus, and says whether it is an import or a shorter form of one.
+    /// Records a new input of the corpus, and returns whether it is an import or a trimmed form of one.
     pub(super) fn is_import(&mut self, serial: u32, origin: InputOrigin) -> bool {
         if let InputOrigin::Import(tag) = origin {
             let mut mail = self.mailbox.mail();
-            mail.helpful.insert(tag);
+            mail.kept_tags.insert(tag);
             mail.counts.kept += 1;
             self.imported.insert(serial);
         }

@@ -1,152 +1,171 @@
-//! Puts a store's many batches into few, while nodes run. It needs no lock: it writes under a name of its own, and
-//! then deletes only what it has read.
+//! Replaces a store's many batches by a few, while nodes run.
+//!
+//! A compaction needs no lock: it writes under an id of its own, and then deletes only what it has read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use object_store::PutPayload;
+use log::debug;
 use rangemap::RangeSet;
 
-use super::Fleet;
+use super::reader::Fleet;
+use super::retention::{grace_seconds, is_retired, vote};
 use crate::format::envelope::{next_batch, pack};
 use crate::format::findings::SharedFinding;
-use crate::format::layout::{Inputs, Key, Merge, NodeId};
+use crate::format::headers::{InputsHeader, MergeHeader};
+use crate::format::names::{Key, NodeId};
+use crate::format::runs::Run;
 use crate::store::{Access, Address};
 
+/// A compaction that has read the store, and waits to be told which inputs are needed.
 pub struct Compaction {
     fleet: Fleet,
+    /// The id under which it writes.
+    id: NodeId,
     /// The inputs that were read, each once.
     pub inputs: Vec<Vec<u8>>,
-    /// For each, the builds that have found it needless.
-    verdicts: Vec<BTreeSet<String>>,
-    /// The runs that are over, and whose heartbeats are put away.
+    /// For each of `inputs`, the builds that have found it needless.
+    needless_for: Vec<BTreeSet<String>>,
+    /// The runs whose heartbeats are to be deleted.
     retired: BTreeSet<NodeId>,
 }
 
 /// What a compaction has done.
 #[derive(Debug)]
 pub struct Compacted {
+    /// The number of inputs that were kept.
     pub kept: usize,
-    /// How many of those are kept only for the sake of other builds, and those builds.
+    /// How many of those were kept only because other builds may need them.
     pub spared: usize,
+    /// The other builds in the store.
     pub other_builds: Vec<String>,
+    /// The number of objects that were deleted.
     pub deleted: usize,
+    /// The number of objects that were written.
     pub written: usize,
 }
 
+/// The inputs that are kept, grouped by the builds that have found them needless.
+type InputGroups<'a> = BTreeMap<BTreeSet<String>, Vec<&'a [u8]>>;
+
 impl Compaction {
-    /// Reads all but the batches that running nodes may not have read yet. If those went, each such node would have
-    /// to read the whole corpus in their place.
+    /// Reads the store, except for the batches that running nodes may not have read yet. If those were deleted, each
+    /// such node would have to read the whole corpus in their place.
     pub fn begin(address: &Address, access: Access) -> Result<Self> {
-        let mut fleet = Fleet::open_even_if_empty(address, access)?;
-        let age = |run: &crate::format::runs::Run| fleet.store.age(run.stored);
-        let running = fleet.runs.values().filter(|run| run.is_running(age(run)));
-        let grace = running.map(|run| run.patience()).fold(0.0, f64::max);
-        let over = fleet.runs.values().filter(|run| !run.is_running(age(run)) && age(run) >= grace);
-        let retired = over.map(|run| run.node).collect();
+        Self::read(Fleet::open_even_if_empty(address, access)?, NodeId::random()?)
+    }
+
+    /// Does the work of [`Self::begin`] on a store that is open.
+    pub(crate) fn read(mut fleet: Fleet, id: NodeId) -> Result<Self> {
+        let age = |run: &Run| fleet.store.age(run.stored);
+        let grace = grace_seconds(fleet.runs.values(), age);
+        let retired = fleet.runs.values().filter(|run| is_retired(run, age(run), grace));
+        let retired = retired.map(|run| run.node).collect();
         fleet.load(|fleet, entry| match entry.key {
             Key::Inputs(node, _) => {
                 fleet.merges.contains_key(&node) || fleet.store.age(entry.modified) >= grace
             }
             key => matches!(key, Key::Findings(..)),
         })?;
-        let (inputs, verdicts) = std::mem::take(&mut fleet.inputs).into_iter().unzip();
-        Ok(Self { fleet, inputs, verdicts, retired })
+        debug!("merge {id} has read {} inputs, and leaves the batches of the last {grace} s", fleet.inputs.len());
+        let (inputs, needless_for) = std::mem::take(&mut fleet.inputs).into_iter().unzip();
+        Ok(Self { fleet, id, inputs, needless_for, retired })
     }
 
-    fn is_sound(&self, key: Key) -> bool {
-        self.fleet.read.get(&key).is_some_and(|&(_, is_sound)| is_sound)
+    /// Keeps the inputs that `build` has `needed`, which are given by their indices. It drops another input only if
+    /// every build in the store has found it needless, or with `only_this_build`.
+    pub fn finish(self, build: &str, needed: &BTreeSet<usize>, only_this_build: bool) -> Result<Compacted> {
+        let voters = if only_this_build { [build.into()].into() } else { self.fleet.builds.clone() };
+        let mut groups = InputGroups::new();
+        for (index, (input, needless_for)) in self.inputs.iter().zip(&self.needless_for).enumerate() {
+            if let Some(needless_for) = vote(needless_for.clone(), build, needed.contains(&index), &voters) {
+                groups.entry(needless_for).or_default().push(input);
+            }
+        }
+        let kept = groups.values().map(Vec::len).sum();
+        let replaced = self.replaced_keys();
+        let mut written = 0;
+        if !replaced.is_empty() {
+            let context = || format!("cannot compact {}, which has lost nothing", self.fleet.address());
+            written = self.write_all(groups, &voters).with_context(context)?;
+            self.fleet.store.delete(&replaced).with_context(context)?;
+        }
+        Ok(Compacted {
+            kept,
+            spared: kept - needed.len(),
+            other_builds: voters.into_iter().filter(|other| other != build).collect(),
+            deleted: replaced.len(),
+            written,
+        })
     }
 
-    /// The batches that were read, and those that an earlier merge among them stood for.
+    /// Returns whether the object was read, and was neither damaged nor refused.
+    fn is_intact(&self, key: Key) -> bool {
+        self.fleet.loaded.get(&key).is_some_and(|object| object.is_intact)
+    }
+
+    /// Returns the objects to delete, in order.
+    fn replaced_keys(&self) -> Vec<Key> {
+        let must_stay = |key| matches!(key, Key::Heartbeat(node) if !self.retired.contains(&node));
+        self.fleet.loaded.keys().copied().filter(|&key| self.is_intact(key) && !must_stay(key)).collect()
+    }
+
+    /// Returns the batches of inputs that were read, and those that an earlier merge among them had replaced.
     fn covers(&self) -> BTreeMap<NodeId, RangeSet<u32>> {
         let mut covers = BTreeMap::<NodeId, RangeSet<u32>>::new();
-        for &key in self.fleet.read.keys().filter(|&&key| self.is_sound(key)) {
+        for &key in self.fleet.loaded.keys().filter(|&&key| self.is_intact(key)) {
             if let Key::Inputs(node, number) = key {
                 covers.entry(node).or_default().insert(number..number + 1);
             }
         }
-        let is_whole = |&(&node, merge): &(&NodeId, &Merge)| {
-            (0..merge.batches).all(|number| self.is_sound(Key::Inputs(node, number)))
+        let is_complete = |&(&node, merge): &(&NodeId, &MergeHeader)| {
+            (0..merge.batches).all(|number| self.is_intact(Key::Inputs(node, number)))
         };
-        for (&node, all) in self.fleet.merges.iter().filter(is_whole).flat_map(|(_, merge)| &merge.covers) {
-            // Only a heartbeat still leads anyone to look for them.
-            if self.is_sound(Key::Heartbeat(node)) {
-                covers.entry(node).or_default().extend(all.iter().filter(|some| !some.is_empty()).cloned());
+        for (&node, ranges) in self.fleet.merges.iter().filter(is_complete).flat_map(|(_, merge)| &merge.covers) {
+            // Nobody looks for the batches of a node whose heartbeat has gone, so those need not be named again.
+            if self.is_intact(Key::Heartbeat(node)) {
+                covers.entry(node).or_default().extend(ranges.iter().filter(|range| !range.is_empty()).cloned());
             }
         }
         covers
     }
 
-    /// Writes `items` in batches, and returns how many.
-    fn write<T>(
+    /// Writes `items` in batches under the next of `keys`, and returns the number of batches.
+    fn write_batches<T>(
         &self,
         keys: &mut impl Iterator<Item = Key>,
         mut items: impl Iterator<Item = T>,
         len: impl Fn(&T) -> usize,
-        pack: impl Fn(&[T]) -> PutPayload,
+        pack: impl Fn(&[T]) -> Vec<u8>,
     ) -> Result<u32> {
         let batches = std::iter::from_fn(|| next_batch(&mut items, &len)).zip(keys);
-        batches
-            .map(|(batch, key)| Ok(self.fleet.store.put(&key.to_string(), &pack(&batch)).map(|()| 1)?))
-            .sum()
+        batches.map(|(batch, key)| Ok(self.fleet.store.put(key, &pack(&batch)).map(|()| 1)?)).sum()
     }
 
-    /// Keeps the inputs that `build` has `needed`, by their indices. Another input goes only once every build in the
-    /// store has found it needless, or if `build` `is_alone`.
-    pub fn finish(self, build: &str, needed: &BTreeSet<usize>, is_alone: bool) -> Result<Compacted> {
-        let address = self.fleet.store.address.clone();
-        self.replace(build, needed, is_alone)
-            .with_context(|| format!("cannot compact {address}, which has lost nothing"))
-    }
-
-    fn replace(mut self, build: &str, needed: &BTreeSet<usize>, is_alone: bool) -> Result<Compacted> {
-        let builds = if is_alone { [build.into()].into() } else { self.fleet.builds.clone() };
-        let mut groups = BTreeMap::<BTreeSet<String>, Vec<&[u8]>>::new();
-        for (index, mut verdicts) in std::mem::take(&mut self.verdicts).into_iter().enumerate() {
-            verdicts.retain(|other| other != build && builds.contains(other));
-            verdicts.extend((!needed.contains(&index)).then(|| build.into()));
-            if needed.contains(&index) || !verdicts.is_superset(&builds) {
-                groups.entry(verdicts).or_default().push(&self.inputs[index]);
-            }
-        }
-        let (own, kept) = (NodeId::random()?, groups.values().map(Vec::len).sum());
-        let mut done = Compacted {
-            kept,
-            spared: kept - needed.len(),
-            other_builds: builds.iter().filter(|other| *other != build).cloned().collect(),
-            deleted: 0,
-            written: 0,
-        };
-        let is_put_away = |key: &Key| !matches!(key, Key::Heartbeat(node) if !self.retired.contains(node));
-        let mut old: Vec<Key> = self.fleet.read.keys().copied().filter(|&key| self.is_sound(key)).collect();
-        old.retain(is_put_away);
-        if old.is_empty() {
-            return Ok(done);
-        }
-
-        let (mut keys, mut batches) = ((0..).map(|number| Key::Inputs(own, number)), 0);
+    /// Writes the inputs, the findings, the runs and last the merge's own object. It returns the number of objects.
+    fn write_all(&self, groups: InputGroups, voters: &BTreeSet<String>) -> Result<usize> {
+        let keys = |kind: fn(NodeId, u32) -> Key| (0..).map(move |number| kind(self.id, number));
+        let mut input_keys = keys(Key::Inputs);
+        let mut batches = 0;
         for (needless_for, inputs) in groups {
-            let header = Inputs { builds: builds.clone(), needless_for };
-            batches +=
-                self.write(&mut keys, inputs.into_iter(), |input| input.len(), |batch| pack(&header, batch))?;
+            let header = InputsHeader { builds: voters.clone(), needless_for };
+            let pack = |batch: &[&[u8]]| pack(&header, batch);
+            batches += self.write_batches(&mut input_keys, inputs.into_iter(), |input| input.len(), pack)?;
         }
-        let keys = &mut (0..).map(|number| Key::Findings(own, number));
-        let findings =
-            self.write(keys, self.fleet.findings.values(), |record| record.len(), SharedFinding::pack)?;
-        // A run is written even if it stays, since what was read of it may be from a batch that goes.
-        let runs = self.fleet.runs.values().map(serde_json::to_vec).collect::<Result<Vec<_>, _>>()?;
-        let keys = &mut (0..).map(|number| Key::Runs(own, number));
-        let runs =
-            self.write(keys, runs.into_iter(), Vec::len, |batch| pack(&serde_json::json!({}), batch))?;
-        let covers = self.covers().into_iter().map(|(node, all)| (node, all.into_iter().collect())).collect();
-        self.fleet
-            .store
-            .put(&Key::Merge(own).to_string(), &pack(&Merge { batches, covers }, &[[0u8; 0]; 0]))?;
 
-        old.sort_unstable();
-        self.fleet.store.delete(&old.iter().map(Key::to_string).collect::<Vec<_>>())?;
-        (done.deleted, done.written) = (old.len(), (batches + findings + runs + 1) as usize);
-        Ok(done)
+        let findings = self.fleet.findings.values();
+        let finding_batches =
+            self.write_batches(&mut keys(Key::Findings), findings, |finding| finding.len(), SharedFinding::pack)?;
+
+        // A run is written even if its heartbeat stays, because the latest copy may be from a batch that is deleted.
+        let runs = self.fleet.runs.values().map(serde_json::to_vec).collect::<Result<Vec<_>, _>>()?;
+        let pack_runs = |batch: &[Vec<u8>]| pack(&serde_json::json!({}), batch);
+        let run_batches = self.write_batches(&mut keys(Key::Runs), runs.into_iter(), Vec::len, pack_runs)?;
+
+        let covers = self.covers().into_iter().map(|(node, ranges)| (node, ranges.into_iter().collect()));
+        let header = MergeHeader { batches, covers: covers.collect() };
+        let no_blobs: &[&[u8]] = &[];
+        self.fleet.store.put(Key::Merge(self.id), &pack(&header, no_blobs))?;
+        Ok((batches + finding_batches + run_batches + 1) as usize)
     }
 }

@@ -6,38 +6,51 @@ use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use object_store::PutPayload;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// The most blobs in an object.
 const MAX_BLOBS: usize = 1 << 20;
-/// A batch is closed once it has this many bytes. Each blob counts for a few more, which keeps it under the limit.
+/// A batch is closed once it has this many bytes.
 const BATCH_LEN: usize = 4 << 20;
+/// Each blob counts for this many more bytes, which keeps a batch of tiny blobs under [`MAX_BLOBS`].
 const BLOB_COST: usize = 16;
 
-pub(crate) fn pack(header: &impl Serialize, blobs: &[impl AsRef<[u8]>]) -> PutPayload {
-    let write = || -> std::io::Result<Vec<u8>> {
-        let mut plain = serde_json::to_vec(header)?;
-        plain.push(b'\n');
-        for blob in blobs.iter().map(AsRef::as_ref) {
-            plain.extend((blob.len() as u32).to_le_bytes());
-            plain.extend(blob);
-        }
-        let mut packed = GzEncoder::new(Vec::new(), Compression::new(3));
-        packed.write_all(&plain)?;
-        packed.finish()
-    };
-    write().expect("our headers are JSON, and memory can be written").into()
+/// The content of an object.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Unpacked<H> {
+    /// The line of JSON.
+    pub header: H,
+    /// The blobs that follow it.
+    pub blobs: Vec<Vec<u8>>,
 }
 
-/// Nothing is returned unless gzip's checksum and length are right.
-pub(crate) fn unpack<H: DeserializeOwned>(packed: &[u8], max_len: usize) -> Result<(H, Vec<Vec<u8>>)> {
+/// Wraps `plain` in gzip.
+pub(super) fn compress(plain: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::new(3));
+    encoder.write_all(plain).and_then(|()| encoder.finish()).expect("memory can be written")
+}
+
+/// Makes an object.
+pub(crate) fn pack(header: &impl Serialize, blobs: &[impl AsRef<[u8]>]) -> Vec<u8> {
+    let mut plain = serde_json::to_vec(header).expect("every header can be written as JSON");
+    plain.push(b'\n');
+    for blob in blobs.iter().map(AsRef::as_ref) {
+        plain.extend((blob.len() as u32).to_le_bytes());
+        plain.extend(blob);
+    }
+    compress(&plain)
+}
+
+/// Reads an object of at most `max_len` unpacked bytes. It fails unless gzip's checksum and length are right.
+pub(crate) fn unpack<H: DeserializeOwned>(packed: &[u8], max_len: usize) -> Result<Unpacked<H>> {
     let mut plain = Vec::new();
     GzDecoder::new(packed).take(max_len as u64 + 1).read_to_end(&mut plain).context("it is damaged")?;
     ensure!(plain.len() <= max_len, "it unpacks to over {} MiB", max_len >> 20);
     let end = plain.iter().position(|&byte| byte == b'\n').context("it has no header")?;
     let header = serde_json::from_slice(&plain[..end]).ok().context("its header is not one of Kraken's")?;
-    let (mut blobs, mut rest) = (Vec::new(), &plain[end + 1..]);
+    let mut blobs = Vec::new();
+let mut rest = &plain[end + 1..];
     while !rest.is_empty() {
         ensure!(blobs.len() < MAX_BLOBS, "it has over {MAX_BLOBS} parts");
         let split = rest
@@ -47,15 +60,16 @@ pub(crate) fn unpack<H: DeserializeOwned>(packed: &[u8], max_len: usize) -> Resu
         blobs.push(blob.to_vec());
         rest = next;
     }
-    Ok((header, blobs))
+    Ok(Unpacked { header, blobs })
 }
 
-/// As many of `items` as make up one batch, given the bytes of each.
+/// Takes as many of `items` as fill one batch. `len` gives the bytes of an item.
 pub(crate) fn next_batch<T>(
     items: &mut impl Iterator<Item = T>,
     len: impl Fn(&T) -> usize,
 ) -> Option<Vec<T>> {
-    let (mut batch, mut total) = (Vec::new(), 0);
+    let mut batch = Vec::new();
+let mut total = 0;
     while total < BATCH_LEN
         && let Some(item) = items.next()
     {
@@ -69,14 +83,11 @@ pub(crate) fn next_batch<T>(
 mod tests {
     use super::*;
 
-    fn packed(blobs: &[Vec<u8>]) -> Vec<u8> {
-        pack(&"a\nheader", blobs).iter().flat_map(|part| part.to_vec()).collect()
-    }
-
     #[test]
     fn no_cut_and_no_flipped_bit_gives_other_contents() {
         let blobs = vec![b"one\n".to_vec(), Vec::new(), vec![7; 300]];
-        let (whole, contents) = (packed(&blobs), ("a\nheader".to_owned(), blobs));
+        let whole = pack(&"a\nheader", &blobs);
+let contents = Unpacked { header: "a\nheader".to_owned(), blobs };
         assert_eq!(unpack::<String>(&whole, 1000).unwrap(), contents);
         for place in 0..whole.len() {
             assert!(unpack::<String>(&whole[..place], 1000).is_err(), "cut at {place}");
@@ -90,7 +101,7 @@ mod tests {
 
     #[test]
     fn what_unpacks_to_too_much_is_refused() {
-        let error = unpack::<String>(&packed(&[vec![0; 2 << 20]]), 1 << 20).unwrap_err();
+        let error = unpack::<String>(&pack(&"header", &[vec![0; 2 << 20]]), 1 << 20).unwrap_err();
         assert_eq!(error.to_string(), "it unpacks to over 1 MiB");
     }
 

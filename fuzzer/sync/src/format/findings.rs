@@ -1,4 +1,4 @@
-//! Findings on their way into a store, and out of it.
+//! A batch of findings, and how a finding is read from a work folder and copied back to disk.
 
 use std::cmp::Reverse;
 use std::fs::{self, DirBuilder};
@@ -9,104 +9,149 @@ use anyhow::{Context, Result, ensure};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_manager::workdir::{Details, Finding, Reproduces};
 use kraken_os::atomic_file::AtomicWriter;
-use object_store::PutPayload;
 use serde::{Deserialize, Serialize};
 
-use super::envelope::{pack, unpack};
-use super::layout::MAX_BATCH_LEN;
+use super::envelope::{Unpacked, pack, unpack};
+use super::names::MAX_BATCH_LEN;
 
 /// The files of a finding that are shared, in the order of its blobs. Its earlier inputs follow.
 const FILES: [&str; 4] = ["input", "original", "report.txt", "history"];
+/// The indices of two of those blobs.
+const INPUT: usize = 0;
 const HISTORY: usize = 3;
 
-/// A batch's header is a list of these.
+/// The part of a batch's header that describes one finding. The header is a list of these.
 #[derive(Debug, Serialize, Deserialize)]
-struct Head {
+struct FindingHeader {
     id: String,
     details: Details,
+    /// The number of earlier inputs among its blobs.
     earlier: u16,
 }
 
+/// A finding with the content of its files.
 #[derive(Debug)]
 pub(crate) struct SharedFinding {
+    /// The id, which is the same for one bug on every node.
     pub id: String,
+    /// The content of `finding.json`.
     pub details: Details,
     blobs: Vec<Vec<u8>>,
 }
 
 impl SharedFinding {
+    /// Reads the files of `finding`. A history that would make the batch too large is left out.
     pub(crate) fn read(finding: Finding) -> Result<Self> {
         let others = FILES[1..].iter().map(|name| fs::read(finding.path.join(name)).unwrap_or_default());
         let blobs = [finding.input()?].into_iter().chain(others).chain(finding.earlier()).collect();
-        let mut record = Self { id: finding.id, details: finding.details, blobs };
-        if record.len() > MAX_BATCH_LEN / 2 {
-            record.blobs[HISTORY].clear();
+        let mut shared = Self { id: finding.id, details: finding.details, blobs };
+        if shared.len() > MAX_BATCH_LEN / 2 {
+            shared.blobs[HISTORY].clear();
         }
-        Ok(record)
+        Ok(shared)
     }
 
+    /// Returns the bytes in its files.
     pub(crate) fn len(&self) -> usize {
         self.blobs.iter().map(Vec::len).sum()
     }
 
-    pub(crate) fn pack(records: &[&Self]) -> PutPayload {
-        let head = |record: &&Self| Head {
-            id: record.id.clone(),
-            details: record.details.clone(),
-            earlier: (record.blobs.len() - FILES.len()) as u16,
+    /// Makes a batch.
+    pub(crate) fn pack(findings: &[&Self]) -> Vec<u8> {
+        let header = |shared: &&Self| FindingHeader {
+            id: shared.id.clone(),
+            details: shared.details.clone(),
+            earlier: (shared.blobs.len() - FILES.len()) as u16,
         };
-        let blobs: Vec<_> = records.iter().flat_map(|record| &record.blobs).collect();
-        pack(&records.iter().map(head).collect::<Vec<_>>(), &blobs)
+        let blobs: Vec<_> = findings.iter().flat_map(|shared| &shared.blobs).collect();
+        pack(&findings.iter().map(header).collect::<Vec<_>>(), &blobs)
     }
 
+    /// Reads a batch.
     pub(crate) fn unpack(packed: &[u8]) -> Result<Vec<Self>> {
-        let (heads, blobs): (Vec<Head>, _) = unpack(packed, MAX_BATCH_LEN)?;
+        let Unpacked { header, blobs } = unpack::<Vec<FindingHeader>>(packed, MAX_BATCH_LEN)?;
         let mut rest = blobs.into_iter();
-        let record = |Head { id, details, earlier }| {
+        let shared = |FindingHeader { id, details, earlier }| {
             let count = FILES.len() + usize::from(earlier);
             ensure!(rest.len() >= count, "it ends too soon");
             Ok(Self { id, details, blobs: rest.by_ref().take(count).collect() })
         };
-        heads.into_iter().map(record).collect()
+        header.into_iter().map(shared).collect()
     }
 
-    /// Of two records of one bug, the better recurs more surely, or else has the shorter input.
-    fn worth(&self) -> impl Ord + use<> {
-        let surety = match self.details.reproduces {
+    /// Ranks the copies of one finding. The better copy reproduces more reliably, or else has the shorter input.
+    fn rank(&self) -> impl Ord + use<> {
+        let reliability = match self.details.reproduces {
             Some(Reproduces::Always) => 4,
             Some(Reproduces::Sometimes) => 3,
             Some(Reproduces::AfterEarlierInputs) => 2,
             Some(Reproduces::Never) => 1,
             None => 0,
         };
-        (surety, Reverse(self.blobs[0].len()), self.details.minimised)
+        (reliability, Reverse(self.blobs[INPUT].len()), self.details.minimised)
     }
 
-    /// Keeps the better of the two, with the earlier date.
-    pub(crate) fn absorb(&mut self, mut other: Self) {
-        if other.worth() > self.worth() {
+    /// Keeps the better of two copies of a finding, with the earlier date and the higher number of hits.
+    pub(crate) fn combine(&mut self, mut other: Self) {
+        if other.rank() > self.rank() {
             std::mem::swap(self, &mut other);
         }
         self.details.hits = self.details.hits.max(other.details.hits);
         self.details.first_seen = other.details.first_seen.min(self.details.first_seen.clone());
     }
 
-    /// Writes it as a work folder would have it, in `folder`. Its own folder is named by a hash, never by the store.
+    /// Writes the finding's files below `folder`, as a work folder has them. The finding's own folder is named by a
+    /// hash of its id, so the store cannot choose a path.
     pub(crate) fn copy_to(&self, folder: &Path, hits: u64) -> Result<Finding> {
         let path = folder.join(&name_of(self.id.as_bytes())[..16]);
         let mut details = self.details.clone();
         details.hits = details.hits.max(hits);
-        let (json, (files, earlier)) =
-            (serde_json::to_vec_pretty(&details)?, self.blobs.split_at(FILES.len()));
+        let json = serde_json::to_vec_pretty(&details)?;
+let (files, earlier) = self.blobs.split_at(FILES.len());
         _ = fs::remove_dir_all(path.join("earlier"));
         let innermost = if earlier.is_empty() { path.clone() } else { path.join("earlier") };
         let created = DirBuilder::new().recursive(true).mode(0o700).create(innermost);
         created.with_context(|| format!("cannot create {}", path.display()))?;
-        let drafts = AtomicWriter { folder: path.clone(), mode: 0o600 };
+        let writer = AtomicWriter { folder: path.clone(), mode: 0o600 };
         let named = FILES.map(String::from).into_iter().zip(files).chain([("finding.json".into(), &json)]);
         for (name, content) in named.chain((0..).map(|nth| format!("earlier/{nth:04}")).zip(earlier)) {
-            drafts.write(&path.join(name), content)?;
+            writer.write(&path.join(name), content)?;
         }
         Ok(Finding { id: self.id.clone(), path, details })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use Reproduces::{AfterEarlierInputs, Always, Never, Sometimes};
+
+    use super::*;
+
+    fn copy(reproduces: Option<Reproduces>, input: &str, first_seen: &str) -> SharedFinding {
+        let mut details = Details::default();
+        details.reproduces = reproduces;
+        details.first_seen = first_seen.into();
+        SharedFinding { id: "bug".into(), details, blobs: vec![input.into(), vec![], vec![], vec![]] }
+    }
+
+    #[test]
+    fn the_copy_that_reproduces_best_or_is_shortest_is_kept_with_the_earlier_date() {
+        for (better, better_input, worse, worse_input) in [
+            (Some(Always), "long", Some(Sometimes), "a"),
+            (Some(Sometimes), "long", Some(AfterEarlierInputs), "a"),
+            (Some(AfterEarlierInputs), "long", Some(Never), "a"),
+            (Some(Never), "long", None, "a"),
+            (Some(Always), "a", Some(Always), "long"),
+        ] {
+            let copies = || [copy(better, better_input, "2002"), copy(worse, worse_input, "2001")];
+            let mut reversed = copies();
+            reversed.reverse();
+            for [mut kept, other] in [copies(), reversed] {
+                kept.combine(other);
+                assert_eq!(kept.blobs[INPUT], better_input.as_bytes());
+                assert_eq!(kept.details.reproduces, better);
+                assert_eq!(kept.details.first_seen, "2001");
+            }
+        }
     }
 }

@@ -1,273 +1,273 @@
-//! Reads what the planner picks, and leaves it in the campaign's mailbox.
+//! Reads the heartbeats and batches that the [`ReadPlanner`] picks, and gives the inputs to the campaign.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use kraken_manager::run::Mailbox;
 use kraken_manager::workdir::Fingerprint;
-use kraken_policy::sync_reads::{Batch, HEARTBEATS, ReadPlanner};
+use kraken_policy::sync_reads::{Batch, MAX_HEARTBEATS, ReadPlanner};
+use log::debug;
 use rand::Rng;
 use serde::de::DeserializeOwned;
 
-use crate::format::envelope::unpack;
-use crate::format::layout::{Heartbeat, Inputs, Key, ListedKey, Merge, NODES, NodeId, Skipped};
-use crate::store::{AT_ONCE, Depth, Object, Store, StoreError};
+use super::import_tags::{ImportTags, NO_TAG};
+use super::live_peers::LivePeers;
+use crate::clock::Clock;
+use crate::format::envelope::{Unpacked, unpack};
+use crate::format::headers::{Heartbeat, InputsHeader, MergeHeader};
+use crate::format::names::{Key, NODES, NodeId};
+use crate::store::{Depth, ListedKey, Object, PARALLEL_GETS, Skipped, Store, StoreError};
 
-/// The most in one round: pages of the listing, which then goes on in the next; merges; and nodes that have died.
-const PAGES: usize = 4;
-const MERGES: usize = 4;
-const DEATHS: usize = 4;
-/// The tag of imports whose batch is not worth recommending, since a newcomer is helped by everything.
-const UNTOLD: u32 = u32::MAX;
+/// The most pages that a round lists. The next round goes on from there.
+const MAX_PAGES: usize = 4;
+/// The most merges that a round reads.
+const MAX_MERGES: usize = 4;
+/// The most dead peers whose batches a round lists.
+const MAX_DEAD_PEERS: usize = 4;
 
-/// A node that is running, as far as is known.
-struct Peer {
-    expires: Instant,
-    /// A bit for each region. It is empty for another build.
-    regions: Vec<u8>,
+/// A batch of inputs that waits to be fetched.
+#[derive(Debug, Clone, Copy)]
+struct QueuedBatch {
+    batch: Batch<NodeId>,
+    /// The tag that its inputs get.
+    tag: u32,
 }
 
-/// An object's header, its blobs, and when it was stored.
-type Contents<H> = (H, Vec<Vec<u8>>, i64);
-
+/// The half of a node that reads.
 pub(super) struct Importer {
     build: String,
     mailbox: Arc<Mailbox>,
+    clock: Arc<dyn Clock>,
     planner: ReadPlanner<NodeId>,
-    /// The batches to read next, each with its tag.
-    queue: VecDeque<(Batch<NodeId>, u32)>,
-    /// By their tags. The first has this one.
-    tagged: (u32, VecDeque<Batch<NodeId>>),
-    peers: HashMap<NodeId, Peer>,
+    queue: VecDeque<QueuedBatch>,
+    tags: ImportTags<NodeId>,
+    peers: LivePeers,
     /// The version of each merge that has been read.
     merges: HashMap<NodeId, u64>,
+    /// The place at which the next round goes on listing.
     page_token: Option<String>,
     /// Whether a fetch has failed since the last listing that worked.
-    is_resting: bool,
+    is_paused: bool,
     /// The inputs that this run has seen in the store.
-    pub known: HashSet<Fingerprint>,
+    pub known_inputs: HashSet<Fingerprint>,
+    /// The objects that were of no use.
     pub skipped: Skipped,
 }
 
-pub(super) fn bitmap_of(regions: &[u32]) -> Vec<u8> {
-    let mut bitmap = vec![0; regions.last().map_or(0, |&last| last as usize / 8 + 1)];
-    regions.iter().for_each(|&region| bitmap[region as usize / 8] |= 1 << (region % 8));
-    bitmap
-}
-
 impl Importer {
-    pub(super) fn new(node: NodeId, build: String, mailbox: Arc<Mailbox>) -> Self {
-        let (queue, tagged, peers, merges, page_token, is_resting, known, skipped) = Default::default();
+    pub(super) fn new(node: NodeId, build: String, mailbox: Arc<Mailbox>, clock: Arc<dyn Clock>) -> Self {
         Self {
             build,
             mailbox,
+            clock,
             planner: ReadPlanner::new(node),
-            queue,
-            tagged,
-            peers,
-            merges,
-            page_token,
-            is_resting,
-            known,
-            skipped,
+            queue: VecDeque::new(),
+            tags: ImportTags::default(),
+            peers: LivePeers::default(),
+            merges: HashMap::new(),
+            page_token: None,
+            is_paused: false,
+            known_inputs: HashSet::new(),
+            skipped: Skipped::default(),
         }
     }
 
-    /// Queues every batch in `listing`, which is of the whole store. Those of merges go first.
+    /// Queues every batch of inputs in `listing`, which is of the whole store. The batches of merges go first.
     pub(super) fn catch_up(&mut self, listing: &[ListedKey]) {
-        let (mut heartbeats, mut batches, mut merges) = (Vec::new(), Vec::new(), HashSet::new());
-        for &ListedKey { key, version, modified } in listing {
-            match key {
-                Key::Heartbeat(node) => heartbeats.push((Reverse(modified), node, version)),
+        let mut heartbeats = Vec::new();
+        let mut batches = Vec::new();
+        let mut merges = HashSet::new();
+        for entry in listing {
+            match entry.key {
+                Key::Heartbeat(_) => heartbeats.push(entry),
                 Key::Inputs(node, number) => batches.push((node, number)),
                 Key::Merge(node) => _ = merges.insert(node),
                 Key::Findings(..) | Key::Runs(..) => {}
             }
         }
-        // The older heartbeats have nothing to add, unless they change.
-        heartbeats.sort_unstable();
-        for &(_, node, version) in heartbeats.iter().skip(HEARTBEATS) {
-            self.planner.list(node, version);
-            self.planner.hear(node, 0, &[]);
+        // The listing has named all batches, so the older heartbeats are read only if they change.
+        heartbeats.sort_unstable_by_key(|entry| (Reverse(entry.modified), entry.key));
+        for entry in heartbeats.iter().skip(MAX_HEARTBEATS) {
+            self.planner.on_listed(entry.key.node(), entry.version);
+            self.planner.on_heartbeat(entry.key.node(), 0, &[]);
         }
         batches.sort_by_key(|(node, _)| !merges.contains(node));
-        self.queue.extend(
-            batches.into_iter().filter(|&batch| self.planner.take(batch)).map(|batch| (batch, UNTOLD)),
-        );
+        // Almost any batch helps a node that has just started, so these are not recommended.
+        let unread = batches.into_iter().filter(|&batch| self.planner.claim(batch));
+        self.queue.extend(unread.map(|batch| QueuedBatch { batch, tag: NO_TAG }));
     }
 
-    /// Gives nothing for an object that is gone or of no use, and an error only if the store may do better later.
-    fn open<H: DeserializeOwned>(
+    /// Returns `None` for an object that is gone or of no use, and an error only if the store may do better later.
+    fn unpack_or_skip<H: DeserializeOwned>(
         &mut self,
         key: Key,
         object: Result<Object, StoreError>,
-    ) -> Result<Option<Contents<H>>, StoreError> {
-        match object.map(|Object { bytes, modified }| (unpack(&bytes, key.max_len()), modified)) {
-            Ok((Ok((header, blobs)), modified)) => return Ok(Some((header, blobs, modified))),
-            Ok((Err(flaw), _)) => self.skipped.add(&key, &flaw),
+    ) -> Result<Option<Unpacked<H>>, StoreError> {
+        match object.map(|object| unpack(&object.bytes, key.max_len())) {
+            Ok(Ok(unpacked)) => return Ok(Some(unpacked)),
+            Ok(Err(damage)) => self.skipped.add(&key, &damage),
             Err(StoreError::Refused(reason)) => self.skipped.add(&key, &reason),
-            Err(StoreError::Missing) => {}
-            Err(fault) => return Err(fault),
+            Err(StoreError::Missing) => debug!("{key} has gone"),
+            Err(error) => return Err(error),
         }
         Ok(None)
     }
 
-    /// One round: finds out what is new, and queues some of it.
-    pub(super) fn look(&mut self, store: &Store, rng: &mut impl Rng) -> Result<(), StoreError> {
-        let mut merges = Vec::new();
-        for _ in 0..PAGES {
-            let (page, next) = store.list(NODES, Depth::Shallow, self.page_token.take())?;
-            for ListedKey { key, version, .. } in self.skipped.sift(page) {
-                match key {
-                    Key::Heartbeat(node) => self.planner.list(node, version),
-                    Key::Merge(node) if self.merges.get(&node) != Some(&version) => {
-                        merges.push((node, version))
-                    }
+    /// Does the reading of one round: finds out what is new in the store, and queues some of it.
+    pub(super) fn poll(&mut self, store: &dyn Store, rng: &mut impl Rng) -> Result<(), StoreError> {
+        let new_merges = self.list(store)?;
+        self.is_paused = false;
+        // An object on which the store keeps failing must not hold up the others, so its error is kept for the end.
+        let mut result = Ok(());
+        let keys: Vec<Key> = self.planner.pick_heartbeats(rng).into_iter().map(Key::Heartbeat).collect();
+        debug!("reading {} heartbeats; {} merges are new", keys.len(), new_merges.len());
+        for keys in keys.chunks(PARALLEL_GETS) {
+            for (&key, object) in keys.iter().zip(store.get_many(keys)?) {
+                result = result.and(self.read_heartbeat(store, key, object));
+            }
+        }
+        self.drop_dead_peers(store)?;
+        self.publish_peers();
+        if self.queue.is_empty() {
+            for merge in new_merges.into_iter().take(MAX_MERGES) {
+                result = result.and(self.read_merge(store, merge));
+            }
+            self.fill_queue();
+        }
+        result
+    }
+
+    /// Tells the planner which heartbeats the store has, and returns the merges that have not been read.
+    fn list(&mut self, store: &dyn Store) -> Result<Vec<ListedKey>, StoreError> {
+        let mut new_merges = Vec::new();
+        for _ in 0..MAX_PAGES {
+            let page = store.list(NODES, Depth::Shallow, self.page_token.take())?;
+            for entry in self.skipped.filter_keys(page.entries) {
+                match entry.key {
+                    Key::Heartbeat(node) => self.planner.on_listed(node, entry.version),
+                    Key::Merge(node) if self.merges.get(&node) != Some(&entry.version) => new_merges.push(entry),
                     _ => {}
                 }
             }
-            self.page_token = next;
+            self.page_token = page.next;
             if self.page_token.is_none() {
                 break;
             }
         }
-        self.is_resting = false;
-        // One object that the store keeps failing on must not hold up the others.
-        let mut outcome = Ok(());
-        let keys: Vec<Key> = self.planner.pick_heartbeats(rng).into_iter().map(Key::Heartbeat).collect();
-        for keys in keys.chunks(AT_ONCE) {
-            for (&key, object) in keys.iter().zip(store.get(keys.iter().map(Key::request))?) {
-                outcome = outcome
-                    .and(self.open(key, object).map(|heartbeat| self.hear(store, key.node(), heartbeat)));
-            }
-        }
-        self.bury(store)?;
-        self.post_regions();
-        if self.queue.is_empty() {
-            for (node, version) in merges.into_iter().take(MERGES) {
-                outcome =
-                    outcome.and(self.read_merge(store, node).map(|()| _ = self.merges.insert(node, version)));
-            }
-            self.enqueue();
-        }
-        outcome
+        Ok(new_merges)
     }
 
-    fn hear(&mut self, store: &Store, node: NodeId, heartbeat: Option<Contents<Heartbeat>>) {
-        let Some((Heartbeat { batches, helped, run }, blobs, stored)) = heartbeat else {
-            return self.planner.hear(node, 0, &[]);
+    fn read_heartbeat(
+        &mut self,
+        store: &dyn Store,
+        key: Key,
+        object: Result<Object, StoreError>,
+    ) -> Result<(), StoreError> {
+        let age = object.as_ref().map_or(0.0, |object| store.age(object.modified));
+        let Some(Unpacked { header, blobs }) = self.unpack_or_skip::<Heartbeat>(key, object)? else {
+            self.planner.on_heartbeat(key.node(), 0, &[]);
+            return Ok(());
         };
-        self.planner.hear(node, batches, &helped);
-        if run.has_ended {
-            self.peers.remove(&node);
-        } else {
-            let left = Duration::try_from_secs_f64(run.patience() - store.age(stored)).unwrap_or_default();
-            let regions = blobs.into_iter().next().filter(|_| run.build == self.build).unwrap_or_default();
-            self.peers.insert(node, Peer { expires: Instant::now() + left, regions });
-        }
+        self.planner.on_heartbeat(key.node(), header.batches, &header.helped);
+        // Another build gives its regions other numbers.
+        let regions = blobs.into_iter().next().filter(|_| header.run.build == self.build).unwrap_or_default();
+        self.peers.on_heartbeat(key.node(), &header.run, regions, age, self.clock.now());
+        Ok(())
     }
 
-    /// Forgets the peers that have not been heard from. One that was killed may have left a batch unannounced.
-    fn bury(&mut self, store: &Store) -> Result<(), StoreError> {
-        let now = Instant::now();
-        self.peers.retain(|&node, peer| peer.expires > now || !self.planner.has_news(node));
-        let dead = self.peers.iter().filter(|(_, peer)| peer.expires <= now).map(|(&node, _)| node);
-        for node in dead.take(DEATHS).collect::<Vec<_>>() {
+    /// Forgets the peers that have died. It lists their batches first, because a node may be killed between a batch
+    /// and the heartbeat that counts it.
+    fn drop_dead_peers(&mut self, store: &dyn Store) -> Result<(), StoreError> {
+        let dead = self.peers.find_dead(self.clock.now(), |node| self.planner.has_unread_heartbeat(node));
+        for node in dead.into_iter().take(MAX_DEAD_PEERS) {
+            debug!("node {node} has fallen silent, so its batches are listed");
             let listing = match store.list_all(&format!("{NODES}{node}/"), Depth::Deep) {
                 Err(StoreError::Refused(_)) => Vec::new(),
                 listing => listing?,
             };
-            for entry in self.skipped.sift(listing) {
+            for entry in self.skipped.filter_keys(listing) {
                 if let Key::Inputs(node, number) = entry.key {
-                    self.planner.hear(node, number + 1, &[]);
+                    self.planner.on_heartbeat(node, number + 1, &[]);
                 }
             }
-            self.peers.remove(&node);
+            self.peers.remove(node);
         }
         Ok(())
     }
 
-    fn post_regions(&self) {
-        let (now, mut all) = (Instant::now(), Vec::new());
-        let running = || self.peers.values().filter(|peer| peer.expires > now);
-        for Peer { regions, .. } in running() {
-            all.resize(all.len().max(regions.len()), 0);
-            all.iter_mut().zip(regions).for_each(|(all, bits)| *all |= bits);
-        }
-        let is_set = |region: &u32| all[*region as usize / 8] >> (region % 8) & 1 == 1;
-        let regions = (0..8 * all.len() as u32).filter(is_set).collect();
+    /// Tells the campaign how many peers are alive, and which regions they are fuzzing.
+    fn publish_peers(&self) {
+        let now = self.clock.now();
+        let regions = self.peers.regions(now);
         let mut mail = self.mailbox.mail();
-        (mail.peer_regions, mail.counts.peers) = (Some(regions), running().count() as u64);
+        mail.peer_regions = Some(regions);
+        mail.counts.peers = self.peers.count(now) as u64;
     }
 
-    fn read_merge(&mut self, store: &Store, node: NodeId) -> Result<(), StoreError> {
-        let key = Key::Merge(node);
-        if let Some((Merge { batches, covers }, ..)) = self.open(key, store.get_one(key.request()))? {
-            let covers =
-                covers.into_iter().flat_map(|(node, all)| all.into_iter().map(move |some| (node, some)));
-            self.planner.replace(node, batches, covers);
+    fn read_merge(&mut self, store: &dyn Store, ListedKey { key, version, .. }: ListedKey) -> Result<(), StoreError> {
+        if let Some(Unpacked { header, .. }) = self.unpack_or_skip::<MergeHeader>(key, store.get(key))? {
+            let covers = header.covers.into_iter();
+            let covers = covers.flat_map(|(node, ranges)| ranges.into_iter().map(move |range| (node, range)));
+            self.planner.on_merge(key.node(), header.batches, covers);
         }
+        self.merges.insert(key.node(), version);
         Ok(())
     }
 
-    fn enqueue(&mut self) {
-        /// A batch that helps after so many more have been read is too old to recommend.
-        const REMEMBERED: usize = 1 << 14;
-        let (first, tagged) = &mut self.tagged;
+    fn fill_queue(&mut self) {
         for batch @ (author, _) in self.planner.pick_batches() {
-            // Everyone hears of a merge.
-            let tag = if self.merges.contains_key(&author) {
-                UNTOLD
-            } else {
-                first.wrapping_add(tagged.len() as u32)
-            };
-            self.queue.push_back((batch, tag));
-            tagged.push_back(batch);
+            // Every node sees a merge in its listing, so the batches of a merge need no recommendation.
+            let tag = if self.merges.contains_key(&author) { NO_TAG } else { self.tags.add(batch) };
+            self.queue.push_back(QueuedBatch { batch, tag });
         }
-        *first = first.wrapping_add(tagged.drain(..tagged.len().saturating_sub(REMEMBERED)).count() as u32);
     }
 
-    pub(super) fn is_idle(&self) -> bool {
-        self.queue.is_empty()
+    /// Returns the number of batches that wait to be fetched.
+    pub(super) fn queued(&self) -> usize {
+        self.queue.len()
     }
 
-    /// Whether there is something to fetch, and room for it.
+    /// Returns whether there is a batch to fetch, and the campaign has room for it.
     pub(super) fn can_fetch(&self) -> bool {
-        !self.is_resting && !self.queue.is_empty() && self.mailbox.mail().has_room()
+        !self.is_paused && !self.queue.is_empty() && self.mailbox.mail().has_room()
     }
 
-    /// Reads a few batches from the queue.
-    pub(super) fn fetch(&mut self, store: &Store) -> Result<(), StoreError> {
-        self.is_resting = true;
-        let next: Vec<_> = self.queue.iter().take(AT_ONCE).copied().collect();
-        let key = |(node, number)| Key::Inputs(node, number);
-        let (objects, mut outcome) =
-            (store.get(next.iter().map(|&(batch, _)| key(batch).request()))?, Ok(()));
+    /// Reads a few batches from the queue, and gives the campaign the inputs that this run has not seen.
+    pub(super) fn fetch(&mut self, store: &dyn Store) -> Result<(), StoreError> {
+        self.is_paused = true;
+        let began = self.clock.now();
+        let next: Vec<_> = self.queue.iter().take(PARALLEL_GETS).copied().collect();
+        let keys: Vec<_> =
+            next.iter().map(|&QueuedBatch { batch: (node, number), .. }| Key::Inputs(node, number)).collect();
+        let objects = store.get_many(&keys)?;
+        debug!("fetching {} batches took {:.2?}", keys.len(), self.clock.now() - began);
         self.queue.drain(..next.len());
-        for ((batch, tag), object) in next.into_iter().zip(objects) {
-            let contents = self.open::<Inputs>(key(batch), object);
-            self.planner.settle(batch, matches!(contents, Ok(Some(_))));
-            match contents {
-                Ok(contents) => {
-                    let inputs = contents.into_iter().flat_map(|(_, inputs, _)| inputs);
-                    let new = inputs.filter(|input| self.known.insert(Fingerprint::of(input)));
-                    new.for_each(|input| self.mailbox.mail().import(tag, input));
+        let mut result = Ok(());
+        for ((QueuedBatch { batch, tag }, key), object) in next.into_iter().zip(keys).zip(objects) {
+            let unpacked = self.unpack_or_skip::<InputsHeader>(key, object);
+            self.planner.on_fetched(batch, matches!(unpacked, Ok(Some(_))));
+            match unpacked {
+                Ok(Some(Unpacked { blobs: mut inputs, .. })) => {
+                    let total = inputs.len();
+                    inputs.retain(|input| self.known_inputs.insert(Fingerprint::of(input)));
+                    debug!("read {key}: {total} inputs, of which {} are imported", inputs.len());
+                    inputs.into_iter().for_each(|input| self.mailbox.mail().import(tag, input));
                 }
-                Err(fault) => outcome = Err(fault),
+                Ok(None) => {}
+                Err(error) => result = Err(error),
             }
         }
-        self.is_resting = outcome.is_err();
-        outcome
+        self.is_paused = result.is_err();
+        result
     }
 
-    /// The batches that have lately brought the campaign something new.
-    pub(super) fn helped(&mut self) -> Vec<Batch<NodeId>> {
-        let (helpful, (first, tagged)) = (std::mem::take(&mut self.mailbox.mail().helpful), &self.tagged);
-        let told = helpful.into_iter().filter(|&tag| tag != UNTOLD);
-        told.filter_map(|tag| tagged.get(tag.wrapping_sub(*first) as usize))
-            .for_each(|&batch| self.planner.praise(batch));
-        self.planner.helped()
+    /// Returns the batches that have lately brought the campaign a new input.
+    pub(super) fn recommendations(&mut self) -> Vec<Batch<NodeId>> {
+        let kept_tags = std::mem::take(&mut self.mailbox.mail().kept_tags);
+        for batch in kept_tags.into_iter().filter_map(|tag| self.tags.batch(tag)) {
+            self.planner.recommend(batch);
+        }
+        self.planner.recommendations()
     }
 }

@@ -7,32 +7,40 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, bail, ensure};
 use url::Url;
 
-const FORMS: &str = "give s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or file:///FOLDER";
+const URL_HINT: &str = "give s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or file:///FOLDER";
 
+/// The kind of server that holds a bucket.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Service {
+    /// Amazon S3, or a server with the same API.
     S3,
+    /// Google Cloud Storage.
     Google,
 }
 
+/// Where a store is.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Address {
+    /// A folder, by its absolute path.
     Folder(PathBuf),
-    /// The prefix is empty, or ends in a slash.
+    /// A bucket, or a part of one.
     Bucket {
+        /// The kind of server.
         service: Service,
+        /// The name of the bucket.
         bucket: String,
+        /// How the names in the store begin. It is empty, or ends in a slash.
         prefix: String,
     },
 }
 
-/// Whether `name` can stand between two slashes, as it is, in a URL and in XML.
+/// Returns whether `name` is one segment of a path that needs no escaping in a URL or in XML.
 pub(super) fn is_plain(name: &str) -> bool {
     !["", ".", ".."].contains(&name) && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 
 impl Address {
-    /// There is none if `word` is a path.
+    /// Parses a command-line argument if it is a URL, and returns `None` if it is a path.
     pub fn of(word: &Path) -> Result<Option<Self>> {
         let text = String::from_utf8_lossy(word.as_os_str().as_bytes());
         let is_scheme =
@@ -40,10 +48,10 @@ impl Address {
         text.split_once("://").filter(|(scheme, _)| is_scheme(scheme)).map(|_| Self::parse(&text)).transpose()
     }
 
-    /// No error repeats `text`, which may hold a secret.
+    /// Parses a URL. No error repeats `text`, which may hold a secret.
     pub fn parse(text: &str) -> Result<Self> {
         let (scheme, rest) =
-            text.split_once("://").ok_or_else(|| anyhow!("a store is named by a URL: {FORMS}"))?;
+            text.split_once("://").ok_or_else(|| anyhow!("a store is named by a URL: {URL_HINT}"))?;
         let service = match &*scheme.to_ascii_lowercase() {
             "s3" => Service::S3,
             "gs" => Service::Google,
@@ -54,7 +62,7 @@ impl Address {
                     path.ok_or_else(|| anyhow!("a file:// URL has an absolute path: file:///FOLDER"))?;
                 return Ok(Self::Folder(path.components().collect()));
             }
-            _ => bail!("that kind of store is not known: {FORMS}. AWS_ENDPOINT_URL names an S3 server"),
+            _ => bail!("that kind of store is not known: {URL_HINT}. AWS_ENDPOINT_URL names an S3 server"),
         };
         ensure!(!rest.contains('@'), "a store's URL takes no credentials: they come from the environment");
         let rest = rest.trim_end_matches('/');

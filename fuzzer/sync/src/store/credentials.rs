@@ -15,8 +15,8 @@ use url::Url;
 use super::address::{Service, is_plain};
 use super::http::Connector;
 
-/// How the names begin of the variables that hold a secret, or lead to one.
-const SECRETS: [&str; 13] = [
+/// A variable whose name begins with one of these holds a secret, or leads to one.
+const SECRET_PREFIXES: [&str; 13] = [
     "AWS_ACCESS_KEY_ID",
     "AWS_SECRET_ACCESS_KEY",
     "AWS_SESSION_TOKEN",
@@ -31,6 +31,7 @@ const SECRETS: [&str; 13] = [
     "GOOGLE_BEARER_TOKEN",
     "GOOGLE_PROXY_URL",
 ];
+/// Each of these variables gives credentials for Google Cloud Storage.
 const GOOGLE_CREDENTIALS: [&str; 5] = [
     "GOOGLE_APPLICATION_CREDENTIALS",
     "GOOGLE_SERVICE_ACCOUNT",
@@ -38,10 +39,11 @@ const GOOGLE_CREDENTIALS: [&str; 5] = [
     "GOOGLE_SERVICE_ACCOUNT_KEY",
     "GOOGLE_BEARER_TOKEN",
 ];
-/// Of those that are set, the first counts.
+/// The variables that name an S3 server. The first one that is set counts.
 const ENDPOINTS: [&str; 3] = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
 
 type Variables = BTreeMap<String, String>;
+/// The variables that [`withdraw_credentials`] has kept.
 static VARIABLES: OnceLock<Variables> = OnceLock::new();
 
 /// Where the credentials for a store may come from, beside the environment.
@@ -65,7 +67,7 @@ pub fn withdraw_credentials() -> Result<()> {
         // A secret that comes from a file often ends in a line break.
         let value = value.to_string_lossy().trim().to_owned();
         kept.extend((!value.is_empty()).then(|| (name.into(), value)));
-        if SECRETS.iter().any(|start| name.starts_with(start)) {
+        if SECRET_PREFIXES.iter().any(|start| name.starts_with(start)) {
             erase_variable(name)?;
         }
     }
@@ -73,16 +75,17 @@ pub fn withdraw_credentials() -> Result<()> {
     Ok(())
 }
 
+/// A client of a bucket, which can list page by page.
 pub(super) trait Bucket: ObjectStore + PaginatedListStore {}
 impl<T: ObjectStore + PaginatedListStore> Bucket for T {}
 
-/// The settings that a builder knows, among the variables that begin with `start`.
+/// Returns the variables that begin with `start` and that a builder of `object_store` knows as settings.
 fn settings<K: std::str::FromStr>(variables: &Variables, start: &str) -> impl Iterator<Item = (K, String)> {
     let ours = variables.iter().filter(move |(name, _)| name.starts_with(start));
     ours.filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value.clone())))
 }
 
-/// Whether the server that one of `names` gives is spoken to without TLS.
+/// Returns whether the first of the variables `names` that is set gives a server without TLS.
 fn is_unencrypted(variables: &Variables, names: &[&str]) -> Result<bool> {
     let Some((name, value)) = names.iter().find_map(|name| variables.get_key_value(*name)) else {
         return Ok(false);
@@ -112,14 +115,14 @@ fn check_s3(variables: &Variables, access: Access) -> Result<()> {
         std::fs::File::open(path).context("cannot read AWS_WEB_IDENTITY_TOKEN_FILE")?;
     }
     for (name, value) in variables {
-        let is_sound = match &**name {
+        let is_valid = match &**name {
             "AWS_REGION" | "AWS_DEFAULT_REGION" => is_plain(value),
             "AWS_ACCESS_KEY_ID" | "AWS_SESSION_TOKEN" | "AWS_TOKEN" => {
                 value.chars().all(|c| c.is_ascii_graphic())
             }
             _ => true,
         };
-        ensure!(is_sound, "{name} has a character that cannot be part of it");
+        ensure!(is_valid, "{name} has a character that cannot be part of it");
     }
     Ok(())
 }
@@ -136,7 +139,8 @@ fn check_google(variables: &Variables, access: Access) -> Result<()> {
     Ok(())
 }
 
-/// It makes no request. Left to themselves, the builders would turn to the metadata service for want of credentials.
+/// Makes a client for `bucket`, without a request. It fails if there are no credentials, because `object_store` would
+/// then ask the metadata service.
 pub(super) fn connect(
     service: Service,
     bucket: &str,
@@ -149,12 +153,12 @@ pub(super) fn connect(
     let variables = VARIABLES.get_or_init(Variables::new);
     let is_http =
         is_unencrypted(variables, if service == Service::S3 { &ENDPOINTS } else { &["GOOGLE_BASE_URL"] })?;
-    // The store keeps its own time. A machine that needs no TLS may have no certificates.
+    // `Client` has its own timeout. A machine that needs no TLS may have no certificates.
     let options = ClientOptions::new()
         .with_timeout_disabled()
         .with_allow_http(is_http)
         .with_no_system_certificates(is_http && !variables.contains_key("AWS_ROLE_ARN"));
-    // Their errors can quote what they could not parse.
+    // The builders' errors can quote what they could not parse.
     let unusable = |start| {
         anyhow!(
             "the {start} variables, a file that they name or this machine's TLS certificates cannot be used"

@@ -1,4 +1,5 @@
-//! Stands between `object_store` and a server's answers.
+//! Filters a server's responses before `object_store` sees them: it strips errors of anything secret, and replaces
+//! odd names in listings.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,27 +12,29 @@ use object_store::client::{
     ReqwestConnector,
 };
 
-use super::Gauges;
 use super::address::is_plain;
+use super::counters::Counters;
 
-/// Takes the place of a name that `object_store` would refuse, and a whole page of a listing with it.
+/// The replacement for an odd name, for which `object_store` would reject a whole page of a listing.
 const ODD_NAME: &str = "an-object-with-an-odd-name";
 
-/// All that is kept of a server's refusal. The rest can repeat the credentials.
+/// All that is kept of a server's error. The rest of the response can repeat the credentials.
 #[derive(Debug)]
-pub(super) struct Denial {
+pub(super) struct ErrorResponse {
+    /// The HTTP status.
     pub status: u16,
-    /// Such as `NoSuchBucket`.
+    /// The server's code for the error, such as `NoSuchBucket`.
     pub code: String,
 }
 
-impl Denial {
-    pub(super) fn may_pass(&self) -> bool {
+impl ErrorResponse {
+    /// Returns whether the same request may succeed later.
+    pub(super) fn is_transient(&self) -> bool {
         matches!(self.status, 408 | 409 | 429 | 500..) || self.code == "RequestTimeout"
     }
 }
 
-impl fmt::Display for Denial {
+impl fmt::Display for ErrorResponse {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let meaning = match (self.status, &*self.code) {
             (_, "NoSuchBucket") => "there is no such bucket",
@@ -49,25 +52,27 @@ impl fmt::Display for Denial {
     }
 }
 
-impl std::error::Error for Denial {}
+impl std::error::Error for ErrorResponse {}
 
+/// Makes HTTP clients whose responses are filtered.
 #[derive(Debug)]
-pub(super) struct Connector(pub Arc<Gauges>);
+pub(super) struct Connector(pub Arc<Counters>);
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(Filter(ReqwestConnector::default().connect(options)?, Arc::clone(&self.0))))
+        let client = ReqwestConnector::default().connect(options)?;
+Ok(HttpClient::new(ResponseFilter { client, counters: Arc::clone(&self.0) }))
     }
 }
 
 #[derive(Debug)]
-struct Filter(HttpClient, Arc<Gauges>);
+struct ResponseFilter { client: HttpClient, counters: Arc<Counters> }
 
 #[async_trait]
-impl HttpService for Filter {
+impl HttpService for ResponseFilter {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let is_listing = request.uri().query().is_some_and(|query| query.contains("list-type=2"));
-        let response = self.0.execute(request).await?;
+        let response = self.client.execute(request).await?;
         let status = response.status();
         if status.is_success() && !is_listing {
             return Ok(response);
@@ -78,29 +83,30 @@ impl HttpService for Filter {
         if !status.is_success() {
             let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>"));
             let code = code.map(|(code, _)| code).filter(|code| code.len() <= 64 && is_plain(code));
-            let denial = Denial { status: status.as_u16(), code: code.unwrap_or_default().into() };
-            // The first kind is tried again.
-            let kind = if denial.may_pass() { HttpErrorKind::Request } else { HttpErrorKind::Unknown };
-            return Err(HttpError::new(kind, denial));
+            let error = ErrorResponse { status: status.as_u16(), code: code.unwrap_or_default().into() };
+            // `object_store` retries an error of the kind `Request`.
+            let kind = if error.is_transient() { HttpErrorKind::Request } else { HttpErrorKind::Unknown };
+            return Err(HttpError::new(kind, error));
         }
-        self.1.bytes_received.fetch_add(body.len() as u64, Relaxed);
+        self.counters.bytes_received.fetch_add(body.len() as u64, Relaxed);
         let date =
             head.headers.get("date").and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
-        date.into_iter().for_each(|date| self.1.set_clock(date));
-        Ok(HttpResponse::from_parts(head, tamed(&tamed(&text, "Key"), "Prefix").into()))
+        date.into_iter().for_each(|date| self.counters.set_store_time(date));
+        Ok(HttpResponse::from_parts(head, replace_odd_names(&replace_odd_names(&text, "Key"), "Prefix").into()))
     }
 }
 
-/// `listing`, with only plain names in each `element`.
-fn tamed(listing: &str, element: &str) -> String {
-    let (open, close) = (format!("<{element}>"), format!("</{element}>"));
-    let tame = |part: &str| match part.split_once(&close) {
+/// Returns the XML of `listing`, with [`ODD_NAME`] in each `element` that holds no plain path.
+fn replace_odd_names(listing: &str, element: &str) -> String {
+    let open = format!("<{element}>");
+let close = format!("</{element}>");
+    let replace = |part: &str| match part.split_once(&close) {
         Some((name, rest)) if !name.strip_suffix('/').unwrap_or(name).split('/').all(is_plain) => {
             format!("{ODD_NAME}{close}{rest}")
         }
         _ => part.into(),
     };
-    listing.split(&open).map(tame).collect::<Vec<_>>().join(&open)
+    listing.split(&open).map(replace).collect::<Vec<_>>().join(&open)
 }
 
 #[cfg(test)]
@@ -112,7 +118,7 @@ mod tests {
         let listing =
             |names: [&str; 4]| names.map(|name| format!("<Key>{name}</Key><Size>1</Size>")).concat();
         assert_eq!(
-            tamed(&listing(["a/../b", "a/b.c", "a//b", "a/&#x1b;"]), "Key"),
+            replace_odd_names(&listing(["a/../b", "a/b.c", "a//b", "a/&#x1b;"]), "Key"),
             listing([ODD_NAME, "a/b.c", ODD_NAME, ODD_NAME])
         );
     }

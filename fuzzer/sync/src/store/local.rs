@@ -5,9 +5,10 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::{Depth, Listed, version_of};
+use super::interface::{Depth, Listed, version_of};
 
-/// Adds the files in `prefix` below `root`, and then its folders or what is in them.
+/// Adds the files of the folder `prefix` below `root` to `all`. Then it enters that folder's subfolders, down to
+/// `levels` deep, or else adds their names.
 fn walk(root: &Path, prefix: &str, levels: usize, all: &mut Vec<Listed>) -> io::Result<()> {
     let entries = match fs::read_dir(root.join(prefix)) {
         // Nothing has been written there yet, or a merge has just removed it.
@@ -19,10 +20,10 @@ fn walk(root: &Path, prefix: &str, levels: usize, all: &mut Vec<Listed>) -> io::
         let entry = entry?;
         let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
         // `object_store` writes a file under such a name first.
-        let is_draft = name.rsplit_once('#').is_some_and(|(_, number)| number.parse::<u32>().is_ok());
+        let is_temporary = name.rsplit_once('#').is_some_and(|(_, number)| number.parse::<u32>().is_ok());
         match entry.metadata() {
             Ok(file) if file.is_dir() => folders.push(name),
-            Ok(file) if !is_draft => {
+            Ok(file) if !is_temporary => {
                 let version = version_of((file.ino(), file.len(), file.mtime(), file.mtime_nsec()));
                 all.push(Listed { name, version, modified: file.mtime(), is_folder: false });
             }
@@ -30,7 +31,7 @@ fn walk(root: &Path, prefix: &str, levels: usize, all: &mut Vec<Listed>) -> io::
         }
     }
     for name in folders {
-        // One that cannot be entered is listed itself, and so is named as foreign.
+        // A folder that may not be entered is listed as an object, so that the user gets a warning about it.
         match (levels > 0).then(|| walk(root, &format!("{name}/"), levels - 1, all)) {
             Some(Err(error)) if error.kind() != ErrorKind::PermissionDenied => return Err(error),
             Some(Ok(())) => {}
@@ -40,7 +41,11 @@ fn walk(root: &Path, prefix: &str, levels: usize, all: &mut Vec<Listed>) -> io::
     Ok(())
 }
 
+/// Lists the names below `root` that begin with `prefix`.
 pub(super) fn list(root: &Path, prefix: &str, depth: Depth) -> io::Result<Vec<Listed>> {
+    let folder = &prefix[..prefix.rfind('/').map_or(0, |slash| slash + 1)];
     let mut all = Vec::new();
-    walk(root, prefix, usize::from(depth == Depth::Deep), &mut all).map(|()| all)
+    walk(root, folder, usize::from(depth == Depth::Deep), &mut all)?;
+    all.retain(|entry| entry.name.starts_with(prefix));
+    Ok(all)
 }

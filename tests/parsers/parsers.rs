@@ -13,9 +13,9 @@ use kraken_campaign::target::{Kind, Target};
 use kraken_manager::oss_fuzz_files::OssFuzzFiles;
 use kraken_manager::triage::dedup::Deduplicator;
 use kraken_manager::workdir::{Bug, WorkDir};
+use kraken_os::watch::Limits;
 use kraken_sync::format::self_fuzzing as store;
 use libafl_kraken::launcher::failure::{Cause, Sequence};
-use libafl_kraken::launcher::supervisor::watchdog::Limits;
 
 /// A folder within `TMPDIR` that only this process uses.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {

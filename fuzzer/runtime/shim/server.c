@@ -19,7 +19,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-// These mirror program/arena.rs and program/server.rs, as the replay of a sequence does replay.rs.
+// These mirror forkserver/shm.rs and forkserver/client.rs, as the replay of a sequence does replay.rs.
 enum { LOG = 4096, MODULES = 1 << 19, MAPS = 1 << 20, MAP_BYTES = 16 << 20, MAP_KINDS = KRAKEN_TOKENS + 1 };
 enum { DONE = -1, READY = -2 };
 struct header {
@@ -36,7 +36,7 @@ __attribute__((used, retain, section(".kraken_program"))) static const char prot
 // `__AFL_INIT` puts a byte in this section.
 extern const char __start_kraken_deferred[] __attribute__((weak, visibility("hidden")));
 
-static uint8_t *arena;
+static uint8_t *shm;
 static int orders, answers;
 // The process that is running an input, until its coverage has been handed over.
 static pid_t runner;
@@ -61,16 +61,16 @@ static bool await_order_to_trace(void) {
   return trace;
 }
 
-static void trace_if(bool trace) { kraken_trace_into(trace ? (void *)(arena + LOG) : NULL); }
+static void trace_if(bool trace) { kraken_trace_into(trace ? (void *)(shm + LOG) : NULL); }
 
-// Copies every module's range of one kind into the arena, end to end.
+// Copies every module's range of one kind into the shared memory, end to end.
 static void publish(enum kraken_range_kind kind) {
   size_t count = 0;
   size_t len = 0;
   const struct kraken_range *ranges = kraken_ranges(kind, &count);
   for (size_t i = 0; i < count && len + ranges[i].len <= MAP_BYTES; len += ranges[i++].len)
-    memcpy(arena + MAPS + ((size_t)kind * MAP_BYTES) + len, ranges[i].start, ranges[i].len);
-  ((struct header *)arena)->lens[kind] = (uint32_t)len;
+    memcpy(shm + MAPS + ((size_t)kind * MAP_BYTES) + len, ranges[i].start, ranges[i].len);
+  ((struct header *)shm)->lens[kind] = (uint32_t)len;
 }
 
 // Lists the length of each range of counters, a space, its module's path and a NUL.
@@ -82,9 +82,9 @@ static void publish_modules(void) {
   if (count == listed)
     return;
   for (listed = 0; listed < count && MODULES + len + PATH_MAX + 32 < MAPS; listed++)
-    len += 1 + sprintf((char *)arena + MODULES + len, "%zu %.*s", ranges[listed].len, PATH_MAX,
+    len += 1 + sprintf((char *)shm + MODULES + len, "%zu %.*s", ranges[listed].len, PATH_MAX,
                        kraken_module_at((uintptr_t)ranges[listed].start).path);
-  ((struct header *)arena)->modules_len = len;
+  ((struct header *)shm)->modules_len = len;
 }
 
 static void forget_coverage(void) {
@@ -130,12 +130,12 @@ static void drop_pipe(void) {
 // `__AFL_INIT`. In a campaign it returns once for each input, in a new process.
 KRAKEN_EXPORT void __kraken_start(void) {
   static bool started;
-  if (started || !(arena || is_replay))
+  if (started || !(shm || is_replay))
     return;
   started = true;
   if (is_replay && sequence < 0)
     announce_input();
-  if (!arena)
+  if (!shm)
     return;
   for (enum kraken_range_kind kind = KRAKEN_COUNTERS; kind <= KRAKEN_TOKENS; kind++)
     publish(kind);
@@ -160,7 +160,7 @@ KRAKEN_EXPORT void __kraken_start(void) {
         sigaction(SIGCHLD, &programs, NULL);
       sigprocmask(SIG_SETMASK, &blocked, NULL);
       runner = getpid();
-      ((struct header *)arena)->runner = (uint32_t)runner;
+      ((struct header *)shm)->runner = (uint32_t)runner;
       if (trace)
         trace_if(trace);
       return;
@@ -254,7 +254,7 @@ __attribute__((constructor)) static void connect_to_client(void) {
     close(file);
     if (mapped == MAP_FAILED || atexit(publish_coverage) != 0 || pthread_atfork(NULL, NULL, drop_pipe) != 0)
       abort();
-    arena = mapped;
+    shm = mapped;
   }
   const char *recorded = getenv("KRAKEN_SEQUENCE");
   input_path = getenv("KRAKEN_INPUT");

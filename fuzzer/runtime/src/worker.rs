@@ -41,7 +41,7 @@ pub(crate) fn run(
         Mode::Harness | Mode::Program { .. } => shim::trace_crashes(),
     };
     let mut harness = LibFuzzerHarness::new(arguments, callback, config.checks, Box::new(prepare));
-    harness.leaks = Some(lasting_count()?);
+    harness.leaks = Some(shared_count()?);
     let own_connection = connection.clone();
     harness.before_check = Box::new(move || own_connection.report_checking());
     let mutator = Mutator::of_target();
@@ -57,8 +57,8 @@ pub(crate) fn run(
     Ok(worker::run(connection, config, Box::new(harness), instrumentation, campaign)?)
 }
 
-/// A count that the lives of the worker share.
-fn lasting_count() -> Result<&'static AtomicU32> {
+/// A count that the fuzz processes of the worker share.
+fn shared_count() -> Result<&'static AtomicU32> {
     let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
     // SAFETY: the kernel picks the address and maps a whole page of zeros, which is never unmapped.
     Ok(unsafe { mmap_anonymous(None, NonZeroUsize::MIN, access, MapFlags::MAP_SHARED)?.cast().as_ref() })

@@ -5,10 +5,10 @@ use std::os::fd::RawFd;
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow};
+use kraken_os::watch::Limits;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher;
 use libafl_kraken::launcher::manager::{LaunchPlan, Launcher};
-use libafl_kraken::launcher::supervisor::watchdog::Limits;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use serde::{Deserialize, Serialize};
 

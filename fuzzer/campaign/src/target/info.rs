@@ -1,8 +1,9 @@
 //! Asks a target what it is made of, before any work starts.
 
+use kraken_os::watch::{Limits, Watched, Watcher};
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use kraken_os::process::{CapturedOutput, ContainedProcess};
@@ -26,7 +27,7 @@ pub const ENGINE_PROTOCOL: [u8; 8] = *b"kraken07";
 /// This changes whenever a worker and a program's fork server could. `shim/server.c` has the same value.
 const FORKSERVER_PROTOCOL: [u8; 8] = *b"kraken06";
 
-/// What goes before the survey, as the target's constructors may print too.
+/// This marks the answer, since the target's constructors may print too.
 const PREFIX: &str = "\nkraken survey: ";
 /// How much of a target's output is shown if it cannot be fuzzed.
 const KEPT: u64 = 64 << 10;
@@ -54,7 +55,8 @@ impl TargetInfo {
 
     /// Starts `target`, and checks that it can be fuzzed.
     pub fn take(target: &Target) -> Result<Self> {
-        let (name, output) = (target.file.display(), CapturedOutput::keeping(KEPT)?);
+        let name = target.file.display();
+        let output = CapturedOutput::with_tail_len(KEPT)?;
         let asked = match target.kind {
             Kind::Harness => ask_harness(target, &output),
             Kind::Program => ask_program(target, output.stream()?),
@@ -76,20 +78,20 @@ impl TargetInfo {
 }
 
 fn ask_harness(target: &Target, output: &CapturedOutput) -> Result<TargetInfo> {
-    let (name, mut command) = (target.file.display(), target.command(ReportStyle::Raw, None));
+    let name = target.file.display();
+    let mut command = target.command(ReportStyle::Raw, None);
     command.env(VARIABLE, "1").stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
-    let (mut process, started) = (
-        ContainedProcess::spawn(command, None).with_context(|| format!("cannot start {name}"))?,
-        Instant::now(),
-    );
+    let mut process =
+        ContainedProcess::spawn(command, None).with_context(|| format!("cannot start {name}"))?;
+    let mut watcher = Watcher::new(Limits::time_only(START_TIMEOUT));
     let status = loop {
         if let Some(status) = process.try_wait()? {
             break status;
         }
-        if started.elapsed() > START_TIMEOUT {
+        if watcher.check(Watched::process(process.id())).is_some() {
             process.signal(Signal::SIGKILL);
         }
-        output.shed();
+        output.free_all_but_tail();
         std::thread::sleep(Duration::from_millis(1));
     };
     let text = String::from_utf8_lossy(&output.tail()).into_owned();
@@ -104,6 +106,6 @@ fn ask_program(target: &Target, errors: Stdio) -> Result<TargetInfo> {
     let folder = folder.context("cannot make a temporary folder")?;
     let path = folder.as_ref().map(|folder| folder.path());
     let [edges, regions] =
-        Program::new(target.clone(), path.map(PathBuf::from), errors, Parent::Keeper(path))?.observed;
+        Program::new(target.clone(), path.map(PathBuf::from), errors, Parent::Reaper(path))?.observed;
     Ok(TargetInfo { edges, regions, harness_caller: 0, mutates: false, has_own_engine: false })
 }

@@ -2,12 +2,12 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kraken_os::process::{CapturedOutput, ContainedProcess, OomKills, sample_stacks};
+use kraken_os::watch::{Limits, Watched, Watcher};
 use libafl_kraken::launcher::failure::{Cause, Sequence};
-use libafl_kraken::launcher::supervisor::watchdog::Limits;
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
@@ -25,10 +25,10 @@ pub const RUNNING: &str = "Running the input";
 pub const CHECKING: &str = "Looking for leaks";
 
 /// The time that a target gets for starting up, and for its report.
-const PATIENCE: Duration = Duration::from_secs(30);
+const START_OR_REPORT_TIME: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(2);
-/// A longer time between two polls means that this process was suspended.
-const MAX_STEP: Duration = Duration::from_millis(100);
+/// The time that a target gets to print its stack after SIGABRT.
+const TRACE_TIME: Duration = Duration::from_secs(1);
 const SAMPLING_TIME: Duration = Duration::from_millis(100);
 /// How much of the output is kept, from its end.
 const KEPT: u64 = 1 << 20;
@@ -63,13 +63,28 @@ impl Replay {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum ReplayPhase {
     Starting,
     Running,
     /// It has been asked for its stack.
     Stopping,
     /// The sanitizer is at work, and symbolising is slow.
     Reporting,
+}
+
+impl ReplayPhase {
+    /// Returns the phase of a process that was in this one, and whose output now ends with `text`.
+    fn after(self, text: &str) -> Self {
+        if self == Self::Starting && !text.contains(RUNNING) {
+            return self;
+        }
+        let latest = text.rsplit(RUNNING).next().unwrap_or_default();
+        match self {
+            _ if crash_report::last_report(latest).is_some() || latest.contains(CHECKING) => Self::Reporting,
+            Self::Starting => Self::Running,
+            _ => self,
+        }
+    }
 }
 
 /// Copies of a replay's inputs, since a program may change or remove the file that it is given.
@@ -106,15 +121,17 @@ impl Replayer {
         input: &[u8],
         cancelled: &dyn Fn() -> bool,
     ) -> Result<Option<Replay>> {
-        let (files, output) = (Files::create(&self.target, earlier, input)?, CapturedOutput::keeping(KEPT)?);
+        let files = Files::create(&self.target, earlier, input)?;
+        let output = CapturedOutput::with_tail_len(KEPT)?;
         let (mut command, stdin) = self.command(&files)?;
         command.stdin(stdin.map_or(Ok(Stdio::null()), |stdin| stdin.file.try_clone().map(Stdio::from))?);
         command.stdout(output.stream()?).stderr(output.stream()?);
         let process = ContainedProcess::spawn(command, files.scratch.as_ref().map(TempDir::path))
             .with_context(|| format!("cannot start {}", self.target.file.display()))?;
-        let Some((cause, stage)) = self.watch(process, &output, cancelled)? else { return Ok(None) };
+        let Some((cause, phase)) = self.watch(process, &output, cancelled)? else { return Ok(None) };
         // The earlier inputs may simply be slow.
-        let is_unfinished = cause == Some(Cause::Timeout) && stage == Stage::Starting && !earlier.is_empty();
+        let is_unfinished =
+            cause == Some(Cause::Timeout) && phase == ReplayPhase::Starting && !earlier.is_empty();
         let output = String::from_utf8_lossy(&output.tail()).into();
         Ok(Some(Replay { cause: cause.filter(|_| !is_unfinished), output }))
     }
@@ -148,16 +165,20 @@ impl Replayer {
         Ok((command, Some(last).filter(|_| !self.target.names_input())))
     }
 
-    /// How `process` failed, and the stage that it had got to by itself.
+    /// How `process` failed, and the phase that it had got to by itself.
     fn watch(
         &self,
         mut process: ContainedProcess,
         output: &CapturedOutput,
         cancelled: &dyn Fn() -> bool,
-    ) -> Result<Option<(Option<Cause>, Stage)>> {
-        let (mut stage, mut left) = (Stage::Starting, PATIENCE);
-        let (mut oom_kills, mut polled, mut printed, mut stopped) =
-            (OomKills::from_now(), Instant::now(), 0, None);
+    ) -> Result<Option<(Option<Cause>, ReplayPhase)>> {
+        let mut phase = ReplayPhase::Starting;
+        let mut watcher = Watcher::new(self.limits);
+        watcher.restart(self.limits_in(phase));
+        let mut oom_kills = OomKills::from_now();
+        let mut printed = 0;
+        // The first limit that the process has passed, and the phase in which it did.
+        let mut stopped = None;
         let status = loop {
             if let Some(status) = process.try_wait()? {
                 break status;
@@ -165,48 +186,70 @@ impl Replayer {
             if cancelled() {
                 return Ok(None);
             }
-            left =
-                left.saturating_sub(std::mem::replace(&mut polled, Instant::now()).elapsed().min(MAX_STEP));
             let has_grown = std::mem::replace(&mut printed, output.printed()) != printed;
-            let text =
-                String::from_utf8_lossy(&if has_grown { output.tail() } else { Vec::new() }).into_owned();
-            let latest = text.rsplit(RUNNING).next().unwrap_or_default();
-            let is_over_memory = self.limits.memory_exceeded_by(process.id());
-            let passed = if is_over_memory { Cause::OutOfMemory } else { Cause::Timeout };
-            if stage == Stage::Starting && text.contains(RUNNING) {
-                (stage, left) = (Stage::Running, self.limits.timeout);
+            let mut next =
+                if has_grown { phase.after(&String::from_utf8_lossy(&output.tail())) } else { phase };
+            if next == phase
+                && let Some(exceeded) = watcher.check(Watched::process(process.id()))
+            {
+                stopped.get_or_insert((Cause::from(exceeded), phase));
+                match phase {
+                    ReplayPhase::Starting | ReplayPhase::Running => {
+                        sample_stacks(process.id(), output, SAMPLING_TIME);
+                        process.signal(Signal::SIGABRT);
+                        next = ReplayPhase::Stopping;
+                    }
+                    // No stack has come, or what looked like a report was only a warning.
+                    ReplayPhase::Stopping | ReplayPhase::Reporting => process.signal(Signal::SIGKILL),
+                }
             }
-            match stage {
-                // What looked like a report was only a warning.
-                Stage::Reporting if is_over_memory || left.is_zero() => {
-                    stopped.get_or_insert((passed, stage));
-                    process.signal(Signal::SIGKILL);
-                }
-                Stage::Running | Stage::Stopping
-                    if crash_report::last_report(latest).is_some() || latest.contains(CHECKING) =>
-                {
-                    (stage, left) = (Stage::Reporting, PATIENCE)
-                }
-                Stage::Stopping if left.is_zero() => process.signal(Signal::SIGKILL),
-                Stage::Starting | Stage::Running if is_over_memory || left.is_zero() => {
-                    stopped = Some((passed, stage));
-                    sample_stacks(process.id(), output, SAMPLING_TIME);
-                    process.signal(Signal::SIGABRT);
-                    (stage, left) = (Stage::Stopping, Duration::from_secs(1));
-                }
-                _ => {}
+            if std::mem::replace(&mut phase, next) != phase {
+                watcher.restart(self.limits_in(phase));
             }
-            output.shed();
+            output.free_all_but_tail();
             std::thread::sleep(POLL);
         };
-        let own = || (self.has_failed(status).then(|| Cause::of(status, &mut oom_kills)), stage);
-        Ok(Some(stopped.map_or_else(own, |(cause, stage)| (Some(cause), stage))))
+        let own = || (self.has_failed(status).then(|| Cause::of(status, &mut oom_kills)), phase);
+        Ok(Some(stopped.map_or_else(own, |(cause, phase)| (Some(cause), phase))))
+    }
+
+    fn limits_in(&self, phase: ReplayPhase) -> Limits {
+        match phase {
+            ReplayPhase::Starting | ReplayPhase::Reporting => {
+                Limits { timeout: START_OR_REPORT_TIME, ..self.limits }
+            }
+            ReplayPhase::Running => self.limits,
+            ReplayPhase::Stopping => Limits::time_only(TRACE_TIME),
+        }
     }
 
     fn has_failed(&self, status: ExitStatus) -> bool {
         match self.target.kind {
             Kind::Harness => status.code() != Some(PASSED),
             Kind::Program => status.signal().is_some(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_output_shows_the_phase() {
+        let report = "==7==ERROR: AddressSanitizer: heap-use-after-free on address 0x1\n";
+        let table = [
+            (ReplayPhase::Starting, "loading\n".to_owned(), ReplayPhase::Starting),
+            (ReplayPhase::Starting, format!("{CHECKING}\n"), ReplayPhase::Starting),
+            (ReplayPhase::Starting, format!("{CHECKING}\n{RUNNING}\n"), ReplayPhase::Running),
+            (ReplayPhase::Starting, format!("{RUNNING}\n{report}"), ReplayPhase::Reporting),
+            (ReplayPhase::Running, format!("{RUNNING}\n{CHECKING}\n"), ReplayPhase::Reporting),
+            (ReplayPhase::Running, "so much that the first line is gone\n".to_owned(), ReplayPhase::Running),
+            (ReplayPhase::Stopping, format!("{RUNNING}\n"), ReplayPhase::Stopping),
+            (ReplayPhase::Stopping, report.to_owned(), ReplayPhase::Reporting),
+        ];
+        for (before, text, expected) in table {
+            assert_eq!(before.after(&text), expected, "{before:?} {text}");
         }
     }
 }

@@ -6,7 +6,7 @@ pub(super) fn is_text(byte: u8) -> bool {
     matches!(byte, b' '..=b'~' | b'\t'..=b'\r')
 }
 
-/// Runs the mutator that it holds, or else Kraken's own, and then mends the child.
+/// Runs the mutator that it holds, or else Kraken's own, and then replaces each byte of the result that is not text.
 #[derive(Debug)]
 pub(super) struct Ascii(pub Option<Box<dyn CustomMutator>>);
 

@@ -9,10 +9,10 @@ use libafl_kraken::stages::Tokens;
 
 /// The code under test: a function in this process, or a program behind its fork server.
 pub trait Harness {
-    /// Prepares the harness. It is called in each life of a worker, since it may start threads.
+    /// Prepares the harness. It is called in each fuzz process, since it may start threads.
     fn initialise(&mut self);
 
-    /// Runs one input. False if the harness wants it kept out of the corpus. A failure ends the process.
+    /// Runs one input. Returns false if the harness wants it kept out of the corpus. A failure ends the process.
     fn run(&mut self, input: &[u8]) -> bool;
 
     /// Like [`Self::run`], and logs the comparisons in `log`, which is empty.
@@ -22,14 +22,14 @@ pub trait Harness {
     /// every execution.
     fn late_map(&mut self) -> Option<LateMap>;
 
-    /// Called at the end of a life that no failure has ended.
+    /// It is called when a fuzz process ends without a failure.
     fn finish(&mut self) {}
 }
 
 /// The counters or the marks of a library that was loaded after the start.
 #[derive(Debug)]
 pub struct LateMap {
-    /// The same in every worker.
+    /// A name that is the same in every worker.
     pub name: Vec<u8>,
     /// Whether it holds region marks.
     pub is_marks: bool,

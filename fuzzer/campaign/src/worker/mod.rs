@@ -30,8 +30,8 @@ use libafl_bolts::tuples::tuple_list;
 use libafl_kraken::coverage::edges::CostMetric;
 use libafl_kraken::coverage::{EdgeObserver, RegionFeedback};
 use libafl_kraken::launcher::WorkerEvents;
+use libafl_kraken::launcher::supervisor::Supervision;
 use libafl_kraken::launcher::supervisor::supervise;
-use libafl_kraken::launcher::supervisor::watchdog::Supervision;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::launcher::worker::fuzz_loop::{FuzzLoop, FuzzerParts};
 use libafl_kraken::stages::deferred_checks::CheckedEdgeFeedback;
@@ -43,7 +43,7 @@ use stages::Round;
 use crate::config::worker_config::{Mode, WorkerConfig};
 
 /// How long a harness under libFuzzer's flags gets to print a symbolised stack.
-const LAST_WORDS: Duration = Duration::from_secs(10);
+const REPORT_TIME: Duration = Duration::from_secs(10);
 
 /// A worker's state.
 pub type State = StdState<InMemoryCorpus<BytesInput>, BytesInput, StdRand, InMemoryCorpus<BytesInput>>;
@@ -101,11 +101,11 @@ pub fn run(
     }
     let events = events.with_stage_names(budget.stage_names());
     let stages = tuple_list!(round);
-    let (restarts, last_words) = match config.mode {
-        Mode::LibFuzzer { restarts, .. } => (restarts, Some(LAST_WORDS)),
+    let (restarts, report_time) = match config.mode {
+        Mode::LibFuzzer { restarts, .. } => (restarts, Some(REPORT_TIME)),
         Mode::Harness | Mode::Program { .. } => (true, None),
     };
-    let supervision = Supervision { limits: config.limits, restarts, last_words, runner, scratch };
+    let supervision = Supervision { limits: config.limits, restarts, report_time, runner, scratch };
     let fuzz_loop = FuzzLoop {
         connection: connection.clone(),
         random_seed: config.seed,

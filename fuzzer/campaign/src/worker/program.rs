@@ -47,7 +47,7 @@ impl Harness for ProgramHarness {
         true
     }
 
-    /// Libraries that are loaded late follow the others in the arena, in the order of their loading.
+    /// Libraries that are loaded late follow the others in the shared memory, in the order of their loading.
     fn late_map(&mut self) -> Option<LateMap> {
         let Program { shm, observed, .. } = &mut self.0;
         let mut parts = [Part::Counters, Part::Marks].into_iter().zip(observed);

@@ -12,7 +12,7 @@ use kraken_manager::oss_fuzz_files::OssFuzzFiles;
 use kraken_manager::target_file;
 use kraken_manager::triage::reproducer::Reproducer;
 use kraken_manager::workdir::Status;
-use libafl_kraken::launcher::supervisor::watchdog::Limits;
+use kraken_os::watch::Limits;
 
 use super::values::{DEFAULT_RSS_LIMIT_MB, DEFAULT_TIMEOUT, duration, suffix};
 

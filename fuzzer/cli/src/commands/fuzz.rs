@@ -22,9 +22,9 @@ use kraken_manager::workdir::WorkDir;
 use kraken_manager::{run, target_file};
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::{one_line, shell_word};
+use kraken_os::watch::Limits;
 use kraken_sync::node::{SyncHandle, build_id};
 use kraken_sync::store::Address;
-use libafl_kraken::launcher::supervisor::watchdog::Limits;
 use libafl_kraken::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 use log::warn;
 

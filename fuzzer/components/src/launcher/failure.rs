@@ -5,6 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use kraken_os::process::OomKills;
+use kraken_os::watch::Exceeded;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +40,15 @@ impl Cause {
 impl From<ExitStatus> for Cause {
     fn from(status: ExitStatus) -> Self {
         status.code().map_or(Self::Signal(status.signal().unwrap_or(0)), Self::Exit)
+    }
+}
+
+impl From<Exceeded> for Cause {
+    fn from(limit: Exceeded) -> Self {
+        match limit {
+            Exceeded::Time => Self::Timeout,
+            Exceeded::Memory => Self::OutOfMemory,
+        }
     }
 }
 

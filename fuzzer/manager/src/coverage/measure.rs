@@ -28,13 +28,13 @@ pub struct CoverageMeter<'a> {
 impl CoverageMeter<'_> {
     /// Hands `take` the index and the measurement of each input, in any order. Returns how many failed instead.
     pub fn measure(self, inputs: &[Vec<u8>], mut take: impl FnMut(usize, Measurement)) -> Result<usize> {
-        let ((results, inbox), next) = (sync_channel(2 * self.processes), &AtomicUsize::new(0));
+        let ((results, receiver), next) = (sync_channel(2 * self.processes), &AtomicUsize::new(0));
         let (mut progress, mut failures) = ((self.start_progress)("inputs measured", inputs.len()), 0);
         std::thread::scope(|scope| {
             let threads = vec![results; self.processes.min(inputs.len())].into_iter();
             let threads: Vec<_> =
                 threads.map(|results| scope.spawn(move || self.work(inputs, next, &results))).collect();
-            for ((index, measurement), done) in inbox.iter().zip(1..) {
+            for ((index, measurement), done) in receiver.iter().zip(1..) {
                 measurement.map_or_else(|| failures += 1, |measurement| take(index, measurement));
                 progress.set(done);
             }

@@ -121,7 +121,13 @@ pub(super) struct SyncBridge {
 
 impl SyncBridge {
     pub(super) fn new(mailbox: Arc<Mailbox>, regions: usize, max_len: usize) -> Self {
-        Self { mailbox, regions, regions_sampled: Instant::now(), max_len: Some(max_len), imported: HashSet::new() }
+        Self {
+            mailbox,
+            regions,
+            regions_sampled: Instant::now(),
+            max_len: Some(max_len),
+            imported: HashSet::new(),
+        }
     }
 
     /// Gives the launcher the imports that it has room for, exchanges regions, and returns the lines for the user.

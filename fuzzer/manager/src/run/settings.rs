@@ -6,7 +6,7 @@ use std::time::Duration;
 use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::target::Target;
 use kraken_campaign::target::checks::Checks;
-use libafl_kraken::launcher::supervisor::watchdog::Limits;
+use kraken_os::watch::Limits;
 
 /// The settings of one run of a campaign.
 #[derive(Debug, Clone)]

@@ -81,7 +81,7 @@ impl WriterHandle {
         interrupted: Arc<AtomicBool>,
         mailbox: Option<Arc<Mailbox>>,
     ) -> Result<Self> {
-        let (requests, inbox) = channel();
+        let (requests, receiver) = channel();
         let (event_sender, events) = channel();
         let results = Sender::clone(&requests);
         let Settings { target, limits, checks, .. } = settings.clone();
@@ -103,7 +103,7 @@ impl WriterHandle {
             status,
             failing_since: None,
         };
-        Ok(Self { requests, events, thread: thread::spawn(move || writer.run(&inbox)) })
+        Ok(Self { requests, events, thread: thread::spawn(move || writer.run(&receiver)) })
     }
 
     /// Queues a request. It never waits.
@@ -136,9 +136,9 @@ impl WriterHandle {
 }
 
 impl Writer {
-    fn run(mut self, inbox: &Receiver<WriteRequest>) -> Result<()> {
+    fn run(mut self, receiver: &Receiver<WriteRequest>) -> Result<()> {
         self.drain_tracker();
-        for request in inbox.iter().take_while(|request| !matches!(request, WriteRequest::Close)) {
+        for request in receiver.iter().take_while(|request| !matches!(request, WriteRequest::Close)) {
             self.handle(request);
         }
         let closed = Instant::now();
@@ -148,7 +148,10 @@ impl Writer {
                     self.triage.cancel(job);
                 }
             }
-            inbox.recv_timeout(Duration::from_millis(5)).into_iter().for_each(|request| self.handle(request));
+            receiver
+                .recv_timeout(Duration::from_millis(5))
+                .into_iter()
+                .for_each(|request| self.handle(request));
         }
         while self.corpus.backlog() > 0
             && !self.is_interrupted()

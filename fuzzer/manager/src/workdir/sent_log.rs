@@ -89,8 +89,8 @@ impl SentLog {
     pub fn clear(&mut self) {
         _ = fs::remove_file(&self.path);
         self.entries.clear();
-self.last_run = None;
-self.unwritten.clear();
+        self.last_run = None;
+        self.unwritten.clear();
     }
 
     /// Appends the new lines to the file. If that fails, the next call tries again.

@@ -10,7 +10,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32};
 
-use libafl_kraken::launcher::supervisor::watchdog::{Limits, Supervision};
+use kraken_os::watch::Limits;
+use libafl_kraken::launcher::supervisor::Supervision;
 use nix::sys::resource::{UsageWho, getrusage};
 
 use super::sanitizer::SANITIZER;

@@ -46,7 +46,7 @@ pub(crate) struct LibFuzzerHarness {
     leak_check: LeakCheck,
     /// Tells whoever keeps the time that a check for leaks begins, which is not the input's time.
     pub before_check: Box<dyn Fn()>,
-    /// The leaks found in all lives of the worker, if it has several.
+    /// The leaks found in all fuzz processes of the worker, if it has several.
     pub leaks: Option<&'static AtomicU32>,
     libraries: shim::Libraries,
 }

@@ -24,7 +24,7 @@ use kraken_campaign::inputs::dictionary;
 use kraken_campaign::logging::{self, Style};
 use kraken_campaign::target::checks::Checks;
 use kraken_os::text::shell_word;
-use libafl_kraken::launcher::supervisor::watchdog::Limits;
+use kraken_os::watch::Limits;
 use libafl_kraken::shim::{Range, Section, ranges};
 use start_command::StartCommand;
 

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use kraken_campaign::worker::Harness;
-use libafl_kraken::launcher::supervisor::watchdog::{Limits, Supervision};
+use kraken_os::watch::{Exceeded, Limits, Watched, Watcher};
+use libafl_kraken::launcher::supervisor::Supervision;
 use nix::sys::pthread::{Pthread, pthread_kill, pthread_self};
 
 use super::Invocation;
@@ -16,52 +17,53 @@ use crate::harness::arguments::Arguments;
 use crate::harness::fault::{RUNNING, tell};
 use crate::harness::{Callback, LibFuzzerHarness, fault, sanitizer};
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 /// How long the harness's thread gets to answer the signal for a limit.
-const PATIENCE: Duration = Duration::from_secs(10);
+const SIGNAL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Rises whenever the time for an input starts again.
-static LAPS: AtomicU64 = AtomicU64::new(0);
+/// Counts how often the time for an input has started.
+static TIMER_STARTS: AtomicU64 = AtomicU64::new(0);
 
-/// There is no supervisor here, so a thread watches the limits. It counts looks, so a stop in a debugger is no
-/// timeout.
+/// Signals the thread `harness` when it passes a limit. A thread does this, since there is no supervisor here.
 fn watch(harness: Pthread, limits: Limits) {
     sanitizer::leave_target();
-    let (mut execution, mut length) = (0, Duration::ZERO);
+    let mut watcher = Watcher::new(limits);
+    let mut timer_starts = 0;
     let signal = loop {
-        std::thread::sleep(LOOK_INTERVAL);
-        let is_same = std::mem::replace(&mut execution, LAPS.load(Relaxed)) == execution;
-        length = if is_same && RUNNING.load(Relaxed) { length + LOOK_INTERVAL } else { Duration::ZERO };
-        if length >= limits.timeout {
-            break Supervision::OUT_OF_TIME;
+        std::thread::sleep(watcher.time_to_next_sample());
+        let has_progressed = std::mem::replace(&mut timer_starts, TIMER_STARTS.load(Relaxed)) != timer_starts;
+        if has_progressed || !RUNNING.load(Relaxed) {
+            watcher.restart(limits);
         }
-        if limits.memory_exceeded_by(std::process::id()) {
-            break Supervision::OUT_OF_MEMORY;
+        match watcher.check(Watched::process(nix::unistd::getpid())) {
+            None => {}
+            Some(Exceeded::Time) => break Supervision::OUT_OF_TIME,
+            Some(Exceeded::Memory) => break Supervision::OUT_OF_MEMORY,
         }
     };
     _ = pthread_kill(harness, signal);
     // The harness may have the signal blocked.
-    std::thread::sleep(PATIENCE);
+    std::thread::sleep(SIGNAL_TIMEOUT);
     fault::on_signal(signal as c_int);
 }
 
 pub(super) fn run(invocation: &Invocation, arguments: Arguments, callback: Callback) -> Result<c_int> {
-    let (flags, limits, statuses) = (&invocation.flags, invocation.limits, invocation.statuses());
-    let (mask, signals) = (
-        flags.number("close_fd_mask") as u8,
-        [invocation.signals(), vec![libc::SIGINT, libc::SIGTERM]].concat(),
-    );
+    let flags = &invocation.flags;
+    let limits = invocation.limits;
+    let statuses = invocation.statuses();
+    let mask = flags.number("close_fd_mask") as u8;
+    let signals = [invocation.signals(), vec![libc::SIGINT, libc::SIGTERM]].concat();
     let prepare = move || {
         fault::silence(mask);
         fault::catch_signals(&signals, statuses, limits);
     };
     let mut harness = LibFuzzerHarness::new(arguments, callback, invocation.checks, Box::new(prepare));
-    harness.before_check = Box::new(|| _ = LAPS.fetch_add(1, Relaxed));
+    harness.before_check = Box::new(|| _ = TIMER_STARTS.fetch_add(1, Relaxed));
     harness.initialise();
     let this_thread = pthread_self();
     std::thread::Builder::new().spawn(move || watch(this_thread, limits)).context("cannot start a thread")?;
 
-    let (runs, mut progress) = (flags.positive("runs").unwrap_or(1), Progress::new(false, 0));
+    let runs = flags.positive("runs").unwrap_or(1);
+    let mut progress = Progress::new(false, 0);
     tell(&format!(
         "{}: Running {} inputs {runs} time(s) each.",
         invocation.start_command.words[0].display(),
@@ -73,7 +75,7 @@ pub(super) fn run(invocation: &Invocation, arguments: Arguments, callback: Callb
         tell(&format!("Running: {}", path.display()));
         let started = Instant::now();
         for _ in 0..runs {
-            LAPS.fetch_add(1, Relaxed);
+            TIMER_STARTS.fetch_add(1, Relaxed);
             harness.run(&input);
         }
         tell(&format!("Executed {} in {} ms", path.display(), started.elapsed().as_millis()));

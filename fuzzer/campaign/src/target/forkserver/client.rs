@@ -2,19 +2,18 @@
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use kraken_os::process::ContainedProcess;
+use kraken_os::process::command::{inherit_descriptors, unblock_signals_and_die_with_parent};
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::prctl::set_pdeathsig;
-use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::Pid;
 
 use super::VARIABLE;
 use crate::target::input_file::InputFile;
@@ -24,19 +23,19 @@ use crate::target::{ReportStyle, START_TIMEOUT, Target};
 const DONE: i32 = -1;
 const READY: i32 = -2;
 
-/// Who clears up after a server.
+/// The process that ends whatever a server leaves behind.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Parent<'a> {
     /// This process's supervisor.
     Worker,
-    /// A keeper, which also removes this folder if this process is killed.
-    Keeper(Option<&'a Path>),
+    /// A reaper, which also removes this folder if this process is killed.
+    Reaper(Option<&'a Path>),
 }
 
 #[derive(Debug)]
 enum Process {
     Own(Child),
-    ContainedProcess(ContainedProcess),
+    Contained(ContainedProcess),
 }
 
 /// Dropping it ends the server, and with that its child.
@@ -56,29 +55,20 @@ impl Server {
         errors: Stdio,
         parent: Parent,
     ) -> Result<Self> {
-        let ((their_orders, orders), (answers, their_answers)) = (io::pipe()?, io::pipe()?);
+        let (their_orders, orders) = io::pipe()?;
+        let (answers, their_answers) = io::pipe()?;
         let descriptors = [shm.as_raw_fd(), their_orders.as_raw_fd(), their_answers.as_raw_fd()];
         let mut command = target.command(ReportStyle::Raw, Some(&input.path));
         command.env(VARIABLE, descriptors.map(|descriptor| descriptor.to_string()).join(" "));
-        // Or each child would look up the same symbols again.
+        // Without this, each child would look up the same symbols again.
         command.env("LD_BIND_NOW", "1");
         command.stdin(input.stdin(target)?).stdout(Stdio::null()).stderr(errors);
-        // SAFETY: the closure makes only system calls, on descriptors that stay open until the spawn returns.
-        unsafe {
-            command.pre_exec(move || {
-                for descriptor in descriptors {
-                    fcntl(BorrowedFd::borrow_raw(descriptor), FcntlArg::F_SETFD(FdFlag::empty()))?;
-                }
-                SigSet::empty().thread_set_mask()?;
-                Ok(set_pdeathsig(Signal::SIGKILL)?)
-            })
-        };
+        inherit_descriptors(&mut command, descriptors);
+        unblock_signals_and_die_with_parent(&mut command);
         let name = target.file.display();
         let process = match parent {
             Parent::Worker => command.spawn().map(Process::Own),
-            Parent::Keeper(scratch) => {
-                ContainedProcess::spawn(command, scratch).map(Process::ContainedProcess)
-            }
+            Parent::Reaper(scratch) => ContainedProcess::spawn(command, scratch).map(Process::Contained),
         };
         let process = process.with_context(|| format!("cannot start {name}"))?;
         drop((their_orders, their_answers));
@@ -89,10 +79,19 @@ impl Server {
         Ok(server)
     }
 
+    pub(crate) fn id(&self) -> Pid {
+        match &self.process {
+            Process::Own(child) => Pid::from_raw(child.id() as i32),
+            Process::Contained(process) => process.id(),
+        }
+    }
+
     /// Whether an answer has come, after waiting for at most `time`.
     pub(crate) fn answers_within(&self, time: Duration) -> io::Result<bool> {
         let mut waiting = [PollFd::new(self.answers.as_fd(), PollFlags::POLLIN)];
-        match poll(&mut waiting, PollTimeout::try_from(time).unwrap_or(PollTimeout::MAX)) {
+        // `poll` counts whole milliseconds. Rounding down would make a caller spin for the rest.
+        let millis = time.as_nanos().div_ceil(1_000_000);
+        match poll(&mut waiting, PollTimeout::try_from(millis).unwrap_or(PollTimeout::MAX)) {
             Err(Errno::EINTR) => self.answers_within(time),
             ready => Ok(ready? > 0),
         }
@@ -106,7 +105,7 @@ impl Server {
     fn end(&mut self) -> io::Result<ExitStatus> {
         match &mut self.process {
             Process::Own(child) => child.kill().and_then(|()| child.wait()),
-            Process::ContainedProcess(kept) => kept.end(),
+            Process::Contained(process) => process.kill_and_wait(),
         }
     }
 

@@ -5,11 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Stdio;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use kraken_os::watch::{Limits, Watched, Watcher};
 use libafl_kraken::comparisons::ComparisonLog;
-use libafl_kraken::launcher::supervisor::watchdog::Limits;
+use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use super::HARNESS_VARIABLE;
@@ -18,9 +18,6 @@ use super::shm::ForkserverShm;
 use crate::target::checks::Checks;
 use crate::target::input_file::InputFile;
 use crate::target::{Kind, START_TIMEOUT, Target};
-
-/// How often an input's memory is looked at.
-const POLL: Duration = Duration::from_millis(20);
 
 /// The counters of one program or library, after an execution.
 #[derive(Debug, Clone, Copy)]
@@ -34,7 +31,7 @@ pub struct Counters<'a> {
 /// A target that is ready for inputs, whether or not the last one failed.
 #[derive(Debug)]
 pub struct CoverageRunner {
-    /// Before the folder, so that it is dropped before it.
+    /// This is declared before the folder, so that it is dropped first.
     server: Option<Server>,
     target: Target,
     limits: Limits,
@@ -45,7 +42,7 @@ pub struct CoverageRunner {
 }
 
 impl CoverageRunner {
-    /// A probe of `target`, whose inputs may use what `limits` allows.
+    /// Prepares to run `target`, whose inputs may use what `limits` allows.
     pub fn new(mut target: Target, limits: Limits) -> Result<Self> {
         let folder = target.names_input().then(tempfile::tempdir).transpose();
         let folder = folder.context("cannot make a temporary folder")?;
@@ -59,7 +56,7 @@ impl CoverageRunner {
     }
 
     fn start(&self) -> Result<Server> {
-        let parent = Parent::Keeper(self.folder.as_ref().map(TempDir::path));
+        let parent = Parent::Reaper(self.folder.as_ref().map(TempDir::path));
         let mut server = Server::start(&self.target, &self.input, &self.shm_file, Stdio::null(), parent)?;
         if self.target.kind == Kind::Harness {
             server.order(false);
@@ -91,10 +88,10 @@ impl CoverageRunner {
 
     fn passes(&self, server: &mut Server, trace: bool) -> bool {
         server.order(trace);
-        let mut left = self.limits.timeout;
-        while !server.answers_within(POLL.min(left)).unwrap_or(true) {
-            left = left.saturating_sub(POLL);
-            if left.is_zero() || self.limits.memory_exceeded_by(self.shm.runner()) {
+        let mut watcher = Watcher::new(self.limits);
+        while !server.answers_within(watcher.time_to_next_sample()).unwrap_or(true) {
+            let runner = Pid::from_raw(self.shm.runner() as i32);
+            if watcher.check(Watched { runner, others: &[server.id()], fuzzer_memory: 0 }).is_some() {
                 return false;
             }
         }

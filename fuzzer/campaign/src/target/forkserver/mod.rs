@@ -30,7 +30,7 @@ pub(crate) struct Program {
     shm_file: File,
     /// Where its input file is, unless in memory.
     folder: Option<PathBuf>,
-    /// Made anew in each life of the worker.
+    /// Each fuzz process starts a server of its own.
     pub(crate) running: Option<(Server, InputFile)>,
     /// How much of the counters and of the marks the worker observes.
     pub(crate) observed: [usize; 2],

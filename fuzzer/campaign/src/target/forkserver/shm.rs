@@ -20,7 +20,7 @@ const MAPS: usize = 1 << 20;
 const MAP_BYTES: usize = 16 << 20;
 const END: NonZeroUsize = NonZeroUsize::new(MAPS + 3 * MAP_BYTES).unwrap();
 
-/// What a part of the arena holds, for all the program's modules end to end.
+/// What a part of the shared memory holds, for all the program's modules end to end.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Part {
     Counters,
@@ -35,12 +35,12 @@ struct Header {
     modules_len: AtomicU32,
 }
 
-/// It is sparse, and stays mapped for as long as the process lives.
+/// The memory that a fork server shares with its client. It is sparse, and is never unmapped.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct ForkserverShm(NonNull<u8>);
 
 impl ForkserverShm {
-    /// The arena, and the file to give to a server.
+    /// Returns the memory, and the file to give to a server.
     pub(crate) fn create() -> io::Result<(Self, File)> {
         let file = File::from(memfd_create(c"kraken", MFdFlags::MFD_CLOEXEC)?);
         file.set_len(END.get() as u64)?;

@@ -15,9 +15,9 @@ use super::worker::{Worker, require_one_thread};
 use crate::launcher::manager::events::LauncherEvent;
 use crate::launcher::manager::{LaunchPlan, Launcher};
 use crate::launcher::supervisor::give_up;
-use crate::launcher::supervisor::watchdog::Limits;
 use crate::launcher::worker::connection::ManagerConnection;
 use crate::limits::MAX_WORKERS;
+use kraken_os::watch::Limits;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 

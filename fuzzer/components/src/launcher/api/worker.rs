@@ -16,13 +16,14 @@ use libafl_bolts::tuples::{MatchName, RefIndexable};
 
 use crate::coverage::{EdgeObserver, observer};
 use crate::launcher::llmp::client::EventState;
+use crate::launcher::supervisor::Supervision;
 use crate::launcher::supervisor::supervise;
-use crate::launcher::supervisor::watchdog::{Limits, Supervision};
 use crate::launcher::worker::connection::ManagerConnection;
 use crate::launcher::worker::events::WorkerEvents;
 use crate::launcher::worker::fuzz_loop::{FuzzLoop, FuzzerParts, WorkerHooks};
 use crate::limits::{MAX_INPUT_LEN, MAX_NEW_INPUTS};
 use crate::scheduler::{AntColonyScheduler, Rule};
+use kraken_os::watch::Limits;
 
 pub(super) fn require_one_thread() -> Result<(), Error> {
     if procfs::is_single_threaded()? {
@@ -96,7 +97,7 @@ impl<I: Input + HasLen> Worker<I> {
         let supervision = Supervision {
             limits,
             restarts: true,
-            last_words: None,
+            report_time: None,
             runner: Box::new(|| None),
             scratch: None,
         };

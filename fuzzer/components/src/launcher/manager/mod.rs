@@ -80,8 +80,8 @@ pub struct Launcher<I> {
     plan: LaunchPlan,
     rand: StdRand,
     /// One entry for each worker number that has been in use.
-    respawn_states: Vec<RespawnState>,
-    /// This is declared after `respawn_states`, so that the workers have ended when it is dropped.
+    slots: Vec<WorkerSlot>,
+    /// This is declared after `slots`, so that the workers have ended when it is dropped.
     orphan_reaper: OrphanReaper,
     /// The number of workers that the policy last chose.
     wanted: usize,
@@ -107,6 +107,13 @@ pub struct Launcher<I> {
     has_queued_imports: bool,
 }
 
+/// One worker number, which a new worker takes when the last one has exited.
+#[derive(Default)]
+struct WorkerSlot {
+    worker: Option<WorkerProcess>,
+    respawn: RespawnState,
+}
+
 /// Explains an error in making shared memory by its usual causes.
 fn shared_memory_error(error: io::Error) -> Error {
     Error::runtime(format!(
@@ -116,10 +123,10 @@ fn shared_memory_error(error: io::Error) -> Error {
 }
 
 /// Kills the worker that is LLMP's `client`, because it has damaged its channel.
-fn kill_client(respawn_states: &mut [RespawnState], client: ClientId) {
-    let mut workers = respawn_states.iter_mut().flat_map(|state| &mut state.worker);
+fn kill_client(slots: &mut [WorkerSlot], client: ClientId) {
+    let mut workers = slots.iter_mut().flat_map(|slot| &mut slot.worker);
     if let Some(worker) = workers.find(|worker| worker.client == client) {
-        worker.is_expelled = true;
+        worker.has_damaged_channel = true;
         _ = worker.end();
     }
 }
@@ -153,7 +160,7 @@ impl<I: Input + HasLen> Launcher<I> {
             campaign_shm,
             files: [campaign_file, broadcast, config],
             rand: StdRand::with_seed(plan.seed),
-            respawn_states: Vec::new(),
+            slots: Vec::new(),
             orphan_reaper: OrphanReaper::adopt()?,
             wanted: plan.policy.start().clamp(1, MAX_WORKERS),
             reason: String::new(),
@@ -179,7 +186,7 @@ impl<I: Input + HasLen> Launcher<I> {
         self.wakeups = self.campaign_shm.await_wakeup(self.wakeups, interval);
         let seeds_done =
             !self.seeded && self.active().next().is_some() && self.active().all(WorkerProcess::is_fuzzing);
-        self.broker.read(|client| kill_client(&mut self.respawn_states, client))?;
+        self.broker.read(|client| kill_client(&mut self.slots, client))?;
         if seeds_done {
             self.seeded = true;
             self.campaign_shm.declare_seeded();
@@ -192,7 +199,7 @@ impl<I: Input + HasLen> Launcher<I> {
                 self.last_check_ticks.saturating_sub(earlier) * self.wanted as u64;
             // A long gap means that the campaign was suspended, which must not count towards any time limit.
             let passed = (now - then).min(4 * CHECK_INTERVAL);
-            for worker in self.respawn_states.iter_mut().flat_map(|state| &mut state.worker) {
+            for worker in self.slots.iter_mut().flat_map(|slot| &mut slot.worker) {
                 let slow = worker.slow_inputs.look(&worker.shm, passed);
                 self.broker
                     .handler()
@@ -258,7 +265,7 @@ impl<I: Input + HasLen> Launcher<I> {
     pub fn stop_within(&mut self, grace: Duration) {
         let deadline = Instant::now() + grace;
         if self.stopping.is_none() {
-            self.respawn_states.iter_mut().flat_map(|state| &mut state.worker).for_each(WorkerProcess::stop);
+            self.slots.iter_mut().flat_map(|slot| &mut slot.worker).for_each(WorkerProcess::stop);
         }
         self.stopping = Some(self.stopping.map_or(deadline, |earlier| earlier.min(deadline)));
     }
@@ -329,16 +336,16 @@ impl<I: Input + HasLen> Launcher<I> {
     }
 
     fn workers(&self) -> impl Iterator<Item = &WorkerProcess> {
-        self.respawn_states.iter().flat_map(|state| &state.worker)
+        self.slots.iter().flat_map(|slot| &slot.worker)
     }
 
     fn active(&self) -> impl Iterator<Item = &WorkerProcess> {
-        self.workers().filter(|worker| worker.order() == WorkerCommand::Run)
+        self.workers().filter(|worker| worker.command() == WorkerCommand::Run)
     }
 
     fn progress(&self) -> CampaignProgress {
         match self.totals().executions {
-            0 => CampaignProgress::Unproven,
+            0 => CampaignProgress::NothingRun,
             _ if self.active().any(|worker| worker.shm.executions() > 1) => CampaignProgress::Fuzzing,
             _ => CampaignProgress::Idle,
         }
@@ -347,20 +354,24 @@ impl<I: Input + HasLen> Launcher<I> {
     /// Starts, resumes, parks and retires workers until the wanted number is running. The newest are retired
     /// first.
     fn resize(&mut self) {
-        self.respawn_states.resize_with(self.respawn_states.len().max(self.wanted), RespawnState::default);
-        for index in 0..self.respawn_states.len() {
-            if let Some(worker) = &mut self.respawn_states[index].worker {
+        self.slots.resize_with(self.slots.len().max(self.wanted), WorkerSlot::default);
+        for index in 0..self.slots.len() {
+            if let Some(worker) = &mut self.slots[index].worker {
                 worker.set_wanted(index < self.wanted);
             } else if index < self.wanted
-                && self.respawn_states[index].is_open()
+                && self.slots[index].respawn.may_start(Instant::now())
                 && self.campaign_shm.has_runs_left()
             {
                 match self.spawn(index) {
-                    Ok(worker) => self.respawn_states[index].worker = Some(worker),
+                    Ok(worker) => {
+                        log::debug!("worker {index} has started, with supervisor {}", worker.pid());
+                        self.slots[index].worker = Some(worker);
+                    }
                     Err(error) => {
                         let text = format!("cannot start a worker: {}", reason_of(&error));
                         let progress = self.progress();
-                        let report = self.respawn_states[index].on_failed_start(text, progress);
+                        let report =
+                            self.slots[index].respawn.on_failed_start(text, progress, Instant::now());
                         self.broker.handler().reports.extend(report);
                         break;
                     }
@@ -392,7 +403,7 @@ impl<I: Input + HasLen> Launcher<I> {
 
     /// Reads all that `client` has sent, and then forgets it.
     fn disconnect(&mut self, client: ClientId) -> Result<(), Error> {
-        self.broker.remove_client(client, |client| kill_client(&mut self.respawn_states, client))?;
+        self.broker.remove_client(client, |client| kill_client(&mut self.slots, client))?;
         self.broker.handler().clients.remove(&client);
         Ok(())
     }
@@ -402,25 +413,30 @@ impl<I: Input + HasLen> Launcher<I> {
     fn reap(&mut self, passed: Duration) -> Result<(), Error> {
         let overdue = self.stopping.is_some_and(|deadline| Instant::now() >= deadline);
         if overdue {
-            self.respawn_states.iter_mut().flat_map(|state| &mut state.worker).for_each(WorkerProcess::abort);
+            self.slots.iter_mut().flat_map(|slot| &mut slot.worker).for_each(WorkerProcess::abort);
         }
-        for index in 0..self.respawn_states.len() {
+        for index in 0..self.slots.len() {
             let Some(mut worker) =
-                self.respawn_states[index].worker.take_if(|worker| overdue || worker.has_ended(passed))
+                self.slots[index].worker.take_if(|worker| overdue || worker.has_ended(passed))
             else {
                 continue;
             };
             let status = worker.end()?;
+            log::debug!("worker {index} has ended ({status}) after {} executions", worker.shm.executions());
             self.disconnect(worker.client)?;
             self.window = None;
             let allowed = worker.shm.header().batch_end.load(Relaxed);
             self.campaign_shm.return_runs(allowed.saturating_sub(worker.shm.executions()));
             self.broker.handler().totals.count_in(&worker.shm);
-            self.orphan_reaper.sweep(self.workers().map(WorkerProcess::pid));
+            self.orphan_reaper.kill_orphans(self.workers().map(WorkerProcess::pid));
             let progress = self.progress();
             let mut global = self.broker.handler();
-            global.reports.extend(self.respawn_states[index].on_exit(&worker, status, progress));
-            if worker.is_expelled {
+            global.reports.extend(self.slots[index].respawn.on_exit(
+                worker.exited(status),
+                progress,
+                Instant::now(),
+            ));
+            if worker.has_damaged_channel {
                 global.reports.push(LauncherEvent::Warning(format!(
                     "worker {index} wrote over its channel, and is replaced"
                 )));

@@ -1,23 +1,23 @@
-//! One worker's processes, its *crew*, as the manager sees them.
+//! Starts, commands and ends the processes of one worker, from the manager's side.
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use kraken_os::process::CapturedOutput;
-use kraken_os::process::tree::{State, bind_to, state_of};
+use kraken_os::process::command::{inherit_descriptors, prepare_tree_root};
+use kraken_os::process::tree::{ChildState, state_of};
 use libafl_bolts::ClientId;
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sys::prctl::set_child_subreaper;
 use nix::sys::signal::{Signal, killpg};
 use nix::time::ClockId;
-use nix::unistd::{Pid, getpid};
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
+use super::respawn::ExitedWorker;
 use super::slow_inputs::SlowInputDetector;
 use crate::launcher::shm::worker::{WorkerCommand, WorkerShm};
 use crate::launcher::worker::connection::VARIABLE;
@@ -32,9 +32,9 @@ const STOPPED_TIME: Duration = Duration::from_secs(1);
 /// How one worker is doing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct WorkerStatus {
-    /// The process that is fuzzing, or 0 between two lives.
+    /// The process that is fuzzing, or 0 during a restart.
     pub pid: u32,
-    /// Its executions, over all its lives.
+    /// Its executions, over all its restarts.
     pub executions: u64,
     /// The inputs that it has picked.
     pub rounds: u64,
@@ -55,9 +55,9 @@ pub(super) struct WorkerProcess {
     pub client: ClientId,
     pub slow_inputs: SlowInputDetector,
     /// Whether it was ended for damaging its channel.
-    pub is_expelled: bool,
-    order: WorkerCommand,
-    ordered: Instant,
+    pub has_damaged_channel: bool,
+    command: WorkerCommand,
+    commanded_at: Instant,
     stopped_for: Duration,
     status: Option<ExitStatus>,
 }
@@ -71,13 +71,13 @@ impl WorkerProcess {
         shm: WorkerShm,
         client: ClientId,
     ) -> io::Result<Self> {
-        let (output, descriptors, manager) =
-            (CapturedOutput::create()?, files.map(File::as_raw_fd), getpid());
+        let output = CapturedOutput::create()?;
+        let descriptors = files.map(File::as_raw_fd);
         let numbers = descriptors.map(|descriptor| descriptor.to_string()).join(",");
         command.env(VARIABLE, format!("{index},{numbers}")).process_group(0);
         command.stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
-        // SAFETY: the closure makes only system calls, which is allowed between fork and exec.
-        unsafe { command.pre_exec(move || prepare_child(descriptors, manager)) };
+        inherit_descriptors(&mut command, descriptors);
+        prepare_tree_root(&mut command);
         let supervisor = command.spawn()?;
         Ok(Self {
             supervisor,
@@ -85,25 +85,25 @@ impl WorkerProcess {
             output,
             client,
             slow_inputs: SlowInputDetector::default(),
-            is_expelled: false,
-            order: WorkerCommand::Run,
-            ordered: Instant::now(),
+            has_damaged_channel: false,
+            command: WorkerCommand::Run,
+            commanded_at: Instant::now(),
             stopped_for: Duration::ZERO,
             status: None,
         })
     }
 
-    pub(super) fn order(&self) -> WorkerCommand {
-        self.order
+    pub(super) fn command(&self) -> WorkerCommand {
+        self.command
     }
 
     /// Lets the worker run or parks it, and stops one that has long been parked.
     pub(super) fn set_wanted(&mut self, wanted: bool) {
-        match (self.order, wanted) {
-            (WorkerCommand::Run, false) => self.give(WorkerCommand::Park),
-            (WorkerCommand::Park, true) => self.give(WorkerCommand::Run),
-            (WorkerCommand::Park, false) if self.ordered.elapsed() >= PARKING_TIME => {
-                self.give(WorkerCommand::Stop)
+        match (self.command, wanted) {
+            (WorkerCommand::Run, false) => self.set_command(WorkerCommand::Park),
+            (WorkerCommand::Park, true) => self.set_command(WorkerCommand::Run),
+            (WorkerCommand::Park, false) if self.commanded_at.elapsed() >= PARKING_TIME => {
+                self.set_command(WorkerCommand::Stop)
             }
             _ => {}
         }
@@ -111,26 +111,27 @@ impl WorkerProcess {
 
     /// Tells it to end after its current execution.
     pub(super) fn stop(&mut self) {
-        if self.order != WorkerCommand::Abort {
-            self.give(WorkerCommand::Stop);
+        if self.command != WorkerCommand::Abort {
+            self.set_command(WorkerCommand::Stop);
         }
     }
 
     /// Tells it to end at once, unless it has.
     pub(super) fn abort(&mut self) {
-        if self.order != WorkerCommand::Abort && self.state() != State::Ended {
-            self.give(WorkerCommand::Abort);
+        if self.command != WorkerCommand::Abort && self.state() != ChildState::Ended {
+            self.set_command(WorkerCommand::Abort);
             self.signal(Signal::SIGCONT);
         }
     }
 
-    fn give(&mut self, order: WorkerCommand) {
-        (self.order, self.ordered) = (order, Instant::now());
-        self.shm.set_command(order);
+    fn set_command(&mut self, command: WorkerCommand) {
+        self.command = command;
+        self.commanded_at = Instant::now();
+        self.shm.set_command(command);
     }
 
     pub(super) fn is_fuzzing(&self) -> bool {
-        self.order == WorkerCommand::Run && self.shm.header().ready.load(Acquire) != 0
+        self.command == WorkerCommand::Run && self.shm.header().ready.load(Acquire) != 0
     }
 
     pub(super) fn status(&self) -> WorkerStatus {
@@ -153,18 +154,20 @@ impl WorkerProcess {
         Duration::from_nanos(header.past_cpu.load(Relaxed)) + current.map_or(Duration::ZERO, Duration::from)
     }
 
-    fn state(&self) -> State {
-        if self.status.is_some() { State::Ended } else { state_of(self.pid()) }
+    fn state(&self) -> ChildState {
+        if self.status.is_some() { ChildState::Ended } else { state_of(self.pid()) }
     }
 
-    /// It also continues a worker that has been stopped for long, given the time `passed` since the last call.
+    /// Returns whether the supervisor has ended. It also continues one that has been stopped for long, given the
+    /// time `passed` since the last call.
     pub(super) fn has_ended(&mut self, passed: Duration) -> bool {
         let state = self.state();
-        self.stopped_for = if state == State::Stopped { self.stopped_for + passed } else { Duration::ZERO };
+        self.stopped_for =
+            if state == ChildState::Stopped { self.stopped_for + passed } else { Duration::ZERO };
         if self.stopped_for >= STOPPED_TIME {
             self.signal(Signal::SIGCONT);
         }
-        state == State::Ended
+        state == ChildState::Ended
     }
 
     /// Kills whatever is left of the group. Its number is still ours, as the leader is not yet reaped.
@@ -173,11 +176,24 @@ impl WorkerProcess {
             return Ok(status);
         }
         self.abort();
-        while self.state() != State::Ended && self.ordered.elapsed() < ABORT_TIME {
+        while self.state() != ChildState::Ended && self.commanded_at.elapsed() < ABORT_TIME {
             std::thread::sleep(Duration::from_millis(1));
         }
         self.signal(Signal::SIGKILL);
         Ok(*self.status.insert(self.supervisor.wait()?))
+    }
+
+    /// Describes the worker after its supervisor has ended with `status`.
+    pub(super) fn exited(&self, status: ExitStatus) -> ExitedWorker {
+        let mut failure = self.shm.failure(status.into());
+        failure.output = self.output.tail();
+        ExitedWorker {
+            failure,
+            phase: self.shm.phase(),
+            command: self.command,
+            executions: self.shm.executions(),
+            was_fuzzing: self.is_fuzzing(),
+        }
     }
 
     pub(super) fn signal(&self, signal: Signal) {
@@ -195,14 +211,4 @@ impl Drop for WorkerProcess {
     fn drop(&mut self) {
         _ = self.end();
     }
-}
-
-fn prepare_child(descriptors: [RawFd; 4], manager: Pid) -> io::Result<()> {
-    for descriptor in descriptors {
-        // SAFETY: the manager holds these files open until the spawn has returned.
-        fcntl(unsafe { BorrowedFd::borrow_raw(descriptor) }, FcntlArg::F_SETFD(FdFlag::empty()))?;
-    }
-    // From now on, since a target may start daemons before its supervisor is set up.
-    set_child_subreaper(true)?;
-    bind_to(manager)
 }

@@ -1,18 +1,20 @@
 //! Records a worker's failures from outside its process, and restarts it.
 //!
-//! The supervisor holds a whole fuzzer that never runs the target. It keeps that up to date from the
-//! broadcast and forks it for each life of the worker, so a restart serialises nothing and costs little
-//! more than the fork.
+//! The supervisor holds a whole fuzzer that never runs the target. It keeps that fuzzer up to date from the
+//! broadcast, and forks it to make each *fuzz process*. So a restart serialises nothing, and costs little more
+//! than the fork.
 
-mod stall;
-pub mod watchdog;
+pub(crate) mod decisions;
+mod settings;
+mod watchdog;
 
 use std::io::{self, Write};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use kraken_os::process::tree::{ProcessTree, State, state_of};
+use decisions::{EndedProcess, FATAL, NextStep, REPLACE_ME, is_always_failing, next_step};
+use kraken_os::process::tree::{ChildState, ProcessTree, state_of};
 use kraken_os::process::{CapturedOutput, OomKills, exit};
 use libafl::Error;
 use libafl::inputs::Input;
@@ -21,23 +23,15 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
-use watchdog::{Ending, Supervision, Watchdog};
+pub use settings::Supervision;
+use watchdog::{Ending, Watchdog};
 
-use super::WorkerEvents;
 use super::failure::{Cause, Failure};
 use super::llmp::client::EventState;
 use super::shm::worker::{Phase, WorkerCommand, bump};
 use super::worker::connection::ManagerConnection;
+use super::worker::events::WorkerEvents;
 
-/// The supervisor's exit status when its output says why the campaign cannot go on.
-pub(crate) const FATAL: i32 = 3;
-/// Its exit status when it wants replacing, mostly since the worker's shared memory cannot be used any more.
-pub(crate) const REPLACE_ME: i32 = 4;
-/// Its exit status when its output says why this worker could not go on, though another might.
-pub(crate) const FAILED_START: i32 = 5;
-/// A worker gives up if all its executions fail: this many after the seeds, or that many that took that long.
-const HOPELESS: u64 = 200;
-const HOPELESS_IF_SLOW: (u64, Duration) = (10, Duration::from_secs(5));
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// Runs `fuzz` in a child process, and again after each failure, until the manager stops the worker.
@@ -53,17 +47,17 @@ pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
 ) -> ! {
     let connection = events.connection.clone();
     let mut supervisor =
-        Supervisor::new(&connection, supervision).unwrap_or_else(|error| exit(complain(&error.into())));
-    let mut lives = || {
+        Supervisor::new(&connection, supervision).unwrap_or_else(|error| exit(print_fatal(&error.into())));
+    let mut fork_until_stopped = || {
         while matches!(connection.shm.command(), WorkerCommand::Run | WorkerCommand::Park)
             && !supervisor.watchdog.is_abandoned()
         {
             catch_up(&mut fuzzer, &mut events)?;
             events.post_corpus_bytes();
-            let Some(life) = supervisor.start_life()? else {
-                end_life(&connection, fuzz(&mut fuzzer, &mut events))
+            let Some(fuzz_process) = supervisor.fork()? else {
+                end_fuzz_process(&connection, fuzz(&mut fuzzer, &mut events))
             };
-            if let Break(status) = supervisor.wait_and_report(life, &mut events)? {
+            if let Break(status) = supervisor.wait_and_report(fuzz_process, &mut events)? {
                 return Ok(status);
             }
             supervisor.watchdog.output.clear()?;
@@ -71,8 +65,8 @@ pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
         }
         Ok(0)
     };
-    let status = lives().unwrap_or_else(|error: Error| complain(&error));
-    supervisor.watchdog.tree.dissolve();
+    let status = fork_until_stopped().unwrap_or_else(|error: Error| print_fatal(&error));
+    supervisor.watchdog.tree.kill_all_descendants();
     if let Some(scratch) = &supervision.scratch {
         _ = std::fs::remove_dir_all(scratch);
     }
@@ -89,16 +83,22 @@ struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     fn new(connection: &'a ManagerConnection, supervision: &'a Supervision) -> io::Result<Self> {
-        let (tree, output, oom_kills) =
-            (ProcessTree::found()?, CapturedOutput::of_this_process()?, OomKills::from_now());
-        let watchdog = Watchdog { supervision, shm: &connection.shm, tree, output, oom_kills };
+        let watchdog = Watchdog {
+            supervision,
+            shm: &connection.shm,
+            tree: ProcessTree::become_root()?,
+            output: CapturedOutput::of_this_process()?,
+            oom_kills: OomKills::from_now(),
+        };
         Ok(Self { connection, watchdog, failures: None })
     }
 
-    /// Forks. Returns the life in the supervisor, and `None` in the life.
-    fn start_life(&self) -> io::Result<Option<Pid>> {
+    /// Forks the fuzz process. Returns its id in the supervisor, and `None` in the fuzz process.
+    #[allow(unsafe_code)]
+    fn fork(&self) -> io::Result<Option<Pid>> {
         const TRIES: usize = 100;
-        let (shm, header) = (&self.connection.shm, self.connection.shm.header());
+        let shm = &self.connection.shm;
+        let header = shm.header();
         shm.enter(Phase::Starting);
         header.executions_at_fork.store(shm.executions(), Relaxed);
         header.process_number.store(self.connection.campaign_shm.next_process_number(), Relaxed);
@@ -114,40 +114,47 @@ impl<'a> Supervisor<'a> {
                 fork()
             }
         };
-        let life = (0..TRIES).fold(fork(), |forked, _| forked.or_else(retry))?;
-        match life {
-            Some(life) => header.pid.store(life.as_raw() as u32, Relaxed),
+        let fuzz_process = (0..TRIES).fold(fork(), |forked, _| forked.or_else(retry))?;
+        match fuzz_process {
+            Some(fuzz_process) => header.pid.store(fuzz_process.as_raw() as u32, Relaxed),
             None => self.connection.guard(),
         }
-        Ok(life)
+        Ok(fuzz_process)
     }
 
-    /// Waits for the end of `life`, and reports its failure. Breaks with an exit status if no other is to follow.
+    /// Waits for the end of `fuzz_process`, and reports its failure. Breaks with an exit status if no other is to follow.
     fn wait_and_report<I: Input + HasLen, S: EventState<I>>(
         &mut self,
-        life: Pid,
+        fuzz_process: Pid,
         events: &mut WorkerEvents<I, S>,
     ) -> Result<ControlFlow<i32>, Error> {
-        let (ending, shm) = (self.watchdog.watch(life), &self.connection.shm);
-        self.kill_and_reap(life)?;
+        let shm = &self.connection.shm;
+        let ending = self.watchdog.watch(fuzz_process);
+        self.kill_and_reap(fuzz_process)?;
+        let (cause, forced) = match ending {
+            Ending::Abandoned => return Ok(Break(0)),
+            Ending::Own(cause) => (cause, None),
+            Ending::Forced(failure) => (failure.cause, Some(failure)),
+        };
         let is_overwritten = !shm.is_intact() || shm.phase() == Phase::Overwritten;
-        let failure = match (ending, shm.phase()) {
-            (Ending::Abandoned, _) => return Ok(Break(0)),
-            (_, Phase::FatalError) => return Ok(Break(FATAL)),
-            (_, Phase::GaveUp) => return Ok(Break(FAILED_START)),
-            (Ending::Own(Cause::Exit(0)), Phase::Sending) => return Ok(Break(REPLACE_ME)),
-            (_, Phase::Sending) => return Ok(Break(self.leave_failure_to_manager())),
-            (Ending::Own(cause) | Ending::Forced(Failure { cause, .. }), Phase::Starting) => {
-                complain(&Error::runtime(format!("the target ended in LLVMFuzzerInitialize ({cause})")));
-                return Ok(Break(if cause.may_be_external() { REPLACE_ME } else { FAILED_START }));
+        let needs_restart = shm.header().needs_restart.load(Relaxed) != 0;
+        let ended = EndedProcess {
+            cause,
+            was_killed: forced.is_some(),
+            phase: shm.phase(),
+            is_overwritten,
+            needs_restart,
+        };
+        let failure = match next_step(ended) {
+            NextStep::Exit(status) => return Ok(Break(status)),
+            NextStep::ExitAfterFailedStart(status) => {
+                print_fatal(&Error::runtime(format!("the target ended in LLVMFuzzerInitialize ({cause})")));
+                return Ok(Break(status));
             }
-            _ if is_overwritten => shm.failure(Cause::WildWrite),
-            (Ending::Own(_), Phase::Finished) if shm.header().needs_restart.load(Relaxed) == 0 => {
-                return Ok(Break(0));
-            }
-            (Ending::Own(_), Phase::Finished) => return events.take_over().map(Continue),
-            (Ending::Own(cause), _) => shm.failure(cause),
-            (Ending::Forced(failure), _) => failure,
+            NextStep::LeaveFailureToManager => return Ok(Break(self.leave_failure_to_manager())),
+            NextStep::Restart => return events.take_over().map(Continue),
+            NextStep::ReportWildWrite => shm.failure(Cause::WildWrite),
+            NextStep::ReportFailure => forced.unwrap_or_else(|| shm.failure(cause)),
         };
         let failure = Failure { output: self.watchdog.output.tail(), ..failure };
         if is_overwritten {
@@ -168,21 +175,22 @@ impl<'a> Supervisor<'a> {
         Ok(if is_overwritten { Break(REPLACE_ME) } else { Continue(()) })
     }
 
-    /// Has the manager take the input from the journal, and returns the exit status for that.
+    /// Has the manager take the input from the recent inputs, and returns the exit status for that.
     fn leave_failure_to_manager(&self) -> i32 {
         self.connection.shm.enter(Phase::Executing);
         REPLACE_ME
     }
 
-    /// Ends `life` if need be, and all that it has started.
-    fn kill_and_reap(&self, life: Pid) -> io::Result<()> {
-        // Without the kernel's list of children, the sweep would miss it.
-        if state_of(life) != State::Ended {
-            _ = kill(life, Signal::SIGKILL);
-            while self.watchdog.tree.await_exit(life, PAUSE).is_none() {}
+    /// Ends `fuzz_process` if need be, and all that it has started.
+    fn kill_and_reap(&self, fuzz_process: Pid) -> io::Result<()> {
+        // Without the kernel's list of children, the search for descendants would miss it.
+        if state_of(fuzz_process) != ChildState::Ended {
+            _ = kill(fuzz_process, Signal::SIGKILL);
+            while self.watchdog.tree.await_exit(fuzz_process, PAUSE).is_none() {}
         }
-        self.watchdog.tree.sweep();
-        let (usage, header) = (getrusage(UsageWho::RUSAGE_CHILDREN)?, self.connection.shm.header());
+        self.watchdog.tree.kill_new_descendants();
+        let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+        let header = self.connection.shm.header();
         header.pid.store(0, Relaxed);
         header.past_cpu.store((usage.user_time() + usage.system_time()).num_nanoseconds() as u64, Relaxed);
         Ok(())
@@ -196,7 +204,7 @@ impl<'a> Supervisor<'a> {
         }
         let (count, since) = self.failures.get_or_insert((0, Instant::now()));
         *count += 1;
-        if *count < HOPELESS && (*count < HOPELESS_IF_SLOW.0 || since.elapsed() < HOPELESS_IF_SLOW.1) {
+        if !is_always_failing(*count, since.elapsed()) {
             return Ok(());
         }
         let hint = match cause {
@@ -207,12 +215,12 @@ impl<'a> Supervisor<'a> {
     }
 }
 
-fn end_life(connection: &ManagerConnection, result: Result<(), Error>) -> ! {
+fn end_fuzz_process(connection: &ManagerConnection, result: Result<(), Error>) -> ! {
     match result {
         Ok(()) | Err(Error::ShuttingDown) => connection.shm.enter(Phase::Finished),
         Err(_) if connection.shm.phase() == Phase::Sending => {}
         Err(error) => {
-            complain(&error);
+            print_fatal(&error);
             connection.shm.enter(Phase::FatalError);
         }
     }
@@ -221,7 +229,7 @@ fn end_life(connection: &ManagerConnection, result: Result<(), Error>) -> ! {
 
 /// Ends a worker for a `reason` that is not the target's fault. The campaign ends if others do no better.
 pub fn give_up(connection: &ManagerConnection, reason: &str) -> ! {
-    complain(&Error::runtime(reason));
+    print_fatal(&Error::runtime(reason));
     connection.shm.enter(Phase::GaveUp);
     exit(0)
 }
@@ -232,7 +240,7 @@ pub(crate) fn reason_of(error: &Error) -> String {
 }
 
 /// Prints `error` where the manager will find it, and returns the exit status that tells it so.
-fn complain(error: &Error) -> i32 {
+fn print_fatal(error: &Error) -> i32 {
     _ = writeln!(io::stderr(), "\n{}", reason_of(error));
     FATAL
 }

@@ -1,114 +1,40 @@
-//! Watches one life of a worker for hangs, and for what it uses up.
+//! Watches a fuzz process for hangs, and for the memory, processes and descriptors that it uses up.
 
-use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use kraken_os::process::tree::ProcessTree;
 use kraken_os::process::{CapturedOutput, OomKills, procfs, sample_stacks};
+use kraken_os::watch::{Exceeded, Limits, Watched, Watcher};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid};
-use serde::{Deserialize, Serialize};
 
-use super::stall::Stall;
+use super::decisions::time_limit;
+use super::settings::Supervision;
 use crate::launcher::failure::{Cause, Failure};
 use crate::launcher::shm::worker::{Phase, WorkerCommand, WorkerShm, bump};
 
-/// The longest time between two looks at a worker.
-const MAX_INTERVAL: Duration = Duration::from_millis(100);
-
-/// The time that a target gets to initialise itself.
-const START_TIMEOUT: Duration = Duration::from_secs(300);
-/// The time for a check after an execution, beside running the input once more.
-const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
-/// The least time for what comes between two executions. It can hang on a lock or a heap that the target left.
-const BETWEEN_TIMEOUT: Duration = Duration::from_secs(1);
-/// A life is renewed when the target has left this many processes running or unreaped.
+/// The longest time for which the stack of a hanging process is sampled.
+const MAX_SAMPLING_TIME: Duration = Duration::from_millis(100);
+/// The longest time that a process gets to print its stack after SIGABRT.
+const MAX_TRACE_TIME: Duration = Duration::from_millis(200);
+/// The longest time between two checks of whether a signalled process has ended.
+const MAX_POLL: Duration = Duration::from_millis(25);
+/// The fuzz process is restarted when the target has left this many processes running or unreaped.
 const MAX_CHILDREN: usize = 256;
 
-/// What one execution may use.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Limits {
-    /// Time, not counting any spent waiting for a CPU or suspended.
-    pub timeout: Duration,
-    /// Resident memory that is the process's own, in bytes.
-    pub memory: Option<u64>,
-}
-
-impl Limits {
-    /// Limits with the memory in MiB, where 0 means any amount.
-    pub fn new(timeout: Duration, memory_mb: u64) -> Self {
-        Self { timeout, memory: (memory_mb > 0).then(|| memory_mb.saturating_mul(1 << 20)) }
-    }
-
-    /// Whether the process numbered `process` uses more memory than it may.
-    pub fn memory_exceeded_by(&self, process: u32) -> bool {
-        self.memory_exceeded_beyond(0, Pid::from_raw(process as i32))
-    }
-
-    fn memory_exceeded_beyond(&self, excused: u64, process: Pid) -> bool {
-        self.memory.is_some_and(|limit| procfs::private_memory(process).saturating_sub(excused) > limit)
-    }
-
-    fn time_for(&self, phase: Phase) -> Duration {
-        match phase {
-            Phase::Starting => START_TIMEOUT,
-            Phase::Executing => self.timeout,
-            Phase::Checking => 2 * self.timeout + CHECK_TIMEOUT,
-            _ => self.timeout.max(BETWEEN_TIMEOUT),
-        }
-    }
-}
-
-/// How a supervisor treats its worker.
-pub struct Supervision {
-    /// What one execution may use.
-    pub limits: Limits,
-    /// Whether the worker goes on after a failure.
-    pub restarts: bool,
-    /// If set, a worker past a limit gets [`Self::OUT_OF_TIME`] or [`Self::OUT_OF_MEMORY`] instead of SIGABRT,
-    /// and this long to report and exit. Its exit status is then the failure's cause.
-    pub last_words: Option<Duration>,
-    /// The process that runs the inputs, if that is not the worker itself.
-    pub runner: Box<dyn Fn() -> Option<u32>>,
-    /// A folder to remove when the worker ends, even if the manager has been killed.
-    pub scratch: Option<PathBuf>,
-}
-
-impl Supervision {
-    /// See [`Self::last_words`].
-    pub const OUT_OF_TIME: Signal = Signal::SIGXCPU;
-    /// See [`Self::last_words`].
-    pub const OUT_OF_MEMORY: Signal = Signal::SIGSTKFLT;
-
-    /// The number may come from memory that the target can write, so only a grandchild of `life` counts.
-    fn runner(&self, life: Pid) -> Option<Pid> {
-        let runner = Pid::from_raw((self.runner)()?.try_into().ok()?);
-        (procfs::parent_of(procfs::parent_of(runner)?)? == life).then_some(runner)
-    }
-
-    /// The parent of the runners, or else `life`. It may have been stopped by a runner that it has already reaped.
-    fn server(&self, life: Pid) -> Pid {
-        (self.runner)().and_then(|_| procfs::children(life).first().copied()).unwrap_or(life)
-    }
-
-    fn interval(&self) -> Duration {
-        (self.limits.timeout / 8).clamp(Duration::from_millis(1), MAX_INTERVAL)
-    }
-}
-
-/// How a life ended.
+/// How a fuzz process ended.
 pub(super) enum Ending {
-    /// By itself, or by another's signal.
+    /// It ended by itself, or by another process's signal.
     Own(Cause),
-    /// It passed a limit while this failure's input was running, and is to be killed if it is still there.
+    /// It passed a limit while this failure's input was running, and must be killed if it is still there.
     Forced(Failure),
-    /// It has not, but the campaign is over.
+    /// It is still running, but the manager has stopped.
     Abandoned,
 }
 
-/// What a supervisor watches with.
+/// The part of a supervisor that watches the fuzz process.
 pub(super) struct Watchdog<'a> {
     pub supervision: &'a Supervision,
     pub shm: &'a WorkerShm,
@@ -117,93 +43,110 @@ pub(super) struct Watchdog<'a> {
     pub oom_kills: OomKills,
 }
 
+/// How far a fuzz process has got. Its time limit starts again whenever this changes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Progress {
+    phase: Phase,
+    executions: u64,
+    imports: u64,
+}
+
 impl Watchdog<'_> {
     /// Whether the manager has gone, or will wait no longer.
     pub(super) fn is_abandoned(&self) -> bool {
         self.shm.command() == WorkerCommand::Abort || self.tree.is_orphaned()
     }
 
-    /// Waits for `life` to end, and ends it at a limit.
-    pub(super) fn watch(&mut self, life: Pid) -> Ending {
-        let (limits, interval, shm) = (self.supervision.limits, self.supervision.interval(), self.shm);
-        let (mut stall, mut looked) = (Stall::default(), Instant::now());
+    /// Waits for `fuzz_process` to end, and ends it if it passes a limit.
+    pub(super) fn watch(&mut self, fuzz_process: Pid) -> Ending {
+        let limits = self.supervision.limits;
+        let shm = self.shm;
+        let mut watcher = Watcher::new(limits);
+        let mut last_progress = None;
         loop {
-            self.oom_kills.age();
-            if let Some(status) = self.tree.await_exit(life, interval.saturating_sub(looked.elapsed())) {
+            self.oom_kills.forget_old();
+            if let Some(status) = self.tree.await_exit(fuzz_process, watcher.time_to_next_sample()) {
                 return Ending::Own(Cause::of(status, &mut self.oom_kills));
             }
             if self.is_abandoned() {
                 return Ending::Abandoned;
             }
-            if looked.elapsed() < interval {
+            if !watcher.time_to_next_sample().is_zero() {
                 continue;
             }
-            // A long sleep means that the machine or the campaign was suspended.
-            let passed = std::mem::replace(&mut looked, Instant::now()).elapsed().min(2 * interval);
-            let (phase, runner) = (shm.phase(), self.supervision.runner(life).unwrap_or(life));
-            if shm.command() == WorkerCommand::Run && phase != Phase::Starting {
-                bump(&shm.header().looks, 1);
-                bump(&shm.header().looks_outside, u64::from(phase != Phase::Executing));
-            }
-            self.output.shed();
-            // A target may be worn from its start, and must still get somewhere.
+            let phase = shm.phase();
+            let runner = self.supervision.runner(fuzz_process);
+            self.count_sample(phase);
+            self.output.free_all_but_tail();
+            // Restart for leaked descriptors only after one execution, or we would loop.
             if shm.executions() > shm.header().executions_at_fork.load(Relaxed) && is_running_out(runner) {
                 shm.header().needs_restart.store(1, Relaxed);
             }
-            let corpus = if runner == life { shm.read(|counters| &counters.corpus_bytes) } else { 0 };
-            if limits.memory_exceeded_beyond(corpus, runner) {
-                let failure = shm.failure(Cause::OutOfMemory);
-                self.sample(runner);
-                return self.end(life, runner, failure);
+            let progress = Progress {
+                phase,
+                executions: shm.executions(),
+                imports: shm.read(|counters| &counters.imports),
+            };
+            if last_progress.replace(progress) != Some(progress) || phase == Phase::Waiting {
+                watcher.restart(Limits { timeout: time_limit(phase, limits.timeout), ..limits });
             }
-            if phase != Phase::Waiting
-                && stall.exceeds(
-                    limits.time_for(phase),
-                    [life, self.supervision.server(life), runner],
-                    shm,
-                    phase,
-                    passed,
-                )
-            {
-                let is_doubtful = !matches!(phase, Phase::Executing | Phase::Checking);
-                let (failure, made) =
-                    (Failure { is_doubtful, ..shm.failure(Cause::Timeout) }, shm.executions());
-                self.sample(runner);
-                if shm.executions() == made {
-                    return self.end(life, runner, failure);
+            let others = &[fuzz_process, self.supervision.fork_server(fuzz_process)];
+            let fuzzer_memory =
+                if runner == fuzz_process { shm.read(|counters| &counters.corpus_bytes) } else { 0 };
+            match watcher.check(Watched { runner, others, fuzzer_memory }) {
+                None => {}
+                Some(Exceeded::Memory) => {
+                    let failure = shm.failure(Cause::OutOfMemory);
+                    self.sample_stacks(runner);
+                    return self.end(fuzz_process, runner, failure);
                 }
-                // It has ended just after the limit, and its samples would be taken for another input's.
-                _ = self.output.clear();
+                Some(Exceeded::Time) => {
+                    let is_doubtful = !matches!(phase, Phase::Executing | Phase::Checking);
+                    let failure = Failure { is_doubtful, ..shm.failure(Cause::Timeout) };
+                    self.sample_stacks(runner);
+                    if shm.executions() == progress.executions {
+                        return self.end(fuzz_process, runner, failure);
+                    }
+                    // The input has ended just after the limit, and its samples would be taken for another's.
+                    _ = self.output.clear();
+                }
             }
         }
     }
 
-    fn sample(&self, runner: Pid) {
-        if self.supervision.last_words.is_none() {
-            let time = (self.supervision.limits.timeout / 4).min(MAX_INTERVAL);
-            sample_stacks(runner.as_raw() as u32, &self.output, time);
+    /// Counts whether the target was running, from which the manager estimates the fuzzer's overhead.
+    fn count_sample(&self, phase: Phase) {
+        if self.shm.command() == WorkerCommand::Run && phase != Phase::Starting {
+            bump(&self.shm.header().looks, 1);
+            bump(&self.shm.header().looks_outside, u64::from(phase != Phase::Executing));
         }
     }
 
-    /// Asks `runner` for a report, and waits a while for that.
-    fn end(&self, life: Pid, runner: Pid, mut failure: Failure) -> Ending {
-        let Supervision { limits, last_words, .. } = self.supervision;
-        let (signal, patience) = match (*last_words, failure.cause) {
-            // The runtime answers SIGABRT with a stack trace, unless the target is in its way.
-            (None, _) => (Signal::SIGABRT, (limits.timeout / 2).min(2 * MAX_INTERVAL)),
-            (Some(patience), Cause::Timeout) => (Supervision::OUT_OF_TIME, patience),
-            (Some(patience), _) => (Supervision::OUT_OF_MEMORY, patience),
-        };
-        if runner != life {
-            _ = kill(life, Signal::SIGSTOP);
+    fn sample_stacks(&self, runner: Pid) {
+        if self.supervision.report_time.is_none() {
+            sample_stacks(runner, &self.output, (self.supervision.limits.timeout / 4).min(MAX_SAMPLING_TIME));
         }
-        // A runner may have ended by itself meanwhile.
+    }
+
+    /// Signals `runner` to print a report and end, and waits a while for that.
+    fn end(&self, fuzz_process: Pid, runner: Pid, mut failure: Failure) -> Ending {
+        let Supervision { limits, report_time, .. } = self.supervision;
+        let (signal, time) = match (*report_time, failure.cause) {
+            // The runtime answers SIGABRT with a stack trace, unless the target blocks or handles that signal.
+            (None, _) => (Signal::SIGABRT, (limits.timeout / 2).min(MAX_TRACE_TIME)),
+            (Some(time), Cause::Timeout) => (Supervision::OUT_OF_TIME, time),
+            (Some(time), _) => (Supervision::OUT_OF_MEMORY, time),
+        };
+        if runner != fuzz_process {
+            _ = kill(fuzz_process, Signal::SIGSTOP);
+        }
+        // The runner may have ended by itself meanwhile.
         _ = kill(runner, signal);
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + time;
         while Instant::now() < deadline && kill(runner, None).is_ok() && !self.is_abandoned() {
-            if let Some(status) = self.tree.await_exit(life, patience.min(MAX_INTERVAL) / 4) {
+            if let Some(status) = self.tree.await_exit(fuzz_process, (time / 4).min(MAX_POLL)) {
                 failure.cause =
-                    status.code().filter(|_| last_words.is_some()).map_or(failure.cause, Cause::Exit);
+                    status.code().filter(|_| report_time.is_some()).map_or(failure.cause, Cause::Exit);
                 break;
             }
         }

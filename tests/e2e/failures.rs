@@ -39,7 +39,7 @@ fn survive(fault: char, kind: &str, flags: &str, options: &str) -> String {
 }
 
 #[test]
-fn an_abort_keeps_its_last_words_as_text() {
+fn an_abort_keeps_its_report_time_as_text() {
     assert_has(&survive('a', "sigabrt", "", ""), r"last words \u{1b}[2J");
 }
 

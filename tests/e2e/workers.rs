@@ -52,7 +52,7 @@ fn a_retired_worker_loses_nothing() {
 fn pheromones_and_counters_survive_crashes() {
     let sandbox = Sandbox::with("programs/wears_out.c", "");
     let campaign = sandbox.start("-j 1 --seed 1");
-    // One life has time for a few rounds, which would leave most pheromones at 1.
+    // One fuzz process has time for a few rounds, which would leave most pheromones at 1.
     wait_until("the pheromones have evaporated", || {
         sandbox.status()["worker_details"].items().iter().any(|worker| {
             let mean = &worker["mean_pheromone"];

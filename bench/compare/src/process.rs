@@ -110,10 +110,10 @@ impl Group {
         self.status
     }
 
-    /// Waits up to `patience` for the leader to end.
-    pub fn wait(&mut self, patience: Duration) -> Option<ExitStatus> {
+    /// Waits up to `timeout` for the leader to end.
+    pub fn wait(&mut self, timeout: Duration) -> Option<ExitStatus> {
         let start = Instant::now();
-        while self.status().is_none() && start.elapsed() < patience {
+        while self.status().is_none() && start.elapsed() < timeout {
             std::thread::sleep(POLL);
         }
         self.status

@@ -22,7 +22,9 @@ pub struct AtomicWriter {
 impl AtomicWriter {
     /// Writes `content` to `path`, in the place of any file there.
     pub fn write(&self, path: &Path, content: &[u8]) -> Result<()> {
-        let written = self.write_through_unnamed_file(path, content).or_else(|_| self.write_through_named_file(path, content));
+        let written = self
+            .write_through_unnamed_file(path, content)
+            .or_else(|_| self.write_through_named_file(path, content));
         written.with_context(|| format!("cannot write {}", path.display()))
     }
 
@@ -32,8 +34,9 @@ impl AtomicWriter {
             File::options().write(true).mode(self.mode).custom_flags(libc::O_TMPFILE).open(&self.folder)?;
         file.write_all(content)?;
         let descriptor_path = format!("/proc/self/fd/{}", file.as_raw_fd());
-        let link =
-            |name: &Path| Ok(linkat(AT_FDCWD, Path::new(&descriptor_path), AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?);
+        let link = |name: &Path| {
+            Ok(linkat(AT_FDCWD, Path::new(&descriptor_path), AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?)
+        };
         // Only a rename can replace a file.
         link(path).or_else(|_| Ok(tempfile::Builder::new().make_in(&self.folder, link)?.persist(path)?))
     }

@@ -148,7 +148,7 @@ impl<N: Copy + Ord> ReadPlanner<N> {
         let round = self.round;
         if let Some(peer) = self.peer(node) {
             peer.read_version = peer.listed_version;
-peer.read_round = round;
+            peer.read_round = round;
             peer.extend_to(batches);
         }
         for &batch @ (author, number) in recommended.iter().take(MAX_OWN_RECOMMENDATIONS) {
@@ -235,7 +235,8 @@ peer.read_round = round;
 
     /// Returns the batches that this node recommends in its heartbeat.
     pub fn recommendations(&self) -> Vec<Batch<N>> {
-        let fresh = self.own_recommendations.iter().filter(|own| self.round - own.round < RECOMMENDATION_ROUNDS);
+        let fresh =
+            self.own_recommendations.iter().filter(|own| self.round - own.round < RECOMMENDATION_ROUNDS);
         fresh.map(|own| own.batch).collect()
     }
 }
@@ -252,8 +253,8 @@ mod tests {
     #[test]
     fn a_round_is_bounded_however_much_there_is_and_all_is_read_once_in_the_end() {
         let mut planner = ReadPlanner::new(0);
-let rng = &mut StdRng::seed_from_u64(1);
-let mut read = Vec::new();
+        let rng = &mut StdRng::seed_from_u64(1);
+        let mut read = Vec::new();
         (0..=300).for_each(|node| planner.on_listed(node, 1));
         for _ in 0..30 {
             let heartbeats = planner.pick_heartbeats(rng);

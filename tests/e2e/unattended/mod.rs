@@ -54,12 +54,12 @@ fn always(form: Form, mischief: &str) -> Sandbox {
     sandbox
 }
 
-/// The folder of the only entry of `shelf`, and its `finding.json`.
+/// The folder of the only entry of `folder`, and its `finding.json`.
 #[track_caller]
-fn only(sandbox: &Sandbox, shelf: &str) -> (String, Json) {
-    let ids = sandbox.list(&format!("work/{shelf}"));
-    assert_eq!(ids.len(), 1, "{shelf}: {ids:?}\n{}", sandbox.read("work/log"));
-    let path = format!("work/{shelf}/{}", ids[0]);
+fn only(sandbox: &Sandbox, folder: &str) -> (String, Json) {
+    let ids = sandbox.list(&format!("work/{folder}"));
+    assert_eq!(ids.len(), 1, "{folder}: {ids:?}\n{}", sandbox.read("work/log"));
+    let path = format!("work/{folder}/{}", ids[0]);
     let details = Json::parse(sandbox.read(&format!("{path}/finding.json")));
     (path, details)
 }

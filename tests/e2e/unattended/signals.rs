@@ -151,10 +151,12 @@ fn a_thousand_workers_leave_the_manager_as_it_was() {
         wait_until("the workers have been replaced", || {
             // One that ends before it has run anything would count as a target that cannot start.
             let has_fuzzed = |supervisor: &u32| {
-                let status = |life| fs::read_to_string(format!("/proc/{life}/schedstat")).unwrap_or_default();
-                let turns =
-                    |life| status(life).split_whitespace().nth(2).and_then(|turns| turns.parse::<u32>().ok());
-                children(*supervisor).into_iter().any(|life| turns(life) > Some(8))
+                let status =
+                    |child| fs::read_to_string(format!("/proc/{child}/schedstat")).unwrap_or_default();
+                let turns = |child| {
+                    status(child).split_whitespace().nth(2).and_then(|turns| turns.parse::<u32>().ok())
+                };
+                children(*supervisor).into_iter().any(|child| turns(child) > Some(8))
             };
             for supervisor in children(manager).into_iter().filter(has_fuzzed) {
                 send(supervisor, Signal::SIGKILL);

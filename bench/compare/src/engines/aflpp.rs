@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{Campaign, Job, PATIENCE, TIMEOUT, expect_running, numbers_after};
+use super::{Campaign, Job, STOP_TIMEOUT, TIMEOUT, expect_running, numbers_after};
 use crate::library::Library;
 use crate::options::checkout;
 use crate::process::{Group, output_of};
@@ -161,7 +161,7 @@ impl Campaign for AflPlusPlus {
         self.instances.iter().for_each(|(group, _)| group.signal(libc::SIGINT));
         let mut total = 0;
         for (group, folder) in &mut self.instances {
-            group.wait(PATIENCE);
+            group.wait(STOP_TIMEOUT);
             let statistics = std::fs::read_to_string(folder.join("fuzzer_stats")).unwrap_or_default();
             total += executions(&statistics).ok_or_else(|| group.failure("it wrote no statistics"))?;
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Campaign, Job, PATIENCE, TIMEOUT, expect_running};
+use super::{Campaign, Job, STOP_TIMEOUT, TIMEOUT, expect_running};
 use crate::library::Library;
 use crate::process::{Group, output_of};
 use crate::toolchain::{Compiler, Toolchain};
@@ -66,7 +66,7 @@ impl Campaign for Kraken<'_> {
     }
 
     fn finish(&mut self) -> Result<u64> {
-        match self.group.wait(PATIENCE) {
+        match self.group.wait(STOP_TIMEOUT) {
             None => return Err(self.group.failure("it did not stop in time")),
             Some(status) if matches!(status.code(), Some(0 | FOUND_SOMETHING)) => {}
             Some(status) => return Err(self.group.failure(&format!("it failed ({status})"))),

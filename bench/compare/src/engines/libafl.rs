@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Campaign, Job, PATIENCE, TIMEOUT, expect_running, numbers_after};
+use super::{Campaign, Job, STOP_TIMEOUT, TIMEOUT, expect_running, numbers_after};
 use crate::library::Library;
 use crate::options::checkout;
 use crate::process::{Group, remove_segment};
@@ -55,7 +55,7 @@ impl LibAfl {
     /// The peer has nothing to save, and its processes do not all heed a gentler signal.
     fn kill(&mut self) {
         self.group.signal(libc::SIGKILL);
-        self.group.wait(PATIENCE);
+        self.group.wait(STOP_TIMEOUT);
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Campaign, Job, PATIENCE, TIMEOUT, numbers_after};
+use super::{Campaign, Job, STOP_TIMEOUT, TIMEOUT, numbers_after};
 use crate::library::Library;
 use crate::process::Group;
 use crate::toolchain::{Compiler, Toolchain};
@@ -65,7 +65,7 @@ impl Campaign for LibFuzzer<'_> {
         self.workers.iter().for_each(|worker| worker.signal(libc::SIGUSR1));
         let mut total = 0;
         for worker in &mut self.workers {
-            worker.wait(PATIENCE);
+            worker.wait(STOP_TIMEOUT);
             total += executions(&worker.log());
         }
         Ok(total)

@@ -20,7 +20,7 @@ use crate::toolchain::Toolchain;
 /// An input that runs for longer is a hang.
 const TIMEOUT: Duration = Duration::from_secs(1);
 /// How long an engine may take to stop once the trial's time is up. What it finds then does not count.
-const PATIENCE: Duration = Duration::from_secs(20);
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Engine {

@@ -120,7 +120,8 @@ impl Timer {
         }
         // A kernel that keeps no such statistics shows only zeros, which must not look like an endless wait.
         let has_statistics = threads.iter().any(|thread| !thread.cpu.is_zero());
-        sums.still_waiting = if is_any_waiting && has_statistics { sums.still_waiting + passed } else { Duration::ZERO };
+        sums.still_waiting =
+            if is_any_waiting && has_statistics { sums.still_waiting + passed } else { Duration::ZERO };
         sums.waited = sums.waited.min(sums.elapsed);
         sums.has_baseline = true;
         known.sort_unstable_by_key(|thread| thread.times.id);
@@ -154,7 +155,11 @@ mod tests {
 
     /// A sample that comes 100 ms after the previous one.
     fn sample(threads: impl IntoIterator<Item = ThreadTimes>) -> Sample {
-        Sample { passed: Duration::from_millis(100), is_stopped: false, threads: threads.into_iter().collect() }
+        Sample {
+            passed: Duration::from_millis(100),
+            is_stopped: false,
+            threads: threads.into_iter().collect(),
+        }
     }
 
     /// Gives the sample with each number, counted from 1.
@@ -189,7 +194,11 @@ mod tests {
                 |n| sample([if n <= 30 { runnable(1, 5, 0) } else { runnable(1, 5 + 100 * (n - 30), 3000) }]),
                 Some(40),
             ),
-            ("40 threads spin on all CPUs", |n| sample((1..=40).map(|id| runnable(id, 10 * n, 90 * n))), Some(11)),
+            (
+                "40 threads spin on all CPUs",
+                |n| sample((1..=40).map(|id| runnable(id, 10 * n, 90 * n))),
+                Some(11),
+            ),
             (
                 "two threads spin on half a CPU each",
                 |n| sample([1, 2].map(|id| runnable(id, 50 * n, 50 * n))),

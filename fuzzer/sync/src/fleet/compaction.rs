@@ -67,7 +67,10 @@ impl Compaction {
             }
             key => matches!(key, Key::Findings(..)),
         })?;
-        debug!("merge {id} has read {} inputs, and leaves the batches of the last {grace} s", fleet.inputs.len());
+        debug!(
+            "merge {id} has read {} inputs, and leaves the batches of the last {grace} s",
+            fleet.inputs.len()
+        );
         let (inputs, needless_for) = std::mem::take(&mut fleet.inputs).into_iter().unzip();
         Ok(Self { fleet, id, inputs, needless_for, retired })
     }
@@ -121,10 +124,15 @@ impl Compaction {
         let is_complete = |&(&node, merge): &(&NodeId, &MergeHeader)| {
             (0..merge.batches).all(|number| self.is_intact(Key::Inputs(node, number)))
         };
-        for (&node, ranges) in self.fleet.merges.iter().filter(is_complete).flat_map(|(_, merge)| &merge.covers) {
+        for (&node, ranges) in
+            self.fleet.merges.iter().filter(is_complete).flat_map(|(_, merge)| &merge.covers)
+        {
             // Nobody looks for the batches of a node whose heartbeat has gone, so those need not be named again.
             if self.is_intact(Key::Heartbeat(node)) {
-                covers.entry(node).or_default().extend(ranges.iter().filter(|range| !range.is_empty()).cloned());
+                covers
+                    .entry(node)
+                    .or_default()
+                    .extend(ranges.iter().filter(|range| !range.is_empty()).cloned());
             }
         }
         covers
@@ -154,8 +162,12 @@ impl Compaction {
         }
 
         let findings = self.fleet.findings.values();
-        let finding_batches =
-            self.write_batches(&mut keys(Key::Findings), findings, |finding| finding.len(), SharedFinding::pack)?;
+        let finding_batches = self.write_batches(
+            &mut keys(Key::Findings),
+            findings,
+            |finding| finding.len(),
+            SharedFinding::pack,
+        )?;
 
         // A run is written even if its heartbeat stays, because the latest copy may be from a batch that is deleted.
         let runs = self.fleet.runs.values().map(serde_json::to_vec).collect::<Result<Vec<_>, _>>()?;

@@ -18,7 +18,9 @@ use crate::format::findings::SharedFinding;
 use crate::format::headers::{Heartbeat, InputsHeader, MergeHeader};
 use crate::format::names::{Key, NODES, NodeId};
 use crate::format::runs::{self, NodeStatus, Run, unpack_runs};
-use crate::store::{Access, Address, Client, Depth, ListedKey, Object, PARALLEL_GETS, Role, Skipped, Store, StoreError};
+use crate::store::{
+    Access, Address, Client, Depth, ListedKey, Object, PARALLEL_GETS, Role, Skipped, Store, StoreError,
+};
 
 /// A command gives up if merges are still moving objects after this many listings.
 const MAX_LISTINGS: usize = 10;
@@ -99,18 +101,19 @@ impl Fleet {
     /// two listings in a row have the same merges.
     pub(super) fn load(&mut self, wanted: impl Fn(&Self, &ListedKey) -> bool) -> Result<()> {
         let mut last_merges = None;
-let address = self.address().clone();
+        let address = self.address().clone();
         let context = || format!("cannot read {address}");
         for _ in 0..MAX_LISTINGS {
             let mut listing =
                 self.skipped.filter_keys(self.store.list_all(NODES, Depth::Deep).with_context(context)?);
             let merges: BTreeSet<Key> =
                 listing.iter().map(|entry| entry.key).filter(|key| matches!(key, Key::Merge(_))).collect();
-            let is_loaded =
-                |entry: &ListedKey| self.loaded.get(&entry.key).is_some_and(|object| object.version == entry.version);
+            let is_loaded = |entry: &ListedKey| {
+                self.loaded.get(&entry.key).is_some_and(|object| object.version == entry.version)
+            };
             listing.retain(|entry| !is_loaded(entry) && wanted(self, entry));
             debug!("reading {} objects of {address}", listing.len());
-let mut all_found = true;
+            let mut all_found = true;
             for entries in listing.chunks(PARALLEL_GETS) {
                 all_found &= self.load_some(entries).with_context(context)?;
             }
@@ -126,8 +129,7 @@ let mut all_found = true;
     fn load_some(&mut self, entries: &[ListedKey]) -> Result<bool> {
         let mut all_found = true;
         let keys: Vec<Key> = entries.iter().map(|entry| entry.key).collect();
-for (entry, object) in entries.iter().zip(self.store.get_many(&keys)?)
-        {
+        for (entry, object) in entries.iter().zip(self.store.get_many(&keys)?) {
             let added = match object {
                 Ok(object) => self.add_object(entry.key, object),
                 Err(error @ StoreError::Refused(_)) => Err(error.into()),
@@ -167,7 +169,8 @@ for (entry, object) in entries.iter().zip(self.store.get_many(&keys)?)
                 }
             }
             Key::Inputs(..) => {
-                let Unpacked { header: InputsHeader { builds, needless_for }, blobs: inputs } = unpack(&bytes, key.max_len())?;
+                let Unpacked { header: InputsHeader { builds, needless_for }, blobs: inputs } =
+                    unpack(&bytes, key.max_len())?;
                 self.builds.extend(builds);
                 for input in inputs {
                     let len = input.len() as u64;
@@ -175,7 +178,7 @@ for (entry, object) in entries.iter().zip(self.store.get_many(&keys)?)
                         self.input_bytes += len;
                         needless_for.clone()
                     });
-// A vote against an input counts only if every copy of the input has it.
+                    // A vote against an input counts only if every copy of the input has it.
                     votes.retain(|build| needless_for.contains(build));
                 }
             }

@@ -73,7 +73,11 @@ mod tests {
             ("c", false, "ab", Some("a")),
             ("b", true, "b", Some("b")),
         ] {
-            assert_eq!(vote(set(against), "a", is_needed, &set(voters)), expected.map(set), "{against} {voters}");
+            assert_eq!(
+                vote(set(against), "a", is_needed, &set(voters)),
+                expected.map(set),
+                "{against} {voters}"
+            );
         }
     }
 }

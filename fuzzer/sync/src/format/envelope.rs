@@ -50,7 +50,7 @@ pub(crate) fn unpack<H: DeserializeOwned>(packed: &[u8], max_len: usize) -> Resu
     let end = plain.iter().position(|&byte| byte == b'\n').context("it has no header")?;
     let header = serde_json::from_slice(&plain[..end]).ok().context("its header is not one of Kraken's")?;
     let mut blobs = Vec::new();
-let mut rest = &plain[end + 1..];
+    let mut rest = &plain[end + 1..];
     while !rest.is_empty() {
         ensure!(blobs.len() < MAX_BLOBS, "it has over {MAX_BLOBS} parts");
         let split = rest
@@ -69,7 +69,7 @@ pub(crate) fn next_batch<T>(
     len: impl Fn(&T) -> usize,
 ) -> Option<Vec<T>> {
     let mut batch = Vec::new();
-let mut total = 0;
+    let mut total = 0;
     while total < BATCH_LEN
         && let Some(item) = items.next()
     {
@@ -87,7 +87,7 @@ mod tests {
     fn no_cut_and_no_flipped_bit_gives_other_contents() {
         let blobs = vec![b"one\n".to_vec(), Vec::new(), vec![7; 300]];
         let whole = pack(&"a\nheader", &blobs);
-let contents = Unpacked { header: "a\nheader".to_owned(), blobs };
+        let contents = Unpacked { header: "a\nheader".to_owned(), blobs };
         assert_eq!(unpack::<String>(&whole, 1000).unwrap(), contents);
         for place in 0..whole.len() {
             assert!(unpack::<String>(&whole[..place], 1000).is_err(), "cut at {place}");

@@ -107,7 +107,7 @@ impl SharedFinding {
         let mut details = self.details.clone();
         details.hits = details.hits.max(hits);
         let json = serde_json::to_vec_pretty(&details)?;
-let (files, earlier) = self.blobs.split_at(FILES.len());
+        let (files, earlier) = self.blobs.split_at(FILES.len());
         _ = fs::remove_dir_all(path.join("earlier"));
         let innermost = if earlier.is_empty() { path.clone() } else { path.join("earlier") };
         let created = DirBuilder::new().recursive(true).mode(0o700).create(innermost);

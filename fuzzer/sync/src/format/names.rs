@@ -84,7 +84,7 @@ impl Key {
     pub(crate) fn parse(name: &str) -> Option<Self> {
         let (node, rest) = name.strip_prefix(NODES)?.split_at_checked(16)?;
         let node = NodeId::parse(node)?;
-let (kind, number) = rest.split_once('-').unwrap_or((rest, ""));
+        let (kind, number) = rest.split_once('-').unwrap_or((rest, ""));
         let key = match (kind, number.parse().ok().filter(|&number| number < u32::MAX)) {
             ("/inputs", Some(number)) => Self::Inputs(node, number),
             ("/findings", Some(number)) => Self::Findings(node, number),
@@ -108,7 +108,6 @@ let (kind, number) = rest.split_once('-').unwrap_or((rest, ""));
     pub(crate) fn max_len(self) -> usize {
         if matches!(self, Self::Heartbeat(_) | Self::Merge(_)) { MAX_METADATA_LEN } else { MAX_BATCH_LEN }
     }
-
 }
 
 impl fmt::Display for Key {

@@ -127,8 +127,10 @@ pub(crate) fn total(nodes: &[NodeStatus], findings: BTreeSet<&String>) -> Status
         .filter(|node| node.status.executions > 0)
         .min_by(|a, b| a.seconds_since_heartbeat.total_cmp(&b.seconds_since_heartbeat));
     let same_build = nodes.iter().filter(|node| latest.is_some_and(|latest| latest.build == node.build));
-    let best =
-        same_build.max_by_key(|node| node.status.features).map(|node| node.status.clone()).unwrap_or_default();
+    let best = same_build
+        .max_by_key(|node| node.status.features)
+        .map(|node| node.status.clone())
+        .unwrap_or_default();
     let sum = |part: fn(&Status) -> usize| running().map(part).fold(0, usize::saturating_add);
     let mut total = Status {
         running: running().next().is_some(),

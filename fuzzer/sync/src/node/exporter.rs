@@ -131,7 +131,11 @@ impl Exporter {
     }
 
     /// Sends the findings, and then the inputs. `known` has the inputs that this run has seen in the store.
-    pub(super) fn push(&mut self, store: &dyn Store, known: &mut HashSet<Fingerprint>) -> Result<(), StoreError> {
+    pub(super) fn push(
+        &mut self,
+        store: &dyn Store,
+        known: &mut HashSet<Fingerprint>,
+    ) -> Result<(), StoreError> {
         match self.push_findings(store) {
             // The store may refuse the findings only for their size, so the inputs are still tried.
             pushed @ (Ok(()) | Err(StoreError::Refused(_))) => pushed.and(self.push_inputs(store, known)),
@@ -154,7 +158,11 @@ impl Exporter {
         Ok(())
     }
 
-    fn flush_inputs(&mut self, store: &dyn Store, known: &mut HashSet<Fingerprint>) -> Result<(), StoreError> {
+    fn flush_inputs(
+        &mut self,
+        store: &dyn Store,
+        known: &mut HashSet<Fingerprint>,
+    ) -> Result<(), StoreError> {
         let sent = self.inputs.flush(store, &self.mailbox)?;
         self.mailbox.mail().counts.exported += sent.len() as u64;
         known.extend(sent);

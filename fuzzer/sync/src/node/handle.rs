@@ -32,8 +32,8 @@ impl SyncHandle {
     pub fn connect(address: &Address, access: Access, interval: Duration, build: String) -> Result<Self> {
         let context = || format!("cannot sync with {address}");
         let store = Box::new(Client::open(address, access, Role::Node).with_context(context)?);
-        let registration =
-            Registration::new(store, Arc::new(SystemClock), NodeId::random()?, build).with_context(context)?;
+        let registration = Registration::new(store, Arc::new(SystemClock), NodeId::random()?, build)
+            .with_context(context)?;
         Ok(Self { interval, stop: Arc::default(), registration: Some(registration), thread: None })
     }
 }

@@ -146,7 +146,9 @@ impl Importer {
             for entry in self.skipped.filter_keys(page.entries) {
                 match entry.key {
                     Key::Heartbeat(node) => self.planner.on_listed(node, entry.version),
-                    Key::Merge(node) if self.merges.get(&node) != Some(&entry.version) => new_merges.push(entry),
+                    Key::Merge(node) if self.merges.get(&node) != Some(&entry.version) => {
+                        new_merges.push(entry)
+                    }
                     _ => {}
                 }
             }
@@ -205,7 +207,11 @@ impl Importer {
         mail.counts.peers = self.peers.count(now) as u64;
     }
 
-    fn read_merge(&mut self, store: &dyn Store, ListedKey { key, version, .. }: ListedKey) -> Result<(), StoreError> {
+    fn read_merge(
+        &mut self,
+        store: &dyn Store,
+        ListedKey { key, version, .. }: ListedKey,
+    ) -> Result<(), StoreError> {
         if let Some(Unpacked { header, .. }) = self.unpack_or_skip::<MergeHeader>(key, store.get(key))? {
             let covers = header.covers.into_iter();
             let covers = covers.flat_map(|(node, ranges)| ranges.into_iter().map(move |range| (node, range)));

@@ -37,7 +37,11 @@ impl LivePeers {
 
     /// Returns the peers that have died without a last heartbeat. A peer that has expired only because its latest
     /// heartbeat is unread has not died, and is forgotten until that heartbeat is read.
-    pub(super) fn find_dead(&mut self, now: Instant, has_unread_heartbeat: impl Fn(NodeId) -> bool) -> Vec<NodeId> {
+    pub(super) fn find_dead(
+        &mut self,
+        now: Instant,
+        has_unread_heartbeat: impl Fn(NodeId) -> bool,
+    ) -> Vec<NodeId> {
         self.0.retain(|&node, peer| peer.expires > now || !has_unread_heartbeat(node));
         self.0.iter().filter(|(_, peer)| peer.expires <= now).map(|(&node, _)| node).collect()
     }
@@ -78,7 +82,11 @@ mod tests {
             let mut peers = LivePeers::default();
             peers.on_heartbeat(run.node, &run, vec![1], age, start);
             let now = start + Duration::from_secs(seconds_later);
-            assert_eq!(peers.find_dead(now, |_| has_unread).len(), dead, "{age} {seconds_later} {has_unread}");
+            assert_eq!(
+                peers.find_dead(now, |_| has_unread).len(),
+                dead,
+                "{age} {seconds_later} {has_unread}"
+            );
             assert_eq!(peers.count(now), alive);
             assert_eq!(peers.regions(now).len(), alive);
         }

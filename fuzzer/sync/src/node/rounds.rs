@@ -51,7 +51,8 @@ impl Registration {
         let heartbeat = pack(&Heartbeat { batches: 0, helped: Vec::new(), run: run.clone() }, &[[]]);
         let key = Key::Heartbeat(node);
         store.set_deadline(Some(clock.now() + schedule::CONNECT_TIMEOUT));
-        let result = store.check_format().and_then(|()| store.put(key, &heartbeat)).and_then(|()| store.get(key));
+        let result =
+            store.check_format().and_then(|()| store.put(key, &heartbeat)).and_then(|()| store.get(key));
         store.set_deadline(None);
         match result.err() {
             Some(error @ (StoreError::Refused(_) | StoreError::Missing)) => Err(error),
@@ -277,7 +278,11 @@ impl Node {
         self.mailbox.sent_log().add_run(&self.run.node.to_string());
         self.importer.catch_up(&listing);
         self.has_joined = true;
-        debug!("joined a store of {} objects, with {} batches to fetch", listing.len(), self.importer.queued());
+        debug!(
+            "joined a store of {} objects, with {} batches to fetch",
+            listing.len(),
+            self.importer.queued()
+        );
         Ok(())
     }
 
@@ -291,7 +296,9 @@ impl Node {
             self.send_heartbeat(false)?;
         }
         match self.exporter.push(&*self.store, &mut self.importer.known_inputs) {
-            pushed @ (Ok(()) | Err(StoreError::Refused(_))) => pushed.and(self.send_heartbeat(self.is_ending)),
+            pushed @ (Ok(()) | Err(StoreError::Refused(_))) => {
+                pushed.and(self.send_heartbeat(self.is_ending))
+            }
             failed => failed,
         }
     }

@@ -124,7 +124,11 @@ mod tests {
         for (interval, failures, expected) in
             [(10, 0, 2), (10, 3, 16), (10, 9, 80), (60, 9, 300), (3600, 20, 3600), (10, u32::MAX, 80)]
         {
-            assert_eq!(backoff(seconds(2), seconds(interval), failures), seconds(expected), "{interval} {failures}");
+            assert_eq!(
+                backoff(seconds(2), seconds(interval), failures),
+                seconds(expected),
+                "{interval} {failures}"
+            );
         }
     }
 

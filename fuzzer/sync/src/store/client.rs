@@ -235,7 +235,9 @@ impl Store for Client {
     }
 
     fn get_many(&self, keys: &[Key]) -> Result<Vec<Result<Object, StoreError>>, StoreError> {
-        self.block_on(keys.len(), async { Ok(future::join_all(keys.iter().map(|&key| self.fetch(key))).await) })
+        self.block_on(keys.len(), async {
+            Ok(future::join_all(keys.iter().map(|&key| self.fetch(key))).await)
+        })
     }
 
     fn put(&self, key: Key, content: &[u8]) -> Result<(), StoreError> {
@@ -248,7 +250,8 @@ impl Store for Client {
         keys.chunks(NAMES_PER_REQUEST).try_for_each(|keys| {
             let paths: Vec<_> = keys.iter().map(|&key| Ok(self.path(key))).collect();
             self.block_on(1, async {
-                let results: Vec<_> = self.objects().delete_stream(stream::iter(paths).boxed()).collect().await;
+                let results: Vec<_> =
+                    self.objects().delete_stream(stream::iter(paths).boxed()).collect().await;
                 let mut errors = results.into_iter().filter_map(Result::err).map(StoreError::from);
                 errors.find(|error| !matches!(error, StoreError::Missing)).map_or(Ok(()), Err)
             })

@@ -69,7 +69,10 @@ mod tests {
     use super::*;
 
     fn classify(cause: impl Error + Send + Sync + 'static) -> String {
-        format!("{:?}", StoreError::from(object_store::Error::Generic { store: "S3", source: Box::new(cause) }))
+        format!(
+            "{:?}",
+            StoreError::from(object_store::Error::Generic { store: "S3", source: Box::new(cause) })
+        )
     }
 
     #[test]
@@ -83,7 +86,10 @@ mod tests {
             (429, "", "Unavailable"),
             (503, "SlowDown", "Unavailable"),
         ] {
-            assert!(classify(ErrorResponse { status, code: code.into() }).starts_with(expected), "{status} {code}");
+            assert!(
+                classify(ErrorResponse { status, code: code.into() }).starts_with(expected),
+                "{status} {code}"
+            );
         }
         for (kind, expected) in [
             (ErrorKind::NotFound, "Missing"),

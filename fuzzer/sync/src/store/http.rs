@@ -61,12 +61,15 @@ pub(super) struct Connector(pub Arc<Counters>);
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         let client = ReqwestConnector::default().connect(options)?;
-Ok(HttpClient::new(ResponseFilter { client, counters: Arc::clone(&self.0) }))
+        Ok(HttpClient::new(ResponseFilter { client, counters: Arc::clone(&self.0) }))
     }
 }
 
 #[derive(Debug)]
-struct ResponseFilter { client: HttpClient, counters: Arc<Counters> }
+struct ResponseFilter {
+    client: HttpClient,
+    counters: Arc<Counters>,
+}
 
 #[async_trait]
 impl HttpService for ResponseFilter {
@@ -92,14 +95,17 @@ impl HttpService for ResponseFilter {
         let date =
             head.headers.get("date").and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
         date.into_iter().for_each(|date| self.counters.set_store_time(date));
-        Ok(HttpResponse::from_parts(head, replace_odd_names(&replace_odd_names(&text, "Key"), "Prefix").into()))
+        Ok(HttpResponse::from_parts(
+            head,
+            replace_odd_names(&replace_odd_names(&text, "Key"), "Prefix").into(),
+        ))
     }
 }
 
 /// Returns the XML of `listing`, with [`ODD_NAME`] in each `element` that holds no plain path.
 fn replace_odd_names(listing: &str, element: &str) -> String {
     let open = format!("<{element}>");
-let close = format!("</{element}>");
+    let close = format!("</{element}>");
     let replace = |part: &str| match part.split_once(&close) {
         Some((name, rest)) if !name.strip_suffix('/').unwrap_or(name).split('/').all(is_plain) => {
             format!("{ODD_NAME}{close}{rest}")

@@ -1,7 +1,9 @@
 #![doc = include_str!("../README.md")]
+#![deny(unsafe_code)]
 
 mod arm_stats;
 #[doc(hidden)]
+#[allow(unsafe_code)]
 pub mod comparisons;
 pub mod coverage;
 pub mod instrumentation;
@@ -12,5 +14,6 @@ pub mod limits;
 pub mod mutators;
 pub mod scheduler;
 #[doc(hidden)]
+#[allow(unsafe_code)]
 pub mod shim;
 pub mod stages;

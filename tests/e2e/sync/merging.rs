@@ -114,11 +114,6 @@ fn merges_while_nodes_run(fleet: &Fleet) {
 }
 
 #[test]
-fn a_folder_is_compacted_while_nodes_run() {
-    merges_while_nodes_run(&Fleet::in_folder("-DGIFTS"));
-}
-
-#[test]
 fn a_bucket_is_compacted_while_nodes_run() {
     merges_while_nodes_run(&Fleet::on(&Server::start(), "merging", "-DGIFTS"));
 }

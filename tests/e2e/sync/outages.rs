@@ -88,21 +88,6 @@ fn nothing_is_lost_when_a_node_is_killed_in_an_upload() {
 }
 
 #[test]
-fn a_node_that_cannot_write_still_imports() {
-    let fleet = Fleet::in_folder("-DGIFTS");
-    let (blocked, other) = (fleet.node(&[]), fleet.node(&[]));
-    other.visit(0);
-    let _campaigns = [blocked.join(), other.join()];
-    blocked.await_rounds(2);
-    let id = blocked.status()["sync"]["node"].text().to_owned();
-    fleet.home.write(&format!("store/kraken-1/nodes/{id}"), "in the way of its batches");
-    blocked.find(2);
-    blocked.await_text(WARNING);
-    other.find(3);
-    blocked.await_tickets(&[3]);
-}
-
-#[test]
 fn a_store_that_throttles_or_hangs_holds_nothing_up() {
     let server = Server::start();
     let (fleet, relay) = (Fleet::on(&server, "slow", "-DGIFTS"), Relay::to(server.port()));

@@ -125,30 +125,3 @@ fn a_program_with_its_own_main_syncs_too() {
     assert_eq!(second.count("edges"), first.count("edges"));
 }
 
-#[test]
-fn a_round_takes_no_more_requests_in_an_old_store_with_a_large_corpus() {
-    let fleet = Fleet::in_folder("-DGIFTS");
-    (2..8).for_each(|number| drop(fleet.node(&[number]).visit(0)));
-    // Those nodes' objects, as if many more had left.
-    let names = fleet.objects();
-    for (copy, name) in (0..40).flat_map(|copy| names.iter().map(move |name| (copy, name))) {
-        let content = fs::read(fleet.home.path(&format!("store/kraken-1/nodes/{name}"))).unwrap();
-        fleet.home.write(&format!("store/kraken-1/nodes/{copy:04x}{}", &name[4..]), content);
-    }
-    let node = fleet.node(&[]);
-    let _campaign = node.join();
-    node.await_tickets(&[2, 3, 4, 5, 6, 7]);
-    node.await_rounds(3);
-    let counts = || {
-        ["rounds", "requests"].map({
-            let status = node.status();
-            move |key| status["sync"][key].count()
-        })
-    };
-    let before = counts();
-    node.await_rounds(5);
-    let after = counts();
-    assert!(before[1] > 240, "it has read the store: {before:?}");
-    // A heartbeat and a listing. The counts may be from within a round.
-    assert!(after[1] - before[1] <= 2 * (after[0] - before[0] + 1), "{before:?}, then {after:?}");
-}

@@ -25,9 +25,12 @@ pub(crate) mod feedback;
 pub(crate) mod ids;
 #[doc(hidden)]
 pub mod metadata;
+#[allow(unsafe_code)]
+mod raw_map;
 #[doc(hidden)]
 pub mod regions;
 #[doc(hidden)]
+#[allow(unsafe_code)]
 pub mod scan;
 pub(crate) mod seen;
 #[doc(hidden)]
@@ -36,40 +39,7 @@ pub mod stability;
 pub use edges::EdgeObserver;
 pub use feedback::EdgeFeedback;
 pub(crate) use feedback::observer;
+pub use raw_map::RawMap;
 pub use regions::{RegionFeedback, RegionObserver};
 pub(crate) use stability::CheckMode;
 
-/// A pointer to a coverage map that instrumented code writes, such as one module's counters.
-#[derive(Debug, Clone, Copy)]
-#[doc(alias("coverage map", "OwnedMutSlice"))]
-pub struct RawMap {
-    start: *mut u8,
-    len: usize,
-}
-
-impl RawMap {
-    /// Wraps the `len` bytes at `start`.
-    ///
-    /// # Safety
-    /// The bytes must be writable, and must outlive every observer that is given this map.
-    pub unsafe fn new(start: *mut u8, len: usize) -> Self {
-        Self { start, len }
-    }
-
-    /// The number of bytes in all of `maps`.
-    #[doc(hidden)]
-    pub fn total_len(maps: &[Self]) -> usize {
-        maps.iter().map(|map| map.len).sum()
-    }
-
-    #[inline]
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: by the contract of `new`. The target is not running while an observer is.
-        unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
-    }
-
-    fn bytes(&self) -> &[u8] {
-        // SAFETY: as for `bytes_mut`.
-        unsafe { std::slice::from_raw_parts(self.start, self.len) }
-    }
-}

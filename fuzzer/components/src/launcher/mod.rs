@@ -47,6 +47,7 @@ pub(crate) mod llmp;
 pub mod manager;
 #[doc(hidden)]
 pub mod messages;
+#[allow(unsafe_code)]
 pub(crate) mod shm;
 #[doc(hidden)]
 pub mod supervisor;

@@ -78,6 +78,7 @@ impl<E: HasObservers> HasObservers for Traced<E> {
 }
 
 impl<E: HasObservers<Observers: MatchName>> Traced<E> {
+    #[allow(unsafe_code)]
     fn observer<T>(&self, name: &'static str) -> Option<&T> {
         let observers: *const E::Observers = &*self.executor.observers();
         // SAFETY: `RefIndexable` holds a plain reference that borrows from the executor, so the observers

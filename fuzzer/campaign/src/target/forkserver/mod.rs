@@ -3,6 +3,7 @@
 pub(crate) mod client;
 mod coverage_runner;
 pub mod measurement;
+#[allow(unsafe_code)]
 pub(crate) mod shm;
 
 use std::fs::File;

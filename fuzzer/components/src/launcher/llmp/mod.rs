@@ -6,5 +6,6 @@
 pub(crate) mod broker;
 pub(crate) mod channel;
 pub(crate) mod client;
+#[allow(unsafe_code)]
 mod page;
 mod tags;

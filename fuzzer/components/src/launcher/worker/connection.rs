@@ -44,6 +44,7 @@ impl ManagerConnection {
     ///
     /// # Safety
     /// It removes a variable from the environment, so no other thread may be using the environment.
+    #[allow(unsafe_code)]
     pub unsafe fn from_env() -> io::Result<Option<Self>> {
         let Ok(value) = std::env::var(VARIABLE) else { return Ok(None) };
         // SAFETY: by this function's contract. The variable is removed so that a program which the target
@@ -68,6 +69,7 @@ impl ManagerConnection {
     }
 
     /// Connects as [`Self::from_env`] does. It is an error if a worker has started a thread by now.
+    #[allow(unsafe_code)]
     pub fn from_env_if_single_threaded() -> io::Result<Option<Self>> {
         if std::env::var_os(VARIABLE).is_none() {
             return Ok(None);

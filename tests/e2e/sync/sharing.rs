@@ -124,4 +124,3 @@ fn a_program_with_its_own_main_syncs_too() {
     assert!(second.synced("kept") > 0);
     assert_eq!(second.count("edges"), first.count("edges"));
 }
-

@@ -70,7 +70,7 @@ impl InputArgs {
         findings.retain(|finding| finding.id.starts_with(&*name));
         match &findings[..] {
             [finding] => Ok(finding.path.join("input")),
-            [] => bail!("{name} is neither a file nor a finding in {}", source.place_of_findings()),
+            [] => bail!("{name} is neither a file nor a finding in {}", source.findings_location()),
             several => bail!("{} findings begin with {name}: `kraken findings` lists them", several.len()),
         }
     }

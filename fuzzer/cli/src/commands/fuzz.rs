@@ -130,7 +130,7 @@ struct PreparedRun {
     settings: Settings,
     info: TargetInfo,
     seeds: Vec<Vec<u8>>,
-    member: Option<SyncHandle>,
+    sync: Option<SyncHandle>,
 }
 
 /// Reads and checks all that the user named, before anything is written. Options win over an `.options` file.
@@ -181,7 +181,7 @@ fn prepare(mut options: Options) -> Result<PreparedRun> {
         seed: options.seed,
         dictionary: dictionary.into_iter().flatten().collect(),
     };
-    let enlist = |address| {
+    let connect = |address| {
         SyncHandle::connect(
             &address,
             options.store.access(),
@@ -189,8 +189,8 @@ fn prepare(mut options: Options) -> Result<PreparedRun> {
             build_id(&settings.target, info)?,
         )
     };
-    let member = address.map(enlist).transpose()?;
-    Ok(PreparedRun { settings, info, seeds: seeds.into_iter().flatten().collect(), member })
+    let sync = address.map(connect).transpose()?;
+    Ok(PreparedRun { settings, info, seeds: seeds.into_iter().flatten().collect(), sync })
 }
 
 /// Fuzzes until a limit or a signal, and then prints a summary.
@@ -198,19 +198,19 @@ pub(crate) fn run(options: Options) -> Result<Outcome> {
     let signals = SignalFlags::from_signals()?;
     signals.is_idle.store(true, Relaxed);
     let console = Console::new(Arc::clone(&signals.stop), options.plain);
-    let PreparedRun { settings, info, seeds, mut member } = prepare(options).map_err(UsageError)?;
+    let PreparedRun { settings, info, seeds, mut sync } = prepare(options).map_err(UsageError)?;
 
     let mut outcome = Outcome::Clean;
     let mut latest = None;
     let mut unsent = None;
-    let peers = member.as_mut().map(|member| member as &mut dyn Peers);
+    let peers = sync.as_mut().map(|sync| sync as &mut dyn Peers);
     let result = run::run(&settings, info, seeds, peers, &signals, &mut |event| match event {
         CampaignEvent::Status(status) => {
-            if latest.is_none() {
-                if let Ok(folder) = WorkDir::open(&settings.folder) {
-                    console.set_findings(|| folder.read_findings().unwrap_or_default());
-                    console.set_history(|| folder.history());
-                }
+            if latest.is_none()
+                && let Ok(folder) = WorkDir::open(&settings.folder)
+            {
+                console.set_findings(|| folder.read_findings().unwrap_or_default());
+                console.set_history(|| folder.history());
             }
             console.show(latest.insert(*status));
         }

@@ -42,4 +42,3 @@ pub(crate) use feedback::observer;
 pub use raw_map::RawMap;
 pub use regions::{RegionFeedback, RegionObserver};
 pub(crate) use stability::CheckMode;
-

@@ -5,7 +5,7 @@
 #[doc(alias("coverage map", "OwnedMutSlice"))]
 pub struct RawMap {
     start: *mut u8,
-    len: usize,
+    pub(super) len: usize,
 }
 
 impl RawMap {

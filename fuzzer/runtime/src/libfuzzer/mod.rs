@@ -122,7 +122,7 @@ pub(crate) fn run(mut arguments: Arguments, callback: Callback) -> Result<c_int>
         checks: flags.checks(rss_limit_mb),
         max_len: flags.max_len(),
         seed: if flags.is_on("seed") { flags.number("seed") as u64 } else { random_seed() },
-        dictionary: flags.path("dict").map(|path| dictionary::load(path)).transpose()?.unwrap_or_default(),
+        dictionary: flags.path("dict").map(dictionary::load).transpose()?.unwrap_or_default(),
         flags,
     };
     if invocation.is_verbose() {

@@ -14,6 +14,7 @@ mod skipped;
 
 pub use address::Address;
 pub(crate) use client::{Client, Role};
+#[cfg(test)]
 pub(crate) use counters::Counters;
 pub use credentials::{Access, withdraw_credentials};
 pub(crate) use error::StoreError;

@@ -126,7 +126,12 @@ impl Store for Connection {
         for (name, object) in self.bucket.objects().iter().filter(|(name, _)| name.starts_with(prefix)) {
             let slash = name[prefix.len()..].find('/').filter(|_| depth == Depth::Shallow);
             let name = slash.map_or(&name[..], |at| &name[..prefix.len() + at]).into();
-            entries.push(Listed { name, version: object.version, modified: object.modified, is_folder: slash.is_some() });
+            entries.push(Listed {
+                name,
+                version: object.version,
+                modified: object.modified,
+                is_folder: slash.is_some(),
+            });
         }
         entries.dedup_by(|a, b| a.name == b.name);
         Ok(Page { entries, next: None })
@@ -154,7 +159,8 @@ impl Store for Connection {
         let earlier = objects.get(&key.to_string());
         assert!(is_heartbeat || earlier.is_none_or(|earlier| earlier.bytes == content), "{key} has changed");
         let version = earlier.map_or(1, |earlier| earlier.version + 1);
-        objects.insert(key.to_string(), StoredObject { bytes: content.into(), version, modified: self.time() });
+        objects
+            .insert(key.to_string(), StoredObject { bytes: content.into(), version, modified: self.time() });
         if !is_heartbeat && self.bucket.has_fault(Fault::LosesAnswers) { Err(unavailable()) } else { Ok(()) }
     }
 

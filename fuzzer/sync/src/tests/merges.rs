@@ -51,7 +51,10 @@ fn a_merge_that_fails_at_any_step_loses_nothing() {
         let bucket = bucket_with(&["build"], &["a", "b"]);
         let merge = begin(&bucket);
         bucket.set_fault(Some(fault));
-        assert!(finish(merge, "build", &["a"]).unwrap_err().to_string().contains("has lost nothing"), "{fault:?}");
+        assert!(
+            finish(merge, "build", &["a"]).unwrap_err().to_string().contains("has lost nothing"),
+            "{fault:?}"
+        );
         bucket.set_fault(None);
         assert_eq!(corpus(&bucket), set(&["a", "b"]), "{fault:?}");
     }

@@ -57,7 +57,8 @@ impl TestNode {
     }
 
     pub(super) fn resume(bucket: &Bucket, build: &str, root: TempDir) -> Self {
-        let registration = Registration::new(bucket.connect(), bucket.clock.clone(), new_id(), build.into()).unwrap();
+        let registration =
+            Registration::new(bucket.connect(), bucket.clock.clone(), new_id(), build.into()).unwrap();
         let folder = WorkDir::open(root.path()).unwrap();
         let node = Node::new(registration, &folder, &Status::default(), INTERVAL).unwrap();
         Self { node, root, imports: Vec::new() }

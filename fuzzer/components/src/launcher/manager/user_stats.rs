@@ -129,7 +129,7 @@ mod tests {
         for (operation, values, value, text) in cases {
             let mut table = UserStatsTable::default();
             for (worker, value) in values.into_iter().enumerate() {
-                table.update(worker, vec![("name".into(), UserStats::new(value, operation.clone()))]);
+                table.update(worker, vec![("name".into(), UserStats::new(value, operation))]);
             }
             assert_eq!(table.combined(2)["name"], UserStat { value, text: text.into() }, "{operation:?}");
         }

@@ -68,7 +68,7 @@ fn an_observer_guides_the_campaign_and_its_inputs_survive_a_merge(engine: &Engin
     let levels = |inputs: Vec<Vec<u8>>| {
         inputs.iter().map(|input| input.iter().take_while(|&&byte| byte == b'+').count()).max().unwrap()
     };
-    let status = engine.fuzz(0, "map,bytes,weighted", &["abcd"], "--runs 600000");
+    let status = engine.fuzz(0, "map,bytes", &["abcd"], "--runs 600000");
     assert_eq!(levels(sandbox.corpus()), 4);
     assert!(!sandbox.corpus().iter().any(|input| input.ends_with(b"r")), "a rejected input was kept");
     assert_eq!(status["user_stats"]["levels"]["text"], "1 of 4");
@@ -102,7 +102,10 @@ fn an_added_mutator_does_not_fill_the_corpus_with_flaky_inputs(engine: &Engine) 
 }
 
 fn an_added_scheduler_picks_the_inputs(engine: &Engine) {
-    // Only the first input is ever mutated, so no child is two steps from it.
+    // LibAFL's own schedulers fail unless they find the metadata of its calibration stage.
+    engine.fuzz(0, "map,bytes,weighted", &["abcd"], "--runs 200000");
+    assert!(engine.0.corpus().contains(&b"+bcd".to_vec()));
+    // Only the first seed is ever mutated, so no child is two steps from it.
     engine.fuzz(0, "map,bytes,first", &["abcd"], "--runs 200000");
     assert!(engine.0.corpus().contains(&b"+bcd".to_vec()));
     assert!(!engine.0.corpus().iter().any(|input| input.starts_with(b"++")));

@@ -4,11 +4,15 @@ use crate::support::{FINDING, Sandbox, assert_has, expect};
 
 #[test]
 fn debugging_lines_are_shown_only_on_request() {
-    let sandbox = Sandbox::with("programs/one_bug.c", "");
+    let sandbox = Sandbox::without_spaces();
+    sandbox.compile("kraken-cc", "programs/one_bug.c", "-fsanitize=fuzzer -o target");
     sandbox.write("seeds/crash", "passworda");
     let fuzz = |folder: &str, flag: &str, rust_log: &str| {
-        let arguments =
-            format!("fuzz ./target -i seeds -o {folder} -j 2 --time 4s --sync {folder}-store {flag}");
+        let store = sandbox.path(&format!("{folder}-store"));
+        let arguments = format!(
+            "fuzz ./target -i seeds -o {folder} -j 2 --time 4s --sync file://{} {flag}",
+            store.display()
+        );
         expect(FINDING, sandbox.command("kraken", &arguments).env("RUST_LOG", rust_log))
     };
     let quiet = fuzz("quiet", "", "");

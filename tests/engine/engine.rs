@@ -25,7 +25,7 @@ fn add(campaign: Campaign, component: &str) -> Campaign {
         "tokens" => campaign.mutator(TokenInsert::new()),
         "bytes" => campaign.mutator(ByteRandMutator::new()),
         "wasteful" => campaign.stage(Wasteful),
-        "first" => campaign.scheduler(|_, _| FirstInput { evaluations: 0 }),
+        "first" => campaign.scheduler(|_, _| FirstSeed { evaluations: 0 }),
         "weighted" => campaign.scheduler(|state, edges| {
             let weighted = StdWeightedScheduler::with_schedule(state, edges, Some(PowerSchedule::fast()));
             IndexesLenTimeMinimizerScheduler::new(&edges.clone().track_indices(), weighted)
@@ -68,14 +68,14 @@ impl Restartable<State> for Wasteful {
     }
 }
 
-/// Always picks the first input. At each pick it writes to a file how many executions it has been told of.
-struct FirstInput {
+/// Always picks the first seed, which follows the empty input. At each pick it writes to a file how many executions it has been told of.
+struct FirstSeed {
     evaluations: u64,
 }
 
-impl RemovableScheduler<BytesInput, State> for FirstInput {}
+impl RemovableScheduler<BytesInput, State> for FirstSeed {}
 
-impl Scheduler<BytesInput, State> for FirstInput {
+impl Scheduler<BytesInput, State> for FirstSeed {
     fn on_add(&mut self, _: &mut State, _: CorpusId) -> Result<(), Error> {
         Ok(())
     }
@@ -87,7 +87,7 @@ impl Scheduler<BytesInput, State> for FirstInput {
 
     fn next(&mut self, state: &mut State) -> Result<CorpusId, Error> {
         std::fs::write("evaluations", self.evaluations.to_string())?;
-        state.corpus().first().ok_or_else(|| Error::empty("the corpus is empty"))
+        state.corpus().ids().nth(1).ok_or_else(|| Error::empty("no seed was kept"))
     }
 
     fn set_current_scheduled(&mut self, state: &mut State, id: Option<CorpusId>) -> Result<(), Error> {

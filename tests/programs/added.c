@@ -29,6 +29,9 @@ UNINSTRUMENTED void take_a_flaky_edge(const uint8_t *data, size_t size) {
 HARNESS {
   record_level(data, size);
   take_a_flaky_edge(data, size);
+  // This edge keeps a short seed in the corpus, beside the empty input.
+  if (size > 0 && size < 8)
+    sink = 1;
   if (has_password(data, size))
     abort();
   uint32_t magic = 0;

@@ -240,7 +240,7 @@ impl<'a> Session<'a> {
 
     fn announce(&mut self, Account { kind, input, output, silent }: Account) {
         if self.shows_output {
-            say!("{}", report_time(&output));
+            say!("{}", report_with_context(&output));
         }
         if let Some((fault, detail)) = silent {
             fault.report(format_args!("{detail}"), || ());
@@ -273,7 +273,7 @@ impl<'a> Session<'a> {
 }
 
 /// The report in `output`, with the few lines before it, where a failed assertion has its message.
-fn report_time(output: &str) -> &str {
+fn report_with_context(output: &str) -> &str {
     const LINES_BEFORE: usize = 10;
     let before = &output[..output.len() - last_report(output).map_or(0, str::len)];
     output[before.rmatch_indices('\n').nth(LINES_BEFORE).map_or(0, |(at, _)| at + 1)..].trim_end()

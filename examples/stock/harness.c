@@ -1,4 +1,5 @@
-// Its planted bug takes a magic number, and then eight moves through a maze. Edges do not show how far an input gets.
+// Its planted bug takes a magic number, and then eight moves through a maze. Edges do not show how far an
+// input gets.
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
-// A harness for the engine in tests/engine. Its custom mutator changes nothing, and keeps Kraken's other stages from
-// running, so only added mutators make new inputs.
+// A harness for the engine in tests/engine. Its custom mutator changes nothing, and keeps Kraken's other
+// stages from running, so only added mutators make new inputs.
 #include "common.h"
 
 // The added observer reads this.

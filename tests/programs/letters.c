@@ -1,5 +1,5 @@
-// Each of the letters a to d that the input has takes an edge of its own, once. A record is "R", a length and that
-// many bytes; the planted bug is a record with a "!" in it that ends where the input does.
+// Each of the letters a to d that the input has takes an edge of its own, once. A record is "R", a length and
+// that many bytes; the planted bug is a record with a "!" in it that ends where the input does.
 #include "common.h"
 
 UNINSTRUMENTED int has(const uint8_t *data, size_t size, int letter) {

@@ -158,7 +158,7 @@ impl Replayer {
             command.env(VARIABLE, serde_json::to_string(&self.checks)?);
             return Ok((command, Some(all)));
         }
-        command.env(forkserver::VARIABLE, "");
+        command.env(forkserver::client::VARIABLE, "");
         if *has_earlier {
             command.env("KRAKEN_SEQUENCE", &all.path).env("KRAKEN_INPUT", &last.path);
         }

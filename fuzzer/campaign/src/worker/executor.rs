@@ -1,7 +1,7 @@
 //! Runs the harness, with no signal handler and no timer: the supervisor watches.
 
-use super::added::observer::AddedObserver;
-use super::downcast::as_state;
+use std::rc::Rc;
+
 use libafl::Error;
 use libafl::corpus::CorpusId;
 use libafl::executors::{self, ExitKind, HasObservers};
@@ -17,13 +17,11 @@ use libafl_kraken::coverage::{EdgeObserver, RawMap, RegionObserver};
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::limits::{MAX_EDGES, MAX_INPUT_LEN};
 use libafl_kraken::stages::bounds::{Exchange, Instrumented};
-use std::rc::Rc;
 
+use super::added::observer::AddedObserver;
 use super::ascii::is_text;
-use super::{Events, Fuzzer, Harness, LateMap, State};
-
-/// A worker's observers.
-pub type Observers = (RegionObserver, (EdgeObserver, ()));
+use super::downcast::as_state;
+use super::{Events, Fuzzer, Harness, LateMap, Observers, State};
 
 /// A worker's executor. An input that fails ends the process, and becomes a finding.
 pub struct Executor {

@@ -11,7 +11,7 @@ use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::launcher::worker::fuzz_loop::{FuzzerParts, WorkerHooks};
 use libafl_kraken::scheduler::credit::Credit;
 
-use super::added::feedbacks::AddedFeedbacks;
+use super::added::new_inputs::show_new_inputs;
 use super::{Events, Executor, Fuzzer, State};
 use crate::config::worker_config::WorkerConfig;
 
@@ -61,7 +61,7 @@ impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
         Parts { fuzzer, executor, state }: &mut Parts,
         events: &mut Events,
     ) -> Result<(), Error> {
-        AddedFeedbacks::catch_up(fuzzer, executor, state, events)
+        show_new_inputs(fuzzer, executor, state, events)
     }
 
     fn after_round(&mut self, Parts { fuzzer, state, .. }: &mut Parts) -> Result<Option<f64>, Error> {

@@ -6,53 +6,45 @@ mod builder;
 #[allow(unsafe_code)]
 mod downcast;
 mod executor;
+mod fuzzer;
 mod harness;
 mod hooks;
 pub mod program;
 mod selector;
 mod stages;
+mod types;
 
-use libafl_kraken::stages::added::AddedStage;
 use std::time::Duration;
 
 use added::feedbacks::AddedFeedbacks;
 pub use builder::Campaign;
-pub use executor::{Executor, Observers};
+pub use executor::Executor;
+pub use fuzzer::Fuzzer;
 pub use harness::{Harness, Instrumentation, LateMap};
 use hooks::Hooks;
 use libafl::corpus::InMemoryCorpus;
-use libafl::feedbacks::EagerOrFeedback;
-use libafl::inputs::{BytesInput, BytesInputConverter};
-use libafl::state::{HasMaxSize, StdState};
-use libafl::{Error, NopInputFilter, StdFuzzer, feedback_or};
+use libafl::state::HasMaxSize;
+use libafl::{Error, StdFuzzer, feedback_or};
 use libafl_bolts::rands::StdRand;
 use libafl_bolts::tuples::tuple_list;
 use libafl_kraken::coverage::edges::CostMetric;
 use libafl_kraken::coverage::{EdgeObserver, RegionFeedback};
-use libafl_kraken::launcher::WorkerEvents;
 use libafl_kraken::launcher::supervisor::Supervision;
 use libafl_kraken::launcher::supervisor::supervise;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::launcher::worker::fuzz_loop::{FuzzLoop, FuzzerParts};
+use libafl_kraken::stages::added::AddedStage;
 use libafl_kraken::stages::deferred_checks::CheckedEdgeFeedback;
 use libafl_kraken::stages::libafl_metadata::provide_tokens;
 use libafl_kraken::stages::{Budget, ClimbStage, MutationStage, SolveStage, SweepStage, TrimStage};
 use selector::Selector;
 use stages::Round;
+pub use types::{Events, Observers, State};
 
 use crate::config::worker_config::{Mode, WorkerConfig};
 
 /// How long a harness under libFuzzer's flags gets to print a symbolised stack.
 const REPORT_TIME: Duration = Duration::from_secs(10);
-
-/// A worker's state.
-pub type State = StdState<InMemoryCorpus<BytesInput>, BytesInput, StdRand, InMemoryCorpus<BytesInput>>;
-/// A worker's event manager.
-pub type Events = WorkerEvents<BytesInput, State>;
-/// A worker's fuzzer. It has no objective: failures end the process, and the supervisor records them. Only LibAFL's
-/// traits of it are API, not its type arguments.
-pub type Fuzzer = StdFuzzer<Selector, Feedbacks, BytesInputConverter, NopInputFilter, ()>;
-type Feedbacks = EagerOrFeedback<CheckedEdgeFeedback, EagerOrFeedback<RegionFeedback, AddedFeedbacks>>;
 
 /// Works for the campaign behind `connection`. It returns only if the worker cannot be set up.
 pub fn run(

@@ -15,9 +15,11 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
-use super::VARIABLE;
 use crate::target::input_file::InputFile;
 use crate::target::{ReportStyle, START_TIMEOUT, Target};
+
+/// This variable holds the descriptors of a fork server. If it is empty, the program is being replayed.
+pub(crate) const VARIABLE: &str = "KRAKEN_SERVER";
 
 /// The answers other than a child's wait status: a persistent child has run an input, or the server is up.
 const DONE: i32 = -1;

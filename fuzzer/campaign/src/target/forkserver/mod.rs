@@ -20,8 +20,6 @@ use shm::{ForkserverShm, Part};
 use super::Target;
 use super::input_file::InputFile;
 
-/// Holds the descriptors of a fork server. If it is empty, the program is being replayed.
-pub(crate) const VARIABLE: &str = "KRAKEN_SERVER";
 /// When this is set to `Checks` in JSON, a harness runs each input for a fork server too.
 pub const HARNESS_VARIABLE: &str = "KRAKEN_SERVED";
 

@@ -11,6 +11,7 @@ use kraken_toolchain::Toolchain;
 static PLUGIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plugin.so"));
 static PLUGIN_SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/plugin-sources.rs"));
 static SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.o"));
+static LIBRARY_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/library-shim.o"));
 static RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.a"));
 
 /// The version of clang that the embedded plugin was built for, and its first number.
@@ -62,6 +63,16 @@ fn stamp(file: &Path) -> Result<String> {
 
 pub(crate) fn shim() -> Result<PathBuf> {
     cached("shim.o", || Ok(SHIM))
+}
+
+/// The hooks of a shared library, which forward to the shim if the program has one.
+pub(crate) fn library_shim() -> Result<PathBuf> {
+    cached("library-shim.o", || Ok(LIBRARY_SHIM))
+}
+
+/// A linker script that exports the shim's hooks, for libraries that plain clang has linked.
+pub(crate) fn exported_symbols() -> Result<PathBuf> {
+    cached("exports.list", || Ok("{ __kraken_*; __sanitizer_cov_*; __sancov_lowest_stack; };\n"))
 }
 
 /// Under the name that OSS-Fuzz's older scripts ask for with `-lFuzzingEngine`.

@@ -1,7 +1,10 @@
-//! What a clang command line asks for. The line itself reaches clang unchanged.
+//! What a clang command line asks for.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::path::Path;
+
+use crate::afl::BUILD_MODE;
 
 /// Response files may name each other, in a circle too.
 const MAX_NESTING: usize = 16;
@@ -25,6 +28,34 @@ pub(crate) struct Intent {
     pub omits_frame_pointers: bool,
     /// Those other than the fuzzer.
     pub sanitizers: BTreeSet<String>,
+    /// The checks that are taken out of a group, such as `alignment` out of `undefined`.
+    pub excluded_checks: BTreeSet<String>,
+    /// `-static` or `-static-pie`.
+    pub is_static: bool,
+    /// The flag that asks for another architecture than this machine's, such as `-m32`.
+    pub foreign_architecture: Option<String>,
+    /// The linker is gold.
+    pub uses_gold: bool,
+    /// The C++ library is not to be linked.
+    pub omits_cxx_library: bool,
+    /// The user defines or undefines the macro for a fuzzing build.
+    pub sets_build_mode: bool,
+    /// `kraken build` has chosen the flags, so the target is to be run with OSS-Fuzz's sanitizer options.
+    pub for_oss_fuzz: bool,
+    /// A build system is only testing the compiler, and may take any message for a failure.
+    pub is_compiler_test: bool,
+}
+
+/// Removes a `--`, after which clang would take the wrapper's own flags for inputs.
+pub(crate) fn without_end_of_options(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let Some(end) = arguments.iter().position(|argument| argument == "--") else { return arguments };
+    arguments.remove(end);
+    for input in &mut arguments[end..] {
+        if input.len() > 1 && input.as_encoded_bytes().starts_with(b"-") {
+            *input = Path::new(".").join(&input).into();
+        }
+    }
+    arguments
 }
 
 impl Intent {
@@ -42,6 +73,12 @@ impl Intent {
                 "-shared" | "--shared" => self.shared = true,
                 "-fomit-frame-pointer" => self.omits_frame_pointers = true,
                 "-r" => self.relocatable = true,
+                "-static" | "--static" | "-static-pie" => self.is_static = true,
+                "-m32" | "-mx32" => self.foreign_architecture = Some(argument.clone()),
+                "-m64" => _ = self.foreign_architecture.take_if(|flag| flag.starts_with("-m")),
+                "-target" => self.set_target(&arguments.next().unwrap_or_default()),
+                "-nostdlib" | "-nostdlib++" | "-nodefaultlibs" => self.omits_cxx_library = true,
+                "-DKRAKEN_OSS_FUZZ" => self.for_oss_fuzz = true,
                 // What follows is not a flag of the driver's, whatever it looks like.
                 "-o" | "-Xlinker" | "-Xclang" | "-Xassembler" | "-Xpreprocessor" | "-mllvm" => {
                     _ = arguments.next()
@@ -51,7 +88,13 @@ impl Intent {
                 }
                 _ => {}
             }
-            if let Some(names) = argument.strip_prefix("-fsanitize=") {
+            self.sets_build_mode |= argument.contains(BUILD_MODE);
+            self.is_compiler_test |= ["conftest.", "cmTC_", "meson-private"].iter().any(|name| argument.contains(name));
+            if let Some(triple) = argument.strip_prefix("--target=") {
+                self.set_target(triple);
+            } else if let Some(linker) = argument.strip_prefix("-fuse-ld=").or(argument.strip_prefix("--ld-path=")) {
+                self.uses_gold = linker.ends_with("gold");
+            } else if let Some(names) = argument.strip_prefix("-fsanitize=") {
                 names.split(',').for_each(|name| self.switch_on(name));
             } else if let Some(names) = argument.strip_prefix("-fno-sanitize=") {
                 names.split(',').for_each(|name| self.switch_off(name));
@@ -63,12 +106,25 @@ impl Intent {
         }
     }
 
+    fn set_target(&mut self, triple: &str) {
+        let architecture = triple.split('-').next().unwrap_or_default();
+        let architecture = architecture.replace("amd64", "x86_64").replace("arm64", "aarch64");
+        let is_foreign = !architecture.starts_with(std::env::consts::ARCH);
+        self.foreign_architecture = is_foreign.then(|| format!("--target={triple}"));
+    }
+
+    /// The words that each object records about its build. `kraken` reads them from the linked target.
+    pub(crate) fn build_words(&self) -> Vec<String> {
+        let excluded = self.excluded_checks.iter().map(|check| format!("no-{check}"));
+        self.sanitizers.iter().cloned().chain(excluded).chain(self.for_oss_fuzz.then(|| "oss-fuzz".into())).collect()
+    }
+
     fn switch_on(&mut self, name: &str) {
         self.for_libfuzzer |= name.starts_with("fuzzer");
         match name {
             "fuzzer" => (self.engine, self.uninstrumented) = (true, false),
             "fuzzer-no-link" => self.uninstrumented = false,
-            _ => _ = self.sanitizers.insert(name.into()),
+            _ => { self.excluded_checks.remove(name); self.sanitizers.insert(name.into()); }
         }
     }
 
@@ -77,7 +133,8 @@ impl Intent {
             "fuzzer" => self.engine = false,
             "fuzzer-no-link" => self.uninstrumented = true,
             "all" => (self.engine, self.uninstrumented, self.sanitizers) = (false, true, BTreeSet::new()),
-            _ => _ = self.sanitizers.remove(name),
+            _ if self.sanitizers.remove(name) || self.sanitizers.is_empty() => {}
+_ => _ = self.excluded_checks.insert(name.into()),
         }
     }
 }
@@ -98,6 +155,37 @@ mod tests {
         assert!(!intent("-fsanitize=fuzzer-no-link a.c").engine);
         assert!(!intent("-fsanitize=fuzzer -fno-sanitize=fuzzer a.c").engine);
         assert!(intent("-fsanitize=fuzzer,address -fno-sanitize=address").sanitizers.is_empty());
+    }
+
+    #[test]
+    fn the_build_words_name_the_checks_that_are_on() {
+        for (line, words) in [
+            ("-fsanitize=fuzzer a.c", ""),
+            ("-fsanitize=undefined,address -fno-sanitize=address", "undefined"),
+            ("-fsanitize=undefined -fno-sanitize=shift", "undefined no-shift"),
+            ("-fno-sanitize=shift -fsanitize=undefined -DKRAKEN_OSS_FUZZ", "undefined oss-fuzz"),
+        ] {
+            assert_eq!(intent(line).build_words().join(" "), words, "{line}");
+        }
+    }
+
+    #[test]
+    fn the_last_choice_of_an_architecture_counts() {
+        let native = format!("--target={}-pc-linux-gnu", std::env::consts::ARCH);
+        for (line, foreign) in [
+            ("-m32", Some("-m32")),
+            ("-m32 -m64", None),
+            ("-target mips-linux-gnu -m64", Some("--target=mips-linux-gnu")),
+            (&native, None),
+        ] {
+            assert_eq!(intent(line).foreign_architecture.as_deref(), foreign, "{line}");
+        }
+    }
+
+    #[test]
+    fn inputs_stay_inputs_without_the_end_of_options() {
+        let line = ["-c", "--", "a.c", "-b.c", "-", "--"].map(OsString::from);
+        assert_eq!(without_end_of_options(line.into()), ["-c", "a.c", "./-b.c", "-", "./--"]);
     }
 
     #[test]

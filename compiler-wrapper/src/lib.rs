@@ -2,6 +2,7 @@
 //!
 //! Its items are public for those two programs only. They are not a stable API.
 
+mod additions;
 mod afl;
 mod assets;
 mod intent;
@@ -14,10 +15,10 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use intent::Intent;
+use additions::additions;
+use anyhow::{Context, Result, bail, ensure};
+use intent::{Intent, without_end_of_options};
 use kraken_toolchain::{Toolchain, output_of, packages};
-use libafl_cc::{ClangWrapper, CompilerWrapper, ToolWrapper};
 
 /// Which of clang's two drivers to run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,8 +53,10 @@ fn toolchain() -> Result<Toolchain> {
 
 /// Clang's lines come first, since build systems take the first version that they see.
 fn print_version(clang: &Path, toolchain: &Toolchain) -> Result<()> {
-    let (theirs, ours) = (output_of(Command::new(clang).arg("--version"))?, env!("CARGO_PKG_VERSION"));
-    let (built_for, running) = (assets::LLVM_VERSION, toolchain.version()?);
+    let theirs = output_of(Command::new(clang).arg("--version"))?;
+let ours = env!("CARGO_PKG_VERSION");
+    let built_for = assets::LLVM_VERSION;
+let running = toolchain.version()?;
     Ok(writeln!(
         stdout(),
         "{theirs}\nkraken-cc {ours}, built for clang {built_for}, running clang {running}"
@@ -92,13 +95,23 @@ fn become_clang(language: Language, arguments: &[OsString]) -> Result<()> {
             .map(|path| PathBuf::from(OsStr::from_bytes(path)))
     };
     let engine = arguments.iter().filter_map(own_engine).next_back();
-    let arguments: &[OsString] =
-        &Vec::from_iter(arguments.iter().filter(|argument| own_engine(argument).is_none()).cloned());
+    let variables = afl::Variables::of(env::vars_os());
+    let from_variables = ["--start-no-unused-arguments"].iter().chain(&variables.flags);
+    let from_variables = from_variables.chain(&["--end-no-unused-arguments"]).map(OsString::from);
+    let from_user = arguments.iter().filter(|argument| own_engine(argument).is_none()).cloned();
+    // Clang takes some flags, such as `-cc1`, only in the first place.
+    let from_variables = from_variables.filter(|_| !variables.flags.is_empty());
+    let arguments = &without_end_of_options(from_variables.chain(from_user).collect());
     let intent = Intent::of(arguments);
+    if !variables.ignored.is_empty() && !intent.is_compiler_test {
+        eprintln!("kraken-cc: these have no effect (AFL_QUIET=1 hides this): {}", variables.ignored.join(", "));
+    }
     let links = !intent.stops_early && has_link_phase(&clang, arguments);
     let additions = additions(&toolchain, &intent, links, engine.as_deref())?;
-    // Ours come last, so that they can undo the user's `-fsanitize=fuzzer` wherever that stands.
+// Ours come last, so that they can undo the user's `-fsanitize=fuzzer` wherever that stands.
     let mut command = Command::new(&clang);
+// The plugin reads this variable, since it cannot have options of its own.
+command.env("KRAKEN_BUILD_WORDS", intent.build_words().join(" "));
     command
         .args(arguments)
         .arg("--start-no-unused-arguments")
@@ -113,62 +126,3 @@ fn has_link_phase(clang: &Path, arguments: &[OsString]) -> bool {
     phases.is_ok_and(|phases| String::from_utf8_lossy(&phases.stderr).contains(": linker, {"))
 }
 
-/// The arguments to add. `ClangWrapper` assembles them, but never parses the user's: it would add `-O3`
-/// and mistake several kinds of command for links.
-fn additions(
-    toolchain: &Toolchain,
-    intent: &Intent,
-    links: bool,
-    engine: Option<&Path>,
-) -> Result<Vec<String>> {
-    let text =
-        |path: PathBuf| path.into_os_string().into_string().map_err(|path| anyhow!("{path:?} is not UTF-8"));
-    let links_program = links && !intent.shared && !intent.relocatable;
-    let mut wrapper = ClangWrapper::new();
-    wrapper.linking(links_program).add_arg("-fno-sanitize=fuzzer");
-    if !intent.uninstrumented {
-        // Clang's own flag also keeps `memcmp` a call, and branches from becoming selects.
-        wrapper.add_args(&["-fsanitize=fuzzer-no-link", "-fno-sanitize-coverage=indirect-calls,stack-depth"]);
-        wrapper.add_arg(format!("-fpass-plugin={}", text(assets::plugin(toolchain)?)?));
-    }
-    // A sanitizer follows them for the stack of each allocation, by which leaks are told apart.
-    if !intent.sanitizers.is_empty() && !intent.omits_frame_pointers {
-        wrapper.add_arg("-fno-omit-frame-pointer");
-    }
-    if !intent.uninstrumented && !intent.for_libfuzzer {
-        wrapper.add_args(&afl::definitions());
-    }
-    // A sanitizer runtime prints a target's stack when it crashes. Other programs must behave as usual.
-    if links && intent.sanitizers.is_empty() && !(links_program && intent.engine) {
-        wrapper.add_arg("-fno-sanitize-link-runtime");
-    }
-    if links && intent.shared {
-        // The hooks are in the program that loads the library, which keeps pointers into it.
-        wrapper.add_arg("-Wl,-z,undefs,-z,nodelete");
-    }
-    if links_program {
-        wrapper.add_link_args(&["-x", "none"]);
-        wrapper
-            .add_link_arg("-Wl,--export-dynamic-symbol=__kraken_*,--export-dynamic-symbol=__sanitizer_cov_*");
-    }
-    if links_program && intent.engine {
-        // The harness may be in an archive, which the linker has passed by the time it reaches ours. Ours has
-        // the shim too.
-        let runtime = assets::runtime()?;
-        toolchain.check_runtimes()?;
-        if let Some(library) = engine {
-            wrapper.add_link_arg(text(assets::engine(toolchain, library)?)?);
-        }
-        wrapper.add_link_args(&[
-            "-Wl,--undefined=LLVMFuzzerTestOneInput",
-            "-L",
-            &text(runtime.with_file_name(""))?,
-        ]);
-        wrapper.add_link_arg(text(runtime)?);
-    } else if links_program {
-        // The fork server must see every exit, to hand over the coverage.
-        wrapper.add_link_args(&["-Wl,--wrap=_exit,--wrap=_Exit", &text(assets::shim()?)?]);
-    }
-    let command = wrapper.command().map_err(|error| anyhow!("{error:?}"))?;
-    Ok(command.into_iter().skip(1).collect())
-}

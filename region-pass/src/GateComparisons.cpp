@@ -10,6 +10,8 @@
 #include "llvm/Support/xxhash.h"
 #include "llvm/Transforms/Utils/BasicBlockUtils.h"
 
+#include <cstdlib>
+
 using namespace llvm;
 
 namespace kraken {
@@ -115,6 +117,9 @@ PreservedAnalyses GateComparisonsPass::run(Module &M, ModuleAnalysisManager &) {
       Gater.visit(*Call);
   }
   registerAtLoad(M);
+  // The compiler wrapper sets this, since the code no longer shows which of UBSan's checks were asked for.
+  if (const char *Words = std::getenv("KRAKEN_BUILD_WORDS"))
+    recordBuildWords(M, Words);
   return PreservedAnalyses::none();
 }
 

@@ -84,4 +84,13 @@ void registerAtLoad(Module &M) {
   appendToGlobalCtors(M, Constructor, ConstructorPriority, Constructor);
 }
 
+void recordBuildWords(Module &M, StringRef Words) {
+  SmallVector<StringRef> Each;
+  Words.split(Each, ' ', -1, false);
+  // The linker keeps one copy of each string in such a section.
+  for (const StringRef Word : Each)
+    M.appendModuleInlineAsm(
+        (".pushsection .kraken_build,\"aMSR\",%progbits,1\n.asciz \"" + Word + "\"\n.popsection").str());
+}
+
 } // namespace kraken

@@ -30,6 +30,9 @@ llvm::GlobalVariable *tracingGate(llvm::Module &M);
 /// Adds the constructor that hands the sections and the gate to the runtime at load time.
 void registerAtLoad(llvm::Module &M);
 
+/// Records the space-separated `Words`, such as the names of the sanitizers, in the section `.kraken_build`.
+void recordBuildWords(llvm::Module &M, llvm::StringRef Words);
+
 } // namespace kraken
 
 #endif

@@ -1,5 +1,6 @@
 //! One installation of clang and LLVM, and building the plugin for it. The build script uses this too.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,8 +12,8 @@ use anyhow::{Context, Result, bail, ensure};
 const OLDEST: u32 = 19;
 /// The tested versions first.
 const CANDIDATES: [&str; 5] = ["clang-19", "clang-22", "clang-21", "clang-20", "clang"];
-/// The symbols of an engine that the rest of a target sees.
-const EXPORTS: [&str; 2] = ["LLVMFuzzerRunDriver", "kraken_mutate"];
+/// The symbols of an engine that the rest of a target sees. `glue/` gives them their public names.
+const EXPORTS: [&str; 2] = ["_ZN6fuzzer10run_driverEv", "kraken_mutate"];
 
 /// The packages of Debian and Ubuntu that make up version `major`.
 pub fn packages(major: &str) -> String {
@@ -78,10 +79,12 @@ impl Toolchain {
         let mut join = self.tool("clang");
         join.args(["-r", "-nostdlib", "-Wl,--force-group-allocation", "-o", "engine.o"]);
         run(join.args(EXPORTS.map(|name| format!("-Wl,--require-defined={name}"))).arg("rust.a"))?;
+        let symbols = run(self.tool("llvm-nm").args(["--defined-only", "--format=posix", "engine.o"]))?;
+        fs::write(folder.path().join("names"), renamings(&symbols))?;
         run(self
             .tool("llvm-objcopy")
             .args(EXPORTS.map(|name| format!("--keep-global-symbol={name}")))
-            .arg("engine.o"))?;
+            .args(["--redefine-syms=names", "engine.o"]))?;
         Ok(fs::read(folder.path().join("engine.o"))?)
     }
 
@@ -132,6 +135,21 @@ impl Toolchain {
         output_of(compile.current_dir(&folder)).context("cannot build the compiler plugin")?;
         Ok(fs::read(folder.path().join("plugin.so"))?)
     }
+}
+
+/// Lists each function among `symbols`, which are lines of `llvm-nm`, with a new name in the namespace `fuzzer`.
+///
+/// ClusterFuzz and other tools leave that namespace out of a crash's stack, since libFuzzer's functions are in it.
+fn renamings(symbols: &str) -> String {
+    let function = |line: &str| {
+        let (name, rest) = line.split_once(' ')?;
+        let is_kept = EXPORTS.contains(&name) || name.starts_with("_ZN6fuzzer");
+        (rest.starts_with(['t', 'T', 'W']) && !is_kept).then(|| match name.strip_prefix("_ZN") {
+            Some(path) => format!("{name} _ZN6fuzzer{path}\n"),
+            None => format!("{name} _ZN6fuzzer{}{name}E\n", name.len()),
+        })
+    };
+    symbols.lines().filter_map(function).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// What `command` prints, if it succeeds.

@@ -1,6 +1,7 @@
 // Records the operands of comparisons, for the few executions that are traced.
 //
 // Nothing here may call the C library: a sanitizer would intercept the call and judge it.
+#include "hooks.h"
 #include "shim.h"
 
 #include <stdbool.h>
@@ -125,9 +126,8 @@ static inline void log_bytes(uint32_t site, const uint8_t *const operands[2], si
     log->bytes_count = index + 1;
 }
 
-// The hooks that the compiler plugin calls (region-pass/src/GateComparisons.cpp). They save the
-// registers themselves, so that the code around an untaken call need not.
-#define GATED_HOOK KRAKEN_EXPORT __attribute__((preserve_most)) void
+// The hooks that the compiler plugin calls (region-pass/src/GateComparisons.cpp).
+#define GATED_HOOK KRAKEN_EXPORT KRAKEN_GATED void
 
 GATED_HOOK __kraken_trace_integers(uint32_t site, uint64_t first, uint64_t second, uint64_t width) {
   log_integers((struct integer_comparison){first, second, site, (uint8_t)width, false}, RATION);
@@ -201,3 +201,9 @@ STRING_HOOK(strcmp)
 STRING_HOOK(strcasecmp)
 
 KRAKEN_EXPORT void __sanitizer_cov_trace_pc_indir(uintptr_t callee) { (void)callee; }
+
+// Objects that were built with `trace-pc-guard` link, as with clang, but give no coverage. `kraken` warns of
+// them.
+KRAKEN_EXPORT __attribute__((weak)) void __sanitizer_cov_trace_pc_guard(const uint32_t *guard) {}
+KRAKEN_EXPORT __attribute__((weak)) void __sanitizer_cov_trace_pc_guard_init(const uint32_t *start,
+                                                                             const uint32_t *stop) {}

@@ -1,5 +1,5 @@
 // The fork server, through which Kraken runs a program that has a `main` of its own. It starts only if
-// KRAKEN_SERVER is set. Its client is fuzzer/campaign/src/program.
+// KRAKEN_SERVER is set. Its client is fuzzer/campaign/src/target/forkserver.
 #define _GNU_SOURCE
 #include "shim.h"
 
@@ -10,6 +10,7 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -26,9 +27,12 @@ struct header {
   uint32_t runner;
   uint32_t lens[MAP_KINDS];
   uint32_t modules_len;
+  uint32_t has_threads;
 };
 
-enum { FIRST_DESCRIPTOR = 198, MAX_BUFFERED = 1 << 20 };
+enum { FIRST_DESCRIPTOR = 198 };
+// What this process is. A runner that was started anew gets its role after the descriptors in KRAKEN_SERVER.
+enum role { SERVER, RUNNER, TRACING_RUNNER };
 
 // Lets `kraken` recognise the program without running it.
 __attribute__((used, retain, section(".kraken_program"))) static const char protocol[8] = "kraken06";
@@ -37,7 +41,10 @@ __attribute__((used, retain, section(".kraken_program"))) static const char prot
 extern const char __start_kraken_deferred[] __attribute__((weak, visibility("hidden")));
 
 static uint8_t *shm;
-static int orders, answers;
+static int shm_file, orders, answers;
+static enum role role;
+// How often `__AFL_LOOP` has been evaluated.
+static unsigned passes;
 // The process that is running an input, until its coverage has been handed over.
 static pid_t runner;
 // A replay may be of several inputs: their file, each after its length, and the file that the program reads.
@@ -87,24 +94,18 @@ static void publish_modules(void) {
   ((struct header *)shm)->modules_len = len;
 }
 
-static void forget_coverage(void) {
-  for (enum kraken_range_kind kind = KRAKEN_COUNTERS; kind <= KRAKEN_MARKS; kind++) {
-    size_t count = 0;
-    const struct kraken_range *ranges = kraken_ranges(kind, &count);
-    for (size_t i = 0; i < count; i++)
-      memset(ranges[i].start, 0, ranges[i].len);
-  }
-}
-
 static void announce_input(void) {
   static const char running[] = "Running the input\n";
   syscall(SYS_write, STDERR_FILENO, running, sizeof running - 1);
 }
 
-static bool is_runner(void) { return runner != 0 && runner == getpid(); }
+bool kraken_is_runner(void) { return runner != 0 && runner == getpid(); }
+
+bool kraken_is_persistent(void) { return passes > 0; }
 
 static void publish_coverage(void) {
-  if (is_runner()) {
+  if (kraken_is_runner()) {
+    kraken_end_coverage();
     publish(KRAKEN_COUNTERS);
     publish(KRAKEN_MARKS);
     publish_modules();
@@ -127,6 +128,18 @@ static void drop_pipe(void) {
   }
 }
 
+// Makes a child of the server run its input in a new image, in which the constructors start their threads
+// again.
+static void restart_as_runner(bool trace) {
+  static char variable[80];
+  (void)snprintf(variable, sizeof variable, "KRAKEN_SERVER=%d %d %d %d", shm_file, orders, answers,
+                 trace ? TRACING_RUNNER : RUNNER);
+  const int inherited[] = {shm_file, orders, answers};
+  for (size_t i = 0; i < sizeof inherited / sizeof *inherited; i++)
+    fcntl(inherited[i], F_SETFD, 0);
+  kraken_restart(variable);
+}
+
 // `__AFL_INIT`. In a campaign it returns once for each input, in a new process.
 KRAKEN_EXPORT void __kraken_start(void) {
   static bool started;
@@ -137,10 +150,18 @@ KRAKEN_EXPORT void __kraken_start(void) {
     announce_input();
   if (!shm)
     return;
+  if (role != SERVER) {
+    runner = getpid();
+    kraken_begin_coverage();
+    trace_if(role == TRACING_RUNNER);
+    return;
+  }
+  const bool has_threads = kraken_has_threads();
+  ((struct header *)shm)->has_threads = has_threads;
   for (enum kraken_range_kind kind = KRAKEN_COUNTERS; kind <= KRAKEN_TOKENS; kind++)
     publish(kind);
   publish_modules();
-  forget_coverage();
+  kraken_begin_coverage();
   // If the program ignores SIGCHLD, no status could be collected. Its children get its setting back.
   static const struct sigaction usual = {.sa_handler = SIG_DFL};
   static struct sigaction programs;
@@ -161,6 +182,8 @@ KRAKEN_EXPORT void __kraken_start(void) {
       sigprocmask(SIG_SETMASK, &blocked, NULL);
       runner = getpid();
       ((struct header *)shm)->runner = (uint32_t)runner;
+      if (has_threads)
+        restart_as_runner(trace);
       if (trace)
         trace_if(trace);
       return;
@@ -173,6 +196,14 @@ KRAKEN_EXPORT void __kraken_start(void) {
   }
 }
 
+// Makes `stdin` forget what it has buffered of the last input, and that it has seen the end of that.
+static void rewind_stdin(void) {
+  __fpurge(stdin);
+  (void)fflush(stdin);
+  clearerr(stdin);
+  lseek(STDIN_FILENO, 0, SEEK_SET);
+}
+
 // Puts the next input of the sequence in the program's file, and says when that is the last.
 static bool load_from_sequence(void) {
   uint32_t len = 0;
@@ -182,7 +213,7 @@ static bool load_from_sequence(void) {
   if (file < 0 || sendfile(file, sequence, NULL, len) != len)
     return false;
   close(file);
-  lseek(STDIN_FILENO, 0, SEEK_SET);
+  rewind_stdin();
   if (syscall(SYS_pread64, sequence, &len, 1, lseek(sequence, 0, SEEK_CUR)) == 0)
     announce_input();
   return true;
@@ -190,38 +221,22 @@ static bool load_from_sequence(void) {
 
 // `__AFL_LOOP`: true `limit` times in a campaign, each time for a new input, and otherwise once.
 KRAKEN_EXPORT int __kraken_loop(unsigned limit) {
-  static unsigned passes;
   if (sequence >= 0)
     return load_from_sequence();
   __kraken_start();
   if (passes++ > 0) {
     publish_coverage();
-    if (!is_runner() || passes > limit) {
+    if (!kraken_is_runner() || passes > limit) {
       runner = 0;
       return 0;
     }
     answer(DONE);
     trace_if(await_order_to_trace());
+    rewind_stdin();
   }
-  if (is_runner())
-    forget_coverage();
+  if (kraken_is_runner())
+    kraken_begin_coverage();
   return 1;
-}
-
-// `__AFL_FUZZ_TESTCASE_BUF` and `__AFL_FUZZ_TESTCASE_LEN`, which reads standard input into it.
-KRAKEN_EXPORT unsigned char *__kraken_input(void) {
-  static unsigned char buffer[MAX_BUFFERED];
-  return buffer;
-}
-
-KRAKEN_EXPORT unsigned __kraken_input_len(void) {
-  static size_t piped;
-  ssize_t len = pread(STDIN_FILENO, __kraken_input(), MAX_BUFFERED, 0);
-  if (len >= 0)
-    return (unsigned)len;
-  while ((len = read(STDIN_FILENO, __kraken_input() + piped, MAX_BUFFERED - piped)) > 0)
-    piped += (size_t)len;
-  return (unsigned)piped;
 }
 
 // Takes the next number of a list as a descriptor, and moves it out of the program's way.
@@ -235,7 +250,7 @@ static int take_descriptor(char **list) {
 }
 
 // The shim is linked last, so this runs after the program's own constructors.
-__attribute__((constructor)) static void connect_to_client(void) {
+__attribute__((constructor)) static void connect_to_client(int count, char **arguments) {
   // Debuggers differ in how they redirect a program's input.
   const char *redirected = getenv("KRAKEN_STDIN");
   if (redirected && (!freopen(redirected, "r", stdin) || unsetenv("KRAKEN_STDIN") != 0))
@@ -246,12 +261,12 @@ __attribute__((constructor)) static void connect_to_client(void) {
   kraken_trace_crashes();
   is_replay = !*list;
   if (!is_replay) {
-    const int file = take_descriptor(&list);
+    shm_file = take_descriptor(&list);
     orders = take_descriptor(&list);
     answers = take_descriptor(&list);
+    role = (enum role)strtol(list, NULL, 10);
     void *mapped =
-        mmap(NULL, MAPS + ((size_t)MAP_KINDS * MAP_BYTES), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    close(file);
+        mmap(NULL, MAPS + ((size_t)MAP_KINDS * MAP_BYTES), PROT_READ | PROT_WRITE, MAP_SHARED, shm_file, 0);
     if (mapped == MAP_FAILED || atexit(publish_coverage) != 0 || pthread_atfork(NULL, NULL, drop_pipe) != 0)
       abort();
     shm = mapped;
@@ -261,6 +276,8 @@ __attribute__((constructor)) static void connect_to_client(void) {
   if (is_replay && recorded && input_path)
     sequence = open(recorded, O_RDONLY | O_CLOEXEC);
   unsetenv("KRAKEN_SERVER");
+  if (shm && role == SERVER)
+    kraken_remember_start(arguments);
   if (!__start_kraken_deferred)
     __kraken_start();
 }

@@ -2,6 +2,7 @@
 #ifndef KRAKEN_SHIM_H
 #define KRAKEN_SHIM_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -37,6 +38,21 @@ void kraken_trace_crashes(void);
 
 // Prints the stack as modules and offsets, for a program that has no sanitizer's runtime to do it.
 void kraken_print_stack(int descriptor);
+
+// Whether this process is running an input for the fork server, and whether it does so in `__AFL_LOOP`.
+bool kraken_is_runner(void);
+bool kraken_is_persistent(void);
+
+// The first clears the coverage before an input. The second drops what was counted while coverage was off.
+void kraken_begin_coverage(void);
+void kraken_end_coverage(void);
+
+// Whether this process has more than one thread.
+bool kraken_has_threads(void);
+
+// The first saves how the program was started. The second starts it so again, with one more `variable`.
+void kraken_remember_start(char *const *arguments);
+__attribute__((noreturn)) void kraken_restart(char *variable);
 
 struct kraken_comparison_log;
 

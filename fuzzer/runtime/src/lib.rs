@@ -59,13 +59,13 @@ mod stock {
 #[unsafe(link_section = ".kraken_engine")]
 static PROTOCOL: [u8; 8] = info::ENGINE_PROTOCOL;
 
-/// What a target's `main` calls. As libFuzzer's, it ends the process rather than return.
+/// This is `LLVMFuzzerRunDriver`, which a target's `main` calls. As libFuzzer's, it ends the process rather than return.
 ///
 /// # Safety
 /// `argv` must lead to `argc` C strings that last as long as the process. No other thread may be using the
 /// environment.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn LLVMFuzzerRunDriver(
+#[unsafe(export_name = "_ZN6fuzzer10run_driverEv")]
+unsafe extern "C" fn run_driver(
     argc: *mut c_int,
     argv: *mut *mut *mut c_char,
     callback: Callback,

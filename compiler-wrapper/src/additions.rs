@@ -34,7 +34,10 @@ pub(crate) fn additions(
     }
     if links && !intent.relocatable {
         if let Some(flag) = &intent.foreign_architecture {
-            bail!("{flag} cannot work, because Kraken's runtime is built only for {}", std::env::consts::ARCH);
+            bail!(
+                "{flag} cannot work, because Kraken's runtime is built only for {}",
+                std::env::consts::ARCH
+            );
         }
         wrapper.add_args(&["-x", "none"]);
         if intent.shared {
@@ -85,8 +88,16 @@ fn add_library_shim(wrapper: &mut ClangWrapper, intent: &Intent) -> Result<()> {
     Ok(())
 }
 
-fn add_engine(wrapper: &mut ClangWrapper, toolchain: &Toolchain, intent: &Intent, engine: Option<&Path>) -> Result<()> {
-    ensure!(!intent.is_static, "a harness cannot be linked with -static, because it needs a sanitizer's runtime");
+fn add_engine(
+    wrapper: &mut ClangWrapper,
+    toolchain: &Toolchain,
+    intent: &Intent,
+    engine: Option<&Path>,
+) -> Result<()> {
+    ensure!(
+        !intent.is_static,
+        "a harness cannot be linked with -static, because it needs a sanitizer's runtime"
+    );
     toolchain.check_runtimes()?;
     if let Some(library) = engine {
         wrapper.add_arg(text(assets::engine(toolchain, library)?)?);

@@ -32,10 +32,13 @@ impl Variables {
         let set = environment.into_iter().filter(|(_, value)| !value.is_empty());
         let mut names: Vec<String> = set.map(|(name, _)| name.to_string_lossy().into()).collect();
         let has = |name: &str| names.iter().any(|set| set == name);
-        let flags = VARIABLES.iter().filter(|(name, _)| has(name)).flat_map(|(_, flags)| flags.split_whitespace());
+        let flags =
+            VARIABLES.iter().filter(|(name, _)| has(name)).flat_map(|(_, flags)| flags.split_whitespace());
         let flags = flags.collect();
         let is_quiet = has(QUIET);
-        names.retain(|name| !is_quiet && name.starts_with("AFL_") && VARIABLES.iter().all(|(known, _)| known != name));
+        names.retain(|name| {
+            !is_quiet && name.starts_with("AFL_") && VARIABLES.iter().all(|(known, _)| known != name)
+        });
         names.sort();
         Self { flags, ignored: names }
     }
@@ -43,13 +46,16 @@ impl Variables {
 
 /// An expression that calls `symbol`, declared on the spot so that it needs no header and works in C++.
 fn call(result: &str, symbol: &str, parameter: &str, argument: &str) -> String {
-    format!("__extension__({{ {result} {symbol}_({parameter}) __asm__(\"{symbol}\"); {symbol}_({argument}); }})")
+    format!(
+        "__extension__({{ {result} {symbol}_({parameter}) __asm__(\"{symbol}\"); {symbol}_({argument}); }})"
+    )
 }
 
 /// The `-D` flags for AFL++'s macros.
 pub(crate) fn definitions() -> Vec<String> {
-    let mark =
-        |section| format!(r#"static const char __{section} __attribute__((used, retain, section("{section}"))) = 1"#);
+    let mark = |section| {
+        format!(r#"static const char __{section} __attribute__((used, retain, section("{section}"))) = 1"#)
+    };
     let start = call("void", "__kraken_start", "void", "");
     let mut definitions = vec![
         "__AFL_COMPILER=1".into(),
@@ -63,8 +69,15 @@ pub(crate) fn definitions() -> Vec<String> {
         format!("__AFL_COVERAGE_START_OFF()={};", mark("kraken_starts_off")),
     ];
     // The order is that of `enum kraken_request` in the shim.
-    let requests =
-        ["COVERAGE_ON", "COVERAGE_OFF", "COVERAGE_DISCARD", "COVERAGE_SKIP", "LEAK_CHECK", "LSAN_ON", "LSAN_OFF"];
+    let requests = [
+        "COVERAGE_ON",
+        "COVERAGE_OFF",
+        "COVERAGE_DISCARD",
+        "COVERAGE_SKIP",
+        "LEAK_CHECK",
+        "LSAN_ON",
+        "LSAN_OFF",
+    ];
     for (number, name) in requests.iter().enumerate() {
         // A block needs no semicolon after it, and AFL++'s macros for leaks are often written without one.
         let request = call("void", "__kraken_request", "int", &number.to_string());
@@ -89,7 +102,11 @@ mod tests {
         ] {
             let pairs = set.split(' ').map(|pair| pair.split_once('=').unwrap());
             let variables = Variables::of(pairs.map(|(name, value)| (name.into(), value.into())));
-            assert_eq!((&*variables.flags.join(" "), &*variables.ignored.join(" ")), (flags, ignored), "{set}");
+            assert_eq!(
+                (&*variables.flags.join(" "), &*variables.ignored.join(" ")),
+                (flags, ignored),
+                "{set}"
+            );
         }
     }
 }

@@ -89,10 +89,13 @@ impl Intent {
                 _ => {}
             }
             self.sets_build_mode |= argument.contains(BUILD_MODE);
-            self.is_compiler_test |= ["conftest.", "cmTC_", "meson-private"].iter().any(|name| argument.contains(name));
+            self.is_compiler_test |=
+                ["conftest.", "cmTC_", "meson-private"].iter().any(|name| argument.contains(name));
             if let Some(triple) = argument.strip_prefix("--target=") {
                 self.set_target(triple);
-            } else if let Some(linker) = argument.strip_prefix("-fuse-ld=").or(argument.strip_prefix("--ld-path=")) {
+            } else if let Some(linker) =
+                argument.strip_prefix("-fuse-ld=").or(argument.strip_prefix("--ld-path="))
+            {
                 self.uses_gold = linker.ends_with("gold");
             } else if let Some(names) = argument.strip_prefix("-fsanitize=") {
                 names.split(',').for_each(|name| self.switch_on(name));
@@ -116,7 +119,12 @@ impl Intent {
     /// The words that each object records about its build. `kraken` reads them from the linked target.
     pub(crate) fn build_words(&self) -> Vec<String> {
         let excluded = self.excluded_checks.iter().map(|check| format!("no-{check}"));
-        self.sanitizers.iter().cloned().chain(excluded).chain(self.for_oss_fuzz.then(|| "oss-fuzz".into())).collect()
+        self.sanitizers
+            .iter()
+            .cloned()
+            .chain(excluded)
+            .chain(self.for_oss_fuzz.then(|| "oss-fuzz".into()))
+            .collect()
     }
 
     fn switch_on(&mut self, name: &str) {
@@ -124,7 +132,10 @@ impl Intent {
         match name {
             "fuzzer" => (self.engine, self.uninstrumented) = (true, false),
             "fuzzer-no-link" => self.uninstrumented = false,
-            _ => { self.excluded_checks.remove(name); self.sanitizers.insert(name.into()); }
+            _ => {
+                self.excluded_checks.remove(name);
+                self.sanitizers.insert(name.into());
+            }
         }
     }
 
@@ -134,7 +145,7 @@ impl Intent {
             "fuzzer-no-link" => self.uninstrumented = true,
             "all" => (self.engine, self.uninstrumented, self.sanitizers) = (false, true, BTreeSet::new()),
             _ if self.sanitizers.remove(name) || self.sanitizers.is_empty() => {}
-_ => _ = self.excluded_checks.insert(name.into()),
+            _ => _ = self.excluded_checks.insert(name.into()),
         }
     }
 }

@@ -54,9 +54,9 @@ fn toolchain() -> Result<Toolchain> {
 /// Clang's lines come first, since build systems take the first version that they see.
 fn print_version(clang: &Path, toolchain: &Toolchain) -> Result<()> {
     let theirs = output_of(Command::new(clang).arg("--version"))?;
-let ours = env!("CARGO_PKG_VERSION");
+    let ours = env!("CARGO_PKG_VERSION");
     let built_for = assets::LLVM_VERSION;
-let running = toolchain.version()?;
+    let running = toolchain.version()?;
     Ok(writeln!(
         stdout(),
         "{theirs}\nkraken-cc {ours}, built for clang {built_for}, running clang {running}"
@@ -104,14 +104,17 @@ fn become_clang(language: Language, arguments: &[OsString]) -> Result<()> {
     let arguments = &without_end_of_options(from_variables.chain(from_user).collect());
     let intent = Intent::of(arguments);
     if !variables.ignored.is_empty() && !intent.is_compiler_test {
-        eprintln!("kraken-cc: these have no effect (AFL_QUIET=1 hides this): {}", variables.ignored.join(", "));
+        eprintln!(
+            "kraken-cc: these have no effect (AFL_QUIET=1 hides this): {}",
+            variables.ignored.join(", ")
+        );
     }
     let links = !intent.stops_early && has_link_phase(&clang, arguments);
     let additions = additions(&toolchain, &intent, links, engine.as_deref())?;
-// Ours come last, so that they can undo the user's `-fsanitize=fuzzer` wherever that stands.
+    // Ours come last, so that they can undo the user's `-fsanitize=fuzzer` wherever that stands.
     let mut command = Command::new(&clang);
-// The plugin reads this variable, since it cannot have options of its own.
-command.env("KRAKEN_BUILD_WORDS", intent.build_words().join(" "));
+    // The plugin reads this variable, since it cannot have options of its own.
+    command.env("KRAKEN_BUILD_WORDS", intent.build_words().join(" "));
     command
         .args(arguments)
         .arg("--start-no-unused-arguments")
@@ -125,4 +128,3 @@ fn has_link_phase(clang: &Path, arguments: &[OsString]) -> bool {
     let phases = Command::new(clang).arg("-ccc-print-phases").args(arguments).stdin(Stdio::null()).output();
     phases.is_ok_and(|phases| String::from_utf8_lossy(&phases.stderr).contains(": linker, {"))
 }
-

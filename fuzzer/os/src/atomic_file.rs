@@ -13,7 +13,7 @@ use nix::unistd::linkat;
 /// Writes each file as a temporary file first, and gives it its name once it is whole.
 #[derive(Debug, Clone)]
 pub struct AtomicWriter {
-    /// The folder for the temporary files. It must be on the same file system as the final paths.
+    /// The folder for the temporary files. A file that goes to another file system is made in its own folder.
     pub folder: PathBuf,
     /// The files' permissions, before the umask.
     pub mode: u32,
@@ -22,9 +22,17 @@ pub struct AtomicWriter {
 impl AtomicWriter {
     /// Writes `content` to `path`, in the place of any file there.
     pub fn write(&self, path: &Path, content: &[u8]) -> Result<()> {
-        let written = self
-            .write_through_unnamed_file(path, content)
-            .or_else(|_| self.write_through_named_file(path, content));
+        let write = |writer: &Self| {
+            writer
+                .write_through_unnamed_file(path, content)
+                .or_else(|_| writer.write_through_named_file(path, content))
+        };
+        let written = match write(self) {
+            Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
+                write(&Self { folder: path.with_file_name(""), mode: self.mode })
+            }
+            written => written,
+        };
         written.with_context(|| format!("cannot write {}", path.display()))
     }
 

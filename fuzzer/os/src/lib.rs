@@ -5,6 +5,7 @@
 #![deny(unsafe_code)]
 
 pub mod atomic_file;
+pub mod cgroup;
 #[allow(unsafe_code)]
 pub mod clock;
 #[allow(unsafe_code)]

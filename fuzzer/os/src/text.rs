@@ -1,7 +1,8 @@
-//! Keeps text from users and targets from acting on a terminal or a shell.
+//! Keeps text from users and targets from acting on a terminal, a shell or a CI service.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::LazyLock;
 
 /// Returns whether `c` is a control character, or changes the direction of the text around it.
 pub fn is_active(c: char) -> bool {
@@ -12,7 +13,18 @@ fn escape_controls(text: &str, kept: &[char]) -> String {
     let escape = |c: char| {
         if is_active(c) && !kept.contains(&c) { c.escape_default().to_string() } else { c.to_string() }
     };
-    text.chars().map(escape).collect()
+    let text: String = text.chars().map(escape).collect();
+    if *IS_IN_GITHUB_ACTIONS { without_workflow_commands(&text) } else { text }
+}
+
+static IS_IN_GITHUB_ACTIONS: LazyLock<bool> = LazyLock::new(|| std::env::var_os("GITHUB_ACTIONS").is_some());
+
+/// Escapes what GitHub Actions would obey: `::` after the white space at the start of a line, and `##[` anywhere.
+fn without_workflow_commands(text: &str) -> String {
+    let escape = |line: &str| {
+        if line.trim_start().starts_with("::") { line.replacen("::", r"\:\:", 1) } else { line.into() }
+    };
+    text.split_inclusive('\n').map(escape).collect::<String>().replace("##[", r"##\[")
 }
 
 /// Returns `text` with its control characters escaped, except for line breaks and tabs.
@@ -49,6 +61,16 @@ mod tests {
     #[test]
     fn escape_sequences_become_text() {
         assert_eq!(printable("a\x1b[2J\u{9b}\r\nü\t"), "a\\u{1b}[2J\\u{9b}\\r\nü\t");
+    }
+
+    #[test]
+    fn workflow_commands_become_text() {
+        for (text, expected) in [
+            ("::error::x\n \t::stop-commands::y\n", "\\:\\:error::x\n \t\\:\\:stop-commands::y\n"),
+            ("in std::sort ###[error]x", "in std::sort ###\\[error]x"),
+        ] {
+            assert_eq!(without_workflow_commands(text), expected);
+        }
     }
 
     #[test]

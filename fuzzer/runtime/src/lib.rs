@@ -65,11 +65,7 @@ static PROTOCOL: [u8; 8] = info::ENGINE_PROTOCOL;
 /// `argv` must lead to `argc` C strings that last as long as the process. No other thread may be using the
 /// environment.
 #[unsafe(export_name = "_ZN6fuzzer10run_driverEv")]
-unsafe extern "C" fn run_driver(
-    argc: *mut c_int,
-    argv: *mut *mut *mut c_char,
-    callback: Callback,
-) -> c_int {
+unsafe extern "C" fn run_driver(argc: *mut c_int, argv: *mut *mut *mut c_char, callback: Callback) -> c_int {
     harness::sanitizer::leave_target();
     std::hint::black_box(&PROTOCOL);
     // SAFETY: by this function's contract.

@@ -48,6 +48,23 @@ pub fn children(process: Pid) -> Vec<Pid> {
     numbers(process, &format!("task/{process}/children")).into_iter().map(Pid::from_raw).collect()
 }
 
+fn thread_ids(process: Pid) -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().map_while(Result::ok);
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
+}
+
+/// Lists the children of all threads of the process.
+pub fn all_children(process: Pid) -> Vec<Pid> {
+    let children_of = |thread| numbers(process, &format!("task/{thread}/children"));
+    thread_ids(process).flat_map(children_of).map(Pid::from_raw).collect()
+}
+
+/// Returns whether the process is one that a sanitizer starts to turn addresses into names.
+pub(crate) fn is_symboliser(process: Pid) -> bool {
+    let name = read(process, "comm");
+    name.starts_with("llvm-symbolizer") || name.contains("addr2line")
+}
+
 /// Counts the open file descriptors of the process.
 pub fn descriptors(process: Pid) -> u64 {
     fs::read_dir(format!("/proc/{process}/fd")).map_or(0, |entries| entries.count() as u64)
@@ -67,8 +84,7 @@ pub(crate) struct ThreadTimes {
 
 /// Lists the threads of the process. The list is empty if the kernel has no `schedstat` files.
 pub(crate) fn threads(process: Pid) -> Vec<ThreadTimes> {
-    let times_of = |entry: fs::DirEntry| {
-        let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+    let times_of = |id| {
         let [cpu, waited, ..] = numbers(process, &format!("task/{id}/schedstat"))[..] else { return None };
         Some(ThreadTimes {
             id,
@@ -77,8 +93,7 @@ pub(crate) fn threads(process: Pid) -> Vec<ThreadTimes> {
             waited: Duration::from_nanos(waited),
         })
     };
-    let Ok(entries) = fs::read_dir(format!("/proc/{process}/task")) else { return Vec::new() };
-    entries.map_while(Result::ok).filter_map(times_of).collect()
+    thread_ids(process).filter_map(times_of).collect()
 }
 
 /// Returns the resident bytes of the process. Shared pages are left out, since most of them are the campaign's.

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use nix::sys::prctl::{set_child_subreaper, set_pdeathsig};
@@ -56,11 +56,19 @@ impl ProcessTree {
         if let ForkResult::Parent { child } = unsafe { fork() }? {
             return Ok(Some(child));
         }
-        if bind_to(root).is_err() || self.mask.thread_set_mask().is_err() {
+        if prepare_child(root, &self.mask).is_err() {
             exit(1);
         }
-        _ = std::fs::write("/proc/self/oom_score_adj", "1000");
         Ok(None)
+    }
+
+    /// Starts `command` as a child that is like one from [`Self::fork`]. This process may have other threads.
+    pub fn spawn(&self, mut command: Command) -> io::Result<Pid> {
+        let root = getpid();
+        let mask = self.mask;
+        // SAFETY: the closure makes only system calls.
+        unsafe { command.pre_exec(move || prepare_child(root, &mask)) };
+        Ok(Pid::from_raw(command.spawn()?.id() as i32))
     }
 
     /// Returns the status of `child`, if it ends within `timeout`. It also reaps the orphans that have ended.
@@ -91,6 +99,13 @@ impl ProcessTree {
         self.preexisting.clear();
         self.kill_new_descendants();
     }
+}
+
+fn prepare_child(root: Pid, mask: &SigSet) -> io::Result<()> {
+    bind_to(root)?;
+    mask.thread_set_mask()?;
+    _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    Ok(())
 }
 
 /// Kills and reaps each child that is not spared. This process then adopts their children, and kills those too.

@@ -141,7 +141,11 @@ impl Watcher {
         // The watcher may be a thread of the process that it watches.
         let own_thread = gettid();
         let threads = processes.iter().flat_map(|&process| procfs::threads(process));
+        let children = processes.iter().flat_map(|&process| procfs::all_children(process));
+        let mut symbolisers =
+            children.filter(|&child| procfs::is_symboliser(child)).flat_map(procfs::threads);
         Sample {
+            is_symbolising: symbolisers.any(|thread| thread.is_runnable),
             passed: now - std::mem::replace(&mut self.last_sample, now),
             is_stopped: processes.iter().copied().any(procfs::is_stopped),
             threads: threads.filter(|thread| thread.id != own_thread).collect(),

@@ -10,6 +10,9 @@ use std::time::Duration;
 
 use crate::process::procfs::ThreadTimes;
 
+/// The most time that an execution is excused while a sanitizer symbolises a stack, as it must for suppressions.
+const MAX_SYMBOLISING: Duration = Duration::from_secs(30);
+
 /// The state of an execution's processes at one moment.
 #[derive(Debug)]
 pub(super) struct Sample {
@@ -17,6 +20,8 @@ pub(super) struct Sample {
     pub passed: Duration,
     /// Whether a signal or a debugger has stopped any of the processes.
     pub is_stopped: bool,
+    /// Whether a sanitizer's symboliser is at work for them.
+    pub is_symbolising: bool,
     pub threads: Vec<ThreadTimes>,
 }
 
@@ -43,6 +48,7 @@ struct Sums {
     /// The time that has passed, without gaps and stops.
     elapsed: Duration,
     stopped: Duration,
+    symbolising: Duration,
     /// The waits for a CPU of all threads. The sum never exceeds `elapsed`, so it cannot excuse a later hang.
     waited: Duration,
     /// The length of a wait that is still going on. The kernel reports a wait only when it ends.
@@ -91,6 +97,10 @@ impl Timer {
             self.sums.stopped += passed;
             let is_overdue = self.sums.stopped >= timeout;
             return if is_overdue { TimerDecision::ContinueProcesses } else { TimerDecision::Wait };
+        }
+        if sample.is_symbolising && self.sums.symbolising < MAX_SYMBOLISING {
+            self.sums.symbolising += passed;
+            return TimerDecision::Wait;
         }
         self.sums.elapsed += passed;
         self.add_threads(&sample.threads, passed);
@@ -158,6 +168,7 @@ mod tests {
         Sample {
             passed: Duration::from_millis(100),
             is_stopped: false,
+            is_symbolising: false,
             threads: threads.into_iter().collect(),
         }
     }
@@ -173,7 +184,17 @@ mod tests {
 
     #[test]
     fn an_execution_times_out_once_it_has_had_its_time() {
-        let table: [(&str, Samples, Option<u64>); 15] = [
+        let table: [(&str, Samples, Option<u64>); 17] = [
+            (
+                "it symbolises for 5 s",
+                |n| Sample { is_symbolising: n <= 50, ..sample([asleep(1, 5, 0)]) },
+                Some(60),
+            ),
+            (
+                "it symbolises for ever",
+                |_| Sample { is_symbolising: true, ..sample([asleep(1, 5, 0)]) },
+                Some(310),
+            ),
             ("it spins", |n| sample([runnable(1, 100 * n, 0)]), Some(10)),
             ("it sleeps", |_| sample([asleep(1, 5, 0)]), Some(10)),
             ("it ran and waited before it began", |_| sample([asleep(1, 9000, 9000)]), Some(10)),

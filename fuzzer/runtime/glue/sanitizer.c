@@ -12,8 +12,10 @@ WEAK(__msan_scoped_disable_interceptor_checks);
 WEAK(__msan_scoped_enable_interceptor_checks);
 WEAK(__msan_unpoison);
 WEAK(__msan_unpoison_param);
+WEAK(__lsan_ignore_object);
+WEAK(__asan_get_alloc_stack);
 
-// src/sanitizer.rs gives these their types, in this order.
+// src/harness/sanitizer.rs gives these their types, in this order.
 void (*const kraken_sanitizer[])(void) = {
     __sanitizer_print_stack_trace,
     __sanitizer_acquire_crash_state,
@@ -26,4 +28,6 @@ void (*const kraken_sanitizer[])(void) = {
     __msan_scoped_enable_interceptor_checks,
     __msan_unpoison,
     __msan_unpoison_param,
+    __lsan_ignore_object,
+    __asan_get_alloc_stack,
 };

@@ -14,6 +14,7 @@ macro_rules! say {
 mod harness;
 mod libfuzzer;
 mod replay_mode;
+mod start_command;
 mod worker;
 
 use std::ffi::{c_char, c_int};
@@ -107,6 +108,7 @@ fn print_target_info() -> Result<c_int> {
         harness_caller: harness::caller_offset(),
         mutates: harness::mutator::Mutator::of_target().is_some(),
         has_own_engine: !cfg!(feature = "stock"),
+        has_threads: !kraken_os::process::procfs::is_single_threaded()?,
     };
     Ok(std::io::stderr().write_all(info.to_text().as_bytes()).map(|()| 0)?)
 }

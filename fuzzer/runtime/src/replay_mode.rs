@@ -22,8 +22,10 @@ pub(crate) fn replay(mut harness: LibFuzzerHarness) -> Result<c_int> {
     while let Some(input) = inputs.next() {
         if inputs.peek().is_none() {
             say!("{}", replay::RUNNING);
+            harness.run(input);
+        } else {
+            harness.run_unchecked(input);
         }
-        harness.run(input);
     }
     Ok(replay::PASSED)
 }

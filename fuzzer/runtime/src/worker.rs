@@ -1,22 +1,21 @@
 //! The target as a campaign's worker.
 
 use std::convert::Infallible;
-use std::num::NonZeroUsize;
-use std::sync::atomic::AtomicU32;
 
 use anyhow::Result;
 use kraken_campaign::Campaign;
 use kraken_campaign::config::worker_config::{Mode, WorkerConfig};
+use kraken_campaign::target::known_leaks::KnownLeaks;
 use kraken_campaign::worker::{self, Instrumentation};
 use libafl_kraken::instrumentation;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::mutators::CustomMutator;
-use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 
 use crate::harness::arguments::Arguments;
 use crate::harness::fault::WORKER_STATUSES;
 use crate::harness::mutator::Mutator;
 use crate::harness::{Callback, LibFuzzerHarness, fault, shim};
+use crate::start_command::StartCommand;
 
 pub(crate) fn run(
     connection: &ManagerConnection,
@@ -25,7 +24,12 @@ pub(crate) fn run(
     campaign: Campaign,
 ) -> Result<Infallible> {
     let config = WorkerConfig::of(connection)?;
-    let (mode, limits) = (config.mode.clone(), config.limits);
+    if connection.needs_exec()? {
+        let start_command = StartCommand::of_this_process()?;
+        return Ok(worker::supervise_command(connection, &config, || start_command.command())?);
+    }
+    let mode = config.mode.clone();
+    let limits = config.limits;
     let prepare = move || match &mode {
         Mode::LibFuzzer { streams, close_fd_mask, signals, .. } => {
             for (theirs, ours) in streams.iter().flatten().zip([libc::STDOUT_FILENO, libc::STDERR_FILENO]) {
@@ -38,10 +42,12 @@ pub(crate) fn run(
             fault::silence(*close_fd_mask);
             fault::catch_signals(signals, WORKER_STATUSES, limits);
         }
-        Mode::Harness | Mode::Program { .. } => shim::trace_crashes(),
+        Mode::Harness | Mode::ThreadedHarness(_) | Mode::Program { .. } => shim::trace_crashes(),
     };
     let mut harness = LibFuzzerHarness::new(arguments, callback, config.checks, Box::new(prepare));
-    harness.leaks = Some(shared_count()?);
+    harness.leak_check.known = Some(KnownLeaks(connection.harness_cells()));
+    let own_connection = connection.clone();
+    harness.leak_check.request_restart = Some(Box::new(move || own_connection.request_restart()));
     let own_connection = connection.clone();
     harness.before_check = Box::new(move || own_connection.report_checking());
     let mutator = Mutator::of_target();
@@ -55,11 +61,4 @@ pub(crate) fn run(
         scratch: None,
     };
     Ok(worker::run(connection, config, Box::new(harness), instrumentation, campaign)?)
-}
-
-/// A count that the fuzz processes of the worker share.
-fn shared_count() -> Result<&'static AtomicU32> {
-    let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-    // SAFETY: the kernel picks the address and maps a whole page of zeros, which is never unmapped.
-    Ok(unsafe { mmap_anonymous(None, NonZeroUsize::MIN, access, MapFlags::MAP_SHARED)?.cast().as_ref() })
 }

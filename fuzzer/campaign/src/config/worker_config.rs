@@ -1,8 +1,10 @@
 //! What the manager tells every worker.
 
+use libafl_kraken::launcher::supervisor::Supervision;
 use std::ffi::OsString;
 use std::os::fd::RawFd;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use kraken_os::watch::Limits;
@@ -21,6 +23,8 @@ use crate::target::checks::Checks;
 pub enum Mode {
     /// `kraken fuzz`, on a harness.
     Harness,
+    /// `kraken fuzz`, on a harness that has threads before `main`. `kraken` itself is then each worker's supervisor.
+    ThreadedHarness(Target),
     /// `kraken fuzz`, on a program.
     Program {
         /// The program.
@@ -71,6 +75,17 @@ impl<'a> WorkerConfig<'a> {
     /// Reads the configuration that the manager behind `connection` has sent.
     pub fn of(connection: &'a ManagerConnection) -> Result<Self, libafl::Error> {
         Ok(postcard::from_bytes(connection.config())?)
+    }
+
+    /// Returns how the worker is to be supervised, if its fuzz process runs the inputs itself.
+    pub fn supervision(&self) -> Supervision {
+        /// How long a harness under libFuzzer's flags gets to print a symbolised stack.
+        const REPORT_TIME: Duration = Duration::from_secs(10);
+        let (restarts, report_time) = match self.mode {
+            Mode::LibFuzzer { restarts, .. } => (restarts, Some(REPORT_TIME)),
+            _ => (true, None),
+        };
+        Supervision { limits: self.limits, restarts, report_time, runner: Box::new(|| None), scratch: None }
     }
 
     /// Makes a plan for up to `cap` workers, each of which is started by `command` and given this configuration.

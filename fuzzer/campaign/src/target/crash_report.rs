@@ -4,7 +4,7 @@ use libafl_kraken::launcher::failure::Cause;
 use nix::sys::signal::Signal;
 
 /// The function that calls the harness is shorter than this.
-const CALLER_LEN: u64 = 64;
+pub const CALLER_LEN: u64 = 64;
 const SYSTEM_LIBRARIES: [&str; 9] = [
     "libc.",
     "libc-",

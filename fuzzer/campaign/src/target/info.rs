@@ -45,6 +45,8 @@ pub struct TargetInfo {
     pub mutates: bool,
     /// Whether it was linked with `--kraken-engine`, and so may have feedbacks of the user's.
     pub has_own_engine: bool,
+    /// Whether it has threads before it takes its first input, which a fork would lose.
+    pub has_threads: bool,
 }
 
 impl TargetInfo {
@@ -68,6 +70,10 @@ impl TargetInfo {
                 printed => bail!("{error:#}. It printed:\n{printed}"),
             },
         };
+        ensure!(
+            edges > 0 || !target.facts.has_pc_guards,
+            "{name} has only code that was built with trace-pc-guard, which Kraken cannot see: compile it with kraken-cc"
+        );
         ensure!(
             edges > 0,
             "{name} has no instrumented code: compile its sources with kraken-cc too, not only link them"
@@ -105,7 +111,8 @@ fn ask_program(target: &Target, errors: Stdio) -> Result<TargetInfo> {
     let folder = (!target.suffix.is_empty()).then(tempfile::tempdir).transpose();
     let folder = folder.context("cannot make a temporary folder")?;
     let path = folder.as_ref().map(|folder| folder.path());
-    let [edges, regions] =
-        Program::new(target.clone(), path.map(PathBuf::from), errors, Parent::Reaper(path))?.observed;
-    Ok(TargetInfo { edges, regions, harness_caller: 0, mutates: false, has_own_engine: false })
+    let program = Program::new(target.clone(), path.map(PathBuf::from), errors, Parent::Reaper(path))?;
+    let [edges, regions] = program.observed;
+    let has_threads = program.shm.has_threads();
+    Ok(TargetInfo { edges, regions, harness_caller: 0, mutates: false, has_own_engine: false, has_threads })
 }

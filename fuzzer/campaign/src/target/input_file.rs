@@ -22,14 +22,19 @@ pub(crate) struct InputFile {
 }
 
 impl InputFile {
-    /// An empty file for `target` in `folder`, or else in memory.
+    /// Creates an empty file for `target`: at its fixed path, or else in `folder`, or else in memory.
     pub(crate) fn create(target: &Target, folder: Option<&Path>) -> Result<Self> {
-        let Some(folder) = folder else {
-            let file = File::from(memfd_create(c"kraken", MFdFlags::MFD_CLOEXEC)?);
-            return Ok(Self { path: path_to(file.as_raw_fd()), file, inode: None });
+        let in_folder = folder.map(|folder| folder.join(format!("input{}", target.suffix)));
+        let Some(path) = target.input_file.as_ref().map(PathBuf::from).or(in_folder) else {
+            return Self::in_memory();
         };
-        let path = std::path::absolute(folder.join(format!("input{}", target.suffix)))?;
+        let path = std::path::absolute(path)?;
         Self::on_disk(&path).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub(crate) fn in_memory() -> Result<Self> {
+        let file = File::from(memfd_create(c"kraken", MFdFlags::MFD_CLOEXEC)?);
+        Ok(Self { path: path_to(file.as_raw_fd()), file, inode: None })
     }
 
     fn on_disk(path: &Path) -> io::Result<Self> {

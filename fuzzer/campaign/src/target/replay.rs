@@ -101,7 +101,7 @@ impl Files {
         let scratch =
             is_named.then(tempfile::tempdir).transpose().context("cannot make a temporary folder")?;
         let mut last = InputFile::create(target, scratch.as_ref().map(TempDir::path))?;
-        let mut all = InputFile::create(target, None)?;
+        let mut all = InputFile::in_memory()?;
         last.fill(input)?;
         all.fill(&Sequence::from_iter(earlier.iter().copied().chain([input])).0)?;
         Ok(Self { last, all, has_earlier: !earlier.is_empty(), scratch })
@@ -142,6 +142,7 @@ impl Replayer {
         let (command, stdin) = self.command(&files)?;
         debugger.arg(command.get_program()).args(command.get_args());
         debugger.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        debugger.current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
         debugger.envs(stdin.map(|stdin| ("KRAKEN_STDIN", &stdin.path)));
         debugger
             .status()

@@ -14,7 +14,7 @@ mod selector;
 mod stages;
 mod types;
 
-use std::time::Duration;
+use std::process::Command;
 
 use added::feedbacks::AddedFeedbacks;
 pub use builder::Campaign;
@@ -30,7 +30,7 @@ use libafl_bolts::tuples::tuple_list;
 use libafl_kraken::coverage::edges::CostMetric;
 use libafl_kraken::coverage::{EdgeObserver, RegionFeedback};
 use libafl_kraken::launcher::supervisor::Supervision;
-use libafl_kraken::launcher::supervisor::supervise;
+use libafl_kraken::launcher::supervisor::{supervise, supervise_by_exec};
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::launcher::worker::fuzz_loop::{FuzzLoop, FuzzerParts};
 use libafl_kraken::stages::added::AddedStage;
@@ -41,10 +41,17 @@ use selector::Selector;
 use stages::Round;
 pub use types::{Events, Observers, State};
 
-use crate::config::worker_config::{Mode, WorkerConfig};
+use crate::config::worker_config::WorkerConfig;
 
-/// How long a harness under libFuzzer's flags gets to print a symbolised stack.
-const REPORT_TIME: Duration = Duration::from_secs(10);
+/// Supervises a worker whose fuzz processes are started by `command`. It returns only if that cannot be set up.
+pub fn supervise_command(
+    connection: &ManagerConnection,
+    config: &WorkerConfig,
+    command: impl Fn() -> Command,
+) -> Result<std::convert::Infallible, Error> {
+    let events = Events::new(connection.clone(), EdgeObserver::new(Vec::new()).seen())?;
+    supervise_by_exec(events, &config.supervision(), command)
+}
 
 /// Works for the campaign behind `connection`. It returns only if the worker cannot be set up.
 pub fn run(
@@ -93,11 +100,7 @@ pub fn run(
     }
     let events = events.with_stage_names(budget.stage_names());
     let stages = tuple_list!(round);
-    let (restarts, report_time) = match config.mode {
-        Mode::LibFuzzer { restarts, .. } => (restarts, Some(REPORT_TIME)),
-        Mode::Harness | Mode::Program { .. } => (true, None),
-    };
-    let supervision = Supervision { limits: config.limits, restarts, report_time, runner, scratch };
+    let supervision = Supervision { runner, scratch, ..config.supervision() };
     let fuzz_loop = FuzzLoop {
         connection: connection.clone(),
         random_seed: config.seed,

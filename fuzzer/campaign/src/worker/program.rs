@@ -17,6 +17,7 @@ use nix::sys::signal::SigSet;
 
 use super::{Campaign, Harness, Instrumentation, LateMap};
 use crate::config::worker_config::{Mode, WorkerConfig};
+use crate::target::ReportStyle;
 use crate::target::forkserver::Program;
 use crate::target::forkserver::client::Parent;
 use crate::target::forkserver::shm::Part;
@@ -70,7 +71,15 @@ pub fn work_if_asked() -> Result<()> {
 
 fn work(connection: &ManagerConnection) -> Result<Infallible> {
     let config = WorkerConfig::of(connection)?;
-    let Mode::Program { target, scratch } = &config.mode else { bail!("the target is not a program") };
+    let (target, scratch) = match &config.mode {
+        Mode::Program { target, scratch } => (target, scratch),
+        Mode::ThreadedHarness(target) => {
+            return Ok(super::supervise_command(connection, &config, || {
+                target.command(ReportStyle::Raw, None)
+            })?);
+        }
+        Mode::Harness | Mode::LibFuzzer { .. } => bail!("the target is its own worker"),
+    };
     // The workers of a manager that was killed may still be removing theirs.
     let name = format!("worker-{}-{}", std::os::unix::process::parent_id(), connection.index());
     let folder = target.names_input().then(|| Path::new(scratch).join(name));

@@ -1,7 +1,6 @@
 //! The failures that the runtime reports itself, in libFuzzer's words, because tools read them.
 //!
-//! This runs in signal handlers and inside `malloc`, so it allocates nothing and takes no lock. The functions
-//! that stand above the target's in a stack have names in `fuzzer::`, which is how tools know to skip them.
+//! This runs in signal handlers and inside `malloc`, so it allocates nothing and takes no lock.
 
 use std::ffi::c_int;
 use std::fmt;
@@ -81,7 +80,7 @@ impl Fault {
     }
 
     /// Reports, and ends the process.
-    #[unsafe(export_name = "_ZN6fuzzer5raiseEv")]
+    #[inline(never)]
     pub(crate) fn raise(self, detail: fmt::Arguments) -> ! {
         sanitizer::leave_target();
         RUNNING.store(false, Relaxed);
@@ -96,7 +95,6 @@ impl Fault {
 
 /// Makes an `exit` during an input a failure. Otherwise `exit(0)` would seem to have passed.
 pub(crate) fn catch_exit() {
-    #[unsafe(export_name = "_ZN6fuzzer7on_exitEv")]
     extern "C" fn on_exit() {
         if RUNNING.load(Relaxed) && sanitizer::may_report() {
             super::streams::flush_streams();
@@ -107,7 +105,6 @@ pub(crate) fn catch_exit() {
     unsafe { libc::atexit(on_exit) };
 }
 
-#[unsafe(export_name = "_ZN6fuzzer9on_signalEi")]
 pub(crate) extern "C" fn on_signal(signal: c_int) {
     let limits = ORDERS.get().map(|orders| orders.1);
     let (seconds, limit_mb) =

@@ -3,20 +3,22 @@
 mod allocations;
 pub(crate) mod arguments;
 pub(crate) mod fault;
+mod leaks;
 pub(crate) mod mutator;
 pub(crate) mod sanitizer;
 pub(crate) mod shim;
 pub(crate) mod streams;
 
-use std::ffi::{c_int, c_void};
+use kraken_campaign::target::crash_report::CALLER_LEN;
+use std::ffi::c_int;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use allocations::LeakCheck;
 use arguments::Arguments;
 use fault::{Fault, RUNNING};
 use kraken_campaign::target::checks::Checks;
 use kraken_campaign::worker::{Harness, LateMap};
+use leaks::LeakCheck;
 use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::shim::tracing;
 
@@ -25,8 +27,6 @@ pub(crate) type Callback = unsafe extern "C" fn(*const u8, usize) -> c_int;
 
 /// libFuzzer compares only this much of each end of an input. To check more would fail harnesses that it passes.
 const GUARDED: usize = 32;
-/// Each leak costs a search and a restart, so a worker stops looking after this many.
-const MAX_LEAKS: u32 = 16;
 
 /// Whether this process is one that the harness has forked.
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
@@ -43,11 +43,9 @@ pub(crate) struct LibFuzzerHarness {
     checks: Checks,
     /// Sets up a process's signals and streams, once the harness has had its turn at them.
     prepare: Box<dyn Fn()>,
-    leak_check: LeakCheck,
+    pub leak_check: LeakCheck,
     /// Tells whoever keeps the time that a check for leaks begins, which is not the input's time.
     pub before_check: Box<dyn Fn()>,
-    /// The leaks found in all fuzz processes of the worker, if it has several.
-    pub leaks: Option<&'static AtomicU32>,
     libraries: shim::Libraries,
 }
 
@@ -58,17 +56,20 @@ impl LibFuzzerHarness {
         checks: Checks,
         prepare: Box<dyn Fn()>,
     ) -> Self {
-        let (leak_check, libraries) = (LeakCheck::default(), shim::Libraries::loaded());
         Self {
             arguments,
             callback,
             checks,
             prepare,
-            leak_check,
+            leak_check: LeakCheck::default(),
             before_check: Box::new(|| ()),
-            leaks: None,
-            libraries,
+            libraries: shim::Libraries::loaded(),
         }
+    }
+
+    /// Runs an input that only prepares for the next one. Its leaks are reported with that one's, if any.
+    pub(crate) fn run_unchecked(&mut self, input: &[u8]) {
+        execute(self.callback, input);
     }
 }
 
@@ -80,8 +81,8 @@ impl Harness for LibFuzzerHarness {
         fault::catch_exit();
         // SAFETY: the handler lasts as long as the process, and is safe at any moment.
         unsafe { libc::pthread_atfork(None, None, Some(on_fork)) };
-        let leaks = self.checks.leaks && self.leaks.is_none_or(|leaks| leaks.load(Relaxed) < MAX_LEAKS);
-        self.leak_check = LeakCheck::start(Checks { leaks, ..self.checks });
+        let caller = (call as *const ()).addr();
+        self.leak_check.start(self.checks, caller..caller + CALLER_LEN as usize);
     }
 
     #[inline]
@@ -92,7 +93,6 @@ impl Harness for LibFuzzerHarness {
             execute(self.callback, input);
         };
         if self.leak_check.finds_leak(run_again) {
-            self.leaks.iter().for_each(|leaks| _ = leaks.fetch_add(1, Relaxed));
             Fault::Leak.raise(format_args!(""));
         }
         accepted
@@ -157,17 +157,5 @@ unsafe fn call(callback: Callback, data: *const u8, len: usize) -> bool {
 
 /// The address of [`call`], as a sanitizer prints it.
 pub(crate) fn caller_offset() -> u64 {
-    unsafe extern "C" fn first_base(
-        module: *mut libc::dl_phdr_info,
-        _size: usize,
-        base: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a valid description, and our own pointer.
-        unsafe { *base.cast() = (*module).dlpi_addr };
-        1
-    }
-    let mut base = 0u64;
-    // SAFETY: the callback writes one address. The first module is the program.
-    unsafe { libc::dl_iterate_phdr(Some(first_base), (&raw mut base).cast()) };
-    (call as *const ()).addr() as u64 - base
+    shim::offset_in_module((call as *const ()).addr()) as u64
 }

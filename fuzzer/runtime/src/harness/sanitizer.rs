@@ -16,6 +16,8 @@ pub(crate) struct Sanitizer {
     enable_checks: Option<extern "C" fn()>,
     unpoison: Option<extern "C" fn(*const u8, usize)>,
     unpoison_parameters: Option<extern "C" fn(usize)>,
+    pub ignore_block: Option<extern "C" fn(usize)>,
+    pub allocation_stack: Option<unsafe extern "C" fn(usize, *mut usize, usize, *mut c_int) -> usize>,
 }
 
 type MallocHook = extern "C" fn(*const c_void, usize);

@@ -1,6 +1,6 @@
 //! What only the engine needs of `shim/shim.h`.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_char, c_int};
 
 use kraken_campaign::worker::LateMap;
 use libafl_kraken::shim::{Range, Section, ranges};
@@ -12,6 +12,7 @@ unsafe extern "C" {
     #[link_name = "kraken_print_stack"]
     pub(crate) safe fn print_stack(descriptor: c_int);
     safe fn kraken_trace_crashes();
+    safe fn kraken_module_at(address: usize) -> Module;
     safe fn __kraken_loop(limit: u32) -> c_int;
 }
 
@@ -25,15 +26,24 @@ pub(crate) fn trace_crashes() {
     kraken_trace_crashes();
 }
 
+/// Mirrors `struct kraken_module`.
+#[repr(C)]
+struct Module {
+    base: usize,
+    path: *const c_char,
+}
+
 /// The path of the module that `range` is in.
 fn module_of(range: &Range) -> Vec<u8> {
-    // SAFETY: zeros are a valid description, and on success the loader has put a C string in it.
-    unsafe {
-        let mut module = std::mem::zeroed::<libc::Dl_info>();
-        let is_known =
-            libc::dladdr(range.start().cast(), &raw mut module) != 0 && !module.dli_fname.is_null();
-        if is_known { CStr::from_ptr(module.dli_fname).to_bytes().into() } else { Vec::new() }
-    }
+    // SAFETY: the shim returns a C string, which lasts since the module is never unloaded.
+    unsafe { CStr::from_ptr(kraken_module_at(range.start().addr()).path) }.to_bytes().into()
+}
+
+/// The distance of `address` from the start of its module, or 0 if it is in none.
+pub(super) fn offset_in_module(address: usize) -> usize {
+    let module = kraken_module_at(address);
+    // SAFETY: as in `module_of`.
+    if unsafe { CStr::from_ptr(module.path) } == c"unknown" { 0 } else { address - module.base }
 }
 
 pub(crate) fn clear_counters() {

@@ -8,7 +8,6 @@ mod progress;
 mod replay;
 mod session;
 mod set_cover;
-mod start_command;
 
 use kraken_campaign::target::replay::Replayer;
 use kraken_campaign::target::{Kind, ReportStyle, Target};
@@ -26,11 +25,11 @@ use kraken_campaign::target::checks::Checks;
 use kraken_os::text::shell_word;
 use kraken_os::watch::Limits;
 use libafl_kraken::shim::{Range, Section, ranges};
-use start_command::StartCommand;
 
 use crate::harness::arguments::Arguments;
 use crate::harness::fault::{Fault, Statuses, USUAL_STATUSES};
 use crate::harness::{Callback, shim};
+use crate::start_command::StartCommand;
 
 const SIGNAL_FLAGS: [(&str, c_int); 6] = [
     ("handle_segv", libc::SIGSEGV),

@@ -33,6 +33,7 @@ struct Header {
     runner: AtomicU32,
     lens: [AtomicU32; 3],
     modules_len: AtomicU32,
+    has_threads: AtomicU32,
 }
 
 /// The memory that a fork server shares with its client. It is sparse, and is never unmapped.
@@ -58,6 +59,11 @@ impl ForkserverShm {
     /// The process that last took an input.
     pub(crate) fn runner(&self) -> u32 {
         self.header().runner.load(Relaxed)
+    }
+
+    /// Whether the server has threads, so that it starts the program anew for each runner.
+    pub(crate) fn has_threads(&self) -> bool {
+        self.header().has_threads.load(Relaxed) != 0
     }
 
     /// How much of `part` the last execution used.

@@ -1,5 +1,8 @@
 //! A worker's end of LLMP: LibAFL's restarting event manager, on channels that the worker has inherited.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use kraken_os::shm::Segment;
 use libafl::events::{
     EventConfig, EventFirer, EventReceiver, EventWithStats, LlmpEventManagerBuilder,
@@ -56,11 +59,15 @@ impl<I: Input, S: EventState<I>> Client<I, S> {
         let client = LlmpClient::on_existing_shmem(provider.clone(), channel, None, broadcast, None)?;
         let builder = LlmpEventManagerBuilder::new().save_state(ShouldSaveState::OOMSafeNever);
         let manager = builder.build_from_client(client, EventConfig::AlwaysUnique)?;
-        let restorer = StateRestorer::new(Page::new(restorer, "restorer"));
+        // LibAFL clears the restorer, but a fuzz process that was started by `exec` needs the position in it.
+        let words = restorer.view::<AtomicU64>();
+        let saved: Vec<u64> = words.iter().map(|word| word.load(Relaxed)).collect();
+        let restorer = StateRestorer::new(Page::new(restorer.clone(), "restorer"));
+        words.iter().zip(saved).for_each(|(word, saved)| word.store(saved, Relaxed));
         Ok(Self { llmp: LlmpRestartingEventManager::new(manager, restorer), provider })
     }
 
-    /// Moves to the position in the channel that a forked copy of this client has saved. The copy must have
+    /// Moves to the position in the channel that a fuzz process has saved. That process must have
     /// ended.
     pub(crate) fn resume_sending(&mut self) -> Result<(), Error> {
         if let Some((_, position)) =

@@ -65,6 +65,10 @@ pub struct Totals {
     pub features: u64,
     /// Regions entered.
     pub regions: u64,
+    /// All the edges of the libraries that the target has loaded late.
+    pub late_edges: u64,
+    /// All the regions of those libraries.
+    pub late_regions: u64,
     /// [Ticks](kraken_os::clock::ticks) spent on selecting inputs.
     pub selection_ticks: u64,
     /// [Ticks](kraken_os::clock::ticks) spent on choosing the number of workers.

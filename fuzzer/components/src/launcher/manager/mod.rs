@@ -20,9 +20,9 @@ use events::{LauncherEvent, Totals};
 use global_coverage::GlobalCoverage;
 use kraken_os::clock::ticks;
 use kraken_os::process::tree::OrphanReaper;
-use kraken_os::shm::{Segment, new_file};
+use kraken_os::shm::{Segment, SharedCells, new_file};
 use kraken_os::signals::SignalFlags;
-use kraken_policy::parallelism::{Decision, Observation, Parallelism};
+use kraken_policy::parallelism::{Decision, Fixed, Observation, Parallelism};
 use libafl::Error;
 use libafl::inputs::Input;
 use libafl_bolts::rands::StdRand;
@@ -33,7 +33,7 @@ use respawn::{CampaignProgress, RespawnState};
 use window::Window;
 
 use super::llmp::broker::Broker;
-use super::shm::campaign::CampaignShm;
+use super::shm::campaign::{CampaignShm, MapKind};
 use super::shm::worker::{WorkerCommand, WorkerShm};
 use super::supervisor::reason_of;
 use crate::coverage::ids::IdSet;
@@ -89,6 +89,10 @@ pub struct Launcher<I> {
     reason: String,
     /// Whether every seed has been run.
     seeded: bool,
+    /// The lowest index of a seed that a worker was at when it ended.
+    first_abandoned_seed: u64,
+    /// Whether all workers are to be parked.
+    is_paused: bool,
     /// Once the campaign is stopping, the time at which the remaining workers will be killed.
     stopping: Option<Instant>,
     /// The annealer's current window, if one is open.
@@ -166,6 +170,8 @@ impl<I: Input + HasLen> Launcher<I> {
             reason: String::new(),
             plan,
             seeded: false,
+            first_abandoned_seed: u64::MAX,
+            is_paused: false,
             stopping: None,
             window: None,
             wakeups: 0,
@@ -280,6 +286,35 @@ impl<I: Input + HasLen> Launcher<I> {
         self.seeded
     }
 
+    /// Returns how many seeds have been run, counting from the first without a gap. It may exceed their number.
+    pub fn seeds_run(&self) -> u64 {
+        let unfinished =
+            self.workers().filter_map(WorkerProcess::last_seed).chain([self.first_abandoned_seed]);
+        if self.seeded { u64::MAX } else { unfinished.fold(self.campaign_shm.seeds_taken(), u64::min) }
+    }
+
+    /// Parks all workers, or lets them go on. Returns whether all are at rest, so that none is running the target.
+    pub fn set_paused(&mut self, is_paused: bool) -> bool {
+        if std::mem::replace(&mut self.is_paused, is_paused) != is_paused && self.stopping.is_none() {
+            self.window = None;
+            self.resize();
+        }
+        is_paused && self.workers().all(WorkerProcess::is_at_rest)
+    }
+
+    /// Replaces the policy by one that keeps this many `workers`, for `reason`.
+    pub fn fix_workers(&mut self, workers: usize, reason: &str) {
+        self.wanted = workers.clamp(1, MAX_WORKERS);
+        self.plan.policy = Box::new(Fixed::new(self.wanted));
+        self.reason = reason.into();
+        self.window = None;
+    }
+
+    /// See [`ManagerConnection::harness_cells`](super::worker::connection::ManagerConnection::harness_cells).
+    pub fn harness_cells(&self) -> SharedCells {
+        self.campaign_shm.harness_cells()
+    }
+
     /// Acts on Ctrl-Z and SIGCONT, if either has come.
     ///
     /// Ctrl-Z does not reach the workers, so this calls `before_suspending` and then stops them and this process.
@@ -301,6 +336,8 @@ impl<I: Input + HasLen> Launcher<I> {
     pub fn totals(&self) -> Totals {
         let mut totals = self.broker.handler().totals;
         self.workers().for_each(|worker| totals.count_in(&worker.shm));
+        totals.late_edges = self.campaign_shm.late_len(MapKind::Edges);
+        totals.late_regions = self.campaign_shm.late_len(MapKind::Regions);
         totals
     }
 
@@ -330,9 +367,13 @@ impl<I: Input + HasLen> Launcher<I> {
         &self.reason
     }
 
-    /// The workers that are neither parked nor stopping, oldest first.
+    /// The workers that are neither retired nor stopping, oldest first.
     pub fn active_workers(&self) -> Vec<WorkerStatus> {
-        self.active().map(WorkerProcess::status).collect()
+        let is_listed = |worker: &&WorkerProcess| {
+            worker.command() == WorkerCommand::Run
+                || self.is_paused && worker.command() == WorkerCommand::Park
+        };
+        self.workers().filter(is_listed).take(self.wanted).map(WorkerProcess::status).collect()
     }
 
     fn workers(&self) -> impl Iterator<Item = &WorkerProcess> {
@@ -355,10 +396,11 @@ impl<I: Input + HasLen> Launcher<I> {
     /// first.
     fn resize(&mut self) {
         self.slots.resize_with(self.slots.len().max(self.wanted), WorkerSlot::default);
+        let wanted = if self.is_paused { 0 } else { self.wanted };
         for index in 0..self.slots.len() {
             if let Some(worker) = &mut self.slots[index].worker {
-                worker.set_wanted(index < self.wanted);
-            } else if index < self.wanted
+                worker.set_wanted(index < wanted);
+            } else if index < wanted
                 && self.slots[index].respawn.may_start(Instant::now())
                 && self.campaign_shm.has_runs_left()
             {
@@ -378,7 +420,7 @@ impl<I: Input + HasLen> Launcher<I> {
                 }
             }
         }
-        if self.active().next().is_none() && !self.campaign_shm.has_runs_left() {
+        if !self.is_paused && self.active().next().is_none() && !self.campaign_shm.has_runs_left() {
             self.stop();
         }
     }
@@ -425,6 +467,7 @@ impl<I: Input + HasLen> Launcher<I> {
             log::debug!("worker {index} has ended ({status}) after {} executions", worker.shm.executions());
             self.disconnect(worker.client)?;
             self.window = None;
+            self.first_abandoned_seed = self.first_abandoned_seed.min(worker.last_seed().unwrap_or(u64::MAX));
             let allowed = worker.shm.header().batch_end.load(Relaxed);
             self.campaign_shm.return_runs(allowed.saturating_sub(worker.shm.executions()));
             self.broker.handler().totals.count_in(&worker.shm);

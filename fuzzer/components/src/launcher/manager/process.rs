@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::respawn::ExitedWorker;
 use super::slow_inputs::SlowInputDetector;
-use crate::launcher::shm::worker::{WorkerCommand, WorkerShm};
+use crate::launcher::shm::worker::{Phase, WorkerCommand, WorkerShm};
 use crate::launcher::worker::connection::VARIABLE;
 
 /// A retired worker waits this long before it is ended, because the annealer often wants it back.
@@ -132,6 +132,16 @@ impl WorkerProcess {
 
     pub(super) fn is_fuzzing(&self) -> bool {
         self.command == WorkerCommand::Run && self.shm.header().ready.load(Acquire) != 0
+    }
+
+    /// Whether the worker is parked, and is not running the target on an input.
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.command == WorkerCommand::Park && matches!(self.shm.phase(), Phase::Waiting | Phase::Starting)
+    }
+
+    /// The index of the last seed that the worker has taken, and so may not have finished.
+    pub(super) fn last_seed(&self) -> Option<u64> {
+        self.shm.header().last_seed.load(Relaxed).checked_sub(1)
     }
 
     pub(super) fn status(&self) -> WorkerStatus {

@@ -21,7 +21,8 @@ use crate::scheduler::region_table::RegionTable;
 const LATE_MAPS: usize = 4096;
 // These are the offsets of the parts that follow the header.
 const CLAIMS: usize = PAGE;
-const STABILITY: usize = CLAIMS + 4 * MAX_NEW_INPUTS;
+const HARNESS_CELLS: usize = CLAIMS + 4 * MAX_NEW_INPUTS;
+const STABILITY: usize = HARNESS_CELLS + (256 << 10);
 const REGION_TABLE: usize = STABILITY + (4 * Stability::CELLS).next_multiple_of(PAGE);
 const END: usize = REGION_TABLE + 4 * RegionTable::cells_for(MAX_EDGES);
 const IMPORT_QUEUE: Range<usize> = END.next_multiple_of(PAGE)..END.next_multiple_of(PAGE) + ImportQueue::LEN;
@@ -44,10 +45,10 @@ struct Header {
     seeded: AtomicU32,
     /// A futex that a worker increments whenever it has something for the manager.
     wakeups: AtomicU32,
-    /// How many edge numbers have been given to late maps.
-    late_edges: AtomicU64,
-    /// How many region numbers have been given to late maps.
-    late_regions: AtomicU64,
+    /// How many numbers have been given to late maps, for each [`MapKind`].
+    late_numbers: [AtomicU64; 2],
+    /// The length of all late maps, for each kind. It is lower, since some numbers stay unused.
+    late_lens: [AtomicU64; 2],
     /// A hash table of the late maps. An entry's high bits are part of a map's key, and its low bits are the
     /// map's first edge or region number.
     places: [AtomicU64; LATE_MAPS],
@@ -116,7 +117,11 @@ impl CampaignShm {
     }
 
     pub(crate) fn claims(&self) -> SharedCells {
-        SharedCells::on(self.0.part(CLAIMS..STABILITY))
+        SharedCells::on(self.0.part(CLAIMS..HARNESS_CELLS))
+    }
+
+    pub(crate) fn harness_cells(&self) -> SharedCells {
+        SharedCells::on(self.0.part(HARNESS_CELLS..STABILITY))
     }
 
     pub(crate) fn stability(&self) -> Stability {
@@ -134,15 +139,16 @@ impl CampaignShm {
         const ROOM: u64 = MAX_EDGES as u64;
         let header = self.header();
         let tag = (key / ROOM * ROOM) | 1 << 63;
-        let allotted = match kind {
-            MapKind::Edges => &header.late_edges,
-            MapKind::Regions => &header.late_regions,
+        let numbers = match kind {
+            MapKind::Edges => len.next_multiple_of(32),
+            MapKind::Regions => len,
         };
+        let allotted = &header.late_numbers[kind as usize];
         // If two workers race for one entry, the numbers that the loser has reserved stay unused.
-        let fresh = || Some(allotted.fetch_add(len as u64, Relaxed)).filter(|&place| place < ROOM);
+        let fresh = || Some(allotted.fetch_add(numbers as u64, Relaxed)).filter(|&place| place < ROOM);
         for cell in header.places.iter().cycle().skip(key as usize % LATE_MAPS).take(LATE_MAPS) {
-            if cell.load(Relaxed) == 0 {
-                _ = cell.compare_exchange(0, tag | fresh()?, Relaxed, Relaxed);
+            if cell.load(Relaxed) == 0 && cell.compare_exchange(0, tag | fresh()?, Relaxed, Relaxed).is_ok() {
+                header.late_lens[kind as usize].fetch_add(len as u64, Relaxed);
             }
             let entry = cell.load(Relaxed);
             if entry / ROOM * ROOM == tag {
@@ -150,6 +156,15 @@ impl CampaignShm {
             }
         }
         None
+    }
+
+    /// Returns the length of all late maps of this `kind`.
+    pub(crate) fn late_len(&self, kind: MapKind) -> u64 {
+        self.header().late_lens[kind as usize].load(Relaxed)
+    }
+
+    pub(crate) fn seeds_taken(&self) -> u64 {
+        self.header().next_seed.load(Relaxed)
     }
 
     pub(crate) fn next_seed(&self) -> u64 {

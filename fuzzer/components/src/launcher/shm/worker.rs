@@ -90,6 +90,8 @@ pub(crate) struct Header {
     pub looks_outside: AtomicU64,
     /// The CPU time of the worker's earlier fuzz processes, in nanoseconds.
     pub past_cpu: AtomicU64,
+    /// One more than the index of the last seed that the worker has taken, or 0.
+    pub last_seed: AtomicU64,
     /// Not 0 once the worker has finished the seeds.
     pub ready: AtomicU32,
     /// Not 0 if the fuzz process should end after its round, so that a fresh one can be forked.

@@ -2,7 +2,8 @@
 //!
 //! The supervisor holds a whole fuzzer that never runs the target. It keeps that fuzzer up to date from the
 //! broadcast, and forks it to make each *fuzz process*. So a restart serialises nothing, and costs little more
-//! than the fork.
+//! than the fork. A target that has threads before `main` would lose them in a fork, so its fuzz processes are
+//! started by `exec`, and each reads the whole broadcast.
 
 pub(crate) mod decisions;
 mod settings;
@@ -10,6 +11,7 @@ mod watchdog;
 
 use std::io::{self, Write};
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::process::Command;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -37,7 +39,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// Runs `fuzz` in a child process, and again after each failure, until the manager stops the worker.
 ///
 /// Before each fork it calls `catch_up`, which should import into `fuzzer` what has been broadcast.
-/// The process must have no other threads: a fork would lose them.
+/// The process must have no other threads, unless [`supervise_by_exec`] has started it. Then this only runs `fuzz`.
 pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
     mut events: WorkerEvents<I, S>,
     supervision: &Supervision,
@@ -46,17 +48,56 @@ pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
     fuzz: impl Fn(&mut W, &mut WorkerEvents<I, S>) -> Result<(), Error>,
 ) -> ! {
     let connection = events.connection.clone();
+    connection.close_files();
+    if connection.is_fuzz_process {
+        let caught_up = events.take_over().and_then(|()| catch_up(&mut fuzzer, &mut events));
+        events.post_corpus_bytes();
+        connection.guard();
+        end_fuzz_process(&connection, caught_up.and_then(|()| fuzz(&mut fuzzer, &mut events)));
+    }
+    run_supervisor(events, supervision, |supervisor, events| {
+        catch_up(&mut fuzzer, events)?;
+        events.post_corpus_bytes();
+        // SAFETY: the supervisor has one thread, so the child finds no lock held.
+        #[allow(unsafe_code)]
+        let forked = supervisor.start(|tree| unsafe { tree.fork() })?;
+        Ok(forked.unwrap_or_else(|| {
+            connection.guard();
+            end_fuzz_process(&connection, fuzz(&mut fuzzer, events))
+        }))
+    })
+}
+
+/// Like [`supervise`], but starts each fuzz process by `command`. Its program must connect and call `supervise`.
+pub fn supervise_by_exec<I: Input + HasLen, S: EventState<I>>(
+    events: WorkerEvents<I, S>,
+    supervision: &Supervision,
+    command: impl Fn() -> Command,
+) -> ! {
+    run_supervisor(events, supervision, |supervisor, _| {
+        Ok(supervisor.start(|tree| {
+            let mut command = command();
+            supervisor.connection.pass_on(&mut command);
+            tree.spawn(command)
+        })?)
+    })
+}
+
+/// Calls `start` for one fuzz process after another, and ends this process when the worker ends.
+fn run_supervisor<I: Input + HasLen, S: EventState<I>>(
+    mut events: WorkerEvents<I, S>,
+    supervision: &Supervision,
+    mut start: impl FnMut(&Supervisor, &mut WorkerEvents<I, S>) -> Result<Pid, Error>,
+) -> ! {
+    let connection = events.connection.clone();
     let mut supervisor =
         Supervisor::new(&connection, supervision).unwrap_or_else(|error| exit(print_fatal(&error.into())));
-    let mut fork_until_stopped = || {
+    let mut restart_until_stopped = || {
         while matches!(connection.shm.command(), WorkerCommand::Run | WorkerCommand::Park)
             && !supervisor.watchdog.is_abandoned()
         {
-            catch_up(&mut fuzzer, &mut events)?;
-            events.post_corpus_bytes();
-            let Some(fuzz_process) = supervisor.fork()? else {
-                end_fuzz_process(&connection, fuzz(&mut fuzzer, &mut events))
-            };
+            let fuzz_process = start(&supervisor, &mut events)?;
+            connection.shm.header().pid.store(fuzz_process.as_raw() as u32, Relaxed);
             if let Break(status) = supervisor.wait_and_report(fuzz_process, &mut events)? {
                 return Ok(status);
             }
@@ -65,7 +106,7 @@ pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
         }
         Ok(0)
     };
-    let status = fork_until_stopped().unwrap_or_else(|error: Error| print_fatal(&error));
+    let status = restart_until_stopped().unwrap_or_else(|error: Error| print_fatal(&error));
     supervisor.watchdog.tree.kill_all_descendants();
     if let Some(scratch) = &supervision.scratch {
         _ = std::fs::remove_dir_all(scratch);
@@ -93,9 +134,8 @@ impl<'a> Supervisor<'a> {
         Ok(Self { connection, watchdog, failures: None })
     }
 
-    /// Forks the fuzz process. Returns its id in the supervisor, and `None` in the fuzz process.
-    #[allow(unsafe_code)]
-    fn fork(&self) -> io::Result<Option<Pid>> {
+    /// Prepares the shared memory for a new fuzz process, which `create` then makes.
+    fn start<T>(&self, create: impl Fn(&ProcessTree) -> io::Result<T>) -> io::Result<T> {
         const TRIES: usize = 100;
         let shm = &self.connection.shm;
         let header = shm.header();
@@ -103,23 +143,15 @@ impl<'a> Supervisor<'a> {
         header.executions_at_fork.store(shm.executions(), Relaxed);
         header.process_number.store(self.connection.campaign_shm.next_process_number(), Relaxed);
         header.needs_restart.store(0, Relaxed);
-        // SAFETY: the supervisor has one thread, so the child finds no lock held.
-        let fork = || unsafe { self.watchdog.tree.fork() };
         // The machine may be short of processes or memory for a while.
         let retry = |error| {
             if self.watchdog.is_abandoned() {
-                Err(error)
-            } else {
-                std::thread::sleep(PAUSE);
-                fork()
+                return Err(error);
             }
+            std::thread::sleep(PAUSE);
+            create(&self.watchdog.tree)
         };
-        let fuzz_process = (0..TRIES).fold(fork(), |forked, _| forked.or_else(retry))?;
-        match fuzz_process {
-            Some(fuzz_process) => header.pid.store(fuzz_process.as_raw() as u32, Relaxed),
-            None => self.connection.guard(),
-        }
-        Ok(fuzz_process)
+        (0..TRIES).fold(create(&self.watchdog.tree), |created, _| created.or_else(retry))
     }
 
     /// Waits for the end of `fuzz_process`, and reports its failure. Breaks with an exit status if no other is to follow.

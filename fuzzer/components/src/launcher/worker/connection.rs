@@ -1,18 +1,21 @@
 //! A worker's connection to the manager: it maps the shared memory, reports progress, and obeys commands.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io;
-use std::os::fd::{FromRawFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::process::Command;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use kraken_os::clock::ticks;
+use kraken_os::process::command::inherit_descriptors;
 use kraken_os::process::{exit, procfs};
 use kraken_os::shm::{Segment, SharedCells};
 use libafl::Error;
 use libafl_bolts::generic_hash_std;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
 use crate::coverage::stability::Stability;
 use crate::launcher::llmp::channel;
@@ -22,7 +25,7 @@ use crate::scheduler::region_table::RegionTable;
 
 /// The environment variable that makes a process a worker. It holds the worker's number and four descriptors:
 /// those of the campaign's shared memory, the broadcast, the configuration and the worker's own shared
-/// memory.
+/// memory. A sixth number means that a supervisor has started this process, as its fuzz process.
 pub(crate) const VARIABLE: &str = "KRAKEN_WORKER";
 
 /// A worker's connection to the manager. Clones share one connection.
@@ -37,6 +40,10 @@ pub struct ManagerConnection {
     is_guarded: Rc<Cell<bool>>,
     /// The tag of the imported input that this process is running, if any.
     pub(crate) import: Rc<Cell<Option<u32>>>,
+    /// The inherited files. Only a supervisor that starts its fuzz processes by `exec` keeps them open.
+    files: Rc<RefCell<Option<[File; 4]>>>,
+    /// Whether such a supervisor has started this process.
+    pub(crate) is_fuzz_process: bool,
 }
 
 impl ManagerConnection {
@@ -52,20 +59,46 @@ impl ManagerConnection {
         unsafe { std::env::remove_var(VARIABLE) };
         let numbers: Vec<RawFd> =
             value.split(',').map_while(|number| number.parse().ok()).filter(|&n| n >= 0).collect();
-        let [index, ref descriptors @ ..] = <[RawFd; 5]>::try_from(numbers)
-            .map_err(|_| io::Error::other(format!("{VARIABLE} is set, but not by a Kraken manager")))?;
-        // SAFETY: the launcher left these open for this purpose alone. They are closed once mapped, so
-        // nothing that the target does to its descriptors matters.
-        let [campaign_shm, broadcast, config, shm] = descriptors.map(|fd| unsafe { File::from_raw_fd(fd) });
+        let (Some(&[index, ref descriptors @ ..]), 5..=6) = (numbers.first_chunk::<5>(), numbers.len())
+        else {
+            return Err(io::Error::other(format!("{VARIABLE} is set, but not by a Kraken manager")));
+        };
+        // SAFETY: the launcher left these open for this purpose alone. They are closed before the target runs, so
+        // nothing that it does to its descriptors matters.
+        let files = descriptors.map(|fd| unsafe { File::from_raw_fd(fd) });
+        for file in &files {
+            fcntl(file, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+        }
+        let [campaign_shm, broadcast, config, shm] = &files;
         Ok(Some(Self {
             index: index as usize,
-            campaign_shm: CampaignShm::open(&campaign_shm)?.with_read_only_imports(),
-            broadcast: Segment::map(&broadcast, false)?,
-            config: Segment::map(&config, false)?,
-            shm: WorkerShm::open(&shm)?,
+            campaign_shm: CampaignShm::open(campaign_shm)?.with_read_only_imports(),
+            broadcast: Segment::map(broadcast, false)?,
+            config: Segment::map(config, false)?,
+            shm: WorkerShm::open(shm)?,
             is_guarded: Rc::default(),
             import: Rc::default(),
+            files: Rc::new(RefCell::new(Some(files))),
+            is_fuzz_process: numbers.len() == 6,
         }))
+    }
+
+    /// Whether this process should start its fuzz processes by `exec`, because a fork would lose its threads.
+    pub fn needs_exec(&self) -> io::Result<bool> {
+        Ok(!self.is_fuzz_process && !procfs::is_single_threaded()?)
+    }
+
+    pub(crate) fn close_files(&self) {
+        self.files.take();
+    }
+
+    /// Makes the program of `command` connect as this worker's fuzz process.
+    pub(crate) fn pass_on(&self, command: &mut Command) {
+        if let Some(files) = &*self.files.borrow() {
+            let descriptors = files.each_ref().map(File::as_raw_fd);
+            let numbers = descriptors.map(|descriptor| descriptor.to_string()).join(",");
+            inherit_descriptors(command.env(VARIABLE, format!("{},{numbers},1", self.index)), descriptors);
+        }
     }
 
     /// Connects as [`Self::from_env`] does. It is an error if a worker has started a thread by now.
@@ -136,6 +169,16 @@ impl ManagerConnection {
         self.campaign_shm.claims()
     }
 
+    /// Cells that all workers and the manager share, for the harness's own use.
+    pub fn harness_cells(&self) -> SharedCells {
+        self.campaign_shm.harness_cells()
+    }
+
+    /// Has this fuzz process replaced by a fresh one after the present round.
+    pub fn request_restart(&self) {
+        self.unguarded(|| self.shm.header().needs_restart.store(1, Relaxed));
+    }
+
     /// The record of the target's flaky edges, which all workers share.
     pub fn stability(&self) -> Stability {
         self.campaign_shm.stability()
@@ -147,11 +190,7 @@ impl ManagerConnection {
     /// gets the same one for the same `name`. There is none once the limits are reached.
     pub fn place_edges(&self, name: &[u8], len: usize) -> Option<usize> {
         self.unguarded(|| {
-            self.campaign_shm.first_number_of(
-                MapKind::Edges,
-                generic_hash_std(&(0, name, len)),
-                len.next_multiple_of(32),
-            )
+            self.campaign_shm.first_number_of(MapKind::Edges, generic_hash_std(&(0, name, len)), len)
         })
     }
 
@@ -165,7 +204,12 @@ impl ManagerConnection {
     /// Takes the index of the next seed. All workers share the counter, so each seed is run once, even if it
     /// crashes.
     pub fn next_seed(&self) -> Result<usize, Error> {
-        self.check_restart_request().map(|()| self.unguarded(|| self.campaign_shm.next_seed()) as usize)
+        self.check_restart_request()?;
+        Ok(self.unguarded(|| {
+            let index = self.campaign_shm.next_seed();
+            self.shm.header().last_seed.store(index + 1, Relaxed);
+            index as usize
+        }))
     }
 
     /// Calls `run` with each input that the manager has [queued](crate::launcher::manager::Launcher::offer),
@@ -220,7 +264,7 @@ impl ManagerConnection {
             });
         }
         self.shm.enter(Phase::Waiting);
-        while self.shm.command() == WorkerCommand::Run
+        while matches!(self.shm.command(), WorkerCommand::Run | WorkerCommand::Park)
             && !self.campaign_shm.await_seeded(Duration::from_millis(50))
         {}
         self.shm.enter(Phase::Between);

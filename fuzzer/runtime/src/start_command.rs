@@ -20,7 +20,7 @@ extern "C" fn note_folder() {
 static BEFORE_MAIN: extern "C" fn() = note_folder;
 
 #[derive(Debug, Clone)]
-pub(super) struct StartCommand {
+pub(crate) struct StartCommand {
     pub file: PathBuf,
     /// The program's name, and its arguments.
     pub words: Vec<OsString>,
@@ -35,7 +35,7 @@ fn strings_in(list: &str) -> io::Result<Vec<OsString>> {
 }
 
 impl StartCommand {
-    pub(super) fn of_this_process() -> io::Result<Self> {
+    pub(crate) fn of_this_process() -> io::Result<Self> {
         Ok(Self {
             file: std::env::current_exe()?,
             words: strings_in("cmdline")?,
@@ -43,7 +43,7 @@ impl StartCommand {
         })
     }
 
-    pub(super) fn command(&self) -> Command {
+    pub(crate) fn command(&self) -> Command {
         // This very program, even if its file has been replaced since.
         let mut command = Command::new("/proc/self/exe");
         command.arg0(&self.words[0]).args(&self.words[1..]).env_clear();

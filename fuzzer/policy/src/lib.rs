@@ -8,6 +8,7 @@ pub mod colony;
 pub mod estimator;
 #[doc(hidden)]
 pub mod feature;
+pub mod leak_search;
 pub mod parallelism;
 #[doc(hidden)]
 pub mod reducer;

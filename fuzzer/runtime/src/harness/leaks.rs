@@ -5,6 +5,7 @@
 //! leak is hidden from LeakSanitizer, so it costs no search and hides no other leak. A site whose blocks stay reachable
 //! is searched for less and less often.
 
+use kraken_policy::leak_search::{is_due, roots};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -17,10 +18,6 @@ use super::allocations::{self, Block, Stack};
 use super::sanitizer::{self, SANITIZER};
 use super::shim;
 
-/// A site gets a search for each of its first blocks, and then whenever their number has doubled.
-const EAGER_SEARCHES: u32 = 8;
-/// After this many searches in vain, a process searches only by the clock.
-const MAX_VAIN_SEARCHES: u32 = 100;
 /// Searches by the clock are this many times their own length apart.
 const SEARCH_SPACING: u32 = 20;
 /// The user is told once this many searches have been left out.
@@ -48,32 +45,6 @@ pub(crate) struct LeakCheck {
     skipped_searches: u64,
     next_timed_search: Option<Instant>,
     leaked_bytes: usize,
-}
-
-/// Whether a site is worth a search, now that `count` inputs have kept a block from it.
-fn is_due(count: u32, vain_searches: u32) -> bool {
-    vain_searches < MAX_VAIN_SEARCHES && (count <= EAGER_SEARCHES || count.is_power_of_two())
-}
-
-/// Returns the index of each node that is a root: one that no other leads to, or one of a cycle that none leads to.
-/// `children` has the nodes that each one points to.
-fn roots(children: &[Vec<usize>]) -> Vec<usize> {
-    let mut has_parent = vec![false; children.len()];
-    children.iter().flatten().for_each(|&child| has_parent[child] = true);
-    let (pointed_to, others): (Vec<usize>, Vec<usize>) =
-        (0..children.len()).partition(|&node| has_parent[node]);
-    let mut is_reached = vec![false; children.len()];
-    let is_root = |&node: &usize| {
-        let is_root = !is_reached[node];
-        let mut pending = vec![node];
-        while let Some(node) = pending.pop() {
-            if !std::mem::replace(&mut is_reached[node], true) {
-                pending.extend(&children[node]);
-            }
-        }
-        is_root
-    };
-    others.into_iter().chain(pointed_to).filter(is_root).collect()
 }
 
 /// For each of `blocks`, which must be sorted by their addresses, finds the others that it points into.
@@ -135,7 +106,7 @@ impl LeakCheck {
         let mut sites = Vec::new();
         let has_kept_blocks =
             allocations::take_kept_blocks(|blocks| sites = self.unknown_sites(blocks)).is_some();
-        if !was_listing && !(has_kept_again && has_kept_blocks) {
+        if !(was_listing || has_kept_again && has_kept_blocks) {
             allocations::stop_listing();
             self.is_listing = false;
             return false;
@@ -222,37 +193,5 @@ impl LeakCheck {
         let own_frames = stack.iter().position(|frame| self.caller.contains(frame)).unwrap_or(stack.len());
         stack[own_frames..].fill(0);
         *self.sites.entry(stack).or_insert_with(|| generic_hash_std(&stack.map(shim::offset_in_module)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_site_is_searched_for_less_and_less_often() {
-        assert_eq!(
-            Vec::from_iter((1..100).filter(|&count| is_due(count, 0))),
-            [1, 2, 3, 4, 5, 6, 7, 8, 16, 32, 64]
-        );
-        assert!(!is_due(1, MAX_VAIN_SEARCHES));
-    }
-
-    #[test]
-    fn a_root_is_a_block_that_no_other_leads_to_or_one_of_a_cycle() {
-        let table: [(&[&[usize]], &[usize]); 5] = [
-            (&[&[], &[]], &[0, 1]),
-            (&[&[], &[0, 2], &[]], &[1]),
-            (&[&[0]], &[0]),
-            (&[&[1], &[0], &[]], &[2, 0]),
-            (&[&[1], &[0], &[1]], &[2]),
-        ];
-        for (children, expected) in table {
-            assert_eq!(
-                roots(&Vec::from_iter(children.iter().map(|nodes| nodes.to_vec()))),
-                expected,
-                "{children:?}"
-            );
-        }
     }
 }

@@ -1,10 +1,10 @@
 //! Takes the credentials out of the environment, and connects to a bucket with them.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use kraken_os::environment::erase_variable;
 use object_store::aws::AmazonS3Builder;
 use object_store::gcp::GoogleCloudStorageBuilder;
@@ -127,15 +127,40 @@ fn check_s3(variables: &Variables, access: Access) -> Result<()> {
     Ok(())
 }
 
+/// Returns the `type` in a file of Google's credentials, if that is one which `object_store` cannot read.
+fn unreadable_type(file: &[u8]) -> Option<&'static str> {
+    let file: serde_json::Value = serde_json::from_slice(file).ok()?;
+    [
+        "external_account",
+        "external_account_authorized_user",
+        "impersonated_service_account",
+        "gdch_service_account",
+    ]
+    .into_iter()
+    .find(|name| file["type"] == *name)
+}
+
 fn check_google(variables: &Variables, access: Access) -> Result<()> {
-    let login = |home| Path::new(&home).join(".config/gcloud/application_default_credentials.json").exists();
+    let login = std::env::var_os("HOME")
+        .map(|home| Path::new(&home).join(".config/gcloud/application_default_credentials.json"));
+    let login = login.filter(|path| path.exists());
     ensure!(
         GOOGLE_CREDENTIALS.iter().any(|name| variables.contains_key(*name))
-            || std::env::var_os("HOME").is_some_and(login)
+            || login.is_some()
             || access.instance_credentials,
         "there are no credentials: set GOOGLE_APPLICATION_CREDENTIALS, or give --instance-credentials to use this \
          machine's service account"
     );
+    let named = GOOGLE_CREDENTIALS[..3].iter().find_map(|name| variables.get(*name)).map(PathBuf::from);
+    let has_other = GOOGLE_CREDENTIALS[3..].iter().any(|name| variables.contains_key(*name));
+    let file = named.or(login.filter(|_| !has_other)).and_then(|path| std::fs::read(path).ok());
+    if let Some(name) = file.as_deref().and_then(unreadable_type) {
+        bail!(
+            "Google credentials of the type {name} cannot be read, only those of the types service_account and \
+             authorized_user. Use a service account's key, or an access token in GOOGLE_BEARER_TOKEN, or \
+             --instance-credentials with no such file"
+        );
+    }
     Ok(())
 }
 

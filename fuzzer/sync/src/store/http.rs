@@ -30,13 +30,23 @@ pub(super) struct ErrorResponse {
 impl ErrorResponse {
     /// Returns whether the same request may succeed later.
     pub(super) fn is_transient(&self) -> bool {
-        matches!(self.status, 408 | 409 | 429 | 500..) || self.code == "RequestTimeout"
+        matches!(self.status, 408 | 409 | 500..)
+            || self.is_throttling()
+            || matches!(&*self.code, "RequestTimeout" | "IDPCommunicationError")
+    }
+
+    /// STS and some other services throttle with the status 400.
+    fn is_throttling(&self) -> bool {
+        self.status == 429
+            || self.code.contains("Throttl")
+            || matches!(&*self.code, "SlowDown" | "RequestLimitExceeded" | "TooManyRequestsException")
     }
 }
 
 impl fmt::Display for ErrorResponse {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let meaning = match (self.status, &*self.code) {
+            _ if self.is_throttling() => "it is throttling requests",
             (_, "NoSuchBucket") => "there is no such bucket",
             (_, "RequestTimeTooSkewed") => "this machine's clock is too far off to sign a request",
             (300..=399, _) | (_, "AuthorizationHeaderMalformed") => {
@@ -44,7 +54,7 @@ impl fmt::Display for ErrorResponse {
             }
             (_, "AccessDenied") => "the credentials do not allow this",
             (401 | 403, _) | (_, "ExpiredToken" | "InvalidToken") => "the credentials are refused",
-            (429, _) | (_, "SlowDown") => "it is throttling requests",
+
             (500.., _) => "the server has failed",
             _ => "the server refuses the request",
         };
@@ -118,6 +128,21 @@ fn replace_odd_names(listing: &str, element: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn throttling_is_transient_whatever_its_status() {
+        for (status, code, expected) in [
+            (400, "Throttling", true),
+            (400, "ThrottlingException", true),
+            (400, "RequestLimitExceeded", true),
+            (400, "IDPCommunicationError", true),
+            (503, "SlowDown", true),
+            (400, "InvalidIdentityToken", false),
+            (403, "AccessDenied", false),
+        ] {
+            assert_eq!(ErrorResponse { status, code: code.into() }.is_transient(), expected, "{code}");
+        }
+    }
 
     #[test]
     fn names_that_are_no_plain_paths_are_replaced() {

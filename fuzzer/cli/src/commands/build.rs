@@ -17,8 +17,15 @@ use crate::build::wrapper::kraken_cc;
 use crate::outcome::Outcome;
 
 /// The compiler flags that OSS-Fuzz uses with every sanitizer.
-const FLAGS: &str =
-    "-O1 -fno-omit-frame-pointer -gline-tables-only -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION";
+const FLAGS: &str = "-O1 -fno-omit-frame-pointer -gline-tables-only -Wno-error=incompatible-function-pointer-types \
+    -Wno-error=int-conversion -Wno-error=deprecated-declarations -Wno-error=implicit-function-declaration \
+    -Wno-error=implicit-int -Wno-error=unknown-warning-option -Wno-error=vla-cxx-extension \
+    -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION";
+/// This tells `kraken-cc` to mark the target, which then runs with OSS-Fuzz's options for the sanitizers.
+const MARKER: &str = "-DKRAKEN_OSS_FUZZ";
+/// The checks of UBSan that end a run on OSS-Fuzz. It has `function` too, but only for C++ on x86.
+const UBSAN_CHECKS: &str = "array-bounds,bool,builtin,enum,integer-divide-by-zero,null,object-size,return,\
+    returns-nonnull-attribute,shift,signed-integer-overflow,unreachable,vla-bound,vptr";
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 enum Sanitizer {
@@ -31,12 +38,19 @@ enum Sanitizer {
 
 impl Sanitizer {
     /// The value of `SANITIZER`, and the flags.
-    fn setting(self) -> (&'static str, &'static str) {
+    fn setting(self) -> (&'static str, String) {
         match self {
-            Self::Address => ("address", "-fsanitize=address -fsanitize-address-use-after-scope"),
-            Self::Undefined => ("undefined", "-fsanitize=undefined -fno-sanitize-recover=undefined"),
-            Self::Memory => ("memory", "-fsanitize=memory -fsanitize-memory-track-origins"),
-            Self::None => ("none", ""),
+            Self::Address => ("address", "-fsanitize=address -fsanitize-address-use-after-scope".into()),
+            Self::Undefined => {
+                let function = if cfg!(target_arch = "aarch64") { "" } else { ",function" };
+                let checks = format!("{UBSAN_CHECKS}{function}");
+                (
+                    "undefined",
+                    format!("-fsanitize={checks},unsigned-integer-overflow -fno-sanitize-recover={checks}"),
+                )
+            }
+            Self::Memory => ("memory", "-fsanitize=memory -fsanitize-memory-track-origins".into()),
+            Self::None => ("none", String::new()),
         }
     }
 }
@@ -108,8 +122,9 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let cc = compilers.join("kraken-cc");
     let cxx = compilers.join("kraken-cxx");
     let (sanitizer, sanitizer_flags) = options.sanitizer.setting();
-    let cflags = format!("{FLAGS} {sanitizer_flags} -fsanitize=fuzzer-no-link");
-    let cxxflags = format!("{cflags} {}", standard_library(&cxx, scratch.path())?);
+    let flags = format!("{FLAGS} {MARKER} {sanitizer_flags} -fsanitize=fuzzer-no-link");
+    let cxxflags = format!("{flags} {}", standard_library(&cxx, scratch.path())?);
+    let cflags = if sanitizer == "undefined" { format!("{flags} -fno-sanitize=function") } else { flags };
 
     let mut command = Command::new("bash");
     command.arg("-eu").arg(&script).envs([("CC", cc), ("CXX", cxx), ("SRC", src)]);
@@ -122,7 +137,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         ("LIB_FUZZING_ENGINE", "-fsanitize=fuzzer"),
         ("LIB_FUZZING_ENGINE_DEPRECATED", "-lFuzzingEngine"),
         ("SANITIZER", sanitizer),
-        ("SANITIZER_FLAGS", sanitizer_flags),
+        ("SANITIZER_FLAGS", &sanitizer_flags),
         ("COVERAGE_FLAGS", "-fsanitize=fuzzer-no-link"),
         // Scripts build their libFuzzer harnesses only under this name.
         ("FUZZING_ENGINE", "libfuzzer"),

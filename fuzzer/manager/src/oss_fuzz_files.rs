@@ -47,8 +47,8 @@ impl OssFuzzFiles {
             Self { seeds: beside("_seed_corpus.zip"), dictionary: beside(".dict"), ..Self::default() };
         if let Some(path) = beside(".options") {
             let name = path.display();
-            let text = std::fs::read_to_string(&path)
-                .with_context(|| format!("cannot read {name} as UTF-8 text"))?;
+            let bytes = std::fs::read(&path).with_context(|| format!("cannot read {name}"))?;
+            let text = encoding_rs::UTF_8.decode(&bytes).0;
             let remarks = files.read_options(&text).with_context(|| format!("cannot use {name}"))?;
             let in_file = |Remark { level, text }| Remark { level, text: format!("{name}: {text}") };
             files.remarks.extend(remarks.into_iter().map(in_file));
@@ -70,7 +70,7 @@ impl OssFuzzFiles {
     /// Takes the settings from the `text` of an options file, and returns a remark on each that has no effect.
     fn read_options(&mut self, text: &str) -> Result<Vec<Remark>> {
         let mut remarks = Vec::new();
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let sections = Ini::new_cs().read(text).map_err(|error| anyhow!(error))?;
         for (section, entries) in BTreeMap::from_iter(sections) {
             let section = section.to_lowercase();
@@ -82,14 +82,14 @@ impl OssFuzzFiles {
                     ("libfuzzer", Some(value)) => {
                         remarks.extend(self.flags.set(&key.to_lowercase(), value.as_ref())?)
                     }
-                    ("asan" | "msan" | "ubsan", Some(value)) => {
+                    ("asan" | "lsan" | "msan" | "tsan" | "ubsan", Some(value)) => {
                         let variable = format!("{}_OPTIONS", section.to_uppercase());
                         self.variables.push((variable, format!("{}={value}", key.to_lowercase())));
                     }
                     // ClusterFuzz also puts these names in upper case.
                     ("env", Some(value)) => self.variables.push((key.to_uppercase(), value)),
                     _ => remarks.push(Remark::note(format!(
-                        "skipped {key}: it is not under [libfuzzer], [asan], [msan], [ubsan] or [env]"
+                        "skipped {key}: it is not under [libfuzzer], [env] or a sanitizer's name such as [asan]"
                     ))),
                 }
             }
@@ -107,7 +107,7 @@ mod tests {
 
     #[test]
     fn options_are_read_however_they_were_typed() {
-        let text = "\u{feff}# why\r\n[LibFuzzer]\r\nMAX_LEN=9\r\n  timeout  :  3 ; slow\r\nlen_control = 0\r\nruns = 1\r\n\
+        let text = "# why\r\n[LibFuzzer]\r\nMAX_LEN=9\r\n  timeout  :  3 ; slow\r\nlen_control = 0\r\nruns = 1\r\n\
                     stray\r\n[asan]\r\nDetect_Leaks = 0\r\n[env]\r\nmode = A=b\r\n[afl]\r\nx = 1";
         let mut files = OssFuzzFiles::default();
         let notes = files.read_options(text).unwrap();

@@ -1,5 +1,6 @@
 //! Reads what `-i` names: a folder, a work folder, a file or a zip archive.
 
+use log::warn;
 use std::fs::File;
 use std::path::Path;
 
@@ -11,15 +12,25 @@ use crate::workdir::WorkDir;
 /// The most that one archive may unpack to.
 const MAX_UNPACKED: usize = 4 << 30;
 
+/// The extensions of the archives that are not unpacked. One may be a seed for a decompressor.
+const OTHER_ARCHIVES: [&str; 14] =
+    ["tar", "tgz", "tbz", "tbz2", "txz", "tzst", "gz", "bz2", "xz", "zst", "lz4", "7z", "rar", "cpio"];
+
 /// Reads the seeds at `path`. A zip archive is unpacked only if `path` itself names it, since an archive inside a
 /// folder may be a seed.
 pub fn read(path: &Path) -> Result<Vec<Vec<u8>>> {
     if let Ok(folder) = WorkDir::open(path) {
         return read(&folder.corpus());
     }
-    let is_archive =
-        path.is_file() && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zip"));
-    let seeds = if is_archive { unpack(path) } else { read_all(path).map_err(Into::into) };
+    let extension =
+        path.extension().filter(|_| path.is_file()).unwrap_or_default().to_string_lossy().to_lowercase();
+    if OTHER_ARCHIVES.contains(&&*extension) {
+        warn!(
+            "{} is taken as one seed, since only zip archives are unpacked. If it holds seeds, unpack it and name the folder",
+            path.display()
+        );
+    }
+    let seeds = if extension == "zip" { unpack(path) } else { read_all(path).map_err(Into::into) };
     seeds.with_context(|| format!("cannot read the seeds in {}", path.display()))
 }
 

@@ -11,8 +11,11 @@ use super::seeds::read_within;
 /// The largest dictionary, in bytes.
 const MAX_FILE_LEN: u64 = 64 << 20;
 
-/// Reads the tokens of a dictionary file, or of a folder with one token in each file. A line that cannot be read
-/// gets a warning, and the rest still load.
+/// The most bad lines that are named.
+const MAX_WARNINGS: usize = 5;
+
+/// Reads the tokens of a dictionary file, or of a folder with one token in each file. Lines that cannot be read
+/// get a warning, and the rest still load.
 pub fn load(path: &Path) -> Result<Vec<Vec<u8>>> {
     let context = || format!("cannot read the dictionary {}", path.display());
     let metadata = fs::metadata(path).with_context(context)?;
@@ -29,8 +32,16 @@ pub fn load(path: &Path) -> Result<Vec<Vec<u8>>> {
     let is_utf16 = text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff");
     ensure!(!is_utf16, "the dictionary {} is in UTF-16: save it as UTF-8", path.display());
     let Parsed { tokens, bad_lines } = parse(&text);
-    for (line, problem) in bad_lines {
+    for (line, problem) in bad_lines.iter().take(MAX_WARNINGS) {
         warn!("{}:{line}: {problem}; line skipped", path.display());
+    }
+    if bad_lines.len() > MAX_WARNINGS {
+        warn!(
+            "{}: {} lines were skipped in all, and {} tokens read",
+            path.display(),
+            bad_lines.len(),
+            tokens.len()
+        );
     }
     if tokens.is_empty() {
         warn!("the dictionary {} has no tokens", path.display());

@@ -75,6 +75,23 @@ pub fn last_report(output: &str) -> Option<&str> {
     Some(&output[line.as_ptr().addr() - output.as_ptr().addr()..])
 }
 
+/// Whether `report` is of a fault in the arithmetic of the code that made it, and not in a pointer or an index that
+/// the code was given.
+pub fn is_arithmetic(kind: &str, report: &str) -> bool {
+    let check = report.lines().next().and_then(|line| line.split_once(": runtime error: "));
+    let is_about_memory = |text: &str| {
+        ["null pointer", "out of bounds", "insufficient space"].iter().any(|part| text.contains(part))
+    };
+    kind == "sigfpe" || check.is_some_and(|(_, text)| !is_about_memory(text))
+}
+
+/// The parts of LeakSanitizer's `report` that each begin with the stack of one leak. A block that only a leaked block
+/// points to is left out, unless all are so, as in a cycle.
+pub fn leaks(report: &str) -> Vec<&str> {
+    let mark = if report.contains("\nDirect leak of ") { "\nDirect leak of " } else { "\nIndirect leak of " };
+    report.split(mark).skip(1).collect()
+}
+
 /// The file, line and column of the Rust panic that ended the process.
 pub fn panic_place(cause: Cause, output: &str) -> Option<&str> {
     let line = output.lines().rfind(|line| line.starts_with("thread '") && line.contains(" panicked at "))?;
@@ -88,7 +105,11 @@ pub fn kind(cause: Cause, output: &str) -> String {
         return "panic".into();
     }
     let summary = last_report(output).and_then(|report| report.split_once("SUMMARY: ")?.1.split_once(": "));
-    let word = summary.and_then(|(_, rest)| rest.split_whitespace().next());
+    let word = summary.and_then(|(tool, rest)| match tool {
+        // Its kinds have several words, such as "data race". A place or a remark in brackets follows them.
+        "ThreadSanitizer" => rest.split(['(', '/', '\n']).next()?.split(" in ").next().map(str::trim),
+        _ => rest.split_whitespace().next(),
+    });
     let kind = match (cause, word.filter(|word| word.contains(|c: char| c.is_ascii_alphanumeric()))) {
         (Cause::Timeout | Cause::OutOfMemory | Cause::WildWrite, _) | (Cause::Signal(_), None) => {
             cause.to_string()
@@ -107,14 +128,26 @@ pub fn kind(cause: Cause, output: &str) -> String {
         .collect()
 }
 
+/// Finds where the message of a failed assertion begins in `line`.
+fn assertion_start(line: &str) -> Option<usize> {
+    let lower = line.to_ascii_lowercase();
+    line.find("Assertion").or_else(|| {
+        ["assertion failed", "assert failed", "check failed"].iter().find_map(|words| lower.find(words))
+    })
+}
+
+/// Whether a [`headline`] is the message of a failed assertion.
+pub fn is_assertion(headline: &str) -> bool {
+    assertion_start(headline) == Some(0)
+}
+
 /// One line on what went wrong: a panic's or an assertion's message, or else the first of the report.
 pub fn headline(cause: Cause, output: &str) -> String {
     const MAX_CHARS: usize = 200;
     let report = last_report(output).unwrap_or_default();
     let before = without_samples(&output[..output.len() - report.len()]);
     let panic = panic_place(cause, output).and_then(|place| output.rsplit_once(place)?.1.lines().nth(1));
-    let assertion =
-        before.lines().rev().take(4).find_map(|line| line.find("Assertion").map(|at| &line[at..]));
+    let assertion = before.lines().rev().take(4).find_map(|line| assertion_start(line).map(|at| &line[at..]));
     let first = report.lines().next().filter(|line| !line.contains("ERROR: Kraken: ")).and_then(|line| {
         let line = ["runtime error: ", "Sanitizer: ", "libFuzzer: "]
             .iter()
@@ -142,9 +175,28 @@ fn is_frame(line: &str) -> bool {
     line.trim_start().starts_with('#')
 }
 
+/// The lines of `text`, with one frame for each address. A sanitizer that symbolises also prints one for each inlined
+/// function, and ends each in ` @LINE:COLUMN`. Recursion repeats an address too, but then the same ending comes again.
+pub fn without_inlined_frames(text: &str) -> impl Iterator<Item = &str> {
+    let mut innermost = None;
+    text.split_inclusive('\n').filter(move |line| {
+        let frame = Address::in_line(line)
+            .filter(|_| is_frame(line))
+            .zip(line.rsplit_once(") @").map(|(_, place)| place));
+        let is_inlined = innermost
+            .zip(frame)
+            .is_some_and(|(first, next): ((Address, &str), _)| first.0 == next.0 && first.1 != next.1);
+        if !is_inlined {
+            innermost = frame;
+        }
+        !is_inlined
+    })
+}
+
 /// The first stack in `text`, innermost first, without the system's libraries and what calls the harness.
 pub fn first_stack(text: &str, harness_caller: u64) -> Vec<Address<'_>> {
-    let lines = text.lines().skip_while(|line| !is_frame(line)).take_while(|line| is_frame(line));
+    let lines =
+        without_inlined_frames(text).skip_while(|line| !is_frame(line)).take_while(|line| is_frame(line));
     lines
         .filter_map(Address::in_line)
         .filter(|frame| !frame.is_systems())
@@ -199,6 +251,30 @@ mod tests {
         assert_ne!(crash("SEGV", &[1, 2, 3]), crash("SEGV", &[1, 2, 4]));
         assert_ne!(crash("SEGV", &[1]), crash("ABRT", &[1]));
         assert_eq!(first_stack(&report("SEGV", &[1]), CALLER), [Address { module: "/a (b)/t", offset: 1 }]);
+    }
+
+    #[test]
+    fn inlined_frames_are_dropped_and_recursive_ones_stay() {
+        let frames = [(1, 5), (1, 9), (2, 5), (2, 7), (2, 5), (2, 7), (3, 0), (3, 0)];
+        let text: String = frames.map(|(at, line)| format!("    #0 0x55  (/t+{at:#x}) @{line}:3\n")).concat();
+        assert_eq!(
+            Vec::from_iter(first_stack(&text, CALLER).iter().map(|frame| frame.offset)),
+            [1, 2, 2, 3, 3]
+        );
+    }
+
+    #[test]
+    fn a_kind_of_thread_sanitizer_has_all_its_words() {
+        for (summary, expected) in [
+            ("data race (/t+0x1) (BuildId: 1f)", "data-race"),
+            ("data race /src/a.c:3:7 in f", "data-race"),
+            ("lock-order-inversion (potential deadlock) (/t+0x1)", "lock-order-inversion"),
+            ("thread leak (/t+0x1)", "thread-leak"),
+            ("SEGV (/t+0x1)", "sigsegv"),
+        ] {
+            let output = format!("WARNING: ThreadSanitizer: x\nSUMMARY: ThreadSanitizer: {summary}\n=====\n");
+            assert_eq!(kind(Cause::Exit(66), &output), expected);
+        }
     }
 
     #[test]

@@ -9,7 +9,7 @@ use libafl_kraken::comparisons::Operands;
 
 use super::Coverage;
 use super::flow::{Block, Line, Successor};
-use crate::triage::dedup::is_toolchain_file;
+use crate::source_paths::is_toolchain_file;
 use crate::workdir::Frame;
 
 /// How many blockers are listed.

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use crate::source_paths::normalised;
 use crate::target_file;
 
 /// A function in the source, which may be inlined in many places.
@@ -136,7 +137,7 @@ impl ControlFlowGraph {
         let scopes = reader.list(|reader| {
             Some(self.scope_index(Scope {
                 function: reader.text()?,
-                file: reader.text()?,
+                file: normalised(&reader.text()?),
                 line: reader.number()?,
             }))
         })?;

@@ -7,7 +7,7 @@ use kraken_os::text::one_line;
 
 use super::Coverage;
 use super::flow::Line;
-use crate::triage::dedup::is_toolchain_file;
+use crate::source_paths::is_toolchain_file;
 
 /// The number of inputs that reach each line that has code.
 type Lines = BTreeMap<u32, u64>;
@@ -69,13 +69,18 @@ pub fn lcov(files: &BTreeMap<String, SourceFile>) -> String {
     };
     for (path, file) in files {
         _ = writeln!(text, "TN:\nSF:{}", one_line(path));
+        // `genhtml` wants a count for the first line of each function, which may have no code.
+        let mut counted_lines = file.lines.clone();
         // A name may stand only once in a file.
         let mut names = BTreeSet::new();
         let mut counts = Vec::new();
         for ((line, name), lines) in file.functions.iter().filter(|((_, name), _)| names.insert(name)) {
             let name = one_line(name);
             let inputs = lines.values().copied().max().unwrap_or(0);
-            _ = writeln!(text, "FN:{},{name}\nFNDA:{inputs},{name}", line.max(&1));
+            let line = if *line > 0 { *line } else { lines.keys().copied().next().unwrap_or(1) };
+            _ = writeln!(text, "FN:{line},{name}\nFNDA:{inputs},{name}");
+            let count = counted_lines.entry(line).or_default();
+            *count = inputs.max(*count);
             counts.push(inputs);
         }
         totals(&mut text, "FN", counts);
@@ -95,8 +100,8 @@ pub fn lcov(files: &BTreeMap<String, SourceFile>) -> String {
             "BR",
             branches.iter().flat_map(|(_, sides)| sides).map(|inputs| inputs.unwrap_or(0)).collect(),
         );
-        file.lines.iter().for_each(|(line, inputs)| _ = writeln!(text, "DA:{line},{inputs}"));
-        totals(&mut text, "L", file.lines.values().copied().collect());
+        counted_lines.iter().for_each(|(line, inputs)| _ = writeln!(text, "DA:{line},{inputs}"));
+        totals(&mut text, "L", counted_lines.into_values().collect());
         text += "end_of_record\n";
     }
     text

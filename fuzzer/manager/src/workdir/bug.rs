@@ -45,6 +45,8 @@ pub struct Bug {
     pub message: String,
     /// The target's own frames, from the one that failed outwards.
     pub frames: Vec<Frame>,
+    /// How many of those frames its id depends on.
+    pub id_frames: usize,
 }
 
 #[cfg(test)]
@@ -52,6 +54,12 @@ impl Bug {
     /// A bug of this `kind`, whose stack has only `function`.
     pub(crate) fn example(kind: &str, function: &str) -> Self {
         let frames = vec![Frame { function: function.into(), ..Frame::default() }];
-        Self { kind: kind.into(), id: format!("{kind}-{function}"), message: String::new(), frames }
+        Self {
+            kind: kind.into(),
+            id: format!("{kind}-{function}"),
+            message: String::new(),
+            frames,
+            id_frames: 1,
+        }
     }
 }

@@ -8,7 +8,6 @@ use kraken_campaign::target::crash_report::Address;
 use kraken_campaign::target::{Target, crash_report};
 use libafl_kraken::launcher::failure::Cause;
 use module::CodeLocation;
-pub use roles::is_toolchain_file;
 pub use symbols::Symbols;
 
 use crate::workdir::{Bug, Frame};
@@ -17,6 +16,8 @@ use crate::workdir::{Bug, Frame};
 const MAX_FRAMES: usize = 32;
 /// The most helper functions whose callers still count towards an id.
 const MAX_HELPERS: usize = 4;
+/// The most leaks that are read from one report.
+const MAX_LEAKS: usize = 64;
 /// A function that has this many frames in a stack is taken to recurse.
 const MIN_RECURSIVE_FRAMES: usize = 3;
 
@@ -40,13 +41,37 @@ impl Deduplicator {
         self.symbols.locations(stack).into_iter().filter(|location| !location.is_foreign()).collect()
     }
 
-    /// Names the bug of a failure, from how the process ended and what it printed. The stacks in `output` must not
-    /// be symbolised.
-    pub fn bug_of(&mut self, cause: Cause, output: &str) -> Bug {
+    /// Names the bugs of a failure, from how the process ended and what it printed. There is at least one, and only
+    /// leaks can be several. The stacks in `output` must not be symbolised.
+    pub fn bugs_of(&mut self, cause: Cause, output: &str) -> Vec<Bug> {
         let report = crash_report::last_report(output).unwrap_or_default();
         let kind = crash_report::kind(cause, output);
+        let leaks = if kind == "leak" { crash_report::leaks(report) } else { Vec::new() };
+        // Either thread may be the one that comes second.
+        let other_access = report.split_once("\n  Previous ").filter(|_| kind.starts_with("data-race"));
+        let mut parts = if leaks.is_empty() { vec![report] } else { leaks };
+        parts.extend(
+            other_access.map(|(_, rest)| rest).filter(|rest| !rest.contains("failed to restore the stack")),
+        );
+        let mut bugs: Vec<Bug> = Vec::new();
+        for part in parts.into_iter().take(MAX_LEAKS) {
+            let bug = self.bug_at(cause, &kind, output, part);
+            if bugs.iter().all(|known| known.id != bug.id) {
+                bugs.push(bug);
+            }
+        }
+        if other_access.is_some() {
+            bugs.sort_by_key(|bug| (bug.frames.is_empty(), bug.id.clone()));
+            bugs.truncate(1);
+        }
+        bugs
+    }
+
+    /// Names the bug at the first stack in `report`, which is a part of `output`.
+    fn bug_at(&mut self, cause: Cause, kind: &str, output: &str, report: &str) -> Bug {
         let stack = crash_report::first_stack(report, self.harness_caller);
         let mut locations = self.own_locations(&stack);
+        let mut id_frames = 1;
         let key = if matches!(cause, Cause::Timeout | Cause::OutOfMemory) {
             let samples = crash_report::samples(output, self.harness_caller);
             let samples: Vec<Vec<CodeLocation>> =
@@ -54,23 +79,33 @@ impl Deduplicator {
             if locations.is_empty() {
                 locations = samples.last().cloned().unwrap_or_default();
             }
+            self.measure_innermost(&mut locations);
             locations.drain(..looping_frame(&locations, &samples));
             locations.first().map(function_key)
         } else if let Some(recursive_frame) =
-            is_stack_overflow(&kind, report, &stack).then(|| self.recursive_frame(&locations)).flatten()
+            is_stack_overflow(kind, report, &stack).then(|| self.recursive_frame(&locations)).flatten()
         {
             locations.drain(..recursive_frame);
             locations.first().map(function_key)
         } else {
             let failed_in_callee = crash_report::is_in_library(report)
-                || ["sigill", "sigtrap"].contains(&&*kind)
+                || ["sigill", "sigtrap"].contains(&kind)
                 || self.symbols.locations(&stack).first().is_some_and(CodeLocation::is_foreign);
             let memory_owners = self.memory_owners(report);
-            locations
-                .iter_mut()
-                .take(MAX_HELPERS + 1)
-                .for_each(|location| self.symbols.add_line_info(location));
-            chain_key(&locations, failed_in_callee, memory_owners.as_deref())
+            self.measure_innermost(&mut locations);
+            if !crash_report::is_arithmetic(kind, report) {
+                id_frames += count_helpers(&locations, failed_in_callee, memory_owners.as_deref());
+            }
+            id_frames = id_frames.min(locations.len());
+            let key = chain_key(&locations[..id_frames]);
+            if kind == "leak" {
+                let helpers = &locations[..id_frames.saturating_sub(1)];
+                let wrappers =
+                    helpers.iter().rposition(CodeLocation::is_allocator).map_or(0, |index| index + 1);
+                locations.drain(..wrappers);
+                id_frames -= wrappers;
+            }
+            key
         };
         // The compiler may have made one call of two panics, which then has no line.
         let has_line = locations.first().is_some_and(|location| location.frame.line > 0);
@@ -81,10 +116,16 @@ impl Deduplicator {
         });
         Bug {
             id: format!("{kind}-{}", &sha1_smol::Sha1::from(key).digest().to_string()[..8]),
-            kind,
+            kind: kind.into(),
             message: crash_report::headline(cause, output),
             frames: frames.collect(),
+            id_frames,
         }
+    }
+
+    /// Adds their lines to those of `locations` that may count towards an id.
+    fn measure_innermost(&mut self, locations: &mut [CodeLocation]) {
+        locations.iter_mut().take(MAX_HELPERS + 1).for_each(|location| self.symbols.add_line_info(location));
     }
 
     /// The index of a frame of the largest function that recurses. A stack can run out at any point of a cycle, so
@@ -139,27 +180,27 @@ fn function_key(location: &CodeLocation) -> String {
     }
 }
 
-/// The text that identifies a crash: the location that failed, and its callers for as long as the callee is a
-/// helper.
-fn chain_key(
+/// Counts the innermost of `locations` that are helpers, whose callers are therefore part of a crash's id.
+fn count_helpers(
     locations: &[CodeLocation],
     failed_in_callee: bool,
     memory_owners: Option<&[String]>,
-) -> Option<String> {
+) -> usize {
     let is_helper = |location: &&CodeLocation| match memory_owners {
         Some(memory_owners) if memory_owners.contains(&function_key(location)) => false,
-        // A division or a wild pointer says nothing of whose memory it is.
+        // A wild pointer says nothing of whose memory it is.
         None if !failed_in_callee => location.is_named_as_helper() || location.is_accessor(),
         _ => location.is_helper(failed_in_callee),
     };
     let innermost = &locations[..locations.len().min(MAX_HELPERS)];
     // An assertion may fail through a logger of any length.
     let named = innermost.iter().rposition(CodeLocation::is_assertion).map_or(0, |index| index + 1);
-    let helpers = named + innermost[named..].iter().take_while(is_helper).count();
-    let chain = locations
-        .iter()
-        .take(helpers + 1)
-        .map(|location| format!("{} {}", function_key(location), location.site));
+    named + innermost[named..].iter().take_while(is_helper).count()
+}
+
+/// The text that identifies a crash by these `locations`.
+fn chain_key(locations: &[CodeLocation]) -> Option<String> {
+    let chain = locations.iter().map(|location| format!("{} {}", function_key(location), location.site));
     chain.reduce(|inner, outer| format!("{inner} < {outer}"))
 }
 
@@ -170,7 +211,9 @@ fn looping_frame(locations: &[CodeLocation], samples: &[Vec<CodeLocation>]) -> u
     let is_in_all = |key: String| functions.iter().all(|sample| sample.is_empty() || sample.contains(&key));
     locations
         .iter()
-        .position(|location| !location.is_named_as_helper() && is_in_all(function_key(location)))
+        .position(|location| {
+            !location.is_named_as_helper() && !location.is_waiter() && is_in_all(function_key(location))
+        })
         .unwrap_or(0)
 }
 
@@ -211,10 +254,11 @@ mod tests {
             ("die:1 die:2 die:3 die:4 die:5 die:6", true, None, "die 1 < die 2 < die 3 < die 4 < die 5"),
         ] {
             let owners = owner.map(|owner: &str| vec![owner.to_owned()]);
-            let key = chain_key(&stack(frames), failed_in_callee, owners.as_deref()).unwrap();
+            let helpers = count_helpers(&stack(frames), failed_in_callee, owners.as_deref());
+            let key = chain_key(&stack(frames)[..=helpers]).unwrap();
             assert_eq!(key.replace(" a.c", ""), expected, "{frames}");
         }
-        assert_eq!(chain_key(&[], false, None), None);
+        assert_eq!(chain_key(&[]), None);
     }
 
     #[test]
@@ -224,6 +268,9 @@ mod tests {
             ("step spin main", &["step spin main", ""], 0),
             ("my_memcpy spin main", &[], 1),
             ("step spin", &["elsewhere"], 0),
+            ("mutex_lock/2 flush main", &[], 1),
+            ("lock_table/30 flush main", &[], 0),
+            ("next_block/2 flush main", &[], 0),
         ] {
             let samples: Vec<_> = samples.iter().copied().map(stack).collect();
             assert_eq!(looping_frame(&stack(frames), &samples), expected, "{frames}");
@@ -265,7 +312,7 @@ mod tests {
                 "=={pid}==ERROR: AddressSanitizer: {kind} on address 0x{pid}\n    #0 0x{pid} (/no/such/target+{offset:#x})\n\n\
                  SUMMARY: AddressSanitizer: {kind} (/no/such/target+{offset:#x})\n"
             );
-            deduplicator().bug_of(Cause::Exit(1), &output).id
+            deduplicator().bugs_of(Cause::Exit(1), &output).remove(0).id
         };
         let first = id("heap-buffer-overflow", 1, 0x1000);
         assert!(first.starts_with("heap-buffer-overflow-"), "{first}");

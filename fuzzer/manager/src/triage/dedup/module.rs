@@ -9,6 +9,7 @@ use addr2line::Loader;
 use addr2line::gimli::{BaseAddresses, CieOrFde, EhFrame, NativeEndian, UnwindSection};
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
 
+use crate::source_paths::normalised;
 use crate::workdir::Frame;
 
 /// Line tables are read in chunks of this many bytes of code. A function's lines are taken from the chunk of an
@@ -144,7 +145,11 @@ impl Module {
             outermost.function.clone_from(symbol);
         }
         for frame in &mut frames {
-            frame.function = addr2line::demangle_auto(frame.function.as_str().into(), None).into();
+            // The demangler would also take a C name such as `f` for the code of a type.
+            if frame.function.starts_with("_Z") || frame.function.starts_with("_R") {
+                frame.function = addr2line::demangle_auto(frame.function.as_str().into(), None).into();
+            }
+            frame.file = normalised(&frame.file);
         }
         frames
     }

@@ -10,6 +10,7 @@ use libcasr::constants::{
 use regex::{Regex, RegexSet};
 
 use super::module::CodeLocation;
+use crate::source_paths::is_toolchain_file;
 
 /// A function with no more lines of code than this only does what its caller says.
 const MAX_TINY_LINES: usize = 3;
@@ -42,20 +43,11 @@ static ACCESSORS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(words).expect("the pattern is valid")
 });
 
-/// Whether `path` is a file of the toolchain's, such as a header of the standard library.
-pub fn is_toolchain_file(path: &str) -> bool {
-    [
-        "/usr/include/",
-        "/include/c++/",
-        "/lib/clang/",
-        "/rustc/",
-        "/lib/rustlib/",
-        "/rust/deps/",
-        "/libfuzzer-sys-",
-    ]
-    .iter()
-    .any(|part| path.contains(part))
-}
+/// Names that promise only to take a lock or to wait.
+static WAITERS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new("(^|_|::)(spin|rw|rd|wr)?(lock|acquire|wait)(_|$)|Lock|Guard|Acquire|Wait")
+        .expect("the pattern is valid")
+});
 
 /// Removes from `name` all that is between `open` and `close`. It keeps an operator's own brackets, and those that
 /// open a Rust path.
@@ -81,6 +73,9 @@ impl CodeLocation {
         let function = &self.frame.function;
         let file = &self.frame.file;
         match self.is_instrumented {
+            Some(true) if file.is_empty() => {
+                ["std::", "__gnu_cxx::", "__gthread_"].iter().any(|start| self.signature().starts_with(start))
+            }
             // A project may lie in a folder called `gcc`, which the longer list would take for the compiler's.
             Some(true) => is_toolchain_file(file),
             Some(false) if file.is_empty() => true,
@@ -112,6 +107,17 @@ impl CodeLocation {
 
     pub(super) fn is_named_as_helper(&self) -> bool {
         HELPERS.is_match(&self.name())
+    }
+
+    /// Whether it is small, and named as one that takes a lock or waits for its caller.
+    pub(super) fn is_waiter(&self) -> bool {
+        self.size <= MAX_SMALL_LINES && WAITERS.is_match(&self.name())
+    }
+
+    /// Whether it is named as one that allocates for its caller.
+    pub(super) fn is_allocator(&self) -> bool {
+        let name = self.name().to_lowercase();
+        ["alloc", "dup", "new"].iter().any(|word| name.contains(word))
     }
 
     pub(super) fn is_assertion(&self) -> bool {

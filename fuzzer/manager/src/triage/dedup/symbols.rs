@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use kraken_campaign::target::Target;
-use kraken_campaign::target::crash_report::{Address, without_samples};
+use kraken_campaign::target::crash_report::{Address, without_inlined_frames, without_samples};
 
 use super::module::{CodeLocation, Module};
 
@@ -33,7 +33,7 @@ impl Symbols {
     /// Prepares to read the symbols of `target`.
     pub fn of(target: &Target) -> Self {
         let aliases = target.path().canonicalize().into_iter().chain([target.path().into()]).collect();
-        Self { aliases, pinned: target.pinned().into(), modules: HashMap::new(), locations: HashMap::new() }
+        Self { aliases, pinned: target.pinned.clone(), modules: HashMap::new(), locations: HashMap::new() }
     }
 
     fn module(&mut self, path: &str) -> Option<&mut Module> {
@@ -81,7 +81,7 @@ impl Symbols {
     pub fn symbolise(&mut self, output: &str) -> String {
         let mut text = String::new();
         let mut number = 0;
-        for line in without_samples(output).split_inclusive('\n') {
+        for line in without_inlined_frames(&without_samples(output)) {
             let mut words = line.split_whitespace();
             let first = words.next().unwrap_or_default();
             let counter = words.next().unwrap_or_default();

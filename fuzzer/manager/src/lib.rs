@@ -4,12 +4,14 @@
 
 #![forbid(unsafe_code)]
 
+pub mod conditions;
 pub mod coverage;
 pub mod events;
 pub mod oss_fuzz_files;
 pub mod progress;
 pub mod run;
 pub mod seeds;
+mod source_paths;
 pub mod target_file;
 pub mod triage;
 pub mod usage_error;

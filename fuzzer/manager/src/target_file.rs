@@ -1,12 +1,71 @@
 //! Reads a target's file without running it.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kraken_campaign::target::Target;
+use kraken_campaign::target::facts::BuildFacts;
 use kraken_campaign::target::info::SECTIONS;
-use object::{Object, ObjectSection, ReadCache};
+use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef};
+
+fn open_file(path: &Path) -> Result<ReadCache<File>> {
+    Ok(ReadCache::new(
+        File::open(path).with_context(|| format!("cannot open the target {}", path.display()))?,
+    ))
+}
+
+fn parse<'a>(path: &Path, file: &'a ReadCache<File>) -> Result<object::File<'a, &'a ReadCache<File>>> {
+    object::File::parse(file).map_err(|_| {
+        let name = path.display();
+        if file.read_bytes_at(0, 512).is_ok_and(|head| has_text(head, "temporary wrapper script for")) {
+            anyhow!(
+                "{name} is a script that libtool has made, and the program is in the folder .libs beside it. \
+                 Configure with --disable-shared, or name that program and set LD_LIBRARY_PATH"
+            )
+        } else {
+            anyhow!("{name} is not a compiled program")
+        }
+    })
+}
+
+/// Whether `bytes` hold `text` anywhere.
+pub(crate) fn has_text(bytes: &[u8], text: &str) -> bool {
+    memchr::memmem::find(bytes, text.as_bytes()).is_some()
+}
+
+/// Reads what the compiler and the linker have left in the file about its build.
+fn facts(path: &Path) -> Result<BuildFacts> {
+    /// A symbol of each sanitizer's runtime. The compiler's own list lacks the code that `kraken-cc` only linked.
+    const RUNTIMES: [(&str, &str); 3] =
+        [("__asan_init", "address"), ("__msan_init", "memory"), ("__tsan_init", "thread")];
+    let words = sections(path, ".kraken_build")?;
+    let words = String::from_utf8_lossy(&words);
+    let mut sanitizers: BTreeSet<String> =
+        words.split_terminator('\0').filter(|word| !word.is_empty()).map(String::from).collect();
+    let is_for_oss_fuzz = sanitizers.remove("oss-fuzz");
+    let file = open_file(path)?;
+    let elf = parse(path, &file)?;
+    let mut has_suppressions = false;
+    let mut has_options = false;
+    for symbol in elf.dynamic_symbols() {
+        let name = symbol.name().unwrap_or_default();
+        sanitizers
+            .extend(RUNTIMES.iter().filter(|runtime| runtime.0 == name).map(|runtime| runtime.1.into()));
+        // The runtimes have weak definitions of these, which return nothing.
+        let is_targets = symbol.is_definition() && !symbol.is_weak();
+        has_suppressions |= is_targets && name.ends_with("san_default_suppressions");
+        has_options |= is_targets && name.ends_with("san_default_options");
+    }
+    Ok(BuildFacts {
+        sanitizers,
+        is_for_oss_fuzz,
+        has_suppressions: has_suppressions
+            || has_options && has_text(&sections(path, ".rodata")?, "suppressions="),
+        has_pc_guards: elf.section_by_name("__sancov_guards").is_some(),
+    })
+}
 
 /// The contents of all sections called `name` in the ELF file `path`.
 pub fn sections(path: &Path, name: &str) -> Result<Vec<u8>> {
@@ -15,11 +74,8 @@ pub fn sections(path: &Path, name: &str) -> Result<Vec<u8>> {
 
 /// The address and the contents of each section called `name` in the ELF file `path`.
 pub fn sections_with_addresses(path: &Path, name: &str) -> Result<Vec<(u64, Vec<u8>)>> {
-    let file = ReadCache::new(
-        File::open(path).with_context(|| format!("cannot open the target {}", path.display()))?,
-    );
-    let elf =
-        object::File::parse(&file).map_err(|_| anyhow!("{} is not a compiled program", path.display()))?;
+    let file = open_file(path)?;
+    let elf = parse(path, &file)?;
     let mut contents = Vec::new();
     for section in elf.sections().filter(|section| section.name() == Ok(name)) {
         let data = section.data().with_context(|| format!("{} is damaged", path.display()))?;
@@ -36,7 +92,9 @@ pub fn open(path: &Path) -> Result<Target> {
         let protocol = sections(path, section)?;
         if !protocol.is_empty() {
             ensure!(protocol == expected, "{name} was built by another version of Kraken: build it again");
-            return Ok(Target::new(path, kind)?);
+            let mut target = Target::new(path, kind)?;
+            target.facts = facts(path)?;
+            return Ok(target);
         }
     }
     bail!(

@@ -62,8 +62,8 @@ pub struct Target {
     pub variables: Vec<(String, String)>,
     /// Tells this build of it from others.
     pub build: String,
-    /// A path to that build which lasts as long as the manager.
-    pinned: PathBuf,
+    /// A path to that build which lasts as long as the manager, even if its file has been replaced.
+    pub pinned: PathBuf,
 }
 
 fn build_of(file: &Metadata) -> String {
@@ -97,11 +97,6 @@ impl Target {
     /// Its absolute path.
     pub fn path(&self) -> &Path {
         self.file.as_ref()
-    }
-
-    /// A path to this build of it, even if its file has been replaced.
-    pub fn pinned(&self) -> &Path {
-        &self.pinned
     }
 
     /// Whether a program reads its input from a named file, rather than from standard input.

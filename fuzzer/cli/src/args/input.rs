@@ -1,12 +1,14 @@
 //! The arguments that name one input, or one finding, and the target to run it on.
 
+use log::warn;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use kraken_campaign::target::replay::Replayer;
-use kraken_manager::workdir::{Finding, WorkDir};
+use kraken_manager::conditions::Setup;
+use kraken_manager::triage::reproducer::{Reproducer, slices};
+use kraken_manager::workdir::{Bug, Finding, Reproduces, WorkDir};
 
-use super::run_args::RunArgs;
+use super::run_args::{RunArgs, default_conditions};
 use super::source::Source;
 use super::store::StoreArgs;
 use super::values::DEFAULT_FOLDER;
@@ -22,7 +24,7 @@ pub(crate) struct InputArgs {
     folder: Option<PathBuf>,
     #[command(flatten)]
     store: StoreArgs,
-    /// The target to run [default: the one last fuzzed in the work folder]
+    /// The target to run [default: the one that showed the finding, or the one last fuzzed]
     #[arg(long, value_name = "PATH")]
     target: Option<PathBuf>,
     #[command(flatten)]
@@ -32,13 +34,49 @@ pub(crate) struct InputArgs {
 /// The input that [`InputArgs`] names, and the means to run it.
 #[derive(Debug)]
 pub(crate) struct NamedInput {
-    pub replayer: Replayer,
+    pub setup: Setup,
     pub path: PathBuf,
     pub input: Vec<u8>,
     /// The finding that the input belongs to, if any.
     pub finding: Option<Finding>,
     /// The inputs that must run before it in the same process.
     pub earlier: Vec<Vec<u8>>,
+}
+
+impl NamedInput {
+    /// Finds a replayer under which the input fails. A finding gets several tries, and then as many with only the
+    /// variables that it had.
+    pub(crate) fn find_failure(&self) -> Result<Option<(Reproducer, Bug)>> {
+        let Setup { replayer, exact_replayer, .. } = &self.setup;
+        let finding = self.finding.as_ref();
+        let tries = Reproduces::tries(finding.and_then(|finding| finding.details.reproduces));
+        let is_recorded = finding.is_some_and(|finding| finding.conditions().is_some());
+        for (replayer, is_exact) in
+            [(replayer, false)].into_iter().chain(is_recorded.then_some((exact_replayer, true)))
+        {
+            let mut reproducer = match Reproducer::start(replayer.clone()) {
+                // A new build may need more than those variables.
+                Err(_) if is_exact => break,
+                reproducer => reproducer?,
+            };
+            for _ in 0..tries {
+                let result = reproducer.run(&slices(&self.earlier), &self.input, &|| false)?;
+                let counts = |bug: &&Bug| !is_exact || finding.is_some_and(|finding| finding.is(bug));
+                if let Some(bug) = result.bug_for(finding).filter(counts) {
+                    return Ok(Some((reproducer, bug.clone())));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Tells the user which of a finding's conditions could not be had, once its input has passed.
+    pub(crate) fn warn_of_doubts(&self) {
+        self.setup
+            .doubts
+            .iter()
+            .for_each(|doubt| warn!("the finding's conditions cannot all be had: {doubt}"));
+    }
 }
 
 impl InputArgs {
@@ -67,7 +105,7 @@ impl InputArgs {
             Err(error) => bail!("{name} is not a file, and {error}: name the finding's with -o"),
         };
         let mut findings = source.findings()?;
-        findings.retain(|finding| finding.id.starts_with(&*name));
+        findings.retain(|finding| finding.ids().any(|id| id.starts_with(&*name)));
         match &findings[..] {
             [finding] => Ok(finding.path.join("input")),
             [] => bail!("{name} is neither a file nor a finding in {}", source.findings_location()),
@@ -79,20 +117,24 @@ impl InputArgs {
     pub(crate) fn resolve(&self) -> Result<NamedInput> {
         let mut source = self.source();
         let path = self.path(&mut source)?;
-        let named = self.target.as_deref();
-        let replayer = match source {
-            Err(_) if named.is_some() && self.folder.is_none() => self.run_args.apply(named, None)?,
-            Err(error) if self.folder.is_some() => return Err(error),
-            source => {
-                let source = source.context("no target to run: give --target, or a work folder with -o")?;
-                source.replayer(&source.status()?, named, &self.run_args)?
-            }
-        };
         let belongs_to_finding = path.ends_with("input") && path.with_file_name("finding.json").exists();
         let finding =
             belongs_to_finding.then(|| Finding::open(std::path::absolute(&path).ok()?.parent()?)).flatten();
+        let named = self.target.as_deref();
+        let recorded = finding.as_ref().and_then(Finding::conditions);
+        let latest = match source {
+            Err(error) if self.folder.is_some() => return Err(error),
+            Err(_) if named.is_some() || recorded.is_some() => default_conditions(),
+            source => source
+                .context("no target to run: give --target, or a work folder with -o")?
+                .conditions(named)?,
+        };
+        let mut setup = self.run_args.setup(named, recorded.as_ref().unwrap_or(&latest), &latest)?;
+        if recorded.is_none() {
+            setup.doubts.clear();
+        }
         Ok(NamedInput {
-            replayer,
+            setup,
             input: std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?,
             earlier: finding.as_ref().map(Finding::earlier).unwrap_or_default(),
             path,

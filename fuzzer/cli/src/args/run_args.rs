@@ -1,20 +1,15 @@
 //! The arguments that say how a target is run. What they leave out is as the campaign had it.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use kraken_campaign::target::ReportStyle;
-use kraken_campaign::target::info::TargetInfo;
+use anyhow::Result;
 use kraken_campaign::target::replay::Replayer;
-use kraken_manager::oss_fuzz_files::OssFuzzFiles;
+use kraken_manager::conditions::{Conditions, Overrides, Setup};
 use kraken_manager::target_file;
-use kraken_manager::triage::reproducer::Reproducer;
-use kraken_manager::workdir::Status;
-use kraken_os::watch::Limits;
 
-use super::values::{DEFAULT_RSS_LIMIT_MB, DEFAULT_TIMEOUT, duration, suffix};
+use super::values::{DEFAULT_RSS_LIMIT_MB, duration, suffix};
 
 /// The options that say how a target is run.
 #[derive(Debug, Default, clap::Args)]
@@ -25,40 +20,45 @@ pub(crate) struct RunArgs {
     /// The extension of a program's input file [default: as in the work folder]
     #[arg(long, value_name = "EXT", value_parser = suffix)]
     suffix: Option<String>,
+    /// The fixed path from which a program reads its input [default: as in the work folder]
+    #[arg(long, value_name = "PATH")]
+    input_file: Option<PathBuf>,
     /// The target's arguments, with @@ for the input's path [default: those last used in the work folder]
     #[arg(last = true, value_name = "ARGS")]
     arguments: Vec<OsString>,
 }
 
-impl RunArgs {
-    /// Makes a replayer for the target `named`, or else for the one in `status`. An option that the user has left
-    /// out is taken from `status`.
-    pub(crate) fn apply(&self, named: Option<&Path>, status: Option<Status>) -> Result<Replayer> {
-        let status = status.unwrap_or(Status { rss_limit_mb: DEFAULT_RSS_LIMIT_MB, ..Status::default() });
-        ensure!(
-            named.is_some() || !status.target.is_empty(),
-            "the work folder names no target: give --target"
-        );
-        let mut target = target_file::open(named.unwrap_or(status.target.as_ref()))?;
-        let OssFuzzFiles { flags, variables, .. } = OssFuzzFiles::of(target.path())?;
-        let earlier = status.arguments.into_iter().map(OsString::from);
-        target.arguments = if self.arguments.is_empty() { earlier.collect() } else { self.arguments.clone() };
-        target.suffix = self.suffix.clone().unwrap_or(status.suffix);
-        target.variables = variables;
-        let earlier =
-            Duration::try_from_secs_f64(status.timeout_seconds).ok().filter(|timeout| !timeout.is_zero());
-        let timeout = self.timeout.or(earlier).or(flags.has("timeout").then(|| flags.duration("timeout")));
-        Ok(Replayer {
-            target,
-            limits: Limits::new(timeout.unwrap_or(DEFAULT_TIMEOUT), status.rss_limit_mb),
-            checks: flags.checks(status.rss_limit_mb),
-            reports: ReportStyle::Symbolised,
-        })
-    }
+/// The conditions for a target that no campaign has run.
+pub(crate) fn default_conditions() -> Conditions {
+    Conditions::basic(String::new(), Vec::new(), String::new(), 0.0, DEFAULT_RSS_LIMIT_MB)
 }
 
-/// Makes a reproducer, for which the target must be started once.
-pub(crate) fn reproducer(replayer: Replayer) -> Result<Reproducer> {
-    let harness_caller = TargetInfo::take(&replayer.target)?.harness_caller;
-    Ok(Reproducer::new(replayer, harness_caller))
+impl RunArgs {
+    /// What the user has chosen, with the target `named`.
+    pub(crate) fn overrides(&self, named: Option<&Path>) -> Overrides {
+        Overrides {
+            target: named.map(PathBuf::from),
+            timeout: self.timeout,
+            suffix: self.suffix.clone(),
+            input_file: self.input_file.clone(),
+            arguments: self.arguments.clone(),
+        }
+    }
+
+    /// Prepares to run the target `named`, or else the one in `recorded` or in the campaign's `latest` conditions.
+    pub(crate) fn setup(
+        &self,
+        named: Option<&Path>,
+        recorded: &Conditions,
+        latest: &Conditions,
+    ) -> Result<Setup> {
+        let overrides = self.overrides(named);
+        recorded.restore(target_file::open(&recorded.choose_target(&overrides, latest)?)?, &overrides)
+    }
+
+    /// Makes a replayer for a target that no campaign has run.
+    pub(crate) fn replayer(&self, target: &Path) -> Result<Replayer> {
+        let conditions = default_conditions();
+        Ok(self.setup(Some(target), &conditions, &conditions)?.replayer)
+    }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use kraken_campaign::target::replay::Replayer;
+use kraken_manager::conditions::Conditions;
 use kraken_manager::seeds;
 use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::{Finding, Sample, Status, WorkDir};
@@ -11,7 +11,6 @@ use kraken_sync::fleet::Fleet;
 use kraken_sync::format::runs::NodeStatus;
 use kraken_sync::store::{Access, Address};
 
-use super::run_args::RunArgs;
 use super::store::StoreArgs;
 
 /// The arguments that name a campaign.
@@ -90,21 +89,15 @@ impl Source {
         }
     }
 
-    /// Makes a replayer for the target `named`, or else for the one in the campaign's `status`. Others can write to
-    /// a store, so a store's status never chooses what is run.
-    pub(crate) fn replayer(
-        &self,
-        status: &Status,
-        named: Option<&Path>,
-        run_args: &RunArgs,
-    ) -> Result<Replayer> {
-        if matches!(self, Self::Folder(_)) {
-            return run_args.apply(named, Some(status.clone()));
+    /// The conditions of the campaign's latest run. Others can write to a store, so a store never chooses what is run,
+    /// and the user must have `named` a target.
+    pub(crate) fn conditions(&self, named: Option<&Path>) -> Result<Conditions> {
+        if let Self::Folder(folder) = self {
+            return folder.conditions();
         }
         ensure!(named.is_some(), "a store holds no target: give --target");
-        let timeout_seconds = status.timeout_seconds;
-        let rss_limit_mb = status.rss_limit_mb.min(u32::MAX.into());
-        run_args.apply(named, Some(Status { timeout_seconds, rss_limit_mb, ..Status::default() }))
+        let Status { timeout_seconds, rss_limit_mb, .. } = self.status()?;
+        Ok(Conditions::basic(String::new(), Vec::new(), String::new(), timeout_seconds, rss_limit_mb))
     }
 }
 

@@ -7,8 +7,6 @@ use libafl_kraken::limits::MAX_WORKERS;
 
 /// The work folder, unless the user names one.
 pub(crate) const DEFAULT_FOLDER: &str = "kraken-work";
-/// The time that one execution may take, unless the user says otherwise.
-pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 /// The memory that one worker may use, unless the user says otherwise.
 pub(crate) const DEFAULT_RSS_LIMIT_MB: u64 = 2048;
 

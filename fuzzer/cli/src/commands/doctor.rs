@@ -54,7 +54,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         print(check());
     }
     if let Some(path) = &options.target {
-        target::check_target(options.run_args.apply(Some(path), None), seeds, &mut print)?;
+        target::check_target(options.run_args.replayer(path), seeds, &mut print)?;
     }
     ensure!(problems.is_empty(), "fuzzing cannot work until this is mended: {}", problems.join(", "));
     Ok(Outcome::Clean)

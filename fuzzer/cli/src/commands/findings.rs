@@ -1,15 +1,16 @@
 //! `kraken findings` lists a campaign's findings, and can recheck them on a new build.
 
+use log::warn;
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kraken_manager::triage::recheck::{RecheckResult, recheck};
+use kraken_manager::triage::recheck::{RecheckResult, Rechecker};
 use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::Finding;
 use serde_json::{Value, json};
 
-use crate::args::run_args::{RunArgs, reproducer};
+use crate::args::run_args::RunArgs;
 use crate::args::source::{Source, SourceArgs};
 use crate::outcome::Outcome;
 use crate::report::sarif;
@@ -35,7 +36,7 @@ pub(crate) struct Options {
     /// Run each finding's inputs on the target as it is now, and say which are gone
     #[arg(long)]
     recheck: bool,
-    /// The target to recheck on [default: the one last fuzzed in the work folder]
+    /// The target to recheck on [default: the one that showed each finding]
     #[arg(long, value_name = "PATH", requires = "recheck")]
     target: Option<PathBuf>,
     #[command(flatten)]
@@ -44,13 +45,15 @@ pub(crate) struct Options {
 
 /// Rechecks each of `findings`, and shows the progress.
 fn recheck_all(options: &Options, source: &Source, findings: &[Finding]) -> Result<Vec<RecheckResult>> {
-    let replayer = source.replayer(&source.status()?, options.target.as_deref(), &options.run_args);
-    let mut reproducer = replayer.and_then(reproducer).map_err(UsageError)?;
+    let named = options.target.as_deref();
+    let mut rechecker =
+        Rechecker::new(source.conditions(named).map_err(UsageError)?, options.run_args.overrides(named));
+    rechecker.check_target(findings).map_err(UsageError)?;
     let mut progress = start_progress("findings rechecked", findings.len());
     let rechecks = findings
         .iter()
         .zip(1..)
-        .map(|(finding, done)| recheck(finding, findings, &mut reproducer).inspect(|_| progress.set(done)));
+        .map(|(finding, done)| rechecker.recheck(finding, findings).inspect(|_| progress.set(done)));
     rechecks.collect()
 }
 
@@ -74,16 +77,16 @@ fn to_json(finding: &Finding, rechecked: Option<&RecheckResult>) -> Value {
         "size": input_len(finding),
         "report": path("report.txt"),
         "recheck": rechecked.map(RecheckResult::word),
+    "recheck_note": rechecked.and_then(RecheckResult::why_unknown),
     })
 }
 
-fn row(finding: &Finding, rechecked: Option<&RecheckResult>) -> [String; 6] {
+fn row(finding: &Finding, all: &[Finding], rechecked: Option<&RecheckResult>) -> [String; 6] {
     let details = &finding.details;
     let here = format!("{}/", std::env::current_dir().unwrap_or_default().display());
-    let place = details
-        .frames
-        .first()
-        .map_or(details.message.clone(), |frame| frame.to_string().replace(&format!(" at {here}"), " at "));
+    let place = finding.place(finding.distinguishing_frames(all), |frame| {
+        frame.to_string().replace(&format!(" at {here}"), " at ")
+    });
     let state = match rechecked {
         Some(RecheckResult::Changed(bug)) => format!("changed to {}", bug.id),
         rechecked => rechecked.map_or(finding.recurrence(), RecheckResult::word).into(),
@@ -122,11 +125,16 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
             if options.recheck { "NOW" } else { "REPRODUCES" },
             "WHERE",
         ];
-        print_table(head, entries.map(|(finding, rechecked)| row(finding, rechecked)))?;
+        print_table(head, entries.map(|(finding, rechecked)| row(finding, &findings, rechecked)))?;
         if options.recheck {
             let gone = rechecks.iter().filter(|rechecked| matches!(rechecked, RecheckResult::Gone)).count();
             writeln!(stdout(), "{gone} of {} gone", rechecks.len())?;
         }
+    }
+    for (finding, reason) in
+        findings.iter().zip(&rechecks).filter_map(|(finding, result)| Some((finding, result.why_unknown()?)))
+    {
+        warn!("it is unknown whether {} is gone: {reason}", finding.id);
     }
     Ok(if rechecks.iter().any(RecheckResult::still_fails) { Outcome::Finding } else { Outcome::Clean })
 }

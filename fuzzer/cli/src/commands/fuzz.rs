@@ -1,5 +1,6 @@
 //! `kraken fuzz` runs a campaign, and shows it as it goes.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::inputs::dictionary;
 use kraken_campaign::target::Kind;
 use kraken_campaign::target::info::TargetInfo;
+use kraken_manager::conditions::DEFAULT_TIMEOUT;
 use kraken_manager::events::CampaignEvent;
 use kraken_manager::oss_fuzz_files::OssFuzzFiles;
 use kraken_manager::run::Peers;
@@ -30,7 +32,7 @@ use log::warn;
 
 use crate::args::source::fetch_seeds;
 use crate::args::store::StoreArgs;
-use crate::args::values::{DEFAULT_TIMEOUT, cpus, duration, suffix, up_to};
+use crate::args::values::{cpus, duration, suffix, up_to};
 use crate::outcome::Outcome;
 use crate::ui::{Console, summary};
 
@@ -78,6 +80,9 @@ pub(crate) struct Options {
     /// The extension of a program's input file, such as .xml
     #[arg(long, value_name = "EXT", default_value = "", hide_default_value = true, value_parser = suffix)]
     suffix: String,
+    /// The fixed path from which a program reads its input; this allows only one worker
+    #[arg(long, value_name = "PATH", conflicts_with = "suffix")]
+    input_file: Option<PathBuf>,
     /// Seeds the random choices; with -j 1 and --runs, it repeats a run
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -125,6 +130,20 @@ fn sync_interval(text: &str) -> Result<Duration, String> {
         .ok_or("it must be from 100ms to 24h".into())
 }
 
+/// Names the variables by which the user may think to steer the run, as under AFL++. `kraken-cc` reads the others.
+fn warn_of_afl_variables() {
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let is_ignored = |name: &String| {
+        name.starts_with("AFL_")
+            && !name.starts_with("AFL_USE_")
+            && !["AFL_HARDEN", "AFL_QUIET"].contains(&&**name)
+    };
+    let ignored: BTreeSet<String> = names.filter(is_ignored).collect();
+    if !ignored.is_empty() {
+        warn!("these variables have no effect on Kraken: {}", Vec::from_iter(ignored).join(", "));
+    }
+}
+
 /// All that a run needs, read and checked.
 struct PreparedRun {
     settings: Settings,
@@ -150,11 +169,20 @@ fn prepare(mut options: Options) -> Result<PreparedRun> {
     target.arguments = options.arguments;
     target.suffix = options.suffix;
     target.variables = variables;
+    target.input_file = options.input_file.map(std::path::absolute).transpose()?.map(OsString::from);
     ensure!(
         target.kind == Kind::Program || target.suffix.is_empty() && !target.names_input(),
-        "{} is a harness, which reads no input file: leave out @@ and --suffix",
+        "{} is a harness, which reads no input file: leave out @@, --suffix and --input-file",
         options.target.display()
     );
+    let cap = options.cap.unwrap_or_else(cpus);
+    if target.input_file.is_some() && cap > 1 {
+        warn!(
+            "--input-file allows only one worker. To use all cores, give the program its input's path with @@"
+        );
+    }
+    let cap = if target.input_file.is_some() { 1 } else { cap };
+    warn_of_afl_variables();
     let seeds = options
         .seeds
         .iter()
@@ -168,8 +196,9 @@ fn prepare(mut options: Options) -> Result<PreparedRun> {
     let settings = Settings {
         target,
         folder: options.folder.unwrap_or(crate::args::values::DEFAULT_FOLDER.into()),
-        cap: options.cap.unwrap_or_else(cpus),
+        cap,
         time: options.time,
+        waits_for_start: false,
         runs: options.runs,
         stop_on_finding: options.stop_on_finding,
         parallelism: options.parallelism,

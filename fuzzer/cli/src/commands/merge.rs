@@ -111,7 +111,7 @@ fn measure(
 }
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let replayer = options.run_args.apply(Some(&options.target), None).map_err(UsageError)?;
+    let replayer = options.run_args.replayer(&options.target).map_err(UsageError)?;
     let info = TargetInfo::take(&replayer.target).map_err(UsageError)?;
     let meter = CoverageMeter {
         replayer: &replayer,

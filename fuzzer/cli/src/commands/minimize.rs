@@ -5,14 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use kraken_manager::triage::reproducer::{ReproResult, slices};
+use kraken_manager::triage::reproducer::slices;
 use kraken_manager::usage_error::UsageError;
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::shell_word;
 
 use crate::args::input::{InputArgs, NamedInput};
-use crate::args::run_args::reproducer;
 use crate::args::values::duration;
 use crate::outcome::Outcome;
 use crate::ui::start_progress;
@@ -36,8 +35,8 @@ pub(crate) struct Options {
 
 /// Minimises the input, and writes the best result even if it is cut short.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let NamedInput { replayer, path, mut input, finding, earlier } =
-        options.input.resolve().map_err(UsageError)?;
+    let named = options.input.resolve().map_err(UsageError)?;
+    let NamedInput { path, finding, earlier, .. } = &named;
     let output = options.output.clone().unwrap_or_else(|| path.with_added_extension("min"));
     let writer = AtomicWriter { folder: std::path::absolute(&output)?.with_file_name(""), mode: 0o666 };
     if !writer.folder.is_dir() || output.is_dir() {
@@ -45,10 +44,11 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
             UsageError(anyhow!("{} cannot be a file: give --output another", output.display())).into()
         );
     }
-    let mut reproducer = reproducer(replayer)?;
-    let earlier = slices(&earlier);
+    let earlier = slices(earlier);
+    let mut input = named.input.clone();
     let original_len = input.len();
-    let ReproResult::Failed { bug, .. } = reproducer.run(&earlier, &input, &|| false)? else {
+    let Some((mut reproducer, bug)) = named.find_failure()? else {
+        named.warn_of_doubts();
         bail!("the target does not fail on {}, so there is nothing to keep", path.display())
     };
     let signals = SignalFlags::to_stop()?;
@@ -58,8 +58,9 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let has_ended = reproducer
         .minimise(&bug.id, &earlier, &mut input, &must_stop, &mut |len| progress.set(original_len - len))?;
     drop(progress);
-    let written: &Path = match finding.filter(|finding| finding.id == bug.id && options.output.is_none()) {
-        Some(finding) => finding.shorten_to(&input).map(|()| &path)?,
+    let written: &Path = match finding.as_ref().filter(|finding| finding.is(&bug) && options.output.is_none())
+    {
+        Some(finding) => finding.shorten_to(&input).map(|()| path)?,
         None => writer.write(&output, &input).map(|()| &output)?,
     };
     let ending = if has_ended { "" } else { " (cut short)" };

@@ -71,7 +71,9 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let mut source = options.source.open()?;
     let status = source.status()?;
     let is_page = !options.lcov && !options.blockers;
-    let replayer = match source.replayer(&status, options.target.as_deref(), &options.run_args) {
+    let named = options.target.as_deref();
+    let setup = source.conditions(named).and_then(|latest| options.run_args.setup(named, &latest, &latest));
+    let replayer = match setup.map(|setup| setup.replayer) {
         // The page has much to show without the target.
         Err(error) if !is_page || options.target.is_some() => return Err(UsageError(error).into()),
         replayer => replayer,

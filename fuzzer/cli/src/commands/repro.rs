@@ -15,6 +15,9 @@ use kraken_os::text::printable;
 use crate::args::input::{InputArgs, NamedInput};
 use crate::outcome::Outcome;
 
+/// How often a finding is run for its report, once it is known to fail by chance.
+const MAX_TRIES: usize = 30;
+
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -45,7 +48,8 @@ fn debugger(name: &str, arguments: &[&str]) -> Result<Command> {
 
 /// Runs the input, and prints what the target printed with its stacks symbolised.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let NamedInput { replayer, input, earlier, .. } = options.input.resolve().map_err(UsageError)?;
+    let named = options.input.resolve().map_err(UsageError)?;
+    let NamedInput { setup, input, earlier, finding, .. } = &named;
     if !earlier.is_empty() {
         eprintln!("running {} earlier inputs first", earlier.len());
     }
@@ -57,12 +61,35 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         }?;
         // Ctrl-C is meant for the debugger. It must not end this process, which holds the input's file open.
         let _signals = SignalFlags::to_stop()?;
-        Replayer { reports: ReportStyle::Debugged, ..replayer }.debug(debugger, &slices(&earlier), &input)?;
+        Replayer { reports: ReportStyle::Debugged, ..setup.replayer.clone() }.debug(
+            debugger,
+            &slices(earlier),
+            input,
+        )?;
         return Ok(Outcome::Clean);
     }
-    let replay =
-        replayer.run_after(&slices(&earlier), &input, &|| false)?.context("the replay was cancelled")?;
-    _ = stdout().write_all(printable(&Symbols::of(&replayer.target).symbolise(&replay.output)).as_bytes());
+    let run = |replayer: &Replayer| {
+        replayer.run_after(&slices(earlier), input, &|| false)?.context("the replay was cancelled")
+    };
+    let mut replay = run(&setup.replayer)?;
+    if replay.cause.is_none()
+        && finding.is_some()
+        && let Some((reproducer, _)) = named.find_failure()?
+    {
+        if !reproducer.replayer.target.inherits_environment {
+            eprintln!(
+                "it passes in the present environment, so it is run with only the variables that it needs"
+            );
+        }
+        for _ in 0..MAX_TRIES {
+            replay = run(&reproducer.replayer)?;
+            if replay.cause.is_some() {
+                break;
+            }
+        }
+    }
+    _ = stdout()
+        .write_all(printable(&Symbols::of(&setup.replayer.target).symbolise(&replay.output)).as_bytes());
     Ok(match replay.kind() {
         Some(kind) => {
             eprintln!("the target failed: {kind}");
@@ -70,6 +97,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         }
         None => {
             eprintln!("the target did not fail");
+            named.warn_of_doubts();
             Outcome::Clean
         }
     })

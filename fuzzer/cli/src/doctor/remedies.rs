@@ -12,12 +12,8 @@ pub(super) const NO_LINES: &str =
     "build with -g, and do not strip, so that findings and reports name files and lines";
 pub(super) const SHALLOW_BUGS: &str = "bugs so shallow cost speed, so fix them first";
 pub(super) const SLOW_PROGRAM: &str = "each input starts a process: use __AFL_LOOP, or write a harness";
-pub(super) const PROGRAM_IGNORES_INPUT: &str =
-    "give @@ after -- where it wants a file's name, and check its other arguments";
 pub(super) const SLOW_HARNESS: &str =
     "move set-up into LLVMFuzzerInitialize, avoid files, sleeps and printing, and build with -O1 or more";
-pub(super) const HARNESS_IGNORES_INPUT: &str = "hand `data` to code that is compiled with kraken-cc, and give seeds with -i if it first checks a \
-     header";
 pub(super) const FLAKY: &str = "the same input takes different paths: reset global state for each input, and fix seeds, clocks and \
      threads";
 pub(super) const NO_TOOLCHAIN: &str = "install clang 19 or later with its compiler-rt (Debian: clang-19 and libclang-rt-19-dev), and keep \

@@ -12,6 +12,7 @@ use kraken_campaign::target::{Kind, Target};
 use kraken_manager::coverage::CoverageMeter;
 use kraken_manager::events::CampaignEvent;
 use kraken_manager::run::settings::Settings;
+use kraken_manager::run::warnings;
 use kraken_manager::workdir::WorkDir;
 use kraken_manager::workdir::metrics::{SPEED, STABILITY};
 use kraken_manager::{run, seeds, target_file};
@@ -36,13 +37,11 @@ const REPEATS: usize = 4;
 
 /// Checks how the target was built, by reading its file.
 fn check_build(target: &Target, info: TargetInfo) -> Result<[Diagnosis; 3]> {
-    let section = |name| target_file::sections(target.pinned(), name);
-    let symbols = section(".dynstr")?;
+    let section = |name| target_file::sections(&target.pinned, name);
     let has_lines = !section(".debug_line")?.is_empty();
-    let has = |symbol: &str| symbols.split(|&byte| byte == 0).any(|name| name == symbol.as_bytes());
-    let sanitizer = [("__asan_init", "ASan"), ("__msan_init", "MSan"), ("__tsan_init", "TSan")]
+    let sanitizer = [("address", "ASan"), ("memory", "MSan"), ("thread", "TSan")]
         .into_iter()
-        .find(|known| has(known.0));
+        .find(|known| target.facts.sanitizers.contains(known.0));
     let form = if target.kind == Kind::Harness { "a harness" } else { "a program" };
     Ok([
         Diagnosis::good(
@@ -50,7 +49,8 @@ fn check_build(target: &Target, info: TargetInfo) -> Result<[Diagnosis; 3]> {
             format!("{form} with {} edges and {} regions", info.edges, info.regions),
         )
         .unless(section("kraken_flow")?.is_empty(), Grade::Warning, remedies::NO_PLUGIN)
-        .unless(info.edges < 10, Grade::Warning, remedies::FEW_EDGES),
+        .unless(info.edges < 10, Grade::Warning, remedies::FEW_EDGES)
+        .unless(target.facts.has_pc_guards, Grade::Warning, warnings::PC_GUARDS),
         Diagnosis::good("sanitizer", sanitizer.map_or("none for memory", |known| known.1)).unless(
             sanitizer.is_none(),
             Grade::Warning,
@@ -125,6 +125,7 @@ fn check_fuzzing(
         folder: scratch.path().into(),
         cap: 1,
         time: Some(TRIAL_TIME),
+        waits_for_start: true,
         runs: None,
         stop_on_finding: false,
         parallelism: Parallelism::Fixed,
@@ -136,7 +137,9 @@ fn check_fuzzing(
     };
     run::run(&settings, info, trial_seeds, None, signals, &mut |_: CampaignEvent| ())?;
     let folder = WorkDir::open(&settings.folder)?;
-    let status = folder.status()?;
+    let mut status = folder.status()?;
+    // The campaign's own figure counts the time in which the target initialised itself.
+    status.executions_per_second = status.executions as f64 / TRIAL_TIME.as_secs_f64();
     let is_program = settings.target.kind == Kind::Program;
     scratch.disable_cleanup(status.findings > 0);
     let mut inputs = vec![Vec::new(), vec![b'a'; 64]];
@@ -145,9 +148,9 @@ fn check_fuzzing(
     let input_matters = status.findings > 0 || repeats.input_affects_coverage();
     let stability = repeats.stability().min(status.stability.unwrap_or(1.0));
     let (speed_remedy, input_remedy) = if is_program {
-        (remedies::SLOW_PROGRAM, remedies::PROGRAM_IGNORES_INPUT)
+        (remedies::SLOW_PROGRAM, warnings::PROGRAM_IGNORES_INPUT)
     } else {
-        (remedies::SLOW_HARNESS, remedies::HARNESS_IGNORES_INPUT)
+        (remedies::SLOW_HARNESS, warnings::HARNESS_IGNORES_INPUT)
     };
     let findings_remedy =
         format!("{}: kraken findings {}", remedies::SHALLOW_BUGS, shell_word(&settings.folder));

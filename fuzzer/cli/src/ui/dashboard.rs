@@ -130,12 +130,12 @@ impl Dashboard {
     fn findings(&self, area: Rect) -> Table<'_> {
         let shown = self.findings.iter().rev().take(area.height.into());
         let width = shown.clone().map(|finding| finding.id.len().min(40) as u16).max().unwrap_or(0);
-        let rows = shown.map(|Finding { id, details, .. }| {
-            let place = details.frames.first().map(|frame| match frame.place() {
+        let rows = shown.map(|finding| {
+            let place = finding.place(1, |frame| match frame.place() {
                 Some(place) => format!("{} {}", file_name(&place), frame.function),
                 None => frame.function.clone(),
             });
-            Row::new([one_line(id).red(), one_line(place.as_ref().unwrap_or(&details.message)).into()])
+            Row::new([one_line(&finding.id).red(), one_line(&place).into()])
         });
         let (label, value) = part(&self.status, &metrics::FINDINGS, None);
         Table::new(rows, [Constraint::Length(width), Constraint::Fill(1)])

@@ -2,11 +2,16 @@
 
 use libafl_kraken::launcher::failure::Failure;
 
+use crate::conditions::Conditions;
 use crate::workdir::ReplaySummary;
 
 /// What a triage thread is to do with one finding or suspect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum TriageJob {
+    /// Replay a finding that the first release saved, to learn its id and its conditions by today's rules.
+    Describe,
+    /// Replay a new finding while no worker runs, to learn whether another copy of the target caused it.
+    Isolate,
     /// Replay a finding, to learn how reliably it reproduces.
     Replay,
     /// Replay a suspect, to learn whether the target caused the failure.
@@ -18,8 +23,16 @@ pub(crate) enum TriageJob {
 /// The answer to a [`TriageJob`].
 #[derive(Debug)]
 pub(crate) enum TriageResult {
+    /// The old finding's input shows the bug of this id, under these conditions.
+    Described(String, Box<Conditions>),
+    /// Nothing shows that another copy of the target caused the new finding.
+    Independent,
+    /// The new finding happens only beside another copy of the target.
+    Interfered,
+    /// The suspect's input needs far less memory than its worker had gathered.
+    MemoryGrows,
     /// The finding has been replayed.
-    Replayed(ReplaySummary),
+    Replayed(Box<ReplaySummary>),
     /// The suspect's input failed again, in this way.
     Confirmed(Failure),
     /// The suspect's input did not fail again.

@@ -1,13 +1,20 @@
 //! Runs a finding's inputs on the present build of the target, to learn whether a fix has removed the bug.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::path::PathBuf;
+
 use anyhow::Result;
 use log::debug;
 
-use super::reproducer::{ReproResult, Reproducer, slices};
-use crate::workdir::{Bug, Finding, Reproduces};
+use super::reproducer::{Reproducer, slices};
+use crate::conditions::{Conditions, Overrides, Setup};
+use crate::target_file;
+use crate::workdir::{Bug, Finding, Reproduces, earlier_ids};
 
-/// How often an input is run that fails only sometimes.
-const TRIES: usize = 10;
+const NEVER_REPEATED: &str = "no replay has ever shown it";
+const NOT_RECORDED: &str =
+    "an earlier release saved it, and did not record its target's sanitizers or its environment";
 
 /// What has become of a finding.
 #[derive(Debug)]
@@ -18,8 +25,8 @@ pub enum RecheckResult {
     Gone,
     /// Its input shows this other bug, which is not among the findings.
     Changed(Bug),
-    /// Its inputs pass, but that proves nothing, since no replay has ever shown it.
-    Unknown,
+    /// Nothing shows it, but that proves nothing, for this reason.
+    Unknown(String),
 }
 
 impl RecheckResult {
@@ -29,8 +36,13 @@ impl RecheckResult {
             Self::Present => "present",
             Self::Gone => "gone",
             Self::Changed(_) => "changed",
-            Self::Unknown => "unknown",
+            Self::Unknown(_) => "unknown",
         }
+    }
+
+    /// The reason, if it is unknown.
+    pub fn why_unknown(&self) -> Option<&str> {
+        if let Self::Unknown(reason) = self { Some(reason) } else { None }
     }
 
     /// Whether there is still something to fix.
@@ -39,52 +51,124 @@ impl RecheckResult {
     }
 }
 
-/// Rechecks `finding`, which is one of `all` the campaign's findings.
-pub fn recheck(finding: &Finding, all: &[Finding], reproducer: &mut Reproducer) -> Result<RecheckResult> {
-    let earlier = finding.earlier();
-    let result = decide(finding, all, &finding.input()?, &finding.others(), |input| {
-        Ok(match reproducer.run(&slices(&earlier), input, &|| false)? {
-            ReproResult::Failed { bug, .. } => Some(bug),
-            ReproResult::Passed | ReproResult::Cancelled => None,
+/// Rechecks findings, each under the conditions that showed it.
+#[derive(Debug)]
+pub struct Rechecker {
+    /// The conditions of the campaign's latest run.
+    latest: Conditions,
+    overrides: Overrides,
+    /// A reproducer for each target that has been opened.
+    reproducers: HashMap<PathBuf, Reproducer>,
+}
+
+impl Rechecker {
+    /// Makes a rechecker for a campaign whose latest run had these conditions.
+    pub fn new(latest: Conditions, overrides: Overrides) -> Self {
+        Self { latest, overrides, reproducers: HashMap::new() }
+    }
+
+    /// Opens the target at `path`, unless it is open, and prepares to run it under `conditions`.
+    fn prepare(&mut self, path: PathBuf, conditions: &Conditions) -> Result<(&mut Reproducer, Setup)> {
+        Ok(match self.reproducers.entry(path) {
+            Entry::Occupied(known) => {
+                let setup = conditions.restore(known.get().replayer.target.clone(), &self.overrides)?;
+                (known.into_mut(), setup)
+            }
+            Entry::Vacant(place) => {
+                let setup = conditions.restore(target_file::open(place.key())?, &self.overrides)?;
+                (place.insert(Reproducer::start(setup.replayer.clone())?), setup)
+            }
         })
-    })?;
-    debug!("rechecked {}: {}", finding.id, result.word());
-    Ok(result)
+    }
+
+    /// Fails if the user has named a target that cannot be run, or if there is no target for any of `findings`.
+    pub fn check_target(&mut self, findings: &[Finding]) -> Result<()> {
+        let mut result = Ok(());
+        for conditions in findings.iter().filter_map(Finding::conditions).chain([self.latest.clone()]) {
+            let path = conditions.choose_target(&self.overrides, &self.latest)?;
+            result = self.prepare(path, &conditions).map(drop);
+            if result.is_ok() {
+                break;
+            }
+        }
+        result
+    }
+
+    /// Rechecks `finding`, which is one of `all` the campaign's findings.
+    pub fn recheck(&mut self, finding: &Finding, all: &[Finding]) -> Result<RecheckResult> {
+        let recorded = finding.conditions();
+        let conditions = recorded.clone().unwrap_or_else(|| self.latest.clone());
+        let path = conditions.choose_target(&self.overrides, &self.latest)?;
+        let (reproducer, Setup { replayer, exact_replayer, mut doubts }) =
+            match self.prepare(path, &conditions) {
+                Ok(prepared) => prepared,
+                Err(error) => return Ok(RecheckResult::Unknown(format!("{error:#}"))),
+            };
+        doubts.extend(recorded.is_none().then(|| NOT_RECORDED.into()));
+        let earlier = finding.earlier();
+        let main = finding.input()?;
+        let result = decide(finding, all, doubts, &main, &finding.others(), |input, role| {
+            let replayer = if role == Role::MainInExactEnvironment { &exact_replayer } else { &replayer };
+            let result = reproducer.run_with(replayer.clone(), &slices(&earlier), input, &|| false)?;
+            Ok(result.bug_for(Some(finding)).cloned())
+        })?;
+        debug!("rechecked {}: {}", finding.id, result.word());
+        Ok(result)
+    }
+}
+
+/// Why an input is run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Main,
+    /// Another input is not minimised, so it may hold further bugs, and counts for less.
+    Other,
+    /// A new build may need more than the recorded variables, so only the finding itself counts here.
+    MainInExactEnvironment,
 }
 
 /// Runs the finding's `main` input and then its `others`, until one shows the bug. `run` gives the bug that an
-/// input shows, if any.
+/// input shows, if any. `doubts` are the conditions that could not be had.
 fn decide(
     finding: &Finding,
     all: &[Finding],
+    mut doubts: Vec<String>,
     main: &[u8],
     others: &[Vec<u8>],
-    mut run: impl FnMut(&[u8]) -> Result<Option<Bug>>,
+    mut run: impl FnMut(&[u8], Role) -> Result<Option<Bug>>,
 ) -> Result<RecheckResult> {
     let reproduces = finding.details.reproduces;
-    let tries = if reproduces == Some(Reproduces::Sometimes) { TRIES } else { 1 };
-    let has_recurred = reproduces.is_some_and(|reproduces| reproduces != Reproduces::Never);
-    let mut result = if has_recurred { RecheckResult::Gone } else { RecheckResult::Unknown };
-    // The other inputs are not minimised, so they may hold further bugs, and count for less.
-    let others = others.iter().map(|other| (other.as_slice(), false));
-    for (input, is_main) in std::iter::repeat_n((main, true), tries).chain(others) {
-        let Some(bug) = run(input)? else { continue };
-        let is_known = all.iter().any(|other| other.id == bug.id);
-        if bug.id == finding.id || may_have_moved(finding, &bug) && (is_main || !is_known) {
+    if matches!(reproduces, None | Some(Reproduces::Never)) {
+        doubts.insert(0, NEVER_REPEATED.into());
+    }
+    let mut changed = None;
+    let main_as = |role| std::iter::repeat_n((main, role), Reproduces::tries(reproduces));
+    let others = others.iter().map(|other| (other.as_slice(), Role::Other));
+    for (input, role) in main_as(Role::Main).chain(others).chain(main_as(Role::MainInExactEnvironment)) {
+        let Some(bug) = run(input, role)? else { continue };
+        let known = all.iter().find(|other| other.is(&bug));
+        if finding.is(&bug)
+            || may_have_moved(finding, &bug) && (role == Role::Main || role == Role::Other && known.is_none())
+        {
             return Ok(RecheckResult::Present);
         }
-        if is_main && !is_known {
-            result = RecheckResult::Changed(bug);
+        if role == Role::Main && known.is_none() {
+            changed = Some(bug);
         }
     }
-    Ok(result)
+    Ok(match changed {
+        Some(bug) => RecheckResult::Changed(bug),
+        None if doubts.is_empty() => RecheckResult::Gone,
+        None => RecheckResult::Unknown(doubts.join("; ")),
+    })
 }
 
 /// Whether `bug` may be `finding` under a new id. An edit of its function, such as another bug's fix, can cause that.
 fn may_have_moved(finding: &Finding, bug: &Bug) -> bool {
     let old_function = finding.details.frames.first().map(|frame| &frame.function);
     let new_function = bug.frames.first().map(|frame| &frame.function);
-    bug.kind == finding.details.kind && (old_function.is_none() || old_function == new_function)
+    earlier_ids::is_same_kind(&finding.details.kind, &bug.kind)
+        && (old_function.is_none() || old_function == new_function)
 }
 
 #[cfg(test)]
@@ -104,6 +188,7 @@ mod tests {
         details.kind = kind;
         details.frames = frames;
         details.reproduces = reproduces;
+        details.id_frames = Some(1);
         Finding { id, path: "".into(), details }
     }
 
@@ -115,7 +200,9 @@ mod tests {
             (Some(Always), "segv-parse-1", "present"),
             (Some(Always), "pass pass", "gone"),
             (Some(Always), "pass segv-parse-1", "present"),
-            (Some(Always), "pass pass segv-parse-1", "gone"),
+            // The last run has only the recorded variables.
+            (Some(Always), "pass pass segv-parse-1", "present"),
+            (Some(Always), "pass pass abrt-start-1", "gone"),
             (Some(Sometimes), "pass pass pass segv-parse-1", "present"),
             (Some(Never), "pass", "unknown"),
             (None, "pass", "unknown"),
@@ -134,8 +221,21 @@ mod tests {
         ] {
             let all = ["segv-parse-1", "segv-parse-2", "fpe-divide-1"].map(|id| finding(id, reproduces));
             let mut results = script.split(' ').map(bug);
-            let result = decide(&all[0], &all, b"main", &[b"other".into()], |_| Ok(results.next().flatten()));
+            let result = decide(&all[0], &all, Vec::new(), b"main", &[b"other".into()], |_, _| {
+                Ok(results.next().flatten())
+            });
             assert_eq!(result.unwrap().word(), expected, "{reproduces:?}: {script}");
+        }
+    }
+
+    #[test]
+    fn a_doubt_turns_only_gone_into_unknown() {
+        let all = [finding("segv-parse-1", Some(Reproduces::Always))];
+        for (shown, expected) in
+            [("pass", "unknown"), ("segv-parse-1", "present"), ("abrt-print-1", "changed")]
+        {
+            let result = decide(&all[0], &all, vec!["why".into()], b"main", &[], |_, _| Ok(bug(shown)));
+            assert_eq!(result.unwrap().word(), expected);
         }
     }
 

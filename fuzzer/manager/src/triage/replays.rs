@@ -1,19 +1,35 @@
 //! Decides which replays a failure needs, and what their results mean. The caller runs the target.
 
 use std::ops::ControlFlow::{Break, Continue};
+use std::time::Duration;
 
 use kraken_policy::reducer::shorten;
 use libafl_kraken::launcher::failure::{Cause, Failure, Sequence};
 
 use super::jobs::TriageResult;
 use super::reproducer::ReproResult;
+use crate::workdir::earlier_ids::is_same_kind;
 use crate::workdir::{Finding, Reproduces};
 
-/// How often an input is replayed alone. One that exceeds a limit is slow, and is replayed only once.
-const TRIES: usize = 3;
+/// How often an input is replayed alone. It gets the higher number if that takes little time.
+const MIN_TRIES: usize = 3;
+const MAX_TRIES: usize = 10;
+const EXTRA_TRIES_TIME: Duration = Duration::from_millis(300);
+/// The time for minimising an input, and for finding out which earlier inputs and which conditions it needs.
+pub(super) const SHORTENING_TIME: Duration = Duration::from_secs(20);
+/// Memory that has been gathered over more inputs than this is no single input's doing.
+const MAX_INPUTS_TO_BLAME: usize = 16;
+
+/// The limits of one replay, compared with the campaign's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Strictness {
+    Same,
+    DoubleTime,
+    HalfMemory,
+}
 
 /// Runs some earlier inputs and then one more in a fresh process. It gives `None` to abandon the job.
-type RunTarget<'a> = dyn FnMut(&[&[u8]], &[u8]) -> Option<ReproResult> + 'a;
+type RunTarget<'a> = dyn FnMut(&[&[u8]], &[u8], Strictness) -> Option<ReproResult> + 'a;
 
 /// An input on which a worker failed.
 #[derive(Debug)]
@@ -33,7 +49,16 @@ impl<'a> FailingInput<'a> {
 
     /// Whether `result` is a failure of the same kind.
     fn is_repeated_by(&self, result: &ReproResult) -> bool {
-        matches!(result, ReproResult::Failed { bug, .. } if bug.kind == self.kind)
+        result.bugs().iter().any(|bug| is_same_kind(self.kind, &bug.kind))
+    }
+
+    /// Whether it fails again, by itself or after the recent inputs.
+    pub(super) fn recurs(&self, run: &mut RunTarget) -> Option<bool> {
+        let earlier: Vec<&[u8]> = self.recent_inputs.iter().collect();
+        Some(
+            self.is_repeated_by(&run(&[], &self.input, Strictness::Same)?)
+                || !earlier.is_empty() && self.is_repeated_by(&run(&earlier, &self.input, Strictness::Same)?),
+        )
     }
 }
 
@@ -48,29 +73,41 @@ pub(super) struct Reproducibility {
 }
 
 /// Replays a finding alone, and if that does not repeat it, after its worker's recent inputs. Of those it then
-/// drops as many as it can, until `is_late` says to stop.
+/// drops as many as it can. `elapsed` gives the time since the job began.
 pub(super) fn classify(
     failing: &FailingInput,
     run: &mut RunTarget,
-    is_late: &mut dyn FnMut() -> bool,
+    elapsed: &dyn Fn() -> Duration,
 ) -> Option<Reproducibility> {
     let input = &failing.input;
-    let tries = if ["timeout", "out-of-memory"].contains(&failing.kind) { 1 } else { TRIES };
-    let mut failures = (0..tries).map(|_| run(&[], input)).collect::<Option<Vec<_>>>()?;
-    failures.retain(|result| failing.is_repeated_by(result));
-    let reproduces = if failures.len() == tries { Reproduces::Always } else { Reproduces::Sometimes };
-    if let Some(last_failure) = failures.pop() {
+    let mut results = Vec::new();
+    if failing.kind == "timeout" {
+        // An input that only just exceeds the timeout would pass on a quieter machine.
+        results.push(run(&[], input, Strictness::DoubleTime)?);
+        if !failing.is_repeated_by(&results[0]) {
+            results.push(run(&[], input, Strictness::Same)?);
+        }
+    } else {
+        while results.len() < MIN_TRIES || results.len() < MAX_TRIES && elapsed() < EXTRA_TRIES_TIME {
+            results.push(run(&[], input, Strictness::Same)?);
+        }
+    }
+    let tries = results.len();
+    results.retain(|result| failing.is_repeated_by(result));
+    let reproduces = if results.len() == tries { Reproduces::Always } else { Reproduces::Sometimes };
+    if let Some(last_failure) = results.pop() {
         return Some(Reproducibility { reproduces, last_failure, earlier: Vec::new() });
     }
 
     let mut earlier: Vec<&[u8]> = failing.recent_inputs.iter().collect();
-    let result = if earlier.is_empty() { ReproResult::Passed } else { run(&earlier, input)? };
+    let result =
+        if earlier.is_empty() { ReproResult::Passed } else { run(&earlier, input, Strictness::Same)? };
     if !failing.is_repeated_by(&result) {
         let last_failure = ReproResult::Passed;
         return Some(Reproducibility { reproduces: Reproduces::Never, last_failure, earlier: Vec::new() });
     }
     _ = shorten(&mut earlier, &mut |fewer| {
-        let result = if is_late() { None } else { run(fewer, input) };
+        let result = if elapsed() >= SHORTENING_TIME { None } else { run(fewer, input, Strictness::Same) };
         result.map_or(Break(()), |result| Continue(failing.is_repeated_by(&result)))
     });
     Some(Reproducibility {
@@ -82,8 +119,15 @@ pub(super) fn classify(
 
 /// Replays a suspect, and decides whether the target itself fails on it.
 pub(super) fn confirm(suspect: FailingInput, run: &mut RunTarget) -> Option<TriageResult> {
-    let earlier: Vec<&[u8]> = suspect.recent_inputs.iter().collect();
-    let mut result = run(&[], &suspect.input)?;
+    let mut earlier: Vec<&[u8]> = suspect.recent_inputs.iter().collect();
+    let is_out_of_memory = suspect.kind == "out-of-memory";
+    if is_out_of_memory && !earlier.is_empty() {
+        earlier.drain(..earlier.len().saturating_sub(MAX_INPUTS_TO_BLAME));
+        if matches!(run(&earlier, &suspect.input, Strictness::HalfMemory)?, ReproResult::Passed) {
+            return Some(TriageResult::MemoryGrows);
+        }
+    }
+    let mut result = run(&[], &suspect.input, Strictness::Same)?;
     let is_confirmed = match &result {
         _ if suspect.is_repeated_by(&result) => true,
         // Whoever ends the campaign may have signalled the replay too.
@@ -93,7 +137,7 @@ pub(super) fn confirm(suspect: FailingInput, run: &mut RunTarget) -> Option<Tria
         ReproResult::Failed { cause, .. } if *cause != Cause::Timeout => true,
         _ if earlier.is_empty() => false,
         _ => {
-            result = run(&earlier, &suspect.input)?;
+            result = run(&earlier, &suspect.input, Strictness::Same)?;
             suspect.is_repeated_by(&result)
         }
     };
@@ -129,13 +173,13 @@ mod tests {
             "out-of-memory" => Cause::OutOfMemory,
             _ => panic!("{word} is no result"),
         };
-        Some(ReproResult::Failed { bug: Bug::example(word, "here"), cause, output: String::new() })
+        Some(ReproResult::Failed { bugs: vec![Bug::example(word, "here")], cause, output: String::new() })
     }
 
     /// Calls `decide` with a target that answers by `script`, and checks that all of the script is used.
     fn scripted<T>(script: &str, decide: impl FnOnce(&mut RunTarget) -> T) -> T {
         let mut words = script.split(' ');
-        let decision = decide(&mut |_, _| result(words.next().expect(script)));
+        let decision = decide(&mut |_, _, _| result(words.next().expect(script)));
         assert_eq!(words.next(), None, "{script}");
         decision
     }
@@ -160,21 +204,23 @@ mod tests {
             ("sigsegv", "a", "sigsegv cancelled", None),
             ("sigsegv", "a", "pass pass pass cancelled", None),
             ("timeout", "", "timeout", Some(Always)),
-            ("out-of-memory", "", "pass", Some(Never)),
+            ("timeout", "", "pass timeout", Some(Sometimes)),
+            ("timeout", "", "pass pass", Some(Never)),
+            ("out-of-memory", "", "out-of-memory pass out-of-memory", Some(Sometimes)),
         ] {
-            let found = scripted(script, |run| classify(&failing(kind, recent), run, &mut || false));
+            let found = scripted(script, |run| classify(&failing(kind, recent), run, &|| EXTRA_TRIES_TIME));
             assert_eq!(found.map(|found| found.reproduces), expected, "{kind}: {script}");
         }
     }
 
     #[test]
     fn the_earlier_inputs_that_are_not_needed_are_dropped_while_there_is_time() {
-        for (is_late, expected) in [(false, "be"), (true, "abcdef")] {
-            let mut run = |earlier: &[&[u8]], _: &[u8]| {
+        for (elapsed, expected) in [(Duration::ZERO, "be"), (SHORTENING_TIME, "abcdef")] {
+            let mut run = |earlier: &[&[u8]], _: &[u8], _| {
                 let fails = [b"b", b"e"].iter().all(|needed| earlier.contains(&&needed[..]));
                 result(if fails { "sigsegv" } else { "pass" })
             };
-            let found = classify(&failing("sigsegv", "abcdef"), &mut run, &mut || is_late).unwrap();
+            let found = classify(&failing("sigsegv", "abcdef"), &mut run, &|| elapsed).unwrap();
             assert_eq!(found.earlier.concat(), expected.as_bytes());
         }
     }
@@ -191,10 +237,15 @@ mod tests {
             ("sigkill", "a", "pass sigsegv", "not confirmed"),
             ("sigkill", "a", "pass cancelled", "postponed"),
             ("timeout", "", "timeout", "timeout"),
+            ("out-of-memory", "a", "pass", "grows"),
+            ("out-of-memory", "a", "out-of-memory out-of-memory", "out of memory"),
+            ("out-of-memory", "a", "out-of-memory pass pass", "not confirmed"),
+            ("out-of-memory", "", "pass", "not confirmed"),
         ] {
             let decision = match scripted(script, |run| confirm(failing(kind, recent), run)) {
                 Some(TriageResult::Confirmed(failure)) if !failure.is_doubtful => failure.cause.to_string(),
                 Some(TriageResult::NotConfirmed) => "not confirmed".into(),
+                Some(TriageResult::MemoryGrows) => "grows".into(),
                 None => "postponed".into(),
                 Some(other) => panic!("{other:?}"),
             };

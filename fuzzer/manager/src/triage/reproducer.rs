@@ -1,15 +1,18 @@
 //! Replays inputs, and says which bug each one shows.
 
 use std::ops::ControlFlow::{Break, Continue};
+use std::sync::Arc;
 
 use anyhow::Result;
 use kraken_campaign::target::ReportStyle;
+use kraken_campaign::target::info::TargetInfo;
 use kraken_campaign::target::replay::Replayer;
 use kraken_policy::reducer::minimise;
 use libafl_kraken::launcher::failure::Cause;
 
 use super::dedup::Deduplicator;
-use crate::workdir::Bug;
+use super::exclusion::Exclusion;
+use crate::workdir::{Bug, Finding};
 
 /// What one replay showed.
 #[derive(Debug)]
@@ -20,8 +23,8 @@ pub enum ReproResult {
     Passed,
     /// The target failed.
     Failed {
-        /// The bug that the failure belongs to.
-        bug: Bug,
+        /// The bugs that the failure belongs to. There is at least one, and only leaks can be several.
+        bugs: Vec<Bug>,
         /// How the process ended.
         cause: Cause,
         /// What it printed.
@@ -30,26 +33,43 @@ pub enum ReproResult {
 }
 
 impl ReproResult {
-    /// The id of the bug, if the target failed.
-    pub fn id(&self) -> Option<&str> {
-        if let Self::Failed { bug, .. } = self { Some(&bug.id) } else { None }
+    /// The bugs that the replay showed.
+    pub fn bugs(&self) -> &[Bug] {
+        if let Self::Failed { bugs, .. } = self { bugs } else { &[] }
+    }
+
+    /// Whether the replay showed the bug `id`.
+    pub fn shows(&self, id: &str) -> bool {
+        self.bugs().iter().any(|bug| bug.id == id)
+    }
+
+    /// The bug that is `finding`, or else the first.
+    pub fn bug_for(&self, finding: Option<&Finding>) -> Option<&Bug> {
+        self.bugs().iter().find(|bug| finding.is_some_and(|finding| finding.is(bug))).or(self.bugs().first())
     }
 }
 
 /// Runs inputs with a [`Replayer`], and names the bug of each failure with a [`Deduplicator`].
 #[derive(Debug)]
 pub struct Reproducer {
-    replayer: Replayer,
+    /// How it runs the target, unless a run has a replayer of its own.
+    pub replayer: Replayer,
     /// The deduplicator, which also holds the target's symbols.
     pub deduplicator: Deduplicator,
+    /// If this is set, a replay waits while another thread needs the target to itself.
+    pub(super) exclusion: Option<Arc<Exclusion>>,
 }
 
 impl Reproducer {
-    /// Makes a reproducer. `harness_caller` comes from the target's
-    /// [`TargetInfo`](kraken_campaign::target::info::TargetInfo).
-    pub fn new(replayer: Replayer, harness_caller: u64) -> Self {
-        let deduplicator = Deduplicator::new(&replayer.target, harness_caller);
-        Self { replayer: Replayer { reports: ReportStyle::Raw, ..replayer }, deduplicator }
+    /// Makes a reproducer. `harness_caller` comes from the target's [`TargetInfo`].
+    pub(crate) fn new(replayer: Replayer, harness_caller: u64) -> Self {
+        Self { deduplicator: Deduplicator::new(&replayer.target, harness_caller), replayer, exclusion: None }
+    }
+
+    /// Makes a reproducer, for which the target must be started once.
+    pub fn start(replayer: Replayer) -> Result<Self> {
+        let harness_caller = TargetInfo::take(&replayer.target)?.harness_caller;
+        Ok(Self::new(replayer, harness_caller))
     }
 
     /// Runs `earlier` and then `input` in a fresh process, unless that is `cancelled`.
@@ -59,10 +79,24 @@ impl Reproducer {
         input: &[u8],
         cancelled: &dyn Fn() -> bool,
     ) -> Result<ReproResult> {
-        let replay = if cancelled() { None } else { self.replayer.run_after(earlier, input, cancelled)? };
+        self.run_with(self.replayer.clone(), earlier, input, cancelled)
+    }
+
+    /// Like [`Self::run`], with another `replayer` of the same build.
+    pub(super) fn run_with(
+        &mut self,
+        replayer: Replayer,
+        earlier: &[&[u8]],
+        input: &[u8],
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<ReproResult> {
+        let replayer = Replayer { reports: ReportStyle::Raw, ..replayer };
+        let guard = self.exclusion.as_ref().map(|exclusion| exclusion.share());
+        let replay = if cancelled() { None } else { replayer.run_after(earlier, input, cancelled)? };
+        drop(guard);
         let Some(replay) = replay else { return Ok(ReproResult::Cancelled) };
         Ok(replay.cause.map_or(ReproResult::Passed, |cause| ReproResult::Failed {
-            bug: self.deduplicator.bug_of(cause, &replay.output),
+            bugs: self.deduplicator.bugs_of(cause, &replay.output),
             cause,
             output: replay.output,
         }))
@@ -83,9 +117,7 @@ impl Reproducer {
         self.replayer.limits.timeout = 2 * timeout;
         let search = minimise(input, &mut |shorter| match self.run(earlier, shorter, cancelled) {
             Ok(ReproResult::Cancelled) => Break(Ok(false)),
-            Ok(result) => Continue(
-                result.id().filter(|&shown| shown == id).inspect(|_| progress(shorter.len())).is_some(),
-            ),
+            Ok(result) => Continue(result.shows(id).then(|| progress(shorter.len())).is_some()),
             Err(error) => Break(Err(error)),
         });
         self.replayer.limits.timeout = timeout;

@@ -6,13 +6,14 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_os::text::shell_word;
-use libafl_kraken::launcher::failure::Failure;
+use libafl_kraken::launcher::failure::{Cause, Failure};
 use log::debug;
 
 use super::dedup::Deduplicator;
 use super::jobs::{TriageJob, TriageResult};
+use crate::conditions::Conditions;
 use crate::events::CampaignEvent;
-use crate::workdir::{Bug, Finding, FindingStore, ReplaySummary, Reproduces, WorkDir};
+use crate::workdir::{Bug, Details, Finding, FindingStore, ReplaySummary, Reproduces, WorkDir};
 
 /// Past this many findings, further ones are told apart only by their kinds.
 const MAX_FINDINGS: usize = 10_000;
@@ -21,12 +22,27 @@ const MAX_SUSPECTS: usize = 256;
 /// While this many suspects wait for their replay, further ones are dropped.
 const MAX_PENDING_SUSPECTS: usize = 64;
 
+/// Only this many suspects are kept for interference, and as many for growing memory, since both keep recurring.
+const MAX_EXAMPLES: usize = 8;
+
+const INTERFERENCE_WARNING: &str = "warning: the target fails only beside other copies of itself, which is no finding. \
+    They probably share a fixed file or port, so the campaign goes on with one worker. To use all cores, give each \
+    process its own, as with mkstemp or a name that holds getpid()";
+const GROWTH_WARNING: &str = "warning: the target's memory grows from input to input, until a worker reaches the limit \
+    and is restarted. No single input needs that much, so this is no finding. Look for a cache or a list that is never \
+    emptied; a build with -fsanitize=address reports plain leaks";
+
 /// The findings and the suspects of a campaign, and the triage that they still need.
 #[derive(Debug)]
 pub(crate) struct CrashTracker {
     pub findings: FindingStore,
     suspects: FindingStore,
     deduplicator: Deduplicator,
+    /// Whether several copies of the target may have run at once, as workers or as replays.
+    is_parallel: bool,
+    /// How many failures have been put down to interference, and how many to growing memory.
+    interfered: usize,
+    grown: usize,
     /// The number of jobs whose results are yet to come.
     pending_jobs: usize,
     /// How many of those jobs are to confirm a suspect.
@@ -66,25 +82,47 @@ fn reproducibility_note(summary: &ReplaySummary) -> Option<String> {
 
 impl CrashTracker {
     /// Opens the folder's findings and suspects, and queues the jobs that an earlier run had no time for.
-    pub(crate) fn open(folder: &WorkDir, build: &str, deduplicator: Deduplicator) -> Result<Self> {
+    pub(crate) fn open(
+        folder: &WorkDir,
+        build: &str,
+        conditions: &Conditions,
+        has_several_workers: bool,
+        deduplicator: Deduplicator,
+    ) -> Result<Self> {
         let mut tracker = Self {
-            findings: FindingStore::open(folder.clone(), folder.findings(), build)?,
-            suspects: FindingStore::open(folder.clone(), folder.suspects(), build)?,
+            findings: FindingStore::open(folder.clone(), folder.findings(), build, conditions.clone())?,
+            suspects: FindingStore::open(folder.clone(), folder.suspects(), build, conditions.clone())?,
             deduplicator,
+            is_parallel: has_several_workers,
+            interfered: 0,
+            grown: 0,
             pending_jobs: 0,
             pending_suspects: 0,
             jobs: Vec::new(),
             events: Vec::new(),
         };
-        for suspect in tracker.suspects.select(|details| details.reproduces.is_none()) {
+        // Replays of another target would say nothing of a finding.
+        let is_ours =
+            |finding: &Finding| finding.conditions().is_none_or(|own| own.has_target_of(conditions));
+        for suspect in
+            tracker.suspects.select(|details| details.reproduces.is_none()).into_iter().filter(is_ours)
+        {
             tracker.enqueue(TriageJob::Confirm, suspect);
         }
-        for job in [TriageJob::Replay, TriageJob::Minimise] {
-            for finding in tracker
-                .findings
-                .select(|details| next_job(details.reproduces, details.minimised) == Some(job))
-            {
-                tracker.enqueue(job, finding);
+        let mut findings = tracker.findings.select(|_| true);
+        findings.sort_by_key(|finding| finding.details.is_held);
+        for finding in findings {
+            let Details { is_held, reproduces, minimised, .. } = finding.details;
+            match (is_held, is_ours(&finding)) {
+                (true, true) => tracker.enqueue(TriageJob::Isolate, finding),
+                (true, false) => _ = tracker.findings.update(&finding.id, |details| details.is_held = false),
+                (false, true) if finding.conditions().is_none() => {
+                    tracker.enqueue(TriageJob::Describe, finding)
+                }
+                (false, true) => next_job(reproduces, minimised)
+                    .into_iter()
+                    .for_each(|job| tracker.enqueue(job, finding.clone())),
+                (false, false) => {}
             }
         }
         debug!(
@@ -102,29 +140,49 @@ impl CrashTracker {
     }
 
     fn enqueue(&mut self, job: TriageJob, finding: Finding) {
+        self.is_parallel = true;
         self.pending_jobs += 1;
         self.pending_suspects += usize::from(job == TriageJob::Confirm);
         self.jobs.push((job, finding));
     }
 
+    /// Announces a finding that has been saved, unless it must first be replayed alone.
     fn announce(&mut self, finding: Finding) {
+        if finding.details.is_held {
+            return self.enqueue(TriageJob::Isolate, finding);
+        }
         self.events.push(CampaignEvent::Finding(Box::new(finding.clone())));
         self.enqueue(TriageJob::Replay, finding);
     }
 
     /// Saves a new failure at once, or counts a known one. If it cannot be saved, an event holds its input.
     pub(crate) fn on_failure(&mut self, failure: Failure) -> Result<()> {
+        // Only a replay tells whether the last input took the memory, or all the inputs before it.
+        let is_doubtful = failure.is_doubtful || failure.cause == Cause::OutOfMemory;
+        self.save_or_count(Failure { is_doubtful, ..failure })
+    }
+
+    fn save_or_count(&mut self, failure: Failure) -> Result<()> {
         let Failure { cause, input, output, is_doubtful, .. } = &failure;
         debug!("received a failure: {cause}, on an input of {} bytes", input.len());
-        let bug = self.deduplicator.bug_of(*cause, &String::from_utf8_lossy(output));
-        if self.findings.count_hit(&bug.id, input) {
-            debug!("deduplicated it to the finding {}", bug.id);
-            return Ok(());
-        }
+        let mut bugs = self.deduplicator.bugs_of(*cause, &String::from_utf8_lossy(output));
+        let mut known = Vec::new();
+        bugs.retain(|bug| {
+            let id = self.findings.id_of(bug).filter(|id| self.findings.count_hit(id, input));
+            id.inspect(|id| debug!("deduplicated it to the finding {id}")).map(|id| known.push(id)).is_none()
+        });
+        bugs.retain(|bug| !known.iter().any(|id| self.findings.has_companion(id, &bug.id)));
+        let mut bugs = bugs.into_iter();
+        let Some(bug) = bugs.next() else { return Ok(()) };
         let is_suspect = *is_doubtful;
         let kind = bug.kind.clone();
         let input = input.clone();
-        let saved = if is_suspect { self.add_suspect(bug, failure) } else { self.add_finding(bug, failure) };
+        let companions = bugs.map(|bug| bug.id).collect();
+        let saved = if is_suspect {
+            self.add_suspect(bug, failure)
+        } else {
+            self.add_finding(bug, companions, failure)
+        };
         saved.inspect_err(|error| {
             let text =
                 format!("finding not saved: {kind} ({error:#})\nBase64: {}", BASE64_STANDARD.encode(input));
@@ -136,7 +194,7 @@ impl CrashTracker {
         })
     }
 
-    fn add_finding(&mut self, bug: Bug, failure: Failure) -> Result<()> {
+    fn add_finding(&mut self, bug: Bug, companions: Vec<String>, failure: Failure) -> Result<()> {
         let id = finding_id(&bug, self.findings.len());
         if self.findings.count_hit(&id, &failure.input) {
             debug!("deduplicated it to the finding {id}");
@@ -144,7 +202,9 @@ impl CrashTracker {
         }
         debug!("saving it as the new finding {id}");
         let failure = self.symbolised(failure);
-        self.findings.add(Bug { id, ..bug }, failure).map(|finding| self.announce(finding))
+        let finding = self.findings.add(Bug { id, ..bug }, companions, self.is_parallel, failure)?;
+        self.announce(finding);
+        Ok(())
     }
 
     /// Saves a suspect. It is named after its input, since a process that was killed may have printed no stack.
@@ -163,7 +223,9 @@ impl CrashTracker {
         }
         debug!("saving it as the suspect {id}, since the target may not have caused it");
         let failure = self.symbolised(failure);
-        self.suspects.add(Bug { id, ..bug }, failure).map(|suspect| self.enqueue(TriageJob::Confirm, suspect))
+        self.suspects
+            .add(Bug { id, ..bug }, Vec::new(), false, failure)
+            .map(|suspect| self.enqueue(TriageJob::Confirm, suspect))
     }
 
     fn symbolised(&mut self, failure: Failure) -> Failure {
@@ -178,14 +240,35 @@ impl CrashTracker {
         self.pending_suspects -= usize::from(job == TriageJob::Confirm);
         let id = &finding.id;
         match result {
+            // Nothing speaks against a finding whose replay alone was cut short.
+            TriageResult::Postponed if job == TriageJob::Isolate => self.release(&finding),
+            TriageResult::Postponed if job == TriageJob::Describe => self.go_on_with(finding),
             TriageResult::Postponed => debug!("the job {job:?} for {id} is left to the next run"),
             TriageResult::Confirmed(failure) => {
                 debug!("replayed the suspect {id}: it fails again");
-                self.on_failure(failure)?;
+                self.save_or_count(failure)?;
                 self.suspects.remove(id);
             }
             _ if !finding.path.exists() => {
                 debug!("{id} has been deleted, so the result of {job:?} is dropped")
+            }
+            TriageResult::Described(alias, conditions) => {
+                self.findings.save_conditions(&finding, &conditions)?;
+                let described = self
+                    .findings
+                    .update(id, |details| details.aliases = Vec::from_iter((alias != *id).then_some(alias)));
+                described.into_iter().for_each(|finding| self.go_on_with(finding));
+            }
+            TriageResult::Independent => self.release(&finding),
+            TriageResult::Interfered => self.demote(&finding)?,
+            TriageResult::MemoryGrows => {
+                self.events.extend((self.grown == 0).then(|| CampaignEvent::Note(GROWTH_WARNING.into())));
+                self.grown += 1;
+                if self.grown > MAX_EXAMPLES {
+                    self.suspects.remove(id);
+                } else {
+                    self.suspects.save_replay(&finding, &ReplaySummary::new(Reproduces::Never))?;
+                }
             }
             TriageResult::Minimised { input, is_final } => {
                 let old_len = finding.input()?.len();
@@ -195,7 +278,7 @@ impl CrashTracker {
                     finding.shorten_to(&input)?;
                 }
                 if is_final {
-                    self.findings.mark_minimised(id);
+                    self.findings.update(id, |details| details.minimised = true);
                 }
             }
             TriageResult::NotConfirmed => {
@@ -220,6 +303,32 @@ impl CrashTracker {
         Ok(())
     }
 
+    /// Queues the job that `finding` needs next, if any.
+    fn go_on_with(&mut self, finding: Finding) {
+        if let Some(job) = next_job(finding.details.reproduces, finding.details.minimised) {
+            self.enqueue(job, finding);
+        }
+    }
+
+    /// Announces a held finding, unless an old finding has since turned out to be the same bug.
+    fn release(&mut self, held: &Finding) {
+        if let Some(old) = self.findings.select(|details| details.aliases.contains(&held.id)).first() {
+            self.findings.count_hit(&old.id, &held.input().unwrap_or_default());
+            self.findings.remove(&held.id);
+        } else if let Some(finding) = self.findings.update(&held.id, |details| details.is_held = false) {
+            self.announce(finding);
+        }
+    }
+
+    /// Makes a suspect of a held finding that another copy of the target has caused.
+    fn demote(&mut self, held: &Finding) -> Result<()> {
+        self.events.extend((self.interfered == 0).then(|| CampaignEvent::Note(INTERFERENCE_WARNING.into())));
+        self.interfered += 1;
+        let kept = if self.interfered <= MAX_EXAMPLES { self.suspects.copy_in(held) } else { Ok(()) };
+        self.findings.remove(&held.id);
+        kept
+    }
+
     /// Writes the counts of hits, and the failures that could not be written before.
     pub(crate) fn flush(&mut self) -> Result<()> {
         let mut findings = Vec::new();
@@ -236,7 +345,7 @@ mod tests {
     use std::fs;
 
     use kraken_campaign::target::{Kind, Target};
-    use libafl_kraken::launcher::failure::{Cause, Sequence};
+    use libafl_kraken::launcher::failure::Sequence;
     use nix::libc::{SIGABRT, SIGKILL, SIGSEGV};
 
     use super::*;
@@ -244,7 +353,8 @@ mod tests {
     fn open(folder: &WorkDir) -> CrashTracker {
         // The failures have no stacks, so the target's file is never read.
         let target = Target::new("/dev/null".as_ref(), Kind::Harness).unwrap();
-        CrashTracker::open(folder, "build", Deduplicator::new(&target, 0)).unwrap()
+        CrashTracker::open(folder, "build", &Conditions::default(), false, Deduplicator::new(&target, 0))
+            .unwrap()
     }
 
     fn failure(signal: i32, input: &str) -> Failure {
@@ -268,7 +378,7 @@ mod tests {
     }
 
     fn replayed(reproduces: Reproduces) -> TriageResult {
-        TriageResult::Replayed(ReplaySummary::new(reproduces))
+        TriageResult::Replayed(Box::new(ReplaySummary::new(reproduces)))
     }
 
     fn suspects_on_disk(folder: &WorkDir) -> usize {
@@ -282,6 +392,10 @@ mod tests {
         for (signal, input) in [(SIGSEGV, "a"), (SIGSEGV, "b"), (SIGABRT, "a")] {
             tracker.on_failure(failure(signal, input)).unwrap();
         }
+        // The second bug came while the first was being replayed.
+        assert_eq!(jobs(&tracker), [TriageJob::Replay, TriageJob::Isolate]);
+        tracker.jobs.reverse();
+        answer(&mut tracker, TriageResult::Independent);
         tracker.flush().unwrap();
         assert!(matches!(tracker.events[..], [CampaignEvent::Finding(_), CampaignEvent::Finding(_)]));
         assert_eq!(jobs(&tracker), [TriageJob::Replay; 2]);
@@ -350,6 +464,65 @@ mod tests {
                 (findings, suspects)
             );
             assert_eq!(jobs(&open(&folder)), jobs_of_next_run);
+        }
+    }
+
+    #[test]
+    fn a_failure_among_several_workers_is_announced_unless_they_interfere() {
+        for (result, findings, suspects) in [
+            (TriageResult::Independent, 1, 0),
+            (TriageResult::Postponed, 1, 0),
+            (TriageResult::Interfered, 0, 1),
+        ] {
+            let (_root, folder) = WorkDir::temporary();
+            let mut tracker = open(&folder);
+            tracker.is_parallel = true;
+            tracker.on_failure(failure(SIGSEGV, "a")).unwrap();
+            assert!(tracker.events.is_empty() && tracker.findings.announced() == 0);
+            assert_eq!(jobs(&open(&folder)), [TriageJob::Isolate]);
+            answer(&mut tracker, result);
+            assert_eq!((tracker.findings.announced(), suspects_on_disk(&folder)), (findings, suspects));
+            assert_eq!(matches!(tracker.events[..], [CampaignEvent::Finding(_)]), findings == 1);
+        }
+    }
+
+    #[test]
+    fn a_bug_that_an_old_finding_turns_out_to_show_is_not_announced() {
+        let (_root, folder) = WorkDir::temporary();
+        fs::create_dir(folder.findings().join("sigsegv-old")).unwrap();
+        fs::write(folder.findings().join("sigsegv-old/input"), "old").unwrap();
+        let mut tracker = open(&folder);
+        tracker.on_failure(failure(SIGSEGV, "a")).unwrap();
+        assert_eq!(jobs(&tracker), [TriageJob::Describe, TriageJob::Isolate]);
+        let new_id = tracker.jobs[1].1.id.clone();
+        answer(&mut tracker, TriageResult::Described(new_id, Box::default()));
+        answer(&mut tracker, TriageResult::Independent);
+        tracker.on_failure(failure(SIGSEGV, "b")).unwrap();
+        tracker.flush().unwrap();
+        let findings = folder.read_findings().unwrap();
+        assert!(tracker.events.is_empty());
+        assert_eq!(
+            Vec::from_iter(findings.iter().map(|one| (&*one.id, one.details.hits))),
+            [("sigsegv-old", 3)]
+        );
+    }
+
+    #[test]
+    fn leaks_that_come_together_are_one_finding_until_one_comes_without_the_first() {
+        for (reports, expected) in [(&["12", "12", "21", "1"][..], 1), (&["12", "2"], 2), (&["1", "12"], 2)] {
+            let (_root, folder) = WorkDir::temporary();
+            let mut tracker = open(&folder);
+            for sites in reports {
+                let leaks: String = sites
+                    .chars()
+                    .map(|site| format!("\nDirect leak of 1 byte(s)\n    #0 0x1 (/t+0x{site}00)\n"))
+                    .collect();
+                let output = format!(
+                    "ERROR: LeakSanitizer: leaks\n{leaks}\nSUMMARY: AddressSanitizer: 2 byte(s) leaked\n"
+                );
+                tracker.on_failure(Failure { output: output.into(), ..failure(SIGABRT, sites) }).unwrap();
+            }
+            assert_eq!(tracker.findings.len(), expected, "{reports:?}");
         }
     }
 

@@ -1,5 +1,6 @@
 //! Reads a finding from its folder in `WORK/findings`.
 
+use kraken_campaign::target::crash_report;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +11,11 @@ use libafl_kraken::launcher::failure::Sequence;
 use serde::{Deserialize, Serialize};
 
 use super::files::timestamp;
-use super::{Frame, WorkDir};
+use super::{Bug, Frame, WorkDir, earlier_ids};
+use crate::conditions::Conditions;
+
+/// A folder whose name begins with this is still being written.
+pub(super) const STAGING_PREFIX: &str = ".tmp";
 
 /// What replays of a failure have shown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +32,11 @@ pub enum Reproduces {
 }
 
 impl Reproduces {
+    /// How often to run an input before taking it to pass.
+    pub fn tries(reproduces: Option<Self>) -> usize {
+        if reproduces == Some(Self::Sometimes) { 10 } else { 1 }
+    }
+
     /// The words that complete "it reproduces".
     pub(crate) fn in_words(self) -> &'static str {
         match self {
@@ -50,6 +60,14 @@ pub struct Details {
     pub message: String,
     /// The target's own frames, from the one that failed outwards.
     pub frames: Vec<Frame>,
+    /// How many of those frames its id depends on. This is `None` in a finding that the first release saved.
+    pub id_frames: Option<usize>,
+    /// The ids that today's rules give to a finding that the first release saved.
+    pub aliases: Vec<String>,
+    /// The ids of the other leaks that its first input had. One becomes a finding if it is seen without this one.
+    pub(crate) companions: Vec<String>,
+    /// Whether it waits for a replay with no worker running, and so has not been announced.
+    pub(crate) is_held: bool,
     /// When it first happened, in RFC 3339.
     pub first_seen: String,
     /// How often it has happened.
@@ -80,6 +98,7 @@ impl Finding {
     /// be read, so that the details had to be guessed.
     pub(super) fn read(path: &Path) -> Option<(Self, bool)> {
         let id = path.file_name()?.to_string_lossy().into_owned();
+        (!id.starts_with(STAGING_PREFIX)).then_some(())?;
         let input = fs::metadata(path.join("input")).ok()?;
         let written =
             fs::read(path.join("finding.json")).ok().and_then(|text| serde_json::from_slice(&text).ok());
@@ -126,10 +145,81 @@ impl Finding {
         String::from_utf8_lossy(&fs::read(self.path.join("report.txt")).unwrap_or_default()).into()
     }
 
-    /// Its kind and its top frame.
+    /// The conditions that showed it. The first release recorded none.
+    pub fn conditions(&self) -> Option<Conditions> {
+        Conditions::read(&self.path)
+    }
+
+    /// Its id, and its aliases.
+    pub fn ids(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.id).chain(&self.details.aliases)
+    }
+
+    /// Whether `bug` is this finding.
+    pub fn is(&self, bug: &Bug) -> bool {
+        self.ids().any(|id| *id == bug.id) || earlier_ids::has_frames_of(&self.details, bug)
+    }
+
+    /// Folds each of `findings` into one that the first release saved for the same bug, as another node may have done.
+    pub fn without_repeats(findings: Vec<Self>) -> Vec<Self> {
+        let (mut kept, newer): (Vec<Self>, Vec<Self>) =
+            findings.into_iter().partition(|one| one.details.id_frames.is_none());
+        let old = kept.len();
+        for finding in newer {
+            let Details { kind, frames, id_frames, hits, .. } = finding.details.clone();
+            let bug = Bug {
+                kind,
+                id: finding.id.clone(),
+                message: String::new(),
+                frames,
+                id_frames: id_frames.unwrap_or(0),
+            };
+            match kept[..old].iter_mut().find(|old| old.is(&bug)) {
+                Some(Self { details, .. }) => {
+                    details.hits = details.hits.saturating_add(hits);
+                    details.aliases.push(bug.id);
+                }
+                None => kept.push(finding),
+            }
+        }
+        kept.sort_by(|a, b| a.details.first_seen.cmp(&b.details.first_seen));
+        kept
+    }
+
+    /// Its kind and its place.
     pub fn title(&self) -> String {
         let Details { kind, frames, .. } = &self.details;
-        frames.first().map_or_else(|| kind.clone(), |frame| format!("{kind} in {frame}"))
+        if frames.is_empty() {
+            kind.clone()
+        } else {
+            format!("{kind} in {}", self.place(1, Frame::to_string))
+        }
+    }
+
+    /// Says where it is: by the frames that its id depends on, but at least by `min_frames`, each as `show` has it.
+    /// An assertion's message follows. Without frames, there is only the message.
+    pub fn place(&self, min_frames: usize, show: impl Fn(&Frame) -> String) -> String {
+        let Details { message, frames, id_frames, .. } = &self.details;
+        let shown: Vec<String> =
+            frames.iter().take(id_frames.unwrap_or(0).max(min_frames)).map(show).collect();
+        match shown.join(", from ") {
+            place if place.is_empty() => message.clone(),
+            place if crash_report::is_assertion(message) => format!("{place}: {message}"),
+            place => place,
+        }
+    }
+
+    /// How many frames must be shown to tell it from those of `all` that have its kind and its top frame.
+    pub fn distinguishing_frames(&self, all: &[Self]) -> usize {
+        let Details { kind, frames, id_frames, .. } = &self.details;
+        if let Some(id_frames) = id_frames {
+            return (*id_frames).max(1);
+        }
+        let others =
+            all.iter().filter(|other| other.details.kind == *kind && other.details.frames != *frames);
+        let in_common =
+            |other: &Self| frames.iter().zip(&other.details.frames).take_while(|(a, b)| a == b).count();
+        1 + others.map(in_common).max().unwrap_or(0)
     }
 
     /// Whether it recurs, in words.
@@ -148,12 +238,15 @@ impl Finding {
 }
 
 impl WorkDir {
-    /// Reads all findings, the oldest first.
+    /// Reads all findings, the oldest first. It leaves out those that a running campaign has yet to announce.
     pub fn read_findings(&self) -> Result<Vec<Finding>> {
         let folder = self.findings();
         let entries = fs::read_dir(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
         let mut findings: Vec<Finding> =
             entries.flatten().filter_map(|entry| Finding::open(&entry.path())).collect();
+        if findings.iter().any(|finding| finding.details.is_held) && self.is_locked() {
+            findings.retain(|finding| !finding.details.is_held);
+        }
         findings.sort_by(|a, b| (&a.details.first_seen, &a.id).cmp(&(&b.details.first_seen, &b.id)));
         Ok(findings)
     }

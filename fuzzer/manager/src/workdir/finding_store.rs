@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -13,7 +13,9 @@ use libafl_kraken::launcher::failure::Failure;
 use log::warn;
 
 use super::files::{create_private, timestamp};
-use super::{Bug, Details, Finding, Frame, Reproduces, WorkDir};
+use super::finding::STAGING_PREFIX;
+use super::{Bug, Details, Finding, Frame, Reproduces, WorkDir, earlier_ids};
+use crate::conditions::{self, Conditions};
 
 /// How many later inputs are kept beside a finding's first for each build, in case two bugs share its signature.
 const MAX_MORE: u64 = 16;
@@ -28,12 +30,14 @@ pub(crate) struct ReplaySummary {
     pub frames: Vec<Frame>,
     /// The earlier inputs that it needs.
     pub earlier: Vec<Vec<u8>>,
+    /// The conditions that it needs, if they have been narrowed down.
+    pub conditions: Option<Conditions>,
 }
 
 impl ReplaySummary {
     /// A summary that says only how reliably the failure reproduces.
     pub(crate) fn new(reproduces: Reproduces) -> Self {
-        Self { reproduces, report: None, frames: Vec::new(), earlier: Vec::new() }
+        Self { reproduces, report: None, frames: Vec::new(), earlier: Vec::new(), conditions: None }
     }
 }
 
@@ -53,12 +57,15 @@ pub(crate) struct FindingStore {
     folder: WorkDir,
     root: PathBuf,
     build: String,
+    /// The conditions of this run.
+    conditions: Conditions,
     findings: HashMap<String, StoredFinding>,
 }
 
 impl FindingStore {
-    /// Reads the findings in `root`, which is a part of `folder`. New failures will come from `build`.
-    pub(crate) fn open(folder: WorkDir, root: PathBuf, build: &str) -> Result<Self> {
+    /// Reads the findings in `root`, which is a part of `folder`. New failures will come from `build`, under
+    /// `conditions`.
+    pub(crate) fn open(folder: WorkDir, root: PathBuf, build: &str, conditions: Conditions) -> Result<Self> {
         let mut findings = HashMap::new();
         let entries = fs::read_dir(&root).with_context(|| format!("cannot read {}", root.display()))?;
         for (Finding { id, path, details }, has_details) in
@@ -69,7 +76,7 @@ impl FindingStore {
             }
             findings.insert(id, StoredFinding { details, is_stale: !has_details, unsaved: None });
         }
-        Ok(Self { folder, root, build: build.into(), findings })
+        Ok(Self { folder, root, build: build.into(), conditions, findings })
     }
 
     /// The number of findings, including those that could not be written yet.
@@ -80,6 +87,41 @@ impl FindingStore {
     /// The number of findings that could not be written yet.
     pub(crate) fn unsaved(&self) -> usize {
         self.findings.values().filter(|stored| stored.unsaved.is_some()).count()
+    }
+
+    /// The number of findings that have been written and announced.
+    pub(crate) fn announced(&self) -> usize {
+        self.findings.values().filter(|stored| stored.unsaved.is_none() && !stored.details.is_held).count()
+    }
+
+    /// The id of the finding that `bug` belongs to, if there is one.
+    pub(crate) fn id_of(&self, bug: &Bug) -> Option<String> {
+        let is_earlier_id =
+            |details: &Details| details.aliases.contains(&bug.id) || earlier_ids::has_frames_of(details, bug);
+        let earlier = || {
+            self.findings.iter().filter(|(_, stored)| is_earlier_id(&stored.details)).map(|(id, _)| id).min()
+        };
+        self.findings.get_key_value(&bug.id).map(|(id, _)| id).or_else(earlier).cloned()
+    }
+
+    /// Whether the leak `other` was in the first input of the finding `id`.
+    pub(crate) fn has_companion(&self, id: &str, other: &String) -> bool {
+        self.findings.get(id).is_some_and(|stored| stored.details.companions.contains(other))
+    }
+
+    /// Changes the details of the finding `id`, writes them, and returns the finding.
+    pub(crate) fn update(&mut self, id: &str, change: impl FnOnce(&mut Details)) -> Option<Finding> {
+        let stored = self.findings.get_mut(id)?;
+        change(&mut stored.details);
+        let json = serde_json::to_vec_pretty(&stored.details).ok()?;
+        // If this fails, the next flush tries again and reports the error.
+        stored.is_stale = self.folder.write(&self.root.join(id).join("finding.json"), &json).is_err();
+        Some(self.finding(id, &self.findings[id].details))
+    }
+
+    /// Replaces the conditions of `finding`.
+    pub(crate) fn save_conditions(&self, finding: &Finding, conditions: &Conditions) -> Result<()> {
+        self.folder.write(&finding.path.join(conditions::FILE), &conditions.to_json())
     }
 
     fn finding(&self, id: &str, details: &Details) -> Finding {
@@ -115,17 +157,23 @@ impl FindingStore {
         true
     }
 
-    /// Saves a new failure. If that fails, [`Self::flush`] tries again.
+    /// Saves a new failure, which has these `companions` and may be held. If that fails, [`Self::flush`] tries again.
     pub(crate) fn add(
         &mut self,
-        Bug { kind, id, message, frames }: Bug,
+        bug: Bug,
+        companions: Vec<String>,
+        is_held: bool,
         failure: Failure,
     ) -> Result<Finding> {
+        let Bug { kind, id, message, frames, id_frames } = bug;
         let details = Details {
             kind,
             cause: failure.cause.to_string(),
             message,
             frames,
+            id_frames: Some(id_frames),
+            companions,
+            is_held,
             first_seen: timestamp(None),
             hits: 1,
             build: self.build.clone(),
@@ -143,12 +191,13 @@ impl FindingStore {
         let finding = self.finding(id, details);
         let output = String::from_utf8_lossy(&failure.output);
         let report = format!("{}\nThe process ended by: {}\n", printable(output.trim_end()), failure.cause);
-        let files: [(&str, &[u8]); 5] = [
+        let files: [(&str, &[u8]); 6] = [
             ("input", &failure.input),
             ("original", &failure.input),
             ("report.txt", report.trim_start().as_bytes()),
             ("finding.json", &serde_json::to_vec_pretty(details)?),
             ("history", &failure.earlier.0),
+            (conditions::FILE, &self.conditions.to_json()),
         ];
         self.create_atomically(&finding.path, files, true)
             .with_context(|| format!("cannot save {}", finding.path.display()))?;
@@ -162,9 +211,13 @@ impl FindingStore {
         files: impl IntoIterator<Item = (impl AsRef<Path>, &'a [u8])>,
         is_durable: bool,
     ) -> io::Result<()> {
+        // A rename cannot reach another file system, which the user may have linked or mounted here.
+        let scratch = self.folder.scratch();
+        let is_same_device = fs::metadata(&scratch)?.dev() == fs::metadata(&self.root)?.dev();
         let temporary = tempfile::Builder::new()
+            .prefix(STAGING_PREFIX)
             .permissions(Permissions::from_mode(0o700))
-            .tempdir_in(self.folder.scratch())?;
+            .tempdir_in(if is_same_device { &scratch } else { &self.root })?;
         for (name, content) in files {
             let mut file =
                 File::options().write(true).create_new(true).mode(0o600).open(temporary.path().join(name))?;
@@ -180,6 +233,9 @@ impl FindingStore {
     pub(crate) fn save_replay(&mut self, finding: &Finding, summary: &ReplaySummary) -> Result<()> {
         if let Some(report) = &summary.report {
             self.folder.write(&finding.path.join("report.txt"), printable(report).as_bytes())?;
+        }
+        if let Some(conditions) = &summary.conditions {
+            self.save_conditions(finding, conditions)?;
         }
         if !summary.earlier.is_empty() {
             let files =
@@ -199,12 +255,22 @@ impl FindingStore {
         Ok(())
     }
 
-    /// Notes that the minimiser has finished with the finding `id`.
-    pub(crate) fn mark_minimised(&mut self, id: &str) {
-        if let Some(stored) = self.findings.get_mut(id) {
-            stored.details.minimised = true;
-            stored.is_stale = true;
-        }
+    /// Saves a copy of `finding`, which is from another store and did not recur.
+    pub(crate) fn copy_in(&mut self, finding: &Finding) -> Result<()> {
+        let details =
+            Details { is_held: false, reproduces: Some(Reproduces::Never), ..finding.details.clone() };
+        let files = [
+            ("input", finding.input()?),
+            ("report.txt", finding.report().into()),
+            ("finding.json", serde_json::to_vec_pretty(&details)?),
+        ];
+        self.create_atomically(
+            &self.root.join(&finding.id),
+            files.iter().map(|(name, content)| (name, &content[..])),
+            false,
+        )?;
+        self.findings.insert(finding.id.clone(), StoredFinding { details, is_stale: false, unsaved: None });
+        Ok(())
     }
 
     /// Deletes the finding `id` and its folder.
@@ -255,7 +321,7 @@ mod tests {
     const ID: &str = "heap-overflow-parse";
 
     fn open(folder: &WorkDir, build: &str) -> FindingStore {
-        FindingStore::open(folder.clone(), folder.findings(), build).unwrap()
+        FindingStore::open(folder.clone(), folder.findings(), build, Conditions::default()).unwrap()
     }
 
     fn add(store: &mut FindingStore, bug: Bug) -> Finding {
@@ -263,7 +329,7 @@ mod tests {
         let input = b"first".into();
         let failure =
             Failure { cause: Cause::Exit(1), input, earlier, output: b"raw".into(), is_doubtful: false };
-        store.add(bug, failure).unwrap()
+        store.add(bug, Vec::new(), false, failure).unwrap()
     }
 
     fn with_one_finding(folder: &WorkDir) -> (FindingStore, Finding) {
@@ -327,6 +393,7 @@ mod tests {
                 report: Some("better".into()),
                 frames: replayed_frames.clone(),
                 earlier: (0..12).rev().map(|byte| vec![byte]).collect(),
+                conditions: None,
             };
             store.save_replay(&finding, &summary).unwrap();
             assert_eq!((finding.report(), finding.earlier()), ("better".into(), summary.earlier));

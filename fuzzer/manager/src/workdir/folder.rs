@@ -1,5 +1,6 @@
 //! Opens, creates and locks a work folder, and names its parts.
 
+use super::Status;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
@@ -12,6 +13,7 @@ use log::{debug, warn};
 
 use super::files::{append, create_private, timestamp};
 use super::format::{self, Format};
+use crate::conditions::{self, Conditions};
 
 /// A log that reaches this many bytes is renamed to `log.old`.
 const MAX_LOG_LEN: u64 = 4 << 20;
@@ -96,6 +98,19 @@ impl WorkDir {
         }
         debug!("{} the work folder {name}", if format.is_some() { "resuming" } else { "created" });
         Ok((folder, lock))
+    }
+
+    /// The conditions of the latest run.
+    pub fn conditions(&self) -> Result<Conditions> {
+        let Status { target, arguments, suffix, timeout_seconds, rss_limit_mb, .. } = self.status()?;
+        // A run of the first release leaves an older run's file as it is.
+        let recorded = Conditions::read(&self.root).filter(|conditions| conditions.target == target);
+        Ok(recorded
+            .unwrap_or_else(|| Conditions::basic(target, arguments, suffix, timeout_seconds, rss_limit_mb)))
+    }
+
+    pub(crate) fn write_conditions(&self, conditions: &Conditions) -> Result<()> {
+        self.write(&self.root.join(conditions::FILE), &conditions.to_json())
     }
 
     /// The folder of plain inputs.

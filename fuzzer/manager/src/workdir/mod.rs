@@ -1,6 +1,7 @@
 //! The work folder. Its layout is in `docs/work-folder.md`.
 
 mod bug;
+pub(crate) mod earlier_ids;
 mod files;
 mod finding;
 mod finding_store;
@@ -8,6 +9,7 @@ mod folder;
 mod format;
 mod history;
 pub mod metrics;
+mod seed_order;
 mod sent_log;
 mod status;
 
@@ -17,5 +19,6 @@ pub(crate) use finding_store::{FindingStore, ReplaySummary};
 pub use folder::WorkDir;
 pub(crate) use history::HistoryWriter;
 pub use history::Sample;
+pub(crate) use seed_order::SeedOrder;
 pub use sent_log::{Fingerprint, SentLog};
 pub use status::{Contribution, Overhead, Status, SyncStatus};

@@ -74,6 +74,11 @@ impl SentLog {
         }
     }
 
+    /// Forgets, for this run, that the store has `entry`.
+    pub fn remove(&mut self, entry: Fingerprint) {
+        self.entries.remove(&entry);
+    }
+
     /// Returns the id under which this folder last joined the store.
     pub fn last_run(&self) -> Option<&str> {
         self.last_run.as_deref()

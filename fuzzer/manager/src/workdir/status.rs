@@ -47,6 +47,10 @@ pub struct Status {
     pub total_regions: u64,
     /// The share of edges that follow from the input alone, in the latest run that measured it.
     pub stability: Option<f64>,
+    /// The inputs that the latest run started from: its seeds, and the corpus.
+    pub seeds: u64,
+    /// How many of those it has run.
+    pub seeds_run: u64,
     /// Files in `corpus`.
     pub corpus: u64,
     /// Distinct failures.

@@ -1,0 +1,61 @@
+//! Decides which variables look like credentials. Users cache and upload work folders, so these are never written.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// A word of at least this many letters and digits that keeps changing between the two is taken to be random.
+const MIN_RANDOM_LEN: usize = 16;
+const MIN_RANDOM_CHANGES: usize = 4;
+
+fn is_random(word: &str) -> bool {
+    let class = |byte: u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
+    let changes = word.as_bytes().windows(2).filter(|pair| class(pair[0]) != class(pair[1])).count();
+    word.len() >= MIN_RANDOM_LEN && changes >= MIN_RANDOM_CHANGES
+}
+
+/// Whether a variable's name or its value suggests a secret. It errs on the side of yes.
+pub(super) fn looks_like_credential(name: &str, value: &str) -> bool {
+    const WORDS: &str =
+        "token|secret|pass|pwd|key|cred|auth|private|cookie|session|cert|signature|bearer|webhook|licen[cs]e";
+    static NAMES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(&format!("(?i){WORDS}|(^|_)(pat|pw|pin|psk|sas|dsn|jwt|otp|salt)(_|$)"))
+            .expect("the pattern is valid")
+    });
+    static VALUES: LazyLock<Regex> = LazyLock::new(|| {
+        let known_starts =
+            r"gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k[-_]|AKIA|ASIA|AIza|eyJ|hf_|npm_|pypi-";
+        let pattern = format!(
+            r#"^({known_starts})|-----BEGIN|://[^/\s]*@|(?i:(({WORDS})\w*|\bsig)["']?\s*[=:]|^(bearer|basic) )"#
+        );
+        Regex::new(&pattern).expect("the pattern is valid")
+    });
+    NAMES.is_match(name)
+        || VALUES.is_match(value)
+        || value.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_credential_is_known_by_its_name_or_by_its_value() {
+        for (name, value, expected) in [
+            ("STRICT", "1", false),
+            ("PARSER_MODE", "lenient", false),
+            ("LD_LIBRARY_PATH", "/opt/x86_64-linux-gnu/lib64:/usr/lib", false),
+            ("ASAN_OPTIONS", "detect_stack_use_after_return=1:handle_sigill=2", false),
+            ("API_TOKEN", "1", true),
+            ("db_password", "hunter2", true),
+            ("GH_PAT", "x", true),
+            ("DATABASE_URL", "postgres://me:hunter2@localhost/db", true),
+            ("CONNECTION", "Server=a;Password=b", true),
+            ("SETTINGS", r#"{"api_key": "b"}"#, true),
+            ("MODE", "ghp_abc", true),
+            ("MODE", "9f86d081884c7d659a2f", true),
+        ] {
+            assert_eq!(looks_like_credential(name, value), expected, "{name}={value}");
+        }
+    }
+}

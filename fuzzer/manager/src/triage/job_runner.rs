@@ -1,0 +1,175 @@
+//! Does triage jobs, by running the target.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use kraken_campaign::target::replay::Replayer;
+use log::debug;
+
+use super::exclusion::Exclusion;
+use super::interference::{is_interfering, run_round};
+use super::jobs::{TriageJob, TriageResult};
+use super::replays::{self, FailingInput, SHORTENING_TIME, Strictness};
+use super::reproducer::{ReproResult, Reproducer, slices};
+use crate::conditions::Conditions;
+use crate::workdir::{Finding, ReplaySummary, Reproduces, earlier_ids};
+
+/// The least time of one round of the test for interference.
+const ROUND_TIME: Duration = Duration::from_millis(400);
+/// How many of a worker's recent inputs that test runs.
+const ROUND_INPUTS: usize = 16;
+
+/// The state of one triage thread. Its methods give `None` if the job is cancelled, or if the target cannot be run.
+pub(super) struct JobRunner {
+    pub reproducer: Reproducer,
+    /// The conditions of this run.
+    pub conditions: Conditions,
+    pub exclusion: Arc<Exclusion>,
+    pub cancelled: Arc<AtomicBool>,
+}
+
+/// Logs the error, if there is one. It only postpones a job, so the user need not be told.
+fn logged<T>(result: Result<T>) -> Option<T> {
+    result.inspect_err(|error| debug!("a triage job cannot be done: {error:#}")).ok()
+}
+
+impl JobRunner {
+    pub(super) fn run_job(&mut self, job: TriageJob, finding: &Finding) -> TriageResult {
+        let exclusion = Arc::clone(&self.exclusion);
+        let cancelled = Arc::clone(&self.cancelled);
+        let is_alone = job == TriageJob::Isolate
+            || exclusion.is_interfering.load(Relaxed)
+            || self.reproducer.replayer.target.input_file.is_some();
+        self.reproducer.exclusion = (!is_alone).then(|| Arc::clone(&exclusion));
+        let mut work = || {
+            let input = logged(finding.input())?;
+            match job {
+                TriageJob::Describe => self.describe(finding, &input),
+                TriageJob::Isolate => self.isolate(finding, input),
+                TriageJob::Replay => self.replay(finding, input),
+                TriageJob::Confirm => {
+                    replays::confirm(FailingInput::of(finding, input), &mut |earlier, input, limits| {
+                        self.run(earlier, input, limits)
+                    })
+                }
+                TriageJob::Minimise => self.minimise(finding, input),
+            }
+        };
+        if is_alone { exclusion.alone(&cancelled, work) } else { work() }.unwrap_or(TriageResult::Postponed)
+    }
+
+    fn run(&mut self, earlier: &[&[u8]], input: &[u8], strictness: Strictness) -> Option<ReproResult> {
+        let mut replayer = self.reproducer.replayer.clone();
+        match strictness {
+            Strictness::Same => {}
+            Strictness::DoubleTime => replayer.limits.timeout = replayer.limits.timeout.saturating_mul(2),
+            Strictness::HalfMemory => replayer.limits.memory = replayer.limits.memory.map(|bytes| bytes / 2),
+        }
+        self.run_with(replayer, earlier, input)
+    }
+
+    fn run_with(&mut self, replayer: Replayer, earlier: &[&[u8]], input: &[u8]) -> Option<ReproResult> {
+        let result =
+            logged(self.reproducer.run_with(replayer, earlier, input, &|| self.cancelled.load(Relaxed)))?;
+        Some(result).filter(|result| !matches!(result, ReproResult::Cancelled))
+    }
+
+    /// Finds the conditions under which `input` shows the bug `id` in one of so many `tries`.
+    fn narrow(&mut self, id: &str, earlier: &[&[u8]], input: &[u8], tries: usize) -> Option<Conditions> {
+        let started = Instant::now();
+        let replayer = self.reproducer.replayer.clone();
+        self.conditions.clone().narrowed(&replayer.target, &mut |target| {
+            for _ in 0..tries {
+                let variant = Some(Replayer { target: target.clone(), ..replayer.clone() });
+                if self
+                    .run_with(variant.filter(|_| started.elapsed() < SHORTENING_TIME)?, earlier, input)?
+                    .shows(id)
+                {
+                    return Some(true);
+                }
+            }
+            Some(false)
+        })
+    }
+
+    fn describe(&mut self, finding: &Finding, input: &[u8]) -> Option<TriageResult> {
+        let earlier = finding.earlier();
+        let earlier = slices(&earlier);
+        let tries = Reproduces::tries(finding.details.reproduces);
+        let bug =
+            (0..tries).map_while(|_| self.run(&earlier, input, Strictness::Same)).find_map(|result| {
+                result
+                    .bug_for(Some(finding))
+                    .filter(|bug| earlier_ids::is_shown_by_own_input(&finding.details, bug))
+                    .cloned()
+            })?;
+        let conditions =
+            self.narrow(&bug.id, &earlier, input, tries).unwrap_or_else(|| self.conditions.clone());
+        Some(TriageResult::Described(bug.id, Box::new(conditions)))
+    }
+
+    fn isolate(&mut self, finding: &Finding, input: Vec<u8>) -> Option<TriageResult> {
+        let started = Instant::now();
+        let failing = FailingInput::of(finding, input.clone());
+        // With a fixed input file there is one worker, and it is parked during every replay.
+        if self.reproducer.replayer.target.input_file.is_some()
+            || failing.recurs(&mut |earlier, input, limits| self.run(earlier, input, limits))?
+        {
+            return Some(TriageResult::Independent);
+        }
+        let replayer = &self.reproducer.replayer;
+        let recent = finding.recent_inputs();
+        let mut inputs: Vec<&[u8]> = recent.iter().chain([&input[..]]).collect();
+        inputs.drain(..inputs.len().saturating_sub(ROUND_INPUTS));
+        inputs.reverse();
+        // A round must leave time for the target to start, and for a hang to show.
+        let hang_time =
+            if finding.details.kind == "timeout" { replayer.limits.timeout } else { Duration::ZERO };
+        let time = ROUND_TIME + started.elapsed() + hang_time;
+        let is_interfered = self.exclusion.is_interfering.load(Relaxed)
+            || is_interfering(&mut |copies| run_round(replayer, &inputs, copies, time, &self.cancelled))?;
+        self.exclusion.is_interfering.fetch_or(is_interfered, Relaxed);
+        Some(if is_interfered { TriageResult::Interfered } else { TriageResult::Independent })
+    }
+
+    fn replay(&mut self, finding: &Finding, input: Vec<u8>) -> Option<TriageResult> {
+        let started = Instant::now();
+        let failing = FailingInput::of(finding, input.clone());
+        let mut run = |earlier: &[&[u8]], input: &[u8], limits| self.run(earlier, input, limits);
+        let found = replays::classify(&failing, &mut run, &|| started.elapsed())?;
+        let mut summary = ReplaySummary { earlier: found.earlier, ..ReplaySummary::new(found.reproduces) };
+        if let ReproResult::Failed { output, .. } = &found.last_failure
+            && let Some(bug) = found.last_failure.bug_for(Some(finding))
+        {
+            // Another bug of the same kind may have come first this time, and its report would mislead.
+            if finding.is(bug) || finding.details.frames.is_empty() {
+                summary.report = Some(self.reproducer.deduplicator.symbols.symbolise(output));
+                summary.frames = bug.frames.clone();
+            }
+            let tries = Reproduces::tries(Some(found.reproduces));
+            summary.conditions = self.narrow(&bug.id, &slices(&summary.earlier), &input, tries);
+        }
+        Some(TriageResult::Replayed(Box::new(summary)))
+    }
+
+    /// Minimises the shortest of the inputs that have shown the bug so far.
+    fn minimise(&mut self, finding: &Finding, mut input: Vec<u8>) -> Option<TriageResult> {
+        let started = Instant::now();
+        let earlier = finding.earlier();
+        let earlier = slices(&earlier);
+        let id = finding.ids().last()?;
+        if let Some(shortest) = finding.others().into_iter().min_by_key(Vec::len)
+            && shortest.len() < input.len()
+            && self.run(&earlier, &shortest, Strictness::DoubleTime)?.shows(id)
+        {
+            input = shortest;
+        }
+        let is_late = || started.elapsed() >= SHORTENING_TIME;
+        let must_stop = || is_late() || self.cancelled.load(Relaxed);
+        let has_ended = logged(self.reproducer.minimise(id, &earlier, &mut input, &must_stop, &mut drop))?;
+        Some(TriageResult::Minimised { input, is_final: has_ended || is_late() })
+    }
+}

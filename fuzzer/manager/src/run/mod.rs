@@ -1,38 +1,39 @@
 //! Runs a campaign: the launcher in the calling thread, and everything slow in others.
 
+mod main_loop;
+mod memory_guard;
 mod peers;
 pub mod settings;
 mod statistics;
+pub mod warnings;
 mod writer;
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use kraken_campaign::config::modes::random_seed;
 use kraken_campaign::config::worker_config::{Mode, WorkerConfig, launch};
 use kraken_campaign::inputs::seeds;
 use kraken_campaign::target::info::TargetInfo;
 use kraken_campaign::target::{Kind, ReportStyle};
+use kraken_os::cgroup::MemoryCgroup;
 use kraken_os::signals::SignalFlags;
 use libafl_kraken::launcher::manager::LaunchPlan;
-use libafl_kraken::launcher::manager::events::LauncherEvent;
-use libafl_kraken::launcher::messages::InputOrigin;
-use log::{debug, warn};
+use log::{debug, info, warn};
+use main_loop::{LoopState, MainLoop};
+use memory_guard::MemoryGuard;
 use peers::SyncBridge;
 pub use peers::{Mail, Mailbox, Peers};
 use settings::Settings;
 use statistics::Statistics;
-use writer::{WriteRequest, WriterHandle};
+use writer::WriterHandle;
 
 use crate::events::CampaignEvent;
-use crate::workdir::{Status, WorkDir};
-
-/// How often the corpus and the status are written.
-const SAVE_INTERVAL: Duration = Duration::from_millis(500);
+use crate::triage::exclusion::Exclusion;
+use crate::workdir::{SeedOrder, Status, WorkDir};
 
 /// Fuzzes until `settings` or `signals` says to stop. Everything is saved when it returns, even with an error.
 pub fn run(
@@ -43,6 +44,8 @@ pub fn run(
     signals: &SignalFlags,
     on_event: &mut dyn FnMut(CampaignEvent),
 ) -> Result<()> {
+    let cgroup = MemoryCgroup::of_this_process();
+    let settings = &within_memory(settings, cgroup.as_ref());
     let (folder, _lock) = WorkDir::acquire(&settings.folder)?;
     let earlier = folder.status()?;
     if !earlier.target.is_empty() && earlier.target != settings.target.file.to_string_lossy() {
@@ -54,14 +57,23 @@ pub fn run(
     );
     let mailbox = peers.as_mut().map(|peers| peers.join(&folder, &earlier)).transpose()?;
     let longest_import = mailbox.as_ref().map_or(0, |mailbox| mailbox.mail().longest_import());
-    let (plan, max_len) = launch_plan(settings, info, &folder, seeds, longest_import)?;
+    let (plan, max_len, seed_order) = launch_plan(settings, info, &folder, seeds, longest_import)?;
     let is_rebuilt =
         earlier.target == settings.target.file.to_string_lossy() && earlier.build != settings.target.build;
-    let statistics = Statistics::new(earlier, settings, info);
+    let statistics = Statistics::new(earlier, settings, info, seed_order.len());
+    let exclusion = Arc::<Exclusion>::default();
     signals.is_idle.store(false, Relaxed);
     let status = statistics.base.clone();
     let interrupted = Arc::clone(&signals.stop);
-    let writer = WriterHandle::start(folder.clone(), settings, info, status, interrupted, mailbox.clone())?;
+    let writer = WriterHandle::start(
+        folder.clone(),
+        settings,
+        info,
+        status,
+        interrupted,
+        mailbox.clone(),
+        &exclusion,
+    )?;
     let target = settings.target.file.display();
     let seed = plan.seed;
     let TargetInfo { edges, regions, .. } = info;
@@ -73,13 +85,46 @@ pub fn run(
         writer.note("the target has no regions, so only edges guide the workers".into());
     }
 
+    if settings.target.facts.has_pc_guards {
+        writer.note(format!("warning: {}", warnings::PC_GUARDS));
+    }
+    if info.has_threads {
+        writer.note("the target starts threads before its first input, so each of its processes is started afresh, which is slower than a fork".into());
+    }
+
+    let memory_guard = cgroup.map(MemoryGuard::start);
     let bridge = mailbox.clone().map(|mailbox| SyncBridge::new(mailbox, regions, max_len));
-    let fuzz_result = fuzz(settings, plan, statistics, &writer, bridge, signals, on_event);
+    let fuzz_result = launch(plan).and_then(|launcher| {
+        let main_loop = MainLoop {
+            settings,
+            launcher,
+            statistics,
+            writer: &writer,
+            exclusion: &exclusion,
+            bridge,
+            memory_guard: memory_guard.as_ref(),
+            seed_order: Arc::new(seed_order),
+            state: LoopState::default(),
+        };
+        main_loop.run(signals, on_event)
+    });
+    exclusion.has_no_workers.store(true, Relaxed);
     let saved = writer.finish(on_event);
     if let Some((peers, mailbox)) = peers.zip(mailbox) {
         leave_peers(peers, &mailbox, &folder, on_event);
     }
     fuzz_result.and(saved)
+}
+
+/// Lowers the limit on a worker's memory, if the `cgroup` would end the campaign before a worker reached it.
+fn within_memory(settings: &Settings, cgroup: Option<&MemoryCgroup>) -> Settings {
+    let mut settings = settings.clone();
+    let most = cgroup.map(|cgroup| memory_guard::max_for_one_process(cgroup.limit));
+    if let Some(most) = most.filter(|&most| settings.limits.memory.is_some_and(|limit| limit > most)) {
+        info!("--rss-limit is lowered to {} MB, to fit in the container's memory", most >> 20);
+        settings.limits.memory = Some(most);
+    }
+    settings
 }
 
 /// Ends the sync. The writer thread has ended by then, so this writes the last notes and status itself.
@@ -106,23 +151,25 @@ fn leave_peers(
 }
 
 /// Plans the workers, which start from `seeds` and the folder's corpus. It also returns the limit on an input's
-/// length.
+/// length, and the order of the seeds.
 fn launch_plan(
     settings: &Settings,
     info: TargetInfo,
     folder: &WorkDir,
     mut seeds: Vec<Vec<u8>>,
     longest_import: usize,
-) -> Result<(LaunchPlan, usize)> {
+) -> Result<(LaunchPlan, usize, SeedOrder)> {
     // The corpus is measured again, so it does not matter if the target has been rebuilt.
     seeds.extend(seeds::read_all(&folder.corpus()).context("cannot read the corpus")?);
     // A custom mutator may fill all the room that it is given.
     let default_max_len = if info.mutates { seeds::LIBFUZZER_MAX_LEN } else { seeds::DEFAULT_MAX_LEN };
     let max_len = seeds::fit(&mut seeds, settings.max_len, default_max_len.max(longest_import));
     seeds::arrange(&mut seeds);
+    let seed_order = SeedOrder::arrange(folder, &mut seeds);
     let target = settings.target.clone();
     let config = WorkerConfig {
         mode: match target.kind {
+            Kind::Harness if info.has_threads => Mode::ThreadedHarness(target.clone()),
             Kind::Harness => Mode::Harness,
             Kind::Program => Mode::Program {
                 target: target.clone(),
@@ -135,87 +182,18 @@ fn launch_plan(
         max_len,
         only_ascii: settings.only_ascii,
         seed: settings.seed.unwrap_or_else(random_seed),
-        repeatable: settings.seed.is_some() && settings.cap == 1,
+        repeatable: settings.is_repeatable(),
         dictionary: settings.dictionary.clone(),
         seeds: seeds.iter().map(Vec::as_slice).collect(),
     };
     let command = move || match target.kind {
-        Kind::Harness => target.command(ReportStyle::Raw, None),
-        // A program's worker is `kraken` itself. This path works even if its file has been replaced.
-        Kind::Program => {
+        Kind::Harness if !info.has_threads => target.command(ReportStyle::Raw, None),
+        // The supervisor is `kraken` itself. This path works even if its file has been replaced.
+        Kind::Harness | Kind::Program => {
             let mut command = Command::new("/proc/self/exe");
             command.arg0("kraken");
             command
         }
     };
-    Ok((config.plan(command, settings.parallelism, settings.cap, settings.runs)?, max_len))
-}
-
-/// The main loop. It polls the launcher, and passes what the workers find to the writer thread.
-fn fuzz(
-    settings: &Settings,
-    plan: LaunchPlan,
-    mut statistics: Statistics,
-    writer: &WriterHandle,
-    mut bridge: Option<SyncBridge>,
-    signals: &SignalFlags,
-    on_event: &mut dyn FnMut(CampaignEvent),
-) -> Result<()> {
-    let mut launcher = launch(plan)?;
-    let started = Instant::now();
-    let mut last_save = Instant::now();
-    let mut fatal = None;
-    let mut must_stop = false;
-    while !launcher.is_finished() {
-        if let Some(bridge) = &mut bridge {
-            bridge.deliver(&mut launcher).into_iter().for_each(|note| writer.note(note));
-        }
-        for event in launcher.poll().context("cannot keep the workers running")? {
-            match event {
-                LauncherEvent::Input { serial, input, origin, .. } => {
-                    let is_import = bridge.as_mut().is_some_and(|bridge| bridge.is_import(serial, origin));
-                    let is_seed = origin == InputOrigin::Seed;
-                    writer.send(WriteRequest::Input { serial, input: input.into(), is_seed, is_import })
-                }
-                LauncherEvent::Failure(failure) => writer.send(WriteRequest::Failure(failure)),
-                LauncherEvent::Slow { .. } => {}
-                LauncherEvent::Warning(warning) => writer.note(format!("warning: {warning}")),
-                LauncherEvent::Resized { from, decision } => {
-                    let text = format!("workers {from} -> {}: {}", decision.workers, decision.reason);
-                    writer.send(WriteRequest::CampaignEvent(CampaignEvent::Resized(text)));
-                }
-                LauncherEvent::Fatal(output) => fatal = fatal.or(Some(fatal_error(&output))),
-            }
-        }
-        if last_save.elapsed() >= SAVE_INTERVAL {
-            last_save = Instant::now();
-            writer.send(WriteRequest::Status(Box::new(statistics.update(&launcher))));
-        }
-        for event in writer.events() {
-            must_stop |= match event {
-                CampaignEvent::Finding(_) | CampaignEvent::Unsaved(_) => settings.stop_on_finding,
-                CampaignEvent::Unwritable => true,
-                _ => false,
-            };
-            on_event(event);
-        }
-        launcher.handle_pauses(signals, || on_event(CampaignEvent::Suspending));
-        must_stop |= settings.time.is_some_and(|time| started.elapsed() >= time);
-        if must_stop || signals.stop.load(Relaxed) || fatal.is_some() || writer.has_panicked() {
-            launcher.stop();
-        }
-    }
-    writer.send(WriteRequest::Status(Box::new(statistics.update(&launcher))));
-    if launcher.totals().executions == 0 && !signals.stop.load(Relaxed) {
-        fatal.get_or_insert_with(|| anyhow!("the time ran out before the target had initialised itself"));
-    }
-    fatal.map_or(Ok(()), Err)
-}
-
-/// Makes an error of a worker's last `output`. The reason, which the worker prints last, comes first.
-fn fatal_error(output: &str) -> anyhow::Error {
-    match output.trim().rsplit_once('\n') {
-        Some((printed, reason)) => anyhow!("{reason}. It printed:\n{}", printed.trim_end()),
-        None => anyhow!("{}", output.trim()),
-    }
+    Ok((config.plan(command, settings.parallelism, settings.cap, settings.runs)?, max_len, seed_order))
 }

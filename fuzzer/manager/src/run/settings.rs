@@ -19,6 +19,8 @@ pub struct Settings {
     pub cap: usize,
     /// The run stops after this long.
     pub time: Option<Duration>,
+    /// Whether that time counts only from the first execution, and not while the target initialises itself.
+    pub waits_for_start: bool,
     /// The run stops after this many executions.
     pub runs: Option<u64>,
     /// Whether to stop at the first new finding.
@@ -39,4 +41,11 @@ pub struct Settings {
     pub seed: Option<u64>,
     /// The entries of the user's dictionaries.
     pub dictionary: Vec<Vec<u8>>,
+}
+
+impl Settings {
+    /// Whether the same seed must repeat the run.
+    pub(super) fn is_repeatable(&self) -> bool {
+        self.seed.is_some() && self.cap == 1
+    }
 }

@@ -19,6 +19,9 @@ const SPEED_SAMPLES: usize = 4;
 pub(super) struct Statistics {
     /// The totals of earlier runs, and what does not change in this one.
     pub base: Status,
+    /// What the same build had in the last run, with the libraries that it loaded late.
+    earlier_total_edges: u64,
+    earlier_total_regions: u64,
     started: Instant,
     cpu_at_start: f64,
     /// The seconds and the executions at each of the last updates.
@@ -37,12 +40,21 @@ fn share(part: f64, whole: f64) -> f64 {
 }
 
 impl Statistics {
-    pub(super) fn new(earlier: Status, settings: &Settings, info: TargetInfo) -> Self {
+    pub(super) fn new(earlier: Status, settings: &Settings, info: TargetInfo, seeds: usize) -> Self {
         let earlier = if earlier.build == settings.target.build {
             earlier
         } else {
-            Status { edges: 0, features: 0, regions: 0, stability: None, ..earlier }
+            Status {
+                edges: 0,
+                features: 0,
+                regions: 0,
+                total_edges: 0,
+                total_regions: 0,
+                stability: None,
+                ..earlier
+            }
         };
+        let Status { total_edges: earlier_total_edges, total_regions: earlier_total_regions, .. } = earlier;
         let base = Status {
             build: settings.target.build.clone(),
             target: settings.target.file.to_string_lossy().into(),
@@ -52,12 +64,16 @@ impl Statistics {
             rss_limit_mb: settings.limits.memory.unwrap_or(0) >> 20,
             total_edges: info.edges as u64,
             total_regions: info.regions as u64,
+            seeds: seeds as u64,
+            seeds_run: 0,
             max_workers: settings.cap,
             sync: None,
             user_stats: Default::default(),
             ..earlier
         };
         Self {
+            earlier_total_edges,
+            earlier_total_regions,
             ticks_at_start: ticks(),
             peak: (base.edges, base.seconds - base.seconds_since_new_edge),
             base,
@@ -112,8 +128,13 @@ impl Statistics {
             features: at_least(self.base.features, totals.features),
             regions: at_least(self.base.regions, totals.regions),
             // Libraries that are loaded late are not in the `TargetInfo`.
-            total_edges: self.base.total_edges.max(totals.edges),
-            total_regions: self.base.total_regions.max(totals.regions),
+            total_edges: at_least(self.earlier_total_edges, self.base.total_edges + totals.late_edges),
+            total_regions: at_least(
+                self.earlier_total_regions,
+                self.base.total_regions + totals.late_regions,
+            ),
+            // The launcher also counts the empty input.
+            seeds_run: launcher.seeds_run().saturating_sub(1).min(self.base.seeds),
             stability: launcher.stability().or(self.base.stability),
             workers: launcher.wanted(),
             new_inputs,

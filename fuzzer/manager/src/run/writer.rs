@@ -16,12 +16,14 @@ use libafl_kraken::launcher::failure::Failure;
 
 use super::Mailbox;
 use super::settings::Settings;
+use crate::conditions::Conditions;
 use crate::events::CampaignEvent;
 use crate::triage::dedup::Deduplicator;
+use crate::triage::exclusion::Exclusion;
 use crate::triage::jobs::{TriageJob, TriageResult};
 use crate::triage::threads::TriageThreads;
 use crate::triage::tracker::CrashTracker;
-use crate::workdir::{Finding, Fingerprint, HistoryWriter, Status, WorkDir};
+use crate::workdir::{Finding, Fingerprint, HistoryWriter, SeedOrder, Status, WorkDir};
 
 /// How long seeds are copied for at a time, so that new inputs and findings get written in between.
 const SEED_TIME: Duration = Duration::from_millis(350);
@@ -41,6 +43,8 @@ pub(super) enum WriteRequest {
     CampaignEvent(CampaignEvent),
     /// Write the status. All that came before it is written first, so no status claims what a kill would lose.
     Status(Box<Status>),
+    /// Record that so many of the seeds have been run.
+    SeedsRun(Arc<SeedOrder>, usize),
     /// Finish triage, write all that is left, and end the thread.
     Close,
 }
@@ -80,20 +84,36 @@ impl WriterHandle {
         status: Status,
         interrupted: Arc<AtomicBool>,
         mailbox: Option<Arc<Mailbox>>,
+        exclusion: &Arc<Exclusion>,
     ) -> Result<Self> {
         let (requests, receiver) = channel();
         let (event_sender, events) = channel();
         let results = Sender::clone(&requests);
         let Settings { target, limits, checks, .. } = settings.clone();
         let replayer = Replayer { target, limits, checks, reports: ReportStyle::Raw };
-        let triage = TriageThreads::start(&replayer, info.harness_caller, move |job, finding, result| {
-            _ = results.send(WriteRequest::TriageResult(job, Box::new(finding), result));
-        });
+        let conditions = Conditions::of(&replayer);
+        // If the folder cannot be written, writing the status says so.
+        _ = folder.write_conditions(&conditions);
+        let triage = TriageThreads::start(
+            &replayer,
+            info.harness_caller,
+            &conditions,
+            exclusion,
+            move |job, finding, result| {
+                _ = results.send(WriteRequest::TriageResult(job, Box::new(finding), result));
+            },
+        );
         let deduplicator = Deduplicator::new(&settings.target, info.harness_caller);
         let writer = Writer {
             corpus: CorpusFiles::new(folder.corpus(), folder.atomic_writer())?,
             triage,
-            tracker: CrashTracker::open(&folder, &settings.target.build, deduplicator)?,
+            tracker: CrashTracker::open(
+                &folder,
+                &settings.target.build,
+                &conditions,
+                settings.cap > 1,
+                deduplicator,
+            )?,
             history: HistoryWriter::resume(folder.clone(), &status),
             folder,
             event_sender,
@@ -143,7 +163,7 @@ impl Writer {
         }
         let closed = Instant::now();
         while !self.tracker.is_idle() {
-            for job in [TriageJob::Replay, TriageJob::Minimise] {
+            for job in [TriageJob::Isolate, TriageJob::Replay, TriageJob::Minimise] {
                 if closed.elapsed() >= shutdown_timeout(job, self.is_interrupted()) {
                     self.triage.cancel(job);
                 }
@@ -222,6 +242,7 @@ impl Writer {
                 let saved = self.save();
                 self.report_outage(saved);
             }
+            WriteRequest::SeedsRun(order, done) => order.save(&self.folder, done),
             WriteRequest::Close => {}
         }
         self.drain_tracker();
@@ -237,7 +258,7 @@ impl Writer {
         }
         let status = Status {
             corpus: self.corpus.len() as u64,
-            findings: (self.tracker.findings.len() - self.tracker.findings.unsaved()) as u64,
+            findings: self.tracker.findings.announced() as u64,
             edges: self.saved_status.edges,
             features: self.saved_status.features,
             regions: self.saved_status.regions,
@@ -263,7 +284,9 @@ impl Writer {
 fn shutdown_timeout(job: TriageJob, is_interrupted: bool) -> Duration {
     match job {
         _ if is_interrupted => Duration::from_millis(200),
-        TriageJob::Replay | TriageJob::Confirm => Duration::from_secs(10),
+        TriageJob::Describe | TriageJob::Isolate | TriageJob::Replay | TriageJob::Confirm => {
+            Duration::from_secs(10)
+        }
         TriageJob::Minimise => Duration::from_secs(3),
     }
 }

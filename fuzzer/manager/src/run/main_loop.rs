@@ -1,0 +1,221 @@
+//! The manager's main loop. It polls the launcher, and passes what the workers find to the writer thread.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use kraken_campaign::target::known_leaks::KnownLeaks;
+use kraken_campaign::target::{Kind, crash_report};
+use kraken_os::signals::SignalFlags;
+use libafl::inputs::BytesInput;
+use libafl_kraken::launcher::failure::Failure;
+use libafl_kraken::launcher::manager::Launcher;
+use libafl_kraken::launcher::manager::events::LauncherEvent;
+use libafl_kraken::launcher::messages::InputOrigin;
+
+use super::memory_guard::{MemoryGuard, Relief};
+use super::peers::SyncBridge;
+use super::settings::Settings;
+use super::statistics::Statistics;
+use super::warnings::{self, Effects};
+use super::writer::{WriteRequest, WriterHandle};
+use crate::events::CampaignEvent;
+use crate::triage::exclusion::Exclusion;
+use crate::workdir::{Fingerprint, SeedOrder, Status};
+
+/// How often the corpus and the status are written.
+const SAVE_INTERVAL: Duration = Duration::from_millis(500);
+/// How often the progress through the seeds is written, for a run that is killed.
+const SEEDS_INTERVAL: Duration = Duration::from_secs(2);
+/// The tag of a leaking input that is run a second time. No import has it.
+const LEAK_TAG: u32 = u32::MAX - 1;
+/// The most leaking inputs that are run a second time.
+const MAX_LEAKING_INPUTS: usize = 4096;
+
+/// What the main loop works with.
+pub(super) struct MainLoop<'a> {
+    pub settings: &'a Settings,
+    pub launcher: Launcher<BytesInput>,
+    pub statistics: Statistics,
+    pub writer: &'a WriterHandle,
+    pub exclusion: &'a Exclusion,
+    pub bridge: Option<SyncBridge>,
+    pub memory_guard: Option<&'a MemoryGuard>,
+    pub seed_order: Arc<SeedOrder>,
+    pub state: LoopState,
+}
+
+/// What the main loop remembers from one turn to the next.
+#[derive(Debug, Default)]
+pub(super) struct LoopState {
+    fatal: Option<anyhow::Error>,
+    /// The serial numbers of the first inputs that were kept.
+    first_inputs: HashSet<u32>,
+    has_failed: bool,
+    leaking_inputs: HashSet<Fingerprint>,
+    warnings: HashSet<String>,
+    is_serial: bool,
+    seeds_saved: Option<(Instant, u64)>,
+    last_worker_given_up: Option<Instant>,
+}
+
+impl MainLoop<'_> {
+    /// Fuzzes until the settings or `signals` say to stop.
+    pub(super) fn run(
+        mut self,
+        signals: &SignalFlags,
+        on_event: &mut dyn FnMut(CampaignEvent),
+    ) -> Result<()> {
+        let mut started = Instant::now();
+        let mut last_save = Instant::now();
+        let mut must_stop = false;
+        while !self.launcher.is_finished() {
+            if let Some(bridge) = &mut self.bridge {
+                bridge.deliver(&mut self.launcher).into_iter().for_each(|note| self.writer.note(note));
+            }
+            for event in self.launcher.poll().context("cannot keep the workers running")? {
+                self.handle(event);
+            }
+            self.limit_workers();
+            self.exclusion.serve(|is_paused| self.launcher.set_paused(is_paused));
+            if self.settings.waits_for_start && self.launcher.totals().executions == 0 {
+                started = Instant::now();
+            }
+            if last_save.elapsed() >= SAVE_INTERVAL {
+                last_save = Instant::now();
+                self.save_status(started);
+            }
+            for event in self.writer.events() {
+                must_stop |= match event {
+                    CampaignEvent::Finding(_) | CampaignEvent::Unsaved(_) => self.settings.stop_on_finding,
+                    CampaignEvent::Unwritable => true,
+                    _ => false,
+                };
+                on_event(event);
+            }
+            self.launcher.handle_pauses(signals, || on_event(CampaignEvent::Suspending));
+            must_stop |= self.settings.time.is_some_and(|time| started.elapsed() >= time);
+            if must_stop
+                || signals.stop.load(Relaxed)
+                || self.state.fatal.is_some()
+                || self.writer.has_panicked()
+            {
+                self.launcher.stop();
+            }
+        }
+        let status = self.save_status(started);
+        if self.launcher.totals().executions == 0 && !signals.stop.load(Relaxed) {
+            self.state
+                .fatal
+                .get_or_insert_with(|| anyhow!("the time ran out before the target had initialised itself"));
+        }
+        if self.state.fatal.is_none() {
+            warnings::seeds_left(&status).into_iter().for_each(|warning| self.writer.note(warning));
+        }
+        self.state.fatal.map_or(Ok(()), Err)
+    }
+
+    fn handle(&mut self, event: LauncherEvent<BytesInput>) {
+        match event {
+            LauncherEvent::Input { serial, input, origin, .. } => {
+                if self.state.first_inputs.len() < 2 {
+                    self.state.first_inputs.insert(serial);
+                }
+                let is_import = origin != InputOrigin::Import(LEAK_TAG)
+                    && self.bridge.as_mut().is_some_and(|bridge| bridge.is_import(serial, origin));
+                let is_seed = origin == InputOrigin::Seed;
+                self.writer.send(WriteRequest::Input { serial, input: input.into(), is_seed, is_import })
+            }
+            LauncherEvent::Failure(failure) => {
+                self.state.has_failed = true;
+                self.run_again_if_leaking(&failure);
+                self.writer.send(WriteRequest::Failure(failure));
+            }
+            LauncherEvent::Slow { .. } => {}
+            LauncherEvent::Warning(warning) => self.writer.note(format!("warning: {warning}")),
+            LauncherEvent::Resized { from, decision } => {
+                let text = format!("workers {from} -> {}: {}", decision.workers, decision.reason);
+                self.writer.send(WriteRequest::CampaignEvent(CampaignEvent::Resized(text)));
+            }
+            LauncherEvent::Fatal(output) => _ = self.state.fatal.get_or_insert_with(|| fatal_error(&output)),
+        }
+    }
+
+    /// A leak that is known no longer ends a worker, so its input can join the corpus and lead to what lies behind it.
+    fn run_again_if_leaking(&mut self, Failure { cause, input, output, .. }: &Failure) {
+        let leaking = &mut self.state.leaking_inputs;
+        if self.settings.target.kind == Kind::Harness
+            && !self.settings.is_repeatable()
+            && leaking.len() < MAX_LEAKING_INPUTS
+            && crash_report::kind(*cause, &String::from_utf8_lossy(output)) == "leak"
+            && leaking.insert(Fingerprint::of(input))
+        {
+            self.launcher.offer(LEAK_TAG, input);
+        }
+    }
+
+    fn warn_once(&mut self, warning: String) {
+        if self.state.warnings.insert(warning.clone()) {
+            self.writer.note(warning);
+        }
+    }
+
+    /// Lowers the number of workers if they break each other, or do not fit in the container's memory.
+    fn limit_workers(&mut self) {
+        /// The memory of a worker that has been given up is not freed at once.
+        const SETTLING_TIME: Duration = Duration::from_secs(2);
+        if self.exclusion.is_interfering.load(Relaxed) && !std::mem::replace(&mut self.state.is_serial, true)
+        {
+            self.launcher.fix_workers(1, "copies of the target break each other");
+        }
+        for relief in self.memory_guard.iter().flat_map(|guard| guard.reliefs.try_iter()).collect::<Vec<_>>()
+        {
+            self.warn_once("warning: the container is nearly out of memory, so the largest process of the target was ended, and its input is kept".into());
+            let workers = self.launcher.wanted() - 1;
+            let is_settled =
+                self.state.last_worker_given_up.is_none_or(|time| time.elapsed() >= SETTLING_TIME);
+            if relief == Relief::EndProcessAndWorker && workers > 0 && is_settled {
+                self.state.last_worker_given_up = Some(Instant::now());
+                self.launcher.fix_workers(workers, "no more fit in the container's memory");
+                self.writer.note(format!("warning: the campaign goes on with {workers} workers: give the container more memory, or lower --rss-limit"));
+            }
+        }
+    }
+
+    /// Sends the status to the writer thread, with the warnings that are due.
+    fn save_status(&mut self, started: Instant) -> Status {
+        let status = self.statistics.update(&self.launcher);
+        let is_due = |(time, done): (Instant, u64)| {
+            done != status.seeds_run
+                && (!status.running || status.seeds_run == status.seeds || time.elapsed() >= SEEDS_INTERVAL)
+        };
+        if self.state.seeds_saved.is_none_or(is_due) {
+            self.state.seeds_saved = Some((Instant::now(), status.seeds_run));
+            self.writer.send(WriteRequest::SeedsRun(Arc::clone(&self.seed_order), status.seeds_run as usize));
+        }
+        let effects = Effects {
+            distinct_outcomes: self.state.first_inputs.len() as u64 + u64::from(self.state.has_failed),
+            executions: self.launcher.totals().executions,
+            seconds: started.elapsed().as_secs_f64(),
+            has_ended: !status.running,
+        };
+        if effects.are_lacking() && self.state.fatal.is_none() {
+            self.warn_once(warnings::input_has_no_effect(&self.settings.target));
+        }
+        if KnownLeaks(self.launcher.harness_cells()).skips_searches() {
+            self.warn_once(warnings::SKIPS_LEAK_SEARCHES.into());
+        }
+        self.writer.send(WriteRequest::Status(Box::new(status.clone())));
+        status
+    }
+}
+
+/// Makes an error of a worker's last `output`. The reason, which the worker prints last, comes first.
+fn fatal_error(output: &str) -> anyhow::Error {
+    match output.trim().rsplit_once('\n') {
+        Some((printed, reason)) => anyhow!("{reason}. It printed:\n{}", printed.trim_end()),
+        None => anyhow!("{}", output.trim()),
+    }
+}

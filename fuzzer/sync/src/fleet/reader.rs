@@ -230,9 +230,8 @@ impl Fleet {
             self.runs.values().filter_map(|run| run.hits.get(id)).fold(0, |a, b| b.saturating_add(a))
         };
         let copies = self.findings.values().map(|finding| finding.copy_to(folder, hits(&finding.id)));
-        let mut findings = copies.collect::<Result<Vec<_>>>()?;
-        findings.sort_by(|a, b| a.details.first_seen.cmp(&b.details.first_seen));
-        Ok(findings)
+        let findings = copies.collect::<Result<Vec<_>>>()?;
+        Ok(Finding::without_repeats(findings))
     }
 
     /// Reads all inputs, and returns each once.

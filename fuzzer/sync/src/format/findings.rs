@@ -7,6 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::inputs::corpus::name_of;
+use kraken_manager::conditions::{self, Conditions};
 use kraken_manager::workdir::{Details, Finding, Reproduces};
 use kraken_os::atomic_file::AtomicWriter;
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,9 @@ struct FindingHeader {
     details: Details,
     /// The number of earlier inputs among its blobs.
     earlier: u16,
+    /// Its conditions, without any value of a variable. The first release sent none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    conditions: Option<Conditions>,
 }
 
 /// A finding with the content of its files.
@@ -36,6 +40,7 @@ pub(crate) struct SharedFinding {
     pub id: String,
     /// The content of `finding.json`.
     pub details: Details,
+    conditions: Option<Conditions>,
     blobs: Vec<Vec<u8>>,
 }
 
@@ -44,7 +49,8 @@ impl SharedFinding {
     pub(crate) fn read(finding: Finding) -> Result<Self> {
         let others = FILES[1..].iter().map(|name| fs::read(finding.path.join(name)).unwrap_or_default());
         let blobs = [finding.input()?].into_iter().chain(others).chain(finding.earlier()).collect();
-        let mut shared = Self { id: finding.id, details: finding.details, blobs };
+        let conditions = finding.conditions().map(Conditions::redacted);
+        let mut shared = Self { id: finding.id, details: finding.details, conditions, blobs };
         if shared.len() > MAX_BATCH_LEN / 2 {
             shared.blobs[HISTORY].clear();
         }
@@ -62,6 +68,7 @@ impl SharedFinding {
             id: shared.id.clone(),
             details: shared.details.clone(),
             earlier: (shared.blobs.len() - FILES.len()) as u16,
+            conditions: shared.conditions.clone(),
         };
         let blobs: Vec<_> = findings.iter().flat_map(|shared| &shared.blobs).collect();
         pack(&findings.iter().map(header).collect::<Vec<_>>(), &blobs)
@@ -71,15 +78,21 @@ impl SharedFinding {
     pub(crate) fn unpack(packed: &[u8]) -> Result<Vec<Self>> {
         let Unpacked { header, blobs } = unpack::<Vec<FindingHeader>>(packed, MAX_BATCH_LEN)?;
         let mut rest = blobs.into_iter();
-        let shared = |FindingHeader { id, details, earlier }| {
+        let shared = |FindingHeader { id, details, earlier, conditions }| {
             let count = FILES.len() + usize::from(earlier);
             ensure!(rest.len() >= count, "it ends too soon");
-            Ok(Self { id, details, blobs: rest.by_ref().take(count).collect() })
+            Ok(Self {
+                id,
+                details,
+                conditions: conditions.map(Conditions::redacted),
+                blobs: rest.by_ref().take(count).collect(),
+            })
         };
         header.into_iter().map(shared).collect()
     }
 
-    /// Ranks the copies of one finding. The better copy reproduces more reliably, or else has the shorter input.
+    /// Ranks the copies of one finding. The better copy reproduces more reliably, or else has conditions, or else
+    /// has the shorter input.
     fn rank(&self) -> impl Ord + use<> {
         let reliability = match self.details.reproduces {
             Some(Reproduces::Always) => 4,
@@ -88,7 +101,7 @@ impl SharedFinding {
             Some(Reproduces::Never) => 1,
             None => 0,
         };
-        (reliability, Reverse(self.blobs[INPUT].len()), self.details.minimised)
+        (reliability, self.conditions.is_some(), Reverse(self.blobs[INPUT].len()), self.details.minimised)
     }
 
     /// Keeps the better of two copies of a finding, with the earlier date and the higher number of hits.
@@ -117,6 +130,10 @@ impl SharedFinding {
         for (name, content) in named.chain((0..).map(|nth| format!("earlier/{nth:04}")).zip(earlier)) {
             writer.write(&path.join(name), content)?;
         }
+        match &self.conditions {
+            Some(conditions) => writer.write(&path.join(conditions::FILE), &conditions.to_json())?,
+            None => _ = fs::remove_file(path.join(conditions::FILE)),
+        }
         Ok(Finding { id: self.id.clone(), path, details })
     }
 }
@@ -131,7 +148,12 @@ mod tests {
         let mut details = Details::default();
         details.reproduces = reproduces;
         details.first_seen = first_seen.into();
-        SharedFinding { id: "bug".into(), details, blobs: vec![input.into(), vec![], vec![], vec![]] }
+        SharedFinding {
+            id: "bug".into(),
+            details,
+            conditions: None,
+            blobs: vec![input.into(), vec![], vec![], vec![]],
+        }
     }
 
     #[test]

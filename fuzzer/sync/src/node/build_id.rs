@@ -9,7 +9,7 @@ use kraken_campaign::target::info::TargetInfo;
 
 /// Hashes the target's file and arguments. Nodes with the same id give edges and regions the same numbers.
 pub fn build_id(target: &Target, info: TargetInfo) -> Result<String> {
-    let file = File::open(target.pinned()).and_then(name_of_all);
+    let file = File::open(&target.pinned).and_then(name_of_all);
     let file = file.with_context(|| format!("cannot read {}", target.path().display()))?;
     let words = target.arguments.iter().map(|word| word.as_encoded_bytes());
     let head = format!("{file} {} {}", info.edges, info.regions);

@@ -15,7 +15,7 @@ use crate::format::envelope::{next_batch, pack};
 use crate::format::findings::SharedFinding;
 use crate::format::headers::InputsHeader;
 use crate::format::names::{Key, NodeId};
-use crate::store::{Store, StoreError};
+use crate::store::{ListedKey, PARALLEL_GETS, Store, StoreError};
 
 /// A batch that is ready to be sent. A store may have taken it without saying so, so every try sends the same bytes.
 struct PendingBatch {
@@ -62,6 +62,8 @@ pub(super) struct Exporter {
     findings: BatchWriter,
     /// The hits from before this run, of each finding that the store had by then.
     earlier_hits: HashMap<String, u64>,
+    /// The entries for the sent log which say that damaged batches have been replaced, once that is done.
+    replaced_batches: Vec<Fingerprint>,
 }
 
 /// Returns the entry of the sent log which says that the store has some version of the finding `id`.
@@ -73,7 +75,10 @@ fn id_fingerprint(id: &str) -> Fingerprint {
 /// has been replayed or minimised, so it is then sent again.
 fn version_fingerprint(Finding { id, path, details }: &Finding) -> Fingerprint {
     let len = fs::metadata(path.join("input")).map_or(0, |file| file.len());
-    Fingerprint::of(format!("finding {id} {:?} {} {len}", details.reproduces, details.minimised).as_bytes())
+    let aliases = details.aliases.concat();
+    Fingerprint::of(
+        format!("finding {id} {:?} {} {len}{aliases}", details.reproduces, details.minimised).as_bytes(),
+    )
 }
 
 impl Exporter {
@@ -83,7 +88,7 @@ impl Exporter {
         let earlier_hits = sent.map(|finding| (finding.id, finding.details.hits)).collect();
         let inputs = BatchWriter { node, key: Key::Inputs, sent: 0, pending: None };
         let findings = BatchWriter { node, key: Key::Findings, sent: 0, pending: None };
-        Self { build, folder, mailbox, inputs, findings, earlier_hits }
+        Self { build, folder, mailbox, inputs, findings, earlier_hits, replaced_batches: Vec::new() }
     }
 
     /// Returns the number of batches of inputs that have been sent.
@@ -102,6 +107,46 @@ impl Exporter {
         self.earlier_hits.clear();
     }
 
+    /// Makes the next push send again the inputs that are not `known` to be in the store, since `damaged` batches may
+    /// have held them. It does so once for a batch, or each run would send the inputs that a merge has dropped.
+    pub(super) fn replace_inputs(&mut self, damaged: &[Key], known: &HashSet<Fingerprint>) {
+        let marks = damaged.iter().map(|key| Fingerprint::of(format!("replaced {key}").as_bytes()));
+        let marks: Vec<Fingerprint> = marks.filter(|mark| !self.mailbox.sent_log().has(*mark)).collect();
+        if !marks.is_empty() {
+            let missing = self.inputs_on_disk().filter(|(input, _)| !known.contains(input));
+            missing.for_each(|(input, _)| self.mailbox.sent_log().remove(input));
+            self.replaced_batches.extend(marks);
+        }
+    }
+
+    /// Reads the batches of findings in `listing`, and makes the next push send again the findings that none has.
+    pub(super) fn replace_findings(
+        &mut self,
+        store: &dyn Store,
+        listing: &[ListedKey],
+    ) -> Result<(), StoreError> {
+        if self.earlier_hits.is_empty() {
+            return Ok(());
+        }
+        let keys: Vec<Key> =
+            listing.iter().map(|entry| entry.key).filter(|key| matches!(key, Key::Findings(..))).collect();
+        let mut missing = self.folder.read_findings().unwrap_or_default();
+        for keys in keys.chunks(PARALLEL_GETS) {
+            for object in store.get_many(keys)? {
+                let batch = match object {
+                    Err(StoreError::Refused(_) | StoreError::Missing) => continue,
+                    object => SharedFinding::unpack(&object?.bytes).unwrap_or_default(),
+                };
+                missing.retain(|finding| batch.iter().all(|shared| shared.id != finding.id));
+            }
+            if missing.is_empty() {
+                break;
+            }
+        }
+        missing.iter().for_each(|finding| self.mailbox.sent_log().remove(version_fingerprint(finding)));
+        Ok(())
+    }
+
     fn unsent_findings(&self) -> Vec<(Fingerprint, Finding)> {
         let all = self.folder.read_findings().unwrap_or_default().into_iter();
         let all = all.map(|finding| (version_fingerprint(&finding), finding));
@@ -109,10 +154,13 @@ impl Exporter {
     }
 
     /// Only files that are named by their hash count. A campaign copies a user's file to such a name if it keeps it.
-    fn unsent_inputs(&self) -> Vec<(Fingerprint, fs::DirEntry)> {
+    fn inputs_on_disk(&self) -> impl Iterator<Item = (Fingerprint, fs::DirEntry)> + use<> {
         let files = fs::read_dir(self.folder.corpus()).into_iter().flatten().flatten();
-        let named = files.filter_map(|file| Some((Fingerprint::of_name(file.file_name().to_str()?)?, file)));
-        named.filter(|(fingerprint, _)| !self.mailbox.sent_log().has(*fingerprint)).collect()
+        files.filter_map(|file| Some((Fingerprint::of_name(file.file_name().to_str()?)?, file)))
+    }
+
+    fn unsent_inputs(&self) -> Vec<(Fingerprint, fs::DirEntry)> {
+        self.inputs_on_disk().filter(|(fingerprint, _)| !self.mailbox.sent_log().has(*fingerprint)).collect()
     }
 
     /// Counts what the store lacks.
@@ -184,6 +232,9 @@ impl Exporter {
             self.inputs.pending = Some(PendingBatch { content: pack(&header, &blobs), fingerprints });
             self.flush_inputs(store, known)?;
         }
+        let mut sent_log = self.mailbox.sent_log();
+        self.replaced_batches.drain(..).for_each(|mark| sent_log.add(mark));
+        sent_log.flush();
         Ok(())
     }
 }

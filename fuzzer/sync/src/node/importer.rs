@@ -51,6 +51,8 @@ pub(super) struct Importer {
     is_paused: bool,
     /// The inputs that this run has seen in the store.
     pub known_inputs: HashSet<Fingerprint>,
+    /// The batches of inputs that were damaged, and that the exporter has not been told of.
+    pub damaged: Vec<Key>,
     /// The objects that were of no use.
     pub skipped: Skipped,
 }
@@ -69,6 +71,7 @@ impl Importer {
             page_token: None,
             is_paused: false,
             known_inputs: HashSet::new(),
+            damaged: Vec::new(),
             skipped: Skipped::default(),
         }
     }
@@ -106,7 +109,10 @@ impl Importer {
     ) -> Result<Option<Unpacked<H>>, StoreError> {
         match object.map(|object| unpack(&object.bytes, key.max_len())) {
             Ok(Ok(unpacked)) => return Ok(Some(unpacked)),
-            Ok(Err(damage)) => self.skipped.add(&key, &damage),
+            Ok(Err(damage)) => {
+                self.damaged.extend(matches!(key, Key::Inputs(..)).then_some(key));
+                self.skipped.add(&key, &damage);
+            }
             Err(StoreError::Refused(reason)) => self.skipped.add(&key, &reason),
             Err(StoreError::Missing) => debug!("{key} has gone"),
             Err(error) => return Err(error),

@@ -275,6 +275,7 @@ impl Node {
             self.exporter.forget_sent();
             self.note("the store has no trace of this folder's last run, so all is sent again");
         }
+        self.exporter.replace_findings(&*self.store, &listing)?;
         self.mailbox.sent_log().add_run(&self.run.node.to_string());
         self.importer.catch_up(&listing);
         self.has_joined = true;
@@ -294,6 +295,11 @@ impl Node {
         let silence = self.last_heartbeat.map(|time| self.clock.now() - time);
         if silence.is_none_or(|silence| silence.as_secs_f64() > self.run.timeout_seconds() / 2.0) {
             self.send_heartbeat(false)?;
+        }
+        // What the store still has is known only once all its batches have been read.
+        if self.importer.queued() == 0 {
+            self.exporter
+                .replace_inputs(&std::mem::take(&mut self.importer.damaged), &self.importer.known_inputs);
         }
         match self.exporter.push(&*self.store, &mut self.importer.known_inputs) {
             pushed @ (Ok(()) | Err(StoreError::Refused(_))) => {

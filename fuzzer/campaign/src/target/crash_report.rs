@@ -105,22 +105,27 @@ pub fn kind(cause: Cause, output: &str) -> String {
         return "panic".into();
     }
     let summary = last_report(output).and_then(|report| report.split_once("SUMMARY: ")?.1.split_once(": "));
-    let word = summary.and_then(|(tool, rest)| match tool {
-        // Its kinds have several words, such as "data race". A place or a remark in brackets follows them.
-        "ThreadSanitizer" => rest.split(['(', '/', '\n']).next()?.split(" in ").next().map(str::trim),
-        _ => rest.split_whitespace().next(),
+    let word = summary.and_then(|(tool, rest)| {
+        let mut words = rest.lines().next()?.split_whitespace();
+        let first = words.next()?;
+        // ThreadSanitizer's kinds have several words, such as "data race". A place or a remark in brackets follows.
+        let is_plain = |word: &&str| {
+            tool == "ThreadSanitizer" && *word != "in" && word.chars().all(|c| c.is_ascii_lowercase())
+        };
+        Some(words.take_while(is_plain).fold(first.to_owned(), |kind, word| kind + "-" + word))
     });
-    let kind = match (cause, word.filter(|word| word.contains(|c: char| c.is_ascii_alphanumeric()))) {
-        (Cause::Timeout | Cause::OutOfMemory | Cause::WildWrite, _) | (Cause::Signal(_), None) => {
-            cause.to_string()
-        }
-        (_, Some(signal @ ("SEGV" | "ABRT" | "ILL" | "FPE" | "BUS" | "TRAP"))) => format!("sig{signal}"),
-        // LeakSanitizer's summary begins with a number of bytes.
-        (_, Some(bytes)) if bytes.parse::<u64>().is_ok() => "leak".into(),
-        // The runtime's "fuzz target exited".
-        (_, Some("fuzz")) | (Cause::Exit(_), None) => "exit".into(),
-        (_, Some(kind)) => kind.into(),
-    };
+    let kind =
+        match (cause, word.as_deref().filter(|word| word.contains(|c: char| c.is_ascii_alphanumeric()))) {
+            (Cause::Timeout | Cause::OutOfMemory | Cause::WildWrite, _) | (Cause::Signal(_), None) => {
+                cause.to_string()
+            }
+            (_, Some(signal @ ("SEGV" | "ABRT" | "ILL" | "FPE" | "BUS" | "TRAP"))) => format!("sig{signal}"),
+            // LeakSanitizer's summary begins with a number of bytes.
+            (_, Some(bytes)) if bytes.parse::<u64>().is_ok() => "leak".into(),
+            // The runtime's "fuzz target exited".
+            (_, Some("fuzz")) | (Cause::Exit(_), None) => "exit".into(),
+            (_, Some(kind)) => kind.into(),
+        };
     kind.trim_start_matches(|c: char| !c.is_ascii_alphanumeric())
         .chars()
         .take(48)
@@ -270,7 +275,7 @@ mod tests {
             ("data race /src/a.c:3:7 in f", "data-race"),
             ("lock-order-inversion (potential deadlock) (/t+0x1)", "lock-order-inversion"),
             ("thread leak (/t+0x1)", "thread-leak"),
-            ("SEGV (/t+0x1)", "sigsegv"),
+            ("ABRT nptl/pthread_kill.c:44 in kill", "sigabrt"),
         ] {
             let output = format!("WARNING: ThreadSanitizer: x\nSUMMARY: ThreadSanitizer: {summary}\n=====\n");
             assert_eq!(kind(Cause::Exit(66), &output), expected);

@@ -152,6 +152,7 @@ impl Conditions {
     /// Keeps only what may go to a store, or come from one: no variable's value, and nothing that chooses what is run.
     pub fn redacted(mut self) -> Self {
         self.variables.values_mut().for_each(|variable| variable.value = None);
+        self.needed_files.iter_mut().for_each(|files| files.retain(|name, _| !name.contains('/')));
         let is_plain = |suffix: &String| suffix.chars().all(|c| c.is_ascii_alphanumeric() || c == '.');
         Self {
             target: String::new(),

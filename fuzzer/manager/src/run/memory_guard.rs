@@ -7,6 +7,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
 use kraken_os::cgroup::MemoryCgroup;
+use kraken_os::process::OomKills;
 use kraken_os::process::procfs::{all_children, private_memory};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid};
@@ -75,6 +76,9 @@ impl MemoryGuard {
                     && let Some((largest, process)) = largest_below(getpid())
                     && let Some(relief) = relief(used, largest)
                 {
+                    if relief == Relief::EndProcess {
+                        OomKills::add_own();
+                    }
                     _ = kill(process, Signal::SIGKILL);
                     _ = report.send(relief);
                     // The kernel needs a moment to free the memory.

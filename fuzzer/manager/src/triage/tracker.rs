@@ -40,6 +40,8 @@ pub(crate) struct CrashTracker {
     deduplicator: Deduplicator,
     /// Whether several copies of the target may have run at once, as workers or as replays.
     is_parallel: bool,
+    /// The ids of the findings that were still held when an earlier run was killed.
+    held_by_earlier_run: Vec<String>,
     /// How many failures have been put down to interference, and how many to growing memory.
     interfered: usize,
     grown: usize,
@@ -94,6 +96,7 @@ impl CrashTracker {
             suspects: FindingStore::open(folder.clone(), folder.suspects(), build, conditions.clone())?,
             deduplicator,
             is_parallel: has_several_workers,
+            held_by_earlier_run: Vec::new(),
             interfered: 0,
             grown: 0,
             pending_jobs: 0,
@@ -114,7 +117,10 @@ impl CrashTracker {
         for finding in findings {
             let Details { is_held, reproduces, minimised, .. } = finding.details;
             match (is_held, is_ours(&finding)) {
-                (true, true) => tracker.enqueue(TriageJob::Isolate, finding),
+                (true, true) => {
+                    tracker.held_by_earlier_run.push(finding.id.clone());
+                    tracker.enqueue(TriageJob::Isolate, finding);
+                }
                 (true, false) => _ = tracker.findings.update(&finding.id, |details| details.is_held = false),
                 (false, true) if finding.conditions().is_none() => {
                     tracker.enqueue(TriageJob::Describe, finding)
@@ -316,7 +322,16 @@ impl CrashTracker {
             self.findings.count_hit(&old.id, &held.input().unwrap_or_default());
             self.findings.remove(&held.id);
         } else if let Some(finding) = self.findings.update(&held.id, |details| details.is_held = false) {
-            self.announce(finding);
+            if !self.held_by_earlier_run.contains(&held.id) {
+                return self.announce(finding);
+            }
+            // It is not this run's finding, so it does not count towards the exit status.
+            self.events.push(CampaignEvent::Note(format!(
+                "the last run ended before it could announce {}: {}",
+                held.id,
+                finding.title()
+            )));
+            self.go_on_with(finding);
         }
     }
 
@@ -449,7 +464,7 @@ mod tests {
     #[test]
     fn a_suspect_becomes_a_finding_only_if_it_is_confirmed() {
         for (result, findings, suspects, jobs_of_next_run) in [
-            (TriageResult::Confirmed(failure(SIGSEGV, "a")), 1, 0, &[TriageJob::Replay][..]),
+            (TriageResult::Confirmed(failure(SIGSEGV, "a")), 1, 0, &[TriageJob::Isolate][..]),
             (TriageResult::NotConfirmed, 0, 1, &[]),
             (TriageResult::Postponed, 0, 1, &[TriageJob::Confirm]),
         ] {

@@ -42,7 +42,7 @@ install_packages() {
   case $task in
     test | lint) wanted+=" clang-format-$llvm clang-tidy-$llvm shellcheck" ;;&
     test) wanted+=" cmake meson ninja-build autoconf automake libtool libc++-$llvm-dev libc++abi-$llvm-dev" ;;&
-    test) wanted+=" chromium gdb jq lldb-$llvm tmux" ;;
+    test) wanted+=" chromium gdb jq lcov lldb-$llvm tmux" ;;
     bench) wanted+=" lld-$llvm" ;;
     test-cluster) wanted+=" slurmctld slurmd slurm-client munge iproute2 jq openssl shellcheck" ;;
   esac
@@ -71,7 +71,7 @@ check_packages() {
   say "install clang 19 or later, LLVM's development files, compiler-rt and make:"
   say "  Fedora: clang llvm-devel compiler-rt make    Arch: clang llvm compiler-rt make"
   say "The tests also need cmake, meson, autoconf, automake, libtool, libc++, shellcheck, clang-format,"
-  say "clang-tidy, chromium, gdb, jq, lldb and tmux. LLVM_CONFIG selects an LLVM."
+  say "clang-tidy, chromium, gdb, jq, lcov, lldb and tmux. LLVM_CONFIG selects an LLVM."
   exit 1
 }
 

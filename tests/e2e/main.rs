@@ -3,6 +3,7 @@
 mod added;
 mod builds;
 mod ci;
+mod clang_parity;
 mod compatibility;
 mod deduplication;
 mod failures;
@@ -23,5 +24,6 @@ mod terminal;
 mod tools;
 mod tutorial;
 mod unattended;
+mod verdicts;
 mod workers;
 mod wrapper;

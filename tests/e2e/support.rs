@@ -17,6 +17,29 @@ pub const FINDING: i32 = 77;
 /// How long a test waits for something that normally takes a few seconds.
 const DEADLINE: Duration = Duration::from_secs(180);
 
+/// What a test's own few lines of C or C++ begin with.
+const PRELUDE: &str = r#"#include <assert.h>
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+#ifdef __cplusplus
+#define EXPORT extern "C"
+#else
+#define EXPORT
+#endif
+#define HARNESS EXPORT int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+#define INITIALIZE EXPORT int LLVMFuzzerInitialize(int *argc, char ***argv)
+#define FUNCTION EXPORT __attribute__((noinline))
+#define BEGINS(text) (size >= sizeof text - 1 && !memcmp(data, text, sizeof text - 1))
+static volatile int sink;
+static void *volatile kept;
+"#;
+
 pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
@@ -114,6 +137,43 @@ impl Sandbox {
                 .arg(checkout().join("tests").join(source))
                 .args(flags.split_whitespace()),
         );
+    }
+
+    /// Writes `source` to the file `name`, after [`PRELUDE`].
+    pub fn write_source(&self, name: &str, source: &str) {
+        self.write(name, format!("{PRELUDE}#line 1\n{source}\n"));
+    }
+
+    /// Builds a few lines of C or C++, by the extension of `name`. The result is `target`, unless `flags` say otherwise.
+    #[track_caller]
+    pub fn build(&self, name: &str, flags: &str, source: &str) {
+        self.write_source(name, source);
+        let compiler = if name.ends_with(".c") { "kraken-cc" } else { "kraken-cxx" };
+        expect(0, &mut self.command(compiler, &format!("-g -O1 -w -o target {name} {flags}")));
+    }
+
+    /// Writes each of `seeds` to a file in the folder `seeds`.
+    pub fn seed(&self, seeds: &[&str]) {
+        seeds
+            .iter()
+            .zip(self.list("seeds").len()..)
+            .for_each(|(seed, nth)| self.write(&format!("seeds/{nth}"), seed));
+    }
+
+    /// Runs the seeds and the empty input, in one worker.
+    #[track_caller]
+    pub fn run_seeds(&self, status: i32, options: &str) -> String {
+        self.fuzz(status, &format!("-i seeds -j 1 --runs {} {options}", self.list("seeds").len() + 1))
+    }
+
+    /// The kind and the top function of each finding, sorted.
+    pub fn places(&self) -> Vec<String> {
+        let place = |finding: &Json| {
+            format!("{} {}", finding["kind"].text(), finding["frames"][0]["function"].text())
+        };
+        let mut places: Vec<String> = self.findings().items().iter().map(place).collect();
+        places.sort();
+        places
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -10,6 +10,7 @@ use std::sync::{LazyLock, Mutex};
 use kraken_campaign::config::flags::Flags;
 use kraken_campaign::inputs::dictionary;
 use kraken_campaign::target::{Kind, Target};
+use kraken_manager::conditions::{Conditions, Overrides};
 use kraken_manager::oss_fuzz_files::OssFuzzFiles;
 use kraken_manager::triage::dedup::Deduplicator;
 use kraken_manager::workdir::{Bug, WorkDir};
@@ -44,6 +45,18 @@ fn state(data: &[u8]) {
     assert!(data.starts_with(&Sequence::from_iter(sequence.iter()).0));
 }
 
+fn conditions(data: &[u8]) {
+    static TARGET: LazyLock<Target> =
+        LazyLock::new(|| Target::new("/proc/self/exe".as_ref(), Kind::Harness).unwrap());
+    file("conditions.json", data);
+    // A store's conditions may choose no argument, variable or path.
+    if let Some(conditions) = Conditions::read(&FOLDER).map(Conditions::redacted) {
+        let target = conditions.restore(TARGET.clone(), &Overrides::default()).unwrap().replayer.target;
+        assert!(target.arguments.is_empty() && target.variables.is_empty() && !target.suffix.contains('/'));
+        assert!(target.folder.is_none() && target.input_file.is_none());
+    }
+}
+
 fn report(data: &[u8]) {
     static DEDUPLICATOR: LazyLock<Mutex<Deduplicator>> = LazyLock::new(|| {
         Mutex::new(Deduplicator::new(&Target::new("/proc/self/exe".as_ref(), Kind::Harness).unwrap(), 0x9000))
@@ -51,9 +64,13 @@ fn report(data: &[u8]) {
     let (mut deduplicator, output) = (DEDUPLICATOR.lock().unwrap(), String::from_utf8_lossy(data));
     deduplicator.symbols.symbolise(&output);
     for cause in [Cause::Signal(6), Cause::Exit(1), Cause::Timeout] {
-        let Bug { id, .. } = deduplicator.bug_of(cause, &output);
-        let is_name = id.len() < 64 && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-        assert!(is_name && !id.starts_with('-'), "{id:?}");
+        let bugs = deduplicator.bugs_of(cause, &output);
+        assert!(!bugs.is_empty());
+        for Bug { id, .. } in bugs {
+            let is_name =
+                id.len() < 64 && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+            assert!(is_name && !id.starts_with('-'), "{id:?}");
+        }
     }
 }
 
@@ -75,6 +92,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         }
         "messages" => libafl_kraken::launcher::manager::self_fuzzing::read_as_messages(data),
         "state" => state(data),
+        "conditions" => conditions(data),
         "reports" => report(data),
         "store-names" => _ = store::read_name(data),
         "store-envelope" => _ = store::read_envelope(data),

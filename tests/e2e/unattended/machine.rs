@@ -119,6 +119,43 @@ fn dev_shm_is_not_needed() {
 }
 
 #[test]
+fn a_campaign_stays_under_its_containers_memory_and_keeps_the_input_that_would_pass_it() {
+    // The files of a cgroup are played by a folder, and the target itself reports that the memory is nearly used up.
+    let source = r#"HARNESS { static int runs;
+        if (BEGINS("greedy") && runs++ == 0) {
+          memset(kept = malloc(1 << 26), 1, 1 << 26);
+          system("echo anon 1000000000 > /sys/fs/cgroup/memory.stat; test -e once || { touch once; sleep 100; }");
+        }
+        return 0; }"#;
+    let sandbox = crate::support::Sandbox::new();
+    sandbox.build("t.c", "-fsanitize=fuzzer", source);
+    sandbox.seed(&["greedy"]);
+    if super::disk::has_namespaces(&sandbox) {
+        sandbox.write("cgroup/memory.max", "1073741824");
+        sandbox.write("membership", "0::/\n");
+        let script = r#"mount --bind cgroup /sys/fs/cgroup && mount --bind membership /proc/$$/cgroup && exec "$0" "$@""#;
+        let mut command = sandbox.command("unshare", "-Urm sh -c");
+        command.arg(script).arg(crate::support::program("kraken"));
+        let campaign = sandbox.launch(
+            command.args("fuzz ./target -o work -i seeds -j 2 --parallelism fixed --timeout 200s".split(' ')),
+        );
+        sandbox.await_text("goes on with 1 workers");
+        sandbox.write("cgroup/memory.stat", "anon 0");
+        wait_until("the input is kept", || {
+            let inputs = ["suspects", "findings"].into_iter().flat_map(|part| {
+                sandbox
+                    .list(&format!("work/{part}"))
+                    .into_iter()
+                    .map(move |id| format!("work/{part}/{id}/original"))
+            });
+            inputs.into_iter().any(|input| sandbox.read(&input).starts_with("greedy"))
+        });
+        assert_has(&sandbox.read("stderr"), "--rss-limit is lowered to 768 MB");
+        drop(campaign);
+    }
+}
+
+#[test]
 fn two_campaigns_do_not_meet_and_pin_nothing() {
     let sandboxes = [always(Form::Harness, "await go"), always(Form::Program, "await go")];
     let [first, second] = sandboxes.each_ref().map(|sandbox| sandbox.start("-j 1"));

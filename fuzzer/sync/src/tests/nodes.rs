@@ -126,3 +126,22 @@ fn a_round_takes_two_requests_however_many_nodes_have_left() {
     assert!(rounds >= 10);
     assert_eq!(node.counts().requests - before.requests, 2 * rounds, "a heartbeat and a listing");
 }
+
+#[test]
+fn a_folder_sends_again_what_a_damaged_batch_held_and_does_so_once() {
+    let bucket = Bucket::new();
+    let (_, mut root) = TestNode::start(&bucket, &["a", "b"]).finish();
+    std::fs::create_dir_all(root.path().join("findings/bug")).unwrap();
+    std::fs::write(root.path().join("findings/bug/input"), "x").unwrap();
+    for (is_damaged, input_batches, finding_batches) in [(false, 1, 1), (true, 2, 2), (false, 2, 2)] {
+        for (_, object) in bucket.objects().iter_mut().filter(|(name, _)| is_damaged && name.contains("s-0"))
+        {
+            object.bytes.truncate(9);
+        }
+        let mut node = TestNode::resume(&bucket, "build", root);
+        run(&bucket, 30, &mut [&mut node]);
+        root = node.finish().1;
+        assert_eq!([bucket.count("/inputs-"), bucket.count("/findings-")], [input_batches, finding_batches]);
+        assert_eq!(corpus(&bucket), set(&["a", "b"]));
+    }
+}

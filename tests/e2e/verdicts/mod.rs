@@ -1,0 +1,24 @@
+//! Every finding is real, one bug is one finding, and nothing is passed or called gone without cause.
+
+mod conditions;
+mod false_findings;
+mod formats;
+mod grouping;
+mod leaks;
+mod threads;
+mod warnings;
+
+use crate::support::Sandbox;
+
+const PLAIN: &str = "-fsanitize=fuzzer";
+const ASAN: &str = "-fsanitize=fuzzer,address";
+const UBSAN: &str = "-fsanitize=fuzzer,undefined";
+
+/// Makes a sandbox with a target from [`Sandbox::build`], and with `seeds`.
+#[track_caller]
+fn sandbox(name: &str, flags: &str, source: &str, seeds: &[&str]) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.build(name, flags, source);
+    sandbox.seed(seeds);
+    sandbox
+}

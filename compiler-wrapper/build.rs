@@ -37,7 +37,7 @@ fn main() -> Result<()> {
     })?;
 
     let mut hash = sha1_smol::Sha1::new();
-    for name in ["plugin.so", "shim.o", "library-shim.o", "runtime.a"] {
+    for name in ["plugin.so", "shim.o", "library-shim.o", "interceptors.o", "runtime.a"] {
         hash.update(&fs::read(out.join(name))?);
     }
     println!("cargo:rustc-env=KRAKEN_ASSETS_HASH={}", &hash.digest().to_string()[..16]);
@@ -80,8 +80,12 @@ fn compile(toolchain: &Toolchain) -> Command {
 
 /// One object, so that any use of it brings all its hooks, which override the sanitizers' weak ones.
 fn build_shim(toolchain: &Toolchain, root: &Path, out: &Path) -> Result<()> {
-    let library = root.join("fuzzer/runtime/shim/library/forwarders.c");
-    output_of(compile(toolchain).args(["-c", "-o"]).arg(out.join("library-shim.o")).arg(library))?;
+    for (source, object) in
+        [("library/forwarders.c", "library-shim.o"), ("interceptors/interceptors.c", "interceptors.o")]
+    {
+        let source = root.join("fuzzer/runtime/shim").join(source);
+        output_of(compile(toolchain).args(["-c", "-o"]).arg(out.join(object)).arg(source))?;
+    }
     let sources = files_in(&root.join("fuzzer/runtime/shim"))?;
     let sources = sources.iter().filter(|path| path.extension() == Some("c".as_ref()));
     output_of(compile(toolchain).args(["-r", "-nostdlib", "-o"]).arg(out.join("shim.o")).args(sources))
@@ -116,6 +120,6 @@ fn pack_runtime(toolchain: &Toolchain, library: &Path, root: &Path, out: &Path) 
     fs::write(out.join("engine.o"), toolchain.pack_engine(library)?)?;
     run(compile(toolchain).arg("-c").args(files_in(&root.join("fuzzer/runtime/glue"))?))?;
     _ = fs::remove_file(out.join("runtime.a"));
-    let members = ["main.o", "driver.o", "mutate.o", "engine.o", "sanitizer.o", "shim.o"];
+    let members = ["main.o", "driver.o", "mutate.o", "engine.o", "sanitizer.o", "shim.o", "interceptors.o"];
     run(toolchain.tool("llvm-ar").args(["rcsD", "runtime.a"]).args(members)).map(drop)
 }

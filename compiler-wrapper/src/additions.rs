@@ -49,6 +49,12 @@ pub(crate) fn additions(
             } else {
                 // The fork server must see every exit, to hand over the coverage.
                 wrapper.add_args(&["-Wl,--wrap=_exit,--wrap=_Exit", &text(assets::shim()?)?]);
+                // A static program has no second `memcmp` to pass the call on to, and these sanitizers bring their own.
+                let has_own =
+                    ["address", "memory", "thread"].iter().any(|name| intent.sanitizers.contains(*name));
+                if !intent.is_static && !has_own {
+                    wrapper.add_arg(text(assets::interceptors()?)?);
+                }
             }
             wrapper.add_args(&["-lpthread", "-ldl", "-lm"]);
         }

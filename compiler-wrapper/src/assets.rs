@@ -12,6 +12,7 @@ static PLUGIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plugin.so"));
 static PLUGIN_SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/plugin-sources.rs"));
 static SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.o"));
 static LIBRARY_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/library-shim.o"));
+static INTERCEPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/interceptors.o"));
 static RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.a"));
 
 /// The version of clang that the embedded plugin was built for, and its first number.
@@ -63,6 +64,11 @@ fn stamp(file: &Path) -> Result<String> {
 
 pub(crate) fn shim() -> Result<PathBuf> {
     cached("shim.o", || Ok(SHIM))
+}
+
+/// The stand-ins for `memcmp` and its kin. The engine's archive has them too.
+pub(crate) fn interceptors() -> Result<PathBuf> {
+    cached("interceptors.o", || Ok(INTERCEPTORS))
 }
 
 /// The hooks of a shared library, which forward to the shim if the program has one.

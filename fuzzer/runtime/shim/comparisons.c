@@ -16,6 +16,7 @@ enum {
   RATION = 32,
   TABLE_RATION = 128,
   CASES_AT_ONCE = 32,
+  PAGE_BYTES = 4096,
 };
 
 // These three mirror fuzzer/components/src/comparisons.rs.
@@ -46,12 +47,13 @@ struct kraken_comparison_log {
 _Static_assert(sizeof(struct kraken_comparison_log) == 184328, "the log has one layout in C and in Rust");
 
 // A target's threads may race on the log. Each index is read once and checked, so at worst an entry is lost.
-static struct kraken_comparison_log *volatile current_log;
+struct kraken_comparison_log *volatile kraken_log;
 // Varies which cases of a large switch are logged.
 static uint32_t rotation;
 
 void kraken_trace_into(struct kraken_comparison_log *log) {
-  current_log = log;
+  kraken_log = log;
+  intercepted = NULL;
   size_t count = 0;
   const struct kraken_range *gates = kraken_ranges(KRAKEN_GATE, &count);
   for (size_t i = 0; i < count; i++)
@@ -79,7 +81,7 @@ static inline bool is_fresh(struct kraken_comparison_log *log, uint32_t site, ui
 }
 
 static inline void log_integers(struct integer_comparison entry, uint8_t ration) {
-  struct kraken_comparison_log *log = current_log;
+  struct kraken_comparison_log *log = kraken_log;
   if (entry.wanted == entry.actual || !has_ration(log, entry.site, ration))
     return;
   const uint32_t index = log->integer_count;
@@ -92,7 +94,7 @@ static inline void log_integers(struct integer_comparison entry, uint8_t ration)
 
 // `table` holds the number of cases, their width in bits, and the cases.
 static inline void log_switch(uint32_t site, uint64_t value, const uint64_t *table) {
-  struct kraken_comparison_log *log = current_log;
+  struct kraken_comparison_log *log = kraken_log;
   if (!has_ration(log, site, TABLE_RATION) || !is_fresh(log, site, mix(mix(1, site), value)))
     return;
   const uint64_t cases = table[0];
@@ -103,27 +105,60 @@ static inline void log_switch(uint32_t site, uint64_t value, const uint64_t *tab
                  TABLE_RATION);
 }
 
-static inline void log_bytes(uint32_t site, const uint8_t *const operands[2], size_t limit, bool terminated) {
-  struct kraken_comparison_log *log = current_log;
+// A `strncmp` may have stopped before the end of a string that has none, so nothing is read from the next
+// page.
+static inline bool is_string_byte(const uint8_t *string, size_t at) {
+  return (at == 0 || (uintptr_t)(string + at) % PAGE_BYTES != 0) && string[at] != 0;
+}
+
+// What is compared: the bytes, the most of them that may be read, and whether a NUL ends them.
+struct operands {
+  const uint8_t *bytes[2];
+  size_t limits[2];
+  bool terminated;
+};
+
+// Returns whether it has added an entry.
+static inline bool log_bytes(uint32_t site, struct operands operands) {
+  struct kraken_comparison_log *log = kraken_log;
   if (!has_ration(log, site, TABLE_RATION))
-    return;
+    return false;
   const uint32_t index = log->bytes_count;
   if (index >= MAX_BYTES)
-    return;
+    return false;
   struct bytes_comparison *entry = &log->bytes[index];
   uint64_t hashes[2] = {site, site};
   for (int side = 0; side < 2; side++) {
+    const uint8_t *bytes = operands.bytes[side];
     uint8_t len = 0;
-    for (; len < OPERAND_BYTES && len < limit && (!terminated || operands[side][len]); len++) {
-      entry->operands[side][len] = operands[side][len];
-      hashes[side] = mix(hashes[side] + 1, operands[side][len]);
+    for (; len < OPERAND_BYTES && len < operands.limits[side] &&
+           (!operands.terminated || is_string_byte(bytes, len));
+         len++) {
+      entry->operands[side][len] = bytes[len];
+      hashes[side] = mix(hashes[side] + 1, bytes[len]);
     }
     entry->lens[side] = len;
   }
   entry->site = site;
-  entry->terminated = terminated;
-  if (hashes[0] != hashes[1] && is_fresh(log, site, mix(hashes[0] << 1, hashes[1])))
+  entry->terminated = operands.terminated;
+  const bool is_new = hashes[0] != hashes[1] && is_fresh(log, site, mix(hashes[0] << 1, hashes[1]));
+  if (is_new)
     log->bytes_count = index + 1;
+  return is_new;
+}
+
+// The first operand of the last entry, if an interceptor has just logged that.
+static const uint8_t *intercepted;
+
+// The plugin's hook follows the call that an interceptor has logged. It replaces that entry, since reports
+// know its site.
+static inline void log_after_call(uint32_t site, struct operands operands) {
+  struct kraken_comparison_log *log = kraken_log;
+  const uint32_t count = log ? log->bytes_count : 0;
+  if (intercepted == operands.bytes[0] && count > 0)
+    log->bytes_count = count - 1;
+  intercepted = NULL;
+  log_bytes(site, operands);
 }
 
 // The hooks that the compiler plugin calls (region-pass/src/GateComparisons.cpp).
@@ -142,11 +177,11 @@ GATED_HOOK __kraken_trace_switch(uint32_t site, uint64_t value, const uint64_t *
 }
 
 GATED_HOOK __kraken_trace_memory(uint32_t site, const uint8_t *first, const uint8_t *second, size_t len) {
-  log_bytes(site, (const uint8_t *[]){first, second}, len, false);
+  log_after_call(site, (struct operands){{first, second}, {len, len}, false});
 }
 
 GATED_HOOK __kraken_trace_strings(uint32_t site, const uint8_t *first, const uint8_t *second, size_t limit) {
-  log_bytes(site, (const uint8_t *[]){first, second}, limit, true);
+  log_after_call(site, (struct operands){{first, second}, {limit, limit}, true});
 }
 
 // SanitizerCoverage's own hooks, which objects built by plain clang call. A site is the distance from
@@ -171,34 +206,43 @@ KRAKEN_EXPORT void __sanitizer_cov_trace_switch(uint64_t value, const uint64_t *
   log_switch(CALLER_SITE, value, table);
 }
 
-// A sanitizer calls these after the library's functions. Code that the plugin has seen has hooks of its own.
-static inline void log_intercepted(const void *caller, const void *first, const void *second, size_t limit,
-                                   bool terminated) {
-  size_t gates = 0;
-  if (current_log && kraken_ranges(KRAKEN_GATE, &gates) && gates == 0)
-    log_bytes((uint32_t)((uintptr_t)caller - (uintptr_t)kraken_trace_into),
-              (const uint8_t *[]){first, second}, limit, terminated);
+// A sanitizer's interceptors call these after the C library's functions, and so do those in interceptors/.
+static inline void log_intercepted(const void *caller, struct operands operands) {
+  if (kraken_log)
+    intercepted = log_bytes((uint32_t)((uintptr_t)caller - (uintptr_t)kraken_trace_into), operands)
+                      ? operands.bytes[0]
+                      : NULL;
 }
 
 #define BOUNDED_HOOK(name, terminated)                                                                       \
   KRAKEN_EXPORT void __sanitizer_weak_hook_##name(void *caller, const void *first, const void *second,       \
                                                   size_t limit, int result) {                                \
     if (result != 0)                                                                                         \
-      log_intercepted(caller, first, second, limit, terminated);                                             \
+      log_intercepted(caller, (struct operands){{first, second}, {limit, limit}, terminated});               \
   }
 
-#define STRING_HOOK(name)                                                                                    \
+#define STRING_HOOK(name, type, is_miss)                                                                     \
   KRAKEN_EXPORT void __sanitizer_weak_hook_##name(void *caller, const void *first, const void *second,       \
-                                                  int result) {                                              \
-    if (result != 0)                                                                                         \
-      log_intercepted(caller, first, second, SIZE_MAX, true);                                                \
+                                                  type result) {                                             \
+    if (is_miss)                                                                                             \
+      log_intercepted(caller, (struct operands){{first, second}, {SIZE_MAX, SIZE_MAX}, true});               \
   }
 
 BOUNDED_HOOK(memcmp, false)
 BOUNDED_HOOK(strncmp, true)
 BOUNDED_HOOK(strncasecmp, true)
-STRING_HOOK(strcmp)
-STRING_HOOK(strcasecmp)
+STRING_HOOK(strcmp, int, result != 0)
+STRING_HOOK(strcasecmp, int, result != 0)
+STRING_HOOK(strstr, const char *, !result)
+STRING_HOOK(strcasestr, const char *, !result)
+
+// The needle is logged as if it had been compared with the start of the haystack.
+KRAKEN_EXPORT void __sanitizer_weak_hook_memmem(void *caller, const void *haystack, size_t haystack_len,
+                                                const void *needle, size_t needle_len, const void *result) {
+  const size_t compared = haystack_len < needle_len ? haystack_len : needle_len;
+  if (!result)
+    log_intercepted(caller, (struct operands){{haystack, needle}, {compared, needle_len}, false});
+}
 
 KRAKEN_EXPORT void __sanitizer_cov_trace_pc_indir(uintptr_t callee) { (void)callee; }
 

@@ -74,6 +74,8 @@ struct kraken_module kraken_module_at(uintptr_t address) {
 KRAKEN_EXPORT void __kraken_register(uint8_t *gate, uint8_t *marks, uint8_t *marks_end, uint8_t *tokens,
                                      uint8_t *tokens_end) {
   add_range(KRAKEN_GATE, gate, gate + 1);
+  // The library may be loaded by the very execution that is being traced.
+  *gate = kraken_log != NULL;
   add_range(KRAKEN_MARKS, marks, marks_end);
   add_range(KRAKEN_TOKENS, tokens, tokens_end);
 }

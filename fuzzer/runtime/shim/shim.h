@@ -56,6 +56,9 @@ __attribute__((noreturn)) void kraken_restart(char *variable);
 
 struct kraken_comparison_log;
 
+// The log of the execution that is being traced, or null.
+extern struct kraken_comparison_log *volatile kraken_log;
+
 // Sends comparisons to `log` from now on, or nowhere if it is null.
 void kraken_trace_into(struct kraken_comparison_log *log);
 

@@ -40,6 +40,12 @@ struct RecordFlowPass : llvm::PassInfoMixin<RecordFlowPass> {
   static llvm::PreservedAnalyses run(llvm::Module &M, llvm::ModuleAnalysisManager &);
 };
 
+/// Makes the edge counters stop at 255.
+struct SaturateCountersPass : llvm::PassInfoMixin<SaturateCountersPass> {
+  static bool isRequired() { return true; }
+  static llvm::PreservedAnalyses run(llvm::Module &M, llvm::ModuleAnalysisManager &);
+};
+
 } // namespace kraken
 
 #endif

@@ -35,6 +35,8 @@ bool addNamedPass(StringRef Name, ModulePassManager &Passes, ArrayRef<PassBuilde
     Passes.addPass(TagBranchesPass());
   else if (Name == "kraken-flow")
     Passes.addPass(RecordFlowPass());
+  else if (Name == "kraken-saturate")
+    Passes.addPass(SaturateCountersPass());
   else
     return false;
   return true;
@@ -57,6 +59,7 @@ void registerPasses(PassBuilder &Builder) {
     Builder.registerOptimizerLastEPCallback([](ModulePassManager &Passes, auto...) {
       Passes.addPass(GateComparisonsPass());
       Passes.addPass(RecordFlowPass());
+      Passes.addPass(SaturateCountersPass());
     });
   });
 }

@@ -75,7 +75,7 @@ fn plugin_passes(version: &str) -> Result<Passes> {
     let mut passes = Passes {
         flags: vec![
             format!("-Zllvm-plugins={}", plugin.display()),
-            "-Cpasses=kraken-tokens kraken-regions kraken-branches sancov-module kraken-gate kraken-flow"
+            "-Cpasses=kraken-tokens kraken-regions kraken-branches sancov-module kraken-gate kraken-flow kraken-saturate"
                 .into(),
         ],
         variables: vec![("KRAKEN_NAMED_PASSES", "1")],

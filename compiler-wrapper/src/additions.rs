@@ -73,7 +73,7 @@ fn add_instrumentation(wrapper: &mut ClangWrapper, toolchain: &Toolchain, intent
         return Ok(());
     }
     // Clang's own flag also keeps `memcmp` a call, and branches from becoming selects.
-    wrapper.add_args(&["-fsanitize=fuzzer-no-link", "-fno-sanitize-coverage=indirect-calls,stack-depth"]);
+    wrapper.add_args(&["-fsanitize=fuzzer-no-link", "-fno-sanitize-coverage=indirect-calls"]);
     wrapper.add_arg(format!("-fpass-plugin={}", text(assets::plugin(toolchain)?)?));
     if !intent.for_libfuzzer {
         wrapper.add_args(&afl::definitions());

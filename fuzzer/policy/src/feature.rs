@@ -19,10 +19,24 @@ pub enum Domain {
     /// A LibAFL feedback that the user added found an input interesting. Such a feedback does not say why, so
     /// each of these inputs has a feature of its own.
     AddedFeedback,
+    /// The stack was as deep as one [level](stack_level). Only a level above all earlier ones is new.
+    StackDepth,
 }
 
 impl Domain {
-    const ALL: [Self; 2] = [Self::Edges, Self::AddedFeedback];
+    const ALL: [Self; 3] = [Self::Edges, Self::AddedFeedback, Self::StackDepth];
+}
+
+/// Returns the level of a stack that is `bytes` deep. It is 0 for the depths that ordinary calls reach, and then rises
+/// four times with each doubling.
+#[inline]
+pub fn stack_level(bytes: usize) -> u8 {
+    const MIN_BITS: u32 = 14;
+    if bytes < 1 << MIN_BITS {
+        return 0;
+    }
+    let bits = bytes.ilog2();
+    (1 + 4 * (bits - MIN_BITS) + (bytes >> (bits - 2)) as u32 % 4) as u8
 }
 
 /// One feature. Features sort by their domains, and then by their indices.
@@ -60,6 +74,12 @@ impl Feature {
     #[inline]
     pub fn edge(self) -> Option<usize> {
         (self.domain() == Some(Domain::Edges)).then(|| self.index() / BUCKETS as usize)
+    }
+
+    /// The feature's level, if the feature is of [`Domain::StackDepth`].
+    #[inline]
+    pub fn stack_level(self) -> Option<u8> {
+        u8::try_from(self.index()).ok().filter(|_| self.domain() == Some(Domain::StackDepth))
     }
 
     /// The hit count bucket of an edge's feature, as one bit. A classified map of edges holds these bits.
@@ -124,6 +144,12 @@ mod tests {
         }
         assert!(cases.is_sorted_by_key(|(feature, ..)| *feature));
         assert_eq!(Feature::of_edge(5, 3).bucket_bit(), 8);
+    }
+
+    #[test]
+    fn a_deep_stack_has_four_levels_for_each_doubling() {
+        let levels = [0, 15, 16, 19, 20, 31, 32, 8192].map(|kib| stack_level(kib << 10));
+        assert_eq!(levels, [0, 0, 1, 1, 2, 4, 5, 37]);
     }
 
     #[test]

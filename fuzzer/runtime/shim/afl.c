@@ -75,6 +75,7 @@ static void switch_coverage(bool off) {
 
 void kraken_begin_coverage(void) {
   discard_coverage();
+  kraken_begin_stack_depth();
   is_off = __start_kraken_starts_off;
 }
 

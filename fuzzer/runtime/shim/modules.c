@@ -15,8 +15,23 @@ size_t kraken_range_total;
 extern uint8_t __start___libfuzzer_extra_counters[] __attribute__((weak, visibility("hidden")));
 extern uint8_t __stop___libfuzzer_extra_counters[] __attribute__((weak, visibility("hidden")));
 
-// Objects built by plain clang keep their stack depth here.
+// Instrumented code lowers this to the address of its deepest frame. It stays 0 in other threads than the
+// first.
 KRAKEN_EXPORT __attribute__((weak, tls_model("initial-exec"))) _Thread_local uintptr_t __sancov_lowest_stack;
+
+static uintptr_t stack_top;
+
+void kraken_begin_stack_depth(void) {
+  stack_top = (uintptr_t)__builtin_frame_address(0);
+  __sancov_lowest_stack = stack_top;
+}
+
+size_t kraken_stack_depth(void) {
+  // A coroutine's stack may lie anywhere, and says nothing about the depth of this one.
+  enum { MAX_DEPTH = 1 << 30 };
+  const size_t depth = stack_top - __sancov_lowest_stack;
+  return depth < MAX_DEPTH ? depth : 0;
+}
 
 static void add_range(enum kraken_range_kind kind, uint8_t *start, const uint8_t *stop) {
   if (start == stop)

@@ -28,6 +28,7 @@ struct header {
   uint32_t lens[MAP_KINDS];
   uint32_t modules_len;
   uint32_t has_threads;
+  uint32_t stack_depth;
 };
 
 enum { FIRST_DESCRIPTOR = 198 };
@@ -106,6 +107,7 @@ bool kraken_is_persistent(void) { return passes > 0; }
 static void publish_coverage(void) {
   if (kraken_is_runner()) {
     kraken_end_coverage();
+    ((struct header *)shm)->stack_depth = (uint32_t)kraken_stack_depth();
     publish(KRAKEN_COUNTERS);
     publish(KRAKEN_MARKS);
     publish_modules();

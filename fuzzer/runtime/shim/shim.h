@@ -47,6 +47,10 @@ bool kraken_is_persistent(void);
 void kraken_begin_coverage(void);
 void kraken_end_coverage(void);
 
+// The second returns the most bytes of this thread's stack that have been in use since the first.
+void kraken_begin_stack_depth(void);
+size_t kraken_stack_depth(void);
+
 // Whether this process has more than one thread.
 bool kraken_has_threads(void);
 

@@ -118,6 +118,7 @@ impl<EM, S: HasExecutions, Z> executors::Executor<EM, BytesInput, S, Z> for Exec
         })?;
         *state.executions_mut() += 1;
         self.attach_late_maps();
+        self.observers.1.0.set_stack_depth(if accepted { self.harness.stack_depth() } else { 0 });
         if !accepted {
             self.forget_coverage()?;
         }

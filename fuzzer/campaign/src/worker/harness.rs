@@ -18,6 +18,9 @@ pub trait Harness {
     /// Like [`Self::run`], and logs the comparisons in `log`, which is empty.
     fn trace(&mut self, input: &[u8], log: &mut ComparisonLog) -> bool;
 
+    /// The most bytes of stack that the last execution used.
+    fn stack_depth(&self) -> usize;
+
     /// A map that the target has gained, if there is one that this has not yet returned. It is called after
     /// every execution.
     fn late_map(&mut self) -> Option<LateMap>;

@@ -48,6 +48,10 @@ impl Harness for ProgramHarness {
         true
     }
 
+    fn stack_depth(&self) -> usize {
+        self.0.shm.stack_depth()
+    }
+
     /// Libraries that are loaded late follow the others in the shared memory, in the order of their loading.
     fn late_map(&mut self) -> Option<LateMap> {
         let Program { shm, observed, .. } = &mut self.0;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 
 use kraken_os::clock::ticks;
-use kraken_policy::feature::Feature;
+use kraken_policy::feature::{Domain, Feature, stack_level};
 use libafl::corpus::Corpus;
 use libafl::executors::ExitKind;
 use libafl::observers::{MapObserver, Observer};
@@ -45,6 +45,8 @@ pub struct EdgeObserver {
     seen: SeenFeatures,
     /// The classified counters of the last execution.
     touched: TouchedBlocks,
+    /// The level of the last execution's stack.
+    stack_level: u8,
     len: usize,
     /// Whether the last execution had a feature that is not in `seen`.
     novel: bool,
@@ -63,6 +65,7 @@ impl EdgeObserver {
             counters: Vec::new(),
             seen,
             touched,
+            stack_level: 0,
             len: 0,
             novel: false,
             cost_metric: CostMetric::Clock,
@@ -100,6 +103,13 @@ impl EdgeObserver {
         self.touched = TouchedBlocks::with_capacity(self.len / BLOCK);
     }
 
+    /// Records how many bytes of stack the execution has used. The executor calls it before `post_exec`.
+    #[inline]
+    #[doc(hidden)]
+    pub fn set_stack_depth(&mut self, bytes: usize) {
+        self.stack_level = stack_level(bytes);
+    }
+
     /// The features seen so far, with which each execution is compared.
     #[doc(hidden)]
     pub fn seen(&self) -> SeenFeatures {
@@ -120,23 +130,27 @@ impl EdgeObserver {
 
     /// The last execution's features, in order.
     pub(crate) fn features(&self) -> impl Iterator<Item = Feature> + '_ {
-        self.touched.iter().flat_map(|(position, block)| {
-            // Each word holds the classified counts of eight edges, so each bit of it is one feature.
-            let words = (position * BLOCK..).step_by(8).zip(block.as_chunks::<8>().0);
-            words.flat_map(|(first_edge, bytes)| {
-                let mut bits = u64::from_le_bytes(*bytes);
-                std::iter::from_fn(move || {
-                    let bit = (bits != 0).then(|| bits.trailing_zeros())?;
-                    bits &= bits - 1;
-                    Some(Feature::of_edge(first_edge + bit as usize / 8, bit % 8))
+        self.touched
+            .iter()
+            .flat_map(|(position, block)| {
+                // Each word holds the classified counts of eight edges, so each bit of it is one feature.
+                let words = (position * BLOCK..).step_by(8).zip(block.as_chunks::<8>().0);
+                words.flat_map(|(first_edge, bytes)| {
+                    let mut bits = u64::from_le_bytes(*bytes);
+                    std::iter::from_fn(move || {
+                        let bit = (bits != 0).then(|| bits.trailing_zeros())?;
+                        bits &= bits - 1;
+                        Some(Feature::of_edge(first_edge + bit as usize / 8, bit % 8))
+                    })
                 })
             })
-        })
+            .chain((self.stack_level > 0).then(|| Feature::new(Domain::StackDepth, self.stack_level.into())))
     }
 
     /// Whether the last execution had `feature`.
     pub(crate) fn has(&self, feature: Feature) -> bool {
         feature.edge().is_some_and(|edge| self.touched.get(edge) == feature.bucket_bit())
+            || feature.stack_level() == Some(self.stack_level)
     }
 
     fn hit_cost(&self) -> u64 {
@@ -158,7 +172,7 @@ impl<I, S> Observer<I, S> for EdgeObserver {
     #[inline]
     fn post_exec(&mut self, _state: &mut S, _input: &I, _exit_kind: &ExitKind) -> Result<(), Error> {
         self.touched.clear();
-        self.novel = false;
+        self.novel = self.stack_level > self.seen.stack_level();
         let seen = self.seen.blocks();
         for (first, map) in &mut self.counters {
             self.novel |= self.touched.drain(map.bytes_mut(), *first, &seen);

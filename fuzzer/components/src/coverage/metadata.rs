@@ -34,6 +34,11 @@ impl Coverage {
 
     /// Whether the input was kept only for new hit counts of known edges.
     pub(crate) fn has_only_new_hit_counts(&self) -> bool {
-        self.new_edges == 0 && !self.is_pinned
+        self.new_edges == 0 && !self.is_pinned && !self.has_deepest_stack()
+    }
+
+    /// Whether the input's stack was deeper than that of any before it.
+    pub(crate) fn has_deepest_stack(&self) -> bool {
+        self.novel.iter().any(|feature| feature.stack_level().is_some())
     }
 }

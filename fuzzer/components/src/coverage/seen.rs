@@ -1,6 +1,6 @@
 //! The features that a worker, or the whole campaign, has seen.
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 
 use kraken_policy::feature::Feature;
@@ -11,18 +11,30 @@ use super::scan::{BLOCK, Block};
 /// The coverage so far, with one bit for each bucket of each edge. It is the inverse of AFL's virgin map.
 /// Clones share one set.
 #[derive(Debug, Clone, Default)]
-pub struct SeenFeatures(Rc<RefCell<Vec<Block>>>);
+pub struct SeenFeatures(Rc<Seen>);
+
+#[derive(Debug, Default)]
+struct Seen {
+    blocks: RefCell<Vec<Block>>,
+    stack_level: Cell<u8>,
+}
 
 impl SeenFeatures {
     pub(super) fn grow_to(&self, blocks: usize) {
-        let mut all = self.0.borrow_mut();
+        let mut all = self.0.blocks.borrow_mut();
         let len = all.len().max(blocks);
         all.resize(len, [0; BLOCK]);
     }
 
     #[inline]
     pub(super) fn blocks(&self) -> Ref<'_, Vec<Block>> {
-        self.0.borrow()
+        self.0.blocks.borrow()
+    }
+
+    /// The level of the deepest stack so far.
+    #[inline]
+    pub(super) fn stack_level(&self) -> u8 {
+        self.0.stack_level.get()
     }
 
     fn buckets_of(&self, edge: usize) -> u8 {
@@ -31,6 +43,7 @@ impl SeenFeatures {
 
     pub(crate) fn has(&self, feature: Feature) -> bool {
         feature.edge().is_some_and(|edge| self.buckets_of(edge) & feature.bucket_bit() != 0)
+            || feature.stack_level().is_some_and(|level| level <= self.stack_level())
     }
 
     pub(super) fn has_edge(&self, edge: usize) -> bool {
@@ -39,10 +52,13 @@ impl SeenFeatures {
 
     /// Adds `features`. Returns those that were new, and the number of new edges among them.
     pub(crate) fn merge(&self, features: &FeatureSet) -> (FeatureSet, u32) {
-        let mut blocks = self.0.borrow_mut();
+        let mut blocks = self.0.blocks.borrow_mut();
         let mut new_edges = 0;
         let is_new = |&feature: &Feature| {
-            let Some(edge) = feature.edge() else { return false };
+            let Some(edge) = feature.edge() else {
+                let deeper = feature.stack_level().filter(|&level| level > self.stack_level());
+                return deeper.map(|level| self.0.stack_level.set(level)).is_some();
+            };
             let bit = feature.bucket_bit();
             if edge / BLOCK >= blocks.len() {
                 blocks.resize(edge / BLOCK + 1, [0; BLOCK]);

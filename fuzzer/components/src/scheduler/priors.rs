@@ -19,6 +19,9 @@ const UNREACHED_EDGES_WEIGHT: f64 = 16.0;
 /// The prior is multiplied by 1 plus this if all the regions around the input's rarest region are unreached.
 const UNREACHED_REGIONS_WEIGHT: f64 = 7.0;
 
+/// The prior of the input that has the deepest stack.
+const DEEPEST_STACK: f64 = 30.0;
+
 /// What one input's prior is computed from.
 #[derive(Debug, Clone, Copy, Default)]
 struct InputRating {
@@ -47,12 +50,18 @@ pub(super) struct Priors {
     edges: Frequencies,
     regions: Frequencies,
     inputs: Vec<InputRating>,
+    /// The input that has the deepest stack.
+    deepest: Option<usize>,
 }
 
 impl Priors {
     /// Returns the prior of `input`. It is high if the input is top-rated for many edges, has an edge that
     /// few others have, and comes near to code that no input has reached.
     pub(super) fn of(&self, input: usize) -> f64 {
+        // It is long and slow, and has no rare edge, so it would hardly be picked on its other merits.
+        if self.deepest == Some(input) {
+            return DEEPEST_STACK;
+        }
         let Some(&InputRating { top_rated_edges, rarest_edge, rarest_region, found_edges }) =
             self.inputs.get(input)
         else {
@@ -86,6 +95,9 @@ impl Priors {
         self.inputs.resize(self.inputs.len().max(input + 1), InputRating::default());
         let is_new = self.inputs[input].rarest_edge.is_none();
         let mut displaced = Vec::new();
+        if is_new && coverage.has_deepest_stack() {
+            displaced.extend(self.deepest.replace(input));
+        }
         let update_top_rated = |&edge: &usize| {
             if edge >= self.top_rated.len() {
                 self.top_rated.resize(edge + 1, None);

@@ -10,8 +10,8 @@
 // Each library has its own copies, unless it defines a hook itself.
 #define FORWARDER __attribute__((weak, visibility("hidden")))
 
-// Objects built by plain clang keep their stack depth here. Kraken does not read it.
-FORWARDER _Thread_local uintptr_t __sancov_lowest_stack;
+// The program's definition takes the place of this one, if it has any.
+__attribute__((weak, visibility("default"))) _Thread_local uintptr_t __sancov_lowest_stack;
 
 static const struct kraken_hooks *hooks;
 

@@ -87,6 +87,7 @@ impl Harness for LibFuzzerHarness {
 
     #[inline]
     fn run(&mut self, input: &[u8]) -> bool {
+        shim::begin_stack_depth();
         let accepted = execute(self.callback, input);
         let run_again = || {
             (self.before_check)();
@@ -100,6 +101,10 @@ impl Harness for LibFuzzerHarness {
 
     fn trace(&mut self, input: &[u8], log: &mut ComparisonLog) -> bool {
         tracing(log, || self.run(input))
+    }
+
+    fn stack_depth(&self) -> usize {
+        shim::stack_depth()
     }
 
     #[inline]

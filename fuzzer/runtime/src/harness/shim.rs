@@ -11,6 +11,10 @@ unsafe extern "C" {
     pub(crate) safe fn extra_counters() -> Range;
     #[link_name = "kraken_print_stack"]
     pub(crate) safe fn print_stack(descriptor: c_int);
+    #[link_name = "kraken_begin_stack_depth"]
+    pub(super) safe fn begin_stack_depth();
+    #[link_name = "kraken_stack_depth"]
+    pub(super) safe fn stack_depth() -> usize;
     safe fn kraken_trace_crashes();
     safe fn kraken_module_at(address: usize) -> Module;
     safe fn __kraken_loop(limit: u32) -> c_int;

@@ -34,6 +34,7 @@ struct Header {
     lens: [AtomicU32; 3],
     modules_len: AtomicU32,
     has_threads: AtomicU32,
+    stack_depth: AtomicU32,
 }
 
 /// The memory that a fork server shares with its client. It is sparse, and is never unmapped.
@@ -64,6 +65,11 @@ impl ForkserverShm {
     /// Whether the server has threads, so that it starts the program anew for each runner.
     pub(crate) fn has_threads(&self) -> bool {
         self.header().has_threads.load(Relaxed) != 0
+    }
+
+    /// The most bytes of stack that the last execution used.
+    pub(crate) fn stack_depth(&self) -> usize {
+        self.header().stack_depth.load(Relaxed) as usize
     }
 
     /// How much of `part` the last execution used.

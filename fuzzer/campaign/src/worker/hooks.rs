@@ -4,12 +4,14 @@ use libafl::corpus::{Corpus, Testcase};
 use libafl::inputs::BytesInput;
 use libafl::schedulers::Scheduler;
 use libafl::state::{HasCorpus, HasRand};
-use libafl::{Error, HasMetadata, HasScheduler};
+use libafl::{Error, Evaluator, HasMetadata, HasScheduler};
 use libafl_bolts::rands::Rand;
+use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::coverage::metadata::Coverage;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::launcher::worker::fuzz_loop::{FuzzerParts, WorkerHooks};
 use libafl_kraken::scheduler::credit::Credit;
+use libafl_kraken::stages::bounds::Instrumented;
 
 use super::added::new_inputs::show_new_inputs;
 use super::{Events, Executor, Fuzzer, State};
@@ -20,6 +22,36 @@ type Parts = FuzzerParts<Fuzzer, Executor, State>;
 pub(super) struct Hooks<'a> {
     pub connection: &'a ManagerConnection,
     pub config: WorkerConfig<'a>,
+}
+
+fn noise(len: usize, state: &mut State) -> BytesInput {
+    std::iter::repeat_with(|| state.rand_mut().next().to_le_bytes())
+        .flatten()
+        .take(len)
+        .collect::<Vec<u8>>()
+        .into()
+}
+
+/// Chooses lengths for a harness that has rejected every input so far: a power of two, and two that are next to a
+/// number in one of its `comparisons`. Mutation alone at most doubles a length.
+fn lengths_to_try(comparisons: &ComparisonLog, random: u64, max_len: usize) -> Vec<usize> {
+    let compared = comparisons.integers().iter().flat_map(|logged| [logged.wanted, logged.actual]);
+    let compared: Vec<usize> =
+        compared.filter(|&len| len <= max_len as u64).map(|len| len as usize).collect();
+    let chosen =
+        compared.get(random as usize % compared.len().max(1)).into_iter().flat_map(|&len| [len, len + 1]);
+    let power = 1 << ((random >> 32) % u64::from(max_len.max(1).ilog2() + 2));
+    chosen.chain([power]).map(|len| len.min(max_len)).collect()
+}
+
+/// Whether the corpus has only the random bytes that stand in for the seeds.
+fn has_kept_nothing(state: &State) -> bool {
+    let is_stand_in = |id| {
+        state.corpus().get(id).is_ok_and(|testcase| {
+            testcase.borrow().metadata::<Coverage>().is_ok_and(|coverage| coverage.serial.is_none())
+        })
+    };
+    state.corpus().count() == 1 && state.corpus().first().is_some_and(is_stand_in)
 }
 
 impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
@@ -49,8 +81,7 @@ impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
     fn on_empty_corpus(&mut self, Parts { fuzzer, state, .. }: &mut Parts) -> Result<(), Error> {
         // If these bytes fail too, the next fuzz process tries another length.
         let len = (1 + (self.connection.process_number() as usize + 7) % 64).min(self.config.max_len);
-        let noise = std::iter::repeat_with(|| state.rand_mut().next().to_le_bytes()).flatten();
-        let mut testcase = Testcase::new(noise.take(len).collect::<Vec<u8>>().into());
+        let mut testcase = Testcase::new(noise(len, state));
         testcase.add_metadata(Coverage::default());
         let id = state.corpus_mut().add(testcase)?;
         fuzzer.scheduler_mut().on_add(state, id)
@@ -61,6 +92,12 @@ impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
         Parts { fuzzer, executor, state }: &mut Parts,
         events: &mut Events,
     ) -> Result<(), Error> {
+        if has_kept_nothing(state) {
+            for len in lengths_to_try(executor.comparisons(), state.rand_mut().next(), self.config.max_len) {
+                let input = noise(len, state);
+                fuzzer.evaluate_input(state, executor, events, &input)?;
+            }
+        }
         show_new_inputs(fuzzer, executor, state, events)
     }
 

@@ -11,6 +11,7 @@ use libafl_kraken::coverage::metadata::Coverage;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::launcher::worker::fuzz_loop::{FuzzerParts, WorkerHooks};
 use libafl_kraken::scheduler::credit::Credit;
+use libafl_kraken::stages::Budget;
 use libafl_kraken::stages::bounds::Instrumented;
 
 use super::added::new_inputs::show_new_inputs;
@@ -22,6 +23,7 @@ type Parts = FuzzerParts<Fuzzer, Executor, State>;
 pub(super) struct Hooks<'a> {
     pub connection: &'a ManagerConnection,
     pub config: WorkerConfig<'a>,
+    pub budget: Budget,
 }
 
 fn noise(len: usize, state: &mut State) -> BytesInput {
@@ -60,7 +62,13 @@ impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
     }
 
     fn initialise(&mut self, parts: &mut Parts) -> Result<(), Error> {
-        parts.executor.initialise()
+        parts.executor.initialise()?;
+        if let Some((stage, ticks)) =
+            self.connection.take_interrupted_stage().filter(|_| !self.config.repeatable)
+        {
+            self.budget.charge(stage, ticks);
+        }
+        Ok(())
     }
 
     fn seed(&self, index: usize) -> Option<BytesInput> {

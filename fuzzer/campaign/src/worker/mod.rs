@@ -104,7 +104,7 @@ pub fn run(
     let fuzz_loop = FuzzLoop {
         connection: connection.clone(),
         random_seed: config.seed,
-        hooks: Hooks { connection, config },
+        hooks: Hooks { connection, config, budget },
         parts: FuzzerParts { fuzzer, executor, state },
         stages,
     };

@@ -15,6 +15,11 @@ use crate::limits::MAX_STAGES;
 /// The share of the time that is split evenly among the competing stages, whichever of them pays.
 const EXPLORATION: f64 = 0.1;
 
+/// A stage gives way once its work on one input has cost as much as this many average executions, or the second number
+/// of ticks if that is more.
+const SLICE_EXECUTIONS: f64 = 3000.0;
+const MIN_SLICE: f64 = 6e7;
+
 #[derive(Debug, Clone, Copy)]
 struct ListedStage {
     /// The stage's key under `strategies` in a campaign's status.
@@ -61,6 +66,12 @@ impl Budget {
         self.stages.borrow().iter().map(|stage| stage.name.into()).collect()
     }
 
+    /// Charges the stage at `index` for `ticks` that it could not charge itself, because its process ended.
+    #[doc(hidden)]
+    pub fn charge(&self, index: usize, ticks: u64) {
+        self.stats.add(index.min(MAX_STAGES - 1), ArmStats { cost: ticks as f64, ..ArmStats::default() });
+    }
+
     /// Enters a stage in the list. All stages that are entered like this under one `name` share one entry.
     pub(super) fn register(self, name: &'static str, share: Share) -> StageBudget {
         let listed = self.stages.borrow().iter().position(|stage| stage.name == name);
@@ -97,6 +108,15 @@ impl StageBudget {
     /// Charges the stage for some work, and credits it with what that found.
     pub(super) fn spend(&self, work: ArmStats) {
         self.budget.stats.add(self.index, work);
+    }
+
+    /// The most that the stage may spend on one input. Executions can be a million times as slow as the average.
+    pub(super) fn slice(&self, parent_cost: u64) -> f64 {
+        let stats = self.budget.stats.faded(self.budget.stages.borrow().len());
+        let all = stats
+            .into_iter()
+            .fold(ArmStats { pulls: 1.0, cost: parent_cost as f64, reward: 0.0 }, |all, one| all + one);
+        (SLICE_EXECUTIONS * all.cost / all.pulls).max(MIN_SLICE)
     }
 
     /// Whether the stage is within its share of the time.

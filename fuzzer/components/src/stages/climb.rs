@@ -116,6 +116,10 @@ fn probe<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
     let end = 1 + runner.state.rand_mut().below_or_zero(input.len() + MAX_PROBES);
     let first = end.saturating_sub(MAX_PROBES).min(input.len().saturating_sub(MAX_PROBES));
     for at in (first..input.len()).take(MAX_PROBES) {
+        // Half of the time is left for climbing.
+        if 2.0 * runner.total.cost >= runner.slice {
+            break;
+        }
         // Flipping the lowest bit turns a digit into another digit.
         let rise = if input.as_ref()[at].is_multiple_of(2) { 1 } else { -1 };
         input.as_mut()[at] ^= 1;
@@ -142,7 +146,9 @@ fn climb<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
     watched.slopes.sort_by_key(|byte_slope| Reverse(byte_slope.slope.unsigned_abs()));
     let end = runner.total.pulls + MAX_STEPS;
     let run = |input: &[u8]| match runner.trace(&input.into()) {
-        Ok(_) if runner.total.pulls < end => Continue(watched.value_in(runner.executor.comparisons())),
+        Ok(_) if runner.total.pulls < end && runner.has_time() => {
+            Continue(watched.value_in(runner.executor.comparisons()))
+        }
         last => Break(last.map(drop)),
     };
     let mut descent = Descent { wanted: watched.number(watched.logged.wanted), slopes: &watched.slopes, run };
@@ -162,8 +168,9 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         if !self.budget.claim(Claim::Climb, state) {
             return Ok(());
         }
-        let mut input = Parent::of(state)?.input;
+        let Parent { mut input, coverage, .. } = Parent::of(state)?;
         let mut runner = StageRunner::new(fuzzer, executor, state, manager);
+        runner.slice = self.budget.slice(coverage.cost);
         runner.trace(&input)?;
         let mut comparisons = self.least_tried(runner.executor.comparisons());
         probe(&mut runner, &mut input, &mut comparisons)?;
@@ -171,7 +178,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         for (watched, value) in comparisons {
             // Random mutations soon satisfy a comparison that depends on a single byte.
             let is_worthwhile = watched.slopes.len() > 1;
-            if is_worthwhile && climbs == MAX_CLIMBS {
+            if is_worthwhile && (climbs == MAX_CLIMBS || !runner.has_time()) {
                 continue;
             }
             let attempts = &mut self.attempts[key_of(&watched.logged)];

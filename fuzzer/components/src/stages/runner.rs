@@ -60,6 +60,8 @@ pub(super) struct StageRunner<'a, E, EM, S, Z> {
     pub state: &'a mut S,
     manager: &'a mut EM,
     pub total: ArmStats,
+    /// The cost at which the stage should give way.
+    pub slice: f64,
     /// How the last execution ended. Some executors return from a crash.
     exit: ExitKind,
 }
@@ -68,7 +70,20 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
     StageRunner<'a, E, EM, S, Z>
 {
     pub(super) fn new(fuzzer: &'a mut Z, executor: &'a mut E, state: &'a mut S, manager: &'a mut EM) -> Self {
-        Self { fuzzer, executor, state, manager, total: ArmStats::default(), exit: ExitKind::Ok }
+        Self {
+            fuzzer,
+            executor,
+            state,
+            manager,
+            total: ArmStats::default(),
+            slice: f64::INFINITY,
+            exit: ExitKind::Ok,
+        }
+    }
+
+    /// Whether the stage may go on with this input.
+    pub(super) fn has_time(&self) -> bool {
+        self.total.cost < self.slice
     }
 
     #[inline(always)]

@@ -67,7 +67,10 @@ fn colorize<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuz
     let mut colorized = input.clone();
     let mut ranges = VecDeque::from_iter(std::iter::once(0..input.len()));
     for _ in 0..MAX_COLORIZATION_RUNS {
-        let Some(range) = ranges.pop_front() else { break };
+        // Half of the time is left for the patches.
+        let Some(range) = ranges.pop_front().filter(|_| 2.0 * runner.total.cost < runner.slice) else {
+            break;
+        };
         for byte in &mut colorized.as_mut()[range.clone()] {
             *byte = colorize_byte(*byte, runner.state.rand_mut());
         }
@@ -99,10 +102,14 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         let parent = Parent::of(state)?;
         let max_len = state.max_size();
         let mut runner = StageRunner::new(fuzzer, executor, state, manager);
+        runner.slice = self.budget.slice(parent.coverage.cost);
         let colorized = colorize(&mut runner, &parent.input)?;
         runner.trace(&colorized)?;
         let mut child = BytesInput::default();
         for patch in self.selector.select(colorized.as_ref(), runner.executor.comparisons(), max_len) {
+            if !runner.has_time() {
+                break;
+            }
             // Most patches are applied to the original input, which has more plausible values in the fields
             // that are read next. The colorized input is needed when both operands came from the input.
             let base = if runner.state.rand_mut().below_or_zero(4) == 0 { &colorized } else { &parent.input };

@@ -49,15 +49,19 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
     ) -> Result<(), Error> {
         for _ in 0..BYTES_PER_ROUND {
             let Some(at) = self.budget.claim_byte(state) else { break };
-            let mut input = Parent::of(state)?.input;
+            let Parent { mut input, coverage, .. } = Parent::of(state)?;
             // Another worker may have trimmed the input in the meantime.
             if at >= input.len() {
                 break;
             }
             let mut runner = StageRunner::new(fuzzer, executor, state, manager);
+            runner.slice = self.budget.slice(coverage.cost);
             for _ in 0..u8::MAX {
                 input.as_mut()[at] = input.as_ref()[at].wrapping_add(1);
                 runner.run(&input)?;
+                if !runner.has_time() {
+                    break;
+                }
             }
             self.budget.spend(runner.total);
         }

@@ -57,13 +57,18 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         }
         let parent = Parent::of(state)?;
         let mut runner = StageRunner::new(fuzzer, executor, state, manager);
+        runner.slice = self.budget.slice(parent.coverage.cost);
         let mut best = parent.input.clone();
         let mut candidate = BytesInput::default();
         let mut width = best.len() / 2;
-        while width > 0 && runner.total.pulls < MAX_EXECUTIONS {
+        while width > 0 && runner.total.pulls < MAX_EXECUTIONS && runner.has_time() {
             // Cuts start from the end, where they are least likely to shift a field that matters.
             let mut end = best.len();
-            while end >= width && best.len() >= MIN_LEN + width && runner.total.pulls < MAX_EXECUTIONS {
+            while end >= width
+                && best.len() >= MIN_LEN + width
+                && runner.total.pulls < MAX_EXECUTIONS
+                && runner.has_time()
+            {
                 candidate.as_mut().clone_from(best.as_ref());
                 candidate.as_mut().drain(end - width..end);
                 if runner.run(&candidate)?.reward == 0.0 && runner.matched(&parent) {

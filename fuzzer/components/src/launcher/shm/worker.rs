@@ -122,6 +122,8 @@ pub(crate) struct LiveCounters {
     pub selection_ticks: AtomicU64,
     /// The index of the stage that is running.
     pub stage: AtomicU64,
+    /// The ticks at which that stage began, or 0 between stages.
+    pub stage_started: AtomicU64,
     pub stages: [StageCounters; MAX_STAGES],
     last_canary: AtomicU64,
 }

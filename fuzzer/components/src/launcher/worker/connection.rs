@@ -294,12 +294,25 @@ impl ManagerConnection {
         counters.stage.store(stage as u64, Relaxed);
         let executions_before = counters.executions.load(Relaxed);
         let started = ticks();
+        counters.stage_started.store(started, Relaxed);
         let result = work();
+        counters.stage_started.store(0, Relaxed);
         if let Some(own) = counters.stages.get(stage) {
             bump(&own.executions, counters.executions.load(Relaxed).saturating_sub(executions_before));
             bump(&own.ticks, ticks().saturating_sub(started));
         }
         result
+    }
+
+    /// If the last fuzz process ended within a stage, counts the ticks since that began, and returns the stage's index
+    /// and those ticks.
+    pub fn take_interrupted_stage(&self) -> Option<(usize, u64)> {
+        let counters = self.shm.counters();
+        let started = Some(counters.stage_started.swap(0, Relaxed)).filter(|&started| started != 0)?;
+        let stage = counters.stage.load(Relaxed) as usize;
+        let spent = ticks().saturating_sub(started);
+        bump(&counters.stages.get(stage)?.ticks, spent);
+        Some((stage, spent))
     }
 
     /// Records `input` in shared memory and calls `execute`. The supervisor blames `input` for a crash or a

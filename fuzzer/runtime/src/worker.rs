@@ -14,6 +14,7 @@ use libafl_kraken::mutators::CustomMutator;
 use crate::harness::arguments::Arguments;
 use crate::harness::fault::WORKER_STATUSES;
 use crate::harness::mutator::Mutator;
+use crate::harness::slow_start::SlowStart;
 use crate::harness::{Callback, LibFuzzerHarness, fault, shim};
 use crate::start_command::StartCommand;
 
@@ -45,6 +46,7 @@ pub(crate) fn run(
         Mode::Harness | Mode::ThreadedHarness(_) | Mode::Program { .. } => shim::trace_crashes(),
     };
     let mut harness = LibFuzzerHarness::new(arguments, callback, config.checks, Box::new(prepare));
+    harness.slow_start = Some(SlowStart::new()?);
     harness.leak_check.known = Some(KnownLeaks(connection.harness_cells()));
     let own_connection = connection.clone();
     harness.leak_check.request_restart = Some(Box::new(move || own_connection.request_restart()));

@@ -59,6 +59,10 @@ impl Executor {
         }
     }
 
+    pub(super) fn before_fork(&mut self) {
+        self.harness.before_fork();
+    }
+
     pub(super) fn initialise(&mut self) -> Result<(), Error> {
         self.harness.initialise();
         self.attach_late_maps();

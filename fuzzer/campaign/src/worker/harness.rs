@@ -9,6 +9,9 @@ use libafl_kraken::stages::Tokens;
 
 /// The code under test: a function in this process, or a program behind its fork server.
 pub trait Harness {
+    /// It is called in the supervisor before each fork. The harness may do there what its fuzz processes would repeat.
+    fn before_fork(&mut self) {}
+
     /// Prepares the harness. It is called in each fuzz process, since it may start threads.
     fn initialise(&mut self);
 

@@ -59,6 +59,7 @@ fn has_kept_nothing(state: &State) -> bool {
 impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
     fn before_fork(&mut self, parts: &mut Parts) {
         parts.fuzzer.scheduler_mut().recall();
+        parts.executor.before_fork();
     }
 
     fn initialise(&mut self, parts: &mut Parts) -> Result<(), Error> {

@@ -38,6 +38,13 @@ pub fn is_runnable(process: Pid) -> bool {
     stat_field(&read(process, "stat"), STATE_FIELD) == Some('R')
 }
 
+/// Returns whether the process ignores SIGCHLD, so that the statuses of its children are lost.
+pub fn ignores_sigchld(process: Pid) -> bool {
+    const IGNORED_FIELD: usize = 30;
+    stat_field::<u64>(&read(process, "stat"), IGNORED_FIELD)
+        .is_none_or(|ignored| ignored >> (libc::SIGCHLD - 1) & 1 != 0)
+}
+
 /// Returns the parent of the process.
 pub fn parent_of(process: Pid) -> Option<Pid> {
     stat_field(&read(process, "stat"), PARENT_FIELD).map(Pid::from_raw)

@@ -7,9 +7,11 @@ mod leaks;
 pub(crate) mod mutator;
 pub(crate) mod sanitizer;
 pub(crate) mod shim;
+pub(crate) mod slow_start;
 pub(crate) mod streams;
 
 use kraken_campaign::target::crash_report::CALLER_LEN;
+use slow_start::SlowStart;
 use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -46,6 +48,8 @@ pub(crate) struct LibFuzzerHarness {
     pub leak_check: LeakCheck,
     /// Tells whoever keeps the time that a check for leaks begins, which is not the input's time.
     pub before_check: Box<dyn Fn()>,
+    /// It is set if the supervisor may initialise the harness.
+    pub slow_start: Option<SlowStart>,
     libraries: shim::Libraries,
 }
 
@@ -63,6 +67,7 @@ impl LibFuzzerHarness {
             prepare,
             leak_check: LeakCheck::default(),
             before_check: Box::new(|| ()),
+            slow_start: None,
             libraries: shim::Libraries::loaded(),
         }
     }
@@ -74,8 +79,18 @@ impl LibFuzzerHarness {
 }
 
 impl Harness for LibFuzzerHarness {
+    fn before_fork(&mut self) {
+        if self.slow_start.take_if(|start| start.should_precede_fork()).is_some() {
+            self.arguments.initialise();
+            crate::harness::streams::flush_streams();
+        }
+    }
+
     fn initialise(&mut self) {
-        self.arguments.initialise();
+        match &self.slow_start {
+            Some(slow_start) => slow_start.measure(|| self.arguments.initialise()),
+            None => self.arguments.initialise(),
+        }
         crate::harness::streams::flush_streams();
         (self.prepare)();
         fault::catch_exit();

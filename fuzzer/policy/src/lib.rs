@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod avoidance;
 pub mod bandit;
 pub mod colony;
 pub mod estimator;
@@ -15,4 +16,5 @@ pub mod reducer;
 #[doc(hidden)]
 pub mod set_cover;
 #[doc(hidden)]
+pub mod slow_lane;
 pub mod sync_reads;

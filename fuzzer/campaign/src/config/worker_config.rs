@@ -85,7 +85,16 @@ impl<'a> WorkerConfig<'a> {
             Mode::LibFuzzer { restarts, .. } => (restarts, Some(REPORT_TIME)),
             _ => (true, None),
         };
-        Supervision { limits: self.limits, restarts, report_time, runner: Box::new(|| None), scratch: None }
+        // libFuzzer's users count on each input running once and to its end.
+        let keeps_pace = !self.repeatable && report_time.is_none();
+        Supervision {
+            limits: self.limits,
+            restarts,
+            keeps_pace,
+            report_time,
+            runner: Box::new(|| None),
+            scratch: None,
+        }
     }
 
     /// Makes a plan for up to `cap` workers, each of which is started by `command` and given this configuration.

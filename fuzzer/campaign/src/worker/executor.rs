@@ -1,5 +1,6 @@
 //! Runs the harness, with no signal handler and no timer: the supervisor watches.
 
+use libafl_kraken::launcher::worker::pace::Avoidance;
 use std::rc::Rc;
 
 use libafl::Error;
@@ -36,6 +37,8 @@ pub struct Executor {
     initial: (usize, usize),
     /// Whether inputs that are not text are passed over.
     pub(super) only_ascii: bool,
+    /// The rules for the children of the picked input.
+    pub(super) avoidance: Avoidance,
 }
 
 impl Executor {
@@ -49,6 +52,7 @@ impl Executor {
         Self {
             initial: (edges.len(), RawMap::total_len(&marks)),
             only_ascii: false,
+            avoidance: Avoidance::default(),
             stability: connection.stability(),
             harness,
             connection,
@@ -109,21 +113,25 @@ impl<EM, S: HasExecutions, Z> executors::Executor<EM, BytesInput, S, Z> for Exec
         if let Some(state) = as_state(state) {
             self.added_observers.iter().try_for_each(|observer| observer.pre_exec(state, input))?;
         }
-        let accepted = self.connection.supervised(bytes, || {
-            let trace = std::mem::take(&mut self.trace_next);
-            if self.only_ascii && !bytes.iter().copied().all(is_text) {
-                false
-            } else if trace {
-                self.comparisons.clear();
-                self.harness.trace(bytes, &mut self.comparisons)
-            } else {
-                self.harness.run(bytes)
-            }
-        })?;
-        *state.executions_mut() += 1;
+        let trace = std::mem::take(&mut self.trace_next);
+        if trace {
+            self.comparisons.clear();
+        }
+        let is_run = !self.avoidance.avoids(bytes, &self.connection);
+        let accepted = is_run
+            && self.connection.supervised(bytes, || {
+                if self.only_ascii && !bytes.iter().copied().all(is_text) {
+                    false
+                } else if trace {
+                    self.harness.trace(bytes, &mut self.comparisons)
+                } else {
+                    self.harness.run(bytes)
+                }
+            })?;
+        *state.executions_mut() += u64::from(is_run);
         self.attach_late_maps();
         self.observers.1.0.set_stack_depth(if accepted { self.harness.stack_depth() } else { 0 });
-        if !accepted {
+        if is_run && !accepted {
             self.forget_coverage()?;
         }
         if let Some(state) = as_state(state) {

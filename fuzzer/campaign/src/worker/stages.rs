@@ -1,8 +1,11 @@
 //! The stages of a round, each with its own account in the statistics.
 
-use libafl::Error;
 use libafl::stages::{Restartable, Stage};
+use libafl::state::HasCurrentTestcase;
+use libafl::{Error, HasMetadata};
+use libafl_kraken::coverage::metadata::Coverage;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
+use libafl_kraken::launcher::worker::pace::Avoidance;
 use libafl_kraken::stages::budget::Budgeted;
 
 use super::{Events, Executor, Fuzzer, State};
@@ -52,10 +55,19 @@ impl Stage<Executor, Events, State, Fuzzer> for Round {
         state: &mut State,
         events: &mut Events,
     ) -> Result<(), Error> {
-        for (index, stage) in &mut self.stages {
-            self.connection.count_for_stage(*index, || stage(fuzzer, executor, state, events))?;
+        {
+            let parent = state.current_testcase()?;
+            let cost = parent.metadata::<Coverage>().map_or(0, |coverage| coverage.cost);
+            executor.avoidance = self
+                .connection
+                .begin_children(parent.input().as_ref().map_or(&[], |input| input.as_ref()), cost);
         }
-        Ok(())
+        let result = self.stages.iter_mut().try_for_each(|(index, stage)| {
+            self.connection.count_for_stage(*index, || stage(fuzzer, executor, state, events))
+        });
+        self.connection.end_children();
+        executor.avoidance = Avoidance::default();
+        result
     }
 }
 

@@ -95,6 +95,7 @@ impl<I: Input + HasLen> Worker<I> {
         let Self { connection, limits, .. } = self;
         let seen = observer::<EdgeObserver>(&*executor.observers(), "edges")?.seen();
         let supervision = Supervision {
+            keeps_pace: false,
             limits,
             restarts: true,
             report_time: None,

@@ -1,6 +1,7 @@
 //! The layouts of the memory that the manager, the supervisors and the workers share.
 
 pub(crate) mod campaign;
+pub(crate) mod costly_inputs;
 mod import_queue;
 mod recent_inputs;
 pub(crate) mod worker;

@@ -3,6 +3,7 @@
 //! While the target runs, its process can write only the [`LiveCounters`] and the recent inputs. Those lie
 //! between read-only pages, so an overrun from a neighbouring mapping is an ordinary crash.
 
+use super::costly_inputs::{MAX_RULES, SharedRule};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -14,12 +15,13 @@ use kraken_os::shm::{PAGE, Segment, Zeroable, futex, new_file};
 
 use super::recent_inputs::RecentInputs;
 use crate::launcher::failure::{Cause, Failure};
-use crate::limits::MAX_STAGES;
+use crate::limits::{MAX_INPUT_LEN, MAX_STAGES};
 
 // These are the offsets of the parts of the memory. The first page is a read-only guard.
 const COUNTERS: usize = PAGE;
 const RECENT_INPUTS: usize = COUNTERS + 4096;
-const HEADER: usize = (RECENT_INPUTS + RecentInputs::LEN).next_multiple_of(PAGE);
+const LANE: usize = (RECENT_INPUTS + RecentInputs::LEN).next_multiple_of(PAGE);
+const HEADER: usize = LANE + MAX_INPUT_LEN;
 const RESTORER: usize = HEADER + 4096;
 const CHANNEL: usize = HEADER + PAGE;
 /// The channel holds 4 GiB, and a worker that has filled it is replaced. Messages that the manager has read
@@ -100,6 +102,18 @@ pub(crate) struct Header {
     pub inputs_sent: AtomicU32,
     /// The number of those inputs that the manager has broadcast or dropped.
     pub inputs_handled: AtomicU32,
+    /// The state of the slow lane's slot, and the length of the input in it.
+    pub lane_state: AtomicU32,
+    pub lane_len: AtomicU32,
+    /// The nanoseconds that the worker has spent on slow inputs, on failing ones, and on restarts.
+    pub slow_nanos: AtomicU64,
+    pub failure_nanos: AtomicU64,
+    pub restart_nanos: AtomicU64,
+    /// How many executions have been cut short.
+    pub cuts: AtomicU64,
+    /// How many of `rules` are in use.
+    pub rule_count: AtomicU32,
+    pub rules: [SharedRule; MAX_RULES],
 }
 
 /// The counters that the fuzz process updates all the time. The target can write over them, so they lie
@@ -124,6 +138,12 @@ pub(crate) struct LiveCounters {
     pub stage: AtomicU64,
     /// The ticks at which that stage began, or 0 between stages.
     pub stage_started: AtomicU64,
+    /// The ticks that the picked input takes, while its children may be cut short; otherwise 0.
+    pub parent_cost: AtomicU64,
+    /// The ticks at which the fuzz process had initialised the target.
+    pub initialised: AtomicU64,
+    /// How many inputs were not run, because they matched a rule.
+    pub avoided: AtomicU64,
     pub stages: [StageCounters; MAX_STAGES],
     last_canary: AtomicU64,
 }
@@ -134,6 +154,8 @@ pub(crate) struct StageCounters {
     pub executions: AtomicU64,
     pub ticks: AtomicU64,
 }
+
+const _: () = assert!(size_of::<Header>() <= RESTORER - HEADER);
 
 // SAFETY: it has only atomic integers.
 unsafe impl Zeroable for Header {}
@@ -179,7 +201,7 @@ impl WorkerShm {
         Ok(Self {
             header,
             counters,
-            recent_inputs: RecentInputs::on(memory.part(RECENT_INPUTS..HEADER)),
+            recent_inputs: RecentInputs::on(memory.part(RECENT_INPUTS..LANE)),
             memory,
         })
     }
@@ -213,6 +235,11 @@ impl WorkerShm {
     /// The memory in which LibAFL's restarting event manager saves its position in the channel.
     pub(crate) fn restorer(&self) -> Segment {
         self.memory.part(RESTORER..CHANNEL)
+    }
+
+    /// The slow lane's slot.
+    pub(crate) fn lane(&self) -> Segment {
+        self.memory.part(LANE..HEADER)
     }
 
     /// The LLMP page from the worker to the manager.

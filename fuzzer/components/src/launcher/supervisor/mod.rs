@@ -6,6 +6,7 @@
 //! started by `exec`, and each reads the whole broadcast.
 
 pub(crate) mod decisions;
+mod pacer;
 mod settings;
 mod watchdog;
 
@@ -25,6 +26,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
+use pacer::Pacer;
 pub use settings::Supervision;
 use watchdog::{Ending, Watchdog};
 
@@ -130,6 +132,8 @@ impl<'a> Supervisor<'a> {
             tree: ProcessTree::become_root()?,
             output: CapturedOutput::of_this_process()?,
             oom_kills: OomKills::from_now(),
+            pacer: Pacer::new(&connection.shm, supervision.keeps_pace, supervision.limits.timeout),
+            running_since: Instant::now(),
         };
         Ok(Self { connection, watchdog, failures: None })
     }
@@ -162,8 +166,19 @@ impl<'a> Supervisor<'a> {
     ) -> Result<ControlFlow<i32>, Error> {
         let shm = &self.connection.shm;
         let ending = self.watchdog.watch(fuzz_process);
+        let time = self.watchdog.running_since.elapsed();
         self.kill_and_reap(fuzz_process)?;
+        self.watchdog.pacer.on_end();
         let (cause, forced) = match ending {
+            // A target that handles SIGABRT may have gone on to a message, which is now half written.
+            Ending::Cut(_) if shm.phase() == Phase::Sending || !shm.is_intact() => {
+                shm.enter(Phase::Between);
+                return Ok(Break(REPLACE_ME));
+            }
+            Ending::Cut(cut) => {
+                self.watchdog.pacer.on_cut(cut, time);
+                return events.take_over().map(Continue);
+            }
             Ending::Abandoned => return Ok(Break(0)),
             Ending::Own(cause) => (cause, None),
             Ending::Forced(failure) => (failure.cause, Some(failure)),
@@ -197,6 +212,7 @@ impl<'a> Supervisor<'a> {
             return Ok(Break(self.leave_failure_to_manager()));
         }
         bump(&shm.header().restarts, 1);
+        self.watchdog.pacer.on_failure(&failure, time);
         self.fail_if_always_crashing(failure.cause)?;
         while !self.watchdog.supervision.restarts
             && shm.command() == WorkerCommand::Run

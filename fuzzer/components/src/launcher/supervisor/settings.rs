@@ -14,6 +14,8 @@ pub struct Supervision {
     pub limits: Limits,
     /// Whether the worker goes on after a failure.
     pub restarts: bool,
+    /// Whether slow executions are cut short, and costly inputs avoided. Both depend on the clock.
+    pub keeps_pace: bool,
     /// If set, a worker past a limit gets [`Self::OUT_OF_TIME`] or [`Self::OUT_OF_MEMORY`] instead of SIGABRT,
     /// and this long to report and exit. Its exit status is then the failure's cause.
     pub report_time: Option<Duration>,

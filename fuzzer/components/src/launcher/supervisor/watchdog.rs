@@ -1,9 +1,10 @@
 //! Watches a fuzz process for hangs, and for the memory, processes and descriptors that it uses up.
 
+use super::pacer::Pacer;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use kraken_os::process::tree::ProcessTree;
+use kraken_os::process::tree::{ChildState, ProcessTree, state_of};
 use kraken_os::process::{CapturedOutput, OomKills, procfs, sample_stacks};
 use kraken_os::watch::{Exceeded, Limits, Watched, Watcher};
 use nix::sys::resource::{Resource, getrlimit};
@@ -21,6 +22,14 @@ const MAX_SAMPLING_TIME: Duration = Duration::from_millis(100);
 const MAX_TRACE_TIME: Duration = Duration::from_millis(200);
 /// The longest time between two checks of whether a signalled process has ended.
 const MAX_POLL: Duration = Duration::from_millis(25);
+/// How often the supervisor looks whether an execution should be cut short.
+const CUT_POLL: Duration = Duration::from_millis(5);
+/// The longest time that a process which is cut short gets to print its stack.
+const CUT_TRACE_TIME: Duration = Duration::from_millis(20);
+const SHORT_PAUSE: Duration = Duration::from_micros(200);
+/// The first line of a report has one of the marks, and is followed by fewer lines than this.
+const REPORT_LINES: usize = 400;
+const REPORT_MARKS: [&str; 4] = ["Sanitizer:", "ERROR: Kraken: ", ": runtime error: ", " panicked at "];
 /// The fuzz process is restarted when the target has left this many processes running or unreaped.
 const MAX_CHILDREN: usize = 256;
 
@@ -30,6 +39,8 @@ pub(super) enum Ending {
     Own(Cause),
     /// It passed a limit while this failure's input was running, and must be killed if it is still there.
     Forced(Failure),
+    /// It took far longer than its parent on this input, and must be killed if it is still there.
+    Cut(Failure),
     /// It is still running, but the manager has stopped.
     Abandoned,
 }
@@ -41,6 +52,9 @@ pub(super) struct Watchdog<'a> {
     pub tree: ProcessTree,
     pub output: CapturedOutput,
     pub oom_kills: OomKills,
+    pub pacer: Pacer<'a>,
+    /// Since when the latest execution is known to have been running.
+    pub running_since: Instant,
 }
 
 /// How far a fuzz process has got. Its time limit starts again whenever this changes.
@@ -63,13 +77,35 @@ impl Watchdog<'_> {
         let shm = self.shm;
         let mut watcher = Watcher::new(limits);
         let mut last_progress = None;
+        let mut cut_watcher = Watcher::new(Limits::time_only(8 * CUT_POLL));
+        let mut last_execution = None;
+        self.running_since = Instant::now();
         loop {
             self.oom_kills.forget_old();
-            if let Some(status) = self.tree.await_exit(fuzz_process, watcher.time_to_next_sample()) {
+            let longest_wait = if self.supervision.keeps_pace && shm.command() == WorkerCommand::Run {
+                CUT_POLL
+            } else {
+                Duration::MAX
+            };
+            if let Some(status) =
+                self.tree.await_exit(fuzz_process, watcher.time_to_next_sample().min(longest_wait))
+            {
+                if last_execution != Some(shm.executions()) {
+                    self.running_since = Instant::now();
+                }
                 return Ending::Own(Cause::of(status, &mut self.oom_kills));
             }
             if self.is_abandoned() {
                 return Ending::Abandoned;
+            }
+            self.pacer.tend();
+            let execution =
+                Some(shm.executions()).filter(|_| matches!(shm.phase(), Phase::Executing | Phase::Checking));
+            if std::mem::replace(&mut last_execution, execution) != execution || execution.is_none() {
+                self.running_since = Instant::now();
+                cut_watcher.restart(Limits::time_only(self.pacer.cut_time().unwrap_or(Duration::MAX)));
+            } else if let Some(cut) = self.cut_if_due(fuzz_process, &mut cut_watcher) {
+                return Ending::Cut(cut);
             }
             if !watcher.time_to_next_sample().is_zero() {
                 continue;
@@ -112,6 +148,55 @@ impl Watchdog<'_> {
                 }
             }
         }
+    }
+
+    /// Ends the present execution if it has run for as long as `watcher` allows.
+    fn cut_if_due(&mut self, fuzz_process: Pid, watcher: &mut Watcher) -> Option<Failure> {
+        let shm = self.shm;
+        let execution = shm.executions();
+        if execution == shm.header().executions_at_fork.load(Relaxed) + 1 {
+            self.pacer.on_first_execution(self.running_since.elapsed());
+            return None;
+        }
+        self.pacer.cut_time()?;
+        let runner = self.supervision.runner(fuzz_process);
+        let others = &[fuzz_process, self.supervision.fork_server(fuzz_process)];
+        watcher.check(Watched { runner, others, fuzzer_memory: 0 })?;
+        // A report that has begun must be finished.
+        let output = self.output.tail();
+        if String::from_utf8_lossy(&output)
+            .lines()
+            .rev()
+            .take(REPORT_LINES)
+            .any(|line| REPORT_MARKS.iter().any(|mark| line.contains(mark)))
+        {
+            return None;
+        }
+        // The process is stopped first, so that it cannot go on to another input or to a message.
+        _ = kill(fuzz_process, Signal::SIGSTOP);
+        let deadline = Instant::now() + CUT_TRACE_TIME;
+        while state_of(fuzz_process) == ChildState::Running && Instant::now() < deadline {
+            std::thread::sleep(SHORT_PAUSE);
+        }
+        if state_of(fuzz_process) != ChildState::Stopped
+            || shm.executions() != execution
+            || shm.phase() != Phase::Executing
+        {
+            _ = kill(fuzz_process, Signal::SIGCONT);
+            return None;
+        }
+        let cut = shm.failure(Cause::Timeout);
+        _ = self.output.clear();
+        _ = kill(runner, Signal::SIGABRT);
+        _ = kill(runner, Signal::SIGCONT);
+        let deadline = Instant::now() + CUT_TRACE_TIME;
+        while Instant::now() < deadline
+            && state_of(fuzz_process) != ChildState::Ended
+            && kill(runner, None).is_ok()
+        {
+            std::thread::sleep(SHORT_PAUSE);
+        }
+        Some(Failure { output: self.output.tail(), ..cut })
     }
 
     /// Counts whether the target was running, from which the manager estimates the fuzzer's overhead.

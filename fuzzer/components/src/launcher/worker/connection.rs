@@ -246,6 +246,7 @@ impl ManagerConnection {
 
     /// Reports that the target has survived its initialisation.
     pub fn report_initialised(&self) {
+        self.shm.counters().initialised.store(ticks(), Relaxed);
         self.shm.enter(Phase::Between);
     }
 

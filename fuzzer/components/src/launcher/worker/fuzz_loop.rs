@@ -131,6 +131,9 @@ impl<H, Z, ST, E, S> FuzzLoop<H, Z, ST, E, S> {
                 connection.run_imports(|bytes| {
                     hooks.decode_import(bytes).map_or(Ok(()), |input| evaluate(parts, events, input))
                 })?;
+                connection.run_slow_lane(|bytes| {
+                    hooks.decode_import(bytes).map_or(Ok(()), |input| evaluate(parts, events, input))
+                })?;
                 events.import(&mut parts.fuzzer, &mut parts.state)?;
                 if parts.state.corpus().is_empty() {
                     hooks.on_empty_corpus(parts)?;

@@ -3,3 +3,4 @@
 pub mod connection;
 pub(crate) mod events;
 pub mod fuzz_loop;
+pub mod pace;

@@ -1,0 +1,195 @@
+//! Keeps costly inputs from taking a worker's time, and counts the time that they do take.
+//!
+//! An execution that takes far longer than its parent is cut short, and may get its full time in the slow lane. Each
+//! input that ends a fuzz process is shown to a learner of rules. Inputs that match a rule are then avoided, for a time
+//! in proportion to what the last of them cost.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+
+use kraken_os::clock::ticks;
+use kraken_policy::avoidance::Learner;
+use kraken_policy::slow_lane::{SlowLane, cut_time};
+
+use crate::launcher::failure::Failure;
+use crate::launcher::shm::costly_inputs::{LANE_EMPTY, LANE_READY, LANE_RUNNING, MAX_RULES};
+use crate::launcher::shm::worker::{WorkerShm, bump};
+
+/// The inputs that match any rule may together take about one part in this many of the time.
+const AVOIDANCE_FACTOR: u32 = 30;
+/// Rules are learned only while costly inputs have taken more than this share of the time.
+const TOLERATED_SHARE: f64 = 0.03;
+/// How many of the inputs before a costly one are shown to the learner.
+const PASSING_PER_FAILURE: usize = 256;
+
+/// See the [module](self).
+pub(super) struct Pacer<'a> {
+    shm: &'a WorkerShm,
+    is_on: bool,
+    timeout: Duration,
+    started: Instant,
+    ticks_at_start: u64,
+    lane: SlowLane,
+    /// When the input in the lane's slot was put there.
+    lane_started: Option<Instant>,
+    learner: Learner,
+    /// The time that the learner has taken.
+    learning: Duration,
+    /// The number of rules that have been learned. Past the most, each replaces the oldest.
+    rules: usize,
+    /// When the present fuzz process was started, or the last one ended, in ticks. It is `None` once that is counted.
+    restart_began: Option<u64>,
+    /// What the last restart took, with the first execution after it.
+    restart_time: Duration,
+    first_execution_time: Duration,
+    lost: Duration,
+}
+
+/// Reads the places in the code from the stacks in `output`, to within a few instructions.
+fn places_in(output: &[u8]) -> Vec<u64> {
+    let text = String::from_utf8_lossy(output);
+    let offsets =
+        text.split("+0x").skip(1).filter_map(|rest| u64::from_str_radix(rest.split_once(')')?.0, 16).ok());
+    offsets.map(|offset| offset >> 6).collect()
+}
+
+impl<'a> Pacer<'a> {
+    /// If `is_on` is false, it only counts the time.
+    pub(super) fn new(shm: &'a WorkerShm, is_on: bool, timeout: Duration) -> Self {
+        Self {
+            shm,
+            is_on,
+            timeout,
+            started: Instant::now(),
+            ticks_at_start: ticks(),
+            lane: SlowLane::default(),
+            lane_started: None,
+            learner: Learner::default(),
+            learning: Duration::ZERO,
+            rules: 0,
+            restart_began: Some(ticks()),
+            restart_time: Duration::ZERO,
+            first_execution_time: Duration::ZERO,
+            lost: Duration::ZERO,
+        }
+    }
+
+    fn ticks_per_second(&self) -> f64 {
+        ticks().saturating_sub(self.ticks_at_start).max(1) as f64
+            / self.started.elapsed().as_secs_f64().max(1e-9)
+    }
+
+    fn time_of(&self, ticks: u64) -> Duration {
+        Duration::try_from_secs_f64(ticks as f64 / self.ticks_per_second()).unwrap_or(Duration::MAX)
+    }
+
+    fn count(&mut self, counter: &AtomicU64, time: Duration) {
+        bump(counter, time.as_nanos() as u64);
+        self.lost = self.lost.saturating_add(time);
+    }
+
+    /// Returns after how long the present execution should be cut short, if at all.
+    pub(super) fn cut_time(&self) -> Option<Duration> {
+        let parent_cost =
+            Some(self.shm.read(|counters| &counters.parent_cost)).filter(|&cost| self.is_on && cost > 0)?;
+        cut_time(
+            self.time_of(parent_cost),
+            self.restart_time.saturating_add(self.first_execution_time),
+            self.timeout,
+        )
+    }
+
+    /// Notes that a fuzz process's first execution has been running for `time`. A target may set itself up in that.
+    pub(super) fn on_first_execution(&mut self, time: Duration) {
+        self.first_execution_time = time;
+    }
+
+    /// Counts a restart that has ended, and gives the lane its next input if that is due. Call it often.
+    pub(super) fn tend(&mut self) {
+        let header = self.shm.header();
+        let initialised = self.shm.read(|counters| &counters.initialised);
+        if let Some(began) = self.restart_began.take_if(|began| (*began..ticks()).contains(&initialised)) {
+            self.restart_time = self.time_of(initialised - began);
+            if header.executions_at_fork.load(Relaxed) > 0 {
+                self.count(&header.restart_nanos, self.restart_time);
+            }
+        }
+        if header.lane_state.load(Acquire) == LANE_EMPTY {
+            if let Some(time) = self.end_lane_input() {
+                self.count(&header.slow_nanos, time);
+            }
+            if let Some(input) = self.lane.take(self.started.elapsed(), self.timeout) {
+                self.shm.lane()[..input.len()].copy_from_slice(&input);
+                header.lane_len.store(input.len() as u32, Relaxed);
+                header.lane_state.store(LANE_READY, Release);
+                self.lane_started = Some(Instant::now());
+            }
+        }
+    }
+
+    /// Charges the lane for the input in its slot. The worker may have been parked meanwhile.
+    fn end_lane_input(&mut self) -> Option<Duration> {
+        let time = self.lane_started.take()?.elapsed().min(self.timeout.saturating_mul(2));
+        self.lane.spent = self.lane.spent.saturating_add(time);
+        Some(time)
+    }
+
+    /// Notes that a fuzz process has ended.
+    pub(super) fn on_end(&mut self) {
+        let header = self.shm.header();
+        if header.lane_state.compare_exchange(LANE_RUNNING, LANE_EMPTY, Relaxed, Relaxed).is_ok() {
+            self.end_lane_input();
+        }
+        self.tend();
+        self.shm.counters().parent_cost.store(0, Relaxed);
+        self.restart_began = Some(ticks());
+    }
+
+    /// Takes in an execution that was cut short after `time`.
+    pub(super) fn on_cut(&mut self, cut: Failure, time: Duration) {
+        let header = self.shm.header();
+        bump(&header.cuts, 1);
+        self.count(&header.slow_nanos, time);
+        self.avoid_inputs_like(&cut, time);
+        self.lane.add(cut.input, places_in(&cut.output));
+        self.tend();
+    }
+
+    /// Takes in an execution that failed after `time`.
+    pub(super) fn on_failure(&mut self, failure: &Failure, time: Duration) {
+        self.count(&self.shm.header().failure_nanos, time);
+        self.avoid_inputs_like(failure, time);
+    }
+
+    fn avoid_inputs_like(&mut self, Failure { input, earlier, .. }: &Failure, time: Duration) {
+        if !self.is_on {
+            return;
+        }
+        let header = self.shm.header();
+        let rule_count = || header.rule_count.load(Relaxed);
+        let passed: Vec<&[u8]> = earlier.iter().collect();
+        passed.iter().rev().take(PASSING_PER_FAILURE).for_each(|input| self.learner.add_passing(input));
+        let mut rule = header.rules.iter().take(rule_count() as usize).find(|rule| rule.get().matches(input));
+        if rule.is_none() {
+            self.learner.add_costly(input);
+            // The learner may take a part of the time that it could save.
+            if self.lost > self.started.elapsed().mul_f64(TOLERATED_SHARE) && self.learning < self.lost / 8 {
+                let began = Instant::now();
+                if let Some(learned) = self.learner.learn() {
+                    rule = Some(&header.rules[self.rules % MAX_RULES]).inspect(|slot| slot.set(learned));
+                    self.rules += 1;
+                    header.rule_count.store(self.rules.min(MAX_RULES) as u32, Relaxed);
+                }
+                self.learning += began.elapsed();
+            }
+        }
+        if let Some(rule) = rule {
+            let cost = time.saturating_add(self.restart_time).as_secs_f64() * self.ticks_per_second();
+            rule.avoided_until.store(
+                ticks().saturating_add((cost * f64::from(AVOIDANCE_FACTOR * rule_count())) as u64),
+                Relaxed,
+            );
+        }
+    }
+}

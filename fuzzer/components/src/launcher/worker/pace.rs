@@ -1,0 +1,56 @@
+//! The fuzz process's part in keeping costly inputs from taking its time. The supervisor's is in `supervisor::pacer`.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use kraken_os::clock::ticks;
+use kraken_policy::avoidance::Rule;
+
+use super::connection::ManagerConnection;
+use crate::launcher::shm::costly_inputs::{LANE_EMPTY, LANE_READY, LANE_RUNNING, SharedRule};
+use crate::launcher::shm::worker::bump;
+
+/// The rules that apply to the children of one input.
+#[derive(Debug, Default)]
+pub struct Avoidance(Vec<Rule>);
+
+impl Avoidance {
+    /// Whether `input` should not be run, because others like it have lately been costly.
+    #[inline]
+    pub fn avoids(&self, input: &[u8], connection: &ManagerConnection) -> bool {
+        let is_avoided = self.0.iter().any(|rule| rule.matches(input));
+        if is_avoided {
+            bump(&connection.shm.counters().avoided, 1);
+        }
+        is_avoided
+    }
+}
+
+impl ManagerConnection {
+    /// Lets the supervisor cut short the children of `parent`, which takes `cost` ticks, and returns the rules for them.
+    pub fn begin_children(&self, parent: &[u8], cost: u64) -> Avoidance {
+        self.shm.counters().parent_cost.store(cost, Relaxed);
+        let header = self.shm.header();
+        let rules = header.rules.iter().take(header.rule_count.load(Relaxed) as usize);
+        let in_force = rules.filter(|rule| ticks() < rule.avoided_until.load(Relaxed)).map(SharedRule::get);
+        // The parent passes, so a rule that matches it says nothing about its children.
+        Avoidance(in_force.filter(|rule| !rule.matches(parent)).collect())
+    }
+
+    /// Gives every input its full time again.
+    pub fn end_children(&self) {
+        self.shm.counters().parent_cost.store(0, Relaxed);
+    }
+
+    /// Calls `run` with the input that was cut short and is now to get its full time, if there is one.
+    #[inline]
+    pub(super) fn run_slow_lane<E>(&self, run: impl FnOnce(Vec<u8>) -> Result<(), E>) -> Result<(), E> {
+        let header = self.shm.header();
+        if header.lane_state.load(Acquire) != LANE_READY {
+            return Ok(());
+        }
+        self.unguarded(|| header.lane_state.store(LANE_RUNNING, Release));
+        let result = run(self.shm.lane()[..header.lane_len.load(Relaxed) as usize].into());
+        self.unguarded(|| header.lane_state.store(LANE_EMPTY, Release));
+        result
+    }
+}

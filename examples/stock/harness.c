@@ -16,8 +16,8 @@ __attribute__((no_sanitize("coverage"), noinline)) static size_t walk(const uint
   static const char *const way[] = {"north", "east", "east", "south", "west", "south", "east", "north"};
   size_t at = 0;
   for (size_t move = 0; move < 8; move++) {
-    for (const char *letter = way[move]; *letter; letter++)
-      if (at == size || data[at++] != (uint8_t)*letter)
+    for (const char *letter = way[move]; *letter; letter++, at++)
+      if (at == size || data[at] != (uint8_t)*letter)
         return move;
     progress[move] = 1;
   }

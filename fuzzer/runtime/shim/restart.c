@@ -28,7 +28,7 @@ static char **copy_of(char *const *strings) {
 void kraken_remember_start(char *const *arguments) {
   start_arguments = copy_of(arguments);
   start_environment = copy_of(environ);
-  start_folder = getcwd(NULL, 0);
+  start_folder = realpath(".", NULL);
 }
 
 bool kraken_has_threads(void) {

@@ -9,7 +9,7 @@ const OPERAND_BYTES: usize = 32;
 /// A comparison of two integers that differed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(C)]
-pub(crate) struct IntegerComparison {
+pub struct IntegerComparison {
     /// The constant operand if there is one, and otherwise either operand.
     pub wanted: u64,
     /// The other operand.
@@ -95,7 +95,7 @@ impl ComparisonLog {
         integers.chain(self.bytes().iter().map(move |comparison| (comparison.site, sides(comparison))))
     }
 
-    pub(crate) fn integers(&self) -> &[IntegerComparison] {
+    pub fn integers(&self) -> &[IntegerComparison] {
         &self.integers[..(self.integer_count as usize).min(self.integers.len())]
     }
 

@@ -27,12 +27,14 @@ pub fn name_of_all(source: impl Read) -> io::Result<String> {
     }
 }
 
-/// The corpus on disk. It removes only files that it wrote itself, for inputs that have been replaced.
+/// The corpus on disk. By itself it removes only files that it wrote, for inputs that have been replaced.
 #[derive(Debug)]
 pub struct CorpusFiles {
     folder: PathBuf,
     writer: AtomicWriter,
     on_disk: HashSet<String>,
+    /// The files that this run has added to the folder.
+    added: HashSet<String>,
     /// The file name of each of this run's inputs, by its serial number.
     names: HashMap<u32, String>,
     /// How many inputs have each name. Two inputs may shrink to the same bytes.
@@ -56,6 +58,7 @@ impl CorpusFiles {
             folder,
             writer,
             on_disk,
+            added: HashSet::new(),
             names: HashMap::new(),
             reference_counts,
             new_inputs: BTreeMap::new(),
@@ -71,6 +74,30 @@ impl CorpusFiles {
     /// Whether the folder has no files.
     pub fn is_empty(&self) -> bool {
         self.on_disk.is_empty()
+    }
+
+    /// The names of the files that this run has added.
+    pub fn added(&self) -> impl Iterator<Item = &String> {
+        self.added.iter()
+    }
+
+    /// The names of the files that hold this run's inputs.
+    pub fn in_use(&self) -> impl Iterator<Item = &String> {
+        self.names.values()
+    }
+
+    /// Whether the folder has a file of this `name`.
+    pub fn has(&self, name: &str) -> bool {
+        self.on_disk.contains(name)
+    }
+
+    /// Deletes the file `name`, if it is no longer than `max_len`. Returns whether it did.
+    pub fn remove(&mut self, name: &str, max_len: usize) -> bool {
+        let path = self.folder.join(name);
+        self.has(name)
+            && fs::metadata(&path).is_ok_and(|file| file.len() <= max_len as u64)
+            && fs::remove_file(path).is_ok()
+            && self.on_disk.remove(name)
     }
 
     /// The number of inputs that are yet to be written.
@@ -117,7 +144,9 @@ impl CorpusFiles {
         let is_intact = || fs::metadata(&path).is_ok_and(|file| file.len() == input.len() as u64);
         if !(self.on_disk.contains(&name) && is_intact()) {
             self.writer.write(&path, input)?;
-            self.on_disk.insert(name.clone());
+            if self.on_disk.insert(name.clone()) {
+                self.added.insert(name.clone());
+            }
         }
         *self.reference_counts.entry(name.clone()).or_default() += 1;
         if let Some(old) = self.names.insert(serial, name)
@@ -126,6 +155,7 @@ impl CorpusFiles {
             self.reference_counts.remove(&old);
             if fs::remove_file(self.folder.join(&old)).is_ok() {
                 self.on_disk.remove(&old);
+                self.added.remove(&old);
             }
         }
         Ok(())

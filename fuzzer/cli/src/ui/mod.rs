@@ -61,8 +61,12 @@ pub(crate) fn summary(status: &Status) -> String {
             format!("{exported} inputs sent, {imported} received and {kept} of those kept, {peers} peers"),
         )
     });
-    let rows =
-        figures(status).into_iter().chain(synced).map(|(label, value)| format!("  {label:<14} {value}"));
+    let time = Some(("time use", status.time.in_words())).filter(|(_, words)| !words.is_empty());
+    let rows = figures(status)
+        .into_iter()
+        .chain(time)
+        .chain(synced)
+        .map(|(label, value)| format!("  {label:<14} {value}"));
     let user_stats =
         status.user_stats.iter().map(|(name, stat)| one_line(&format!("  {name:<14} {}", stat.text)));
     rows.chain(user_stats).collect::<Vec<_>>().join("\n")

@@ -12,6 +12,8 @@ use crate::limits::{MAX_EDGES, MAX_NEW_INPUTS};
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Notice {
     Failure(Failure),
+    /// An input that was cut short.
+    Cut(Vec<u8>),
     /// The names in the worker's list of stages. All workers of a campaign have the same list.
     StageNames(Vec<String>),
     /// The `UserStats` that have changed in the worker that has this index.

@@ -24,6 +24,12 @@ pub(super) enum Claim {
     Trim,
 }
 
+/// Returns the part of an input's `word` of claims that still holds after the target's code has changed. The input is
+/// still short, but its comparisons may be others.
+pub fn after_rebuild(word: u32) -> u32 {
+    word & 1 << Claim::Trim as u32
+}
+
 /// Test case metadata: the word of claims, in a fuzzer that shares no memory with others.
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct ClaimsMetadata(u32);

@@ -36,7 +36,8 @@ pub mod added;
 pub mod bounds;
 #[doc(hidden)]
 pub mod budget;
-mod claims;
+#[doc(hidden)]
+pub mod claims;
 mod climb;
 #[doc(hidden)]
 pub mod deferred_checks;

@@ -164,10 +164,8 @@ impl Conditions {
         }
     }
 
-    /// Whether replays under `other` can say anything about a failure under these.
-    pub(crate) fn has_target_of(&self, other: &Self) -> bool {
-        self.target == other.target
-            && self.sanitizers == other.sanitizers
-            && self.arguments_hash == other.arguments_hash
+    /// A text that is the same for all runs of one target, with the same sanitizers and arguments, across rebuilds.
+    pub(crate) fn target_key(&self) -> String {
+        format!("{} {:?} {:?}", self.target, self.sanitizers, self.arguments_hash)
     }
 }

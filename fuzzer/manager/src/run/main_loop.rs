@@ -23,12 +23,14 @@ use super::warnings::{self, Effects};
 use super::writer::{WriteRequest, WriterHandle};
 use crate::events::CampaignEvent;
 use crate::triage::exclusion::Exclusion;
-use crate::workdir::{Fingerprint, SeedOrder, Status};
+use crate::workdir::{Fingerprint, Progress, SeedOrder, Status};
 
 /// How often the corpus and the status are written.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 /// How often the progress through the seeds is written, for a run that is killed.
 const SEEDS_INTERVAL: Duration = Duration::from_secs(2);
+/// How often the work that has been done on each input is written, for the same reason.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
 /// The tag of a leaking input that is run a second time. No import has it.
 const LEAK_TAG: u32 = u32::MAX - 1;
 /// The most leaking inputs that are run a second time.
@@ -44,6 +46,7 @@ pub(super) struct MainLoop<'a> {
     pub bridge: Option<SyncBridge>,
     pub memory_guard: Option<&'a MemoryGuard>,
     pub seed_order: Arc<SeedOrder>,
+    pub progress: Progress,
     pub state: LoopState,
 }
 
@@ -58,6 +61,7 @@ pub(super) struct LoopState {
     warnings: HashSet<String>,
     is_serial: bool,
     seeds_saved: Option<(Instant, u64)>,
+    progress_saved: Option<Instant>,
     last_worker_given_up: Option<Instant>,
 }
 
@@ -78,6 +82,7 @@ impl MainLoop<'_> {
             for event in self.launcher.poll().context("cannot keep the workers running")? {
                 self.handle(event);
             }
+            self.statistics.watch_seeds(&self.launcher);
             self.limit_workers();
             self.exclusion.serve(|is_paused| self.launcher.set_paused(is_paused));
             if self.settings.waits_for_start && self.launcher.totals().executions == 0 {
@@ -125,6 +130,7 @@ impl MainLoop<'_> {
                 }
                 let is_import = origin != InputOrigin::Import(LEAK_TAG)
                     && self.bridge.as_mut().is_some_and(|bridge| bridge.is_import(serial, origin));
+                self.progress.on_input(serial, input.as_ref(), &self.launcher.claims());
                 let is_seed = origin == InputOrigin::Seed;
                 self.writer.send(WriteRequest::Input { serial, input: input.into(), is_seed, is_import })
             }
@@ -133,6 +139,7 @@ impl MainLoop<'_> {
                 self.run_again_if_leaking(&failure);
                 self.writer.send(WriteRequest::Failure(failure));
             }
+            LauncherEvent::Cut(input) => self.writer.send(WriteRequest::SlowInput(input)),
             LauncherEvent::Slow { .. } => {}
             LauncherEvent::Warning(warning) => self.writer.note(format!("warning: {warning}")),
             LauncherEvent::Resized { from, decision } => {
@@ -194,6 +201,13 @@ impl MainLoop<'_> {
         if self.state.seeds_saved.is_none_or(is_due) {
             self.state.seeds_saved = Some((Instant::now(), status.seeds_run));
             self.writer.send(WriteRequest::SeedsRun(Arc::clone(&self.seed_order), status.seeds_run as usize));
+        }
+        if !status.running || self.state.progress_saved.get_or_insert(started).elapsed() >= PROGRESS_INTERVAL
+        {
+            self.state.progress_saved = Some(Instant::now());
+            self.writer.send(WriteRequest::Progress(
+                self.progress.snapshot(&self.launcher.claims(), self.launcher.is_seeded()),
+            ));
         }
         let effects = Effects {
             distinct_outcomes: self.state.first_inputs.len() as u64 + u64::from(self.state.has_failed),

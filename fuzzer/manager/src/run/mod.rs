@@ -33,7 +33,7 @@ use writer::WriterHandle;
 
 use crate::events::CampaignEvent;
 use crate::triage::exclusion::Exclusion;
-use crate::workdir::{SeedOrder, Status, WorkDir};
+use crate::workdir::{Progress, SeedOrder, Status, WorkDir};
 
 /// Fuzzes until `settings` or `signals` says to stop. Everything is saved when it returns, even with an error.
 pub fn run(
@@ -92,6 +92,7 @@ pub fn run(
         writer.note("the target starts threads before its first input, so each of its processes is started afresh, which is slower than a fork".into());
     }
 
+    let progress = Progress::read(&folder, &settings.target);
     let memory_guard = cgroup.map(MemoryGuard::start);
     let bridge = mailbox.clone().map(|mailbox| SyncBridge::new(mailbox, regions, max_len));
     let fuzz_result = launch(plan).and_then(|launcher| {
@@ -104,6 +105,7 @@ pub fn run(
             bridge,
             memory_guard: memory_guard.as_ref(),
             seed_order: Arc::new(seed_order),
+            progress,
             state: LoopState::default(),
         };
         main_loop.run(signals, on_event)

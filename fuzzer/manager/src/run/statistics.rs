@@ -1,5 +1,6 @@
 //! Turns the launcher's counts into a [`Status`].
 
+use libafl_kraken::launcher::manager::events::Totals;
 use std::collections::VecDeque;
 use std::time::Instant;
 
@@ -10,7 +11,7 @@ use libafl_kraken::launcher::manager::Launcher;
 use nix::time::ClockId;
 
 use super::settings::Settings;
-use crate::workdir::{Overhead, Status};
+use crate::workdir::{Overhead, Status, TimeUse};
 
 /// The speed is averaged over this many updates.
 const SPEED_SAMPLES: usize = 4;
@@ -27,6 +28,8 @@ pub(super) struct Statistics {
     /// The seconds and the executions at each of the last updates.
     samples: VecDeque<(f64, u64)>,
     ticks_at_start: u64,
+    /// The counts when the last seed had been run.
+    at_last_seed: Option<Totals>,
     /// The most edges so far, and the campaign's seconds when they were first reached.
     peak: (u64, f64),
 }
@@ -67,6 +70,7 @@ impl Statistics {
             seeds: seeds as u64,
             seeds_run: 0,
             max_workers: settings.cap,
+            time: TimeUse::default(),
             sync: None,
             user_stats: Default::default(),
             ..earlier
@@ -75,11 +79,39 @@ impl Statistics {
             earlier_total_edges,
             earlier_total_regions,
             ticks_at_start: ticks(),
+            at_last_seed: None,
             peak: (base.edges, base.seconds - base.seconds_since_new_edge),
             base,
             started: Instant::now(),
             cpu_at_start: cpu_seconds(),
             samples: VecDeque::from([(0.0, 0)]),
+        }
+    }
+
+    /// Notes the end of the seeds, if that has come. Call it after every poll.
+    pub(super) fn watch_seeds(&mut self, launcher: &Launcher<BytesInput>) {
+        if self.at_last_seed.is_none() && launcher.is_seeded() {
+            self.at_last_seed = Some(launcher.totals());
+        }
+    }
+
+    /// Divides the workers' time, in which a tick lasts so many seconds. A seed's failure counts with the seeds.
+    fn time_use(&self, now: Totals, tick: f64) -> TimeUse {
+        let then = self.at_last_seed.unwrap_or(now);
+        let since =
+            |time: fn(Totals) -> std::time::Duration| time(now).saturating_sub(time(then)).as_secs_f64();
+        let slow_inputs = since(|totals| totals.slow_time);
+        let failures = since(|totals| totals.failure_time);
+        let restarts = since(|totals| totals.restart_time);
+        let after_seeds = now.worker_ticks.saturating_sub(then.worker_ticks) as f64 * tick;
+        TimeUse {
+            fuzzing: (after_seeds - slow_inputs - failures - restarts).max(0.0),
+            slow_inputs,
+            failures,
+            restarts,
+            seeds: then.worker_ticks as f64 * tick,
+            inputs_cut_short: now.cuts,
+            inputs_avoided: now.avoided,
         }
     }
 
@@ -113,6 +145,7 @@ impl Statistics {
             all.edges = all.edges.saturating_add(now.edges);
         }
         Status {
+            time: self.time_use(totals, tick),
             strategies,
             user_stats: launcher.user_stats(),
             seconds_since_new_edge: (self.base.seconds + seconds - self.peak.1).max(0.0),

@@ -2,7 +2,7 @@
 
 use kraken_campaign::target::{Kind, Target};
 
-use crate::workdir::Status;
+use crate::workdir::{Status, TimeUse};
 
 /// The advice for a program whose coverage does not depend on its input.
 pub const PROGRAM_IGNORES_INPUT: &str =
@@ -54,9 +54,39 @@ pub(super) fn seeds_left(Status { seeds, seeds_run, .. }: &Status) -> Option<Str
     })
 }
 
+/// Says what has taken much of the `time`, if anything has. `worst` names the finding that has had the most hits.
+pub(super) fn time_lost(time: &TimeUse, worst: impl FnOnce() -> Option<String>) -> Option<String> {
+    /// The first slow inputs and failures may take a few seconds in any campaign.
+    const MIN_LOST_SECONDS: f64 = 10.0;
+    const MAX_LOST_SHARE: f64 = 0.3;
+    let lost = time.slow_inputs + time.failures + time.restarts;
+    if lost < MIN_LOST_SECONDS || lost < MAX_LOST_SHARE * (lost + time.fuzzing) {
+        return None;
+    }
+    let remedy = match worst().filter(|_| time.failures > time.slow_inputs || time.inputs_cut_short == 0) {
+        Some(id) => format!("Most failures are {id}: fix that first"),
+        None => "The latest slow input is the file slow-input in the work folder: limit sizes and counts in the harness".into(),
+    };
+    Some(format!("warning: much of the time is not spent on fuzzing ({}). {remedy}", time.in_words()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn much_lost_time_is_put_down_to_a_finding_or_to_slow_inputs() {
+        for (fuzzing, slow_inputs, failures, expected) in [
+            (100.0, 10.0, 10.0, "None"),
+            (1.0, 2.0, 2.0, "None"),
+            (20.0, 1.0, 19.0, "(fuzzing 50%, slow inputs 2%, failures 48%). Most failures are bug"),
+            (20.0, 19.0, 1.0, "slow-input"),
+        ] {
+            let time = TimeUse { fuzzing, slow_inputs, failures, inputs_cut_short: 1, ..TimeUse::default() };
+            let warning = format!("{:?}", time_lost(&time, || Some("bug".into())));
+            assert!(warning.contains(expected), "{warning}");
+        }
+    }
 
     #[test]
     fn the_input_has_no_effect_once_many_have_had_one_outcome() {

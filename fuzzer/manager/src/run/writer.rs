@@ -8,14 +8,14 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use kraken_campaign::inputs::corpus::CorpusFiles;
+use kraken_campaign::inputs::corpus::{CorpusFiles, name_of};
 use kraken_campaign::target::ReportStyle;
 use kraken_campaign::target::info::TargetInfo;
 use kraken_campaign::target::replay::Replayer;
 use libafl_kraken::launcher::failure::Failure;
 
-use super::Mailbox;
 use super::settings::Settings;
+use super::{Mailbox, warnings};
 use crate::conditions::Conditions;
 use crate::events::CampaignEvent;
 use crate::triage::dedup::Deduplicator;
@@ -23,7 +23,9 @@ use crate::triage::exclusion::Exclusion;
 use crate::triage::jobs::{TriageJob, TriageResult};
 use crate::triage::threads::TriageThreads;
 use crate::triage::tracker::CrashTracker;
-use crate::workdir::{Finding, Fingerprint, HistoryWriter, SeedOrder, Status, WorkDir};
+use crate::workdir::{
+    CorpusUse, Finding, Fingerprint, HistoryWriter, SavedProgress, SeedOrder, Shedding, Status, WorkDir,
+};
 
 /// How long seeds are copied for at a time, so that new inputs and findings get written in between.
 const SEED_TIME: Duration = Duration::from_millis(350);
@@ -45,6 +47,10 @@ pub(super) enum WriteRequest {
     Status(Box<Status>),
     /// Record that so many of the seeds have been run.
     SeedsRun(Arc<SeedOrder>, usize),
+    /// Record which work has been done on each input.
+    Progress(SavedProgress),
+    /// Save an input that was cut short.
+    SlowInput(Vec<u8>),
     /// Finish triage, write all that is left, and end the thread.
     Close,
 }
@@ -73,6 +79,10 @@ struct Writer {
     saved_status: Status,
     /// Since when the folder could not be written.
     failing_since: Option<Instant>,
+    has_warned_of_time: bool,
+    corpus_use: CorpusUse,
+    /// A longer file of the corpus is cut in this run, so the run says nothing about it.
+    max_len: usize,
 }
 
 impl WriterHandle {
@@ -122,6 +132,9 @@ impl WriterHandle {
             saved_status: status.clone(),
             status,
             failing_since: None,
+            has_warned_of_time: false,
+            corpus_use: CorpusUse { target: conditions.target_key(), ..CorpusUse::default() },
+            max_len: settings.max_len.unwrap_or(usize::MAX),
         };
         Ok(Self { requests, events, thread: thread::spawn(move || writer.run(&receiver)) })
     }
@@ -177,6 +190,7 @@ impl Writer {
             && !self.is_interrupted()
             && self.corpus.flush_within(SEED_TIME).is_ok()
         {}
+        self.shed();
         let saved = self.save();
         let inputs = self.corpus.backlog();
         let findings = self.tracker.findings.unsaved();
@@ -188,6 +202,25 @@ impl Writer {
         saved.with_context(|| {
             format!("{inputs} inputs and {findings} findings are not saved, and the rest can be resumed")
         })
+    }
+
+    /// Deletes the files of the corpus that are no longer needed.
+    fn shed(&mut self) {
+        let Status { seeds, seeds_run, edges, total_edges, .. } = self.status;
+        let is_whole = seeds_run == seeds && self.corpus.backlog() == 0;
+        let mut run = std::mem::take(&mut self.corpus_use);
+        run.added.extend(self.corpus.added().cloned());
+        run.needed.extend(self.corpus.in_use().cloned());
+        run.coverage = is_whole.then(|| edges as f64 / total_edges.max(1) as f64);
+        let mut shedding = Shedding::read(&self.folder);
+        let unused = shedding.update(run, |name| self.corpus.has(name));
+        let removed = unused.iter().filter(|name| self.corpus.remove(name, self.max_len)).count();
+        shedding.save(&self.folder);
+        if removed > 0 {
+            self.emit(CampaignEvent::Note(format!(
+                "removed {removed} inputs from the corpus, whose coverage others have"
+            )));
+        }
     }
 
     fn is_interrupted(&self) -> bool {
@@ -232,7 +265,12 @@ impl Writer {
                 }
                 if is_seed { self.corpus.put_seed(serial, input) } else { self.corpus.put(serial, input) }
             }
-            WriteRequest::Failure(failure) => _ = self.tracker.on_failure(failure),
+            WriteRequest::Failure(failure) => {
+                self.corpus_use
+                    .needed
+                    .extend(Some(name_of(&failure.input)).filter(|name| self.corpus.has(name)));
+                _ = self.tracker.on_failure(failure);
+            }
             WriteRequest::TriageResult(job, finding, result) => {
                 _ = self.tracker.on_result(job, *finding, result)
             }
@@ -241,8 +279,11 @@ impl Writer {
                 self.status = *status;
                 let saved = self.save();
                 self.report_outage(saved);
+                self.report_lost_time();
             }
             WriteRequest::SeedsRun(order, done) => order.save(&self.folder, done),
+            WriteRequest::Progress(progress) => progress.save(&self.folder),
+            WriteRequest::SlowInput(input) => _ = self.folder.write_slow_input(&input),
             WriteRequest::Close => {}
         }
         self.drain_tracker();
@@ -270,6 +311,24 @@ impl Writer {
         self.drain_tracker();
         self.emit(CampaignEvent::Status(Box::new(status)));
         findings.and(corpus).and(written)
+    }
+
+    /// Warns once if much of the time is lost.
+    fn report_lost_time(&mut self) {
+        let worst = || {
+            self.tracker
+                .findings
+                .select(|details| !details.is_held)
+                .into_iter()
+                .max_by_key(|finding| finding.details.hits)
+                .map(|finding| finding.id)
+        };
+        if !self.has_warned_of_time
+            && let Some(warning) = warnings::time_lost(&self.status.time, worst)
+        {
+            self.has_warned_of_time = true;
+            self.emit(CampaignEvent::Note(warning));
+        }
     }
 
     /// Tells the user when writing begins to fail, when it works again, and when it has failed for too long.

@@ -105,8 +105,9 @@ impl CrashTracker {
             events: Vec::new(),
         };
         // Replays of another target would say nothing of a finding.
-        let is_ours =
-            |finding: &Finding| finding.conditions().is_none_or(|own| own.has_target_of(conditions));
+        let is_ours = |finding: &Finding| {
+            finding.conditions().is_none_or(|own| own.target_key() == conditions.target_key())
+        };
         for suspect in
             tracker.suspects.select(|details| details.reproduces.is_none()).into_iter().filter(is_ours)
         {

@@ -113,6 +113,11 @@ impl WorkDir {
         self.write(&self.root.join(conditions::FILE), &conditions.to_json())
     }
 
+    /// Saves an example of the inputs that are cut short.
+    pub(crate) fn write_slow_input(&self, input: &[u8]) -> Result<()> {
+        self.write(&self.root.join("slow-input"), input)
+    }
+
     /// The folder of plain inputs.
     pub fn corpus(&self) -> PathBuf {
         self.root.join("corpus")

@@ -67,6 +67,8 @@ pub struct Status {
     pub contribution_ratio: f64,
     /// The active workers, oldest first.
     pub worker_details: Vec<WorkerStatus>,
+    /// Where the latest run's time went.
+    pub time: TimeUse,
     /// What the latest run spent on itself.
     pub overhead: Overhead,
     /// Time spent fuzzing since an edge was last reached for the first time.
@@ -123,6 +125,47 @@ pub struct Contribution {
     pub new_inputs: u64,
     /// The edges that they added.
     pub edges: u64,
+}
+
+/// The seconds of all workers together, by what they were spent on.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TimeUse {
+    /// All that is not listed below.
+    pub fuzzing: f64,
+    /// Executions that were cut short, and those of them that then got their full time.
+    pub slow_inputs: f64,
+    /// Executions that failed, with their reports.
+    pub failures: f64,
+    /// Starting the target again after either.
+    pub restarts: f64,
+    /// Starting the target, and running the seeds and the corpus.
+    pub seeds: f64,
+    /// The number of executions that were cut short.
+    pub inputs_cut_short: u64,
+    /// The number of inputs that were not run, because others like them were slow or failed.
+    pub inputs_avoided: u64,
+}
+
+impl TimeUse {
+    /// Each use, with its share of the time.
+    pub fn shares(&self) -> [(&'static str, f64); 5] {
+        let parts = [
+            ("fuzzing", self.fuzzing),
+            ("slow inputs", self.slow_inputs),
+            ("failures", self.failures),
+            ("restarts", self.restarts),
+            ("seeds", self.seeds),
+        ];
+        let total: f64 = parts.iter().map(|(_, seconds)| seconds).sum();
+        parts.map(|(name, seconds)| (name, if total > 0.0 { seconds / total } else { 0.0 }))
+    }
+
+    /// The shares that come to a percent or more, in words. It is empty if no time has been counted.
+    pub fn in_words(&self) -> String {
+        let shown = self.shares().into_iter().filter(|(_, share)| *share >= 0.005);
+        shown.map(|(name, share)| format!("{name} {:.0}%", 100.0 * share)).collect::<Vec<_>>().join(", ")
+    }
 }
 
 /// The time that Kraken spends on itself, as shares from 0 to 1.

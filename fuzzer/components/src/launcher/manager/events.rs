@@ -35,6 +35,8 @@ pub enum LauncherEvent<I> {
         /// How long it took.
         time: Duration,
     },
+    /// This input was cut short. Only a few of those are reported.
+    Cut(Vec<u8>),
     /// The target failed, and its worker was restarted.
     Failure(Failure),
     /// The policy changed the number of workers.
@@ -79,6 +81,16 @@ pub struct Totals {
     pub looks: u64,
     /// Those at which the worker was not running the target.
     pub looks_outside: u64,
+    /// The workers' time on inputs that were cut short, and in the slow lane.
+    pub slow_time: Duration,
+    /// Their time on executions that failed.
+    pub failure_time: Duration,
+    /// Their time on restarts.
+    pub restart_time: Duration,
+    /// Executions that were cut short.
+    pub cuts: u64,
+    /// Inputs that were not run, because others like them were costly.
+    pub avoided: u64,
     /// What each stage has done, in the order of [`Launcher::stage_names`](super::Launcher::stage_names).
     pub stages: [StageTotals; MAX_STAGES],
 }
@@ -104,6 +116,11 @@ impl Totals {
             self.selection_ticks.saturating_add(shm.read(|counters| &counters.selection_ticks));
         self.looks = self.looks.saturating_add(header.looks.load(Relaxed));
         self.looks_outside = self.looks_outside.saturating_add(header.looks_outside.load(Relaxed));
+        self.slow_time += Duration::from_nanos(header.slow_nanos.load(Relaxed));
+        self.failure_time += Duration::from_nanos(header.failure_nanos.load(Relaxed));
+        self.restart_time += Duration::from_nanos(header.restart_nanos.load(Relaxed));
+        self.cuts += header.cuts.load(Relaxed);
+        self.avoided = self.avoided.saturating_add(shm.read(|counters| &counters.avoided));
         if shm.is_intact() {
             for (total, own) in self.stages.iter_mut().zip(&shm.counters().stages) {
                 total.executions = total.executions.saturating_add(own.executions.load(Relaxed));

@@ -140,6 +140,7 @@ impl<I: Input + HasLen> MessageHandler for GlobalCoverage<I> {
     fn on_notice(&mut self, _client: ClientId, message: &[u8]) {
         match postcard::from_bytes(message) {
             Ok(Notice::Failure(failure)) => self.reports.push(LauncherEvent::Failure(failure)),
+            Ok(Notice::Cut(input)) => self.reports.push(LauncherEvent::Cut(input)),
             Ok(Notice::StageNames(names)) => self.stage_names = names,
             Ok(Notice::UserStats { worker, stats }) => {
                 if self.user_stats.update(worker, stats) {

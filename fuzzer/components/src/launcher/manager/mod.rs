@@ -89,6 +89,8 @@ pub struct Launcher<I> {
     reason: String,
     /// Whether every seed has been run.
     seeded: bool,
+    /// Whether the workers have been told so.
+    has_declared_seeded: bool,
     /// The lowest index of a seed that a worker was at when it ended.
     first_abandoned_seed: u64,
     /// Whether all workers are to be parked.
@@ -170,6 +172,7 @@ impl<I: Input + HasLen> Launcher<I> {
             reason: String::new(),
             plan,
             seeded: false,
+            has_declared_seeded: false,
             first_abandoned_seed: u64::MAX,
             is_paused: false,
             stopping: None,
@@ -188,6 +191,10 @@ impl<I: Input + HasLen> Launcher<I> {
     /// Waits briefly for messages and handles them. Checks the workers and their number if that is due, and
     /// returns what has happened.
     pub fn poll(&mut self) -> Result<Vec<LauncherEvent<I>>, Error> {
+        // The workers go on only now, when the caller has handled the events of all the seeds.
+        if self.seeded && !std::mem::replace(&mut self.has_declared_seeded, true) {
+            self.campaign_shm.declare_seeded();
+        }
         let interval = if self.stopping.is_some() { CHECK_INTERVAL / 10 } else { CHECK_INTERVAL };
         self.wakeups = self.campaign_shm.await_wakeup(self.wakeups, interval);
         let seeds_done =
@@ -195,7 +202,7 @@ impl<I: Input + HasLen> Launcher<I> {
         self.broker.read(|client| kill_client(&mut self.slots, client))?;
         if seeds_done {
             self.seeded = true;
-            self.campaign_shm.declare_seeded();
+            self.campaign_shm.wake_manager();
         }
         let now = Instant::now();
         if now - self.last_check >= interval {
@@ -308,6 +315,11 @@ impl<I: Input + HasLen> Launcher<I> {
         self.plan.policy = Box::new(Fixed::new(self.wanted));
         self.reason = reason.into();
         self.window = None;
+    }
+
+    /// See [`ManagerConnection::claims`](super::worker::connection::ManagerConnection::claims).
+    pub fn claims(&self) -> SharedCells {
+        self.campaign_shm.claims()
     }
 
     /// See [`ManagerConnection::harness_cells`](super::worker::connection::ManagerConnection::harness_cells).

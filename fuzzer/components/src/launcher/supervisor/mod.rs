@@ -176,8 +176,12 @@ impl<'a> Supervisor<'a> {
                 return Ok(Break(REPLACE_ME));
             }
             Ending::Cut(cut) => {
+                events.take_over()?;
+                if (shm.header().cuts.load(Relaxed) + 1).is_power_of_two() {
+                    events.report_cut(cut.input.clone())?;
+                }
                 self.watchdog.pacer.on_cut(cut, time);
-                return events.take_over().map(Continue);
+                return Ok(Continue(()));
             }
             Ending::Abandoned => return Ok(Break(0)),
             Ending::Own(cause) => (cause, None),

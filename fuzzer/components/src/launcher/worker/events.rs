@@ -134,6 +134,11 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         self.send_notice(&Notice::Failure(failure.clone()))
     }
 
+    /// Lets the supervisor send an `input` that it has cut short.
+    pub(crate) fn report_cut(&mut self, input: Vec<u8>) -> Result<(), Error> {
+        self.send_notice(&Notice::Cut(input))
+    }
+
     /// Lets the supervisor wait until the last fuzz process's new inputs have been broadcast, so that the next one
     /// starts with them. The wait ends early once it `is_in_vain`.
     pub(crate) fn await_broadcast(&self, is_in_vain: impl Fn() -> bool) {

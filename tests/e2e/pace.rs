@@ -1,0 +1,101 @@
+//! Slow inputs, known failures and earlier runs' work do not take a campaign's time. The tests count, and do not time.
+
+use nix::sys::signal::Signal;
+
+use crate::support::{FINDING, Sandbox, assert_has, wait_until};
+
+const PLAIN: &str = "-fsanitize=fuzzer";
+/// Without these branches the corpus would have only one input.
+const BRANCHES: &str = "if (size > 2 && data[1] == 'b') sink++;";
+
+fn time_count(sandbox: &Sandbox, key: &str) -> u64 {
+    sandbox.status()["time"][key].count()
+}
+
+#[test]
+fn known_hangs_are_cut_short_and_avoided_and_each_hang_is_still_found() {
+    let hangs = "FUNCTION void common(void) { for (;;) sleep(1); } FUNCTION void rare(void) { for (;;) sink++; }
+        static void parse(const uint8_t *data, size_t size) { if (BEGINS(\"A\")) common(); if (BEGINS(\"rare\")) rare(); ";
+    for (flags, entry) in [
+        (PLAIN, "HARNESS { parse(data, size); return 0; }"),
+        ("", "int main(void) { uint8_t data[99]; while (__AFL_LOOP(9999)) parse(data, read(0, data, 99)); }"),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.build("t.c", flags, &format!("{hangs} {BRANCHES} }} {entry}"));
+        let campaign = sandbox.start("-j 1 --timeout 500ms");
+        wait_until("both hangs are found, and most known ones are avoided", || {
+            sandbox.count("findings") == 2
+                && time_count(&sandbox, "inputs_avoided") > 10 * time_count(&sandbox, "inputs_cut_short")
+        });
+        assert_eq!(campaign.end(Signal::SIGINT), Some(FINDING));
+        assert_eq!(sandbox.places(), ["timeout common", "timeout rare"]);
+        assert!(sandbox.path("work/slow-input").exists());
+        assert_has(&sandbox.kraken(0, "status work"), "slow inputs");
+    }
+}
+
+#[test]
+fn a_slow_path_under_the_timeout_is_no_finding_and_is_explored() {
+    let sandbox = Sandbox::new();
+    let source =
+        r#"HARNESS { if (BEGINS("slow")) { usleep(40000); if (size > 4) __builtin_trap(); } return 0; }"#;
+    sandbox.build("t.c", PLAIN, source);
+    sandbox.fuzz(FINDING, "-j 1 --timeout 10s --stop-on-finding");
+    assert_eq!(sandbox.kinds(), ["sigill"]);
+    assert!(time_count(&sandbox, "inputs_cut_short") > 0);
+}
+
+#[test]
+fn a_slow_initialisation_is_repeated_only_if_it_leaves_a_thread() {
+    for (thread, expected) in
+        [("", 2), ("pthread_t thread; pthread_create(&thread, 0, (void *)pause, 0);", 6)]
+    {
+        let source = format!(
+            r#"INITIALIZE {{ usleep(50000); {thread}
+                 FILE *file = fopen("starts", "a"); fprintf(file, "%d\n", getpgrp()); fclose(file);
+                 return 0; }}
+               HARNESS {{ if (size == 1) abort(); return 0; }}"#
+        );
+        let sandbox = Sandbox::new();
+        sandbox.build("t.c", PLAIN, &source);
+        sandbox.seed(&["a", "b", "c", "d", "e", "ff"]);
+        sandbox.run_seeds(FINDING, "");
+        // Replays start too, each in a process group of its own.
+        let starts = sandbox.read("starts");
+        assert_eq!(
+            starts.lines().filter(|group| Some(*group) == starts.lines().next()).count(),
+            expected,
+            "{starts}"
+        );
+    }
+}
+
+#[test]
+fn a_resumed_run_solves_nothing_again_unless_the_code_has_changed() {
+    let sandbox = Sandbox::new();
+    let solved = |constant: u32| {
+        sandbox.build("t.c", PLAIN, &format!("HARNESS {{ sink = {constant}; {BRANCHES} return 0; }}"));
+        sandbox.fuzz(0, "-j 1 --seed 1 --runs 500000");
+        sandbox.status()["strategies"]["solve"]["executions"].count()
+    };
+    let first = solved(1);
+    assert!(first > 0);
+    assert_eq!(solved(1), first);
+    assert!(solved(2) > first);
+}
+
+#[test]
+fn the_corpus_sheds_its_own_needless_inputs_and_never_the_users() {
+    let sandbox = Sandbox::new();
+    sandbox.build("t.c", PLAIN, "HARNESS { if (size) sink++; return 0; }");
+    sandbox.write("work/corpus/da39a3ee5e6b4b0d3255bfef95601890afd80700", "the user's");
+    sandbox.write("long", "long");
+    sandbox.write("short", "s");
+    sandbox.fuzz(0, "-i long -j 1 --runs 3");
+    sandbox.fuzz(0, "-i short -j 1 --runs 4");
+    assert!(sandbox.corpus().contains(&b"long".into()));
+    assert_has(&sandbox.fuzz(0, "-j 1 --runs 4"), "removed 1 inputs");
+    let mut corpus = sandbox.corpus();
+    corpus.sort();
+    assert_eq!(corpus, [&b""[..], b"s", b"the user's"]);
+}

@@ -48,6 +48,8 @@ _Static_assert(sizeof(struct kraken_comparison_log) == 184328, "the log has one 
 
 // A target's threads may race on the log. Each index is read once and checked, so at worst an entry is lost.
 struct kraken_comparison_log *volatile kraken_log;
+// The first operand of the last entry, if an interceptor has just logged that.
+static const uint8_t *intercepted;
 // Varies which cases of a large switch are logged.
 static uint32_t rotation;
 
@@ -146,9 +148,6 @@ static inline bool log_bytes(uint32_t site, struct operands operands) {
     log->bytes_count = index + 1;
   return is_new;
 }
-
-// The first operand of the last entry, if an interceptor has just logged that.
-static const uint8_t *intercepted;
 
 // The plugin's hook follows the call that an interceptor has logged. It replaces that entry, since reports
 // know its site.

@@ -145,7 +145,7 @@ impl<'a> Session<'a> {
                 LauncherEvent::Resized { from, decision } if self.invocation.is_verbose() => {
                     say!("INFO: workers {from} -> {}: {}", decision.workers, decision.reason)
                 }
-                LauncherEvent::Resized { .. } => {}
+                LauncherEvent::Cut(_) | LauncherEvent::Resized { .. } => {}
                 LauncherEvent::Warning(warning) => warn!("{warning}"),
                 LauncherEvent::Fatal(output) => self.fatal = self.fatal.take().or(Some(output)),
             }

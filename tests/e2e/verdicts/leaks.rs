@@ -52,3 +52,17 @@ fn a_leak_is_shown_at_the_caller_of_an_allocation_wrapper() {
     sandbox.run_seeds(FINDING, "");
     assert_eq!(sandbox.places(), ["leak footer", "leak header"]);
 }
+
+#[test]
+fn a_leak_whose_pointers_linger_on_the_stack_is_blamed_on_its_own_input() {
+    let source = r#"#include <map>
+        #include <string>
+        #include <vector>
+        FUNCTION void strings() { kept = new std::vector<std::string>(3, std::string(99, 'a')); kept = 0; }
+        FUNCTION void table() { auto *map = new std::map<int, int>; (*map)[1] = 2; kept = map; kept = 0; }
+        HARNESS { if (BEGINS("a")) strings(); if (BEGINS("b")) table(); return 0; }"#;
+    let sandbox = sandbox("t.cc", ASAN, source, &["a", "b", "z"]);
+    sandbox.run_seeds(FINDING, "--seed 1");
+    assert_eq!(sandbox.places(), ["leak strings", "leak table"]);
+    assert!(sandbox.findings().items().iter().all(|finding| finding["reproduces"].text() == "always"));
+}

@@ -59,6 +59,13 @@ fn references(blocks: &[Block]) -> Vec<Vec<usize>> {
     blocks.iter().map(of_block).collect()
 }
 
+/// Zeroes the stack below the caller. The search's own frames will lie there, and it would take the pointers that the
+/// target has left in them for references.
+#[inline(never)]
+fn clear_dead_stack() {
+    std::hint::black_box(&mut [0u8; 64 << 10]);
+}
+
 impl LeakCheck {
     /// Installs the sanitizer's hooks. Call it once in a process.
     pub(crate) fn start(&mut self, checks: Checks, caller: Range<usize>) {
@@ -148,6 +155,7 @@ impl LeakCheck {
         /// The first search of a process may have to start a symboliser, which says nothing about the next.
         const MAX_SPACING: Duration = Duration::from_secs(10);
         let started = Instant::now();
+        clear_dead_stack();
         let is_leak = SANITIZER.report_leaks.is_some_and(|report| report() != 0);
         self.vain_searches += u32::from(!is_leak);
         self.next_timed_search = Some(Instant::now() + (started.elapsed() * SEARCH_SPACING).min(MAX_SPACING));

@@ -147,3 +147,36 @@ fn a_finding_of_the_first_release_keeps_its_id_and_is_not_announced_again() {
         assert_eq!(verdict(recheck(&sandbox).args(["--target", "fixed"])), "gone");
     }
 }
+
+#[test]
+fn a_file_that_has_changed_makes_a_finding_unknown_however_it_is_named() {
+    let source = r#"int main(int count, char **words) {
+        FILE *file = fopen(count > 1 ? words[1] : getenv("CONFIG") ?: "conf/mode", "r");
+        if (file && getc(file) == '1' && getchar() == 'x') abort(); }"#;
+    for named_by in ["the folder", "a variable", "an argument"] {
+        let sandbox = sandbox("t.c", "", source, &["x"]);
+        let name = if named_by == "the folder" { "conf/mode" } else { "other" };
+        sandbox.write(name, "1");
+        let mut command = run_seeds(&sandbox);
+        match named_by {
+            "a variable" => command.env("CONFIG", sandbox.path(name)),
+            "an argument" => command.arg("--").arg(sandbox.path(name)),
+            _ => &mut command,
+        };
+        expect(FINDING, &mut command);
+        assert_eq!(verdict(&mut recheck(&sandbox)), "present");
+        sandbox.write(name, "0");
+        assert_has(&verdict(&mut recheck(&sandbox)), "which is missing or has changed");
+    }
+}
+
+#[test]
+fn a_bug_is_present_while_the_latest_target_has_it() {
+    let source = r#"HARNESS { if (BEGINS("x")) abort(); return 0; }"#;
+    let sandbox = sandbox("t.c", PLAIN, source, &["x"]);
+    sandbox.run_seeds(FINDING, "");
+    fs::copy(sandbox.path("target"), sandbox.path("other")).unwrap();
+    sandbox.kraken(0, "fuzz ./other -o work -i seeds -j 1 --runs 2");
+    sandbox.build("t.c", PLAIN, FIXED);
+    assert_eq!(verdict(&mut recheck(&sandbox)), "present");
+}

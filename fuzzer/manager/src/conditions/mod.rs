@@ -55,6 +55,8 @@ pub struct Conditions {
     /// The entries of the working folder that the bug needs, each with the hash of its content if that must stay the
     /// same. It is `None` if the bug may need the folder itself.
     needed_files: Option<BTreeMap<String, Option<String>>>,
+    /// The same for the files that its arguments and the variables that it needs name by absolute paths.
+    named_files: BTreeMap<String, Option<String>>,
     timeout_seconds: f64,
     rss_limit_mb: u64,
     checks: Option<Checks>,
@@ -113,6 +115,7 @@ impl Conditions {
             input_file: target.input_file.as_deref().map(text),
             folder: std::env::current_dir().ok().map(|folder| text(folder.as_os_str())),
             needed_files: None,
+            named_files: BTreeMap::new(),
             timeout_seconds: limits.timeout.as_secs_f64(),
             rss_limit_mb: limits.memory.unwrap_or(0) >> 20,
             checks: Some(*checks),
@@ -160,6 +163,7 @@ impl Conditions {
             suffix: Some(self.suffix).filter(is_plain).unwrap_or_default(),
             input_file: None,
             folder: None,
+            named_files: BTreeMap::new(),
             ..self
         }
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use kraken_campaign::target::Target;
 use kraken_policy::reducer::shorten;
+use walkdir::{DirEntry, WalkDir};
 
 use super::{Conditions, Variable, environment, short_hash};
 
@@ -13,6 +14,8 @@ use super::{Conditions, Variable, environment, short_hash};
 const MAX_ENTRIES: usize = 2000;
 /// The content of a longer file is not compared.
 const MAX_COMPARED_LEN: u64 = 16 << 20;
+/// Nor is that of a folder with more files.
+const MAX_COMPARED_FILES: usize = 200;
 
 /// One thing that a bug may need.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,10 +27,35 @@ enum Need<'a> {
     Folder,
 }
 
-/// Returns the hash of a file of data. Code has none, since a fix may change it.
+/// Returns the hash of a file of data, or of all that is in a small folder. Code has none, since a fix may change it.
 pub(super) fn content_hash(path: &Path) -> Option<String> {
-    fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= MAX_COMPARED_LEN)?;
-    fs::read(path).ok().filter(|content| !content.starts_with(b"\x7fELF")).map(|content| short_hash(&content))
+    let of_file = |path: &Path| {
+        fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= MAX_COMPARED_LEN)?;
+        fs::read(path)
+            .ok()
+            .filter(|content| !content.starts_with(b"\x7fELF"))
+            .map(|content| short_hash(&content))
+    };
+    if !path.is_dir() {
+        return of_file(path);
+    }
+    let entries: Vec<_> = WalkDir::new(path)
+        .sort_by_file_name()
+        .min_depth(1)
+        .into_iter()
+        .flatten()
+        .take(MAX_COMPARED_FILES + 1)
+        .collect();
+    let describe = |entry: &DirEntry| {
+        format!("{} {}\n", entry.file_name().display(), of_file(entry.path()).unwrap_or_default())
+    };
+    (entries.len() <= MAX_COMPARED_FILES)
+        .then(|| short_hash(entries.iter().map(describe).collect::<String>().as_bytes()))
+}
+
+/// Finds the files that `text` names by their absolute paths, as in `--config=/etc/a`.
+fn files_named_in(text: &str) -> impl Iterator<Item = &str> {
+    text.split([':', '=', ',']).filter(|word| word.starts_with('/') && Path::new(word).is_file())
 }
 
 /// Finds a few of `variables` and `entries` with which the bug `shows`. It gives `None` as soon as `shows` does.
@@ -88,6 +116,12 @@ impl Conditions {
                 Need::Folder => narrowed.needed_files = None,
             }
         }
+        let texts =
+            narrowed.variables.values().flat_map(|variable| &variable.value).chain(&narrowed.arguments);
+        let named = texts
+            .flat_map(|text| files_named_in(text))
+            .map(|path| (path.into(), content_hash(path.as_ref())));
+        narrowed.named_files = named.collect();
         Some(narrowed)
     }
 }

@@ -16,7 +16,7 @@ use crate::oss_fuzz_files::OssFuzzFiles;
 
 /// The timeout, unless the user or an options file chooses another.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
-/// It leads to the build under test, so its present value is preferred to the recorded one.
+/// It leads to the build under test, so its present value is tried before the recorded one.
 pub(super) const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
 /// What the user has chosen in the place of recorded conditions.
@@ -69,6 +69,11 @@ fn lost_sanitizers(then: &BTreeSet<String>, now: &BTreeSet<String>) -> Vec<Strin
     missing.chain(turned_off).map(String::from).collect()
 }
 
+/// Whether the file at `path` is missing, or no longer has the content of this `hash`.
+fn is_lacking(path: &Path, hash: &Option<String>) -> bool {
+    !path.exists() || hash.is_some() && *hash != content_hash(path)
+}
+
 impl Conditions {
     /// Chooses the target to run: the user's, or else the recorded one, or else the campaign's `latest`.
     pub fn choose_target(&self, overrides: &Overrides, latest: &Self) -> Result<PathBuf> {
@@ -106,16 +111,14 @@ impl Conditions {
             .variables
             .extend(present.get_key_value(LIBRARY_PATH).map(|(name, value)| (name.clone(), value.clone())));
         let mut changed = Vec::new();
-        for (name, variable) in
-            self.variables.iter().filter(|(name, _)| *name != LIBRARY_PATH || !present.contains_key(*name))
-        {
+        for (name, variable) in &self.variables {
             let unchanged = present.get(name).filter(|value| short_hash(value.as_bytes()) == variable.hash);
             let Some(value) = variable.value.as_ref().or(unchanged) else {
                 changed.push(name.as_str());
                 continue;
             };
             exact.variables.push((name.clone(), value.clone()));
-            if present.get(name) != Some(value) {
+            if present.get(name).is_none_or(|now| now != value && name != LIBRARY_PATH) {
                 target.variables.push((name.clone(), value.clone()));
             }
         }
@@ -161,6 +164,9 @@ impl Conditions {
         if self.arguments_hash.as_ref().is_some_and(|hash| *hash != hash_of_arguments(&target.arguments)) {
             doubts.push("it was found with other arguments: give those after --".into());
         }
+        for (path, _) in self.named_files.iter().filter(|(path, hash)| is_lacking(path.as_ref(), hash)) {
+            doubts.push(format!("it may need {path}, which is missing or has changed"));
+        }
         if target.suffix != self.suffix {
             doubts.push(format!("it was found with --suffix '{}'", self.suffix));
         }
@@ -182,10 +188,7 @@ impl Conditions {
             return (folder, (!is_there).then(|| format!("it may need its working folder, {name}")));
         };
         let first_lacking = |folder: &Path| {
-            let is_lacking = |path: PathBuf, hash: &Option<String>| {
-                !path.exists() || hash.is_some() && *hash != content_hash(&path)
-            };
-            needed.iter().find(|(name, hash)| is_lacking(folder.join(name), hash)).map(|(name, _)| name)
+            needed.iter().find(|(name, hash)| is_lacking(&folder.join(name), hash)).map(|(name, _)| name)
         };
         match recorded.filter(|folder| !needed.is_empty() && first_lacking(folder).is_none()) {
             Some(folder) => (Some(folder), None),

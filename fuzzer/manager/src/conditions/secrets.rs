@@ -26,7 +26,7 @@ pub(super) fn looks_like_credential(name: &str, value: &str) -> bool {
         let known_starts =
             r"gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k[-_]|AKIA|ASIA|AIza|eyJ|hf_|npm_|pypi-";
         let pattern = format!(
-            r#"^({known_starts})|-----BEGIN|://[^/\s]*@|(?i:(({WORDS})\w*|\bsig)["']?\s*[=:]|^(bearer|basic) )"#
+            r#"^({known_starts})|-----BEGIN|://[^/\s]*@|(?i:(({WORDS})\w*|\bsig)["']?\s*[=:]|^(bearer|basic) |-[\w-]*({WORDS})[\w-]*\s|(^|\s)(-u|--user)\s*\S+:)"#
         );
         Regex::new(&pattern).expect("the pattern is valid")
     });
@@ -52,6 +52,8 @@ mod tests {
             ("DATABASE_URL", "postgres://me:hunter2@localhost/db", true),
             ("CONNECTION", "Server=a;Password=b", true),
             ("SETTINGS", r#"{"api_key": "b"}"#, true),
+            ("OPTIONS", "-v --password hunter2", true),
+            ("CURL", "-u me:hunter2", true),
             ("MODE", "ghp_abc", true),
             ("MODE", "9f86d081884c7d659a2f", true),
         ] {

@@ -112,8 +112,26 @@ impl Rechecker {
             let result = reproducer.run_with(replayer.clone(), &slices(&earlier), input, &|| false)?;
             Ok(result.bug_for(Some(finding)).cloned())
         })?;
+        // The latest target may have had the same bug since, and may still have it.
+        let is_elsewhere = !result.still_fails()
+            && conditions.target_key() != self.latest.target_key()
+            && self.shows_on_latest(finding);
+        let result = if is_elsewhere { RecheckResult::Present } else { result };
         debug!("rechecked {}: {}", finding.id, result.word());
         Ok(result)
+    }
+
+    /// Whether an input of `finding` shows it under the latest run's conditions, if those can be had.
+    fn shows_on_latest(&mut self, finding: &Finding) -> bool {
+        let latest = self.latest.clone();
+        let prepared =
+            latest.choose_target(&self.overrides, &latest).and_then(|path| self.prepare(path, &latest));
+        let Ok((reproducer, Setup { replayer, .. })) = prepared else { return false };
+        let earlier = finding.earlier();
+        finding.input().into_iter().chain(finding.others()).any(|input| {
+            let result = reproducer.run_with(replayer.clone(), &slices(&earlier), &input, &|| false);
+            result.is_ok_and(|result| result.bugs().iter().any(|bug| finding.is(bug)))
+        })
     }
 }
 
@@ -165,6 +183,9 @@ fn decide(
 
 /// Whether `bug` may be `finding` under a new id. An edit of its function, such as another bug's fix, can cause that.
 fn may_have_moved(finding: &Finding, bug: &Bug) -> bool {
+    if finding.details.id_frames.is_none() {
+        return earlier_ids::is_shown_by_own_input(&finding.details, bug);
+    }
     let old_function = finding.details.frames.first().map(|frame| &frame.function);
     let new_function = bug.frames.first().map(|frame| &frame.function);
     earlier_ids::is_same_kind(&finding.details.kind, &bug.kind)

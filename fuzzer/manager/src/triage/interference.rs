@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use kraken_campaign::target::replay::Replayer;
 
+/// No process of a round is started after this long.
+const ROUND_TIME: Duration = Duration::from_millis(400);
 /// How many copies run side by side.
 const COPIES: usize = 3;
 /// Copies must fail in this many rounds side by side, and may pass in one.
@@ -35,33 +37,70 @@ pub(super) fn is_interfering(round: &mut dyn FnMut(usize) -> Option<bool>) -> Op
     Some(true)
 }
 
-/// Runs `inputs`, which pass by themselves, over and over in several `copies` of the target for `time`. Returns
-/// whether any copy failed.
-pub(super) fn run_round(
-    replayer: &Replayer,
-    inputs: &[&[u8]],
-    copies: usize,
-    time: Duration,
-    cancelled: &AtomicBool,
-) -> Option<bool> {
-    let deadline = Instant::now() + time;
-    let has_failed = AtomicBool::new(false);
-    let must_stop = || cancelled.load(Relaxed) || has_failed.load(Relaxed) || Instant::now() >= deadline;
-    let longest = inputs.iter().map(|input| input.len()).max().unwrap_or(0);
-    let repeated: Vec<&[u8]> =
-        inputs.iter().copied().cycle().take(MAX_INPUTS.min(MAX_BYTES / (longest + 1))).collect();
-    let run_copy = |copy: usize| {
-        // A program that has no loop runs only the last input, so the copies take different ones.
-        for last in inputs.iter().cycle().skip(copy).take_while(|_| !must_stop()) {
-            let replay = replayer.run_after(&repeated, last, &must_stop);
-            has_failed.fetch_or(
-                replay.is_ok_and(|replay| replay.is_some_and(|replay| replay.cause.is_some())),
-                Relaxed,
-            );
-        }
-    };
-    std::thread::scope(|scope| (0..copies).for_each(|copy| _ = scope.spawn(move || run_copy(copy))));
-    (!cancelled.load(Relaxed)).then(|| has_failed.into_inner())
+/// Runs inputs that pass by themselves over and over, in one copy of the target or in several.
+pub(super) struct Rounds<'a> {
+    replayer: &'a Replayer,
+    inputs: &'a [&'a [u8]],
+    /// What each process runs before its last input.
+    repeated: Vec<&'a [u8]>,
+    /// A process that takes longer than this has hung. A replay's own timeout covers only its last input.
+    hang_time: Duration,
+    cancelled: &'a AtomicBool,
+}
+
+impl<'a> Rounds<'a> {
+    /// Times the target, to give each process as many of `inputs` as fit in a round.
+    pub(super) fn new(
+        replayer: &'a Replayer,
+        inputs: &'a [&'a [u8]],
+        cancelled: &'a AtomicBool,
+    ) -> Option<Self> {
+        let time_after = |earlier: &[&[u8]]| {
+            let started = Instant::now();
+            replayer
+                .run_after(earlier, inputs[0], &|| cancelled.load(Relaxed))
+                .ok()?
+                .map(|_| started.elapsed())
+        };
+        let start_time = time_after(&[])?;
+        let input_time = time_after(inputs)?.saturating_sub(start_time) / inputs.len() as u32;
+        let longest = inputs.iter().map(|input| input.len()).max().unwrap_or(0);
+        let count = ((ROUND_TIME / 2).div_duration_f64(input_time) as usize)
+            .min(MAX_INPUTS)
+            .min(MAX_BYTES / (longest + 1));
+        let hang_time =
+            replayer.limits.timeout.saturating_add(2 * COPIES as u32 * (start_time + ROUND_TIME / 2));
+        Some(Self {
+            replayer,
+            inputs,
+            repeated: inputs.iter().copied().cycle().take(count).collect(),
+            hang_time,
+            cancelled,
+        })
+    }
+
+    /// Runs one round in so many `copies`, and returns whether any failed.
+    pub(super) fn run(&self, copies: usize) -> Option<bool> {
+        let deadline = Instant::now() + ROUND_TIME;
+        let has_failed = AtomicBool::new(false);
+        let is_over = || self.cancelled.load(Relaxed) || has_failed.load(Relaxed);
+        let run_copy = |copy: usize| {
+            // A program that has no loop runs only the last input, so the copies take different ones.
+            for last in
+                self.inputs.iter().cycle().skip(copy).take_while(|_| !is_over() && Instant::now() < deadline)
+            {
+                let started = Instant::now();
+                let has_hung = || started.elapsed() >= self.hang_time;
+                let replay = self.replayer.run_after(&self.repeated, last, &|| is_over() || has_hung());
+                has_failed.fetch_or(
+                    replay.is_ok_and(|replay| replay.map_or_else(has_hung, |replay| replay.cause.is_some())),
+                    Relaxed,
+                );
+            }
+        };
+        std::thread::scope(|scope| (0..copies).for_each(|copy| _ = scope.spawn(move || run_copy(copy))));
+        (!self.cancelled.load(Relaxed)).then(|| has_failed.into_inner())
+    }
 }
 
 #[cfg(test)]

@@ -3,23 +3,21 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 use kraken_campaign::target::replay::Replayer;
 use log::debug;
 
 use super::exclusion::Exclusion;
-use super::interference::{is_interfering, run_round};
+use super::interference::{Rounds, is_interfering};
 use super::jobs::{TriageJob, TriageResult};
 use super::replays::{self, FailingInput, SHORTENING_TIME, Strictness};
 use super::reproducer::{ReproResult, Reproducer, slices};
 use crate::conditions::Conditions;
 use crate::workdir::{Finding, ReplaySummary, Reproduces, earlier_ids};
 
-/// The least time of one round of the test for interference.
-const ROUND_TIME: Duration = Duration::from_millis(400);
-/// How many of a worker's recent inputs that test runs.
+/// How many of a worker's recent inputs the test for interference runs.
 const ROUND_INPUTS: usize = 16;
 
 /// The state of one triage thread. Its methods give `None` if the job is cancelled, or if the target cannot be run.
@@ -38,11 +36,25 @@ fn logged<T>(result: Result<T>) -> Option<T> {
 
 impl JobRunner {
     pub(super) fn run_job(&mut self, job: TriageJob, finding: &Finding) -> TriageResult {
+        let is_alone = job == TriageJob::Isolate
+            || self.exclusion.is_interfering.load(Relaxed)
+            || self.reproducer.replayer.target.input_file.is_some();
+        let result = match self.attempt(job, finding, is_alone) {
+            // A worker may have disturbed the replays.
+            Some(TriageResult::Replayed(summary))
+                if !is_alone && summary.reproduces != Reproduces::Always =>
+            {
+                self.attempt(job, finding, true).or(Some(TriageResult::Replayed(summary)))
+            }
+            result => result,
+        };
+        result.unwrap_or(TriageResult::Postponed)
+    }
+
+    /// Does `job`, while nothing else runs the target if it `is_alone`.
+    fn attempt(&mut self, job: TriageJob, finding: &Finding, is_alone: bool) -> Option<TriageResult> {
         let exclusion = Arc::clone(&self.exclusion);
         let cancelled = Arc::clone(&self.cancelled);
-        let is_alone = job == TriageJob::Isolate
-            || exclusion.is_interfering.load(Relaxed)
-            || self.reproducer.replayer.target.input_file.is_some();
         self.reproducer.exclusion = (!is_alone).then(|| Arc::clone(&exclusion));
         let mut work = || {
             let input = logged(finding.input())?;
@@ -58,7 +70,7 @@ impl JobRunner {
                 TriageJob::Minimise => self.minimise(finding, input),
             }
         };
-        if is_alone { exclusion.alone(&cancelled, work) } else { work() }.unwrap_or(TriageResult::Postponed)
+        if is_alone { exclusion.alone(&cancelled, work) } else { work() }
     }
 
     fn run(&mut self, earlier: &[&[u8]], input: &[u8], strictness: Strictness) -> Option<ReproResult> {
@@ -108,29 +120,50 @@ impl JobRunner {
             })?;
         let conditions =
             self.narrow(&bug.id, &earlier, input, tries).unwrap_or_else(|| self.conditions.clone());
-        Some(TriageResult::Described(bug.id, Box::new(conditions)))
+        let mut ids = vec![bug.id];
+        // The first release gave one id to all hangs inside the standard library, so its other inputs may be other bugs.
+        if earlier_ids::may_hold_several(&finding.details) {
+            for other in finding.others() {
+                let result = self.run(&earlier, &other, Strictness::Same)?;
+                ids.extend(
+                    result.bugs().iter().filter(|shown| shown.kind == bug.kind).map(|shown| shown.id.clone()),
+                );
+            }
+        }
+        Some(TriageResult::Described(ids, Box::new(conditions)))
     }
 
     fn isolate(&mut self, finding: &Finding, input: Vec<u8>) -> Option<TriageResult> {
-        let started = Instant::now();
-        let failing = FailingInput::of(finding, input.clone());
         // With a fixed input file there is one worker, and it is parked during every replay.
-        if self.reproducer.replayer.target.input_file.is_some()
-            || failing.recurs(&mut |earlier, input, limits| self.run(earlier, input, limits))?
-        {
+        if self.reproducer.replayer.target.input_file.is_some() {
             return Some(TriageResult::Independent);
         }
-        let replayer = &self.reproducer.replayer;
         let recent = finding.recent_inputs();
-        let mut inputs: Vec<&[u8]> = recent.iter().chain([&input[..]]).collect();
-        inputs.drain(..inputs.len().saturating_sub(ROUND_INPUTS));
-        inputs.reverse();
-        // A round must leave time for the target to start, and for a hang to show.
-        let hang_time =
-            if finding.details.kind == "timeout" { replayer.limits.timeout } else { Duration::ZERO };
-        let time = ROUND_TIME + started.elapsed() + hang_time;
-        let is_interfered = self.exclusion.is_interfering.load(Relaxed)
-            || is_interfering(&mut |copies| run_round(replayer, &inputs, copies, time, &self.cancelled))?;
+        let mut inputs: Vec<&[u8]> = recent.iter().collect();
+        let is_known_to_interfere = self.exclusion.is_interfering.load(Relaxed);
+        let is_interfered = if self.run(&[], &input, Strictness::Same)?.shows_kind_of(finding) {
+            // A worker that another has disturbed may leave a lock file, on which even an input that has passed fails.
+            let passed = inputs
+                .last()
+                .filter(|passed| **passed != input && !["timeout", "leak"].contains(&&*finding.details.kind));
+            match passed {
+                Some(passed) => {
+                    self.run(&[], passed, Strictness::Same)?.shows(&finding.id)
+                        && self.run(&[], &[], Strictness::Same)?.shows(&finding.id)
+                }
+                None => false,
+            }
+        } else if !inputs.is_empty() && self.run(&inputs, &input, Strictness::Same)?.shows(&finding.id) {
+            false
+        } else {
+            inputs.push(&input);
+            inputs.reverse();
+            inputs.truncate(ROUND_INPUTS);
+            is_known_to_interfere || {
+                let rounds = Rounds::new(&self.reproducer.replayer, &inputs, &self.cancelled)?;
+                is_interfering(&mut |copies| rounds.run(copies))?
+            }
+        };
         self.exclusion.is_interfering.fetch_or(is_interfered, Relaxed);
         Some(if is_interfered { TriageResult::Interfered } else { TriageResult::Independent })
     }
@@ -160,7 +193,7 @@ impl JobRunner {
         let started = Instant::now();
         let earlier = finding.earlier();
         let earlier = slices(&earlier);
-        let id = finding.ids().last()?;
+        let id = finding.details.aliases.first().unwrap_or(&finding.id);
         if let Some(shortest) = finding.others().into_iter().min_by_key(Vec::len)
             && shortest.len() < input.len()
             && self.run(&earlier, &shortest, Strictness::DoubleTime)?.shows(id)

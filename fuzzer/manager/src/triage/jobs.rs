@@ -23,8 +23,8 @@ pub(crate) enum TriageJob {
 /// The answer to a [`TriageJob`].
 #[derive(Debug)]
 pub(crate) enum TriageResult {
-    /// The old finding's input shows the bug of this id, under these conditions.
-    Described(String, Box<Conditions>),
+    /// The old finding's inputs show the bugs of these ids. The first is that of its own input, under these conditions.
+    Described(Vec<String>, Box<Conditions>),
     /// Nothing shows that another copy of the target caused the new finding.
     Independent,
     /// The new finding happens only beside another copy of the target.

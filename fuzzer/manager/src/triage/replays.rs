@@ -51,15 +51,6 @@ impl<'a> FailingInput<'a> {
     fn is_repeated_by(&self, result: &ReproResult) -> bool {
         result.bugs().iter().any(|bug| is_same_kind(self.kind, &bug.kind))
     }
-
-    /// Whether it fails again, by itself or after the recent inputs.
-    pub(super) fn recurs(&self, run: &mut RunTarget) -> Option<bool> {
-        let earlier: Vec<&[u8]> = self.recent_inputs.iter().collect();
-        Some(
-            self.is_repeated_by(&run(&[], &self.input, Strictness::Same)?)
-                || !earlier.is_empty() && self.is_repeated_by(&run(&earlier, &self.input, Strictness::Same)?),
-        )
-    }
 }
 
 /// How reliably a failure reproduces.
@@ -149,6 +140,12 @@ pub(super) fn confirm(suspect: FailingInput, run: &mut RunTarget) -> Option<Tria
             output: output.into(),
             is_doubtful: false,
         }),
+        _ if is_out_of_memory
+            && !earlier.is_empty()
+            && matches!(run(&[], &suspect.input, Strictness::HalfMemory)?, ReproResult::Passed) =>
+        {
+            TriageResult::MemoryGrows
+        }
         _ => TriageResult::NotConfirmed,
     })
 }
@@ -239,7 +236,8 @@ mod tests {
             ("timeout", "", "timeout", "timeout"),
             ("out-of-memory", "a", "pass", "grows"),
             ("out-of-memory", "a", "out-of-memory out-of-memory", "out of memory"),
-            ("out-of-memory", "a", "out-of-memory pass pass", "not confirmed"),
+            ("out-of-memory", "a", "out-of-memory pass pass pass", "grows"),
+            ("out-of-memory", "a", "out-of-memory pass pass out-of-memory", "not confirmed"),
             ("out-of-memory", "", "pass", "not confirmed"),
         ] {
             let decision = match scripted(script, |run| confirm(failing(kind, recent), run)) {

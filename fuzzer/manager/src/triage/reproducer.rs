@@ -43,6 +43,11 @@ impl ReproResult {
         self.bugs().iter().any(|bug| bug.id == id)
     }
 
+    /// Whether the replay showed a bug of the kind of `finding`.
+    pub(super) fn shows_kind_of(&self, finding: &Finding) -> bool {
+        self.bugs().iter().any(|bug| bug.kind == finding.details.kind)
+    }
+
     /// The bug that is `finding`, or else the first.
     pub fn bug_for(&self, finding: Option<&Finding>) -> Option<&Bug> {
         self.bugs().iter().find(|bug| finding.is_some_and(|finding| finding.is(bug))).or(self.bugs().first())

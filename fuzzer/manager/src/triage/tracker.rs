@@ -8,6 +8,7 @@ use kraken_campaign::inputs::corpus::name_of;
 use kraken_os::text::shell_word;
 use libafl_kraken::launcher::failure::{Cause, Failure};
 use log::debug;
+use std::collections::HashSet;
 
 use super::dedup::Deduplicator;
 use super::jobs::{TriageJob, TriageResult};
@@ -259,11 +260,11 @@ impl CrashTracker {
             _ if !finding.path.exists() => {
                 debug!("{id} has been deleted, so the result of {job:?} is dropped")
             }
-            TriageResult::Described(alias, conditions) => {
+            TriageResult::Described(mut aliases, conditions) => {
+                let mut seen = HashSet::new();
+                aliases.retain(|alias| alias != id && seen.insert(alias.clone()));
                 self.findings.save_conditions(&finding, &conditions)?;
-                let described = self
-                    .findings
-                    .update(id, |details| details.aliases = Vec::from_iter((alias != *id).then_some(alias)));
+                let described = self.findings.update(id, |details| details.aliases = aliases);
                 described.into_iter().for_each(|finding| self.go_on_with(finding));
             }
             TriageResult::Independent => self.release(&finding),
@@ -511,7 +512,7 @@ mod tests {
         tracker.on_failure(failure(SIGSEGV, "a")).unwrap();
         assert_eq!(jobs(&tracker), [TriageJob::Describe, TriageJob::Isolate]);
         let new_id = tracker.jobs[1].1.id.clone();
-        answer(&mut tracker, TriageResult::Described(new_id, Box::default()));
+        answer(&mut tracker, TriageResult::Described(vec![new_id], Box::default()));
         answer(&mut tracker, TriageResult::Independent);
         tracker.on_failure(failure(SIGSEGV, "b")).unwrap();
         tracker.flush().unwrap();

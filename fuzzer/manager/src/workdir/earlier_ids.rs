@@ -28,6 +28,15 @@ pub(crate) fn is_shown_by_own_input(saved: &Details, bug: &Bug) -> bool {
             || bug.frames.first().is_some_and(has_function))
 }
 
+fn is_foreign(frame: &Frame) -> bool {
+    is_toolchain_file(&normalised(&frame.file))
+}
+
+/// Whether `saved` was placed in the standard library, where the failures of several bugs may have met.
+pub(crate) fn may_hold_several(saved: &Details) -> bool {
+    saved.frames.first().is_some_and(|frame| is_foreign(frame) || frame.file.is_empty())
+}
+
 /// Whether `saved` is from the first release, and has the very frames that identify `bug`.
 pub(crate) fn has_frames_of(saved: &Details, bug: &Bug) -> bool {
     let is_hang = ["timeout", "out-of-memory"].contains(&&*bug.kind);
@@ -36,7 +45,7 @@ pub(crate) fn has_frames_of(saved: &Details, bug: &Bug) -> bool {
             && Path::new(&saved.file).file_name() == Path::new(&frame.file).file_name()
             && (is_hang || bug.kind == "stack-overflow" || saved.line == frame.line)
     };
-    let is_foreign = |frame: &&Frame| is_toolchain_file(&normalised(&frame.file));
+
     let frames: Vec<&Frame> = saved.frames.iter().filter(|frame| !is_foreign(frame)).collect();
     let wanted = &bug.frames[..bug.id_frames.min(bug.frames.len())];
     saved.id_frames.is_none()

@@ -39,6 +39,14 @@ pub(crate) fn additions(
                 std::env::consts::ARCH
             );
         }
+        ensure!(
+            intent.shared || !intent.omits_start_files,
+            "a program that has no start files cannot work, because Kraken's runtime needs the C library: link it with clang"
+        );
+        if let Some(name) = ["safe-stack", "dataflow"].iter().find(|name| intent.sanitizers.contains(**name))
+        {
+            bail!("-fsanitize={name} cannot work together with Kraken's instrumentation: leave it out");
+        }
         wrapper.add_args(&["-x", "none"]);
         if intent.shared {
             add_library_shim(&mut wrapper, intent)?;
@@ -57,6 +65,9 @@ pub(crate) fn additions(
                 }
             }
             wrapper.add_args(&["-lpthread", "-ldl", "-lm"]);
+        }
+        if intent.omits_c_library {
+            wrapper.add_arg("-lc");
         }
     }
     let command = wrapper.command().map_err(|error| anyhow!("{error:?}"))?;

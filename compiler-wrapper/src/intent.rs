@@ -38,6 +38,10 @@ pub(crate) struct Intent {
     pub uses_gold: bool,
     /// The C++ library is not to be linked.
     pub omits_cxx_library: bool,
+    /// Nor is the C library, unless the user names it.
+    pub omits_c_library: bool,
+    /// Nor are the files that start a program and call its `main`.
+    pub omits_start_files: bool,
     /// The user defines or undefines the macro for a fuzzing build.
     pub sets_build_mode: bool,
     /// `kraken build` has chosen the flags, so the target is to be run with OSS-Fuzz's sanitizer options.
@@ -77,7 +81,13 @@ impl Intent {
                 "-m32" | "-mx32" => self.foreign_architecture = Some(argument.clone()),
                 "-m64" => _ = self.foreign_architecture.take_if(|flag| flag.starts_with("-m")),
                 "-target" => self.set_target(&arguments.next().unwrap_or_default()),
-                "-nostdlib" | "-nostdlib++" | "-nodefaultlibs" => self.omits_cxx_library = true,
+                "-nostdlib++" => self.omits_cxx_library = true,
+                "-nostdlib" | "-nodefaultlibs" | "-nostartfiles" => {
+                    self.omits_cxx_library |= argument != "-nostartfiles";
+                    self.omits_c_library |= argument != "-nostartfiles";
+                    self.omits_start_files |= argument != "-nodefaultlibs";
+                }
+                "--config" => self.read_file(&arguments.next().unwrap_or_default(), depth),
                 "-DKRAKEN_OSS_FUZZ" => self.for_oss_fuzz = true,
                 // What follows is not a flag of the driver's, whatever it looks like.
                 "-o" | "-Xlinker" | "-Xclang" | "-Xassembler" | "-Xpreprocessor" | "-mllvm" => {
@@ -101,12 +111,16 @@ impl Intent {
                 names.split(',').for_each(|name| self.switch_on(name));
             } else if let Some(names) = argument.strip_prefix("-fno-sanitize=") {
                 names.split(',').for_each(|name| self.switch_off(name));
-            } else if let Some(path) = argument.strip_prefix('@').filter(|_| depth < MAX_NESTING) {
-                // Clang complains about a file that cannot be read.
-                let text = std::fs::read(path).unwrap_or_default();
-                self.read(shlex::split(&String::from_utf8_lossy(&text)).unwrap_or_default(), depth + 1);
+            } else if let Some(path) = argument.strip_prefix('@').or(argument.strip_prefix("--config=")) {
+                self.read_file(path, depth);
             }
         }
+    }
+
+    /// Reads a response file or a configuration file. Clang complains about one that cannot be read.
+    fn read_file(&mut self, path: &str, depth: usize) {
+        let text = std::fs::read(path).ok().filter(|_| depth < MAX_NESTING).unwrap_or_default();
+        self.read(shlex::split(&String::from_utf8_lossy(&text)).unwrap_or_default(), depth + 1);
     }
 
     fn set_target(&mut self, triple: &str) {

@@ -56,6 +56,10 @@ fn precompiled_headers_modules_and_mixed_languages_build() {
     cc(&sandbox, "-include-pch a.pch -o p -- p.c");
     assert_eq!(expect(0, &mut sandbox.command("./p", "")), "ran\n");
 
+    cc(&sandbox, "-nodefaultlibs -include a.h p.c -lc -o p");
+    sandbox.write("library.c", "int parse(int x) { return x == 7; }");
+    cc(&sandbox, "-nostdlib -shared -fPIC -Wl,--no-undefined library.c -o library.so");
+
     sandbox.write("m.cppm", "export module m; export int answer() { return 3; }");
     sandbox.write("u.cc", "import m; int main() { return answer(); }");
     expect(0, &mut sandbox.command("kraken-cxx", "-std=c++20 --precompile m.cppm -o m.pcm"));
@@ -64,7 +68,8 @@ fn precompiled_headers_modules_and_mixed_languages_build() {
 
     let source = "#include <string>\nHARNESS { sink = std::string((const char *)data, size).substr(0, 2).size(); return 0; }";
     sandbox.build("t.cc", "-fsanitize=fuzzer-no-link -c -o t.o", source);
-    cc(&sandbox, "-fsanitize=fuzzer t.o -o target");
+    sandbox.write("fuzz.cfg", "# The engine.\n-fsanitize=fuzzer\n");
+    cc(&sandbox, "--config=./fuzz.cfg t.o -o target");
     sandbox.fuzz(0, "-j 1 --runs 10");
 }
 
@@ -72,7 +77,7 @@ fn precompiled_headers_modules_and_mixed_languages_build() {
 fn what_cannot_work_gets_one_sentence() {
     let sandbox = Sandbox::new();
     sandbox.write_source("t.c", "HARNESS { return 0; }");
-    for flag in ["-m32", "-static"] {
+    for flag in ["-m32", "-static", "-fsanitize=safe-stack"] {
         let said = expect(1, &mut sandbox.command("kraken-cc", &format!("{flag} -fsanitize=fuzzer t.c")));
         assert!(said.lines().count() == 1 && said.contains(flag), "{said}");
     }

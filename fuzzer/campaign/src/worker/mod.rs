@@ -14,6 +14,7 @@ mod selector;
 mod stages;
 mod types;
 
+use libafl_kraken::stages::slow_parents::SlowParents;
 use std::process::Command;
 
 use added::feedbacks::AddedFeedbacks;
@@ -89,7 +90,7 @@ pub fn run(
     let events = Events::new(connection.clone(), edges.seen())?;
     let executor = Executor::new(harness, connection.clone(), edges, marks, campaign.observers);
     let budget = Budget::new()?.with_claims(connection.claims()).only_mutating(mutator_is_exclusive);
-    let mut round = Round::new(connection.clone());
+    let mut round = Round::new(connection.clone(), (!config.repeatable).then(SlowParents::new).transpose()?);
     round.push(TrimStage::new(budget.clone()));
     round.push(SolveStage::new(budget.clone()));
     round.push(ClimbStage::new(budget.clone()));

@@ -48,6 +48,8 @@ pub mod libafl_metadata;
 mod mutation;
 mod patches;
 mod runner;
+#[doc(hidden)]
+pub mod slow_parents;
 mod solve;
 mod sweep;
 mod traced;

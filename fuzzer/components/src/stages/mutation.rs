@@ -20,8 +20,6 @@ pub(super) const ROUND_EXECUTIONS: f64 = 48.0;
 /// The least length of a round, in ticks. Without it, picking inputs would take much of a very fast target's
 /// time.
 pub(super) const MIN_ROUND_COST: f64 = 3e6;
-/// On average, a pick of a slow parent costs at most as much as this many rounds.
-const SLOW_PARENT_ROUNDS: f64 = 2.0;
 /// The number of children that splice from the same other input, the donor.
 const CHILDREN_PER_DONOR: usize = 4;
 /// An execution with CmpLog costs as much as several plain ones, so only one round in this many has one. The
@@ -109,11 +107,6 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         let parent = Parent::of(state)?;
         let max_len = state.max_size();
         let round_cost = self.round_cost(parent.coverage.cost);
-        // Even one child of a very slow parent takes many rounds' time, so such a parent sits most of its rounds out.
-        let least_cost = parent.coverage.cost as f64 / SLOW_PARENT_ROUNDS;
-        if least_cost > round_cost && state.rand_mut().next_float() * least_cost > round_cost {
-            return Ok(());
-        }
         self.havoc.reseed(state.rand_mut().next());
         let mut runner = StageRunner::new(fuzzer, executor, state, manager);
         if self.rounds.is_multiple_of(ROUNDS_PER_TRACE) {

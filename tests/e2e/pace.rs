@@ -9,7 +9,7 @@ const PLAIN: &str = "-fsanitize=fuzzer";
 const BRANCHES: &str = "if (size > 2 && data[1] == 'b') sink++;";
 
 fn time_count(sandbox: &Sandbox, key: &str) -> u64 {
-    sandbox.status()["time"][key].count()
+    sandbox.status()["time_use"][key].count()
 }
 
 #[test]

@@ -14,7 +14,6 @@ mod selector;
 mod stages;
 mod types;
 
-use libafl_kraken::stages::slow_parents::SlowParents;
 use std::process::Command;
 
 use added::feedbacks::AddedFeedbacks;
@@ -37,6 +36,7 @@ use libafl_kraken::launcher::worker::fuzz_loop::{FuzzLoop, FuzzerParts};
 use libafl_kraken::stages::added::AddedStage;
 use libafl_kraken::stages::deferred_checks::CheckedEdgeFeedback;
 use libafl_kraken::stages::libafl_metadata::provide_tokens;
+use libafl_kraken::stages::slow_parents::SlowParents;
 use libafl_kraken::stages::{Budget, ClimbStage, MutationStage, SolveStage, SweepStage, TrimStage};
 use selector::Selector;
 use stages::Round;

@@ -61,7 +61,7 @@ pub(crate) fn summary(status: &Status) -> String {
             format!("{exported} inputs sent, {imported} received and {kept} of those kept, {peers} peers"),
         )
     });
-    let time = Some(("time use", status.time.in_words())).filter(|(_, words)| !words.is_empty());
+    let time = Some(("time use", status.time_use.in_words())).filter(|(_, words)| !words.is_empty());
     let rows = figures(status)
         .into_iter()
         .chain(time)

@@ -1,6 +1,5 @@
 //! Turns the launcher's counts into a [`Status`].
 
-use libafl_kraken::launcher::manager::events::Totals;
 use std::collections::VecDeque;
 use std::time::Instant;
 
@@ -8,6 +7,7 @@ use kraken_campaign::target::info::TargetInfo;
 use kraken_os::clock::ticks;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
+use libafl_kraken::launcher::manager::events::Totals;
 use nix::time::ClockId;
 
 use super::settings::Settings;
@@ -70,7 +70,7 @@ impl Statistics {
             seeds: seeds as u64,
             seeds_run: 0,
             max_workers: settings.cap,
-            time: TimeUse::default(),
+            time_use: TimeUse::default(),
             sync: None,
             user_stats: Default::default(),
             ..earlier
@@ -145,7 +145,7 @@ impl Statistics {
             all.edges = all.edges.saturating_add(now.edges);
         }
         Status {
-            time: self.time_use(totals, tick),
+            time_use: self.time_use(totals, tick),
             strategies,
             user_stats: launcher.user_stats(),
             seconds_since_new_edge: (self.base.seconds + seconds - self.peak.1).max(0.0),

@@ -324,7 +324,7 @@ impl Writer {
                 .map(|finding| finding.id)
         };
         if !self.has_warned_of_time
-            && let Some(warning) = warnings::time_lost(&self.status.time, worst)
+            && let Some(warning) = warnings::time_lost(&self.status.time_use, worst)
         {
             self.has_warned_of_time = true;
             self.emit(CampaignEvent::Note(warning));

@@ -68,7 +68,7 @@ pub struct Status {
     /// The active workers, oldest first.
     pub worker_details: Vec<WorkerStatus>,
     /// Where the latest run's time went.
-    pub time: TimeUse,
+    pub time_use: TimeUse,
     /// What the latest run spent on itself.
     pub overhead: Overhead,
     /// Time spent fuzzing since an edge was last reached for the first time.

@@ -46,6 +46,10 @@ pub struct Options {
     #[arg(long = "variant", value_name = "NAME=ARGS", value_parser = Contender::parse_variant)]
     pub variants: Vec<Contender>,
 
+    /// Also run another build of Kraken, whose programs are in DIR; repeatable
+    #[arg(long = "other-build", value_name = "NAME=DIR", value_parser = Contender::parse_other_build)]
+    pub other_builds: Vec<Contender>,
+
     /// Trials of each engine on each library
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     pub trials: u32,

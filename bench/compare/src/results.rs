@@ -59,7 +59,7 @@ impl Trial {
 pub fn fingerprint(tools: &Toolchain, library: &Library, contender: &Contender) -> Result<u64> {
     let mut hasher = DefaultHasher::new();
     (&tools.llvm_version, &contender.variables, &contender.arguments).hash(&mut hasher);
-    for file in library.files()?.into_iter().chain(contender.engine.files(tools)) {
+    for file in library.files()?.into_iter().chain(contender.files(tools)) {
         fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?.hash(&mut hasher);
     }
     Ok(hasher.finish())

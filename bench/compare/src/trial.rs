@@ -39,7 +39,7 @@ pub fn run(setup: &Setup, options: &Options, cpus: &[usize], fingerprint: u64) -
         Measure::Coverage | Measure::Bugs => (options.time, cpus),
         Measure::Speed => (options.time.min(LONGEST_SPEED_TRIAL), &cpus[..1]),
     };
-    let job = Job { tools, library, program, arguments: &contender.arguments, folder: &folder, cpus, time };
+    let job = Job { tools, library, program, contender, folder: &folder, cpus, time };
     let started = SystemTime::now();
     let (executions, mut inputs) =
         fuzz(contender, &job, started).with_context(|| format!("{} on {}", contender.name, library.name))?;

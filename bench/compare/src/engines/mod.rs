@@ -36,16 +36,6 @@ impl Engine {
         library.arguments.is_none() || matches!(self, Self::Kraken | Self::Aflpp)
     }
 
-    /// The files that tell one version of the engine from another. libFuzzer's version is LLVM's.
-    pub fn files(self, tools: &Toolchain) -> Vec<PathBuf> {
-        match self {
-            Self::Kraken => vec![tools.kraken_dir.join("kraken"), tools.kraken_dir.join("kraken-cc")],
-            Self::Libfuzzer => Vec::new(),
-            Self::Aflpp => vec![aflpp::fuzzer(tools)],
-            Self::Libafl => vec![libafl::archive(tools)],
-        }
-    }
-
     pub fn start<'a>(self, job: &'a Job) -> Result<Box<dyn Campaign + 'a>> {
         Ok(match self {
             Self::Kraken => Box::new(kraken::Kraken::start(job)?),
@@ -64,13 +54,30 @@ pub struct Contender {
     /// Set while its programs are compiled.
     pub variables: Vec<(String, String)>,
     pub arguments: Vec<String>,
+    /// The folder of its programs, if it is another build of Kraken.
+    pub kraken_dir: Option<PathBuf>,
 }
 
 impl Contender {
+    /// The path of one of Kraken's programs, in this contender's build.
+    fn kraken_program(&self, tools: &Toolchain, name: &str) -> PathBuf {
+        self.kraken_dir.as_ref().unwrap_or(&tools.kraken_dir).join(name)
+    }
+
+    /// The files that tell one version of the engine from another. libFuzzer's version is LLVM's.
+    pub fn files(&self, tools: &Toolchain) -> Vec<PathBuf> {
+        match self.engine {
+            Engine::Kraken => ["kraken", "kraken-cc"].map(|name| self.kraken_program(tools, name)).into(),
+            Engine::Libfuzzer => Vec::new(),
+            Engine::Aflpp => vec![aflpp::fuzzer(tools)],
+            Engine::Libafl => vec![libafl::archive(tools)],
+        }
+    }
+
     /// Brings the engine and its build of the library up to date, and returns the program.
     pub fn build(&self, tools: &Toolchain, library: &Library) -> Result<PathBuf> {
         match self.engine {
-            Engine::Kraken => kraken::build(tools, library, &self.variables),
+            Engine::Kraken => kraken::build(tools, library, self),
             Engine::Libfuzzer => libfuzzer::build(tools, library),
             Engine::Aflpp => aflpp::build(tools, library),
             Engine::Libafl => libafl::build(tools, library),
@@ -80,7 +87,7 @@ impl Contender {
     /// Kraken first, then its variants, then the peers.
     pub fn chosen_by(options: &Options) -> Result<Vec<Self>> {
         let mut all: Vec<_> = options.engines.iter().map(|&engine| Self::plain(engine)).collect();
-        all.extend(options.variants.iter().cloned());
+        all.extend(options.variants.iter().chain(&options.other_builds).cloned());
         all.sort_by_key(Self::is_peer);
         for (index, contender) in all.iter().enumerate() {
             ensure!(
@@ -104,24 +111,37 @@ impl Contender {
             engine,
             variables: Vec::new(),
             arguments: Vec::new(),
+            kraken_dir: None,
         }
     }
 
-    /// Reads `NAME=ARGS`. The arguments are split at white space, and may begin with `VARIABLE=VALUE`.
-    pub fn parse_variant(text: &str) -> Result<Self, &'static str> {
-        let (name, arguments) = text.split_once('=').ok_or("expected NAME=ARGS")?;
+    /// Kraken under another `name`.
+    fn named(name: &str) -> Result<Self, &'static str> {
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
             return Err("a variant's name is made of letters, digits, '-' and '_'");
         }
         if Engine::from_str(name, true).is_ok() {
             return Err("a variant cannot have the name of an engine");
         }
+        Ok(Self { name: name.into(), ..Self::plain(Engine::Kraken) })
+    }
+
+    /// Reads `NAME=DIR`.
+    pub fn parse_other_build(text: &str) -> Result<Self, &'static str> {
+        let (name, folder) = text.split_once('=').ok_or("expected NAME=DIR")?;
+        let folder = std::fs::canonicalize(folder).ok().filter(|folder| folder.join("kraken-cc").is_file());
+        Ok(Self { kraken_dir: Some(folder.ok_or("the folder has no kraken-cc")?), ..Self::named(name)? })
+    }
+
+    /// Reads `NAME=ARGS`. The arguments are split at white space, and may begin with `VARIABLE=VALUE`.
+    pub fn parse_variant(text: &str) -> Result<Self, &'static str> {
+        let (name, arguments) = text.split_once('=').ok_or("expected NAME=ARGS")?;
         let words: Vec<&str> = arguments.split_whitespace().collect();
         let variables =
             words.iter().map_while(|word| word.split_once('=').filter(|_| !word.starts_with('-')));
         let variables: Vec<_> = variables.map(|(name, value)| (name.into(), value.into())).collect();
         let arguments = words[variables.len()..].iter().map(|&word| word.into()).collect();
-        Ok(Self { name: name.into(), engine: Engine::Kraken, variables, arguments })
+        Ok(Self { variables, arguments, ..Self::named(name)? })
     }
 
     pub fn is_peer(&self) -> bool {
@@ -134,7 +154,7 @@ pub struct Job<'a> {
     pub tools: &'a Toolchain,
     pub library: &'a Library,
     pub program: &'a Path,
-    pub arguments: &'a [String],
+    pub contender: &'a Contender,
     /// Empty at the start. The engine writes only here.
     pub folder: &'a Path,
     pub cpus: &'a [usize],
@@ -187,6 +207,18 @@ mod tests {
         assert_eq!((variant.name.as_str(), variant.engine), ("kraken-a", Engine::Kraken));
         assert_eq!(variant.variables, [("RULE".into(), "dense".into())]);
         assert_eq!(variant.arguments, ["--selection=standard", "-j", "4"]);
+    }
+
+    #[test]
+    fn another_build_needs_a_folder_that_has_the_wrapper() {
+        let folder = tempfile::tempdir().unwrap();
+        let text = format!("old={}", folder.path().display());
+        assert_eq!(Contender::parse_other_build(&text), Err("the folder has no kraken-cc"));
+        std::fs::write(folder.path().join("kraken-cc"), "").unwrap();
+        assert_eq!(
+            Contender::parse_other_build(&text).unwrap().kraken_dir,
+            folder.path().canonicalize().ok()
+        );
     }
 
     #[test]

@@ -27,7 +27,7 @@ fn survives_an_outage(fleet: &Fleet, switch: &mut dyn FnMut(bool)) {
     for (node, tickets) in [(first, [4, ABORT]), (second, [5, TRAP])] {
         tickets.iter().for_each(|&number| node.find(number));
     }
-    assert_eq!(first.status()["sync"]["is_reachable"], false);
+    wait_until("the status shows the outage", || first.status()["sync"]["is_reachable"] == false);
     two.end(Signal::SIGKILL);
     switch(true);
     let [two, three] = [second.join(), third.join()];

@@ -62,6 +62,9 @@ fn a_leak_whose_pointers_linger_on_the_stack_is_blamed_on_its_own_input() {
         FUNCTION void table() { auto *map = new std::map<int, int>; (*map)[1] = 2; kept = map; kept = 0; }
         HARNESS { if (BEGINS("a")) strings(); if (BEGINS("b")) table(); return 0; }"#;
     let sandbox = sandbox("t.cc", ASAN, source, &["a", "b", "z"]);
+    for seed in 0..2 {
+        sandbox.kraken(FINDING, &format!("repro seeds/{seed} --target ./target"));
+    }
     sandbox.run_seeds(FINDING, "--seed 1");
     assert_eq!(sandbox.places(), ["leak strings", "leak table"]);
     assert!(sandbox.findings().items().iter().all(|finding| finding["reproduces"].text() == "always"));

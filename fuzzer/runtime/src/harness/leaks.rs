@@ -5,13 +5,13 @@
 //! leak is hidden from LeakSanitizer, so it costs no search and hides no other leak. A site whose blocks stay reachable
 //! is searched for less and less often.
 
-use kraken_policy::leak_search::{is_due, roots};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use kraken_campaign::target::checks::Checks;
 use kraken_campaign::target::known_leaks::KnownLeaks;
+use kraken_policy::leak_search::{is_due, roots};
 use libafl_bolts::generic_hash_std;
 
 use super::allocations::{self, Block, Stack};
@@ -26,6 +26,9 @@ const NOTABLE_SKIPS: u64 = 1000;
 const MAX_LEAKED_BYTES: usize = 32 << 20;
 /// The sanitizer's own bytes for each block, roughly.
 const BLOCK_OVERHEAD: usize = 64;
+/// More stack than the frame of [`LeakCheck::check`] takes, and than LeakSanitizer's frames take.
+const CHECK_FRAME_BYTES: usize = 2 << 10;
+const SEARCH_FRAMES_BYTES: usize = 64 << 10;
 
 /// The check for leaks in one process.
 #[derive(Default)]
@@ -59,11 +62,11 @@ fn references(blocks: &[Block]) -> Vec<Vec<usize>> {
     blocks.iter().map(of_block).collect()
 }
 
-/// Zeroes the stack below the caller. The search's own frames will lie there, and it would take the pointers that the
-/// target has left in them for references.
+/// Zeroes `LEN` bytes of stack below the caller, where the frames of its next call will lie. A search would take a
+/// pointer that is left in an unused part of such a frame for a reference.
 #[inline(never)]
-fn clear_dead_stack() {
-    std::hint::black_box(&mut [0u8; 64 << 10]);
+fn clear_dead_stack<const LEN: usize>() {
+    std::hint::black_box(&mut [0u8; LEN]);
 }
 
 impl LeakCheck {
@@ -86,7 +89,10 @@ impl LeakCheck {
     #[inline]
     pub(crate) fn finds_leak(&mut self, run_again: impl FnOnce()) -> bool {
         let has_kept_memory = self.is_on && (self.is_listing || allocations::take_balance());
-        has_kept_memory && self.check(run_again)
+        has_kept_memory && {
+            clear_dead_stack::<CHECK_FRAME_BYTES>();
+            self.check(run_again)
+        }
     }
 
     #[inline(never)]
@@ -140,6 +146,7 @@ impl LeakCheck {
     }
 
     /// A search by the clock finds the leaks of all inputs since the last search, so it cannot say whose they are.
+    #[inline(always)]
     fn skip_or_search_by_the_clock(&mut self) -> bool {
         if self.next_timed_search.is_none_or(|time| Instant::now() >= time) {
             return self.search();
@@ -151,11 +158,13 @@ impl LeakCheck {
         false
     }
 
+    /// It has no frame of its own, since nothing would have cleared that.
+    #[inline(always)]
     fn search(&mut self) -> bool {
         /// The first search of a process may have to start a symboliser, which says nothing about the next.
         const MAX_SPACING: Duration = Duration::from_secs(10);
         let started = Instant::now();
-        clear_dead_stack();
+        clear_dead_stack::<SEARCH_FRAMES_BYTES>();
         let is_leak = SANITIZER.report_leaks.is_some_and(|report| report() != 0);
         self.vain_searches += u32::from(!is_leak);
         self.next_timed_search = Some(Instant::now() + (started.elapsed() * SEARCH_SPACING).min(MAX_SPACING));
@@ -167,6 +176,8 @@ impl LeakCheck {
     }
 
     /// Hides the known leaks among `blocks` from LeakSanitizer, and returns the sorted sites of the other roots.
+    /// It handles the blocks' true addresses, which must not stay in its caller's frame.
+    #[inline(never)]
     fn unknown_sites(&mut self, mut blocks: Vec<Block>) -> Vec<u64> {
         blocks.sort_unstable_by_key(|block| std::cmp::Reverse(block.hidden_address));
         let roots: Vec<(u64, &Block)> = roots(&references(&blocks))

@@ -18,7 +18,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-
 use engines::Contender;
 use judge::Judge;
 use library::{Library, Measure};

@@ -1,11 +1,11 @@
 //! Reads what `-i` names: a folder, a work folder, a file or a zip archive.
 
-use log::warn;
 use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::inputs::seeds::{read_all, read_one};
+use log::warn;
 
 use crate::workdir::WorkDir;
 

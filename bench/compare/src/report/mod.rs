@@ -4,6 +4,7 @@ mod plot;
 mod summary;
 
 use anyhow::{Result, ensure};
+use summary::{Sample, Summary, mean_ratio};
 
 use crate::engines::Contender;
 use crate::library::{Library, Measure};
@@ -11,7 +12,6 @@ use crate::options::Options;
 use crate::planted;
 use crate::results::Results;
 use crate::statistics::{a12, mann_whitney_p, median};
-use summary::{Sample, Summary, mean_ratio};
 
 const NONE: &str = "-";
 

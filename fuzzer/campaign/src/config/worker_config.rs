@@ -1,6 +1,5 @@
 //! What the manager tells every worker.
 
-use libafl_kraken::launcher::supervisor::Supervision;
 use std::ffi::OsString;
 use std::os::fd::RawFd;
 use std::process::Command;
@@ -11,6 +10,7 @@ use kraken_os::watch::Limits;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher;
 use libafl_kraken::launcher::manager::{LaunchPlan, Launcher};
+use libafl_kraken::launcher::supervisor::Supervision;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use serde::{Deserialize, Serialize};
 

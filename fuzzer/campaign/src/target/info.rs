@@ -1,12 +1,12 @@
 //! Asks a target what it is made of, before any work starts.
 
-use kraken_os::watch::{Limits, Watched, Watcher};
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use kraken_os::process::{CapturedOutput, ContainedProcess};
+use kraken_os::watch::{Limits, Watched, Watcher};
 use libafl_kraken::limits::MAX_EDGES;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};

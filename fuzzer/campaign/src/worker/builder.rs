@@ -1,6 +1,8 @@
 //! The builder with which a user adds to the worker.
 
-use super::stages::{BoxedStage, boxed};
+use std::num::NonZeroUsize;
+use std::rc::Rc;
+
 use libafl::feedbacks::Feedback;
 use libafl::inputs::BytesInput;
 use libafl::mutators::Mutator;
@@ -9,12 +11,11 @@ use libafl::schedulers::{RemovableScheduler, Scheduler};
 use libafl::stages::{Restartable, Stage, StdMutationalStage};
 use libafl_kraken::coverage::EdgeObserver;
 use libafl_kraken::stages::added::Repetition;
-use std::num::NonZeroUsize;
-use std::rc::Rc;
 
 use super::added::feedbacks::BoxedFeedback;
 use super::added::observer::{AddedObserver, connect};
 use super::added::scheduler::{LibAflScheduler, MakeScheduler};
+use super::stages::{BoxedStage, boxed};
 use super::{Events, Executor, Fuzzer, Observers, State};
 
 /// Kraken's whole campaign, with LibAFL parts of your own. Hand it to `kraken_runtime::engine!`.

@@ -1,6 +1,5 @@
 //! Runs the harness, with no signal handler and no timer: the supervisor watches.
 
-use libafl_kraken::launcher::worker::pace::Avoidance;
 use std::rc::Rc;
 
 use libafl::Error;
@@ -16,6 +15,7 @@ use libafl_kraken::coverage::regions::Regions;
 use libafl_kraken::coverage::stability::Stability;
 use libafl_kraken::coverage::{EdgeObserver, RawMap, RegionObserver};
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
+use libafl_kraken::launcher::worker::pace::Avoidance;
 use libafl_kraken::limits::{MAX_EDGES, MAX_INPUT_LEN};
 use libafl_kraken::stages::bounds::{Exchange, Instrumented};
 

@@ -13,7 +13,6 @@ use libafl::state::HasCorpus;
 use libafl_bolts::HasLen;
 use libafl_bolts::tuples::MatchName;
 use libafl_kraken::coverage::EdgeObserver;
-
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::limits::MAX_NEW_INPUTS;
 use libafl_kraken::scheduler::credit::Credit;

@@ -1,12 +1,12 @@
 //! The arguments that name one input, or one finding, and the target to run it on.
 
-use log::warn;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use kraken_manager::conditions::Setup;
 use kraken_manager::triage::reproducer::{Reproducer, slices};
 use kraken_manager::workdir::{Bug, Finding, Reproduces, WorkDir};
+use log::warn;
 
 use super::run_args::{RunArgs, default_conditions};
 use super::source::Source;

@@ -1,6 +1,5 @@
 //! `kraken findings` lists a campaign's findings, and can recheck them on a new build.
 
-use log::warn;
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 
@@ -8,6 +7,7 @@ use anyhow::Result;
 use kraken_manager::triage::recheck::{RecheckResult, Rechecker};
 use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::Finding;
+use log::warn;
 use serde_json::{Value, json};
 
 use crate::args::run_args::RunArgs;

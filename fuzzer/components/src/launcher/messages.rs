@@ -1,9 +1,9 @@
 //! What travels over LLMP beside LibAFL's own events.
 
-use super::failure::Failure;
 use libafl::monitors::stats::UserStats;
 use serde::{Deserialize, Serialize};
 
+use super::failure::Failure;
 use crate::coverage::metadata::Coverage;
 use crate::coverage::regions::Regions;
 use crate::limits::{MAX_EDGES, MAX_NEW_INPUTS};

@@ -2,13 +2,14 @@
 //!
 //! The tracker starts no thread or process. Its caller takes the jobs that it queues, and brings back the results.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_os::text::shell_word;
 use libafl_kraken::launcher::failure::{Cause, Failure};
 use log::debug;
-use std::collections::HashSet;
 
 use super::dedup::Deduplicator;
 use super::jobs::{TriageJob, TriageResult};

@@ -1,11 +1,11 @@
 //! Reads a finding from its folder in `WORK/findings`.
 
-use kraken_campaign::target::crash_report;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use kraken_campaign::inputs::seeds::read_all;
+use kraken_campaign::target::crash_report;
 use kraken_os::atomic_file::AtomicWriter;
 use libafl_kraken::launcher::failure::Sequence;
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,5 @@
 //! Opens, creates and locks a work folder, and names its parts.
 
-use super::Status;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
@@ -11,6 +10,7 @@ use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::text::printable;
 use log::{debug, warn};
 
+use super::Status;
 use super::files::{append, create_private, timestamp};
 use super::format::{self, Format};
 use crate::conditions::{self, Conditions};

@@ -1,11 +1,11 @@
 //! `WORK/status.json`: the campaign's counts, rewritten twice a second.
 
-use libafl_kraken::launcher::manager::user_stats::UserStat;
 use std::collections::BTreeMap;
 use std::fs;
 
 use anyhow::{Context, Result};
 use libafl_kraken::launcher::manager::process::WorkerStatus;
+use libafl_kraken::launcher::manager::user_stats::UserStat;
 use log::warn;
 use serde::{Deserialize, Serialize};
 

@@ -10,8 +10,6 @@ pub(crate) mod shim;
 pub(crate) mod slow_start;
 pub(crate) mod streams;
 
-use kraken_campaign::target::crash_report::CALLER_LEN;
-use slow_start::SlowStart;
 use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,10 +17,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use arguments::Arguments;
 use fault::{Fault, RUNNING};
 use kraken_campaign::target::checks::Checks;
+use kraken_campaign::target::crash_report::CALLER_LEN;
 use kraken_campaign::worker::{Harness, LateMap};
 use leaks::LeakCheck;
 use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::shim::tracing;
+use slow_start::SlowStart;
 
 /// `LLVMFuzzerTestOneInput`, or what the target gave to `LLVMFuzzerRunDriver`.
 pub(crate) type Callback = unsafe extern "C" fn(*const u8, usize) -> c_int;

@@ -3,7 +3,6 @@
 //! Each is written as soon as it is chosen, so a merge that was cut short goes on when it is run again.
 //! `-set_cover_merge=1` runs the inputs in the same way, to report those that fail, and only then chooses.
 
-use super::set_cover;
 use std::collections::HashSet;
 use std::ffi::c_int;
 use std::fs::{self, File};
@@ -17,6 +16,7 @@ use kraken_campaign::inputs::seeds;
 use super::Invocation;
 use super::fuzz::{open_corpus, read_inputs};
 use super::session::{Event, Session, Shape};
+use super::set_cover;
 
 /// In the control file, it goes before the name of an input that failed.
 const FAILED: &str = "FAILED ";

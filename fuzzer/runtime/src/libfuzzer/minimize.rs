@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use kraken_campaign::target::crash_report::fingerprint;
 use kraken_campaign::target::replay::Replay;
-
 use kraken_os::signals::SignalFlags;
 use kraken_policy::reducer::{blank, minimise};
 

@@ -9,8 +9,6 @@ mod replay;
 mod session;
 mod set_cover;
 
-use kraken_campaign::target::replay::Replayer;
-use kraken_campaign::target::{Kind, ReportStyle, Target};
 use std::ffi::c_int;
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, IntoRawFd};
@@ -22,6 +20,8 @@ use kraken_campaign::config::modes::random_seed;
 use kraken_campaign::inputs::dictionary;
 use kraken_campaign::logging::{self, Style};
 use kraken_campaign::target::checks::Checks;
+use kraken_campaign::target::replay::Replayer;
+use kraken_campaign::target::{Kind, ReportStyle, Target};
 use kraken_os::text::shell_word;
 use kraken_os::watch::Limits;
 use libafl_kraken::shim::{Range, Section, ranges};

@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use kraken_os::watch::Limits;
 use kraken_policy::parallelism::{Adaptive, Decision, Parallelism};
 use libafl::Error;
 use libafl::inputs::Input;
@@ -17,7 +18,6 @@ use crate::launcher::manager::{LaunchPlan, Launcher};
 use crate::launcher::supervisor::give_up;
 use crate::launcher::worker::connection::ManagerConnection;
 use crate::limits::MAX_WORKERS;
-use kraken_os::watch::Limits;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 

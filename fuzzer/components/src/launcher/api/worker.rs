@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 
 use kraken_os::process::procfs;
 use kraken_os::shm::SharedCells;
+use kraken_os::watch::Limits;
 use libafl::executors::{Executor, ExitKind, HasObservers};
 use libafl::inputs::Input;
 use libafl::schedulers::RemovableScheduler;
@@ -23,7 +24,6 @@ use crate::launcher::worker::events::WorkerEvents;
 use crate::launcher::worker::fuzz_loop::{FuzzLoop, FuzzerParts, WorkerHooks};
 use crate::limits::{MAX_INPUT_LEN, MAX_NEW_INPUTS};
 use crate::scheduler::{AntColonyScheduler, Rule};
-use kraken_os::watch::Limits;
 
 pub(super) fn require_one_thread() -> Result<(), Error> {
     if procfs::is_single_threaded()? {

@@ -3,7 +3,6 @@
 //! While the target runs, its process can write only the [`LiveCounters`] and the recent inputs. Those lie
 //! between read-only pages, so an overrun from a neighbouring mapping is an ordinary crash.
 
-use super::costly_inputs::{MAX_RULES, SharedRule};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -13,6 +12,7 @@ use std::time::Duration;
 
 use kraken_os::shm::{PAGE, Segment, Zeroable, futex, new_file};
 
+use super::costly_inputs::{MAX_RULES, SharedRule};
 use super::recent_inputs::RecentInputs;
 use crate::launcher::failure::{Cause, Failure};
 use crate::limits::{MAX_INPUT_LEN, MAX_STAGES};

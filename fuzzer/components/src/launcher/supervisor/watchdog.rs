@@ -1,6 +1,5 @@
 //! Watches a fuzz process for hangs, and for the memory, processes and descriptors that it uses up.
 
-use super::pacer::Pacer;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -12,6 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid};
 
 use super::decisions::time_limit;
+use super::pacer::Pacer;
 use super::settings::Supervision;
 use crate::launcher::failure::{Cause, Failure};
 use crate::launcher::shm::worker::{Phase, WorkerCommand, WorkerShm, bump};

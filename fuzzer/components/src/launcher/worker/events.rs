@@ -1,7 +1,5 @@
 //! The worker's event manager.
 
-use crate::launcher::messages::Notice;
-use libafl::monitors::stats::UserStats;
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -15,6 +13,7 @@ use libafl::events::{
 };
 use libafl::executors::ExitKind;
 use libafl::inputs::Input;
+use libafl::monitors::stats::UserStats;
 use libafl::schedulers::{RemovableScheduler, Scheduler};
 use libafl::{Error, HasMetadata, HasScheduler};
 use libafl_bolts::HasLen;
@@ -25,6 +24,7 @@ use crate::coverage::metadata::Coverage;
 use crate::coverage::seen::SeenFeatures;
 use crate::launcher::failure::Failure;
 use crate::launcher::llmp::client::{Client, EventState};
+use crate::launcher::messages::Notice;
 use crate::launcher::messages::{InputOrigin, TestcaseInfo};
 use crate::launcher::shm::worker::{Phase, bump};
 use crate::limits::MAX_NEW_INPUTS;

@@ -88,6 +88,23 @@ fn workers_that_share_a_scratch_file_give_a_warning_and_then_only_real_findings(
 }
 
 #[test]
+fn workers_that_break_each_other_from_their_first_input_on_give_no_finding() {
+    let reads_too_much = r#"FILE *file = fopen("scratch", "wb"); fwrite(data, 1, size, file); fclose(file);
+        usleep(100);
+        char *copy = malloc(size + 1); file = fopen("scratch", "rb");
+        for (int at = 0, byte; (byte = fgetc(file)) != EOF; at++) copy[at] = byte;
+        kept = copy; fclose(file); free(copy);"#;
+    let takes_a_lock = r#"if (mkdir("lock", 0700)) abort(); usleep(100); rmdir("lock");"#;
+    for (flags, body) in [(ASAN, reads_too_much), (PLAIN, takes_a_lock)] {
+        let source = format!("#include <sys/stat.h>\nHARNESS {{ {body} return 0; }}");
+        let sandbox = sandbox("t.c", flags, &source, &["a", "longer", "the longest seed"]);
+        let campaign = sandbox.start("-i seeds -j 3 --parallelism fixed");
+        sandbox.await_text("fails only beside other copies of itself");
+        assert_eq!(campaign.end(nix::sys::signal::Signal::SIGINT), Some(0), "{body}");
+    }
+}
+
+#[test]
 fn memory_that_grows_with_every_input_is_one_warning_and_a_greedy_input_is_still_a_finding() {
     let source = r#"HARNESS { size_t len = size == 99 && BEGINS("greedy") ? 1 << 28 : 4096;
         void **entry = malloc(len); memset(entry, 1, len); *entry = kept; kept = entry; if (len > 4096) sleep(1); return 0; }"#;

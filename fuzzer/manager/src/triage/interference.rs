@@ -18,6 +18,9 @@ const ROUNDS_ALONE: usize = 4;
 const MAX_INPUTS: usize = 2048;
 const MAX_BYTES: usize = 4 << 20;
 
+/// Inputs that differ in their lengths and their bytes. Copies that run the same input may not notice each other.
+pub(super) const VARIED_INPUTS: [&[u8]; 3] = [b"\n", &[0; 300], &[b'a'; 20]];
+
 /// Decides whether copies of the target break each other. `round` runs so many copies for a while, and says whether
 /// any failed, or gives `None` to abandon the job.
 pub(super) fn is_interfering(round: &mut dyn FnMut(usize) -> Option<bool>) -> Option<bool> {
@@ -83,7 +86,8 @@ impl<'a> Rounds<'a> {
     pub(super) fn run(&self, copies: usize) -> Option<bool> {
         let deadline = Instant::now() + ROUND_TIME;
         let has_failed = AtomicBool::new(false);
-        let is_over = || self.cancelled.load(Relaxed) || has_failed.load(Relaxed);
+        let is_cancelled = || self.cancelled.load(Relaxed);
+        let is_over = || is_cancelled() || has_failed.load(Relaxed);
         let run_copy = |copy: usize| {
             // A program that has no loop runs only the last input, so the copies take different ones.
             for last in
@@ -91,7 +95,8 @@ impl<'a> Rounds<'a> {
             {
                 let started = Instant::now();
                 let has_hung = || started.elapsed() >= self.hang_time;
-                let replay = self.replayer.run_after(&self.repeated, last, &|| is_over() || has_hung());
+                // A copy runs to its end even if another has failed, or it might leave a lock file behind.
+                let replay = self.replayer.run_after(&self.repeated, last, &|| is_cancelled() || has_hung());
                 has_failed.fetch_or(
                     replay.is_ok_and(|replay| replay.map_or_else(has_hung, |replay| replay.cause.is_some())),
                     Relaxed,

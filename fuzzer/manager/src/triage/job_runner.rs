@@ -10,7 +10,7 @@ use kraken_campaign::target::replay::Replayer;
 use log::debug;
 
 use super::exclusion::Exclusion;
-use super::interference::{Rounds, is_interfering};
+use super::interference::{Rounds, VARIED_INPUTS, is_interfering};
 use super::jobs::{TriageJob, TriageResult};
 use super::replays::{self, FailingInput, SHORTENING_TIME, Strictness};
 use super::reproducer::{ReproResult, Reproducer, slices};
@@ -160,6 +160,11 @@ impl JobRunner {
             inputs.reverse();
             inputs.truncate(ROUND_INPUTS);
             is_known_to_interfere || {
+                for varied in VARIED_INPUTS {
+                    if matches!(self.run(&[], varied, Strictness::Same)?, ReproResult::Passed) {
+                        inputs.push(varied);
+                    }
+                }
                 let rounds = Rounds::new(&self.reproducer.replayer, &inputs, &self.cancelled)?;
                 is_interfering(&mut |copies| rounds.run(copies))?
             }

@@ -47,6 +47,8 @@ pub(crate) struct CrashTracker {
     /// How many failures have been put down to interference, and how many to growing memory.
     interfered: usize,
     grown: usize,
+    /// The ids of the failures that have been put down to interference.
+    interfered_ids: HashSet<String>,
     /// The number of jobs whose results are yet to come.
     pending_jobs: usize,
     /// How many of those jobs are to confirm a suspect.
@@ -101,6 +103,7 @@ impl CrashTracker {
             held_by_earlier_run: Vec::new(),
             interfered: 0,
             grown: 0,
+            interfered_ids: HashSet::new(),
             pending_jobs: 0,
             pending_suspects: 0,
             jobs: Vec::new(),
@@ -249,7 +252,10 @@ impl CrashTracker {
         self.pending_suspects -= usize::from(job == TriageJob::Confirm);
         let id = &finding.id;
         match result {
-            // Nothing speaks against a finding whose replay alone was cut short.
+            TriageResult::Postponed if job == TriageJob::Isolate && self.interfered_ids.contains(id) => {
+                self.demote(&finding)?
+            }
+            // Nothing else speaks against a finding whose replay alone was cancelled.
             TriageResult::Postponed if job == TriageJob::Isolate => self.release(&finding),
             TriageResult::Postponed if job == TriageJob::Describe => self.go_on_with(finding),
             TriageResult::Postponed => debug!("the job {job:?} for {id} is left to the next run"),
@@ -342,6 +348,7 @@ impl CrashTracker {
     fn demote(&mut self, held: &Finding) -> Result<()> {
         self.events.extend((self.interfered == 0).then(|| CampaignEvent::Note(INTERFERENCE_WARNING.into())));
         self.interfered += 1;
+        self.interfered_ids.insert(held.id.clone());
         let kept = if self.interfered <= MAX_EXAMPLES { self.suspects.copy_in(held) } else { Ok(()) };
         self.findings.remove(&held.id);
         kept
@@ -501,6 +508,22 @@ mod tests {
             answer(&mut tracker, result);
             assert_eq!((tracker.findings.announced(), suspects_on_disk(&folder)), (findings, suspects));
             assert_eq!(matches!(tracker.events[..], [CampaignEvent::Finding(_)]), findings == 1);
+        }
+    }
+
+    #[test]
+    fn a_failure_that_was_interference_before_is_no_finding_when_its_replay_is_cancelled() {
+        let (_root, folder) = WorkDir::temporary();
+        let mut tracker = open(&folder);
+        tracker.is_parallel = true;
+        for (signal, result, findings) in [
+            (SIGSEGV, TriageResult::Interfered, 0),
+            (SIGSEGV, TriageResult::Postponed, 0),
+            (SIGABRT, TriageResult::Postponed, 1),
+        ] {
+            tracker.on_failure(failure(signal, "a")).unwrap();
+            answer(&mut tracker, result);
+            assert_eq!(tracker.findings.announced(), findings);
         }
     }
 

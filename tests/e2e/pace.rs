@@ -99,3 +99,16 @@ fn the_corpus_sheds_its_own_needless_inputs_and_never_the_users() {
     corpus.sort();
     assert_eq!(corpus, [&b""[..], b"s", b"the user's"]);
 }
+
+#[test]
+fn cuts_go_on_after_a_process_has_begun_with_a_slow_input() {
+    let sandbox = Sandbox::new();
+    let source = format!("HARNESS {{ if (size && data[0] > 128) usleep(300000); {BRANCHES} return 0; }}");
+    sandbox.build("t.c", PLAIN, &source);
+    sandbox.seed(&["abc"]);
+    let campaign = sandbox.start("-i seeds -j 1");
+    wait_until("several inputs are cut short", || {
+        sandbox.count("executions") > 0 && time_count(&sandbox, "inputs_cut_short") > 3
+    });
+    assert_eq!(campaign.end(Signal::SIGINT), Some(0));
+}

@@ -40,9 +40,12 @@ pub(super) struct Pacer<'a> {
     rules: usize,
     /// When the present fuzz process was started, or the last one ended, in ticks. It is `None` once that is counted.
     restart_began: Option<u64>,
-    /// What the last restart took, with the first execution after it.
+    /// What the last restart took.
     restart_time: Duration,
+    /// What the present process's first execution took.
     first_execution_time: Duration,
+    /// The least that an earlier process's took. A set-up is in all of them, and a slow input only in some.
+    least_first_execution_time: Duration,
     lost: Duration,
 }
 
@@ -71,6 +74,7 @@ impl<'a> Pacer<'a> {
             restart_began: Some(ticks()),
             restart_time: Duration::ZERO,
             first_execution_time: Duration::ZERO,
+            least_first_execution_time: Duration::MAX,
             lost: Duration::ZERO,
         }
     }
@@ -95,9 +99,14 @@ impl<'a> Pacer<'a> {
             Some(self.shm.read(|counters| &counters.parent_cost)).filter(|&cost| self.is_on && cost > 0)?;
         cut_time(
             self.time_of(parent_cost),
-            self.restart_time.saturating_add(self.first_execution_time),
+            self.restart_time.saturating_add(self.set_up_time()),
             self.timeout,
         )
+    }
+
+    /// The time that the target takes to set itself up in its first execution.
+    fn set_up_time(&self) -> Duration {
+        self.first_execution_time.min(self.least_first_execution_time)
     }
 
     /// Notes that a fuzz process's first execution has been running for `time`. A target may set itself up in that.
@@ -144,6 +153,8 @@ impl<'a> Pacer<'a> {
         self.tend();
         self.shm.counters().parent_cost.store(0, Relaxed);
         self.restart_began = Some(ticks());
+        self.least_first_execution_time = self.set_up_time();
+        self.first_execution_time = Duration::ZERO;
     }
 
     /// Takes in an execution that was cut short after `time`.

@@ -20,6 +20,13 @@ const EXPLORATION: f64 = 0.1;
 const SLICE_EXECUTIONS: f64 = 3000.0;
 const MIN_SLICE: f64 = 6e7;
 
+/// Returns the most that a stage may spend on an input that takes `parent_cost`. The average is that of the quickest
+/// of the `stages`, since one that has met slow executions would raise its own limit.
+fn slice_of(stages: &[ArmStats], parent_cost: u64) -> f64 {
+    let averages = stages.iter().filter(|stage| stage.pulls >= 1.0).map(|stage| stage.cost / stage.pulls);
+    (SLICE_EXECUTIONS * averages.reduce(f64::min).unwrap_or(parent_cost as f64)).max(MIN_SLICE)
+}
+
 #[derive(Debug, Clone, Copy)]
 struct ListedStage {
     /// The stage's key under `strategies` in a campaign's status.
@@ -113,10 +120,7 @@ impl StageBudget {
     /// The most that the stage may spend on one input. Executions can be a million times as slow as the average.
     pub(super) fn slice(&self, parent_cost: u64) -> f64 {
         let stats = self.budget.stats.faded(self.budget.stages.borrow().len());
-        let all = stats
-            .into_iter()
-            .fold(ArmStats { pulls: 1.0, cost: parent_cost as f64, reward: 0.0 }, |all, one| all + one);
-        (SLICE_EXECUTIONS * all.cost / all.pulls).max(MIN_SLICE)
+        slice_of(&stats, parent_cost)
     }
 
     /// Whether the stage is within its share of the time.
@@ -178,5 +182,18 @@ mod tests {
         assert!(!first.is_due() && second.is_due());
         second.spend(work(101.0));
         assert!(first.is_due() && !second.is_due());
+    }
+
+    #[test]
+    fn slow_executions_in_one_stage_do_not_lengthen_a_slice() {
+        let stage = |pulls, cost| ArmStats { pulls, cost, reward: 0.0 };
+        for (stages, expected) in [
+            ([stage(0.0, 0.0), stage(0.0, 0.0)], 3e9),
+            ([stage(10.0, 1e6), stage(0.0, 0.0)], 3e8),
+            ([stage(10.0, 1e6), stage(5.0, 1e10)], 3e8),
+            ([stage(10.0, 100.0), stage(5.0, 1e10)], MIN_SLICE),
+        ] {
+            assert_eq!(slice_of(&stages, 1_000_000), expected);
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use kraken_os::shm::SharedCells;
 use kraken_policy::bandit::{ArmStats, Share, is_within_share};
 
 use crate::arm_stats::SharedArmStats;
@@ -23,24 +24,27 @@ const SLOW: usize = 1;
 #[derive(Debug)]
 pub struct SlowParents {
     stats: SharedArmStats,
-    quickest: u64,
+    /// The least cost of any picked input, in shared memory too.
+    quickest: SharedCells,
     refusals: u32,
 }
 
 impl SlowParents {
     /// Creates the bandit. Its statistics outlast a fuzz process.
     pub fn new() -> io::Result<Self> {
-        Ok(Self { stats: SharedArmStats::new(2)?, quickest: u64::MAX, refusals: 0 })
+        let quickest = SharedCells::new(1)?;
+        quickest.set(0, u32::MAX);
+        Ok(Self { stats: SharedArmStats::new(2)?, quickest, refusals: 0 })
     }
 
     /// Whether an input that takes `cost` ticks is slow.
-    pub fn is_slow(&self, cost: u64) -> bool {
-        cost > MIN_SLOW_COST.max(self.quickest.saturating_mul(SLOW_FACTOR))
+    fn is_slow(&self, cost: u64) -> bool {
+        cost > MIN_SLOW_COST.max(u64::from(self.quickest.get(0)) * SLOW_FACTOR)
     }
 
     /// Whether a picked input that takes `cost` ticks should have its round now.
     pub fn admit(&mut self, cost: u64) -> bool {
-        self.quickest = self.quickest.min(cost);
+        self.quickest.set(0, self.quickest.get(0).min(cost.try_into().unwrap_or(u32::MAX)));
         if self.is_slow(cost) {
             let mut arms: Vec<_> =
                 self.stats.faded(2).into_iter().map(|stats| (Share::Earned, stats)).collect();

@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
 # link.sh DIR: downloads the pinned crates, and links each into DIR under its name.
+# MORE_SOURCES may name the folder of another package, whose crates are added, and replace those of the same name.
 set -euo pipefail
 
-manifest=$(dirname "${BASH_SOURCE[0]}")/Cargo.toml
-metadata=$(cargo metadata --quiet --locked --format-version 1 --manifest-path "$manifest")
-while [[ $metadata =~ \"manifest_path\":\"([^\"]*)/Cargo.toml\"(.*) ]]; do
-  folder=${BASH_REMATCH[1]} metadata=${BASH_REMATCH[2]}
-  crate=${folder##*/}
-  ln -sfn "$folder" "$1/${crate%-[0-9]*.*.*}"
+for package in "$(dirname "${BASH_SOURCE[0]}")" ${MORE_SOURCES:+"$MORE_SOURCES"}; do
+  metadata=$(cargo metadata --quiet --locked --format-version 1 --manifest-path "$package/Cargo.toml")
+  while read -r field; do
+    folder=${field#*:\"} folder=${folder%/Cargo.toml\"}
+    crate=${folder##*/}
+    ln -sfn "$folder" "$1/${crate%-[0-9]*.*.*}"
+  done < <(grep -o '"manifest_path":"[^"]*"' <<<"$metadata")
 done

@@ -79,7 +79,9 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
   for (sqlite3_vfs *vfs; (vfs = sqlite3_vfs_find(NULL));)
     sqlite3_vfs_unregister(vfs);
   sqlite3_vfs_register(&sealed_vfs, 1);
+#if SQLITE_VERSION_NUMBER >= 3031000
   sqlite3_hard_heap_limit64(MAX_HEAP);
+#endif
   return 0;
 }
 
@@ -89,7 +91,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (sqlite3_open_v2(":memory:", &db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, NULL) != SQLITE_OK)
     abort();
   sqlite3_set_authorizer(db, authorize, NULL);
+#ifdef SQLITE_DBCONFIG_DEFENSIVE
   sqlite3_db_config(db, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);
+#endif
   sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_FKEY, 1, NULL);
   sqlite3_limit(db, SQLITE_LIMIT_ATTACHED, 0);
   sqlite3_limit(db, SQLITE_LIMIT_LENGTH, MAX_VALUE_LENGTH);

@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 use std::fs::{self, DirEntry};
 use std::io::ErrorKind;
-use std::os::unix::fs::DirEntryExt;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -34,21 +34,30 @@ impl History {
         Ok(Self { links, start, inodes: HashSet::new(), inputs: Vec::new() })
     }
 
-    /// Keeps the files not seen before. The folder need not exist yet, and files may vanish meanwhile.
+    /// Keeps the files in `folder` that were not seen before. The folder need not exist yet.
     pub fn scan(&mut self, folder: &Path) -> Result<()> {
-        for entry in folder.read_dir().into_iter().flatten().flatten().filter(is_input) {
-            if self.inodes.contains(&entry.ino()) {
-                continue;
-            }
-            let path = self.links.join(self.inputs.len().to_string());
-            match fs::hard_link(entry.path(), &path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                linked => linked.with_context(|| format!("cannot link {}", entry.path().display()))?,
-            }
-            self.inodes.insert(entry.ino());
-            let found = path.metadata()?.modified()?.duration_since(self.start).unwrap_or_default();
-            self.inputs.push(Input { found, path });
+        let mut entries = folder.read_dir().into_iter().flatten().flatten().filter(is_input);
+        entries.try_for_each(|entry| self.keep(&entry.path(), entry.ino()))
+    }
+
+    /// Keeps those of `files` that exist and were not seen before.
+    pub fn add(&mut self, files: &[PathBuf]) -> Result<()> {
+        files.iter().try_for_each(|file| file.metadata().map_or(Ok(()), |facts| self.keep(file, facts.ino())))
+    }
+
+    /// The file may have vanished meanwhile.
+    fn keep(&mut self, file: &Path, inode: u64) -> Result<()> {
+        if self.inodes.contains(&inode) {
+            return Ok(());
         }
+        let path = self.links.join(self.inputs.len().to_string());
+        match fs::hard_link(file, &path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            linked => linked.with_context(|| format!("cannot link {}", file.display()))?,
+        }
+        self.inodes.insert(inode);
+        let found = path.metadata()?.modified()?.duration_since(self.start).unwrap_or_default();
+        self.inputs.push(Input { found, path });
         Ok(())
     }
 }

@@ -14,6 +14,7 @@ use crate::library::{Library, programs};
 use crate::options::checkout;
 use crate::process::output_of;
 use crate::results::Point;
+use crate::suite::Build;
 use crate::toolchain::{Compiler, Toolchain};
 
 /// When coverage is measured, in sixtieths of the trial: closely at first, where it climbs fast.
@@ -45,7 +46,7 @@ impl Judge {
             Compiler { name: "judge", cc, cxx, flags: FLAGS, engine: object.into(), variables: &[] };
         let is_bundled = library.harness.starts_with(checkout().join("harnesses"));
         Ok(Self {
-            program: tools.build(&compiler, library)?,
+            program: tools.build(&compiler, &library.built_as(Build::Plain))?,
             harness: is_bundled.then(|| library.harness.clone()),
             arguments: library.arguments.clone(),
         })
@@ -74,6 +75,12 @@ impl Judge {
             curve.push(Point { seconds: moment.as_secs_f64(), branches });
         }
         Ok(curve)
+    }
+
+    /// The branches that `inputs` cover together.
+    pub fn branches(&self, tools: &Toolchain, inputs: &[Input], scratch: &Path) -> Result<u64> {
+        fs::create_dir_all(scratch)?;
+        self.count(tools, &[self.replay(&Vec::from_iter(inputs), scratch, 0)?], scratch)
     }
 
     fn replay(&self, batch: &[&Input], scratch: &Path, number: usize) -> Result<PathBuf> {

@@ -6,24 +6,32 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::corpus::files_in;
 use crate::options::{Options, checkout};
+use crate::suite::{Build, Suite};
+use crate::{crates, samples};
 
 /// What the trials on a library compare.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Measure {
     Coverage,
+    /// The branches that the seeds do not have.
+    NewCoverage,
     /// The time to find each bug of `programs/planted.c`.
-    Bugs,
+    PlantedBugs,
+    /// The time to find each bug of an old release.
+    KnownBugs,
     Speed,
 }
 
 /// The benchmark's own harnesses, in `programs`.
-const SPECIAL: [(&str, Measure); 2] = [("planted", Measure::Bugs), ("empty", Measure::Speed)];
+const SPECIAL: [(&str, Measure); 2] = [("planted", Measure::PlantedBugs), ("empty", Measure::Speed)];
 
+#[derive(Clone)]
 pub struct Library {
     /// Also the name of the program that `harnesses/build` leaves.
     pub name: String,
     /// A folder with a `build.sh`, or one source file.
     pub harness: PathBuf,
+    pub build: Build,
     pub measure: Measure,
     /// Those of a program with a `main` of its own, from the file `arguments`. `@@` is the input's path.
     pub arguments: Option<Vec<String>>,
@@ -34,24 +42,52 @@ pub struct Library {
 impl Library {
     pub fn chosen_by(options: &Options) -> Result<Vec<Self>> {
         match &options.harness {
+            Some(_) if options.suite == Suite::Bugs => bail!("--suite bugs takes no --harness"),
             Some(harness) => Ok(vec![Self::at(harness.clone(), options)?]),
-            None => options.libraries.iter().map(|name| Self::at(bundled(name)?, options)).collect(),
+            None => {
+                let names = options.libraries.clone().unwrap_or(options.suite.libraries());
+                names.iter().map(|name| Self::at(bundled(name, options.suite)?, options)).collect()
+            }
         }
     }
 
     fn at(harness: PathBuf, options: &Options) -> Result<Self> {
         let name = if harness.is_dir() { harness.file_name() } else { harness.file_stem() };
-        let name = name.context("the harness's path has no name")?.to_string_lossy().into_owned();
+        let mut name = name.context("the harness's path has no name")?.to_string_lossy().into_owned();
+        if harness == crates::target(&name) {
+            name = name.replace('_', "-");
+        }
+        let has_samples = options.suite != Suite::Small && options.harness.is_none();
+        let samples = has_samples.then(|| samples::fetch(options, &name)).transpose()?;
+        let dictionary = options.dict.clone().or(samples.as_ref().map(|folder| folder.join("dict")));
         // AFL++ and LibAFL cannot start without a seed.
-        let seeds = (options.seeds.clone())
+        let mut seeds = (options.seeds.clone())
+            .or(samples.map(|folder| folder.join("seeds")))
             .or_else(|| Some(harness.join("seeds")).filter(|seeds| seeds.is_dir()))
             .unwrap_or_else(|| programs().join("seeds"));
         ensure!(!files_in(&seeds)?.is_empty(), "no seeds in {}", seeds.display());
-        let special = SPECIAL.iter().find(|(name, _)| harness == program(name));
-        let measure = special.map_or(Measure::Coverage, |&(_, measure)| measure);
+        let measure = match options.suite {
+            Suite::Small | Suite::Realistic => {
+                let special = SPECIAL.iter().find(|(name, _)| harness == program(name));
+                special.map_or(Measure::Coverage, |&(_, measure)| measure)
+            }
+            Suite::Saturated => {
+                seeds = options.seeds.clone().unwrap_or(samples::saturated(options, &name));
+                Measure::NewCoverage
+            }
+            Suite::Bugs => Measure::KnownBugs,
+        };
         let listed = std::fs::read_to_string(harness.join("arguments")).ok();
         let arguments = listed.map(|lines| lines.lines().map(String::from).collect());
-        Ok(Self { name, harness, measure, arguments, seeds, dictionary: options.dict.clone() })
+        Ok(Self { name, harness, build: options.suite.build(), measure, arguments, seeds, dictionary })
+    }
+
+    pub fn built_as(&self, build: Build) -> Self {
+        Self { build, ..self.clone() }
+    }
+
+    pub fn is_rust(&self) -> bool {
+        self.harness == crates::target(&self.name)
     }
 
     /// The files that decide what a trial measures.
@@ -75,7 +111,18 @@ fn program(name: &str) -> PathBuf {
     programs().join(name).with_extension("c")
 }
 
-fn bundled(name: &str) -> Result<PathBuf> {
+fn bundled(name: &str, suite: Suite) -> Result<PathBuf> {
+    if suite == Suite::Bugs {
+        let known = suite.libraries();
+        ensure!(
+            known.contains(&name.into()),
+            "'{name}' has no old release; these have: {}",
+            known.join(", ")
+        );
+        if crates::target(name).exists() {
+            return Ok(crates::target(name));
+        }
+    }
     let harnesses = checkout().join("harnesses");
     let has_recipe = |folder: &Path| folder.join("build.sh").is_file();
     if SPECIAL.iter().any(|special| special.0 == name) {

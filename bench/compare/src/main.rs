@@ -1,26 +1,30 @@
-//! Runs Kraken and its peers on the same harnesses, cores, seeds and time, and compares the branches that
-//! they reach. `docs/comparing.md` describes the method.
+//! Runs Kraken and its peers on the same harnesses, cores, seeds and time, and compares the branches and
+//! the bugs that they reach. `docs/comparing.md` describes the method.
 
+mod bugs;
 mod corpus;
+mod crates;
 mod engines;
 mod judge;
 mod library;
 mod options;
-mod planted;
+mod pace;
 mod process;
 mod report;
 mod results;
+mod samples;
 mod statistics;
+mod suite;
 mod toolchain;
 mod trial;
 
 use std::process::ExitCode;
+use std::sync::Mutex;
 
 use anyhow::Result;
 use clap::Parser;
 use engines::Contender;
-use judge::Judge;
-use library::{Library, Measure};
+use library::Library;
 use options::Options;
 use results::Results;
 use toolchain::Toolchain;
@@ -62,13 +66,12 @@ fn run_trials(
     let tools = Toolchain::find(options)?;
     let mut pairs = Vec::new();
     for library in libraries {
-        let judge =
-            (library.measure == Measure::Coverage).then(|| Judge::build(&tools, library)).transpose()?;
+        let judges = trial::Judges::prepare(&tools, library, options)?;
         for contender in contenders.iter().filter(|contender| contender.engine.can_fuzz(library)) {
             let program = contender.build(&tools, library)?;
             let fingerprint = results::fingerprint(&tools, library, contender)?;
             pairs.push((
-                trial::Setup { tools: &tools, library, contender, program, judge: judge.clone() },
+                trial::Setup { tools: &tools, library, contender, program, judges: judges.clone() },
                 fingerprint,
             ));
         }
@@ -94,18 +97,16 @@ fn run_trials(
             eprintln!("  {name}: {trial}");
             results.save(setup.library, setup.contender, round, &trial)
         };
-        for batch in missing.chunks(options.at_once.into()) {
-            // No engine keeps the same CPUs from round to round.
-            let lanes = cpus.chunks(options.cores.into()).cycle().skip(round as usize - 1);
-            std::thread::scope(|scope| {
-                let threads: Vec<_> = batch
-                    .iter()
-                    .zip(lanes)
-                    .map(|(pair, cpus)| scope.spawn(move || run(pair, cpus)))
-                    .collect();
-                threads.into_iter().try_for_each(|thread| thread.join().expect("a trial panicked"))
-            })?;
-        }
+        // Each set of CPUs takes the next trial as soon as it is free. The sets begin in another order in each round.
+        let queue = Mutex::new(missing.into_iter());
+        let next = || queue.lock().expect("a trial panicked").next();
+        let sets =
+            cpus.chunks(options.cores.into()).cycle().skip(round as usize - 1).take(options.at_once.into());
+        std::thread::scope(|scope| {
+            let work = |cpus| move || std::iter::from_fn(next).try_for_each(|pair| run(pair, cpus));
+            let threads: Vec<_> = sets.map(|cpus| scope.spawn(work(cpus))).collect();
+            threads.into_iter().try_for_each(|thread| thread.join().expect("a trial panicked"))
+        })?;
     }
     Ok(())
 }

@@ -6,25 +6,26 @@ use std::time::Duration;
 use clap::Parser;
 
 use crate::engines::{Contender, Engine};
+use crate::suite::Suite;
 
 /// Runs Kraken and its peers side by side. Finished trials are kept, so the same command resumes a run.
 #[derive(Parser)]
 #[command(name = "cargo make bench")]
 pub struct Options {
+    /// What the engines start from, and what is counted
+    #[arg(long, default_value = "small")]
+    pub suite: Suite,
+
     /// Folders of harnesses/; `planted` measures the time to find bugs, and `empty` executions/s on one core
-    #[arg(
-        long,
-        value_delimiter = ',',
-        value_name = "NAMES",
-        default_value = "libpng,lua,sqlite,harfbuzz,expat,xmlwf,planted,empty"
-    )]
-    pub libraries: Vec<String>,
+    /// [default: the suite's]
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    pub libraries: Option<Vec<String>>,
 
     /// Your own harness instead: a C or C++ file, or a folder with a build.sh
     #[arg(long, value_name = "PATH", conflicts_with = "libraries", value_parser = existing)]
     pub harness: Option<PathBuf>,
 
-    /// A folder of seeds [default: seeds/ in the harness's folder, else one short input]
+    /// A folder of seeds [default: the suite's, or seeds/ in the harness's folder, else one short input]
     #[arg(long, value_name = "DIR", value_parser = existing)]
     pub seeds: Option<PathBuf>,
 
@@ -38,7 +39,7 @@ pub struct Options {
         num_args = 0..=1,
         value_delimiter = ',',
         value_name = "NAMES",
-        default_value = "kraken,libfuzzer,aflpp,libafl"
+        default_value = "kraken,libfuzzer,libfuzzer-vp,aflpp,aflpp-plain,libafl"
     )]
     pub engines: Vec<Engine>,
 
@@ -50,13 +51,17 @@ pub struct Options {
     #[arg(long = "other-build", value_name = "NAME=DIR", value_parser = Contender::parse_other_build)]
     pub other_builds: Vec<Contender>,
 
+    /// Also run Kraken with the trial's time divided into N runs on one work folder
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..))]
+    pub resumed: Option<u32>,
+
     /// Trials of each engine on each library
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     pub trials: u32,
 
-    /// The length of a trial
-    #[arg(long, default_value = "60s", value_parser = whole_seconds)]
-    pub time: Duration,
+    /// The length of a trial [default: the suite's]
+    #[arg(long, value_parser = whole_seconds)]
+    time: Option<Duration>,
 
     /// Cores for each trial
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..))]
@@ -88,6 +93,10 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn time(&self) -> Duration {
+        self.time.unwrap_or(self.suite.time())
+    }
+
     pub fn dir(&self) -> PathBuf {
         self.dir.clone().unwrap_or_else(|| checkout().join("target/bench"))
     }

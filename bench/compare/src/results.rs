@@ -1,6 +1,5 @@
 //! Finished trials, one JSON file each.
 
-use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -9,9 +8,11 @@ use std::{fmt, fs};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::bugs::judge::BugTimes;
 use crate::engines::Contender;
 use crate::library::Library;
 use crate::options::Options;
+use crate::pace::Pace;
 use crate::toolchain::Toolchain;
 
 #[derive(Serialize, Deserialize)]
@@ -20,7 +21,7 @@ pub struct Point {
     pub branches: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Trial {
     /// See [`fingerprint`].
     pub fingerprint: u64,
@@ -28,9 +29,11 @@ pub struct Trial {
     pub executions: u64,
     /// Empty unless coverage is the measure.
     pub coverage: Vec<Point>,
-    /// The seconds until each planted bug that was found.
-    #[serde(default)]
-    pub bugs: BTreeMap<String, f64>,
+    /// The bugs that count: planted ones, or those that the current release has fixed.
+    pub bugs: BugTimes,
+    pub unfixed_bugs: BugTimes,
+    /// Only Kraken tells this.
+    pub pace: Option<Pace>,
 }
 
 impl fmt::Display for Trial {
@@ -54,25 +57,28 @@ impl Trial {
     }
 }
 
-/// Changes with the harness, its seeds and dictionary, LLVM, a variant's arguments, and the engine's own
-/// files. A trial with another fingerprint is run again, so a new Kraken redoes only Kraken's trials.
+/// Changes with the harness, its seeds and dictionary, LLVM, the processor, a variant's arguments, and the engine's
+/// own files. A trial with another fingerprint is run again, so a new Kraken redoes only Kraken's trials.
 pub fn fingerprint(tools: &Toolchain, library: &Library, contender: &Contender) -> Result<u64> {
     let mut hasher = DefaultHasher::new();
-    (&tools.llvm_version, &contender.variables, &contender.arguments).hash(&mut hasher);
+    let processors = fs::read_to_string("/proc/cpuinfo")?;
+    let model = processors.lines().find(|line| line.starts_with("model name"));
+    (model, &tools.llvm_version, &contender.variables, &contender.arguments).hash(&mut hasher);
     for file in library.files()?.into_iter().chain(contender.files(tools)) {
         fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?.hash(&mut hasher);
     }
     Ok(hasher.finish())
 }
 
-/// The trials of one length on one number of cores.
+/// The trials of one suite and length on one number of cores.
 pub struct Results {
     folder: PathBuf,
 }
 
 impl Results {
     pub fn open(options: &Options) -> Result<Self> {
-        let folder = options.dir().join(format!("results/{}s-j{}", options.time.as_secs(), options.cores));
+        let name = format!("{}-{}s-j{}", options.suite.name(), options.time().as_secs(), options.cores);
+        let folder = options.dir().join("results").join(name);
         fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
         Ok(Self { folder })
     }

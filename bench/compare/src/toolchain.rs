@@ -71,16 +71,19 @@ impl Toolchain {
     }
 
     pub fn program(&self, compiler_name: &str, library: &Library) -> PathBuf {
-        self.dir.join("programs").join(compiler_name).join(&library.name)
+        self.dir.join("programs").join(library.build.name()).join(compiler_name).join(&library.name)
     }
 
     /// Brings the program up to date, and returns its path.
     pub fn build(&self, compiler: &Compiler, library: &Library) -> Result<PathBuf> {
         let program = self.program(compiler.name, library);
+        let flags = format!("{} {}", compiler.flags, library.build.flags());
+        let releases = checkout().join("bench/compare/releases").join(library.build.name());
         let status = Command::new(checkout().join("harnesses/build"))
             .args([&library.harness, program.parent().unwrap_or(Path::new("."))])
             .envs([("CC", &compiler.cc), ("CXX", &compiler.cxx)])
-            .envs([("CFLAGS", compiler.flags), ("CXXFLAGS", compiler.flags)])
+            .envs([("CFLAGS", &flags), ("CXXFLAGS", &flags)])
+            .envs(releases.is_dir().then_some(("MORE_SOURCES", releases)))
             .env("LIB_FUZZING_ENGINE", &compiler.engine)
             .envs(compiler.variables.iter().copied())
             .status()

@@ -6,19 +6,50 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::bugs::judge::BugJudge;
+use crate::bugs::planted;
 use crate::corpus::{History, Input, files_in};
-use crate::engines::{Contender, Job};
+use crate::engines::{Campaign, Contender, Engine, Job};
 use crate::judge::Judge;
 use crate::library::{Library, Measure};
 use crate::options::Options;
-use crate::planted;
 use crate::process::{POLL, check_interrupt};
 use crate::results::{Trial, remove_folder};
+use crate::samples;
+use crate::suite::Suite;
 use crate::toolchain::Toolchain;
 
 /// Speed alone settles quickly.
 const LONGEST_SPEED_TRIAL: Duration = Duration::from_secs(10);
 const SCAN_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The judges that a library's measure needs.
+#[derive(Clone, Default)]
+pub struct Judges {
+    coverage: Option<Judge>,
+    bugs: Option<BugJudge>,
+}
+
+impl Judges {
+    /// Builds the judges, and brings the library's seeds into the state that its trials start from.
+    pub fn prepare(tools: &Toolchain, library: &Library, options: &Options) -> Result<Self> {
+        let mut judges = Self::default();
+        match library.measure {
+            Measure::Coverage | Measure::NewCoverage => judges.coverage = Some(Judge::build(tools, library)?),
+            Measure::KnownBugs => judges.bugs = Some(BugJudge::build(tools, library)?),
+            Measure::PlantedBugs | Measure::Speed => {}
+        }
+        // A user's own seeds are left as they are.
+        if options.seeds.is_none() {
+            judges.bugs.iter().try_for_each(|judge| judge.remove_failing(&library.seeds))?;
+            if library.measure == Measure::NewCoverage {
+                let libfuzzer = Contender::plain(Engine::Libfuzzer).build(tools, library)?;
+                samples::merge(options, &library.name, &libfuzzer)?;
+            }
+        }
+        Ok(judges)
+    }
+}
 
 /// What the trials of one engine on one library share.
 pub struct Setup<'a> {
@@ -26,50 +57,72 @@ pub struct Setup<'a> {
     pub library: &'a Library,
     pub contender: &'a Contender,
     pub program: PathBuf,
-    pub judge: Option<Judge>,
+    pub judges: Judges,
 }
 
 /// The work folder stays until the next trial of the same pair, for a look at its logs and corpus.
 pub fn run(setup: &Setup, options: &Options, cpus: &[usize], fingerprint: u64) -> Result<Trial> {
-    let Setup { tools, library, contender, program, judge } = setup;
-    let folder = options.dir().join("work").join(&library.name).join(&contender.name);
+    let Setup { tools, library, contender, program, judges } = setup;
+    let folder =
+        options.dir().join("work").join(options.suite.name()).join(&library.name).join(&contender.name);
     remove_folder(&folder)?;
     fs::create_dir_all(&folder)?;
     let (time, cpus) = match library.measure {
-        Measure::Coverage | Measure::Bugs => (options.time, cpus),
-        Measure::Speed => (options.time.min(LONGEST_SPEED_TRIAL), &cpus[..1]),
+        Measure::Speed => (options.time().min(LONGEST_SPEED_TRIAL), &cpus[..1]),
+        _ => (options.time(), cpus),
     };
     let job = Job { tools, library, program, contender, folder: &folder, cpus, time };
     let started = SystemTime::now();
-    let (executions, mut inputs) =
-        fuzz(contender, &job, started).with_context(|| format!("{} on {}", contender.name, library.name))?;
+    let mut trial = Trial { fingerprint, seconds: time.as_secs_f64(), ..Trial::default() };
+    let [mut inputs, mut failures] =
+        fuzz(&job, started, &mut trial).with_context(|| format!("{} on {}", contender.name, library.name))?;
 
-    // Engines differ in whether they copy the seeds to their corpus.
-    inputs.extend(files_in(&library.seeds)?.into_iter().map(|path| Input { found: Duration::ZERO, path }));
-    let coverage = judge.as_ref().map(|judge| judge.coverage(tools, &inputs, time, &folder.join("judge")));
-    let coverage = coverage.transpose()?.unwrap_or_default();
-    let bugs = planted::found_in(&folder, started, time)?;
-    Ok(Trial { fingerprint, seconds: time.as_secs_f64(), executions, coverage, bugs })
+    if options.suite == Suite::Realistic {
+        samples::keep_corpus(options, &library.name, &contender.name, &inputs)?;
+    }
+    if let Some(judge) = &judges.coverage {
+        let seeds = files_in(&library.seeds)?.into_iter().map(|path| Input { found: Duration::ZERO, path });
+        let seeds: Vec<_> = seeds.collect();
+        let known = match library.measure {
+            Measure::NewCoverage => judge.branches(tools, &seeds, &folder.join("judge-seeds"))?,
+            _ => 0,
+        };
+        // Engines differ in whether they copy the seeds to their corpus.
+        inputs.extend(seeds);
+        trial.coverage = judge.coverage(tools, &inputs, time, &folder.join("judge"))?;
+        trial.coverage.iter_mut().for_each(|point| point.branches = point.branches.saturating_sub(known));
+    }
+    match &judges.bugs {
+        Some(judge) => [trial.bugs, trial.unfixed_bugs] = judge.bugs(&mut failures, time)?,
+        None => trial.bugs = planted::found_in(&folder, started, time)?,
+    }
+    Ok(trial)
 }
 
-/// Returns the number of executions, and every input that the engine's corpus has held.
-fn fuzz(contender: &Contender, job: &Job, started: SystemTime) -> Result<(u64, Vec<Input>)> {
-    let mut history = History::new(job.folder.join("history"), started)?;
+/// Enters the engine's own figures in `trial`. Returns every input that its corpus has held, and every one that it has
+/// saved as a failure.
+fn fuzz(job: &Job, started: SystemTime, trial: &mut Trial) -> Result<[Vec<Input>; 2]> {
+    let mut corpus = History::new(job.folder.join("history"), started)?;
+    let mut failures = History::new(job.folder.join("failures"), started)?;
+    let mut scan = |campaign: &dyn Campaign| {
+        campaign.corpus_folders().iter().try_for_each(|folder| corpus.scan(folder))?;
+        failures.add(&campaign.failures())
+    };
     let start = Instant::now();
-    let mut campaign = contender.engine.start(job)?;
-    let folders = campaign.corpus_folders();
+    let mut campaign = job.contender.engine.start(job)?;
     let mut next_scan = SCAN_INTERVAL;
     while let Some(left) = job.time.checked_sub(start.elapsed()) {
         check_interrupt()?;
         campaign.supervise(left)?;
         if start.elapsed() >= next_scan {
-            folders.iter().try_for_each(|folder| history.scan(folder))?;
+            scan(&*campaign)?;
             next_scan += SCAN_INTERVAL;
         }
         std::thread::sleep(POLL.min(left));
     }
-    let executions = campaign.finish()?;
-    ensure!(executions > 0, "no input was run; the logs are in {}", job.folder.display());
-    folders.iter().try_for_each(|folder| history.scan(folder))?;
-    Ok((executions, history.inputs))
+    trial.executions = campaign.finish()?;
+    ensure!(trial.executions > 0, "no input was run; the logs are in {}", job.folder.display());
+    trial.pace = campaign.pace();
+    scan(&*campaign)?;
+    Ok([corpus.inputs, failures.inputs])
 }

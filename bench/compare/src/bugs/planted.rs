@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use crate::corpus::files_in;
 
-const SOURCE: &str = include_str!("../programs/planted.c");
+const SOURCE: &str = include_str!("../../programs/planted.c");
 
 /// The bugs, in the order of their source.
 pub fn names() -> impl Iterator<Item = &'static str> {

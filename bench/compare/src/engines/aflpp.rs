@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{Campaign, Job, STOP_TIMEOUT, TIMEOUT, expect_running, numbers_after};
+use super::{Campaign, Engine, Job, STOP_TIMEOUT, TIMEOUT, expect_running, numbers_after};
+use crate::corpus::files_in;
 use crate::library::Library;
 use crate::options::checkout;
 use crate::process::{Group, output_of};
@@ -61,7 +62,7 @@ pub fn fuzzer(tools: &Toolchain) -> PathBuf {
     tools.tool("aflpp/afl-fuzz")
 }
 
-pub fn build(tools: &Toolchain, library: &Library) -> Result<PathBuf> {
+pub fn build(tools: &Toolchain, library: &Library, engine: Engine) -> Result<PathBuf> {
     if !tools.tool("aflpp/libAFLDriver.a").exists() {
         build_aflpp(tools).context("cannot build AFL++")?;
     }
@@ -75,7 +76,9 @@ pub fn build(tools: &Toolchain, library: &Library) -> Result<PathBuf> {
         engine: "-fsanitize=fuzzer".into(),
         variables,
     };
-    tools.build(&compiler(CMPLOG_BUILD, &variables[..]), library)?;
+    if engine == Engine::Aflpp {
+        tools.build(&compiler(CMPLOG_BUILD, &variables[..]), library)?;
+    }
     tools.build(&compiler("aflpp", &variables[..2]), library)
 }
 
@@ -138,7 +141,8 @@ fn start_instance(job: &Job, index: usize) -> Result<(Group, PathBuf)> {
     if index > 0 && index.is_multiple_of(2) {
         command.env("AFL_DISABLE_TRIM", "1");
     }
-    if let Some(level) = ["2", "2AT"].get(index) {
+    // Given a CmpLog build, version 4.40c runs every input on it, so AFL++ may be better off without one.
+    if let Some(level) = ["2", "2AT"].get(index).filter(|_| job.contender.engine == Engine::Aflpp) {
         command.arg("-c").arg(job.tools.program(CMPLOG_BUILD, job.library)).args(["-l", level]);
     }
     if let Some(dictionary) = &job.library.dictionary {
@@ -151,6 +155,13 @@ fn start_instance(job: &Job, index: usize) -> Result<(Group, PathBuf)> {
 impl Campaign for AflPlusPlus {
     fn corpus_folders(&self) -> Vec<PathBuf> {
         self.instances.iter().map(|(_, folder)| folder.join("queue")).collect()
+    }
+
+    fn failures(&self) -> Vec<PathBuf> {
+        self.instances
+            .iter()
+            .flat_map(|(_, folder)| files_in(&folder.join("crashes")).unwrap_or_default())
+            .collect()
     }
 
     fn supervise(&mut self, _: Duration) -> Result<()> {

@@ -1,13 +1,17 @@
 //! Kraken, through its command line.
 
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 use super::{Campaign, Contender, Job, STOP_TIMEOUT, TIMEOUT, expect_running};
+use crate::corpus::files_in;
+use crate::crates;
 use crate::library::Library;
+use crate::pace::Pace;
 use crate::process::{Group, output_of};
 use crate::toolchain::{Compiler, Toolchain};
 
@@ -28,33 +32,51 @@ pub fn build(tools: &Toolchain, library: &Library, contender: &Contender) -> Res
     let build = if contender.kraken_dir.is_some() { &contender.name } else { "kraken" };
     let name =
         variables.iter().fold(build.into(), |all: String, (name, value)| format!("{all}-{name}-{value}"));
-    tools.build(
-        &Compiler { name: &name.replace('/', "-"), cc, cxx, flags, engine, variables: &variables },
-        library,
-    )
+    let name = name.replace('/', "-");
+    if library.is_rust() {
+        ensure!(variables.is_empty(), "{}'s variables do not reach rustc", contender.name);
+        return crates::build_for_kraken(tools, library, &contender.kraken_program(tools, "kraken"), &name);
+    }
+    tools.build(&Compiler { name: &name, cc, cxx, flags, engine, variables: &variables }, library)
 }
 
 pub struct Kraken<'a> {
     job: &'a Job<'a>,
     group: Group,
+    /// The runs that have yet to start.
+    runs_left: u32,
+    /// What `kraken status --json` says at the end.
+    status: Value,
 }
 
 impl<'a> Kraken<'a> {
     pub fn start(job: &'a Job) -> Result<Self> {
-        let mut command = Command::new(job.contender.kraken_program(job.tools, "kraken"));
-        command.arg("fuzz").arg(job.program).arg("-i").arg(&job.library.seeds).arg("-o").arg(job.output());
-        command.args(["--time", &format!("{}s", job.time.as_secs())]);
-        command.args(["--timeout", &format!("{}s", TIMEOUT.as_secs())]);
-        // A variant may run more workers than cores.
-        if !job.contender.arguments.iter().any(|argument| argument.starts_with("-j")) {
-            command.args(["-j", &job.cpus.len().to_string()]);
-        }
-        if let Some(dictionary) = &job.library.dictionary {
-            command.arg("--dict").arg(dictionary);
-        }
-        command.args(&job.contender.arguments).arg("--").args(job.library.arguments.iter().flatten());
-        Ok(Self { job, group: job.spawn(&mut command, job.cpus, "kraken")? })
+        let group = start_run(job, job.time / job.contender.runs)?;
+        Ok(Self { job, group, runs_left: job.contender.runs - 1, status: Value::Null })
     }
+
+    fn expect_success(&self, status: ExitStatus) -> Result<()> {
+        match status.code() {
+            Some(0 | FOUND_SOMETHING) => Ok(()),
+            _ => Err(self.group.failure(&format!("it failed ({status})"))),
+        }
+    }
+}
+
+fn start_run(job: &Job, time: Duration) -> Result<Group> {
+    let mut command = Command::new(job.contender.kraken_program(job.tools, "kraken"));
+    command.arg("fuzz").arg(job.program).arg("-i").arg(&job.library.seeds).arg("-o").arg(job.output());
+    command.args(["--time", &format!("{}ms", time.as_millis().max(1))]);
+    command.args(["--timeout", &format!("{}s", TIMEOUT.as_secs())]).env("ASAN_OPTIONS", "detect_leaks=0");
+    // A variant may run more workers than cores.
+    if !job.contender.arguments.iter().any(|argument| argument.starts_with("-j")) {
+        command.args(["-j", &job.cpus.len().to_string()]);
+    }
+    if let Some(dictionary) = &job.library.dictionary {
+        command.arg("--dict").arg(dictionary);
+    }
+    command.args(&job.contender.arguments).arg("--").args(job.library.arguments.iter().flatten());
+    job.spawn(&mut command, job.cpus, "kraken")
 }
 
 impl Campaign for Kraken<'_> {
@@ -62,21 +84,37 @@ impl Campaign for Kraken<'_> {
         vec![self.job.output().join("corpus")]
     }
 
+    fn failures(&self) -> Vec<PathBuf> {
+        let findings = self.job.output().join("findings").read_dir().into_iter().flatten().flatten();
+        let inputs = |folder: PathBuf| {
+            files_in(&folder.join("more")).unwrap_or_default().into_iter().chain([folder.join("input")])
+        };
+        findings.flat_map(|finding| inputs(finding.path())).collect()
+    }
+
     fn supervise(&mut self, left: Duration) -> Result<()> {
-        // Kraken keeps its own time, so an end just before ours is no failure.
-        if left > Duration::from_millis(500) { expect_running(&mut self.group) } else { Ok(()) }
+        if self.runs_left == 0 {
+            // Kraken keeps its own time, so an end just before ours is no failure.
+            return if left > Duration::from_millis(500) { expect_running(&mut self.group) } else { Ok(()) };
+        }
+        if let Some(status) = self.group.status() {
+            self.expect_success(status)?;
+            self.group = start_run(self.job, left / self.runs_left)?;
+            self.runs_left -= 1;
+        }
+        Ok(())
     }
 
     fn finish(&mut self) -> Result<u64> {
-        match self.group.wait(STOP_TIMEOUT) {
-            None => return Err(self.group.failure("it did not stop in time")),
-            Some(status) if matches!(status.code(), Some(0 | FOUND_SOMETHING)) => {}
-            Some(status) => return Err(self.group.failure(&format!("it failed ({status})"))),
-        }
+        let status = self.group.wait(STOP_TIMEOUT);
+        self.expect_success(status.ok_or_else(|| self.group.failure("it did not stop in time"))?)?;
         let mut status = Command::new(self.job.contender.kraken_program(self.job.tools, "kraken"));
-        let json = output_of(status.arg("status").arg(self.job.output()).arg("--json"))?;
-        serde_json::from_str::<serde_json::Value>(&json)?["executions"]
-            .as_u64()
-            .context("its status has no executions")
+        self.status =
+            serde_json::from_str(&output_of(status.arg("status").arg(self.job.output()).arg("--json"))?)?;
+        self.status["executions"].as_u64().context("its status has no executions")
+    }
+
+    fn pace(&self) -> Option<Pace> {
+        Pace::of(&self.status, &std::fs::read_to_string(self.job.output().join("stats.jsonl")).ok()?)
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::{Campaign, Job, STOP_TIMEOUT, TIMEOUT, expect_running, numbers_after};
+use crate::corpus::files_in;
 use crate::library::Library;
 use crate::options::checkout;
 use crate::process::{Group, remove_segment};
@@ -45,6 +46,8 @@ pub struct LibAfl {
 impl LibAfl {
     pub fn start(job: &Job) -> Result<Self> {
         let mut command = Command::new(job.program);
+        // LibAFL sees a sanitizer's report only as a signal.
+        command.env("ASAN_OPTIONS", "abort_on_error=1:symbolize=0:detect_leaks=0");
         command.arg(&job.library.seeds).arg(job.output());
         command
             .args([job.cpus.len().to_string(), TIMEOUT.as_millis().to_string()])
@@ -62,6 +65,10 @@ impl LibAfl {
 impl Campaign for LibAfl {
     fn corpus_folders(&self) -> Vec<PathBuf> {
         vec![self.output.join("queue")]
+    }
+
+    fn failures(&self) -> Vec<PathBuf> {
+        files_in(&self.output.join("crashes")).unwrap_or_default()
     }
 
     fn supervise(&mut self, _: Duration) -> Result<()> {

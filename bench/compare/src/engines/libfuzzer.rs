@@ -8,12 +8,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Campaign, Job, STOP_TIMEOUT, TIMEOUT, numbers_after};
+use super::{Campaign, Engine, Job, STOP_TIMEOUT, TIMEOUT, numbers_after};
+use crate::corpus::files_in;
+use crate::crates;
 use crate::library::Library;
 use crate::process::Group;
 use crate::toolchain::{Compiler, Toolchain};
 
 pub fn build(tools: &Toolchain, library: &Library) -> Result<PathBuf> {
+    if library.is_rust() {
+        return crates::build_for_libfuzzer(tools, library);
+    }
     let (cc, cxx) = (tools.llvm("clang"), tools.llvm("clang++"));
     let (flags, engine) = ("-O2 -fsanitize=fuzzer-no-link", "-fsanitize=fuzzer".into());
     tools.build(&Compiler { name: "libfuzzer", cc, cxx, flags, engine, variables: &[] }, library)
@@ -22,13 +27,15 @@ pub fn build(tools: &Toolchain, library: &Library) -> Result<PathBuf> {
 pub struct LibFuzzer<'a> {
     job: &'a Job<'a>,
     workers: Vec<Group>,
+    /// Whether a worker is known to have got past its seeds.
+    has_started: bool,
 }
 
 impl<'a> LibFuzzer<'a> {
     pub fn start(job: &'a Job) -> Result<Self> {
         std::fs::create_dir(job.output())?;
         let workers = (0..job.cpus.len()).map(|index| start_worker(job, index, job.time));
-        Ok(Self { job, workers: workers.collect::<Result<_>>()? })
+        Ok(Self { job, workers: workers.collect::<Result<_>>()?, has_started: false })
     }
 }
 
@@ -37,6 +44,8 @@ fn start_worker(job: &Job, index: usize, time: Duration) -> Result<Group> {
     command.arg(job.output()).arg(&job.library.seeds).arg("-print_final_stats=1");
     // Naming functions and stack frames would start a symbolizer, at the cost of fuzzing time.
     command.arg("-print_funcs=0").env("UBSAN_OPTIONS", "symbolize=0");
+    command.env("ASAN_OPTIONS", "symbolize=0:detect_leaks=0");
+    command.args((job.contender.engine == Engine::LibfuzzerVp).then_some("-use_value_profile=1"));
     command.arg(format!("-timeout={}", TIMEOUT.as_secs()));
     command.arg(format!("-max_total_time={}", time.as_secs() + 1));
     command.args(job.library.dictionary.iter().map(|path| format!("-dict={}", path.display())));
@@ -48,10 +57,22 @@ impl Campaign for LibFuzzer<'_> {
         vec![self.job.output()]
     }
 
+    fn failures(&self) -> Vec<PathBuf> {
+        let mut files = files_in(self.job.folder).unwrap_or_default();
+        files.retain(|file| {
+            file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"crash-"))
+        });
+        files
+    }
+
     fn supervise(&mut self, left: Duration) -> Result<()> {
         for (index, worker) in self.workers.iter_mut().enumerate() {
             if let Some(status) = worker.status() {
-                if status.code() == Some(1) && !worker.log().contains("INITED") {
+                // The log grows with each restart, so it is read only if it may show a failure to start.
+                if status.code() == Some(1) && !self.has_started {
+                    self.has_started = worker.log().contains("INITED");
+                }
+                if status.code() == Some(1) && !self.has_started {
                     return Err(worker.failure("it could not start"));
                 }
                 *worker = start_worker(self.job, index, left)?;

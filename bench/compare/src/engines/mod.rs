@@ -14,6 +14,7 @@ use clap::ValueEnum;
 
 use crate::library::Library;
 use crate::options::Options;
+use crate::pace::Pace;
 use crate::process::Group;
 use crate::toolchain::Toolchain;
 
@@ -26,21 +27,30 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 pub enum Engine {
     Kraken,
     Libfuzzer,
+    /// libFuzzer with its value profile
+    LibfuzzerVp,
     Aflpp,
+    /// AFL++ without its CmpLog build
+    AflppPlain,
     Libafl,
 }
 
 impl Engine {
-    /// libFuzzer and the LibAFL peer take only harnesses.
+    /// libFuzzer and the LibAFL peer take only harnesses, and only Kraken and libFuzzer take those of cargo-fuzz.
     pub fn can_fuzz(self, library: &Library) -> bool {
-        library.arguments.is_none() || matches!(self, Self::Kraken | Self::Aflpp)
+        match self {
+            Self::Kraken => true,
+            Self::Libfuzzer | Self::LibfuzzerVp => library.arguments.is_none(),
+            Self::Aflpp | Self::AflppPlain => !library.is_rust(),
+            Self::Libafl => library.arguments.is_none() && !library.is_rust(),
+        }
     }
 
     pub fn start<'a>(self, job: &'a Job) -> Result<Box<dyn Campaign + 'a>> {
         Ok(match self {
             Self::Kraken => Box::new(kraken::Kraken::start(job)?),
-            Self::Libfuzzer => Box::new(libfuzzer::LibFuzzer::start(job)?),
-            Self::Aflpp => Box::new(aflpp::AflPlusPlus::start(job)?),
+            Self::Libfuzzer | Self::LibfuzzerVp => Box::new(libfuzzer::LibFuzzer::start(job)?),
+            Self::Aflpp | Self::AflppPlain => Box::new(aflpp::AflPlusPlus::start(job)?),
             Self::Libafl => Box::new(libafl::LibAfl::start(job)?),
         })
     }
@@ -56,6 +66,8 @@ pub struct Contender {
     pub arguments: Vec<String>,
     /// The folder of its programs, if it is another build of Kraken.
     pub kraken_dir: Option<PathBuf>,
+    /// The number of runs into which Kraken's time is divided.
+    pub runs: u32,
 }
 
 impl Contender {
@@ -68,8 +80,8 @@ impl Contender {
     pub fn files(&self, tools: &Toolchain) -> Vec<PathBuf> {
         match self.engine {
             Engine::Kraken => ["kraken", "kraken-cc"].map(|name| self.kraken_program(tools, name)).into(),
-            Engine::Libfuzzer => Vec::new(),
-            Engine::Aflpp => vec![aflpp::fuzzer(tools)],
+            Engine::Libfuzzer | Engine::LibfuzzerVp => Vec::new(),
+            Engine::Aflpp | Engine::AflppPlain => vec![aflpp::fuzzer(tools)],
             Engine::Libafl => vec![libafl::archive(tools)],
         }
     }
@@ -78,8 +90,8 @@ impl Contender {
     pub fn build(&self, tools: &Toolchain, library: &Library) -> Result<PathBuf> {
         match self.engine {
             Engine::Kraken => kraken::build(tools, library, self),
-            Engine::Libfuzzer => libfuzzer::build(tools, library),
-            Engine::Aflpp => aflpp::build(tools, library),
+            Engine::Libfuzzer | Engine::LibfuzzerVp => libfuzzer::build(tools, library),
+            Engine::Aflpp | Engine::AflppPlain => aflpp::build(tools, library, self.engine),
             Engine::Libafl => libafl::build(tools, library),
         }
     }
@@ -88,6 +100,9 @@ impl Contender {
     pub fn chosen_by(options: &Options) -> Result<Vec<Self>> {
         let mut all: Vec<_> = options.engines.iter().map(|&engine| Self::plain(engine)).collect();
         all.extend(options.variants.iter().chain(&options.other_builds).cloned());
+        let resumed =
+            |runs| Self { name: format!("kraken-in-{runs}-runs"), runs, ..Self::plain(Engine::Kraken) };
+        all.extend(options.resumed.map(resumed));
         all.sort_by_key(Self::is_peer);
         for (index, contender) in all.iter().enumerate() {
             ensure!(
@@ -107,11 +122,12 @@ impl Contender {
 
     pub fn plain(engine: Engine) -> Self {
         Self {
-            name: format!("{engine:?}").to_lowercase(),
+            name: engine.to_possible_value().expect("no engine is hidden").get_name().into(),
             engine,
             variables: Vec::new(),
             arguments: Vec::new(),
             kraken_dir: None,
+            runs: 1,
         }
     }
 
@@ -176,11 +192,19 @@ impl Job<'_> {
 pub trait Campaign {
     fn corpus_folders(&self) -> Vec<PathBuf>;
 
+    /// The inputs that it has saved because they failed.
+    fn failures(&self) -> Vec<PathBuf>;
+
     /// Called often, with the time that is left. Fails if the engine has given up.
     fn supervise(&mut self, left: Duration) -> Result<()>;
 
     /// Stops the engine and returns its number of executions.
     fn finish(&mut self) -> Result<u64>;
+
+    /// How it has used its time, once it has finished.
+    fn pace(&self) -> Option<Pace> {
+        None
+    }
 }
 
 fn expect_running(group: &mut Group) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The Markdown report.
 
+mod bugs;
 mod plot;
 mod summary;
 
@@ -9,9 +10,10 @@ use summary::{Sample, Summary, mean_ratio};
 use crate::engines::Contender;
 use crate::library::{Library, Measure};
 use crate::options::Options;
-use crate::planted;
+use crate::pace::Pace;
 use crate::results::Results;
 use crate::statistics::{a12, mann_whitney_p, median};
+use crate::suite::HELD_OUT;
 
 const NONE: &str = "-";
 
@@ -22,26 +24,32 @@ pub fn write(
     contenders: &[Contender],
     results: &Results,
 ) -> Result<String> {
-    let (mut covered, mut sections) = (Vec::new(), String::new());
+    let (mut covered, mut with_bugs, mut sections) = (Vec::new(), Vec::new(), String::new());
     for library in libraries {
         let summary = load(library, contenders, options.trials, results)?;
         if summary.samples.is_empty() {
             continue;
         }
         match library.measure {
-            Measure::Coverage => {
+            Measure::Coverage | Measure::NewCoverage => {
                 plot::draw(&summary, &results.folder().join(format!("{}.svg", library.name)))?;
                 sections += &coverage_section(&summary);
                 covered.push(summary);
             }
-            Measure::Bugs => sections += &bugs_section(&summary),
+            Measure::PlantedBugs => sections += &bugs::planted_section(&summary),
+            Measure::KnownBugs => {
+                sections += &bugs::known_section(&summary);
+                with_bugs.push(summary);
+            }
             Measure::Speed => sections += &speed_section(&summary),
         }
     }
     ensure!(!sections.is_empty(), "no finished trials in {}", results.folder().display());
+    let time = humantime::format_duration(options.time());
     let title =
-        format!("# Trials of {} with --cores {}\n", humantime::format_duration(options.time), options.cores);
-    let report = title + &overview(&covered, contenders) + &sections;
+        format!("# Suite {}: trials of {time} with --cores {}\n", options.suite.name(), options.cores);
+    let overviews = overview(&covered, contenders) + &bugs::overview(&with_bugs, contenders);
+    let report = title + &overviews + &sections + &pace_section(&covered);
     std::fs::write(results.folder().join("report.md"), &report)?;
     Ok(report)
 }
@@ -73,7 +81,7 @@ fn overview(summaries: &[Summary], contenders: &[Contender]) -> String {
     let mut rows = Vec::new();
     for summary in summaries {
         let note = if summary.is_plateau() { " (all within 1%: not in the mean)" } else { "" };
-        rows.push(row(format!("{}{note}", summary.library), &|one| summary.ratio(one)));
+        rows.push(row(label(summary.library) + note, &|one| summary.ratio(one)));
     }
     rows.push(row("geometric mean".into(), &|one| mean_ratio(summaries, one)));
     let header: Vec<_> =
@@ -108,24 +116,28 @@ fn coverage_section(summary: &Summary) -> String {
     format!("\n## {0}\n\n{table}{note}\n![Branches of {0} over time](<{0}.svg>)\n", summary.library)
 }
 
-fn bugs_section(summary: &Summary) -> String {
-    let row = |label: &str, cell: &dyn Fn(&Sample) -> String| {
-        [label.into()].into_iter().chain(summary.samples.iter().map(cell)).collect()
-    };
-    let seconds = |time: f64| if time.is_finite() { format!("{time:.2}") } else { NONE.into() };
-    let mut rows: Vec<_> =
-        planted::names().map(|bug| row(bug, &|one| seconds(one.time_to_bug(bug)))).collect();
-    if let Some(baseline) = summary.baseline() {
-        let leads = |other: &Sample| {
-            planted::names().filter(|bug| baseline.time_to_bug(bug) < other.time_to_bug(bug)).count()
+/// The shares of the time that Kraken's campaigns have lost, in the trial that lost most.
+fn pace_section(summaries: &[Summary]) -> String {
+    let row = |library: &str, sample: &Sample| {
+        let most = |share: fn(Pace) -> f64| {
+            let most = sample.trials.iter().filter_map(|trial| trial.pace).map(share).reduce(f64::max)?;
+            Some(format!("{:.1}%", 100.0 * most))
         };
-        rows.push(row(&format!("{} is ahead on", baseline.contender.name), &|other| {
-            if other.contender == baseline.contender { NONE.into() } else { leads(other).to_string() }
-        }));
+        let name = sample.contender.name.clone();
+        Some(vec![library.into(), name, most(|pace| pace.stalled)?, most(|pace| pace.outside_target)?])
+    };
+    let rows =
+        summaries.iter().flat_map(|one| one.samples.iter().filter_map(|sample| row(one.library, sample)));
+    let rows: Vec<_> = rows.collect();
+    if rows.is_empty() {
+        return String::new();
     }
-    let names = summary.samples.iter().map(|sample| sample.contender.name.as_str());
-    let header: Vec<_> = ["bug"].into_iter().chain(names).collect();
-    format!("\n## Planted bugs: median seconds to find\n\n{}", table(&header, rows))
+    let header = ["library", "engine", "below 1% of the peak speed", "outside the target"];
+    format!("\n## Kraken's time, in the worst trial\n\n{}", table(&header, rows))
+}
+
+fn label(library: &str) -> String {
+    if HELD_OUT.contains(&library) { format!("{library} (held out)") } else { library.into() }
 }
 
 fn speed_section(summary: &Summary) -> String {

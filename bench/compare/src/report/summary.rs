@@ -57,6 +57,15 @@ pub struct Summary<'a> {
 }
 
 impl Summary<'_> {
+    pub fn sample(&self, contender: &Contender) -> Option<&Sample<'_>> {
+        self.samples.iter().find(|sample| sample.contender == contender)
+    }
+
+    /// The trials of all contenders.
+    pub fn trials(&self) -> impl Iterator<Item = &Trial> {
+        self.samples.iter().flat_map(|sample| &sample.trials)
+    }
+
     /// Kraken itself, or without it the first variant.
     pub fn baseline(&self) -> Option<&Sample<'_>> {
         self.samples.iter().find(|sample| !sample.contender.is_peer())
@@ -69,8 +78,7 @@ impl Summary<'_> {
 
     /// A contender's median over the best peer's.
     pub fn ratio(&self, contender: &Contender) -> Option<f64> {
-        let sample = self.samples.iter().find(|sample| sample.contender == contender)?;
-        Some(sample.median() / self.best_peer()?.median()).filter(|ratio| ratio.is_finite())
+        Some(self.sample(contender)?.median() / self.best_peer()?.median()).filter(|ratio| ratio.is_finite())
     }
 
     pub fn is_plateau(&self) -> bool {
@@ -95,11 +103,8 @@ mod tests {
     /// Each trial is its branches after 10 and 20 seconds.
     fn sample<'a>(contender: &'a Contender, trials: &[[u64; 2]]) -> Sample<'a> {
         let trial = |&[early, late]: &[u64; 2]| Trial {
-            fingerprint: 0,
-            seconds: 20.0,
-            executions: 1,
-            bugs: Default::default(),
             coverage: vec![Point { seconds: 10.0, branches: early }, Point { seconds: 20.0, branches: late }],
+            ..Trial::default()
         };
         Sample { contender, trials: trials.iter().map(trial).collect() }
     }

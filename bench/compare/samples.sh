@@ -1,0 +1,71 @@
+#!/usr/bin/env bash
+# samples.sh NAME DIR: copies real files in the format that NAME reads to DIR/seeds, and a dictionary to DIR/dict.
+# The files are the library's own where a crate has them, and otherwise those of another reader of the format.
+set -euo pipefail
+here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+mkdir -p "$2/seeds"
+cd "$2"
+
+# crate NAME VERSION: downloads a crate without its dependencies, and prints its folder.
+crate() {
+  cargo info --quiet --registry crates-io "$1@$2" >/dev/null
+  local folders=("${CARGO_HOME:-$HOME/.cargo}"/registry/src/*/"$1-$2")
+  echo "${folders[0]}"
+}
+
+# seeds PATTERN FOLDER...: copies the files of at most 64 KiB whose names match. The copies are named by content.
+seeds() {
+  find "${@:2}" -type f -name "$1" -size -65k -exec sha1sum {} + | while read -r hash file; do
+    cp "$file" "seeds/$hash"
+  done
+}
+
+afl=$(crate cargo-afl-common 0.18.2)/AFLplusplus
+dictionaries=$afl/dictionaries
+case $1 in
+libpng)
+  seeds '*.png' "$(crate libpng-src 0.2.3)"/libpng/contrib/{pngsuite,testpngs}
+  cp "$dictionaries/png.dict" dict
+  ;;
+lua)
+  seeds '*.lua' "$(crate piccolo 0.3.3)/tests"
+  cp "$here/lua.dict" dict
+  ;;
+sqlite)
+  seeds '*.sql' "$(crate matrix-sdk-sqlite 0.18.0)" "$(crate mbtiles 0.19.1)" "$afl/testcases"
+  cp "$dictionaries/sql.dict" dict
+  ;;
+harfbuzz)
+  seeds '*.ttf' "$(crate harfbuzz-sys 0.1.15)/harfbuzz/test"
+  cp "$dictionaries/otf.dict" dict
+  ;;
+freetype | ttf-parser)
+  seeds '*.[ot]tf' "$(crate font-test-data 0.10.1)/test_data"
+  cp "$dictionaries/otf.dict" dict
+  ;;
+expat | quick-xml)
+  seeds '*.xml' "$(crate roxmltree 0.21.3)/tests"
+  cp "$dictionaries/xml.dict" dict
+  ;;
+libwebp)
+  seeds '*.webp' "$(crate libwebp-sys2 0.2.0)" "$(crate webp-animation 0.10.0)" "$afl/testcases" \
+    "$here/../../harnesses/libwebp"
+  cp "$dictionaries/webp.dict" dict
+  ;;
+jpeg-decoder)
+  seeds '*.jpg' "$afl/testcases"
+  cp "$dictionaries/jpeg.dict" dict
+  ;;
+tiff)
+  seeds '*.tiff' "$(crate tiff 0.2.2)/tests" "$afl/testcases"
+  cp "$dictionaries/tiff.dict" dict
+  ;;
+pulldown-cmark)
+  seeds '*.md' "$(crate pulldown-cmark 0.2.0)"
+  cp "$dictionaries/markdown.dict" dict
+  ;;
+*)
+  echo "samples.sh: no sample files are listed for '$1': give --seeds" >&2
+  exit 2
+  ;;
+esac

@@ -1,0 +1,78 @@
+//! The suites: which libraries each has, how they are built, and what the engines start from.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+
+/// No constant or technique of Kraken's may be chosen by its results on these, in any suite.
+pub const HELD_OUT: [&str; 4] = ["expat", "libwebp", "tiff", "pulldown-cmark"];
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Suite {
+    /// Branches from one small seed, with no sanitizer
+    Small,
+    /// Branches from real files and a dictionary, under ASan
+    Realistic,
+    /// New branches from the merged corpora of the `realistic` trials
+    Saturated,
+    /// Distinct bugs in old releases
+    Bugs,
+}
+
+impl Suite {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    pub fn libraries(self) -> Vec<String> {
+        let names = match self {
+            Self::Small => "libpng lua sqlite harfbuzz expat xmlwf planted empty",
+            Self::Realistic | Self::Saturated => "libpng lua sqlite harfbuzz freetype expat libwebp",
+            Self::Bugs => "sqlite freetype lua expat jpeg-decoder ttf-parser quick-xml tiff pulldown-cmark",
+        };
+        names.split(' ').map(String::from).collect()
+    }
+
+    pub fn time(self) -> Duration {
+        Duration::from_mins(match self {
+            Self::Small => 1,
+            Self::Realistic => 5,
+            Self::Saturated => 2,
+            Self::Bugs => 10,
+        })
+    }
+
+    pub fn build(self) -> Build {
+        match self {
+            Self::Small => Build::Plain,
+            Self::Realistic | Self::Saturated => Build::Sanitized,
+            Self::Bugs => Build::Old,
+        }
+    }
+}
+
+/// Which release of a library is built, and with which checks. It is the same for every engine.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Build {
+    Plain,
+    Sanitized,
+    Old,
+    /// The release in which a bug must be gone. It only replays inputs.
+    Current,
+}
+
+impl Build {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    /// What is added to an engine's own flags.
+    pub fn flags(self) -> &'static str {
+        match self {
+            Self::Plain => "",
+            Self::Sanitized => "-gline-tables-only -fsanitize=address",
+            Self::Old => "-gline-tables-only -fsanitize=address -DSQLITE_DEBUG",
+            Self::Current => "-O0 -gline-tables-only -fsanitize=address -DSQLITE_DEBUG",
+        }
+    }
+}

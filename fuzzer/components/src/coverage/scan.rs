@@ -7,7 +7,8 @@ pub(super) const BLOCK: usize = 32;
 pub(super) type Block = [u8; BLOCK];
 
 /// The number of blocks that are tested for zero together.
-const GROUP: usize = 4;
+#[cfg(target_arch = "x86_64")]
+const GROUP: usize = 16;
 
 /// Returns a hit count's bucket as one bit. The buckets are AFL's: 1, 2, 3, 4-7, 8-15, 16-31, 32-127,
 /// 128-255.
@@ -26,8 +27,7 @@ pub const fn classify(count: u8) -> u8 {
 /// A sparse copy of one execution's classified counters: only the blocks that are not all zero, in order.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct TouchedBlocks {
-    /// The number of each block in the whole map. This and `blocks` have one spare entry, so that a block can
-    /// be written before it is known to be non-zero.
+    /// The number of each block in the whole map.
     positions: Vec<u32>,
     blocks: Vec<Block>,
     /// The number of entries in use.
@@ -36,7 +36,7 @@ pub(super) struct TouchedBlocks {
 
 impl TouchedBlocks {
     pub(super) fn with_capacity(blocks: usize) -> Self {
-        Self { positions: vec![0; blocks + 1], blocks: vec![[0; BLOCK]; blocks + 1], len: 0 }
+        Self { positions: vec![0; blocks], blocks: vec![[0; BLOCK]; blocks], len: 0 }
     }
 
     pub(super) fn clear(&mut self) {
@@ -119,26 +119,33 @@ impl TouchedBlocks {
             let buckets =
                 _mm256_max_epu8(_mm256_shuffle_epi8(by_low, vector), _mm256_shuffle_epi8(by_high, high));
             novel = _mm256_or_si256(novel, _mm256_andnot_si256(load(seen[position]), buckets));
-            // Which blocks of a group are empty is hard to predict, so there is no branch on it.
             (positions[len], touched[len]) = (position as u32, store(buckets));
-            len += usize::from(!is_zero(vector));
+            len += 1;
+        };
+        // This has a bit for each block of the group that is not all zero. A saturating pack turns two bytes into one,
+        // which is zero only if both were, so four rounds leave one byte for each half of a block.
+        let non_zero = |group: &[Block; GROUP]| {
+            let pack = |a, b| _mm256_packs_epi16(a, b);
+            let two = |at: usize| pack(load(group[at]), load(group[at + 1]));
+            let eight = |at: usize| pack(pack(two(at), two(at + 2)), pack(two(at + 4), two(at + 6)));
+            let halves = _mm256_cmpeq_epi8(pack(eight(0), eight(8)), _mm256_setzero_si256());
+            let zero_halves = _mm256_movemask_epi8(halves) as u32;
+            u64::from(!(zero_halves & zero_halves >> GROUP) as u16)
         };
 
         let (blocks, tail) = counters.as_chunks_mut::<BLOCK>();
-        let (groups, rest) = blocks.as_chunks_mut::<GROUP>();
         let mut position = first;
-        for group in groups {
-            let [a, b, c, d] = group.map(load);
-            if !is_zero(_mm256_or_si256(_mm256_or_si256(a, b), _mm256_or_si256(c, d))) {
-                for (offset, counts) in group.iter_mut().enumerate() {
-                    visit(position + offset, counts);
-                }
+        // Which blocks are empty is hard to predict, so there is one loop for all the bits of a word.
+        for chunk in blocks.chunks_mut(u64::BITS as usize) {
+            let (groups, rest) = chunk.as_chunks::<GROUP>();
+            let mut bits = rest.iter().rfold(0, |bits, &block| bits << 1 | u64::from(!is_zero(load(block))));
+            bits = groups.iter().rfold(bits, |bits, group| bits << GROUP | non_zero(group));
+            while bits != 0 {
+                let offset = bits.trailing_zeros() as usize;
+                visit(position + offset, &mut chunk[offset]);
+                bits &= bits - 1;
             }
-            position += GROUP;
-        }
-        for counts in rest {
-            visit(position, counts);
-            position += 1;
+            position += chunk.len();
         }
         self.len = len;
         self.drain_portable(tail, position, seen) | !is_zero(novel)
@@ -170,7 +177,7 @@ mod tests {
 
         #[test]
         fn both_passes_agree_with_the_definition(
-            len in 1..700usize,
+            len in 1..5000usize,
             hits in prop::collection::vec((any::<usize>(), any::<u8>(), prop::bool::weighted(0.9)), 0..20),
         ) {
             let mut counters = vec![0; len];

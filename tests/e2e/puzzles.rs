@@ -32,6 +32,7 @@ puzzles!(
     switch,
     length_field,
     chain,
+    machine,
     decimal,
     packed_bits
 );

@@ -41,6 +41,30 @@ impl BytesComparison {
     }
 }
 
+/// The longest run of equal results at one site that compares two bytes, neither of them a constant.
+#[derive(Debug, Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct Streak {
+    pub site: u32,
+    /// The number of comparisons in the run.
+    pub len: u8,
+    /// The operands of the comparison that ended the run. They are equal if none did.
+    pub last: [u8; 2],
+    /// The length of the run that is going on. Only the hooks read this.
+    running: u8,
+}
+
+impl Streak {
+    #[cfg(test)]
+    pub(crate) fn new(len: u8, last: [u8; 2]) -> Self {
+        Self { len, last, ..Self::default() }
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.last[0] != self.last[1]
+    }
+}
+
 /// The two sides of a comparison that came out unequal.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Operands {
@@ -64,10 +88,12 @@ pub struct ComparisonLog {
     logged: [u8; 8192],
     integers: [IntegerComparison; 4096],
     bytes: [BytesComparison; 1024],
+    /// This comes last, since the hooks in a program of the first release know nothing of it.
+    streaks: [Streak; 64],
 }
 
 // The hooks assert the same size.
-const _: () = assert!(size_of::<ComparisonLog>() == 184_328);
+const _: () = assert!(size_of::<ComparisonLog>() == 184_840);
 
 impl ComparisonLog {
     /// An empty log.
@@ -81,6 +107,7 @@ impl ComparisonLog {
         (self.integer_count, self.bytes_count) = (0, 0);
         self.site_counts.fill(0);
         self.logged.fill(0);
+        self.streaks.fill(Streak::default());
     }
 
     /// Returns each comparison, together with the number of its site.
@@ -97,6 +124,10 @@ impl ComparisonLog {
 
     pub fn integers(&self) -> &[IntegerComparison] {
         &self.integers[..(self.integer_count as usize).min(self.integers.len())]
+    }
+
+    pub(crate) fn streaks(&self) -> impl Iterator<Item = Streak> + '_ {
+        self.streaks.iter().copied().filter(|streak| streak.len > 0)
     }
 
     pub(crate) fn bytes(&self) -> &[BytesComparison] {

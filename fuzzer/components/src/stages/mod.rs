@@ -51,6 +51,7 @@ mod runner;
 #[doc(hidden)]
 pub mod slow_parents;
 mod solve;
+mod streaks;
 mod sweep;
 mod traced;
 mod trim;

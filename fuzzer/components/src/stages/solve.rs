@@ -2,6 +2,7 @@
 //! each input.
 
 use std::collections::VecDeque;
+use std::ops::ControlFlow::{Break, Continue};
 
 use kraken_policy::bandit::Share;
 use libafl::Error;
@@ -15,6 +16,7 @@ use super::budget::{Budget, Budgeted, StageBudget};
 use super::claims::Claim;
 use super::patches::PatchSelector;
 use super::runner::{Parent, StageFuzzer, StageRunner};
+use super::streaks::{StreakSelector, follow};
 
 /// The most executions spent on the colorization of one input.
 const MAX_COLORIZATION_RUNS: usize = 48;
@@ -24,17 +26,24 @@ const MAX_COLORIZATION_RUNS: usize = 48;
 /// The stage logs the comparisons that an input makes. Where it finds one operand in the input, it writes the
 /// other. Before that it *colorizes* the input: it randomises all bytes that do not affect the coverage, so
 /// that an operand's bytes are unlikely to occur elsewhere by chance.
+///
+/// It also leads the input through a loop that compares one byte at a time.
 #[derive(Debug)]
 #[doc(alias("Redqueen", "CmpLog", "input-to-state", "I2S", "colorization"))]
 pub struct SolveStage {
     budget: StageBudget,
     selector: PatchSelector,
+    streaks: StreakSelector,
 }
 
 impl SolveStage {
     /// Creates a stage that takes its time from `budget`.
     pub fn new(budget: Budget) -> Self {
-        Self { budget: budget.register("solve", Share::Earned), selector: PatchSelector::new() }
+        Self {
+            budget: budget.register("solve", Share::Earned),
+            selector: PatchSelector::new(),
+            streaks: StreakSelector::new(),
+        }
     }
 }
 
@@ -105,6 +114,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         runner.slice = self.budget.slice(parent.coverage.cost);
         let colorized = colorize(&mut runner, &parent.input)?;
         runner.trace(&colorized)?;
+        let streak = self.streaks.select(runner.executor.comparisons());
         let mut child = BytesInput::default();
         for patch in self.selector.select(colorized.as_ref(), runner.executor.comparisons(), max_len) {
             if !runner.has_time() {
@@ -117,6 +127,15 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
             patch.apply(child.as_mut());
             child.as_mut().truncate(max_len);
             runner.run(&child)?;
+        }
+        if let Some(streak) = streak.filter(|_| runner.has_time()) {
+            let run = |input: &[u8]| match runner.trace(&input.into()) {
+                Ok(_) if runner.has_time() => {
+                    Continue(runner.executor.comparisons().streaks().find(|next| next.site == streak.site))
+                }
+                last => Break(last.map(drop)),
+            };
+            follow(colorized.into(), streak, max_len, run).break_value().transpose()?;
         }
         self.budget.spend(runner.total);
         Ok(())

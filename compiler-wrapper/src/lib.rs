@@ -83,8 +83,8 @@ fn become_clang(language: Language, arguments: &[OsString]) -> Result<()> {
     }
     let rule = env::var_os("KRAKEN_REGION_RULE").unwrap_or_else(|| "sese".into());
     ensure!(
-        rule == "sese" || rule == "dense",
-        "KRAKEN_REGION_RULE must be sese or dense, not {}",
+        rule == "sese" || rule == "dense" || rule == "none",
+        "KRAKEN_REGION_RULE must be sese, dense or none, not {}",
         rule.display()
     );
 

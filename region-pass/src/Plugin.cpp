@@ -17,9 +17,10 @@ namespace kraken {
 namespace {
 
 /// The compiler wrapper has checked the value. A plugin of clang's cannot have options of its own.
-RegionRule ruleFromEnvironment() {
-  const char *Name = std::getenv("KRAKEN_REGION_RULE");
-  return Name && StringRef(Name) == "dense" ? RegionRule::Dense : RegionRule::Sese;
+void addRegionsByEnvironment(ModulePassManager &Passes) {
+  const StringRef Rule = std::getenv("KRAKEN_REGION_RULE");
+  if (Rule != "none")
+    Passes.addPass(MarkRegionsPass(Rule == "dense" ? RegionRule::Dense : RegionRule::Sese));
 }
 
 bool addNamedPass(StringRef Name, ModulePassManager &Passes, ArrayRef<PassBuilder::PipelineElement>) {
@@ -50,7 +51,7 @@ void registerPasses(PassBuilder &Builder) {
   // Clang registers plugins before its sanitizers, so these see optimised code that has no counters yet.
   Builder.registerOptimizerLastEPCallback([](ModulePassManager &Passes, auto...) {
     Passes.addPass(GatherTokensPass());
-    Passes.addPass(MarkRegionsPass(ruleFromEnvironment()));
+    addRegionsByEnvironment(Passes);
     Passes.addPass(TagBranchesPass());
   });
   // By the time a pipeline starts the sanitizers are registered, so this comes after them: it finds

@@ -122,7 +122,7 @@ fn comparisons_are_traced_under_each_version_and_level() {
 }
 
 #[test]
-fn the_dense_rule_is_chosen_by_the_environment() {
+fn the_rule_is_chosen_by_the_environment() {
     let sandbox = Sandbox::new();
     sandbox.write("a.c", "void f(void);\nvoid g(int n) {\n  if (n)\n    f();\n}\n");
     let lines = |rule: &str| {
@@ -130,8 +130,13 @@ fn the_dense_rule_is_chosen_by_the_environment() {
         sandbox.kraken(0, "regions a.o").lines().map(String::from).collect::<BTreeSet<_>>()
     };
     assert!(lines("dense").contains("a.c:4\tg") && !lines("sese").contains("a.c:4\tg"));
+    let has_regions = |rule: &str| {
+        expect(0, sandbox.command("kraken-cc", "-S -o - a.c").env("KRAKEN_REGION_RULE", rule))
+            .contains("kraken_marks")
+    };
+    assert!(has_regions("dense") && !has_regions("none"));
     assert_has(
         &expect(1, sandbox.command("kraken-cc", "-c a.c").env("KRAKEN_REGION_RULE", "x")),
-        "sese or dense",
+        "sese, dense or none",
     );
 }

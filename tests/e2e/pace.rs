@@ -85,6 +85,19 @@ fn a_resumed_run_solves_nothing_again_unless_the_code_has_changed() {
 }
 
 #[test]
+fn a_resumed_run_keeps_its_pheromones_unless_the_code_has_changed() {
+    let sandbox = Sandbox::new();
+    let mean_pheromone = |constant: u32, runs: u32| {
+        sandbox.build("t.c", PLAIN, &format!("HARNESS {{ sink = {constant}; {BRANCHES} return 0; }}"));
+        sandbox.fuzz(0, &format!("-j 1 --seed 1 --runs {runs}"));
+        sandbox.status()["worker_details"][0]["mean_pheromone"].as_f64().unwrap()
+    };
+    assert!(mean_pheromone(1, 1_000_000) < 0.1);
+    assert!(mean_pheromone(1, 20_000) < 0.1);
+    assert!(mean_pheromone(2, 20_000) > 0.3);
+}
+
+#[test]
 fn the_corpus_sheds_its_own_needless_inputs_and_never_the_users() {
     let sandbox = Sandbox::new();
     sandbox.build("t.c", PLAIN, "HARNESS { if (size) sink++; return 0; }");

@@ -20,8 +20,16 @@ impl SharedArmStats {
         SharedCells::new(2 * FIELDS * arms).map(Self)
     }
 
+    /// A table in `cells`. Arms for which they have no room are never counted.
+    pub(crate) fn on(cells: SharedCells) -> Self {
+        Self(cells)
+    }
+
     pub(crate) fn add(&self, arm: usize, stats: ArmStats) {
-        self.put(arm, self.get(arm) + stats);
+        // The manager may be filling the table while its worker starts, so nothing is written needlessly.
+        if stats != ArmStats::default() {
+            self.put(arm, self.get(arm) + stats);
+        }
     }
 
     /// Fades the statistics of the first `arms` arms, and returns them.

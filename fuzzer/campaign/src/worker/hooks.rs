@@ -8,6 +8,7 @@ use libafl::{Error, Evaluator, HasMetadata, HasScheduler};
 use libafl_bolts::rands::Rand;
 use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::coverage::metadata::Coverage;
+use libafl_kraken::launcher::Learned;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::launcher::worker::fuzz_loop::{FuzzerParts, WorkerHooks};
 use libafl_kraken::scheduler::credit::Credit;
@@ -24,6 +25,7 @@ pub(super) struct Hooks<'a> {
     pub connection: &'a ManagerConnection,
     pub config: WorkerConfig<'a>,
     pub budget: Budget,
+    pub learned: Learned,
 }
 
 fn noise(len: usize, state: &mut State) -> BytesInput {
@@ -76,8 +78,10 @@ impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
         self.config.seeds.get(index).map(|&seed| seed.into())
     }
 
-    /// The seeds are run as they are, even if all other inputs must be ASCII.
     fn after_seeds(&mut self, parts: &mut Parts) {
+        self.connection.inherit(&self.learned);
+        parts.fuzzer.scheduler_mut().recall();
+        // The seeds are run as they are, even if all other inputs must be ASCII.
         parts.executor.only_ascii = self.config.only_ascii;
     }
 

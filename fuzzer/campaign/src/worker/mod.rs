@@ -85,17 +85,30 @@ pub fn run(
     if !campaign.stages.is_empty() {
         provide_tokens(&mut state, &tokens);
     }
-    let selector = Selector::new(config.selection, campaign.scheduler, connection, &mut state, &edges)?;
+    let learned = connection.learned()?;
+    let selector = Selector::new(
+        config.selection,
+        campaign.scheduler,
+        connection,
+        learned.pheromones(),
+        &mut state,
+        &edges,
+    );
     let fuzzer = StdFuzzer::new(selector, feedback, ());
     let events = Events::new(connection.clone(), edges.seen())?;
     let executor = Executor::new(harness, connection.clone(), edges, marks, campaign.observers);
-    let budget = Budget::new()?.with_claims(connection.claims()).only_mutating(mutator_is_exclusive);
+    let budget = Budget::new()?
+        .with_statistics(learned.stages())
+        .with_claims(connection.claims())
+        .only_mutating(mutator_is_exclusive);
     let mut round = Round::new(connection.clone(), (!config.repeatable).then(SlowParents::new).transpose()?);
     round.push(TrimStage::new(budget.clone()));
     round.push(SolveStage::new(budget.clone()));
     round.push(ClimbStage::new(budget.clone()));
     round.push(SweepStage::new(budget.clone()));
-    round.push(MutationStage::new(tokens, budget.clone())?.with_custom(mutator));
+    round.push(
+        MutationStage::new(tokens, budget.clone())?.with_statistics(learned.mutations()).with_custom(mutator),
+    );
     for (stage, repetition) in campaign.stages {
         round.push(AddedStage::new(stage, repetition, budget.clone(), edge_feedback.clone(), cost_metric));
     }
@@ -105,7 +118,7 @@ pub fn run(
     let fuzz_loop = FuzzLoop {
         connection: connection.clone(),
         random_seed: config.seed,
-        hooks: Hooks { connection, config, budget },
+        hooks: Hooks { connection, config, budget, learned },
         parts: FuzzerParts { fuzzer, executor, state },
         stages,
     };

@@ -14,7 +14,6 @@ use libafl_bolts::HasLen;
 use libafl_bolts::tuples::MatchName;
 use libafl_kraken::coverage::EdgeObserver;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
-use libafl_kraken::limits::MAX_NEW_INPUTS;
 use libafl_kraken::scheduler::credit::Credit;
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
 
@@ -40,20 +39,20 @@ impl Selector {
         selection: Selection,
         added: Option<MakeScheduler>,
         connection: &ManagerConnection,
+        pheromones: SharedCells,
         state: &mut State,
         edges: &EdgeObserver,
-    ) -> Result<Self, Error> {
+    ) -> Self {
         let colony = |rule| {
             let scheduler = AntColonyScheduler::new(rule)
                 .with_length(BytesInput::len)
                 .with_region_table(connection.region_table());
-            SharedCells::new(MAX_NEW_INPUTS)
-                .map(|memory| Choice::Colony(Box::new(scheduler.with_shared_pheromones(memory))))
+            Choice::Colony(Box::new(scheduler.with_shared_pheromones(pheromones)))
         };
         let choice = match (selection, added) {
             (Selection::Aco, Some(make)) => Choice::Added(make(state, edges)),
-            (Selection::Aco, None) => colony(Rule::Tuned)?,
-            (Selection::Paper, _) => colony(Rule::Paper)?,
+            (Selection::Aco, None) => colony(Rule::Tuned),
+            (Selection::Paper, _) => colony(Rule::Paper),
             (Selection::Standard, _) => {
                 let weighted =
                     StdWeightedScheduler::with_schedule(state, edges, Some(PowerSchedule::explore()));
@@ -62,10 +61,10 @@ impl Selector {
                 Choice::Standard(LibAflScheduler::new(minimiser))
             }
         };
-        Ok(Self { choice, connection: connection.clone() })
+        Self { choice, connection: connection.clone() }
     }
 
-    /// Takes over what the worker's last fuzz process learned.
+    /// Takes over what the worker's last fuzz process learned, or the last run.
     pub(super) fn recall(&mut self) {
         if let Choice::Colony(colony) = &mut self.choice {
             colony.restore_pheromones();

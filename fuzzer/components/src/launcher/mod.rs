@@ -60,4 +60,6 @@ pub use kraken_policy::estimator::Outcomes;
 pub use kraken_policy::parallelism::{Adaptive, Decision, Fixed, Observation, Paper, Parallelism};
 #[doc(no_inline)]
 pub use rand::Rng;
+#[doc(hidden)]
+pub use shm::learned::Learned;
 pub use worker::events::WorkerEvents;

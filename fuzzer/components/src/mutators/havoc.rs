@@ -2,6 +2,7 @@
 
 use std::io;
 
+use kraken_os::shm::SharedCells;
 use kraken_policy::bandit::ArmStats;
 use libafl_bolts::rands::{Rand, StdRand};
 
@@ -12,6 +13,7 @@ use super::tokens::Tokens;
 use super::{blocks, bytes, replacement, text};
 use crate::comparisons::ComparisonLog;
 
+/// Work folders hold statistics in this order, so a new mutation goes at the end.
 const OPERATORS: &[Operator] = &[
     bytes::flip_bit,
     bytes::random_byte,
@@ -90,6 +92,11 @@ impl Havoc {
             applied: Vec::new(),
             scratch: Vec::new(),
         })
+    }
+
+    pub(crate) fn keep_statistics_in(&mut self, [operators, depths]: [SharedCells; 2]) {
+        self.operators.keep_statistics_in(operators);
+        self.depths.keep_statistics_in(depths);
     }
 
     pub(crate) fn reseed(&mut self, seed: u64) {

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use kraken_os::shm::SharedCells;
 use kraken_policy::bandit::{ArmStats, pull_shares};
 
 use crate::arm_stats::SharedArmStats;
@@ -28,6 +29,10 @@ impl ArmSampler {
         };
         sampler.rebalance();
         Ok(sampler)
+    }
+
+    pub(super) fn keep_statistics_in(&mut self, cells: SharedCells) {
+        self.shared = SharedArmStats::on(cells);
     }
 
     /// Returns the arm that the number `random` selects.

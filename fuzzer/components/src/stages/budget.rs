@@ -61,6 +61,12 @@ impl Budget {
         Self { claims: Claims::Shared(cells), ..self }
     }
 
+    /// Keeps the statistics in `cells`. Call it before the budget is cloned.
+    #[doc(hidden)]
+    pub fn with_statistics(self, cells: SharedCells) -> Self {
+        Self { stats: SharedArmStats::on(cells), ..self }
+    }
+
     /// If `only_mutates`, no stage may claim an input, since their edits would spoil a custom mutator's format.
     #[doc(hidden)]
     pub fn only_mutating(self, only_mutates: bool) -> Self {

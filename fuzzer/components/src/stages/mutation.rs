@@ -2,6 +2,7 @@
 //!
 //! The picked input is the *parent*, and each mutated copy of it is a *child*.
 
+use kraken_os::shm::SharedCells;
 use kraken_policy::bandit::Share;
 use libafl::Error;
 use libafl::corpus::Corpus;
@@ -68,6 +69,13 @@ impl MutationStage {
     #[doc(hidden)]
     pub fn with_custom(self, custom: Option<Box<dyn CustomMutator>>) -> Self {
         Self { custom, ..self }
+    }
+
+    /// Keeps the statistics of the mutations, and of the depths of their stacks, in `cells`.
+    #[doc(hidden)]
+    pub fn with_statistics(mut self, cells: [SharedCells; 2]) -> Self {
+        self.havoc.keep_statistics_in(cells);
+        self
     }
 
     /// Updates the typical cost of an execution, and returns how much this round may cost.

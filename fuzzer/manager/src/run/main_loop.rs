@@ -130,7 +130,7 @@ impl MainLoop<'_> {
                 }
                 let is_import = origin != InputOrigin::Import(LEAK_TAG)
                     && self.bridge.as_mut().is_some_and(|bridge| bridge.is_import(serial, origin));
-                self.progress.on_input(serial, input.as_ref(), &self.launcher.claims());
+                self.progress.on_input(serial, input.as_ref());
                 let is_seed = origin == InputOrigin::Seed;
                 self.writer.send(WriteRequest::Input { serial, input: input.into(), is_seed, is_import })
             }
@@ -205,9 +205,7 @@ impl MainLoop<'_> {
         if !status.running || self.state.progress_saved.get_or_insert(started).elapsed() >= PROGRESS_INTERVAL
         {
             self.state.progress_saved = Some(Instant::now());
-            self.writer.send(WriteRequest::Progress(
-                self.progress.snapshot(&self.launcher.claims(), self.launcher.is_seeded()),
-            ));
+            self.writer.send(WriteRequest::Progress(self.progress.snapshot(self.launcher.is_seeded())));
         }
         let effects = Effects {
             distinct_outcomes: self.state.first_inputs.len() as u64 + u64::from(self.state.has_failed),

@@ -33,7 +33,7 @@ use writer::WriterHandle;
 
 use crate::events::CampaignEvent;
 use crate::triage::exclusion::Exclusion;
-use crate::workdir::{Progress, SeedOrder, Status, WorkDir};
+use crate::workdir::{Progress, SavedProgress, SeedOrder, Status, WorkDir};
 
 /// Fuzzes until `settings` or `signals` says to stop. Everything is saved when it returns, even with an error.
 pub fn run(
@@ -92,10 +92,11 @@ pub fn run(
         writer.note("the target starts threads before its first input, so each of its processes is started afresh, which is slower than a fork".into());
     }
 
-    let progress = Progress::read(&folder, &settings.target);
+    let earlier = SavedProgress::read(&folder, &settings.target);
     let memory_guard = cgroup.map(MemoryGuard::start);
     let bridge = mailbox.clone().map(|mailbox| SyncBridge::new(mailbox, regions, max_len));
     let fuzz_result = launch(plan).and_then(|launcher| {
+        let progress = Progress::resume(earlier, launcher.claims(), launcher.learned());
         let main_loop = MainLoop {
             settings,
             launcher,

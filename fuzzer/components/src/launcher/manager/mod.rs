@@ -34,6 +34,7 @@ use window::Window;
 
 use super::llmp::broker::Broker;
 use super::shm::campaign::{CampaignShm, MapKind};
+use super::shm::learned::Learned;
 use super::shm::worker::{WorkerCommand, WorkerShm};
 use super::supervisor::reason_of;
 use crate::coverage::ids::IdSet;
@@ -315,6 +316,11 @@ impl<I: Input + HasLen> Launcher<I> {
         self.plan.policy = Box::new(Fixed::new(self.wanted));
         self.reason = reason.into();
         self.window = None;
+    }
+
+    /// What the first worker has learned. What is written here before the seeds have been run reaches every worker.
+    pub fn learned(&self) -> Learned {
+        self.campaign_shm.learned()
     }
 
     /// See [`ManagerConnection::claims`](super::worker::connection::ManagerConnection::claims).

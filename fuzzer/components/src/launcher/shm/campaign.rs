@@ -13,6 +13,7 @@ use std::time::Duration;
 use kraken_os::shm::{PAGE, Segment, SharedCells, Zeroable, futex, new_file};
 
 use super::import_queue::ImportQueue;
+use super::learned::Learned;
 use crate::coverage::stability::Stability;
 use crate::limits::{MAX_EDGES, MAX_NEW_INPUTS};
 use crate::scheduler::region_table::RegionTable;
@@ -21,7 +22,8 @@ use crate::scheduler::region_table::RegionTable;
 const LATE_MAPS: usize = 4096;
 // These are the offsets of the parts that follow the header.
 const CLAIMS: usize = PAGE;
-const HARNESS_CELLS: usize = CLAIMS + 4 * MAX_NEW_INPUTS;
+const LEARNED: usize = CLAIMS + 4 * MAX_NEW_INPUTS;
+const HARNESS_CELLS: usize = LEARNED + Learned::LEN;
 const STABILITY: usize = HARNESS_CELLS + (256 << 10);
 const REGION_TABLE: usize = STABILITY + (4 * Stability::CELLS).next_multiple_of(PAGE);
 const END: usize = REGION_TABLE + 4 * RegionTable::cells_for(MAX_EDGES);
@@ -117,7 +119,12 @@ impl CampaignShm {
     }
 
     pub(crate) fn claims(&self) -> SharedCells {
-        SharedCells::on(self.0.part(CLAIMS..HARNESS_CELLS))
+        SharedCells::on(self.0.part(CLAIMS..LEARNED))
+    }
+
+    /// What the first worker has learned.
+    pub(crate) fn learned(&self) -> Learned {
+        Learned::on(self.0.part(LEARNED..HARNESS_CELLS))
     }
 
     pub(crate) fn harness_cells(&self) -> SharedCells {
@@ -184,6 +191,11 @@ impl CampaignShm {
     pub(crate) fn await_seeded(&self, timeout: Duration) -> bool {
         futex::wait(&self.header().seeded, 0, timeout);
         self.header().seeded.load(Acquire) != 0
+    }
+
+    /// The number of serial numbers that have been given out.
+    pub(crate) fn serials(&self) -> usize {
+        self.header().next_serial.load(Relaxed) as usize
     }
 
     pub(crate) fn next_serial(&self) -> u32 {

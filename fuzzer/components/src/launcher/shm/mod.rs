@@ -3,5 +3,6 @@
 pub(crate) mod campaign;
 pub(crate) mod costly_inputs;
 mod import_queue;
+pub(crate) mod learned;
 mod recent_inputs;
 pub(crate) mod worker;

@@ -20,6 +20,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use crate::coverage::stability::Stability;
 use crate::launcher::llmp::channel;
 use crate::launcher::shm::campaign::{CampaignShm, MapKind};
+use crate::launcher::shm::learned::Learned;
 use crate::launcher::shm::worker::{Phase, WorkerCommand, WorkerShm, bump};
 use crate::scheduler::region_table::RegionTable;
 
@@ -167,6 +168,18 @@ impl ManagerConnection {
     /// input.
     pub fn claims(&self) -> SharedCells {
         self.campaign_shm.claims()
+    }
+
+    /// The memory for what this worker learns. Call it once.
+    pub fn learned(&self) -> std::io::Result<Learned> {
+        if self.index == 0 { Ok(self.campaign_shm.learned()) } else { Learned::private() }
+    }
+
+    /// Starts this worker's `learned` from the first worker's, once. Call it when all seeds have been run.
+    pub fn inherit(&self, learned: &Learned) {
+        if self.index != 0 {
+            learned.start_from(&self.campaign_shm.learned(), self.campaign_shm.serials());
+        }
     }
 
     /// Cells that all workers and the manager share, for the harness's own use.

@@ -57,8 +57,10 @@ pub fn merge(options: &Options, name: &str, libfuzzer: &Path) -> Result<()> {
         let corpora = corpora(options, name);
         ensure!(corpora.is_dir(), "no corpora of {name} have been kept: run --suite realistic first");
         eprintln!("Merging the corpora of {name}");
+        // libFuzzer leaves the inputs that fail in its working folder.
+        let scratch = tempfile::tempdir()?;
         let mut command = Command::new(libfuzzer);
-        command.args(["-merge=1", "-timeout=1", "-artifact_prefix=/dev/null/"]).arg(partial).arg(corpora);
+        command.args(["-merge=1", "-timeout=1"]).arg(partial).arg(corpora).current_dir(scratch.path());
         output_of(command.env("ASAN_OPTIONS", "symbolize=0:detect_leaks=0"))?;
         ensure!(!files_in(partial)?.is_empty(), "the merge of {name} kept nothing");
         Ok(())

@@ -27,7 +27,7 @@ impl Suite {
     pub fn libraries(self) -> Vec<String> {
         let names = match self {
             Self::Small => "libpng lua sqlite harfbuzz expat xmlwf planted empty",
-            Self::Realistic | Self::Saturated => "libpng lua sqlite harfbuzz freetype expat libwebp",
+            Self::Realistic | Self::Saturated => "libpng lua sqlite freetype expat libwebp",
             Self::Bugs => "sqlite freetype lua expat jpeg-decoder ttf-parser quick-xml tiff pulldown-cmark",
         };
         names.split(' ').map(String::from).collect()

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::place;
 use crate::corpus::{Input, files_in};
@@ -36,11 +36,14 @@ impl BugJudge {
 
     /// Removes the seeds that fail, since libFuzzer cannot start from such a seed.
     pub fn remove_failing(&self, seeds: &Path) -> Result<()> {
-        for seed in files_in(seeds)? {
-            if !self.replay(&self.old, &seed, false)?.status.success() {
-                eprintln!("Leaving out {}, which fails", seed.display());
-                fs::remove_file(seed)?;
-            }
+        let (all, mut failing) = (files_in(seeds)?, Vec::new());
+        for seed in &all {
+            failing.extend((!self.replay(&self.old, seed, false)?.status.success()).then_some(seed));
+        }
+        ensure!(failing.len() < all.len(), "{} fails on every seed", self.old.display());
+        for seed in failing {
+            eprintln!("Leaving out {}, which fails", seed.display());
+            fs::remove_file(seed)?;
         }
         Ok(())
     }
@@ -68,7 +71,7 @@ impl BugJudge {
         check_interrupt()?;
         let switch = u8::from(with_symbols);
         Command::new(program)
-            .args(["-timeout=5", "-artifact_prefix=/dev/null/"])
+            .arg("-timeout=5")
             .arg(input)
             .env("ASAN_OPTIONS", format!("symbolize={switch}:detect_leaks=0"))
             .env("ASAN_SYMBOLIZER_PATH", &self.symbolizer)

@@ -90,7 +90,7 @@ fn a_resumed_run_keeps_its_pheromones_unless_the_code_has_changed() {
     let mean_pheromone = |constant: u32, runs: u32| {
         sandbox.build("t.c", PLAIN, &format!("HARNESS {{ sink = {constant}; {BRANCHES} return 0; }}"));
         sandbox.fuzz(0, &format!("-j 1 --seed 1 --runs {runs}"));
-        sandbox.status()["worker_details"][0]["mean_pheromone"].as_f64().unwrap()
+        sandbox.status()["worker_details"][0]["mean_pheromone"].number()
     };
     assert!(mean_pheromone(1, 1_000_000) < 0.1);
     assert!(mean_pheromone(1, 20_000) < 0.1);

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-// A bug leaves a file instead of crashing: see ../src/planted.rs.
+// A bug leaves a file instead of crashing: see ../src/bugs/planted.rs.
 #define BUG(name)                                                                                            \
   do {                                                                                                       \
     static bool reached;                                                                                     \

@@ -2,6 +2,7 @@
 
 use nix::sys::signal::Signal;
 
+use crate::json::Json;
 use crate::support::{FINDING, Sandbox, assert_has, wait_until};
 
 const PLAIN: &str = "-fsanitize=fuzzer";
@@ -87,14 +88,16 @@ fn a_resumed_run_solves_nothing_again_unless_the_code_has_changed() {
 #[test]
 fn a_resumed_run_keeps_its_pheromones_unless_the_code_has_changed() {
     let sandbox = Sandbox::new();
-    let mean_pheromone = |constant: u32, runs: u32| {
+    let highest_pheromone = |constant: u32, runs: u32| {
         sandbox.build("t.c", PLAIN, &format!("HARNESS {{ sink = {constant}; {BRANCHES} return 0; }}"));
         sandbox.fuzz(0, &format!("-j 1 --seed 1 --runs {runs}"));
-        sandbox.status()["worker_details"][0]["mean_pheromone"].number()
+        let progress = Json::parse(sandbox.read("work/progress.json"));
+        let pheromones = progress["pheromones"].fields().values();
+        pheromones.map(|bits| f32::from_bits(bits.count() as u32)).reduce(f32::max).unwrap()
     };
-    assert!(mean_pheromone(1, 1_000_000) < 0.1);
-    assert!(mean_pheromone(1, 20_000) < 0.1);
-    assert!(mean_pheromone(2, 20_000) > 0.3);
+    assert!(highest_pheromone(1, 1_000_000) < 0.1);
+    assert!(highest_pheromone(1, 20_000) < 0.1);
+    assert!(highest_pheromone(2, 20_000) > 0.3);
 }
 
 #[test]

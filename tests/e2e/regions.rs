@@ -132,7 +132,7 @@ fn the_rule_is_chosen_by_the_environment() {
     assert!(lines("dense").contains("a.c:4\tg") && !lines("sese").contains("a.c:4\tg"));
     let has_regions = |rule: &str| {
         expect(0, sandbox.command("kraken-cc", "-S -o - a.c").env("KRAKEN_REGION_RULE", rule))
-            .contains("kraken_marks")
+            .contains(".Lkraken_marks")
     };
     assert!(has_regions("dense") && !has_regions("none"));
     assert_has(

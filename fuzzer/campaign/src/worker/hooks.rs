@@ -60,7 +60,7 @@ fn has_kept_nothing(state: &State) -> bool {
 
 impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
     fn before_fork(&mut self, parts: &mut Parts) {
-        parts.fuzzer.scheduler_mut().recall();
+        parts.fuzzer.scheduler_mut().recall(&parts.state);
         parts.executor.before_fork();
     }
 
@@ -80,7 +80,7 @@ impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
 
     fn after_seeds(&mut self, parts: &mut Parts) {
         self.connection.inherit(&self.learned);
-        parts.fuzzer.scheduler_mut().recall();
+        parts.fuzzer.scheduler_mut().recall(&parts.state);
         // The seeds are run as they are, even if all other inputs must be ASCII.
         parts.executor.only_ascii = self.config.only_ascii;
     }

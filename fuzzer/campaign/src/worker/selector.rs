@@ -65,9 +65,9 @@ impl Selector {
     }
 
     /// Takes over what the worker's last fuzz process learned, or the last run.
-    pub(super) fn recall(&mut self) {
+    pub(super) fn recall(&mut self, state: &State) {
         if let Choice::Colony(colony) = &mut self.choice {
-            colony.restore_pheromones();
+            colony.restore_pheromones(state.corpus());
         }
     }
 }

@@ -38,6 +38,11 @@ struct InputInfo {
     fuzzed: bool,
 }
 
+/// A worker's own input gets its serial number only after the scheduler has added it.
+fn serial_of<I>(testcase: &Testcase<I>) -> Option<u32> {
+    testcase.metadata_map().get::<Coverage>()?.serial
+}
+
 /// The input that was picked last, and the new inputs that have been found from it.
 #[derive(Debug, Clone)]
 struct Round {
@@ -119,11 +124,12 @@ impl<I> AntColonyScheduler<I> {
         Self { shared_pheromones: Some(memory), ..self }
     }
 
-    /// Reads the pheromones that a forked copy of this scheduler has left in shared memory.
+    /// Reads the pheromones that a forked copy of this scheduler, or an earlier run, has left in shared memory.
     #[doc(hidden)]
-    pub fn restore_pheromones(&mut self) {
+    pub fn restore_pheromones(&mut self, corpus: &impl Corpus<I>) {
         let Some(memory) = &self.shared_pheromones else { return };
         for (input, info) in self.inputs.iter_mut().enumerate() {
+            info.serial = info.serial.or_else(|| serial_of(&corpus.get(CorpusId(input)).ok()?.borrow()));
             let pheromone = info.serial.map_or(0.0, |serial| memory.get_float(serial as usize));
             if pheromone != 0.0 && pheromone != self.colony.pheromone(input) {
                 self.colony.set_pheromone(input, pheromone);
@@ -295,15 +301,14 @@ impl<I, S: HasCorpus<I> + HasRand> Scheduler<I, S> for AntColonyScheduler<I> {
     fn next(&mut self, state: &mut S) -> Result<CorpusId, Error> {
         self.add_existing_inputs(state.corpus(), None)?;
         if std::mem::take(&mut self.must_restore) {
-            self.restore_pheromones();
+            self.restore_pheromones(state.corpus());
         }
         self.credit(state)?;
         let mut rand = StdRand::with_seed(state.rand_mut().next());
         let id = self.pick(state.corpus(), &mut rand)?;
         {
             let testcase = state.corpus().get(id)?.borrow();
-            self.inputs[id.0].serial =
-                testcase.metadata_map().get::<Coverage>().and_then(|found| found.serial);
+            self.inputs[id.0].serial = serial_of(&testcase);
             self.post_regions(&testcase);
         }
         // The pheromone is saved now as if the round found nothing, in case the round ends in a crash.

@@ -53,8 +53,11 @@ impl Toolchain {
 
     fn discard_builds_of_another_llvm(&self) -> Result<()> {
         let stamp = self.tool("llvm-version");
-        if fs::read_to_string(&stamp).is_ok_and(|version| version != self.llvm_version) {
-            fs::remove_dir_all(self.tool(""))?;
+        match fs::read_to_string(&stamp) {
+            // Another run may be reading the stamp, and would take a half-written one for another version.
+            Ok(version) if version == self.llvm_version => return Ok(()),
+            Ok(_) => fs::remove_dir_all(self.tool(""))?,
+            Err(_) => {}
         }
         fs::create_dir_all(self.tool(""))?;
         Ok(fs::write(stamp, &self.llvm_version)?)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# samples.sh NAME DIR: copies real files in the format that NAME reads to DIR/seeds, and a dictionary to DIR/dict.
+# samples.sh NAME DIR: copies real files in the format that NAME reads to DIR/seeds, and any dictionary to DIR/dict.
 # The files are the library's own where a crate has them, and otherwise those of another reader of the format.
 set -euo pipefail
 here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
@@ -59,6 +59,23 @@ jpeg-decoder)
 tiff)
   seeds '*.tiff' "$(crate tiff 0.2.2)/tests" "$afl/testcases"
   cp "$dictionaries/tiff.dict" dict
+  ;;
+goblin)
+  seeds '*.elf' "$afl/testcases"
+  seeds '*.a' "$afl/testcases"
+  ;;
+image)
+  seeds '*.bmp' "$afl/testcases"
+  seeds '*.webp' "$afl/testcases"
+  cat "$dictionaries"/{bmp,webp}.dict >dict
+  ;;
+mp3-metadata)
+  seeds '*.mp3' "$(crate mp3-metadata 0.4.0)"
+  ;;
+rexif)
+  seeds '*.jpg' "$afl/testcases"
+  seeds '*.tiff' "$afl/testcases"
+  cp "$dictionaries/exif.dict" dict
   ;;
 pulldown-cmark)
   seeds '*.md' "$(crate pulldown-cmark 0.2.0)"

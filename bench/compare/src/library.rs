@@ -59,7 +59,10 @@ impl Library {
         }
         let has_samples = options.suite != Suite::Small && options.harness.is_none();
         let samples = has_samples.then(|| samples::fetch(options, &name)).transpose()?;
-        let dictionary = options.dict.clone().or(samples.as_ref().map(|folder| folder.join("dict")));
+        let dictionary = options
+            .dict
+            .clone()
+            .or(samples.as_ref().map(|folder| folder.join("dict")).filter(|file| file.exists()));
         // AFL++ and LibAFL cannot start without a seed.
         let mut seeds = (options.seeds.clone())
             .or(samples.map(|folder| folder.join("seeds")))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 
 /// No constant or technique of Kraken's may be chosen by its results on these, in any suite.
-pub const HELD_OUT: [&str; 4] = ["expat", "libwebp", "tiff", "pulldown-cmark"];
+pub const HELD_OUT: [&str; 6] = ["expat", "libwebp", "image", "pulldown-cmark", "rexif", "tiff"];
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Suite {
@@ -28,7 +28,10 @@ impl Suite {
         let names = match self {
             Self::Small => "libpng lua sqlite harfbuzz expat xmlwf planted empty",
             Self::Realistic | Self::Saturated => "libpng lua sqlite freetype expat libwebp",
-            Self::Bugs => "sqlite freetype lua expat jpeg-decoder ttf-parser quick-xml tiff pulldown-cmark",
+            Self::Bugs => {
+                "sqlite freetype lua expat goblin image jpeg-decoder mp3-metadata pulldown-cmark quick-xml rexif tiff \
+                 ttf-parser"
+            }
         };
         names.split(' ').map(String::from).collect()
     }

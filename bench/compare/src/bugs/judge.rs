@@ -56,7 +56,7 @@ impl BugJudge {
             let report = |with_symbols| -> Result<String> {
                 Ok(String::from_utf8_lossy(&self.replay(&self.old, &input.path, with_symbols)?.stderr).into())
             };
-            if keys.insert(place::key(&report(false)?))
+            if place::key(&report(false)?).is_none_or(|key| keys.insert(key))
                 && let Some(name) = place::name(&report(true)?)
             {
                 let is_fixed = self.replay(&self.current, &input.path, false)?.status.success();

@@ -1,6 +1,7 @@
-//! Names a bug by the function in which it shows, from the report of a libFuzzer build.
+//! Names a bug by where it shows, from the report of a libFuzzer build.
 //!
-//! All failures in one function are one bug, and so are all of a library's stack overflows.
+//! A panic in the library is named by its line. Other failures are named by the library's innermost function, and all
+//! of its stack overflows are one bug.
 
 use std::sync::LazyLock;
 
@@ -13,13 +14,30 @@ fn regex(pattern: &str) -> Regex {
 /// A frame of a sanitizer's stack, or of Rust's, with its function and its file.
 static FRAME: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?m)^ +(?:#\d+ 0x\w+ in (\S+) (\S+)|\d+: (.+)\n +at (\S+))"));
-/// The place of a panic, or an address in a stack that has not been symbolised.
-static RAW_PLACE: LazyLock<Regex> = LazyLock::new(|| regex(r"panicked at \S+|\+0x\w+\)"));
+/// The file and the line of a panic.
+static PANIC_PLACE: LazyLock<Regex> = LazyLock::new(|| regex(r"panicked at (\S+:\d+):\d+"));
+/// An address in a stack that has not been symbolised.
+static ADDRESS: LazyLock<Regex> = LazyLock::new(|| regex(r"\+0x\w+\)"));
 
-/// Reports with the same key are of the same bug, so only one of them needs its symbols.
-pub fn key(raw_report: &str) -> String {
+/// The libraries come from crates, and so does the glue of Rust's targets.
+fn is_library(file: &str) -> bool {
+    (file.contains("/registry/src/") || file.contains("/.build/")) && !file.contains("/libfuzzer-sys-")
+}
+
+/// The place of the report's panic, relative to the crate's `src`, if that is in the library.
+fn panic_place(report: &str) -> Option<&str> {
+    let place = PANIC_PLACE.captures(report)?.get(1)?.as_str();
+    place.rsplit("/src/").next().filter(|_| is_library(place))
+}
+
+/// Reports with the same key are of the same bug, so only one of them needs its symbols. A panic in Rust's own library
+/// has no key, since many bugs can lead to it.
+pub fn key(raw_report: &str) -> Option<String> {
     const FRAMES: usize = 10;
-    RAW_PLACE.find_iter(raw_report).take(FRAMES).map(|place| place.as_str()).collect()
+    if PANIC_PLACE.is_match(raw_report) {
+        return panic_place(raw_report).map(String::from);
+    }
+    Some(ADDRESS.find_iter(raw_report).take(FRAMES).map(|address| address.as_str()).collect())
 }
 
 /// Returns the name of the bug in a symbolised `report`. A hang, or a lack of memory, has none.
@@ -32,13 +50,14 @@ pub fn name(report: &str) -> Option<String> {
     if report.contains("stack-overflow") {
         return Some("stack overflow".into());
     }
+    if let Some(place) = panic_place(report) {
+        return Some(place.into());
+    }
     FRAME.captures_iter(report).find_map(|frame| {
         let [function, file] = frame.extract().1;
-        // The libraries come from crates, and so does the glue of Rust's targets.
-        let is_library = file.contains("/registry/src/") || file.contains("/.build/");
         let file_name = file.rsplit('/').next()?.split(':').next()?;
         let function = function.split('<').next()?;
-        (is_library && !file.contains("/libfuzzer-sys-")).then(|| format!("{function} ({file_name})"))
+        is_library(file).then(|| format!("{function} ({file_name})"))
     })
 }
 
@@ -58,11 +77,17 @@ mod tests {
              at /c/registry/src/r/img-0.1.0/src/rows.rs:7:9
 ";
 
+    fn panic_in_std() -> String {
+        PANIC.replacen("/c/registry/src/r/img-0.1.0", "library/alloc", 1)
+    }
+
     #[test]
-    fn a_bug_is_named_by_the_librarys_innermost_function() {
+    fn a_bug_is_named_by_its_place_in_the_library() {
         for (report, expected) in [
             (OVERFLOW.to_owned(), Some("copy_name (names.c)")),
-            (PANIC.to_owned(), Some("read_row (rows.rs)")),
+            (PANIC.to_owned(), Some("rows.rs:7")),
+            (PANIC.replace("read_row", "caller"), Some("rows.rs:7")),
+            (panic_in_std(), Some("read_row (rows.rs)")),
             (OVERFLOW.replace("heap-buffer", "stack"), Some("stack overflow")),
             (OVERFLOW.replace("heap-buffer-overflow", "out-of-memory"), None),
             (PANIC.replace("img-0.1.0", "libfuzzer-sys-0.4.13"), None),
@@ -77,5 +102,6 @@ mod tests {
         assert_eq!(key(OVERFLOW), key(&OVERFLOW.replace("==1==", "==2==").replace("0x55", "0x99")));
         assert_ne!(key(OVERFLOW), key(&OVERFLOW.replace("+0x10", "+0x20")));
         assert_ne!(key(PANIC), key(&PANIC.replace(":7:", ":8:")));
+        assert_eq!(key(&panic_in_std()), None);
     }
 }

@@ -45,13 +45,13 @@ impl SharedArmStats {
         all
     }
 
-    fn get(&self, arm: usize) -> ArmStats {
+    pub(crate) fn get(&self, arm: usize) -> ArmStats {
         let [pulls, cost, reward] = [0, 1, 2].map(|field| self.0.get_double(FIELDS * arm + field));
         // Fading by 1 changes nothing, except that it resets values that the target has corrupted.
         ArmStats { pulls, cost, reward }.faded(1.0)
     }
 
-    fn put(&self, arm: usize, stats: ArmStats) {
+    pub(crate) fn put(&self, arm: usize, stats: ArmStats) {
         for (field, value) in [stats.pulls, stats.cost, stats.reward].into_iter().enumerate() {
             self.0.set_double(FIELDS * arm + field, value);
         }

@@ -14,6 +14,8 @@ pub mod parallelism;
 #[doc(hidden)]
 pub mod reducer;
 #[doc(hidden)]
+pub mod roles;
+#[doc(hidden)]
 pub mod set_cover;
 #[doc(hidden)]
 pub mod slow_lane;

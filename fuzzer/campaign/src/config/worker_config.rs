@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use kraken_os::watch::Limits;
+use kraken_policy::roles::Role;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher;
 use libafl_kraken::launcher::manager::{LaunchPlan, Launcher};
@@ -52,6 +53,8 @@ pub struct WorkerConfig<'a> {
     pub mode: Mode,
     /// How the worker picks its next input.
     pub selection: Selection,
+    /// The roles that the worker may take. There is at least one.
+    pub roles: Vec<Role>,
     /// What one execution may use.
     pub limits: Limits,
     /// The checks for leaks and for large allocations.

@@ -1,5 +1,6 @@
 //! What Kraken's own worker adds to the loop that all workers run.
 
+use kraken_policy::roles::Role;
 use libafl::corpus::{Corpus, Testcase};
 use libafl::inputs::BytesInput;
 use libafl::schedulers::Scheduler;
@@ -16,16 +17,33 @@ use libafl_kraken::stages::Budget;
 use libafl_kraken::stages::bounds::Instrumented;
 
 use super::added::new_inputs::show_new_inputs;
+use super::subset::Subset;
 use super::{Events, Executor, Fuzzer, State};
 use crate::config::worker_config::WorkerConfig;
 
-type Parts = FuzzerParts<Fuzzer, Executor, State>;
+pub(super) type Parts = FuzzerParts<Fuzzer, Executor, State>;
 
 pub(super) struct Hooks<'a> {
     pub connection: &'a ManagerConnection,
     pub config: WorkerConfig<'a>,
     pub budget: Budget,
     pub learned: Learned,
+    pub subset: Subset,
+}
+
+impl Hooks<'_> {
+    /// Chooses the role of the next round, and prepares the fuzzer for it.
+    fn take_role(&mut self, parts: &mut Parts, events: &mut Events) -> Result<(), Error> {
+        if let (Role::Subset, cost) = self.connection.take_turn(&self.config.roles, self.config.repeatable) {
+            self.subset.charge(cost);
+        }
+        let role = match self.connection.role() {
+            Role::Subset if !self.subset.enter(parts, events)? => Role::Plain,
+            role => role,
+        };
+        self.budget.set_role(role);
+        Ok(())
+    }
 }
 
 fn noise(len: usize, state: &mut State) -> BytesInput {
@@ -59,9 +77,10 @@ fn has_kept_nothing(state: &State) -> bool {
 }
 
 impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
-    fn before_fork(&mut self, parts: &mut Parts) {
+    fn before_fork(&mut self, parts: &mut Parts, events: &mut Events) -> Result<(), Error> {
         parts.fuzzer.scheduler_mut().recall(&parts.state);
         parts.executor.before_fork();
+        self.subset.catch_up(parts, events)
     }
 
     fn initialise(&mut self, parts: &mut Parts) -> Result<(), Error> {
@@ -69,6 +88,7 @@ impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
         if let Some((stage, ticks)) =
             self.connection.take_interrupted_stage().filter(|_| !self.config.repeatable)
         {
+            self.budget.set_role(self.connection.role());
             self.budget.charge(stage, ticks);
         }
         Ok(())
@@ -100,23 +120,22 @@ impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
         fuzzer.scheduler_mut().on_add(state, id)
     }
 
-    fn before_round(
-        &mut self,
-        Parts { fuzzer, executor, state }: &mut Parts,
-        events: &mut Events,
-    ) -> Result<(), Error> {
+    fn before_round(&mut self, parts: &mut Parts, events: &mut Events) -> Result<(), Error> {
+        let Parts { fuzzer, executor, state } = parts;
         if has_kept_nothing(state) {
             for len in lengths_to_try(executor.comparisons(), state.rand_mut().next(), self.config.max_len) {
                 let input = noise(len, state);
                 fuzzer.evaluate_input(state, executor, events, &input)?;
             }
         }
-        show_new_inputs(fuzzer, executor, state, events)
+        show_new_inputs(fuzzer, executor, state, events)?;
+        self.take_role(parts, events)
     }
 
-    fn after_round(&mut self, Parts { fuzzer, state, .. }: &mut Parts) -> Result<Option<f64>, Error> {
-        fuzzer.scheduler_mut().credit(state)?;
-        Ok(fuzzer.scheduler().mean_pheromone())
+    fn after_round(&mut self, parts: &mut Parts, events: &mut Events) -> Result<Option<f64>, Error> {
+        parts.fuzzer.scheduler_mut().credit(&mut parts.state)?;
+        self.subset.leave(parts, events);
+        Ok(parts.fuzzer.scheduler().mean_pheromone())
     }
 
     fn finish(&mut self, parts: &mut Parts) {

@@ -12,6 +12,7 @@ mod hooks;
 pub mod program;
 mod selector;
 mod stages;
+mod subset;
 mod types;
 
 use std::process::Command;
@@ -40,6 +41,7 @@ use libafl_kraken::stages::slow_parents::SlowParents;
 use libafl_kraken::stages::{Budget, ClimbStage, MutationStage, SolveStage, SweepStage, TrimStage};
 use selector::Selector;
 use stages::Round;
+use subset::Subset;
 pub use types::{Events, Observers, State};
 
 use crate::config::worker_config::WorkerConfig;
@@ -97,9 +99,11 @@ pub fn run(
     let fuzzer = StdFuzzer::new(selector, feedback, ());
     let events = Events::new(connection.clone(), edges.seen())?;
     let executor = Executor::new(harness, connection.clone(), edges, marks, campaign.observers);
+    let subset = Subset::new(connection)?;
     let budget = Budget::new()?
         .with_statistics(learned.stages())
         .with_claims(connection.claims())
+        .with_subset_claims(subset.claims())
         .only_mutating(mutator_is_exclusive);
     let mut round = Round::new(connection.clone(), (!config.repeatable).then(SlowParents::new).transpose()?);
     round.push(TrimStage::new(budget.clone()));
@@ -107,7 +111,10 @@ pub fn run(
     round.push(ClimbStage::new(budget.clone()));
     round.push(SweepStage::new(budget.clone()));
     round.push(
-        MutationStage::new(tokens, budget.clone())?.with_statistics(learned.mutations()).with_custom(mutator),
+        MutationStage::new(tokens, budget.clone())?
+            .with_statistics(learned.mutations())
+            .with_seeds(connection.config().clone(), &config.seeds)
+            .with_custom(mutator),
     );
     for (stage, repetition) in campaign.stages {
         round.push(AddedStage::new(stage, repetition, budget.clone(), edge_feedback.clone(), cost_metric));
@@ -118,7 +125,7 @@ pub fn run(
     let fuzz_loop = FuzzLoop {
         connection: connection.clone(),
         random_seed: config.seed,
-        hooks: Hooks { connection, config, budget, learned },
+        hooks: Hooks { connection, config, budget, learned, subset },
         parts: FuzzerParts { fuzzer, executor, state },
         stages,
     };

@@ -34,7 +34,19 @@ pub struct Selector {
     connection: ManagerConnection,
 }
 
+fn colony(rule: Rule, connection: &ManagerConnection, pheromones: SharedCells) -> Choice {
+    let scheduler = AntColonyScheduler::new(rule)
+        .with_length(BytesInput::len)
+        .with_region_table(connection.region_table());
+    Choice::Colony(Box::new(scheduler.with_shared_pheromones(pheromones)))
+}
+
 impl Selector {
+    /// The scheduler of a worker's subset.
+    pub(super) fn for_subset(connection: &ManagerConnection, pheromones: SharedCells) -> Self {
+        Self { choice: colony(Rule::Tuned, connection, pheromones), connection: connection.clone() }
+    }
+
     pub(super) fn new(
         selection: Selection,
         added: Option<MakeScheduler>,
@@ -43,12 +55,7 @@ impl Selector {
         state: &mut State,
         edges: &EdgeObserver,
     ) -> Self {
-        let colony = |rule| {
-            let scheduler = AntColonyScheduler::new(rule)
-                .with_length(BytesInput::len)
-                .with_region_table(connection.region_table());
-            Choice::Colony(Box::new(scheduler.with_shared_pheromones(pheromones)))
-        };
+        let colony = |rule| colony(rule, connection, pheromones);
         let choice = match (selection, added) {
             (Selection::Aco, Some(make)) => Choice::Added(make(state, edges)),
             (Selection::Aco, None) => colony(Rule::Tuned),

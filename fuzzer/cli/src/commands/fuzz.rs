@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -25,6 +25,7 @@ use kraken_manager::{run, target_file};
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::{one_line, shell_word};
 use kraken_os::watch::Limits;
+use kraken_policy::roles::{PerRole, Role};
 use kraken_sync::node::{SyncHandle, build_id};
 use kraken_sync::store::Address;
 use libafl_kraken::limits::{MAX_INPUT_LEN, MAX_WORKERS};
@@ -100,6 +101,9 @@ pub(crate) struct Options {
         ("standard", Selection::Standard, "LibAFL's weighted scheduler (KRAKEN-A)"),
     ]))]
     selection: Selection,
+    /// The roles that workers may take, separated by commas [default: all, or `plain` under a `paper` mode]
+    #[arg(long, value_name = "ROLES", value_delimiter = ',', value_parser = role())]
+    roles: Vec<Role>,
     /// Share inputs and findings with other machines, through a store at s3://, gs:// or file://
     #[arg(long, value_name = "URL")]
     sync: Option<String>,
@@ -121,6 +125,20 @@ fn one_of<T: Copy + Send + Sync>(modes: &'static [(&str, T, &str)]) -> impl Type
     let names =
         PossibleValuesParser::new(modes.iter().map(|&(name, _, help)| PossibleValue::new(name).help(help)));
     names.try_map(|name| modes.iter().find(|mode| mode.0 == name).map(|mode| mode.1).ok_or("unknown mode"))
+}
+
+fn role() -> impl TypedValueParser<Value = Role> {
+    static ROLES: LazyLock<PerRole<(&str, Role, &str)>> =
+        LazyLock::new(|| Role::ALL.map(|role| (role.name(), role, role.purpose())));
+    one_of(&*ROLES)
+}
+
+/// Returns the roles that were `named`, each once, or else the default for these modes.
+fn allowed_roles(named: &[Role], parallelism: Parallelism, selection: Selection) -> Vec<Role> {
+    let is_paper = parallelism == Parallelism::Paper || selection == Selection::Paper;
+    let is_allowed =
+        |role: &Role| if named.is_empty() { !is_paper || *role == Role::Plain } else { named.contains(role) };
+    Role::ALL.into_iter().filter(is_allowed).collect()
 }
 
 fn sync_interval(text: &str) -> Result<Duration, String> {
@@ -203,6 +221,7 @@ fn prepare(mut options: Options) -> Result<PreparedRun> {
         stop_on_finding: options.stop_on_finding,
         parallelism: options.parallelism,
         selection: options.selection,
+        roles: allowed_roles(&options.roles, options.parallelism, options.selection),
         limits: Limits::new(timeout.unwrap_or(DEFAULT_TIMEOUT), rss_limit_mb),
         checks: flags.checks(rss_limit_mb),
         max_len: options.max_len.or_else(|| flags.max_len()),

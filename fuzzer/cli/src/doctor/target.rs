@@ -19,6 +19,7 @@ use kraken_manager::{run, seeds, target_file};
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::shell_word;
 use kraken_policy::feature::Feature;
+use kraken_policy::roles::Role;
 
 use super::diagnosis::{Diagnosis, Grade};
 use super::remedies;
@@ -130,6 +131,7 @@ fn check_fuzzing(
         stop_on_finding: false,
         parallelism: Parallelism::Fixed,
         selection: Selection::Aco,
+        roles: vec![Role::Plain],
         max_len: None,
         only_ascii: false,
         seed: None,

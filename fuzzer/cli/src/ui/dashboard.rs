@@ -126,6 +126,19 @@ impl Dashboard {
             .block(titled(format!("{label} {value}")))
     }
 
+    /// Each role's time and yield, in as many lines of `width` cells as they need.
+    fn roles(&self, width: usize) -> Vec<Line<'_>> {
+        let mut lines: Vec<Line> = Vec::new();
+        for words in self.status.roles_in_words() {
+            let entry = format!(" {} ", one_line(&words));
+            match lines.last_mut().filter(|line| line.width() + entry.len() <= width) {
+                Some(line) => line.push_span(entry),
+                None => lines.push(entry.into()),
+            }
+        }
+        lines
+    }
+
     /// The table of findings, with the latest first.
     fn findings(&self, area: Rect) -> Table<'_> {
         let shown = self.findings.iter().rev().take(area.height.into());
@@ -149,13 +162,22 @@ impl Widget for &Dashboard {
         let rows =
             self.status.worker_details.len().div_ceil((usize::from(area.width) / WIDE_COLUMN).max(1)).max(1);
         let workers = Length(3 + (rows as u16).min(area.height / 8));
-        let [header, plots, workers, findings, footer] =
-            Layout::vertical([Length(3), Fill(3), workers, Fill(2), Length(1)]).areas(area);
+        let role_lines = self.roles(area.width.into());
+        let [header, plots, workers, roles, findings, footer] = Layout::vertical([
+            Length(3),
+            Fill(3),
+            workers,
+            Length(role_lines.len() as u16),
+            Fill(2),
+            Length(1),
+        ])
+        .areas(area);
         let [edges, speed] = Layout::horizontal([Fill(1); 2]).areas(plots);
         self.header().render(header, buffer);
         self.plot(&EDGES, Some(&metrics::TOTAL_EDGES), Color::Green, edges, buffer);
         self.plot(&SPEED, None, Color::Cyan, speed, buffer);
         self.workers(workers).render(workers, buffer);
+        Paragraph::new(role_lines).render(roles, buffer);
         Widget::render(self.findings(findings), findings, buffer);
         Line::from(vec![" Ctrl-C ends ".reversed(), format!(" {}", one_line(&self.note)).into()])
             .render(footer, buffer);
@@ -181,11 +203,14 @@ mod tests {
             "target": "/a/\u{1b}[2J", "seconds": 604800, "seconds_since_new_edge": 500000,
             "executions": 123456789012345u64, "stability": 1, "regions": 1000000, "corpus": 200000,
             "contribution_ratio": 0.5, "worker_details": vec![worker; 100],
+            "roles": {"plain": {"seconds": 3, "edges": 9}, "subset": {"seconds": 1, "edges": 4, "findings": 2}},
         });
         let mut dashboard = Dashboard::default();
         dashboard.update(&serde_json::from_value(status).unwrap());
         let screen = text(&dashboard, 80, 24);
-        for part in [r"\u{1b}[2J", "168:00:00", "100.0%", "50.0%", "+68", "findings 0"] {
+        for part in
+            [r"\u{1b}[2J", "168:00:00", "100.0%", "50.0%", "+68", "findings 0", "subset 25% +4 edges 2 found"]
+        {
             assert!(screen.contains(part), "{part} is not in {screen}");
         }
         for (width, height) in (0..45).flat_map(|width| (0..26).map(move |height| (width, height))) {

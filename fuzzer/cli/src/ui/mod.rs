@@ -62,9 +62,12 @@ pub(crate) fn summary(status: &Status) -> String {
         )
     });
     let time = Some(("time use", status.time_use.in_words())).filter(|(_, words)| !words.is_empty());
+    let roles =
+        Some(("roles", one_line(&status.roles_in_words().join(", ")))).filter(|(_, words)| !words.is_empty());
     let rows = figures(status)
         .into_iter()
         .chain(time)
+        .chain(roles)
         .chain(synced)
         .map(|(label, value)| format!("  {label:<14} {value}"));
     let user_stats =

@@ -20,6 +20,13 @@ struct Seen {
 }
 
 impl SeenFeatures {
+    /// Exchanges the contents of two sets. Their clones follow.
+    pub(crate) fn swap(&self, other: &Self) {
+        other.grow_to(self.blocks().len());
+        self.0.blocks.swap(&other.0.blocks);
+        self.0.stack_level.swap(&other.0.stack_level);
+    }
+
     pub(super) fn grow_to(&self, blocks: usize) {
         let mut all = self.0.blocks.borrow_mut();
         let len = all.len().max(blocks);

@@ -1,5 +1,6 @@
 //! What travels over LLMP beside LibAFL's own events.
 
+use kraken_policy::roles::Role;
 use libafl::monitors::stats::UserStats;
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +41,8 @@ pub enum InputOrigin {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct TestcaseInfo {
     pub origin: InputOrigin,
+    /// The role that its worker had.
+    pub role: Role,
     pub coverage: Coverage,
     pub regions: Regions,
 }

@@ -62,6 +62,9 @@ const MAX_REPEATED_MISSES: usize = 4;
 const MAX_MISSES: usize = 16;
 /// A mutated input may be this many bytes longer than twice the original.
 const HEADROOM: usize = 512;
+/// A deep mutation has up to two to this power stacks, and up to two to the second power times the headroom.
+const MAX_STACKS_BITS: usize = 5;
+const MAX_HEADROOM_BITS: usize = 7;
 
 /// The havoc mutator of a [`MutationStage`](crate::stages::MutationStage). Like MOpt, it learns which
 /// mutations work for the target.
@@ -117,7 +120,26 @@ impl Havoc {
         donor: &[u8],
         comparisons: &ComparisonLog,
     ) {
-        let limit = max_len.min(2 * input.len() + HEADROOM);
+        self.apply_stack(input, max_len.min(2 * input.len() + HEADROOM), donor, comparisons);
+    }
+
+    /// Like [`Self::mutate`], with several stacks and more room. The bandits learn nothing from the result.
+    pub(crate) fn mutate_deeply(
+        &mut self,
+        input: &mut Vec<u8>,
+        max_len: usize,
+        donor: &[u8],
+        comparisons: &ComparisonLog,
+    ) {
+        let limit = max_len.min(2 * input.len() + (HEADROOM << self.rand.below(MAX_HEADROOM_BITS + 1)));
+        for _ in 0..1 << self.rand.below(MAX_STACKS_BITS + 1) {
+            self.apply_stack(input, limit, donor, comparisons);
+        }
+        self.applied.clear();
+    }
+
+    #[inline]
+    fn apply_stack(&mut self, input: &mut Vec<u8>, limit: usize, donor: &[u8], comparisons: &ComparisonLog) {
         let mut editor = Editor {
             input: Buffer { bytes: input, limit },
             rand: &mut self.rand,

@@ -2,6 +2,7 @@
 
 use kraken_os::clock::ticks;
 use kraken_policy::bandit::{ArmStats, Share};
+use kraken_policy::roles::Role;
 use libafl::corpus::{Corpus, CorpusId};
 use libafl::stages::{Restartable, Stage};
 use libafl::state::HasExecutions;
@@ -120,7 +121,8 @@ where
         state: &mut S,
         events: &mut EM,
     ) -> Result<(), Error> {
-        if !self.budget.is_due() {
+        // An added stage may keep ids of the corpus, which mean other inputs in a subset.
+        if self.budget.role() != Role::Plain || !self.budget.is_due() {
             return Ok(());
         }
         let parent = Parent::of(state)?;

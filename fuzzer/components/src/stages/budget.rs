@@ -1,10 +1,11 @@
 //! The list of a fuzzer's stages, and how they divide the time among themselves.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use kraken_os::shm::SharedCells;
 use kraken_policy::bandit::{ArmStats, Share, is_within_share};
+use kraken_policy::roles::Role;
 use libafl::Error;
 
 use super::bounds::StageState;
@@ -19,6 +20,8 @@ const EXPLORATION: f64 = 0.1;
 /// of ticks if that is more.
 const SLICE_EXECUTIONS: f64 = 3000.0;
 const MIN_SLICE: f64 = 6e7;
+/// In the `thorough` role, the limits on the work for one input are this many times as large.
+const THOROUGH_EFFORT: usize = 8;
 
 /// Returns the most that a stage may spend on an input that takes `parent_cost`. The average is that of the quickest
 /// of the `stages`, since one that has met slow executions would raise its own limit.
@@ -43,16 +46,27 @@ struct ListedStage {
 pub struct Budget {
     /// Each stage enters itself here when it is made. Its index is also its index in the statistics.
     stages: Rc<RefCell<Vec<ListedStage>>>,
-    stats: SharedArmStats,
+    /// The worker's present role.
+    role: Rc<Cell<Role>>,
+    /// The statistics under each role.
+    stats: Vec<SharedArmStats>,
     claims: Claims,
+    /// The claims on the inputs of the worker's subset.
+    subset_claims: Claims,
     only_mutates: bool,
 }
 
 impl Budget {
     /// A budget for the stages of one fuzzer.
     pub fn new() -> Result<Self, Error> {
-        let stats = SharedArmStats::new(MAX_STAGES)?;
-        Ok(Self { stages: Rc::default(), stats, claims: Claims::InTestcases, only_mutates: false })
+        Ok(Self {
+            stages: Rc::default(),
+            role: Rc::default(),
+            stats: Role::ALL.iter().map(|_| SharedArmStats::new(MAX_STAGES)).collect::<Result<_, _>>()?,
+            claims: Claims::InTestcases,
+            subset_claims: Claims::InTestcases,
+            only_mutates: false,
+        })
     }
 
     /// Keeps the claims in `cells`, which all workers share, and which have one cell for each serial number.
@@ -61,10 +75,27 @@ impl Budget {
         Self { claims: Claims::Shared(cells), ..self }
     }
 
-    /// Keeps the statistics in `cells`. Call it before the budget is cloned.
+    /// Like [`Self::with_claims`], for the inputs of the worker's subset.
     #[doc(hidden)]
-    pub fn with_statistics(self, cells: SharedCells) -> Self {
-        Self { stats: SharedArmStats::on(cells), ..self }
+    pub fn with_subset_claims(self, cells: SharedCells) -> Self {
+        Self { subset_claims: Claims::Shared(cells), ..self }
+    }
+
+    /// Keeps the statistics of the plain role in `cells`. Call it before the budget is cloned.
+    #[doc(hidden)]
+    pub fn with_statistics(mut self, cells: SharedCells) -> Self {
+        self.stats[Role::Plain as usize] = SharedArmStats::on(cells);
+        self
+    }
+
+    /// Makes the stages work as `role` asks.
+    #[doc(hidden)]
+    pub fn set_role(&self, role: Role) {
+        self.role.set(role);
+    }
+
+    fn stats(&self) -> &SharedArmStats {
+        &self.stats[self.role.get() as usize]
     }
 
     /// If `only_mutates`, no stage may claim an input, since their edits would spoil a custom mutator's format.
@@ -82,7 +113,7 @@ impl Budget {
     /// Charges the stage at `index` for `ticks` that it could not charge itself, because its process ended.
     #[doc(hidden)]
     pub fn charge(&self, index: usize, ticks: u64) {
-        self.stats.add(index.min(MAX_STAGES - 1), ArmStats { cost: ticks as f64, ..ArmStats::default() });
+        self.stats().add(index.min(MAX_STAGES - 1), ArmStats { cost: ticks as f64, ..ArmStats::default() });
     }
 
     /// Enters a stage in the list. All stages that are entered like this under one `name` share one entry.
@@ -120,19 +151,37 @@ pub(super) struct StageBudget {
 impl StageBudget {
     /// Charges the stage for some work, and credits it with what that found.
     pub(super) fn spend(&self, work: ArmStats) {
-        self.budget.stats.add(self.index, work);
+        self.budget.stats().add(self.index, work);
     }
 
     /// The most that the stage may spend on one input. Executions can be a million times as slow as the average.
     pub(super) fn slice(&self, parent_cost: u64) -> f64 {
-        let stats = self.budget.stats.faded(self.budget.stages.borrow().len());
-        slice_of(&stats, parent_cost)
+        let stats = self.budget.stats().faded(self.budget.stages.borrow().len());
+        slice_of(&stats, parent_cost) * self.effort() as f64
+    }
+
+    pub(super) fn role(&self) -> Role {
+        self.budget.role.get()
+    }
+
+    /// The factor on the limits of the work for one input.
+    pub(super) fn effort(&self) -> usize {
+        if self.role() == Role::Thorough { THOROUGH_EFFORT } else { 1 }
+    }
+
+    /// The claims that hold in the present role. There are none if the role only mutates.
+    fn claims(&self) -> Option<&Claims> {
+        match self.role() {
+            Role::Plain | Role::Thorough => Some(&self.budget.claims),
+            Role::Subset => Some(&self.budget.subset_claims),
+            _ => None,
+        }
     }
 
     /// Whether the stage is within its share of the time.
     pub(super) fn is_due(&self) -> bool {
         let stages = self.budget.stages.borrow();
-        let stats = self.budget.stats.faded(stages.len());
+        let stats = self.budget.stats().faded(stages.len());
         let arms: Vec<_> = stages.iter().map(|stage| stage.share).zip(stats).collect();
         is_within_share(&arms, self.index, EXPLORATION)
     }
@@ -141,15 +190,18 @@ impl StageBudget {
         !self.budget.only_mutates && self.is_due()
     }
 
-    /// Whether this worker should do `claim` on the picked input now. It is true at most once for each input, and
-    /// only while the stage is within its share of the time.
+    /// Whether this worker should do `claim` on the picked input now. It is true only while the stage is within its
+    /// share of the time, and once for each input, except that the `thorough` role solves and climbs again.
     pub(super) fn claim(&self, claim: Claim, state: &impl StageState) -> bool {
-        self.budget.claims.claim(claim, state, || self.may_claim())
+        if self.role() == Role::Thorough && claim != Claim::Trim {
+            return self.may_claim();
+        }
+        self.claims().is_some_and(|claims| claims.claim(claim, state, || self.may_claim()))
     }
 
     /// The next byte of the picked input that no worker has swept, if the stage is within its share of the time.
     pub(super) fn claim_byte(&self, state: &impl StageState) -> Option<usize> {
-        self.budget.claims.claim_byte(state, || self.may_claim())
+        self.claims()?.claim_byte(state, || self.may_claim())
     }
 }
 

@@ -2,8 +2,11 @@
 //!
 //! The picked input is the *parent*, and each mutated copy of it is a *child*.
 
-use kraken_os::shm::SharedCells;
+use std::ops::Range;
+
+use kraken_os::shm::{Segment, SharedCells};
 use kraken_policy::bandit::Share;
+use kraken_policy::roles::Role;
 use libafl::Error;
 use libafl::corpus::Corpus;
 use libafl::inputs::BytesInput;
@@ -30,6 +33,8 @@ const ROUNDS_PER_TRACE: u64 = 4;
 const ROUNDS_PER_REBALANCE: u64 = 16;
 /// The number of rounds between two measurements of stability. The first is in a fuzz process's second round.
 const ROUNDS_PER_MEASUREMENT: u64 = 64;
+/// In the `deep` role, one round in this many mutates a seed in the place of the picked input.
+const ROUNDS_PER_SEED: usize = 4;
 
 /// The havoc stage: it runs copies of the picked input with stacks of random mutations.
 ///
@@ -46,6 +51,8 @@ pub struct MutationStage {
     rounds: u64,
     child: BytesInput,
     donor: Vec<u8>,
+    /// The memory that holds the seeds as the user gave them, and the place of each.
+    seeds: Option<(Segment, Vec<Range<usize>>)>,
 }
 
 impl MutationStage {
@@ -62,6 +69,7 @@ impl MutationStage {
             rounds: 0,
             child: BytesInput::default(),
             donor: Vec::new(),
+            seeds: None,
         })
     }
 
@@ -76,6 +84,24 @@ impl MutationStage {
     pub fn with_statistics(mut self, cells: [SharedCells; 2]) -> Self {
         self.havoc.keep_statistics_in(cells);
         self
+    }
+
+    /// Gives the `deep` role the `seeds`, which must be parts of `memory`.
+    #[doc(hidden)]
+    pub fn with_seeds(self, memory: Segment, seeds: &[&[u8]]) -> Self {
+        let place = |seed: &&[u8]| {
+            let start = seed.as_ptr().addr().wrapping_sub(memory.as_ptr().addr());
+            start..start.saturating_add(seed.len())
+        };
+        let places = seeds.iter().map(place).collect();
+        Self { seeds: Some((memory, places)), ..self }
+    }
+
+    /// Returns the longer of two random seeds, since trimming has taken the most from long ones.
+    fn pick_seed(&self, rand: &mut impl Rand) -> Option<BytesInput> {
+        let (memory, places) = self.seeds.as_ref()?;
+        let picks = [(); 2].map(|()| places.get(rand.below_or_zero(places.len())));
+        memory.get(picks.into_iter().flatten().max_by_key(|place| place.len())?.clone()).map(Into::into)
     }
 
     /// Updates the typical cost of an execution, and returns how much this round may cost.
@@ -112,7 +138,11 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         state: &mut S,
         manager: &mut EM,
     ) -> Result<(), Error> {
-        let parent = Parent::of(state)?;
+        let mut parent = Parent::of(state)?;
+        let is_deep = self.budget.role() == Role::Deep;
+        if is_deep && state.rand_mut().below_or_zero(ROUNDS_PER_SEED) == 0 {
+            parent.input = self.pick_seed(state.rand_mut()).unwrap_or(parent.input);
+        }
         let max_len = state.max_size();
         let round_cost = self.round_cost(parent.coverage.cost);
         self.havoc.reseed(state.rand_mut().next());
@@ -135,8 +165,10 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
             for _ in 0..CHILDREN_PER_DONOR {
                 self.child.as_mut().clone_from(parent.input.as_ref());
                 let log = runner.executor.comparisons();
-                let mut builtin =
-                    |bytes: &mut Vec<u8>, most| self.havoc.mutate(bytes, most, &self.donor, log);
+                let mut builtin = |bytes: &mut Vec<u8>, most| match is_deep {
+                    true => self.havoc.mutate_deeply(bytes, most, &self.donor, log),
+                    false => self.havoc.mutate(bytes, most, &self.donor, log),
+                };
                 match &mut self.custom {
                     None => builtin(self.child.as_mut(), max_len),
                     Some(custom) => {

@@ -70,12 +70,13 @@ fn colorize_byte(byte: u8, rand: &mut impl Rand) -> u8 {
 fn colorize<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>(
     runner: &mut StageRunner<E, EM, S, Z>,
     input: &BytesInput,
+    effort: usize,
 ) -> Result<BytesInput, Error> {
     runner.run(input)?;
     let path = generic_hash_std(runner.executor.edges());
     let mut colorized = input.clone();
     let mut ranges = VecDeque::from_iter(std::iter::once(0..input.len()));
-    for _ in 0..MAX_COLORIZATION_RUNS {
+    for _ in 0..MAX_COLORIZATION_RUNS * effort {
         // Half of the time is left for the patches.
         let Some(range) = ranges.pop_front().filter(|_| 2.0 * runner.total.cost < runner.slice) else {
             break;
@@ -112,11 +113,13 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         let max_len = state.max_size();
         let mut runner = StageRunner::new(fuzzer, executor, state, manager);
         runner.slice = self.budget.slice(parent.coverage.cost);
-        let colorized = colorize(&mut runner, &parent.input)?;
+        let effort = self.budget.effort();
+        let colorized = colorize(&mut runner, &parent.input, effort)?;
         runner.trace(&colorized)?;
         let streak = self.streaks.select(runner.executor.comparisons());
         let mut child = BytesInput::default();
-        for patch in self.selector.select(colorized.as_ref(), runner.executor.comparisons(), max_len) {
+        for patch in self.selector.select(colorized.as_ref(), runner.executor.comparisons(), max_len, effort)
+        {
             if !runner.has_time() {
                 break;
             }

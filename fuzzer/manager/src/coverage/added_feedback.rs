@@ -10,6 +10,7 @@ use kraken_campaign::config::worker_config::{Mode, WorkerConfig, launch};
 use kraken_campaign::target::ReportStyle;
 use kraken_campaign::target::checks::Checks;
 use kraken_campaign::target::replay::Replayer;
+use kraken_policy::roles::Role;
 use libafl_kraken::launcher::manager::events::LauncherEvent;
 use log::warn;
 
@@ -21,6 +22,7 @@ pub fn wanted_by_added_feedback(replayer: &Replayer, inputs: Vec<&[u8]>) -> Resu
     let config = WorkerConfig {
         mode: Mode::Harness,
         selection: Selection::Aco,
+        roles: vec![Role::Plain],
         limits: replayer.limits,
         checks: Checks { leaks: false, ..replayer.checks },
         max_len: longest.max(1),

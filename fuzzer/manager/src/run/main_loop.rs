@@ -1,6 +1,6 @@
 //! The manager's main loop. It polls the launcher, and passes what the workers find to the writer thread.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use kraken_campaign::target::known_leaks::KnownLeaks;
 use kraken_campaign::target::{Kind, crash_report};
 use kraken_os::signals::SignalFlags;
+use kraken_policy::roles::Role;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::failure::Failure;
 use libafl_kraken::launcher::manager::Launcher;
@@ -23,7 +24,7 @@ use super::warnings::{self, Effects};
 use super::writer::{WriteRequest, WriterHandle};
 use crate::events::CampaignEvent;
 use crate::triage::exclusion::Exclusion;
-use crate::workdir::{Fingerprint, Progress, SeedOrder, Status};
+use crate::workdir::{Finding, Fingerprint, Progress, SeedOrder, Status};
 
 /// How often the corpus and the status are written.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
@@ -35,6 +36,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
 const LEAK_TAG: u32 = u32::MAX - 1;
 /// The most leaking inputs that are run a second time.
 const MAX_LEAKING_INPUTS: usize = 4096;
+/// The most failing inputs whose roles are remembered while they are triaged.
+const MAX_FAILURE_ROLES: usize = 1 << 16;
 
 /// What the main loop works with.
 pub(super) struct MainLoop<'a> {
@@ -58,6 +61,8 @@ pub(super) struct LoopState {
     first_inputs: HashSet<u32>,
     has_failed: bool,
     leaking_inputs: HashSet<Fingerprint>,
+    /// The role that made each of the latest failing inputs.
+    failure_roles: HashMap<Fingerprint, Role>,
     warnings: HashSet<String>,
     is_serial: bool,
     seeds_saved: Option<(Instant, u64)>,
@@ -93,6 +98,9 @@ impl MainLoop<'_> {
                 self.save_status(started);
             }
             for event in self.writer.events() {
+                if let CampaignEvent::Finding(finding) = &event {
+                    self.credit_role(finding);
+                }
                 must_stop |= match event {
                     CampaignEvent::Finding(_) | CampaignEvent::Unsaved(_) => self.settings.stop_on_finding,
                     CampaignEvent::Unwritable => true,
@@ -136,6 +144,10 @@ impl MainLoop<'_> {
             }
             LauncherEvent::Failure(failure) => {
                 self.state.has_failed = true;
+                if self.state.failure_roles.len() == MAX_FAILURE_ROLES {
+                    self.state.failure_roles.clear();
+                }
+                self.state.failure_roles.entry(Fingerprint::of(&failure.input)).or_insert(failure.role);
                 self.run_again_if_leaking(&failure);
                 self.writer.send(WriteRequest::Failure(failure));
             }
@@ -147,6 +159,17 @@ impl MainLoop<'_> {
                 self.writer.send(WriteRequest::CampaignEvent(CampaignEvent::Resized(text)));
             }
             LauncherEvent::Fatal(output) => _ = self.state.fatal.get_or_insert_with(|| fatal_error(&output)),
+        }
+    }
+
+    /// Credits a new `finding` to the role that made its input.
+    fn credit_role(&mut self, finding: &Finding) {
+        let input = finding.input().unwrap_or_default();
+        let Some(&role) = self.state.failure_roles.get(&Fingerprint::of(&input)) else { return };
+        self.statistics.count_finding(role);
+        // The moment at which triage ends would differ from run to run.
+        if !self.settings.is_repeatable() {
+            self.launcher.reward_for_finding(role);
         }
     }
 

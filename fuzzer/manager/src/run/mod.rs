@@ -180,6 +180,7 @@ fn launch_plan(
             },
         },
         selection: settings.selection,
+        roles: settings.roles.clone(),
         limits: settings.limits,
         checks: settings.checks,
         max_len,

@@ -7,6 +7,7 @@ use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::target::Target;
 use kraken_campaign::target::checks::Checks;
 use kraken_os::watch::Limits;
+use kraken_policy::roles::Role;
 
 /// The settings of one run of a campaign.
 #[derive(Debug, Clone)]
@@ -29,6 +30,8 @@ pub struct Settings {
     pub parallelism: Parallelism,
     /// How a worker picks its next input.
     pub selection: Selection,
+    /// The roles that workers may take. There is at least one.
+    pub roles: Vec<Role>,
     /// What one execution may use.
     pub limits: Limits,
     /// The checks for leaks and for large allocations.

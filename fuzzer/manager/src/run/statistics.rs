@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use kraken_campaign::target::info::TargetInfo;
 use kraken_os::clock::ticks;
+use kraken_policy::roles::Role;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
-use libafl_kraken::launcher::manager::events::Totals;
+use libafl_kraken::launcher::manager::events::{StageTotals, Totals};
 use nix::time::ClockId;
 
 use super::settings::Settings;
-use crate::workdir::{Overhead, Status, TimeUse};
+use crate::workdir::{Contribution, Overhead, Status, TimeUse};
 
 /// The speed is averaged over this many updates.
 const SPEED_SAMPLES: usize = 4;
@@ -40,6 +41,14 @@ fn cpu_seconds() -> f64 {
 
 fn share(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+/// Adds this run's work, in which a tick lasts so many seconds, to that of `all` runs.
+fn add_to(all: &mut Contribution, now: StageTotals, tick: f64) {
+    all.executions = all.executions.saturating_add(now.executions);
+    all.seconds += now.ticks as f64 * tick;
+    all.new_inputs = all.new_inputs.saturating_add(now.inputs);
+    all.edges = all.edges.saturating_add(now.edges);
 }
 
 impl Statistics {
@@ -86,6 +95,11 @@ impl Statistics {
             cpu_at_start: cpu_seconds(),
             samples: VecDeque::from([(0.0, 0)]),
         }
+    }
+
+    /// Counts a new finding for `role`.
+    pub(super) fn count_finding(&mut self, role: Role) {
+        self.base.roles.entry(role.name().into()).or_default().findings += 1;
     }
 
     /// Notes the end of the seeds, if that has come. Call it after every poll.
@@ -138,15 +152,16 @@ impl Statistics {
         for (name, now) in
             launcher.stage_names().into_iter().zip(totals.stages).filter(|(_, now)| now.ticks > 0)
         {
-            let all = strategies.entry(name).or_default();
-            all.executions = all.executions.saturating_add(now.executions);
-            all.seconds += now.ticks as f64 * tick;
-            all.new_inputs = all.new_inputs.saturating_add(now.inputs);
-            all.edges = all.edges.saturating_add(now.edges);
+            add_to(strategies.entry(name).or_default(), now, tick);
+        }
+        let mut roles = self.base.roles.clone();
+        for (role, now) in Role::ALL.into_iter().zip(totals.roles).filter(|(_, now)| now.ticks > 0) {
+            add_to(&mut roles.entry(role.name().into()).or_default().work, now, tick);
         }
         Status {
             time_use: self.time_use(totals, tick),
             strategies,
+            roles,
             user_stats: launcher.user_stats(),
             seconds_since_new_edge: (self.base.seconds + seconds - self.peak.1).max(0.0),
             decision: launcher.reason().into(),

@@ -327,8 +327,14 @@ mod tests {
     fn add(store: &mut FindingStore, bug: Bug) -> Finding {
         let earlier = [&b"recent"[..]].into_iter().collect();
         let input = b"first".into();
-        let failure =
-            Failure { cause: Cause::Exit(1), input, earlier, output: b"raw".into(), is_doubtful: false };
+        let failure = Failure {
+            cause: Cause::Exit(1),
+            input,
+            earlier,
+            output: b"raw".into(),
+            is_doubtful: false,
+            role: Default::default(),
+        };
         store.add(bug, Vec::new(), false, failure).unwrap()
     }
 

@@ -25,4 +25,4 @@ pub(crate) use progress::{Progress, SavedProgress};
 pub(crate) use seed_order::SeedOrder;
 pub use sent_log::{Fingerprint, SentLog};
 pub(crate) use shedding::{CorpusUse, Shedding};
-pub use status::{Contribution, Overhead, Status, SyncStatus, TimeUse};
+pub use status::{Contribution, Overhead, RoleContribution, Status, SyncStatus, TimeUse};

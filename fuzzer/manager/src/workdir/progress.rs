@@ -28,6 +28,7 @@ pub(crate) struct SavedProgress {
     /// The bits of each input's pheromone, by its fingerprint.
     pheromones: HashMap<u64, u32>,
     /// The cells of the bandits' statistics, as [`Learned`] has them.
+    roles: Vec<u32>,
     stages: Vec<u32>,
     mutations: [Vec<u32>; 2],
 }
@@ -51,6 +52,7 @@ impl SavedProgress {
             // New code makes old inputs and stages pay again. The format, and so the best mutations, stay the same.
             self.claims.values_mut().for_each(|word| *word = after_rebuild(*word));
             self.pheromones.clear();
+            self.roles.clear();
             self.stages.clear();
         }
         Self { command, code, ..self }
@@ -85,6 +87,7 @@ pub(crate) struct Progress {
 impl Progress {
     /// Goes on from `earlier`, in a campaign that has these `claims` and whose first worker has `learned`.
     pub(crate) fn resume(earlier: SavedProgress, claims: SharedCells, learned: Learned) -> Self {
+        write_table(&learned.roles(), &earlier.roles);
         write_table(&learned.stages(), &earlier.stages);
         std::iter::zip(learned.mutations(), &earlier.mutations)
             .for_each(|(cells, values)| write_table(&cells, values));
@@ -114,6 +117,7 @@ impl Progress {
                 self.inputs.iter().map(|(&serial, &fingerprint)| (fingerprint, cells.get(serial as usize)));
             words.extend(present.filter(|&(_, word)| word != 0));
         }
+        saved.roles = read_table(&self.learned.roles());
         saved.stages = read_table(&self.learned.stages());
         saved.mutations = self.learned.mutations().each_ref().map(read_table);
         saved
@@ -131,6 +135,7 @@ mod tests {
             code: 1,
             claims: [(7, 0x507)].into(),
             pheromones: [(7, 1)].into(),
+            roles: vec![1],
             stages: vec![1],
             mutations: [vec![1], vec![1]],
         };
@@ -140,6 +145,7 @@ mod tests {
             let kept = saved.clone().for_build(command.into(), code);
             assert_eq!(kept.claims.get(&7).copied(), claims);
             assert_eq!([kept.pheromones.len(), kept.stages.len(), kept.mutations[0].len()], lens);
+            assert_eq!(kept.roles, kept.stages);
         }
     }
 }

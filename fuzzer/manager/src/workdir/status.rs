@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use anyhow::{Context, Result};
+use kraken_policy::roles::Role;
 use libafl_kraken::launcher::manager::process::WorkerStatus;
 use libafl_kraken::launcher::manager::user_stats::UserStat;
 use log::warn;
@@ -77,6 +78,8 @@ pub struct Status {
     pub decision: String,
     /// What each stage has cost and found, by its name.
     pub strategies: BTreeMap<String, Contribution>,
+    /// What each role has cost and found, by its name. A role that has had no time is left out.
+    pub roles: BTreeMap<String, RoleContribution>,
     /// The `UserStats` that added LibAFL components have fired in the latest run, by their names.
     pub user_stats: BTreeMap<String, UserStat>,
     /// What the latest run has exchanged, if it had `--sync`.
@@ -125,6 +128,32 @@ pub struct Contribution {
     pub new_inputs: u64,
     /// The edges that they added.
     pub edges: u64,
+}
+
+/// What one role has cost and found.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RoleContribution {
+    /// Its time and its coverage.
+    #[serde(flatten)]
+    pub work: Contribution,
+    /// The findings that it was the first to show.
+    pub findings: u64,
+}
+
+impl Status {
+    /// Each role's share of the time and its yield, in words. It is empty while only the plain role has had time.
+    pub fn roles_in_words(&self) -> Vec<String> {
+        let total: f64 = self.roles.values().map(|role| role.work.seconds).sum();
+        let mut roles: Vec<_> = self.roles.iter().collect();
+        roles.sort_by(|(_, a), (_, b)| b.work.seconds.total_cmp(&a.work.seconds));
+        let describe = |(name, RoleContribution { work, findings }): (&String, &RoleContribution)| {
+            let findings = if *findings > 0 { format!(" {findings} found") } else { String::new() };
+            format!("{name} {:.0}% +{} edges{findings}", 100.0 * work.seconds / total, work.edges)
+        };
+        let is_plain = self.roles.keys().all(|name| name == Role::Plain.name());
+        if is_plain { Vec::new() } else { roles.into_iter().map(describe).collect() }
+    }
 }
 
 /// The seconds of all workers together, by what they were spent on.

@@ -11,6 +11,7 @@ use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::config::worker_config::{Mode, WorkerConfig, launch};
 use kraken_campaign::target::crash_report::last_report;
 use kraken_os::signals::SignalFlags;
+use kraken_policy::roles::Role;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::failure::{Cause, Failure};
 use libafl_kraken::launcher::manager::Launcher;
@@ -94,6 +95,7 @@ impl<'a> Session<'a> {
                 restarts: shape.restarts,
             },
             selection: Selection::Aco,
+            roles: Role::ALL.into(),
             limits: invocation.limits,
             checks: invocation.checks,
             max_len: shape.max_len,

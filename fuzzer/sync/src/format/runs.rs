@@ -97,14 +97,21 @@ fn combine(total: &mut Status, part: &Status, count: fn(u64, u64) -> u64, sign: 
     total.executions = count(total.executions, part.executions);
     total.new_inputs = count(total.new_inputs, part.new_inputs);
     total.collisions = count(total.collisions, part.collisions);
-    for (name, part) in &part.strategies {
-        let total = total.strategies.entry(name.clone()).or_default();
+    let combine_work = |total: &mut Contribution, part: &Contribution| {
         *total = Contribution {
             executions: count(total.executions, part.executions),
             seconds: total.seconds + sign * part.seconds,
             new_inputs: count(total.new_inputs, part.new_inputs),
             edges: count(total.edges, part.edges),
         };
+    };
+    for (name, part) in &part.strategies {
+        combine_work(total.strategies.entry(name.clone()).or_default(), part);
+    }
+    for (name, part) in &part.roles {
+        let total = total.roles.entry(name.clone()).or_default();
+        combine_work(&mut total.work, &part.work);
+        total.findings = count(total.findings, part.findings);
     }
     let reported = total.new_inputs as f64 + total.collisions as f64;
     total.contribution_ratio = if reported > 0.0 { total.new_inputs as f64 / reported } else { 1.0 };
@@ -144,6 +151,7 @@ pub(crate) fn total(nodes: &[NodeStatus], findings: BTreeSet<&String>) -> Status
         new_inputs: 0,
         collisions: 0,
         strategies: BTreeMap::new(),
+        roles: BTreeMap::new(),
         decision: String::new(),
         sync: None,
         ..best

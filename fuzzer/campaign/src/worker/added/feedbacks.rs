@@ -19,6 +19,8 @@ pub(in crate::worker) type BoxedFeedback = Box<dyn Feedback<Events, BytesInput, 
 /// Combines the user's feedbacks into one, which runs after Kraken's.
 pub struct AddedFeedbacks {
     pub(super) feedbacks: Vec<BoxedFeedback>,
+    /// Whether they are passed over, because the worker is in its subset, whose inputs the campaign does not keep.
+    pub(in crate::worker) is_off: bool,
     /// Whether any wanted the last execution's input.
     is_wanted: bool,
     /// How many inputs of the corpus they have been shown in this fuzz process.
@@ -30,7 +32,13 @@ pub struct AddedFeedbacks {
 
 impl AddedFeedbacks {
     pub(in crate::worker) fn new(feedbacks: Vec<BoxedFeedback>) -> Result<Self, Error> {
-        Ok(Self { feedbacks, is_wanted: false, shown: 0, underway: SharedCells::new(MAX_NEW_INPUTS)? })
+        Ok(Self {
+            feedbacks,
+            is_off: false,
+            is_wanted: false,
+            shown: 0,
+            underway: SharedCells::new(MAX_NEW_INPUTS)?,
+        })
     }
 }
 
@@ -51,7 +59,7 @@ impl Feedback<Events, BytesInput, Observers, State> for AddedFeedbacks {
         exit: &ExitKind,
     ) -> Result<bool, Error> {
         self.is_wanted = false;
-        for feedback in &mut self.feedbacks {
+        for feedback in self.feedbacks.iter_mut().filter(|_| !self.is_off) {
             self.is_wanted |= feedback.is_interesting(state, events, input, observers, exit)?;
         }
         Ok(self.is_wanted)
@@ -69,6 +77,7 @@ impl Feedback<Events, BytesInput, Observers, State> for AddedFeedbacks {
         }
         self.feedbacks
             .iter_mut()
+            .filter(|_| !self.is_off)
             .try_for_each(|feedback| feedback.append_metadata(state, events, observers, testcase))
     }
 }

@@ -10,6 +10,7 @@ use kraken_manager::coverage::{Blocker, Coverage, SourceFile};
 use kraken_manager::workdir::metrics::{COLLISIONS, EDGES, Metric, SPEED, WORKERS};
 use kraken_manager::workdir::{Contribution, Finding, Sample, Status};
 use kraken_os::text::{printable, shell_word};
+use kraken_policy::roles::Role;
 use kraken_sync::format::runs::NodeStatus;
 
 use crate::ui::{figures, nodes};
@@ -44,8 +45,8 @@ impl Fraction {
     }
 }
 
-/// What one stage has cost and found, as shares of all stages.
-struct StageRow {
+/// What one stage or role has cost and found, as shares of all.
+struct WorkRow {
     name: String,
     purpose: &'static str,
     executions: u64,
@@ -87,7 +88,8 @@ struct Page<'a> {
     plots: Vec<(Metric, String)>,
     /// The table that a fleet has in the place of the plots.
     nodes: Option<nodes::NodeTable>,
-    stages: Vec<StageRow>,
+    stages: Vec<WorkRow>,
+    roles: Vec<WorkRow>,
     findings: Vec<FindingRow>,
     unlisted: usize,
     /// Why there are no blockers and files.
@@ -103,6 +105,10 @@ impl Page<'_> {
         self.status.target.rsplit('/').next().unwrap_or_default()
     }
 
+    fn findings_of(&self, role: &str) -> u64 {
+        self.status.roles.get(role).map_or(0, |role| role.findings)
+    }
+
     fn relative<'t>(&self, place: &'t str) -> &'t str {
         place.strip_prefix(&self.root).unwrap_or(place)
     }
@@ -115,7 +121,7 @@ impl Page<'_> {
 }
 
 /// What the stage called `name` does, in a few words.
-fn purpose_of(name: &str) -> &'static str {
+fn purpose_of_stage(name: &str) -> &'static str {
     match name {
         "mutate" => "random changes, splices and tokens",
         "solve" => "puts compared values into the input",
@@ -127,14 +133,19 @@ fn purpose_of(name: &str) -> &'static str {
     }
 }
 
-/// One row for each stage, with those that found the most edges first.
-fn stage_rows(status: &Status) -> Vec<StageRow> {
+/// What the role called `name` does. A store may have roles of a later release.
+fn purpose_of_role(name: &str) -> &'static str {
+    Role::ALL.into_iter().find(|role| role.name() == name).map_or("", Role::purpose)
+}
+
+/// One row for each stage or role of `all`, with those that found the most edges first.
+fn work_rows(all: Vec<(&String, &Contribution)>, purpose_of: fn(&str) -> &'static str) -> Vec<WorkRow> {
     let share = |one: &Contribution, part: fn(&Contribution) -> f64| Fraction {
         part: part(one),
-        whole: status.strategies.values().map(part).sum(),
+        whole: all.iter().map(|(_, each)| part(each)).sum(),
     };
-    let mut rows: Vec<StageRow> = (status.strategies.iter())
-        .map(|(name, one)| StageRow {
+    let mut rows: Vec<WorkRow> = (all.iter())
+        .map(|&(name, one)| WorkRow {
             name: name.clone(),
             purpose: purpose_of(name),
             executions: one.executions,
@@ -206,7 +217,11 @@ pub(crate) fn render(
         figures: figures(status),
         plots,
         nodes,
-        stages: stage_rows(status),
+        stages: work_rows(status.strategies.iter().collect(), purpose_of_stage),
+        roles: work_rows(
+            status.roles.iter().map(|(name, role)| (name, &role.work)).collect(),
+            purpose_of_role,
+        ),
         unlisted: findings.len().saturating_sub(MAX_FINDINGS),
         findings: findings
             .into_iter()

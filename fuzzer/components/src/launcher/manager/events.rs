@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use kraken_policy::parallelism::Decision;
+use kraken_policy::roles::PerRole;
 
 use crate::launcher::failure::Failure;
 use crate::launcher::messages::InputOrigin;
@@ -93,9 +94,11 @@ pub struct Totals {
     pub avoided: u64,
     /// What each stage has done, in the order of [`Launcher::stage_names`](super::Launcher::stage_names).
     pub stages: [StageTotals; MAX_STAGES],
+    /// What each role has done.
+    pub roles: PerRole<StageTotals>,
 }
 
-/// What one stage has cost and found.
+/// What one stage or one role has cost and found.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct StageTotals {
     /// Its executions.
@@ -122,7 +125,8 @@ impl Totals {
         self.cuts += header.cuts.load(Relaxed);
         self.avoided = self.avoided.saturating_add(shm.read(|counters| &counters.avoided));
         if shm.is_intact() {
-            for (total, own) in self.stages.iter_mut().zip(&shm.counters().stages) {
+            let stages = self.stages.iter_mut().zip(&shm.counters().stages);
+            for (total, own) in stages.chain(self.roles.iter_mut().zip(&shm.counters().roles)) {
                 total.executions = total.executions.saturating_add(own.executions.load(Relaxed));
                 total.ticks = total.ticks.saturating_add(own.ticks.load(Relaxed));
             }

@@ -23,6 +23,7 @@ use kraken_os::process::tree::OrphanReaper;
 use kraken_os::shm::{Segment, SharedCells, new_file};
 use kraken_os::signals::SignalFlags;
 use kraken_policy::parallelism::{Decision, Fixed, Observation, Parallelism};
+use kraken_policy::roles::{FINDING_REWARD, Role};
 use libafl::Error;
 use libafl::inputs::Input;
 use libafl_bolts::rands::StdRand;
@@ -318,6 +319,11 @@ impl<I: Input + HasLen> Launcher<I> {
         self.window = None;
     }
 
+    /// Credits `role` with a new finding, which earns it more of the time.
+    pub fn reward_for_finding(&self, role: Role) {
+        self.campaign_shm.reward(role, FINDING_REWARD);
+    }
+
     /// What the first worker has learned. What is written here before the seeds have been run reaches every worker.
     pub fn learned(&self) -> Learned {
         self.campaign_shm.learned()
@@ -414,6 +420,7 @@ impl<I: Input + HasLen> Launcher<I> {
     /// first.
     fn resize(&mut self) {
         self.slots.resize_with(self.slots.len().max(self.wanted), WorkerSlot::default);
+        self.campaign_shm.set_workers(self.wanted);
         let wanted = if self.is_paused { 0 } else { self.wanted };
         for index in 0..self.slots.len() {
             if let Some(worker) = &mut self.slots[index].worker {

@@ -45,6 +45,8 @@ struct Header {
     next_serial: AtomicU32,
     /// Not 0 once every seed has been run, and the seeds that were kept have been broadcast.
     seeded: AtomicU32,
+    /// The number of workers that the manager wants.
+    workers: AtomicU32,
     /// A futex that a worker increments whenever it has something for the manager.
     wakeups: AtomicU32,
     /// How many numbers have been given to late maps, for each [`MapKind`].
@@ -180,6 +182,14 @@ impl CampaignShm {
 
     pub(crate) fn next_process_number(&self) -> u64 {
         self.header().next_process_number.fetch_add(1, Relaxed)
+    }
+
+    pub(crate) fn workers(&self) -> usize {
+        self.header().workers.load(Relaxed) as usize
+    }
+
+    pub(crate) fn set_workers(&self, workers: usize) {
+        self.header().workers.store(workers as u32, Relaxed);
     }
 
     pub(crate) fn declare_seeded(&self) {

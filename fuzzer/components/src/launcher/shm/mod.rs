@@ -5,4 +5,5 @@ pub(crate) mod costly_inputs;
 mod import_queue;
 pub(crate) mod learned;
 mod recent_inputs;
+pub(crate) mod role_yields;
 pub(crate) mod worker;

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use kraken_os::shm::{PAGE, Segment, Zeroable, futex, new_file};
+use kraken_policy::roles::{PerRole, Role};
 
 use super::costly_inputs::{MAX_RULES, SharedRule};
 use super::recent_inputs::RecentInputs;
@@ -145,10 +146,19 @@ pub(crate) struct LiveCounters {
     /// How many inputs were not run, because they matched a rule.
     pub avoided: AtomicU64,
     pub stages: [StageCounters; MAX_STAGES],
+    /// The index of the worker's present role.
+    pub role: AtomicU64,
+    /// The ticks at which the round began, or 0 before the first. They are moved on while the worker is parked.
+    pub round_started: AtomicU64,
+    /// The count of executions at that time.
+    pub executions_before_round: AtomicU64,
+    /// The bits of each role's credit, as `Turns` has it.
+    pub role_credits: PerRole<AtomicU64>,
+    pub roles: PerRole<StageCounters>,
     last_canary: AtomicU64,
 }
 
-/// What one stage has cost, over all fuzz processes of the worker.
+/// What one stage or one role has cost, over all fuzz processes of the worker.
 #[repr(C)]
 pub(crate) struct StageCounters {
     pub executions: AtomicU64,
@@ -156,6 +166,7 @@ pub(crate) struct StageCounters {
 }
 
 const _: () = assert!(size_of::<Header>() <= RESTORER - HEADER);
+const _: () = assert!(size_of::<LiveCounters>() <= RECENT_INPUTS - COUNTERS);
 
 // SAFETY: it has only atomic integers.
 unsafe impl Zeroable for Header {}
@@ -311,6 +322,11 @@ impl WorkerShm {
         Some(field(self.counters()).load(Relaxed)).filter(|_| self.is_intact()).unwrap_or(0)
     }
 
+    /// The role that the worker has, or had when its fuzz process ended.
+    pub(crate) fn role(&self) -> Role {
+        Role::at(self.read(|counters| &counters.role))
+    }
+
     /// Sets the count of executions, zeroes the other counters, and writes the canaries.
     pub(crate) fn reset_counters(&self, executions: u64) {
         let counters = self.counters();
@@ -337,6 +353,6 @@ impl WorkerShm {
         let first = self.header().executions_at_fork.load(Relaxed).saturating_add(1);
         let earlier = self.recent_inputs.inputs_of(first..self.executions());
         let is_doubtful = cause.may_be_external() || !self.is_intact();
-        Failure { cause, input: self.input(), earlier, output: Vec::new(), is_doubtful }
+        Failure { cause, input: self.input(), earlier, output: Vec::new(), is_doubtful, role: self.role() }
     }
 }

@@ -155,7 +155,7 @@ impl ManagerConnection {
     }
 
     /// The bytes of [`LaunchPlan::config`](crate::launcher::manager::LaunchPlan::config).
-    pub fn config(&self) -> &[u8] {
+    pub fn config(&self) -> &Segment {
         &self.config
     }
 
@@ -394,7 +394,11 @@ impl ManagerConnection {
                 self.shm.enter(Phase::Between);
                 return if runs == 0 { Err(Error::shutting_down()) } else { Ok(()) };
             }
+            let parked = ticks();
             self.shm.sleep_while(WorkerCommand::Park, Duration::from_secs(60));
+            if self.shm.counters().round_started.load(Relaxed) != 0 {
+                bump(&self.shm.counters().round_started, ticks().saturating_sub(parked));
+            }
         }
     }
 }

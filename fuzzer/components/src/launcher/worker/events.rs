@@ -20,6 +20,7 @@ use libafl_bolts::HasLen;
 use postcard::ser_flavors::Size;
 
 use super::connection::ManagerConnection;
+use super::subset::SubsetLog;
 use crate::coverage::metadata::Coverage;
 use crate::coverage::seen::SeenFeatures;
 use crate::launcher::failure::Failure;
@@ -43,8 +44,10 @@ const USER_STATS_INTERVAL: Duration = Duration::from_millis(250);
 pub struct WorkerEvents<I, S> {
     llmp: Client<I, S>,
     pub(crate) connection: ManagerConnection,
-    seen: SeenFeatures,
-    ids: HashMap<u32, CorpusId>,
+    pub(super) seen: SeenFeatures,
+    /// The id of each input of the corpus, by its serial number.
+    pub(super) ids: HashMap<u32, CorpusId>,
+    pub(super) subset: SubsetLog,
     is_seeded: bool,
     corpus_bytes: u64,
     stage_names: Vec<String>,
@@ -63,6 +66,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
             connection,
             seen,
             ids: HashMap::new(),
+            subset: SubsetLog::new()?,
             is_seeded: false,
             corpus_bytes: 0,
             stage_names: Vec::new(),
@@ -106,7 +110,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         self.send_notice(&Notice::UserStats { worker: self.connection.index(), stats })
     }
 
-    fn origin_of_new_input(&self) -> InputOrigin {
+    pub(super) fn origin_of_new_input(&self) -> InputOrigin {
         match self.connection.import.get() {
             Some(tag) => InputOrigin::Import(tag),
             None if self.is_seeded => {
@@ -155,12 +159,18 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
 
     /// Tells the supervisor how much of this process's memory is the corpus, and not the target's.
     pub(crate) fn post_corpus_bytes(&self) {
-        self.connection.shm.counters().corpus_bytes.store(self.corpus_bytes, Relaxed);
+        self.connection
+            .shm
+            .counters()
+            .corpus_bytes
+            .store(self.corpus_bytes + self.subset.corpus_bytes, Relaxed);
     }
 
     fn record_input(&mut self, serial: u32, id: CorpusId, len: usize) {
         if self.ids.insert(serial, id).is_none() {
-            self.corpus_bytes += (len + BOOKKEEPING) as u64;
+            let bytes =
+                if self.subset.is_entered { &mut self.subset.corpus_bytes } else { &mut self.corpus_bytes };
+            *bytes += (len + BOOKKEEPING) as u64;
             self.post_corpus_bytes();
         }
     }
@@ -174,28 +184,59 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     }
 
     fn announce(&mut self, state: &mut S, id: CorpusId, origin: InputOrigin) -> Result<(), Error> {
-        self.connection.clone().unguarded(|| self.send_input(state, id, origin))
+        let input = state.corpus().cloned_input_for_id(id)?;
+        if self.subset.is_entered {
+            let info = self.describe(state, id, origin, input.len())?;
+            return self.announce_in_subset(state, input, info);
+        }
+        self.connection.clone().unguarded(|| {
+            let info = self.describe(state, id, origin, input.len())?;
+            self.send_input(state, input, &info)
+        })
     }
 
-    fn send_input(&mut self, state: &mut S, id: CorpusId, origin: InputOrigin) -> Result<(), Error> {
-        let input = state.corpus().cloned_input_for_id(id)?;
-        let info = {
-            let mut testcase = state.corpus().get(id)?.borrow_mut();
-            let regions = testcase.metadata_map().get().cloned().unwrap_or_default();
-            let coverage = testcase.metadata_mut::<Coverage>()?;
-            let serial = *coverage.serial.get_or_insert_with(|| self.connection.campaign_shm.next_serial());
-            if serial as usize >= MAX_NEW_INPUTS {
-                return Err(Error::illegal_state(format!(
+    /// Takes a serial number of the campaign. The headers must be writable.
+    pub(super) fn next_serial(&self) -> Result<u32, Error> {
+        Some(self.connection.campaign_shm.next_serial())
+            .filter(|&serial| (serial as usize) < MAX_NEW_INPUTS)
+            .ok_or_else(|| {
+                Error::illegal_state(format!(
                     "a run is limited to {MAX_NEW_INPUTS} new inputs: start it again"
-                )));
-            }
-            self.record_input(serial, id, input.len());
-            let features = std::mem::take(&mut coverage.features);
-            TestcaseInfo { origin, coverage: Coverage { features, ..coverage.clone() }, regions }
+                ))
+            })
+    }
+
+    /// Gives the input `id`, which has `len` bytes, a serial number if it has none. Moves its features into the result.
+    fn describe(
+        &mut self,
+        state: &S,
+        id: CorpusId,
+        origin: InputOrigin,
+        len: usize,
+    ) -> Result<TestcaseInfo, Error> {
+        let mut testcase = state.corpus().get(id)?.borrow_mut();
+        let regions = testcase.metadata_map().get().cloned().unwrap_or_default();
+        let coverage = testcase.metadata_mut::<Coverage>()?;
+        let serial = match coverage.serial {
+            Some(serial) => serial,
+            None if self.subset.is_entered => self.ids.len() as u32,
+            None => self.next_serial()?,
         };
+        coverage.serial = Some(serial);
+        self.record_input(serial, id, len);
+        let features = std::mem::take(&mut coverage.features);
+        let coverage = Coverage { features, ..coverage.clone() };
+        Ok(TestcaseInfo { origin, role: self.connection.role(), coverage, regions })
+    }
+
+    /// Sends an input to the manager. The headers must be writable.
+    pub(super) fn send_input(&mut self, state: &mut S, input: I, info: &TestcaseInfo) -> Result<(), Error> {
+        if matches!(info.origin, InputOrigin::Mutation(_)) && info.coverage.new_edges > 0 {
+            self.connection.campaign_shm.reward(info.role, 1.0);
+        }
         let event = Event::NewTestcase {
             input,
-            observers_buf: Some(postcard::to_allocvec(&info)?),
+            observers_buf: Some(postcard::to_allocvec(info)?),
             exit_kind: ExitKind::Ok,
             corpus_size: state.corpus().count(),
             client_config: EventConfig::AlwaysUnique,
@@ -217,7 +258,21 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         let Event::NewTestcase { input, observers_buf: Some(info), .. } = event else {
             return Ok(());
         };
-        let TestcaseInfo { coverage, regions, .. } = postcard::from_bytes(&info)?;
+        self.add_input(scheduler, state, input, postcard::from_bytes(&info)?)
+    }
+
+    /// Adds an input that another process has run to the corpus, or replaces a longer one by it.
+    pub(super) fn add_input<CS>(
+        &mut self,
+        scheduler: &mut CS,
+        state: &mut S,
+        input: I,
+        info: TestcaseInfo,
+    ) -> Result<(), Error>
+    where
+        CS: Scheduler<I, S> + RemovableScheduler<I, S>,
+    {
+        let TestcaseInfo { coverage, regions, .. } = info;
         let serial =
             coverage.serial.ok_or_else(|| Error::illegal_state("a broadcast input has no serial number"))?;
         let known = self.ids.get(&serial).copied();
@@ -249,13 +304,15 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
 
 #[doc(hidden)]
 impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
-    /// Adds the inputs that other workers have found to the corpus.
+    /// Adds the inputs that other workers have found to the corpus. They wait while the worker is in its subset.
     #[inline]
     pub fn import<Z>(&mut self, fuzzer: &mut Z, state: &mut S) -> Result<(), Error>
     where
         Z: HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
     {
-        while let Some(event) = self.llmp.receive(state)? {
+        while !self.subset.is_entered
+            && let Some(event) = self.llmp.receive(state)?
+        {
             self.add_imported(fuzzer.scheduler_mut(), state, event.into_parts().0)?;
         }
         Ok(())

@@ -29,7 +29,13 @@ pub struct FuzzerParts<Z, E, S> {
 /// What one kind of worker adds to the loop. The methods are listed in the order in which they are first called.
 pub trait WorkerHooks<I, Z, E, S> {
     /// Runs in the supervisor before it forks, once the broadcast has been imported.
-    fn before_fork(&mut self, _parts: &mut FuzzerParts<Z, E, S>) {}
+    fn before_fork(
+        &mut self,
+        _parts: &mut FuzzerParts<Z, E, S>,
+        _events: &mut WorkerEvents<I, S>,
+    ) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// Prepares the target in a new fuzz process.
     fn initialise(&mut self, _parts: &mut FuzzerParts<Z, E, S>) -> Result<(), Error> {
@@ -60,7 +66,11 @@ pub trait WorkerHooks<I, Z, E, S> {
     }
 
     /// Runs after the stages. Returns the mean pheromone for the status, if it is known.
-    fn after_round(&mut self, _parts: &mut FuzzerParts<Z, E, S>) -> Result<Option<f64>, Error> {
+    fn after_round(
+        &mut self,
+        _parts: &mut FuzzerParts<Z, E, S>,
+        _events: &mut WorkerEvents<I, S>,
+    ) -> Result<Option<f64>, Error> {
         Ok(None)
     }
 
@@ -95,8 +105,7 @@ impl<H, Z, ST, E, S> FuzzLoop<H, Z, ST, E, S> {
         Z: HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
     {
         events.import(&mut self.parts.fuzzer, &mut self.parts.state)?;
-        self.hooks.before_fork(&mut self.parts);
-        Ok(())
+        self.hooks.before_fork(&mut self.parts, events)
     }
 
     /// Fuzzes in this process until the target fails, which ends the process, or the manager stops the worker.
@@ -140,7 +149,7 @@ impl<H, Z, ST, E, S> FuzzLoop<H, Z, ST, E, S> {
                 }
                 hooks.before_round(parts, events)?;
                 parts.fuzzer.fuzz_one(stages, &mut parts.executor, &mut parts.state, events)?;
-                let mean_pheromone = hooks.after_round(parts)?;
+                let mean_pheromone = hooks.after_round(parts, events)?;
                 events.send_user_stats_if_due()?;
                 connection.report_round(parts.state.corpus().count(), mean_pheromone)?;
             }

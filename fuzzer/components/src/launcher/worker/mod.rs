@@ -4,3 +4,5 @@ pub mod connection;
 pub(crate) mod events;
 pub mod fuzz_loop;
 pub mod pace;
+mod roles;
+mod subset;

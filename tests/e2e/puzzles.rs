@@ -5,11 +5,13 @@ use crate::support::{FINDING, Sandbox, checkout, expect};
 fn solve(name: &str) {
     let source = format!("puzzles/{name}.c");
     let text = std::fs::read_to_string(checkout().join("tests").join(&source)).unwrap();
-    let budget = text.lines().find_map(|line| line.strip_prefix("// budget: ")).unwrap();
+    let lines = |prefix| text.lines().filter_map(|line| line.strip_prefix(prefix)).collect::<Vec<_>>();
+    let options = format!("--runs {} {} -i seeds", lines("// budget: ")[0], lines("// options: ").concat());
     let sandbox = Sandbox::with(&source, "");
+    sandbox.seed(&lines("// seed: "));
     for seed in 1..=5 {
         println!("--seed {seed}");
-        sandbox.fuzz(FINDING, &format!("-j 1 --seed {seed} --runs {budget} --stop-on-finding -o work{seed}"));
+        sandbox.fuzz(FINDING, &format!("-j 1 --seed {seed} {options} --stop-on-finding -o work{seed}"));
         assert!(sandbox.list(&format!("work{seed}/findings"))[0].starts_with("sigabrt-"));
     }
 }
@@ -34,7 +36,10 @@ puzzles!(
     chain,
     machine,
     decimal,
-    packed_bits
+    packed_bits,
+    nested_checksums,
+    text_checksum,
+    digest
 );
 
 #[test]

@@ -110,6 +110,19 @@ impl ComparisonLog {
         self.streaks.fill(Streak::default());
     }
 
+    /// Empties the log, and makes the hooks pass over nearly all comparisons but those at `sites`, which is much quicker.
+    pub fn clear_for_sites(&mut self, sites: impl Iterator<Item = u32>) {
+        self.clear();
+        self.site_counts.fill(u8::MAX);
+        sites.for_each(|site| self.site_counts[site as usize % self.site_counts.len()] = 0);
+    }
+
+    /// Empties the log, and makes it take the same sites as `other`, which has just been cleared.
+    pub fn clear_like(&mut self, other: &Self) {
+        self.clear();
+        self.site_counts = other.site_counts;
+    }
+
     /// Returns each comparison, together with the number of its site.
     pub fn iter(&self) -> impl Iterator<Item = (u32, Operands)> + '_ {
         let integers = self

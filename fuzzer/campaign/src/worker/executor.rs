@@ -18,6 +18,7 @@ use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::launcher::worker::pace::Avoidance;
 use libafl_kraken::limits::{MAX_EDGES, MAX_INPUT_LEN};
 use libafl_kraken::stages::bounds::{Exchange, Instrumented};
+use libafl_kraken::stages::checksums::Checksums;
 
 use super::added::observer::AddedObserver;
 use super::ascii::is_text;
@@ -31,6 +32,7 @@ pub struct Executor {
     observers: Observers,
     added_observers: Vec<Rc<dyn AddedObserver>>,
     comparisons: Box<ComparisonLog>,
+    checksums: Checksums,
     stability: Stability,
     trace_next: bool,
     /// The edges and the regions that the target started with.
@@ -48,8 +50,8 @@ impl Executor {
         edges: EdgeObserver,
         marks: Vec<RawMap>,
         added_observers: Vec<Rc<dyn AddedObserver>>,
-    ) -> Self {
-        Self {
+    ) -> Result<Self, Error> {
+        Ok(Self {
             initial: (edges.len(), RawMap::total_len(&marks)),
             only_ascii: false,
             avoidance: Avoidance::default(),
@@ -59,8 +61,9 @@ impl Executor {
             observers: (RegionObserver::new(marks), (edges, ())),
             added_observers,
             comparisons: ComparisonLog::new(),
+            checksums: Checksums::new()?,
             trace_next: false,
-        }
+        })
     }
 
     pub(super) fn before_fork(&mut self) {
@@ -113,17 +116,18 @@ impl<EM, S: HasExecutions, Z> executors::Executor<EM, BytesInput, S, Z> for Exec
         if let Some(state) = as_state(state) {
             self.added_observers.iter().try_for_each(|observer| observer.pre_exec(state, input))?;
         }
-        let trace = std::mem::take(&mut self.trace_next);
-        if trace {
+        let mut log = self.checksums.take_log();
+        if std::mem::take(&mut self.trace_next) {
             self.comparisons.clear();
+            log = Some(&mut self.comparisons);
         }
         let is_run = !self.avoidance.avoids(bytes, &self.connection);
         let accepted = is_run
             && self.connection.supervised(bytes, || {
                 if self.only_ascii && !bytes.iter().copied().all(is_text) {
                     false
-                } else if trace {
-                    self.harness.trace(bytes, &mut self.comparisons)
+                } else if let Some(log) = log {
+                    self.harness.trace(bytes, log)
                 } else {
                     self.harness.run(bytes)
                 }
@@ -189,5 +193,13 @@ impl Instrumented for Executor {
 
     fn comparisons(&self) -> &ComparisonLog {
         &self.comparisons
+    }
+
+    fn checksums(&self) -> &Checksums {
+        &self.checksums
+    }
+
+    fn checksums_mut(&mut self) -> &mut Checksums {
+        &mut self.checksums
     }
 }

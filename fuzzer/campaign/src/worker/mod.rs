@@ -38,7 +38,9 @@ use libafl_kraken::stages::added::AddedStage;
 use libafl_kraken::stages::deferred_checks::CheckedEdgeFeedback;
 use libafl_kraken::stages::libafl_metadata::provide_tokens;
 use libafl_kraken::stages::slow_parents::SlowParents;
-use libafl_kraken::stages::{Budget, ClimbStage, MutationStage, SolveStage, SweepStage, TrimStage};
+use libafl_kraken::stages::{
+    Budget, ChecksumStage, ClimbStage, MutationStage, SolveStage, SweepStage, TrimStage,
+};
 use selector::Selector;
 use stages::Round;
 use subset::Subset;
@@ -98,7 +100,7 @@ pub fn run(
     );
     let fuzzer = StdFuzzer::new(selector, feedback, ());
     let events = Events::new(connection.clone(), edges.seen())?;
-    let executor = Executor::new(harness, connection.clone(), edges, marks, campaign.observers);
+    let executor = Executor::new(harness, connection.clone(), edges, marks, campaign.observers)?;
     let subset = Subset::new(connection)?;
     let budget = Budget::new()?
         .with_statistics(learned.stages())
@@ -106,6 +108,7 @@ pub fn run(
         .with_subset_claims(subset.claims())
         .only_mutating(mutator_is_exclusive);
     let mut round = Round::new(connection.clone(), (!config.repeatable).then(SlowParents::new).transpose()?);
+    round.push(ChecksumStage::new(budget.clone()));
     round.push(TrimStage::new(budget.clone()));
     round.push(SolveStage::new(budget.clone()));
     round.push(ClimbStage::new(budget.clone()));

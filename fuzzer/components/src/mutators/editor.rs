@@ -83,7 +83,7 @@ pub(crate) fn find(haystack: &[u8], needle: &[u8]) -> Option<usize> {
 }
 
 /// Returns the offset of the first `needle` at or after `from`. If there is none, the search wraps around.
-pub(super) fn find_from(haystack: &[u8], needle: &[u8], from: usize) -> Option<usize> {
+pub(crate) fn find_from(haystack: &[u8], needle: &[u8], from: usize) -> Option<usize> {
     let before = || find(&haystack[..(from + needle.len()).min(haystack.len())], needle);
     find(&haystack[from..], needle).map(|found| from + found).or_else(before)
 }

@@ -1,10 +1,11 @@
 //! Reads and writes integers in the forms in which an input may hold them.
 
+use std::fmt::Arguments;
 use std::io::Write;
 use std::ops::{Deref, DerefMut};
 
 /// A short byte string that is stored inline, without an allocation.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Pattern {
     bytes: [u8; Self::CAPACITY],
     len: u8,
@@ -14,7 +15,7 @@ impl Pattern {
     /// There is room for the longest operand in the log, and a NUL after it.
     const CAPACITY: usize = 33;
 
-    pub(super) fn new(content: &[u8]) -> Self {
+    pub(crate) fn new(content: &[u8]) -> Self {
         let mut bytes = [0; Self::CAPACITY];
         bytes[..content.len()].copy_from_slice(content);
         Self { bytes, len: content.len() as u8 }
@@ -26,9 +27,14 @@ impl Pattern {
     }
 
     pub(super) fn decimal(value: i64) -> Self {
+        Self::of_number(format_args!("{value}"))
+    }
+
+    /// The `text` of one 64-bit number.
+    pub(crate) fn of_number(text: Arguments) -> Self {
         let mut bytes = [0; Self::CAPACITY];
         let mut rest = &mut bytes[..];
-        write!(rest, "{value}").expect("a 64-bit number has at most 20 characters");
+        rest.write_fmt(text).expect("a 64-bit number has at most 22 digits");
         let len = (Self::CAPACITY - rest.len()) as u8;
         Self { bytes, len }
     }

@@ -13,6 +13,6 @@ mod text;
 mod tokens;
 
 pub use custom::{Builtin, CustomMutator};
-pub(crate) use editor::find;
+pub(crate) use editor::{find, find_from};
 pub use havoc::Havoc;
 pub use tokens::{Tokens, tokens_in};

@@ -8,6 +8,7 @@ use libafl::inputs::BytesInput;
 use libafl::state::{HasCorpus, HasMaxSize, HasRand};
 use libafl_bolts::tuples::MatchName;
 
+use super::checksums::Checksums;
 use crate::comparisons::ComparisonLog;
 use crate::coverage::EdgeObserver;
 use crate::coverage::regions::Regions;
@@ -30,6 +31,12 @@ pub trait Instrumented: HasObservers<Observers: MatchName> {
 
     /// The CmpLog table of the last traced execution.
     fn comparisons(&self) -> &ComparisonLog;
+
+    /// The checksums that the target is known to check.
+    fn checksums(&self) -> &Checksums;
+
+    /// Like [`Self::checksums`]. An execution that is not traced must write the log that they ask for.
+    fn checksums_mut(&mut self) -> &mut Checksums;
 }
 
 /// Lets the stages exchange inputs with other workers through the event manager `EM`, without running them

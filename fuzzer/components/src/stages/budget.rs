@@ -186,7 +186,8 @@ impl StageBudget {
         is_within_share(&arms, self.index, EXPLORATION)
     }
 
-    fn may_claim(&self) -> bool {
+    /// Whether the stage is within its share of the time, and stages other than havoc may make inputs.
+    pub(super) fn may_edit(&self) -> bool {
         !self.budget.only_mutates && self.is_due()
     }
 
@@ -194,14 +195,14 @@ impl StageBudget {
     /// share of the time, and once for each input, except that the `thorough` role solves and climbs again.
     pub(super) fn claim(&self, claim: Claim, state: &impl StageState) -> bool {
         if self.role() == Role::Thorough && claim != Claim::Trim {
-            return self.may_claim();
+            return self.may_edit();
         }
-        self.claims().is_some_and(|claims| claims.claim(claim, state, || self.may_claim()))
+        self.claims().is_some_and(|claims| claims.claim(claim, state, || self.may_edit()))
     }
 
     /// The next byte of the picked input that no worker has swept, if the stage is within its share of the time.
     pub(super) fn claim_byte(&self, state: &impl StageState) -> Option<usize> {
-        self.claims()?.claim_byte(state, || self.may_claim())
+        self.claims()?.claim_byte(state, || self.may_edit())
     }
 }
 

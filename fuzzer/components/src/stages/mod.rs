@@ -2,6 +2,7 @@
 //!
 //! | stage | known as |
 //! |---|---|
+//! | [`ChecksumStage`] | Redqueen's detection of checksums |
 //! | [`TrimStage`] | trimming |
 //! | [`SolveStage`] | Redqueen, CmpLog or input-to-state replacement |
 //! | [`ClimbStage`] | Angora's gradient descent |
@@ -12,7 +13,7 @@
 //! is wrapped in [`Traced`]. Each stage works alone, and with any event manager. Stages that share a
 //! [`Budget`] get time according to the coverage that they find.
 //!
-//! All stages but havoc process each input only once, and note that in its test case. Under a launcher each
+//! Trimming, solving, climbing and sweeping process each input only once, and note that in its test case. Under a launcher each
 //! worker has its own test cases, so each worker processes the input once.
 //!
 //! ```
@@ -36,6 +37,9 @@ pub mod added;
 pub mod bounds;
 #[doc(hidden)]
 pub mod budget;
+mod checksum_search;
+#[doc(hidden)]
+pub mod checksums;
 #[doc(hidden)]
 pub mod claims;
 mod climb;
@@ -57,6 +61,7 @@ mod traced;
 mod trim;
 
 pub use budget::Budget;
+pub use checksum_search::ChecksumStage;
 pub use climb::ClimbStage;
 use libafl::{Error, HasMetadata};
 pub use mutation::MutationStage;
@@ -93,4 +98,4 @@ macro_rules! restartable {
     )*};
 }
 
-restartable!(TrimStage, SolveStage, ClimbStage, SweepStage, MutationStage);
+restartable!(ChecksumStage, TrimStage, SolveStage, ClimbStage, SweepStage, MutationStage);

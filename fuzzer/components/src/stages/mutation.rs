@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use kraken_os::shm::{Segment, SharedCells};
-use kraken_policy::bandit::Share;
+use kraken_policy::bandit::{Share, is_within_share};
 use kraken_policy::roles::Role;
 use libafl::Error;
 use libafl::corpus::Corpus;
@@ -16,6 +16,7 @@ use libafl_bolts::rands::Rand;
 use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Budgeted, StageBudget};
 use super::runner::{Parent, StageFuzzer, StageRunner};
+use crate::arm_stats::SharedArmStats;
 use crate::mutators::{CustomMutator, Havoc, Tokens};
 
 /// A round lasts as long as this many typical executions, so a slow input gets fewer children. Short rounds
@@ -35,6 +36,10 @@ const ROUNDS_PER_REBALANCE: u64 = 16;
 const ROUNDS_PER_MEASUREMENT: u64 = 64;
 /// In the `deep` role, one round in this many mutates a seed in the place of the picked input.
 const ROUNDS_PER_SEED: usize = 4;
+/// A round without repairs of checksums is charged this many times its cost, since such rounds seldom pay.
+const UNREPAIRED_COST_FACTOR: f64 = 4.0;
+/// The share of the time that is split evenly between rounds with and without repairs.
+const REPAIR_EXPLORATION: f64 = 0.3;
 
 /// The havoc stage: it runs copies of the picked input with stacks of random mutations.
 ///
@@ -49,6 +54,8 @@ pub struct MutationStage {
     /// A moving geometric mean of the parents' costs.
     typical_cost: Option<f64>,
     rounds: u64,
+    /// The statistics of the rounds without repairs of checksums, and of those with them.
+    repair_stats: SharedArmStats,
     child: BytesInput,
     donor: Vec<u8>,
     /// The memory that holds the seeds as the user gave them, and the place of each.
@@ -67,6 +74,7 @@ impl MutationStage {
             budget: budget.register("mutate", Share::Earned),
             typical_cost: None,
             rounds: 0,
+            repair_stats: SharedArmStats::new(2)?,
             child: BytesInput::default(),
             donor: Vec::new(),
             seeds: None,
@@ -102,6 +110,14 @@ impl MutationStage {
         let (memory, places) = self.seeds.as_ref()?;
         let picks = [(); 2].map(|()| places.get(rand.below_or_zero(places.len())));
         memory.get(picks.into_iter().flatten().max_by_key(|place| place.len())?.clone()).map(Into::into)
+    }
+
+    /// Whether this round should repair checksums. That makes a child cost several executions, and may bring nothing.
+    fn should_repair(&self) -> bool {
+        let mut arms: Vec<_> =
+            self.repair_stats.faded(2).into_iter().map(|stats| (Share::Earned, stats)).collect();
+        arms[0].1.cost *= UNREPAIRED_COST_FACTOR;
+        is_within_share(&arms, 1, REPAIR_EXPLORATION)
     }
 
     /// Updates the typical cost of an execution, and returns how much this round may cost.
@@ -147,6 +163,8 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         let round_cost = self.round_cost(parent.coverage.cost);
         self.havoc.reseed(state.rand_mut().next());
         let mut runner = StageRunner::new(fuzzer, executor, state, manager);
+        let has_checksums = runner.repairs;
+        runner.repairs = has_checksums && self.should_repair();
         if self.rounds.is_multiple_of(ROUNDS_PER_TRACE) {
             runner.trace(&parent.input)?;
         }
@@ -181,6 +199,9 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
                     break;
                 }
             }
+        }
+        if has_checksums {
+            self.repair_stats.add(runner.repairs.into(), runner.total);
         }
         self.budget.spend(runner.total);
         Ok(())

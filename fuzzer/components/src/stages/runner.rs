@@ -6,6 +6,7 @@ use libafl::executors::ExitKind;
 use libafl::inputs::BytesInput;
 use libafl::schedulers::{RemovableScheduler, Scheduler};
 use libafl::{Error, ExecutesInput, ExecutionProcessor, HasMetadata, HasScheduler};
+use libafl_bolts::rands::{Rand, StdRand};
 
 use super::bounds::{Exchange, Instrumented, StageState};
 use crate::coverage::metadata::Coverage;
@@ -14,6 +15,8 @@ use crate::coverage::metadata::Coverage;
 pub(super) const OVERHEAD: f64 = 300.0;
 /// The reward for an input with new hit counts only, where a new edge earns 1. So does an input that an added feedback wants.
 const HIT_COUNT_REWARD: f64 = 0.2;
+/// The most times that an input is run again after a repair. Three nested checksums need six.
+const MAX_REPAIRS: usize = 7;
 
 /// What the stages need of a fuzzer.
 pub trait StageFuzzer<E: Instrumented, EM, S>:
@@ -64,6 +67,10 @@ pub(super) struct StageRunner<'a, E, EM, S, Z> {
     pub slice: f64,
     /// How the last execution ended. Some executors return from a crash.
     exit: ExitKind,
+    /// Whether an input with a wrong checksum is repaired and run again.
+    pub repairs: bool,
+    /// The last input as it was in the end, if it was repaired.
+    repaired: Option<BytesInput>,
 }
 
 impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>
@@ -71,6 +78,8 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
 {
     pub(super) fn new(fuzzer: &'a mut Z, executor: &'a mut E, state: &'a mut S, manager: &'a mut EM) -> Self {
         Self {
+            repairs: !executor.checksums().is_empty(),
+            repaired: None,
             fuzzer,
             executor,
             state,
@@ -88,6 +97,41 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
 
     #[inline(always)]
     pub(super) fn run(&mut self, input: &BytesInput) -> Result<ArmStats, Error> {
+        if self.repairs { self.run_with_repairs(input, false) } else { self.run_once(input) }
+    }
+
+    /// Runs `input`, and then repaired copies until no checksum fails. Repairing an inner one spoils the outer one again.
+    #[inline(never)]
+    fn run_with_repairs(&mut self, input: &BytesInput, is_traced: bool) -> Result<ArmStats, Error> {
+        let mut rand = StdRand::with_seed(self.state.rand_mut().next());
+        let mut outcome = ArmStats::default();
+        let mut repaired = None;
+        for repairs_left in (0..=MAX_REPAIRS).rev() {
+            let latest = repaired.as_ref().unwrap_or(input);
+            if is_traced {
+                self.executor.trace_next()
+            } else {
+                self.executor.checksums_mut().arm()
+            }
+            outcome = outcome + self.run_once(latest)?;
+            let checksums = self.executor.checksums();
+            let log = if is_traced { self.executor.comparisons() } else { checksums.log() };
+            match checksums.repair(latest.as_ref(), log, &mut rand).filter(|_| repairs_left > 0) {
+                Some(bytes) => repaired = Some(bytes.into()),
+                None => break,
+            }
+        }
+        self.repaired = repaired;
+        Ok(outcome)
+    }
+
+    /// Returns what ran in the end, when `input` was run last.
+    pub(super) fn last_input<'i>(&'i self, input: &'i BytesInput) -> &'i BytesInput {
+        self.repaired.as_ref().unwrap_or(input)
+    }
+
+    #[inline(always)]
+    fn run_once(&mut self, input: &BytesInput) -> Result<ArmStats, Error> {
         E::import(self.manager, self.fuzzer, self.state)?;
         let exit = self.execute(input)?;
         let kept = if self.executor.edges().is_novel() && exit == ExitKind::Ok {
@@ -116,8 +160,11 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
     }
 
     pub(super) fn trace(&mut self, input: &BytesInput) -> Result<ArmStats, Error> {
+        if self.repairs {
+            return self.run_with_repairs(input, true);
+        }
         self.executor.trace_next();
-        self.run(input)
+        self.run_once(input)
     }
 
     /// Whether the last execution had all the features for which `parent` was kept.
@@ -136,7 +183,7 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
         let edges = self.executor.edges();
         let coverage =
             Coverage { features: edges.features().collect(), cost: edges.cost(), ..parent.coverage.clone() };
-        let mut testcase = Testcase::new(shorter);
+        let mut testcase = Testcase::new(self.last_input(&shorter).clone());
         if E::IS_ALONE {
             let old = self.state.corpus().get(parent.id)?.borrow();
             testcase.metadata_map_mut().clone_from(old.metadata_map());

@@ -6,6 +6,7 @@ use libafl::executors::{Executor, ExitKind, HasObservers};
 use libafl_bolts::tuples::{MatchName, RefIndexable};
 
 use super::bounds::{Exchange, Instrumented};
+use super::checksums::Checksums;
 use crate::comparisons::ComparisonLog;
 use crate::coverage::regions::Regions;
 use crate::coverage::stability::Stability;
@@ -25,6 +26,7 @@ pub struct Traced<E> {
     tracer: Tracer,
     trace_next: bool,
     comparisons: Box<ComparisonLog>,
+    checksums: Checksums,
     stability: Stability,
 }
 
@@ -34,7 +36,14 @@ impl<E: HasObservers<Observers: MatchName>> Traced<E> {
         observer::<EdgeObserver>(&*executor.observers(), "edges")?;
         let comparisons = ComparisonLog::new();
         let stability = Stability::new(SharedCells::new(Stability::CELLS)?);
-        Ok(Self { executor, tracer: |_, run| run(), trace_next: false, comparisons, stability })
+        Ok(Self {
+            executor,
+            tracer: |_, run| run(),
+            trace_next: false,
+            comparisons,
+            checksums: Checksums::new()?,
+            stability,
+        })
     }
 
     /// Turns on CmpLog for the [instrumented](crate::instrumentation) code in this process. Without it,
@@ -53,14 +62,14 @@ impl<E: Executor<EM, I, S, Z>, EM, I, S, Z> Executor<EM, I, S, Z> for Traced<E> 
         events: &mut EM,
         input: &I,
     ) -> Result<ExitKind, Error> {
-        if !std::mem::take(&mut self.trace_next) {
-            return self.executor.run_target(fuzzer, state, events, input);
+        let mut log = self.checksums.take_log();
+        if std::mem::take(&mut self.trace_next) {
+            self.comparisons.clear();
+            log = Some(&mut self.comparisons);
         }
+        let Some(log) = log else { return self.executor.run_target(fuzzer, state, events, input) };
         let mut exit = Ok(ExitKind::Ok);
-        self.comparisons.clear();
-        (self.tracer)(&mut self.comparisons, &mut || {
-            exit = self.executor.run_target(fuzzer, state, events, input)
-        });
+        (self.tracer)(log, &mut || exit = self.executor.run_target(fuzzer, state, events, input));
         exit
     }
 }
@@ -108,6 +117,14 @@ impl<E: HasObservers<Observers: MatchName>> Instrumented for Traced<E> {
 
     fn comparisons(&self) -> &ComparisonLog {
         &self.comparisons
+    }
+
+    fn checksums(&self) -> &Checksums {
+        &self.checksums
+    }
+
+    fn checksums_mut(&mut self) -> &mut Checksums {
+        &mut self.checksums
     }
 }
 

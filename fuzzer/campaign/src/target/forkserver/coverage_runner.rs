@@ -79,7 +79,10 @@ impl CoverageRunner {
         self.input.fill(input)?;
         let mut has_passed = false;
         match log {
-            Some(log) => self.shm.lend(log, || has_passed = self.passes(&mut server, true)),
+            Some(log) => {
+                log.clear();
+                self.shm.lend(log, || has_passed = self.passes(&mut server, true));
+            }
             None => has_passed = self.passes(&mut server, false),
         }
         self.server = has_passed.then_some(server);

@@ -104,14 +104,14 @@ impl ForkserverShm {
         parts.map(|(start, len)| unsafe { std::slice::from_raw_parts(start, len) })
     }
 
-    /// Runs `execute` with `log` lent to the program.
+    /// Runs `execute` with `log`, which is empty, lent to the program.
     pub(crate) fn lend(self, log: &mut ComparisonLog, execute: impl FnOnce()) {
         const _: () = assert!(LOG + size_of::<ComparisonLog>() <= MODULES);
         // SAFETY: the log fits and is aligned, any bytes make a valid one, and the program writes it only
         // during `execute`.
         unsafe {
             let mut shared = self.0.add(LOG).cast::<ComparisonLog>();
-            shared.as_mut().clear();
+            shared.as_mut().clear_like(log);
             execute();
             shared.copy_to_nonoverlapping(NonNull::from(log), 1);
         }

@@ -127,6 +127,7 @@ fn purpose_of_stage(name: &str) -> &'static str {
         "solve" => "puts compared values into the input",
         "climb" => "steers a computed value towards a constant",
         "sweep" => "tries every value of a byte",
+        "checksums" => "finds checksums, which the others then repair",
         "trim" => "shortens inputs, so that the others run faster",
         "added" => "the stages of an engine of your own",
         _ => "",

@@ -39,7 +39,8 @@ puzzles!(
     packed_bits,
     nested_checksums,
     text_checksum,
-    digest
+    digest,
+    nesting
 );
 
 #[test]

@@ -50,6 +50,7 @@ const OPERATORS: &[Operator] = &[
     text::copy_target_phrase,
     text::splice_after_lexeme,
     text::concatenate,
+    text::nest_phrase,
 ];
 
 /// The possible numbers of mutations in a stack. Each entry is an arm of a bandit. Short stacks have more

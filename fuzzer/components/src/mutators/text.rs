@@ -154,6 +154,21 @@ pub(super) fn wrap_phrase(editor: &mut Editor) -> Option<()> {
     replace_with_spacing(editor, phrase)
 }
 
+/// Takes a phrase with another inside it, and repeats both the part before the inner one and the part after it. So
+/// `f(x)` becomes `f(f(f(x)))`, and every bracket still has its partner.
+pub(super) fn nest_phrase(Editor { input, rand, scratch, .. }: &mut Editor) -> Option<()> {
+    let place = random_phrase(input.bytes, rand)?;
+    let outer = &input.bytes[place.clone()];
+    let inner = random_phrase(outer, rand)?;
+    let most = input.limit.saturating_sub(input.len()).checked_div(outer.len() - inner.len())?;
+    let depth = 1 + rand.length(most);
+    scratch.clear();
+    for (part, times) in [(0..inner.start, depth), (inner.clone(), 1), (inner.end..outer.len(), depth)] {
+        (0..times).for_each(|_| scratch.extend_from_slice(&outer[part.clone()]));
+    }
+    input.replace(place, scratch)
+}
+
 /// Puts the scratch buffer between two words, or in place of a phrase.
 fn put_phrase(editor: &mut Editor) -> Option<()> {
     let Editor { input, rand, .. } = editor;

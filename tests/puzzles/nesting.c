@@ -1,0 +1,25 @@
+// Brackets that are in pairs, and nested 300 deep. No edge shows how deep they are.
+// budget: 1000000
+// seed: f(a[1], {b})
+#include "puzzle.h"
+
+PUZZLE {
+  static const uint32_t opens[256] = {['('] = 1, ['['] = 2, ['{'] = 3};
+  static const uint32_t closes[256] = {[')'] = 1, [']'] = 2, ['}'] = 3};
+  uint32_t stack[1024] = {0};
+  uint32_t depth = 0;
+  uint32_t depths_seen = 0;
+  uint32_t faults = 0;
+  for (size_t i = 0; i < size; i++) {
+    const uint32_t open = opens[data[i]];
+    const uint32_t close = closes[data[i]];
+    stack[(depth + 1) % 1024] = open;
+    faults |= close * (close ^ stack[depth % 1024]);
+    depth += ((open + 3) / 4) - ((close + 3) / 4);
+    depths_seen |= depth / 300;
+  }
+  // This is one comparison with zero, so that it gives no hint.
+  if (!(faults | depth | (depths_seen ^ 1)))
+    abort();
+  return 0;
+}

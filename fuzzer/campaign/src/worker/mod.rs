@@ -39,7 +39,7 @@ use libafl_kraken::stages::deferred_checks::CheckedEdgeFeedback;
 use libafl_kraken::stages::libafl_metadata::provide_tokens;
 use libafl_kraken::stages::slow_parents::SlowParents;
 use libafl_kraken::stages::{
-    Budget, ChecksumStage, ClimbStage, MutationStage, SolveStage, SweepStage, TrimStage,
+    Budget, ChecksumStage, ClimbStage, MutationStage, SizeFieldStage, SolveStage, SweepStage, TrimStage,
 };
 use selector::Selector;
 use stages::Round;
@@ -109,6 +109,7 @@ pub fn run(
         .only_mutating(mutator_is_exclusive);
     let mut round = Round::new(connection.clone(), (!config.repeatable).then(SlowParents::new).transpose()?);
     round.push(ChecksumStage::new(budget.clone()));
+    round.push(SizeFieldStage::new(budget.clone()));
     round.push(TrimStage::new(budget.clone()));
     round.push(SolveStage::new(budget.clone()));
     round.push(ClimbStage::new(budget.clone()));

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::random::MutationRand;
+use super::size_fields::SizeFields;
 use super::tokens::Tokens;
 use crate::comparisons::ComparisonLog;
 
@@ -14,6 +15,8 @@ pub(super) type Operator = fn(&mut Editor) -> Option<()>;
 pub(super) struct Buffer<'a> {
     pub bytes: &'a mut Vec<u8>,
     pub limit: usize,
+    /// The fields that are kept right when the length changes.
+    pub fields: &'a mut SizeFields,
 }
 
 impl Buffer<'_> {
@@ -35,6 +38,9 @@ impl Buffer<'_> {
             self.bytes.truncate(new_len);
         }
         self.bytes[range.start..][..new.len()].copy_from_slice(new);
+        if new_len != old_len {
+            self.fields.follow(self.bytes, range, new.len());
+        }
         Some(())
     }
 

@@ -4,6 +4,8 @@ use std::fmt::Arguments;
 use std::io::Write;
 use std::ops::{Deref, DerefMut};
 
+use serde::{Deserialize, Serialize};
+
 /// A short byte string that is stored inline, without an allocation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Pattern {
@@ -56,13 +58,18 @@ impl DerefMut for Pattern {
 }
 
 /// How an integer is laid out in one to eight bytes.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Encoding {
     pub width: usize,
     pub big_endian: bool,
 }
 
 impl Encoding {
+    /// Whether `value` can be written without loss.
+    pub(crate) fn holds(self, value: u64) -> bool {
+        value.unbounded_shr(8 * self.width as u32) == 0
+    }
+
     #[inline]
     pub(crate) fn read(self, bytes: &[u8]) -> u64 {
         let bytes = bytes[..self.width].iter();

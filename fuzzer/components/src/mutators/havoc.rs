@@ -9,6 +9,7 @@ use libafl_bolts::rands::{Rand, StdRand};
 use super::editor::{Buffer, Editor, Operator};
 use super::random::MutationRand;
 use super::sampler::ArmSampler;
+use super::size_fields::SizeFields;
 use super::tokens::Tokens;
 use super::{blocks, bytes, replacement, text};
 use crate::comparisons::ComparisonLog;
@@ -82,6 +83,8 @@ pub struct Havoc {
     /// The indices in `OPERATORS` that the last stack applied.
     applied: Vec<u8>,
     scratch: Vec<u8>,
+    /// The size fields of the input that is mutated next, and afterwards of the result.
+    pub(crate) fields: SizeFields,
 }
 
 impl Havoc {
@@ -95,6 +98,7 @@ impl Havoc {
             depth: 0,
             applied: Vec::new(),
             scratch: Vec::new(),
+            fields: SizeFields::default(),
         })
     }
 
@@ -142,7 +146,7 @@ impl Havoc {
     #[inline]
     fn apply_stack(&mut self, input: &mut Vec<u8>, limit: usize, donor: &[u8], comparisons: &ComparisonLog) {
         let mut editor = Editor {
-            input: Buffer { bytes: input, limit },
+            input: Buffer { bytes: input, limit, fields: &mut self.fields },
             rand: &mut self.rand,
             donor,
             tokens: &self.tokens,
@@ -207,7 +211,7 @@ mod tests {
             let mut bytes = before.to_vec();
             let limit = rand.below(60);
             let tokens = if rand.one_in(2) { &rich } else { &Tokens::default() };
-            let input = Buffer { bytes: &mut bytes, limit };
+            let input = Buffer { bytes: &mut bytes, limit, fields: &mut SizeFields::default() };
             let mut editor =
                 Editor { input, rand: &mut rand, donor, tokens, comparisons: &log, scratch: &mut vec![9; 3] };
             let operator = round % OPERATORS.len();

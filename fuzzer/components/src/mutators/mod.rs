@@ -9,6 +9,7 @@ mod havoc;
 mod random;
 pub(crate) mod replacement;
 mod sampler;
+pub(crate) mod size_fields;
 mod text;
 mod tokens;
 

@@ -3,6 +3,7 @@
 //! | stage | known as |
 //! |---|---|
 //! | [`ChecksumStage`] | Redqueen's detection of checksums |
+//! | [`SizeFieldStage`] | FrameShift |
 //! | [`TrimStage`] | trimming |
 //! | [`SolveStage`] | Redqueen, CmpLog or input-to-state replacement |
 //! | [`ClimbStage`] | Angora's gradient descent |
@@ -52,6 +53,7 @@ pub mod libafl_metadata;
 mod mutation;
 mod patches;
 mod runner;
+mod size_search;
 #[doc(hidden)]
 pub mod slow_parents;
 mod solve;
@@ -66,6 +68,7 @@ pub use climb::ClimbStage;
 use libafl::{Error, HasMetadata};
 pub use mutation::MutationStage;
 use serde::{Deserialize, Serialize};
+pub use size_search::SizeFieldStage;
 pub use solve::SolveStage;
 pub use sweep::SweepStage;
 pub use traced::Traced;
@@ -98,4 +101,4 @@ macro_rules! restartable {
     )*};
 }
 
-restartable!(ChecksumStage, TrimStage, SolveStage, ClimbStage, SweepStage, MutationStage);
+restartable!(ChecksumStage, SizeFieldStage, TrimStage, SolveStage, ClimbStage, SweepStage, MutationStage);

@@ -7,10 +7,10 @@ use std::ops::Range;
 use kraken_os::shm::{Segment, SharedCells};
 use kraken_policy::bandit::{Share, is_within_share};
 use kraken_policy::roles::Role;
-use libafl::Error;
 use libafl::corpus::Corpus;
 use libafl::inputs::BytesInput;
 use libafl::stages::Stage;
+use libafl::{Error, HasMetadata};
 use libafl_bolts::rands::Rand;
 
 use super::bounds::{Exchange, Instrumented, StageState};
@@ -158,6 +158,11 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         let is_deep = self.budget.role() == Role::Deep;
         if is_deep && state.rand_mut().below_or_zero(ROUNDS_PER_SEED) == 0 {
             parent.input = self.pick_seed(state.rand_mut()).unwrap_or(parent.input);
+            parent.fields.0.clear();
+        }
+        // A custom mutator hands havoc other bytes than the parent's.
+        if self.custom.is_some() {
+            parent.fields.0.clear();
         }
         let max_len = state.max_size();
         let round_cost = self.round_cost(parent.coverage.cost);
@@ -177,10 +182,14 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         }
         self.rounds += 1;
 
+        runner.kept = None;
         let end = runner.total.cost + round_cost;
         while runner.total.cost < end {
             self.pick_donor(runner.state)?;
-            for _ in 0..CHILDREN_PER_DONOR {
+            for nth in 0..CHILDREN_PER_DONOR {
+                // One child for each donor is left with wrong sizes, since those show bugs too.
+                self.havoc.fields.0.clear();
+                self.havoc.fields.0.extend_from_slice(if nth > 0 { &parent.fields.0 } else { &[] });
                 self.child.as_mut().clone_from(parent.input.as_ref());
                 let log = runner.executor.comparisons();
                 let mut builtin = |bytes: &mut Vec<u8>, most| match is_deep {
@@ -195,6 +204,9 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
                     }
                 }
                 self.havoc.learn(runner.run(&self.child)?);
+                if let Some(id) = runner.kept.take().filter(|_| !self.havoc.fields.0.is_empty()) {
+                    runner.state.corpus().get(id)?.borrow_mut().add_metadata(self.havoc.fields.clone());
+                }
                 if runner.total.cost >= end {
                     break;
                 }

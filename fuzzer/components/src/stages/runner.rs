@@ -10,6 +10,7 @@ use libafl_bolts::rands::{Rand, StdRand};
 
 use super::bounds::{Exchange, Instrumented, StageState};
 use crate::coverage::metadata::Coverage;
+use crate::mutators::size_fields::SizeFields;
 
 /// What the fuzzer itself spends on an execution, in the observer's units.
 pub(super) const OVERHEAD: f64 = 300.0;
@@ -38,6 +39,7 @@ pub(super) struct Parent {
     pub id: CorpusId,
     pub input: BytesInput,
     pub coverage: Coverage,
+    pub fields: SizeFields,
 }
 
 impl Parent {
@@ -46,7 +48,8 @@ impl Parent {
             state.current_corpus_id()?.ok_or_else(|| Error::illegal_state("no input has been picked"))?;
         let input = state.corpus().cloned_input_for_id(id)?;
         let coverage = state.corpus().get(id)?.borrow().metadata_map().get().cloned().unwrap_or_default();
-        Ok(Self { id, input, coverage })
+        let fields = state.corpus().get(id)?.borrow().metadata_map().get().cloned().unwrap_or_default();
+        Ok(Self { id, input, coverage, fields })
     }
 
     /// The parent's length, without the cost of copying it.
@@ -71,6 +74,8 @@ pub(super) struct StageRunner<'a, E, EM, S, Z> {
     pub repairs: bool,
     /// The last input as it was in the end, if it was repaired.
     repaired: Option<BytesInput>,
+    /// The latest input that has joined the corpus.
+    pub kept: Option<CorpusId>,
 }
 
 impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>
@@ -80,6 +85,7 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
         Self {
             repairs: !executor.checksums().is_empty(),
             repaired: None,
+            kept: None,
             fuzzer,
             executor,
             state,
@@ -139,6 +145,7 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
         } else {
             self.offer(input, exit)?
         };
+        self.kept = kept.or(self.kept);
         let reward = kept.map_or(Ok(0.0), |id| reward_for(self.state, id))?;
         let outcome = ArmStats { pulls: 1.0, cost: self.executor.edges().cost() as f64 + OVERHEAD, reward };
         self.total = self.total + outcome;
@@ -175,8 +182,13 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
             && parent.coverage.novel.iter().all(|feature| self.executor.edges().has(feature))
     }
 
-    /// Puts `shorter` in the place of `parent`, if it proves to match it once more.
-    pub(super) fn replace(&mut self, parent: &Parent, shorter: BytesInput) -> Result<(), Error> {
+    /// Puts `shorter`, which has these `fields`, in the place of `parent`, if it proves to match it once more.
+    pub(super) fn replace(
+        &mut self,
+        parent: &Parent,
+        shorter: BytesInput,
+        fields: SizeFields,
+    ) -> Result<(), Error> {
         if self.run(&shorter)?.reward > 0.0 || !self.matched(parent) {
             return Ok(());
         }
@@ -190,6 +202,7 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
             *testcase.exec_time_mut() = *old.exec_time();
         }
         testcase.add_metadata(coverage);
+        testcase.add_metadata(fields);
         testcase.add_metadata(self.executor.regions());
         let previous = self.state.corpus_mut().replace(parent.id, testcase)?;
         self.fuzzer.scheduler_mut().on_replace(self.state, parent.id, &previous)?;

@@ -59,6 +59,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         let mut runner = StageRunner::new(fuzzer, executor, state, manager);
         runner.slice = self.budget.slice(parent.coverage.cost);
         let mut best = parent.input.clone();
+        let mut fields = parent.fields.clone();
         let mut candidate = BytesInput::default();
         let mut width = best.len() / 2;
         while width > 0 && runner.total.pulls < MAX_EXECUTIONS && runner.has_time() {
@@ -70,16 +71,18 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
                 && runner.has_time()
             {
                 candidate.as_mut().clone_from(best.as_ref());
-                candidate.as_mut().drain(end - width..end);
+                let mut candidate_fields = fields.clone();
+                candidate_fields.resize(candidate.as_mut(), end - width..end, 0);
                 if runner.run(&candidate)?.reward == 0.0 && runner.matched(&parent) {
                     std::mem::swap(&mut best, &mut candidate);
+                    fields = candidate_fields;
                 }
                 end -= width;
             }
             width /= 2;
         }
         if best.len() < parent.input.len() {
-            runner.replace(&parent, best)?;
+            runner.replace(&parent, best, fields)?;
         }
         self.budget.spend(runner.total);
         Ok(())

@@ -128,6 +128,7 @@ fn purpose_of_stage(name: &str) -> &'static str {
         "climb" => "steers a computed value towards a constant",
         "sweep" => "tries every value of a byte",
         "checksums" => "finds checksums, which the others then repair",
+        "sizes" => "finds size fields, which the others then keep right",
         "trim" => "shortens inputs, so that the others run faster",
         "added" => "the stages of an engine of your own",
         _ => "",

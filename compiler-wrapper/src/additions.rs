@@ -86,6 +86,8 @@ fn add_instrumentation(wrapper: &mut ClangWrapper, toolchain: &Toolchain, intent
     // Clang's own flag also keeps `memcmp` a call, and branches from becoming selects.
     wrapper.add_args(&["-fsanitize=fuzzer-no-link", "-fno-sanitize-coverage=indirect-calls"]);
     wrapper.add_arg(format!("-fpass-plugin={}", text(assets::plugin(toolchain)?)?));
+    // This turns on the annotations of `include/kraken.h`.
+    wrapper.add_arg("-D__KRAKEN__=1");
     if !intent.for_libfuzzer {
         wrapper.add_args(&afl::definitions());
         if !intent.sets_build_mode {

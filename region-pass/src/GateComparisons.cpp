@@ -1,14 +1,11 @@
-// Comparisons are traced in very few executions. In all others a hook costs one untaken branch:
-// the call sits in a cold block, and its calling convention leaves the registers alone.
+// Puts the hooks of comparisons behind a flag, since comparisons are traced in very few executions.
+#include "GatedHooks.h"
 #include "Linkage.h"
 #include "Passes.h"
 
 #include "llvm/ADT/StringSwitch.h"
-#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
-#include "llvm/IR/MDBuilder.h"
 #include "llvm/Support/xxhash.h"
-#include "llvm/Transforms/Utils/BasicBlockUtils.h"
 
 #include <cstdlib>
 
@@ -17,18 +14,25 @@ using namespace llvm;
 namespace kraken {
 namespace {
 
-/// The runtime's hooks take a site number and three words.
-using HookArguments = std::array<Value *, 3>;
+/// This is added to the width of a comparison that leads straight to a failure.
+constexpr uint64_t IsLimit = 0x100;
+
+/// SanitizerCoverage puts each hook just before its comparison.
+bool isLimit(const CallInst &Hook) {
+  for (const Instruction *Next = Hook.getNextNode(); Next; Next = Next->getNextNode())
+    if (isa<ICmpInst>(Next))
+      return guardsFailure(*Next);
+  return false;
+}
 
 class ComparisonGater {
 public:
-  explicit ComparisonGater(Function &F)
-      : M(*F.getParent()), Word(Type::getInt64Ty(F.getContext())), NextSite(xxh3_64bits(F.getName())) {}
+  explicit ComparisonGater(Function &F) : NextSite(xxh3_64bits(F.getName())) {}
 
   void visit(CallInst &Call) {
     StringRef Name = Call.getCalledFunction()->getName();
     if (Name == "__sanitizer_cov_trace_switch")
-      replace(Call, "__kraken_trace_switch", {Call.getArgOperand(0), Call.getArgOperand(1), word(0)});
+      replace(Call, "__kraken_trace_switch", {Call.getArgOperand(0), Call.getArgOperand(1), word(Call, 0)});
     else if (Name.starts_with("__sanitizer_cov_trace_cmp"))
       replaceIntegers(Call, "__kraken_trace_integers");
     else if (Name.starts_with("__sanitizer_cov_trace_const_cmp"))
@@ -38,15 +42,16 @@ public:
   }
 
 private:
-  [[nodiscard]] Constant *word(uint64_t Number) const { return ConstantInt::get(Word, Number); }
-
   void replaceIntegers(CallInst &Call, StringRef Hook) {
     Value *First = Call.getArgOperand(0);
+    const uint64_t Flag = isLimit(Call) ? IsLimit : 0;
     // Tests against zero are about half of all comparisons, and blind mutation writes zeros anyway.
-    if (const auto *Known = dyn_cast<ConstantInt>(First); Known && Known->isZero())
+    if (const auto *Known = dyn_cast<ConstantInt>(First); Known && Known->isZero() && !Flag)
       Call.eraseFromParent();
     else
-      replace(Call, Hook, {First, Call.getArgOperand(1), word(First->getType()->getIntegerBitWidth() / 8)});
+      replace(
+          Call, Hook,
+          {First, Call.getArgOperand(1), word(Call, Flag + (First->getType()->getIntegerBitWidth() / 8))});
   }
 
   void replace(CallInst &Call, StringRef Hook, const HookArguments &Arguments) {
@@ -67,7 +72,7 @@ private:
                                .Default("");
     if (Hook.empty() || Call.arg_size() < 2 || Call.isMustTailCall())
       return;
-    Value *Length = Call.arg_size() > 2 ? Call.getArgOperand(2) : word(UINT64_MAX);
+    Value *Length = Call.arg_size() > 2 ? Call.getArgOperand(2) : word(Call, UINT64_MAX);
     const HookArguments Arguments = {Call.getArgOperand(0), Call.getArgOperand(1), Length};
     // After the call, so that a bad pointer is reported in the program's own frame.
     if (all_of(Arguments, [](const Value *Argument) { return Argument->getType()->isIntOrPtrTy(); }))
@@ -75,29 +80,9 @@ private:
   }
 
   void insertHook(Instruction &Before, StringRef Name, const HookArguments &Arguments) {
-    IRBuilder<> Builder(&Before);
-    LoadInst *Gate = Builder.CreateLoad(Builder.getInt8Ty(), tracingGate(M));
-    Gate->setNoSanitizeMetadata();
-    MDNode *Unlikely = MDBuilder(M.getContext()).createUnlikelyBranchWeights();
-    Builder.SetInsertPoint(
-        SplitBlockAndInsertIfThen(Builder.CreateIsNotNull(Gate), &Before, false, Unlikely));
-
-    SmallVector<Value *> Words = {Builder.getInt32(static_cast<uint32_t>(NextSite++))};
-    for (Value *Argument : Arguments)
-      Words.push_back(Argument->getType()->isPointerTy() ? Builder.CreatePtrToInt(Argument, Word)
-                                                         : Builder.CreateZExtOrTrunc(Argument, Word));
-    FunctionCallee Hook =
-        M.getOrInsertFunction(Name, Builder.getVoidTy(), Builder.getInt32Ty(), Word, Word, Word);
-    auto *Declaration = cast<Function>(Hook.getCallee());
-    Declaration->setCallingConv(CallingConv::PreserveMost);
-    Declaration->setDoesNotThrow();
-    // The lazy binder of a shared library would not keep the registers that this convention promises.
-    Declaration->addFnAttr(Attribute::NonLazyBind);
-    Builder.CreateCall(Hook, Words)->setCallingConv(CallingConv::PreserveMost);
+    insertGatedHook(Before, Name, static_cast<uint32_t>(NextSite++), Arguments);
   }
 
-  Module &M;
-  IntegerType *Word;
   /// Site numbers only ration the log, so a clash is harmless. They do not depend on load addresses.
   uint64_t NextSite;
 };
@@ -115,6 +100,7 @@ PreservedAnalyses GateComparisonsPass::run(Module &M, ModuleAnalysisManager &) {
     ComparisonGater Gater(F);
     for (CallInst *Call : Calls)
       Gater.visit(*Call);
+    insertScoreHooks(F);
   }
   registerAtLoad(M);
   // The compiler wrapper sets this, since the code no longer shows which of UBSan's checks were asked for.

@@ -15,5 +15,8 @@ pub mod mutators;
 pub mod scheduler;
 #[doc(hidden)]
 #[allow(unsafe_code)]
+pub mod scores;
+#[doc(hidden)]
+#[allow(unsafe_code)]
 pub mod shim;
 pub mod stages;

@@ -9,10 +9,12 @@ use std::ops::{Index, IndexMut};
 const INDEX_BITS: u32 = 27;
 /// The number of buckets into which an edge's hit count is sorted.
 const BUCKETS: u32 = 8;
+/// The index of a score has its level in these low bits, and its slot in the rest.
+const LEVEL_BITS: u32 = 10;
 
 /// A kind of feedback. Add a new one at the end, since the order of the variants gives the features their
 /// numbers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Domain {
     /// An edge was taken, and its hit count was in one bucket.
     Edges,
@@ -21,10 +23,39 @@ pub enum Domain {
     AddedFeedback,
     /// The stack was as deep as one [level](stack_level). Only a level above all earlier ones is new.
     StackDepth,
+    /// The operands of a comparison came this near to each other. This and all later domains have [`Score`]s, and
+    /// `fuzzer/runtime/shim/scores.h` has their numbers.
+    Comparisons,
+    /// An entry of a constant table was read.
+    Tables,
+    /// An allocation was this large.
+    Allocations,
+    /// A check that ends in a failure, an index or a length came this near to its limit.
+    Limits,
+    /// The target's source has marked a value with a macro of `kraken.h`.
+    Annotations,
+}
+
+/// How well an execution did at one place in the target. Only a level above all earlier ones in its slot is new.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Score {
+    /// Stands for the place. It is a hash, and no two domains share one.
+    pub slot: usize,
+    /// Higher is better. No execution has level 0.
+    pub level: u16,
 }
 
 impl Domain {
-    const ALL: [Self; 3] = [Self::Edges, Self::AddedFeedback, Self::StackDepth];
+    const ALL: [Self; 8] = [
+        Self::Edges,
+        Self::AddedFeedback,
+        Self::StackDepth,
+        Self::Comparisons,
+        Self::Tables,
+        Self::Allocations,
+        Self::Limits,
+        Self::Annotations,
+    ];
 }
 
 /// Returns the level of a stack that is `bytes` deep. It is 0 for the depths that ordinary calls reach, and then rises
@@ -80,6 +111,21 @@ impl Feature {
     #[inline]
     pub fn stack_level(self) -> Option<u8> {
         u8::try_from(self.index()).ok().filter(|_| self.domain() == Some(Domain::StackDepth))
+    }
+
+    /// The feature's score, if it is of a domain that has them.
+    #[inline]
+    pub fn score(self) -> Option<Score> {
+        let number = self.0.checked_sub((Domain::Comparisons as u32) << INDEX_BITS)?;
+        self.domain().map(|_| Score {
+            slot: (number >> LEVEL_BITS) as usize,
+            level: (number % (1 << LEVEL_BITS)) as u16,
+        })
+    }
+
+    /// The feature of `domain` that has this `level` at a `place`, which is below 2¹⁷.
+    pub fn of_score(domain: Domain, place: usize, level: u16) -> Self {
+        Self::new(domain, place << LEVEL_BITS | usize::from(level))
     }
 
     /// The hit count bucket of an edge's feature, as one bit. A classified map of edges holds these bits.
@@ -144,6 +190,18 @@ mod tests {
         }
         assert!(cases.is_sorted_by_key(|(feature, ..)| *feature));
         assert_eq!(Feature::of_edge(5, 3).bucket_bit(), 8);
+    }
+
+    #[test]
+    fn each_domain_of_scores_has_slots_of_its_own() {
+        for (feature, expected) in [
+            (Feature::of_score(Domain::Comparisons, 5, 1023), Some(Score { slot: 5, level: 1023 })),
+            (Feature::of_score(Domain::Tables, 5, 1), Some(Score { slot: 5 + (1 << 17), level: 1 })),
+            (Feature::new(Domain::StackDepth, 5), None),
+            (Feature::from(u32::MAX), None),
+        ] {
+            assert_eq!(feature.score(), expected);
+        }
     }
 
     #[test]

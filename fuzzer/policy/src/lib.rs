@@ -9,6 +9,8 @@ pub mod colony;
 pub mod estimator;
 #[doc(hidden)]
 pub mod feature;
+#[doc(hidden)]
+pub mod holders;
 pub mod leak_search;
 pub mod parallelism;
 #[doc(hidden)]

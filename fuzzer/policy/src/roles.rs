@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::bandit::{ArmStats, time_shares};
+use crate::feature::Domain;
 
 /// One way of fuzzing. Work folders hold statistics in this order, so a new role goes at the end.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +21,14 @@ pub enum Role {
     Deep,
     /// The worker solves and climbs inputs again, with larger limits.
     Thorough,
+    /// The worker also keeps the inputs that have the best scores in the [`Domain`] of the same name, as do the next three.
+    Comparisons,
+    /// See [`Domain::Tables`].
+    Tables,
+    /// See [`Domain::Allocations`].
+    Allocations,
+    /// See [`Domain::Limits`].
+    Limits,
 }
 
 /// One value for each role, in the order of [`Role::ALL`].
@@ -27,7 +36,16 @@ pub type PerRole<T> = [T; Role::ALL.len()];
 
 impl Role {
     /// Every role.
-    pub const ALL: [Self; 4] = [Self::Plain, Self::Subset, Self::Deep, Self::Thorough];
+    pub const ALL: [Self; 8] = [
+        Self::Plain,
+        Self::Subset,
+        Self::Deep,
+        Self::Thorough,
+        Self::Comparisons,
+        Self::Tables,
+        Self::Allocations,
+        Self::Limits,
+    ];
 
     /// The role that has this `index`. A number from damaged memory gives the plain one.
     pub fn at(index: u64) -> Self {
@@ -41,6 +59,10 @@ impl Role {
             Self::Subset => "subset",
             Self::Deep => "deep",
             Self::Thorough => "thorough",
+            Self::Comparisons => "comparisons",
+            Self::Tables => "tables",
+            Self::Allocations => "allocations",
+            Self::Limits => "limits",
         }
     }
 
@@ -51,6 +73,21 @@ impl Role {
             Self::Subset => "starts again from a random part of the corpus",
             Self::Deep => "many mutations at once, long inputs and untrimmed seeds",
             Self::Thorough => "solves comparisons again, with larger limits",
+            Self::Comparisons => "brings the operands of comparisons nearer to each other",
+            Self::Tables => "reads new entries of constant tables",
+            Self::Allocations => "makes allocations larger",
+            Self::Limits => "brings indices, lengths and assertions nearer to failing",
+        }
+    }
+
+    /// The domain of the scores that the role tries to beat, if it has one.
+    pub fn domain(self) -> Option<Domain> {
+        match self {
+            Self::Plain | Self::Subset | Self::Deep | Self::Thorough => None,
+            Self::Comparisons => Some(Domain::Comparisons),
+            Self::Tables => Some(Domain::Tables),
+            Self::Allocations => Some(Domain::Allocations),
+            Self::Limits => Some(Domain::Limits),
         }
     }
 
@@ -59,7 +96,8 @@ impl Role {
         match self {
             Self::Plain => 3.0,
             Self::Subset => 4.0,
-            Self::Deep | Self::Thorough => 1.0,
+            Self::Deep | Self::Thorough | Self::Comparisons | Self::Limits => 1.0,
+            Self::Tables | Self::Allocations => 0.5,
         }
     }
 }
@@ -206,7 +244,7 @@ mod tests {
         };
         for (seconds, best) in [(500, Role::Subset), (5000, Role::Deep)] {
             let used = simulate(seconds, 1e4, rate);
-            assert!(used[best as usize] > 0.5 && used.iter().all(|&share| share > 0.005), "{used:?}");
+            assert!(used[best as usize] > 0.5 && used.iter().all(|&share| share > 0.002), "{used:?}");
         }
     }
 

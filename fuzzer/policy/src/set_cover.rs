@@ -15,9 +15,10 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// Records that an added feedback wants this candidate, which has that `index`. It is then always chosen.
+    /// Records that this candidate, which has that `index`, is wanted for more than its features. It is then always chosen.
     pub fn pin(&mut self, index: usize) {
-        self.features.push(Feature::new(Domain::AddedFeedback, index));
+        let pin = Feature::new(Domain::AddedFeedback, index);
+        self.features.extend((self.features.last() != Some(&pin)).then_some(pin));
     }
 }
 

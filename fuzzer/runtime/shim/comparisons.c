@@ -2,6 +2,7 @@
 //
 // Nothing here may call the C library: a sanitizer would intercept the call and judge it.
 #include "hooks.h"
+#include "scores.h"
 #include "shim.h"
 
 #include <stdbool.h>
@@ -18,6 +19,8 @@ enum {
   TABLE_RATION = 128,
   CASES_AT_ONCE = 32,
   PAGE_BYTES = 4096,
+  // The plugin adds this to the width of a comparison that leads straight to a failure.
+  IS_LIMIT = 0x100,
 };
 
 // These four mirror fuzzer/components/src/comparisons.rs.
@@ -122,6 +125,16 @@ static inline void log_integers(struct integer_comparison entry, uint8_t ration)
   }
 }
 
+// `width` may have IS_LIMIT added to it.
+static inline void on_integers(uint32_t site, uint64_t first, uint64_t second, uint64_t width,
+                               bool constant) {
+  if (kraken_log && kraken_scores->domains)
+    kraken_score_integers(site, first, second, (uint8_t)width, width & IS_LIMIT);
+  // The plugin hooks a comparison with zero only for its score.
+  if (!(width & IS_LIMIT && constant && first == 0))
+    log_integers((struct integer_comparison){first, second, site, (uint8_t)width, constant}, RATION);
+}
+
 // `table` holds the number of cases, their width in bits, and the cases.
 static inline void log_switch(uint32_t site, uint64_t value, const uint64_t *table) {
   struct kraken_comparison_log *log = kraken_log;
@@ -148,9 +161,22 @@ struct operands {
   bool terminated;
 };
 
+static inline void score_bytes(uint32_t site, struct operands operands) {
+  size_t equal = 0;
+  while (equal < OPERAND_BYTES && equal < operands.limits[0] && equal < operands.limits[1] &&
+         (!operands.terminated ||
+          (is_string_byte(operands.bytes[0], equal) && is_string_byte(operands.bytes[1], equal))) &&
+         operands.bytes[0][equal] == operands.bytes[1][equal])
+    equal++;
+  if (equal > 0)
+    kraken_score_prefix(site, operands.bytes, equal);
+}
+
 // Returns whether it has added an entry.
 static inline bool log_bytes(uint32_t site, struct operands operands) {
   struct kraken_comparison_log *log = kraken_log;
+  if (log && kraken_wants(KRAKEN_COMPARISONS))
+    score_bytes(site, operands);
   if (!has_ration(log, site, TABLE_RATION))
     return false;
   const uint32_t index = log->bytes_count;
@@ -192,11 +218,11 @@ static inline void log_after_call(uint32_t site, struct operands operands) {
 #define GATED_HOOK KRAKEN_EXPORT KRAKEN_GATED void
 
 GATED_HOOK __kraken_trace_integers(uint32_t site, uint64_t first, uint64_t second, uint64_t width) {
-  log_integers((struct integer_comparison){first, second, site, (uint8_t)width, false}, RATION);
+  on_integers(site, first, second, width, false);
 }
 
 GATED_HOOK __kraken_trace_constant(uint32_t site, uint64_t constant, uint64_t value, uint64_t width) {
-  log_integers((struct integer_comparison){constant, value, site, (uint8_t)width, true}, RATION);
+  on_integers(site, constant, value, width, true);
 }
 
 GATED_HOOK __kraken_trace_switch(uint32_t site, uint64_t value, const uint64_t *table) {
@@ -217,7 +243,7 @@ GATED_HOOK __kraken_trace_strings(uint32_t site, const uint8_t *first, const uin
 
 #define PLAIN_HOOK(name, type, constant)                                                                     \
   KRAKEN_EXPORT void __sanitizer_cov_trace_##name(type first, type second) {                                 \
-    log_integers((struct integer_comparison){first, second, CALLER_SITE, sizeof(type), constant}, RATION);   \
+    on_integers(CALLER_SITE, first, second, sizeof(type), constant);                                         \
   }
 
 PLAIN_HOOK(cmp1, uint8_t, false)

@@ -32,7 +32,9 @@
   HOOK(, __sanitizer_cov_trace_switch, (uint64_t a, const uint64_t *b), (a, b)) \
   HOOK(, __sanitizer_cov_trace_pc_indir, (uintptr_t a), (a)) \
   HOOK(, __kraken_start, (void), ()) \
-  HOOK(, __kraken_request, (int a), (a))
+  HOOK(, __kraken_request, (int a), (a)) \
+  HOOK(KRAKEN_GATED, __kraken_score, (uint32_t a, uint64_t b, uint64_t c, uint64_t d), (a, b, c, d)) \
+  HOOK(, __kraken_annotate, (uint32_t a, uint32_t b, uint64_t c), (a, b, c))
 // clang-format on
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parts of declarations.

@@ -1,6 +1,7 @@
 // The fork server, through which Kraken runs a program that has a `main` of its own. It starts only if
 // KRAKEN_SERVER is set. Its client is fuzzer/campaign/src/target/forkserver.
 #define _GNU_SOURCE
+#include "scores.h"
 #include "shim.h"
 
 #include <errno.h>
@@ -21,7 +22,14 @@
 #include <unistd.h>
 
 // These mirror forkserver/shm.rs and forkserver/client.rs, as the replay of a sequence does replay.rs.
-enum { LOG = 4096, MODULES = 1 << 19, MAPS = 1 << 20, MAP_BYTES = 16 << 20, MAP_KINDS = KRAKEN_TOKENS + 1 };
+enum {
+  LOG = 4096,
+  SCORES = 1 << 18,
+  MODULES = 1 << 19,
+  MAPS = 1 << 20,
+  MAP_BYTES = 16 << 20,
+  MAP_KINDS = KRAKEN_TOKENS + 1
+};
 enum { DONE = -1, READY = -2 };
 struct header {
   uint32_t runner;
@@ -272,6 +280,7 @@ __attribute__((constructor)) static void connect_to_client(int count, char **arg
     if (mapped == MAP_FAILED || atexit(publish_coverage) != 0 || pthread_atfork(NULL, NULL, drop_pipe) != 0)
       abort();
     shm = mapped;
+    kraken_scores = (void *)(shm + SCORES);
   }
   const char *recorded = getenv("KRAKEN_SEQUENCE");
   input_path = getenv("KRAKEN_INPUT");

@@ -10,6 +10,7 @@ use kraken_campaign::worker::{self, Instrumentation};
 use libafl_kraken::instrumentation;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::mutators::CustomMutator;
+use libafl_kraken::scores::ScoreTable;
 
 use crate::harness::arguments::Arguments;
 use crate::harness::fault::WORKER_STATUSES;
@@ -56,6 +57,7 @@ pub(crate) fn run(
     let instrumentation = Instrumentation {
         counters: instrumentation::counters(),
         marks: instrumentation::marks(),
+        scores: ScoreTable::of_this_process(),
         tokens: instrumentation::tokens(),
         mutator_is_exclusive: mutator.as_ref().is_some_and(|mutator| mutator.has_mutator),
         mutator: mutator.map(|mutator| Box::new(mutator) as Box<dyn CustomMutator>),

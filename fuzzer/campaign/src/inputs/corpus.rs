@@ -27,7 +27,7 @@ pub fn name_of_all(source: impl Read) -> io::Result<String> {
     }
 }
 
-/// The corpus on disk. By itself it removes only files that it wrote, for inputs that have been replaced.
+/// The corpus on disk. By itself it removes only files that it wrote, for inputs that have been replaced or retired.
 #[derive(Debug)]
 pub struct CorpusFiles {
     folder: PathBuf,
@@ -43,6 +43,8 @@ pub struct CorpusFiles {
     new_inputs: BTreeMap<u32, Vec<u8>>,
     /// The seeds that are yet to be written. They can wait, since the user has them elsewhere too.
     seeds: BTreeMap<u32, Vec<u8>>,
+    /// The files of retired inputs. They stay until the inputs that have beaten them are written.
+    retired: Vec<String>,
 }
 
 impl CorpusFiles {
@@ -63,6 +65,7 @@ impl CorpusFiles {
             reference_counts,
             new_inputs: BTreeMap::new(),
             seeds: BTreeMap::new(),
+            retired: Vec::new(),
         })
     }
 
@@ -128,6 +131,7 @@ impl CorpusFiles {
         while let Some((serial, input)) = self.new_inputs.pop_first() {
             self.write(serial, &input).inspect_err(|_| self.put(serial, input))?;
         }
+        std::mem::take(&mut self.retired).iter().for_each(|name| self.release(name));
         while started.elapsed() < time
             && let Some((serial, input)) = self.seeds.pop_first()
         {
@@ -149,16 +153,28 @@ impl CorpusFiles {
             }
         }
         *self.reference_counts.entry(name.clone()).or_default() += 1;
-        if let Some(old) = self.names.insert(serial, name)
-            && *self.reference_counts.entry(old.clone()).and_modify(|count| *count -= 1).or_default() == 0
-        {
-            self.reference_counts.remove(&old);
-            if fs::remove_file(self.folder.join(&old)).is_ok() {
-                self.on_disk.remove(&old);
-                self.added.remove(&old);
-            }
+        if let Some(old) = self.names.insert(serial, name) {
+            self.release(&old);
         }
         Ok(())
+    }
+
+    /// Takes the input that has this `serial` out of the corpus, at the next flush.
+    pub fn retire(&mut self, serial: u32) {
+        self.seeds.remove(&serial);
+        self.new_inputs.remove(&serial);
+        self.retired.extend(self.names.remove(&serial));
+    }
+
+    /// Drops one reference to the file `name`, and deletes the file with the last.
+    fn release(&mut self, name: &str) {
+        if *self.reference_counts.entry(name.into()).and_modify(|count| *count -= 1).or_default() == 0 {
+            self.reference_counts.remove(name);
+            if fs::remove_file(self.folder.join(name)).is_ok() {
+                self.on_disk.remove(name);
+                self.added.remove(name);
+            }
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use kraken_policy::feature::Domain;
 use libafl::Error;
 use libafl::corpus::CorpusId;
 use libafl::executors::{self, ExitKind, HasObservers};
@@ -17,6 +18,7 @@ use libafl_kraken::coverage::{EdgeObserver, RawMap, RegionObserver};
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::launcher::worker::pace::Avoidance;
 use libafl_kraken::limits::{MAX_EDGES, MAX_INPUT_LEN};
+use libafl_kraken::scores::ScoreTable;
 use libafl_kraken::stages::bounds::{Exchange, Instrumented};
 use libafl_kraken::stages::checksums::Checksums;
 
@@ -35,6 +37,9 @@ pub struct Executor {
     checksums: Checksums,
     stability: Stability,
     trace_next: bool,
+    scores: &'static ScoreTable,
+    /// Whether every execution is traced, for its scores.
+    is_scoring: bool,
     /// The edges and the regions that the target started with.
     initial: (usize, usize),
     /// Whether inputs that are not text are passed over.
@@ -49,6 +54,7 @@ impl Executor {
         connection: ManagerConnection,
         edges: EdgeObserver,
         marks: Vec<RawMap>,
+        scores: &'static ScoreTable,
         added_observers: Vec<Rc<dyn AddedObserver>>,
     ) -> Result<Self, Error> {
         Ok(Self {
@@ -63,6 +69,8 @@ impl Executor {
             comparisons: ComparisonLog::new(),
             checksums: Checksums::new()?,
             trace_next: false,
+            scores,
+            is_scoring: false,
         })
     }
 
@@ -73,7 +81,15 @@ impl Executor {
     pub(super) fn initialise(&mut self) -> Result<(), Error> {
         self.harness.initialise();
         self.attach_late_maps();
+        self.score(None);
+        self.observers.1.0.take_scores(self.scores);
         self.forget_coverage()
+    }
+
+    /// Makes the executions from now on have scores in `domain`, beside those of annotations.
+    pub(super) fn score(&mut self, domain: Option<Domain>) {
+        self.is_scoring = domain.is_some();
+        self.scores.want(domain);
     }
 
     pub(super) fn finish(&mut self) {
@@ -116,6 +132,10 @@ impl<EM, S: HasExecutions, Z> executors::Executor<EM, BytesInput, S, Z> for Exec
         if let Some(state) = as_state(state) {
             self.added_observers.iter().try_for_each(|observer| observer.pre_exec(state, input))?;
         }
+        if self.is_scoring {
+            // The hooks run only while there is a log, and that of the checksums is the cheaper one.
+            self.checksums.arm();
+        }
         let mut log = self.checksums.take_log();
         if std::mem::take(&mut self.trace_next) {
             self.comparisons.clear();
@@ -135,6 +155,7 @@ impl<EM, S: HasExecutions, Z> executors::Executor<EM, BytesInput, S, Z> for Exec
         *state.executions_mut() += u64::from(is_run);
         self.attach_late_maps();
         self.observers.1.0.set_stack_depth(if accepted { self.harness.stack_depth() } else { 0 });
+        self.observers.1.0.take_scores(self.scores);
         if is_run && !accepted {
             self.forget_coverage()?;
         }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::coverage::RawMap;
 use libafl_kraken::mutators::CustomMutator;
+use libafl_kraken::scores::ScoreTable;
 use libafl_kraken::stages::Tokens;
 
 /// The code under test: a function in this process, or a program behind its fork server.
@@ -49,6 +50,8 @@ pub struct Instrumentation {
     pub counters: Vec<RawMap>,
     /// Each module's region marks.
     pub marks: Vec<RawMap>,
+    /// The table of its scores.
+    pub scores: &'static ScoreTable,
     /// Its constant strings.
     pub tokens: Tokens,
     /// Its own mutator or crossover.

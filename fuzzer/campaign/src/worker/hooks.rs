@@ -42,6 +42,27 @@ impl Hooks<'_> {
             role => role,
         };
         self.budget.set_role(role);
+        parts.executor.score(role.domain());
+        parts.fuzzer.scheduler_mut().domain = role.domain();
+        if role.domain().is_some() { self.score_known_inputs(role, parts, events) } else { Ok(()) }
+    }
+
+    /// Runs the inputs that `role` has not yet scored, so that a child must beat all of them.
+    ///
+    /// The seeds include the holders that earlier runs have saved, which have brought no edge and are not in the corpus.
+    fn score_known_inputs(&self, role: Role, parts: &mut Parts, events: &mut Events) -> Result<(), Error> {
+        let Parts { fuzzer, executor, state } = parts;
+        let seeds = &self.config.seeds;
+        while let Some(index) = self.connection.next_to_score(role, seeds.len() + state.corpus().count()) {
+            let input = match index.checked_sub(seeds.len()).map(|nth| state.corpus().nth(nth)) {
+                None => seeds[index].into(),
+                Some(id) if state.corpus().get(id)?.borrow().metadata::<Coverage>()?.has_only_scores() => {
+                    continue;
+                }
+                Some(id) => state.corpus().cloned_input_for_id(id)?,
+            };
+            fuzzer.evaluate_input(state, executor, events, &input)?;
+        }
         Ok(())
     }
 }
@@ -135,6 +156,7 @@ impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
     fn after_round(&mut self, parts: &mut Parts, events: &mut Events) -> Result<Option<f64>, Error> {
         parts.fuzzer.scheduler_mut().credit(&mut parts.state)?;
         self.subset.leave(parts, events);
+        parts.executor.score(None);
         Ok(parts.fuzzer.scheduler().mean_pheromone())
     }
 

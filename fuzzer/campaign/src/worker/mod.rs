@@ -66,8 +66,16 @@ pub fn run(
     instrumentation: Instrumentation,
     campaign: Campaign,
 ) -> Result<std::convert::Infallible, Error> {
-    let Instrumentation { counters, marks, mut tokens, mut mutator, mutator_is_exclusive, runner, scratch } =
-        instrumentation;
+    let Instrumentation {
+        counters,
+        marks,
+        scores,
+        mut tokens,
+        mut mutator,
+        mutator_is_exclusive,
+        runner,
+        scratch,
+    } = instrumentation;
     if config.only_ascii {
         mutator = Some(Box::new(ascii::Ascii(mutator)));
     }
@@ -100,7 +108,7 @@ pub fn run(
     );
     let fuzzer = StdFuzzer::new(selector, feedback, ());
     let events = Events::new(connection.clone(), edges.seen())?;
-    let executor = Executor::new(harness, connection.clone(), edges, marks, campaign.observers)?;
+    let executor = Executor::new(harness, connection.clone(), edges, marks, scores, campaign.observers)?;
     let subset = Subset::new(connection)?;
     let budget = Budget::new()?
         .with_statistics(learned.stages())

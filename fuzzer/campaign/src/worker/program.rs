@@ -95,6 +95,7 @@ fn work(connection: &ManagerConnection) -> Result<Infallible> {
     let instrumentation = Instrumentation {
         counters: vec![shm.map(Part::Counters, 0)],
         marks: vec![shm.map(Part::Marks, 0)],
+        scores: shm.scores(),
         tokens: tokens_in([&shm.tokens()[..]]),
         mutator: None,
         mutator_is_exclusive: false,

@@ -1,7 +1,8 @@
 //! The scheduler that `--selection` names, or that the user has added.
 
 use kraken_os::shm::SharedCells;
-use libafl::Error;
+use kraken_policy::feature::Domain;
+use kraken_policy::holders::Holders;
 use libafl::corpus::{Corpus, CorpusId, Testcase};
 use libafl::inputs::BytesInput;
 use libafl::observers::CanTrack;
@@ -9,10 +10,13 @@ use libafl::schedulers::powersched::PowerSchedule;
 use libafl::schedulers::{
     IndexesLenTimeMinimizerScheduler, RemovableScheduler, Scheduler, StdWeightedScheduler,
 };
-use libafl::state::HasCorpus;
+use libafl::state::{HasCorpus, HasRand};
+use libafl::{Error, HasMetadata};
 use libafl_bolts::HasLen;
+use libafl_bolts::rands::Rand;
 use libafl_bolts::tuples::MatchName;
 use libafl_kraken::coverage::EdgeObserver;
+use libafl_kraken::coverage::metadata::Coverage;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::scheduler::credit::Credit;
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
@@ -22,15 +26,21 @@ use super::added::scheduler::{LibAflScheduler, MakeScheduler};
 use super::downcast::as_observers;
 use crate::config::modes::Selection;
 
+/// The share of the picks that go to the holders of a role's scores, or in other roles to those of annotations.
+const HOLDER_PICKS: f64 = 0.5;
+
 enum Choice {
     Colony(Box<AntColonyScheduler<BytesInput>>),
     Standard(LibAflScheduler),
     Added(LibAflScheduler),
 }
 
-/// Passes each call on to the chosen scheduler, and times it.
+/// Passes each call on to the chosen scheduler, and times it. Some picks go to the holders of best scores instead.
 pub struct Selector {
     choice: Choice,
+    holders: Holders,
+    /// The domain of the scores that the present role tries to beat.
+    pub(super) domain: Option<Domain>,
     connection: ManagerConnection,
 }
 
@@ -44,7 +54,19 @@ fn colony(rule: Rule, connection: &ManagerConnection, pheromones: SharedCells) -
 impl Selector {
     /// The scheduler of a worker's subset.
     pub(super) fn for_subset(connection: &ManagerConnection, pheromones: SharedCells) -> Self {
-        Self { choice: colony(Rule::Tuned, connection, pheromones), connection: connection.clone() }
+        Self::of(colony(Rule::Tuned, connection, pheromones), connection)
+    }
+
+    fn of(choice: Choice, connection: &ManagerConnection) -> Self {
+        Self { choice, holders: Holders::default(), domain: None, connection: connection.clone() }
+    }
+
+    /// Picks the holder of a best score, if it is the holders' turn.
+    fn pick_holder(&self, state: &mut State) -> Option<CorpusId> {
+        let domain = self.domain.unwrap_or(Domain::Annotations);
+        self.holders.pick(domain, 0.0)?;
+        let random = state.rand_mut().next_float() / HOLDER_PICKS;
+        self.holders.pick(domain, random).filter(|_| random < 1.0).map(CorpusId)
     }
 
     pub(super) fn new(
@@ -68,7 +90,7 @@ impl Selector {
                 Choice::Standard(LibAflScheduler::new(minimiser))
             }
         };
-        Self { choice, connection: connection.clone() }
+        Self::of(choice, connection)
     }
 
     /// Takes over what the worker's last fuzz process learned, or the last run.
@@ -81,7 +103,14 @@ impl Selector {
 
 impl Scheduler<BytesInput, State> for Selector {
     fn on_add(&mut self, state: &mut State, id: CorpusId) -> Result<(), Error> {
+        let testcase = state.corpus().get(id)?.borrow();
+        let coverage = testcase.metadata_map().get::<Coverage>();
+        let has_only_scores = coverage.is_some_and(Coverage::has_only_scores);
+        self.holders.add(id.0, coverage.iter().flat_map(|coverage| coverage.novel.iter()));
+        drop(testcase);
         self.connection.time_selection(|| match &mut self.choice {
+            // Such inputs are many, and most are soon beaten.
+            Choice::Colony(_) if has_only_scores => Ok(()),
             Choice::Colony(colony) => colony.on_add(state, id),
             Choice::Standard(other) | Choice::Added(other) => other.on_add(state, id),
         })
@@ -102,6 +131,9 @@ impl Scheduler<BytesInput, State> for Selector {
     }
 
     fn next(&mut self, state: &mut State) -> Result<CorpusId, Error> {
+        if let Some(id) = self.pick_holder(state) {
+            return self.set_current_scheduled(state, Some(id)).map(|()| id);
+        }
         self.connection.time_selection(|| match &mut self.choice {
             Choice::Colony(colony) => colony.next(state),
             Choice::Standard(other) | Choice::Added(other) => other.next(state),
@@ -121,7 +153,10 @@ impl RemovableScheduler<BytesInput, State> for Selector {
         id: CorpusId,
         previous: &Testcase<BytesInput>,
     ) -> Result<(), Error> {
+        let has_only_scores =
+            previous.metadata_map().get::<Coverage>().is_some_and(Coverage::has_only_scores);
         self.connection.time_selection(|| match &mut self.choice {
+            Choice::Colony(_) if has_only_scores => Ok(()),
             Choice::Colony(colony) => colony.on_replace(state, id, previous),
             Choice::Standard(other) | Choice::Added(other) => other.on_replace(state, id, previous),
         })

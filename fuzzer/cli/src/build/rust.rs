@@ -10,9 +10,11 @@ use serde_json::Value;
 
 use super::wrapper::kraken_cc;
 
-/// What cargo-fuzz builds with by default, less its sanitizer, which needs a nightly compiler.
-const FLAGS: [&str; 10] = [
+/// What cargo-fuzz builds with by default, less its sanitizer, which needs a nightly compiler. The second flag turns
+/// on `kraken-annotations`.
+const FLAGS: [&str; 11] = [
     "--cfg=fuzzing",
+    "--cfg=kraken",
     "-Cdebug-assertions",
     "-Coverflow-checks",
     "-Cdebuginfo=line-tables-only",

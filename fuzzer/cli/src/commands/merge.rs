@@ -13,6 +13,9 @@ use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::WorkDir;
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::text::{one_line, shell_word};
+use kraken_policy::feature::Domain;
+use kraken_policy::holders::BestScores;
+use kraken_policy::roles::Role;
 use kraken_policy::set_cover::{Candidate, select};
 use kraken_sync::fleet::compaction::{Compacted, Compaction};
 use kraken_sync::node::build_id;
@@ -21,7 +24,7 @@ use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 
 use crate::args::run_args::RunArgs;
-use crate::args::source::fetch_seeds;
+use crate::args::source::{Source, fetch_seeds};
 use crate::args::store::StoreArgs;
 use crate::args::values::{cpus, up_to};
 use crate::outcome::Outcome;
@@ -92,10 +95,16 @@ fn measure(
     let mut candidates = vec![Candidate::default(); inputs.len()];
     let mut numbering = EdgeNumbering::default();
     let mut failing: BTreeSet<usize> = (0..inputs.len()).collect();
+    let mut best_scores = BestScores::default();
     meter.measure(inputs, |index, measurement| {
+        best_scores.add(index, inputs[index].len(), &measurement.scores);
         candidates[index] = Candidate { len: inputs[index].len(), features: numbering.features(measurement) };
         failing.remove(&index);
     })?;
+    if !best_scores.is_empty() {
+        let others = kept + select(&candidates, kept).len();
+        best_scores.holders(others).into_iter().for_each(|index| candidates[index].pin(index));
+    }
     if info.has_own_engine {
         let mut passing: Vec<usize> = (0..inputs.len()).filter(|index| !failing.contains(index)).collect();
         // A feedback wants the first input that shows it something new, so the short ones go first.
@@ -110,6 +119,13 @@ fn measure(
     Ok((candidates, failing))
 }
 
+/// The domains of the scores for which the campaigns among the inputs have kept files. A plain folder has no such record.
+fn scored_domains(options: &Options) -> Vec<Domain> {
+    let places = options.inputs.iter().map(PathBuf::as_path).chain(options.sync.iter().map(Path::new));
+    let statuses = places.filter_map(|place| Source::open(place, options.store.access()).ok()?.status().ok());
+    statuses.flat_map(|status| status.scoring_roles().filter_map(Role::domain).collect::<Vec<_>>()).collect()
+}
+
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let replayer = options.run_args.replayer(&options.target).map_err(UsageError)?;
     let info = TargetInfo::take(&replayer.target).map_err(UsageError)?;
@@ -117,6 +133,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         replayer: &replayer,
         processes: options.processes.unwrap_or_else(cpus),
         traces: false,
+        domains: &scored_domains(options),
         start_progress,
     };
     if let Some(url) = &options.sync {

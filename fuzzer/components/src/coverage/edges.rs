@@ -16,6 +16,7 @@ use super::RawMap;
 use super::metadata::Coverage;
 use super::scan::{BLOCK, TouchedBlocks};
 use super::seen::SeenFeatures;
+use crate::scores::ScoreTable;
 
 /// How the cost of an execution is measured.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +48,9 @@ pub struct EdgeObserver {
     touched: TouchedBlocks,
     /// The level of the last execution's stack.
     stack_level: u8,
+    /// The scores of the last execution, in no order.
+    #[serde(skip)]
+    scores: Vec<Feature>,
     len: usize,
     /// Whether the last execution had a feature that is not in `seen`.
     novel: bool,
@@ -66,6 +70,7 @@ impl EdgeObserver {
             seen,
             touched,
             stack_level: 0,
+            scores: Vec::new(),
             len: 0,
             novel: false,
             cost_metric: CostMetric::Clock,
@@ -110,6 +115,13 @@ impl EdgeObserver {
         self.stack_level = stack_level(bytes);
     }
 
+    /// Takes the execution's scores out of `table`. The executor calls it before `post_exec`.
+    #[inline]
+    #[doc(hidden)]
+    pub fn take_scores(&mut self, table: &ScoreTable) {
+        table.drain_into(&mut self.scores);
+    }
+
     /// The features seen so far, with which each execution is compared.
     #[doc(hidden)]
     pub fn seen(&self) -> SeenFeatures {
@@ -128,8 +140,14 @@ impl EdgeObserver {
         self.novel
     }
 
-    /// The last execution's features, in order.
+    /// The last execution's features, in order. A score that has been beaten is left out, unless it is an annotation's.
     pub(crate) fn features(&self) -> impl Iterator<Item = Feature> + '_ {
+        let mut scores = self.scores.clone();
+        scores.retain(|feature| {
+            feature.domain() == Some(Domain::Annotations)
+                || feature.score().is_some_and(|score| self.seen.compare(score).is_ge())
+        });
+        scores.sort_unstable();
         self.touched
             .iter()
             .flat_map(|(position, block)| {
@@ -145,12 +163,14 @@ impl EdgeObserver {
                 })
             })
             .chain((self.stack_level > 0).then(|| Feature::new(Domain::StackDepth, self.stack_level.into())))
+            .chain(scores)
     }
 
     /// Whether the last execution had `feature`.
     pub(crate) fn has(&self, feature: Feature) -> bool {
         feature.edge().is_some_and(|edge| self.touched.get(edge) == feature.bucket_bit())
             || feature.stack_level() == Some(self.stack_level)
+            || feature.score().is_some() && self.scores.contains(&feature)
     }
 
     fn hit_cost(&self) -> u64 {
@@ -172,7 +192,12 @@ impl<I, S> Observer<I, S> for EdgeObserver {
     #[inline]
     fn post_exec(&mut self, _state: &mut S, _input: &I, _exit_kind: &ExitKind) -> Result<(), Error> {
         self.touched.clear();
-        self.novel = self.stack_level > self.seen.stack_level();
+        self.novel = self.stack_level > self.seen.stack_level()
+            || self
+                .scores
+                .iter()
+                .filter_map(|feature| feature.score())
+                .any(|score| self.seen.compare(score).is_gt());
         let seen = self.seen.blocks();
         for (first, map) in &mut self.counters {
             self.novel |= self.touched.drain(map.bytes_mut(), *first, &seen);
@@ -212,6 +237,7 @@ impl MapObserver for EdgeObserver {
     fn reset_map(&mut self) -> Result<(), Error> {
         self.counters.iter_mut().for_each(|(_, map)| map.bytes_mut().fill(0));
         self.touched.clear();
+        self.scores.clear();
         Ok(())
     }
 

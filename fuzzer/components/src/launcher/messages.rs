@@ -52,10 +52,9 @@ impl TestcaseInfo {
     pub(super) fn is_plausible(&self) -> bool {
         let Coverage { serial, features, novel, .. } = &self.coverage;
         serial.is_some_and(|serial| (serial as usize) < MAX_NEW_INPUTS)
-            && features
-                .iter()
-                .chain(novel.iter())
-                .all(|feature| feature.edge().is_some() || feature.stack_level().is_some())
+            && features.iter().chain(novel.iter()).all(|feature| {
+                feature.edge().is_some() || feature.stack_level().is_some() || feature.score().is_some()
+            })
             && self.regions.0.iter().all(|region| (region as usize) < MAX_EDGES)
     }
 }

@@ -172,9 +172,9 @@ impl StageBudget {
     /// The claims that hold in the present role. There are none if the role only mutates.
     fn claims(&self) -> Option<&Claims> {
         match self.role() {
-            Role::Plain | Role::Thorough => Some(&self.budget.claims),
+            Role::Deep => None,
             Role::Subset => Some(&self.budget.subset_claims),
-            _ => None,
+            _ => Some(&self.budget.claims),
         }
     }
 

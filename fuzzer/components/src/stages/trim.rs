@@ -52,7 +52,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         state: &mut S,
         manager: &mut EM,
     ) -> Result<(), Error> {
-        if !self.budget.claim(Claim::Trim, state) || Parent::of(state)?.coverage.is_pinned {
+        if !self.budget.claim(Claim::Trim, state) || !Parent::of(state)?.coverage.may_be_trimmed() {
             return Ok(());
         }
         let parent = Parent::of(state)?;

@@ -33,16 +33,14 @@ impl Coverage {
     ) -> Result<Self> {
         let mut maps = BTreeMap::<CounterMap, Vec<u64>>::new();
         let mut comparisons = HashMap::new();
-        let failures = CoverageMeter { replayer, processes, traces: true, start_progress }.measure(
-            corpus,
-            |_, measurement| {
+        let failures = CoverageMeter { replayer, processes, traces: true, domains: &[], start_progress }
+            .measure(corpus, |_, measurement| {
                 for (map, edges) in measurement.maps {
                     let counts = maps.entry(map).or_insert_with_key(|map| vec![0; map.len]);
                     edges.iter().for_each(|hit| counts[hit.edge as usize] += 1);
                 }
                 comparisons.extend(measurement.comparisons);
-            },
-        )?;
+            })?;
         ensure!(failures < corpus.len(), "the corpus has no input that the target passes");
         if failures > 0 {
             warn!("{failures} inputs of the corpus fail on this target, and are not counted");

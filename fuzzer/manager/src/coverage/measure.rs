@@ -8,6 +8,7 @@ use anyhow::Result;
 use kraken_campaign::target::forkserver::CoverageRunner;
 use kraken_campaign::target::forkserver::measurement::Measurement;
 use kraken_campaign::target::replay::Replayer;
+use kraken_policy::feature::Domain;
 use libafl_kraken::comparisons::ComparisonLog;
 
 use crate::progress::StartProgress;
@@ -21,6 +22,8 @@ pub struct CoverageMeter<'a> {
     pub processes: usize,
     /// Whether comparisons are wanted.
     pub traces: bool,
+    /// The domains whose scores are wanted, beside those of annotations.
+    pub domains: &'a [Domain],
     /// Shows how many inputs have been run.
     pub start_progress: StartProgress,
 }
@@ -52,13 +55,15 @@ impl CoverageMeter<'_> {
         results: &SyncSender<(usize, Option<Measurement>)>,
     ) -> Result<()> {
         let mut runner = CoverageRunner::new(self.replayer.target.clone(), self.replayer.limits)?;
-        let mut log = self.traces.then(ComparisonLog::new);
+        runner.want_scores(self.domains);
+        let mut log = (self.traces || !self.domains.is_empty()).then(ComparisonLog::new);
         for index in
             std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&index| index < inputs.len())
         {
             let measurement = runner
                 .run(&inputs[index], log.as_deref_mut())?
-                .map(|counters| Measurement::new(counters, log.as_deref()));
+                .map(|counters| Measurement::new(counters, log.as_deref().filter(|_| self.traces)))
+                .map(|measurement| Measurement { scores: runner.scores().into(), ..measurement });
             _ = results.send((index, measurement));
         }
         Ok(())

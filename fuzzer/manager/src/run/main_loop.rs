@@ -119,6 +119,12 @@ impl MainLoop<'_> {
             }
         }
         let status = self.save_status(started);
+        let is_unscored = |role: Role| {
+            self.settings.roles.contains(&role) && self.launcher.inputs_scored(role) <= status.seeds
+        };
+        if status.scoring_roles().any(is_unscored) {
+            self.writer.send(WriteRequest::KeepCorpus);
+        }
         if self.launcher.totals().executions == 0 && !signals.stop.load(Relaxed) {
             self.state
                 .fatal
@@ -151,6 +157,7 @@ impl MainLoop<'_> {
                 self.run_again_if_leaking(&failure);
                 self.writer.send(WriteRequest::Failure(failure));
             }
+            LauncherEvent::Retired { serial } => self.writer.send(WriteRequest::Retire(serial)),
             LauncherEvent::Cut(input) => self.writer.send(WriteRequest::SlowInput(input)),
             LauncherEvent::Slow { .. } => {}
             LauncherEvent::Warning(warning) => self.writer.note(format!("warning: {warning}")),

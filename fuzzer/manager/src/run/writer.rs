@@ -37,6 +37,10 @@ const MAX_OUTAGE: Duration = Duration::from_secs(300);
 pub(super) enum WriteRequest {
     /// Add an input to the corpus, in the place of any that has the same serial number.
     Input { serial: u32, input: Vec<u8>, is_seed: bool, is_import: bool },
+    /// Take the input that has this serial number out of the corpus.
+    Retire(u32),
+    /// Shed no file after this run, since it has not found out which of them hold a best score.
+    KeepCorpus,
     /// Triage a worker's failure.
     Failure(Failure),
     /// Save what a triage thread has found out.
@@ -81,6 +85,7 @@ struct Writer {
     failing_since: Option<Instant>,
     has_warned_of_time: bool,
     corpus_use: CorpusUse,
+    may_shed: bool,
     /// A longer file of the corpus is cut in this run, so the run says nothing about it.
     max_len: usize,
 }
@@ -133,6 +138,7 @@ impl WriterHandle {
             status,
             failing_since: None,
             has_warned_of_time: false,
+            may_shed: true,
             corpus_use: CorpusUse { target: conditions.target_key(), ..CorpusUse::default() },
             max_len: settings.max_len.unwrap_or(usize::MAX),
         };
@@ -207,7 +213,7 @@ impl Writer {
     /// Deletes the files of the corpus that are no longer needed.
     fn shed(&mut self) {
         let Status { seeds, seeds_run, edges, total_edges, .. } = self.status;
-        let is_whole = seeds_run == seeds && self.corpus.backlog() == 0;
+        let is_whole = self.may_shed && seeds_run == seeds && self.corpus.backlog() == 0;
         let mut run = std::mem::take(&mut self.corpus_use);
         run.added.extend(self.corpus.added().cloned());
         run.needed.extend(self.corpus.in_use().cloned());
@@ -265,6 +271,8 @@ impl Writer {
                 }
                 if is_seed { self.corpus.put_seed(serial, input) } else { self.corpus.put(serial, input) }
             }
+            WriteRequest::Retire(serial) => self.corpus.retire(serial),
+            WriteRequest::KeepCorpus => self.may_shed = false,
             WriteRequest::Failure(failure) => {
                 self.corpus_use
                     .needed

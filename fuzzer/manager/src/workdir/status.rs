@@ -142,6 +142,11 @@ pub struct RoleContribution {
 }
 
 impl Status {
+    /// The roles that have had time, and keep inputs for their scores.
+    pub fn scoring_roles(&self) -> impl Iterator<Item = Role> {
+        Role::ALL.into_iter().filter(|role| role.domain().is_some() && self.roles.contains_key(role.name()))
+    }
+
     /// Each role's share of the time and its yield, in words. It is empty while only the plain role has had time.
     pub fn roles_in_words(&self) -> Vec<String> {
         let total: f64 = self.roles.values().map(|role| role.work.seconds).sum();

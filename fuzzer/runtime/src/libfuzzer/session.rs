@@ -95,7 +95,8 @@ impl<'a> Session<'a> {
                 restarts: shape.restarts,
             },
             selection: Selection::Aco,
-            roles: Role::ALL.into(),
+            // The corpus is the user's own folder here, from which a beaten holder of a score could not be removed.
+            roles: Role::ALL.into_iter().filter(|role| role.domain().is_none()).collect(),
             limits: invocation.limits,
             checks: invocation.checks,
             max_len: shape.max_len,
@@ -147,7 +148,7 @@ impl<'a> Session<'a> {
                 LauncherEvent::Resized { from, decision } if self.invocation.is_verbose() => {
                     say!("INFO: workers {from} -> {}: {}", decision.workers, decision.reason)
                 }
-                LauncherEvent::Cut(_) | LauncherEvent::Resized { .. } => {}
+                LauncherEvent::Cut(_) | LauncherEvent::Retired { .. } | LauncherEvent::Resized { .. } => {}
                 LauncherEvent::Warning(warning) => warn!("{warning}"),
                 LauncherEvent::Fatal(output) => self.fatal = self.fatal.take().or(Some(output)),
             }

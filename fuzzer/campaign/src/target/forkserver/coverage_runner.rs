@@ -8,6 +8,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use kraken_os::watch::{Limits, Watched, Watcher};
+use kraken_policy::feature::{Domain, Feature};
 use libafl_kraken::comparisons::ComparisonLog;
 use nix::unistd::Pid;
 use tempfile::TempDir;
@@ -38,6 +39,8 @@ pub struct CoverageRunner {
     shm: ForkserverShm,
     shm_file: std::fs::File,
     input: InputFile,
+    /// The scores of the last input.
+    scores: Vec<Feature>,
     folder: Option<TempDir>,
 }
 
@@ -52,7 +55,17 @@ impl CoverageRunner {
         }
         let input = InputFile::create(&target, folder.as_ref().map(TempDir::path))?;
         let (shm, shm_file) = ForkserverShm::create()?;
-        Ok(Self { server: None, target, limits, shm, shm_file, input, folder })
+        Ok(Self { server: None, target, limits, shm, shm_file, input, scores: Vec::new(), folder })
+    }
+
+    /// Asks for the scores in `domains` too, which only an input that is run with a log has.
+    pub fn want_scores(&self, domains: &[Domain]) {
+        self.shm.scores().want(domains.iter().copied());
+    }
+
+    /// The scores of the last input.
+    pub fn scores(&self) -> &[Feature] {
+        &self.scores
     }
 
     fn start(&self) -> Result<Server> {
@@ -85,6 +98,7 @@ impl CoverageRunner {
             }
             None => has_passed = self.passes(&mut server, false),
         }
+        self.shm.scores().drain_into(&mut self.scores);
         self.server = has_passed.then_some(server);
         Ok(has_passed.then(|| self.counters()))
     }

@@ -34,6 +34,8 @@ pub struct Measurement {
     pub maps: Vec<(CounterMap, Vec<Hit>)>,
     /// Its comparisons, each after the number of its site, if they were logged.
     pub comparisons: Vec<(u32, Operands)>,
+    /// Its scores, if they were asked for.
+    pub scores: Vec<Feature>,
 }
 
 impl Measurement {
@@ -43,7 +45,7 @@ impl Measurement {
             (CounterMap { module: module.into(), len: hits.len() }, hits_in(hits))
         };
         let comparisons = log.into_iter().flat_map(ComparisonLog::iter).collect();
-        Self { maps: counters.into_iter().map(map).collect(), comparisons }
+        Self { maps: counters.into_iter().map(map).collect(), comparisons, scores: Vec::new() }
     }
 }
 

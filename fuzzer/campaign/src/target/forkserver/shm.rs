@@ -11,10 +11,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::coverage::RawMap;
+use libafl_kraken::scores::ScoreTable;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 
 const LOG: usize = 4096;
+const SCORES: usize = 1 << 18;
 const MODULES: usize = 1 << 19;
 const MAPS: usize = 1 << 20;
 const MAP_BYTES: usize = 16 << 20;
@@ -104,9 +106,16 @@ impl ForkserverShm {
         parts.map(|(start, len)| unsafe { std::slice::from_raw_parts(start, len) })
     }
 
+    /// The table of the program's scores. A program of the first release leaves it empty.
+    pub(crate) fn scores(&self) -> &'static ScoreTable {
+        const _: () = assert!(SCORES + size_of::<ScoreTable>() <= MODULES);
+        // SAFETY: the table fits and is aligned, stays mapped, and has only atomic integers.
+        unsafe { self.0.add(SCORES).cast().as_ref() }
+    }
+
     /// Runs `execute` with `log`, which is empty, lent to the program.
     pub(crate) fn lend(self, log: &mut ComparisonLog, execute: impl FnOnce()) {
-        const _: () = assert!(LOG + size_of::<ComparisonLog>() <= MODULES);
+        const _: () = assert!(LOG + size_of::<ComparisonLog>() <= SCORES);
         // SAFETY: the log fits and is aligned, any bytes make a valid one, and the program writes it only
         // during `execute`.
         unsafe {

@@ -172,7 +172,9 @@ fn manage<I: Input + HasLen>(
                 },
                 LauncherEvent::Resized { decision, .. } => Event::Resized(decision),
                 LauncherEvent::Warning(warning) => Event::Warning(warning),
-                LauncherEvent::Cut(_) | LauncherEvent::Slow { .. } => continue,
+                LauncherEvent::Cut(_) | LauncherEvent::Retired { .. } | LauncherEvent::Slow { .. } => {
+                    continue;
+                }
                 LauncherEvent::Fatal(reason) => {
                     outcome = outcome.and(Err(Error::runtime(reason)));
                     continue;

@@ -29,6 +29,11 @@ pub enum LauncherEvent<I> {
         /// Whether an added feedback wants it.
         is_pinned: bool,
     },
+    /// An input that was kept only for its scores is no longer needed.
+    Retired {
+        /// Its number in this run.
+        serial: u32,
+    },
     /// An input ran for a second or more, and did not fail.
     Slow {
         /// The bytes that the target was given.

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use kraken_os::shm::futex;
+use kraken_policy::holders::Holders;
 use libafl::events::{Event, EventWithStats};
 use libafl::inputs::Input;
 use libafl_bolts::{ClientId, HasLen};
@@ -36,6 +37,7 @@ pub(super) struct GlobalCoverage<I> {
     regions: Vec<bool>,
     /// The inputs of the corpus, by their serial numbers.
     corpus: HashMap<u32, CorpusEntry>,
+    holders: Holders,
     pub clients: HashMap<ClientId, WorkerShm>,
     pub totals: Totals,
     pub stage_names: Vec<String>,
@@ -50,6 +52,7 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
             seen: SeenFeatures::default(),
             regions: Vec::new(),
             corpus: HashMap::new(),
+            holders: Holders::default(),
             clients: HashMap::new(),
             totals: Totals::default(),
             stage_names: Vec::new(),
@@ -97,11 +100,13 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
             if self.corpus.contains_key(&serial) {
                 return None;
             }
+            let has_only_scores = coverage.has_only_scores();
             // A feature that was old to the worker is also old to the campaign, so only its novel features
             // are checked.
             (coverage.novel, coverage.new_edges) = self.seen.merge(&coverage.novel);
             let is_new = !coverage.novel.is_empty() || coverage.is_pinned;
-            if let InputOrigin::Mutation(stage) = *origin {
+            // Best scores come and go in numbers that say nothing about the worth of a worker or a stage.
+            if let (InputOrigin::Mutation(stage), false) = (*origin, has_only_scores) {
                 *(if is_new { &mut self.totals.new } else { &mut self.totals.collisions }) += 1;
                 let stage = self.totals.stages.get_mut(usize::from(stage));
                 for share in stage.into_iter().chain([&mut self.totals.roles[*role as usize]]) {
@@ -111,7 +116,14 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
             }
             is_new.then(|| self.corpus.insert(serial, CorpusEntry { novel: coverage.novel.clone(), len }))?;
             self.totals.edges += u64::from(coverage.new_edges);
-            self.totals.features += coverage.novel.iter().count() as u64;
+            self.totals.features +=
+                coverage.novel.iter().filter(|feature| feature.score().is_none()).count() as u64;
+            if !coverage.is_pinned {
+                for retired in self.holders.add(serial as usize, coverage.novel.iter()) {
+                    self.corpus.remove(&(retired as u32));
+                    self.reports.push(LauncherEvent::Retired { serial: retired as u32 });
+                }
+            }
         }
         for region in regions.0.iter().map(|region| region as usize) {
             self.regions.resize(self.regions.len().max(region + 1), false);

@@ -324,6 +324,11 @@ impl<I: Input + HasLen> Launcher<I> {
         self.campaign_shm.reward(role, FINDING_REWARD);
     }
 
+    /// How many inputs `role` has run for their scores. The seeds come first.
+    pub fn inputs_scored(&self, role: Role) -> u64 {
+        self.campaign_shm.scored(role).load(Relaxed)
+    }
+
     /// What the first worker has learned. What is written here before the seeds have been run reaches every worker.
     pub fn learned(&self) -> Learned {
         self.campaign_shm.learned()

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use kraken_os::shm::{PAGE, Segment, SharedCells, Zeroable, futex, new_file};
+use kraken_policy::roles::{PerRole, Role};
 
 use super::import_queue::ImportQueue;
 use super::learned::Learned;
@@ -35,6 +36,8 @@ struct Header {
     runs_left: AtomicU64,
     /// The index of the next seed that no worker has taken.
     next_seed: AtomicU64,
+    /// How many inputs each role has run for their scores: first the seeds, and then the corpus.
+    scored: PerRole<AtomicU64>,
     /// The number for the next fuzz process that any supervisor forks.
     next_process_number: AtomicU64,
     /// The number of bytes ever written to the import queue.
@@ -178,6 +181,10 @@ impl CampaignShm {
 
     pub(crate) fn next_seed(&self) -> u64 {
         self.header().next_seed.fetch_add(1, Relaxed)
+    }
+
+    pub(crate) fn scored(&self, role: Role) -> &AtomicU64 {
+        &self.header().scored[role as usize]
     }
 
     pub(crate) fn next_process_number(&self) -> u64 {

@@ -44,6 +44,14 @@ impl ManagerConnection {
         (role, cost)
     }
 
+    /// Takes the index of the next of so many `inputs` that no worker has scored for `role`, if one is left.
+    pub fn next_to_score(&self, role: Role, inputs: usize) -> Option<usize> {
+        let scored = self.campaign_shm.scored(role);
+        let next = |index: u64| (index < inputs as u64).then_some(index + 1);
+        next(scored.load(Relaxed))?;
+        self.unguarded(|| scored.fetch_update(Relaxed, Relaxed, next).ok().map(|index| index as usize))
+    }
+
     /// The role of the present round.
     pub fn role(&self) -> Role {
         self.shm.role()

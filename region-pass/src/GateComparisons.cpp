@@ -4,7 +4,9 @@
 #include "Passes.h"
 
 #include "llvm/ADT/StringSwitch.h"
+#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
+#include "llvm/IR/PatternMatch.h"
 #include "llvm/Support/xxhash.h"
 
 #include <cstdlib>
@@ -44,6 +46,7 @@ public:
 private:
   void replaceIntegers(CallInst &Call, StringRef Hook) {
     Value *First = Call.getArgOperand(0);
+    hookInvertedChecksum(Call);
     const uint64_t Flag = isLimit(Call) ? IsLimit : 0;
     // Tests against zero are about half of all comparisons, and blind mutation writes zeros anyway.
     if (const auto *Known = dyn_cast<ConstantInt>(First); Known && Known->isZero() && !Flag)
@@ -52,6 +55,24 @@ private:
       replace(
           Call, Hook,
           {First, Call.getArgOperand(1), word(Call, Flag + (First->getType()->getIntegerBitWidth() / 8))});
+  }
+
+  /// A CRC ends with an inversion, and the optimiser turns `~crc == stored` into `(crc ^ stored) == -1`. This
+  /// also hooks the comparison as it was written.
+  void hookInvertedChecksum(CallInst &Call) {
+    using namespace PatternMatch;
+    Value *Computed = nullptr;
+    Value *Stored = nullptr;
+    if (!match(Call.getArgOperand(0), m_AllOnes()) ||
+        !match(Call.getArgOperand(1), m_Xor(m_Value(Computed), m_Value(Stored))))
+      return;
+    // An integer is read by a load, perhaps with its bytes swapped, or is put together from single bytes.
+    if (match(Computed,
+              m_CombineOr(m_Load(m_Value()), m_CombineOr(m_BSwap(m_Value()), m_Or(m_Value(), m_Value())))))
+      std::swap(Computed, Stored);
+    insertHook(Call, "__kraken_trace_integers",
+               {IRBuilder<>(&Call).CreateNot(Computed), Stored,
+                word(Call, Stored->getType()->getIntegerBitWidth() / 8)});
   }
 
   void replace(CallInst &Call, StringRef Hook, const HookArguments &Arguments) {

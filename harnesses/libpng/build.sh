@@ -14,4 +14,4 @@ flags=(-I"$WORK" -I"$png" -I"$zlib" -DPNG_DISABLE_ADLER32_CHECK_SUPPORTED -DPNG_
 
 compile "${flags[@]}" harness.c "$png"/png{,error,get,mem,read,rio,rtran,rutil,set,trans}.c
 compile "$zlib"/{adler32,crc32,inffast,inflate,inftrees,zutil}.c
-link_target libpng
+link_target "${1:-libpng}"

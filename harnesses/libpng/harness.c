@@ -9,7 +9,7 @@ enum {
   MAX_SIDE = 4096,
   MAX_PIXELS = 1 << 18,
   MAX_ALLOCATION = 1 << 20,
-  // Checksums are ignored, so the header's is free to select the transforms.
+  // The header's checksum selects the transforms. Unless checksums are checked, it can have any value.
   HEADER_CHECKSUM_OFFSET = 29,
 };
 
@@ -60,8 +60,10 @@ static void decode(png_structp png, png_infop info, struct decoder *decoder, png
   if (setjmp(png_jmpbuf(png)))
     return;
   png_set_read_fn(png, decoder, read_bytes);
+#ifndef CHECK_CHECKSUMS
   png_set_crc_action(png, PNG_CRC_QUIET_USE, PNG_CRC_QUIET_USE);
   png_set_option(png, PNG_IGNORE_ADLER32, PNG_OPTION_ON);
+#endif
   png_set_user_limits(png, MAX_SIDE, MAX_SIDE);
   png_set_chunk_malloc_max(png, MAX_ALLOCATION);
   png_set_chunk_cache_max(png, 32);

@@ -6,13 +6,19 @@ fn solve(name: &str) {
     let source = format!("puzzles/{name}.c");
     let text = std::fs::read_to_string(checkout().join("tests").join(&source)).unwrap();
     let lines = |prefix| text.lines().filter_map(|line| line.strip_prefix(prefix)).collect::<Vec<_>>();
-    let options = format!("--runs {} {} -i seeds", lines("// budget: ")[0], lines("// options: ").concat());
     let sandbox = Sandbox::with(&source, "");
-    sandbox.seed(&lines("// seed: "));
+    sandbox.seed(&[&[""], &lines("// seed: ")[..]].concat());
+    let options = format!("-i seeds -j 1 --runs {} --stop-on-finding", lines("// budget: ")[0]);
+    let role = lines("// role: ").pop();
+    let roles = role.map_or(String::new(), |role| format!("--roles {role}"));
     for seed in 1..=5 {
         println!("--seed {seed}");
-        sandbox.fuzz(FINDING, &format!("-j 1 --seed {seed} {options} --stop-on-finding -o work{seed}"));
-        assert!(sandbox.list(&format!("work{seed}/findings"))[0].starts_with("sigabrt-"));
+        sandbox.fuzz(FINDING, &format!("{options} {roles} --seed {seed} -o work{seed}"));
+        let id = &sandbox.list(&format!("work{seed}/findings"))[0];
+        assert!(id.starts_with("sigabrt-") || id.starts_with("assertion-"), "{id}");
+    }
+    if role.is_some() {
+        sandbox.fuzz(0, &format!("{options} --roles plain --seed 1 -o plain"));
     }
 }
 
@@ -40,7 +46,19 @@ puzzles!(
     nested_checksums,
     text_checksum,
     digest,
-    nesting
+    nesting,
+    nested_sizes,
+    shadowed,
+    long_input,
+    far_apart,
+    near_operands,
+    table,
+    allocation,
+    assertion,
+    index,
+    maximize,
+    minimize,
+    state
 );
 
 #[test]

@@ -1,6 +1,6 @@
 //! A cargo-fuzz project, with and without the region pass.
 
-use crate::support::{FINDING, Sandbox, assert_has, expect, report_skip};
+use crate::support::{FINDING, Sandbox, assert_has, checkout, expect, report_skip};
 
 fn finds_both_panics(options: &str) -> (Sandbox, String) {
     let sandbox = Sandbox::new().filled_from("programs/crate");
@@ -33,4 +33,17 @@ fn panics_are_found_with_edges_alone() {
     assert_has(&output, "the target has no regions");
     assert_has(&sandbox.kraken(1, "cargo absent --no-regions"), "no bin target named `absent`");
     assert_has(&Sandbox::new().kraken(2, "cargo record"), "--fuzz-dir");
+    follows_annotations(&sandbox);
+}
+
+/// Adds a target to the project in `sandbox`, whose dependencies are built already.
+fn follows_annotations(sandbox: &Sandbox) {
+    let dependency =
+        format!("kraken-annotations.path = {:?}\n[[bin]]", checkout().join("fuzzer/annotations"));
+    sandbox.write("fuzz/Cargo.toml", sandbox.read("fuzz/Cargo.toml").replace("[[bin]]", &dependency));
+    let target = "#![no_main]\nlibfuzzer_sys::fuzz_target!(|pair: [u8; 2]| kraken_annotations::maximize(u64::from(pair[0]) + u64::from(pair[1] ^ 0x5a)));";
+    sandbox.write("fuzz/fuzz_targets/record.rs", target);
+    sandbox.kraken(0, "cargo record -o annotated -j 1 --seed 1 --runs 100000 --no-regions");
+    let read = |name: &String| std::fs::read(sandbox.path("annotated/corpus").join(name)).unwrap();
+    assert!(sandbox.list("annotated/corpus").iter().map(read).any(|input| input.starts_with(b"\xff\xa5")));
 }

@@ -77,3 +77,14 @@ fn a_roles_holders_are_limited_and_are_neither_shed_nor_merged_away() {
     sandbox.kraken(0, "merge ./target -i work/corpus -o without");
     assert!(sandbox.list("with").len() >= 16 && sandbox.list("without").len() <= 2);
 }
+
+#[test]
+fn an_input_that_is_slow_only_while_it_is_traced_is_no_finding() {
+    let sandbox = Sandbox::new();
+    let source = r#"extern void *volatile kraken_log;
+        HARNESS { if (BEGINS("slow") && kraken_log && access("slept", F_OK)) { fopen("slept", "w"); sleep(100); } return 0; }"#;
+    sandbox.build("target.c", "-fsanitize=fuzzer", source);
+    sandbox.seed(&["slow"]);
+    sandbox.fuzz(0, "-i seeds -j 1 --seed 1 --runs 100 --roles limits");
+    assert!(sandbox.path("slept").exists());
+}

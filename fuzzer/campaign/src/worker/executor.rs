@@ -141,6 +141,7 @@ impl<EM, S: HasExecutions, Z> executors::Executor<EM, BytesInput, S, Z> for Exec
             self.comparisons.clear();
             log = Some(&mut self.comparisons);
         }
+        self.connection.report_traced(log.is_some());
         let is_run = !self.avoidance.avoids(bytes, &self.connection);
         let accepted = is_run
             && self.connection.supervised(bytes, || {

@@ -143,6 +143,8 @@ pub(crate) struct LiveCounters {
     pub parent_cost: AtomicU64,
     /// The ticks at which the fuzz process had initialised the target.
     pub initialised: AtomicU64,
+    /// Not 0 while an execution is traced, which makes it slower.
+    pub is_traced: AtomicU64,
     /// How many inputs were not run, because they matched a rule.
     pub avoided: AtomicU64,
     pub stages: [StageCounters; MAX_STAGES],

@@ -137,7 +137,8 @@ impl Watchdog<'_> {
                     return self.end(fuzz_process, runner, failure);
                 }
                 Some(Exceeded::Time) => {
-                    let is_doubtful = !matches!(phase, Phase::Executing | Phase::Checking);
+                    let is_traced = shm.read(|counters| &counters.is_traced) != 0;
+                    let is_doubtful = is_traced || !matches!(phase, Phase::Executing | Phase::Checking);
                     let failure = Failure { is_doubtful, ..shm.failure(Cause::Timeout) };
                     self.sample_stacks(runner);
                     if shm.executions() == progress.executions {

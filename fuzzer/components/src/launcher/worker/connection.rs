@@ -260,7 +260,14 @@ impl ManagerConnection {
     /// Reports that the target has survived its initialisation.
     pub fn report_initialised(&self) {
         self.shm.counters().initialised.store(ticks(), Relaxed);
+        self.report_traced(false);
         self.shm.enter(Phase::Between);
+    }
+
+    /// Reports whether the next execution is traced. If such a one takes too long, only a replay makes that a finding.
+    #[inline]
+    pub fn report_traced(&self, is_traced: bool) {
+        self.shm.counters().is_traced.store(is_traced.into(), Relaxed);
     }
 
     /// Reports that the target has returned, and that a slow check follows, such as one for leaks. Call it

@@ -21,6 +21,11 @@ use super::subset::Subset;
 use super::{Events, Executor, Fuzzer, State};
 use crate::config::worker_config::WorkerConfig;
 
+/// A role looks at this many of the known inputs before each of its rounds, until it has scored them all.
+const SCORED_PER_ROUND: usize = 1024;
+/// A known input that takes more ticks than this is not scored, since tracing makes it slower still.
+const MAX_SCORED_COST: u64 = 50_000_000;
+
 pub(super) type Parts = FuzzerParts<Fuzzer, Executor, State>;
 
 pub(super) struct Hooks<'a> {
@@ -47,21 +52,28 @@ impl Hooks<'_> {
         if role.domain().is_some() { self.score_known_inputs(role, parts, events) } else { Ok(()) }
     }
 
-    /// Runs the inputs that `role` has not yet scored, so that a child must beat all of them.
+    /// Runs some of the inputs that `role` has not yet scored, so that a child must beat those too.
     ///
-    /// The seeds include the holders that earlier runs have saved, which have brought no edge and are not in the corpus.
+    /// The spare seeds include the holders that earlier runs have saved, which have no new edge and are not in the corpus.
     fn score_known_inputs(&self, role: Role, parts: &mut Parts, events: &mut Events) -> Result<(), Error> {
         let Parts { fuzzer, executor, state } = parts;
         let seeds = &self.config.seeds;
-        while let Some(index) = self.connection.next_to_score(role, seeds.len() + state.corpus().count()) {
-            let input = match index.checked_sub(seeds.len()).map(|nth| state.corpus().nth(nth)) {
-                None => seeds[index].into(),
-                Some(id) if state.corpus().get(id)?.borrow().metadata::<Coverage>()?.has_only_scores() => {
-                    continue;
-                }
-                Some(id) => state.corpus().cloned_input_for_id(id)?,
+        for _ in 0..SCORED_PER_ROUND {
+            let Some(index) = self.connection.next_to_score(role, seeds.len() + state.corpus().count())
+            else {
+                break;
             };
-            fuzzer.evaluate_input(state, executor, events, &input)?;
+            let input = match index.checked_sub(seeds.len()) {
+                None => self.connection.is_spare_seed(index).then(|| seeds[index].into()),
+                Some(nth) => {
+                    let testcase = state.corpus().get(state.corpus().nth(nth))?.borrow();
+                    let coverage = testcase.metadata::<Coverage>()?;
+                    (coverage.cost <= MAX_SCORED_COST && !coverage.has_only_scores())
+                        .then(|| testcase.input().clone())
+                        .flatten()
+                }
+            };
+            input.map(|input| fuzzer.evaluate_input(state, executor, events, &input)).transpose()?;
         }
         Ok(())
     }
@@ -117,6 +129,12 @@ impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
 
     fn seed(&self, index: usize) -> Option<BytesInput> {
         self.config.seeds.get(index).map(|&seed| seed.into())
+    }
+
+    fn on_spare_seed(&mut self, index: usize, parts: &Parts) {
+        if parts.executor.edges().cost() <= MAX_SCORED_COST {
+            self.connection.mark_spare_seed(index);
+        }
     }
 
     fn after_seeds(&mut self, parts: &mut Parts) {

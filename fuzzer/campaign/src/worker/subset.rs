@@ -7,8 +7,9 @@ use kraken_os::shm::{PAGE, Segment, SharedCells};
 use libafl::corpus::{Corpus, InMemoryCorpus};
 use libafl::inputs::BytesInput;
 use libafl::state::{HasCorpus, HasImported, HasRand};
-use libafl::{Error, Evaluator, HasFeedback, HasScheduler};
+use libafl::{Error, Evaluator, HasFeedback, HasMetadata, HasScheduler};
 use libafl_bolts::rands::Rand;
+use libafl_kraken::coverage::metadata::Coverage;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::limits::MAX_NEW_INPUTS;
 
@@ -116,7 +117,9 @@ impl Subset {
         while let Some(left) = cells.get(DRAWS_LEFT).min(self.corpus.count() as u32).checked_sub(1) {
             cells.set(DRAWS_LEFT, left);
             let id = self.corpus.nth(state.rand_mut().below_or_zero(self.corpus.count()));
-            fuzzer.evaluate_input(state, executor, events, &self.corpus.cloned_input_for_id(id)?)?;
+            if !self.corpus.get(id)?.borrow().metadata::<Coverage>()?.has_only_scores() {
+                fuzzer.evaluate_input(state, executor, events, &self.corpus.cloned_input_for_id(id)?)?;
+            }
         }
         if state.corpus().is_empty() {
             cells.set_double(SPENT, f64::INFINITY);

@@ -157,7 +157,10 @@ impl MainLoop<'_> {
                 self.run_again_if_leaking(&failure);
                 self.writer.send(WriteRequest::Failure(failure));
             }
-            LauncherEvent::Retired { serial } => self.writer.send(WriteRequest::Retire(serial)),
+            LauncherEvent::Retired { serial } => {
+                self.progress.on_retired(serial);
+                self.writer.send(WriteRequest::Retire(serial));
+            }
             LauncherEvent::Cut(input) => self.writer.send(WriteRequest::SlowInput(input)),
             LauncherEvent::Slow { .. } => {}
             LauncherEvent::Warning(warning) => self.writer.note(format!("warning: {warning}")),

@@ -106,6 +106,11 @@ impl Progress {
         }
     }
 
+    /// Forgets an input that has left the corpus.
+    pub(crate) fn on_retired(&mut self, serial: u32) {
+        self.inputs.remove(&serial);
+    }
+
     /// Returns what to save. Until the run `is_seeded`, inputs that it has not met keep what they had too.
     pub(crate) fn snapshot(&self, is_seeded: bool) -> SavedProgress {
         let mut saved = self.earlier.clone();

@@ -25,7 +25,8 @@ const LATE_MAPS: usize = 4096;
 const CLAIMS: usize = PAGE;
 const LEARNED: usize = CLAIMS + 4 * MAX_NEW_INPUTS;
 const HARNESS_CELLS: usize = LEARNED + Learned::LEN;
-const STABILITY: usize = HARNESS_CELLS + (256 << 10);
+const SPARE_SEEDS: usize = HARNESS_CELLS + (256 << 10);
+const STABILITY: usize = SPARE_SEEDS + MAX_NEW_INPUTS / 8;
 const REGION_TABLE: usize = STABILITY + (4 * Stability::CELLS).next_multiple_of(PAGE);
 const END: usize = REGION_TABLE + 4 * RegionTable::cells_for(MAX_EDGES);
 const IMPORT_QUEUE: Range<usize> = END.next_multiple_of(PAGE)..END.next_multiple_of(PAGE) + ImportQueue::LEN;
@@ -133,7 +134,11 @@ impl CampaignShm {
     }
 
     pub(crate) fn harness_cells(&self) -> SharedCells {
-        SharedCells::on(self.0.part(HARNESS_CELLS..STABILITY))
+        SharedCells::on(self.0.part(HARNESS_CELLS..SPARE_SEEDS))
+    }
+
+    pub(crate) fn spare_seeds(&self) -> SharedCells {
+        SharedCells::on(self.0.part(SPARE_SEEDS..STABILITY))
     }
 
     pub(crate) fn stability(&self) -> Stability {

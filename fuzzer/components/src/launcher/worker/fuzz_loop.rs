@@ -45,6 +45,9 @@ pub trait WorkerHooks<I, Z, E, S> {
     /// The seed that has this index, if there are that many. All workers must have the same seeds.
     fn seed(&self, index: usize) -> Option<I>;
 
+    /// Runs after the seed at `index` has passed and has not been kept.
+    fn on_spare_seed(&mut self, _index: usize, _parts: &FuzzerParts<Z, E, S>) {}
+
     /// Runs once all workers have finished the seeds.
     fn after_seeds(&mut self, _parts: &mut FuzzerParts<Z, E, S>) {}
 
@@ -126,22 +129,33 @@ impl<H, Z, ST, E, S> FuzzLoop<H, Z, ST, E, S> {
         )));
         let evaluate = |parts: &mut FuzzerParts<Z, E, S>, events: &mut WorkerEvents<I, S>, input: I| {
             events.import(&mut parts.fuzzer, &mut parts.state)?;
-            parts.fuzzer.evaluate_input(&mut parts.state, &mut parts.executor, events, &input).map(drop)
+            parts
+                .fuzzer
+                .evaluate_input(&mut parts.state, &mut parts.executor, events, &input)
+                .map(|(_, kept)| kept)
         };
         let mut fuzz = || -> Result<(), Error> {
             hooks.initialise(parts)?;
             connection.report_initialised();
-            while let Some(seed) = hooks.seed(connection.next_seed()?) {
-                evaluate(parts, events, seed)?;
+            while let index = connection.next_seed()?
+                && let Some(seed) = hooks.seed(index)
+            {
+                if evaluate(parts, events, seed)?.is_none() {
+                    hooks.on_spare_seed(index, parts);
+                }
             }
             events.finish_seeds()?;
             hooks.after_seeds(parts);
             loop {
                 connection.run_imports(|bytes| {
-                    hooks.decode_import(bytes).map_or(Ok(()), |input| evaluate(parts, events, input))
+                    hooks
+                        .decode_import(bytes)
+                        .map_or(Ok(()), |input| evaluate(parts, events, input).map(drop))
                 })?;
                 connection.run_slow_lane(|bytes| {
-                    hooks.decode_import(bytes).map_or(Ok(()), |input| evaluate(parts, events, input))
+                    hooks
+                        .decode_import(bytes)
+                        .map_or(Ok(()), |input| evaluate(parts, events, input).map(drop))
                 })?;
                 events.import(&mut parts.fuzzer, &mut parts.state)?;
                 if parts.state.corpus().is_empty() {

@@ -52,6 +52,16 @@ impl ManagerConnection {
         self.unguarded(|| scored.fetch_update(Relaxed, Relaxed, next).ok().map(|index| index as usize))
     }
 
+    /// Records that the seed at `index` has passed without a new feature, and may still hold a best score.
+    pub fn mark_spare_seed(&self, index: usize) {
+        self.campaign_shm.spare_seeds().claim(index / 32, 1 << (index % 32));
+    }
+
+    /// Whether any worker has marked the seed at `index`.
+    pub fn is_spare_seed(&self, index: usize) -> bool {
+        self.campaign_shm.spare_seeds().get(index / 32) >> (index % 32) & 1 != 0
+    }
+
     /// The role of the present round.
     pub fn role(&self) -> Role {
         self.shm.role()

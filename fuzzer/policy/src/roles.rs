@@ -94,10 +94,11 @@ impl Role {
     /// The role's part of the time while no role has found more than another.
     fn weight(self) -> f64 {
         match self {
-            Self::Plain => 3.0,
+            Self::Plain | Self::Comparisons => 3.0,
             Self::Subset => 4.0,
-            Self::Deep | Self::Thorough | Self::Comparisons | Self::Limits => 1.0,
-            Self::Tables | Self::Allocations => 0.5,
+            Self::Thorough | Self::Limits => 1.0,
+            Self::Deep => 0.5,
+            Self::Tables | Self::Allocations => 0.25,
         }
     }
 }
@@ -239,12 +240,12 @@ mod tests {
         let rate = |role, time| match role {
             Role::Plain => 1000.0 / (1.0 + time * time),
             Role::Subset if time < 500.0 => 0.5,
-            Role::Deep if time >= 500.0 => 0.2,
+            Role::Thorough if time >= 500.0 => 0.2,
             _ => 0.0,
         };
-        for (seconds, best) in [(500, Role::Subset), (5000, Role::Deep)] {
+        for (seconds, best) in [(500, Role::Subset), (5000, Role::Thorough)] {
             let used = simulate(seconds, 1e4, rate);
-            assert!(used[best as usize] > 0.5 && used.iter().all(|&share| share > 0.002), "{used:?}");
+            assert!(used[best as usize] > 0.5 && used.iter().all(|&share| share > 0.001), "{used:?}");
         }
     }
 
@@ -252,7 +253,7 @@ mod tests {
     fn only_the_allowed_roles_get_time() {
         let fresh = Yields::default();
         assert_eq!(fresh.shares(&[Role::Plain])[..3], [1.0, 0.0, 0.0]);
-        assert_eq!(fresh.shares(&[Role::Subset, Role::Deep])[..3], [0.0, 0.8, 0.2]);
+        assert_eq!(fresh.shares(&[Role::Subset, Role::Thorough])[..4], [0.0, 0.8, 0.0, 0.2]);
         let mut turns = Turns::default();
         turns.advance(0.0, fresh.shares(&[Role::Deep]));
         assert_eq!(turns.role, Role::Deep);

@@ -11,7 +11,7 @@ use crate::json::Json;
 use crate::support::{Sandbox, wait_until};
 
 /// The keys of these objects are data, and a list has `*` for them.
-const MAPS: [&str; 3] = [".covers", ".hits", ".strategies"];
+const MAPS: [&str; 4] = [".covers", ".hits", ".roles", ".strategies"];
 /// This array is empty or not by chance, and it holds no keys.
 const UNLISTED_ARRAY: &str = ".helped";
 
@@ -79,6 +79,7 @@ pub fn await_every_value(sandbox: &Sandbox) {
         let status = sandbox.status();
         // The mutation stage is the last of a round, so every stage has run once that has.
         status["strategies"].fields().contains_key("mutate")
+            && status["roles"].fields().contains_key("plain")
             && !status["stability"].is_null()
             && status["worker_details"].items().iter().any(|worker| !worker["mean_pheromone"].is_null())
     });

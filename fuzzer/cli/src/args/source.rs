@@ -103,8 +103,19 @@ impl Source {
 
 /// Reads the seeds in a store if `path_or_url` is a URL, and otherwise those at that path.
 pub(crate) fn fetch_seeds(path_or_url: &Path, access: Access) -> Result<Vec<Vec<u8>>> {
-    match Address::of(path_or_url)? {
-        Some(address) => Fleet::open(&address, access)?.into_corpus(),
-        None => seeds::read(path_or_url),
-    }
+    fetch_seeds_and_status(path_or_url, access).map(|(seeds, _)| seeds)
+}
+
+/// Like [`fetch_seeds`]. If the seeds are those of a work folder or a store, it also returns that campaign's status.
+pub(crate) fn fetch_seeds_and_status(
+    path_or_url: &Path,
+    access: Access,
+) -> Result<(Vec<Vec<u8>>, Option<Status>)> {
+    let Some(address) = Address::of(path_or_url)? else {
+        let status = WorkDir::open(path_or_url).and_then(|folder| folder.status()).ok();
+        return Ok((seeds::read(path_or_url)?, status));
+    };
+    let fleet = Fleet::open(&address, access)?;
+    let status = fleet.status();
+    Ok((fleet.into_corpus()?, Some(status)))
 }

@@ -10,7 +10,7 @@ use kraken_campaign::target::info::TargetInfo;
 use kraken_manager::coverage::{CoverageMeter, wanted_by_added_feedback};
 use kraken_manager::seeds;
 use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::WorkDir;
+use kraken_manager::workdir::{Status, WorkDir};
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::text::{one_line, shell_word};
 use kraken_policy::feature::Domain;
@@ -24,7 +24,7 @@ use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 
 use crate::args::run_args::RunArgs;
-use crate::args::source::{Source, fetch_seeds};
+use crate::args::source::fetch_seeds_and_status;
 use crate::args::store::StoreArgs;
 use crate::args::values::{cpus, up_to};
 use crate::outcome::Outcome;
@@ -61,8 +61,16 @@ pub(crate) struct Options {
     run_args: RunArgs,
 }
 
-/// Returns all inputs, and the number that `output` has already. Those come first.
-fn read_inputs(options: &Options, output: &Path) -> Result<(Vec<Vec<u8>>, usize)> {
+/// What is merged into a folder.
+struct Inputs {
+    inputs: Vec<Vec<u8>>,
+    /// The number of them that the folder has already. Those come first.
+    kept: usize,
+    /// The domains of the scores for which their campaigns have kept some of them.
+    domains: Vec<Domain>,
+}
+
+fn read_inputs(options: &Options, output: &Path) -> Result<Inputs> {
     ensure!(
         matches!(Address::of(output), Ok(None)),
         "-o takes a folder: compact a store with --sync URL alone"
@@ -72,8 +80,11 @@ fn read_inputs(options: &Options, output: &Path) -> Result<(Vec<Vec<u8>>, usize)
     ensure!(!output.is_file(), "{name} is a file: give -o a folder");
     let mut inputs = if output.exists() { seeds::read(output)? } else { Vec::new() };
     let (mut others, place) = (BTreeSet::new(), output.canonicalize().ok());
+    let mut domains = Vec::new();
     for path in &options.inputs {
-        others.extend(fetch_seeds(path, options.store.access())?);
+        let (seeds, status) = fetch_seeds_and_status(path, options.store.access())?;
+        others.extend(seeds);
+        domains.extend(status.iter().flat_map(scored_domains));
         ensure!(
             place.is_none() || path.canonicalize().ok() != place,
             "{name} is an input, and those are never removed: give -o a new folder"
@@ -82,7 +93,7 @@ fn read_inputs(options: &Options, output: &Path) -> Result<(Vec<Vec<u8>>, usize)
     let kept = inputs.len();
     inputs.iter().for_each(|input| _ = others.remove(input));
     inputs.extend(others);
-    Ok((inputs, kept))
+    Ok(Inputs { inputs, kept, domains })
 }
 
 /// Returns each input's features, and the indices of the inputs that fail. The first `kept` stay in any case.
@@ -119,11 +130,9 @@ fn measure(
     Ok((candidates, failing))
 }
 
-/// The domains of the scores for which the campaigns among the inputs have kept files. A plain folder has no such record.
-fn scored_domains(options: &Options) -> Vec<Domain> {
-    let places = options.inputs.iter().map(PathBuf::as_path).chain(options.sync.iter().map(Path::new));
-    let statuses = places.filter_map(|place| Source::open(place, options.store.access()).ok()?.status().ok());
-    statuses.flat_map(|status| status.scoring_roles().filter_map(Role::domain).collect::<Vec<_>>()).collect()
+/// The domains of the scores for which the campaign that has this `status` has kept inputs.
+fn scored_domains(status: &Status) -> Vec<Domain> {
+    status.scoring_roles().filter_map(Role::domain).collect()
 }
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
@@ -133,7 +142,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         replayer: &replayer,
         processes: options.processes.unwrap_or_else(cpus),
         traces: false,
-        domains: &scored_domains(options),
+        domains: &[],
         start_progress,
     };
     if let Some(url) = &options.sync {
@@ -149,6 +158,7 @@ fn compact(options: &Options, meter: CoverageMeter, info: TargetInfo, address: &
     let build = &build_id(&meter.replayer.target, info)?;
     let compaction = Compaction::begin(address, options.store.access())?;
     let read = compaction.inputs.len();
+    let meter = CoverageMeter { domains: &scored_domains(&compaction.status()), ..meter };
     let (candidates, mut needed) = measure(meter, info, &compaction.inputs, 0)?;
     if !needed.is_empty() {
         warn!("{} inputs fail on this build, and are kept", needed.len());
@@ -167,9 +177,9 @@ fn compact(options: &Options, meter: CoverageMeter, info: TargetInfo, address: &
 }
 
 fn copy(options: &Options, meter: CoverageMeter, info: TargetInfo, folder: &Path) -> Result<()> {
-    let (inputs, kept) = read_inputs(options, folder).map_err(UsageError)?;
+    let Inputs { inputs, kept, domains } = read_inputs(options, folder).map_err(UsageError)?;
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let (candidates, failing) = measure(meter, info, &inputs, kept)?;
+    let (candidates, failing) = measure(CoverageMeter { domains: &domains, ..meter }, info, &inputs, kept)?;
     let failures = failing.len();
     let chosen = select(&candidates, kept);
     let writer = AtomicWriter { folder: folder.into(), mode: 0o666 };

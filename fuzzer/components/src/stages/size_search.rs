@@ -102,8 +102,14 @@ impl<B, R: FnMut(&[u8]) -> ControlFlow<B, usize>> Search<'_, R> {
             return Continue(None);
         }
         let known_starts = self.fields.0.iter().rev().flat_map(|field| [field.span.start, field.span.end]);
-        let mut starts: Vec<usize> =
-            [at + encoding.width, at, 0].into_iter().chain(known_starts.take(2 * MAX_KNOWN_STARTS)).collect();
+        // These two bytes may be the low half of a field, whose other end lies two bytes further out.
+        let outer_end = if encoding.big_endian { at.checked_sub(2) } else { Some(at + 4) }
+            .filter(|_| encoding.width == 2);
+        let mut starts: Vec<usize> = [at + encoding.width, at, 0]
+            .into_iter()
+            .chain(outer_end)
+            .chain(known_starts.take(2 * MAX_KNOWN_STARTS))
+            .collect();
         starts.retain(|start| start + value <= self.input.len());
         starts.dedup();
         let mut best = None;

@@ -94,9 +94,10 @@ impl Role {
     /// The role's part of the time while no role has found more than another.
     fn weight(self) -> f64 {
         match self {
-            Self::Plain | Self::Comparisons => 3.0,
-            Self::Subset => 4.0,
-            Self::Thorough | Self::Limits => 1.0,
+            Self::Subset => 6.0,
+            Self::Plain => 3.0,
+            Self::Thorough | Self::Comparisons => 1.5,
+            Self::Limits => 0.75,
             Self::Deep => 0.5,
             Self::Tables | Self::Allocations => 0.25,
         }

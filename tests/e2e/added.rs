@@ -80,9 +80,9 @@ fn an_observer_guides_the_campaign_and_its_inputs_survive_a_merge(engine: &Engin
         sandbox.list(folder).iter().map(|name| sandbox.read(&format!("{folder}/{name}")).into()).collect()
     };
     sandbox.write("short/a", "a");
-    engine.kraken(0, "", "merge ./target -i work -i short -o by-edges");
+    engine.kraken(0, "", "merge ./target -i work/corpus -i short -o by-edges");
     assert_eq!(levels(merged("by-edges")), 0);
-    engine.kraken(0, "map", "merge ./target -i work -i short -o by-both");
+    engine.kraken(0, "map", "merge ./target -i work/corpus -i short -o by-both");
     assert_eq!(levels(merged("by-both")), 4);
     let flags = "-set_cover_merge=1 -create_missing_dirs=1 by-flag work/corpus short";
     expect(0, sandbox.command("./target", flags).env("ADDED", "map"));

@@ -76,7 +76,7 @@ fn a_resumed_run_solves_nothing_again_unless_the_code_has_changed() {
     let sandbox = Sandbox::new();
     let solved = |constant: u32| {
         sandbox.build("t.c", PLAIN, &format!("HARNESS {{ sink = {constant}; {BRANCHES} return 0; }}"));
-        sandbox.fuzz(0, "-j 1 --seed 1 --runs 500000");
+        sandbox.fuzz(0, "-j 1 --seed 1 --runs 500000 --roles plain");
         sandbox.status()["strategies"]["solve"]["executions"].count()
     };
     let first = solved(1);

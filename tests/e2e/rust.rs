@@ -41,7 +41,7 @@ fn follows_annotations(sandbox: &Sandbox) {
     let dependency =
         format!("kraken-annotations.path = {:?}\n[[bin]]", checkout().join("fuzzer/annotations"));
     sandbox.write("fuzz/Cargo.toml", sandbox.read("fuzz/Cargo.toml").replace("[[bin]]", &dependency));
-    let target = "#![no_main]\nlibfuzzer_sys::fuzz_target!(|pair: [u8; 2]| kraken_annotations::maximize(u64::from(pair[0]) + u64::from(pair[1] ^ 0x5a)));";
+    let target = "#![no_main]\nlibfuzzer_sys::fuzz_target!(|data: &[u8]| if let &[a, b, ..] = data { kraken_annotations::maximize(u64::from(a) + u64::from(b ^ 0x5a)) });";
     sandbox.write("fuzz/fuzz_targets/record.rs", target);
     sandbox.kraken(0, "cargo record -o annotated -j 1 --seed 1 --runs 100000 --no-regions");
     let read = |name: &String| std::fs::read(sandbox.path("annotated/corpus").join(name)).unwrap();

@@ -3,8 +3,9 @@
 // seed: 20.,*(xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxfedcba
 #include "puzzle.h"
 
+static volatile int sink;
+
 PUZZLE {
-  static volatile int sink;
   if (size < 50)
     return 0;
   unsigned is_whole = 1;

@@ -128,11 +128,9 @@ pub struct Checksums {
 impl Checksums {
     /// Knows of none yet.
     pub fn new() -> io::Result<Self> {
-        Ok(Self {
-            cells: SharedCells::new(1 + 2 * MAX_CHECKSUMS)?,
-            log: ComparisonLog::new(),
-            is_armed: false,
-        })
+        let mut log = ComparisonLog::new();
+        log.clear_for_sites(std::iter::empty());
+        Ok(Self { cells: SharedCells::new(1 + 2 * MAX_CHECKSUMS)?, log, is_armed: false })
     }
 
     fn len(&self) -> usize {
@@ -174,7 +172,10 @@ impl Checksums {
     #[inline]
     pub fn take_log(&mut self) -> Option<&mut ComparisonLog> {
         std::mem::take(&mut self.is_armed).then(|| {
-            self.log.clear_for_sites(self.all().map(|checksum| checksum.site));
+            // A log that takes no site stays empty.
+            if !self.is_empty() {
+                self.log.clear_for_sites(self.all().map(|checksum| checksum.site));
+            }
             &mut *self.log
         })
     }

@@ -18,6 +18,8 @@ pub(super) const OVERHEAD: f64 = 300.0;
 const HIT_COUNT_REWARD: f64 = 0.2;
 /// The most times that an input is run again after a repair. Three nested checksums need six.
 const MAX_REPAIRS: usize = 7;
+/// A stage stops watching the checksums if none of its first so many inputs has needed a repair, since that slows the target.
+const MAX_NEEDLESS_WATCHES: u32 = 8;
 
 /// What the stages need of a fuzzer.
 pub trait StageFuzzer<E: Instrumented, EM, S>:
@@ -72,6 +74,8 @@ pub(super) struct StageRunner<'a, E, EM, S, Z> {
     exit: ExitKind,
     /// Whether an input with a wrong checksum is repaired and run again.
     pub repairs: bool,
+    /// How many more inputs are watched for wrong checksums, unless one has needed a repair.
+    watches_left: Option<u32>,
     /// The last input as it was in the end, if it was repaired.
     repaired: Option<BytesInput>,
     /// The latest input that has joined the corpus.
@@ -84,6 +88,7 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
     pub(super) fn new(fuzzer: &'a mut Z, executor: &'a mut E, state: &'a mut S, manager: &'a mut EM) -> Self {
         Self {
             repairs: !executor.checksums().is_empty(),
+            watches_left: Some(MAX_NEEDLESS_WATCHES),
             repaired: None,
             kept: None,
             fuzzer,
@@ -103,7 +108,11 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
 
     #[inline(always)]
     pub(super) fn run(&mut self, input: &BytesInput) -> Result<ArmStats, Error> {
-        if self.repairs { self.run_with_repairs(input, false) } else { self.run_once(input) }
+        if self.repairs && self.watches_left != Some(0) {
+            self.run_with_repairs(input, false)
+        } else {
+            self.run_once(input)
+        }
     }
 
     /// Runs `input`, and then repaired copies until no checksum fails. Repairing an inner one spoils the outer one again.
@@ -127,6 +136,8 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
                 None => break,
             }
         }
+        self.watches_left =
+            self.watches_left.filter(|_| repaired.is_none()).map(|left| left.saturating_sub(1));
         self.repaired = repaired;
         Ok(outcome)
     }

@@ -13,6 +13,7 @@ use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Budgeted, StageBudget};
 use super::checksums::{Checksum, Operand, mismatches};
 use super::runner::{Parent, StageFuzzer, StageRunner};
+use crate::mutators::find;
 
 /// Most targets have no checksum, so the search gets only this share of the time.
 const TIME_SHARE: f64 = 0.005;
@@ -115,6 +116,10 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         probe: &Probe,
     ) -> Result<bool, Error> {
         let Some(stored) = checksum.write(suspect.stored) else { return Ok(false) };
+        // Two parts of the input that must be equal, such as a name and its use, are no checksum.
+        if checksum.write(computed).is_none_or(|computed| find(&probe.input, &computed).is_some()) {
+            return Ok(false);
+        }
         let wrong = neighbour_of(computed);
         for at in memchr::memmem::find_iter(&probe.input, &*stored).take(MAX_PLACES) {
             let patched = |value| {

@@ -33,8 +33,9 @@ enum Form {
 }
 
 /// The forms in the order in which they are tried. The narrow ones come first, since a wide one may be there by chance.
-const FORMS: [Form; 14] = [
-    Form::LittleEndian { bytes: 1 },
+///
+/// A single byte is not among them, since two names that are compared letter by letter would look like such a checksum.
+const FORMS: [Form; 13] = [
     Form::LittleEndian { bytes: 2 },
     Form::BigEndian { bytes: 2 },
     Form::LittleEndian { bytes: 4 },
@@ -206,7 +207,7 @@ mod tests {
     #[test]
     fn a_stored_value_is_replaced_in_the_form_that_it_has() {
         let cases: [(&[u8], [u64; 2], &[u8]); 6] = [
-            (b"a\x07b", [7, 9], b"a\x09b"),
+            (b"a\x07b", [7, 9], b"a\x07b"),
             (b"\x34\x12.", [0x1234, 0xabcd], b"\xcd\xab."),
             (b".\x12\x34\x56\x78", [0x1234_5678, 1], b".\0\0\0\x01"),
             (b"$GP*4F", [0x4f, 0xa], b"$GP*0A"),

@@ -119,12 +119,9 @@ impl MainLoop<'_> {
             }
         }
         let status = self.save_status(started);
-        let is_unscored = |role: Role| {
-            self.settings.roles.contains(&role) && self.launcher.inputs_scored(role) <= status.seeds
-        };
-        if status.scoring_roles().any(is_unscored) {
-            self.writer.send(WriteRequest::KeepCorpus);
-        }
+        let mut unfinished = self.settings.roles.clone();
+        unfinished.retain(|&role| self.launcher.inputs_scored(role) <= status.seeds);
+        self.writer.send(WriteRequest::UnfinishedRoles(unfinished));
         if self.launcher.totals().executions == 0 && !signals.stop.load(Relaxed) {
             self.state
                 .fatal

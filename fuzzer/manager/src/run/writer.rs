@@ -12,6 +12,7 @@ use kraken_campaign::inputs::corpus::{CorpusFiles, name_of};
 use kraken_campaign::target::ReportStyle;
 use kraken_campaign::target::info::TargetInfo;
 use kraken_campaign::target::replay::Replayer;
+use kraken_policy::roles::Role;
 use libafl_kraken::launcher::failure::Failure;
 
 use super::settings::Settings;
@@ -39,8 +40,8 @@ pub(super) enum WriteRequest {
     Input { serial: u32, input: Vec<u8>, is_seed: bool, is_import: bool },
     /// Take the input that has this serial number out of the corpus.
     Retire(u32),
-    /// Shed no file after this run, since it has not found out which of them hold a best score.
-    KeepCorpus,
+    /// Record that these roles have not found out which files hold their best scores.
+    UnfinishedRoles(Vec<Role>),
     /// Triage a worker's failure.
     Failure(Failure),
     /// Save what a triage thread has found out.
@@ -85,7 +86,6 @@ struct Writer {
     failing_since: Option<Instant>,
     has_warned_of_time: bool,
     corpus_use: CorpusUse,
-    may_shed: bool,
     /// A longer file of the corpus is cut in this run, so the run says nothing about it.
     max_len: usize,
 }
@@ -138,7 +138,6 @@ impl WriterHandle {
             status,
             failing_since: None,
             has_warned_of_time: false,
-            may_shed: true,
             corpus_use: CorpusUse { target: conditions.target_key(), ..CorpusUse::default() },
             max_len: settings.max_len.unwrap_or(usize::MAX),
         };
@@ -213,11 +212,12 @@ impl Writer {
     /// Deletes the files of the corpus that are no longer needed.
     fn shed(&mut self) {
         let Status { seeds, seeds_run, edges, total_edges, .. } = self.status;
-        let is_whole = self.may_shed && seeds_run == seeds && self.corpus.backlog() == 0;
+        let is_whole = seeds_run == seeds && self.corpus.backlog() == 0;
         let mut run = std::mem::take(&mut self.corpus_use);
         run.added.extend(self.corpus.added().cloned());
         run.needed.extend(self.corpus.in_use().cloned());
         run.coverage = is_whole.then(|| edges as f64 / total_edges.max(1) as f64);
+        run.scoring_roles = self.status.scoring_roles().collect();
         let mut shedding = Shedding::read(&self.folder);
         let unused = shedding.update(run, |name| self.corpus.has(name));
         let removed = unused.iter().filter(|name| self.corpus.remove(name, self.max_len)).count();
@@ -272,7 +272,7 @@ impl Writer {
                 if is_seed { self.corpus.put_seed(serial, input) } else { self.corpus.put(serial, input) }
             }
             WriteRequest::Retire(serial) => self.corpus.retire(serial),
-            WriteRequest::KeepCorpus => self.may_shed = false,
+            WriteRequest::UnfinishedRoles(roles) => self.corpus_use.unfinished_roles = roles,
             WriteRequest::Failure(failure) => {
                 self.corpus_use
                     .needed

@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use kraken_policy::roles::Role;
 use serde::{Deserialize, Serialize};
 
 use super::WorkDir;
@@ -24,16 +25,23 @@ pub(crate) struct CorpusUse {
     pub needed: BTreeSet<String>,
     /// The share of the edges that it reached. It is `None` if the run did not get through the corpus.
     pub coverage: Option<f64>,
+    /// The roles that may have kept inputs for their scores.
+    pub scoring_roles: Vec<Role>,
+    /// The roles that were allowed, and did not get to see which files hold their best scores.
+    pub unfinished_roles: Vec<Role>,
 }
 
 /// The content of the file.
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Shedding {
     target: String,
     best_coverage: f64,
     /// The files that runs of this target have added, since another target last used the folder.
     own: BTreeSet<String>,
     unused: BTreeSet<String>,
+    /// The roles whose holders may be among those files. The status has them too, but it may be lost.
+    scoring_roles: BTreeSet<String>,
 }
 
 impl Shedding {
@@ -53,7 +61,10 @@ impl Shedding {
         }
         self.own.extend(run.added);
         self.own.retain(|name| exists(name));
-        let Some(coverage) = run.coverage.filter(|&coverage| coverage >= MIN_COVERAGE * self.best_coverage)
+        self.scoring_roles.extend(run.scoring_roles.iter().map(|role| role.name().into()));
+        let knows_holders = !run.unfinished_roles.iter().any(|role| self.scoring_roles.contains(role.name()));
+        let Some(coverage) =
+            run.coverage.filter(|&coverage| knows_holders && coverage >= MIN_COVERAGE * self.best_coverage)
         else {
             return BTreeSet::new();
         };
@@ -85,8 +96,24 @@ mod tests {
             ("t", "", "", Some(0.5), ""),
         ] {
             let run =
-                CorpusUse { target: target.into(), added: names(added), needed: names(needed), coverage };
+                CorpusUse { target: target.into(), added: names(added), needed: names(needed), coverage, ..CorpusUse::default() };
             assert_eq!(shedding.update(run, |_| true), names(expected));
+        }
+    }
+
+    #[test]
+    fn no_file_goes_until_each_role_that_ever_kept_one_has_looked_for_its_holders() {
+        let mut shedding = Shedding::default();
+        for (scoring_roles, unfinished_roles, expected) in [
+            (vec![Role::Limits], vec![Role::Limits], 0),
+            (vec![], vec![Role::Limits], 0),
+            (vec![], vec![Role::Limits], 0),
+            (vec![], vec![Role::Comparisons], 0),
+            (vec![], vec![Role::Comparisons], 1),
+        ] {
+            let added = ["holder".into()].into();
+            let run = CorpusUse { added, coverage: Some(0.5), scoring_roles, unfinished_roles, ..CorpusUse::default() };
+            assert_eq!(shedding.update(run, |_| true).len(), expected);
         }
     }
 }

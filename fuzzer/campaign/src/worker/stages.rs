@@ -1,6 +1,6 @@
 //! The stages of a round, each with its own account in the statistics.
 
-use kraken_os::clock::ticks;
+use kraken_os::clock::working_ticks;
 use libafl::corpus::Corpus;
 use libafl::stages::{Restartable, Stage};
 use libafl::state::{HasCorpus, HasCurrentTestcase, HasImported};
@@ -70,14 +70,14 @@ impl Stage<Executor, Events, State, Fuzzer> for Round {
         drop(parent);
         let own_inputs = |state: &State| state.corpus().count().saturating_sub(*state.imported());
         let inputs_before = own_inputs(state);
-        let started = ticks();
+        let started = working_ticks();
         let result = self.stages.iter_mut().try_for_each(|(index, stage)| {
             self.connection.count_for_stage(*index, || stage(fuzzer, executor, state, events))
         });
         self.connection.end_children();
         executor.avoidance = Avoidance::default();
         if let Some(slow_parents) = &self.slow_parents {
-            let spent = ticks().saturating_sub(started);
+            let spent = working_ticks().saturating_sub(started);
             slow_parents.record(cost, spent, own_inputs(state).saturating_sub(inputs_before));
         }
         result

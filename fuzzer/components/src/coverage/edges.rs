@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 
-use kraken_os::clock::ticks;
+use kraken_os::clock::working_ticks;
 use kraken_policy::feature::{Domain, Feature, stack_level};
 use libafl::corpus::Corpus;
 use libafl::executors::ExitKind;
@@ -21,7 +21,7 @@ use crate::scores::ScoreTable;
 /// How the cost of an execution is measured.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CostMetric {
-    /// The cost is the time taken, in [`ticks`].
+    /// The cost is the time taken, in ticks.
     Clock,
     /// The cost is the number of edge hits, scaled to resemble ticks. This is rougher, but deterministic.
     Hits,
@@ -185,7 +185,7 @@ impl EdgeObserver {
 impl<I, S> Observer<I, S> for EdgeObserver {
     #[inline]
     fn pre_exec(&mut self, _state: &mut S, _input: &I) -> Result<(), Error> {
-        self.started = ticks();
+        self.started = working_ticks();
         Ok(())
     }
 
@@ -203,7 +203,7 @@ impl<I, S> Observer<I, S> for EdgeObserver {
             self.novel |= self.touched.drain(map.bytes_mut(), *first, &seen);
         }
         self.cost = match self.cost_metric {
-            CostMetric::Clock => ticks().saturating_sub(self.started).max(1),
+            CostMetric::Clock => working_ticks().saturating_sub(self.started).max(1),
             CostMetric::Hits => self.hit_cost(),
         };
         Ok(())

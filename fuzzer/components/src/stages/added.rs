@@ -1,6 +1,6 @@
 //! Runs a stage that is not Kraken's within the time budget, and with the flakiness check.
 
-use kraken_os::clock::ticks;
+use kraken_os::clock::working_ticks;
 use kraken_policy::bandit::{ArmStats, Share};
 use kraken_policy::roles::Role;
 use libafl::corpus::{Corpus, CorpusId};
@@ -84,7 +84,7 @@ impl<F> AddedStage<F> {
         E::import(events, fuzzer, state)?;
         let corpus_before = state.corpus().count();
         let executions_before = *state.executions();
-        let started = ticks();
+        let started = working_ticks();
         let checks = self.feedback.deferring(|| (self.stage)(fuzzer, executor, state, events))?;
         let mut runner = StageRunner::new(fuzzer, executor, state, events);
         for (input, check) in checks {
@@ -92,7 +92,7 @@ impl<F> AddedStage<F> {
         }
         let pulls = state.executions().saturating_sub(executions_before) as f64;
         let cost = match self.cost_metric {
-            CostMetric::Clock => ticks().saturating_sub(started) as f64,
+            CostMetric::Clock => working_ticks().saturating_sub(started) as f64,
             CostMetric::Hits => pulls * (parent.coverage.cost as f64 + OVERHEAD),
         };
         let new_inputs = (corpus_before..state.corpus().count()).map(|nth| state.corpus().nth(nth));

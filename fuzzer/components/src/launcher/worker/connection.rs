@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
-use kraken_os::clock::ticks;
+use kraken_os::clock::{ticks, uncounted, working_ticks};
 use kraken_os::process::command::inherit_descriptors;
 use kraken_os::process::{exit, procfs};
 use kraken_os::shm::{Segment, SharedCells};
@@ -314,13 +314,13 @@ impl ManagerConnection {
         let counters = self.shm.counters();
         counters.stage.store(stage as u64, Relaxed);
         let executions_before = counters.executions.load(Relaxed);
-        let started = ticks();
-        counters.stage_started.store(started, Relaxed);
+        let started = working_ticks();
+        counters.stage_started.store(ticks(), Relaxed);
         let result = work();
         counters.stage_started.store(0, Relaxed);
         if let Some(own) = counters.stages.get(stage) {
             bump(&own.executions, counters.executions.load(Relaxed).saturating_sub(executions_before));
-            bump(&own.ticks, ticks().saturating_sub(started));
+            bump(&own.ticks, working_ticks().saturating_sub(started));
         }
         result
     }
@@ -401,10 +401,12 @@ impl ManagerConnection {
                 self.shm.enter(Phase::Between);
                 return if runs == 0 { Err(Error::shutting_down()) } else { Ok(()) };
             }
-            let parked = ticks();
-            self.shm.sleep_while(WorkerCommand::Park, Duration::from_secs(60));
-            if self.shm.counters().round_started.load(Relaxed) != 0 {
-                bump(&self.shm.counters().round_started, ticks().saturating_sub(parked));
+            let parked = uncounted(|| self.shm.sleep_while(WorkerCommand::Park, Duration::from_secs(60)));
+            let counters = self.shm.counters();
+            for started in [&counters.round_started, &counters.stage_started] {
+                if started.load(Relaxed) != 0 {
+                    bump(started, parked);
+                }
             }
         }
     }

@@ -14,6 +14,8 @@ pub mod holders;
 pub mod leak_search;
 pub mod parallelism;
 #[doc(hidden)]
+pub mod project;
+#[doc(hidden)]
 pub mod reducer;
 #[doc(hidden)]
 pub mod roles;

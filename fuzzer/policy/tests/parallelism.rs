@@ -175,3 +175,15 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_new_cap_holds_at_once_and_a_policy_that_was_at_its_cap_follows_it() {
+    let policies: [(Box<dyn Parallelism>, _); 3] = [
+        (Box::new(Adaptive::new(4)), [1, 8]),
+        (Box::new(Fixed::new(4)), [1, 8]),
+        (Box::new(Paper::new(4)), [1, 1]),
+    ];
+    for (mut policy, expected) in policies {
+        assert_eq!([1, 8].map(|cap| policy.set_cap(cap)), expected);
+    }
+}

@@ -1,6 +1,7 @@
-//! Simulated campaigns that drive Kraken's real parallelism policies.
+//! Simulated campaigns that drive Kraken's real policies.
 
 pub mod long;
+pub mod project;
 mod random;
 pub mod short;
 

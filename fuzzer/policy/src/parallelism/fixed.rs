@@ -25,4 +25,9 @@ impl Parallelism for Fixed {
     fn step(&mut self, _: &Observation, _: &mut dyn Rng) -> Decision {
         Decision { workers: self.workers, reason: "the count is fixed".into() }
     }
+
+    fn set_cap(&mut self, cap: usize) -> usize {
+        self.workers = cap;
+        cap
+    }
 }

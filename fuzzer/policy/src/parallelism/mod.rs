@@ -61,4 +61,10 @@ pub trait Parallelism {
     /// A window is ignored if it has no length, or if it did not run the number of workers that was asked
     /// for.
     fn step(&mut self, window: &Observation, rng: &mut dyn Rng) -> Decision;
+
+    /// Changes the cap, which is at least 1, and returns the number of workers for the next window.
+    #[doc(hidden)]
+    fn set_cap(&mut self, cap: usize) -> usize {
+        self.start().min(cap)
+    }
 }

@@ -77,4 +77,10 @@ impl Parallelism for Paper {
         self.workers = next.clamp(1, self.cap);
         Decision { workers: self.workers, reason }
     }
+
+    fn set_cap(&mut self, cap: usize) -> usize {
+        self.cap = cap;
+        self.workers = self.workers.min(cap);
+        self.workers
+    }
 }

@@ -246,6 +246,19 @@ impl Parallelism for Adaptive {
         };
         Decision { workers: self.wanted(), reason }
     }
+
+    /// A policy that was at its cap follows the cap. One that had chosen fewer workers keeps to that choice.
+    fn set_cap(&mut self, cap: usize) -> usize {
+        if cap != self.cap {
+            let current = if self.current == self.cap { cap } else { self.current.min(cap) };
+            self.baseline.rebase((current as f64 / self.current as f64).ln());
+            self.trial.take_if(|trial| current != self.current || trial.candidate > cap);
+            self.conclusion.take_if(|_| current != self.current);
+            self.cap = cap;
+            self.current = current;
+        }
+        self.wanted()
+    }
 }
 
 /// Formats the logarithm of a ratio as a signed percentage.

@@ -67,6 +67,8 @@ pub struct WorkerConfig<'a> {
     pub seed: u64,
     /// Whether the same seed must repeat the run. If so, no decision may read a clock.
     pub repeatable: bool,
+    /// Whether the inputs that take a new path are queued, to be checked on another build.
+    pub queues_new_paths: bool,
     /// The entries of the user's dictionaries.
     pub dictionary: Vec<Vec<u8>>,
     /// The seeds, in the order to run them.

@@ -63,7 +63,15 @@ pub(crate) fn read_within(max_bytes: u64, path: &Path) -> io::Result<Vec<Vec<u8>
     }
     let read = |path: PathBuf| {
         let content = File::open(&path).and_then(|file| read_one(file, &path));
-        content.inspect_err(|error| warn!("skipped {}: {error}", path.display())).ok()
+        // A running campaign replaces the files of its corpus by shorter ones.
+        let is_gone = || path.symlink_metadata().is_err();
+        content
+            .inspect_err(|error| {
+                if !is_gone() {
+                    warn!("skipped {}: {error}", path.display())
+                }
+            })
+            .ok()
     };
     Ok(files.into_iter().filter_map(read).collect())
 }

@@ -34,6 +34,7 @@ use libafl_kraken::launcher::supervisor::Supervision;
 use libafl_kraken::launcher::supervisor::{supervise, supervise_by_exec};
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::launcher::worker::fuzz_loop::{FuzzLoop, FuzzerParts};
+use libafl_kraken::launcher::worker::new_paths::NewPathFeedback;
 use libafl_kraken::stages::added::AddedStage;
 use libafl_kraken::stages::deferred_checks::CheckedEdgeFeedback;
 use libafl_kraken::stages::libafl_metadata::provide_tokens;
@@ -84,8 +85,11 @@ pub fn run(
     let cost_metric = if config.repeatable { CostMetric::Hits } else { CostMetric::Clock };
     let edges = EdgeObserver::new(counters).with_cost_metric(cost_metric);
     let edge_feedback = CheckedEdgeFeedback::new(connection.stability());
-    let mut feedback =
-        feedback_or!(edge_feedback.clone(), RegionFeedback, AddedFeedbacks::new(campaign.feedbacks)?);
+    let mut feedback = feedback_or!(
+        edge_feedback.clone(),
+        feedback_or!(RegionFeedback, NewPathFeedback::new(connection, config.queues_new_paths)),
+        AddedFeedbacks::new(campaign.feedbacks)?
+    );
     let mut state = State::new(
         StdRand::with_seed(0),
         InMemoryCorpus::new(),

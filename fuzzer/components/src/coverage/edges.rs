@@ -173,6 +173,21 @@ impl EdgeObserver {
             || feature.score().is_some() && self.scores.contains(&feature)
     }
 
+    /// A hash of the set of edges that the last execution reached. Its high bits are the best mixed.
+    pub(crate) fn path_hash(&self) -> u64 {
+        const LOW_BITS: u64 = u64::from_ne_bytes([0x7f; 8]);
+        const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+        self.touched.iter().fold(0, |hash: u64, (position, block)| {
+            // This gathers one bit for each edge of the block, in the high half of each byte.
+            let reached = block.as_chunks::<8>().0.iter().fold(0, |reached, bytes| {
+                let word = u64::from_ne_bytes(*bytes);
+                reached >> 1 | (((word & LOW_BITS) + LOW_BITS) | word) & !LOW_BITS
+            });
+            let mixed = (hash.rotate_left(29) ^ position as u64).wrapping_mul(MULTIPLIER) ^ reached;
+            (mixed ^ mixed >> 32).wrapping_mul(MULTIPLIER)
+        })
+    }
+
     fn hit_cost(&self) -> u64 {
         const PER_HIT: u64 = 8;
         const PER_EXECUTION: u64 = 200;
@@ -281,5 +296,28 @@ impl AsRef<Self> for EdgeObserver {
 impl AsMut<Self> for EdgeObserver {
     fn as_mut(&mut self) -> &mut Self {
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn path_hash(hits: &[(usize, u8)]) -> u64 {
+        let mut observer =
+            EdgeObserver { touched: TouchedBlocks::with_capacity(3), ..EdgeObserver::new(Vec::new()) };
+        hits.iter().for_each(|&(edge, bucket)| observer.set(edge, bucket));
+        observer.path_hash()
+    }
+
+    #[test]
+    fn a_paths_hash_depends_on_each_edge_and_on_no_count() {
+        assert_eq!(path_hash(&[(3, 1), (70, 128)]), path_hash(&[(3, 64), (70, 2)]));
+        let pairs =
+            (0..3 * BLOCK).flat_map(|first| (first..3 * BLOCK).map(move |second| [(first, 1), (second, 1)]));
+        let hashes: Vec<u64> = pairs.map(|hits| path_hash(&hits) >> 32).collect();
+        assert_eq!(HashSet::<&u64>::from_iter(&hashes).len(), hashes.len());
     }
 }

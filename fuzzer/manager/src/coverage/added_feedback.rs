@@ -29,6 +29,7 @@ pub fn wanted_by_added_feedback(replayer: &Replayer, inputs: Vec<&[u8]>) -> Resu
         only_ascii: false,
         seed: 0,
         repeatable: false,
+        queues_new_paths: false,
         dictionary: Vec::new(),
         seeds: inputs,
     };

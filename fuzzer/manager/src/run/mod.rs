@@ -187,6 +187,7 @@ fn launch_plan(
         only_ascii: settings.only_ascii,
         seed: settings.seed.unwrap_or_else(random_seed),
         repeatable: settings.is_repeatable(),
+        queues_new_paths: false,
         dictionary: settings.dictionary.clone(),
         seeds: seeds.iter().map(Vec::as_slice).collect(),
     };

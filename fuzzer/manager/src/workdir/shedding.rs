@@ -95,8 +95,13 @@ mod tests {
             ("t", "", "", Some(0.5), ""),
             ("t", "", "", Some(0.5), ""),
         ] {
-            let run =
-                CorpusUse { target: target.into(), added: names(added), needed: names(needed), coverage, ..CorpusUse::default() };
+            let run = CorpusUse {
+                target: target.into(),
+                added: names(added),
+                needed: names(needed),
+                coverage,
+                ..CorpusUse::default()
+            };
             assert_eq!(shedding.update(run, |_| true), names(expected));
         }
     }
@@ -112,7 +117,13 @@ mod tests {
             (vec![], vec![Role::Comparisons], 1),
         ] {
             let added = ["holder".into()].into();
-            let run = CorpusUse { added, coverage: Some(0.5), scoring_roles, unfinished_roles, ..CorpusUse::default() };
+            let run = CorpusUse {
+                added,
+                coverage: Some(0.5),
+                scoring_roles,
+                unfinished_roles,
+                ..CorpusUse::default()
+            };
             assert_eq!(shedding.update(run, |_| true).len(), expected);
         }
     }

@@ -103,6 +103,7 @@ impl<'a> Session<'a> {
             only_ascii: flags.is_on("only_ascii"),
             seed: invocation.seed,
             repeatable: flags.is_on("seed") && shape.workers == 1,
+            queues_new_paths: false,
             dictionary: invocation.dictionary.clone(),
             seeds: shape.seeds.iter().map(Vec::as_slice).collect(),
         };

@@ -81,7 +81,7 @@ pub struct Totals {
     pub selection_ticks: u64,
     /// [Ticks](kraken_os::clock::ticks) spent on choosing the number of workers.
     pub annealing_ticks: u64,
-    /// [Ticks](kraken_os::clock::ticks) that have passed, times the number of workers then.
+    /// [Ticks](kraken_os::clock::ticks) that have passed, times the number of workers that were running.
     pub worker_ticks: u64,
     /// Looks at workers, taken at even intervals.
     pub looks: u64,

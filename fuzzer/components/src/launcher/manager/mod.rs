@@ -87,6 +87,8 @@ pub struct Launcher<I> {
     orphan_reaper: OrphanReaper,
     /// The number of workers that the policy last chose.
     wanted: usize,
+    /// No cap is higher than this.
+    most_workers: usize,
     /// The policy's reason for that number.
     reason: String,
     /// Whether every seed has been run.
@@ -171,6 +173,7 @@ impl<I: Input + HasLen> Launcher<I> {
             slots: Vec::new(),
             orphan_reaper: OrphanReaper::adopt()?,
             wanted: plan.policy.start().clamp(1, MAX_WORKERS),
+            most_workers: MAX_WORKERS,
             reason: String::new(),
             plan,
             seeded: false,
@@ -210,8 +213,9 @@ impl<I: Input + HasLen> Launcher<I> {
         if now - self.last_check >= interval {
             let then = std::mem::replace(&mut self.last_check, now);
             let earlier = std::mem::replace(&mut self.last_check_ticks, ticks());
+            let workers = if self.is_paused { 0 } else { self.wanted };
             self.broker.handler().totals.worker_ticks +=
-                self.last_check_ticks.saturating_sub(earlier) * self.wanted as u64;
+                self.last_check_ticks.saturating_sub(earlier) * workers as u64;
             // A long gap means that the campaign was suspended, which must not count towards any time limit.
             let passed = (now - then).min(4 * CHECK_INTERVAL);
             for worker in self.slots.iter_mut().flat_map(|slot| &mut slot.worker) {
@@ -249,6 +253,24 @@ impl<I: Input + HasLen> Launcher<I> {
     /// The number of queued bytes that no worker has taken yet.
     pub fn backlog(&self) -> usize {
         self.campaign_shm.import_queue().backlog()
+    }
+
+    /// Takes inputs that the workers' [`NewPathFeedback`](super::worker::new_paths::NewPathFeedback) has queued, until
+    /// they come to about `bytes`.
+    pub fn take_new_paths(&self, bytes: usize) -> Vec<Vec<u8>> {
+        let mut inputs = Vec::new();
+        for worker in self.workers() {
+            let queue = worker.shm.new_paths();
+            queue.reset_if_damaged();
+            let mut left = (bytes / self.workers().count()).min(queue.backlog());
+            while left > 0
+                && let Some((_, input)) = queue.take()
+            {
+                left = left.saturating_sub(input.len().max(1));
+                inputs.push(input);
+            }
+        }
+        inputs
     }
 
     /// Opens the table of the regions that each worker is fuzzing. All other machines together count as one
@@ -311,9 +333,16 @@ impl<I: Input + HasLen> Launcher<I> {
         is_paused && self.workers().all(WorkerProcess::is_at_rest)
     }
 
+    /// Changes the most workers that the policy may choose. It does not undo [`Self::fix_workers`].
+    pub fn set_cap(&mut self, cap: usize) {
+        self.wanted = self.plan.policy.set_cap(cap.clamp(1, self.most_workers));
+        self.window = None;
+    }
+
     /// Replaces the policy by one that keeps this many `workers`, for `reason`.
     pub fn fix_workers(&mut self, workers: usize, reason: &str) {
         self.wanted = workers.clamp(1, MAX_WORKERS);
+        self.most_workers = self.wanted;
         self.plan.policy = Box::new(Fixed::new(self.wanted));
         self.reason = reason.into();
         self.window = None;

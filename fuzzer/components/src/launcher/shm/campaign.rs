@@ -13,7 +13,7 @@ use std::time::Duration;
 use kraken_os::shm::{PAGE, Segment, SharedCells, Zeroable, futex, new_file};
 use kraken_policy::roles::{PerRole, Role};
 
-use super::import_queue::ImportQueue;
+use super::input_queue::InputQueue;
 use super::learned::Learned;
 use crate::coverage::stability::Stability;
 use crate::limits::{MAX_EDGES, MAX_NEW_INPUTS};
@@ -21,15 +21,18 @@ use crate::scheduler::region_table::RegionTable;
 
 /// The most coverage maps that can be added after the start, by libraries that the target loads late.
 const LATE_MAPS: usize = 4096;
+/// The bits of a path's hash that choose its place in the table of seen paths.
+pub(crate) const PATH_HASH_BITS: u32 = 26;
 // These are the offsets of the parts that follow the header.
 const CLAIMS: usize = PAGE;
 const LEARNED: usize = CLAIMS + 4 * MAX_NEW_INPUTS;
 const HARNESS_CELLS: usize = LEARNED + Learned::LEN;
 const SPARE_SEEDS: usize = HARNESS_CELLS + (256 << 10);
-const STABILITY: usize = SPARE_SEEDS + MAX_NEW_INPUTS / 8;
+const SEEN_PATHS: usize = SPARE_SEEDS + MAX_NEW_INPUTS / 8;
+const STABILITY: usize = SEEN_PATHS + (1 << PATH_HASH_BITS) / 8;
 const REGION_TABLE: usize = STABILITY + (4 * Stability::CELLS).next_multiple_of(PAGE);
 const END: usize = REGION_TABLE + 4 * RegionTable::cells_for(MAX_EDGES);
-const IMPORT_QUEUE: Range<usize> = END.next_multiple_of(PAGE)..END.next_multiple_of(PAGE) + ImportQueue::LEN;
+const IMPORT_QUEUE: Range<usize> = END.next_multiple_of(PAGE)..END.next_multiple_of(PAGE) + InputQueue::LEN;
 
 #[repr(C)]
 struct Header {
@@ -109,9 +112,9 @@ impl CampaignShm {
         self
     }
 
-    pub(crate) fn import_queue(&self) -> ImportQueue<'_> {
+    pub(crate) fn import_queue(&self) -> InputQueue<'_> {
         let Header { imports_written, imports_taken, .. } = self.header();
-        ImportQueue { ring: self.0.part(IMPORT_QUEUE), written: imports_written, taken: imports_taken }
+        InputQueue { ring: self.0.part(IMPORT_QUEUE), written: imports_written, taken: imports_taken }
     }
 
     #[inline]
@@ -138,7 +141,12 @@ impl CampaignShm {
     }
 
     pub(crate) fn spare_seeds(&self) -> SharedCells {
-        SharedCells::on(self.0.part(SPARE_SEEDS..STABILITY))
+        SharedCells::on(self.0.part(SPARE_SEEDS..SEEN_PATHS))
+    }
+
+    /// A bit for each hash of a path that a worker has queued.
+    pub(crate) fn seen_paths(&self) -> SharedCells {
+        SharedCells::on(self.0.part(SEEN_PATHS..STABILITY))
     }
 
     pub(crate) fn stability(&self) -> Stability {

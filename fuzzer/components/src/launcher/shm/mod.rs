@@ -2,7 +2,7 @@
 
 pub(crate) mod campaign;
 pub(crate) mod costly_inputs;
-mod import_queue;
+pub(crate) mod input_queue;
 pub(crate) mod learned;
 mod recent_inputs;
 pub(crate) mod role_yields;

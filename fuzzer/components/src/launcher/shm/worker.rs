@@ -1,6 +1,6 @@
 //! The memory that one worker shares with its supervisor and the manager.
 //!
-//! While the target runs, its process can write only the [`LiveCounters`] and the recent inputs. Those lie
+//! While the target runs, its process can write only the [`LiveCounters`], the recent inputs and the new paths. Those lie
 //! between read-only pages, so an overrun from a neighbouring mapping is an ordinary crash.
 
 use std::fs::File;
@@ -14,14 +14,18 @@ use kraken_os::shm::{PAGE, Segment, Zeroable, futex, new_file};
 use kraken_policy::roles::{PerRole, Role};
 
 use super::costly_inputs::{MAX_RULES, SharedRule};
+use super::input_queue::InputQueue;
 use super::recent_inputs::RecentInputs;
 use crate::launcher::failure::{Cause, Failure};
 use crate::limits::{MAX_INPUT_LEN, MAX_STAGES};
 
+/// The size of the queue of new paths.
+pub(crate) const NEW_PATHS_LEN: usize = 2 << 20;
 // These are the offsets of the parts of the memory. The first page is a read-only guard.
 const COUNTERS: usize = PAGE;
 const RECENT_INPUTS: usize = COUNTERS + 4096;
-const LANE: usize = (RECENT_INPUTS + RecentInputs::LEN).next_multiple_of(PAGE);
+const NEW_PATHS: usize = (RECENT_INPUTS + RecentInputs::LEN).next_multiple_of(PAGE);
+const LANE: usize = NEW_PATHS + NEW_PATHS_LEN;
 const HEADER: usize = LANE + MAX_INPUT_LEN;
 const RESTORER: usize = HEADER + 4096;
 const CHANNEL: usize = HEADER + PAGE;
@@ -147,6 +151,9 @@ pub(crate) struct LiveCounters {
     pub is_traced: AtomicU64,
     /// How many inputs were not run, because they matched a rule.
     pub avoided: AtomicU64,
+    /// The bytes that were ever put into the queue of new paths, and those that the manager has taken out.
+    pub paths_written: AtomicU64,
+    pub paths_taken: AtomicU64,
     pub stages: [StageCounters; MAX_STAGES],
     /// The index of the worker's present role.
     pub role: AtomicU64,
@@ -214,7 +221,7 @@ impl WorkerShm {
         Ok(Self {
             header,
             counters,
-            recent_inputs: RecentInputs::on(memory.part(RECENT_INPUTS..LANE)),
+            recent_inputs: RecentInputs::on(memory.part(RECENT_INPUTS..NEW_PATHS)),
             memory,
         })
     }
@@ -248,6 +255,12 @@ impl WorkerShm {
     /// The memory in which LibAFL's restarting event manager saves its position in the channel.
     pub(crate) fn restorer(&self) -> Segment {
         self.memory.part(RESTORER..CHANNEL)
+    }
+
+    /// The queue of the inputs that have run through a new set of edges.
+    pub(crate) fn new_paths(&self) -> InputQueue<'_> {
+        let LiveCounters { paths_written, paths_taken, .. } = self.counters();
+        InputQueue { ring: self.memory.part(NEW_PATHS..LANE), written: paths_written, taken: paths_taken }
     }
 
     /// The slow lane's slot.

@@ -3,6 +3,7 @@
 pub mod connection;
 pub(crate) mod events;
 pub mod fuzz_loop;
+pub mod new_paths;
 pub mod pace;
 mod roles;
 mod subset;

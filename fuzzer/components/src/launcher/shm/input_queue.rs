@@ -1,5 +1,5 @@
-//! A queue of inputs from outside the campaign. The manager writes it, and the first worker that is free
-//! takes each input.
+//! A queue of inputs in shared memory. One takes imports from the manager to the first worker that is free, and each
+//! worker has one that takes its new paths to the manager.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
@@ -11,16 +11,22 @@ use crate::limits::MAX_INPUT_LEN;
 /// The size of the header before each input, which holds a 32-bit tag and a 32-bit length.
 const HEADER_LEN: usize = 8;
 
+/// Whether a ring of `capacity` bytes, of which `backlog` are in use, can take an input of `len` bytes.
+#[inline]
+pub(crate) fn has_room(backlog: usize, len: usize, capacity: usize) -> bool {
+    backlog.saturating_add(HEADER_LEN + len) <= capacity
+}
+
 /// A ring buffer with one writer and many readers. `written` and `taken` count all the bytes that were ever
 /// put in and taken out.
 #[derive(Debug)]
-pub(crate) struct ImportQueue<'a> {
+pub(crate) struct InputQueue<'a> {
     pub ring: Segment,
     pub written: &'a AtomicU64,
     pub taken: &'a AtomicU64,
 }
 
-impl ImportQueue<'_> {
+impl InputQueue<'_> {
     pub(crate) const LEN: usize = 2 * MAX_INPUT_LEN;
 
     /// Returns the offset of `cursor` in the ring, and how many of `len` bytes fit between there and the
@@ -35,15 +41,24 @@ impl ImportQueue<'_> {
         [&self.ring[start..][..first], &self.ring[..len - first]].concat()
     }
 
-    /// The number of bytes that no worker has taken yet.
+    /// The number of bytes that no reader has taken yet.
     pub(crate) fn backlog(&self) -> usize {
         let taken = self.taken.load(Acquire);
         self.written.load(Acquire).saturating_sub(taken) as usize
     }
 
+    /// Empties the queue if its counts are impossible, as after a stray write.
+    pub(crate) fn reset_if_damaged(&self) {
+        let written = self.written.load(Acquire);
+        if written.wrapping_sub(self.taken.load(Acquire)) > self.ring.len() as u64 || written > u64::MAX / 2 {
+            self.written.store(0, Release);
+            self.taken.store(0, Release);
+        }
+    }
+
     /// Appends `input` with its `tag`, and returns whether there was room.
     pub(crate) fn put(&mut self, tag: u32, input: &[u8]) -> bool {
-        if self.backlog() + HEADER_LEN + input.len() > self.ring.len() {
+        if !has_room(self.backlog(), input.len(), self.ring.len()) {
             return false;
         }
         let mut cursor = self.written.load(Acquire);
@@ -51,7 +66,7 @@ impl ImportQueue<'_> {
             let (start, first) = self.place(cursor, part.len());
             self.ring[start..][..first].copy_from_slice(&part[..first]);
             self.ring[..part.len() - first].copy_from_slice(&part[first..]);
-            cursor += part.len() as u64;
+            cursor = cursor.wrapping_add(part.len() as u64);
         }
         self.written.store(cursor, Release);
         true
@@ -68,8 +83,9 @@ impl ImportQueue<'_> {
                 return None;
             }
             let head = u64::from_le_bytes(*self.read(cursor, HEADER_LEN).first_chunk()?);
-            let input = self.read(cursor + HEADER_LEN as u64, ((head >> 32) as usize).min(self.ring.len()));
-            let next = cursor + (HEADER_LEN + input.len()) as u64;
+            let input = self
+                .read(cursor.wrapping_add(HEADER_LEN as u64), ((head >> 32) as usize).min(self.ring.len()));
+            let next = cursor.wrapping_add((HEADER_LEN + input.len()) as u64);
             if self.taken.compare_exchange(cursor, next, AcqRel, Acquire).is_ok() {
                 return Some((head as u32, input));
             }
@@ -87,16 +103,16 @@ mod tests {
     fn inputs_come_out_whole_and_in_order_however_the_ring_wraps() {
         let written = &AtomicU64::new(0);
         let taken = &AtomicU64::new(0);
-        let mut import_queue = ImportQueue { ring: Segment::anonymous(101).unwrap(), written, taken };
+        let mut queue = InputQueue { ring: Segment::anonymous(101).unwrap(), written, taken };
         let mut waiting = VecDeque::new();
         for tag in 0..500u32 {
             let input: Vec<u8> = (0..tag * 7 % 60).map(|nth| (tag + nth) as u8).collect();
-            while !import_queue.put(tag, &input) {
-                assert_eq!(import_queue.take(), Some(waiting.pop_front().unwrap()));
+            while !queue.put(tag, &input) {
+                assert_eq!(queue.take(), Some(waiting.pop_front().unwrap()));
             }
             waiting.push_back((tag, input));
         }
-        assert_eq!(std::iter::from_fn(|| import_queue.take()).collect::<VecDeque<_>>(), waiting);
-        assert_eq!(import_queue.backlog(), 0);
+        assert_eq!(std::iter::from_fn(|| queue.take()).collect::<VecDeque<_>>(), waiting);
+        assert_eq!(queue.backlog(), 0);
     }
 }

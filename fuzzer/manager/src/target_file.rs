@@ -5,10 +5,10 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use kraken_campaign::target::Target;
 use kraken_campaign::target::facts::BuildFacts;
 use kraken_campaign::target::info::SECTIONS;
-use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef};
+use kraken_campaign::target::{Kind, Target};
+use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, ReadCache, ReadRef};
 
 fn open_file(path: &Path) -> Result<ReadCache<File>> {
     Ok(ReadCache::new(
@@ -36,7 +36,7 @@ pub(crate) fn has_text(bytes: &[u8], text: &str) -> bool {
 }
 
 /// Reads what the compiler and the linker have left in the file about its build.
-fn facts(path: &Path) -> Result<BuildFacts> {
+pub fn facts(path: &Path) -> Result<BuildFacts> {
     /// A symbol of each sanitizer's runtime. The compiler's own list lacks the code that `kraken-cc` only linked.
     const RUNTIMES: [(&str, &str); 3] =
         [("__asan_init", "address"), ("__msan_init", "memory"), ("__tsan_init", "thread")];
@@ -82,6 +82,24 @@ pub fn sections_with_addresses(path: &Path, name: &str) -> Result<Vec<(u64, Vec<
         contents.push((section.address(), data.into()));
     }
     Ok(contents)
+}
+
+/// Says what the file at `path` is meant to be, even if it cannot be fuzzed: a harness that another compiler or another
+/// release has built is still a harness. A damaged program is taken for one too, so that it is reported.
+pub(crate) fn intended_kind(path: &Path) -> Option<Kind> {
+    let file = open_file(path).ok()?;
+    let is_library = |name: &str| name.ends_with(".so") || name.contains(".so.");
+    if is_library(&path.file_name()?.to_string_lossy()) || file.read_bytes_at(0, 4) != Ok(b"\x7fELF") {
+        return None;
+    }
+    let Ok(elf) = parse(path, &file) else { return Some(Kind::Harness) };
+    // A file of debugging symbols has the sections' names, and none of their contents.
+    let has_code = elf.section_by_name(".text")?.data().is_ok_and(|code| !code.is_empty());
+    let has_entry =
+        || elf.symbol_by_name("LLVMFuzzerTestOneInput").is_some_and(|symbol| symbol.is_definition());
+    let marked = SECTIONS.into_iter().find(|(section, ..)| elf.section_by_name(section).is_some());
+    let kind = marked.map(|(_, kind, _)| kind).or_else(|| has_entry().then_some(Kind::Harness));
+    kind.filter(|_| has_code && matches!(elf.kind(), ObjectKind::Executable | ObjectKind::Dynamic))
 }
 
 /// Opens the target at `path`. It refuses a program that lacks this version's runtime or shim, since that could do

@@ -16,3 +16,44 @@ pub struct BuildFacts {
     /// Whether some of its code was built with `trace-pc-guard`, which gives Kraken no coverage.
     pub has_pc_guards: bool,
 }
+
+/// The sanitizers that give a build its name, in the order of their cost. `undefined` stands for all of UBSan's checks.
+const BY_COST: [&str; 5] = ["leak", "undefined", "address", "memory", "thread"];
+
+/// The places in [`BY_COST`] of these `sanitizers`.
+fn ranks(sanitizers: &BTreeSet<String>) -> BTreeSet<usize> {
+    const UNDEFINED: usize = 1;
+    let turned_on = sanitizers.iter().filter(|word| !word.starts_with("no-"));
+    turned_on.map(|word| BY_COST.iter().position(|name| name == word).unwrap_or(UNDEFINED)).collect()
+}
+
+/// The name of a build that has these `sanitizers`, such as `none`, `address` or `address+undefined`.
+pub fn build_name(sanitizers: &BTreeSet<String>) -> String {
+    let names: Vec<&str> = ranks(sanitizers).into_iter().rev().map(|rank| BY_COST[rank]).collect();
+    if names.is_empty() { "none".into() } else { names.join("+") }
+}
+
+/// A number that is lower for a build whose `sanitizers` usually let it run faster.
+pub fn slowness(sanitizers: &BTreeSet<String>) -> usize {
+    ranks(sanitizers).into_iter().map(|rank| 1 << rank).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn builds_are_named_and_ordered_by_their_sanitizers() {
+        let from_the_fastest = [
+            ("no-shift", "none"),
+            ("null shift no-function", "undefined"),
+            ("address", "address"),
+            ("undefined address", "address+undefined"),
+            ("memory", "memory"),
+            ("thread", "thread"),
+        ]
+        .map(|(words, name)| (words.split(' ').map(String::from).collect(), name));
+        from_the_fastest.iter().for_each(|(sanitizers, name)| assert_eq!(build_name(sanitizers), *name));
+        assert!(from_the_fastest.map(|(sanitizers, _)| slowness(&sanitizers)).is_sorted_by(|a, b| a < b));
+    }
+}

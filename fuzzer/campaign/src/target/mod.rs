@@ -66,7 +66,8 @@ pub struct Target {
     pub pinned: PathBuf,
 }
 
-fn build_of(file: &Metadata) -> String {
+/// A text that changes whenever `file` is built again.
+pub fn build_of(file: &Metadata) -> String {
     format!("{:x}-{:x}.{:x}", file.len(), file.mtime(), file.mtime_nsec())
 }
 
@@ -92,6 +93,12 @@ impl Target {
             build: build_of(&opened.metadata()?),
             pinned: path_to(opened.into_raw_fd()),
         })
+    }
+
+    /// Closes the descriptor behind [`Self::pinned`], for a process that opens many targets. No clone may be used after that.
+    pub fn close(self) {
+        let descriptor = self.pinned.file_name().and_then(|name| name.to_str()?.parse::<RawFd>().ok());
+        descriptor.into_iter().for_each(|descriptor| _ = nix::unistd::close(descriptor));
     }
 
     /// Its absolute path.

@@ -14,7 +14,7 @@ use std::path::Path;
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::target::checks::Checks;
 use kraken_campaign::target::replay::Replayer;
-use kraken_campaign::target::{Target, sanitizer_options};
+use kraken_campaign::target::{Target, facts, sanitizer_options};
 pub use restore::{DEFAULT_TIMEOUT, Overrides, Setup};
 use serde::{Deserialize, Serialize};
 
@@ -166,6 +166,16 @@ impl Conditions {
             named_files: BTreeMap::new(),
             ..self
         }
+    }
+
+    /// The name of the target's file.
+    pub fn target_name(&self) -> &str {
+        self.target.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The name of the build, by its sanitizers.
+    pub fn build_name(&self) -> String {
+        facts::build_name(&self.sanitizers)
     }
 
     /// A text that is the same for all runs of one target, with the same sanitizers and arguments, across rebuilds.

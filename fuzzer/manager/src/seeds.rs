@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use kraken_campaign::inputs::seeds::{read_all, read_one};
 use log::warn;
 
-use crate::workdir::WorkDir;
+use crate::workdir::Workspace;
 
 /// The most that one archive may unpack to.
 const MAX_UNPACKED: usize = 4 << 30;
@@ -19,8 +19,14 @@ const OTHER_ARCHIVES: [&str; 14] =
 /// Reads the seeds at `path`. A zip archive is unpacked only if `path` itself names it, since an archive inside a
 /// folder may be a seed.
 pub fn read(path: &Path) -> Result<Vec<Vec<u8>>> {
-    if let Ok(folder) = WorkDir::open(path) {
-        return read(&folder.corpus());
+    read_for(None, path)
+}
+
+/// Like [`read`]. Of a project's work folder it reads only the corpus of the target called `name`, if it has that.
+pub fn read_for(name: Option<&str>, path: &Path) -> Result<Vec<Vec<u8>>> {
+    if let Ok(workspace) = Workspace::open(path) {
+        let corpora = workspace.corpora(name).into_iter().map(|corpus| read(&corpus));
+        return Ok(corpora.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect());
     }
     let extension =
         path.extension().filter(|_| path.is_file()).unwrap_or_default().to_string_lossy().to_lowercase();

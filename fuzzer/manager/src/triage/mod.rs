@@ -12,5 +12,6 @@ pub(crate) mod jobs;
 pub mod recheck;
 mod replays;
 pub mod reproducer;
+pub mod same_bug;
 pub(crate) mod threads;
 pub(crate) mod tracker;

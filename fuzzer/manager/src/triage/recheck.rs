@@ -205,12 +205,8 @@ mod tests {
 
     fn finding(id: &str, reproduces: Option<Reproduces>) -> Finding {
         let Bug { id, kind, frames, .. } = bug(id).unwrap();
-        let mut details = Details::default();
-        details.kind = kind;
-        details.frames = frames;
-        details.reproduces = reproduces;
-        details.id_frames = Some(1);
-        Finding { id, path: "".into(), details }
+        let details = Details { kind, frames, reproduces, id_frames: Some(1), ..Details::default() };
+        Finding { id, path: "".into(), details, seen_in: Vec::new() }
     }
 
     #[test]

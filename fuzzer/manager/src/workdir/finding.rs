@@ -1,5 +1,6 @@
 //! Reads a finding from its folder in `WORK/findings`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -16,6 +17,8 @@ use crate::conditions::Conditions;
 
 /// A folder whose name begins with this is still being written.
 pub(super) const STAGING_PREFIX: &str = ".tmp";
+/// The file in a finding's folder that names the other builds on which its input shows the same bug.
+const OTHER_BUILDS: &str = "builds.json";
 
 /// What replays of a failure have shown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,9 +80,9 @@ pub struct Details {
     /// Whether the minimiser has finished with it, or has used all its time.
     pub minimised: bool,
     /// The build of the target on which it last happened.
-    pub(super) build: String,
+    pub(crate) build: String,
     /// How many of the inputs in the folder `more` come from that build.
-    pub(super) more: u64,
+    pub(crate) more: u64,
 }
 
 /// A deduplicated bug that is saved in a folder. A suspect is saved in the same form.
@@ -91,6 +94,24 @@ pub struct Finding {
     pub path: PathBuf,
     /// Its details, as they were when this was read.
     pub details: Details,
+    /// The targets and builds that show it. It is empty until [`Self::seen_in_target`] has been called.
+    pub seen_in: Vec<Sighting>,
+}
+
+/// One build of one target that shows a finding.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Sighting {
+    /// The target's name.
+    pub target: String,
+    /// The build's name. The first release did not record it.
+    pub build: Option<String>,
+    /// The folder of the finding whose input shows it there.
+    pub path: PathBuf,
+}
+
+/// Whether `path` is a link that a coordinator has made to a finding of a target or a build.
+pub(super) fn is_link_to_part(path: &Path) -> bool {
+    fs::read_link(path).is_ok_and(|to| to.starts_with("../builds") || to.starts_with("../targets"))
 }
 
 impl Finding {
@@ -98,7 +119,7 @@ impl Finding {
     /// be read, so that the details had to be guessed.
     pub(super) fn read(path: &Path) -> Option<(Self, bool)> {
         let id = path.file_name()?.to_string_lossy().into_owned();
-        (!id.starts_with(STAGING_PREFIX)).then_some(())?;
+        (!id.starts_with(STAGING_PREFIX) && !is_link_to_part(path)).then_some(())?;
         let input = fs::metadata(path.join("input")).ok()?;
         let written =
             fs::read(path.join("finding.json")).ok().and_then(|text| serde_json::from_slice(&text).ok());
@@ -109,12 +130,65 @@ impl Finding {
             hits: 1,
             ..Details::default()
         });
-        Some((Self { id, path: path.into(), details }, has_details))
+        Some((Self { id, path: path.into(), details, seen_in: Vec::new() }, has_details))
     }
 
     /// Reads the finding in the folder `path`, if that has an input.
     pub fn open(path: &Path) -> Option<Self> {
+        let path = if is_link_to_part(path) { &fs::canonicalize(path).ok()? } else { path };
         Self::read(path).map(|(finding, _)| finding)
+    }
+
+    /// The work folder that it lies in.
+    pub fn folder(&self) -> Option<WorkDir> {
+        WorkDir::open(self.path.parent()?.parent()?).ok()
+    }
+
+    /// Adds the builds of its own `target` that show it.
+    pub fn seen_in_target(mut self, target: &str) -> Self {
+        let own = self.conditions().map(|conditions| conditions.build_name());
+        let builds = [own].into_iter().chain(self.other_builds().into_keys().map(Some));
+        self.seen_in =
+            builds.map(|build| Sighting { target: target.into(), build, path: self.path.clone() }).collect();
+        self
+    }
+
+    /// The id that its input gives on each other build that shows the same bug, by the build's name.
+    pub(crate) fn other_builds(&self) -> BTreeMap<String, String> {
+        serde_json::from_slice(&fs::read(self.path.join(OTHER_BUILDS)).unwrap_or_default())
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn save_other_builds(&self, ids: &BTreeMap<String, String>) -> Result<()> {
+        let writer = AtomicWriter { folder: self.path.clone(), mode: 0o600 };
+        writer.write(&self.path.join(OTHER_BUILDS), &serde_json::to_vec_pretty(ids)?)
+    }
+
+    /// The names of the targets that show it.
+    pub fn targets(&self) -> BTreeSet<&str> {
+        self.seen_in.iter().map(|sighting| &*sighting.target).collect()
+    }
+
+    /// The names of the builds that show it.
+    pub fn builds(&self) -> BTreeSet<&str> {
+        self.seen_in.iter().filter_map(|sighting| sighting.build.as_deref()).collect()
+    }
+
+    /// Those targets and builds, in words.
+    pub fn sightings_in_words(&self) -> String {
+        const MAX_TARGETS: usize = 3;
+        let targets = Vec::from_iter(self.targets());
+        let mut words = targets[..targets.len().min(MAX_TARGETS)].join(", ");
+        if targets.len() > MAX_TARGETS {
+            words += &format!(" and {} more", targets.len() - MAX_TARGETS);
+        }
+        let builds = Vec::from_iter(self.builds()).join(", ");
+        if builds.is_empty() { words } else { format!("{words} ({builds})") }
+    }
+
+    /// How many of `findings` the target called `name` shows.
+    pub fn count_in(findings: &[Self], name: &str) -> u64 {
+        findings.iter().filter(|finding| finding.targets().contains(name)).count() as u64
     }
 
     /// Its shortest known input.
@@ -243,7 +317,7 @@ impl WorkDir {
         let folder = self.findings();
         let entries = fs::read_dir(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
         let mut findings: Vec<Finding> =
-            entries.flatten().filter_map(|entry| Finding::open(&entry.path())).collect();
+            entries.flatten().filter_map(|entry| Some(Finding::read(&entry.path())?.0)).collect();
         if findings.iter().any(|finding| finding.details.is_held) && self.is_locked() {
             findings.retain(|finding| !finding.details.is_held);
         }

@@ -68,7 +68,7 @@ impl FindingStore {
     pub(crate) fn open(folder: WorkDir, root: PathBuf, build: &str, conditions: Conditions) -> Result<Self> {
         let mut findings = HashMap::new();
         let entries = fs::read_dir(&root).with_context(|| format!("cannot read {}", root.display()))?;
-        for (Finding { id, path, details }, has_details) in
+        for (Finding { id, path, details, .. }, has_details) in
             entries.flatten().filter_map(|entry| Finding::read(&entry.path()))
         {
             if !has_details {
@@ -125,7 +125,7 @@ impl FindingStore {
     }
 
     fn finding(&self, id: &str, details: &Details) -> Finding {
-        Finding { id: id.into(), path: self.root.join(id), details: details.clone() }
+        Finding { id: id.into(), path: self.root.join(id), details: details.clone(), seen_in: Vec::new() }
     }
 
     /// The findings whose details are `wanted`.

@@ -1,25 +1,29 @@
 //! Opens, creates and locks a work folder, and names its parts.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use kraken_os::atomic_file::AtomicWriter;
-use kraken_os::text::printable;
+use kraken_os::text::{printable, shell_word};
 use log::{debug, warn};
 
 use super::Status;
 use super::files::{append, create_private, timestamp};
 use super::format::{self, Format};
 use crate::conditions::{self, Conditions};
+use crate::usage_error::UsageError;
 
 /// A log that reaches this many bytes is renamed to `log.old`.
 const MAX_LOG_LEN: u64 = 4 << 20;
 /// What a folder may hold before its first campaign. A run that was killed as it began leaves some of these, and
 /// a user may bring a corpus.
-const ALLOWED_IN_NEW_FOLDER: [&str; 3] = ["corpus", "lock", "lost+found"];
+const ALLOWED_IN_NEW_FOLDER: [&str; 4] = ["corpus", "lock", PROJECT_LOCK, "lost+found"];
+/// The file that a coordinator locks. Each of its managers locks `lock` in its own folder.
+pub(super) const PROJECT_LOCK: &str = "project.lock";
 
 /// A work folder of a known format.
 #[derive(Debug, Clone)]
@@ -38,12 +42,13 @@ impl WorkDir {
     pub fn open(root: &Path) -> Result<Self> {
         let folder = Self { root: root.into() };
         ensure!(folder.format()?.is_some(), "{} is not a Kraken work folder", root.display());
+        ensure!(!folder.is_project(), "{} is the work folder of a project", root.display());
         debug!("opened the work folder {} for reading", root.display());
         Ok(folder)
     }
 
     /// Reads the folder's format. It gives `None` if no campaign has written here, and an error for a newer format.
-    fn format(&self) -> Result<Option<Format>> {
+    pub(super) fn format(&self) -> Result<Option<Format>> {
         let name = self.root.display();
         let format = match fs::read(self.root.join("format")) {
             Ok(content) => Format::of(&content),
@@ -61,18 +66,39 @@ impl WorkDir {
         }
     }
 
-    /// Whether the folder has the parts that every campaign leaves, which outweighs a damaged `format` file.
-    fn looks_like_work_folder(&self) -> bool {
-        self.corpus().is_dir() && self.findings().is_dir() && self.root.join("log").is_file()
+    /// Whether the folder is a project's, even if its `format` file is damaged.
+    pub(super) fn is_project(&self) -> bool {
+        match self.format() {
+            Ok(Some(Format::Damaged)) => !self.corpus().is_dir(),
+            format => matches!(format, Ok(Some(Format::Project))),
+        }
     }
 
-    /// Creates the folder or resumes it, and keeps other campaigns out.
+    /// Whether the folder has the parts that every campaign leaves, which outweighs a damaged `format` file.
+    fn looks_like_work_folder(&self) -> bool {
+        let has_inputs = self.corpus().is_dir() || self.targets().is_dir();
+        has_inputs && self.findings().is_dir() && self.root.join("log").is_file()
+    }
+
+    /// Creates the folder of one target or resumes it, and keeps other campaigns out.
     pub(crate) fn acquire(root: &Path) -> Result<(Self, FolderLock)> {
         let folder = Self { root: root.into() };
+        let parts = [folder.corpus(), folder.findings(), folder.suspects()];
+        folder.acquire_as(Format::Current, "lock", &parts).map(|lock| (folder, lock))
+    }
+
+    /// Locks the file `lock_name`, and makes sure that the folder has the `wanted` format and these `parts`.
+    pub(super) fn acquire_as(
+        &self,
+        wanted: Format,
+        lock_name: &str,
+        parts: &[PathBuf],
+    ) -> Result<FolderLock> {
+        let root = &self.root;
         let name = root.display();
         let context = || format!("cannot use {name} as the work folder");
         create_private(root).with_context(context)?;
-        let format = folder.format()?;
+        let format = self.format()?;
         if format.is_none() {
             let is_ours =
                 |entry: fs::DirEntry| ALLOWED_IN_NEW_FOLDER.iter().any(|name| entry.file_name() == *name);
@@ -83,21 +109,33 @@ impl WorkDir {
             );
             // This may fail on a mount point that belongs to another user. The files in it are private in any case.
             _ = fs::set_permissions(root, Permissions::from_mode(0o700));
+        } else if self.is_project() != (wanted == Format::Project) {
+            let owner = if self.is_project() { "a project" } else { "a single target" };
+            bail!(UsageError(anyhow!(
+                "{name} is the work folder of {owner}: give -o a new one, and `-i {}` to start from its corpus",
+                shell_word(root)
+            )));
         }
-        let lock = take_lock(&root.join("lock")).with_context(context)?;
-        if format != Some(Format::Current) {
-            AtomicWriter { folder: root.into(), ..folder.atomic_writer() }
-                .write(&root.join("format"), format::TEXT.as_bytes())?;
+        let lock = take_lock(&root.join(lock_name)).with_context(context)?;
+        if format != Some(wanted) {
+            let text = if wanted == Format::Project { format::PROJECT_TEXT } else { format::TEXT };
+            AtomicWriter { folder: root.into(), ..self.atomic_writer() }
+                .write(&root.join("format"), text.as_bytes())?;
         }
         if format == Some(Format::Damaged) {
             warn!("{name}/format was missing or damaged, and has been written again");
         }
-        _ = fs::remove_dir_all(folder.scratch());
-        for part in [folder.corpus(), folder.findings(), folder.suspects(), folder.scratch()] {
-            create_private(&part).with_context(context)?;
+        _ = fs::remove_dir_all(self.scratch());
+        for part in parts.iter().chain([&self.scratch()]) {
+            create_private(part).with_context(context)?;
         }
         debug!("{} the work folder {name}", if format.is_some() { "resuming" } else { "created" });
-        Ok((folder, lock))
+        Ok(lock)
+    }
+
+    /// The folder itself.
+    pub fn path(&self) -> &Path {
+        &self.root
     }
 
     /// The conditions of the latest run.
@@ -123,6 +161,22 @@ impl WorkDir {
         self.root.join("corpus")
     }
 
+    /// That folder, and those of the inputs that only the target's other builds have found.
+    pub fn corpora(&self) -> Vec<PathBuf> {
+        let others = subfolders(&self.builds()).into_values().map(|build| build.corpus());
+        [self.corpus()].into_iter().chain(others.filter(|corpus| corpus.is_dir())).collect()
+    }
+
+    /// The folder that holds a work folder for each build but the main one.
+    pub(super) fn builds(&self) -> PathBuf {
+        self.root.join("builds")
+    }
+
+    /// The folder that holds a work folder for each target of a project.
+    pub(super) fn targets(&self) -> PathBuf {
+        self.root.join("targets")
+    }
+
     /// The folder that holds one folder for each finding.
     pub fn findings(&self) -> PathBuf {
         self.root.join("findings")
@@ -140,8 +194,12 @@ impl WorkDir {
 
     /// Whether a campaign is running in the folder.
     pub(super) fn is_locked(&self) -> bool {
-        File::open(self.root.join("lock"))
-            .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        is_held(&self.root.join("lock"))
+    }
+
+    /// Whether a coordinator is running in the folder.
+    pub(crate) fn has_coordinator(&self) -> bool {
+        is_held(&self.root.join(PROJECT_LOCK))
     }
 
     /// A writer whose files appear in this folder whole or not at all.
@@ -164,8 +222,19 @@ impl WorkDir {
     }
 }
 
+/// The name and the work folder of each folder in `parent`, sorted.
+pub(super) fn subfolders(parent: &Path) -> BTreeMap<String, WorkDir> {
+    let paths = fs::read_dir(parent).into_iter().flatten().flatten().map(|entry| entry.path());
+    let named = |root: PathBuf| Some((root.file_name()?.to_string_lossy().into_owned(), WorkDir { root }));
+    paths.filter(|path| path.is_dir()).filter_map(named).collect()
+}
+
+fn is_held(lock: &Path) -> bool {
+    File::open(lock).is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
 /// Locks the file `path`, and writes the id of this process into it.
-fn take_lock(path: &Path) -> Result<FolderLock> {
+pub(super) fn take_lock(path: &Path) -> Result<FolderLock> {
     /// `kraken status` holds the lock for an instant, so one try is not enough.
     const TRIES: usize = 10;
     let mut lock = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;

@@ -2,6 +2,8 @@
 
 /// What this version of Kraken writes into the file.
 pub(super) const TEXT: &str = "kraken work folder 1\n";
+/// What it writes into that of a project, which has the same version.
+pub(super) const PROJECT_TEXT: &str = "kraken project folder 1\n";
 const VERSION: u64 = 1;
 
 /// What the file says.
@@ -9,6 +11,8 @@ const VERSION: u64 = 1;
 pub(super) enum Format {
     /// The folder has this version's layout.
     Current,
+    /// The folder has this version's layout for a project.
+    Project,
     /// The file is not as we write it, but names no newer version, so the folder can be read as ours.
     Damaged,
     /// A later version of Kraken wrote the folder, in the format of this number.
@@ -23,6 +27,7 @@ impl Format {
         match digits.map(|digits| digits.parse().unwrap_or(u64::MAX)) {
             Some(version) if version > VERSION => Self::Newer(version),
             _ if text == TEXT => Self::Current,
+            _ if text == PROJECT_TEXT => Self::Project,
             _ => Self::Damaged,
         }
     }
@@ -36,6 +41,8 @@ mod tests {
     fn any_later_version_is_newer_and_all_else_is_ours_or_damaged() {
         for (content, expected) in [
             (TEXT.as_bytes(), Format::Current),
+            (PROJECT_TEXT.as_bytes(), Format::Project),
+            (b"kraken project folder 2\n", Format::Newer(2)),
             (b"kraken work folder 2\n", Format::Newer(2)),
             (b"{\"version\": 12, \"minor\": 1}", Format::Newer(12)),
             (b"kraken work folder 99999999999999999999\n", Format::Newer(u64::MAX)),

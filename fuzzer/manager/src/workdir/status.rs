@@ -1,7 +1,8 @@
 //! `WORK/status.json`: the campaign's counts, rewritten twice a second.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::ops::AddAssign;
 
 use anyhow::{Context, Result};
 use kraken_policy::roles::Role;
@@ -10,7 +11,7 @@ use libafl_kraken::launcher::manager::user_stats::UserStat;
 use log::warn;
 use serde::{Deserialize, Serialize};
 
-use super::WorkDir;
+use super::{TargetStatus, WorkDir};
 
 /// The state of a campaign. Counts are totals over all runs in its folder.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -32,6 +33,8 @@ pub struct Status {
     pub rss_limit_mb: u64,
     /// Time spent fuzzing.
     pub seconds: f64,
+    /// The time of all workers together.
+    pub worker_seconds: f64,
     /// Executions of the target.
     pub executions: u64,
     /// Over the last few seconds, or over the latest run once it has ended.
@@ -84,6 +87,11 @@ pub struct Status {
     pub user_stats: BTreeMap<String, UserStat>,
     /// What the latest run has exchanged, if it had `--sync`.
     pub sync: Option<SyncStatus>,
+    /// The other targets that have been fuzzed in the folder, whose work the totals include.
+    pub earlier_targets: BTreeSet<String>,
+    /// Each target's own status, where this one is a total. No file holds them.
+    #[serde(skip_serializing_if = "Vec::is_empty", skip_deserializing)]
+    pub targets: Vec<TargetStatus>,
 }
 
 /// What one run has exchanged with a store.
@@ -130,6 +138,15 @@ pub struct Contribution {
     pub edges: u64,
 }
 
+impl AddAssign for Contribution {
+    fn add_assign(&mut self, part: Self) {
+        self.executions = self.executions.saturating_add(part.executions);
+        self.seconds += part.seconds;
+        self.new_inputs = self.new_inputs.saturating_add(part.new_inputs);
+        self.edges = self.edges.saturating_add(part.edges);
+    }
+}
+
 /// What one role has cost and found.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -142,6 +159,16 @@ pub struct RoleContribution {
 }
 
 impl Status {
+    /// The name of the target's file, or of the project's folder.
+    pub fn name(&self) -> &str {
+        self.target.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Whether it is the total of several targets or builds.
+    pub fn has_parts(&self) -> bool {
+        self.targets.iter().map(|target| target.builds.len()).sum::<usize>() > 1
+    }
+
     /// The roles that have had time, and keep inputs for their scores.
     pub fn scoring_roles(&self) -> impl Iterator<Item = Role> {
         Role::ALL.into_iter().filter(|role| role.domain().is_some() && self.roles.contains_key(role.name()))

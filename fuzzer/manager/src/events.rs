@@ -19,6 +19,6 @@ pub enum CampaignEvent {
     Unsaved(String),
     /// The work folder could not be written for so long that the campaign ends.
     Unwritable,
-    /// The last sync failed for this reason, so the store lacks some of what the work folder has.
-    Unsent(anyhow::Error),
+    /// The campaign has left something undone, such as its last sync. That is an error unless there is a new finding.
+    Incomplete(anyhow::Error),
 }

@@ -16,6 +16,7 @@ use libafl_kraken::launcher::manager::Launcher;
 use libafl_kraken::launcher::manager::events::LauncherEvent;
 use libafl_kraken::launcher::messages::InputOrigin;
 
+use super::coordinated::CoordinatorBridge;
 use super::memory_guard::{MemoryGuard, Relief};
 use super::peers::SyncBridge;
 use super::settings::Settings;
@@ -28,6 +29,8 @@ use crate::workdir::{Finding, Fingerprint, Progress, SeedOrder, Status};
 
 /// How often the corpus and the status are written.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
+/// How often they are written while the build waits for a core.
+const WAITING_SAVE_INTERVAL: Duration = Duration::from_secs(10);
 /// How often the progress through the seeds is written, for a run that is killed.
 const SEEDS_INTERVAL: Duration = Duration::from_secs(2);
 /// How often the work that has been done on each input is written, for the same reason.
@@ -47,6 +50,7 @@ pub(super) struct MainLoop<'a> {
     pub writer: &'a WriterHandle,
     pub exclusion: &'a Exclusion,
     pub bridge: Option<SyncBridge>,
+    pub coordinator: Option<CoordinatorBridge<'a>>,
     pub memory_guard: Option<&'a MemoryGuard>,
     pub seed_order: Arc<SeedOrder>,
     pub progress: Progress,
@@ -89,11 +93,18 @@ impl MainLoop<'_> {
             }
             self.statistics.watch_seeds(&self.launcher);
             self.limit_workers();
-            self.exclusion.serve(|is_paused| self.launcher.set_paused(is_paused));
+            let mut is_waiting = false;
+            if let Some(coordinator) = &mut self.coordinator {
+                coordinator.serve(&mut self.launcher, self.statistics.seconds());
+                is_waiting = coordinator.is_waiting;
+                must_stop |= coordinator.must_stop;
+            }
+            self.exclusion.serve(|is_paused| self.launcher.set_paused(is_paused || is_waiting) && is_paused);
             if self.settings.waits_for_start && self.launcher.totals().executions == 0 {
                 started = Instant::now();
             }
-            if last_save.elapsed() >= SAVE_INTERVAL {
+            let interval = if is_waiting { WAITING_SAVE_INTERVAL } else { SAVE_INTERVAL };
+            if self.statistics.set_waiting(is_waiting) || last_save.elapsed() >= interval {
                 last_save = Instant::now();
                 self.save_status(started);
             }
@@ -122,6 +133,10 @@ impl MainLoop<'_> {
         let mut unfinished = self.settings.roles.clone();
         unfinished.retain(|&role| self.launcher.inputs_scored(role) <= status.seeds);
         self.writer.send(WriteRequest::UnfinishedRoles(unfinished));
+        // A coordinator ends its managers at any moment, and itself says what was left undone at the end of the run.
+        if self.coordinator.is_some() {
+            return self.state.fatal.map_or(Ok(()), Err);
+        }
         if self.launcher.totals().executions == 0 && !signals.stop.load(Relaxed) {
             self.state
                 .fatal
@@ -140,10 +155,21 @@ impl MainLoop<'_> {
                     self.state.first_inputs.insert(serial);
                 }
                 let is_import = origin != InputOrigin::Import(LEAK_TAG)
+                    && !CoordinatorBridge::has_offered(origin)
                     && self.bridge.as_mut().is_some_and(|bridge| bridge.is_import(serial, origin));
                 self.progress.on_input(serial, input.as_ref());
                 let is_seed = origin == InputOrigin::Seed;
-                self.writer.send(WriteRequest::Input { serial, input: input.into(), is_seed, is_import })
+                let is_borrowed = self
+                    .coordinator
+                    .as_mut()
+                    .is_some_and(|link| link.on_input(serial, input.as_ref(), origin));
+                self.writer.send(WriteRequest::Input {
+                    serial,
+                    input: input.into(),
+                    is_seed,
+                    is_import,
+                    is_borrowed,
+                })
             }
             LauncherEvent::Failure(failure) => {
                 self.state.has_failed = true;
@@ -175,7 +201,7 @@ impl MainLoop<'_> {
         let Some(&role) = self.state.failure_roles.get(&Fingerprint::of(&input)) else { return };
         self.statistics.count_finding(role);
         // The moment at which triage ends would differ from run to run.
-        if !self.settings.is_repeatable() {
+        if !self.settings.is_repeatable {
             self.launcher.reward_for_finding(role);
         }
     }
@@ -184,7 +210,7 @@ impl MainLoop<'_> {
     fn run_again_if_leaking(&mut self, Failure { cause, input, output, .. }: &Failure) {
         let leaking = &mut self.state.leaking_inputs;
         if self.settings.target.kind == Kind::Harness
-            && !self.settings.is_repeatable()
+            && !self.settings.is_repeatable
             && leaking.len() < MAX_LEAKING_INPUTS
             && crash_report::kind(*cause, &String::from_utf8_lossy(output)) == "leak"
             && leaking.insert(Fingerprint::of(input))
@@ -240,8 +266,8 @@ impl MainLoop<'_> {
         let effects = Effects {
             distinct_outcomes: self.state.first_inputs.len() as u64 + u64::from(self.state.has_failed),
             executions: self.launcher.totals().executions,
-            seconds: started.elapsed().as_secs_f64(),
-            has_ended: !status.running,
+            seconds: started.elapsed().as_secs_f64().min(self.statistics.seconds()),
+            has_ended: !status.running && (self.coordinator.is_none() || self.launcher.is_seeded()),
         };
         if effects.are_lacking() && self.state.fatal.is_none() {
             self.warn_once(warnings::input_has_no_effect(&self.settings.target));

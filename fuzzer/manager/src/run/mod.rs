@@ -1,5 +1,6 @@
 //! Runs a campaign: the launcher in the calling thread, and everything slow in others.
 
+mod coordinated;
 mod main_loop;
 mod memory_guard;
 mod peers;
@@ -14,6 +15,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
+use coordinated::CoordinatorBridge;
+pub use coordinated::CoordinatorLink;
 use kraken_campaign::config::modes::random_seed;
 use kraken_campaign::config::worker_config::{Mode, WorkerConfig, launch};
 use kraken_campaign::inputs::seeds;
@@ -41,15 +44,20 @@ pub fn run(
     info: TargetInfo,
     seeds: Vec<Vec<u8>>,
     mut peers: Option<&mut dyn Peers>,
+    link: Option<&CoordinatorLink>,
     signals: &SignalFlags,
     on_event: &mut dyn FnMut(CampaignEvent),
 ) -> Result<()> {
     let cgroup = MemoryCgroup::of_this_process();
     let settings = &within_memory(settings, cgroup.as_ref());
+    if let (None, Ok(folder)) = (link, WorkDir::open(&settings.folder)) {
+        folder.refuse_if_coordinated()?;
+    }
     let (folder, _lock) = WorkDir::acquire(&settings.folder)?;
-    let earlier = folder.status()?;
-    if !earlier.target.is_empty() && earlier.target != settings.target.file.to_string_lossy() {
-        warn!("this folder's corpus and findings are from another target, {}", earlier.target);
+    let mut earlier = folder.status()?;
+    // A coordinator knows its targets by their names, and may give the folder to another build.
+    if link.is_none() {
+        note_change_of_target(&mut earlier, &settings.target.file.to_string_lossy());
     }
     debug!(
         "earlier runs took {:.0} s and {} executions, and left {} inputs",
@@ -57,7 +65,7 @@ pub fn run(
     );
     let mailbox = peers.as_mut().map(|peers| peers.join(&folder, &earlier)).transpose()?;
     let longest_import = mailbox.as_ref().map_or(0, |mailbox| mailbox.mail().longest_import());
-    let (plan, max_len, seed_order) = launch_plan(settings, info, &folder, seeds, longest_import)?;
+    let (plan, max_len, seed_order) = launch_plan(settings, info, &folder, seeds, longest_import, link)?;
     let is_rebuilt =
         earlier.target == settings.target.file.to_string_lossy() && earlier.build != settings.target.build;
     let statistics = Statistics::new(earlier, settings, info, seed_order.len());
@@ -74,27 +82,15 @@ pub fn run(
         mailbox.clone(),
         &exclusion,
     )?;
-    let target = settings.target.file.display();
-    let seed = plan.seed;
-    let TargetInfo { edges, regions, .. } = info;
-    writer.note(format!("fuzzing {target}: {edges} edges, {regions} regions, --seed {seed}"));
-    if is_rebuilt {
-        writer.note("the target has been rebuilt, so its coverage is counted afresh".into());
+    let mut notes = opening_notes(settings, info, plan.seed, is_rebuilt);
+    if link.is_some_and(|link| !link.assignment.is_first_start) {
+        notes.clear();
     }
-    if regions == 0 {
-        writer.note("the target has no regions, so only edges guide the workers".into());
-    }
-
-    if settings.target.facts.has_pc_guards {
-        writer.note(format!("warning: {}", warnings::PC_GUARDS));
-    }
-    if info.has_threads {
-        writer.note("the target starts threads before its first input, so each of its processes is started afresh, which is slower than a fork".into());
-    }
+    notes.into_iter().for_each(|note| writer.note(note));
 
     let earlier = SavedProgress::read(&folder, &settings.target);
     let memory_guard = cgroup.map(MemoryGuard::start);
-    let bridge = mailbox.clone().map(|mailbox| SyncBridge::new(mailbox, regions, max_len));
+    let bridge = mailbox.clone().map(|mailbox| SyncBridge::new(mailbox, info.regions, max_len));
     let fuzz_result = launch(plan).and_then(|launcher| {
         let progress = Progress::resume(earlier, launcher.claims(), launcher.learned());
         let main_loop = MainLoop {
@@ -104,6 +100,7 @@ pub fn run(
             writer: &writer,
             exclusion: &exclusion,
             bridge,
+            coordinator: link.map(CoordinatorBridge::new),
             memory_guard: memory_guard.as_ref(),
             seed_order: Arc::new(seed_order),
             progress,
@@ -117,6 +114,33 @@ pub fn run(
         leave_peers(peers, &mailbox, &folder, on_event);
     }
     fuzz_result.and(saved)
+}
+
+/// Warns if the folder's `earlier` status is that of another target than `file`, and records that target in it.
+fn note_change_of_target(earlier: &mut Status, file: &str) {
+    if !earlier.target.is_empty() && earlier.target != file {
+        warn!(
+            "this folder's corpus and findings are from another target, {}, and its totals will be those of both. \
+             To keep targets apart, give each its own -o, or fuzz the folder that holds them",
+            earlier.target
+        );
+        earlier.earlier_targets.insert(earlier.target.clone());
+        earlier.earlier_targets.remove(file);
+    }
+}
+
+/// The lines with which a run that has this `seed` begins.
+fn opening_notes(settings: &Settings, info: TargetInfo, seed: u64, is_rebuilt: bool) -> Vec<String> {
+    let TargetInfo { edges, regions, has_threads, .. } = info;
+    let target = settings.target.file.display();
+    let notes = [
+        (true, format!("fuzzing {target}: {edges} edges, {regions} regions, --seed {seed}")),
+        (is_rebuilt, "the target has been rebuilt, so its coverage is counted afresh".into()),
+        (regions == 0, "the target has no regions, so only edges guide the workers".into()),
+        (settings.target.facts.has_pc_guards, format!("warning: {}", warnings::PC_GUARDS)),
+        (has_threads, "the target starts threads before its first input, so each of its processes is started afresh, which is slower than a fork".into()),
+    ];
+    notes.into_iter().filter_map(|(is_due, note)| is_due.then_some(note)).collect()
 }
 
 /// Lowers the limit on a worker's memory, if the `cgroup` would end the campaign before a worker reached it.
@@ -149,7 +173,7 @@ fn leave_peers(
     }
     if let Err(error) = sent {
         _ = folder.log(&format!("{error:#}"));
-        on_event(CampaignEvent::Unsent(error));
+        on_event(CampaignEvent::Incomplete(error));
     }
 }
 
@@ -161,9 +185,12 @@ fn launch_plan(
     folder: &WorkDir,
     mut seeds: Vec<Vec<u8>>,
     longest_import: usize,
+    link: Option<&CoordinatorLink>,
 ) -> Result<(LaunchPlan, usize, SeedOrder)> {
     // The corpus is measured again, so it does not matter if the target has been rebuilt.
-    seeds.extend(seeds::read_all(&folder.corpus()).context("cannot read the corpus")?);
+    for corpus in folder.corpora() {
+        seeds.extend(seeds::read_all(&corpus).context("cannot read the corpus")?);
+    }
     // A custom mutator may fill all the room that it is given.
     let default_max_len = if info.mutates { seeds::LIBFUZZER_MAX_LEN } else { seeds::DEFAULT_MAX_LEN };
     let max_len = seeds::fit(&mut seeds, settings.max_len, default_max_len.max(longest_import));
@@ -186,8 +213,9 @@ fn launch_plan(
         max_len,
         only_ascii: settings.only_ascii,
         seed: settings.seed.unwrap_or_else(random_seed),
-        repeatable: settings.is_repeatable(),
-        queues_new_paths: false,
+        repeatable: settings.is_repeatable,
+        queues_new_paths: link
+            .is_some_and(|link| link.assignment.is_main && link.assignment.has_other_builds),
         dictionary: settings.dictionary.clone(),
         seeds: seeds.iter().map(Vec::as_slice).collect(),
     };
@@ -200,5 +228,6 @@ fn launch_plan(
             command
         }
     };
-    Ok((config.plan(command, settings.parallelism, settings.cap, settings.runs)?, max_len, seed_order))
+    let cap = link.map_or(settings.cap, |link| link.assignment.cores);
+    Ok((config.plan(command, settings.parallelism, cap, settings.runs)?, max_len, seed_order))
 }

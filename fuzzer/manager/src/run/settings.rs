@@ -40,15 +40,10 @@ pub struct Settings {
     pub max_len: Option<usize>,
     /// Whether every input but the seeds must be printable ASCII or white space.
     pub only_ascii: bool,
-    /// The seed of the random choices. With one worker, the same seed repeats a run.
+    /// The seed of the random choices.
     pub seed: Option<u64>,
+    /// Whether the same seed must repeat the run, which needs one worker and no coordinator.
+    pub is_repeatable: bool,
     /// The entries of the user's dictionaries.
     pub dictionary: Vec<Vec<u8>>,
-}
-
-impl Settings {
-    /// Whether the same seed must repeat the run.
-    pub(super) fn is_repeatable(&self) -> bool {
-        self.seed.is_some() && self.cap == 1
-    }
 }

@@ -1,7 +1,7 @@
 //! Turns the launcher's counts into a [`Status`].
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kraken_campaign::target::info::TargetInfo;
 use kraken_os::clock::ticks;
@@ -25,6 +25,9 @@ pub(super) struct Statistics {
     earlier_total_edges: u64,
     earlier_total_regions: u64,
     started: Instant,
+    /// The time that the build has waited for a core, before its present wait.
+    waited: Duration,
+    waiting_since: Option<Instant>,
     cpu_at_start: f64,
     /// The seconds and the executions at each of the last updates.
     samples: VecDeque<(f64, u64)>,
@@ -36,7 +39,7 @@ pub(super) struct Statistics {
 }
 
 fn cpu_seconds() -> f64 {
-    ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map_or(0.0, |time| std::time::Duration::from(time).as_secs_f64())
+    ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map_or(0.0, |time| Duration::from(time).as_secs_f64())
 }
 
 fn share(part: f64, whole: f64) -> f64 {
@@ -45,10 +48,8 @@ fn share(part: f64, whole: f64) -> f64 {
 
 /// Adds this run's work, in which a tick lasts so many seconds, to that of `all` runs.
 fn add_to(all: &mut Contribution, now: StageTotals, tick: f64) {
-    all.executions = all.executions.saturating_add(now.executions);
-    all.seconds += now.ticks as f64 * tick;
-    all.new_inputs = all.new_inputs.saturating_add(now.inputs);
-    all.edges = all.edges.saturating_add(now.edges);
+    let StageTotals { executions, ticks, inputs, edges } = now;
+    *all += Contribution { executions, seconds: ticks as f64 * tick, new_inputs: inputs, edges };
 }
 
 impl Statistics {
@@ -92,9 +93,28 @@ impl Statistics {
             peak: (base.edges, base.seconds - base.seconds_since_new_edge),
             base,
             started: Instant::now(),
+            waited: Duration::ZERO,
+            waiting_since: None,
             cpu_at_start: cpu_seconds(),
             samples: VecDeque::from([(0.0, 0)]),
         }
+    }
+
+    /// The seconds of this run, without those in which the build has waited for a core.
+    pub(super) fn seconds(&self) -> f64 {
+        (self.waiting_since.unwrap_or_else(Instant::now) - self.started)
+            .saturating_sub(self.waited)
+            .as_secs_f64()
+    }
+
+    /// Notes whether the build waits for a core, and returns whether that is a change.
+    pub(super) fn set_waiting(&mut self, is_waiting: bool) -> bool {
+        let has_changed = is_waiting != self.waiting_since.is_some();
+        if has_changed {
+            self.waited += self.waiting_since.map_or(Duration::ZERO, |since| since.elapsed());
+            self.waiting_since = is_waiting.then(Instant::now);
+        }
+        has_changed
     }
 
     /// Counts a new finding for `role`.
@@ -112,8 +132,7 @@ impl Statistics {
     /// Divides the workers' time, in which a tick lasts so many seconds. A seed's failure counts with the seeds.
     fn time_use(&self, now: Totals, tick: f64) -> TimeUse {
         let then = self.at_last_seed.unwrap_or(now);
-        let since =
-            |time: fn(Totals) -> std::time::Duration| time(now).saturating_sub(time(then)).as_secs_f64();
+        let since = |time: fn(Totals) -> Duration| time(now).saturating_sub(time(then)).as_secs_f64();
         let slow_inputs = since(|totals| totals.slow_time);
         let failures = since(|totals| totals.failure_time);
         let restarts = since(|totals| totals.restart_time);
@@ -131,8 +150,10 @@ impl Statistics {
 
     /// Returns the current status. The writer thread adds the numbers of files and findings.
     pub(super) fn update(&mut self, launcher: &Launcher<BytesInput>) -> Status {
-        let (totals, seconds, running) =
-            (launcher.totals(), self.started.elapsed().as_secs_f64(), !launcher.is_finished());
+        let totals = launcher.totals();
+        let seconds = self.seconds();
+        let running = !launcher.is_finished();
+        let is_waiting = running && self.waiting_since.is_some();
         let (then, executions_then) = if running { self.samples[0] } else { (0.0, 0) };
         self.samples.push_back((seconds, totals.executions));
         if self.samples.len() > SPEED_SAMPLES {
@@ -147,7 +168,8 @@ impl Statistics {
         if totals.edges > self.peak.0 {
             self.peak = (totals.edges, self.base.seconds + seconds);
         }
-        let tick = share(seconds, ticks().saturating_sub(self.ticks_at_start) as f64);
+        let tick =
+            share(self.started.elapsed().as_secs_f64(), ticks().saturating_sub(self.ticks_at_start) as f64);
         let mut strategies = self.base.strategies.clone();
         for (name, now) in
             launcher.stage_names().into_iter().zip(totals.stages).filter(|(_, now)| now.ticks > 0)
@@ -167,6 +189,7 @@ impl Statistics {
             decision: launcher.reason().into(),
             running,
             seconds: self.base.seconds + seconds,
+            worker_seconds: self.base.worker_seconds + totals.worker_ticks as f64 * tick,
             executions: self.base.executions.saturating_add(totals.executions),
             executions_per_second: share(
                 totals.executions.saturating_sub(executions_then) as f64,
@@ -184,11 +207,11 @@ impl Statistics {
             // The launcher also counts the empty input.
             seeds_run: launcher.seeds_run().saturating_sub(1).min(self.base.seeds),
             stability: launcher.stability().or(self.base.stability),
-            workers: launcher.wanted(),
+            workers: if is_waiting { 0 } else { launcher.wanted() },
             new_inputs,
             collisions,
             contribution_ratio: 1.0 - share(collisions as f64, new_inputs as f64 + collisions as f64),
-            worker_details: launcher.active_workers(),
+            worker_details: if is_waiting { Vec::new() } else { launcher.active_workers() },
             overhead: Overhead {
                 fuzzer: share(totals.looks_outside as f64, totals.looks as f64),
                 selection: share(totals.selection_ticks as f64, totals.worker_ticks as f64),

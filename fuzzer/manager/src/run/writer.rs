@@ -36,8 +36,9 @@ const MAX_OUTAGE: Duration = Duration::from_secs(300);
 /// What the writer thread is asked to do.
 #[derive(Debug)]
 pub(super) enum WriteRequest {
-    /// Add an input to the corpus, in the place of any that has the same serial number.
-    Input { serial: u32, input: Vec<u8>, is_seed: bool, is_import: bool },
+    /// Add an input to the corpus, in the place of any that has the same serial number. One that
+    /// `is_borrowed` from another build's folder is not written again.
+    Input { serial: u32, input: Vec<u8>, is_seed: bool, is_import: bool, is_borrowed: bool },
     /// Take the input that has this serial number out of the corpus.
     Retire(u32),
     /// Record that these roles have not found out which files hold their best scores.
@@ -244,7 +245,7 @@ impl Writer {
             CampaignEvent::Status(_)
             | CampaignEvent::Unsaved(_)
             | CampaignEvent::Unwritable
-            | CampaignEvent::Unsent(_)
+            | CampaignEvent::Incomplete(_)
             | CampaignEvent::Suspending => {}
         }
         _ = self.event_sender.send(event);
@@ -265,7 +266,8 @@ impl Writer {
         // The tracker's errors are ignored: it prints a failure that it cannot save, and the next run repeats a job
         // whose result is lost.
         match request {
-            WriteRequest::Input { serial, input, is_seed, is_import } => {
+            WriteRequest::Input { input, is_borrowed: true, .. } if !self.corpus.has(&name_of(&input)) => {}
+            WriteRequest::Input { serial, input, is_seed, is_import, .. } => {
                 if let Some(mailbox) = self.mailbox.as_ref().filter(|_| is_import) {
                     mailbox.sent_log().add(Fingerprint::of(&input));
                 }

@@ -12,6 +12,7 @@ use kraken_campaign::inputs::dictionary;
 use kraken_campaign::target::{Kind, Target};
 use kraken_manager::conditions::{Conditions, Overrides};
 use kraken_manager::oss_fuzz_files::OssFuzzFiles;
+use kraken_manager::project::config::Config;
 use kraken_manager::triage::dedup::Deduplicator;
 use kraken_manager::workdir::{Bug, WorkDir};
 use kraken_os::watch::Limits;
@@ -90,6 +91,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             let target = file("target.options", data).with_extension("");
             OssFuzzFiles::of(&target).iter().for_each(|found| apply(&found.flags));
         }
+        "project" => _ = Config::parse(&String::from_utf8_lossy(data), "kraken.toml".as_ref()),
         "messages" => libafl_kraken::launcher::manager::self_fuzzing::read_as_messages(data),
         "state" => state(data),
         "conditions" => conditions(data),

@@ -9,6 +9,7 @@ pub mod coverage;
 pub mod events;
 pub mod oss_fuzz_files;
 pub mod progress;
+pub mod project;
 pub mod run;
 pub mod seeds;
 mod source_paths;

@@ -1,0 +1,526 @@
+//! The coordinator's main loop. It never runs target code, but to learn which builds show a finding.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Receiver, channel};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use kraken_os::signals::SignalFlags;
+use kraken_policy::project::schedule::{Run, Schedule};
+use kraken_policy::project::shares::FINDING_REWARD;
+use log::debug;
+use nix::sys::signal::{Signal, raise};
+
+use super::cross_check::CrossChecker;
+use super::manager_process::{ManagerProcess, Message, Messages};
+use super::member::{Live, Member, stamp};
+use super::protocol::{Assignment, Order, Report};
+use super::routing::Router;
+use super::target_share::{Situation, TargetShare};
+use super::{Launch, Plan, summary};
+use crate::events::CampaignEvent;
+use crate::workdir::{Finding, ProjectFolder, ProjectRecord, State, Status, TargetStatus, WorkDir};
+
+/// How often the cores are given out.
+const TICK: Duration = Duration::from_millis(50);
+/// How often the status is written.
+const SAVE_INTERVAL: Duration = Duration::from_millis(500);
+/// So many builds may wait with their managers in memory, and one more for every two cores.
+const WAITING_MANAGERS: usize = 4;
+/// How long the end of a run waits for findings to be run on other builds.
+const CROSS_CHECK_TIME: Duration = Duration::from_secs(10);
+
+struct Coordinator<'a> {
+    plan: &'a Plan<'a>,
+    on_event: &'a mut dyn FnMut(CampaignEvent),
+    folder: ProjectFolder,
+    record: ProjectRecord,
+    /// The targets in the work folder that are no part of this run.
+    absent: Vec<TargetStatus>,
+    targets: Vec<TargetShare>,
+    members: Vec<Member>,
+    schedule: Schedule,
+    router: Router,
+    messages: Messages,
+    cross_checker: CrossChecker,
+    pending_cross_checks: usize,
+    /// Each bug in the work folder, as it was last read.
+    findings: Vec<Finding>,
+    are_findings_stale: bool,
+    /// The folders of the findings that the user knows of.
+    known: HashSet<PathBuf>,
+    /// The seconds of this run.
+    age: f64,
+    /// Whether the rest of the run is for checking the main builds' inputs.
+    is_last_checks: bool,
+    /// Why the work folder cannot be written.
+    outage: Option<anyhow::Error>,
+    must_stop: bool,
+}
+
+/// Fuzzes the targets of `plan` until it or `signals` says to stop. Everything is saved when it returns.
+pub fn run(plan: &Plan, signals: &SignalFlags, on_event: &mut dyn FnMut(CampaignEvent)) -> Result<()> {
+    let (messages, inbox) = channel();
+    let mut coordinator = Coordinator::new(plan, messages, on_event)?;
+    signals.is_idle.store(false, Relaxed);
+    coordinator.fuzz(&inbox, signals);
+    coordinator.finish(&inbox, signals)
+}
+
+/// Lists every build of `plan`, and what decides each target's share.
+fn members_of(
+    plan: &Plan,
+    folder: &ProjectFolder,
+    record: &mut ProjectRecord,
+) -> (Vec<Member>, Vec<TargetShare>) {
+    let count = plan.targets.iter().map(|target| target.builds.len() as u64).sum::<u64>();
+    let mut members = Vec::new();
+    let mut targets = Vec::new();
+    for (number, target) in plan.targets.iter().enumerate() {
+        let first = members.len();
+        for (nth, build) in target.builds.iter().enumerate() {
+            let title = match (&plan.source, target.builds.len()) {
+                (None, _) => build.path.display().to_string(),
+                (_, 1) => target.name.clone(),
+                _ => format!("{} ({})", target.name, build.name),
+            };
+            let path = folder.workspace.folder_of(&target.name, (nth > 0).then_some(&build.name));
+            let runs = plan.runs.map(|runs| runs / count + u64::from((members.len() as u64) < runs % count));
+            members.push(Member::new(number, build.clone(), title, nth == 0, path, runs));
+        }
+        let own = record.targets.entry(target.name.clone()).or_default();
+        own.builds = target.builds.iter().map(|build| build.name.clone()).collect();
+        if std::mem::replace(&mut own.build, stamp(&target.builds[0])) != own.build {
+            own.found = Default::default();
+        }
+        targets.push(TargetShare {
+            builds: first..members.len(),
+            weight: target.settings.weight.unwrap_or(1.0),
+            found: own.found,
+            is_serial: target.settings.input_file.is_some(),
+        });
+    }
+    (members, targets)
+}
+
+/// The edges that a build's own fuzzing has found in all its runs, without those of seeds and imports.
+fn edges_found(status: &Status) -> u64 {
+    status.strategies.values().map(|work| work.edges).fold(0, u64::saturating_add)
+}
+
+impl<'a> Coordinator<'a> {
+    fn new(plan: &'a Plan, messages: Messages, on_event: &'a mut dyn FnMut(CampaignEvent)) -> Result<Self> {
+        let folder = ProjectFolder::acquire(&plan.folder, plan.source.is_some())?;
+        let mut record = folder.workspace.record();
+        let is_in_run = |name: &String| plan.targets.iter().any(|target| target.name == *name);
+        record.targets.retain(|name, _| plan.source.is_some() || is_in_run(name));
+        for target in record.targets.values_mut() {
+            target.builds.clear();
+            target.errors.clear();
+        }
+        record.source = std::path::absolute(plan.source.as_ref().unwrap_or(&plan.folder))?
+            .to_string_lossy()
+            .trim_end_matches('/')
+            .into();
+        record.max_workers = plan.cores;
+        let (members, targets) = members_of(plan, &folder, &mut record);
+        let mut absent = if plan.source.is_some() { folder.workspace.status()?.targets } else { Vec::new() };
+        absent.retain(|target| !is_in_run(&target.name));
+        absent.iter_mut().for_each(TargetStatus::mark_absent);
+        let findings = folder.workspace.findings()?;
+        // A finding that is held was never announced, and its manager will do so.
+        let announced = findings.iter().filter(|finding| !finding.details.is_held);
+        Ok(Self {
+            known: announced
+                .flat_map(|finding| &finding.seen_in)
+                .map(|sighting| sighting.path.clone())
+                .collect(),
+            schedule: Schedule::new(members.len()),
+            router: Router::new(targets.iter().map(|target| target.builds.clone()).collect()),
+            cross_checker: CrossChecker::start(messages.clone()),
+            plan,
+            on_event,
+            folder,
+            record,
+            absent,
+            targets,
+            members,
+            messages,
+            pending_cross_checks: 0,
+            findings,
+            are_findings_stale: true,
+            age: 0.0,
+            is_last_checks: false,
+            outage: None,
+            must_stop: false,
+        })
+    }
+
+    /// Logs a line, and passes it on to the user.
+    fn note(&mut self, note: String) {
+        self.folder.log(&note);
+        (self.on_event)(CampaignEvent::Note(note));
+    }
+
+    /// Handles the messages that come within a tick.
+    fn receive(&mut self, inbox: &Receiver<(usize, Message)>) {
+        let deadline = Instant::now() + TICK;
+        while let Some(left) = deadline.checked_duration_since(Instant::now())
+            && let Ok((build, message)) = inbox.recv_timeout(left)
+        {
+            match message {
+                Message::Report(report) => self.on_report(build, report),
+                Message::Ended => self.on_end(build),
+                Message::CrossChecked(path) => self.announce(build, &path),
+            }
+        }
+    }
+
+    fn fuzz(&mut self, inbox: &Receiver<(usize, Message)>, signals: &SignalFlags) {
+        let builds = self.members.len();
+        self.note(format!(
+            "fuzzing {builds} builds of {} targets on {} cores",
+            self.targets.len(),
+            self.plan.cores
+        ));
+        self.save(true);
+        let started = Instant::now();
+        let mut last_tick = started;
+        let mut last_save = started;
+        while !self.must_stop
+            && !signals.stop.load(Relaxed)
+            && self.plan.time.is_none_or(|time| started.elapsed() < time)
+            && self.members.iter().any(|member| member.has_work() || member.live.is_some())
+        {
+            // A long gap means that the process was suspended, in which no build has worked.
+            let seconds =
+                std::mem::replace(&mut last_tick, Instant::now()).elapsed().min(20 * TICK).as_secs_f64();
+            self.age = started.elapsed().as_secs_f64();
+            self.record.seconds += seconds;
+            self.share_cores(seconds);
+            self.pass_inputs_on();
+            self.receive(inbox);
+            if last_save.elapsed() >= SAVE_INTERVAL {
+                last_save = Instant::now();
+                self.save(true);
+            }
+            if signals.take_suspension() {
+                self.suspend();
+            }
+        }
+        self.age = started.elapsed().as_secs_f64();
+        self.record.seconds += last_tick.elapsed().as_secs_f64();
+    }
+
+    /// Parks every worker, and stops this process until it is continued.
+    fn suspend(&mut self) {
+        (0..self.members.len()).for_each(|build| self.set_cores(build, 0));
+        (self.on_event)(CampaignEvent::Suspending);
+        // Other threads write the orders.
+        std::thread::sleep(2 * TICK);
+        _ = raise(Signal::SIGSTOP);
+    }
+
+    /// Gives out the cores, after so many `seconds` under the last division.
+    fn share_cores(&mut self, seconds: f64) {
+        for build in 0..self.members.len() {
+            self.members[build].pass(seconds);
+            if self.members[build].retry_if_rebuilt() {
+                self.note(format!("{} has been rebuilt, and is tried again", self.members[build].title));
+            }
+        }
+        let length = self.plan.time.map_or(f64::INFINITY, |time| time.as_secs_f64());
+        let run = Run { cores: self.plan.cores, builds: self.members.len(), age: self.age, length };
+        let situation =
+            Situation { run, targets: &self.targets, members: &self.members, router: &self.router };
+        self.is_last_checks |= situation.is_time_for_last_checks();
+        // While the disk is full, a manager that starts would fail, and one that ends would lose what it holds.
+        let is_frozen = self.outage.is_some() && self.members.iter().any(|member| member.live.is_some());
+        self.schedule.advance(run, seconds, &situation.claims(self.is_last_checks, !is_frozen));
+        (0..self.members.len()).for_each(|build| self.set_cores(build, self.schedule.cores(build)));
+        if !is_frozen {
+            self.end_waiting_managers();
+        }
+    }
+
+    fn set_cores(&mut self, build: usize, cores: usize) {
+        let member = &mut self.members[build];
+        match &mut member.live {
+            Some(live) if live.cores != cores && !live.is_ending => {
+                debug!("{} has {cores} cores", member.title);
+                live.cores = cores;
+                live.process.order(Order::Cores(cores));
+            }
+            None if cores > 0 => {
+                if let Err(error) = self.start(build, cores) {
+                    self.on_unasked_end(build, format!("{error:#}"));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn start(&mut self, build: usize, cores: usize) -> Result<()> {
+        let member = &self.members[build];
+        let target = &self.plan.targets[member.target];
+        let main_folder = &self.members[self.targets[member.target].builds.start].folder;
+        // Every build reads the corpus there, whichever starts first.
+        if WorkDir::open(main_folder).is_err() {
+            WorkDir::acquire(main_folder)?;
+        }
+        let command = (self.plan.command)(&Launch {
+            target,
+            build: &member.build,
+            folder: &member.folder,
+            main_folder: (!member.is_main).then_some(main_folder),
+            runs: member.runs_left(),
+            earlier_starts: member.starts,
+        });
+        let assignment = Assignment {
+            name: target.name.clone(),
+            cores,
+            is_main: member.is_main,
+            has_other_builds: target.builds.len() > 1,
+            is_first_start: member.starts == 0,
+            variables: target.settings.variables.clone(),
+            credentials: self.plan.credentials.clone(),
+        };
+        debug!("starting {} on {cores} cores", member.title);
+        let process = ManagerProcess::spawn(command, assignment, build, &self.messages)?;
+        let member = &mut self.members[build];
+        member.live = Some(Live::new(process, cores));
+        member.starts += 1;
+        member.unsent = None;
+        Ok(())
+    }
+
+    /// Ends the managers that will wait longest, if too many are waiting. One that is still starting would lose that.
+    fn end_waiting_managers(&mut self) {
+        let is_waiting = |live: &Live| live.cores == 0 && live.progress.has_started;
+        let mut waiting: Vec<usize> = (0..self.members.len())
+            .filter(|&build| self.members[build].active().is_some_and(is_waiting))
+            .collect();
+        waiting.sort_by(|&a, &b| self.schedule.credit(b).total_cmp(&self.schedule.credit(a)));
+        for &build in waiting.iter().skip(WAITING_MANAGERS + self.plan.cores / 2) {
+            self.members[build].live.iter_mut().for_each(|live| live.stop(false));
+        }
+    }
+
+    fn pass_inputs_on(&mut self) {
+        for (build, member) in self.members.iter().enumerate() {
+            let Some(live) = member.active() else {
+                self.router.forget_saved(build);
+                continue;
+            };
+            let orders = self.router.orders(member.target, build, live.cores > 0 && !self.is_last_checks);
+            orders.into_iter().for_each(|order| live.process.order(order));
+        }
+    }
+
+    fn on_report(&mut self, build: usize, report: Report) {
+        let member = &mut self.members[build];
+        let target = member.target;
+        match report {
+            Report::Status(json) => {
+                serde_json::from_str(&json).into_iter().for_each(|status| self.on_status(build, status))
+            }
+            Report::Progress(progress) => {
+                member.on_progress(progress);
+                self.router.on_progress(build, progress);
+            }
+            Report::Note(note) if member.notes.contains(&note) => {}
+            Report::Note(note) => {
+                let line = match note.strip_prefix("warning: ") {
+                    Some(warning) => format!("warning: {}: {warning}", member.title),
+                    None => format!("{}: {note}", member.title),
+                };
+                member.live.iter_mut().for_each(|live| _ = live.notes.insert(note.clone()));
+                (self.on_event)(CampaignEvent::Note(line));
+            }
+            Report::Finding(path) => self.on_finding(build, path.into()),
+            // What the other builds find during the last checks is in their folders for the next run.
+            Report::Kept { .. } if (self.is_last_checks || self.must_stop) && !member.is_main => {}
+            Report::Kept { source, input } => self.router.on_kept(target, build, source, input),
+            Report::Paths(inputs) => self.router.on_paths(target, inputs),
+            Report::Unsaved(text) => {
+                self.must_stop |= self.plan.stop_on_finding;
+                (self.on_event)(CampaignEvent::Unsaved(format!("{}: {text}", member.title)));
+            }
+            Report::Unwritable => self.must_stop = true,
+            Report::Incomplete(reason) => member.unsent = Some(reason),
+            Report::Failed(reason) => {
+                member.live.iter_mut().for_each(|live| live.error = Some(reason.clone()))
+            }
+        }
+    }
+
+    fn on_status(&mut self, build: usize, status: Status) {
+        let target = &mut self.targets[self.members[build].target];
+        let is_lead = target.able(&self.members).next() == Some(build);
+        let member = &mut self.members[build];
+        let Some(live) = &member.live else { return };
+        // The time for the seeds says nothing of what fuzzing brings.
+        if is_lead && live.progress.is_seeded {
+            let edges = edges_found(&status).saturating_sub(edges_found(&member.status));
+            target.found.record(status.worker_seconds - member.status.worker_seconds, edges as f64);
+        }
+        // An annealer that has chosen fewer workers keeps room to try twice as many.
+        if status.running && status.workers > 0 {
+            member.ceiling = if status.workers < live.cores {
+                2 * status.workers
+            } else {
+                member.ceiling.saturating_mul(2)
+            };
+        }
+        self.are_findings_stale |= status.findings != member.status.findings;
+        member.status = status;
+    }
+
+    fn on_end(&mut self, build: usize) {
+        let member = &mut self.members[build];
+        let Some(Live { process, is_ending, error, notes, .. }) = member.live.take() else { return };
+        member.notes.extend(notes);
+        self.router.on_end(member.target, build);
+        let ended = process.wait();
+        let is_usage = ended.as_ref().is_ok_and(|status| status.code() == Some(2));
+        let is_done = is_ending || member.runs_left() == Some(0);
+        // A start that fails for lack of space may work later.
+        if error.is_some() && !is_usage {
+            self.save(true);
+        }
+        match error {
+            Some(reason) if is_usage || self.outage.is_none() || self.must_stop => {
+                self.give_up(build, reason, is_usage)
+            }
+            Some(reason) => self.on_unasked_end(build, reason),
+            None if is_done => {}
+            None => {
+                let how = ended.map_or_else(|error| error.to_string(), |status| status.to_string());
+                self.on_unasked_end(build, format!("its manager has ended ({how})"));
+            }
+        }
+    }
+
+    fn on_unasked_end(&mut self, build: usize, reason: String) {
+        if self.outage.is_some() && self.members.iter().any(|member| member.live.is_some()) {
+            self.note(format!(
+                "warning: {}: {reason}. It waits until the folder can be written",
+                self.members[build].title
+            ));
+        } else if self.members[build].count_unasked_end() {
+            self.give_up(build, reason, false);
+        } else {
+            self.note(format!("warning: {}: {reason}, and is started again", self.members[build].title));
+        }
+    }
+
+    fn give_up(&mut self, build: usize, reason: String, is_usage: bool) {
+        self.note(format!(
+            "warning: {} cannot be fuzzed, and is left out: {reason}",
+            self.members[build].title
+        ));
+        self.members[build].fail(reason, is_usage);
+    }
+
+    /// Has a new finding of `build` run on the target's other builds, and announces it after that.
+    fn on_finding(&mut self, build: usize, path: PathBuf) {
+        let Some(finding) = Finding::open(&path) else { return };
+        let target = self.members[build].target;
+        self.router.on_finding(target, build, &finding.input().unwrap_or_default());
+        let others = self.targets[target]
+            .builds
+            .clone()
+            .filter(|&other| other != build)
+            .map(|other| &self.members[other]);
+        let others = others.filter(|other| other.failure.is_none()).map(|other| other.build.clone());
+        self.pending_cross_checks += 1;
+        self.cross_checker.send(build, finding, others.collect());
+    }
+
+    /// Announces the finding of `build` that is in the folder `path`, unless the user knows its bug already.
+    fn announce(&mut self, build: usize, path: &Path) {
+        self.pending_cross_checks -= 1;
+        self.read_findings();
+        let has_path = |finding: &&Finding| finding.seen_in.iter().any(|sighting| sighting.path == path);
+        let Some(finding) = self.findings.iter().find(has_path).cloned().or_else(|| Finding::open(path))
+        else {
+            return;
+        };
+        // A finding that the user has deleted is new when it comes again.
+        self.known.remove(path);
+        let is_new = !finding.seen_in.iter().any(|sighting| self.known.contains(&sighting.path));
+        self.known.insert(path.into());
+        if is_new {
+            self.targets[self.members[build].target].found.record(0.0, FINDING_REWARD);
+            self.must_stop |= self.plan.stop_on_finding;
+            self.folder.log(&format!(
+                "new finding {} in {}: {}",
+                finding.id,
+                finding.sightings_in_words(),
+                finding.title()
+            ));
+            (self.on_event)(CampaignEvent::Finding(Box::new(finding)));
+        }
+    }
+
+    fn read_findings(&mut self) {
+        if let Ok(findings) = self.folder.workspace.findings() {
+            self.folder.link_findings(&findings);
+            self.findings = findings;
+            self.are_findings_stale = false;
+        }
+    }
+
+    /// Writes the record and the status of a run that `is_running` or has ended, and passes the status on.
+    fn save(&mut self, is_running: bool) {
+        if self.are_findings_stale || !is_running {
+            self.read_findings();
+        }
+        let mut targets = self.absent.clone();
+        for (spec, target) in self.plan.targets.iter().zip(&self.targets) {
+            let members = &self.members[target.builds.clone()];
+            let parts: Vec<_> = members.iter().map(|member| member.part(is_running)).collect();
+            targets.push(TargetStatus::of(&spec.name, &parts, Finding::count_in(&self.findings, &spec.name)));
+            let record = self.record.targets.entry(spec.name.clone()).or_default();
+            record.found = target.found;
+            record.errors =
+                parts.iter().filter_map(|part| Some((part.name.into(), part.error?.clone()))).collect();
+        }
+        targets.sort_by(|a, b| (a.state == State::Absent, &a.name).cmp(&(b.state == State::Absent, &b.name)));
+        let executions: f64 = self.members.iter().map(|member| member.executions() as f64).sum();
+        self.record.executions_per_second = if self.age > 0.0 { executions / self.age } else { 0.0 };
+        let mut status =
+            self.folder.workspace.total(self.record.status(is_running, self.findings.len()), targets);
+        let targets = std::mem::take(&mut status.targets);
+        self.outage = self.folder.save(&self.record, &status).err();
+        (self.on_event)(CampaignEvent::Status(Box::new(Status { targets, ..status })));
+    }
+
+    /// Ends every manager, and says what is left undone.
+    fn finish(mut self, inbox: &Receiver<(usize, Message)>, signals: &SignalFlags) -> Result<()> {
+        let is_at_limit = !std::mem::replace(&mut self.must_stop, true) && !signals.stop.load(Relaxed);
+        let stopped = Instant::now();
+        let mut was_interrupted = None;
+        while self.pending_cross_checks > 0 || self.members.iter().any(|member| member.live.is_some()) {
+            let is_interrupted = signals.stop.load(Relaxed);
+            if was_interrupted.replace(is_interrupted) != Some(is_interrupted) {
+                self.members
+                    .iter_mut()
+                    .flat_map(|member| &mut member.live)
+                    .for_each(|live| live.stop(is_interrupted));
+            }
+            if is_interrupted || stopped.elapsed() >= CROSS_CHECK_TIME {
+                self.cross_checker.cancel();
+            }
+            self.receive(inbox);
+        }
+        self.save(false);
+        if is_at_limit {
+            summary::warnings(&self.members, &self.router).into_iter().for_each(|warning| self.note(warning));
+        }
+        summary::failures(&self.members)?.into_iter().for_each(self.on_event);
+        self.outage.map_or(Ok(()), |error| Err(anyhow!("the project's status is not saved: {error:#}")))
+    }
+}

@@ -1,0 +1,85 @@
+//! Runs the input of each new finding on the target's other builds, to learn which of them show it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Sender, channel};
+
+use anyhow::{Context, Result};
+use kraken_campaign::target::Target;
+use log::debug;
+
+use super::Build;
+use super::manager_process::{Message, Messages};
+use crate::conditions::Overrides;
+use crate::target_file;
+use crate::triage::reproducer::{Reproducer, slices};
+use crate::triage::same_bug;
+use crate::workdir::Finding;
+
+/// A finding of the build that has this number, and the builds to run it on.
+type Job = (usize, Finding, Vec<Build>);
+
+/// The handle of the thread that does so. It answers each job with [`Message::CrossChecked`].
+#[derive(Debug)]
+pub(super) struct CrossChecker {
+    jobs: Sender<Job>,
+    is_cancelled: Arc<AtomicBool>,
+}
+
+/// The id that `target` gives to the input of `finding`, if it shows the same bug.
+fn id_on(target: Target, finding: &Finding, cancelled: &dyn Fn() -> bool) -> Result<Option<String>> {
+    let conditions = finding.conditions().context("it has no conditions")?;
+    let overrides = Overrides { target: Some(target.path().into()), ..Overrides::default() };
+    let mut reproducer = Reproducer::start(conditions.restore(target, &overrides)?.replayer)?;
+    let result = reproducer.run(&slices(&finding.earlier()), &finding.input()?, cancelled)?;
+    let report = finding.report();
+    Ok(result
+        .bugs()
+        .iter()
+        .find(|bug| same_bug::is_shown_by(finding, &report, bug))
+        .map(|bug| bug.id.clone()))
+}
+
+fn cross_check(finding: &Finding, builds: Vec<Build>, cancelled: &dyn Fn() -> bool) {
+    let mut ids = BTreeMap::new();
+    for Build { name, path } in builds.into_iter().take_while(|_| !cancelled()) {
+        let result = target_file::open(&path).and_then(|target| {
+            let id = id_on(target.clone(), finding, cancelled);
+            target.close();
+            id
+        });
+        debug!("ran {} on {}: {result:?}", finding.id, path.display());
+        ids.extend(result.ok().flatten().map(|id| (name, id)));
+    }
+    if !ids.is_empty() {
+        // Without the file, the finding only lacks the names of those builds.
+        _ = finding.save_other_builds(&ids);
+    }
+}
+
+impl CrossChecker {
+    pub(super) fn start(messages: Messages) -> Self {
+        let (jobs, queue) = channel::<Job>();
+        let is_cancelled = Arc::<AtomicBool>::default();
+        let flag = Arc::clone(&is_cancelled);
+        std::thread::spawn(move || {
+            for (number, finding, builds) in queue {
+                cross_check(&finding, builds, &|| flag.load(Relaxed));
+                _ = messages.send((number, Message::CrossChecked(finding.path)));
+            }
+        });
+        Self { jobs, is_cancelled }
+    }
+
+    /// Queues a `finding` of the build that has this `number`, to be run on `builds`.
+    pub(super) fn send(&self, number: usize, finding: Finding, builds: Vec<Build>) {
+        _ = self.jobs.send((number, finding, builds));
+    }
+
+    /// Makes it answer its remaining jobs without running them.
+    pub(super) fn cancel(&self) {
+        self.is_cancelled.store(true, Relaxed);
+    }
+}

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
+use std::rc::Rc;
 
 use libafl_kraken::comparisons::Operands;
 
@@ -13,7 +14,7 @@ use crate::source_paths::is_toolchain_file;
 use crate::workdir::Frame;
 
 /// How many blockers are listed.
-const MAX_BLOCKERS: usize = 30;
+pub(super) const MAX_BLOCKERS: usize = 30;
 const MAX_SOURCE_CHARS: usize = 160;
 
 /// An edge from a reached block to an unreached one.
@@ -38,6 +39,8 @@ pub struct Blocker {
     pub lines: usize,
     /// What the branch compares, in words.
     pub compared: Option<String>,
+    /// The file and the number of each of those lines, the nearest first.
+    pub(super) lines_behind: Vec<(Rc<str>, u32)>,
 }
 
 fn source_line(frame: &Frame) -> Option<String> {
@@ -75,13 +78,15 @@ impl Coverage {
         let place = |block: usize| flow.blocks[block].branch.filter(|line| line.number > 0).ok_or(block);
         ranking.retain(|(_, edge)| listed.insert(place(edge.from)));
         let covered: HashSet<_> = reached().flat_map(|block| &flow.blocks[block].lines).collect();
+        let files: Vec<Rc<str>> = flow.scopes.iter().map(|scope| scope.file.as_str().into()).collect();
         let describe = |((_, edge), visit): ((_, UntakenEdge), usize)| {
             let block = edge.from;
             let behind = self.unreached_from(edge.to.block, &mut visits, visit);
-            let lines: HashSet<_> = behind
-                .iter()
-                .flat_map(|&block| &flow.blocks[block].lines)
-                .filter(|line| is_own(line))
+            let mut listed = HashSet::new();
+            let lines = behind.iter().flat_map(|&block| &flow.blocks[block].lines);
+            let lines_behind: Vec<_> = lines
+                .filter(|line| is_own(line) && !covered.contains(line) && listed.insert(*line))
+                .map(|line| (Rc::clone(&files[line.scope]), line.number))
                 .collect();
             let unknown_line = Line { scope: flow.blocks[block].scope, number: 0 };
             let Line { scope, number: line } = flow.blocks[block].branch.unwrap_or(unknown_line);
@@ -95,7 +100,8 @@ impl Coverage {
                 frame,
                 inputs: self.inputs[block],
                 blocks: behind.len(),
-                lines: lines.difference(&covered).count(),
+                lines: lines_behind.len(),
+                lines_behind,
                 compared: self.describe_comparison(&flow.blocks[block], edge.to.case),
             }
         };

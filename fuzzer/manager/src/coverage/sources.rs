@@ -21,7 +21,7 @@ pub struct SourceFile {
     pub functions: BTreeMap<(u32, String), Lines>,
     /// For each branch, its line and the number of inputs that take each side. A number is `None` if the branch is
     /// not reached.
-    branches: Vec<(u32, Vec<Option<u64>>)>,
+    pub(super) branches: Vec<(u32, Vec<Option<u64>>)>,
 }
 
 impl Coverage {

@@ -50,15 +50,7 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// Reads the state of every node. It is a usage error if the store refuses that, or is empty.
-    pub fn open(address: &Address, access: Access) -> Result<Self> {
-        let fleet = Self::open_even_if_empty(address, access)?;
-        if fleet.loaded.is_empty() {
-            bail!(UsageError(anyhow::anyhow!("no campaign has synced with {address}")));
-        }
-        Ok(fleet)
-    }
-
+    /// Reads the state of every node. It is a usage error if the store refuses that.
     pub(super) fn open_even_if_empty(address: &Address, access: Access) -> Result<Self> {
         let client = Client::open(address, access, Role::Command);
         Self::read(Box::new(client.with_context(|| format!("cannot read {address}")).map_err(UsageError)?))

@@ -134,7 +134,7 @@ impl SharedFinding {
             Some(conditions) => writer.write(&path.join(conditions::FILE), &conditions.to_json())?,
             None => _ = fs::remove_file(path.join(conditions::FILE)),
         }
-        Ok(Finding { id: self.id.clone(), path, details })
+        Ok(Finding { id: self.id.clone(), path, details, seen_in: Vec::new() })
     }
 }
 

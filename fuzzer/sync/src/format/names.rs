@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// How the name of a store's top folder begins. The number of the format follows.
 pub(crate) const FORMAT_PREFIX: &str = "kraken-";
+/// How the name of a target's store begins, inside that of its project. The target's name follows.
+pub(crate) const TARGET_PREFIX: &str = "target-";
 const FORMAT_VERSION: u8 = 1;
 /// How the name of every object begins.
 pub(crate) const NODES: &str = "kraken-1/nodes/";

@@ -94,6 +94,7 @@ impl NodeStatus {
 /// 1 or -1 for seconds.
 fn combine(total: &mut Status, part: &Status, count: fn(u64, u64) -> u64, sign: f64) {
     total.seconds += sign * part.seconds;
+    total.worker_seconds += sign * part.worker_seconds;
     total.executions = count(total.executions, part.executions);
     total.new_inputs = count(total.new_inputs, part.new_inputs);
     total.collisions = count(total.collisions, part.collisions);
@@ -147,6 +148,7 @@ pub(crate) fn total(nodes: &[NodeStatus], findings: BTreeSet<&String>) -> Status
         max_workers: sum(|status| status.max_workers),
         findings: findings.len() as u64,
         seconds: 0.0,
+        worker_seconds: 0.0,
         executions: 0,
         new_inputs: 0,
         collisions: 0,

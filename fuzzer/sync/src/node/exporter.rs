@@ -73,7 +73,7 @@ fn id_fingerprint(id: &str) -> Fingerprint {
 
 /// Returns the entry which says that the store has this version of a finding. The version changes when the finding
 /// has been replayed or minimised, so it is then sent again.
-fn version_fingerprint(Finding { id, path, details }: &Finding) -> Fingerprint {
+fn version_fingerprint(Finding { id, path, details, .. }: &Finding) -> Fingerprint {
     let len = fs::metadata(path.join("input")).map_or(0, |file| file.len());
     let aliases = details.aliases.concat();
     Fingerprint::of(

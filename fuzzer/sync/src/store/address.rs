@@ -5,7 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use kraken_campaign::inputs::corpus::name_of;
 use url::Url;
+
+use crate::format::names::TARGET_PREFIX;
 
 const URL_HINT: &str = "give s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or file:///FOLDER";
 
@@ -46,6 +49,19 @@ impl Address {
         let is_scheme =
             |scheme: &str| !scheme.is_empty() && scheme.chars().all(|c| c.is_ascii_alphanumeric());
         text.split_once("://").filter(|(scheme, _)| is_scheme(scheme)).map(|_| Self::parse(&text)).transpose()
+    }
+
+    /// The store of the target called `name`, inside the store of its project.
+    pub fn of_target(&self, name: &str) -> Self {
+        let plain: String = name.chars().map(|c| if is_plain(&format!("_{c}")) { c } else { '_' }).collect();
+        let hash = if plain == name { String::new() } else { format!("-{}", &name_of(name.as_bytes())[..8]) };
+        let folder = format!("{TARGET_PREFIX}{plain}{hash}");
+        match self.clone() {
+            Self::Folder(path) => Self::Folder(path.join(folder)),
+            Self::Bucket { service, bucket, prefix } => {
+                Self::Bucket { service, bucket, prefix: format!("{prefix}{folder}/") }
+            }
+        }
     }
 
     /// Parses a URL. No error repeats `text`, which may hold a secret.

@@ -75,6 +75,16 @@ pub fn withdraw_credentials() -> Result<()> {
     Ok(())
 }
 
+/// The variables that [`withdraw_credentials`] has kept, for a process that takes them with [`adopt_credentials`].
+pub fn kept_credentials() -> Vec<(String, String)> {
+    VARIABLES.get().into_iter().flatten().map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+/// Takes the place of [`withdraw_credentials`] in a process that has been handed the `variables`.
+pub fn adopt_credentials(variables: Vec<(String, String)>) {
+    _ = VARIABLES.set(variables.into_iter().collect());
+}
+
 /// A client of a bucket, which can list page by page.
 pub(super) trait Bucket: ObjectStore + PaginatedListStore {}
 impl<T: ObjectStore + PaginatedListStore> Bucket for T {}

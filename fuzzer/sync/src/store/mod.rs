@@ -16,7 +16,7 @@ pub use address::Address;
 pub(crate) use client::{Client, Role};
 #[cfg(test)]
 pub(crate) use counters::Counters;
-pub use credentials::{Access, withdraw_credentials};
+pub use credentials::{Access, adopt_credentials, kept_credentials, withdraw_credentials};
 pub(crate) use error::StoreError;
 pub(crate) use interface::{Depth, Object, PARALLEL_GETS, Store};
 #[cfg(test)]

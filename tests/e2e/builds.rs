@@ -41,7 +41,7 @@ fn meson_does_too() {
 fn an_oss_fuzz_script_runs_autoconf_and_libtool() {
     let sandbox = Sandbox::without_spaces().filled_from("programs/project");
     let output = sandbox.kraken(0, "build build.sh --sanitizer address");
-    assert_has(&output, "kraken fuzz out/older\n  kraken fuzz out/target");
+    assert_has(&output, "kraken fuzz out\n");
     for line in ["#define SIZEOF_INT 4", "#define HAVE__EXIT 1", "#undef HAVE_NO_SUCH_FUNCTION"] {
         assert_has(&sandbox.read("config.h"), line);
     }

@@ -1,8 +1,9 @@
 //! The defaults and the parsers of options that several subcommands have.
 
+use std::path::Path;
 use std::time::Duration;
 
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use libafl_kraken::limits::MAX_WORKERS;
 
 /// The work folder, unless the user names one.
@@ -37,4 +38,18 @@ pub(crate) fn suffix(text: &str) -> Result<String, &'static str> {
         return Err("it is the end of a file's name, such as .xml");
     }
     Ok(if text.is_empty() || text.contains('.') { text.into() } else { format!(".{text}") })
+}
+
+/// A parser for one of `modes`, each of which is a name, a value and a line of help.
+pub(crate) fn one_of<T: Copy + Send + Sync>(
+    modes: &'static [(&str, T, &str)],
+) -> impl TypedValueParser<Value = T> {
+    let names =
+        PossibleValuesParser::new(modes.iter().map(|&(name, _, help)| PossibleValue::new(name).help(help)));
+    names.try_map(|name| modes.iter().find(|mode| mode.0 == name).map(|mode| mode.1).ok_or("unknown mode"))
+}
+
+/// The name of the file at `path`, by which a project knows a target.
+pub(crate) fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into()
 }

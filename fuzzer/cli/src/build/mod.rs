@@ -1,4 +1,6 @@
 //! Builds targets, for the subcommands that do so.
 
 pub(crate) mod rust;
+pub(crate) mod script;
+pub(crate) mod source_copy;
 pub(crate) mod wrapper;

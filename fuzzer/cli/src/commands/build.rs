@@ -1,161 +1,162 @@
-//! `kraken build` runs an OSS-Fuzz build script with the environment that it expects.
+//! `kraken build` runs an OSS-Fuzz build script, once for each sanitizer.
 
-use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use kraken_campaign::target::Kind;
+use kraken_manager::project::config::{self, Config, Sanitizer};
+use kraken_manager::project::discovery;
 use kraken_manager::target_file;
 use kraken_manager::usage_error::UsageError;
 use kraken_os::text::{printable, shell_word};
-use log::warn;
+use log::{info, warn};
 
-use crate::build::wrapper::kraken_cc;
+use crate::args::values::one_of;
+use crate::build::script::{SANITIZERS, ScriptRun, name_of};
+use crate::build::source_copy::{Sources, place_in};
 use crate::outcome::Outcome;
-
-/// The compiler flags that OSS-Fuzz uses with every sanitizer.
-const FLAGS: &str = "-O1 -fno-omit-frame-pointer -gline-tables-only -Wno-error=incompatible-function-pointer-types \
-    -Wno-error=int-conversion -Wno-error=deprecated-declarations -Wno-error=implicit-function-declaration \
-    -Wno-error=implicit-int -Wno-error=unknown-warning-option -Wno-error=vla-cxx-extension \
-    -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION";
-/// This tells `kraken-cc` to mark the target, which then runs with OSS-Fuzz's options for the sanitizers.
-const MARKER: &str = "-DKRAKEN_OSS_FUZZ";
-/// The checks of UBSan that end a run on OSS-Fuzz. It has `function` too, but only for C++ on x86.
-const UBSAN_CHECKS: &str = "array-bounds,bool,builtin,enum,integer-divide-by-zero,null,object-size,return,\
-    returns-nonnull-attribute,shift,signed-integer-overflow,unreachable,vla-bound,vptr";
-
-#[derive(Debug, Clone, Copy, clap::ValueEnum)]
-enum Sanitizer {
-    Address,
-    Undefined,
-    /// All the code must be built with it, a C++ library too
-    Memory,
-    None,
-}
-
-impl Sanitizer {
-    /// The value of `SANITIZER`, and the flags.
-    fn setting(self) -> (&'static str, String) {
-        match self {
-            Self::Address => ("address", "-fsanitize=address -fsanitize-address-use-after-scope".into()),
-            Self::Undefined => {
-                let function = if cfg!(target_arch = "aarch64") { "" } else { ",function" };
-                let checks = format!("{UBSAN_CHECKS}{function}");
-                (
-                    "undefined",
-                    format!("-fsanitize={checks},unsigned-integer-overflow -fno-sanitize-recover={checks}"),
-                )
-            }
-            Self::Memory => ("memory", "-fsanitize=memory -fsanitize-memory-track-origins".into()),
-            Self::None => ("none", String::new()),
-        }
-    }
-}
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Example:
-  kraken build build.sh")]
+Examples:
+  kraken build build.sh
+  kraken build build.sh --sanitizer address,undefined,memory")]
 /// The options of `kraken build`.
 pub(crate) struct Options {
-    /// An OSS-Fuzz build script; it runs in the current folder
-    script: PathBuf,
-    /// The sanitizer to build with
-    #[arg(long, default_value = "address")]
-    sanitizer: Sanitizer,
+    /// An OSS-Fuzz build script; it runs in the current folder [default: that of kraken.toml]
+    script: Option<PathBuf>,
+    /// The sanitizers to build with, separated by commas. Each of several gets a copy of the sources, and a folder in
+    /// $OUT [default: address]
+    #[arg(long, value_delimiter = ',', value_parser = one_of(&SANITIZERS))]
+    sanitizer: Vec<Sanitizer>,
     /// $SRC [default: the script's folder]
     #[arg(long, value_name = "DIR")]
     src: Option<PathBuf>,
-    /// $OUT, where the script leaves the targets
-    #[arg(short = 'o', long, value_name = "DIR", default_value = "out")]
-    out: PathBuf,
+    /// $OUT, where the script leaves the targets [default: out]
+    #[arg(short = 'o', long, value_name = "DIR")]
+    out: Option<PathBuf>,
     /// $WORK [default: a temporary folder]
     #[arg(long, value_name = "DIR")]
     work: Option<PathBuf>,
+    /// The settings of a project [default: kraken.toml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
 }
 
-/// Makes `path` absolute. Scripts do not quote their variables, so a path that a shell would split is replaced by a
-/// link called `name` in the folder `links`.
-fn shell_safe_path(path: &Path, links: &Path, name: &str) -> Result<PathBuf> {
-    let path = fs::canonicalize(path).with_context(|| format!("cannot use {}", path.display()))?;
-    if !path.to_string_lossy().contains([' ', '\t', '\n', '*', '?', '[']) {
-        return Ok(path);
+/// What is to be built, from the options and the project's file together.
+struct Request {
+    config: Config,
+    /// The script as the user has named it.
+    name: PathBuf,
+    script: PathBuf,
+    sanitizers: Vec<Sanitizer>,
+    src: PathBuf,
+    out: PathBuf,
+}
+
+impl Request {
+    fn of(options: &Options) -> Result<Self> {
+        let config = Config::find(options.config.as_deref())?;
+        let name = options.script.clone().or(config.script.clone());
+        let name =
+            name.with_context(|| format!("name a build script, here or as `script` in {}", config::FILE))?;
+        let script = fs::canonicalize(&name).with_context(|| format!("cannot read {}", name.display()))?;
+        let src = options.src.clone().or(config.src.clone()).unwrap_or_else(|| script.with_file_name(""));
+        let named = if options.sanitizer.is_empty() { &config.sanitizers } else { &options.sanitizer };
+        let is_wanted =
+            |one: &Sanitizer| named.contains(one) || named.is_empty() && *one == Sanitizer::Address;
+        Ok(Self {
+            sanitizers: SANITIZERS.iter().map(|entry| entry.1).filter(is_wanted).collect(),
+            src: fs::canonicalize(&src).with_context(|| format!("cannot use {}", src.display()))?,
+            out: options.out.clone().unwrap_or_else(|| config.out()),
+            config,
+            name,
+            script,
+        })
     }
-    symlink(path, links.join(name))?;
-    Ok(links.join(name))
-}
 
-/// The flag that selects libc++, which OSS-Fuzz builds against. It is empty if libc++ is not installed.
-fn standard_library(cxx: &Path, scratch: &Path) -> Result<&'static str> {
-    fs::write(scratch.join("probe.cc"), "#include <string>\nint main() { return std::string().size(); }\n")?;
-    let mut probe = Command::new(cxx);
-    if probe
-        .args(["-stdlib=libc++", "probe.cc"])
-        .current_dir(scratch)
-        .stderr(Stdio::null())
-        .status()?
-        .success()
-    {
-        return Ok("-stdlib=libc++");
+    /// Runs the script, and checks that it has left a target.
+    fn build(&self, run: &ScriptRun) -> Result<()> {
+        run.run(&self.name)?;
+        let is_target = |(name, files): (&String, &Vec<(Kind, PathBuf)>)| {
+            let is_fit = |path: &Path| target_file::open(path).map(|target| target.close()).is_ok();
+            files.iter().any(|(kind, path)| {
+                (*kind == Kind::Harness || self.config.targets.contains_key(name)) && is_fit(path)
+            })
+        };
+        let has_own_paths = self.config.targets.values().any(|target| !target.paths.is_empty());
+        ensure!(
+            has_own_paths || discovery::files_in(&run.out)?.iter().any(is_target),
+            "{} left no fuzz target in {}",
+            self.name.display(),
+            run.out.display()
+        );
+        Ok(())
     }
-    warn!("libc++ is not installed for this clang, so C++ is built against the default library");
-    Ok("")
+
+    /// Builds with each sanitizer, in a fresh copy of the sources. One that fails does not stop the others.
+    fn build_each(&self, work: Option<&Path>, scratch: &Path) -> Result<()> {
+        let here = std::env::current_dir()?;
+        fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))?;
+        let left_out: Vec<PathBuf> =
+            [&self.out, scratch].into_iter().chain(work).flat_map(fs::canonicalize).collect();
+        let sources = Sources::list(vec![here.clone(), self.src.clone()], &left_out).map_err(UsageError)?;
+        let scratch = fs::canonicalize(scratch)?.join("build");
+        let copy = scratch.join("copy");
+        let mut failed = Vec::new();
+        for &sanitizer in &self.sanitizers {
+            let name = name_of(sanitizer);
+            info!("building with --sanitizer {name}");
+            sources.copy_to(&copy)?;
+            let run = ScriptRun {
+                script: place_in(&copy, &self.script),
+                sanitizer,
+                folder: Some(place_in(&copy, &here)),
+                src: place_in(&copy, &self.src),
+                out: self.out.join(name),
+                work: work.unwrap_or(&scratch).join(name),
+                // Reports and coverage then name the files of the original.
+                flags: format!(" -ffile-prefix-map={}=", copy.display()),
+                scratch: &scratch,
+            };
+            if let Err(error) = self.build(&run) {
+                warn!("with --sanitizer {name}, {error:#}");
+                failed.push(name);
+            }
+            fs::remove_dir_all(&scratch).with_context(|| format!("cannot remove {}", scratch.display()))?;
+        }
+        let rest = if failed.len() < self.sanitizers.len() { ". The other builds can be fuzzed" } else { "" };
+        ensure!(
+            failed.is_empty(),
+            "{} failed with --sanitizer {}{rest}",
+            self.name.display(),
+            failed.join(",")
+        );
+        Ok(())
+    }
 }
 
-/// Runs the script, and lists the targets that it has built.
+/// Runs the script, and prints the command that fuzzes what it has built.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let name = options.script.display();
-    let script = fs::canonicalize(&options.script)
-        .map_err(|error| UsageError(anyhow!("cannot read {name}: {error}")))?;
+    let request = Request::of(options).map_err(UsageError)?;
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-    let safe_path = |path: &Path, name| shell_safe_path(path, scratch.path(), name);
-    let src =
-        safe_path(options.src.as_deref().unwrap_or(&script.with_file_name("")), "src").map_err(UsageError)?;
-    let work = options.work.clone().unwrap_or_else(|| scratch.path().join("scratch"));
-    for folder in [&options.out, &work] {
-        fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    if let [sanitizer] = request.sanitizers[..] {
+        request.build(&ScriptRun {
+            script: request.script.clone(),
+            sanitizer,
+            folder: None,
+            src: request.src.clone(),
+            out: request.out.clone(),
+            work: options.work.clone().unwrap_or_else(|| scratch.path().join("scratch")),
+            flags: String::new(),
+            scratch: scratch.path(),
+        })?;
+    } else {
+        request.build_each(options.work.as_deref(), scratch.path())?;
     }
-    let compilers = safe_path(&kraken_cc()?.with_file_name(""), "bin")?;
-    let cc = compilers.join("kraken-cc");
-    let cxx = compilers.join("kraken-cxx");
-    let (sanitizer, sanitizer_flags) = options.sanitizer.setting();
-    let flags = format!("{FLAGS} {MARKER} {sanitizer_flags} -fsanitize=fuzzer-no-link");
-    let cxxflags = format!("{flags} {}", standard_library(&cxx, scratch.path())?);
-    let cflags = if sanitizer == "undefined" { format!("{flags} -fno-sanitize=function") } else { flags };
-
-    let mut command = Command::new("bash");
-    command.arg("-eu").arg(&script).envs([("CC", cc), ("CXX", cxx), ("SRC", src)]);
-    command.envs([("OUT", safe_path(&options.out, "out")?), ("WORK", safe_path(&work, "work")?)]);
-    for (variable, flags) in [("CFLAGS", cflags), ("CXXFLAGS", cxxflags)] {
-        let user_flags = std::env::var_os(variable).unwrap_or_default();
-        command.env(variable, [flags.into(), user_flags].join(OsStr::new(" ")));
-    }
-    command.envs([
-        ("LIB_FUZZING_ENGINE", "-fsanitize=fuzzer"),
-        ("LIB_FUZZING_ENGINE_DEPRECATED", "-lFuzzingEngine"),
-        ("SANITIZER", sanitizer),
-        ("SANITIZER_FLAGS", &sanitizer_flags),
-        ("COVERAGE_FLAGS", "-fsanitize=fuzzer-no-link"),
-        // Scripts build their libFuzzer harnesses only under this name.
-        ("FUZZING_ENGINE", "libfuzzer"),
-        ("FUZZING_LANGUAGE", "c++"),
-        ("ARCHITECTURE", std::env::consts::ARCH),
-    ]);
-    // The tools that a build makes and runs often leak.
-    if std::env::var_os("ASAN_OPTIONS").is_none() {
-        command.env("ASAN_OPTIONS", "detect_leaks=0");
-    }
-    let status = command.status().context("cannot run bash")?;
-    ensure!(status.success(), "{name} failed ({status})");
-
-    let mut targets: Vec<PathBuf> = fs::read_dir(&options.out)?.flatten().map(|entry| entry.path()).collect();
-    targets.retain(|path| target_file::open(path).is_ok_and(|target| target.kind == Kind::Harness));
-    targets.sort();
-    ensure!(!targets.is_empty(), "{name} left no fuzz target in {}", options.out.display());
-    eprintln!("To fuzz what it built:");
-    targets.iter().for_each(|path| eprintln!("  kraken fuzz {}", printable(&shell_word(path))));
+    let config =
+        options.config.iter().map(|file| format!(" --config {}", shell_word(file))).collect::<String>();
+    eprintln!("To fuzz what it built:\n  kraken fuzz {}", printable(&(shell_word(&request.out) + &config)));
     Ok(Outcome::Clean)
 }

@@ -35,17 +35,19 @@ Examples:
   kraken-cc -g -O1 -fsanitize=fuzzer,address harness.c -o target
   kraken fuzz ./target -i seeds -o work --time 10m
   kraken fuzz ./program -i seeds -- --parse @@
+  kraken build build.sh --sanitizer address,undefined
+  kraken fuzz out -o work --time 8h
   kraken findings work
   kraken report work -o report.html";
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Fuzz a target until Ctrl-C or a limit
+    /// Fuzz a target or a whole project, until Ctrl-C or a limit
     Fuzz(commands::fuzz::Options),
     /// Run an OSS-Fuzz build script
     Build(commands::build::Options),
-    /// Build a target of a cargo-fuzz project, and fuzz it
-    #[command(after_help = "Example:\n  kraken cargo parse --time 10m")]
+    /// Build the targets of a cargo-fuzz project, and fuzz them
+    #[command(after_help = "Examples:\n  kraken cargo parse --time 10m\n  kraken cargo --all --time 8h")]
     Cargo(commands::cargo::Options),
     /// Show a campaign's counts, while it runs or afterwards
     Status(commands::status::Options),
@@ -75,7 +77,13 @@ fn run() -> anyhow::Result<Outcome> {
     let Cli { command, verbose } = Cli::parse();
     logging::init(Style { warning: "warning: ", note: "", print: crate::ui::print_line }, verbose);
     // A build may need the store's credentials for a cache of its own. No target may see them.
-    if !matches!(command, Command::Build(_) | Command::Cargo(_)) {
+    // A coordinator's manager is handed them.
+    if !matches!(
+        command,
+        Command::Build(_)
+            | Command::Cargo(_)
+            | Command::Fuzz(commands::fuzz::Options { coordinated: true, .. })
+    ) {
         kraken_sync::store::withdraw_credentials()?;
     }
     match command {

@@ -31,8 +31,8 @@ const FLAGS: [&str; 11] = [
 pub(crate) struct BuildRequest<'a> {
     /// The folder of the fuzz crate.
     pub folder: &'a Path,
-    /// The name of the fuzz target.
-    pub name: &'a OsStr,
+    /// The name of the fuzz target. Without it, all are built.
+    pub name: Option<&'a OsStr>,
     /// The features to turn on, as cargo takes them.
     pub features: Option<String>,
     /// Whether to try to load the region pass into rustc.
@@ -100,8 +100,8 @@ fn plugin_passes(version: &str) -> Result<Passes> {
     Ok(passes)
 }
 
-/// Builds the target, and returns the program's path.
-pub(crate) fn build(build: &BuildRequest) -> Result<PathBuf> {
+/// Builds the targets, and returns the paths of their programs. There is at least one.
+pub(crate) fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
     let version = output_of(rustc().arg("-vV"))?.to_string_lossy().into_owned();
     let kraken_passes = build.regions.then(|| plugin_passes(&version)).and_then(|passes| {
         passes.inspect_err(|error| log::info!("going on with edges and no regions: {error:#}")).ok()
@@ -124,7 +124,11 @@ pub(crate) fn build(build: &BuildRequest) -> Result<PathBuf> {
         "--target",
         field(&version, "host: ")?,
     ]);
-    cargo.arg("--manifest-path").arg(build.folder.join("Cargo.toml")).arg("--bin").arg(build.name);
+    cargo.arg("--manifest-path").arg(build.folder.join("Cargo.toml"));
+    match build.name {
+        Some(name) => cargo.arg("--bin").arg(name),
+        None => cargo.arg("--bins"),
+    };
     // The build has a folder of its own, so that it and cargo-fuzz's do not undo each other.
     let target =
         std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| build.folder.join("target"), PathBuf::from);
@@ -134,5 +138,7 @@ pub(crate) fn build(build: &BuildRequest) -> Result<PathBuf> {
     cargo.env("CUSTOM_LIBFUZZER_PATH", output_of(Command::new(kraken_cc()?).arg("--kraken-print=engine"))?);
     let messages = output_of(cargo.env("CUSTOM_LIBFUZZER_STD_CXX", "none").stderr(Stdio::inherit()))?;
     let program = |line: &str| Some(serde_json::from_str::<Value>(line).ok()?["executable"].as_str()?.into());
-    messages.to_string_lossy().lines().rev().find_map(program).context("cargo built no program")
+    let programs: Vec<PathBuf> = messages.to_string_lossy().lines().filter_map(program).collect();
+    ensure!(!programs.is_empty(), "cargo built no program");
+    Ok(programs)
 }

@@ -1,9 +1,11 @@
-//! `kraken cargo` builds a target of a cargo-fuzz project, and fuzzes it.
+//! `kraken cargo` builds the targets of a cargo-fuzz project, and fuzzes them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use kraken_manager::project::{TargetSpec, discovery};
 use kraken_manager::usage_error::UsageError;
+use kraken_manager::workdir::WorkDir;
 
 use super::fuzz;
 use crate::args::values::DEFAULT_FOLDER;
@@ -11,13 +13,19 @@ use crate::build::rust;
 use crate::build::rust::BuildRequest;
 use crate::outcome::Outcome;
 
+/// The name of the work folder for `--all`, beside those of single targets.
+const ALL_TARGETS: &str = "all-targets";
+
 /// The options of `kraken cargo`.
 #[derive(Debug, clap::Args)]
 #[group(skip)]
-#[command(mut_arg("target", |target| target.help("The name of a target of the cargo-fuzz project")))]
+#[command(mut_arg("target", |target| target.help("The name of a target of the cargo-fuzz project").required_unless_present("all")))]
 pub(crate) struct Options {
     #[command(flatten)]
     fuzz: fuzz::Options,
+    /// Build and fuzz all its targets
+    #[arg(long, conflicts_with = "target")]
+    all: bool,
     /// The folder of the fuzz crate [default: fuzz, here or further up]
     #[arg(long, value_name = "DIR")]
     fuzz_dir: Option<PathBuf>,
@@ -43,18 +51,31 @@ fn find_fuzz_crate(named: Option<PathBuf>) -> Result<PathBuf> {
     Ok(found.strip_prefix(&here).map_or(found.clone(), PathBuf::from))
 }
 
-/// Builds the target, and goes on as `kraken fuzz` with the corpus and work folder inside the fuzz crate.
-pub(crate) fn run(Options { mut fuzz, fuzz_dir, features, no_regions }: Options) -> Result<Outcome> {
+/// Builds the targets, and goes on as `kraken fuzz` with the corpus and work folder inside the fuzz crate.
+pub(crate) fn run(Options { mut fuzz, fuzz_dir, features, no_regions, .. }: Options) -> Result<Outcome> {
     let folder = find_fuzz_crate(fuzz_dir).map_err(UsageError)?;
-    let name = fuzz.target;
-    fuzz.target = rust::build(&BuildRequest {
+    let name = fuzz.target.take();
+    let config = name.is_none().then(|| fuzz::project::read_config(&fuzz)).transpose()?;
+    let request = BuildRequest {
         folder: &folder,
-        name: name.as_os_str(),
+        name: name.as_deref().map(Path::as_os_str),
         features,
         regions: !no_regions,
-    })?;
-    fuzz.seeds.extend(Some(folder.join("corpus").join(&name)).filter(|corpus| corpus.is_dir()));
-    fuzz.folder.get_or_insert_with(|| folder.join(DEFAULT_FOLDER).join(&name));
+    };
+    let mut programs = rust::build(&request)?;
     kraken_sync::store::withdraw_credentials()?;
-    fuzz::run(fuzz)
+    let work = folder.join(DEFAULT_FOLDER);
+    fuzz.folder.get_or_insert_with(|| work.join(name.as_deref().unwrap_or(ALL_TARGETS.as_ref())));
+    let Some(config) = config else {
+        fuzz.seeds.extend(name.map(|name| folder.join("corpus").join(name)).filter(|corpus| corpus.is_dir()));
+        fuzz.target = programs.pop();
+        return fuzz::run(fuzz);
+    };
+    let mut targets = discovery::among(programs, &config);
+    for TargetSpec { name, settings, .. } in &mut targets {
+        settings.seeds.extend(Some(folder.join("corpus").join(&name)).filter(|corpus| corpus.is_dir()));
+        // A campaign on this target alone may have run before.
+        settings.seeds.extend(Some(work.join(&name)).filter(|earlier| WorkDir::open(earlier).is_ok()));
+    }
+    fuzz::project::run_targets(&fuzz, folder, targets)
 }

@@ -135,9 +135,10 @@ fn check_fuzzing(
         max_len: None,
         only_ascii: false,
         seed: None,
+        is_repeatable: false,
         dictionary: Vec::new(),
     };
-    run::run(&settings, info, trial_seeds, None, signals, &mut |_: CampaignEvent| ())?;
+    run::run(&settings, info, trial_seeds, None, None, signals, &mut |_: CampaignEvent| ())?;
     let folder = WorkDir::open(&settings.folder)?;
     let mut status = folder.status()?;
     // The campaign's own figure counts the time in which the target initialised itself.

@@ -1,0 +1,66 @@
+//! Shows the events of a running campaign, and works out how the command ends.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::Result;
+use kraken_manager::events::CampaignEvent;
+use kraken_manager::workdir::Workspace;
+use kraken_os::signals::SignalFlags;
+use kraken_os::text::{one_line, shell_word};
+use log::warn;
+
+use crate::outcome::Outcome;
+use crate::ui::{Console, summary};
+
+/// Shows the campaign that `fuzz` runs in the work `folder`, and then prints a summary.
+pub(super) fn show_campaign(
+    folder: &Path,
+    is_plain: bool,
+    fuzz: impl FnOnce(&SignalFlags, &mut dyn FnMut(CampaignEvent)) -> Result<()>,
+) -> Result<Outcome> {
+    let signals = SignalFlags::from_signals()?;
+    signals.is_idle.store(true, Relaxed);
+    let console = Console::new(Arc::clone(&signals.stop), is_plain);
+    let mut outcome = Outcome::Clean;
+    let mut latest = None;
+    let mut incomplete = None;
+    let result = fuzz(&signals, &mut |event| match event {
+        CampaignEvent::Status(status) => {
+            if latest.is_none()
+                && let Ok(workspace) = Workspace::open(folder)
+            {
+                console.set_findings(|| workspace.findings().unwrap_or_default());
+                console.set_history(|| workspace.history());
+            }
+            console.show(latest.insert(*status));
+        }
+        CampaignEvent::Resized(note) => console.say_if_plain(&note),
+        CampaignEvent::Suspending => console.hide_dashboard(),
+        CampaignEvent::Note(note) | CampaignEvent::Unsaved(note) => console.say(&note),
+        CampaignEvent::Unwritable => {}
+        CampaignEvent::Incomplete(error) => incomplete = Some(error),
+        CampaignEvent::Finding(finding) => {
+            outcome = Outcome::Finding;
+            let title = one_line(&finding.title());
+            let seen = Some(one_line(&finding.sightings_in_words())).filter(|words| !words.is_empty());
+            let seen = seen.map(|words| format!("\n  shown by {words}")).unwrap_or_default();
+            console.say(&format!(
+                "new finding: {title}{seen}\n  see it with: kraken repro {}",
+                shell_word(&finding.path)
+            ));
+            console.add_finding(*finding);
+        }
+    });
+    console.hide_dashboard();
+    if let (Ok(()), Some(status)) = (&result, latest) {
+        console.say(&format!("saved in {}\n{}", folder.display(), summary(&status)));
+    }
+    match incomplete {
+        Some(error) if result.is_ok() && outcome == Outcome::Clean => return Err(error),
+        Some(error) => warn!("{error:#}"),
+        None => {}
+    }
+    result.map(|()| outcome)
+}

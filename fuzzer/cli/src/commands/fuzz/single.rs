@@ -1,0 +1,163 @@
+//! Fuzzes one build of one target, for the user or for a coordinator.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Result, ensure};
+use kraken_campaign::config::flags::Remark;
+use kraken_campaign::config::modes::{Parallelism, Selection};
+use kraken_campaign::inputs::dictionary;
+use kraken_campaign::target::Kind;
+use kraken_campaign::target::info::TargetInfo;
+use kraken_manager::conditions::DEFAULT_TIMEOUT;
+use kraken_manager::events::CampaignEvent;
+use kraken_manager::oss_fuzz_files::OssFuzzFiles;
+use kraken_manager::project::protocol::Assignment;
+use kraken_manager::run::settings::Settings;
+use kraken_manager::run::{CoordinatorLink, Peers};
+use kraken_manager::usage_error::UsageError;
+use kraken_manager::{run, target_file};
+use kraken_os::signals::SignalFlags;
+use kraken_os::watch::Limits;
+use kraken_policy::roles::Role;
+use kraken_sync::node::{SyncHandle, build_id};
+use log::warn;
+
+use super::display::show_campaign;
+use super::{Options, warn_of_afl_variables};
+use crate::args::source::fetch_seeds;
+use crate::args::values::{cpus, file_name};
+use crate::outcome::{Outcome, exit_status};
+
+/// Returns the roles that were `named`, each once, or else the default for these modes.
+fn allowed_roles(named: &[Role], parallelism: Parallelism, selection: Selection) -> Vec<Role> {
+    let is_paper = parallelism == Parallelism::Paper || selection == Selection::Paper;
+    let is_allowed =
+        |role: &Role| if named.is_empty() { !is_paper || *role == Role::Plain } else { named.contains(role) };
+    Role::ALL.into_iter().filter(is_allowed).collect()
+}
+
+/// All that a run needs, read and checked.
+struct PreparedRun {
+    settings: Settings,
+    info: TargetInfo,
+    seeds: Vec<Vec<u8>>,
+    sync: Option<SyncHandle>,
+}
+
+/// Reads and checks all that the user named, before anything is written. Options win over an `.options` file.
+fn prepare(path: &Path, mut options: Options, assignment: Option<&Assignment>) -> Result<PreparedRun> {
+    let address = options.store_address()?;
+    let folder = options.work_folder();
+    let mut target = target_file::open(path)?;
+    let OssFuzzFiles { seeds, dictionary, flags, variables, remarks } = OssFuzzFiles::of(path)?;
+    remarks.iter().for_each(Remark::log);
+    for (found, named) in [(seeds, &mut options.seeds), (dictionary, &mut options.dictionaries)] {
+        let found = found.filter(|found| !named.contains(found));
+        named.extend(found.inspect(|found| log::info!("using {}", found.display())));
+    }
+    target.arguments = options.arguments;
+    target.suffix = options.suffix;
+    target.variables = variables;
+    target.variables.extend(assignment.iter().flat_map(|assignment| assignment.variables.clone()));
+    target.input_file = options.input_file.map(std::path::absolute).transpose()?.map(OsString::from);
+    ensure!(
+        target.kind == Kind::Program || target.suffix.is_empty() && !target.names_input(),
+        "{} is a harness, which reads no input file: leave out @@, --suffix and --input-file",
+        path.display()
+    );
+    let cap = options.cap.unwrap_or_else(cpus);
+    if target.input_file.is_some() && cap > 1 {
+        warn!(
+            "--input-file allows only one worker. To use all cores, give the program its input's path with @@"
+        );
+    }
+    let cap = if target.input_file.is_some() { 1 } else { cap };
+    if assignment.is_none() {
+        warn_of_afl_variables();
+    }
+    let name = assignment.map_or_else(|| file_name(path), |assignment| assignment.name.clone());
+    let seeds = options
+        .seeds
+        .iter()
+        .map(|path| fetch_seeds(&name, path, options.store.access()))
+        .collect::<Result<Vec<_>>>()?;
+    let dictionary =
+        options.dictionaries.iter().map(|path| dictionary::load(path)).collect::<Result<Vec<_>>>()?;
+    let info = TargetInfo::take(&target)?;
+    let timeout = options.timeout.or(flags.has("timeout").then(|| flags.duration("timeout")));
+    let rss_limit_mb = options.rss_limit.map_or(flags.positive("rss_limit_mb").unwrap_or(0), u64::from);
+    let settings = Settings {
+        target,
+        folder,
+        cap,
+        time: options.time,
+        waits_for_start: false,
+        runs: options.runs,
+        stop_on_finding: options.stop_on_finding,
+        parallelism: options.parallelism,
+        selection: options.selection,
+        roles: allowed_roles(&options.roles, options.parallelism, options.selection),
+        limits: Limits::new(timeout.unwrap_or(DEFAULT_TIMEOUT), rss_limit_mb),
+        checks: flags.checks(rss_limit_mb),
+        max_len: options.max_len.or_else(|| flags.max_len()),
+        only_ascii: flags.is_on("only_ascii"),
+        seed: options.seed,
+        is_repeatable: options.seed.is_some() && cap == 1 && assignment.is_none(),
+        dictionary: dictionary.into_iter().flatten().collect(),
+    };
+    let connect = |address| {
+        SyncHandle::connect(
+            &address,
+            options.store.access(),
+            options.sync_interval,
+            build_id(&settings.target, info)?,
+        )
+    };
+    let sync = address.map(connect).transpose()?;
+    Ok(PreparedRun { settings, info, seeds: seeds.into_iter().flatten().collect(), sync })
+}
+
+fn fuzz(
+    path: &Path,
+    options: Options,
+    link: Option<&CoordinatorLink>,
+    signals: &SignalFlags,
+    on_event: &mut dyn FnMut(CampaignEvent),
+) -> Result<()> {
+    let PreparedRun { settings, info, seeds, mut sync } =
+        prepare(path, options, link.map(|link| &link.assignment)).map_err(UsageError)?;
+    run::run(
+        &settings,
+        info,
+        seeds,
+        sync.as_mut().map(|sync| sync as &mut dyn Peers),
+        link,
+        signals,
+        on_event,
+    )
+}
+
+/// Fuzzes the target at `path` for the user.
+pub(super) fn run(path: &Path, options: Options) -> Result<Outcome> {
+    show_campaign(&options.work_folder(), options.plain, |signals, on_event| {
+        fuzz(path, options, None, signals, on_event)
+    })
+}
+
+/// Fuzzes the target at `path` for the coordinator that has started this process, and tells it all that happens.
+pub(super) fn run_coordinated(path: &Path, options: Options) -> Result<Outcome> {
+    let signals = SignalFlags::from_signals()?;
+    signals.is_idle.store(true, Relaxed);
+    let link = CoordinatorLink::connect()?;
+    kraken_sync::store::adopt_credentials(link.assignment.credentials.clone());
+    let result =
+        fuzz(path, options, Some(&link), &signals, &mut |event| link.forward(event)).map(|()| Outcome::Clean);
+    if let Err(error) = &result {
+        // The coordinator shows the error, so it is not printed here.
+        link.fail(error);
+        std::process::exit(exit_status(&result).into());
+    }
+    result
+}

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use kraken_manager::conditions::Setup;
+use kraken_manager::project::discovery::NamedBuilds;
 use kraken_manager::triage::reproducer::{Reproducer, slices};
-use kraken_manager::workdir::{Bug, Finding, Reproduces, WorkDir};
+use kraken_manager::workdir::{Bug, Finding, Reproduces, Sighting, Workspace};
 use log::warn;
 
 use super::run_args::{RunArgs, default_conditions};
@@ -24,7 +25,7 @@ pub(crate) struct InputArgs {
     folder: Option<PathBuf>,
     #[command(flatten)]
     store: StoreArgs,
-    /// The target to run [default: the one that showed the finding, or the one last fuzzed]
+    /// The target to run, or a project's folder of targets [default: the one that showed the finding, or the one last fuzzed]
     #[arg(long, value_name = "PATH")]
     target: Option<PathBuf>,
     #[command(flatten)]
@@ -82,12 +83,13 @@ impl NamedInput {
 impl InputArgs {
     /// Opens the campaign that `-o` names, or else the work folder that holds the input, or else the default one.
     fn source(&self) -> Result<Source> {
-        let enclosing_folder =
-            || std::fs::canonicalize(&self.input).ok()?.ancestors().find_map(|path| WorkDir::open(path).ok());
+        let enclosing_folder = || {
+            std::fs::canonicalize(&self.input).ok()?.ancestors().find_map(|path| Workspace::open(path).ok())
+        };
         match &self.folder {
             Some(named) => Source::open(named, self.store.access()),
             None => enclosing_folder()
-                .map_or_else(|| WorkDir::open(Path::new(DEFAULT_FOLDER)), Ok)
+                .map_or_else(|| Workspace::open(Path::new(DEFAULT_FOLDER)), Ok)
                 .map(Source::Folder),
         }
     }
@@ -105,12 +107,32 @@ impl InputArgs {
             Err(error) => bail!("{name} is not a file, and {error}: name the finding's with -o"),
         };
         let mut findings = source.findings()?;
-        findings.retain(|finding| finding.ids().any(|id| id.starts_with(&*name)));
+        // The id of a second harness's finding may begin with the whole id of the first's.
+        let is_whole = findings.iter().any(|finding| finding.id == name);
+        findings.retain(|finding| {
+            if is_whole { finding.id == name } else { finding.ids().any(|id| id.starts_with(&*name)) }
+        });
         match &findings[..] {
             [finding] => Ok(finding.path.join("input")),
             [] => bail!("{name} is neither a file nor a finding in {}", source.findings_location()),
             several => bail!("{} findings begin with {name}: `kraken findings` lists them", several.len()),
         }
+    }
+
+    /// The target that the user has named. Of a folder, it is the build that showed the finding whose input is at `path`.
+    fn named_target(&self, source: &mut Result<Source>, path: &Path) -> Result<Option<PathBuf>> {
+        let Some(folder) = self.target.as_deref().filter(|target| target.is_dir()) else {
+            return Ok(self.target.clone());
+        };
+        let findings = source.as_mut().map_or(Ok(Vec::new()), Source::findings)?;
+        let own = std::fs::canonicalize(path.with_file_name(""))?;
+        let mut sightings = findings.iter().flat_map(|finding| &finding.seen_in);
+        let Sighting { target, build, .. } = sightings
+            .find(|sighting| sighting.path.canonicalize().is_ok_and(|path| path == own))
+            .context("--target may be a folder only for a finding: name one of the files in it")?;
+        let builds = NamedBuilds::of(folder)?;
+        let found = builds.path(target, build.as_deref());
+        Ok(Some(found.with_context(|| format!("{} has no build of {target}", folder.display()))?.into()))
     }
 
     /// Reads the input, and opens the target to run it on.
@@ -120,9 +142,19 @@ impl InputArgs {
         let belongs_to_finding = path.ends_with("input") && path.with_file_name("finding.json").exists();
         let finding =
             belongs_to_finding.then(|| Finding::open(std::path::absolute(&path).ok()?.parent()?)).flatten();
-        let named = self.target.as_deref();
         let recorded = finding.as_ref().and_then(Finding::conditions);
+        let named = self.named_target(&mut source, &path)?;
+        let named = named.as_deref();
         let latest = match source {
+            // Each finding of a project has its own conditions, and no other target can stand in for its own.
+            Ok(source) if source.is_project() && recorded.is_some() => {
+                let own = recorded.clone().unwrap_or_default();
+                if named.is_none() && matches!(source, Source::ProjectStore(..)) {
+                    source.conditions(None)?
+                } else {
+                    own
+                }
+            }
             Err(error) if self.folder.is_some() => return Err(error),
             Err(_) if named.is_some() || recorded.is_some() => default_conditions(),
             source => source

@@ -1,17 +1,23 @@
 //! The campaign that a command is about: the one in a work folder, or a whole fleet in a store.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use kraken_manager::conditions::Conditions;
 use kraken_manager::seeds;
+use kraken_manager::triage::same_bug;
 use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::{Finding, Sample, Status, WorkDir};
+use kraken_manager::workdir::{Finding, Sample, Status, TargetStatus, Workspace, project_total};
 use kraken_sync::fleet::Fleet;
+use kraken_sync::fleet::project::{Fleets, address_for};
 use kraken_sync::format::runs::NodeStatus;
 use kraken_sync::store::{Access, Address};
 
 use super::store::StoreArgs;
+use super::values::file_name;
 
 /// The arguments that name a campaign.
 #[derive(Debug, clap::Args)]
@@ -32,90 +38,189 @@ impl SourceArgs {
 
 /// A campaign that is open for reading.
 pub(crate) enum Source {
-    /// One machine's campaign, in its work folder.
-    Folder(WorkDir),
-    /// The campaigns of all the nodes that sync with one store.
+    /// One machine's campaign, on one target or on a project.
+    Folder(Workspace),
+    /// The campaigns on one target of all the nodes that sync with one store.
     Fleet(Box<Fleet>),
+    /// The same for each target of the project whose store has this address.
+    ProjectStore(Address, BTreeMap<String, Fleet>),
+}
+
+/// The findings of `fleet`, whose target is called `name`.
+fn findings_of(name: &str, fleet: &mut Fleet) -> Result<Vec<Finding>> {
+    Ok(fleet.findings()?.into_iter().map(|finding| finding.seen_in_target(name)).collect())
 }
 
 impl Source {
     /// Opens a store if it is given a URL, and otherwise a work folder.
     pub(crate) fn open(path_or_url: &Path, access: Access) -> Result<Self> {
-        Ok(match Address::of(path_or_url).map_err(UsageError)? {
-            Some(address) => Self::Fleet(Box::new(Fleet::open(&address, access)?)),
-            None => Self::Folder(WorkDir::open(path_or_url).map_err(UsageError)?),
+        let Some(address) = Address::of(path_or_url).map_err(UsageError)? else {
+            return Ok(Self::Folder(Workspace::open(path_or_url).map_err(UsageError)?));
+        };
+        Ok(match Fleets::open(&address, access)? {
+            Fleets::Single(fleet) => Self::Fleet(fleet),
+            Fleets::Project(fleets) => Self::ProjectStore(address, fleets),
         })
+    }
+
+    /// Whether it is a project's, and not a single target's.
+    pub(crate) fn is_project(&self) -> bool {
+        match self {
+            Self::Folder(workspace) => workspace.single().is_none(),
+            Self::Fleet(_) => false,
+            Self::ProjectStore(..) => true,
+        }
+    }
+
+    /// Splits a project's campaign into those of its targets. A single target's has an empty name.
+    pub(crate) fn into_targets(self) -> BTreeMap<String, Self> {
+        match self {
+            Self::Folder(workspace) if workspace.single().is_none() => {
+                workspace.targets().into_iter().map(|(name, target)| (name, Self::Folder(target))).collect()
+            }
+            Self::ProjectStore(_, fleets) => {
+                fleets.into_iter().map(|(name, fleet)| (name, Self::Fleet(fleet.into()))).collect()
+            }
+            single => [(String::new(), single)].into(),
+        }
     }
 
     /// Where the findings are, for a message.
     pub(crate) fn findings_location(&self) -> String {
         match self {
-            Self::Folder(folder) => folder.findings().display().to_string(),
+            Self::Folder(workspace) => workspace.path().join("findings").display().to_string(),
             Self::Fleet(fleet) => fleet.address().to_string(),
+            Self::ProjectStore(address, _) => address.to_string(),
         }
     }
 
-    /// The campaign's status. A fleet's is summed over its nodes.
-    pub(crate) fn status(&self) -> Result<Status> {
+    /// Reads a store again, but gives up quietly once `stop` is set.
+    pub(crate) fn refresh_unless(&mut self, stop: &Arc<AtomicBool>) -> Result<()> {
         match self {
-            Self::Folder(folder) => folder.status(),
-            Self::Fleet(fleet) => Ok(fleet.status()),
+            Self::Folder(_) => Ok(()),
+            Self::Fleet(fleet) => fleet.refresh_unless(stop),
+            Self::ProjectStore(_, fleets) => {
+                fleets.values_mut().try_for_each(|fleet| fleet.refresh_unless(stop))
+            }
         }
     }
 
-    /// The status of each node, or `None` for a work folder.
+    /// The campaign's status, with that of each target. A fleet's is summed over its nodes.
+    pub(crate) fn status(&mut self) -> Result<Status> {
+        let findings = if matches!(self, Self::ProjectStore(..)) { self.findings()? } else { Vec::new() };
+        let as_target = |name: &str, status: &Status| TargetStatus::alone(name, &status.build, status);
+        match self {
+            Self::Folder(workspace) => workspace.status(),
+            Self::Fleet(fleet) => {
+                let status = fleet.status();
+                Ok(Status { targets: vec![as_target(status.name(), &status)], ..status })
+            }
+            Self::ProjectStore(address, fleets) => {
+                let target = |(name, fleet): (&String, &Fleet)| {
+                    as_target(
+                        name,
+                        &Status { findings: Finding::count_in(&findings, name), ..fleet.status() },
+                    )
+                };
+                let targets: Vec<TargetStatus> = fleets.iter().map(target).collect();
+                let own = Status {
+                    running: targets.iter().any(|target| target.status.running),
+                    target: address.to_string(),
+                    seconds: targets.iter().map(|target| target.status.seconds).sum(),
+                    findings: findings.len() as u64,
+                    ..Status::default()
+                };
+                Ok(project_total(own, targets))
+            }
+        }
+    }
+
+    /// The status of each node, if it is the store of one target.
     pub(crate) fn nodes(&self) -> Option<Vec<NodeStatus>> {
         if let Self::Fleet(fleet) = self { Some(fleet.nodes()) } else { None }
     }
 
     /// The metrics over time. A store keeps none.
-    pub(crate) fn history(&self) -> Vec<Sample> {
-        if let Self::Folder(folder) = self { folder.history() } else { Vec::new() }
+    pub(crate) fn history(&self) -> Option<Vec<Sample>> {
+        if let Self::Folder(workspace) = self { Some(workspace.history()) } else { None }
     }
 
     /// Reads the campaign's findings.
     pub(crate) fn findings(&mut self) -> Result<Vec<Finding>> {
         match self {
-            Self::Folder(folder) => folder.read_findings(),
-            Self::Fleet(fleet) => fleet.findings(),
+            Self::Folder(workspace) => workspace.findings(),
+            Self::Fleet(fleet) => findings_of(fleet.status().name(), fleet),
+            Self::ProjectStore(_, fleets) => {
+                let each = fleets.iter_mut().map(|(name, fleet)| findings_of(name, fleet));
+                Ok(same_bug::merge(each.collect::<Result<Vec<_>>>()?.concat()))
+            }
         }
     }
 
     /// Reads every input of the campaign's corpus.
     pub(crate) fn into_corpus(self) -> Result<Vec<Vec<u8>>> {
         match self {
-            Self::Folder(folder) => seeds::read(&folder.corpus()),
+            Self::Folder(workspace) => seeds::read(workspace.path()),
             Self::Fleet(fleet) => fleet.into_corpus(),
+            Self::ProjectStore(_, fleets) => {
+                let each = fleets.into_values().map(Fleet::into_corpus);
+                Ok(each.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+            }
         }
     }
 
-    /// The conditions of the campaign's latest run. Others can write to a store, so a store never chooses what is run,
-    /// and the user must have `named` a target.
+    /// The conditions of the campaign's latest run. In a project, they are those of the target that the user has `named`.
+    /// Others can write to a store, so a store never chooses what is run, and the user must have named a target there too.
     pub(crate) fn conditions(&self, named: Option<&Path>) -> Result<Conditions> {
-        if let Self::Folder(folder) = self {
-            return folder.conditions();
-        }
+        let name = named.map(file_name);
+        let status = match self {
+            Self::Folder(workspace) => {
+                let of_target = || {
+                    let name = name.context("a project has several targets: name one with --target")?;
+                    let folder = workspace.targets().get(&name).and_then(Workspace::single).cloned();
+                    folder.map_or_else(
+                        || Ok(super::run_args::default_conditions()),
+                        |folder| folder.conditions(),
+                    )
+                };
+                return workspace.single().map_or_else(of_target, |folder| folder.conditions());
+            }
+            Self::Fleet(fleet) => fleet.status(),
+            Self::ProjectStore(_, fleets) => {
+                name.and_then(|name| fleets.get(&name)).map(Fleet::status).unwrap_or_default()
+            }
+        };
         ensure!(named.is_some(), "a store holds no target: give --target");
-        let Status { timeout_seconds, rss_limit_mb, .. } = self.status()?;
-        Ok(Conditions::basic(String::new(), Vec::new(), String::new(), timeout_seconds, rss_limit_mb))
+        Ok(Conditions::basic(
+            String::new(),
+            Vec::new(),
+            String::new(),
+            status.timeout_seconds,
+            status.rss_limit_mb,
+        ))
     }
 }
 
-/// Reads the seeds in a store if `path_or_url` is a URL, and otherwise those at that path.
-pub(crate) fn fetch_seeds(path_or_url: &Path, access: Access) -> Result<Vec<Vec<u8>>> {
-    fetch_seeds_and_status(path_or_url, access).map(|(seeds, _)| seeds)
+/// Reads the seeds in a store if `path_or_url` is a URL, and otherwise those at that path. Of a project it reads only
+/// those of the target called `name`, if the project has that.
+pub(crate) fn fetch_seeds(name: &str, path_or_url: &Path, access: Access) -> Result<Vec<Vec<u8>>> {
+    fetch_seeds_and_status(name, path_or_url, access).map(|(seeds, _)| seeds)
 }
 
 /// Like [`fetch_seeds`]. If the seeds are those of a work folder or a store, it also returns that campaign's status.
 pub(crate) fn fetch_seeds_and_status(
+    name: &str,
     path_or_url: &Path,
     access: Access,
 ) -> Result<(Vec<Vec<u8>>, Option<Status>)> {
     let Some(address) = Address::of(path_or_url)? else {
-        let status = WorkDir::open(path_or_url).and_then(|folder| folder.status()).ok();
-        return Ok((seeds::read(path_or_url)?, status));
+        let own = |workspace: Workspace| workspace.targets().remove(name).unwrap_or(workspace).status();
+        return Ok((
+            seeds::read_for(Some(name), path_or_url)?,
+            Workspace::open(path_or_url).and_then(own).ok(),
+        ));
     };
-    let fleet = Fleet::open(&address, access)?;
-    let status = fleet.status();
-    Ok((fleet.into_corpus()?, Some(status)))
+    let mut source = Source::open(address_for(name, &address, access)?.to_string().as_ref(), access)?;
+    let status = source.status()?;
+    Ok((source.into_corpus()?, Some(status)))
 }

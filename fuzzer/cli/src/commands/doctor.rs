@@ -9,6 +9,7 @@ use kraken_manager::usage_error::UsageError;
 use kraken_os::text::printable;
 
 use crate::args::run_args::RunArgs;
+use crate::args::values::file_name;
 use crate::doctor::{Diagnosis, Grade, machine, target};
 use crate::outcome::Outcome;
 
@@ -31,7 +32,8 @@ pub(crate) struct Options {
 
 /// Prints each diagnosis as it is made, and fails if any is a problem.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let seeds = options.seeds.iter().map(|path| seeds::read(path));
+    let name = options.target.as_deref().map(file_name);
+    let seeds = options.seeds.iter().map(|path| seeds::read_for(name.as_deref(), path));
     let seeds = seeds.collect::<Result<Vec<_>>>().map_err(UsageError)?.concat();
     let mut problems = Vec::new();
     let mut print = |Diagnosis { subject, grade, fact, remedy }| {

@@ -4,6 +4,7 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use kraken_manager::project::recheck::ProjectRechecker;
 use kraken_manager::triage::recheck::{RecheckResult, Rechecker};
 use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::Finding;
@@ -36,7 +37,7 @@ pub(crate) struct Options {
     /// Run each finding's inputs on the target as it is now, and say which are gone
     #[arg(long)]
     recheck: bool,
-    /// The target to recheck on [default: the one that showed each finding]
+    /// The target to recheck on, or a project's folder of targets [default: the one that showed each finding]
     #[arg(long, value_name = "PATH", requires = "recheck")]
     target: Option<PathBuf>,
     #[command(flatten)]
@@ -46,15 +47,27 @@ pub(crate) struct Options {
 /// Rechecks each of `findings`, and shows the progress.
 fn recheck_all(options: &Options, source: &Source, findings: &[Finding]) -> Result<Vec<RecheckResult>> {
     let named = options.target.as_deref();
-    let mut rechecker =
-        Rechecker::new(source.conditions(named).map_err(UsageError)?, options.run_args.overrides(named));
+    let overrides = options.run_args.overrides(named);
+    if matches!(source, Source::ProjectStore(..)) {
+        source.conditions(named).map_err(UsageError)?;
+    }
+    let has_parts =
+        source.is_project() || matches!(source, Source::Folder(workspace) if workspace.has_parts());
+    if has_parts {
+        let mut rechecker = ProjectRechecker::new(overrides, source.is_project()).map_err(UsageError)?;
+        return with_progress(findings, |finding| rechecker.recheck(finding, findings));
+    }
+    let mut rechecker = Rechecker::new(source.conditions(named).map_err(UsageError)?, overrides);
     rechecker.check_target(findings).map_err(UsageError)?;
+    with_progress(findings, |finding| rechecker.recheck(finding, findings))
+}
+
+fn with_progress(
+    findings: &[Finding],
+    mut recheck: impl FnMut(&Finding) -> Result<RecheckResult>,
+) -> Result<Vec<RecheckResult>> {
     let mut progress = start_progress("findings rechecked", findings.len());
-    let rechecks = findings
-        .iter()
-        .zip(1..)
-        .map(|(finding, done)| rechecker.recheck(finding, findings).inspect(|_| progress.set(done)));
-    rechecks.collect()
+    findings.iter().zip(1..).map(|(finding, done)| recheck(finding).inspect(|_| progress.set(done))).collect()
 }
 
 fn input_len(finding: &Finding) -> u64 {
@@ -77,11 +90,18 @@ fn to_json(finding: &Finding, rechecked: Option<&RecheckResult>) -> Value {
         "size": input_len(finding),
         "report": path("report.txt"),
         "recheck": rechecked.map(RecheckResult::word),
-    "recheck_note": rechecked.and_then(RecheckResult::why_unknown),
+        "targets": finding.targets(),
+        "builds": finding.builds(),
+        "recheck_note": rechecked.and_then(RecheckResult::why_unknown),
     })
 }
 
-fn row(finding: &Finding, all: &[Finding], rechecked: Option<&RecheckResult>) -> [String; 6] {
+fn row(
+    finding: &Finding,
+    all: &[Finding],
+    rechecked: Option<&RecheckResult>,
+    shows_targets: bool,
+) -> [String; 6] {
     let details = &finding.details;
     let here = format!("{}/", std::env::current_dir().unwrap_or_default().display());
     let place = finding.place(finding.distinguishing_frames(all), |frame| {
@@ -97,7 +117,7 @@ fn row(finding: &Finding, all: &[Finding], rechecked: Option<&RecheckResult>) ->
         input_len(finding).to_string(),
         details.first_seen.clone(),
         state,
-        place,
+        if shows_targets { format!("{place}; shown by {}", finding.sightings_in_words()) } else { place },
     ]
 }
 
@@ -125,7 +145,13 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
             if options.recheck { "NOW" } else { "REPRODUCES" },
             "WHERE",
         ];
-        print_table(head, entries.map(|(finding, rechecked)| row(finding, &findings, rechecked)))?;
+        let sightings =
+            || findings.iter().flat_map(|finding| &finding.seen_in).map(|seen| (&seen.target, &seen.build));
+        let shows_targets = source.is_project() || sightings().min() != sightings().max();
+        print_table(
+            head,
+            entries.map(|(finding, rechecked)| row(finding, &findings, rechecked, shows_targets)),
+        )?;
         if options.recheck {
             let gone = rechecks.iter().filter(|rechecked| matches!(rechecked, RecheckResult::Gone)).count();
             writeln!(stdout(), "{gone} of {} gone", rechecks.len())?;

@@ -10,7 +10,7 @@ use kraken_campaign::target::info::TargetInfo;
 use kraken_manager::coverage::{CoverageMeter, wanted_by_added_feedback};
 use kraken_manager::seeds;
 use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::{Status, WorkDir};
+use kraken_manager::workdir::{Status, Workspace};
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::text::{one_line, shell_word};
 use kraken_policy::feature::Domain;
@@ -18,6 +18,7 @@ use kraken_policy::holders::BestScores;
 use kraken_policy::roles::Role;
 use kraken_policy::set_cover::{Candidate, select};
 use kraken_sync::fleet::compaction::{Compacted, Compaction};
+use kraken_sync::fleet::project::address_for;
 use kraken_sync::node::build_id;
 use kraken_sync::store::Address;
 use libafl_kraken::limits::MAX_WORKERS;
@@ -26,7 +27,7 @@ use log::warn;
 use crate::args::run_args::RunArgs;
 use crate::args::source::fetch_seeds_and_status;
 use crate::args::store::StoreArgs;
-use crate::args::values::{cpus, up_to};
+use crate::args::values::{cpus, file_name, up_to};
 use crate::outcome::Outcome;
 use crate::ui::start_progress;
 
@@ -76,13 +77,14 @@ fn read_inputs(options: &Options, output: &Path) -> Result<Inputs> {
         "-o takes a folder: compact a store with --sync URL alone"
     );
     let name = output.display();
-    ensure!(WorkDir::open(output).is_err(), "{name} is a work folder: give -o a folder for plain inputs");
+    ensure!(Workspace::open(output).is_err(), "{name} is a work folder: give -o a folder for plain inputs");
     ensure!(!output.is_file(), "{name} is a file: give -o a folder");
     let mut inputs = if output.exists() { seeds::read(output)? } else { Vec::new() };
     let (mut others, place) = (BTreeSet::new(), output.canonicalize().ok());
     let mut domains = Vec::new();
     for path in &options.inputs {
-        let (seeds, status) = fetch_seeds_and_status(path, options.store.access())?;
+        let (seeds, status) =
+            fetch_seeds_and_status(&file_name(&options.target), path, options.store.access())?;
         others.extend(seeds);
         domains.extend(status.iter().flat_map(scored_domains));
         ensure!(
@@ -147,6 +149,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     };
     if let Some(url) = &options.sync {
         let address = Address::parse(url).map_err(UsageError)?;
+        let address = address_for(&file_name(&options.target), &address, options.store.access())?;
         compact(options, meter, info, &address)?;
     } else if let Some(folder) = &options.output {
         copy(options, meter, info, folder)?;

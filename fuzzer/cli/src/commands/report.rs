@@ -2,17 +2,18 @@
 
 use std::fmt::Write as _;
 use std::io::{Write, stdout};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use kraken_manager::coverage::{Blocker, Coverage, lcov};
+use kraken_manager::coverage::{Blocker, Coverage, SourceCoverage, lcov};
+use kraken_manager::project::discovery::NamedBuilds;
 use kraken_manager::usage_error::UsageError;
 use kraken_os::text::{one_line, shell_word};
 use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 
 use crate::args::run_args::RunArgs;
-use crate::args::source::SourceArgs;
+use crate::args::source::{Source, SourceArgs};
 use crate::args::values::{cpus, up_to};
 use crate::outcome::Outcome;
 use crate::report::html;
@@ -39,7 +40,7 @@ pub(crate) struct Options {
     /// Instead of the page, list the branches that hold back the most code
     #[arg(long, conflicts_with = "lcov")]
     blockers: bool,
-    /// The target to measure the corpus on [default: the one last fuzzed in the work folder]
+    /// The target to measure the corpus on, or a project's folder of targets [default: the one last fuzzed in the work folder]
     #[arg(long, value_name = "PATH")]
     target: Option<PathBuf>,
     /// The processes to run [default: the CPUs that this process may use]
@@ -55,7 +56,7 @@ fn format_blockers(blockers: &[Blocker]) -> String {
     } else {
         ""
     });
-    for (Blocker { frame, source, inputs, blocks, lines, compared }, rank) in blockers.iter().zip(1..) {
+    for (Blocker { frame, source, inputs, blocks, lines, compared, .. }, rank) in blockers.iter().zip(1..) {
         _ = writeln!(text, "{rank:>2}. {}", one_line(&frame.to_string()));
         _ = writeln!(
             text,
@@ -66,34 +67,69 @@ fn format_blockers(blockers: &[Blocker]) -> String {
     text
 }
 
+/// Measures the corpus of one target's campaign, on the target `named` or else on the one last fuzzed.
+fn measure(options: &Options, source: Source, named: Option<&Path>) -> Result<Coverage> {
+    let latest = source.conditions(named).map_err(UsageError)?;
+    let replayer = options.run_args.setup(named, &latest, &latest).map_err(UsageError)?.replayer;
+    let processes = options.processes.unwrap_or_else(cpus);
+    let coverage =
+        source.into_corpus().and_then(|corpus| Coverage::of(&corpus, &replayer, processes, start_progress));
+    replayer.target.close();
+    coverage
+}
+
+/// Measures every target of `source`. A project's target that cannot be measured is left out with a warning.
+fn measure_all(options: &Options, source: Source) -> Result<SourceCoverage> {
+    let is_project = source.is_project();
+    let named = options
+        .target
+        .as_deref()
+        .filter(|_| is_project)
+        .map(NamedBuilds::of)
+        .transpose()
+        .map_err(UsageError)?;
+    let mut union = SourceCoverage::default();
+    let mut errors = Vec::new();
+    for (name, source) in source.into_targets() {
+        let path = match &named {
+            Some(named) => named.path(&name, None).map(Some).context("--target has no build of it"),
+            None => Ok(options.target.as_deref()),
+        };
+        match path.and_then(|path| measure(options, source, path)) {
+            Ok(coverage) => union.add(&name, &coverage, !options.lcov),
+            Err(error) => errors.push((name, error)),
+        }
+    }
+    if union.targets().is_empty() {
+        let (name, error) = errors.into_iter().next().context("no target has been fuzzed yet")?;
+        return Err(if is_project {
+            error.context(format!("no target can be measured, such as {name}"))
+        } else {
+            error
+        });
+    }
+    errors.iter().for_each(|(name, error)| warn!("the coverage leaves out {name}: {error:#}"));
+    Ok(union)
+}
+
 /// Measures the corpus, and writes the report in the chosen form.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let mut source = options.source.open()?;
     let status = source.status()?;
     let is_page = !options.lcov && !options.blockers;
-    let named = options.target.as_deref();
-    let setup = source.conditions(named).and_then(|latest| options.run_args.setup(named, &latest, &latest));
-    let replayer = match setup.map(|setup| setup.replayer) {
-        // The page has much to show without the target.
-        Err(error) if !is_page || options.target.is_some() => return Err(UsageError(error).into()),
-        replayer => replayer,
-    };
     let findings = if is_page { source.findings()? } else { Vec::new() };
-    let activity = source.nodes().map_or_else(|| Activity::History(source.history()), Activity::Nodes);
-    let coverage = replayer.and_then(|replayer| {
-        Coverage::of(
-            &source.into_corpus()?,
-            &replayer,
-            options.processes.unwrap_or_else(cpus),
-            start_progress,
-        )
-    });
+    let activity = source.history().map_or_else(|| Activity::Nodes(source.nodes()), Activity::History);
+    let coverage = match measure_all(options, source) {
+        // The page has much to show without the target, unless the user has named a wrong one.
+        Err(error) if error.is::<UsageError>() && options.target.is_some() => return Err(error),
+        coverage => coverage,
+    };
     let text = if options.lcov {
-        let files = coverage?.files();
+        let files = coverage?.files;
         ensure!(!files.is_empty(), "the target has no line numbers: build it with -g");
         lcov(&files)
     } else if options.blockers {
-        format_blockers(&coverage?.blockers())
+        format_blockers(&coverage?.take_blockers())
     } else {
         let coverage = coverage.inspect_err(|error| warn!("the page has no coverage or blockers: {error:#}"));
         html::render(&status, activity, findings, coverage)?

@@ -46,11 +46,9 @@ fn watch(source: &mut Source) -> Result<Status> {
     let mut findings = None;
     let mut refreshed = Instant::now();
     loop {
-        if let Source::Fleet(fleet) = source
-            && refreshed.elapsed() >= STORE_INTERVAL
-        {
+        if refreshed.elapsed() >= STORE_INTERVAL {
             // The store may be slow, and Ctrl-C must not wait for it.
-            fleet.refresh_unless(&signals.stop)?;
+            source.refresh_unless(&signals.stop)?;
             refreshed = Instant::now();
         }
         let status = source.status()?;
@@ -59,8 +57,8 @@ fn watch(source: &mut Source) -> Result<Status> {
         }
         if findings.replace(status.findings) != Some(status.findings) {
             console.set_findings(|| source.findings().unwrap_or_default());
-            if let Source::Folder(folder) = source {
-                console.set_history(|| folder.history());
+            if let Some(history) = source.history() {
+                console.set_history(|| history);
             }
         }
         console.show(&status);

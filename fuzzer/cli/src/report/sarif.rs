@@ -65,7 +65,12 @@ fn result(finding: &Finding) -> Value {
         "attachments": [{ "artifactLocation": input }],
         "partialFingerprints": { "krakenId/v1": finding.id },
         "occurrenceCount": details.hits.max(1),
-        "properties": { "firstSeen": details.first_seen, "reproduces": details.reproduces },
+        "properties": {
+            "firstSeen": details.first_seen,
+            "reproduces": details.reproduces,
+            "targets": finding.targets(),
+            "builds": finding.builds(),
+        },
     })
 }
 

@@ -1,13 +1,13 @@
 //! Lays a campaign out on one screen. It needs 80 by 24 cells to show everything.
 
 use kraken_manager::workdir::metrics::{EDGES, Metric, SECONDS, SPEED, brief};
-use kraken_manager::workdir::{Finding, Sample, Status, metrics};
+use kraken_manager::workdir::{Finding, Sample, State, Status, metrics};
 use kraken_os::text::one_line;
 use ratatui::prelude::*;
 use ratatui::symbols::Marker;
 use ratatui::widgets::{Axis, Block, Chart, Dataset, GraphType, Paragraph, Row, Table};
 
-use super::part;
+use super::{part, table_lines, targets};
 
 /// The width of a worker's entry with all its figures.
 const WIDE_COLUMN: usize = 39;
@@ -67,7 +67,7 @@ impl Dashboard {
         Paragraph::new(vec![
             Line::from(vec![
                 " kraken ".cyan().bold(),
-                format!(" {} ({state})", one_line(file_name(&status.target))).into(),
+                format!(" {} ({state})", one_line(status.name())).into(),
             ]),
             figures([SECONDS, STAGNATION, EXECUTIONS].map(alone).into()),
             figures([REGIONS, CORPUS, STABILITY, CONTRIBUTION].map(alone).into()),
@@ -126,6 +126,45 @@ impl Dashboard {
             .block(titled(format!("{label} {value}")))
     }
 
+    /// A row for each target, in `height` cells with the border. If not all fit, the running ones come first.
+    fn targets(&self, height: u16) -> Paragraph<'_> {
+        /// A longer name would push the figures off a screen of 80 columns.
+        const MAX_NAME: usize = 22;
+        let mut shown = Vec::from_iter(&self.status.targets);
+        let room = usize::from(height.saturating_sub(3));
+        let mut title = format!(
+            "targets {}, workers {} of {}",
+            shown.len(),
+            self.status.workers,
+            self.status.max_workers
+        );
+        if shown.len() > room {
+            title += &format!(" (`kraken status` lists {} more)", shown.len() - room);
+            shown.sort_by_key(|target| {
+                (target.state != State::Running, target.state != State::Failed, target.status.findings == 0)
+            });
+            shown.truncate(room);
+        }
+        let row = |target| {
+            let mut cells = targets::row(target);
+            let extra = cells[0].chars().count().saturating_sub(MAX_NAME);
+            if extra > 0 {
+                cells[0] = ['…'].into_iter().chain(cells[0].chars().skip(extra + 1)).collect();
+            }
+            cells
+        };
+        let styles = shown.iter().map(|target| match target.state {
+            State::Running => Style::new().green(),
+            State::Failed => Style::new().red(),
+            _ => Style::new(),
+        });
+        let lines = table_lines(targets::HEAD, shown.iter().copied().map(row)).into_iter();
+        let lines = lines
+            .zip([Style::new().bold()].into_iter().chain(styles))
+            .map(|(line, style)| Line::styled(line, style));
+        Paragraph::new(Vec::from_iter(lines)).block(titled(title))
+    }
+
     /// Each role's time and yield, in as many lines of `width` cells as they need.
     fn roles(&self, width: usize) -> Vec<Line<'_>> {
         let mut lines: Vec<Line> = Vec::new();
@@ -161,8 +200,11 @@ impl Widget for &Dashboard {
         use Constraint::{Fill, Length};
         let rows =
             self.status.worker_details.len().div_ceil((usize::from(area.width) / WIDE_COLUMN).max(1)).max(1);
-        let workers = Length(3 + (rows as u16).min(area.height / 8));
-        let role_lines = self.roles(area.width.into());
+        let has_parts = self.status.has_parts();
+        let target_rows = self.status.targets.len().min(usize::from(area.height.saturating_sub(16).max(1)));
+        let workers =
+            Length(3 + if has_parts { target_rows as u16 } else { (rows as u16).min(area.height / 8) });
+        let role_lines = if has_parts { Vec::new() } else { self.roles(area.width.into()) };
         let [header, plots, workers, roles, findings, footer] = Layout::vertical([
             Length(3),
             Fill(3),
@@ -176,7 +218,7 @@ impl Widget for &Dashboard {
         self.header().render(header, buffer);
         self.plot(&EDGES, Some(&metrics::TOTAL_EDGES), Color::Green, edges, buffer);
         self.plot(&SPEED, None, Color::Cyan, speed, buffer);
-        self.workers(workers).render(workers, buffer);
+        if has_parts { self.targets(workers.height) } else { self.workers(workers) }.render(workers, buffer);
         Paragraph::new(role_lines).render(roles, buffer);
         Widget::render(self.findings(findings), findings, buffer);
         Line::from(vec![" Ctrl-C ends ".reversed(), format!(" {}", one_line(&self.note)).into()])
@@ -215,6 +257,27 @@ mod tests {
         }
         for (width, height) in (0..45).flat_map(|width| (0..26).map(move |height| (width, height))) {
             assert!(!text(&dashboard, width, height).contains('\x1b'));
+        }
+    }
+
+    #[test]
+    fn a_project_has_a_row_for_each_target_and_shows_the_running_ones_if_not_all_fit() {
+        let target = |nth| {
+            let status = Status { running: nth == 150, workers: 2, edges: nth, ..Status::default() };
+            kraken_manager::workdir::TargetStatus::alone(
+                &format!("a_long_name_with_\u{1b}[2J_for_target_{nth}"),
+                "address",
+                &status,
+            )
+        };
+        let mut dashboard = Dashboard::default();
+        for (targets, parts) in
+            [(8, ["target_0 ", "target_7 "]), (200, ["target_150  2 running", "lists 192 more"])]
+        {
+            dashboard.update(&Status { targets: (0..targets).map(target).collect(), ..Status::default() });
+            let screen = text(&dashboard, 80, 24);
+            assert!(parts.iter().all(|part| screen.contains(part)), "{screen}");
+            assert!((0..30).all(|size| !text(&dashboard, 3 * size, size).contains('\x1b')));
         }
     }
 }

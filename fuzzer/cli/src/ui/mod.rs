@@ -6,6 +6,7 @@ pub(crate) mod nodes;
 mod printer;
 mod progress;
 mod screen;
+pub(crate) mod targets;
 
 use std::io::{IsTerminal, Write, stderr, stdout};
 
@@ -53,7 +54,7 @@ pub(crate) fn figures(status: &Status) -> Vec<(&'static str, String)> {
     parts.map(|metric| part(status, metric, whole(metric))).collect()
 }
 
-/// Returns the metrics, the sync counts and the `UserStats` as a table.
+/// Returns the metrics, the sync counts and the `UserStats` as a table. A table of a project's targets follows.
 pub(crate) fn summary(status: &Status) -> String {
     let synced = status.sync.iter().map(|SyncStatus { exported, imported, kept, peers, .. }| {
         (
@@ -69,25 +70,36 @@ pub(crate) fn summary(status: &Status) -> String {
         .chain(time)
         .chain(roles)
         .chain(synced)
+        .chain(status.earlier_targets.iter().map(|target| ("also includes", one_line(target))))
         .map(|(label, value)| format!("  {label:<14} {value}"));
     let user_stats =
         status.user_stats.iter().map(|(name, stat)| one_line(&format!("  {name:<14} {}", stat.text)));
-    rows.chain(user_stats).collect::<Vec<_>>().join("\n")
+    let mut lines: Vec<String> = rows.chain(user_stats).collect();
+    if status.has_parts() || targets::errors(&status.targets).next().is_some() {
+        lines.push(String::new());
+        lines.extend(table_lines(targets::HEAD, status.targets.iter().map(targets::row)));
+        lines.extend(targets::errors(&status.targets).map(|error| one_line(&error)));
+    }
+    lines.join("\n")
 }
 
-/// Prints `rows` in columns. The last may be of any width.
-pub(crate) fn print_table<const N: usize>(
-    head: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> Result<()> {
+/// Lays `rows` out in columns. The last may be of any width.
+fn table_lines<const N: usize>(head: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
     let rows: Vec<[String; N]> =
         [head.map(String::from)].into_iter().chain(rows.map(|row| row.map(|cell| one_line(&cell)))).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count().min(64)).max().unwrap_or(0);
     let widths: Vec<usize> = (0..N - 1).map(width).collect();
-    for row in &rows {
-        let cells: String =
-            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:<width$}  ")).collect();
-        writeln!(stdout(), "{cells}{}", row[N - 1])?;
-    }
-    Ok(())
+    let line = |row: &[String; N]| {
+        row.iter().zip(&widths).map(|(cell, width)| format!("{cell:<width$}  ")).collect::<String>()
+            + &row[N - 1]
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Prints `rows` in columns.
+pub(crate) fn print_table<const N: usize>(
+    head: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<()> {
+    Ok(table_lines(head, rows).iter().try_for_each(|line| writeln!(stdout(), "{line}"))?)
 }

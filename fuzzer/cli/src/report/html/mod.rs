@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use askama::Template;
-use kraken_manager::coverage::{Blocker, Coverage, SourceFile};
+use kraken_manager::coverage::{Blocker, LineCounts, SourceCoverage, SourceFile};
 use kraken_manager::workdir::metrics::{COLLISIONS, EDGES, Metric, SPEED, WORKERS};
-use kraken_manager::workdir::{Contribution, Finding, Sample, Status};
+use kraken_manager::workdir::{Contribution, Finding, Sample, Status, TargetStatus};
 use kraken_os::text::{printable, shell_word};
 use kraken_policy::roles::Role;
 use kraken_sync::format::runs::NodeStatus;
 
-use crate::ui::{figures, nodes};
+use crate::ui::{figures, nodes, targets};
 
 /// The most bytes that are shown of a finding's input.
 const MAX_INPUT: usize = 256;
@@ -22,10 +22,10 @@ const MAX_REPORT: usize = 16 << 10;
 /// The most findings that are shown.
 const MAX_FINDINGS: usize = 500;
 
-/// How the campaign went: a work folder has metrics over time, and a store has the status of each node.
+/// How the campaign went: a work folder has metrics over time, and one target's store has the status of each node.
 pub(crate) enum Activity {
     History(Vec<Sample>),
-    Nodes(Vec<NodeStatus>),
+    Nodes(Option<Vec<NodeStatus>>),
 }
 
 /// A part of a whole.
@@ -64,6 +64,15 @@ struct FindingRow {
     report: String,
 }
 
+/// One target of a project.
+struct TargetRow<'a> {
+    target: &'a TargetStatus,
+    /// The cells in the order of [`targets::HEAD`].
+    cells: [String; targets::HEAD.len()],
+    /// Its lines, if it has been measured.
+    lines: Option<LineCounts>,
+}
+
 /// The coverage of one source file.
 struct FileRow {
     path: String,
@@ -88,6 +97,10 @@ struct Page<'a> {
     plots: Vec<(Metric, String)>,
     /// The table that a fleet has in the place of the plots.
     nodes: Option<nodes::NodeTable>,
+    /// There are none for one build of one target.
+    targets: Vec<TargetRow<'a>>,
+    /// The lines of all files.
+    lines: Fraction,
     stages: Vec<WorkRow>,
     roles: Vec<WorkRow>,
     findings: Vec<FindingRow>,
@@ -101,10 +114,6 @@ struct Page<'a> {
 }
 
 impl Page<'_> {
-    fn name(&self) -> &str {
-        self.status.target.rsplit('/').next().unwrap_or_default()
-    }
-
     fn findings_of(&self, role: &str) -> u64 {
         self.status.roles.get(role).map_or(0, |role| role.findings)
     }
@@ -202,7 +211,7 @@ pub(crate) fn render(
     status: &Status,
     activity: Activity,
     findings: Vec<Finding>,
-    coverage: Result<Coverage>,
+    mut coverage: Result<SourceCoverage>,
 ) -> Result<String> {
     let (plots, nodes, options) = match activity {
         Activity::History(history) => {
@@ -211,14 +220,24 @@ pub(crate) fn render(
             };
             ([EDGES, SPEED, WORKERS, COLLISIONS].into_iter().map(plot).collect::<Result<_>>()?, None, "")
         }
-        Activity::Nodes(all) => (Vec::new(), Some(nodes::table(&all)), " --target TARGET"),
+        Activity::Nodes(all) => (Vec::new(), all.as_deref().map(nodes::table), " --target TARGET"),
     };
-    let files = coverage.as_ref().map(|coverage| file_rows(coverage.files())).unwrap_or_default();
+    let files =
+        coverage.as_mut().map(|coverage| file_rows(std::mem::take(&mut coverage.files))).unwrap_or_default();
+    let measured = BTreeMap::from_iter(coverage.iter().flat_map(SourceCoverage::targets));
+    let target_row = |target| TargetRow {
+        target,
+        cells: targets::row(target),
+        lines: measured.get(&target.name).copied(),
+    };
+    let sum = |part: fn(&Fraction) -> f64| files.iter().map(|file| part(&file.lines)).sum();
     let page = Page {
         status,
         figures: figures(status),
         plots,
         nodes,
+        targets: status.targets.iter().filter(|_| status.has_parts()).map(target_row).collect(),
+        lines: Fraction { part: sum(|lines| lines.part), whole: sum(|lines| lines.whole) },
         stages: work_rows(status.strategies.iter().collect(), purpose_of_stage),
         roles: work_rows(
             status.roles.iter().map(|(name, role)| (name, &role.work)).collect(),
@@ -230,7 +249,7 @@ pub(crate) fn render(
             .take(MAX_FINDINGS)
             .map(|finding| finding_row(finding, options))
             .collect(),
-        blockers: coverage.as_ref().map(Coverage::blockers).unwrap_or_default(),
+        blockers: coverage.as_mut().map(SourceCoverage::take_blockers).unwrap_or_default(),
         coverage_error: coverage.err().map(|error| format!("{error:#}")),
         root: common_folder(&files),
         files,

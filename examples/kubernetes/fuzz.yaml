@@ -28,7 +28,7 @@ spec:
       containers:
         - name: fuzz
           image: kraken-target
-          args: ["fuzz", "./target", "-i", "seeds", "-o", "/work/node", "--sync", "$(STORE)", "--time", "$(TIME)"]
+          args: ["fuzz", "out", "-i", "seeds", "-o", "/work/node", "--sync", "$(STORE)", "--time", "$(TIME)"]
           envFrom:
             - configMapRef: {name: kraken}
             - secretRef: {name: kraken-store}

@@ -16,8 +16,8 @@ spec:
           containers:
             - name: merge
               image: kraken-target
-              # With several builds on one store, leave out the last option, and have a CronJob for each.
-              args: ["merge", "./target", "--sync", "$(STORE)", "--only-this-build"]
+              # If other images use the same store, leave out the last option, and have a CronJob for each.
+              args: ["merge", "out", "--sync", "$(STORE)", "--only-this-build"]
               envFrom:
                 - configMapRef: {name: kraken}
                 - secretRef: {name: kraken-store}

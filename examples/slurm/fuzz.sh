@@ -1,4 +1,5 @@
 #!/usr/bin/env bash
+# TARGET is one target, or the folder of a whole project, such as `out`.
 # usage: sbatch fuzz.sh TARGET URL [OPTIONS OF kraken fuzz]
 #SBATCH --job-name=kraken-fuzz
 #SBATCH --array=0-7

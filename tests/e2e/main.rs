@@ -15,6 +15,7 @@ mod logging;
 mod options;
 mod pace;
 mod programs;
+mod projects;
 mod puzzles;
 mod reach;
 mod regions;

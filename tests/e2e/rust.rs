@@ -33,7 +33,25 @@ fn panics_are_found_with_edges_alone() {
     assert_has(&output, "the target has no regions");
     assert_has(&sandbox.kraken(1, "cargo absent --no-regions"), "no bin target named `absent`");
     assert_has(&Sandbox::new().kraken(2, "cargo record"), "--fuzz-dir");
+    fuzzes_all_targets(&sandbox);
     follows_annotations(&sandbox);
+}
+
+/// Adds a second target to the project in `sandbox`, and takes it away again.
+fn fuzzes_all_targets(sandbox: &Sandbox) {
+    let manifest = sandbox.read("fuzz/Cargo.toml");
+    sandbox.write("fuzz/Cargo.toml", format!("{manifest}[[bin]]\nname = 'second'\npath = 'second.rs'\n"));
+    sandbox.write(
+        "fuzz/second.rs",
+        "#![no_main]\nlibfuzzer_sys::fuzz_target!(|data: &[u8]| assert!(data.len() != 999));",
+    );
+    sandbox.write("fuzz/corpus/second/long", [0; 999]);
+    sandbox.kraken(FINDING, "cargo --all --runs 4 --no-regions");
+    let status = sandbox.json("status fuzz/kraken-work/all-targets --json");
+    let findings =
+        status["targets"].items().iter().map(|target| (target["name"].text(), target["findings"].count()));
+    assert_eq!(Vec::from_iter(findings), [("record", 0), ("second", 1)]);
+    sandbox.write("fuzz/Cargo.toml", manifest);
 }
 
 /// Adds a target to the project in `sandbox`, whose dependencies are built already.

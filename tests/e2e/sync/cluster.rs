@@ -9,8 +9,11 @@ fn the_images_build_and_both_pods_commands_work() {
     fleet.home = fleet.home.filled_from("../harnesses/tutorial").filled_from("../examples/kubernetes");
     let home = &fleet.home;
     let recipe = home.read("Containerfile");
-    let build = recipe.lines().find_map(|line| line.strip_prefix("RUN kraken-cc")).unwrap();
-    expect(0, home.command("sh", "-ec").arg(format!("kraken-cc{build}")).env("PATH", path_with_kraken()));
+    let build = recipe
+        .lines()
+        .find_map(|line| line.strip_prefix("RUN ").filter(|line| line.contains("kraken-cc")))
+        .unwrap();
+    expect(0, home.command("sh", "-ec").arg(build).env("PATH", path_with_kraken()));
     home.write("seeds/crash", b"NOTE\x02S\x04\xa7\xe5\x03\x5c");
     let run = |status: i32, file: &str| {
         let text = home.read(file);
@@ -18,10 +21,11 @@ fn the_images_build_and_both_pods_commands_work() {
         let words = serde_json::from_str::<Vec<String>>(line).unwrap().join(" ");
         home.kraken(
             status,
-            &words.replace("$(STORE)", &fleet.url).replace("/work/", "").replace("$(TIME)", "1s"),
+            &words.replace("$(STORE)", &fleet.url).replace("/work/", "").replace("$(TIME)", "2s"),
         )
     };
     run(FINDING, "fuzz.yaml");
     assert_has(&run(0, "merge.yaml"), "kept");
-    assert!(fleet.kinds().contains(&"sigfpe".into()));
+    let findings = fleet.node(&[]).run(0, "findings URL");
+    assert_has(&findings, "shown by notes (address, undefined)");
 }

@@ -5,6 +5,7 @@ mod commands;
 mod compatibility;
 mod merging;
 mod outages;
+mod projects;
 mod refusals;
 mod relay;
 mod sharing;

@@ -12,7 +12,7 @@ use super::{BOTH, Form, always, assert_corpus_is_whole, only};
 use crate::support::{Campaign, FINDING, Sandbox, assert_has, expect, report_skip, wait_until};
 
 /// Checks that this user can make a mount namespace, and reports the test as skipped if not.
-pub(super) fn has_namespaces(sandbox: &Sandbox) -> bool {
+pub fn has_namespaces(sandbox: &Sandbox) -> bool {
     let has = sandbox.command("unshare", "-Urm true").status().is_ok_and(|status| status.success());
     if !has {
         report_skip("`unshare -Urm` cannot make a mount namespace for this user");
@@ -21,7 +21,7 @@ pub(super) fn has_namespaces(sandbox: &Sandbox) -> bool {
 }
 
 /// Makes `work` a link into a small file system, which lasts as long as what this returns.
-fn small_disk(sandbox: &Sandbox) -> Campaign {
+pub fn small_disk(sandbox: &Sandbox) -> Campaign {
     let script =
         "mkdir disk && mount -t tmpfs -o size=1m none disk && cd disk && mkdir work && echo && exec cat";
     let mut command = sandbox.command("unshare", "-Urm sh -c");

@@ -2,7 +2,7 @@
 
 mod coverage;
 mod deaths;
-mod disk;
+pub mod disk;
 mod machine;
 mod mischief;
 mod resuming;

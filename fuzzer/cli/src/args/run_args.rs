@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use kraken_campaign::target::replay::Replayer;
 use kraken_manager::conditions::{Conditions, Overrides, Setup};
+use kraken_manager::project::TargetSettings;
 use kraken_manager::target_file;
 
 use super::values::{DEFAULT_RSS_LIMIT_MB, duration, suffix};
@@ -34,6 +35,16 @@ pub(crate) fn default_conditions() -> Conditions {
 }
 
 impl RunArgs {
+    /// These arguments, with a target's `settings` for those that the user has left out.
+    pub(crate) fn with_defaults(&self, settings: &TargetSettings) -> Self {
+        Self {
+            timeout: self.timeout.or(settings.timeout),
+            suffix: self.suffix.clone().or_else(|| suffix(settings.suffix.as_ref()?).ok()),
+            input_file: self.input_file.clone().or(settings.input_file.clone()),
+            arguments: if self.arguments.is_empty() { &settings.arguments } else { &self.arguments }.clone(),
+        }
+    }
+
     /// What the user has chosen, with the target `named`.
     pub(crate) fn overrides(&self, named: Option<&Path>) -> Overrides {
         Overrides {

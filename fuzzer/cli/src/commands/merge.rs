@@ -7,7 +7,10 @@ use anyhow::{Context, Result, ensure};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::target::forkserver::measurement::EdgeNumbering;
 use kraken_campaign::target::info::TargetInfo;
+use kraken_campaign::target::replay::Replayer;
 use kraken_manager::coverage::{CoverageMeter, wanted_by_added_feedback};
+use kraken_manager::project::config::Config;
+use kraken_manager::project::{TargetSettings, TargetSpec, discovery};
 use kraken_manager::seeds;
 use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::{Status, Workspace};
@@ -36,9 +39,10 @@ use crate::ui::start_progress;
 Examples:
   kraken merge ./target -i work -i old-corpus -o corpus
   kraken merge ./program -i samples -o seeds -- --parse @@
+  kraken merge out -i work -o corpora
   kraken merge ./target --sync s3://bucket/campaign")]
 pub(crate) struct Options {
-    /// A harness or a program built with kraken-cc
+    /// A harness or a program built with kraken-cc, or a project's folder of them
     target: PathBuf,
     /// Inputs: a folder, a work folder, a file, a zip archive or the URL of a store; may be repeated. They are never
     /// changed
@@ -71,7 +75,7 @@ struct Inputs {
     domains: Vec<Domain>,
 }
 
-fn read_inputs(options: &Options, output: &Path) -> Result<Inputs> {
+fn read_inputs(options: &Options, target: &str, output: &Path) -> Result<Inputs> {
     ensure!(
         matches!(Address::of(output), Ok(None)),
         "-o takes a folder: compact a store with --sync URL alone"
@@ -83,8 +87,11 @@ fn read_inputs(options: &Options, output: &Path) -> Result<Inputs> {
     let (mut others, place) = (BTreeSet::new(), output.canonicalize().ok());
     let mut domains = Vec::new();
     for path in &options.inputs {
-        let (seeds, status) =
-            fetch_seeds_and_status(&file_name(&options.target), path, options.store.access())?;
+        // A project's inputs may have a folder for each target, as its merge leaves them.
+        let path = &Some(path.join(target))
+            .filter(|own| options.target.is_dir() && own.is_dir())
+            .unwrap_or(path.clone());
+        let (seeds, status) = fetch_seeds_and_status(target, path, options.store.access())?;
         others.extend(seeds);
         domains.extend(status.iter().flat_map(scored_domains));
         ensure!(
@@ -137,36 +144,91 @@ fn scored_domains(status: &Status) -> Vec<Domain> {
     status.scoring_roles().filter_map(Role::domain).collect()
 }
 
-pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let replayer = options.run_args.replayer(&options.target).map_err(UsageError)?;
-    let info = TargetInfo::take(&replayer.target).map_err(UsageError)?;
-    let meter = CoverageMeter {
-        replayer: &replayer,
-        processes: options.processes.unwrap_or_else(cpus),
-        traces: false,
-        domains: &[],
-        start_progress,
-    };
-    if let Some(url) = &options.sync {
-        let address = Address::parse(url).map_err(UsageError)?;
-        let address = address_for(&file_name(&options.target), &address, options.store.access())?;
-        compact(options, meter, info, &address)?;
-    } else if let Some(folder) = &options.output {
-        copy(options, meter, info, folder)?;
+/// One build that inputs are measured on.
+struct Measured {
+    replayer: Replayer,
+    info: TargetInfo,
+}
+
+impl Measured {
+    /// Opens the file at `path`. The user's options win over its `settings`.
+    fn open(options: &Options, path: &Path, settings: &TargetSettings) -> Result<Self> {
+        let mut replayer = options.run_args.with_defaults(settings).replayer(path).map_err(UsageError)?;
+        replayer.target.variables.extend(settings.variables.clone());
+        Ok(Self { info: TargetInfo::take(&replayer.target).map_err(UsageError)?, replayer })
     }
+
+    fn meter<'a>(&'a self, options: &Options, domains: &'a [Domain]) -> CoverageMeter<'a> {
+        let processes = options.processes.unwrap_or_else(cpus);
+        CoverageMeter { replayer: &self.replayer, processes, traces: false, domains, start_progress }
+    }
+}
+
+pub(crate) fn run(options: &Options) -> Result<Outcome> {
+    let store = options.sync.as_deref().map(Address::parse).transpose().map_err(UsageError)?;
+    let access = options.store.access();
+    if !options.target.is_dir() {
+        let name = file_name(&options.target);
+        let build = Measured::open(options, &options.target, &TargetSettings::default())?;
+        let store = store.map(|address| address_for(&name, &address, access)).transpose()?;
+        return merge(options, &name, &[build], store, options.output.clone()).map(|()| Outcome::Clean);
+    }
+    let targets = Config::find(None)
+        .and_then(|config| discovery::find(&options.target, &config))
+        .map_err(UsageError)?;
+    let mut failed = Vec::new();
+    for TargetSpec { name, builds, settings } in &targets {
+        let merge_target = || {
+            let builds = builds.iter().map(|build| Measured::open(options, &build.path, settings));
+            let builds = builds.collect::<Result<Vec<_>>>()?;
+            let store = store.as_ref().map(|address| address.of_target(name));
+            let merged =
+                merge(options, name, &builds, store, options.output.as_ref().map(|folder| folder.join(name)));
+            builds.into_iter().for_each(|build| build.replayer.target.close());
+            merged
+        };
+        if let Err(error) = merge_target() {
+            warn!("{name} is not merged: {error:#}");
+            failed.push(&**name);
+        }
+    }
+    ensure!(failed.is_empty(), "these targets are not merged: {}", failed.join(", "));
     Ok(Outcome::Clean)
 }
 
-fn compact(options: &Options, meter: CoverageMeter, info: TargetInfo, address: &Address) -> Result<()> {
-    let build = &build_id(&meter.replayer.target, info)?;
+/// Keeps what any of the `builds` of the target called `name` needs, in its `store` or else in the folder `output`.
+fn merge(
+    options: &Options,
+    name: &str,
+    builds: &[Measured],
+    store: Option<Address>,
+    output: Option<PathBuf>,
+) -> Result<()> {
+    match (store, output) {
+        (Some(address), _) if options.only_this_build => compact(options, builds, &address),
+        // Each build has a vote of its own.
+        (Some(address), _) => builds.chunks(1).try_for_each(|build| compact(options, build, &address)),
+        (None, output) => output
+            .iter()
+            .try_for_each(|folder| builds.iter().try_for_each(|build| copy(options, name, build, folder))),
+    }
+}
+
+/// Keeps what any of `builds` needs, in the name of the first.
+fn compact(options: &Options, builds: &[Measured], address: &Address) -> Result<()> {
+    let build = &build_id(&builds[0].replayer.target, builds[0].info)?;
     let compaction = Compaction::begin(address, options.store.access())?;
     let read = compaction.inputs.len();
-    let meter = CoverageMeter { domains: &scored_domains(&compaction.status()), ..meter };
-    let (candidates, mut needed) = measure(meter, info, &compaction.inputs, 0)?;
-    if !needed.is_empty() {
-        warn!("{} inputs fail on this build, and are kept", needed.len());
+    let domains = scored_domains(&compaction.status());
+    let mut needed = BTreeSet::new();
+    for build in builds {
+        let (candidates, failing) =
+            measure(build.meter(options, &domains), build.info, &compaction.inputs, 0)?;
+        if !failing.is_empty() {
+            warn!("{} inputs fail on this build, and are kept", failing.len());
+        }
+        needed.extend(failing.into_iter().chain(select(&candidates, 0)));
     }
-    needed.extend(select(&candidates, 0));
     let Compacted { kept, spared, other_builds, deleted, written } =
         compaction.finish(build, &needed, options.only_this_build)?;
     eprintln!("kept {kept} of {read} inputs in {address}, and put {deleted} objects into {written}");
@@ -179,10 +241,10 @@ fn compact(options: &Options, meter: CoverageMeter, info: TargetInfo, address: &
     Ok(())
 }
 
-fn copy(options: &Options, meter: CoverageMeter, info: TargetInfo, folder: &Path) -> Result<()> {
-    let Inputs { inputs, kept, domains } = read_inputs(options, folder).map_err(UsageError)?;
+fn copy(options: &Options, name: &str, build: &Measured, folder: &Path) -> Result<()> {
+    let Inputs { inputs, kept, domains } = read_inputs(options, name, folder).map_err(UsageError)?;
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let (candidates, failing) = measure(CoverageMeter { domains: &domains, ..meter }, info, &inputs, kept)?;
+    let (candidates, failing) = measure(build.meter(options, &domains), build.info, &inputs, kept)?;
     let failures = failing.len();
     let chosen = select(&candidates, kept);
     let writer = AtomicWriter { folder: folder.into(), mode: 0o666 };

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
@@ -181,7 +182,7 @@ impl<'a> Coordinator<'a> {
     fn fuzz(&mut self, inbox: &Receiver<(usize, Message)>, signals: &SignalFlags) {
         let builds = self.members.len();
         self.note(format!(
-            "fuzzing {builds} builds of {} targets on {} cores",
+            "targets: {}, builds: {builds}, cores: {}",
             self.targets.len(),
             self.plan.cores
         ));
@@ -396,6 +397,9 @@ impl<'a> Coordinator<'a> {
             }
             Some(reason) => self.on_unasked_end(build, reason),
             None if is_done => {}
+            // A signal to all processes, as Slurm sends, may reach a manager first.
+            None if ended.as_ref().is_ok_and(ExitStatus::success)
+                && !self.members[build].count_unasked_end() => {}
             None => {
                 let how = ended.map_or_else(|error| error.to_string(), |status| status.to_string());
                 self.on_unasked_end(build, format!("its manager has ended ({how})"));

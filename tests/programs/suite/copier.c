@@ -1,0 +1,7 @@
+#include "library.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  read_record(data, size);
+  write_record(size);
+  return 0;
+}

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use kraken_os::signals::SignalFlags;
 use kraken_policy::project::schedule::{Run, Schedule};
-use kraken_policy::project::shares::FINDING_REWARD;
 use log::debug;
 use nix::sys::signal::{Signal, raise};
 
@@ -233,7 +232,7 @@ impl<'a> Coordinator<'a> {
             }
         }
         let length = self.plan.time.map_or(f64::INFINITY, |time| time.as_secs_f64());
-        let run = Run { cores: self.plan.cores, builds: self.members.len(), age: self.age, length };
+        let run = Run { cores: self.plan.cores, builds: self.members.len(), waiting_room: WAITING_MANAGERS + self.plan.cores / 2, age: self.age, length };
         let situation =
             Situation { run, targets: &self.targets, members: &self.members, router: &self.router };
         self.is_last_checks |= situation.is_time_for_last_checks();
@@ -242,7 +241,7 @@ impl<'a> Coordinator<'a> {
         self.schedule.advance(run, seconds, &situation.claims(self.is_last_checks, !is_frozen));
         (0..self.members.len()).for_each(|build| self.set_cores(build, self.schedule.cores(build)));
         if !is_frozen {
-            self.end_waiting_managers();
+            self.end_waiting_managers(run.waiting_room);
         }
     }
 
@@ -297,14 +296,14 @@ impl<'a> Coordinator<'a> {
         Ok(())
     }
 
-    /// Ends the managers that will wait longest, if too many are waiting. One that is still starting would lose that.
-    fn end_waiting_managers(&mut self) {
+    /// Ends the managers that will wait longest, if more are waiting than there is `room` for. One that is still starting would lose that.
+    fn end_waiting_managers(&mut self, room: usize) {
         let is_waiting = |live: &Live| live.cores == 0 && live.progress.has_started;
         let mut waiting: Vec<usize> = (0..self.members.len())
             .filter(|&build| self.members[build].active().is_some_and(is_waiting))
             .collect();
         waiting.sort_by(|&a, &b| self.schedule.credit(b).total_cmp(&self.schedule.credit(a)));
-        for &build in waiting.iter().skip(WAITING_MANAGERS + self.plan.cores / 2) {
+        for &build in waiting.iter().skip(room) {
             self.members[build].live.iter_mut().for_each(|live| live.stop(false));
         }
     }
@@ -457,7 +456,7 @@ impl<'a> Coordinator<'a> {
         let is_new = !finding.seen_in.iter().any(|sighting| self.known.contains(&sighting.path));
         self.known.insert(path.into());
         if is_new {
-            self.targets[self.members[build].target].found.record(0.0, FINDING_REWARD);
+            self.targets[self.members[build].target].found.record_finding();
             self.must_stop |= self.plan.stop_on_finding;
             self.folder.log(&format!(
                 "new finding {} in {}: {}",

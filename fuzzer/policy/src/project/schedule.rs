@@ -2,6 +2,7 @@
 
 /// A build's first turn lasts at most this many seconds, so that 200 targets on 2 cores have all run in five minutes.
 const FIRST_TURN: f64 = 2.0;
+/// The shortest turn. It is the first one if no build need ever be started again.
 const MIN_TURN: f64 = 0.25;
 /// A later turn lasts this part of the run's age, within the limits that follow.
 const TURN_BY_AGE: f64 = 0.02;
@@ -16,6 +17,8 @@ pub struct Run {
     pub cores: usize,
     /// The builds of all its targets.
     pub builds: usize,
+    /// How many of those may wait with their processes in memory, and so go on at no cost.
+    pub waiting_room: usize,
     /// The seconds since it began.
     pub age: f64,
     /// The seconds that it will last, which may be infinite.
@@ -25,6 +28,9 @@ pub struct Run {
 impl Run {
     /// The seconds of a build's first turn. All first turns together take at most a third of the run.
     pub fn first_turn(&self) -> f64 {
+        if self.builds <= self.cores + self.waiting_room {
+            return MIN_TURN;
+        }
         (self.length * self.cores as f64 / (3 * self.builds) as f64).clamp(MIN_TURN, FIRST_TURN)
     }
 
@@ -148,7 +154,7 @@ mod tests {
     }
 
     fn run(cores: usize, builds: usize) -> Run {
-        Run { cores, builds, age: 0.0, length: f64::INFINITY }
+        Run { cores, builds, waiting_room: 0, age: 0.0, length: f64::INFINITY }
     }
 
     fn held(schedule: &Schedule) -> Vec<usize> {
@@ -195,6 +201,7 @@ mod tests {
     fn turns_are_short_enough_for_all_to_run_and_long_enough_to_pay_for_a_start() {
         for (builds, age, length, start, first, later) in [
             (200, 0.0, f64::INFINITY, 0.0, 2.0, 1.0),
+            (7, 0.0, f64::INFINITY, 0.0, 0.25, 0.25),
             (8, 0.0, 6.0, 0.0, 0.5, 0.5),
             (200, 0.0, 6.0, 0.0, 0.25, 0.25),
             (8, 1000.0, 28800.0, 0.0, 2.0, 20.0),
@@ -202,7 +209,7 @@ mod tests {
             (8, 1000.0, 28800.0, 10.0, 2.0, 150.0),
             (8, 10.0, 100.0, 10.0, 2.0, 25.0),
         ] {
-            let run = Run { cores: 2, builds, age, length };
+            let run = Run { cores: 2, builds, waiting_room: 5, age, length };
             assert_eq!((run.first_turn(), run.later_turn(start)), (first, later), "{run:?}");
         }
     }

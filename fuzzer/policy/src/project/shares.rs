@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// The reward for a new finding, where a new edge earns 1.
-pub const FINDING_REWARD: f64 = 20.0;
+const FINDING_REWARD: f64 = 20.0;
 /// The part of the time that is divided by the targets' weights alone.
 const FLOOR: f64 = 0.15;
 /// Every target is credited with this reward. It counts for much in a short history, and so favours a new target.
@@ -27,20 +27,25 @@ pub struct Yield {
     reward: f64,
     /// The seconds of all its workers, in full.
     age: f64,
-    /// Its age at its last reward.
-    age_at_reward: f64,
+    /// Its age at its last new edge.
+    age_at_edge: f64,
 }
 
 impl Yield {
-    /// Adds so many `seconds` of work that have earned `reward`, and lets all earlier work count for less.
-    pub fn record(&mut self, seconds: f64, reward: f64) {
+    /// Adds so many `seconds` of work that have found so many `edges`, and lets all earlier work count for less.
+    pub fn record(&mut self, seconds: f64, edges: f64) {
         let kept = if seconds > 0.0 { (self.age / (self.age + seconds)).powi(FORGETTING) } else { 1.0 };
         self.seconds = self.seconds * kept + seconds.max(0.0);
-        self.reward = self.reward * kept + reward;
+        self.reward = self.reward * kept + edges;
         self.age += seconds.max(0.0);
-        if reward > 0.0 {
-            self.age_at_reward = self.age;
+        if edges > 0.0 {
+            self.age_at_edge = self.age;
         }
+    }
+
+    /// Credits the target with a new finding.
+    pub fn record_finding(&mut self) {
+        self.reward += FINDING_REWARD;
     }
 
     /// The reward that a second is expected to bring, if the target has had any time.
@@ -53,7 +58,7 @@ impl Yield {
     /// A bug that needs a value and no new path shows only while its sanitizer's build is fuzzed. So those builds get
     /// more time as the target's edges run out.
     pub fn build_shares(&self, weights: &[f64]) -> Vec<f64> {
-        let quiet = if self.age > 0.0 { (1.0 - self.age_at_reward / self.age).clamp(0.0, 1.0) } else { 0.0 };
+        let quiet = if self.age > 0.0 { (1.0 - self.age_at_edge / self.age).clamp(0.0, 1.0) } else { 0.0 };
         let total: f64 = weights.iter().sum();
         let checking =
             if total > 0.0 { LEAST_CHECKING + (MOST_CHECKING - LEAST_CHECKING) * quiet } else { 0.0 };
@@ -100,7 +105,10 @@ mod tests {
         let dry = after(&[0.0; 100]);
         let dried_up = after(&[&[1000.0][..], &[0.0; 99]].concat());
         let rebuilt = after(&[0.0; 3]);
+        let mut lucky = dry;
+        lucky.record_finding();
         for (name, targets, expected) in [
+            ("a finding", vec![(1.0, lucky), (1.0, dry), (1.0, dry)], vec![90, 5, 5]),
             ("equal", vec![(1.0, rich), (1.0, rich)], vec![50, 50]),
             ("floor", vec![(1.0, rich), (1.0, dry), (1.0, dry)], vec![90, 5, 5]),
             ("old finds fade", vec![(1.0, dried_up), (1.0, after(&[1.0; 100])), (1.0, dry)], vec![5, 90, 5]),

@@ -21,6 +21,7 @@ use libafl_kraken::limits::{MAX_EDGES, MAX_INPUT_LEN};
 use libafl_kraken::scores::ScoreTable;
 use libafl_kraken::stages::bounds::{Exchange, Instrumented};
 use libafl_kraken::stages::checksums::Checksums;
+use libafl_kraken::stages::tracing::Tracing;
 
 use super::added::observer::AddedObserver;
 use super::ascii::is_text;
@@ -33,10 +34,8 @@ pub struct Executor {
     connection: ManagerConnection,
     observers: Observers,
     added_observers: Vec<Rc<dyn AddedObserver>>,
-    comparisons: Box<ComparisonLog>,
-    checksums: Checksums,
+    logs: Tracing,
     stability: Stability,
-    trace_next: bool,
     scores: &'static ScoreTable,
     /// Whether every execution is traced, for its scores.
     is_scoring: bool,
@@ -66,9 +65,7 @@ impl Executor {
             connection,
             observers: (RegionObserver::new(marks), (edges, ())),
             added_observers,
-            comparisons: ComparisonLog::new(),
-            checksums: Checksums::new()?,
-            trace_next: false,
+            logs: Tracing::new()?,
             scores,
             is_scoring: false,
         })
@@ -132,15 +129,7 @@ impl<EM, S: HasExecutions, Z> executors::Executor<EM, BytesInput, S, Z> for Exec
         if let Some(state) = as_state(state) {
             self.added_observers.iter().try_for_each(|observer| observer.pre_exec(state, input))?;
         }
-        if self.is_scoring {
-            // The hooks run only while there is a log, and that of the checksums is the cheaper one.
-            self.checksums.arm();
-        }
-        let mut log = self.checksums.take_log();
-        if std::mem::take(&mut self.trace_next) {
-            self.comparisons.clear();
-            log = Some(&mut self.comparisons);
-        }
+        let log = self.logs.take_log(self.is_scoring);
         self.connection.report_traced(log.is_some());
         let is_run = !self.avoidance.avoids(bytes, &self.connection);
         let accepted = is_run
@@ -210,18 +199,18 @@ impl Instrumented for Executor {
     }
 
     fn trace_next(&mut self) {
-        self.trace_next = true;
+        self.logs.is_next_traced = true;
     }
 
     fn comparisons(&self) -> &ComparisonLog {
-        &self.comparisons
+        &self.logs.comparisons
     }
 
     fn checksums(&self) -> &Checksums {
-        &self.checksums
+        &self.logs.checksums
     }
 
     fn checksums_mut(&mut self) -> &mut Checksums {
-        &mut self.checksums
+        &mut self.logs.checksums
     }
 }

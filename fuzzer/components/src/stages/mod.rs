@@ -60,6 +60,8 @@ mod solve;
 mod streaks;
 mod sweep;
 mod traced;
+#[doc(hidden)]
+pub mod tracing;
 mod trim;
 
 pub use budget::Budget;

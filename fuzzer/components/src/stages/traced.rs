@@ -7,6 +7,7 @@ use libafl_bolts::tuples::{MatchName, RefIndexable};
 
 use super::bounds::{Exchange, Instrumented};
 use super::checksums::Checksums;
+use super::tracing::Tracing;
 use crate::comparisons::ComparisonLog;
 use crate::coverage::regions::Regions;
 use crate::coverage::stability::Stability;
@@ -24,9 +25,7 @@ type Tracer = fn(&mut ComparisonLog, &mut dyn FnMut());
 pub struct Traced<E> {
     executor: E,
     tracer: Tracer,
-    trace_next: bool,
-    comparisons: Box<ComparisonLog>,
-    checksums: Checksums,
+    logs: Tracing,
     stability: Stability,
 }
 
@@ -34,16 +33,8 @@ impl<E: HasObservers<Observers: MatchName>> Traced<E> {
     /// Wraps `executor`. Returns an error if the executor has no [`EdgeObserver`].
     pub fn new(executor: E) -> Result<Self, Error> {
         observer::<EdgeObserver>(&*executor.observers(), "edges")?;
-        let comparisons = ComparisonLog::new();
         let stability = Stability::new(SharedCells::new(Stability::CELLS)?);
-        Ok(Self {
-            executor,
-            tracer: |_, run| run(),
-            trace_next: false,
-            comparisons,
-            checksums: Checksums::new()?,
-            stability,
-        })
+        Ok(Self { executor, tracer: |_, run| run(), logs: Tracing::new()?, stability })
     }
 
     /// Turns on CmpLog for the [instrumented](crate::instrumentation) code in this process. Without it,
@@ -62,11 +53,7 @@ impl<E: Executor<EM, I, S, Z>, EM, I, S, Z> Executor<EM, I, S, Z> for Traced<E> 
         events: &mut EM,
         input: &I,
     ) -> Result<ExitKind, Error> {
-        let mut log = self.checksums.take_log();
-        if std::mem::take(&mut self.trace_next) {
-            self.comparisons.clear();
-            log = Some(&mut self.comparisons);
-        }
+        let log = self.logs.take_log(false);
         let Some(log) = log else { return self.executor.run_target(fuzzer, state, events, input) };
         let mut exit = Ok(ExitKind::Ok);
         (self.tracer)(log, &mut || exit = self.executor.run_target(fuzzer, state, events, input));
@@ -112,19 +99,19 @@ impl<E: HasObservers<Observers: MatchName>> Instrumented for Traced<E> {
     }
 
     fn trace_next(&mut self) {
-        self.trace_next = true;
+        self.logs.is_next_traced = true;
     }
 
     fn comparisons(&self) -> &ComparisonLog {
-        &self.comparisons
+        &self.logs.comparisons
     }
 
     fn checksums(&self) -> &Checksums {
-        &self.checksums
+        &self.logs.checksums
     }
 
     fn checksums_mut(&mut self) -> &mut Checksums {
-        &mut self.checksums
+        &mut self.logs.checksums
     }
 }
 

@@ -10,6 +10,7 @@ mod fuzzer;
 mod harness;
 mod hooks;
 pub mod program;
+mod roles;
 mod selector;
 mod stages;
 mod subset;

@@ -37,6 +37,14 @@ pub enum InputOrigin {
     Import(u32),
 }
 
+/// An import that is run for the scores of a role has this tag, plus the role's index.
+const FIRST_SCORING_TAG: u32 = 2 << 30;
+
+/// The tag of an import that is to be run for the scores of `role`.
+pub fn scoring_tag(role: Role) -> u32 {
+    FIRST_SCORING_TAG + role as u32
+}
+
 /// The `observers_buf` of an `Event::NewTestcase`: all that others need in order not to run the input.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct TestcaseInfo {

@@ -1,6 +1,7 @@
 //! Runs a campaign: the launcher in the calling thread, and everything slow in others.
 
 mod coordinated;
+mod import_scores;
 mod main_loop;
 mod memory_guard;
 mod peers;
@@ -90,7 +91,8 @@ pub fn run(
 
     let earlier = SavedProgress::read(&folder, &settings.target);
     let memory_guard = cgroup.map(MemoryGuard::start);
-    let bridge = mailbox.clone().map(|mailbox| SyncBridge::new(mailbox, info.regions, max_len));
+    let bridge =
+        mailbox.clone().map(|mailbox| SyncBridge::new(mailbox, info.regions, max_len, &settings.roles));
     let fuzz_result = launch(plan).and_then(|launcher| {
         let progress = Progress::resume(earlier, launcher.claims(), launcher.learned());
         let main_loop = MainLoop {

@@ -5,10 +5,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use kraken_policy::roles::Role;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
 use libafl_kraken::launcher::messages::InputOrigin;
 
+use super::import_scores::ImportScores;
 use crate::workdir::{SentLog, Status, SyncStatus, WorkDir};
 
 /// No more batches are fetched while this many bytes of imports wait for a worker.
@@ -117,16 +119,18 @@ pub(super) struct SyncBridge {
     max_len: Option<usize>,
     /// The serial numbers of the corpus's inputs that are imports.
     imported: HashSet<u32>,
+    scores: ImportScores,
 }
 
 impl SyncBridge {
-    pub(super) fn new(mailbox: Arc<Mailbox>, regions: usize, max_len: usize) -> Self {
+    pub(super) fn new(mailbox: Arc<Mailbox>, regions: usize, max_len: usize, roles: &[Role]) -> Self {
         Self {
             mailbox,
             regions,
             regions_sampled: Instant::now(),
             max_len: Some(max_len),
             imported: HashSet::new(),
+            scores: ImportScores::new(roles),
         }
     }
 
@@ -135,12 +139,14 @@ impl SyncBridge {
         let mail = &mut *self.mailbox.mail();
         while let Some(import) = mail.pop_import_if(|import| launcher.offer(import.tag, &import.input)) {
             let len = import.input.len();
+            self.scores.add(import.input);
             if let Some(max_len) = self.max_len.take_if(|max_len| len > *max_len) {
                 mail.notes.push(format!(
                     "warning: another node has an input of {len} bytes, and here all are cut to {max_len}: see --max-len"
                 ));
             }
         }
+        self.scores.deliver(launcher);
         mail.launcher_bytes = launcher.backlog();
         if let Some(mut regions) = mail.peer_regions.take() {
             regions.retain(|&region| (region as usize) < self.regions);

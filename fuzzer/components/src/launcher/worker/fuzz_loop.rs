@@ -51,8 +51,8 @@ pub trait WorkerHooks<I, Z, E, S> {
     /// Runs once all workers have finished the seeds.
     fn after_seeds(&mut self, _parts: &mut FuzzerParts<Z, E, S>) {}
 
-    /// Turns the bytes that the manager has queued for import into an input.
-    fn decode_import(&self, _bytes: Vec<u8>) -> Option<I> {
+    /// Turns the bytes that the manager has queued for import into an input, and prepares the fuzzer to run it.
+    fn decode_import(&self, _bytes: Vec<u8>, _parts: &mut FuzzerParts<Z, E, S>) -> Option<I> {
         None
     }
 
@@ -149,12 +149,12 @@ impl<H, Z, ST, E, S> FuzzLoop<H, Z, ST, E, S> {
             loop {
                 connection.run_imports(|bytes| {
                     hooks
-                        .decode_import(bytes)
+                        .decode_import(bytes, parts)
                         .map_or(Ok(()), |input| evaluate(parts, events, input).map(drop))
                 })?;
                 connection.run_slow_lane(|bytes| {
                     hooks
-                        .decode_import(bytes)
+                        .decode_import(bytes, parts)
                         .map_or(Ok(()), |input| evaluate(parts, events, input).map(drop))
                 })?;
                 events.import(&mut parts.fuzzer, &mut parts.state)?;

@@ -9,6 +9,7 @@ use kraken_policy::bandit::ArmStats;
 use kraken_policy::roles::{Role, Turns, own_shares};
 
 use super::connection::ManagerConnection;
+use crate::launcher::messages::scoring_tag;
 use crate::launcher::shm::worker::bump;
 
 /// A run that may not read the clock charges this many ticks for each execution.
@@ -50,6 +51,11 @@ impl ManagerConnection {
         let next = |index: u64| (index < inputs as u64).then_some(index + 1);
         next(scored.load(Relaxed))?;
         self.unguarded(|| scored.fetch_update(Relaxed, Relaxed, next).ok().map(|index| index as usize))
+    }
+
+    /// The role for whose scores the present import is run, if it is such a one.
+    pub fn role_of_import(&self) -> Option<Role> {
+        self.import.get().and_then(|tag| Role::ALL.into_iter().find(|&role| scoring_tag(role) == tag))
     }
 
     /// Records that the seed at `index` has passed without a new feature, and may still hold a best score.

@@ -35,24 +35,36 @@ pub(crate) fn has_text(bytes: &[u8], text: &str) -> bool {
     memchr::memmem::find(bytes, text.as_bytes()).is_some()
 }
 
-/// Reads what the compiler and the linker have left in the file about its build.
-pub fn facts(path: &Path) -> Result<BuildFacts> {
+/// The word that marks a target of `kraken build`, among those for its sanitizers.
+const OSS_FUZZ: &str = "oss-fuzz";
+
+/// The words that `kraken-cc` has recorded in the file, and the sanitizers whose runtimes it has.
+fn build_words(path: &Path) -> Result<BTreeSet<String>> {
     /// A symbol of each sanitizer's runtime. The compiler's own list lacks the code that `kraken-cc` only linked.
     const RUNTIMES: [(&str, &str); 3] =
-        [("__asan_init", "address"), ("__msan_init", "memory"), ("__tsan_init", "thread")];
+        [("__asan_init\0", "address"), ("__msan_init\0", "memory"), ("__tsan_init\0", "thread")];
     let words = sections(path, ".kraken_build")?;
+    let symbols = sections(path, ".dynstr")?;
+    let linked = RUNTIMES.iter().filter(|runtime| has_text(&symbols, runtime.0)).map(|runtime| runtime.1);
     let words = String::from_utf8_lossy(&words);
-    let mut sanitizers: BTreeSet<String> =
-        words.split_terminator('\0').filter(|word| !word.is_empty()).map(String::from).collect();
-    let is_for_oss_fuzz = sanitizers.remove("oss-fuzz");
+    Ok(words.split_terminator('\0').filter(|word| !word.is_empty()).chain(linked).map(String::from).collect())
+}
+
+/// See [`BuildFacts::sanitizers`]. It is much quicker than [`open`].
+pub(crate) fn sanitizers(path: &Path) -> Result<BTreeSet<String>> {
+    Ok(build_words(path)?.into_iter().filter(|word| word != OSS_FUZZ).collect())
+}
+
+/// Reads what the compiler and the linker have left in the file about its build.
+fn facts(path: &Path) -> Result<BuildFacts> {
+    let mut sanitizers = build_words(path)?;
+    let is_for_oss_fuzz = sanitizers.remove(OSS_FUZZ);
     let file = open_file(path)?;
     let elf = parse(path, &file)?;
     let mut has_suppressions = false;
     let mut has_options = false;
     for symbol in elf.dynamic_symbols() {
         let name = symbol.name().unwrap_or_default();
-        sanitizers
-            .extend(RUNTIMES.iter().filter(|runtime| runtime.0 == name).map(|runtime| runtime.1.into()));
         // The runtimes have weak definitions of these, which return nothing.
         let is_targets = symbol.is_definition() && !symbol.is_weak();
         has_suppressions |= is_targets && name.ends_with("san_default_suppressions");
@@ -94,7 +106,7 @@ pub(crate) fn intended_kind(path: &Path) -> Option<Kind> {
     }
     let Ok(elf) = parse(path, &file) else { return Some(Kind::Harness) };
     // A file of debugging symbols has the sections' names, and none of their contents.
-    let has_code = elf.section_by_name(".text")?.data().is_ok_and(|code| !code.is_empty());
+    let has_code = elf.section_by_name(".text")?.file_range().is_some();
     let has_entry =
         || elf.symbol_by_name("LLVMFuzzerTestOneInput").is_some_and(|symbol| symbol.is_definition());
     let marked = SECTIONS.into_iter().find(|(section, ..)| elf.section_by_name(section).is_some());

@@ -180,11 +180,7 @@ impl<'a> Coordinator<'a> {
 
     fn fuzz(&mut self, inbox: &Receiver<(usize, Message)>, signals: &SignalFlags) {
         let builds = self.members.len();
-        self.note(format!(
-            "targets: {}, builds: {builds}, cores: {}",
-            self.targets.len(),
-            self.plan.cores
-        ));
+        self.note(format!("targets: {}, builds: {builds}, cores: {}", self.targets.len(), self.plan.cores));
         self.save(true);
         let started = Instant::now();
         let mut last_tick = started;
@@ -232,7 +228,13 @@ impl<'a> Coordinator<'a> {
             }
         }
         let length = self.plan.time.map_or(f64::INFINITY, |time| time.as_secs_f64());
-        let run = Run { cores: self.plan.cores, builds: self.members.len(), waiting_room: WAITING_MANAGERS + self.plan.cores / 2, age: self.age, length };
+        let run = Run {
+            cores: self.plan.cores,
+            builds: self.members.len(),
+            waiting_room: WAITING_MANAGERS + self.plan.cores / 2,
+            age: self.age,
+            length,
+        };
         let situation =
             Situation { run, targets: &self.targets, members: &self.members, router: &self.router };
         self.is_last_checks |= situation.is_time_for_last_checks();

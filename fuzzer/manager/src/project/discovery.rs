@@ -1,6 +1,6 @@
 //! Finds the targets in a folder, and groups their builds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -19,13 +19,11 @@ const MAX_BUILDS: usize = 4096;
 /// Names the builds at `paths`, and puts the fastest first. Among equals the order stays, and a file that cannot be read
 /// comes last.
 pub fn builds_of(paths: Vec<PathBuf>) -> Vec<Build> {
-    let mut all: Vec<_> = paths.into_iter().map(|path| (target_file::facts(&path).ok(), path)).collect();
-    all.sort_by_key(|(found, _)| {
-        found.as_ref().map_or(usize::MAX, |found| facts::slowness(&found.sanitizers))
-    });
+    let mut all: Vec<_> = paths.into_iter().map(|path| (target_file::sanitizers(&path).ok(), path)).collect();
+    all.sort_by_key(|(found, _)| found.as_ref().map_or(usize::MAX, facts::slowness));
     let mut counts = BTreeMap::new();
-    let build = |(found, path): (Option<facts::BuildFacts>, PathBuf)| {
-        let name = found.map_or("unknown".into(), |found| facts::build_name(&found.sanitizers));
+    let build = |(found, path): (Option<BTreeSet<String>>, PathBuf)| {
+        let name = found.map_or("unknown".into(), |found| facts::build_name(&found));
         let count = *counts.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
         Build { name: if count > 1 { format!("{name}-{count}") } else { name }, path }
     };
@@ -59,7 +57,7 @@ fn without_stale(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
     paths.sort_by_key(|path| std::cmp::Reverse(path.metadata().and_then(|file| file.modified()).ok()));
     let mut newest = BTreeMap::new();
     for path in paths {
-        let name = target_file::facts(&path).map(|found| facts::build_name(&found.sanitizers)).ok();
+        let name = target_file::sanitizers(&path).map(|found| facts::build_name(&found)).ok();
         let kept: &PathBuf = newest.entry(name).or_insert_with(|| path.clone());
         if *kept != path && kept.canonicalize().ok() != path.canonicalize().ok() {
             warn!(

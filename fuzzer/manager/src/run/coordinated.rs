@@ -3,6 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 use std::io::{stdin, stdout};
 use std::sync::mpsc::{Receiver, TryRecvError, channel};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use kraken_policy::project::portions::Portions;
@@ -22,6 +23,9 @@ const MAX_TARGETS: u32 = 1 << 20;
 const EXCHANGE_SHARE: f64 = 0.2;
 /// The part of another build's time for the main build's new paths.
 const PATH_SHARE: f64 = 0.5;
+
+/// After waiting for this long, the workers free the target's memory.
+const RENEWAL_TIME: Duration = Duration::from_millis(750);
 
 /// The link of a process that a coordinator has started.
 #[derive(Debug)]
@@ -76,6 +80,8 @@ pub(super) struct CoordinatorBridge<'a> {
     /// Whether the build has no core.
     pub is_waiting: bool,
     pub must_stop: bool,
+    /// When the workers are to be renewed, during a wait.
+    renewal: Option<Instant>,
     checks: VecDeque<Vec<u8>>,
     /// How many checks the launcher has taken.
     checks_offered: usize,
@@ -92,6 +98,7 @@ impl<'a> CoordinatorBridge<'a> {
             link,
             is_waiting: false,
             must_stop: false,
+            renewal: None,
             checks: VecDeque::new(),
             checks_offered: 0,
             tries: VecDeque::new(),
@@ -108,6 +115,7 @@ impl<'a> CoordinatorBridge<'a> {
             match self.link.orders.try_recv() {
                 Ok(Order::Cores(cores)) => {
                     self.is_waiting = cores == 0;
+                    self.renewal = self.is_waiting.then(|| Instant::now() + RENEWAL_TIME);
                     if cores > 0 {
                         launcher.set_cap(cores);
                     }
@@ -118,6 +126,9 @@ impl<'a> CoordinatorBridge<'a> {
                 Ok(Order::Stop) | Err(TryRecvError::Disconnected) => break self.must_stop = true,
                 Err(TryRecvError::Empty) => break,
             }
+        }
+        if self.renewal.take_if(|due| Instant::now() >= *due).is_some() {
+            launcher.renew_parked();
         }
         let before = self.progress;
         self.progress.has_started |= launcher.totals().executions > 0;

@@ -333,6 +333,11 @@ impl<I: Input + HasLen> Launcher<I> {
         is_paused && self.workers().all(WorkerProcess::is_at_rest)
     }
 
+    /// Frees the memory that the target has taken in the parked workers, such as ASan's quarantine.
+    pub fn renew_parked(&self) {
+        self.workers().for_each(WorkerProcess::renew_if_parked);
+    }
+
     /// Changes the most workers that the policy may choose. It does not undo [`Self::fix_workers`].
     pub fn set_cap(&mut self, cap: usize) {
         self.wanted = self.plan.policy.set_cap(cap.clamp(1, self.most_workers));

@@ -106,7 +106,10 @@ impl WorkerProcess {
         match (self.command, wanted) {
             (WorkerCommand::Run, false) => self.set_command(WorkerCommand::Park),
             (WorkerCommand::Park, true) => self.set_command(WorkerCommand::Run),
-            (WorkerCommand::Park, false) if self.commanded_at.elapsed() >= PARKING_TIME => {
+            // A worker that is parked among the seeds has taken one that no other would run.
+            (WorkerCommand::Park, false)
+                if self.commanded_at.elapsed() >= PARKING_TIME && self.is_ready() =>
+            {
                 self.set_command(WorkerCommand::Stop)
             }
             _ => {}
@@ -135,7 +138,20 @@ impl WorkerProcess {
     }
 
     pub(super) fn is_fuzzing(&self) -> bool {
-        self.command == WorkerCommand::Run && self.shm.header().ready.load(Acquire) != 0
+        self.command == WorkerCommand::Run && self.is_ready()
+    }
+
+    /// Whether it has finished the seeds.
+    fn is_ready(&self) -> bool {
+        self.shm.header().ready.load(Acquire) != 0
+    }
+
+    /// Has its fuzz process replaced by a fresh one, if it is parked and has finished the seeds.
+    pub(super) fn renew_if_parked(&self) {
+        if self.command == WorkerCommand::Park && self.is_ready() {
+            self.shm.header().needs_restart.store(1, Relaxed);
+            self.shm.set_command(WorkerCommand::Park);
+        }
     }
 
     /// Whether the worker is parked, and is not running the target on an input.

@@ -401,6 +401,9 @@ impl ManagerConnection {
                 self.shm.enter(Phase::Between);
                 return if runs == 0 { Err(Error::shutting_down()) } else { Ok(()) };
             }
+            if header.ready.load(Relaxed) != 0 {
+                self.check_restart_request().inspect_err(|_| self.shm.enter(Phase::Between))?;
+            }
             let parked = uncounted(|| self.shm.sleep_while(WorkerCommand::Park, Duration::from_secs(60)));
             let counters = self.shm.counters();
             for started in [&counters.round_started, &counters.stage_started] {

@@ -43,6 +43,7 @@ install_packages() {
     test | lint) wanted+=" clang-format-$llvm clang-tidy-$llvm shellcheck" ;;&
     test) wanted+=" cmake meson ninja-build autoconf automake libtool libc++-$llvm-dev libc++abi-$llvm-dev" ;;&
     test) wanted+=" chromium gdb jq lcov lldb-$llvm tmux" ;;
+    bench-project) wanted+=" jq procps" ;;
     bench) wanted+=" lld-$llvm" ;;
     test-cluster) wanted+=" slurmctld slurmd slurm-client munge iproute2 jq openssl shellcheck" ;;
   esac

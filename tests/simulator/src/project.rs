@@ -45,7 +45,8 @@ fn scheduled(curves: &[Vec<f64>]) -> Vec<usize> {
     let mut yields = [(1.0, Yield::default()); TARGETS];
     let mut seconds = vec![0; TARGETS];
     for age in 0..SECONDS {
-        let run = Run { cores: CORES, builds: TARGETS, waiting_room: 0, age: age as f64, length: SECONDS as f64 };
+        let run =
+            Run { cores: CORES, builds: TARGETS, waiting_room: 0, age: age as f64, length: SECONDS as f64 };
         let claim = |(share, &seconds): (f64, &usize)| match seconds {
             0 => Claim {
                 urgency: Urgency::FirstOfTarget,

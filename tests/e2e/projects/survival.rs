@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{add_targets, each, project, start, target};
+use super::{add_targets, each, project, start, target, words};
 use crate::support::{FINDING, Sandbox, assert_has, expect, wait_until};
 use crate::sync::{ABORT, ticket};
 use crate::unattended::disk::{has_namespaces, small_disk};
@@ -112,4 +112,17 @@ fn a_full_disk_ends_no_target() {
     fs::remove_file(sandbox.path("work/filler")).unwrap();
     ["a", "b", "c"].iter().for_each(|name| await_progress(&sandbox, name));
     assert_eq!(campaign.end(Signal::SIGINT), Some(0), "{}", sandbox.read("stderr"));
+}
+
+#[test]
+fn a_projects_folder_of_format_1_opens_whole() {
+    let sandbox = project("first second").filled_from("fixtures/project-folder-1");
+    let status = sandbox.status();
+    assert_eq!((&*each(&status, "executions"), status["findings"].count()), ("first=200 second=100", 1));
+    assert_eq!(words(&sandbox.findings()[0]["builds"]), "none undefined");
+    sandbox.kraken(FINDING, "repro work/findings/sigabrt-503138f6 --target out");
+    let output = sandbox.kraken(0, "fuzz out -o work --runs 6");
+    assert!(!output.contains("damaged"), "{output}");
+    assert_eq!(each(&sandbox.status(), "executions"), "first=203 second=103");
+    assert_eq!(each(&sandbox.status(), "edges"), each(&status, "edges"));
 }

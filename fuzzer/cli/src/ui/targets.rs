@@ -5,7 +5,7 @@ use kraken_manager::workdir::{BuildStatus, State, TargetStatus};
 
 /// The names of the columns. `TIME` is that of all the target's workers together.
 pub(crate) const HEAD: [&str; 8] =
-    ["TARGET", "STATE", "TIME", "SPEED", "EDGES", "CORPUS", "FINDINGS", "BUILDS"];
+    ["TARGET", "STATE", "TIME", "SPEED", "EDGES", "FINDINGS", "CORPUS", "BUILDS"];
 
 /// The cells of `target`, in the order of [`HEAD`].
 pub(crate) fn row(TargetStatus { name, state, builds, status }: &TargetStatus) -> [String; HEAD.len()] {
@@ -23,8 +23,8 @@ pub(crate) fn row(TargetStatus { name, state, builds, status }: &TargetStatus) -
         SECONDS.format(status.worker_seconds),
         SPEED.format(if is_running { status.executions_per_second } else { mean_speed }),
         format!("{} of {}", EDGES.show(status), TOTAL_EDGES.show(status)),
-        CORPUS.show(status),
         FINDINGS.show(status),
+        CORPUS.show(status),
         Vec::from_iter(builds.iter().map(build)).join(", "),
     ]
 }

@@ -3,8 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use kraken_campaign::target::replay::Replayer;
 use kraken_manager::conditions::Setup;
-use kraken_manager::project::discovery::NamedBuilds;
+use kraken_manager::project::TargetSpec;
+use kraken_manager::project::config::Config;
+use kraken_manager::project::discovery::{self, NamedBuilds};
 use kraken_manager::triage::reproducer::{Reproducer, slices};
 use kraken_manager::workdir::{Bug, Finding, Reproduces, Sighting, Workspace};
 use log::warn;
@@ -17,7 +20,7 @@ use super::values::DEFAULT_FOLDER;
 /// Names one input, and what to run it on.
 #[derive(Debug, clap::Args)]
 pub(crate) struct InputArgs {
-    /// A finding's id, the start of one, or its folder; or any input file
+    /// A finding's id, the start of one, or its folder; or any input file, or for `repro` a folder of them
     #[arg(value_name = "ID|FILE")]
     input: PathBuf,
     /// The work folder, or the URL of a store [default: the folder that the file is in, or kraken-work]
@@ -94,6 +97,41 @@ impl InputArgs {
         }
     }
 
+    /// The folder that the user has named, if it holds plain inputs and is no finding's.
+    pub(crate) fn folder_of_inputs(&self) -> Option<&Path> {
+        let is_in_findings = || {
+            std::fs::canonicalize(&self.input).is_ok_and(|path| path.with_file_name("").ends_with("findings"))
+        };
+        let has = |name| self.input.join(name).is_file();
+        let is_finding = has("input") && (has("finding.json") || is_in_findings());
+        (self.input.is_dir() && !is_finding).then_some(&self.input)
+    }
+
+    /// The builds on which the inputs of that folder are run. A project's each have the name of their target.
+    pub(crate) fn replayers(&self) -> Result<Vec<(Option<String>, Replayer)>> {
+        let named = self.target.as_deref();
+        if let Some(folder) = named.filter(|named| named.is_dir()) {
+            let mut replayers = Vec::new();
+            let targets = discovery::find(folder, &Config::find(None)?)?;
+            for TargetSpec { name, builds, settings } in
+                targets.iter().filter(|target| self.input.join(&target.name).is_dir())
+            {
+                for build in builds {
+                    replayers.push((Some(name.clone()), self.run_args.replayer_with(&build.path, settings)?));
+                }
+            }
+            return Ok(replayers);
+        }
+        let latest = match self.source() {
+            Err(error) if self.folder.is_some() => return Err(error),
+            Ok(source) if self.folder.is_some() || named.is_none() => source.conditions(named)?,
+            _ => named
+                .map(|_| default_conditions())
+                .context("no target to run: give --target, or a work folder with -o")?,
+        };
+        Ok(vec![(None, self.run_args.setup(named, &latest, &latest)?.replayer)])
+    }
+
     /// Finds the input's file. The campaign is needed only if the user gave a finding's id.
     fn path(&self, source: &mut Result<Source>) -> Result<PathBuf> {
         if let Some(path) =
@@ -106,17 +144,7 @@ impl InputArgs {
             Ok(source) => source,
             Err(error) => bail!("{name} is not a file, and {error}: name the finding's with -o"),
         };
-        let mut findings = source.findings()?;
-        // The id of a second harness's finding may begin with the whole id of the first's.
-        let is_whole = findings.iter().any(|finding| finding.id == name);
-        findings.retain(|finding| {
-            if is_whole { finding.id == name } else { finding.ids().any(|id| id.starts_with(&*name)) }
-        });
-        match &findings[..] {
-            [finding] => Ok(finding.path.join("input")),
-            [] => bail!("{name} is neither a file nor a finding in {}", source.findings_location()),
-            several => bail!("{} findings begin with {name}: `kraken findings` lists them", several.len()),
-        }
+        Ok(source.finding(&name)?.path.join("input"))
     }
 
     /// The target that the user has named. Of a folder, it is the build that showed the finding whose input is at `path`.

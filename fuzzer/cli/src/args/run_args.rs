@@ -35,14 +35,17 @@ pub(crate) fn default_conditions() -> Conditions {
 }
 
 impl RunArgs {
-    /// These arguments, with a target's `settings` for those that the user has left out.
-    pub(crate) fn with_defaults(&self, settings: &TargetSettings) -> Self {
-        Self {
+    /// Makes a replayer for a project's `target`, with its `settings` for what the user has left out.
+    pub(crate) fn replayer_with(&self, target: &Path, settings: &TargetSettings) -> Result<Replayer> {
+        let with_defaults = Self {
             timeout: self.timeout.or(settings.timeout),
             suffix: self.suffix.clone().or_else(|| suffix(settings.suffix.as_ref()?).ok()),
             input_file: self.input_file.clone().or(settings.input_file.clone()),
             arguments: if self.arguments.is_empty() { &settings.arguments } else { &self.arguments }.clone(),
-        }
+        };
+        let mut replayer = with_defaults.replayer(target)?;
+        replayer.target.variables.extend(settings.variables.clone());
+        Ok(replayer)
     }
 
     /// What the user has chosen, with the target `named`.

@@ -10,7 +10,7 @@ use kraken_manager::conditions::Conditions;
 use kraken_manager::seeds;
 use kraken_manager::triage::same_bug;
 use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::{Finding, Sample, Status, TargetStatus, Workspace, project_total};
+use kraken_manager::workdir::{Finding, Sample, StateRecord, Status, TargetStatus, Workspace, project_total};
 use kraken_sync::fleet::Fleet;
 use kraken_sync::fleet::project::{Fleets, address_for};
 use kraken_sync::format::runs::NodeStatus;
@@ -153,6 +153,41 @@ impl Source {
             Self::ProjectStore(_, fleets) => {
                 let each = fleets.iter_mut().map(|(name, fleet)| findings_of(name, fleet));
                 Ok(same_bug::merge(each.collect::<Result<Vec<_>>>()?.concat()))
+            }
+        }
+    }
+
+    /// Finds the one finding whose id is or begins with `name`.
+    pub(crate) fn finding(&mut self, name: &str) -> Result<Finding> {
+        let mut findings = self.findings()?;
+        // The id of a second harness's finding may begin with the whole id of the first's.
+        let is_whole = findings.iter().any(|finding| finding.id == name);
+        findings.retain(|finding| {
+            if is_whole { finding.id == name } else { finding.ids().any(|id| id.starts_with(name)) }
+        });
+        ensure!(
+            findings.len() <= 1,
+            "{} findings begin with {name}: `kraken findings` lists them",
+            findings.len()
+        );
+        findings.pop().with_context(|| {
+            format!("{name} is neither a file nor a finding in {}", self.findings_location())
+        })
+    }
+
+    /// Gives `finding` this `record`, in every build and target that has it.
+    pub(crate) fn set_state(&mut self, finding: &Finding, record: &StateRecord) -> Result<()> {
+        let ids = Vec::from_iter(finding.ids());
+        match self {
+            Self::Folder(_) => finding.seen_in.iter().try_for_each(|sighting| record.save(&sighting.path)),
+            Self::Fleet(fleet) => fleet.set_state(&ids, record),
+            Self::ProjectStore(_, fleets) => {
+                // Two targets may have one id for different bugs, which the list then tells apart by a suffix.
+                let plain_id = finding.id.split('.').next().unwrap_or_default().to_owned();
+                let ids = [&ids[..], &[&plain_id]].concat();
+                let mut showing =
+                    fleets.iter_mut().filter(|(name, _)| finding.targets().contains(name.as_str()));
+                showing.try_for_each(|(_, fleet)| fleet.set_state(&ids, record))
             }
         }
     }

@@ -153,8 +153,7 @@ struct Measured {
 impl Measured {
     /// Opens the file at `path`. The user's options win over its `settings`.
     fn open(options: &Options, path: &Path, settings: &TargetSettings) -> Result<Self> {
-        let mut replayer = options.run_args.with_defaults(settings).replayer(path).map_err(UsageError)?;
-        replayer.target.variables.extend(settings.variables.clone());
+        let replayer = options.run_args.replayer_with(path, settings).map_err(UsageError)?;
         Ok(Self { info: TargetInfo::take(&replayer.target).map_err(UsageError)?, replayer })
     }
 

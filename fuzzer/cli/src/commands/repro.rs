@@ -1,16 +1,22 @@
-//! `kraken repro` runs one input again, by itself or under a debugger.
+//! `kraken repro` runs one input again, by itself or under a debugger, or a whole folder of inputs.
 
+use std::collections::HashSet;
 use std::io::{Write, stdout};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use kraken_campaign::target::ReportStyle;
+use kraken_campaign::target::info::TargetInfo;
 use kraken_campaign::target::replay::Replayer;
 use kraken_manager::triage::dedup::Symbols;
 use kraken_manager::triage::reproducer::slices;
 use kraken_manager::usage_error::UsageError;
+use kraken_manager::workdir::Workspace;
 use kraken_os::signals::SignalFlags;
-use kraken_os::text::printable;
+use kraken_os::text::{printable, shell_word};
+use log::warn;
+use walkdir::WalkDir;
 
 use crate::args::input::{InputArgs, NamedInput};
 use crate::outcome::Outcome;
@@ -23,12 +29,13 @@ const MAX_TRIES: usize = 30;
 Examples:
   kraken repro work/findings/sigfpe-0339a438
   kraken repro sigfpe -o work --gdb
+  kraken repro tests/regressions --target ./target
   kraken repro input.bin --target ./program -- @@")]
 /// The options of `kraken repro`.
 pub(crate) struct Options {
     #[command(flatten)]
     input: InputArgs,
-    /// Run it under gdb, which stops at the failure
+    /// Run it under gdb, which stops in the target's own frame
     #[arg(long)]
     gdb: bool,
     /// Run it under lldb
@@ -46,19 +53,99 @@ fn debugger(name: &str, arguments: &[&str]) -> Result<Command> {
     Ok(command)
 }
 
+/// A command for gdb that selects the innermost frame in the source file that the variable [`FILE_VARIABLE`] names.
+const SELECT_OWN_FRAME: &str = "python exec('''import os
+frame = gdb.newest_frame() if gdb.selected_inferior().pid else None
+name = lambda frame: os.path.basename(getattr(frame.find_sal().symtab, 'filename', ''))
+while frame and name(frame) != os.environ['KRAKEN_OWN_FILE']: frame = frame.older()
+if frame: frame.select(); gdb.execute('frame')''')";
+const FILE_VARIABLE: &str = "KRAKEN_OWN_FILE";
+
+/// The command that starts gdb, so that it stops in the target's own frame and not in `abort` or a sanitizer.
+fn gdb(named: &NamedInput) -> Result<Command> {
+    let failure = named.find_failure().ok().flatten();
+    let frames =
+        failure.map(|(_, bug)| bug.frames).or(named.finding.clone().map(|finding| finding.details.frames));
+    let file = frames.and_then(|frames| Some(Path::new(&frames.first()?.file).file_name()?.to_owned()));
+    let mut command = debugger("gdb", &["-q", "-ex", "run"])?;
+    if let Some(file) = file {
+        command.args(["-ex", &SELECT_OWN_FRAME.replace('\n', "\\n")]).env(FILE_VARIABLE, file);
+    }
+    command.arg("--args");
+    Ok(command)
+}
+
+/// Runs each file in `folder` in a fresh process, and prints the report of each that fails.
+fn run_folder(options: &Options, folder: &Path) -> Result<Outcome> {
+    let list = || {
+        ensure!(
+            !options.gdb && !options.lldb,
+            "a debugger takes one input: name a file in {}",
+            folder.display()
+        );
+        ensure!(
+            Workspace::open(folder).is_err(),
+            "{} is a work folder: use `kraken findings --recheck`",
+            folder.display()
+        );
+        let entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
+        let visible = entries.filter_entry(|entry| {
+            entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+        });
+        let entries = visible.collect::<Result<Vec<_>, _>>()?.into_iter();
+        let files: Vec<PathBuf> =
+            entries.filter(|entry| entry.file_type().is_file()).map(|entry| entry.into_path()).collect();
+        let replayers = options.input.replayers()?;
+        let has_target = |file: &&PathBuf| {
+            replayers.iter().any(|(name, _)| file.starts_with(folder.join(name.as_deref().unwrap_or(""))))
+        };
+        if let Some(file) = files.iter().find(|file| !has_target(file)) {
+            bail!("no target would run {}: put it in a folder that has the name of one", file.display());
+        }
+        Ok((files, replayers))
+    };
+    let (files, replayers) = list().map_err(UsageError)?;
+    let mut failed = HashSet::new();
+    for (name, replayer) in &replayers {
+        // A target that cannot start is an error, and no failure of each input.
+        TargetInfo::take(&replayer.target).map_err(UsageError)?;
+        let mut symbols = Symbols::of(&replayer.target);
+        for path in files.iter().filter(|file| file.starts_with(folder.join(name.as_deref().unwrap_or("")))) {
+            let input = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            let replay = replayer.run_after(&[], &input, &|| false)?.context("the replay was cancelled")?;
+            if let Some(kind) = replay.kind() {
+                _ = stdout().write_all(printable(&symbols.symbolise(&replay.output)).as_bytes());
+                eprintln!(
+                    "{}",
+                    printable(&format!(
+                        "{} fails on {}: {kind}",
+                        shell_word(path),
+                        shell_word(replayer.target.path())
+                    ))
+                );
+                failed.insert(path);
+            }
+        }
+    }
+    if files.is_empty() {
+        warn!("{} has no inputs, so nothing was checked", folder.display());
+    }
+    eprintln!("{} of {} inputs fail", failed.len(), files.len());
+    Ok(if failed.is_empty() { Outcome::Clean } else { Outcome::Finding })
+}
+
 /// Runs the input, and prints what the target printed with its stacks symbolised.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
+    if let Some(folder) = options.input.folder_of_inputs() {
+        return run_folder(options, folder);
+    }
     let named = options.input.resolve().map_err(UsageError)?;
     let NamedInput { setup, input, earlier, finding, .. } = &named;
     if !earlier.is_empty() {
         eprintln!("running {} earlier inputs first", earlier.len());
     }
     if options.gdb || options.lldb {
-        let debugger = if options.gdb {
-            debugger("gdb", &["-q", "-ex", "run", "--args"])
-        } else {
-            debugger("lldb", &["-o", "run", "--"])
-        }?;
+        let debugger = if options.gdb { gdb(&named) } else { debugger("lldb", &["-o", "run", "--"]) }?;
         // Ctrl-C is meant for the debugger. It must not end this process, which holds the input's file open.
         let _signals = SignalFlags::to_stop()?;
         Replayer { reports: ReportStyle::Debugged, ..setup.replayer.clone() }.debug(

@@ -14,7 +14,7 @@ use nix::sys::signal::{Signal, raise};
 use crate::args::source::{Source, SourceArgs};
 use crate::outcome::Outcome;
 use crate::ui::nodes::NodeTable;
-use crate::ui::{Console, nodes, print_json, print_table, summary};
+use crate::ui::{Console, nodes, print_json, print_table, states_line, summary};
 
 /// How often `--watch` redraws the dashboard.
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
@@ -85,6 +85,11 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     }
     let state = if status.running { "running" } else { "stopped" };
     writeln!(stdout(), "{} ({state})\n{}", one_line(&status.target), summary(&status))?;
+    if matches!(source, Source::Folder(_)) {
+        states_line(&source.findings().unwrap_or_default())
+            .iter()
+            .try_for_each(|line| writeln!(stdout(), "{line}"))?;
+    }
     if let Some(NodeTable { rows, unlisted }) = nodes.as_deref().map(nodes::table) {
         writeln!(stdout())?;
         print_table(nodes::HEAD, rows.into_iter())?;

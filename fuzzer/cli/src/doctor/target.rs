@@ -135,6 +135,7 @@ fn check_fuzzing(
         max_len: None,
         only_ascii: false,
         seed: None,
+        base: None,
         is_repeatable: false,
         dictionary: Vec::new(),
     };

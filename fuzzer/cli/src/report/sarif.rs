@@ -68,6 +68,8 @@ fn result(finding: &Finding) -> Value {
         "properties": {
             "firstSeen": details.first_seen,
             "reproduces": details.reproduces,
+            "state": finding.record.state,
+            "old": finding.record.is_old,
             "targets": finding.targets(),
             "builds": finding.builds(),
         },

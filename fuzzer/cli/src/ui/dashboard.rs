@@ -178,9 +178,14 @@ impl Dashboard {
         lines
     }
 
-    /// The table of findings, with the latest first.
+    /// The table of the open findings, with the latest first.
     fn findings(&self, area: Rect) -> Table<'_> {
-        let shown = self.findings.iter().rev().take(area.height.into());
+        let shown = self
+            .findings
+            .iter()
+            .rev()
+            .filter(|finding| finding.record.state.is_open())
+            .take(area.height.into());
         let width = shown.clone().map(|finding| finding.id.len().min(40) as u16).max().unwrap_or(0);
         let rows = shown.map(|finding| {
             let place = finding.place(1, |frame| match frame.place() {

@@ -8,12 +8,13 @@ mod progress;
 mod screen;
 pub(crate) mod targets;
 
+use std::collections::BTreeMap;
 use std::io::{IsTerminal, Write, stderr, stdout};
 
 use anyhow::Result;
 pub(crate) use console::{Console, print_line};
 use kraken_manager::workdir::metrics::Metric;
-use kraken_manager::workdir::{Status, SyncStatus, metrics};
+use kraken_manager::workdir::{Finding, Status, SyncStatus, metrics};
 use kraken_os::text::{is_active, one_line};
 pub(crate) use progress::start_progress;
 use serde_json::Value;
@@ -81,6 +82,19 @@ pub(crate) fn summary(status: &Status) -> String {
         lines.extend(targets::errors(&status.targets).map(|error| one_line(&error)));
     }
     lines.join("\n")
+}
+
+/// A line for the summary that counts `findings` by their states, unless all are simply open.
+pub(crate) fn states_line(findings: &[Finding]) -> Option<String> {
+    let mut counts = BTreeMap::<String, usize>::new();
+    findings
+        .iter()
+        .for_each(|finding| *counts.entry(finding.state_in_words().replace(", ", " and ")).or_default() += 1);
+    let words = counts.iter().map(|(state, count)| format!("{count} {state}"));
+    counts
+        .keys()
+        .any(|state| state != "open")
+        .then(|| format!("of the findings: {}", Vec::from_iter(words).join(", ")))
 }
 
 /// Lays `rows` out in columns. The last may be of any width.

@@ -21,7 +21,9 @@ use super::routing::Router;
 use super::target_share::{Situation, TargetShare};
 use super::{Launch, Plan, summary};
 use crate::events::CampaignEvent;
-use crate::workdir::{Finding, ProjectFolder, ProjectRecord, State, Status, TargetStatus, WorkDir};
+use crate::workdir::{
+    Finding, FindingState, ProjectFolder, ProjectRecord, State, Status, TargetStatus, WorkDir,
+};
 
 /// How often the cores are given out.
 const TICK: Duration = Duration::from_millis(50);
@@ -49,8 +51,10 @@ struct Coordinator<'a> {
     /// Each bug in the work folder, as it was last read.
     findings: Vec<Finding>,
     are_findings_stale: bool,
-    /// The folders of the findings that the user knows of.
+    /// The folders of the findings that the user knows to be there.
     known: HashSet<PathBuf>,
+    /// Those of them that this run has announced.
+    announced: HashSet<PathBuf>,
     /// The seconds of this run.
     age: f64,
     /// Whether the rest of the run is for checking the main builds' inputs.
@@ -131,12 +135,15 @@ impl<'a> Coordinator<'a> {
         absent.iter_mut().for_each(TargetStatus::mark_absent);
         let findings = folder.workspace.findings()?;
         // A finding that is held was never announced, and its manager will do so.
-        let announced = findings.iter().filter(|finding| !finding.details.is_held);
+        let announced = findings
+            .iter()
+            .filter(|finding| !finding.details.is_held && finding.record.state != FindingState::Fixed);
         Ok(Self {
             known: announced
                 .flat_map(|finding| &finding.seen_in)
                 .map(|sighting| sighting.path.clone())
                 .collect(),
+            announced: HashSet::new(),
             schedule: Schedule::new(members.len()),
             router: Router::new(targets.iter().map(|target| target.builds.clone()).collect()),
             cross_checker: CrossChecker::start(messages.clone()),
@@ -455,13 +462,22 @@ impl<'a> Coordinator<'a> {
         };
         // A finding that the user has deleted is new when it comes again.
         self.known.remove(path);
-        let is_new = !finding.seen_in.iter().any(|sighting| self.known.contains(&sighting.path));
+        // A bug that has come back, or that a change is to blame for, counts though an earlier run has had it.
+        let own = Finding::open(path).map(|own| own.record).unwrap_or_default();
+        let counts_again = own.state == FindingState::Regressed || own.is_old.is_some();
+        let earlier = if counts_again { &self.announced } else { &self.known };
+        let is_new = !finding
+            .seen_in
+            .iter()
+            .any(|sighting| earlier.contains(&sighting.path) && (sighting.path != path || counts_again));
         self.known.insert(path.into());
-        if is_new {
+        if is_new && finding.record.state != FindingState::Ignored {
+            self.announced.insert(path.into());
             self.targets[self.members[build].target].found.record_finding();
             self.must_stop |= self.plan.stop_on_finding;
             self.folder.log(&format!(
-                "new finding {} in {}: {}",
+                "{} {} in {}: {}",
+                finding.news(),
                 finding.id,
                 finding.sightings_in_words(),
                 finding.title()

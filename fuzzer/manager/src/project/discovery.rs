@@ -176,6 +176,20 @@ impl NamedBuilds {
         Ok(Self([(name, builds_of(vec![named.into()]))].into()))
     }
 
+    /// Like [`Self::of`] for a `folder`, but it looks only at the files that are called `name`.
+    pub fn of_target(folder: &Path, name: &str) -> Result<Self> {
+        let entries =
+            std::fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?;
+        let paths = [folder.into()]
+            .into_iter()
+            .chain(entries.flatten().map(|entry| entry.path()))
+            .map(|place: PathBuf| place.join(name));
+        let builds = builds_of(without_stale(
+            paths.filter(|path| target_file::intended_kind(path).is_some()).collect(),
+        ));
+        Ok(Self([(name.into(), builds)].into()))
+    }
+
     /// The file of `target` that is called `build`, or else its fastest.
     pub fn path(&self, target: &str, build: Option<&str>) -> Option<&Path> {
         let builds = self.0.get(target)?;

@@ -10,10 +10,12 @@ mod statistics;
 pub mod warnings;
 mod writer;
 
+use std::ops::Range;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use coordinated::CoordinatorBridge;
@@ -22,6 +24,7 @@ use kraken_campaign::config::modes::random_seed;
 use kraken_campaign::config::worker_config::{Mode, WorkerConfig, launch};
 use kraken_campaign::inputs::seeds;
 use kraken_campaign::target::info::TargetInfo;
+use kraken_campaign::target::replay::Replayer;
 use kraken_campaign::target::{Kind, ReportStyle};
 use kraken_os::cgroup::MemoryCgroup;
 use kraken_os::signals::SignalFlags;
@@ -33,17 +36,19 @@ use peers::SyncBridge;
 pub use peers::{Mail, Mailbox, Peers};
 use settings::Settings;
 use statistics::Statistics;
-use writer::WriterHandle;
+use writer::{WriteRequest, WriterHandle};
 
+use crate::conditions::Conditions;
 use crate::events::CampaignEvent;
 use crate::triage::exclusion::Exclusion;
+use crate::triage::review::{Review, review};
 use crate::workdir::{Progress, SavedProgress, SeedOrder, Status, WorkDir};
 
 /// Fuzzes until `settings` or `signals` says to stop. Everything is saved when it returns, even with an error.
 pub fn run(
     settings: &Settings,
     info: TargetInfo,
-    seeds: Vec<Vec<u8>>,
+    mut seeds: Vec<Vec<u8>>,
     mut peers: Option<&mut dyn Peers>,
     link: Option<&CoordinatorLink>,
     signals: &SignalFlags,
@@ -64,6 +69,8 @@ pub fn run(
         "earlier runs took {:.0} s and {} executions, and left {} inputs",
         earlier.seconds, earlier.executions, earlier.corpus
     );
+    let review = review_findings(settings, &folder);
+    seeds.extend(review.seeds);
     let mailbox = peers.as_mut().map(|peers| peers.join(&folder, &earlier)).transpose()?;
     let longest_import = mailbox.as_ref().map_or(0, |mailbox| mailbox.mail().longest_import());
     let (plan, max_len, seed_order) = launch_plan(settings, info, &folder, seeds, longest_import, link)?;
@@ -88,6 +95,14 @@ pub fn run(
         notes.clear();
     }
     notes.into_iter().for_each(|note| writer.note(note));
+    // With a base, a finding that has regressed is announced once it has been run on that.
+    let is_due =
+        |event: &CampaignEvent| settings.base.is_none() || !matches!(event, CampaignEvent::Finding(_));
+    review
+        .events
+        .into_iter()
+        .filter(is_due)
+        .for_each(|event| writer.send(WriteRequest::CampaignEvent(event)));
 
     let earlier = SavedProgress::read(&folder, &settings.target);
     let memory_guard = cgroup.map(MemoryGuard::start);
@@ -116,6 +131,19 @@ pub fn run(
         leave_peers(peers, &mailbox, &folder, on_event);
     }
     fuzz_result.and(saved)
+}
+
+/// Rechecks the folder's findings, if the target has been rebuilt. That may take a quarter as long as the run.
+fn review_findings(settings: &Settings, folder: &WorkDir) -> Review {
+    const TIME: Range<Duration> = Duration::from_secs(20)..Duration::from_secs(600);
+    let Settings { target, limits, checks, time, .. } = settings.clone();
+    let conditions = Conditions::of(&Replayer { target, limits, checks, reports: ReportStyle::Raw });
+    review(
+        folder,
+        &settings.target,
+        &conditions,
+        time.map_or(TIME.end, |time| (time / 4).clamp(TIME.start, TIME.end)),
+    )
 }
 
 /// Warns if the folder's `earlier` status is that of another target than `file`, and records that target in it.

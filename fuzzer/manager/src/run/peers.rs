@@ -1,6 +1,6 @@
 //! The state that a campaign shares with the thread that syncs it. Neither side ever waits for the other's work.
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use libafl_kraken::launcher::manager::Launcher;
 use libafl_kraken::launcher::messages::InputOrigin;
 
 use super::import_scores::ImportScores;
-use crate::workdir::{SentLog, Status, SyncStatus, WorkDir};
+use crate::workdir::{SentLog, StateRecord, Status, SyncStatus, WorkDir};
 
 /// No more batches are fetched while this many bytes of imports wait for a worker.
 const MAX_BACKLOG: usize = 32 << 20;
@@ -49,6 +49,8 @@ pub struct Mail {
     pub own_regions: Vec<u32>,
     /// The regions that its peers are fuzzing, until the launcher has been told of them.
     pub peer_regions: Option<Vec<u32>>,
+    /// The states that the store has for findings, by their ids, until the campaign has taken them.
+    pub states: BTreeMap<String, StateRecord>,
     /// The lines that wait to be shown to the user and written to the log.
     pub notes: Vec<String>,
     /// The status that the campaign last wrote.

@@ -14,6 +14,8 @@ use kraken_policy::roles::Role;
 pub struct Settings {
     /// What is fuzzed.
     pub target: Target,
+    /// The target without the change that is being judged.
+    pub base: Option<Target>,
     /// The work folder.
     pub folder: PathBuf,
     /// The largest number of workers that may run at once.

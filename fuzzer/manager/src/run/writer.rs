@@ -114,13 +114,14 @@ impl WriterHandle {
             &replayer,
             info.harness_caller,
             &conditions,
+            settings.base.as_ref(),
             exclusion,
             move |job, finding, result| {
                 _ = results.send(WriteRequest::TriageResult(job, Box::new(finding), result));
             },
         );
         let deduplicator = Deduplicator::new(&settings.target, info.harness_caller);
-        let writer = Writer {
+        let mut writer = Writer {
             corpus: CorpusFiles::new(folder.corpus(), folder.atomic_writer())?,
             triage,
             tracker: CrashTracker::open(
@@ -142,6 +143,10 @@ impl WriterHandle {
             corpus_use: CorpusUse { target: conditions.target_key(), ..CorpusUse::default() },
             max_len: settings.max_len.unwrap_or(usize::MAX),
         };
+        if settings.base.is_some() {
+            writer.tracker.compare_with_base(&conditions);
+        }
+        writer.adopt_shared_states();
         Ok(Self { requests, events, thread: thread::spawn(move || writer.run(&receiver)) })
     }
 
@@ -230,6 +235,12 @@ impl Writer {
         }
     }
 
+    /// Takes the states of findings that the store has, once they have been read.
+    fn adopt_shared_states(&mut self) {
+        let states = self.mailbox.as_ref().map(|mailbox| std::mem::take(&mut mailbox.mail().states));
+        states.into_iter().flatten().for_each(|(id, record)| self.tracker.adopt_state(id, record));
+    }
+
     fn is_interrupted(&self) -> bool {
         self.interrupted.load(Relaxed)
     }
@@ -240,7 +251,7 @@ impl Writer {
         match &event {
             CampaignEvent::Note(note) | CampaignEvent::Resized(note) => _ = self.folder.log(note),
             CampaignEvent::Finding(finding) => {
-                _ = self.folder.log(&format!("new finding {}: {}", finding.id, finding.title()))
+                _ = self.folder.log(&format!("{} {}: {}", finding.news(), finding.id, finding.title()))
             }
             CampaignEvent::Status(_)
             | CampaignEvent::Unsaved(_)
@@ -301,6 +312,7 @@ impl Writer {
 
     /// Writes all that it can, and gives the first error.
     fn save(&mut self) -> Result<()> {
+        self.adopt_shared_states();
         let findings = self.tracker.flush();
         self.mailbox.iter().for_each(|mailbox| mailbox.sent_log().flush());
         let corpus = self.corpus.flush_within(if self.is_interrupted() { SEED_TIME / 4 } else { SEED_TIME });
@@ -353,9 +365,11 @@ impl Writer {
 fn shutdown_timeout(job: TriageJob, is_interrupted: bool) -> Duration {
     match job {
         _ if is_interrupted => Duration::from_millis(200),
-        TriageJob::Describe | TriageJob::Isolate | TriageJob::Replay | TriageJob::Confirm => {
-            Duration::from_secs(10)
-        }
+        TriageJob::Describe
+        | TriageJob::Isolate
+        | TriageJob::Compare
+        | TriageJob::Replay
+        | TriageJob::Confirm => Duration::from_secs(10),
         TriageJob::Minimise => Duration::from_secs(3),
     }
 }

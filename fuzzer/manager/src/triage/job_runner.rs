@@ -6,9 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use anyhow::Result;
+use kraken_campaign::target::Target;
 use kraken_campaign::target::replay::Replayer;
 use log::debug;
 
+use super::base;
 use super::exclusion::Exclusion;
 use super::interference::{Rounds, VARIED_INPUTS, is_interfering};
 use super::jobs::{TriageJob, TriageResult};
@@ -27,6 +29,9 @@ pub(super) struct JobRunner {
     pub conditions: Conditions,
     pub exclusion: Arc<Exclusion>,
     pub cancelled: Arc<AtomicBool>,
+    /// The target without the change, and its reproducer once that has been needed.
+    pub base: Option<Target>,
+    pub base_reproducer: Option<Reproducer>,
 }
 
 /// Logs the error, if there is one. It only postpones a job, so the user need not be told.
@@ -61,6 +66,7 @@ impl JobRunner {
             match job {
                 TriageJob::Describe => self.describe(finding, &input),
                 TriageJob::Isolate => self.isolate(finding, input),
+                TriageJob::Compare => self.compare(finding),
                 TriageJob::Replay => self.replay(finding, input),
                 TriageJob::Confirm => {
                     replays::confirm(FailingInput::of(finding, input), &mut |earlier, input, limits| {
@@ -171,6 +177,23 @@ impl JobRunner {
         };
         self.exclusion.is_interfering.fetch_or(is_interfered, Relaxed);
         Some(if is_interfered { TriageResult::Interfered } else { TriageResult::Independent })
+    }
+
+    /// There is no answer for a finding of an earlier build that this one does not show.
+    fn compare(&mut self, finding: &Finding) -> Option<TriageResult> {
+        let cancelled = || self.cancelled.load(Relaxed);
+        let is_from_this_build = finding.details.build == self.reproducer.replayer.target.build;
+        (is_from_this_build || logged(base::shows(&mut self.reproducer, finding, &cancelled))?)
+            .then_some(())?;
+        let replayer = base::replayer_for(self.base.as_ref()?, &self.reproducer.replayer, finding);
+        let reproducer = match &mut self.base_reproducer {
+            Some(reproducer) => reproducer,
+            none => none.insert(logged(Reproducer::start(replayer.clone()))?),
+        };
+        reproducer.replayer = replayer;
+        reproducer.exclusion.clone_from(&self.reproducer.exclusion);
+        let is_old = logged(base::shows(reproducer, finding, &cancelled))?;
+        (is_old || !cancelled()).then_some(TriageResult::Compared { is_old })
     }
 
     fn replay(&mut self, finding: &Finding, input: Vec<u8>) -> Option<TriageResult> {

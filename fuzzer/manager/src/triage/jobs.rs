@@ -12,6 +12,8 @@ pub(crate) enum TriageJob {
     Describe,
     /// Replay a new finding while no worker runs, to learn whether another copy of the target caused it.
     Isolate,
+    /// Run a finding on the base build, to learn whether the change has caused it.
+    Compare,
     /// Replay a finding, to learn how reliably it reproduces.
     Replay,
     /// Replay a suspect, to learn whether the target caused the failure.
@@ -29,6 +31,11 @@ pub(crate) enum TriageResult {
     Independent,
     /// The new finding happens only beside another copy of the target.
     Interfered,
+    /// The base build shows the finding too, or it does not.
+    Compared {
+        /// Whether it does.
+        is_old: bool,
+    },
     /// The suspect's input needs far less memory than its worker had gathered.
     MemoryGrows,
     /// The finding has been replayed.

@@ -182,7 +182,7 @@ fn decide(
 }
 
 /// Whether `bug` may be `finding` under a new id. An edit of its function, such as another bug's fix, can cause that.
-fn may_have_moved(finding: &Finding, bug: &Bug) -> bool {
+pub(super) fn may_have_moved(finding: &Finding, bug: &Bug) -> bool {
     if finding.details.id_frames.is_none() {
         return earlier_ids::is_shown_by_own_input(&finding.details, bug);
     }
@@ -206,7 +206,7 @@ mod tests {
     fn finding(id: &str, reproduces: Option<Reproduces>) -> Finding {
         let Bug { id, kind, frames, .. } = bug(id).unwrap();
         let details = Details { kind, frames, reproduces, id_frames: Some(1), ..Details::default() };
-        Finding { id, path: "".into(), details, seen_in: Vec::new() }
+        Finding { id, path: "".into(), details, record: Default::default(), seen_in: Vec::new() }
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::workdir::{Bug, Details, Finding, Frame, Sighting};
+use crate::workdir::{Bug, Details, Finding, FindingState, Frame, Sighting};
 
 /// How the C library says that it has found its heap or the stack written over.
 const CORRUPTION_MESSAGES: [&str; 8] = [
@@ -153,7 +153,8 @@ impl Candidate {
 fn combine(group: Vec<Candidate>) -> Option<Finding> {
     let mut all = group.into_iter().map(|candidate| candidate.finding);
     let mut first = all.next()?;
-    for Finding { id, details, seen_in, .. } in all {
+    for Finding { id, details, record, seen_in, .. } in all {
+        first.record = first.record.joined(record);
         first.details.hits = first.details.hits.saturating_add(details.hits);
         first.details.first_seen = details.first_seen.min(first.details.first_seen);
         first.details.aliases.extend([id].into_iter().chain(details.aliases));
@@ -164,7 +165,7 @@ fn combine(group: Vec<Candidate>) -> Option<Finding> {
 
 /// Returns each bug among `findings` once, the oldest first. Each must have its [`Finding::seen_in`].
 ///
-/// The finding that stands for a bug is the first that has a sanitizer's report, since that says the most.
+/// The finding that stands for a bug is the first that is not fixed and has a sanitizer's report, since that says the most.
 pub fn merge(findings: Vec<Finding>) -> Vec<Finding> {
     let mut candidates: Vec<Candidate> = findings
         .into_iter()
@@ -172,6 +173,7 @@ pub fn merge(findings: Vec<Finding>) -> Vec<Finding> {
         .collect();
     candidates.sort_by_cached_key(|Candidate { finding, .. }| {
         (
+            finding.record.state == FindingState::Fixed,
             Symptom::of_finding(&finding.details).is_signal(),
             finding.details.first_seen.clone(),
             finding.path.clone(),
@@ -219,7 +221,7 @@ mod tests {
         let path = std::path::PathBuf::from(format!("/missing/{target}/{build}/{id}"));
         let sighting =
             Sighting { target: (*target).into(), build: Some((*build).into()), path: path.clone() };
-        Finding { id: (*id).into(), path, details, seen_in: vec![sighting] }
+        Finding { id: (*id).into(), path, details, record: Default::default(), seen_in: vec![sighting] }
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{SendError, Sender, channel};
 
+use kraken_campaign::target::Target;
 use kraken_campaign::target::replay::Replayer;
 
 use super::exclusion::Exclusion;
@@ -36,6 +37,7 @@ impl TriageThreads {
         replayer: &Replayer,
         harness_caller: u64,
         conditions: &Conditions,
+        base: Option<&Target>,
         exclusion: &Arc<Exclusion>,
         on_result: impl Fn(TriageJob, Finding, TriageResult) + Clone + Send + 'static,
     ) -> Self {
@@ -47,9 +49,11 @@ impl TriageThreads {
             let conditions = conditions.clone();
             let exclusion = Arc::clone(exclusion);
             let on_result = on_result.clone();
+            let base = base.cloned();
             std::thread::spawn(move || {
                 let reproducer = Reproducer::new(replayer, harness_caller);
-                let mut runner = JobRunner { reproducer, conditions, exclusion, cancelled };
+                let mut runner =
+                    JobRunner { reproducer, conditions, exclusion, cancelled, base, base_reproducer: None };
                 for (job, finding) in received {
                     let result = runner.run_job(job, &finding);
                     on_result(job, finding, result);
@@ -62,7 +66,7 @@ impl TriageThreads {
 
     fn queue(&self, job: TriageJob) -> &JobQueue {
         match job {
-            TriageJob::Describe | TriageJob::Isolate => &self.announcing,
+            TriageJob::Describe | TriageJob::Isolate | TriageJob::Compare => &self.announcing,
             TriageJob::Replay | TriageJob::Confirm => &self.replaying,
             TriageJob::Minimise => &self.minimising,
         }

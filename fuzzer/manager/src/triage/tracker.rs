@@ -2,20 +2,23 @@
 //!
 //! The tracker starts no thread or process. Its caller takes the jobs that it queues, and brings back the results.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kraken_campaign::inputs::corpus::name_of;
-use kraken_os::text::shell_word;
+use kraken_os::text::{one_line, shell_word};
 use libafl_kraken::launcher::failure::{Cause, Failure};
 use log::debug;
 
 use super::dedup::Deduplicator;
 use super::jobs::{TriageJob, TriageResult};
+use super::review::is_later_build;
 use crate::conditions::Conditions;
 use crate::events::CampaignEvent;
-use crate::workdir::{Bug, Details, Finding, FindingStore, ReplaySummary, Reproduces, WorkDir};
+use crate::workdir::{
+    Bug, Details, Finding, FindingState, FindingStore, ReplaySummary, Reproduces, StateRecord, WorkDir,
+};
 
 /// Past this many findings, further ones are told apart only by their kinds.
 const MAX_FINDINGS: usize = 10_000;
@@ -49,6 +52,12 @@ pub(crate) struct CrashTracker {
     grown: usize,
     /// The ids of the failures that have been put down to interference.
     interfered_ids: HashSet<String>,
+    /// Whether a finding is run on a base build before it is announced.
+    has_base: bool,
+    /// The ids of the findings that this run is to announce once that is done, even without an answer.
+    unannounced: HashSet<String>,
+    /// The states that a store has for findings.
+    shared_states: HashMap<String, StateRecord>,
     /// The number of jobs whose results are yet to come.
     pending_jobs: usize,
     /// How many of those jobs are to confirm a suspect.
@@ -104,6 +113,9 @@ impl CrashTracker {
             interfered: 0,
             grown: 0,
             interfered_ids: HashSet::new(),
+            has_base: false,
+            unannounced: HashSet::new(),
+            shared_states: HashMap::new(),
             pending_jobs: 0,
             pending_suspects: 0,
             jobs: Vec::new(),
@@ -131,6 +143,7 @@ impl CrashTracker {
                 (false, true) if finding.conditions().is_none() => {
                     tracker.enqueue(TriageJob::Describe, finding)
                 }
+                (false, true) if finding.record.state == FindingState::Fixed => {}
                 (false, true) => next_job(reproduces, minimised)
                     .into_iter()
                     .for_each(|job| tracker.enqueue(job, finding.clone())),
@@ -163,8 +176,76 @@ impl CrashTracker {
         if finding.details.is_held {
             return self.enqueue(TriageJob::Isolate, finding);
         }
-        self.events.push(CampaignEvent::Finding(Box::new(finding.clone())));
+        let finding = self.with_shared_state(finding);
+        if finding.record.state == FindingState::Ignored {
+            self.events
+                .push(CampaignEvent::Note(format!("found {}, which the store has as ignored", finding.id)));
+        } else if self.has_base {
+            self.unannounced.insert(finding.id.clone());
+            return self.enqueue(TriageJob::Compare, finding);
+        } else {
+            self.events.push(CampaignEvent::Finding(Box::new(finding.clone())));
+        }
         self.enqueue(TriageJob::Replay, finding);
+    }
+
+    /// Gives a finding that has just happened the state that follows from the store's.
+    fn with_shared_state(&self, finding: Finding) -> Finding {
+        let record = match self.shared_states.get(&finding.id) {
+            Some(shared) if shared.state == FindingState::Fixed => {
+                StateRecord::new(FindingState::Regressed, None)
+            }
+            Some(shared) if shared.changed > finding.record.changed => shared.clone(),
+            _ => return finding,
+        };
+        _ = record.save(&finding.path);
+        Finding { record, ..finding }
+    }
+
+    /// Takes a store's state for the finding `id`. Only this build's own recheck says whether it is fixed here.
+    pub(crate) fn adopt_state(&mut self, id: String, shared: StateRecord) {
+        if let Some(Finding { record, path, .. }) = self.findings.get(&id)
+            && shared.changed > record.changed
+            && [shared.state, record.state].contains(&FindingState::Ignored)
+            && shared.state != FindingState::Fixed
+        {
+            _ = shared.save(&path);
+        }
+        self.shared_states.insert(id, shared);
+    }
+
+    /// Has every open finding of the target that has these `conditions` run on the base build, and each new one too.
+    pub(crate) fn compare_with_base(&mut self, conditions: &Conditions) {
+        self.has_base = true;
+        let mut findings = self.findings.select(|details| !details.is_held);
+        findings.retain(|finding| finding.record.state.is_open() && is_later_build(finding, conditions));
+        findings.into_iter().for_each(|finding| self.enqueue(TriageJob::Compare, finding));
+    }
+
+    /// Announces a finding that has been run on the base build, unless it `is_old`.
+    fn on_compared(&mut self, id: &str, is_old: Option<bool>) {
+        let is_unannounced = self.unannounced.remove(id);
+        let Some(mut finding) = self.findings.get(id) else { return };
+        finding.record.is_old = is_old;
+        // If this fails, the finding only lacks the mark.
+        _ = finding.record.save(&finding.path);
+        let title = one_line(&finding.title());
+        match is_old {
+            Some(true) => self
+                .events
+                .push(CampaignEvent::Note(format!("old finding, which the base has too: {id} ({title})"))),
+            None if !is_unannounced => {}
+            None => {
+                self.events.push(CampaignEvent::Note(format!(
+                    "warning: {id} could not be run on the base, so it counts as new"
+                )));
+                self.events.push(CampaignEvent::Finding(Box::new(finding.clone())));
+            }
+            Some(false) => self.events.push(CampaignEvent::Finding(Box::new(finding.clone()))),
+        }
+        if is_unannounced {
+            self.enqueue(TriageJob::Replay, finding);
+        }
     }
 
     /// Saves a new failure at once, or counts a known one. If it cannot be saved, an event holds its input.
@@ -180,7 +261,10 @@ impl CrashTracker {
         let mut bugs = self.deduplicator.bugs_of(*cause, &String::from_utf8_lossy(output));
         let mut known = Vec::new();
         bugs.retain(|bug| {
-            let id = self.findings.id_of(bug).filter(|id| self.findings.count_hit(id, input));
+            let id = self
+                .findings
+                .id_of(bug)
+                .filter(|id| !self.findings.is_fixed(id) && self.findings.count_hit(id, input));
             id.inspect(|id| debug!("deduplicated it to the finding {id}")).map(|id| known.push(id)).is_none()
         });
         bugs.retain(|bug| !known.iter().any(|id| self.findings.has_companion(id, &bug.id)));
@@ -207,6 +291,10 @@ impl CrashTracker {
     }
 
     fn add_finding(&mut self, bug: Bug, companions: Vec<String>, failure: Failure) -> Result<()> {
+        if let Some(id) = self.findings.id_of(&bug).filter(|id| self.findings.is_fixed(id)) {
+            let failure = self.symbolised(failure);
+            return self.findings.reopen(&id, bug, &failure).map(|finding| self.announce(finding));
+        }
         let id = finding_id(&bug, self.findings.len());
         if self.findings.count_hit(&id, &failure.input) {
             debug!("deduplicated it to the finding {id}");
@@ -258,6 +346,8 @@ impl CrashTracker {
             // Nothing else speaks against a finding whose replay alone was cancelled.
             TriageResult::Postponed if job == TriageJob::Isolate => self.release(&finding),
             TriageResult::Postponed if job == TriageJob::Describe => self.go_on_with(finding),
+            TriageResult::Postponed if job == TriageJob::Compare => self.on_compared(id, None),
+            TriageResult::Compared { is_old } => self.on_compared(id, Some(is_old)),
             TriageResult::Postponed => debug!("the job {job:?} for {id} is left to the next run"),
             TriageResult::Confirmed(failure) => {
                 debug!("replayed the suspect {id}: it fails again");

@@ -12,7 +12,7 @@ use libafl_kraken::launcher::failure::Sequence;
 use serde::{Deserialize, Serialize};
 
 use super::files::timestamp;
-use super::{Bug, Frame, WorkDir, earlier_ids};
+use super::{Bug, FindingState, Frame, StateRecord, WorkDir, earlier_ids};
 use crate::conditions::Conditions;
 
 /// A folder whose name begins with this is still being written.
@@ -94,6 +94,8 @@ pub struct Finding {
     pub path: PathBuf,
     /// Its details, as they were when this was read.
     pub details: Details,
+    /// Its state, as it was then.
+    pub record: StateRecord,
     /// The targets and builds that show it. It is empty until [`Self::seen_in_target`] has been called.
     pub seen_in: Vec<Sighting>,
 }
@@ -130,7 +132,10 @@ impl Finding {
             hits: 1,
             ..Details::default()
         });
-        Some((Self { id, path: path.into(), details, seen_in: Vec::new() }, has_details))
+        Some((
+            Self { id, path: path.into(), details, record: StateRecord::read(path), seen_in: Vec::new() },
+            has_details,
+        ))
     }
 
     /// Reads the finding in the folder `path`, if that has an input.
@@ -294,6 +299,17 @@ impl Finding {
         let in_common =
             |other: &Self| frames.iter().zip(&other.details.frames).take_while(|(a, b)| a == b).count();
         1 + others.map(in_common).max().unwrap_or(0)
+    }
+
+    /// Its state in words, with what the base build has shown.
+    pub fn state_in_words(&self) -> String {
+        let StateRecord { state, is_old, .. } = &self.record;
+        format!("{}{}", state.word(), if state.is_open() && *is_old == Some(true) { ", old" } else { "" })
+    }
+
+    /// The words with which it is announced.
+    pub fn news(&self) -> &'static str {
+        if self.record.state == FindingState::Regressed { "regressed finding" } else { "new finding" }
     }
 
     /// Whether it recurs, in words.

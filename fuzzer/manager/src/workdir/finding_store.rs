@@ -14,7 +14,7 @@ use log::warn;
 
 use super::files::{create_private, timestamp};
 use super::finding::STAGING_PREFIX;
-use super::{Bug, Details, Finding, Frame, Reproduces, WorkDir, earlier_ids};
+use super::{Bug, Details, Finding, FindingState, Frame, Reproduces, StateRecord, WorkDir, earlier_ids};
 use crate::conditions::{self, Conditions};
 
 /// How many later inputs are kept beside a finding's first for each build, in case two bugs share its signature.
@@ -104,6 +104,57 @@ impl FindingStore {
         self.findings.get_key_value(&bug.id).map(|(id, _)| id).or_else(earlier).cloned()
     }
 
+    /// Whether the finding `id` has been marked as fixed.
+    pub(crate) fn is_fixed(&self, id: &str) -> bool {
+        StateRecord::read(&self.root.join(id)).state == FindingState::Fixed
+    }
+
+    /// Makes `failure` the one that shows the fixed finding `id`, and marks that as regressed. Its old inputs are kept.
+    pub(crate) fn reopen(&mut self, id: &str, bug: Bug, failure: &Failure) -> Result<Finding> {
+        let path = self.root.join(id);
+        let old = Finding::open(&path).context("its folder has gone")?;
+        create_private(&path.join("more"))?;
+        for input in old.input().into_iter().chain(fs::read(path.join("original"))) {
+            self.folder.write(&path.join("more").join(name_of(&input)), &input)?;
+        }
+        _ = fs::remove_dir_all(path.join("earlier"));
+        self.files_of(failure)
+            .iter()
+            .try_for_each(|(name, content)| self.folder.write(&path.join(name), content))?;
+        StateRecord::new(FindingState::Regressed, None).save(&path)?;
+        let build = self.build.clone();
+        let change = |details: &mut Details| {
+            let Bug { message, frames, id_frames, .. } = bug;
+            let hits = details.hits.saturating_add(1);
+            let id_frames = Some(id_frames);
+            *details = Details {
+                message,
+                frames,
+                id_frames,
+                hits,
+                build,
+                more: 0,
+                reproduces: None,
+                minimised: false,
+                ..details.clone()
+            };
+        };
+        self.update(id, change).context("it is no finding")
+    }
+
+    /// The files that describe `failure`.
+    fn files_of(&self, failure: &Failure) -> [(&'static str, Vec<u8>); 5] {
+        let output = String::from_utf8_lossy(&failure.output);
+        let report = format!("{}\nThe process ended by: {}\n", printable(output.trim_end()), failure.cause);
+        [
+            ("input", failure.input.clone()),
+            ("original", failure.input.clone()),
+            ("report.txt", report.trim_start().into()),
+            ("history", failure.earlier.0.clone()),
+            (conditions::FILE, self.conditions.to_json()),
+        ]
+    }
+
     /// Whether the leak `other` was in the first input of the finding `id`.
     pub(crate) fn has_companion(&self, id: &str, other: &String) -> bool {
         self.findings.get(id).is_some_and(|stored| stored.details.companions.contains(other))
@@ -125,7 +176,19 @@ impl FindingStore {
     }
 
     fn finding(&self, id: &str, details: &Details) -> Finding {
-        Finding { id: id.into(), path: self.root.join(id), details: details.clone(), seen_in: Vec::new() }
+        let path = self.root.join(id);
+        Finding {
+            id: id.into(),
+            record: StateRecord::read(&path),
+            path,
+            details: details.clone(),
+            seen_in: Vec::new(),
+        }
+    }
+
+    /// The finding `id`, if there is one.
+    pub(crate) fn get(&self, id: &str) -> Option<Finding> {
+        self.findings.get(id).map(|stored| self.finding(id, &stored.details))
     }
 
     /// The findings whose details are `wanted`.
@@ -188,17 +251,11 @@ impl FindingStore {
     }
 
     fn create(&self, id: &str, details: &Details, failure: &Failure) -> Result<Finding> {
-        let finding = self.finding(id, details);
-        let output = String::from_utf8_lossy(&failure.output);
-        let report = format!("{}\nThe process ended by: {}\n", printable(output.trim_end()), failure.cause);
-        let files: [(&str, &[u8]); 6] = [
-            ("input", &failure.input),
-            ("original", &failure.input),
-            ("report.txt", report.trim_start().as_bytes()),
-            ("finding.json", &serde_json::to_vec_pretty(details)?),
-            ("history", &failure.earlier.0),
-            (conditions::FILE, &self.conditions.to_json()),
-        ];
+        let finding = Finding { record: StateRecord::default(), ..self.finding(id, details) };
+        let json = serde_json::to_vec_pretty(details)?;
+        let files = self.files_of(failure);
+        let files =
+            files.iter().map(|(name, content)| (*name, &content[..])).chain([("finding.json", &json[..])]);
         self.create_atomically(&finding.path, files, true)
             .with_context(|| format!("cannot save {}", finding.path.display()))?;
         Ok(finding)

@@ -4,6 +4,7 @@ mod bug;
 pub(crate) mod earlier_ids;
 mod files;
 mod finding;
+mod finding_state;
 mod finding_store;
 mod folder;
 mod format;
@@ -20,6 +21,7 @@ mod workspace;
 
 pub use bug::{Bug, Frame};
 pub use finding::{Details, Finding, Reproduces, Sighting};
+pub use finding_state::{FindingState, StateRecord};
 pub(crate) use finding_store::{FindingStore, ReplaySummary};
 pub use folder::WorkDir;
 pub(crate) use history::HistoryWriter;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::inputs::seeds::MAX_BYTES;
 use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::{Finding, Status};
+use kraken_manager::workdir::{Finding, StateRecord, Status};
 use log::{debug, warn};
 
 use crate::format::envelope::{Unpacked, unpack};
@@ -224,6 +224,20 @@ impl Fleet {
         let copies = self.findings.values().map(|finding| finding.copy_to(folder, hits(&finding.id)));
         let findings = copies.collect::<Result<Vec<_>>>()?;
         Ok(Finding::without_repeats(findings))
+    }
+
+    /// Gives the store's findings that have one of `ids` this `record`. Call it after [`Self::findings`].
+    pub fn set_state(&mut self, ids: &[&String], record: &StateRecord) -> Result<()> {
+        let mut changed = Vec::new();
+        for finding in self.findings.values_mut().filter(|finding| ids.contains(&&finding.id)) {
+            finding.record = record.clone();
+            changed.push(&*finding);
+        }
+        if !changed.is_empty() {
+            let written = self.store.put(Key::Findings(NodeId::random()?, 0), &SharedFinding::pack(&changed));
+            written.with_context(|| format!("cannot write to {}", self.store.address()))?;
+        }
+        Ok(())
     }
 
     /// Reads all inputs, and returns each once.

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_manager::conditions::{self, Conditions};
-use kraken_manager::workdir::{Details, Finding, Reproduces};
+use kraken_manager::workdir::{Details, Finding, Reproduces, StateRecord};
 use kraken_os::atomic_file::AtomicWriter;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +31,9 @@ struct FindingHeader {
     /// Its conditions, without any value of a variable. The first release sent none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     conditions: Option<Conditions>,
+    /// Its state, if that has ever changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    state: Option<StateRecord>,
 }
 
 /// A finding with the content of its files.
@@ -40,6 +43,8 @@ pub(crate) struct SharedFinding {
     pub id: String,
     /// The content of `finding.json`.
     pub details: Details,
+    /// The content of `state.json`.
+    pub record: StateRecord,
     conditions: Option<Conditions>,
     blobs: Vec<Vec<u8>>,
 }
@@ -50,7 +55,8 @@ impl SharedFinding {
         let others = FILES[1..].iter().map(|name| fs::read(finding.path.join(name)).unwrap_or_default());
         let blobs = [finding.input()?].into_iter().chain(others).chain(finding.earlier()).collect();
         let conditions = finding.conditions().map(Conditions::redacted);
-        let mut shared = Self { id: finding.id, details: finding.details, conditions, blobs };
+        let mut shared =
+            Self { id: finding.id, details: finding.details, record: finding.record, conditions, blobs };
         if shared.len() > MAX_BATCH_LEN / 2 {
             shared.blobs[HISTORY].clear();
         }
@@ -69,6 +75,7 @@ impl SharedFinding {
             details: shared.details.clone(),
             earlier: (shared.blobs.len() - FILES.len()) as u16,
             conditions: shared.conditions.clone(),
+            state: Some(shared.record.clone()).filter(|record| !record.changed.is_empty()),
         };
         let blobs: Vec<_> = findings.iter().flat_map(|shared| &shared.blobs).collect();
         pack(&findings.iter().map(header).collect::<Vec<_>>(), &blobs)
@@ -78,12 +85,13 @@ impl SharedFinding {
     pub(crate) fn unpack(packed: &[u8]) -> Result<Vec<Self>> {
         let Unpacked { header, blobs } = unpack::<Vec<FindingHeader>>(packed, MAX_BATCH_LEN)?;
         let mut rest = blobs.into_iter();
-        let shared = |FindingHeader { id, details, earlier, conditions }| {
+        let shared = |FindingHeader { id, details, earlier, conditions, state }| {
             let count = FILES.len() + usize::from(earlier);
             ensure!(rest.len() >= count, "it ends too soon");
             Ok(Self {
                 id,
                 details,
+                record: state.unwrap_or_default(),
                 conditions: conditions.map(Conditions::redacted),
                 blobs: rest.by_ref().take(count).collect(),
             })
@@ -104,10 +112,13 @@ impl SharedFinding {
         (reliability, self.conditions.is_some(), Reverse(self.blobs[INPUT].len()), self.details.minimised)
     }
 
-    /// Keeps the better of two copies of a finding, with the earlier date and the higher number of hits.
+    /// Keeps the better of two copies of a finding, with the earlier date, the higher number of hits and the later state.
     pub(crate) fn combine(&mut self, mut other: Self) {
         if other.rank() > self.rank() {
             std::mem::swap(self, &mut other);
+        }
+        if other.record.changed > self.record.changed {
+            self.record = other.record;
         }
         self.details.hits = self.details.hits.max(other.details.hits);
         self.details.first_seen = other.details.first_seen.min(self.details.first_seen.clone());
@@ -134,7 +145,8 @@ impl SharedFinding {
             Some(conditions) => writer.write(&path.join(conditions::FILE), &conditions.to_json())?,
             None => _ = fs::remove_file(path.join(conditions::FILE)),
         }
-        Ok(Finding { id: self.id.clone(), path, details, seen_in: Vec::new() })
+        self.record.save(&path)?;
+        Ok(Finding { id: self.id.clone(), path, details, record: self.record.clone(), seen_in: Vec::new() })
     }
 }
 
@@ -149,6 +161,7 @@ mod tests {
         details.reproduces = reproduces;
         details.first_seen = first_seen.into();
         SharedFinding {
+            record: StateRecord::default(),
             id: "bug".into(),
             details,
             conditions: None,

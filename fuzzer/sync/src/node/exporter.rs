@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use kraken_campaign::inputs::seeds::read_one;
 use kraken_manager::run::Mailbox;
-use kraken_manager::workdir::{Finding, Fingerprint, WorkDir};
+use kraken_manager::workdir::{Finding, Fingerprint, StateRecord, WorkDir};
 use log::debug;
 
 use crate::format::envelope::{next_batch, pack};
@@ -72,12 +72,14 @@ fn id_fingerprint(id: &str) -> Fingerprint {
 }
 
 /// Returns the entry which says that the store has this version of a finding. The version changes when the finding
-/// has been replayed or minimised, so it is then sent again.
-fn version_fingerprint(Finding { id, path, details, .. }: &Finding) -> Fingerprint {
+/// has been replayed or minimised, or has a new state, so it is then sent again.
+fn version_fingerprint(Finding { id, path, details, record, .. }: &Finding) -> Fingerprint {
     let len = fs::metadata(path.join("input")).map_or(0, |file| file.len());
     let aliases = details.aliases.concat();
+    let changed = &record.changed;
     Fingerprint::of(
-        format!("finding {id} {:?} {} {len}{aliases}", details.reproduces, details.minimised).as_bytes(),
+        format!("finding {id} {:?} {} {len}{aliases}{changed}", details.reproduces, details.minimised)
+            .as_bytes(),
     )
 }
 
@@ -119,31 +121,33 @@ impl Exporter {
         }
     }
 
-    /// Reads the batches of findings in `listing`, and makes the next push send again the findings that none has.
-    pub(super) fn replace_findings(
+    /// Reads the batches of findings in `listing`. It hands their states to the campaign, and makes the next push send again
+    /// the findings that none has.
+    pub(super) fn read_findings(
         &mut self,
         store: &dyn Store,
         listing: &[ListedKey],
     ) -> Result<(), StoreError> {
-        if self.earlier_hits.is_empty() {
-            return Ok(());
-        }
         let keys: Vec<Key> =
             listing.iter().map(|entry| entry.key).filter(|key| matches!(key, Key::Findings(..))).collect();
-        let mut missing = self.folder.read_findings().unwrap_or_default();
+        let mut states = BTreeMap::<String, StateRecord>::new();
         for keys in keys.chunks(PARALLEL_GETS) {
             for object in store.get_many(keys)? {
                 let batch = match object {
                     Err(StoreError::Refused(_) | StoreError::Missing) => continue,
                     object => SharedFinding::unpack(&object?.bytes).unwrap_or_default(),
                 };
-                missing.retain(|finding| batch.iter().all(|shared| shared.id != finding.id));
-            }
-            if missing.is_empty() {
-                break;
+                for SharedFinding { id, record, .. } in batch {
+                    let latest = states.entry(id).or_default();
+                    *latest = std::cmp::max_by_key(record, latest.clone(), |record| record.changed.clone());
+                }
             }
         }
-        missing.iter().for_each(|finding| self.mailbox.sent_log().remove(version_fingerprint(finding)));
+        let own = self.folder.read_findings().unwrap_or_default();
+        let missing = own.iter().filter(|finding| !states.contains_key(&finding.id));
+        missing.for_each(|finding| self.mailbox.sent_log().remove(version_fingerprint(finding)));
+        states.retain(|_, record| !record.changed.is_empty());
+        self.mailbox.mail().states = states;
         Ok(())
     }
 

@@ -275,7 +275,7 @@ impl Node {
             self.exporter.forget_sent();
             self.note("the store has no trace of this folder's last run, so all is sent again");
         }
-        self.exporter.replace_findings(&*self.store, &listing)?;
+        self.exporter.read_findings(&*self.store, &listing)?;
         self.mailbox.sent_log().add_run(&self.run.node.to_string());
         self.importer.catch_up(&listing);
         self.has_joined = true;

@@ -1,6 +1,5 @@
 //! Shows the events of a running campaign, and works out how the command ends.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,18 +10,19 @@ use kraken_os::signals::SignalFlags;
 use kraken_os::text::{one_line, shell_word};
 use log::warn;
 
+use super::{FailOn, Options};
 use crate::outcome::Outcome;
-use crate::ui::{Console, summary};
+use crate::ui::{Console, states_line, summary};
 
-/// Shows the campaign that `fuzz` runs in the work `folder`, and then prints a summary.
+/// Shows the campaign that `fuzz` runs for these `options`, and then prints a summary.
 pub(super) fn show_campaign(
-    folder: &Path,
-    is_plain: bool,
+    options: &Options,
     fuzz: impl FnOnce(&SignalFlags, &mut dyn FnMut(CampaignEvent)) -> Result<()>,
 ) -> Result<Outcome> {
+    let folder = &options.work_folder();
     let signals = SignalFlags::from_signals()?;
     signals.is_idle.store(true, Relaxed);
-    let console = Console::new(Arc::clone(&signals.stop), is_plain);
+    let console = Console::new(Arc::clone(&signals.stop), options.plain);
     let mut outcome = Outcome::Clean;
     let mut latest = None;
     let mut incomplete = None;
@@ -47,7 +47,8 @@ pub(super) fn show_campaign(
             let seen = Some(one_line(&finding.sightings_in_words())).filter(|words| !words.is_empty());
             let seen = seen.map(|words| format!("\n  shown by {words}")).unwrap_or_default();
             console.say(&format!(
-                "new finding: {title}{seen}\n  see it with: kraken repro {}",
+                "{}: {title}{seen}\n  see it with: kraken repro {}",
+                finding.news(),
                 shell_word(&finding.path)
             ));
             console.add_finding(*finding);
@@ -56,6 +57,13 @@ pub(super) fn show_campaign(
     console.hide_dashboard();
     if let (Ok(()), Some(status)) = (&result, latest) {
         console.say(&format!("saved in {}\n{}", folder.display(), summary(&status)));
+        let findings = Workspace::open(folder).and_then(|workspace| workspace.findings()).unwrap_or_default();
+        states_line(&findings).iter().for_each(|line| console.say(line));
+        let open = findings.iter().filter(|finding| finding.record.state.is_open()).count();
+        if options.fail_on == FailOn::Any && open > 0 {
+            console.say(&format!("{open} findings are open, which fails the run under --fail-on any"));
+            outcome = Outcome::Finding;
+        }
     }
     match incomplete {
         Some(error) if result.is_ok() && outcome == Outcome::Clean => return Err(error),

@@ -35,7 +35,16 @@ const SELECTIONS: [(&str, Selection, &str); 3] = [
     ("standard", Selection::Standard, "LibAFL's weighted scheduler (KRAKEN-A)"),
 ];
 
-#[derive(Debug, clap::Args)]
+/// Which findings give the exit status 77.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum FailOn {
+    /// One that is new, or that has regressed
+    New,
+    /// Every one that is open
+    Any,
+}
+
+#[derive(Debug, Clone, clap::Args)]
 #[command(args_override_self = true)]
 #[command(after_help = "\
 Examples:
@@ -79,6 +88,12 @@ pub(crate) struct Options {
     /// Stop at the first new finding
     #[arg(long)]
     stop_on_finding: bool,
+    /// Which findings fail the run
+    #[arg(long, value_name = "WHICH", default_value = "new")]
+    fail_on: FailOn,
+    /// The target without the change, or a project's folder of such. A failure that it shows too does not fail the run
+    #[arg(long, value_name = "PATH")]
+    base: Option<PathBuf>,
     /// A dictionary file, or a folder with one token in each file; may be repeated
     #[arg(long = "dict", value_name = "PATH")]
     dictionaries: Vec<PathBuf>,

@@ -45,6 +45,7 @@ fn manager_command(options: &Options, store: Option<Address>, launch: &Launch) -
         ("--rss-limit", options.rss_limit.or(own.rss_limit).map(text)),
         ("--suffix", suffix.map(text)),
         ("--input-file", own.input_file.clone().map(OsString::from)),
+        ("--base", options.base.clone().map(OsString::from)),
         ("--seed", seed.map(text)),
         ("--parallelism", word_for(&PARALLELISMS, options.parallelism)),
         ("--selection", word_for(&SELECTIONS, options.selection)),
@@ -91,6 +92,13 @@ fn check(options: &Options, targets: &mut [TargetSpec], is_project: bool) -> Res
         options.input_file.is_none() && !targets.iter().any(shares_file),
         "a fixed input file can serve only one build of one target: give the programs their input's path with @@"
     );
+    if let Some(base) = &options.base {
+        base.metadata().with_context(|| format!("cannot use the base {}", base.display()))?;
+        ensure!(
+            base.is_dir() || targets.len() == 1,
+            "for a project, --base takes the folder of its builds without the change"
+        );
+    }
     options.seeds.iter().try_for_each(|seeds| distribute(seeds, targets, is_project))?;
     options.dictionaries.iter().try_for_each(|path| dictionary::load(path).map(drop))?;
     if let Some(address) = address.as_ref().filter(|_| is_project) {
@@ -121,7 +129,7 @@ fn run(options: &Options, source: Option<PathBuf>, mut targets: Vec<TargetSpec>)
         credentials: kept_credentials(),
         command: &command,
     };
-    show_campaign(&plan.folder, options.plain, |signals, on_event| project::run(&plan, signals, on_event))
+    show_campaign(options, |signals, on_event| project::run(&plan, signals, on_event))
 }
 
 /// Fuzzes those of a project's `targets` that the user has chosen. They are from the folder `source`.

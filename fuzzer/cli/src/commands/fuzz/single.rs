@@ -4,15 +4,16 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use kraken_campaign::config::flags::Remark;
 use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::inputs::dictionary;
-use kraken_campaign::target::Kind;
 use kraken_campaign::target::info::TargetInfo;
+use kraken_campaign::target::{Kind, Target, facts};
 use kraken_manager::conditions::DEFAULT_TIMEOUT;
 use kraken_manager::events::CampaignEvent;
 use kraken_manager::oss_fuzz_files::OssFuzzFiles;
+use kraken_manager::project::discovery::NamedBuilds;
 use kraken_manager::project::protocol::Assignment;
 use kraken_manager::run::settings::Settings;
 use kraken_manager::run::{CoordinatorLink, Peers};
@@ -36,6 +37,29 @@ fn allowed_roles(named: &[Role], parallelism: Parallelism, selection: Selection)
     let is_allowed =
         |role: &Role| if named.is_empty() { !is_paper || *role == Role::Plain } else { named.contains(role) };
     Role::ALL.into_iter().filter(is_allowed).collect()
+}
+
+/// Opens the base build of `target`, which is called `name`. A folder of builds may have none, since the target is new.
+fn open_base(named: &Path, name: &str, target: &Target) -> Result<Option<Target>> {
+    let build = facts::build_name(&target.facts.sanitizers);
+    let builds = named.is_dir().then(|| NamedBuilds::of_target(named, name)).transpose()?;
+    let Some(path) = builds.as_ref().map_or(Some(named), |builds| builds.path(name, Some(&build))) else {
+        warn!("{} has no build of {name}, so nothing is compared with it", named.display());
+        return Ok(None);
+    };
+    let base = target_file::open(path).context("cannot use the base")?;
+    ensure!(
+        path.canonicalize()? != target.path().canonicalize()?,
+        "--base names the target itself: give it the build without the change"
+    );
+    ensure!(base.kind == target.kind, "of the target and its base, one is a harness and the other a program");
+    let base_build = facts::build_name(&base.facts.sanitizers);
+    if base_build != build {
+        warn!(
+            "the target's sanitizer is {build} and its base's is {base_build}, so an old bug may seem new: build both alike"
+        );
+    }
+    Ok(Some(base))
 }
 
 /// All that a run needs, read and checked.
@@ -88,8 +112,10 @@ fn prepare(path: &Path, mut options: Options, assignment: Option<&Assignment>) -
     let info = TargetInfo::take(&target)?;
     let timeout = options.timeout.or(flags.has("timeout").then(|| flags.duration("timeout")));
     let rss_limit_mb = options.rss_limit.map_or(flags.positive("rss_limit_mb").unwrap_or(0), u64::from);
+    let base = options.base.as_deref().map(|base| open_base(base, &name, &target)).transpose()?.flatten();
     let settings = Settings {
         target,
+        base,
         folder,
         cap,
         time: options.time,
@@ -141,9 +167,7 @@ fn fuzz(
 
 /// Fuzzes the target at `path` for the user.
 pub(super) fn run(path: &Path, options: Options) -> Result<Outcome> {
-    show_campaign(&options.work_folder(), options.plain, |signals, on_event| {
-        fuzz(path, options, None, signals, on_event)
-    })
+    show_campaign(&options, |signals, on_event| fuzz(path, options.clone(), None, signals, on_event))
 }
 
 /// Fuzzes the target at `path` for the coordinator that has started this process, and tells it all that happens.

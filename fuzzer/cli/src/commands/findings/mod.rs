@@ -1,4 +1,6 @@
-//! `kraken findings` lists a campaign's findings, and can recheck them on a new build.
+//! `kraken findings` lists a campaign's findings. It can also recheck them, set one aside, and export their inputs.
+
+mod export;
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
@@ -7,7 +9,7 @@ use anyhow::Result;
 use kraken_manager::project::recheck::ProjectRechecker;
 use kraken_manager::triage::recheck::{RecheckResult, Rechecker};
 use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::Finding;
+use kraken_manager::workdir::{Finding, FindingState, StateRecord};
 use log::warn;
 use serde_json::{Value, json};
 
@@ -23,7 +25,10 @@ Examples:
   kraken findings work
   kraken findings work --sarif > findings.sarif
   kraken findings work --recheck
+  kraken findings work --ignore sigfpe-0339 --reason 'see issue 12'
+  kraken findings work --export tests/regressions
   kraken findings s3://bucket/campaign")]
+#[command(group = clap::ArgGroup::new("action").conflicts_with_all(["json", "sarif", "recheck"]))]
 /// The options of `kraken findings`.
 pub(crate) struct Options {
     #[command(flatten)]
@@ -31,7 +36,7 @@ pub(crate) struct Options {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Print SARIF 2.1.0; with --recheck, without those that are gone
+    /// Print SARIF 2.1.0, without those that are fixed or ignored, or that --recheck finds gone
     #[arg(long, conflicts_with = "json")]
     sarif: bool,
     /// Run each finding's inputs on the target as it is now, and say which are gone
@@ -40,6 +45,18 @@ pub(crate) struct Options {
     /// The target to recheck on, or a project's folder of targets [default: the one that showed each finding]
     #[arg(long, value_name = "PATH", requires = "recheck")]
     target: Option<PathBuf>,
+    /// Set this finding aside, so that it fails no run
+    #[arg(long, value_name = "ID", group = "action")]
+    ignore: Option<String>,
+    /// Why it is set aside
+    #[arg(long, value_name = "TEXT", requires = "ignore")]
+    reason: Option<String>,
+    /// Make this finding open again
+    #[arg(long, value_name = "ID", group = "action")]
+    reopen: Option<String>,
+    /// Write the inputs to this folder under readable names, for `kraken repro DIR`
+    #[arg(long, value_name = "DIR", group = "action")]
+    export: Option<PathBuf>,
     #[command(flatten)]
     run_args: RunArgs,
 }
@@ -90,6 +107,9 @@ fn to_json(finding: &Finding, rechecked: Option<&RecheckResult>) -> Value {
         "size": input_len(finding),
         "report": path("report.txt"),
         "recheck": rechecked.map(RecheckResult::word),
+        "state": finding.record.state,
+        "reason": finding.record.reason,
+        "old": finding.record.is_old,
         "targets": finding.targets(),
         "builds": finding.builds(),
         "recheck_note": rechecked.and_then(RecheckResult::why_unknown),
@@ -101,18 +121,21 @@ fn row(
     all: &[Finding],
     rechecked: Option<&RecheckResult>,
     shows_targets: bool,
-) -> [String; 6] {
+) -> [String; 7] {
     let details = &finding.details;
     let here = format!("{}/", std::env::current_dir().unwrap_or_default().display());
     let place = finding.place(finding.distinguishing_frames(all), |frame| {
         frame.to_string().replace(&format!(" at {here}"), " at ")
     });
+    let place = place
+        + &finding.record.reason.as_ref().map(|reason| format!(" (ignored: {reason})")).unwrap_or_default();
     let state = match rechecked {
         Some(RecheckResult::Changed(bug)) => format!("changed to {}", bug.id),
         rechecked => rechecked.map_or(finding.recurrence(), RecheckResult::word).into(),
     };
     [
         finding.id.clone(),
+        finding.state_in_words(),
         details.hits.to_string(),
         input_len(finding).to_string(),
         details.first_seen.clone(),
@@ -124,14 +147,29 @@ fn row(
 /// Prints the findings as a table, as JSON or as SARIF.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let mut source = options.source.open()?;
+    for (name, state) in [(&options.ignore, FindingState::Ignored), (&options.reopen, FindingState::Open)] {
+        if let Some(name) = name {
+            let finding = source.finding(name).map_err(UsageError)?;
+            source.set_state(&finding, &StateRecord::new(state, options.reason.clone()))?;
+            log::info!("{} is now {}", finding.id, state.word());
+            return Ok(Outcome::Clean);
+        }
+    }
     let findings = source.findings()?;
+    if let Some(folder) = &options.export {
+        return export::export(&findings, folder, source.is_project()).map(|()| Outcome::Clean);
+    }
     let rechecks = if options.recheck { recheck_all(options, &source, &findings)? } else { Vec::new() };
     let entries = findings.iter().enumerate().map(|(nth, finding)| (finding, rechecks.get(nth)));
     if options.json {
         print_json(&entries.map(|(finding, rechecked)| to_json(finding, rechecked)).collect())?;
     } else if options.sarif {
         let left = entries
-            .filter(|(_, rechecked)| !matches!(rechecked, Some(RecheckResult::Gone)))
+            .filter(|(finding, rechecked)| match rechecked {
+                Some(RecheckResult::Gone) => false,
+                Some(RecheckResult::Present) => finding.record.state != FindingState::Ignored,
+                _ => finding.record.state.is_open(),
+            })
             .map(|(finding, _)| finding);
         print_json(&sarif::log(&left.collect::<Vec<_>>()))?;
     } else if findings.is_empty() {
@@ -139,6 +177,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     } else {
         let head = [
             "ID",
+            "STATE",
             "HITS",
             "BYTES",
             "FIRST SEEN",
@@ -162,5 +201,8 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     {
         warn!("it is unknown whether {} is gone: {reason}", finding.id);
     }
-    Ok(if rechecks.iter().any(RecheckResult::still_fails) { Outcome::Finding } else { Outcome::Clean })
+    let counts = |(finding, result): (&Finding, &RecheckResult)| {
+        finding.record.state != FindingState::Ignored && result.still_fails()
+    };
+    Ok(if findings.iter().zip(&rechecks).any(counts) { Outcome::Finding } else { Outcome::Clean })
 }

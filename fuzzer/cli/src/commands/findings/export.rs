@@ -1,0 +1,79 @@
+//! `kraken findings --export` writes the findings' inputs to a folder, to be kept as regression tests.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use kraken_manager::workdir::{Finding, FindingState};
+use kraken_os::atomic_file::AtomicWriter;
+use kraken_os::text::shell_word;
+use log::{info, warn};
+
+/// The most characters of a function's name in that of a file.
+const MAX_FUNCTION_CHARS: usize = 60;
+
+/// A name such as `sigfpe-in-parse_scores-5c14865d`, which is safe on every file system.
+fn file_name(id: &str, function: Option<&str>) -> String {
+    let plain = |text: &str| {
+        let words =
+            text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+        Vec::from_iter(words).join("-")
+    };
+    let (kind, hash) = id.split('.').next().and_then(|id| id.rsplit_once('-')).unwrap_or((id, ""));
+    let function =
+        function.and_then(|function| function.split('(').next()).map(plain).filter(|name| !name.is_empty());
+    let place = function.map(|name| format!("in-{}", &name[..name.len().min(MAX_FUNCTION_CHARS)]));
+    plain(&[kind, &place.unwrap_or_default(), hash].join("-"))
+}
+
+/// Writes the input of each of `findings` but the ignored ones to `folder`. A project's go into a folder for each target.
+pub(super) fn export(findings: &[Finding], folder: &Path, is_project: bool) -> Result<()> {
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    let wanted: Vec<&Finding> =
+        findings.iter().filter(|finding| finding.record.state != FindingState::Ignored).collect();
+    for finding in &wanted {
+        let name = file_name(&finding.id, finding.details.frames.first().map(|frame| &*frame.function));
+        for target in finding.targets() {
+            // Each harness reads its input in its own way.
+            let sighting = finding.seen_in.iter().find(|sighting| sighting.target == target);
+            let own =
+                sighting.and_then(|sighting| Finding::open(&sighting.path)).context("a finding has gone")?;
+            let folder = if is_project { folder.join(target) } else { folder.into() };
+            std::fs::create_dir_all(&folder)
+                .with_context(|| format!("cannot create {}", folder.display()))?;
+            AtomicWriter { folder: folder.clone(), mode: 0o666 }.write(&folder.join(&name), &own.input()?)?;
+        }
+        if !finding.earlier().is_empty() {
+            warn!(
+                "{} needs earlier inputs in the same process, so {name} does not show it alone",
+                finding.id
+            );
+        } else if finding.record.state.is_open() && !finding.details.minimised {
+            info!("{} has not been minimised to the end: `kraken minimize` does that", finding.id);
+        }
+    }
+    let ignored = findings.len() - wanted.len();
+    let rest = if ignored > 0 { format!(", without {ignored} that are ignored") } else { String::new() };
+    info!("wrote the inputs of {} findings to {}{rest}", wanted.len(), shell_word(folder));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_has_the_kind_the_function_and_the_hash_and_nothing_unsafe() {
+        for (id, function, expected) in [
+            ("sigfpe-5c14865d", Some("parse_scores"), "sigfpe-in-parse_scores-5c14865d"),
+            (
+                "heap-use-after-free-1.other",
+                Some("a::B<int>::~B(char const*)"),
+                "heap-use-after-free-in-a-B-int-B-1",
+            ),
+            ("exit-1", None, "exit-1"),
+            ("x/y-1", Some("../é\n"), "x-y-1"),
+        ] {
+            assert_eq!(file_name(id, function), expected);
+        }
+    }
+}

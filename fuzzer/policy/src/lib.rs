@@ -6,6 +6,8 @@
 pub mod avoidance;
 pub mod bandit;
 pub mod colony;
+#[doc(hidden)]
+pub mod discovery;
 pub mod estimator;
 #[doc(hidden)]
 pub mod feature;

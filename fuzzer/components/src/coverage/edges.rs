@@ -108,6 +108,12 @@ impl EdgeObserver {
         self.touched = TouchedBlocks::with_capacity(self.len / BLOCK);
     }
 
+    /// The number of the first edge of the map that has `len` counters.
+    #[doc(hidden)]
+    pub fn first_edge_of(&self, len: usize) -> Option<usize> {
+        self.counters.iter().find(|(_, map)| map.len == len).map(|(first, _)| first * BLOCK)
+    }
+
     /// Records how many bytes of stack the execution has used. The executor calls it before `post_exec`.
     #[inline]
     #[doc(hidden)]

@@ -15,7 +15,7 @@ use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize};
 
 use super::credit::Credit;
-use super::priors::Priors;
+use super::priors::{Focus, Priors};
 use super::region_table::RegionTable;
 use crate::coverage::metadata::Coverage;
 use crate::coverage::regions::Regions;
@@ -116,6 +116,13 @@ impl<I> AntColonyScheduler<I> {
     #[doc(hidden)]
     pub fn with_region_table(self, region_table: RegionTable) -> Self {
         Self { region_table: Some(region_table), ..self }
+    }
+
+    /// Favours the inputs that reach the edges of `focus`, through η.
+    #[doc(hidden)]
+    pub fn with_focus(mut self, focus: Focus) -> Self {
+        self.priors.focus = focus;
+        self
     }
 
     /// Keeps a copy of each pheromone in the shared `memory`, under the input's serial number.

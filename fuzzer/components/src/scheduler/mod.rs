@@ -24,7 +24,8 @@ mod ant_colony;
 #[doc(hidden)]
 pub mod credit;
 mod frequency;
-mod priors;
+#[doc(hidden)]
+pub mod priors;
 #[doc(hidden)]
 pub mod region_table;
 

@@ -2,6 +2,9 @@
 //!
 //! As in AFL, the *top-rated* input of an edge is the one that reaches it with the least time × length.
 
+use std::collections::HashMap;
+use std::rc::Rc;
+
 use super::frequency::Frequencies;
 use crate::coverage::ids::IdSet;
 use crate::coverage::metadata::Coverage;
@@ -21,6 +24,14 @@ const UNREACHED_REGIONS_WEIGHT: f64 = 7.0;
 
 /// The prior of the input that has the deepest stack.
 const DEEPEST_STACK: f64 = 30.0;
+
+/// The prior is multiplied by 1 plus this for an input that alone reaches a changed edge.
+const FOCUS_WEIGHT: f64 = 30_000.0;
+/// That weight falls by this factor for each edge between the input and the change.
+const FOCUS_DECAY: f64 = 0.3;
+
+/// The distance from a change of each edge that is near one.
+pub type Focus = Rc<HashMap<usize, u8>>;
 
 /// What one input's prior is computed from.
 #[derive(Debug, Clone, Copy, Default)]
@@ -52,6 +63,9 @@ pub(super) struct Priors {
     inputs: Vec<InputRating>,
     /// The input that has the deepest stack.
     deepest: Option<usize>,
+    pub focus: Focus,
+    /// The edges of the focus that each input reaches, if it reaches any.
+    focus_edges: HashMap<usize, Vec<usize>>,
 }
 
 impl Priors {
@@ -79,7 +93,16 @@ impl Priors {
             rarest_region.map_or(0.0, |region| self.regions.unreached_near(region, -2..=4));
         let nearness = (1.0 + UNREACHED_EDGES_WEIGHT * unreached_edges)
             * (1.0 + UNREACHED_REGIONS_WEIGHT * unreached_regions);
-        rating * novelty * nearness * f64::from(frequency).powf(FREQUENCY_EXPONENT)
+        rating * novelty * nearness * f64::from(frequency).powf(FREQUENCY_EXPONENT) * self.focus_factor(input)
+    }
+
+    /// The factor for coming near a change. The inputs that reach an edge share its weight, so that a part of the change
+    /// which all of them reach does not hide one that few do.
+    fn focus_factor(&self, input: usize) -> f64 {
+        let weight =
+            |edge: &usize| FOCUS_DECAY.powi(self.focus[edge].into()) / f64::from(self.edges.of(*edge).max(1));
+        1.0 + FOCUS_WEIGHT
+            * self.focus_edges.get(&input).into_iter().flatten().map(weight).fold(0.0, f64::max)
     }
 
     /// Adds a new or replaced input. Returns the inputs that, because of it, are not top-rated for any edge
@@ -113,6 +136,10 @@ impl Priors {
         };
         let rarest_edge = self.edges.add_input(coverage.edges().inspect(update_top_rated), is_new);
         let rarest_region = self.regions.add_input(regions.iter().map(|region| region as usize), is_new);
+        if !self.focus.is_empty() {
+            self.focus_edges
+                .insert(input, coverage.edges().filter(|edge| self.focus.contains_key(edge)).collect());
+        }
         let found_edges = !coverage.has_only_new_hit_counts();
         self.inputs[input] = InputRating { rarest_edge, rarest_region, found_edges, ..self.inputs[input] };
         displaced

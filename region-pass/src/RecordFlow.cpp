@@ -4,10 +4,15 @@
 // the rest. The rest is made of LEB128 numbers, in which a missing one is 0 and others are raised by 1, of
 // lists that begin with their length, and of strings that are such lists of bytes:
 //
-//   record = symbol, [block], [function, file, line]
+//   record = symbol, [block], [function, file, line], signature, is constructor, [symbol], [symbol], [extra]
 //   block  = counter?, dominator, [scope, line], scope?, line, site?, [successor, has case, case], [symbol]
+//   extra  = [signature], tested symbol?, tests an allocation
 //
-// A scope is an index into the last list, which has this function and all that are inlined into it.
+// A scope is an index into the list of functions, which has this one and all that are inlined into it. The
+// two lists of symbols are the functions in the tables that it names, and those whose addresses its module
+// takes. Each block has an extra: the signatures of its calls through pointers, and the function whose result
+// its branch tests.
+#include "IndirectCalls.h"
 #include "Linkage.h"
 #include "Passes.h"
 
@@ -63,12 +68,38 @@ void gatherCompared(const Value *Condition, unsigned Depth, SmallPtrSetImpl<cons
       gatherCompared(Operand, Depth - 1, Compared);
 }
 
+/// The call whose result `Condition` compares with a constant, in `Block`. Without optimisation that goes
+/// through memory.
+const CallBase *testedCall(const Value *Condition, const FlowBlock &Block) {
+  const Value *Tested = withoutCasts(Condition);
+  if (const auto *Test = dyn_cast<ICmpInst>(Tested); Test && isa<Constant>(Test->getOperand(1)))
+    Tested = withoutCasts(Test->getOperand(0));
+  if (const auto *Load = dyn_cast<LoadInst>(Tested))
+    for (const BasicBlock *Part : Block.Parts)
+      for (const Instruction &I : *Part)
+        if (const auto *Store = dyn_cast<StoreInst>(&I);
+            Store && Store->getPointerOperand() == Load->getPointerOperand())
+          Tested = withoutCasts(Store->getValueOperand());
+  return dyn_cast<CallBase>(Tested);
+}
+
+/// Whether `Call` allocates memory. A library's own allocator is known by its name, and a hook by its type.
+bool isAllocation(const CallBase &Call) {
+  if (!Call.getType()->isPointerTy())
+    return false;
+  if (Call.isIndirectCall())
+    return Call.arg_size() == 1 && Call.getArgOperand(0)->getType()->isIntegerTy();
+  const std::string Name = Call.getCalledOperand()->getName().lower();
+  return Call.hasFnAttr(Attribute::AllocSize) || StringRef(Name).contains("alloc") ||
+         StringRef(Name).ends_with("dup");
+}
+
 class FlowWriter {
 public:
   explicit FlowWriter(Function &F) : F(F), Out(Bytes) { findBlocks(); }
 
-  /// The record, if the function has counters.
-  GlobalVariable *emit() {
+  /// The record, if the function has counters. It says that the addresses of `AddressTaken` are taken.
+  GlobalVariable *emit(bool IsConstructor, ArrayRef<const Function *> AddressTaken) {
     if (!Counters)
       return nullptr;
     Scopes.insert({{F.getSubprogram(), F.getSubprogram() ? F.getSubprogram()->getFile() : nullptr}, 0});
@@ -79,6 +110,13 @@ public:
     number(Scopes.size());
     for (const auto &[Subprogram, File] : make_first_range(Scopes))
       writeScope(Subprogram, File);
+    number(signatureOf(*F.getFunctionType()));
+    number(IsConstructor);
+    symbols(Tabled.getArrayRef().take_front(MaxTabled));
+    symbols(AddressTaken);
+    number(Blocks.size());
+    for (const FlowBlock &Block : Blocks)
+      writeExtra(Block);
 
     Module &M = *F.getParent();
     Type *Word = Type::getInt32Ty(M.getContext());
@@ -135,6 +173,30 @@ private:
     Out << Text;
   }
 
+  void symbols(ArrayRef<const Function *> Functions) {
+    number(Functions.size());
+    for (const Function *Each : Functions)
+      number(symbolOf(*Each));
+  }
+
+  void writeExtra(const FlowBlock &Block) {
+    SetVector<uint64_t> Signatures;
+    const CallBase *Tested = nullptr;
+    for (const BasicBlock *Part : Block.Parts) {
+      for (const Instruction &I : *Part)
+        if (const auto *Call = dyn_cast<CallBase>(&I); Call && Call->isIndirectCall())
+          Signatures.insert(signatureOf(*Call->getFunctionType()));
+      if (const Value *Condition = conditionOf(*Part->getTerminator()))
+        Tested = testedCall(Condition, Block);
+    }
+    number(Signatures.size());
+    for (const uint64_t Signature : Signatures)
+      number(Signature);
+    const Function *Callee = Tested ? Tested->getCalledFunction() : nullptr;
+    optional(Callee ? std::optional(symbolOf(*Callee)) : std::nullopt);
+    number(Tested && isAllocation(*Tested));
+  }
+
   unsigned scopeOf(const DILocation &Location) {
     const unsigned Next = Scopes.size();
     return Scopes.insert({{Location.getScope()->getSubprogram(), Location.getFile()}, Next}).first->second;
@@ -186,6 +248,8 @@ private:
       for (const DILocation *Location = I.getDebugLoc(); Location; Location = Location->getInlinedAt())
         if (Location->getLine() != 0)
           Lines.insert({scopeOf(*Location), Location->getLine()});
+    for (const Value *Operand : I.operands())
+      gatherTabled(*Operand, Tabled);
     for (const Value *Operand : I.operands())
       if (const auto *Callee = dyn_cast<Function>(Operand);
           Callee && !Callee->isIntrinsic() && !Callee->getName().starts_with("__"))
@@ -249,7 +313,11 @@ private:
     }
   }
 
+  /// The most functions in tables that one record lists.
+  static constexpr size_t MaxTabled = 256;
+
   Function &F;
+  FunctionSet Tabled;
   GlobalVariable *Counters = nullptr;
   std::vector<FlowBlock> Blocks;
   DenseMap<const BasicBlock *, unsigned> Numbers;
@@ -262,9 +330,23 @@ private:
 
 PreservedAnalyses RecordFlowPass::run(Module &M, ModuleAnalysisManager &) {
   std::vector<GlobalValue *> Records;
-  for (Function &F : M)
-    if (GlobalVariable *Record = isInstrumentable(F) ? FlowWriter(F).emit() : nullptr)
+  const EscapingFunctions Escaping(M);
+  // The linker may drop any one record, so a function that is defined here says of itself that its address is
+  // taken.
+  SmallVector<const Function *> Foreign;
+  copy_if(Escaping.AddressTaken, std::back_inserter(Foreign),
+          [](const Function *F) { return F->isDeclaration(); });
+  for (Function &F : M) {
+    if (!isInstrumentable(F))
+      continue;
+    SmallVector<const Function *> Taken = Foreign;
+    if (Escaping.AddressTaken.contains(&F))
+      Taken.push_back(&F);
+    if (GlobalVariable *Record = FlowWriter(F).emit(Escaping.Constructors.contains(&F), Taken)) {
       Records.push_back(Record);
+      Foreign.clear();
+    }
+  }
   // The linker keeps a record for as long as its function's group.
   appendToCompilerUsed(M, Records);
   return PreservedAnalyses::none();

@@ -92,6 +92,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             OssFuzzFiles::of(&target).iter().for_each(|found| apply(&found.flags));
         }
         "project" => _ = Config::parse(&String::from_utf8_lossy(data), "kraken.toml".as_ref()),
+        "patch" => _ = kraken_manager::change::patch::parse(&String::from_utf8_lossy(data)),
         "messages" => libafl_kraken::launcher::manager::self_fuzzing::read_as_messages(data),
         "state" => state(data),
         "conditions" => conditions(data),

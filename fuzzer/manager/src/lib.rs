@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod change;
 pub mod conditions;
 pub mod coverage;
 pub mod events;

@@ -46,6 +46,17 @@ pub enum Mode {
     },
 }
 
+/// An edge at or shortly before a change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FocusEdge {
+    /// The length of its array of counters, by which a worker knows that array.
+    pub map_len: usize,
+    /// Its index there.
+    pub index: usize,
+    /// How many edges lie between it and the change.
+    pub distance: u8,
+}
+
 /// A worker's settings, and the seeds.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct WorkerConfig<'a> {
@@ -69,6 +80,8 @@ pub struct WorkerConfig<'a> {
     pub repeatable: bool,
     /// Whether the inputs that take a new path are queued, to be checked on another build.
     pub queues_new_paths: bool,
+    /// The edges whose inputs are favoured, since they are at or before a change.
+    pub focus: Vec<FocusEdge>,
     /// The entries of the user's dictionaries.
     pub dictionary: Vec<Vec<u8>>,
     /// The seeds, in the order to run them.

@@ -36,6 +36,7 @@ use libafl_kraken::launcher::supervisor::{supervise, supervise_by_exec};
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::launcher::worker::fuzz_loop::{FuzzLoop, FuzzerParts};
 use libafl_kraken::launcher::worker::new_paths::NewPathFeedback;
+use libafl_kraken::scheduler::priors::Focus;
 use libafl_kraken::stages::added::AddedStage;
 use libafl_kraken::stages::deferred_checks::CheckedEdgeFeedback;
 use libafl_kraken::stages::libafl_metadata::provide_tokens;
@@ -48,7 +49,7 @@ use stages::Round;
 use subset::Subset;
 pub use types::{Events, Observers, State};
 
-use crate::config::worker_config::WorkerConfig;
+use crate::config::worker_config::{FocusEdge, WorkerConfig};
 
 /// Supervises a worker whose fuzz processes are started by `command`. It returns only if that cannot be set up.
 pub fn supervise_command(
@@ -103,6 +104,8 @@ pub fn run(
         provide_tokens(&mut state, &tokens);
     }
     let learned = connection.learned()?;
+    let numbered = |edge: &FocusEdge| Some((edges.first_edge_of(edge.map_len)? + edge.index, edge.distance));
+    let focus = Focus::new(config.focus.iter().filter_map(numbered).collect());
     let selector = Selector::new(
         config.selection,
         campaign.scheduler,
@@ -110,11 +113,12 @@ pub fn run(
         learned.pheromones(),
         &mut state,
         &edges,
+        focus.clone(),
     );
     let fuzzer = StdFuzzer::new(selector, feedback, ());
     let events = Events::new(connection.clone(), edges.seen())?;
     let executor = Executor::new(harness, connection.clone(), edges, marks, scores, campaign.observers)?;
-    let subset = Subset::new(connection)?;
+    let subset = Subset::new(connection, focus)?;
     let budget = Budget::new()?
         .with_statistics(learned.stages())
         .with_claims(connection.claims())

@@ -19,6 +19,7 @@ use libafl_kraken::coverage::EdgeObserver;
 use libafl_kraken::coverage::metadata::Coverage;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::scheduler::credit::Credit;
+use libafl_kraken::scheduler::priors::Focus;
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
 
 use super::State;
@@ -44,17 +45,18 @@ pub struct Selector {
     connection: ManagerConnection,
 }
 
-fn colony(rule: Rule, connection: &ManagerConnection, pheromones: SharedCells) -> Choice {
+fn colony(rule: Rule, connection: &ManagerConnection, pheromones: SharedCells, focus: Focus) -> Choice {
     let scheduler = AntColonyScheduler::new(rule)
         .with_length(BytesInput::len)
+        .with_focus(focus)
         .with_region_table(connection.region_table());
     Choice::Colony(Box::new(scheduler.with_shared_pheromones(pheromones)))
 }
 
 impl Selector {
     /// The scheduler of a worker's subset.
-    pub(super) fn for_subset(connection: &ManagerConnection, pheromones: SharedCells) -> Self {
-        Self::of(colony(Rule::Tuned, connection, pheromones), connection)
+    pub(super) fn for_subset(connection: &ManagerConnection, pheromones: SharedCells, focus: Focus) -> Self {
+        Self::of(colony(Rule::Tuned, connection, pheromones, focus), connection)
     }
 
     fn of(choice: Choice, connection: &ManagerConnection) -> Self {
@@ -76,8 +78,9 @@ impl Selector {
         pheromones: SharedCells,
         state: &mut State,
         edges: &EdgeObserver,
+        focus: Focus,
     ) -> Self {
-        let colony = |rule| colony(rule, connection, pheromones);
+        let colony = |rule| colony(rule, connection, pheromones, focus);
         let choice = match (selection, added) {
             (Selection::Aco, Some(make)) => Choice::Added(make(state, edges)),
             (Selection::Aco, None) => colony(Rule::Tuned),

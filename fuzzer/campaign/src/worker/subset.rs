@@ -12,6 +12,7 @@ use libafl_bolts::rands::Rand;
 use libafl_kraken::coverage::metadata::Coverage;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::limits::MAX_NEW_INPUTS;
+use libafl_kraken::scheduler::priors::Focus;
 
 use super::Events;
 use super::hooks::Parts;
@@ -50,18 +51,24 @@ pub(super) struct Subset {
     corpus: InMemoryCorpus<BytesInput>,
     imported: usize,
     selector: Selector,
+    focus: Focus,
     is_entered: bool,
 }
 
 impl Subset {
-    pub(super) fn new(connection: &ManagerConnection) -> Result<Self, Error> {
+    pub(super) fn new(connection: &ManagerConnection, focus: Focus) -> Result<Self, Error> {
         let memory = Segment::anonymous(END)?;
         Ok(Self {
             connection: connection.clone(),
             number: 0,
             corpus: InMemoryCorpus::new(),
             imported: 0,
-            selector: Selector::for_subset(connection, SharedCells::on(memory.part(PHEROMONES..END))),
+            selector: Selector::for_subset(
+                connection,
+                SharedCells::on(memory.part(PHEROMONES..END)),
+                focus.clone(),
+            ),
+            focus,
             is_entered: false,
             memory,
         })
@@ -140,8 +147,11 @@ impl Subset {
         if std::mem::replace(&mut self.number, number) != number {
             self.corpus = InMemoryCorpus::new();
             self.imported = 0;
-            self.selector =
-                Selector::for_subset(&self.connection, SharedCells::on(self.memory.part(PHEROMONES..END)));
+            self.selector = Selector::for_subset(
+                &self.connection,
+                SharedCells::on(self.memory.part(PHEROMONES..END)),
+                self.focus.clone(),
+            );
             events.forget_subset();
         }
     }

@@ -136,6 +136,8 @@ fn check_fuzzing(
         only_ascii: false,
         seed: None,
         base: None,
+        focus: Vec::new(),
+        plateau: None,
         is_repeatable: false,
         dictionary: Vec::new(),
     };

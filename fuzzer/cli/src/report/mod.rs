@@ -1,4 +1,6 @@
 //! Writes findings and coverage in the forms that people and other tools read.
 
+pub(crate) mod blockers;
+pub(crate) mod change;
 pub(crate) mod html;
 pub(crate) mod sarif;

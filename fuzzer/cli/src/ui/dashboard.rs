@@ -67,9 +67,10 @@ impl Dashboard {
         Paragraph::new(vec![
             Line::from(vec![
                 " kraken ".cyan().bold(),
-                format!(" {} ({state})", one_line(status.name())).into(),
+                format!(" {} ({state})  {} ", one_line(status.name()), EXECUTIONS.label).into(),
+                EXECUTIONS.show(status).bold(),
             ]),
-            figures([SECONDS, STAGNATION, EXECUTIONS].map(alone).into()),
+            figures([SECONDS, STAGNATION, NEXT_EDGE].map(alone).into()),
             figures([REGIONS, CORPUS, STABILITY, CONTRIBUTION].map(alone).into()),
         ])
     }
@@ -83,9 +84,12 @@ impl Dashboard {
         let line =
             Dataset::default().marker(Marker::Braille).graph_type(GraphType::Line).style(color).data(&points);
         let (label, value) = part(&self.status, metric, whole);
+        let reach = metrics::REACHABLE_EDGES;
+        let within = whole.and(reach.of(&self.status)).map(|edges| format!(" {} {edges} ", reach.label));
         Chart::new(vec![line])
             .block(
                 titled(format!("{label} {value}"))
+                    .title_bottom(within.unwrap_or_default())
                     .title_bottom(Line::from(format!(" {} ", SECONDS.format(end))).right_aligned()),
             )
             .x_axis(Axis::default().bounds([0.0, end]))

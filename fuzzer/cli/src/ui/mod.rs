@@ -29,14 +29,15 @@ fn is_watched() -> bool {
     stderr().is_terminal() && !is_ci && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
-/// Prints `value`. JSON would leave some characters as they are that a terminal acts on.
-pub(crate) fn print_json(value: &Value) -> Result<()> {
+/// Formats `value`, with a line break at the end. JSON would leave some characters as they are that a terminal acts on.
+pub(crate) fn json_text(value: &Value) -> String {
     let escape = |c: char| if c > '~' && is_active(c) { format!("\\u{:04x}", c as u32) } else { c.into() };
-    Ok(writeln!(
-        stdout(),
-        "{}",
-        serde_json::to_string_pretty(value)?.chars().map(escape).collect::<String>()
-    )?)
+    format!("{value:#}\n").chars().map(escape).collect()
+}
+
+/// Prints `value`.
+pub(crate) fn print_json(value: &Value) -> Result<()> {
+    Ok(stdout().write_all(json_text(value).as_bytes())?)
 }
 
 /// A metric's label and its value, out of `whole` if there is one.

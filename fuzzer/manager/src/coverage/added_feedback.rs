@@ -30,6 +30,7 @@ pub fn wanted_by_added_feedback(replayer: &Replayer, inputs: Vec<&[u8]>) -> Resu
         seed: 0,
         repeatable: false,
         queues_new_paths: false,
+        focus: Vec::new(),
         dictionary: Vec::new(),
         seeds: inputs,
     };

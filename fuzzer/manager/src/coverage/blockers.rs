@@ -1,137 +1,221 @@
 //! The reached branches that have the most unreached code behind them.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
-use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::rc::Rc;
 
 use libafl_kraken::comparisons::Operands;
+use serde::Serialize;
 
 use super::Coverage;
-use super::flow::{Block, Line, Successor};
+use super::calls::Calls;
+use super::flow::{Line, Successor};
+use super::source_text::SourceText;
 use crate::source_paths::is_toolchain_file;
 use crate::workdir::Frame;
 
 /// How many blockers are listed.
 pub(super) const MAX_BLOCKERS: usize = 30;
-const MAX_SOURCE_CHARS: usize = 160;
 
 /// An edge from a reached block to an unreached one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct UntakenEdge {
-    from: usize,
-    to: Successor,
+pub(super) struct UntakenEdge {
+    pub from: usize,
+    pub to: Successor,
 }
 
-/// A side of a branch that no input takes.
-#[derive(Debug)]
-pub struct Blocker {
-    /// Where the branch is.
+/// A branch, and a way out of it that no input takes.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct Branch {
+    /// Where it is.
+    #[serde(flatten)]
     pub frame: Frame,
     /// The text of its line, if the file can be read.
     pub source: Option<String>,
-    /// The number of inputs that reach the branch.
+    /// The number of inputs that reach it.
     pub inputs: u64,
-    /// The number of unreached blocks that it leads to, in its own function and in those that they call.
+    /// What it compares, in words.
+    pub compared: Option<String>,
+    /// The first line on the side that is not taken.
+    pub untaken: Option<Frame>,
+    /// The text of that line.
+    pub untaken_source: Option<String>,
+}
+
+/// A [`Branch`], with the code that it holds back.
+#[derive(Debug, Default, Serialize)]
+pub struct Blocker {
+    /// The branch.
+    #[serde(flatten)]
+    pub branch: Branch,
+    /// The number of unreached blocks that it leads to, in its own function and in those that they call, and that no
+    /// blocker before it does.
     pub blocks: usize,
     /// The number of source lines in those blocks that no reached block has.
     pub lines: usize,
-    /// What the branch compares, in words.
-    pub compared: Option<String>,
+    /// Whether only a failed allocation leads there, so that no input can.
+    pub needs_failed_allocation: bool,
     /// The file and the number of each of those lines, the nearest first.
+    #[serde(skip)]
     pub(super) lines_behind: Vec<(Rc<str>, u32)>,
 }
 
-fn source_line(frame: &Frame) -> Option<String> {
-    let file = Some(Path::new(&frame.file))
-        .filter(|path| path.is_file())
-        .and_then(|path| std::fs::File::open(path).ok())?;
-    let line = BufReader::new(file).split(b'\n').nth(frame.line.checked_sub(1)? as usize)?.ok()?;
-    Some(String::from_utf8_lossy(&line).trim().chars().take(MAX_SOURCE_CHARS).collect())
+/// Finds the unreached code behind branches, and gives each block to only one.
+struct Search<'a> {
+    coverage: &'a Coverage,
+    calls: Calls<'a>,
+    /// The number of the last search that met each block, or `usize::MAX` once a blocker has it.
+    marks: Vec<usize>,
+    searches: usize,
+    /// For each function that has been looked at, whether it has only a failed allocation left to show.
+    fails_only_by_allocation: HashMap<usize, bool>,
 }
 
-impl Coverage {
-    /// The blockers, with the largest first and at most one for each line.
-    pub fn blockers(&self) -> Vec<Blocker> {
-        let flow = &self.flow;
-        let is_reached = |block: usize| self.inputs[block] > 0;
-        let is_own = |line: &Line| !is_toolchain_file(&flow.scopes[line.scope].file);
-        let reached = || (0..flow.blocks.len()).filter(|&block| is_reached(block));
-        let branches = reached().filter(|&block| flow.blocks[block].branch.as_ref().is_some_and(is_own));
-        let edges = branches.flat_map(|block| {
-            flow.blocks[block].successors.iter().map(move |&to| UntakenEdge { from: block, to })
-        });
-        let edges: Vec<_> = edges.filter(|edge| !is_reached(edge.to.block)).collect();
-
-        let (mut visits, mut progress) =
-            (vec![0; flow.blocks.len()], (self.start_progress)("branches weighed", edges.len()));
-        let weigh = |(&edge, visit): (&UntakenEdge, usize)| {
-            progress.set(visit);
-            (Reverse(self.unreached_from(edge.to.block, &mut visits, visit).len()), edge)
-        };
-        let mut ranking: Vec<_> = edges.iter().zip(1..).map(weigh).collect();
-        ranking.sort_unstable();
-
-        // Inlining and macros repeat a branch. Without lines, only its block tells one from another.
-        let mut listed = HashSet::new();
-        let place = |block: usize| flow.blocks[block].branch.filter(|line| line.number > 0).ok_or(block);
-        ranking.retain(|(_, edge)| listed.insert(place(edge.from)));
-        let covered: HashSet<_> = reached().flat_map(|block| &flow.blocks[block].lines).collect();
-        let files: Vec<Rc<str>> = flow.scopes.iter().map(|scope| scope.file.as_str().into()).collect();
-        let describe = |((_, edge), visit): ((_, UntakenEdge), usize)| {
-            let block = edge.from;
-            let behind = self.unreached_from(edge.to.block, &mut visits, visit);
-            let mut listed = HashSet::new();
-            let lines = behind.iter().flat_map(|&block| &flow.blocks[block].lines);
-            let lines_behind: Vec<_> = lines
-                .filter(|line| is_own(line) && !covered.contains(line) && listed.insert(*line))
-                .map(|line| (Rc::clone(&files[line.scope]), line.number))
-                .collect();
-            let unknown_line = Line { scope: flow.blocks[block].scope, number: 0 };
-            let Line { scope, number: line } = flow.blocks[block].branch.unwrap_or(unknown_line);
-            let frame = Frame {
-                function: flow.scopes[scope].function.clone(),
-                file: flow.scopes[scope].file.clone(),
-                line,
-            };
-            Blocker {
-                source: source_line(&frame),
-                frame,
-                inputs: self.inputs[block],
-                blocks: behind.len(),
-                lines: lines_behind.len(),
-                lines_behind,
-                compared: self.describe_comparison(&flow.blocks[block], edge.to.case),
+impl Search<'_> {
+    /// The unreached blocks that `start` leads to, and that no blocker has yet.
+    fn unreached_from(&mut self, start: usize) -> Vec<usize> {
+        self.searches += 1;
+        let mut found = Vec::new();
+        let mut visit = |block: usize, found: &mut Vec<usize>| {
+            if self.coverage.inputs[block] == 0 && self.marks[block] < self.searches {
+                self.marks[block] = self.searches;
+                found.push(block);
             }
         };
-        ranking.into_iter().take(MAX_BLOCKERS).zip(edges.len() + 1..).map(describe).collect()
-    }
-
-    /// The unreached blocks that `start` leads to. The search marks them in `visits` with the number `visit`, which
-    /// must be new for each search.
-    fn unreached_from(&self, start: usize, visits: &mut [usize], visit: usize) -> Vec<usize> {
-        let mut found = vec![start];
+        visit(start, &mut found);
         let mut done = 0;
-        visits[start] = visit;
         while let Some(&block) = found.get(done) {
-            let Block { successors, calls, .. } = &self.flow.blocks[block];
-            let callees = calls.iter().filter_map(|symbol| self.flow.entry_blocks.get(symbol).copied());
-            let onward = successors.iter().map(|next| next.block).chain(callees);
-            found.extend(onward.filter(|&next| {
-                self.inputs[next] == 0 && std::mem::replace(&mut visits[next], visit) != visit
-            }));
+            let successors = self.coverage.flow.blocks[block].successors.iter().map(|next| next.block);
+            successors.chain(self.calls.likely_callees(block)).for_each(|next| visit(next, &mut found));
             done += 1;
         }
         found
     }
 
-    /// Says what the branch of `block` compares, or which `case` of a switch is needed.
-    fn describe_comparison(&self, block: &Block, case: Option<u64>) -> Option<String> {
+    /// Whether the branch of `block` tests an allocation, or the result of a function in which nothing else is left to vary.
+    fn needs_failed_allocation(&mut self, block: usize) -> bool {
+        let flow = &self.coverage.flow;
+        let callee = flow.blocks[block].tested_call.and_then(|symbol| flow.entry_blocks.get(&symbol));
+        let Some(callee) =
+            callee.map(|&entry| flow.blocks[entry].function).filter(|_| !flow.blocks[block].tests_allocation)
+        else {
+            return flow.blocks[block].tests_allocation;
+        };
+        // A function that recurses meets this first answer.
+        if !self.fails_only_by_allocation.contains_key(&callee) {
+            self.fails_only_by_allocation.insert(callee, false);
+            let untaken = Vec::from_iter(self.coverage.untaken_edges(flow.functions[callee].blocks.clone()));
+            let answer =
+                !untaken.is_empty() && untaken.iter().all(|edge| self.needs_failed_allocation(edge.from));
+            self.fails_only_by_allocation.insert(callee, answer);
+        }
+        self.fails_only_by_allocation[&callee]
+    }
+}
+
+impl Coverage {
+    fn is_own(&self, line: &Line) -> bool {
+        !is_toolchain_file(&self.flow.scopes[line.scope].file)
+    }
+
+    /// The untaken ways out of the reached branches among `blocks`.
+    fn untaken_edges(&self, blocks: std::ops::Range<usize>) -> impl Iterator<Item = UntakenEdge> {
+        let branches =
+            blocks.filter(|&block| self.inputs[block] > 0 && self.flow.blocks[block].branch.is_some());
+        let edges = branches.flat_map(|from| {
+            self.flow.blocks[from].successors.iter().map(move |&to| UntakenEdge { from, to })
+        });
+        edges.filter(|edge| self.inputs[edge.to.block] == 0)
+    }
+
+    /// The blockers, with at most one for each line. The largest come first, and those that no input can open last.
+    pub fn blockers(&self) -> Vec<Blocker> {
+        let flow = &self.flow;
+        let mut search = Search {
+            coverage: self,
+            calls: Calls::of(flow),
+            marks: vec![0; flow.blocks.len()],
+            searches: 0,
+            fails_only_by_allocation: HashMap::new(),
+        };
+        let is_in_own_code =
+            |edge: &UntakenEdge| flow.blocks[edge.from].branch.is_some_and(|line| self.is_own(&line));
+        let edges = Vec::from_iter(self.untaken_edges(0..flow.blocks.len()).filter(is_in_own_code));
+        let mut progress = (self.start_progress)("branches weighed", edges.len());
+        let weigh = |(&edge, done): (&UntakenEdge, usize)| {
+            progress.set(done);
+            (
+                !search.needs_failed_allocation(edge.from),
+                search.unreached_from(edge.to.block).len(),
+                Reverse(edge),
+            )
+        };
+        let mut ranking: BinaryHeap<_> = edges.iter().zip(1..).map(weigh).collect();
+
+        let reached = flow.blocks.iter().zip(&self.inputs).filter(|(_, inputs)| **inputs > 0);
+        let mut counted: HashSet<&Line> = reached.flat_map(|(block, _)| &block.lines).collect();
+        let files: Vec<Rc<str>> = flow.scopes.iter().map(|scope| scope.file.as_str().into()).collect();
+        let mut text = SourceText::default();
+        let mut listed = HashSet::new();
+        let mut blockers = Vec::new();
+        while blockers.len() < MAX_BLOCKERS
+            && let Some((can_open, weight, Reverse(edge))) = ranking.pop()
+        {
+            // The blockers before it may have taken some of its blocks, and it must then compete again.
+            let behind = search.unreached_from(edge.to.block);
+            if behind.len() < weight {
+                ranking.extend((!behind.is_empty()).then_some((can_open, behind.len(), Reverse(edge))));
+                continue;
+            }
+            // Inlining and macros repeat a branch. Without lines, only its block tells one from another.
+            if !listed.insert(flow.blocks[edge.from].branch.filter(|line| line.number > 0).ok_or(edge.from)) {
+                continue;
+            }
+            behind.iter().for_each(|&block| search.marks[block] = usize::MAX);
+            let lines = behind.iter().flat_map(|&block| &flow.blocks[block].lines);
+            let lines = lines.filter(|line| self.is_own(line) && counted.insert(line));
+            let lines_behind: Vec<_> =
+                lines.map(|line| (Rc::clone(&files[line.scope]), line.number)).collect();
+            blockers.push(Blocker {
+                branch: self.describe(edge, &mut text),
+                blocks: behind.len(),
+                lines: lines_behind.len(),
+                needs_failed_allocation: !can_open,
+                lines_behind,
+            });
+        }
+        blockers
+    }
+
+    /// The first line in the branch's own function on the side that `edge` leads to.
+    fn first_line_behind(&self, edge: UntakenEdge) -> Option<Line> {
+        const MAX_BLOCKS: usize = 4;
+        let blocks = &self.flow.blocks;
+        let branch = blocks[edge.from].branch?;
+        let next =
+            |&block: &usize| if let [only] = blocks[block].successors[..] { Some(only.block) } else { None };
+        let chain = std::iter::successors(Some(edge.to.block), next).take(MAX_BLOCKS);
+        // The side may have no code of its own, and the lines where the sides join say nothing of a case.
+        let mut lines = chain
+            .take_while(|&block| edge.to.case.is_none() || self.inputs[block] == 0)
+            .flat_map(|block| &blocks[block].lines);
+        lines.find(|line| line.scope == branch.scope && line.number != branch.number).copied()
+    }
+
+    /// Says where the branch of `edge` is, what it compares, and where its untaken side leads.
+    pub(super) fn describe(&self, edge: UntakenEdge, text: &mut SourceText) -> Branch {
+        let block = &self.flow.blocks[edge.from];
+        let frame = self.flow.frame_of(edge.from);
+        let untaken = self.first_line_behind(edge).map(|line| Frame { line: line.number, ..frame.clone() });
         let is_switch = block.successors.iter().any(|next| next.case.is_some());
-        match (case, block.site.and_then(|site| self.comparisons.get(&site))) {
-            (Some(case), _) => Some(format!("needs the case {case} ({case:#x})")),
-            (None, _) if is_switch => None,
+        let compared = match (edge.to.case, block.site.and_then(|site| self.comparisons.get(&site))) {
+            (Some(case), _) => Some(
+                match untaken.as_ref().and_then(|code| text.case_label(&frame.file, frame.line, code.line)) {
+                    Some(name) => format!("needs the case {name}"),
+                    None => format!("needs the case {case} ({case:#x})"),
+                },
+            ),
+            (None, _) if is_switch => Some("needs a value that has no case".into()),
             (None, Some(Operands::Integers([first, second]))) => {
                 Some(format!("compared {second:#x} with {first:#x}"))
             }
@@ -139,6 +223,14 @@ impl Coverage {
                 Some(format!("compared \"{}\" with \"{}\"", first.escape_ascii(), second.escape_ascii()))
             }
             (None, None) => None,
+        };
+        Branch {
+            source: text.line(&frame.file, frame.line),
+            untaken_source: untaken.as_ref().and_then(|code| text.line(&code.file, code.line)),
+            inputs: self.inputs[edge.from],
+            frame,
+            compared,
+            untaken,
         }
     }
 }

@@ -11,6 +11,7 @@ use log::warn;
 use super::flow::ControlFlowGraph;
 use super::measure::CoverageMeter;
 use crate::progress::StartProgress;
+use crate::workdir::Frame;
 
 /// The coverage of a corpus, on the target's control-flow graph.
 #[derive(Debug)]
@@ -62,6 +63,26 @@ impl Coverage {
         let mut coverage = Self { flow, inputs, comparisons, start_progress };
         while coverage.infer_uncounted_blocks() {}
         Ok(coverage)
+    }
+
+    /// Counts the lines of these `frames` as reached, and all that must run before them. A failing input is not measured.
+    pub fn add_failure(&mut self, frames: &[Frame]) {
+        let ControlFlowGraph { blocks, scopes, .. } = &self.flow;
+        for Frame { file, line, .. } in frames {
+            let has_line = |block: &usize| {
+                blocks[*block].lines.iter().any(|own| own.number == *line && scopes[own.scope].file == *file)
+            };
+            let candidates = Vec::from_iter((0..blocks.len()).filter(has_line));
+            // Of several copies of the line, none is known to have run, and the first stands for them.
+            let mut next = candidates
+                .first()
+                .copied()
+                .filter(|_| candidates.iter().all(|&block| self.inputs[block] == 0));
+            while let Some(block) = next.filter(|&block| self.inputs[block] == 0) {
+                self.inputs[block] = 1;
+                next = Some(blocks[block].dominator);
+            }
+        }
     }
 
     /// Infers the counts of blocks that have no counter. SanitizerCoverage gives none to a block that dominates all

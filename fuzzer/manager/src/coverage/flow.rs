@@ -1,6 +1,6 @@
 //! Reads the control flow that `region-pass/src/RecordFlow.cpp` left in a program or library.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::path::Path;
 
@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::source_paths::normalised;
 use crate::target_file;
+use crate::workdir::Frame;
 
 /// A function in the source, which may be inlined in many places.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -52,6 +53,29 @@ pub(crate) struct Block {
     pub successors: Vec<Successor>,
     /// The symbols of the functions that it calls.
     pub calls: Vec<u64>,
+    /// The index of its function in [`ControlFlowGraph::functions`].
+    pub function: usize,
+    /// The signatures of its calls through pointers.
+    pub indirect_calls: Vec<u64>,
+    /// The symbol of the function whose result its branch tests.
+    pub tested_call: Option<u64>,
+    /// Whether its branch tests whether an allocation has failed.
+    pub tests_allocation: bool,
+}
+
+/// A function as it was compiled, with all that is inlined into it.
+#[derive(Debug, Default)]
+pub(crate) struct Function {
+    pub symbol: u64,
+    /// Its blocks, of which the first is its entry.
+    pub blocks: Range<usize>,
+    /// The length of its module's array of counters.
+    pub map_len: usize,
+    /// The shape of its arguments and its result. The first release recorded none, nor what follows.
+    pub signature: Option<u64>,
+    pub is_constructor: bool,
+    /// The symbols of the functions in the tables that it names.
+    pub tabled: Vec<u64>,
 }
 
 /// The blocks of all modules that have been read, each after its dominator.
@@ -59,6 +83,9 @@ pub(crate) struct Block {
 pub(crate) struct ControlFlowGraph {
     pub blocks: Vec<Block>,
     pub scopes: Vec<Scope>,
+    pub functions: Vec<Function>,
+    /// The symbols of the functions whose addresses are taken.
+    pub address_taken: HashSet<u64>,
     /// The first block of each symbol's function.
     pub entry_blocks: HashMap<u64, usize>,
     scope_indices: HashMap<Scope, usize>,
@@ -101,6 +128,10 @@ impl Reader<'_> {
                 Some(Successor { block, case: (has_case != 0).then_some(case) })
             })?,
             calls: self.list(Self::number)?,
+            function: 0,
+            indirect_calls: Vec::new(),
+            tested_call: None,
+            tests_allocation: false,
         })
     }
 }
@@ -119,15 +150,15 @@ impl ControlFlowGraph {
             let mut rest = &section[..];
             while !rest.is_empty() {
                 let offset = start.wrapping_add((section.len() - rest.len()) as u64).wrapping_sub(counters);
-                self.add_function(&mut rest, offset)
+                self.add_function(&mut rest, offset, len)
                     .with_context(|| format!("the control flow in {} is damaged", module.display()))?;
             }
         }
         Ok(first..self.blocks.len())
     }
 
-    /// Takes one record from `rest`, which lies `offset` bytes after the module's counters.
-    fn add_function(&mut self, rest: &mut &[u8], offset: u64) -> Option<()> {
+    /// Takes one record from `rest`, which lies `offset` bytes after the module's `map_len` counters.
+    fn add_function(&mut self, rest: &mut &[u8], offset: u64, map_len: usize) -> Option<()> {
         let [distance, len] =
             [rest.split_off(..4)?, rest.split_off(..4)?].map(|word| word.first_chunk().copied());
         let counters = offset.wrapping_add_signed(i32::from_ne_bytes(distance?).into()) as usize;
@@ -143,7 +174,21 @@ impl ControlFlowGraph {
         })?;
         let first = self.blocks.len();
         let count = blocks.len();
+        let mut function = Function { symbol, blocks: first..first + count, map_len, ..Function::default() };
+        if !reader.0.is_empty() {
+            function.signature = Some(reader.number()?);
+            function.is_constructor = reader.number::<u8>()? != 0;
+            function.tabled = reader.list(Reader::number)?;
+            self.address_taken.extend(reader.list(Reader::number::<u64>)?);
+            (reader.number::<usize>()? == count).then_some(())?;
+            for block in &mut blocks {
+                block.indirect_calls = reader.list(Reader::number)?;
+                block.tested_call = reader.optional()?;
+                block.tests_allocation = reader.number::<u8>()? != 0;
+            }
+        }
         for block in &mut blocks {
+            block.function = self.functions.len();
             block.counter = block.counter.map(|counter| counters.wrapping_add(counter));
             for scope in block
                 .lines
@@ -160,8 +205,21 @@ impl ControlFlowGraph {
             }
         }
         self.entry_blocks.extend((count > 0).then_some((symbol, first)));
+        self.functions.extend((count > 0).then_some(function));
         self.blocks.append(&mut blocks);
         Some(())
+    }
+
+    /// Where in the source `block` ends, or else its function.
+    pub(crate) fn frame_of(&self, block: usize) -> Frame {
+        let Block { branch, scope, lines, .. } = &self.blocks[block];
+        let Line { scope, number } =
+            branch.or(lines.last().copied()).unwrap_or(Line { scope: *scope, number: 0 });
+        Frame {
+            function: self.scopes[scope].function.clone(),
+            file: self.scopes[scope].file.clone(),
+            line: number,
+        }
     }
 
     /// The index of `scope`, which is added if it is new.

@@ -3,14 +3,24 @@
 mod added_feedback;
 mod blockers;
 mod blocks;
+mod calls;
+mod changed_lines;
 mod flow;
+mod focus;
 mod measure;
+mod source_text;
 mod sources;
+mod uncalled;
 mod union;
 
 pub use added_feedback::wanted_by_added_feedback;
-pub use blockers::Blocker;
+pub use blockers::{Blocker, Branch};
 pub use blocks::Coverage;
+pub(crate) use calls::unreachable_edges;
+pub use changed_lines::{ChangedLines, LineState};
+pub use focus::focus_on;
 pub use measure::CoverageMeter;
+pub use source_text::read_source;
 pub use sources::{SourceFile, lcov};
+pub use uncalled::UncalledFunction;
 pub use union::{LineCounts, SourceCoverage};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use super::blockers::MAX_BLOCKERS;
-use super::{Blocker, Coverage, SourceFile};
+use super::{Blocker, Coverage, SourceFile, UncalledFunction};
 
 /// How many lines one target reaches.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -28,6 +28,9 @@ pub struct SourceCoverage {
     /// For each file and reached line, the number of the target that reaches it, or `None` if several do.
     reached_by: HashMap<String, HashMap<u32, Option<usize>>>,
     blockers: Vec<Blocker>,
+    /// The functions that some target cannot call, and those that some target can, by their places.
+    uncalled: HashMap<String, UncalledFunction>,
+    callable: HashSet<String>,
 }
 
 impl SourceFile {
@@ -58,10 +61,24 @@ impl SourceFile {
 }
 
 impl SourceCoverage {
-    /// Adds the `coverage` of the target called `name`, with its blockers if they are wanted.
+    /// Adds the `coverage` of the target called `name`, with its blockers and uncalled functions if they are wanted.
     pub fn add(&mut self, name: &str, coverage: &Coverage, wants_blockers: bool) {
         self.add_files(name, coverage.files());
-        self.blockers.extend(if wants_blockers { coverage.blockers() } else { Vec::new() });
+        if wants_blockers {
+            self.blockers.extend(coverage.blockers());
+            let (uncalled, callable) = coverage.uncalled_and_callable();
+            self.uncalled.extend(uncalled.into_iter().map(|function| (function.frame.to_string(), function)));
+            self.callable.extend(callable.iter().map(ToString::to_string));
+        }
+    }
+
+    /// The largest functions that no target can call.
+    pub fn uncalled(&self) -> Vec<UncalledFunction> {
+        const LISTED: usize = 15;
+        let mut functions =
+            Vec::from_iter(self.uncalled.iter().filter(|(place, _)| !self.callable.contains(*place)));
+        functions.sort_by_key(|(place, function)| (Reverse(function.blocks), *place));
+        functions.into_iter().take(LISTED).map(|(_, function)| function.clone()).collect()
     }
 
     fn add_files(&mut self, name: &str, files: BTreeMap<String, SourceFile>) {
@@ -103,9 +120,11 @@ impl SourceCoverage {
             for blocker in &mut blockers {
                 blocker.lines = blocker.lines_behind.iter().filter(|line| !is_reached(line)).count();
             }
-            blockers.sort_by_key(|blocker| Reverse((blocker.lines, blocker.blocks)));
+            blockers.sort_by_key(|blocker| {
+                Reverse((!blocker.needs_failed_allocation, blocker.lines, blocker.blocks))
+            });
             let mut listed = HashSet::new();
-            blockers.retain(|blocker| listed.insert(blocker.frame.to_string()));
+            blockers.retain(|blocker| listed.insert(blocker.branch.frame.to_string()));
             blockers.truncate(MAX_BLOCKERS);
         }
         blockers
@@ -115,6 +134,7 @@ impl SourceCoverage {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::coverage::Branch;
     use crate::workdir::Frame;
 
     fn file(lines: &[(u32, u64)], sides: [Option<u64>; 2]) -> BTreeMap<String, SourceFile> {
@@ -125,12 +145,13 @@ mod tests {
 
     fn blocker(line: u32, behind: &[u32]) -> Blocker {
         Blocker {
-            frame: Frame { function: "f".into(), file: "l.c".into(), line },
-            source: None,
-            inputs: 1,
+            branch: Branch {
+                frame: Frame { function: "f".into(), file: "l.c".into(), line },
+                ..Branch::default()
+            },
             blocks: 1,
             lines: behind.len(),
-            compared: None,
+            needs_failed_allocation: false,
             lines_behind: behind.iter().map(|&line| ("l.c".into(), line)).collect(),
         }
     }
@@ -149,7 +170,9 @@ mod tests {
 
         union.blockers = vec![blocker(1, &[3, 4]), blocker(2, &[4, 9]), blocker(2, &[4])];
         assert_eq!(
-            Vec::from_iter(union.take_blockers().iter().map(|blocker| (blocker.frame.line, blocker.lines))),
+            Vec::from_iter(
+                union.take_blockers().iter().map(|blocker| (blocker.branch.frame.line, blocker.lines))
+            ),
             [(2, 1)]
         );
     }

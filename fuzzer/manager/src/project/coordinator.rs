@@ -21,6 +21,7 @@ use super::routing::Router;
 use super::target_share::{Situation, TargetShare};
 use super::{Launch, Plan, summary};
 use crate::events::CampaignEvent;
+use crate::run::warnings;
 use crate::workdir::{
     Finding, FindingState, ProjectFolder, ProjectRecord, State, Status, TargetStatus, WorkDir,
 };
@@ -59,6 +60,8 @@ struct Coordinator<'a> {
     age: f64,
     /// Whether the rest of the run is for checking the main builds' inputs.
     is_last_checks: bool,
+    /// Whether every target has had its stretch without news.
+    is_on_plateau: bool,
     /// Why the work folder cannot be written.
     outage: Option<anyhow::Error>,
     must_stop: bool,
@@ -104,6 +107,8 @@ fn members_of(
             weight: target.settings.weight.unwrap_or(1.0),
             found: own.found,
             is_serial: target.settings.input_file.is_some(),
+            reaches_change: None,
+            quiet_seconds: 0.0,
         });
     }
     (members, targets)
@@ -160,6 +165,7 @@ impl<'a> Coordinator<'a> {
             are_findings_stale: true,
             age: 0.0,
             is_last_checks: false,
+            is_on_plateau: false,
             outage: None,
             must_stop: false,
         })
@@ -193,6 +199,7 @@ impl<'a> Coordinator<'a> {
         let mut last_tick = started;
         let mut last_save = started;
         while !self.must_stop
+            && !self.is_on_plateau
             && !signals.stop.load(Relaxed)
             && self.plan.time.is_none_or(|time| started.elapsed() < time)
             && self.members.iter().any(|member| member.has_work() || member.live.is_some())
@@ -207,6 +214,8 @@ impl<'a> Coordinator<'a> {
             self.receive(inbox);
             if last_save.elapsed() >= SAVE_INTERVAL {
                 last_save = Instant::now();
+                self.folder
+                    .distribute_inbox(&Vec::from_iter(self.plan.targets.iter().map(|target| &*target.name)));
                 self.save(true);
             }
             if signals.take_suspension() {
@@ -215,6 +224,11 @@ impl<'a> Coordinator<'a> {
         }
         self.age = started.elapsed().as_secs_f64();
         self.record.seconds += last_tick.elapsed().as_secs_f64();
+        if let Some(time) =
+            self.plan.plateau.filter(|_| self.is_on_plateau && self.members.iter().any(Member::has_work))
+        {
+            self.note(warnings::plateau(time));
+        }
     }
 
     /// Parks every worker, and stops this process until it is continued.
@@ -242,8 +256,18 @@ impl<'a> Coordinator<'a> {
             age: self.age,
             length,
         };
+        for target in &mut self.targets {
+            let is_fuzzing = |member: &Member| {
+                member.is_running() && member.active().is_some_and(|live| live.progress.is_seeded)
+            };
+            target.quiet_seconds +=
+                if self.members[target.builds.clone()].iter().any(is_fuzzing) { seconds } else { 0.0 };
+        }
+        let plateau = self.plan.plateau.map_or(f64::INFINITY, |time| time.as_secs_f64());
         let situation =
-            Situation { run, targets: &self.targets, members: &self.members, router: &self.router };
+            Situation { run, targets: &self.targets, members: &self.members, router: &self.router, plateau };
+        self.is_on_plateau =
+            plateau.is_finite() && self.targets.iter().all(|target| situation.is_done(target));
         self.is_last_checks |= situation.is_time_for_last_checks();
         // While the disk is full, a manager that starts would fail, and one that ends would lose what it holds.
         let is_frozen = self.outage.is_some() && self.members.iter().any(|member| member.live.is_some());
@@ -294,6 +318,7 @@ impl<'a> Coordinator<'a> {
             has_other_builds: target.builds.len() > 1,
             is_first_start: member.starts == 0,
             variables: target.settings.variables.clone(),
+            change: self.plan.change.clone(),
             credentials: self.plan.credentials.clone(),
         };
         debug!("starting {} on {cores} cores", member.title);
@@ -339,6 +364,10 @@ impl<'a> Coordinator<'a> {
                 member.on_progress(progress);
                 self.router.on_progress(build, progress);
             }
+            Report::ReachesChange(reaches) => {
+                let known = &mut self.targets[target].reaches_change;
+                *known = (*known).max(Some(reaches));
+            }
             Report::Note(note) if member.notes.contains(&note) => {}
             Report::Note(note) => {
                 let line = match note.strip_prefix("warning: ") {
@@ -374,6 +403,9 @@ impl<'a> Coordinator<'a> {
         if is_lead && live.progress.is_seeded {
             let edges = edges_found(&status).saturating_sub(edges_found(&member.status));
             target.found.record(status.worker_seconds - member.status.worker_seconds, edges as f64);
+        }
+        if is_lead && status.edges > member.status.edges {
+            target.quiet_seconds = 0.0;
         }
         // An annealer that has chosen fewer workers keeps room to try twice as many.
         if status.running && status.workers > 0 {
@@ -473,7 +505,9 @@ impl<'a> Coordinator<'a> {
         self.known.insert(path.into());
         if is_new && finding.record.state != FindingState::Ignored {
             self.announced.insert(path.into());
-            self.targets[self.members[build].target].found.record_finding();
+            let target = &mut self.targets[self.members[build].target];
+            target.found.record_finding();
+            target.quiet_seconds = 0.0;
             self.must_stop |= self.plan.stop_on_finding;
             self.folder.log(&format!(
                 "{} {} in {}: {}",

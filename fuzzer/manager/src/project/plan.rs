@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use crate::change::Change;
+
 /// One file of a target.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Build {
@@ -81,6 +83,10 @@ pub struct Plan<'a> {
     pub time: Option<Duration>,
     /// The executions of all builds together. Each gets an equal part.
     pub runs: Option<u64>,
+    /// A target is done after this much of its own time without a new edge or finding.
+    pub plateau: Option<Duration>,
+    /// The change that is being judged.
+    pub change: Option<Change>,
     /// Whether to stop at the first new finding.
     pub stop_on_finding: bool,
     /// See [`Assignment::credentials`](super::protocol::Assignment::credentials).

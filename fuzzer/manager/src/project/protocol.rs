@@ -8,6 +8,8 @@ use std::io::{self, Read, Write};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::change::Change;
+
 /// The first message to a manager. It has what its command line cannot or should not.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Assignment {
@@ -23,6 +25,8 @@ pub struct Assignment {
     pub is_first_start: bool,
     /// The variables that the project's file gives the target.
     pub variables: Vec<(String, String)>,
+    /// The change that is being judged.
+    pub change: Option<Change>,
     /// The variables for a store, which no process may have in its environment.
     pub credentials: Vec<(String, String)>,
 }
@@ -61,6 +65,8 @@ pub(crate) enum Report {
     /// Its status, as JSON.
     Status(String),
     Progress(Progress),
+    /// Whether its harness can reach the change.
+    ReachesChange(bool),
     /// A line for the user.
     Note(String),
     /// The folder of a new finding.

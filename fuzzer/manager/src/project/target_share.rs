@@ -13,6 +13,9 @@ const LAST_CHECK_SECONDS: f64 = 0.4;
 /// The last checks take at most this part of a run.
 const MAX_LAST_CHECKS: f64 = 0.25;
 
+/// The targets that cannot reach a change share this part of the time, if another can.
+const AWAY_FROM_CHANGE: f64 = 0.03;
+
 /// What decides one target's share.
 #[derive(Debug)]
 pub(super) struct TargetShare {
@@ -22,6 +25,10 @@ pub(super) struct TargetShare {
     pub found: Yield,
     /// Whether it reads its input from a fixed file, so that only one of its workers may run.
     pub is_serial: bool,
+    /// Whether its harness can reach the change, once that is known.
+    pub reaches_change: Option<bool>,
+    /// The seconds for which it has been fuzzed since its last new edge or finding in this run.
+    pub quiet_seconds: f64,
 }
 
 impl TargetShare {
@@ -38,6 +45,8 @@ pub(super) struct Situation<'a> {
     pub targets: &'a [TargetShare],
     pub members: &'a [Member],
     pub router: &'a Router,
+    /// The quiet seconds after which a target is done, which may be infinite.
+    pub plateau: f64,
 }
 
 /// ASan finds the most bugs, so its build gets the most time.
@@ -48,6 +57,34 @@ fn build_weight(member: &Member) -> f64 {
 impl Situation<'_> {
     fn is_behind(&self, build: usize) -> bool {
         self.router.unchecked(build) > 0 || !self.members[build].has_been_seeded
+    }
+
+    /// Whether `target` is to get no more time, unless another target's input gives it something new.
+    pub(super) fn is_done(&self, target: &TargetShare) -> bool {
+        let mut able = target.able(self.members).peekable();
+        able.peek().is_none()
+            || target.quiet_seconds >= self.plateau && able.all(|build| !self.is_behind(build))
+    }
+
+    /// Each target's share of the time.
+    fn shares(&self) -> Vec<f64> {
+        let among = |is_away: bool| {
+            let is_in = |target: &TargetShare| {
+                !self.is_done(target) && (target.reaches_change == Some(false)) == is_away
+            };
+            target_shares(&Vec::from_iter(
+                self.targets
+                    .iter()
+                    .map(|target| (if is_in(target) { target.weight } else { 0.0 }, target.found)),
+            ))
+        };
+        let [near, away] = [false, true].map(among);
+        let away_part = if near.iter().any(|&share| share > 0.0) {
+            AWAY_FROM_CHANGE * away.iter().sum::<f64>()
+        } else {
+            1.0
+        };
+        near.iter().zip(away).map(|(near, away)| (1.0 - away_part) * near + away_part * away).collect()
     }
 
     /// Whether the rest of the run is needed to check the main builds' inputs on the others.
@@ -69,12 +106,10 @@ impl Situation<'_> {
     /// Each build's claim. During the `last_checks`, a build whose inputs others check gets no core. Unless the run
     /// `may_start` managers, nor does a build that has none.
     pub(super) fn claims(&self, last_checks: bool, may_start: bool) -> Vec<Claim> {
-        let weighted = |target: &TargetShare| {
-            (if target.able(self.members).next().is_some() { target.weight } else { 0.0 }, target.found)
-        };
-        let shares = target_shares(&Vec::from_iter(self.targets.iter().map(weighted)));
         let mut claims = vec![Claim::default(); self.members.len()];
-        for (target, share) in self.targets.iter().zip(shares) {
+        for (target, share) in
+            self.targets.iter().zip(self.shares()).filter(|(target, _)| !self.is_done(target))
+        {
             let able: Vec<usize> = target.able(self.members).collect();
             let weights: Vec<f64> =
                 able.iter().skip(1).map(|&build| build_weight(&self.members[build])).collect();

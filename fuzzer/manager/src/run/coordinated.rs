@@ -67,6 +67,11 @@ impl CoordinatorLink {
         });
     }
 
+    /// Tells the coordinator whether the harness can reach the change.
+    pub fn report_reach(&self, reaches_change: bool) {
+        send(&Report::ReachesChange(reaches_change));
+    }
+
     /// Tells the coordinator of the `error` with which this process ends.
     pub fn fail(&self, error: &anyhow::Error) {
         send(&Report::Failed(format!("{error:#}")));

@@ -17,6 +17,7 @@ use libafl_kraken::launcher::manager::events::LauncherEvent;
 use libafl_kraken::launcher::messages::InputOrigin;
 
 use super::coordinated::CoordinatorBridge;
+use super::inbox::{INBOX_TAG, Inbox};
 use super::memory_guard::{MemoryGuard, Relief};
 use super::peers::SyncBridge;
 use super::settings::Settings;
@@ -54,6 +55,7 @@ pub(super) struct MainLoop<'a> {
     pub memory_guard: Option<&'a MemoryGuard>,
     pub seed_order: Arc<SeedOrder>,
     pub progress: Progress,
+    pub inbox: Inbox,
     pub state: LoopState,
 }
 
@@ -107,10 +109,20 @@ impl MainLoop<'_> {
             if self.statistics.set_waiting(is_waiting) || last_save.elapsed() >= interval {
                 last_save = Instant::now();
                 self.save_status(started);
+                self.inbox.deliver(&mut self.launcher).into_iter().for_each(|note| self.writer.note(note));
+                if let Some(plateau) = self
+                    .settings
+                    .plateau
+                    .filter(|time| !must_stop && self.statistics.plateau() >= time.as_secs_f64())
+                {
+                    self.writer.note(warnings::plateau(plateau));
+                    must_stop = true;
+                }
             }
             for event in self.writer.events() {
                 if let CampaignEvent::Finding(finding) = &event {
                     self.credit_role(finding);
+                    self.statistics.on_finding();
                 }
                 must_stop |= match event {
                     CampaignEvent::Finding(_) | CampaignEvent::Unsaved(_) => self.settings.stop_on_finding,
@@ -154,7 +166,7 @@ impl MainLoop<'_> {
                 if self.state.first_inputs.len() < 2 {
                     self.state.first_inputs.insert(serial);
                 }
-                let is_import = origin != InputOrigin::Import(LEAK_TAG)
+                let is_import = !matches!(origin, InputOrigin::Import(LEAK_TAG | INBOX_TAG))
                     && !CoordinatorBridge::has_offered(origin)
                     && self.bridge.as_mut().is_some_and(|bridge| bridge.is_import(serial, origin));
                 self.progress.on_input(serial, input.as_ref());

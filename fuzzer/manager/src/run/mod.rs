@@ -2,6 +2,7 @@
 
 mod coordinated;
 mod import_scores;
+mod inbox;
 mod main_loop;
 mod memory_guard;
 mod peers;
@@ -104,7 +105,7 @@ pub fn run(
         .filter(is_due)
         .for_each(|event| writer.send(WriteRequest::CampaignEvent(event)));
 
-    let earlier = SavedProgress::read(&folder, &settings.target);
+    let earlier = SavedProgress::read(&folder, &settings.target, &settings.focus);
     let memory_guard = cgroup.map(MemoryGuard::start);
     let bridge =
         mailbox.clone().map(|mailbox| SyncBridge::new(mailbox, info.regions, max_len, &settings.roles));
@@ -121,6 +122,7 @@ pub fn run(
             memory_guard: memory_guard.as_ref(),
             seed_order: Arc::new(seed_order),
             progress,
+            inbox: inbox::Inbox { folder: folder.clone(), max_len },
             state: LoopState::default(),
         };
         main_loop.run(signals, on_event)
@@ -246,6 +248,7 @@ fn launch_plan(
         repeatable: settings.is_repeatable,
         queues_new_paths: link
             .is_some_and(|link| link.assignment.is_main && link.assignment.has_other_builds),
+        focus: settings.focus.clone(),
         dictionary: settings.dictionary.clone(),
         seeds: seeds.iter().map(Vec::as_slice).collect(),
     };

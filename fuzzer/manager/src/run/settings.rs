@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use kraken_campaign::config::modes::{Parallelism, Selection};
+use kraken_campaign::config::worker_config::FocusEdge;
 use kraken_campaign::target::Target;
 use kraken_campaign::target::checks::Checks;
 use kraken_os::watch::Limits;
@@ -16,6 +17,8 @@ pub struct Settings {
     pub target: Target,
     /// The target without the change that is being judged.
     pub base: Option<Target>,
+    /// The edges at and before that change.
+    pub focus: Vec<FocusEdge>,
     /// The work folder.
     pub folder: PathBuf,
     /// The largest number of workers that may run at once.
@@ -26,6 +29,8 @@ pub struct Settings {
     pub waits_for_start: bool,
     /// The run stops after this many executions.
     pub runs: Option<u64>,
+    /// The run stops after this long without a new edge or finding.
+    pub plateau: Option<Duration>,
     /// Whether to stop at the first new finding.
     pub stop_on_finding: bool,
     /// How the number of workers is chosen.

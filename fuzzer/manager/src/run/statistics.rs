@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use kraken_campaign::target::info::TargetInfo;
 use kraken_os::clock::ticks;
+use kraken_policy::discovery::Discoveries;
 use kraken_policy::roles::Role;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
@@ -12,6 +13,7 @@ use libafl_kraken::launcher::manager::events::{StageTotals, Totals};
 use nix::time::ClockId;
 
 use super::settings::Settings;
+use crate::coverage::unreachable_edges;
 use crate::workdir::{Contribution, Overhead, Status, TimeUse};
 
 /// The speed is averaged over this many updates.
@@ -36,6 +38,12 @@ pub(super) struct Statistics {
     at_last_seed: Option<Totals>,
     /// The most edges so far, and the campaign's seconds when they were first reached.
     peak: (u64, f64),
+    /// The edges that the harness cannot reach.
+    unreachable_edges: u64,
+    /// This run's seconds and edges at the last update, once the seeds have been run.
+    last_update: Option<(f64, u64)>,
+    /// This run's seconds at the end of the seeds, or at its last new edge or finding.
+    last_news: f64,
 }
 
 fn cpu_seconds() -> f64 {
@@ -64,10 +72,16 @@ impl Statistics {
                 total_edges: 0,
                 total_regions: 0,
                 stability: None,
+                reachable_edges: 0,
+                discoveries: Discoveries::default(),
                 ..earlier
             }
         };
         let Status { total_edges: earlier_total_edges, total_regions: earlier_total_regions, .. } = earlier;
+        let unreachable_edges = match earlier.reachable_edges {
+            0 => unreachable_edges(&settings.target.pinned),
+            reachable => earlier.total_edges.saturating_sub(reachable),
+        };
         let base = Status {
             build: settings.target.build.clone(),
             target: settings.target.file.to_string_lossy().into(),
@@ -88,6 +102,9 @@ impl Statistics {
         Self {
             earlier_total_edges,
             earlier_total_regions,
+            unreachable_edges,
+            last_update: None,
+            last_news: 0.0,
             ticks_at_start: ticks(),
             at_last_seed: None,
             peak: (base.edges, base.seconds - base.seconds_since_new_edge),
@@ -117,6 +134,27 @@ impl Statistics {
         has_changed
     }
 
+    /// Notes that a finding has been announced.
+    pub(super) fn on_finding(&mut self) {
+        self.last_news = self.seconds();
+    }
+
+    /// The seconds that this run has fuzzed since its last new edge or finding, as of the last update.
+    pub(super) fn plateau(&self) -> f64 {
+        self.last_update.map_or(0.0, |(seconds, _)| seconds - self.last_news)
+    }
+
+    /// Takes in that the run has so many `edges` after so many `seconds`, which are past its seeds.
+    fn watch_discoveries(&mut self, seconds: f64, edges: u64) {
+        let at_last_seed = self.at_last_seed.map_or(edges, |totals| totals.edges);
+        let (then, edges_then) = self.last_update.unwrap_or((self.last_news, at_last_seed));
+        self.base.discoveries.record(seconds - then, edges > edges_then);
+        self.last_update = Some((seconds, edges));
+        if edges > edges_then {
+            self.last_news = seconds;
+        }
+    }
+
     /// Counts a new finding for `role`.
     pub(super) fn count_finding(&mut self, role: Role) {
         self.base.roles.entry(role.name().into()).or_default().findings += 1;
@@ -126,6 +164,7 @@ impl Statistics {
     pub(super) fn watch_seeds(&mut self, launcher: &Launcher<BytesInput>) {
         if self.at_last_seed.is_none() && launcher.is_seeded() {
             self.at_last_seed = Some(launcher.totals());
+            self.last_news = self.seconds();
         }
     }
 
@@ -165,6 +204,9 @@ impl Statistics {
         );
         // Until the corpus has been measured again, what it was known to cover is the better figure.
         let at_least = |earlier: u64, now: u64| if launcher.is_seeded() { now } else { now.max(earlier) };
+        if self.at_last_seed.is_some() {
+            self.watch_discoveries(seconds, totals.edges);
+        }
         if totals.edges > self.peak.0 {
             self.peak = (totals.edges, self.base.seconds + seconds);
         }
@@ -180,7 +222,12 @@ impl Statistics {
         for (role, now) in Role::ALL.into_iter().zip(totals.roles).filter(|(_, now)| now.ticks > 0) {
             add_to(&mut roles.entry(role.name().into()).or_default().work, now, tick);
         }
+        let edges = at_least(self.base.edges, totals.edges);
+        // Libraries that are loaded late are not in the `TargetInfo`.
+        let total_edges = at_least(self.earlier_total_edges, self.base.total_edges + totals.late_edges);
         Status {
+            seconds_to_next_edge: self.base.discoveries.expected_wait(),
+            reachable_edges: total_edges.saturating_sub(self.unreachable_edges).max(edges),
             time_use: self.time_use(totals, tick),
             strategies,
             roles,
@@ -195,11 +242,10 @@ impl Statistics {
                 totals.executions.saturating_sub(executions_then) as f64,
                 seconds - then,
             ),
-            edges: at_least(self.base.edges, totals.edges),
+            edges,
             features: at_least(self.base.features, totals.features),
             regions: at_least(self.base.regions, totals.regions),
-            // Libraries that are loaded late are not in the `TargetInfo`.
-            total_edges: at_least(self.earlier_total_edges, self.base.total_edges + totals.late_edges),
+            total_edges,
             total_regions: at_least(
                 self.earlier_total_regions,
                 self.base.total_regions + totals.late_regions,

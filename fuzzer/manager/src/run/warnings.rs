@@ -44,6 +44,11 @@ pub(super) fn input_has_no_effect(target: &Target) -> String {
     format!("warning: every input so far has had the same coverage: {remedy}")
 }
 
+/// The note for a run that ends after this `time` on a plateau.
+pub(crate) fn plateau(time: std::time::Duration) -> String {
+    format!("no new edge or finding has come in {}, so the run ends", humantime::format_duration(time))
+}
+
 /// The warning for a run that has ended with this `status`, if it did not get through its seeds.
 pub(super) fn seeds_left(Status { seeds, seeds_run, .. }: &Status) -> Option<String> {
     (seeds_run < seeds).then(|| {

@@ -229,6 +229,13 @@ impl Finding {
         Conditions::read(&self.path)
     }
 
+    /// Whether it was first saved from the file that its target is now, so that its lines still hold.
+    pub fn is_from_present_build(&self) -> bool {
+        let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
+        let built = self.conditions().and_then(|conditions| modified(conditions.target.as_ref()));
+        built.is_some() && built <= modified(&self.path.join("original"))
+    }
+
     /// Its id, and its aliases.
     pub fn ids(&self) -> impl Iterator<Item = &String> {
         std::iter::once(&self.id).chain(&self.details.aliases)

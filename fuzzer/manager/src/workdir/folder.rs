@@ -21,7 +21,7 @@ use crate::usage_error::UsageError;
 const MAX_LOG_LEN: u64 = 4 << 20;
 /// What a folder may hold before its first campaign. A run that was killed as it began leaves some of these, and
 /// a user may bring a corpus.
-const ALLOWED_IN_NEW_FOLDER: [&str; 4] = ["corpus", "lock", PROJECT_LOCK, "lost+found"];
+const ALLOWED_IN_NEW_FOLDER: [&str; 5] = ["corpus", "inbox", "lock", PROJECT_LOCK, "lost+found"];
 /// The file that a coordinator locks. Each of its managers locks `lock` in its own folder.
 pub(super) const PROJECT_LOCK: &str = "project.lock";
 
@@ -83,7 +83,7 @@ impl WorkDir {
     /// Creates the folder of one target or resumes it, and keeps other campaigns out.
     pub(crate) fn acquire(root: &Path) -> Result<(Self, FolderLock)> {
         let folder = Self { root: root.into() };
-        let parts = [folder.corpus(), folder.findings(), folder.suspects()];
+        let parts = [folder.corpus(), folder.findings(), folder.suspects(), folder.inbox()];
         folder.acquire_as(Format::Current, "lock", &parts).map(|lock| (folder, lock))
     }
 

@@ -58,6 +58,8 @@ metrics! {
         => |status| Some(status.edges as f64);
     TOTAL_EDGES: Gauge Count "total_edges" "all edges" "Edges in the target."
         => |status| Some(status.total_edges as f64);
+    REACHABLE_EDGES: Gauge Count "reachable_edges" "within reach" "Edges in the functions that the harness can call."
+        => |status| (status.reachable_edges > 0).then_some(status.reachable_edges as f64);
     FEATURES: Gauge Count "features" "features" "Edges reached, once for each range of hit counts."
         => |status| Some(status.features as f64);
     REGIONS: Gauge Count "regions" "regions" "Regions entered."
@@ -66,6 +68,8 @@ metrics! {
         => |status| Some(status.total_regions as f64);
     STAGNATION: Gauge Seconds "seconds_since_new_edge" "last new edge" "Time since a new edge."
         => |status| Some(status.seconds_since_new_edge);
+    NEXT_EDGE: Gauge Seconds "seconds_to_next_edge" "next edge in" "The expected time to a new edge."
+        => |status| status.seconds_to_next_edge;
     STABILITY: Gauge Share "stability" "stability" "The share of edges that follow from the input alone."
         => |status| status.stability;
     CORPUS: Gauge Count "corpus" "corpus" "Inputs in the corpus."

@@ -9,6 +9,7 @@ mod finding_store;
 mod folder;
 mod format;
 mod history;
+mod inbox;
 pub mod metrics;
 mod progress;
 mod project_folder;

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::fs;
 
+use kraken_campaign::config::worker_config::FocusEdge;
 use kraken_campaign::target::Target;
 use kraken_os::shm::SharedCells;
 use libafl_kraken::launcher::Learned;
@@ -34,10 +35,13 @@ pub(crate) struct SavedProgress {
 }
 
 impl SavedProgress {
-    /// Reads what earlier runs have left in `folder`, as far as that holds for `target`.
-    pub(crate) fn read(folder: &WorkDir, target: &Target) -> Self {
+    /// Reads what earlier runs have left in `folder`, as far as that holds for `target`. Under a new `focus`, inputs are
+    /// solved again as on a new build.
+    pub(crate) fn read(folder: &WorkDir, target: &Target, focus: &[FocusEdge]) -> Self {
         let section = |name| target_file::sections(&target.pinned, name).unwrap_or_default();
         let code = Fingerprint::of(&[".text", ".rodata"].map(section).concat()).0;
+        let code =
+            if focus.is_empty() { code } else { code ^ Fingerprint::of(format!("{focus:?}").as_bytes()).0 };
         let saved: Self =
             serde_json::from_slice(&fs::read(folder.root.join(FILE)).unwrap_or_default()).unwrap_or_default();
         let command = Fingerprint::of(format!("{:?} {:?}", target.file, target.arguments).as_bytes()).0;

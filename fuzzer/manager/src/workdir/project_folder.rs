@@ -88,7 +88,11 @@ impl ProjectFolder {
     pub(crate) fn acquire(root: &Path, is_project: bool) -> Result<Self> {
         let folder = WorkDir { root: root.into() };
         let lock = if is_project {
-            folder.acquire_as(Format::Project, PROJECT_LOCK, &[folder.targets(), folder.findings()])?
+            folder.acquire_as(
+                Format::Project,
+                PROJECT_LOCK,
+                &[folder.targets(), folder.findings(), folder.inbox()],
+            )?
         } else {
             folder.refuse_if_coordinated()?;
             drop(WorkDir::acquire(root)?);
@@ -115,6 +119,21 @@ impl ProjectFolder {
         let writer = if self.history.is_some() { root.atomic_writer() } else { writer };
         writer.write(&root.root.join(FILE), &serde_json::to_vec_pretty(record)?)?;
         self.history.iter_mut().try_for_each(|history| root.write_status(total).and(history.write(total)))
+    }
+
+    /// Passes the files in a project's inbox on to the inboxes of `targets`. One in a folder that has a target's name goes
+    /// only to that.
+    pub(crate) fn distribute_inbox(&self, targets: &[&str]) {
+        if self.history.is_none() {
+            return;
+        }
+        self.workspace.root.take_from_inbox(|path, input| {
+            let is_named = |name: &&&str| path.parent().is_some_and(|folder| folder.starts_with(name));
+            let chosen = targets.iter().find(is_named).map_or(targets, std::slice::from_ref);
+            chosen.iter().all(|name| {
+                WorkDir { root: self.workspace.folder_of(name, None) }.put_into_inbox(input).is_ok()
+            })
+        });
     }
 
     /// Makes `WORK/findings` have a link to each of `findings` that lies further down, and no other link.

@@ -5,6 +5,7 @@ use std::fs;
 use std::ops::AddAssign;
 
 use anyhow::{Context, Result};
+use kraken_policy::discovery::Discoveries;
 use kraken_policy::roles::Role;
 use libafl_kraken::launcher::manager::process::WorkerStatus;
 use libafl_kraken::launcher::manager::user_stats::UserStat;
@@ -43,6 +44,8 @@ pub struct Status {
     pub edges: u64,
     /// Edges in the target.
     pub total_edges: u64,
+    /// About how many of those lie in functions that the harness can call.
+    pub reachable_edges: u64,
     /// Edges reached, each counted once for each range of hit counts.
     pub features: u64,
     /// Regions entered.
@@ -77,6 +80,10 @@ pub struct Status {
     pub overhead: Overhead,
     /// Time spent fuzzing since an edge was last reached for the first time.
     pub seconds_since_new_edge: f64,
+    /// The time that the next new edge is expected to take, once the seeds have been run.
+    pub seconds_to_next_edge: Option<f64>,
+    /// What that estimate is made from.
+    pub discoveries: Discoveries,
     /// The annealer's last decision, in plain words.
     pub decision: String,
     /// What each stage has cost and found, by its name.

@@ -169,6 +169,7 @@ pub fn project_total(own: Status, targets: Vec<TargetStatus>) -> Status {
         for (total, part) in [
             (&mut total.edges, status.edges),
             (&mut total.total_edges, status.total_edges),
+            (&mut total.reachable_edges, status.reachable_edges),
             (&mut total.features, status.features),
             (&mut total.regions, status.regions),
             (&mut total.total_regions, status.total_regions),
@@ -178,6 +179,8 @@ pub fn project_total(own: Status, targets: Vec<TargetStatus>) -> Status {
             *total = total.saturating_add(part);
         }
         total.stability = total.stability.into_iter().chain(status.stability).reduce(f64::min);
+        total.seconds_to_next_edge =
+            total.seconds_to_next_edge.into_iter().chain(status.seconds_to_next_edge).reduce(f64::min);
         let quiet = Some(status.seconds_since_new_edge).filter(|_| status.edges > 0);
         latest_edge = quiet.into_iter().chain(latest_edge).reduce(f64::min);
         if let Some(part) = &status.sync {

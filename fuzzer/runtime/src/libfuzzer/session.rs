@@ -104,6 +104,7 @@ impl<'a> Session<'a> {
             seed: invocation.seed,
             repeatable: flags.is_on("seed") && shape.workers == 1,
             queues_new_paths: false,
+            focus: Vec::new(),
             dictionary: invocation.dictionary.clone(),
             seeds: shape.seeds.iter().map(Vec::as_slice).collect(),
         };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
+use kraken_manager::change::Change;
 use kraken_manager::events::CampaignEvent;
 use kraken_manager::workdir::Workspace;
 use kraken_os::signals::SignalFlags;
@@ -11,12 +12,14 @@ use kraken_os::text::{one_line, shell_word};
 use log::warn;
 
 use super::{FailOn, Options};
+use crate::commands::report::summarise_change;
 use crate::outcome::Outcome;
 use crate::ui::{Console, states_line, summary};
 
-/// Shows the campaign that `fuzz` runs for these `options`, and then prints a summary.
+/// Shows the campaign that `fuzz` runs for these `options`, and then prints a summary, with that of a `change`.
 pub(super) fn show_campaign(
     options: &Options,
+    change: Option<&Change>,
     fuzz: impl FnOnce(&SignalFlags, &mut dyn FnMut(CampaignEvent)) -> Result<()>,
 ) -> Result<Outcome> {
     let folder = &options.work_folder();
@@ -63,6 +66,15 @@ pub(super) fn show_campaign(
         if options.fail_on == FailOn::Any && open > 0 {
             console.say(&format!("{open} findings are open, which fails the run under --fail-on any"));
             outcome = Outcome::Finding;
+        }
+    }
+    drop(console);
+    if let Some(change) = change.filter(|_| result.is_ok() && !signals.stop.load(Relaxed)) {
+        // Everything is saved, so Ctrl-C may end the measuring.
+        signals.is_idle.store(outcome == Outcome::Clean, Relaxed);
+        match summarise_change(folder, change, options.cap) {
+            Ok(summary) => eprint!("{summary}"),
+            Err(error) => warn!("it is unknown how much of the change was reached: {error:#}"),
         }
     }
     match incomplete {

@@ -14,6 +14,7 @@ use anyhow::{Result, ensure};
 use clap::builder::TypedValueParser;
 use glob::Pattern;
 use kraken_campaign::config::modes::{Parallelism, Selection};
+use kraken_manager::change::Change;
 use kraken_manager::usage_error::UsageError;
 use kraken_policy::roles::{PerRole, Role};
 use kraken_sync::store::Address;
@@ -50,6 +51,7 @@ enum FailOn {
 Examples:
   kraken fuzz ./target -i seeds -o work --time 10m
   kraken fuzz out -o work --time 8h
+  kraken fuzz out -o work --time 5m --diff origin/main --base base-out
   kraken fuzz ./plain --also ./asan --also ./msan
   kraken fuzz ./program -i seeds -o work -- --parse @@
   kraken fuzz ./target -o work --sync s3://bucket/campaign")]
@@ -85,12 +87,18 @@ pub(crate) struct Options {
     /// Stop after this many executions
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     runs: Option<u64>,
+    /// Stop after this long without a new edge or finding; in a project, once every target has had such a stretch
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    until_plateau: Option<Duration>,
     /// Stop at the first new finding
     #[arg(long)]
     stop_on_finding: bool,
     /// Which findings fail the run
     #[arg(long, value_name = "WHICH", default_value = "new")]
     fail_on: FailOn,
+    /// Favour the code that has changed since this git revision, or in this patch file, and say how much of it was reached
+    #[arg(long, value_name = "REV|PATCH")]
+    diff: Option<PathBuf>,
     /// The target without the change, or a project's folder of such. A failure that it shows too does not fail the run
     #[arg(long, value_name = "PATH")]
     base: Option<PathBuf>,
@@ -183,6 +191,11 @@ impl Options {
             "-o takes a folder on this machine: name a store with --sync"
         );
         Ok(address)
+    }
+
+    /// Reads the change that `--diff` names.
+    fn change(&self) -> Result<Option<Change>> {
+        Ok(self.diff.as_deref().map(Change::read).transpose().map_err(UsageError)?)
     }
 
     /// Refuses the options that choose among a project's targets.

@@ -125,11 +125,13 @@ fn run(options: &Options, source: Option<PathBuf>, mut targets: Vec<TargetSpec>)
         cores: options.cap.unwrap_or_else(cpus),
         time: options.time,
         runs: options.runs,
+        plateau: options.until_plateau,
+        change: options.change()?,
         stop_on_finding: options.stop_on_finding,
         credentials: kept_credentials(),
         command: &command,
     };
-    show_campaign(options, |signals, on_event| project::run(&plan, signals, on_event))
+    show_campaign(options, plan.change.as_ref(), |signals, on_event| project::run(&plan, signals, on_event))
 }
 
 /// Fuzzes those of a project's `targets` that the user has chosen. They are from the folder `source`.

@@ -9,8 +9,11 @@ use kraken_campaign::config::flags::Remark;
 use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::inputs::dictionary;
 use kraken_campaign::target::info::TargetInfo;
-use kraken_campaign::target::{Kind, Target, facts};
+use kraken_campaign::target::replay::Replayer;
+use kraken_campaign::target::{Kind, ReportStyle, Target, facts};
+use kraken_manager::change::Change;
 use kraken_manager::conditions::DEFAULT_TIMEOUT;
+use kraken_manager::coverage::focus_on;
 use kraken_manager::events::CampaignEvent;
 use kraken_manager::oss_fuzz_files::OssFuzzFiles;
 use kraken_manager::project::discovery::NamedBuilds;
@@ -23,7 +26,7 @@ use kraken_os::signals::SignalFlags;
 use kraken_os::watch::Limits;
 use kraken_policy::roles::Role;
 use kraken_sync::node::{SyncHandle, build_id};
-use log::warn;
+use log::{info, warn};
 
 use super::display::show_campaign;
 use super::{Options, warn_of_afl_variables};
@@ -71,7 +74,12 @@ struct PreparedRun {
 }
 
 /// Reads and checks all that the user named, before anything is written. Options win over an `.options` file.
-fn prepare(path: &Path, mut options: Options, assignment: Option<&Assignment>) -> Result<PreparedRun> {
+fn prepare(
+    path: &Path,
+    mut options: Options,
+    change: Option<&Change>,
+    assignment: Option<&Assignment>,
+) -> Result<PreparedRun> {
     let address = options.store_address()?;
     let folder = options.work_folder();
     let mut target = target_file::open(path)?;
@@ -113,9 +121,11 @@ fn prepare(path: &Path, mut options: Options, assignment: Option<&Assignment>) -
     let timeout = options.timeout.or(flags.has("timeout").then(|| flags.duration("timeout")));
     let rss_limit_mb = options.rss_limit.map_or(flags.positive("rss_limit_mb").unwrap_or(0), u64::from);
     let base = options.base.as_deref().map(|base| open_base(base, &name, &target)).transpose()?.flatten();
-    let settings = Settings {
+    let mut settings = Settings {
         target,
         base,
+        focus: Vec::new(),
+        plateau: options.until_plateau,
         folder,
         cap,
         time: options.time,
@@ -133,6 +143,14 @@ fn prepare(path: &Path, mut options: Options, assignment: Option<&Assignment>) -
         is_repeatable: options.seed.is_some() && cap == 1 && assignment.is_none(),
         dictionary: dictionary.into_iter().flatten().collect(),
     };
+    if let Some(change) = change {
+        let Settings { target, limits, checks, .. } = settings.clone();
+        settings.focus = focus_on(change, &Replayer { target, limits, checks, reports: ReportStyle::Raw })?;
+        match settings.focus.len() {
+            0 => info!("the harness cannot reach any changed code, so no input is favoured"),
+            edges => info!("favouring the inputs that reach {edges} edges at and before the change"),
+        }
+    }
     let connect = |address| {
         SyncHandle::connect(
             &address,
@@ -148,12 +166,14 @@ fn prepare(path: &Path, mut options: Options, assignment: Option<&Assignment>) -
 fn fuzz(
     path: &Path,
     options: Options,
+    change: Option<&Change>,
     link: Option<&CoordinatorLink>,
     signals: &SignalFlags,
     on_event: &mut dyn FnMut(CampaignEvent),
 ) -> Result<()> {
     let PreparedRun { settings, info, seeds, mut sync } =
-        prepare(path, options, link.map(|link| &link.assignment)).map_err(UsageError)?;
+        prepare(path, options, change, link.map(|link| &link.assignment)).map_err(UsageError)?;
+    link.filter(|_| change.is_some()).iter().for_each(|link| link.report_reach(!settings.focus.is_empty()));
     run::run(
         &settings,
         info,
@@ -167,7 +187,10 @@ fn fuzz(
 
 /// Fuzzes the target at `path` for the user.
 pub(super) fn run(path: &Path, options: Options) -> Result<Outcome> {
-    show_campaign(&options, |signals, on_event| fuzz(path, options.clone(), None, signals, on_event))
+    let change = options.change()?;
+    show_campaign(&options, change.as_ref(), |signals, on_event| {
+        fuzz(path, options.clone(), change.as_ref(), None, signals, on_event)
+    })
 }
 
 /// Fuzzes the target at `path` for the coordinator that has started this process, and tells it all that happens.
@@ -176,8 +199,10 @@ pub(super) fn run_coordinated(path: &Path, options: Options) -> Result<Outcome> 
     signals.is_idle.store(true, Relaxed);
     let link = CoordinatorLink::connect()?;
     kraken_sync::store::adopt_credentials(link.assignment.credentials.clone());
-    let result =
-        fuzz(path, options, Some(&link), &signals, &mut |event| link.forward(event)).map(|()| Outcome::Clean);
+    let result = fuzz(path, options, link.assignment.change.as_ref(), Some(&link), &signals, &mut |event| {
+        link.forward(event)
+    })
+    .map(|()| Outcome::Clean);
     if let Err(error) = &result {
         // The coordinator shows the error, so it is not printed here.
         link.fail(error);

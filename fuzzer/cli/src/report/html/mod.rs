@@ -1,14 +1,17 @@
 //! The report: one page that needs no script, no other file and no network.
 
+mod listing;
 mod plot;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use askama::Template;
-use kraken_manager::coverage::{Blocker, LineCounts, SourceCoverage, SourceFile};
+use kraken_manager::coverage::{
+    Blocker, LineCounts, SourceCoverage, SourceFile, UncalledFunction, read_source,
+};
 use kraken_manager::workdir::metrics::{COLLISIONS, EDGES, Metric, SPEED, WORKERS};
-use kraken_manager::workdir::{Contribution, Finding, Sample, Status, TargetStatus};
+use kraken_manager::workdir::{Contribution, Finding, Frame, Sample, Status, TargetStatus};
 use kraken_os::text::{printable, shell_word};
 use kraken_policy::roles::Role;
 use kraken_sync::format::runs::NodeStatus;
@@ -21,6 +24,9 @@ const MAX_INPUT: usize = 256;
 const MAX_REPORT: usize = 16 << 10;
 /// The most findings that are shown.
 const MAX_FINDINGS: usize = 500;
+
+/// The most bytes of source that are shown, of all files together.
+const MAX_SOURCE: usize = 24 << 20;
 
 /// How the campaign went: a work folder has metrics over time, and one target's store has the status of each node.
 pub(crate) enum Activity {
@@ -78,6 +84,8 @@ struct FileRow {
     path: String,
     lines: Fraction,
     functions: Vec<FunctionRow>,
+    /// Its annotated source, or why that is not shown.
+    listing: Result<Vec<Vec<listing::Piece>>, &'static str>,
 }
 
 /// The coverage of one function.
@@ -108,6 +116,7 @@ struct Page<'a> {
     /// Why there are no blockers and files.
     coverage_error: Option<String>,
     blockers: Vec<Blocker>,
+    uncalled: Vec<UncalledFunction>,
     /// The folder that all files are in.
     root: String,
     files: Vec<FileRow>,
@@ -116,6 +125,12 @@ struct Page<'a> {
 impl Page<'_> {
     fn findings_of(&self, role: &str) -> u64 {
         self.status.roles.get(role).map_or(0, |role| role.findings)
+    }
+
+    /// The id of the element that shows `line` of `file`, if the page has that file's source.
+    fn anchor(&self, file: &str, line: &u32) -> Option<String> {
+        let index = self.files.iter().position(|row| row.path == file && row.listing.is_ok())?;
+        (*line > 0).then(|| format!("f{index}l{line}"))
     }
 
     fn relative<'t>(&self, place: &'t str) -> &'t str {
@@ -181,15 +196,24 @@ fn finding_row(finding: Finding, options: &str) -> FindingRow {
     }
 }
 
-/// One row for each file, with those that have the most unreached lines first.
-fn file_rows(sources: BTreeMap<String, SourceFile>) -> Vec<FileRow> {
+/// One row for each file, with those that have the most unreached lines first. Links lead to the `linked` frames.
+fn file_rows(sources: BTreeMap<String, SourceFile>, linked: &[&Frame]) -> Vec<FileRow> {
+    let mut room = MAX_SOURCE;
     let file = |(path, source): (String, SourceFile)| {
+        let in_file = linked.iter().filter(|frame| frame.file == path).map(|frame| frame.line);
+        let anchors: BTreeSet<u32> = in_file.chain(source.functions.keys().map(|(line, _)| *line)).collect();
+        let listing = read_source(&path).ok_or("The file cannot be read here.").and_then(|text| {
+            room = room
+                .checked_sub(text.len())
+                .ok_or("The page has no room for this file's source: see --lcov.")?;
+            Ok(listing::sections(&text, &source.lines, &anchors))
+        });
         let functions = source.functions.into_iter().map(|((line, name), lines)| FunctionRow {
             name,
             line,
             lines: Fraction::of_lines(&lines),
         });
-        FileRow { path, lines: Fraction::of_lines(&source.lines), functions: functions.collect() }
+        FileRow { path, lines: Fraction::of_lines(&source.lines), functions: functions.collect(), listing }
     };
     let mut files: Vec<FileRow> = sources.into_iter().map(file).collect();
     files.sort_by_key(|file| (file.lines.part - file.lines.whole) as i64);
@@ -222,8 +246,15 @@ pub(crate) fn render(
         }
         Activity::Nodes(all) => (Vec::new(), all.as_deref().map(nodes::table), " --target TARGET"),
     };
-    let files =
-        coverage.as_mut().map(|coverage| file_rows(std::mem::take(&mut coverage.files))).unwrap_or_default();
+    let blockers = coverage.as_mut().map(SourceCoverage::take_blockers).unwrap_or_default();
+    let of_blockers = blockers.iter().map(|blocker| &blocker.branch.frame);
+    let linked = Vec::from_iter(
+        findings.iter().take(MAX_FINDINGS).flat_map(|finding| &finding.details.frames).chain(of_blockers),
+    );
+    let files = coverage
+        .as_mut()
+        .map(|coverage| file_rows(std::mem::take(&mut coverage.files), &linked))
+        .unwrap_or_default();
     let measured = BTreeMap::from_iter(coverage.iter().flat_map(SourceCoverage::targets));
     let target_row = |target| TargetRow {
         target,
@@ -249,7 +280,8 @@ pub(crate) fn render(
             .take(MAX_FINDINGS)
             .map(|finding| finding_row(finding, options))
             .collect(),
-        blockers: coverage.as_mut().map(SourceCoverage::take_blockers).unwrap_or_default(),
+        blockers,
+        uncalled: coverage.as_ref().map(SourceCoverage::uncalled).unwrap_or_default(),
         coverage_error: coverage.err().map(|error| format!("{error:#}")),
         root: common_folder(&files),
         files,

@@ -1,0 +1,68 @@
+//! Runs the corpus of each target of a campaign, to learn what it reaches.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use kraken_manager::coverage::Coverage;
+use kraken_manager::project::discovery::NamedBuilds;
+use kraken_manager::usage_error::UsageError;
+use log::warn;
+
+use crate::args::run_args::RunArgs;
+use crate::args::source::Source;
+use crate::args::values::cpus;
+use crate::ui::start_progress;
+
+/// What the user has chosen about the measuring.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Measuring<'a> {
+    /// The target, or a project's folder of targets.
+    pub target: Option<&'a Path>,
+    pub processes: Option<usize>,
+    pub run_args: &'a RunArgs,
+}
+
+impl Measuring<'_> {
+    /// Measures the corpus of one target's campaign, on the target `named` or else on the one last fuzzed.
+    fn one(self, source: Source, named: Option<&Path>) -> Result<Coverage> {
+        let latest = source.conditions(named).map_err(UsageError)?;
+        let replayer = self.run_args.setup(named, &latest, &latest).map_err(UsageError)?.replayer;
+        let processes = self.processes.unwrap_or_else(cpus);
+        let coverage = source
+            .into_corpus()
+            .and_then(|corpus| Coverage::of(&corpus, &replayer, processes, start_progress));
+        replayer.target.close();
+        coverage
+    }
+
+    /// Hands `take` the name and the coverage of each target of `source`. A project's target that cannot be measured is left
+    /// out with a warning.
+    pub(super) fn each(self, source: Source, mut take: impl FnMut(&str, Coverage)) -> Result<()> {
+        let is_project = source.is_project();
+        let named =
+            self.target.filter(|_| is_project).map(NamedBuilds::of).transpose().map_err(UsageError)?;
+        let targets = source.into_targets();
+        let count = targets.len();
+        let mut errors = Vec::new();
+        for (name, source) in targets {
+            let path = match &named {
+                Some(named) => named.path(&name, None).map(Some).context("--target has no build of it"),
+                None => Ok(self.target),
+            };
+            match path.and_then(|path| self.one(source, path)) {
+                Ok(coverage) => take(&name, coverage),
+                Err(error) => errors.push((name, error)),
+            }
+        }
+        if errors.len() == count {
+            let (name, error) = errors.into_iter().next().context("no target has been fuzzed yet")?;
+            return Err(if is_project {
+                error.context(format!("no target can be measured, such as {name}"))
+            } else {
+                error
+            });
+        }
+        errors.iter().for_each(|(name, error)| warn!("the coverage leaves out {name}: {error:#}"));
+        Ok(())
+    }
+}

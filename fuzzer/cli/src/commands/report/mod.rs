@@ -1,0 +1,143 @@
+//! `kraken report` writes a campaign's HTML report, its coverage, its blockers, or what it has reached of a change.
+
+mod measure;
+
+use std::io::{Write, stdout};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use kraken_manager::change::Change;
+use kraken_manager::coverage::{ChangedLines, SourceCoverage, lcov};
+use kraken_manager::usage_error::UsageError;
+use kraken_manager::workdir::Workspace;
+use kraken_os::text::shell_word;
+use libafl_kraken::limits::MAX_WORKERS;
+use log::warn;
+use measure::Measuring;
+
+use crate::args::run_args::RunArgs;
+use crate::args::source::{Source, SourceArgs};
+use crate::args::values::up_to;
+use crate::outcome::Outcome;
+use crate::report::change::ChangeReport;
+use crate::report::html::Activity;
+use crate::report::{blockers, html};
+use crate::ui::json_text;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  kraken report work -o report.html
+  kraken report work --blockers
+  kraken report work --diff origin/main --markdown
+  kraken report work --lcov -o lcov.info
+  kraken report s3://bucket/campaign --target ./target")]
+/// The options of `kraken report`.
+pub(crate) struct Options {
+    #[command(flatten)]
+    source: SourceArgs,
+    /// The file to write [default: kraken-report.html; with --lcov, --blockers or --diff, standard output]
+    #[arg(short = 'o', value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Instead of the page, write the coverage as an lcov tracefile
+    #[arg(long)]
+    lcov: bool,
+    /// Instead of the page, list the branches that hold back the most code
+    #[arg(long, group = "listing", conflicts_with = "lcov")]
+    blockers: bool,
+    /// Instead of the page, say which lines are reached of those that have changed since this git revision, or in this patch
+    #[arg(long, value_name = "REV|PATCH", group = "listing", conflicts_with = "lcov")]
+    diff: Option<PathBuf>,
+    /// With --blockers or --diff, write JSON
+    #[arg(long, requires = "listing")]
+    json: bool,
+    /// With --diff, write Markdown for a comment
+    #[arg(long, requires = "diff", conflicts_with_all = ["json", "blockers"])]
+    markdown: bool,
+    /// The target to measure the corpus on, or a project's folder of targets [default: the one last fuzzed in the work folder]
+    #[arg(long, value_name = "PATH")]
+    target: Option<PathBuf>,
+    /// The processes to run [default: the CPUs that this process may use]
+    #[arg(short = 'j', value_name = "N", value_parser = up_to(MAX_WORKERS))]
+    processes: Option<usize>,
+    #[command(flatten)]
+    run_args: RunArgs,
+}
+
+/// Measures what the campaign in `source` reaches of `change`.
+fn report_change(mut source: Source, change: &Change, measuring: Measuring) -> Result<ChangeReport> {
+    let findings = source.findings()?;
+    let mut lines = ChangedLines::of(change);
+    measuring.each(source, |name, mut coverage| {
+        let own = findings.iter().filter(|finding| name.is_empty() || finding.targets().contains(name));
+        // The lines of an older finding have the numbers of another build.
+        let current = own.filter(|finding| finding.record.state.is_open() && finding.is_from_present_build());
+        current.for_each(|finding| coverage.add_failure(&finding.details.frames));
+        lines.add(change, &coverage);
+    })?;
+    Ok(ChangeReport::new(change, lines, findings))
+}
+
+/// The text on `change` for the end of a campaign in the work `folder`, which has had so many `processes`.
+pub(crate) fn summarise_change(folder: &Path, change: &Change, processes: Option<usize>) -> Result<String> {
+    let measuring = Measuring { target: None, processes, run_args: &RunArgs::default() };
+    Ok(report_change(Source::Folder(Workspace::open(folder)?), change, measuring)?.text())
+}
+
+/// Measures the corpus, and makes the report in the chosen form.
+fn make(options: &Options) -> Result<String> {
+    let mut source = options.source.open()?;
+    let measuring = Measuring {
+        target: options.target.as_deref(),
+        processes: options.processes,
+        run_args: &options.run_args,
+    };
+    let measure = |source| {
+        let mut union = SourceCoverage::default();
+        measuring.each(source, |name, coverage| union.add(name, &coverage, !options.lcov)).map(|()| union)
+    };
+    if let Some(named) = &options.diff {
+        let report = report_change(source, &Change::read(named).map_err(UsageError)?, measuring)?;
+        return Ok(if options.json {
+            json_text(&report.json())
+        } else if options.markdown {
+            report.markdown()
+        } else {
+            report.text()
+        });
+    }
+    if options.lcov {
+        let files = measure(source)?.files;
+        ensure!(!files.is_empty(), "the target has no line numbers: build it with -g");
+        return Ok(lcov(&files));
+    }
+    if options.blockers {
+        let mut coverage = measure(source)?;
+        let listed = coverage.take_blockers();
+        let json = || json_text(&serde_json::json!({ "blockers": listed, "uncalled": coverage.uncalled() }));
+        return Ok(if options.json { json() } else { blockers::text(&listed, &coverage.uncalled()) });
+    }
+    let status = source.status()?;
+    let findings = source.findings()?;
+    let activity = source.history().map_or_else(|| Activity::Nodes(source.nodes()), Activity::History);
+    let coverage = match measure(source) {
+        // The page has much to show without the target, unless the user has named a wrong one.
+        Err(error) if error.is::<UsageError>() && options.target.is_some() => return Err(error),
+        coverage => coverage.inspect_err(|error| warn!("the page has no coverage or blockers: {error:#}")),
+    };
+    html::render(&status, activity, findings, coverage)
+}
+
+/// Writes the report to its file, or to standard output.
+pub(crate) fn run(options: &Options) -> Result<Outcome> {
+    let text = make(options)?;
+    let is_page = !options.lcov && !options.blockers && options.diff.is_none();
+    match options.output.clone().or(is_page.then(|| "kraken-report.html".into())) {
+        Some(path) => {
+            std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+            eprintln!("wrote {}", shell_word(&path));
+        }
+        None => stdout().write_all(text.as_bytes())?,
+    }
+    Ok(Outcome::Clean)
+}

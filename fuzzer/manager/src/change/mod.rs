@@ -1,0 +1,97 @@
+//! The lines that a change has touched, from a git revision or from a patch file.
+
+mod git;
+pub mod patch;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+/// What has changed in one file. Lines have their numbers after the change.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangedFile {
+    /// The lines that were added or altered.
+    pub lines: BTreeSet<u32>,
+    /// The lines before which others were deleted, with nothing in their place.
+    pub deletions: BTreeSet<u32>,
+}
+
+/// See the [module](self).
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Change {
+    /// The folder that the files' paths are from.
+    root: String,
+    /// Each changed file that still exists, by its path.
+    pub files: BTreeMap<String, ChangedFile>,
+}
+
+impl Change {
+    /// Reads the patch file `named`, or else compares the working tree with the git revision of that name.
+    pub fn read(named: &Path) -> Result<Self> {
+        let name = named.display();
+        if !named.exists() || named.is_dir() {
+            return git::since(named.as_os_str());
+        }
+        let bytes = std::fs::read(named).with_context(|| format!("cannot read {name}"))?;
+        let text = encoding_rs::UTF_8.decode(&bytes).0;
+        let files = patch::parse(&text).with_context(|| format!("cannot use the patch {name}"))?;
+        let is_patch = text.trim().is_empty()
+            || text.lines().any(|line| line.starts_with("+++ ") || line.starts_with("diff --git "));
+        ensure!(is_patch, "{name} is no patch in the unified format: make it with `git diff` or `diff -u`");
+        let root = git::root().or_else(|_| std::env::current_dir())?;
+        // The paths of a patch usually begin with a folder such as b/.
+        let in_tree = |(path, changed): (String, ChangedFile)| {
+            let stripped = path.split_once('/').map(|(_, rest)| rest).filter(|_| !root.join(&path).exists());
+            (
+                stripped
+                    .filter(|rest| path.starts_with("b/") || root.join(rest).exists())
+                    .unwrap_or(&path)
+                    .into(),
+                changed,
+            )
+        };
+        Ok(Self { files: files.into_iter().map(in_tree).collect(), root: root.to_string_lossy().into() })
+    }
+
+    /// The changed file that a target was compiled from as `compiled`. The build may have used a copy in another folder.
+    pub(crate) fn file_for(&self, compiled: &str) -> Option<&str> {
+        let compiled = Path::new(compiled);
+        let name = compiled.file_name()?;
+        let has_name = self.files.keys().filter(|path| Path::new(path).file_name() == Some(name));
+        let is_same = |path: &&String| match [compiled, &Path::new(&self.root).join(path)]
+            .map(|file| std::fs::read(file).ok())
+        {
+            [Some(built), Some(changed)] => built == changed,
+            _ => compiled.ends_with(path) || compiled.is_relative() && Path::new(path).ends_with(compiled),
+        };
+        has_name.filter(is_same).max_by_key(|path| (compiled.ends_with(path), path.len())).map(String::as_str)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_known_by_its_content_or_else_by_the_end_of_its_path() {
+        let root = tempfile::tempdir().unwrap();
+        for (path, content) in [("util.c", "a"), ("sub/util.c", "b"), ("copy/util.c", "a")] {
+            std::fs::create_dir_all(root.path().join(path).with_file_name("")).unwrap();
+            std::fs::write(root.path().join(path), content).unwrap();
+        }
+        let files = ["util.c", "src/gone.c"].map(|path| (path.into(), ChangedFile::default()));
+        let change = Change { root: root.path().to_str().unwrap().into(), files: files.into() };
+        for (compiled, expected) in [
+            ("util.c", Some("util.c")),
+            ("sub/util.c", None),
+            ("copy/util.c", Some("util.c")),
+            ("/elsewhere/src/gone.c", Some("src/gone.c")),
+            ("/elsewhere/lib/gone.c", None),
+            ("/elsewhere/my_util.c", None),
+        ] {
+            assert_eq!(change.file_for(root.path().join(compiled).to_str().unwrap()), expected, "{compiled}");
+        }
+    }
+}

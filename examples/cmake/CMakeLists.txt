@@ -9,4 +9,7 @@ if(FUZZ)
   add_executable(fuzz_parser harness.c)
   target_link_libraries(fuzz_parser PRIVATE parser)
   target_link_options(fuzz_parser PRIVATE -fsanitize=fuzzer,address)
+
+  enable_testing()
+  add_test(NAME regressions COMMAND kraken repro ${CMAKE_SOURCE_DIR}/regressions --target $<TARGET_FILE:fuzz_parser>)
 endif()

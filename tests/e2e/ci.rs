@@ -14,29 +14,30 @@ fn the_cmake_snippet_builds_a_target_that_finds_a_bug() {
 }
 
 #[test]
-fn the_workflows_commands_fail_only_on_a_new_finding() {
-    let sandbox = Sandbox::new().filled_from("../harnesses/tutorial");
-    let workflow = fs::read_to_string(checkout().join("examples/github/fuzz.yml")).unwrap();
-    let step = |status: i32, name: &str| {
-        let (_, rest) =
-            workflow.split_once(&format!("- name: {name}")).unwrap().1.split_once("run: ").unwrap();
-        let mut lines = rest.lines();
-        let first = lines.next().filter(|&line| line != "|");
-        let script =
-            Vec::from_iter(first.into_iter().chain(lines.take_while(|line| line.starts_with("          "))));
-        let script = script.join("\n").replace("--time 10m", "-i crash -j 1 --runs 2");
-        expect(status, sandbox.command("bash", "-ec").arg(script).env("PATH", path_with_kraken()));
+fn exported_inputs_are_run_under_ctest_and_cargo_test() {
+    let sandbox = Sandbox::new().filled_from("../harnesses/tutorial").filled_from("../examples/cmake");
+    let page = fs::read_to_string(checkout().join("docs/ci.md")).unwrap();
+    sandbox
+        .write("tests/regressions.rs", page.split("```rust\n").nth(1).unwrap().split("```").next().unwrap());
+    sandbox.write("Cargo.toml", "[package]\nname = 'notes'\nedition = '2021'\n[workspace]\n");
+    sandbox.write("src/lib.rs", "");
+    let run = |status: i32, name: &str, arguments: &str| {
+        let mut command = sandbox.command(name, arguments);
+        command
+            .env("PATH", path_with_kraken())
+            .env("CC", program("kraken-cc"))
+            .env_remove("CARGO_TARGET_DIR");
+        expect(status, &mut command)
     };
-    sandbox.write("crash", b"NOTE\x02S\x04\xa7\xe5\x03\x5c");
-    let broken = sandbox.read("parser.c");
-    let fixed = broken.replace("len < sizeof key", "len <= sizeof key");
-    for (source, status) in
-        [(&broken, FINDING), (&format!("\n\n{broken}"), 0), (&fixed, 0), (&broken, FINDING)]
-    {
-        sandbox.write("parser.c", source);
-        [(0, "Build"), (0, "Forget"), (status, "Fuzz"), (0, "Report")]
-            .iter()
-            .for_each(|&(status, name)| step(status, name));
+    run(0, "cmake", "-B build -DFUZZ=ON");
+    run(0, "cmake", "--build build");
+    run(0, "install", "-D build/fuzz_parser out/parse");
+    for (input, ctest, cargo, said) in [
+        (&b"NOTE\x02S\x04\xa7\xe5\x03\x5c"[..], 8, 101, "1 of 1 inputs fail"),
+        (b"NOTE", 0, 0, "0 of 1 inputs fail"),
+    ] {
+        sandbox.write("regressions/parse/input", input);
+        assert_has(&run(ctest, "ctest", "--test-dir build --verbose"), said);
+        assert_has(&run(cargo, "cargo", "test --offline --test regressions"), said);
     }
-    assert_has(&sandbox.read("findings.sarif"), "sigfpe");
 }

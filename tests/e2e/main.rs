@@ -2,6 +2,7 @@
 
 mod added;
 mod builds;
+mod changes;
 mod ci;
 mod clang_parity;
 mod compatibility;

@@ -58,7 +58,7 @@ fn a_script_gets_its_folders_as_single_words_and_its_failure_is_named() {
         "plain.sh",
         "$CXX $CXXFLAGS $SRC/harness.cc -x c $SRC/library.c $LIB_FUZZING_ENGINE -o $OUT/t",
     );
-    assert_has(&sandbox.kraken(0, "build plain.sh --sanitizer none"), "kraken fuzz out/t");
+    assert_has(&sandbox.kraken(0, "build plain.sh --sanitizer none"), "kraken fuzz out\n");
     sandbox.write("idle.sh", "true");
     assert_has(&sandbox.kraken(1, "build idle.sh -o other"), "left no fuzz target in other");
     sandbox.write("broken.sh", "false\ntrue");

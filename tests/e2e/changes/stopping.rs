@@ -39,7 +39,7 @@ fn a_campaign_ends_on_a_plateau_and_says_what_is_within_reach() {
             assert!(reached < reachable && reachable < all, "{target}");
         }
         let report = sandbox.json("report work --blockers --json");
-        assert_eq!(report["blockers"][0]["untaken_source"].text(), "abort();");
+        assert_eq!(report["blockers"][0]["untaken"]["line"].count(), 8);
         let uncalled = report["uncalled"].items().iter().map(|function| function["function"].text());
         assert_eq!(Vec::from_iter(uncalled), ["spare", "small"]);
     }

@@ -141,19 +141,25 @@ impl Coverage {
         let is_in_own_code =
             |edge: &UntakenEdge| flow.blocks[edge.from].branch.is_some_and(|line| self.is_own(&line));
         let edges = Vec::from_iter(self.untaken_edges(0..flow.blocks.len()).filter(is_in_own_code));
+        let reached = flow.blocks.iter().zip(&self.inputs).filter(|(_, inputs)| **inputs > 0);
+        let reached: HashSet<&Line> = reached.flat_map(|(block, _)| &block.lines).collect();
+ let mut counted = reached.clone();
+        // A side within a macro, or in an inlined copy, may lead to many blocks and to no new line.
+        let weight_of = |behind: &[usize], counted: &HashSet<&Line>| {
+            let mut lines = behind.iter().flat_map(|&block| &flow.blocks[block].lines);
+            (lines.any(|line| self.is_own(line) && !counted.contains(line)), behind.len())
+        };
         let mut progress = (self.start_progress)("branches weighed", edges.len());
         let weigh = |(&edge, done): (&UntakenEdge, usize)| {
             progress.set(done);
             (
                 !search.needs_failed_allocation(edge.from),
-                search.unreached_from(edge.to.block).len(),
+                weight_of(&search.unreached_from(edge.to.block), &counted),
                 Reverse(edge),
             )
         };
         let mut ranking: BinaryHeap<_> = edges.iter().zip(1..).map(weigh).collect();
 
-        let reached = flow.blocks.iter().zip(&self.inputs).filter(|(_, inputs)| **inputs > 0);
-        let mut counted: HashSet<&Line> = reached.flat_map(|(block, _)| &block.lines).collect();
         let files: Vec<Rc<str>> = flow.scopes.iter().map(|scope| scope.file.as_str().into()).collect();
         let mut text = SourceText::default();
         let mut listed = HashSet::new();
@@ -163,8 +169,9 @@ impl Coverage {
         {
             // The blockers before it may have taken some of its blocks, and it must then compete again.
             let behind = search.unreached_from(edge.to.block);
-            if behind.len() < weight {
-                ranking.extend((!behind.is_empty()).then_some((can_open, behind.len(), Reverse(edge))));
+            let left = weight_of(&behind, &counted);
+            if left < weight {
+                ranking.extend((!behind.is_empty()).then_some((can_open, left, Reverse(edge))));
                 continue;
             }
             // Inlining and macros repeat a branch. Without lines, only its block tells one from another.
@@ -176,8 +183,13 @@ impl Coverage {
             let lines = lines.filter(|line| self.is_own(line) && counted.insert(line));
             let lines_behind: Vec<_> =
                 lines.map(|line| (Rc::clone(&files[line.scope]), line.number)).collect();
+            let mut branch = self.describe(edge, &mut text);
+            // Another inlined copy of the branch may go there.
+            if self.first_line_behind(edge).is_some_and(|line| reached.contains(&line)) {
+                (branch.untaken, branch.untaken_source) = (None, None);
+            }
             blockers.push(Blocker {
-                branch: self.describe(edge, &mut text),
+                branch,
                 blocks: behind.len(),
                 lines: lines_behind.len(),
                 needs_failed_allocation: !can_open,

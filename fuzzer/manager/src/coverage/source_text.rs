@@ -32,7 +32,8 @@ impl SourceText {
     /// has the names of macros too, and builds for fuzzing record none of enumerators.
     pub(super) fn case_label(&mut self, file: &str, switch: u32, code: u32) -> Option<String> {
         static LABEL: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"\bcase\s+((?:':'|::|[^:])*[^:\s])\s*:($|[^:])|\bdefault\s*:").expect("the pattern is valid")
+            Regex::new(r"\bcase\s+((?:':'|::|[^:])*[^:\s])\s*:($|[^:])|\bdefault\s*:")
+                .expect("the pattern is valid")
         });
         let first = (switch + 1).max(code.saturating_sub(MAX_LABEL_DISTANCE));
         let line = (first..=code)

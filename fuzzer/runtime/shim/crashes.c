@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 enum { MAX_FRAMES = 128, OWN_FRAMES = 2, STACK_BYTES = 128 << 10 };
@@ -95,6 +96,18 @@ static void die(int unused) {
   (void)raise(fatal_signal);
 }
 
+// A fault near the stack pointer means that the stack has run out. A large frame is touched up to that far
+// above it.
+static bool is_stack_overflow(int number, const siginfo_t *details, const ucontext_t *context) {
+  enum { BELOW = 512, ABOVE = 64 << 10 };
+#ifdef __x86_64__
+  const uintptr_t top = (uintptr_t)context->uc_mcontext.gregs[REG_RSP];
+#else
+  const uintptr_t top = context->uc_mcontext.sp;
+#endif
+  return number == SIGSEGV && details->si_code > 0 && (uintptr_t)details->si_addr - (top - BELOW) < ABOVE;
+}
+
 static void on_crash(int number, siginfo_t *details, void *context) {
   static const char opening[] = "\nERROR: Kraken: deadly signal\n";
   if (fatal_signal)
@@ -108,6 +121,9 @@ static void on_crash(int number, siginfo_t *details, void *context) {
   set_alarm(die, 200000);
   print(STDERR_FILENO, opening, sizeof opening - 1);
   print_frames(STDERR_FILENO, true);
+  static const char overflow[] = "SUMMARY: Kraken: stack-overflow\n";
+  if (is_stack_overflow(number, details, context))
+    print(STDERR_FILENO, overflow, sizeof overflow - 1);
   die(number);
 }
 

@@ -21,7 +21,7 @@ fn a_crash_is_saved_wherever_it_happens() {
     let _shared = KILLS.read();
     for form in BOTH {
         survive(form, "kill", &["sigkill"]);
-        survive(form, "recurse", &["stack-overflow", "sigsegv"]);
+        survive(form, "recurse", &["stack-overflow"]);
         survive(form, "crash in a thread", &["sigsegv"]);
         survive(form, "crash in free", &["sigabrt"]);
         survive(form, "crash blocked", &["sigsegv"]);

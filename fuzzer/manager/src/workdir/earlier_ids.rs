@@ -1,7 +1,8 @@
 //! Recognises a bug in a finding that the first release saved, whose rules gave some bugs other ids.
 //!
 //! That release cut a kind after its first word, took C names such as `f` for the codes of types, counted some of the
-//! standard library's frames as the target's, and followed the callers of more helpers.
+//! standard library's frames as the target's, followed the callers of more helpers, and without a sanitizer took a stack overflow
+//! for a `sigsegv`.
 
 use std::path::Path;
 
@@ -10,7 +11,9 @@ use crate::source_paths::{is_toolchain_file, normalised};
 
 /// Whether `kind` is the one that a finding has `saved`.
 pub(crate) fn is_same_kind(saved: &str, kind: &str) -> bool {
-    saved == kind || !saved.contains('-') && kind.split('-').next() == Some(saved)
+    saved == kind
+        || (saved, kind) == ("sigsegv", "stack-overflow")
+        || !saved.contains('-') && kind.split('-').next() == Some(saved)
 }
 
 fn is_same_function(saved: &Frame, frame: &Frame) -> bool {

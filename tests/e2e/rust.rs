@@ -22,7 +22,7 @@ fn regions_are_used_if_there_is_a_clang_to_match_rustc() {
     if sandbox.command(&format!("llvm-config-{llvm}"), "--version").output().is_ok() {
         assert!(sandbox.count("regions") > 0, "{output}");
     } else {
-        assert_has(&output, "going on with edges and no regions");
+        assert_has(&output, "to add regions, tokens and blockers");
         report_skip(&format!("its check of the regions needs llvm-config-{llvm}, to match rustc"));
     }
 }
@@ -31,10 +31,108 @@ fn regions_are_used_if_there_is_a_clang_to_match_rustc() {
 fn panics_are_found_with_edges_alone() {
     let (sandbox, output) = finds_both_panics("--no-regions");
     assert_has(&output, "the target has no regions");
+    assert_has(&output, "there is no sanitizer");
+    assert_has(&sandbox.kraken(0, "cargo"), "record\n");
+    assert_has(&sandbox.kraken(0, "cargo --build-only --no-regions"), "/release/record\n");
     assert_has(&sandbox.kraken(1, "cargo absent --no-regions"), "no bin target named `absent`");
-    assert_has(&Sandbox::new().kraken(2, "cargo record"), "--fuzz-dir");
+    assert_has(&Sandbox::new().kraken(2, "cargo record"), "cargo fuzz init");
     fuzzes_all_targets(&sandbox);
+    solves_bytes_and_has_lines(&sandbox);
+    shows_typed_values(&sandbox);
     follows_annotations(&sandbox);
+}
+
+/// Replaces the target in `sandbox`, so that `source` begins on line 2.
+fn write_target(sandbox: &Sandbox, source: &str) {
+    sandbox.write(
+        "fuzz/fuzz_targets/record.rs",
+        format!("#![no_main] use libfuzzer_sys::*; use std::hint::black_box;\n{source}"),
+    );
+}
+
+/// The kind and the line of each finding in `folder`, sorted.
+fn kinds_and_lines(sandbox: &Sandbox, folder: &str) -> String {
+    let findings = sandbox.json(&format!("findings {folder} --json"));
+    let places = findings
+        .items()
+        .iter()
+        .map(|finding| format!("{} {}", finding["kind"].text(), finding["frames"][0]["line"]));
+    let mut places = Vec::from_iter(places);
+    places.sort();
+    places.join(", ")
+}
+
+fn solves_bytes_and_has_lines(sandbox: &Sandbox) {
+    write_target(
+        sandbox,
+        r#"fn deep(depth: u64) -> u64 { if depth == u64::MAX { 0 } else { black_box(deep(depth + 1)) + 1 } }
+        fuzz_target!(init: { black_box(0); }, |data: &[u8]| -> Corpus {
+            assert!(!data.starts_with(black_box(b"%PDF-1.7")));
+            assert!(!data.starts_with(black_box(b"RIFF")));
+            if data == b"deep" { deep(0); }
+            if black_box(false) {
+                black_box(8);
+            }
+            if data.len() > 40 { Corpus::Reject } else { Corpus::Keep }
+        });"#,
+    );
+    sandbox.kraken(FINDING, "cargo record -o bytes -j 1 --seed 1 --runs 100000 --no-regions");
+    assert_eq!(kinds_and_lines(sandbox, "bytes"), "panic 4, panic 5, stack-overflow 2");
+    let is_short =
+        |name: &String| std::fs::read(sandbox.path("bytes/corpus").join(name)).unwrap().len() <= 40;
+    assert!(sandbox.list("bytes/corpus").iter().all(is_short));
+    let lcov = sandbox.kraken(0, "report bytes --lcov");
+    let own = lcov.split_once("record.rs\n").unwrap().1.split_once("end_of_record").unwrap().0;
+    assert!(own.contains("DA:8,0\n") && own.contains("DA:10,") && !own.contains("DA:10,0"), "{own}");
+    assert_has(&sandbox.kraken(1, "report bytes --blockers"), "only --lcov works");
+}
+
+/// The target's custom mutator makes only inputs of four bytes.
+fn shows_typed_values(sandbox: &Sandbox) {
+    write_target(
+        sandbox,
+        "fuzz_target!(|pair: (u16, u16)| assert!(pair != (513, 7)));
+        fuzz_mutator!(|data: &mut [u8], _size: usize, _max: usize, _seed: u32| {
+            data.iter_mut().zip([1, 2, 7, 0]).map(|(byte, new)| *byte = new).count()
+        });",
+    );
+    sandbox.kraken(FINDING, "cargo record -o typed -j 1 --runs 2000 --no-regions");
+    assert_has(&sandbox.kraken(FINDING, "repro panic -o typed"), "the input is:\n(\n    513,\n    7,\n)");
+    assert_has(&sandbox.kraken(0, "findings typed"), "on ( 513, 7, )");
+    sandbox.kraken(0, "report typed -o typed.html");
+    assert_has(&sandbox.read("typed.html"), "<pre>(\n    513,");
+}
+
+#[test]
+fn under_asan_unsafe_code_and_c_are_checked_and_a_panic_is_still_a_panic() {
+    let sandbox = Sandbox::new().filled_from("programs/crate");
+    // The fuzz crate becomes a member of a workspace.
+    sandbox.write(
+        "fuzz/Cargo.toml",
+        sandbox.read("fuzz/Cargo.toml").replace("[workspace]", "[build-dependencies]\ncc = '1'"),
+    );
+    sandbox.write("Cargo.toml", "[workspace]\nmembers = ['fuzz']\nresolver = '3'\n");
+    sandbox.write("Cargo.lock", sandbox.read("fuzz/Cargo.lock"));
+    sandbox.write("fuzz/build.rs", r#"fn main() { cc::Build::new().file("part.c").compile("part"); }"#);
+    sandbox.write("fuzz/part.c", "volatile char table[4];\nvoid part(const unsigned *word, int at) { if (*word == 0xfeedc0de) table[at] = 1; }");
+    write_target(
+        &sandbox,
+        r#"unsafe extern "C" { fn part(word: &u32, at: i32); }
+        fuzz_target!(|data: &[u8]| {
+            if data.first() == Some(&b'U') { unsafe { data.to_vec().as_ptr().add(data.len()).read_volatile() }; }
+            assert!(data.first() != Some(&b'P'), "it begins with P");
+            if let Some(word) = data.first_chunk() { unsafe { part(&u32::from_le_bytes(*word), 4) } }
+        });"#,
+    );
+    let output =
+        sandbox.kraken(FINDING, "cargo record --sanitizer address -o work -j 1 --seed 1 --runs 20000");
+    assert!(!output.contains("there is no sanitizer"));
+    assert_eq!(
+        kinds_and_lines(&sandbox, "work"),
+        "global-buffer-overflow 2, heap-buffer-overflow 4, panic 5"
+    );
+    assert_has(&sandbox.kraken(0, "findings work --json"), "it begins with P");
+    assert_eq!(sandbox.status()["targets"][0]["builds"][0]["name"].text(), "address");
 }
 
 /// Adds a second target to the project in `sandbox`, and takes it away again.

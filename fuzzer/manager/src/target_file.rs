@@ -35,6 +35,14 @@ pub(crate) fn has_text(bytes: &[u8], text: &str) -> bool {
     memchr::memmem::find(bytes, text.as_bytes()).is_some()
 }
 
+/// The variable that makes a cargo-fuzz harness write its input's `Debug` value to a file, and not run it.
+pub(crate) const DEBUG_PATH_VARIABLE: &str = "RUST_LIBFUZZER_DEBUG_PATH";
+
+/// Whether the file at `path` is a cargo-fuzz harness.
+pub(crate) fn is_rust_harness(path: &Path) -> Result<bool> {
+    Ok(has_text(&sections(path, ".rodata")?, DEBUG_PATH_VARIABLE))
+}
+
 /// The word that marks a target of `kraken build`, among those for its sanitizers.
 const OSS_FUZZ: &str = "oss-fuzz";
 
@@ -44,7 +52,9 @@ fn build_words(path: &Path) -> Result<BTreeSet<String>> {
     const RUNTIMES: [(&str, &str); 3] =
         [("__asan_init\0", "address"), ("__msan_init\0", "memory"), ("__tsan_init\0", "thread")];
     let words = sections(path, ".kraken_build")?;
-    let symbols = sections(path, ".dynstr")?;
+    // A program that rustc has linked does not export those symbols.
+    let is_rusts = is_rust_harness(path)?;
+    let symbols = sections(path, if is_rusts { ".strtab" } else { ".dynstr" })?;
     let linked = RUNTIMES.iter().filter(|runtime| has_text(&symbols, runtime.0)).map(|runtime| runtime.1);
     let words = String::from_utf8_lossy(&words);
     Ok(words.split_terminator('\0').filter(|word| !word.is_empty()).chain(linked).map(String::from).collect())

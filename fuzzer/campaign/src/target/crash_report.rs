@@ -95,9 +95,15 @@ pub fn leaks(report: &str) -> Vec<&str> {
 /// The file, line and column of the Rust panic that ended the process.
 pub fn panic_place(cause: Cause, output: &str) -> Option<&str> {
     let line = output.lines().rfind(|line| line.starts_with("thread '") && line.contains(" panicked at "))?;
+    // A sanitizer reports the abort, and then exits.
+    let is_reported = || {
+        last_report(output)
+            .and_then(|report| report.lines().next())
+            .is_some_and(|first| first.contains("Sanitizer: ABRT"))
+    };
     line.split_once(" panicked at ")
         .map(|(_, place)| place)
-        .filter(|_| cause == Cause::Signal(Signal::SIGABRT as i32))
+        .filter(|_| cause == Cause::Signal(Signal::SIGABRT as i32) || is_reported())
 }
 
 pub fn kind(cause: Cause, output: &str) -> String {

@@ -6,11 +6,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use kraken_manager::coverage::COUNTS_EVERY_BLOCK;
+use kraken_os::atomic_file::AtomicWriter;
+use kraken_os::text::shell_word;
 use serde_json::Value;
 
 use super::wrapper::kraken_cc;
 
-/// What cargo-fuzz builds with by default, less its sanitizer, which needs a nightly compiler. The second flag turns
+/// What cargo-fuzz builds with by default, less its sanitizer. The second flag turns
 /// on `kraken-annotations`.
 const FLAGS: [&str; 11] = [
     "--cfg=fuzzing",
@@ -27,6 +30,29 @@ const FLAGS: [&str; 11] = [
     "-Cllvm-args=-simplifycfg-branch-fold-threshold=0",
 ];
 
+/// The flags that take the plugin's place. A comparison of bytes stays a call, which the runtime sees, and each block has a
+/// counter, so that the line tables tell its lines.
+const WITHOUT_PLUGIN: [&str; 3] = [
+    "-Cpasses=sancov-module",
+    "-Cllvm-args=-max-loads-per-memcmp=0",
+    "-Cllvm-args=-sanitizer-coverage-prune-blocks=0",
+];
+
+/// The compiler of the crate `cc`. Cargo sets the variable only for code that goes into the target, and not into a build script.
+const C_COMPILER: &str = r#"#!/bin/sh
+[ -n "${CARGO_CFG_KRAKEN+set}" ] || exec PLAIN "$@"
+exec KRAKEN -gline-tables-only FLAGS "$@"
+"#;
+
+/// The sanitizers that work with the standard library as it is shipped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum RustSanitizer {
+    /// Bad accesses to memory in unsafe code and in C, and leaks
+    Address,
+    /// The fastest build
+    None,
+}
+
 /// What to build.
 pub(crate) struct BuildRequest<'a> {
     /// The folder of the fuzz crate.
@@ -37,12 +63,25 @@ pub(crate) struct BuildRequest<'a> {
     pub features: Option<String>,
     /// Whether to try to load the region pass into rustc.
     pub regions: bool,
+    pub sanitizer: RustSanitizer,
 }
 
 /// The flags and the environment that add our passes, or only the counters.
 struct Passes {
     flags: Vec<String>,
     variables: Vec<(&'static str, &'static str)>,
+}
+
+impl Passes {
+    /// Lets a stable compiler load a plugin or add a sanitizer, and still refuse unstable code.
+    fn allow_unstable_flags(&mut self, version: &str) -> Result<()> {
+        const BOOTSTRAP: (&str, &str) = ("RUSTC_BOOTSTRAP", "1");
+        if !field(version, "release: ")?.contains("nightly") && !self.variables.contains(&BOOTSTRAP) {
+            self.variables.push(BOOTSTRAP);
+            self.flags.push("-Zallow-features=".into());
+        }
+        Ok(())
+    }
 }
 
 /// Runs `command`, and returns its standard output. If it fails, the error holds the first error that it printed.
@@ -70,10 +109,11 @@ fn field<'a>(version: &'a str, name: &str) -> Result<&'a str> {
 /// Gets Kraken's plugin for the LLVM that is in rustc, and compiles a small program to see that it loads.
 fn plugin_passes(version: &str) -> Result<Passes> {
     let llvm = field(version, "LLVM version: ")?.split('.').next().unwrap_or_default();
+    let remedy = format!("install clang-{llvm} and llvm-{llvm}-dev to add regions, tokens and blockers");
     let plugin = output_of(
         Command::new(kraken_cc()?).env("KRAKEN_CLANG", format!("clang-{llvm}")).arg("--kraken-print=plugin"),
     )
-    .with_context(|| format!("they need clang-{llvm} and llvm-{llvm}-dev, to match rustc"))?;
+    .context(remedy)?;
     let mut passes = Passes {
         flags: vec![
             format!("-Zllvm-plugins={}", plugin.display()),
@@ -82,11 +122,7 @@ fn plugin_passes(version: &str) -> Result<Passes> {
         ],
         variables: vec![("KRAKEN_NAMED_PASSES", "1")],
     };
-    // Loading a plugin is unstable. This lets a stable compiler do it, and still refuse unstable code.
-    if !field(version, "release: ")?.contains("nightly") {
-        passes.variables.push(("RUSTC_BOOTSTRAP", "1"));
-        passes.flags.push("-Zallow-features=".into());
-    }
+    passes.allow_unstable_flags(version)?;
     let scratch = tempfile::tempdir()?;
     std::fs::write(scratch.path().join("trial.rs"), "fn main() { assert!(std::env::args().count() == 7); }")?;
     let mut trial = rustc();
@@ -95,19 +131,69 @@ fn plugin_passes(version: &str) -> Result<Passes> {
         "--emit=obj",
         "--out-dir",
     ]);
-    output_of(trial.arg(scratch.path()).arg(scratch.path().join("trial.rs")))
-        .context("rustc cannot load the region pass")?;
+    output_of(trial.arg(scratch.path()).arg(scratch.path().join("trial.rs"))).context(
+        "rustc cannot load the region pass, so there are no regions, tokens or blockers: -v says why",
+    )?;
     Ok(passes)
+}
+
+fn cargo() -> Command {
+    Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
+}
+
+/// The names of the targets of the fuzz crate in `folder`.
+pub(crate) fn target_names(folder: &Path) -> Result<Vec<String>> {
+    let manifest = folder.join("Cargo.toml").canonicalize()?;
+    let metadata = output_of(
+        cargo().args(["metadata", "--no-deps", "--format-version=1", "--manifest-path"]).arg(&manifest),
+    )?;
+    let metadata: Value = serde_json::from_slice(metadata.as_bytes())?;
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default().into_iter();
+    let is_own = |package: &Value| package["manifest_path"].as_str().map(Path::new) == Some(&manifest);
+    let targets = items(&metadata["packages"]).filter(is_own).flat_map(|package| items(&package["targets"]));
+    Ok(targets
+        .filter(|target| target["kind"][0] == "bin")
+        .filter_map(|target| Some(target["name"].as_str()?.into()))
+        .collect())
+}
+
+/// Writes compilers for C and C++ into `folder`, and returns the variables that name them. The user's own choice stays.
+fn c_compilers(folder: &Path, sanitizer: RustSanitizer) -> Result<Vec<(&'static str, PathBuf)>> {
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    let flags = if sanitizer == RustSanitizer::Address { "-fsanitize=address" } else { "" };
+    let mut variables = Vec::new();
+    for (variable, plain, name) in [("CC", "cc", "kraken-cc"), ("CXX", "c++", "kraken-cxx")] {
+        if std::env::var_os(variable).is_none() {
+            let script = C_COMPILER.replace("PLAIN", plain).replace("FLAGS", flags);
+            let script = script
+                .replace("exec KRAKEN", &format!("exec {}", shell_word(&kraken_cc()?.with_file_name(name))));
+            let path = std::path::absolute(folder.join(name))?;
+            AtomicWriter { folder: folder.into(), mode: 0o777 }.write(&path, script.as_bytes())?;
+            variables.push((variable, path));
+        }
+    }
+    Ok(variables)
 }
 
 /// Builds the targets, and returns the paths of their programs. There is at least one.
 pub(crate) fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
     let version = output_of(rustc().arg("-vV"))?.to_string_lossy().into_owned();
-    let kraken_passes = build.regions.then(|| plugin_passes(&version)).and_then(|passes| {
-        passes.inspect_err(|error| log::info!("going on with edges and no regions: {error:#}")).ok()
+    let explain = |error: &anyhow::Error| {
+        log::info!("{error}");
+        log::debug!("{error:#}");
+    };
+    let with_plugin = build.regions.then(|| plugin_passes(&version).inspect_err(explain).ok()).flatten();
+    let mut passes = with_plugin.unwrap_or_else(|| {
+        let mark = format!("-Clink-arg=-Wl,--defsym={COUNTS_EVERY_BLOCK}=1");
+        Passes {
+            flags: WITHOUT_PLUGIN.map(String::from).into_iter().chain([mark]).collect(),
+            variables: Vec::new(),
+        }
     });
-    let passes = kraken_passes
-        .unwrap_or(Passes { flags: vec!["-Cpasses=sancov-module".into()], variables: Vec::new() });
+    if build.sanitizer == RustSanitizer::Address {
+        passes.flags.extend(["-Zsanitizer=address", "-Cforce-frame-pointers"].map(String::from));
+        passes.allow_unstable_flags(&version)?;
+    }
     let user_flags = std::env::var("RUSTFLAGS").unwrap_or_default();
     let flags: Vec<&str> = FLAGS
         .into_iter()
@@ -115,7 +201,15 @@ pub(crate) fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
         .chain(user_flags.split_whitespace())
         .collect();
 
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    if !flags.iter().any(|flag| flag.contains("sanitizer=")) {
+        log::info!(
+            "there is no sanitizer, so bad accesses in unsafe code may go unseen: add --sanitizer address"
+        );
+    }
+
+    let mut cargo = cargo();
+    // Cargo would strip the line tables from a release build whose profile asks for none.
+    cargo.env("CARGO_PROFILE_RELEASE_STRIP", "none");
     // With `--target`, build scripts and macros are left uninstrumented.
     cargo.args([
         "build",
@@ -132,7 +226,9 @@ pub(crate) fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
     // The build has a folder of its own, so that it and cargo-fuzz's do not undo each other.
     let target =
         std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| build.folder.join("target"), PathBuf::from);
-    cargo.arg("--target-dir").arg(target.join("kraken"));
+    let target =
+        target.join(if build.sanitizer == RustSanitizer::Address { "kraken-address" } else { "kraken" });
+    cargo.arg("--target-dir").arg(&target).envs(c_compilers(&target, build.sanitizer)?);
     cargo.args(build.features.iter().flat_map(|features| ["--features", features]));
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).envs(passes.variables);
     cargo.env("CUSTOM_LIBFUZZER_PATH", output_of(Command::new(kraken_cc()?).arg("--kraken-print=engine"))?);

@@ -1,5 +1,6 @@
 //! `kraken cargo` builds the targets of a cargo-fuzz project, and fuzzes them.
 
+use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -10,7 +11,7 @@ use kraken_manager::workdir::WorkDir;
 use super::fuzz;
 use crate::args::values::DEFAULT_FOLDER;
 use crate::build::rust;
-use crate::build::rust::BuildRequest;
+use crate::build::rust::{BuildRequest, RustSanitizer};
 use crate::outcome::Outcome;
 
 /// The name of the work folder for `--all`, beside those of single targets.
@@ -19,7 +20,7 @@ const ALL_TARGETS: &str = "all-targets";
 /// The options of `kraken cargo`.
 #[derive(Debug, clap::Args)]
 #[group(skip)]
-#[command(mut_arg("target", |target| target.help("The name of a target of the cargo-fuzz project").required_unless_present("all")))]
+#[command(mut_arg("target", |target| target.help("The name of a target of the cargo-fuzz project [default: list them]")))]
 pub(crate) struct Options {
     #[command(flatten)]
     fuzz: fuzz::Options,
@@ -35,6 +36,12 @@ pub(crate) struct Options {
     /// Do not load the region pass into rustc
     #[arg(long)]
     no_regions: bool,
+    /// The sanitizer to build with
+    #[arg(long, default_value = "none")]
+    sanitizer: RustSanitizer,
+    /// Only build, and print the path of each program; without a name, build all
+    #[arg(long)]
+    build_only: bool,
 }
 
 /// The folder `named`, or else the nearest `fuzz` crate in the current folder or above it.
@@ -47,22 +54,34 @@ fn find_fuzz_crate(named: Option<PathBuf>) -> Result<PathBuf> {
     let here = std::env::current_dir()?;
     let found = here.ancestors().map(|folder| folder.join("fuzz")).find(is_crate);
     let found =
-        found.context("found no fuzz/Cargo.toml here or further up: name its folder with --fuzz-dir")?;
+        found.context("found no fuzz/Cargo.toml here or further up: make one with `cargo install cargo-fuzz && cargo fuzz init`, or name its folder with --fuzz-dir")?;
     Ok(found.strip_prefix(&here).map_or(found.clone(), PathBuf::from))
 }
 
 /// Builds the targets, and goes on as `kraken fuzz` with the corpus and work folder inside the fuzz crate.
-pub(crate) fn run(Options { mut fuzz, fuzz_dir, features, no_regions, .. }: Options) -> Result<Outcome> {
+pub(crate) fn run(
+    Options { mut fuzz, all, fuzz_dir, features, no_regions, sanitizer, build_only }: Options,
+) -> Result<Outcome> {
     let folder = find_fuzz_crate(fuzz_dir).map_err(UsageError)?;
     let name = fuzz.target.take();
+    if name.is_none() && !all && !build_only {
+        rust::target_names(&folder)?.iter().try_for_each(|name| writeln!(stdout(), "{name}"))?;
+        log::info!("nothing was fuzzed: name one of these targets, or give --all");
+        return Ok(Outcome::Clean);
+    }
     let config = name.is_none().then(|| fuzz::project::read_config(&fuzz)).transpose()?;
     let request = BuildRequest {
         folder: &folder,
         name: name.as_deref().map(Path::as_os_str),
         features,
         regions: !no_regions,
+        sanitizer,
     };
     let mut programs = rust::build(&request)?;
+    if build_only {
+        programs.iter().try_for_each(|program| writeln!(stdout(), "{}", program.display()))?;
+        return Ok(Outcome::Clean);
+    }
     kraken_sync::store::withdraw_credentials()?;
     let work = folder.join(DEFAULT_FOLDER);
     fuzz.folder.get_or_insert_with(|| work.join(name.as_deref().unwrap_or(ALL_TARGETS.as_ref())));

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use kraken_manager::triage::reproducer::slices;
+use kraken_manager::triage::typed_value;
 use kraken_manager::usage_error::UsageError;
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::signals::SignalFlags;
@@ -60,7 +61,10 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     drop(progress);
     let written: &Path = match finding.as_ref().filter(|finding| finding.is(&bug) && options.output.is_none())
     {
-        Some(finding) => finding.shorten_to(&input).map(|()| path)?,
+        Some(finding) => {
+            typed_value::save(finding, &reproducer.replayer, &input);
+            finding.shorten_to(&input).map(|()| path)?
+        }
         None => writer.write(&output, &input).map(|()| &output)?,
     };
     let ending = if has_ended { "" } else { " (cut short)" };

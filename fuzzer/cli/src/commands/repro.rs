@@ -11,6 +11,7 @@ use kraken_campaign::target::info::TargetInfo;
 use kraken_campaign::target::replay::Replayer;
 use kraken_manager::triage::dedup::Symbols;
 use kraken_manager::triage::reproducer::slices;
+use kraken_manager::triage::typed_value;
 use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::Workspace;
 use kraken_os::signals::SignalFlags;
@@ -177,6 +178,9 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     }
     _ = stdout()
         .write_all(printable(&Symbols::of(&setup.replayer.target).symbolise(&replay.output)).as_bytes());
+    if let Some(value) = typed_value::of(&setup.replayer, input) {
+        _ = writeln!(stdout(), "the input is:\n{}", printable(&value));
+    }
     Ok(match replay.kind() {
         Some(kind) => {
             eprintln!("the target failed: {kind}");

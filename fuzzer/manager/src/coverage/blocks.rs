@@ -25,11 +25,12 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    /// Measures `corpus`, by running it on several `processes`.
+    /// Measures `corpus`, by running it on several `processes`. If `lines_suffice`, the result may know of nothing else.
     pub fn of(
         corpus: &[Vec<u8>],
         replayer: &Replayer,
         processes: usize,
+        lines_suffice: bool,
         start_progress: StartProgress,
     ) -> Result<Self> {
         let mut maps = BTreeMap::<CounterMap, Vec<u64>>::new();
@@ -49,7 +50,10 @@ impl Coverage {
         let mut flow = ControlFlowGraph::default();
         let mut inputs = Vec::new();
         for (CounterMap { module, len }, counts) in maps {
-            let blocks = flow.read(&module, len)?;
+            let mut blocks = if lines_suffice { flow.read_line_tables(&module, len)? } else { 0..0 };
+            if blocks.is_empty() {
+                blocks = flow.read(&module, len)?;
+            }
             inputs.extend(
                 flow.blocks[blocks]
                     .iter()
@@ -58,7 +62,7 @@ impl Coverage {
         }
         ensure!(
             !flow.blocks.is_empty(),
-            "the target records no control flow: compile its sources with kraken-cc"
+            "the target records no control flow: compile its sources with kraken-cc. For Rust without regions, only --lcov works"
         );
         let mut coverage = Self { flow, inputs, comparisons, start_progress };
         while coverage.infer_uncounted_blocks() {}

@@ -36,7 +36,7 @@ pub(crate) struct Successor {
 }
 
 /// A basic block.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Block {
     /// The function that it was compiled in.
     pub scope: usize,

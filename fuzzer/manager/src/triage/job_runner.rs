@@ -10,12 +10,12 @@ use kraken_campaign::target::Target;
 use kraken_campaign::target::replay::Replayer;
 use log::debug;
 
-use super::base;
 use super::exclusion::Exclusion;
 use super::interference::{Rounds, VARIED_INPUTS, is_interfering};
 use super::jobs::{TriageJob, TriageResult};
 use super::replays::{self, FailingInput, SHORTENING_TIME, Strictness};
 use super::reproducer::{ReproResult, Reproducer, slices};
+use super::{base, typed_value};
 use crate::conditions::Conditions;
 use crate::workdir::{Finding, ReplaySummary, Reproduces, earlier_ids};
 
@@ -197,6 +197,7 @@ impl JobRunner {
     }
 
     fn replay(&mut self, finding: &Finding, input: Vec<u8>) -> Option<TriageResult> {
+        typed_value::save(finding, &self.reproducer.replayer, &input);
         let started = Instant::now();
         let failing = FailingInput::of(finding, input.clone());
         let mut run = |earlier: &[&[u8]], input: &[u8], limits| self.run(earlier, input, limits);
@@ -231,6 +232,7 @@ impl JobRunner {
         let is_late = || started.elapsed() >= SHORTENING_TIME;
         let must_stop = || is_late() || self.cancelled.load(Relaxed);
         let has_ended = logged(self.reproducer.minimise(id, &earlier, &mut input, &must_stop, &mut drop))?;
+        typed_value::save(finding, &self.reproducer.replayer, &input);
         Some(TriageResult::Minimised { input, is_final: has_ended || is_late() })
     }
 }

@@ -17,3 +17,4 @@ pub(crate) mod review;
 pub mod same_bug;
 pub(crate) mod threads;
 pub(crate) mod tracker;
+pub mod typed_value;

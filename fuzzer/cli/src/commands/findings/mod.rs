@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use kraken_manager::project::recheck::ProjectRechecker;
 use kraken_manager::triage::recheck::{RecheckResult, Rechecker};
+use kraken_manager::triage::typed_value;
 use kraken_manager::usage_error::UsageError;
 use kraken_manager::workdir::{Finding, FindingState, StateRecord};
 use log::warn;
@@ -105,6 +106,7 @@ fn to_json(finding: &Finding, rechecked: Option<&RecheckResult>) -> Value {
         "reproduces": details.reproduces,
         "input": path("input"),
         "size": input_len(finding),
+        "value": typed_value::saved(finding),
         "report": path("report.txt"),
         "recheck": rechecked.map(RecheckResult::word),
         "state": finding.record.state,
@@ -114,6 +116,13 @@ fn to_json(finding: &Finding, rechecked: Option<&RecheckResult>) -> Value {
         "builds": finding.builds(),
         "recheck_note": rechecked.and_then(RecheckResult::why_unknown),
     })
+}
+
+/// The start of a typed `value`, on one line.
+fn abridged(value: &str) -> String {
+    const MAX_CHARS: usize = 80;
+    let line = Vec::from_iter(value.lines().map(str::trim)).join(" ");
+    line.char_indices().nth(MAX_CHARS).map_or(line.clone(), |(end, _)| format!("{}...", &line[..end]))
 }
 
 fn row(
@@ -129,6 +138,8 @@ fn row(
     });
     let place = place
         + &finding.record.reason.as_ref().map(|reason| format!(" (ignored: {reason})")).unwrap_or_default();
+    let place = place
+        + &typed_value::saved(finding).map(|value| format!(", on {}", abridged(&value))).unwrap_or_default();
     let state = match rechecked {
         Some(RecheckResult::Changed(bug)) => format!("changed to {}", bug.id),
         rechecked => rechecked.map_or(finding.recurrence(), RecheckResult::word).into(),

@@ -19,6 +19,8 @@ pub(super) struct Measuring<'a> {
     /// The target, or a project's folder of targets.
     pub target: Option<&'a Path>,
     pub processes: Option<usize>,
+    /// Whether only the lines are wanted, and no control flow.
+    pub lines_suffice: bool,
     pub run_args: &'a RunArgs,
 }
 
@@ -28,9 +30,9 @@ impl Measuring<'_> {
         let latest = source.conditions(named).map_err(UsageError)?;
         let replayer = self.run_args.setup(named, &latest, &latest).map_err(UsageError)?.replayer;
         let processes = self.processes.unwrap_or_else(cpus);
-        let coverage = source
-            .into_corpus()
-            .and_then(|corpus| Coverage::of(&corpus, &replayer, processes, start_progress));
+        let coverage = source.into_corpus().and_then(|corpus| {
+            Coverage::of(&corpus, &replayer, processes, self.lines_suffice, start_progress)
+        });
         replayer.target.close();
         coverage
     }

@@ -80,7 +80,8 @@ fn report_change(mut source: Source, change: &Change, measuring: Measuring) -> R
 
 /// The text on `change` for the end of a campaign in the work `folder`, which has had so many `processes`.
 pub(crate) fn summarise_change(folder: &Path, change: &Change, processes: Option<usize>) -> Result<String> {
-    let measuring = Measuring { target: None, processes, run_args: &RunArgs::default() };
+    let measuring =
+        Measuring { target: None, processes, lines_suffice: false, run_args: &RunArgs::default() };
     Ok(report_change(Source::Folder(Workspace::open(folder)?), change, measuring)?.text())
 }
 
@@ -90,6 +91,7 @@ fn make(options: &Options) -> Result<String> {
     let measuring = Measuring {
         target: options.target.as_deref(),
         processes: options.processes,
+        lines_suffice: options.lcov,
         run_args: &options.run_args,
     };
     let measure = |source| {

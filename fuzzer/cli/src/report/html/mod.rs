@@ -10,6 +10,7 @@ use askama::Template;
 use kraken_manager::coverage::{
     Blocker, LineCounts, SourceCoverage, SourceFile, UncalledFunction, read_source,
 };
+use kraken_manager::triage::typed_value;
 use kraken_manager::workdir::metrics::{COLLISIONS, EDGES, Metric, SPEED, WORKERS};
 use kraken_manager::workdir::{Contribution, Finding, Frame, Sample, Status, TargetStatus};
 use kraken_os::text::{printable, shell_word};
@@ -67,6 +68,7 @@ struct FindingRow {
     command: String,
     size: usize,
     input: String,
+    value: Option<String>,
     report: String,
 }
 
@@ -190,6 +192,7 @@ fn finding_row(finding: Finding, options: &str) -> FindingRow {
     FindingRow {
         command: format!("kraken repro {}{options}", shell_word(&finding.path)),
         size: input.len(),
+        value: typed_value::saved(&finding),
         input: input[..input.len().min(MAX_INPUT)].escape_ascii().to_string(),
         report: report[report.ceil_char_boundary(report.len().saturating_sub(MAX_REPORT))..].into(),
         finding,

@@ -1,8 +1,10 @@
 //! Tells one bug from another by a failure's kind and stack. `docs/findings.md` gives the rules.
 
-mod module;
+pub(crate) mod module;
 mod roles;
 mod symbols;
+
+use std::path::Path;
 
 use kraken_campaign::target::crash_report::Address;
 use kraken_campaign::target::{Target, crash_report};
@@ -10,6 +12,7 @@ use libafl_kraken::launcher::failure::Cause;
 use module::CodeLocation;
 pub use symbols::Symbols;
 
+use crate::source_paths::{is_toolchain_file, normalised};
 use crate::workdir::{Bug, Frame};
 
 /// The most frames that are kept to be shown.
@@ -83,7 +86,7 @@ impl Deduplicator {
             locations.drain(..looping_frame(&locations, &samples));
             locations.first().map(function_key)
         } else if let Some(recursive_frame) =
-            is_stack_overflow(kind, report, &stack).then(|| self.recursive_frame(&locations)).flatten()
+            (kind == "stack-overflow").then(|| self.recursive_frame(&locations)).flatten()
         {
             locations.drain(..recursive_frame);
             locations.first().map(function_key)
@@ -114,11 +117,13 @@ impl Deduplicator {
         let frames = locations.into_iter().take(MAX_FRAMES).map(|CodeLocation { frame, site, .. }| {
             if frame.function.is_empty() { Frame { function: site, ..frame } } else { frame }
         });
+        let mut frames = Vec::from_iter(frames);
+        crash_report::panic_place(cause, output).and_then(|place| place_panic(&mut frames, place));
         Bug {
             id: format!("{kind}-{}", &sha1_smol::Sha1::from(key).digest().to_string()[..8]),
             kind: kind.into(),
             message: crash_report::headline(cause, output),
-            frames: frames.collect(),
+            frames,
             id_frames,
         }
     }
@@ -162,10 +167,18 @@ impl Deduplicator {
     }
 }
 
-/// Whether the stack ran out. Without a sanitizer, only its length shows that.
-fn is_stack_overflow(kind: &str, report: &str, stack: &[Address]) -> bool {
-    kind == "stack-overflow"
-        || kind == "sigsegv" && report.starts_with("ERROR: Kraken: ") && stack.len() > 120
+/// Gives the line of a panic's message, which is at `place`, to the innermost of `frames` that is in its file. The line tables
+/// may have another there, or none.
+fn place_panic(frames: &mut [Frame], place: &str) -> Option<()> {
+    let (file, line) = place.trim_end_matches(':').rsplit_once(':')?.0.rsplit_once(':')?;
+    let file = Some(normalised(file)).filter(|file| !is_toolchain_file(file))?;
+    let frame =
+        frames.iter_mut().find(|frame| frame.file.is_empty() || Path::new(&frame.file).ends_with(&file))?;
+    frame.line = line.parse().ok()?;
+    if frame.file.is_empty() {
+        frame.file = file;
+    }
+    Some(())
 }
 
 /// The text that identifies a function, wherever the project lies and however its lines have moved.
@@ -319,5 +332,28 @@ mod tests {
         assert_eq!(first, id("heap-buffer-overflow", 2, 0x1000));
         assert_ne!(first, id("heap-buffer-overflow", 1, 0x2000));
         assert_ne!(first, id("heap-use-after-free", 1, 0x1000));
+    }
+
+    #[test]
+    fn a_panic_is_placed_where_its_message_says() {
+        for (place, before, after) in [
+            ("src/a.rs:7:3:", "/p/src/a.rs:0 /p/src/a.rs:9", "/p/src/a.rs:7 /p/src/a.rs:9"),
+            ("src/a.rs:7:3:", "/p/src/b.rs:2 /p/src/a.rs:6", "/p/src/b.rs:2 /p/src/a.rs:7"),
+            ("src/a.rs:7:3:", ":0 :0", "src/a.rs:7 :0"),
+            ("/rustc/1f/library/core/src/ops.rs:7:3:", ":0", ":0"),
+            ("nowhere", "/p/a.rs:1", "/p/a.rs:1"),
+        ] {
+            let frames = |text: &str| {
+                let places = text.split(' ').map(|place| place.split_once(':').unwrap());
+                Vec::from_iter(places.map(|(file, line)| Frame {
+                    file: file.into(),
+                    line: line.parse().unwrap(),
+                    ..Frame::default()
+                }))
+            };
+            let mut placed = frames(before);
+            place_panic(&mut placed, place);
+            assert_eq!(placed, frames(after));
+        }
     }
 }

@@ -40,13 +40,15 @@ pub(super) struct CodeLocation {
 }
 
 /// The symbols and the debugging information of one program or library.
-pub(super) struct Module {
+pub(crate) struct Module {
     debug: Loader,
     /// The address ranges of the functions, in order. They come from the unwinding tables, which stripping keeps.
     functions: Vec<Range<u64>>,
     names: HashMap<u64, String>,
     /// The addresses of the blocks that have counters, in order.
     blocks: Vec<u64>,
+    /// The same in the order of the counters.
+    counted_blocks: Vec<u64>,
     lines: HashMap<u64, Lines>,
 }
 
@@ -68,49 +70,47 @@ fn functions<'a>(elf: &object::File<'a, impl ReadRef<'a>>) -> Option<Vec<Range<u
     Some(functions)
 }
 
-/// Reads the addresses of the instrumented blocks. SanitizerCoverage's table has an address and flags for each
-/// counter, and the address may be left to a relocation.
-fn blocks<'a>(elf: &object::File<'a, impl ReadRef<'a>>) -> Option<Vec<u64>> {
+/// Reads the address of each counter's block, or 0. SanitizerCoverage's table has an address and flags for each counter, and
+/// the address may be left to a relocation.
+fn counted_blocks<'a>(elf: &object::File<'a, impl ReadRef<'a>>) -> Option<Vec<u64>> {
+    const ENTRY_LEN: u64 = 16;
     let section = elf.section_by_name("__sancov_pcs")?;
-    let table = section.address()..section.address() + section.size();
-    let stored =
-        section.data().ok()?.as_chunks::<8>().0.iter().step_by(2).map(|word| u64::from_ne_bytes(*word));
-    let relocations =
-        elf.dynamic_relocations().into_iter().flatten().filter(|(location, _)| table.contains(location));
-    let relocated = relocations.map(|(_, relocation)| match relocation.target() {
-        object::RelocationTarget::Symbol(index) => {
-            let symbol = elf
-                .dynamic_symbol_table()
-                .and_then(|table| object::ObjectSymbolTable::symbol_by_index(&table, index).ok());
-            symbol.map_or(0, |symbol| symbol.address())
-        }
-        _ => relocation.addend() as u64,
-    });
-    Some(
-        stored
-            .chain(relocated)
-            .filter(|&address| address != 0)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect(),
-    )
+    let stored = section.data().ok()?.as_chunks::<8>().0.iter().step_by(2);
+    let mut addresses = Vec::from_iter(stored.map(|word| u64::from_ne_bytes(*word)));
+    for (location, relocation) in elf.dynamic_relocations().into_iter().flatten() {
+        let counter = location.wrapping_sub(section.address()) / ENTRY_LEN;
+        let Some(address) = addresses.get_mut(counter as usize) else { continue };
+        *address = match relocation.target() {
+            object::RelocationTarget::Symbol(index) => {
+                let symbol = elf
+                    .dynamic_symbol_table()
+                    .and_then(|table| object::ObjectSymbolTable::symbol_by_index(&table, index).ok());
+                symbol.map_or(0, |symbol| symbol.address())
+            }
+            _ => relocation.addend() as u64,
+        };
+    }
+    Some(addresses)
 }
 
 impl Module {
     /// Opens a module. The path may come from a target's output, so it may name anything.
-    pub(super) fn open(path: &Path) -> Option<Self> {
+    pub(crate) fn open(path: &Path) -> Option<Self> {
         path.is_file().then_some(())?;
         let file = ReadCache::new(File::open(path).ok()?);
         let elf = object::File::parse(&file).ok()?;
         let symbols =
             elf.dynamic_symbols().chain(elf.symbols()).filter(|symbol| symbol.kind() == SymbolKind::Text);
+        let counted_blocks = counted_blocks(&elf).unwrap_or_default();
+        let blocks = BTreeSet::from_iter(counted_blocks.iter().copied().filter(|&address| address != 0));
         Some(Self {
             debug: Loader::new(path).ok()?,
             functions: functions(&elf).unwrap_or_default(),
             names: symbols
                 .filter_map(|symbol| Some((symbol.address(), symbol.name().ok()?.into())))
                 .collect(),
-            blocks: blocks(&elf).unwrap_or_default(),
+            blocks: Vec::from_iter(blocks),
+            counted_blocks,
             lines: HashMap::new(),
         })
     }
@@ -152,6 +152,20 @@ impl Module {
             frame.file = normalised(&frame.file);
         }
         frames
+    }
+
+    /// For each counter, the frames of the machine code from its block up to the next block that has one.
+    pub(crate) fn frames_of_counters(&self) -> impl Iterator<Item = Vec<Frame>> {
+        self.counted_blocks.iter().map(|&start| {
+            let next = self.blocks.get(self.blocks.partition_point(|&block| block <= start));
+            let end = self
+                .function_at(start)
+                .map_or(start, |function| function.end)
+                .min(*next.unwrap_or(&u64::MAX));
+            let rows = self.debug.find_location_range(start, end).into_iter().flatten();
+            let rows = rows.filter(|(address, ..)| (start..end).contains(address));
+            rows.flat_map(|(address, ..)| self.frames_at(address)).filter(|frame| frame.line > 0).collect()
+        })
     }
 
     fn lines_in(&self, chunk: u64) -> Lines {

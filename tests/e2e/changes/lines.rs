@@ -1,7 +1,7 @@
 //! `--diff`, and what it says of each changed line.
 
 use super::git;
-use crate::support::{Sandbox, assert_has, expect};
+use crate::support::{FINDING, Sandbox, assert_has, expect};
 
 const HARNESS: &str = "#include <stddef.h>\nint parse(const unsigned char *, size_t);\n\
     int LLVMFuzzerTestOneInput(const unsigned char *data, size_t size) { parse(data, size); return 0; }\n";
@@ -115,4 +115,25 @@ fn a_projects_time_goes_to_the_targets_that_can_reach_the_change() {
     let status = sandbox.status();
     let [away, near] = [0, 1].map(|index| status["targets"][index]["worker_seconds"].number());
     assert!(near > 2.0 * away, "{near} and {away}");
+}
+
+#[test]
+fn a_failure_reaches_its_own_line_and_no_later_one_and_a_stale_build_is_named() {
+    let sandbox = Sandbox::new();
+    let source = "volatile int sink, *nothing;\nint LLVMFuzzerTestOneInput(const char *data, unsigned long size) {\n\
+        if (size == 3) {\n*nothing = 4;\nsink = 5;\n}\nreturn 0; }\n";
+    sandbox.write("a.c", source);
+    expect(0, &mut sandbox.command("kraken-cc", "-g -O1 -fsanitize=fuzzer -o target a.c"));
+    // Line 3 has changed only in its ending.
+    sandbox.write(
+        "patch",
+        "+++ a.c\n@@ -3 +3,3 @@\n-if (size == 3) {\r\n+if (size == 3) {\n+*nothing = 4;\n+sink = 5;\n",
+    );
+    sandbox.seed(&["one", "four"]);
+    let summary = sandbox.run_seeds(FINDING, "--diff patch");
+    assert_has(&summary, "1 of 2 changed lines with code were reached");
+    assert_has(&summary, "a.c:5  blocked at a.c:4");
+    assert!(!summary.contains("is newer"));
+    sandbox.write("a.c", source);
+    assert_has(&sandbox.kraken(0, "report work --diff patch"), "a.c is newer than a target");
 }

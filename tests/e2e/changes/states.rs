@@ -94,3 +94,19 @@ fn gdb_stops_in_the_targets_own_frame() {
         crate::support::report_skip("there is no gdb with Python");
     }
 }
+
+#[test]
+fn a_fix_in_a_library_is_seen_and_a_base_that_shares_the_library_is_named() {
+    let sandbox = seeded();
+    let library = |body: &str| {
+        sandbox.build("l.c", "-shared -fPIC -o library.so", &format!("void parse(int first) {{ {body} }}"))
+    };
+    library("if (first == 'o') abort();");
+    for name in ["target", "base"] {
+        let harness = "void parse(int); HARNESS { if (size) parse(*data); return 0; }";
+        sandbox.build("h.c", &format!("-fsanitize=fuzzer ./library.so -o {name}"), harness);
+    }
+    assert_has(&sandbox.run_seeds(0, "--base ./base"), "both load");
+    library("sink = first;");
+    assert_has(&sandbox.run_seeds(0, "--fail-on any"), "fixed: sigabrt");
+}

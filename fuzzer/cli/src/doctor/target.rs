@@ -136,6 +136,7 @@ fn check_fuzzing(
         only_ascii: false,
         seed: None,
         base: None,
+        has_base: false,
         focus: Vec::new(),
         plateau: None,
         is_repeatable: false,

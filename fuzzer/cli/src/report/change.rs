@@ -96,7 +96,9 @@ impl ChangeReport {
             (self.count(&LineState::NoCode), "changed lines have no code".into()),
             (
                 self.count(&LineState::NotBuilt),
-                format!("changed lines are in files from which no target has code: {names}{more}"),
+                format!(
+                    "changed lines are in files that are not built, or that only declare things and macros: {names}{more}"
+                ),
             ),
             (self.deletions, "places have only had lines deleted".into()),
         ];

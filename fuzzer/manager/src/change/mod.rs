@@ -55,6 +55,11 @@ impl Change {
         Ok(Self { files: files.into_iter().map(in_tree).collect(), root: root.to_string_lossy().into() })
     }
 
+    /// When the changed `file` was last written.
+    pub(crate) fn modified(&self, file: &str) -> Option<std::time::SystemTime> {
+        Path::new(&self.root).join(file).metadata().ok()?.modified().ok()
+    }
+
     /// The changed file that a target was compiled from as `compiled`. The build may have used a copy in another folder.
     pub(crate) fn file_for(&self, compiled: &str) -> Option<&str> {
         let compiled = Path::new(compiled);

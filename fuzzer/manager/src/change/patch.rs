@@ -1,6 +1,6 @@
 //! Reads which lines a patch in the unified format leaves changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use anyhow::{Context, Result, bail};
 
@@ -54,16 +54,26 @@ impl Hunk {
 
     /// Reads its lines into `file`.
     fn read<'a>(mut self, lines: &mut impl Iterator<Item = &'a str>, file: &mut ChangedFile) -> Option<()> {
+        const LOOKAHEAD: usize = 100;
+        let mut removed = VecDeque::new();
         while self.old_left > 0 || self.new_left > 0 {
+            let mut text = lines.next()?.trim_end_matches('\r').chars();
             // An editor may have removed the space of an empty line that has not changed.
-            let mark = lines.next()?.chars().next().unwrap_or(' ');
+            let mark = text.next().unwrap_or(' ');
             match mark {
                 '+' => {
                     file.deletions.remove(&self.next);
-                    file.lines.insert(self.next);
+                    // A line that is removed and added again has changed only in its ending.
+                    match removed.iter().take(LOOKAHEAD).position(|&old| old == text.as_str()) {
+                        Some(index) => _ = removed.drain(..=index),
+                        None => _ = file.lines.insert(self.next),
+                    }
                 }
-                '-' => _ = file.deletions.insert(self.next),
-                ' ' => {}
+                '-' => {
+                    removed.push_back(text.as_str());
+                    file.deletions.insert(self.next);
+                }
+                ' ' => removed.clear(),
                 '\\' => continue,
                 _ => return None,
             }

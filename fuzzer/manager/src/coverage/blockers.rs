@@ -143,7 +143,7 @@ impl Coverage {
         let edges = Vec::from_iter(self.untaken_edges(0..flow.blocks.len()).filter(is_in_own_code));
         let reached = flow.blocks.iter().zip(&self.inputs).filter(|(_, inputs)| **inputs > 0);
         let reached: HashSet<&Line> = reached.flat_map(|(block, _)| &block.lines).collect();
- let mut counted = reached.clone();
+        let mut counted = reached.clone();
         // A side within a macro, or in an inlined copy, may lead to many blocks and to no new line.
         let weight_of = |behind: &[usize], counted: &HashSet<&Line>| {
             let mut lines = behind.iter().flat_map(|&block| &flow.blocks[block].lines);

@@ -1,6 +1,7 @@
 //! Works out how many inputs of a corpus reach each basic block of the target.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use kraken_campaign::target::forkserver::measurement::CounterMap;
@@ -8,7 +9,7 @@ use kraken_campaign::target::replay::Replayer;
 use libafl_kraken::comparisons::Operands;
 use log::warn;
 
-use super::flow::ControlFlowGraph;
+use super::flow::{Block, ControlFlowGraph, Line, Successor};
 use super::measure::CoverageMeter;
 use crate::progress::StartProgress;
 use crate::workdir::Frame;
@@ -21,6 +22,8 @@ pub struct Coverage {
     pub(super) inputs: Vec<u64>,
     /// The operands that each comparison has been seen with, by its site.
     pub(super) comparisons: HashMap<u32, Operands>,
+    /// When the latest of the target and its instrumented libraries was built.
+    pub(super) built: Option<SystemTime>,
     pub(super) start_progress: StartProgress,
 }
 
@@ -47,6 +50,7 @@ impl Coverage {
         if failures > 0 {
             warn!("{failures} inputs of the corpus fail on this target, and are not counted");
         }
+        let built = maps.keys().filter_map(|map| map.module.metadata().ok()?.modified().ok()).max();
         let mut flow = ControlFlowGraph::default();
         let mut inputs = Vec::new();
         for (CounterMap { module, len }, counts) in maps {
@@ -64,24 +68,41 @@ impl Coverage {
             !flow.blocks.is_empty(),
             "the target records no control flow: compile its sources with kraken-cc. For Rust without regions, only --lcov works"
         );
-        let mut coverage = Self { flow, inputs, comparisons, start_progress };
+        let mut coverage = Self { flow, inputs, comparisons, built, start_progress };
         while coverage.infer_uncounted_blocks() {}
         Ok(coverage)
     }
 
     /// Counts the lines of these `frames` as reached, and all that must run before them. A failing input is not measured.
     pub fn add_failure(&mut self, frames: &[Frame]) {
-        let ControlFlowGraph { blocks, scopes, .. } = &self.flow;
+        let ControlFlowGraph { blocks, scopes, .. } = &mut self.flow;
         for Frame { file, line, .. } in frames {
-            let has_line = |block: &usize| {
-                blocks[*block].lines.iter().any(|own| own.number == *line && scopes[own.scope].file == *file)
-            };
+            let is_line = |own: &Line| own.number == *line && scopes[own.scope].file == *file;
+            let has_line = |block: &usize| blocks[*block].lines.iter().any(is_line);
             let candidates = Vec::from_iter((0..blocks.len()).filter(has_line));
             // Of several copies of the line, none is known to have run, and the first stands for them.
             let mut next = candidates
                 .first()
                 .copied()
                 .filter(|_| candidates.iter().all(|&block| self.inputs[block] == 0));
+            // The block has run only as far as that line, so the rest becomes a block of its own.
+            if let Some(index) = next {
+                let only = vec![Successor { block: blocks.len(), case: None }];
+                let block = &mut blocks[index];
+                let end = block.lines.iter().rposition(is_line).map_or(0, |last| last + 1);
+                let rest = Block {
+                    lines: block.lines.split_off(end),
+                    successors: std::mem::replace(&mut block.successors, only),
+                    branch: block.branch.take(),
+                    site: block.site.take(),
+                    scope: block.scope,
+                    function: block.function,
+                    dominator: index,
+                    ..Block::default()
+                };
+                blocks.push(rest);
+                self.inputs.push(0);
+            }
             while let Some(block) = next.filter(|&block| self.inputs[block] == 0) {
                 self.inputs[block] = 1;
                 next = Some(blocks[block].dominator);

@@ -106,6 +106,11 @@ impl ChangedLines {
         let predecessors = Calls::of(&coverage.flow).predecessors();
         let mut text = SourceText::default();
         for (file, code) in coverage.flow.lines_in(change) {
+            if change.modified(file) > coverage.built {
+                log::warn!(
+                    "{file} is newer than a target that has it, so the states of its lines may be wrong: build again"
+                );
+            }
             for (line, state) in
                 self.0.get_mut(file).into_iter().flatten().filter(|(_, state)| **state != LineState::Reached)
             {

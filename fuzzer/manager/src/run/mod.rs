@@ -97,8 +97,7 @@ pub fn run(
     }
     notes.into_iter().for_each(|note| writer.note(note));
     // With a base, a finding that has regressed is announced once it has been run on that.
-    let is_due =
-        |event: &CampaignEvent| settings.base.is_none() || !matches!(event, CampaignEvent::Finding(_));
+    let is_due = |event: &CampaignEvent| !settings.has_base || !matches!(event, CampaignEvent::Finding(_));
     review
         .events
         .into_iter()
@@ -143,6 +142,7 @@ fn review_findings(settings: &Settings, folder: &WorkDir) -> Review {
     review(
         folder,
         &settings.target,
+        limits,
         &conditions,
         time.map_or(TIME.end, |time| (time / 4).clamp(TIME.start, TIME.end)),
     )

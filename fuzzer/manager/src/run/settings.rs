@@ -17,6 +17,8 @@ pub struct Settings {
     pub target: Target,
     /// The target without the change that is being judged.
     pub base: Option<Target>,
+    /// Whether the findings are judged against a base, even if that lacks this target.
+    pub has_base: bool,
     /// The edges at and before that change.
     pub focus: Vec<FocusEdge>,
     /// The work folder.

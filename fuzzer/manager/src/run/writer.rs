@@ -143,8 +143,10 @@ impl WriterHandle {
             corpus_use: CorpusUse { target: conditions.target_key(), ..CorpusUse::default() },
             max_len: settings.max_len.unwrap_or(usize::MAX),
         };
-        if settings.base.is_some() {
+        if settings.has_base {
             writer.tracker.compare_with_base(&conditions);
+        } else {
+            writer.tracker.forget_comparisons();
         }
         writer.adopt_shared_states();
         Ok(Self { requests, events, thread: thread::spawn(move || writer.run(&receiver)) })

@@ -179,20 +179,22 @@ impl JobRunner {
         Some(if is_interfered { TriageResult::Interfered } else { TriageResult::Independent })
     }
 
-    /// There is no answer for a finding of an earlier build that this one does not show.
+    /// There is no answer for a finding of an earlier build that this one does not show. Without a base, the target is new.
     fn compare(&mut self, finding: &Finding) -> Option<TriageResult> {
         let cancelled = || self.cancelled.load(Relaxed);
         let is_from_this_build = finding.details.build == self.reproducer.replayer.target.build;
         (is_from_this_build || logged(base::shows(&mut self.reproducer, finding, &cancelled))?)
             .then_some(())?;
-        let replayer = base::replayer_for(self.base.as_ref()?, &self.reproducer.replayer, finding);
+        let Some(base) = &self.base else { return Some(TriageResult::Compared { is_old: false }) };
+        let replayer = base::replayer_for(base, &self.reproducer.replayer, finding);
         let reproducer = match &mut self.base_reproducer {
             Some(reproducer) => reproducer,
             none => none.insert(logged(Reproducer::start(replayer.clone()))?),
         };
         reproducer.replayer = replayer;
         reproducer.exclusion.clone_from(&self.reproducer.exclusion);
-        let is_old = logged(base::shows(reproducer, finding, &cancelled))?;
+        let is_old = logged(base::shows(reproducer, finding, &cancelled))?
+            && !logged(base::has_new_input(&mut self.reproducer, reproducer, finding, &cancelled))?;
         (is_old || !cancelled()).then_some(TriageResult::Compared { is_old })
     }
 

@@ -182,7 +182,7 @@ fn decide(
 }
 
 /// Whether `bug` may be `finding` under a new id. An edit of its function, such as another bug's fix, can cause that.
-pub(super) fn may_have_moved(finding: &Finding, bug: &Bug) -> bool {
+fn may_have_moved(finding: &Finding, bug: &Bug) -> bool {
     if finding.details.id_frames.is_none() {
         return earlier_ids::is_shown_by_own_input(&finding.details, bug);
     }

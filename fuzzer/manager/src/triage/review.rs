@@ -1,12 +1,15 @@
 //! Rechecks a folder's findings on a new build before that is fuzzed, and updates their states.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use kraken_campaign::target::Target;
+use kraken_campaign::target::{Target, build_of};
 use kraken_os::text::one_line;
+use kraken_os::watch::Limits;
 
 use super::recheck::{RecheckResult, Rechecker};
 use crate::conditions::{Conditions, Overrides};
+use crate::coverage::instrumented_libraries;
 use crate::events::CampaignEvent;
 use crate::workdir::{Finding, FindingState, StateRecord, WorkDir};
 
@@ -39,12 +42,21 @@ pub(crate) struct Review {
 }
 
 /// Rechecks the findings of `folder` that have not been seen or checked on this build of `target`, for at most `time`.
-pub(crate) fn review(folder: &WorkDir, target: &Target, conditions: &Conditions, time: Duration) -> Review {
+pub(crate) fn review(
+    folder: &WorkDir,
+    target: &Target,
+    limits: Limits,
+    conditions: &Conditions,
+    time: Duration,
+) -> Review {
     let started = Instant::now();
     let all = folder.read_findings().unwrap_or_default();
+    // A fix may change only a library.
+    let libraries = if all.is_empty() { BTreeSet::new() } else { instrumented_libraries(target, limits) };
+    let builds = libraries.iter().filter_map(|library| Some(build_of(&library.metadata().ok()?)));
+    let build = builds.fold(target.build.clone(), |all, build| format!("{all} {build}"));
     let is_due = |Finding { details, record, .. }: &&Finding| {
-        let is_known =
-            record.checked_build == target.build || details.build == target.build && record.state.is_open();
+        let is_known = record.checked_build == build || details.build == build && record.state.is_open();
         record.state != FindingState::Ignored && !is_known
     };
     let mut due = all.iter().filter(is_due).filter(|finding| is_later_build(finding, conditions));
@@ -65,10 +77,8 @@ pub(crate) fn review(folder: &WorkDir, target: &Target, conditions: &Conditions,
         };
         // An input that shows another bug is run again next time, in case this run ends before that is a finding.
         let is_settled = matches!(result, RecheckResult::Present | RecheckResult::Gone);
-        let record = StateRecord {
-            checked_build: if is_settled { target.build.clone() } else { String::new() },
-            ..record
-        };
+        let record =
+            StateRecord { checked_build: if is_settled { build.clone() } else { String::new() }, ..record };
         // If the record cannot be saved, nor can the status, which is reported.
         _ = record.save(&finding.path);
         review
@@ -80,7 +90,17 @@ pub(crate) fn review(folder: &WorkDir, target: &Target, conditions: &Conditions,
             }
             (FindingState::Fixed, ..) => None,
             (_, FindingState::Fixed, _) => {
-                Some(CampaignEvent::Note(format!("fixed: {} ({})", finding.id, one_line(&finding.title()))))
+                let rest = match &result {
+                    RecheckResult::Changed(bug) => {
+                        format!(", or has become {}, which its input shows now", bug.id)
+                    }
+                    _ => String::new(),
+                };
+                Some(CampaignEvent::Note(format!(
+                    "fixed: {} ({}){rest}",
+                    finding.id,
+                    one_line(&finding.title())
+                )))
             }
             (.., reason) => reason.map(|reason| {
                 CampaignEvent::Note(format!(

@@ -53,7 +53,7 @@ pub struct StateRecord {
     pub reason: Option<String>,
     /// When the state last changed, in RFC 3339. It is empty if it never has.
     pub changed: String,
-    /// Whether the base build showed it too, in the latest run that had one.
+    /// Whether the base build showed it too, if the latest run had one.
     pub is_old: Option<bool>,
     /// The build on which it was last rechecked.
     pub(crate) checked_build: String,

@@ -104,6 +104,11 @@ impl FindingStore {
         self.findings.get_key_value(&bug.id).map(|(id, _)| id).or_else(earlier).cloned()
     }
 
+    /// Whether this build has shown the finding `id`.
+    pub(crate) fn is_from_this_build(&self, id: &str) -> bool {
+        self.findings.get(id).is_some_and(|stored| stored.details.build == self.build)
+    }
+
     /// Whether the finding `id` has been marked as fixed.
     pub(crate) fn is_fixed(&self, id: &str) -> bool {
         StateRecord::read(&self.root.join(id)).state == FindingState::Fixed

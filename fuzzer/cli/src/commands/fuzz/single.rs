@@ -13,7 +13,7 @@ use kraken_campaign::target::replay::Replayer;
 use kraken_campaign::target::{Kind, ReportStyle, Target, facts};
 use kraken_manager::change::Change;
 use kraken_manager::conditions::DEFAULT_TIMEOUT;
-use kraken_manager::coverage::focus_on;
+use kraken_manager::coverage::{focus_on, instrumented_libraries};
 use kraken_manager::events::CampaignEvent;
 use kraken_manager::oss_fuzz_files::OssFuzzFiles;
 use kraken_manager::project::discovery::NamedBuilds;
@@ -47,7 +47,7 @@ fn open_base(named: &Path, name: &str, target: &Target) -> Result<Option<Target>
     let build = facts::build_name(&target.facts.sanitizers);
     let builds = named.is_dir().then(|| NamedBuilds::of_target(named, name)).transpose()?;
     let Some(path) = builds.as_ref().map_or(Some(named), |builds| builds.path(name, Some(&build))) else {
-        warn!("{} has no build of {name}, so nothing is compared with it", named.display());
+        warn!("{} has no build of {name}, so each of its findings counts as new", named.display());
         return Ok(None);
     };
     let base = target_file::open(path).context("cannot use the base")?;
@@ -63,6 +63,21 @@ fn open_base(named: &Path, name: &str, target: &Target) -> Result<Option<Target>
         );
     }
     Ok(Some(base))
+}
+
+/// Warns of each instrumented library that the target and its base both load, since the base then has the change too.
+fn warn_of_shared_libraries(Settings { target, base, limits, .. }: &Settings) {
+    let own = base.as_ref().map(|_| instrumented_libraries(target, *limits)).unwrap_or_default();
+    if let Some(base) = base.clone().filter(|_| !own.is_empty()) {
+        let base =
+            Target { arguments: target.arguments.clone(), variables: target.variables.clone(), ..base };
+        for library in own.intersection(&instrumented_libraries(&base, *limits)) {
+            warn!(
+                "the target and its base both load {}, so a new bug in that seems old: give the base its own copy",
+                library.display()
+            );
+        }
+    }
 }
 
 /// All that a run needs, read and checked.
@@ -124,6 +139,7 @@ fn prepare(
     let mut settings = Settings {
         target,
         base,
+        has_base: options.base.is_some(),
         focus: Vec::new(),
         plateau: options.until_plateau,
         folder,
@@ -143,11 +159,12 @@ fn prepare(
         is_repeatable: options.seed.is_some() && cap == 1 && assignment.is_none(),
         dictionary: dictionary.into_iter().flatten().collect(),
     };
+    warn_of_shared_libraries(&settings);
     if let Some(change) = change {
         let Settings { target, limits, checks, .. } = settings.clone();
         settings.focus = focus_on(change, &Replayer { target, limits, checks, reports: ReportStyle::Raw })?;
         match settings.focus.len() {
-            0 => info!("the harness cannot reach any changed code, so no input is favoured"),
+            0 => info!("no changed line has code that the harness can reach, so no input is favoured"),
             edges => info!("favouring the inputs that reach {edges} edges at and before the change"),
         }
     }

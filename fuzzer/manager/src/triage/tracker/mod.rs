@@ -2,18 +2,20 @@
 //!
 //! The tracker starts no thread or process. Its caller takes the jobs that it queues, and brings back the results.
 
+mod comparisons;
+
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use comparisons::Comparisons;
 use kraken_campaign::inputs::corpus::name_of;
-use kraken_os::text::{one_line, shell_word};
+use kraken_os::text::shell_word;
 use libafl_kraken::launcher::failure::{Cause, Failure};
 use log::debug;
 
 use super::dedup::Deduplicator;
 use super::jobs::{TriageJob, TriageResult};
-use super::review::is_later_build;
 use crate::conditions::Conditions;
 use crate::events::CampaignEvent;
 use crate::workdir::{
@@ -52,10 +54,7 @@ pub(crate) struct CrashTracker {
     grown: usize,
     /// The ids of the failures that have been put down to interference.
     interfered_ids: HashSet<String>,
-    /// Whether a finding is run on a base build before it is announced.
-    has_base: bool,
-    /// The ids of the findings that this run is to announce once that is done, even without an answer.
-    unannounced: HashSet<String>,
+    comparisons: Comparisons,
     /// The states that a store has for findings.
     shared_states: HashMap<String, StateRecord>,
     /// The number of jobs whose results are yet to come.
@@ -113,8 +112,7 @@ impl CrashTracker {
             interfered: 0,
             grown: 0,
             interfered_ids: HashSet::new(),
-            has_base: false,
-            unannounced: HashSet::new(),
+            comparisons: Comparisons::default(),
             shared_states: HashMap::new(),
             pending_jobs: 0,
             pending_suspects: 0,
@@ -180,9 +178,8 @@ impl CrashTracker {
         if finding.record.state == FindingState::Ignored {
             self.events
                 .push(CampaignEvent::Note(format!("found {}, which the store has as ignored", finding.id)));
-        } else if self.has_base {
-            self.unannounced.insert(finding.id.clone());
-            return self.enqueue(TriageJob::Compare, finding);
+        } else if self.comparisons.has_base {
+            return self.compare_before_announcing(finding);
         } else {
             self.events.push(CampaignEvent::Finding(Box::new(finding.clone())));
         }
@@ -214,40 +211,6 @@ impl CrashTracker {
         self.shared_states.insert(id, shared);
     }
 
-    /// Has every open finding of the target that has these `conditions` run on the base build, and each new one too.
-    pub(crate) fn compare_with_base(&mut self, conditions: &Conditions) {
-        self.has_base = true;
-        let mut findings = self.findings.select(|details| !details.is_held);
-        findings.retain(|finding| finding.record.state.is_open() && is_later_build(finding, conditions));
-        findings.into_iter().for_each(|finding| self.enqueue(TriageJob::Compare, finding));
-    }
-
-    /// Announces a finding that has been run on the base build, unless it `is_old`.
-    fn on_compared(&mut self, id: &str, is_old: Option<bool>) {
-        let is_unannounced = self.unannounced.remove(id);
-        let Some(mut finding) = self.findings.get(id) else { return };
-        finding.record.is_old = is_old;
-        // If this fails, the finding only lacks the mark.
-        _ = finding.record.save(&finding.path);
-        let title = one_line(&finding.title());
-        match is_old {
-            Some(true) => self
-                .events
-                .push(CampaignEvent::Note(format!("old finding, which the base has too: {id} ({title})"))),
-            None if !is_unannounced => {}
-            None => {
-                self.events.push(CampaignEvent::Note(format!(
-                    "warning: {id} could not be run on the base, so it counts as new"
-                )));
-                self.events.push(CampaignEvent::Finding(Box::new(finding.clone())));
-            }
-            Some(false) => self.events.push(CampaignEvent::Finding(Box::new(finding.clone()))),
-        }
-        if is_unannounced {
-            self.enqueue(TriageJob::Replay, finding);
-        }
-    }
-
     /// Saves a new failure at once, or counts a known one. If it cannot be saved, an event holds its input.
     pub(crate) fn on_failure(&mut self, failure: Failure) -> Result<()> {
         // Only a replay tells whether the last input took the memory, or all the inputs before it.
@@ -267,6 +230,7 @@ impl CrashTracker {
                 .filter(|id| !self.findings.is_fixed(id) && self.findings.count_hit(id, input));
             id.inspect(|id| debug!("deduplicated it to the finding {id}")).map(|id| known.push(id)).is_none()
         });
+        known.iter().for_each(|id| self.compare_if_due(id));
         bugs.retain(|bug| !known.iter().any(|id| self.findings.has_companion(id, &bug.id)));
         let mut bugs = bugs.into_iter();
         let Some(bug) = bugs.next() else { return Ok(()) };

@@ -23,6 +23,9 @@ await_core() { (($(jobs -r | wc -l) < 2)) || wait -n; }
 
 planted() { grep -v '^#' "$here/regressions.tsv"; }
 
+# Prints the path of the file $3 of the library $2, among the crates in the folder $1.
+source_file() { find -L "$1/$2"-* -name "$3" -not -path '*/lua-5.[!4]*' -print -quit; }
+
 # Sets the variables of a build for $1, which is kraken, libfuzzer or coverage.
 choose_compiler() {
   export CC=$llvm/clang CXX=$llvm/clang++ LIB_FUZZING_ENGINE=-fsanitize=fuzzer
@@ -44,7 +47,7 @@ build_changed() (
   [[ ! -x $3/$1/$2 ]] || return 0
   build_base "$1" "$2"
   rm -rf "$work" && mkdir -p "$3/$1" && cp -a "base/$1/.build/$2" "$work"
-  file=$(find -L "$work/src" -path "*/$2*/$4" -not -path '*/lua-5.[!4]*' -print -quit)
+  file=$(source_file "$work/src" "$2" "$4")
   crate=${file#"$work/src/"} crate=$work/src/${crate%%/*}
   cp -RLp "$crate" "$crate.copy" && rm "$crate" && mv "$crate.copy" "$crate"
   cp "$file" "$work/unchanged"
@@ -115,7 +118,7 @@ harmless() {
 
 # Every line of each file in regressions.tsv counts as changed.
 lines() {
-  local library file path
+  local library file
   for library in "${libraries[@]}"; do
     build_base kraken "$library"
     build_base coverage "$library"
@@ -127,8 +130,7 @@ lines() {
     "$llvm/llvm-cov" export -format=lcov -instr-profile lines/merged "base/coverage/$library" |
       awk -F '[:,]' '/^SF:/ { sub(".*/", ""); file = $0 } /^DA:/ { print file ":" $2, ($3 > 0 ? "reached" : "unreached") }' > lines/expected
     for file in $(planted | awk -v library="$library" '$1 == library { print $3 }' | sort -u); do
-      path=$(find -L "base/kraken/.build/$library/src" -path "*/$library*/$file" -not -path '*/lua-5.[!4]*' -print -quit)
-      diff -u /dev/null "$path" || true
+      diff -u /dev/null "$(source_file "base/kraken/.build/$library/src" "$library" "$file")" || true
     done > lines/patch
     kraken report "lines/$library" --diff lines/patch --json | jq -r '.lines[] | "\(.file | sub(".*/"; "")):\(.line) \(.state)"' |
       awk -v library="$library" 'NR == FNR { expected[$1] = $2; next }

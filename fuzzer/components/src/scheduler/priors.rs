@@ -25,8 +25,9 @@ const UNREACHED_REGIONS_WEIGHT: f64 = 7.0;
 /// The prior of the input that has the deepest stack.
 const DEEPEST_STACK: f64 = 30.0;
 
-/// The prior is multiplied by 1 plus this for an input that alone reaches a changed edge.
-const FOCUS_WEIGHT: f64 = 30_000.0;
+/// The prior is multiplied by 1 plus this for an input that alone reaches a changed edge. Its pheromone soon falls to
+/// a hundredth, since a bug may need only a value, and it must then still outweigh thousands of inputs that have not been fuzzed.
+const FOCUS_WEIGHT: f64 = 3_000_000.0;
 /// That weight falls by this factor for each edge between the input and the change.
 const FOCUS_DECAY: f64 = 0.3;
 
@@ -97,10 +98,14 @@ impl Priors {
     }
 
     /// The factor for coming near a change. The inputs that reach an edge share its weight, so that a part of the change
-    /// which all of them reach does not hide one that few do.
+    /// which all of them reach does not hide one that few do. The cheapest of them gets more, since a mutation of a
+    /// short input more often hits the bytes that matter.
     fn focus_factor(&self, input: usize) -> f64 {
-        let weight =
-            |edge: &usize| FOCUS_DECAY.powi(self.focus[edge].into()) / f64::from(self.edges.of(*edge).max(1));
+        let weight = |edge: &usize| {
+            let inputs = f64::from(self.edges.of(*edge).max(1));
+            let is_top_rated = self.top_rated[*edge].is_some_and(|best| best.input as usize == input);
+            FOCUS_DECAY.powi(self.focus[edge].into()) / if is_top_rated { inputs.sqrt() } else { inputs }
+        };
         1.0 + FOCUS_WEIGHT
             * self.focus_edges.get(&input).into_iter().flatten().map(weight).fold(0.0, f64::max)
     }
@@ -181,6 +186,16 @@ mod tests {
         let common = priors.of(0);
         assert_eq!(add_input(&mut priors, 2, &[0, 1], 5), [0]);
         assert!(alone > common && common > 10.0 * priors.of(0));
+    }
+
+    #[test]
+    fn inputs_rank_by_how_near_they_come_to_a_change_and_the_cheapest_comes_first() {
+        let mut priors = Priors { focus: Rc::new([(1, 0), (2, 2)].into()), ..Priors::default() };
+        for (input, edges, cost) in [(0, &[1, 2][..], 5), (1, &[1, 2], 9), (2, &[2], 9), (3, &[3], 1)] {
+            add_input(&mut priors, input, edges, cost);
+        }
+        let factors = [0, 1, 2, 3].map(|input| priors.focus_factor(input));
+        assert!(factors.is_sorted_by(|a, b| a > b) && factors[3] == 1.0, "{factors:?}");
     }
 
     #[test]

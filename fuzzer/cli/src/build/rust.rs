@@ -7,10 +7,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use kraken_manager::coverage::COUNTS_EVERY_BLOCK;
-use kraken_os::atomic_file::AtomicWriter;
-use kraken_os::text::shell_word;
 use serde_json::Value;
 
+use super::rust_cc::c_compilers;
 use super::wrapper::kraken_cc;
 
 /// What cargo-fuzz builds with by default, less its sanitizer. The second flag turns
@@ -37,12 +36,6 @@ const WITHOUT_PLUGIN: [&str; 3] = [
     "-Cllvm-args=-max-loads-per-memcmp=0",
     "-Cllvm-args=-sanitizer-coverage-prune-blocks=0",
 ];
-
-/// The compiler of the crate `cc`. Cargo sets the variable only for code that goes into the target, and not into a build script.
-const C_COMPILER: &str = r#"#!/bin/sh
-[ -n "${CARGO_CFG_KRAKEN+set}" ] || exec PLAIN "$@"
-exec KRAKEN -gline-tables-only FLAGS "$@"
-"#;
 
 /// The sanitizers that work with the standard library as it is shipped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -155,24 +148,6 @@ pub(crate) fn target_names(folder: &Path) -> Result<Vec<String>> {
         .filter(|target| target["kind"][0] == "bin")
         .filter_map(|target| Some(target["name"].as_str()?.into()))
         .collect())
-}
-
-/// Writes compilers for C and C++ into `folder`, and returns the variables that name them. The user's own choice stays.
-fn c_compilers(folder: &Path, sanitizer: RustSanitizer) -> Result<Vec<(&'static str, PathBuf)>> {
-    std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let flags = if sanitizer == RustSanitizer::Address { "-fsanitize=address" } else { "" };
-    let mut variables = Vec::new();
-    for (variable, plain, name) in [("CC", "cc", "kraken-cc"), ("CXX", "c++", "kraken-cxx")] {
-        if std::env::var_os(variable).is_none() {
-            let script = C_COMPILER.replace("PLAIN", plain).replace("FLAGS", flags);
-            let script = script
-                .replace("exec KRAKEN", &format!("exec {}", shell_word(&kraken_cc()?.with_file_name(name))));
-            let path = std::path::absolute(folder.join(name))?;
-            AtomicWriter { folder: folder.into(), mode: 0o777 }.write(&path, script.as_bytes())?;
-            variables.push((variable, path));
-        }
-    }
-    Ok(variables)
 }
 
 /// Builds the targets, and returns the paths of their programs. There is at least one.

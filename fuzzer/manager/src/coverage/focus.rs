@@ -46,7 +46,7 @@ pub fn focus_on(change: &Change, replayer: &Replayer) -> Result<Vec<FocusEdge>> 
     let flow = flow_of(replayer)?;
     anyhow::ensure!(
         flow.blocks.iter().any(|block| !block.lines.is_empty()),
-        "the target has no line numbers: build it with -g"
+        "--diff needs the lines of the target's code: build it with kraken-cc and -g, or for Rust with regions"
     );
     let calls = Calls::of(&flow);
     let reachable = calls.reachable(|_| false);

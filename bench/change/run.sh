@@ -64,6 +64,8 @@ time_to_bug() {
   rm -rf "$work"
   if [[ $1 == libfuzzer ]]; then
     mkdir -p "$work/corpus"
+    # libFuzzer would stop at once, at an old leak of this Expat's.
+    [[ $2 != expat ]] || local -x ASAN_OPTIONS=detect_leaks=0
     "libfuzzer/$2" "$work/corpus" "$saturated/$2" -max_total_time="$time" -timeout=2 -artifact_prefix="$work/" &> "$work.log" || true
     found=$(if grep -q "#[0-9].* $4 " "$work.log"; then find "$work" -maxdepth 1 -type f; fi)
   else

@@ -67,7 +67,7 @@ fn each_changed_line_has_its_state_by_a_revision_or_a_patch() {
         assert_has(&summary, "favouring the inputs");
         assert_has(&summary, "2 of 4 changed lines with code were reached");
         assert_has(&summary, "the parser.c:10  blocked at the parser.c:9, if (option == 77) {");
-        assert_has(&summary, "the parser.c:18  no harness calls unused");
+        assert_has(&summary, "the parser.c:18  no input gets to a call of unused");
         for change in ["HEAD", "plain.patch", "saved.patch"] {
             let report = sandbox.json(&format!("report work --diff {change} --json"));
             let lines = report["lines"].items().iter();

@@ -30,7 +30,7 @@ fn code(text: &str) -> String {
 /// Says what keeps inputs from a line that is in `state`. Text from the target goes through `quote`.
 fn obstacle(state: &LineState, quote: fn(&str) -> String) -> Option<String> {
     match state {
-        LineState::NotCalled(function) => Some(format!("no harness calls {}", quote(function))),
+        LineState::NotCalled(function) => Some(format!("no input gets to a call of {}", quote(function))),
         LineState::Blocked(branch) => {
             let here = format!("{}/", std::env::current_dir().unwrap_or_default().display());
             let place = branch.frame.place().unwrap_or_else(|| branch.frame.function.clone());

@@ -9,7 +9,7 @@ use super::ChangedFile;
 /// Reads the path of a `+++` line. git puts one that has unusual characters in quotes, with the escapes of C.
 fn path_in(text: &str) -> String {
     let Some(quoted) = text.strip_prefix('"') else {
-        return text.split('\t').next().unwrap_or_default().into();
+        return text.split('\t').next().unwrap_or_default().trim_end().into();
     };
     let mut path = Vec::new();
     let mut rest = quoted.as_bytes();
@@ -122,7 +122,8 @@ mod tests {
             ("--- a/f\n+++ b/f\n@@ -1,3 +1,3 @@ g()\n a\n-b\n+c\n\n", "b/f {2} {}"),
             ("+++ b/my file.c\t2020\r\n@@ -4,2 +3,0 @@\r\n-a\r\n-b\r\n", "b/my file.c {} {4}"),
             ("+++ \"b/\\303\\251 \\\".c\"\n@@ -0,0 +1,2 @@\n+++ a\n+@@ -1 +1 @@\n", "b/é \".c {1, 2} {}"),
-            ("+++ f\n@@ -1 +1 @@\n-a\n\\ No newline at end of file\n+a\n-- \n2.39\n", "f {1} {}"),
+            ("+++ f\n@@ -1 +1 @@\n-a\n\\ No newline at end of file\n+b\n-- \n2.39\n", "f {1} {}"),
+            ("+++ f  \n@@ -1,3 +1,3 @@\n-a\n-b\n-c\n+a\r\n+B\r\n+c\r\n", "f {2} {}"),
             ("--- a/f\n+++ /dev/null\n@@ -1 +0,0 @@\n-a\ndiff --git a/g b/h\nrename to h\n", ""),
             ("+++ f\n@@ -1,2 +1,2 @@\n a\n", "a hunk of f is damaged or cut short"),
             ("+++ f\n@@ -1 +1 @@\n-a\n+b\n+++ f\n", "it changes f twice"),

@@ -43,7 +43,7 @@ fn a_bug_is_one_finding_whichever_targets_and_sanitizers_hit_it() {
         |key: &str| status["targets"].items().iter().map(|target| target[key].count()).sum::<u64>();
     ["executions", "edges", "corpus"]
         .iter()
-        .for_each(|key| assert_eq!(status[*key].count(), of_targets(*key), "{key}"));
+        .for_each(|key| assert_eq!(status[*key].count(), of_targets(key), "{key}"));
     let (_, of_one) = keys("", &status).into_iter().partition::<Vec<_>, _>(|key| key.contains(".targets"));
     let of_each = keys("", &status["targets"][0]);
     assert!(of_one.iter().all(|key| of_each.contains(key)), "{of_one:#?} {of_each:#?}");

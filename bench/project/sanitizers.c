@@ -1,8 +1,7 @@
 // Three bugs for each of ASan, UBSan and MSan, behind a header that takes some fuzzing to get through.
 //
 // A `_branch` bug has an edge of its own. A `_path` bug needs six branches together, each of which is easy by
-// itself. A
-// `_value` bug needs one of 32 values of two bytes, and no branch depends on those.
+// itself. A `_value` bug needs one of 32 values of two bytes, and no branch depends on those.
 #include <limits.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -26,9 +25,11 @@ static volatile int sink;
       sink = 1;                                                                                              \
     free((void *)block);                                                                                     \
   }
+// NOLINTBEGIN(clang-analyzer-core.UndefinedBinaryOperatorResult): the bugs are planted.
 BUGS(branch)
 BUGS(path)
 BUGS(value)
+// NOLINTEND(clang-analyzer-core.UndefinedBinaryOperatorResult)
 
 static uint32_t opaque(uint32_t value) {
   volatile uint32_t kept = value;

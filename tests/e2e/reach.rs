@@ -15,15 +15,15 @@ fn unbounded_recursion_is_found_by_the_depth_of_the_stack() {
     let declared = "int value(const uint8_t *, size_t);";
     let harness = "HARNESS { sink = value(data, size); return 0; }";
     let program = "int main(void) { static uint8_t data[1 << 16]; while (__AFL_LOOP(9999)) sink = value(data, read(0, data, 1 << 16)); }";
-    for (flags, source, kind) in [
-        ("-fsanitize=fuzzer", format!("{parser} {harness}"), "stack-overflow"),
-        ("-fsanitize=fuzzer ./library.so", format!("{declared} {harness}"), "stack-overflow"),
-        ("", format!("{parser} {program}"), "sigsegv"),
+    for (flags, source) in [
+        ("-fsanitize=fuzzer", format!("{parser} {harness}")),
+        ("-fsanitize=fuzzer ./library.so", format!("{declared} {harness}")),
+        ("", format!("{parser} {program}")),
     ] {
         let sandbox = Sandbox::new();
         sandbox.build("library.c", "-shared -fPIC -o library.so", parser);
         sandbox.build("t.c", flags, &source);
-        assert_found(&sandbox, 1_000_000, "", kind);
+        assert_found(&sandbox, 1_000_000, "", "stack-overflow");
     }
 }
 

@@ -8,6 +8,8 @@ use kraken_manager::workdir::Finding;
 use kraken_os::text::one_line;
 use serde_json::{Value, json};
 
+use crate::ui::current_folder_prefix;
+
 /// A comment lists at most so many lines, and as many findings. GitHub takes 65,536 characters.
 const MAX_IN_COMMENT: usize = 100;
 
@@ -32,7 +34,7 @@ fn obstacle(state: &LineState, quote: fn(&str) -> String) -> Option<String> {
     match state {
         LineState::NotCalled(function) => Some(format!("no input gets to a call of {}", quote(function))),
         LineState::Blocked(branch) => {
-            let here = format!("{}/", std::env::current_dir().unwrap_or_default().display());
+            let here = current_folder_prefix();
             let place = branch.frame.place().unwrap_or_else(|| branch.frame.function.clone());
             let details =
                 branch.source.iter().chain(&branch.compared).map(|text| format!(", {}", quote(text)));

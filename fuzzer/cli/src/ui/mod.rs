@@ -35,6 +35,11 @@ pub(crate) fn json_text(value: &Value) -> String {
     format!("{value:#}\n").chars().map(escape).collect()
 }
 
+/// The current folder with a slash after it, which a path below that folder is shown without.
+pub(crate) fn current_folder_prefix() -> String {
+    format!("{}/", std::env::current_dir().unwrap_or_default().display())
+}
+
 /// Prints `value`.
 pub(crate) fn print_json(value: &Value) -> Result<()> {
     Ok(stdout().write_all(json_text(value).as_bytes())?)

@@ -18,7 +18,7 @@ use crate::args::run_args::RunArgs;
 use crate::args::source::{Source, SourceArgs};
 use crate::outcome::Outcome;
 use crate::report::sarif;
-use crate::ui::{print_json, print_table, start_progress};
+use crate::ui::{current_folder_prefix, print_json, print_table, start_progress};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -132,7 +132,7 @@ fn row(
     shows_targets: bool,
 ) -> [String; 7] {
     let details = &finding.details;
-    let here = format!("{}/", std::env::current_dir().unwrap_or_default().display());
+    let here = current_folder_prefix();
     let place = finding.place(finding.distinguishing_frames(all), |frame| {
         frame.to_string().replace(&format!(" at {here}"), " at ")
     });

@@ -66,3 +66,12 @@ fn the_version_names_both_clangs_and_an_error_names_what_is_missing() {
         "a.c is not a static library",
     );
 }
+
+#[test]
+fn the_first_intercepted_call_leaves_the_loaders_message_alone() {
+    let sandbox = Sandbox::new();
+    let source =
+        r#"int main(void) { dlopen("absent.so", RTLD_NOW); return !strstr(dlerror(), "absent.so"); }"#;
+    sandbox.build("a.c", "", source);
+    expect(0, &mut sandbox.command("./target", ""));
+}

@@ -8,13 +8,17 @@
 #define UNPACK(...) __VA_ARGS__
 
 // Outside a traced execution the call is a jump, which leaves no frame in a crash's stack.
+// The real function is looked up early, since `dlsym` frees the message that `dlerror` has returned.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parts of declarations.
 #define INTERCEPT(type, name, hook, parameters, arguments)                                                   \
   void __sanitizer_weak_hook_##hook(void *caller, UNPACK parameters, type result);                           \
   static type(*real_##name) parameters;                                                                      \
+  __attribute__((constructor(101))) static void find_##name(void) {                                          \
+    real_##name = (type(*) parameters)dlsym(RTLD_NEXT, #name);                                               \
+  }                                                                                                          \
   __attribute__((noinline, cold)) static type traced_##name(void *caller, UNPACK parameters) {               \
     if (!real_##name)                                                                                        \
-      real_##name = (type(*) parameters)dlsym(RTLD_NEXT, #name);                                             \
+      find_##name();                                                                                         \
     type result = real_##name arguments;                                                                     \
     __sanitizer_weak_hook_##hook(caller, UNPACK arguments, result);                                          \
     return result;                                                                                           \

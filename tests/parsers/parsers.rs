@@ -96,7 +96,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         "messages" => libafl_kraken::launcher::manager::self_fuzzing::read_as_messages(data),
         "state" => state(data),
         "conditions" => conditions(data),
-        "reports" => report(data),
+        "reports" | "tracebacks" => report(data),
         "store-names" => _ = store::read_name(data),
         "store-envelope" => _ = store::read_envelope(data),
         "store-runs" => _ = store::read_runs(data),

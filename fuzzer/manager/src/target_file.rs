@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use kraken_campaign::target::facts::BuildFacts;
+use kraken_campaign::target::facts::{BuildFacts, Language};
 use kraken_campaign::target::info::SECTIONS;
 use kraken_campaign::target::{Kind, Target};
 use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, ReadCache, ReadRef};
@@ -24,6 +24,8 @@ fn parse<'a>(path: &Path, file: &'a ReadCache<File>) -> Result<object::File<'a, 
                 "{name} is a script that libtool has made, and the program is in the folder .libs beside it. \
                  Configure with --disable-shared, or name that program and set LD_LIBRARY_PATH"
             )
+        } else if is_python_script(path) {
+            anyhow!("{name} is a Python script: make a target of it with `kraken build`, and name that")
         } else {
             anyhow!("{name} is not a compiled program")
         }
@@ -38,23 +40,38 @@ pub(crate) fn has_text(bytes: &[u8], text: &str) -> bool {
 /// The variable that makes a cargo-fuzz harness write its input's `Debug` value to a file, and not run it.
 pub(crate) const DEBUG_PATH_VARIABLE: &str = "RUST_LIBFUZZER_DEBUG_PATH";
 
-/// Whether the file at `path` is a cargo-fuzz harness.
-pub(crate) fn is_rust_harness(path: &Path) -> Result<bool> {
-    Ok(has_text(&sections(path, ".rodata")?, DEBUG_PATH_VARIABLE))
+/// The section of a program that `kraken build` has made for a Python script. It names the interpreter and the script.
+pub const PYTHON_SECTION: &str = ".kraken_python";
+
+/// Whether `path` has the name of a Python script.
+pub fn is_python_script(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py"))
+}
+
+fn language(path: &Path) -> Result<Language> {
+    let has_section = |name| sections(path, name).map(|contents| !contents.is_empty());
+    Ok(if has_section(PYTHON_SECTION)? {
+        Language::Python
+    } else if has_section(".go.buildinfo")? {
+        Language::Go
+    } else if has_text(&sections(path, ".rodata")?, DEBUG_PATH_VARIABLE) {
+        Language::Rust
+    } else {
+        Language::C
+    })
 }
 
 /// The word that marks a target of `kraken build`, among those for its sanitizers.
 const OSS_FUZZ: &str = "oss-fuzz";
 
 /// The words that `kraken-cc` has recorded in the file, and the sanitizers whose runtimes it has.
-fn build_words(path: &Path) -> Result<BTreeSet<String>> {
+fn build_words(path: &Path, language: Language) -> Result<BTreeSet<String>> {
     /// A symbol of each sanitizer's runtime. The compiler's own list lacks the code that `kraken-cc` only linked.
     const RUNTIMES: [(&str, &str); 3] =
         [("__asan_init\0", "address"), ("__msan_init\0", "memory"), ("__tsan_init\0", "thread")];
     let words = sections(path, ".kraken_build")?;
     // A program that rustc has linked does not export those symbols.
-    let is_rusts = is_rust_harness(path)?;
-    let symbols = sections(path, if is_rusts { ".strtab" } else { ".dynstr" })?;
+    let symbols = sections(path, if language == Language::Rust { ".strtab" } else { ".dynstr" })?;
     let linked = RUNTIMES.iter().filter(|runtime| has_text(&symbols, runtime.0)).map(|runtime| runtime.1);
     let words = String::from_utf8_lossy(&words);
     Ok(words.split_terminator('\0').filter(|word| !word.is_empty()).chain(linked).map(String::from).collect())
@@ -62,12 +79,13 @@ fn build_words(path: &Path) -> Result<BTreeSet<String>> {
 
 /// See [`BuildFacts::sanitizers`]. It is much quicker than [`open`].
 pub(crate) fn sanitizers(path: &Path) -> Result<BTreeSet<String>> {
-    Ok(build_words(path)?.into_iter().filter(|word| word != OSS_FUZZ).collect())
+    Ok(build_words(path, language(path)?)?.into_iter().filter(|word| word != OSS_FUZZ).collect())
 }
 
 /// Reads what the compiler and the linker have left in the file about its build.
 fn facts(path: &Path) -> Result<BuildFacts> {
-    let mut sanitizers = build_words(path)?;
+    let language = language(path)?;
+    let mut sanitizers = build_words(path, language)?;
     let is_for_oss_fuzz = sanitizers.remove(OSS_FUZZ);
     let file = open_file(path)?;
     let elf = parse(path, &file)?;
@@ -86,6 +104,7 @@ fn facts(path: &Path) -> Result<BuildFacts> {
         has_suppressions: has_suppressions
             || has_options && has_text(&sections(path, ".rodata")?, "suppressions="),
         has_pc_guards: elf.section_by_name("__sancov_guards").is_some(),
+        language,
     })
 }
 

@@ -3,6 +3,8 @@
 use libafl_kraken::launcher::failure::Cause;
 use nix::sys::signal::Signal;
 
+use super::traceback::{Uncaught, is_requested_line};
+
 /// The function that calls the harness is shorter than this.
 pub const CALLER_LEN: u64 = 64;
 const SYSTEM_LIBRARIES: [&str; 9] = [
@@ -54,6 +56,11 @@ pub fn fingerprint(cause: Cause, output: &str, harness_caller: u64) -> String {
     const FRAMES: usize = 3;
     const FRAMES_IN_RUNTIME: usize = 10;
     let (report, kind) = (last_report(output).unwrap_or_default(), kind(cause, output));
+    if let Some(uncaught) = uncaught(cause, output) {
+        let depth = if uncaught.is_overflow() { 0 } else { FRAMES };
+        let calls = uncaught.traceback.calls.iter().take(depth).map(|call| (call.function, call.line));
+        return format!("{kind} {} {:?}", uncaught.class, Vec::from_iter(calls));
+    }
     let depth = match (cause, kind.as_str()) {
         // The process was stopped wherever it happened to be.
         (Cause::Timeout | Cause::OutOfMemory, _) | (_, "stack-overflow") => 0,
@@ -95,20 +102,38 @@ pub fn leaks(report: &str) -> Vec<&str> {
 /// The file, line and column of the Rust panic that ended the process.
 pub fn panic_place(cause: Cause, output: &str) -> Option<&str> {
     let line = output.lines().rfind(|line| line.starts_with("thread '") && line.contains(" panicked at "))?;
-    // A sanitizer reports the abort, and then exits.
-    let is_reported = || {
-        last_report(output)
-            .and_then(|report| report.lines().next())
-            .is_some_and(|first| first.contains("Sanitizer: ABRT"))
-    };
-    line.split_once(" panicked at ")
-        .map(|(_, place)| place)
-        .filter(|_| cause == Cause::Signal(Signal::SIGABRT as i32) || is_reported())
+    line.split_once(" panicked at ").map(|(_, place)| place).filter(|_| has_aborted(cause, output))
+}
+
+fn first_line_of_report(output: &str) -> &str {
+    last_report(output).and_then(|report| report.lines().next()).unwrap_or_default()
+}
+
+/// Whether the process has ended by SIGABRT. A sanitizer reports that, and then exits.
+fn has_aborted(cause: Cause, output: &str) -> bool {
+    cause == Cause::Signal(Signal::SIGABRT as i32) || first_line_of_report(output).contains("Sanitizer: ABRT")
+}
+
+/// The panic of Go's or the exception of Python's that ended the process.
+pub fn uncaught(cause: Cause, output: &str) -> Option<Uncaught<'_>> {
+    let report = first_line_of_report(output);
+    if matches!(cause, Cause::Timeout | Cause::OutOfMemory) {
+        // Go takes seconds to count the frames of a full stack.
+        Uncaught::of_go(output).filter(Uncaught::is_overflow)
+    } else if report.ends_with("libFuzzer: fuzz target exited") {
+        Uncaught::of_python(output)
+    } else {
+        (has_aborted(cause, output) || report.ends_with("libFuzzer: deadly signal"))
+            .then(|| Uncaught::of_go(output))?
+    }
 }
 
 pub fn kind(cause: Cause, output: &str) -> String {
     if panic_place(cause, output).is_some() {
         return "panic".into();
+    }
+    if let Some(uncaught) = uncaught(cause, output) {
+        return uncaught.kind.into();
     }
     let summary = last_report(output).and_then(|report| report.split_once("SUMMARY: ")?.1.split_once(": "));
     let word = summary.and_then(|(tool, rest)| {
@@ -158,6 +183,7 @@ pub fn headline(cause: Cause, output: &str) -> String {
     let report = last_report(output).unwrap_or_default();
     let before = without_samples(&output[..output.len() - report.len()]);
     let panic = panic_place(cause, output).and_then(|place| output.rsplit_once(place)?.1.lines().nth(1));
+    let panic = panic.or_else(|| Some(uncaught(cause, output)?.message));
     let assertion = before.lines().rev().take(4).find_map(|line| assertion_start(line).map(|at| &line[at..]));
     let first = report.lines().next().filter(|line| !line.contains("ERROR: Kraken: ")).and_then(|line| {
         let line = ["runtime error: ", "Sanitizer: ", "libFuzzer: "]
@@ -223,9 +249,9 @@ pub fn is_in_library(text: &str) -> bool {
         .is_some_and(|frame| frame.is_systems())
 }
 
-/// The stacks that were sampled while the process hung.
-pub fn samples(output: &str, harness_caller: u64) -> Vec<Vec<Address<'_>>> {
-    output.split(SAMPLE).skip(1).map(|text| first_stack(text, harness_caller)).collect()
+/// The text of each stack that was sampled while the process hung.
+pub fn samples(output: &str) -> impl Iterator<Item = &str> {
+    output.split(SAMPLE).skip(1)
 }
 
 /// `output` without those.
@@ -233,7 +259,9 @@ pub fn without_samples(output: &str) -> String {
     let mut parts = output.split(SAMPLE);
     let first = parts.next().unwrap_or_default();
     parts
-        .flat_map(|part| part.split_inclusive('\n').skip_while(|line| is_frame(line)))
+        .flat_map(|part| {
+            part.split_inclusive('\n').skip_while(|line| is_frame(line) || is_requested_line(line))
+        })
         .fold(first.into(), |text, line| text + line)
 }
 
@@ -308,7 +336,10 @@ mod tests {
     #[test]
     fn samples_are_read_and_can_be_left_out() {
         let output = format!("before{SAMPLE}    #0 0x1 (/t+0x1)\n{SAMPLE}    #0 0x2 (/t+0x2)\nafter\n");
-        assert_eq!(samples(&output, CALLER).iter().map(|stack| stack[0].offset).collect::<Vec<_>>(), [1, 2]);
+        assert_eq!(
+            samples(&output).map(|text| first_stack(text, CALLER)[0].offset).collect::<Vec<_>>(),
+            [1, 2]
+        );
         assert_eq!(without_samples(&output), "beforeafter\n");
     }
 

@@ -11,6 +11,7 @@ use libafl_kraken::limits::MAX_EDGES;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
+use super::facts::Language;
 use super::forkserver::Program;
 use super::forkserver::client::Parent;
 use super::{Kind, ReportStyle, START_TIMEOUT, Target};
@@ -23,7 +24,7 @@ pub const SECTIONS: [(&str, Kind, [u8; 8]); 2] = [
     (".kraken_program", Kind::Program, FORKSERVER_PROTOCOL),
 ];
 /// This changes whenever a manager and a harness's worker of different builds could misunderstand each other.
-pub const ENGINE_PROTOCOL: [u8; 8] = *b"kraken10";
+pub const ENGINE_PROTOCOL: [u8; 8] = *b"kraken11";
 /// This changes whenever a worker and a program's fork server could. `shim/server.c` has the same value.
 const FORKSERVER_PROTOCOL: [u8; 8] = *b"kraken06";
 
@@ -74,10 +75,12 @@ impl TargetInfo {
             edges > 0 || !target.facts.has_pc_guards,
             "{name} has only code that was built with trace-pc-guard, which Kraken cannot see: compile it with kraken-cc"
         );
-        ensure!(
-            edges > 0,
-            "{name} has no instrumented code: compile its sources with kraken-cc too, not only link them"
-        );
+        let remedy = match target.facts.language {
+            Language::Go => "give `go build` the flags -tags=libfuzzer -gcflags=all=-d=libfuzzer",
+            Language::Python => "import the code under test within `with atheris.instrument_imports():`",
+            Language::C | Language::Rust => "compile its sources with kraken-cc too, not only link them",
+        };
+        ensure!(edges > 0, "{name} has no instrumented code: {remedy}");
         ensure!(edges <= MAX_EDGES, "{name} has {edges} edges, and the limit is {MAX_EDGES}");
         Ok(info)
     }

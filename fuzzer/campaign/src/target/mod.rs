@@ -9,6 +9,7 @@ mod input_file;
 pub mod known_leaks;
 pub mod replay;
 pub mod sanitizer_options;
+pub mod traceback;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};

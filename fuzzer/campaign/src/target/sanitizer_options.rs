@@ -109,7 +109,7 @@ mod tests {
                 sanitizers: build.split(' ').map(String::from).collect(),
                 is_for_oss_fuzz: build.contains("oss-fuzz"),
                 has_suppressions: build.contains("suppressions"),
-                has_pc_guards: false,
+                ..BuildFacts::default()
             };
             let chosen = |name: &str| Vec::from_iter((name == "LSAN_OPTIONS").then(|| user.into()));
             let [(_, asan), ..] = options(build.contains("program"), &facts, ReportStyle::Raw, chosen);

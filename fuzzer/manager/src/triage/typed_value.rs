@@ -3,10 +3,11 @@
 use std::io::Read;
 
 use kraken_campaign::inputs::corpus::name_of;
+use kraken_campaign::target::facts::Language;
 use kraken_campaign::target::replay::Replayer;
 use kraken_os::atomic_file::AtomicWriter;
 
-use crate::target_file::{DEBUG_PATH_VARIABLE, is_rust_harness};
+use crate::target_file::DEBUG_PATH_VARIABLE;
 use crate::workdir::Finding;
 
 /// A longer value is cut.
@@ -16,7 +17,7 @@ const FILE: &str = "value.txt";
 
 /// Asks the target for its value of `input`. One that takes plain bytes has none.
 pub fn of(replayer: &Replayer, input: &[u8]) -> Option<String> {
-    is_rust_harness(&replayer.target.pinned).ok()?.then_some(())?;
+    (replayer.target.facts.language == Language::Rust).then_some(())?;
     let file = tempfile::NamedTempFile::new().ok()?;
     let mut replayer = replayer.clone();
     replayer.target.variables.push((DEBUG_PATH_VARIABLE.into(), file.path().to_str()?.into()));

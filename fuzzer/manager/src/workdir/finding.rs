@@ -283,14 +283,16 @@ impl Finding {
     }
 
     /// Says where it is: by the frames that its id depends on, but at least by `min_frames`, each as `show` has it.
-    /// An assertion's message follows. Without frames, there is only the message.
+    /// The message of an assertion or an exception follows. Without frames, there is only the message.
     pub fn place(&self, min_frames: usize, show: impl Fn(&Frame) -> String) -> String {
-        let Details { message, frames, id_frames, .. } = &self.details;
+        let Details { kind, message, frames, id_frames, .. } = &self.details;
         let shown: Vec<String> =
             frames.iter().take(id_frames.unwrap_or(0).max(min_frames)).map(show).collect();
         match shown.join(", from ") {
             place if place.is_empty() => message.clone(),
-            place if crash_report::is_assertion(message) => format!("{place}: {message}"),
+            place if kind == "exception" || crash_report::is_assertion(message) => {
+                format!("{place}: {message}")
+            }
             place => place,
         }
     }

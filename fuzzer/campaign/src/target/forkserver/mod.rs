@@ -20,6 +20,8 @@ use shm::{ForkserverShm, Part};
 use super::Target;
 use super::input_file::InputFile;
 
+/// The name that `shim/modules.c` gives for the module of counters that are in none.
+pub const NO_MODULE: &str = "unknown";
 /// When this is set to `Checks` in JSON, a harness runs each input for a fork server too.
 pub const HARNESS_VARIABLE: &str = "KRAKEN_SERVED";
 

@@ -29,7 +29,14 @@ const CUT_TRACE_TIME: Duration = Duration::from_millis(20);
 const SHORT_PAUSE: Duration = Duration::from_micros(200);
 /// The first line of a report has one of the marks, and is followed by fewer lines than this.
 const REPORT_LINES: usize = 400;
-const REPORT_MARKS: [&str; 4] = ["Sanitizer:", "ERROR: Kraken: ", ": runtime error: ", " panicked at "];
+const REPORT_MARKS: [&str; 6] = [
+    "Sanitizer:",
+    "ERROR: Kraken: ",
+    ": runtime error: ",
+    " panicked at ",
+    " [running",
+    "Uncaught Python exception",
+];
 /// The fuzz process is restarted when the target has left this many processes running or unreaped.
 const MAX_CHILDREN: usize = 256;
 

@@ -3,10 +3,13 @@
 pub(crate) mod module;
 mod roles;
 mod symbols;
+mod traceback;
 
 use std::path::Path;
 
 use kraken_campaign::target::crash_report::Address;
+use kraken_campaign::target::facts::Language;
+use kraken_campaign::target::traceback::{Traceback, Uncaught};
 use kraken_campaign::target::{Target, crash_report};
 use libafl_kraken::launcher::failure::Cause;
 use module::CodeLocation;
@@ -30,23 +33,62 @@ pub struct Deduplicator {
     /// The target's symbols.
     pub symbols: Symbols,
     harness_caller: u64,
+    language: Language,
 }
 
 impl Deduplicator {
     /// Makes a deduplicator. `harness_caller` comes from the target's
     /// [`TargetInfo`](kraken_campaign::target::info::TargetInfo).
     pub fn new(target: &Target, harness_caller: u64) -> Self {
-        Self { symbols: Symbols::of(target), harness_caller }
+        Self { symbols: Symbols::of(target), harness_caller, language: target.facts.language }
     }
 
     /// The locations in `stack` that are the target's own code.
     fn own_locations(&mut self, stack: &[Address]) -> Vec<CodeLocation> {
-        self.symbols.locations(stack).into_iter().filter(|location| !location.is_foreign()).collect()
+        self.symbols.locations(stack).into_iter().filter(|location| location.is_own(self.language)).collect()
+    }
+
+    /// The target's own locations in the first stack in `text`, with those that its language's runtime has added.
+    fn stack_in(&mut self, text: &str) -> Vec<CodeLocation> {
+        let mut locations = self.own_locations(&crash_report::first_stack(text, self.harness_caller));
+        if let Some(traceback) = Traceback::requested(text) {
+            // Go lists the whole stack again, and Python only what has called an extension.
+            locations.retain(|_| traceback.language == Language::Python);
+            locations.extend(self.symbols.locations_in(&traceback, MAX_HELPERS + 1));
+        }
+        locations
+    }
+
+    /// Names the bug of a panic of Go's, or of an exception of Python's.
+    fn bug_of_uncaught(&mut self, uncaught: &Uncaught, message: String) -> Bug {
+        let mut locations = self.symbols.locations_in(&uncaught.traceback, MAX_HELPERS + 2);
+        let mut id_frames = 1;
+        let key = if let Some(recursive_frame) =
+            uncaught.is_overflow().then(|| self.recursive_frame(&locations)).flatten()
+        {
+            locations.drain(..recursive_frame);
+            locations.first().map(function_key)
+        } else {
+            let standard = locations.iter().take_while(|location| location.is_standard).count();
+            id_frames =
+                locations.len().min(1 + standard + count_helpers(&locations[standard..], false, None));
+            chain_key(&locations[..id_frames])
+        };
+        Bug {
+            id: id_of(uncaught.kind, &(key.unwrap_or_else(|| message.clone()) + uncaught.class)),
+            kind: uncaught.kind.into(),
+            message,
+            frames: locations.into_iter().take(MAX_FRAMES).map(|location| location.frame).collect(),
+            id_frames,
+        }
     }
 
     /// Names the bugs of a failure, from how the process ended and what it printed. There is at least one, and only
     /// leaks can be several. The stacks in `output` must not be symbolised.
     pub fn bugs_of(&mut self, cause: Cause, output: &str) -> Vec<Bug> {
+        if let Some(uncaught) = crash_report::uncaught(cause, output) {
+            return vec![self.bug_of_uncaught(&uncaught, crash_report::headline(cause, output))];
+        }
         let report = crash_report::last_report(output).unwrap_or_default();
         let kind = crash_report::kind(cause, output);
         let leaks = if kind == "leak" { crash_report::leaks(report) } else { Vec::new() };
@@ -73,14 +115,12 @@ impl Deduplicator {
     /// Names the bug at the first stack in `report`, which is a part of `output`.
     fn bug_at(&mut self, cause: Cause, kind: &str, output: &str, report: &str) -> Bug {
         let stack = crash_report::first_stack(report, self.harness_caller);
-        let mut locations = self.own_locations(&stack);
+        let mut locations = self.stack_in(report);
         let mut id_frames = 1;
         let key = if matches!(cause, Cause::Timeout | Cause::OutOfMemory) {
-            let samples = crash_report::samples(output, self.harness_caller);
-            let samples: Vec<Vec<CodeLocation>> =
-                samples.iter().map(|stack| self.own_locations(stack)).collect();
+            let samples = Vec::from_iter(crash_report::samples(output).map(|sample| self.stack_in(sample)));
             if locations.is_empty() {
-                locations = samples.last().cloned().unwrap_or_default();
+                locations = samples.iter().rfind(|sample| !sample.is_empty()).cloned().unwrap_or_default();
             }
             self.measure_innermost(&mut locations);
             locations.drain(..looping_frame(&locations, &samples));
@@ -120,7 +160,7 @@ impl Deduplicator {
         let mut frames = Vec::from_iter(frames);
         crash_report::panic_place(cause, output).and_then(|place| place_panic(&mut frames, place));
         Bug {
-            id: format!("{kind}-{}", &sha1_smol::Sha1::from(key).digest().to_string()[..8]),
+            id: id_of(kind, &key),
             kind: kind.into(),
             message: crash_report::headline(cause, output),
             frames,
@@ -167,6 +207,11 @@ impl Deduplicator {
     }
 }
 
+/// The id of the bug of this `kind` that the text `key` identifies.
+fn id_of(kind: &str, key: &str) -> String {
+    format!("{kind}-{}", &sha1_smol::Sha1::from(key).digest().to_string()[..8])
+}
+
 /// Gives the line of a panic's message, which is at `place`, to the innermost of `frames` that is in its file. The line tables
 /// may have another there, or none.
 fn place_panic(frames: &mut [Frame], place: &str) -> Option<()> {
@@ -185,8 +230,8 @@ fn place_panic(frames: &mut [Frame], place: &str) -> Option<()> {
 fn function_key(location: &CodeLocation) -> String {
     let mut parts = location.frame.file.rsplit('/');
     let file = parts.next().unwrap_or_default();
-    // A Rust function's name may lack its module.
-    let folder = parts.next().filter(|_| file == "mod.rs").unwrap_or_default();
+    // A function's name may lack its module.
+    let folder = parts.next().filter(|_| ["mod.rs", "__init__.py"].contains(&file)).unwrap_or_default();
     match location.signature() {
         signature if signature.is_empty() => format!("{:#x}", location.start),
         signature => format!("{signature} {folder}{file}"),

@@ -37,6 +37,8 @@ pub(super) struct CodeLocation {
     pub size: usize,
     /// Whether its machine code was compiled with edge counters, if any in its module was.
     pub is_instrumented: Option<bool>,
+    /// Whether a traceback has it in the standard library.
+    pub is_standard: bool,
 }
 
 /// The symbols and the debugging information of one program or library.
@@ -215,8 +217,20 @@ impl Module {
             start: function.start,
             size: end - first,
             is_instrumented: (!self.blocks.is_empty() && !function.is_empty()).then_some(first < end),
+            is_standard: false,
         });
         locations.collect()
+    }
+
+    /// The site of the call on `line` that returns to `offset` in the function called `symbol`.
+    pub(super) fn site_at(&mut self, symbol: &str, offset: u64, line: u32) -> Option<String> {
+        let start = self.names.iter().find(|(_, name)| *name == symbol)?.0;
+        // A fault has no return address, and is at the offset itself.
+        let addresses = [offset.saturating_sub(1), offset].map(|offset| start.saturating_add(offset));
+        let mut locations = addresses.into_iter().flat_map(|address| self.locations_at("", address));
+        let mut location = locations.find(|location| location.frame.line == line)?;
+        self.add_line_info(&mut location);
+        Some(location.site)
     }
 
     /// Measures the site and the size of `location` in source lines, if the module has those. The first call near

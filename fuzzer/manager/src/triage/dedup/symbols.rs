@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use kraken_campaign::target::Target;
 use kraken_campaign::target::crash_report::{Address, without_inlined_frames, without_samples};
+use kraken_campaign::target::facts::Language;
 
 use super::module::{CodeLocation, Module};
 
@@ -19,6 +20,7 @@ pub struct Symbols {
     aliases: Vec<PathBuf>,
     /// A path that leads to this build of the target, even if its file has been replaced.
     pinned: PathBuf,
+    is_python: bool,
     modules: HashMap<String, Option<Module>>,
     locations: HashMap<(String, u64), Vec<CodeLocation>>,
 }
@@ -33,7 +35,13 @@ impl Symbols {
     /// Prepares to read the symbols of `target`.
     pub fn of(target: &Target) -> Self {
         let aliases = target.path().canonicalize().into_iter().chain([target.path().into()]).collect();
-        Self { aliases, pinned: target.pinned.clone(), modules: HashMap::new(), locations: HashMap::new() }
+        Self {
+            aliases,
+            pinned: target.pinned.clone(),
+            is_python: target.facts.language == Language::Python,
+            modules: HashMap::new(),
+            locations: HashMap::new(),
+        }
     }
 
     fn module(&mut self, path: &str) -> Option<&mut Module> {
@@ -70,6 +78,12 @@ impl Symbols {
         all
     }
 
+    /// See [`Module::site_at`].
+    pub(super) fn site_in_target(&mut self, symbol: &str, offset: u64, line: u32) -> Option<String> {
+        let path = self.aliases[0].to_string_lossy().into_owned();
+        self.module(&path)?.site_at(symbol, offset, line)
+    }
+
     /// See [`Module::add_line_info`].
     pub(super) fn add_line_info(&mut self, location: &mut CodeLocation) {
         if let Some(module) = self.module(&location.module) {
@@ -91,6 +105,12 @@ impl Symbols {
                 text += line;
                 continue;
             };
+            // Python's own traceback says what its interpreter's many frames stand for.
+            let is_interpreters =
+                address.module_name().starts_with("libpython") || address.module.contains("/atheris/");
+            if self.is_python && is_interpreters && is_frame && first != "#0" {
+                continue;
+            }
             let frames = self.module(address.module).map(|module| module.frames_at(address.offset));
             number = if first == "#0" { 0 } else { number };
             for frame in frames.unwrap_or_else(|| vec![Default::default()]) {

@@ -57,6 +57,10 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+fn c_files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    Ok(files_in(folder)?.into_iter().filter(|path| path.extension() == Some("c".as_ref())).collect())
+}
+
 /// Also lists the plugin's sources, from which the wrapper builds it for any other clang.
 fn build_plugin(toolchain: &Toolchain, root: &Path, out: &Path) -> Result<()> {
     let mut sources = Vec::new();
@@ -86,8 +90,7 @@ fn build_shim(toolchain: &Toolchain, root: &Path, out: &Path) -> Result<()> {
         let source = root.join("fuzzer/runtime/shim").join(source);
         output_of(compile(toolchain).args(["-c", "-o"]).arg(out.join(object)).arg(source))?;
     }
-    let sources = files_in(&root.join("fuzzer/runtime/shim"))?;
-    let sources = sources.iter().filter(|path| path.extension() == Some("c".as_ref()));
+    let sources = c_files_in(&root.join("fuzzer/runtime/shim"))?;
     output_of(compile(toolchain).args(["-r", "-nostdlib", "-o"]).arg(out.join("shim.o")).args(sources))
         .map(drop)
 }
@@ -118,8 +121,20 @@ fn build_runtime(toolchain: &Toolchain, root: &Path, out: &Path) -> Result<()> {
 fn pack_runtime(toolchain: &Toolchain, library: &Path, root: &Path, out: &Path) -> Result<()> {
     let run = |command: &mut Command| output_of(command.current_dir(out));
     fs::write(out.join("engine.o"), toolchain.pack_engine(library)?)?;
-    run(compile(toolchain).arg("-c").args(files_in(&root.join("fuzzer/runtime/glue"))?))?;
+    // The flag lets a cleanup in C run while a C++ exception passes.
+    run(compile(toolchain)
+        .args(["-c", "-fexceptions"])
+        .args(c_files_in(&root.join("fuzzer/runtime/glue"))?))?;
     _ = fs::remove_file(out.join("runtime.a"));
-    let members = ["main.o", "driver.o", "mutate.o", "engine.o", "sanitizer.o", "shim.o", "interceptors.o"];
+    let members = [
+        "main.o",
+        "driver.o",
+        "atheris.o",
+        "engine.o",
+        "mutator.o",
+        "sanitizer.o",
+        "shim.o",
+        "interceptors.o",
+    ];
     run(toolchain.tool("llvm-ar").args(["rcsD", "runtime.a"]).args(members)).map(drop)
 }

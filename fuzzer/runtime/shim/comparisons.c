@@ -241,9 +241,17 @@ GATED_HOOK __kraken_trace_strings(uint32_t site, const uint8_t *first, const uin
 // here to the caller, which does not change with the program's load address.
 #define CALLER_SITE ((uint32_t)((uintptr_t)__builtin_return_address(0) - (uintptr_t)kraken_trace_into))
 
+// An interpreter makes all its comparisons at one site, whose ration would be used up at once. So each
+// constant counts as a site, and the other comparisons are spread over a few.
+static inline uint32_t spread_site(uint32_t site, uint64_t first, bool constant) {
+  enum { VARIABLE_SITES = 16 };
+  return kraken_interpreter_signal ? (uint32_t)mix(site, constant ? first : first % VARIABLE_SITES) : site;
+}
+
 #define PLAIN_HOOK(name, type, constant)                                                                     \
   KRAKEN_EXPORT void __sanitizer_cov_trace_##name(type first, type second) {                                 \
-    on_integers(CALLER_SITE, first, second, sizeof(type), constant);                                         \
+    if (kraken_log)                                                                                          \
+      on_integers(spread_site(CALLER_SITE, first, constant), first, second, sizeof(type), constant);         \
   }
 
 PLAIN_HOOK(cmp1, uint8_t, false)
@@ -261,10 +269,14 @@ KRAKEN_EXPORT void __sanitizer_cov_trace_switch(uint64_t value, const uint64_t *
 
 // A sanitizer's interceptors call these after the C library's functions, and so do those in interceptors/.
 static inline void log_intercepted(const void *caller, struct operands operands) {
-  if (kraken_log)
-    intercepted = log_bytes((uint32_t)((uintptr_t)caller - (uintptr_t)kraken_trace_into), operands)
-                      ? operands.bytes[0]
-                      : NULL;
+  if (!kraken_log)
+    return;
+  // Go and Atheris give a small number for the caller, which does not move with the load address.
+  const uintptr_t base = (uintptr_t)caller > UINT32_MAX ? (uintptr_t)kraken_trace_into : 0;
+  // Atheris offers a text that matches a regular expression as both operands.
+  if (operands.bytes[0] == operands.bytes[1])
+    operands.limits[0] = 0;
+  intercepted = log_bytes((uint32_t)((uintptr_t)caller - base), operands) ? operands.bytes[0] : NULL;
 }
 
 #define BOUNDED_HOOK(name, terminated)                                                                       \

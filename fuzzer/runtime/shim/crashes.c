@@ -20,19 +20,29 @@ static void print(int descriptor, const char *text, int len) {
     return;
 }
 
+void kraken_print_frame(int descriptor, int number, uintptr_t address) {
+  static char line[1024];
+  const struct kraken_module module = kraken_module_at(address);
+  print(descriptor, line,
+        snprintf(line, sizeof line, "    #%d 0x%zx (%.900s+0x%zx)\n", number, (size_t)address,
+                 *module.path ? module.path : program_invocation_name, (size_t)(address - module.base)));
+}
+
 // In a signal's handler, the frame after the handler's own and the kernel's is no return address.
 __attribute__((noinline)) static void print_frames(int descriptor, bool in_handler) {
   static void *addresses[MAX_FRAMES];
-  static char line[1024];
   const int count = backtrace(addresses, MAX_FRAMES);
-  for (int i = OWN_FRAMES; i < count; i++) {
-    // One less than a return address is within the call.
-    const uintptr_t address = (uintptr_t)addresses[i] - !(in_handler && i == OWN_FRAMES + 1);
-    const struct kraken_module module = kraken_module_at(address);
-    print(descriptor, line,
-          snprintf(line, sizeof line, "    #%d 0x%zx (%.900s+0x%zx)\n", i - OWN_FRAMES, (size_t)address,
-                   *module.path ? module.path : program_invocation_name, (size_t)(address - module.base)));
-  }
+  // One less than a return address is within the call.
+  for (int i = OWN_FRAMES; i < count; i++)
+    kraken_print_frame(descriptor, i - OWN_FRAMES,
+                       (uintptr_t)addresses[i] - !(in_handler && i == OWN_FRAMES + 1));
+}
+
+int kraken_interpreter_signal;
+
+void kraken_print_interpreter_stack(void) {
+  if (kraken_interpreter_signal)
+    (void)raise(kraken_interpreter_signal);
 }
 
 __attribute__((disable_tail_calls)) void kraken_print_stack(int descriptor) {
@@ -109,7 +119,7 @@ static bool is_stack_overflow(int number, const siginfo_t *details, const uconte
 }
 
 static void on_crash(int number, siginfo_t *details, void *context) {
-  static const char opening[] = "\nERROR: Kraken: deadly signal\n";
+  static const char opening[] = KRAKEN_DEADLY_SIGNAL;
   if (fatal_signal)
     die(number);
   if (prober == gettid())
@@ -124,17 +134,19 @@ static void on_crash(int number, siginfo_t *details, void *context) {
   static const char overflow[] = "SUMMARY: Kraken: stack-overflow\n";
   if (is_stack_overflow(number, details, context))
     print(STDERR_FILENO, overflow, sizeof overflow - 1);
+  kraken_print_interpreter_stack();
   die(number);
 }
 
 // Several samples of a hang show which function holds the loop.
 static void on_sample(int unused) {
-  static const char opening[] = "\nKraken: sample\n";
+  static const char opening[] = KRAKEN_SAMPLE;
   const int saved = errno;
   (void)unused;
   if (!fatal_signal) {
     print(STDERR_FILENO, opening, sizeof opening - 1);
     print_frames(STDERR_FILENO, true);
+    kraken_print_interpreter_stack();
   }
   errno = saved;
 }

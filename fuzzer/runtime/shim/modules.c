@@ -11,6 +11,7 @@ enum { MAX_MODULES = 4096 };
 static struct kraken_range ranges[KRAKEN_RANGE_KINDS][MAX_MODULES];
 static size_t range_counts[KRAKEN_RANGE_KINDS];
 size_t kraken_range_total;
+void (*kraken_on_counters)(uint8_t *start, uint8_t *stop);
 
 extern uint8_t __start___libfuzzer_extra_counters[] __attribute__((weak, visibility("hidden")));
 extern uint8_t __stop___libfuzzer_extra_counters[] __attribute__((weak, visibility("hidden")));
@@ -33,7 +34,7 @@ size_t kraken_stack_depth(void) {
   return depth < MAX_DEPTH ? depth : 0;
 }
 
-static void add_range(enum kraken_range_kind kind, uint8_t *start, const uint8_t *stop) {
+void kraken_add_range(enum kraken_range_kind kind, uint8_t *start, const uint8_t *stop) {
   if (start == stop)
     return;
   for (size_t i = 0; i < range_counts[kind]; i++)
@@ -53,7 +54,7 @@ struct kraken_range kraken_extra_counters(void) {
 }
 
 __attribute__((constructor(101))) static void add_extra_counters(void) {
-  add_range(KRAKEN_COUNTERS, __start___libfuzzer_extra_counters, __stop___libfuzzer_extra_counters);
+  kraken_add_range(KRAKEN_COUNTERS, __start___libfuzzer_extra_counters, __stop___libfuzzer_extra_counters);
 }
 
 const struct kraken_range *kraken_ranges(enum kraken_range_kind kind, size_t *count) {
@@ -88,15 +89,18 @@ struct kraken_module kraken_module_at(uintptr_t address) {
 // Called by the constructor that the compiler plugin adds (region-pass/src/Linkage.cpp).
 KRAKEN_EXPORT void __kraken_register(uint8_t *gate, uint8_t *marks, uint8_t *marks_end, uint8_t *tokens,
                                      uint8_t *tokens_end) {
-  add_range(KRAKEN_GATE, gate, gate + 1);
+  kraken_add_range(KRAKEN_GATE, gate, gate + 1);
   // The library may be loaded by the very execution that is being traced.
   *gate = kraken_log != NULL;
-  add_range(KRAKEN_MARKS, marks, marks_end);
-  add_range(KRAKEN_TOKENS, tokens, tokens_end);
+  kraken_add_range(KRAKEN_MARKS, marks, marks_end);
+  kraken_add_range(KRAKEN_TOKENS, tokens, tokens_end);
 }
 
 KRAKEN_EXPORT void __sanitizer_cov_8bit_counters_init(uint8_t *start, uint8_t *stop) {
-  add_range(KRAKEN_COUNTERS, start, stop);
+  if (kraken_on_counters)
+    kraken_on_counters(start, stop);
+  else
+    kraken_add_range(KRAKEN_COUNTERS, start, stop);
 }
 
 // The table of edge addresses stays in the file for tools; fuzzing has no use for it.

@@ -19,6 +19,11 @@ struct kraken_range {
 // The ranges of one kind, in the order in which their modules were loaded.
 const struct kraken_range *kraken_ranges(enum kraken_range_kind kind, size_t *count);
 
+void kraken_add_range(enum kraken_range_kind kind, uint8_t *start, const uint8_t *stop);
+
+// If this is set, it gets the counters that are registered, in the place of that list.
+extern void (*kraken_on_counters)(uint8_t *start, uint8_t *stop);
+
 // The number of ranges of all kinds. It rises when a library is loaded.
 extern size_t kraken_range_total;
 
@@ -38,6 +43,23 @@ void kraken_trace_crashes(void);
 
 // Prints the stack as modules and offsets, for a program that has no sanitizer's runtime to do it.
 void kraken_print_stack(int descriptor);
+
+// Prints the frame `number` of a stack in that form.
+void kraken_print_frame(int descriptor, int number, uintptr_t address);
+
+// The lines that begin the stack of a fatal signal, and a sample of a hang. `crash_report.rs` reads both.
+#define KRAKEN_DEADLY_SIGNAL "\nERROR: Kraken: deadly signal\n"
+#define KRAKEN_SAMPLE "\nKraken: sample\n"
+
+// If the harness runs in an interpreter, the first is the signal at which that prints its own stack, and
+// otherwise 0. The second raises it.
+extern int kraken_interpreter_signal;
+void kraken_print_interpreter_stack(void);
+
+// Both do nothing in a program without Go code. The first returns once Go's runtime and packages are
+// initialised. The second adds Go's stacks to those of `kraken_trace_crashes`.
+void kraken_await_go(void);
+void kraken_trace_go(void);
 
 // Whether this process is running an input for the fork server, and whether it does so in `__AFL_LOOP`.
 bool kraken_is_runner(void);

@@ -24,6 +24,9 @@ pub(crate) struct StartCommand {
     pub file: PathBuf,
     /// The program's name, and its arguments.
     pub words: Vec<OsString>,
+    /// The value of Atheris's flag for the number of executions. It is not among the words, since Atheris would end each
+    /// worker after that many.
+    pub atheris_runs: Option<i64>,
     variables: Vec<OsString>,
 }
 
@@ -36,11 +39,11 @@ fn strings_in(list: &str) -> io::Result<Vec<OsString>> {
 
 impl StartCommand {
     pub(crate) fn of_this_process() -> io::Result<Self> {
-        Ok(Self {
-            file: std::env::current_exe()?,
-            words: strings_in("cmdline")?,
-            variables: strings_in("environ")?,
-        })
+        let mut words = strings_in("cmdline")?;
+        let runs = |word: &OsString| word.to_str()?.strip_prefix("-atheris_runs=")?.parse().ok();
+        let atheris_runs = words.iter().rev().find_map(runs);
+        words.retain(|word| runs(word).is_none());
+        Ok(Self { file: std::env::current_exe()?, words, atheris_runs, variables: strings_in("environ")? })
     }
 
     pub(crate) fn command(&self) -> Command {

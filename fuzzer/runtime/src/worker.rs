@@ -59,7 +59,7 @@ pub(crate) fn run(
         marks: instrumentation::marks(),
         scores: ScoreTable::of_this_process(),
         tokens: instrumentation::tokens(),
-        mutator_is_exclusive: mutator.as_ref().is_some_and(|mutator| mutator.has_mutator),
+        mutator_is_exclusive: mutator.as_ref().is_some_and(Mutator::is_exclusive),
         mutator: mutator.map(|mutator| Box::new(mutator) as Box<dyn CustomMutator>),
         runner: Box::new(|| None),
         scratch: None,

@@ -121,6 +121,18 @@ fn a_custom_mutator_and_crossover_make_every_input() {
 }
 
 #[test]
+fn the_engines_mutations_replace_a_librarys_weak_stand_in() {
+    let sandbox = Sandbox::new();
+    // libprotobuf-mutator has such a function.
+    sandbox.write_source(
+        "weak.c",
+        "__attribute__((weak)) size_t LLVMFuzzerMutate(uint8_t *a, size_t b, size_t c) { return 0; }",
+    );
+    sandbox.compile("kraken-cc", "programs/mutator.c", "weak.c -w -fsanitize=fuzzer -o target");
+    sandbox.fuzz(FINDING, "-j 1 --seed 1 --runs 5000000 --stop-on-finding");
+}
+
+#[test]
 fn a_main_of_its_own_extra_counters_and_changed_flags_work() {
     let sandbox = Sandbox::with("programs/driver.c", "");
     sandbox.write("inside/file", "");

@@ -88,6 +88,9 @@ impl Fault {
             Some(print_stack) => print_stack(),
             None => shim::print_stack(REPORT_TO.load(Relaxed)),
         });
+        if self != Self::Exit {
+            shim::print_interpreter_stack();
+        }
         // SAFETY: `_exit` has no preconditions.
         unsafe { libc::_exit(ORDERS.get().map_or(USUAL_STATUSES, |orders| orders.0)[self as usize]) }
     }

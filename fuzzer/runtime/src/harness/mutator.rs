@@ -1,31 +1,22 @@
 //! A harness's `LLVMFuzzerCustomMutator` and `LLVMFuzzerCustomCrossOver`, and `LLVMFuzzerMutate` for them.
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_uint};
+use std::ffi::c_uint;
 
 use libafl_kraken::mutators::{Builtin, CustomMutator};
 
 use super::{sanitizer, shim};
 
-// libafl_targets' C part, which holds the weak references.
+/// `LLVMFuzzerCustomMutator`, which takes the data, its length, the room for it and a seed.
+type MutateFunction = unsafe extern "C" fn(*mut u8, usize, usize, c_uint) -> usize;
+/// `LLVMFuzzerCustomCrossOver`, which takes two inputs and the room for the result, each with its length, and a seed.
+type CrossFunction =
+    unsafe extern "C" fn(*const u8, usize, *const u8, usize, *mut u8, usize, c_uint) -> usize;
+
+// These are in `glue/mutator.c`.
 unsafe extern "C" {
-    safe fn libafl_targets_has_libfuzzer_custom_mutator() -> c_int;
-    safe fn libafl_targets_has_libfuzzer_custom_crossover() -> c_int;
-    fn libafl_targets_libfuzzer_custom_mutator(
-        data: *mut u8,
-        len: usize,
-        max_len: usize,
-        seed: c_uint,
-    ) -> usize;
-    fn libafl_targets_libfuzzer_custom_crossover(
-        first: *const u8,
-        first_len: usize,
-        second: *const u8,
-        second_len: usize,
-        out: *mut u8,
-        max_len: usize,
-        seed: c_uint,
-    ) -> usize;
+    safe fn kraken_custom_mutator() -> Option<MutateFunction>;
+    safe fn kraken_custom_crossover() -> Option<CrossFunction>;
 }
 
 /// How many of the harness's mutations a child may get.
@@ -42,17 +33,20 @@ thread_local! {
 
 #[derive(Debug)]
 pub(crate) struct Mutator {
-    /// As in libFuzzer, a crossover alone adds to the engine's mutations, and a mutator replaces them.
-    pub has_mutator: bool,
-    has_crossover: bool,
+    mutate: Option<MutateFunction>,
+    cross: Option<CrossFunction>,
     buffer: Vec<u8>,
 }
 
 impl Mutator {
     pub(crate) fn of_target() -> Option<Self> {
-        let has_mutator = libafl_targets_has_libfuzzer_custom_mutator() != 0;
-        let has_crossover = libafl_targets_has_libfuzzer_custom_crossover() != 0;
-        (has_mutator || has_crossover).then_some(Self { has_mutator, has_crossover, buffer: Vec::new() })
+        let (mutate, cross) = (kraken_custom_mutator(), kraken_custom_crossover());
+        (mutate.is_some() || cross.is_some()).then_some(Self { mutate, cross, buffer: Vec::new() })
+    }
+
+    /// As in libFuzzer, a crossover alone adds to the engine's mutations, and a mutator replaces them.
+    pub(crate) fn is_exclusive(&self) -> bool {
+        self.mutate.is_some()
     }
 
     /// A result of 0 means that the harness has declined.
@@ -69,17 +63,11 @@ impl Mutator {
         BUILTIN.set((&raw mut builtin).cast());
         // SAFETY: each pointer comes with its true length.
         let len = sanitizer::in_target(|| unsafe {
-            match donor {
-                None => libafl_targets_libfuzzer_custom_mutator(out, input.len(), max_len, seed),
-                Some(donor) => libafl_targets_libfuzzer_custom_crossover(
-                    input.as_ptr(),
-                    input.len(),
-                    donor.as_ptr(),
-                    donor.len(),
-                    out,
-                    max_len,
-                    seed,
-                ),
+            match self.cross.zip(donor) {
+                None => self.mutate.map_or(0, |mutate| mutate(out, input.len(), max_len, seed)),
+                Some((cross, donor)) => {
+                    cross(input.as_ptr(), input.len(), donor.as_ptr(), donor.len(), out, max_len, seed)
+                }
             }
         });
         BUILTIN.set(std::ptr::null_mut());
@@ -99,11 +87,11 @@ impl CustomMutator for Mutator {
         builtin: &mut Builtin,
     ) {
         self.buffer.resize(max_len, 0);
-        let depth = if self.has_mutator { DEPTHS[seed as usize % DEPTHS.len()] } else { 1 };
+        let depth = if self.is_exclusive() { DEPTHS[seed as usize % DEPTHS.len()] } else { 1 };
         for _ in 0..depth {
             seed = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_right(29);
-            let crosses = self.has_crossover && seed.is_multiple_of(CROSSOVER_ODDS);
-            if !crosses && !self.has_mutator {
+            let crosses = self.cross.is_some() && seed.is_multiple_of(CROSSOVER_ODDS);
+            if !crosses && !self.is_exclusive() {
                 return builtin(input, max_len);
             }
             let donor = crosses.then_some(if donor.is_empty() { SMALLEST } else { donor });

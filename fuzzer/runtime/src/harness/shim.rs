@@ -15,7 +15,10 @@ unsafe extern "C" {
     pub(super) safe fn begin_stack_depth();
     #[link_name = "kraken_stack_depth"]
     pub(super) safe fn stack_depth() -> usize;
+    #[link_name = "kraken_print_interpreter_stack"]
+    pub(super) safe fn print_interpreter_stack();
     safe fn kraken_trace_crashes();
+    safe fn kraken_trace_go();
     safe fn kraken_module_at(address: usize) -> Module;
     safe fn __kraken_loop(limit: u32) -> c_int;
 }
@@ -28,6 +31,7 @@ pub(crate) fn await_input() -> bool {
 /// Prints the stack of each fatal signal that the target does not handle itself.
 pub(crate) fn trace_crashes() {
     kraken_trace_crashes();
+    kraken_trace_go();
 }
 
 /// Mirrors `struct kraken_module`.
@@ -91,12 +95,12 @@ impl Libraries {
         }
         for (kind, known) in [Section::Counters, Section::Marks].into_iter().zip(&mut self.known) {
             if let Some(range) = ranges(kind).get(*known) {
+                // Atheris has a range for each import, in no module and in any order. Their lengths tell most apart.
+                let mut name = module_of(range);
+                let is_alike = |other: &&Range| other.size() == range.size() && module_of(other) == name;
+                name.extend(ranges(kind)[..*known].iter().filter(is_alike).count().to_le_bytes());
                 *known += 1;
-                return Some(LateMap {
-                    name: module_of(range),
-                    is_marks: kind == Section::Marks,
-                    map: range.map(),
-                });
+                return Some(LateMap { name, is_marks: kind == Section::Marks, map: range.map() });
             }
         }
         self.total = total;

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kraken_campaign::inputs::corpus::name_of;
-use kraken_campaign::target::crash_report::last_report;
+use kraken_campaign::target::crash_report::{last_report, uncaught};
 use kraken_os::atomic_file::AtomicWriter;
+use libafl_kraken::launcher::failure::Cause;
 
 use super::Invocation;
 
@@ -61,11 +62,14 @@ impl Artifacts {
     }
 
     /// Counts a failure, and says whether enough with the same stack have been saved.
-    pub(super) fn has_enough_like(&mut self, kind: &str, output: &str) -> bool {
+    pub(super) fn has_enough_like(&mut self, cause: Cause, kind: &str, output: &str) -> bool {
         let frames =
             last_report(output).unwrap_or_default().lines().filter(|line| line.trim_start().starts_with('#'));
         // Less the frame's number and its address, which differs between workers.
         let places = frames.take(FRAMES).map(|line| line.split_whitespace().skip(2).collect());
+        // All of Go's panics, and all of Python's exceptions, have the same native stack.
+        let calls = uncaught(cause, output).into_iter().flat_map(|uncaught| uncaught.traceback.calls);
+        let places = places.chain(calls.take(FRAMES).map(|call| format!("{}:{}", call.file, call.line)));
         let count = self.alike.entry(places.chain([kind.into()]).collect()).or_default();
         *count = count.saturating_add(1);
         *count > MAX_ALIKE

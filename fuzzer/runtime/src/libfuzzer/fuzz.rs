@@ -130,8 +130,8 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
         first.map(|first| invocation.require_folder(first).and_then(|()| open_corpus(first))).transpose()?;
     let (seeds, max_len) = gather_seeds(invocation)?;
     let seed_count = seeds.len() as u64;
-    let runs =
-        u64::try_from(flags.number("runs")).ok().map(|runs| runs.saturating_mul(counts.jobs).max(seed_count));
+    let runs = invocation.start_command.atheris_runs.unwrap_or(flags.number("runs"));
+    let runs = u64::try_from(runs).ok().map(|runs| runs.saturating_mul(counts.jobs).max(seed_count));
     // Several workers would take their runs in batches, and one could be left without any for its last seed.
     let workers = if runs == Some(seed_count) { 1 } else { counts.workers as usize };
     let restarts = counts.is_fork || counts.jobs > 1;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::config::worker_config::{Mode, WorkerConfig, launch};
-use kraken_campaign::target::crash_report::last_report;
+use kraken_campaign::target::crash_report::{last_report, uncaught};
 use kraken_os::signals::SignalFlags;
 use kraken_policy::roles::Role;
 use libafl::inputs::BytesInput;
@@ -57,6 +57,7 @@ enum Weight {
 /// What is said about a failure.
 #[derive(Debug)]
 struct Account {
+    cause: Cause,
     kind: &'static str,
     input: Vec<u8>,
     output: String,
@@ -231,8 +232,8 @@ impl<'a> Session<'a> {
             self.verdict = Some((status, weight));
         }
         let output = String::from_utf8_lossy(&output).into_owned();
-        if !self.artifacts.has_enough_like(kind, &output) {
-            let account = Account { kind, input: input.clone(), output, silent };
+        if !self.artifacts.has_enough_like(cause, kind, &output) {
+            let account = Account { cause, kind, input: input.clone(), output, silent };
             if weight == Weight::PassedOver {
                 self.artifacts.save_quietly(kind, &input);
                 self.held_back.get_or_insert(account);
@@ -243,9 +244,9 @@ impl<'a> Session<'a> {
         Event::Failure { fault, input }
     }
 
-    fn announce(&mut self, Account { kind, input, output, silent }: Account) {
+    fn announce(&mut self, Account { cause, kind, input, output, silent }: Account) {
         if self.shows_output {
-            say!("{}", report_with_context(&output));
+            say!("{}", report_with_context(cause, &output));
         }
         if let Some((fault, detail)) = silent {
             fault.report(format_args!("{detail}"), || ());
@@ -278,8 +279,11 @@ impl<'a> Session<'a> {
 }
 
 /// The report in `output`, with the few lines before it, where a failed assertion has its message.
-fn report_with_context(output: &str) -> &str {
+fn report_with_context(cause: Cause, output: &str) -> &str {
     const LINES_BEFORE: usize = 10;
+    if let Some(uncaught) = uncaught(cause, output) {
+        return output[uncaught.start..].trim_end();
+    }
     let before = &output[..output.len() - last_report(output).map_or(0, str::len)];
     output[before.rmatch_indices('\n').nth(LINES_BEFORE).map_or(0, |(at, _)| at + 1)..].trim_end()
 }

@@ -39,7 +39,9 @@ const REPEATS: usize = 4;
 /// Checks how the target was built, by reading its file.
 fn check_build(target: &Target, info: TargetInfo) -> Result<[Diagnosis; 3]> {
     let section = |name| target_file::sections(&target.pinned, name);
-    let has_lines = !section(".debug_line")?.is_empty();
+    // Go and Python check their own memory, and print the lines of a stack themselves.
+    let is_native = target.facts.language.has_plugin();
+    let has_lines = !is_native || !section(".debug_line")?.is_empty();
     let sanitizer = [("address", "ASan"), ("memory", "MSan"), ("thread", "TSan")]
         .into_iter()
         .find(|known| target.facts.sanitizers.contains(known.0));
@@ -49,11 +51,11 @@ fn check_build(target: &Target, info: TargetInfo) -> Result<[Diagnosis; 3]> {
             "instrumentation",
             format!("{form} with {} edges and {} regions", info.edges, info.regions),
         )
-        .unless(section("kraken_flow")?.is_empty(), Grade::Warning, remedies::NO_PLUGIN)
-        .unless(info.edges < 10, Grade::Warning, remedies::FEW_EDGES)
+        .unless(is_native && section("kraken_flow")?.is_empty(), Grade::Warning, remedies::NO_PLUGIN)
+        .unless(is_native && info.edges < 10, Grade::Warning, remedies::FEW_EDGES)
         .unless(target.facts.has_pc_guards, Grade::Warning, warnings::PC_GUARDS),
         Diagnosis::good("sanitizer", sanitizer.map_or("none for memory", |known| known.1)).unless(
-            sanitizer.is_none(),
+            is_native && sanitizer.is_none(),
             Grade::Warning,
             remedies::NO_SANITIZER,
         ),

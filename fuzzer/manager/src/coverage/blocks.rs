@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
+use kraken_campaign::target::Target;
+use kraken_campaign::target::forkserver::NO_MODULE;
 use kraken_campaign::target::forkserver::measurement::CounterMap;
 use kraken_campaign::target::replay::Replayer;
 use libafl_kraken::comparisons::Operands;
@@ -25,6 +27,17 @@ pub struct Coverage {
     /// When the latest of the target and its instrumented libraries was built.
     pub(super) built: Option<SystemTime>,
     pub(super) start_progress: StartProgress,
+}
+
+/// Says that the lines of Go and Python are not known, if `target` has such code. That is an error if `flow` has no others.
+pub(super) fn check_language(target: &Target, flow: &ControlFlowGraph) -> Result<()> {
+    let language = target.facts.language;
+    if !language.has_plugin() {
+        let gap = format!("Kraken cannot tell which lines of {language:?} an input reaches");
+        ensure!(!flow.blocks.is_empty(), "{gap}: run the corpus under that language's own coverage tool");
+        warn!("{gap}, so only the code that kraken-cc has compiled is counted");
+    }
+    Ok(())
 }
 
 impl Coverage {
@@ -53,7 +66,10 @@ impl Coverage {
         let built = maps.keys().filter_map(|map| map.module.metadata().ok()?.modified().ok()).max();
         let mut flow = ControlFlowGraph::default();
         let mut inputs = Vec::new();
-        for (CounterMap { module, len }, counts) in maps {
+        // Python's counters are in no file.
+        for (CounterMap { module, len }, counts) in
+            maps.into_iter().filter(|(map, _)| map.module != *NO_MODULE)
+        {
             let mut blocks = if lines_suffice { flow.read_line_tables(&module, len)? } else { 0..0 };
             if blocks.is_empty() {
                 blocks = flow.read(&module, len)?;
@@ -64,6 +80,7 @@ impl Coverage {
                     .map(|block| block.counter.and_then(|counter| counts.get(counter)).unwrap_or(&0)),
             );
         }
+        check_language(&replayer.target, &flow)?;
         ensure!(
             !flow.blocks.is_empty(),
             "the target records no control flow: compile its sources with kraken-cc. For Rust without regions, only --lcov works"

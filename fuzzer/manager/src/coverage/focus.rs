@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use kraken_campaign::config::worker_config::FocusEdge;
-use kraken_campaign::target::forkserver::CoverageRunner;
+use kraken_campaign::target::forkserver::{CoverageRunner, NO_MODULE};
 use kraken_campaign::target::replay::Replayer;
 
+use super::blocks::check_language;
 use super::calls::{Calls, flow_of_file};
 use super::flow::ControlFlowGraph;
 use crate::change::Change;
@@ -21,7 +22,8 @@ fn flow_of(Replayer { target, limits, .. }: &Replayer) -> Result<ControlFlowGrap
     let mut runner = CoverageRunner::new(target.clone(), *limits)?;
     let Some(maps) = runner.run(&[], None)? else { return flow_of_file(&target.pinned) };
     let mut flow = ControlFlowGraph::default();
-    maps.iter().try_for_each(|map| flow.read(map.module, map.hits.len()).map(drop))?;
+    let mut in_files = maps.iter().filter(|map| map.module != NO_MODULE);
+    in_files.try_for_each(|map| flow.read(map.module, map.hits.len()).map(drop))?;
     Ok(flow)
 }
 
@@ -44,6 +46,7 @@ fn changed_blocks(flow: &ControlFlowGraph, change: &Change) -> Vec<usize> {
 /// The edges of the target that are at or before `change`. There are none if its harness cannot reach the change.
 pub fn focus_on(change: &Change, replayer: &Replayer) -> Result<Vec<FocusEdge>> {
     let flow = flow_of(replayer)?;
+    check_language(&replayer.target, &flow)?;
     anyhow::ensure!(
         flow.blocks.iter().any(|block| !block.lines.is_empty()),
         "--diff needs the lines of the target's code: build it with kraken-cc and -g, or for Rust with regions"

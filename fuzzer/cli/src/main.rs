@@ -44,7 +44,7 @@ Examples:
 enum Command {
     /// Fuzz a target or a whole project, until Ctrl-C or a limit
     Fuzz(commands::fuzz::Options),
-    /// Run an OSS-Fuzz build script
+    /// Run an OSS-Fuzz build script, or make a target of an Atheris script
     Build(commands::build::Options),
     /// Build the targets of a cargo-fuzz project, and fuzz them
     #[command(after_help = "Examples:\n  kraken cargo parse --time 10m\n  kraken cargo --all --time 8h")]

@@ -1,5 +1,6 @@
 //! Builds targets, for the subcommands that do so.
 
+pub(crate) mod python;
 pub(crate) mod rust;
 mod rust_cc;
 pub(crate) mod script;

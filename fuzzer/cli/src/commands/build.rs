@@ -1,10 +1,11 @@
-//! `kraken build` runs an OSS-Fuzz build script, once for each sanitizer.
+//! `kraken build` runs an OSS-Fuzz build script, once for each sanitizer, or makes a target of a Python script.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::target::Kind;
+use kraken_campaign::target::info::TargetInfo;
 use kraken_manager::project::config::{self, Config, Sanitizer};
 use kraken_manager::project::discovery;
 use kraken_manager::target_file;
@@ -13,6 +14,7 @@ use kraken_os::text::{printable, shell_word};
 use log::{info, warn};
 
 use crate::args::values::one_of;
+use crate::build::python;
 use crate::build::script::{SANITIZERS, ScriptRun, name_of};
 use crate::build::source_copy::{Sources, place_in};
 use crate::outcome::Outcome;
@@ -21,13 +23,14 @@ use crate::outcome::Outcome;
 #[command(after_help = "\
 Examples:
   kraken build build.sh
-  kraken build build.sh --sanitizer address,undefined,memory")]
+  kraken build build.sh --sanitizer address,undefined,memory
+  kraken build fuzz_parser.py")]
 /// The options of `kraken build`.
 pub(crate) struct Options {
-    /// An OSS-Fuzz build script; it runs in the current folder [default: that of kraken.toml]
+    /// An OSS-Fuzz build script, which runs in the current folder, or an Atheris script [default: that of kraken.toml]
     script: Option<PathBuf>,
     /// The sanitizers to build with, separated by commas. Each of several gets a copy of the sources, and a folder in
-    /// $OUT [default: address]
+    /// $OUT [default: address; for Python, what its extensions need]
     #[arg(long, value_delimiter = ',', value_parser = one_of(&SANITIZERS))]
     sanitizer: Vec<Sanitizer>,
     /// $SRC [default: the script's folder]
@@ -95,6 +98,17 @@ impl Request {
         Ok(())
     }
 
+    /// Makes a target of an Atheris script, with the sanitizer that is `named` if one is.
+    fn build_python(&self, named: &[Sanitizer]) -> Result<()> {
+        ensure!(
+            named.len() <= 1,
+            "a Python script takes one sanitizer: name the one that its extensions are built with"
+        );
+        python::build_and_start(&self.name, named.first().copied(), &self.out, |program| {
+            TargetInfo::take(&target_file::open(program)?).map(drop)
+        })
+    }
+
     /// Builds with each sanitizer, in a fresh copy of the sources. One that fails does not stop the others.
     fn build_each(&self, work: Option<&Path>, scratch: &Path) -> Result<()> {
         let here = std::env::current_dir()?;
@@ -141,7 +155,9 @@ impl Request {
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let request = Request::of(options).map_err(UsageError)?;
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-    if let [sanitizer] = request.sanitizers[..] {
+    if target_file::is_python_script(&request.name) {
+        request.build_python(&options.sanitizer).map_err(UsageError)?;
+    } else if let [sanitizer] = request.sanitizers[..] {
         request.build(&ScriptRun {
             script: request.script.clone(),
             sanitizer,

@@ -6,7 +6,7 @@ mod single;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use clap::builder::TypedValueParser;
 use glob::Pattern;
 use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_manager::change::Change;
+use kraken_manager::target_file::is_python_script;
 use kraken_manager::usage_error::UsageError;
 use kraken_policy::roles::{PerRole, Role};
 use kraken_sync::store::Address;
@@ -23,6 +24,7 @@ use log::warn;
 
 use crate::args::store::StoreArgs;
 use crate::args::values::{DEFAULT_FOLDER, duration, one_of, suffix, up_to};
+use crate::build::python;
 use crate::outcome::Outcome;
 
 const PARALLELISMS: [(&str, Parallelism, &str); 3] = [
@@ -214,9 +216,14 @@ pub(crate) fn run(options: Options) -> Result<Outcome> {
         return project::run_folder(&options);
     };
     options.check_single().map_err(UsageError)?;
-    match (options.coordinated, options.also.is_empty()) {
-        (true, _) => single::run_coordinated(&target, options),
-        (false, true) => single::run(&target, options),
-        (false, false) => project::run_builds(&target, &options),
+    let fuzz = |target: &Path| match (options.coordinated, options.also.is_empty()) {
+        (true, _) => single::run_coordinated(target, options.clone()),
+        (false, true) => single::run(target, options.clone()),
+        (false, false) => project::run_builds(target, &options),
+    };
+    if is_python_script(&target) {
+        // The findings name the program, so it must stay. Version control leaves that folder out.
+        return python::build_and_start(&target, None, &target.with_file_name("__pycache__"), fuzz);
     }
+    fuzz(&target)
 }

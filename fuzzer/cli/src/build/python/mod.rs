@@ -1,0 +1,136 @@
+//! Makes a target of an Atheris script: a program that has Kraken's engine, and runs the script in Python's shared library.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+use kraken_manager::project::config::Sanitizer;
+use kraken_manager::target_file::PYTHON_SECTION;
+use kraken_manager::usage_error::UsageError;
+use kraken_os::text::shell_word;
+use log::info;
+use serde::Deserialize;
+
+use super::script::name_of;
+use super::wrapper::kraken_cc;
+
+const MAIN: &str = include_str!("main.c");
+const START: &str = include_str!("start.py");
+const DESCRIBE: &str = include_str!("describe.py");
+/// The dynamic loader says this of an extension that was built with ASan, in a program that was not.
+const LACKS_ASAN: &str = "undefined symbol: __asan_";
+/// What Atheris's libraries look for in the program, beside the hooks that every target exports.
+const EXPORTS: [&str; 3] = ["LLVMFuzzerRunDriver", "LLVMFuzzerMutate", "__sanitizer_weak_hook_memcmp"];
+
+/// The answer of `describe.py`.
+#[derive(Debug, Deserialize)]
+struct Interpreter {
+    executable: PathBuf,
+    version: String,
+    library: Option<PathBuf>,
+    has_atheris: bool,
+}
+
+impl Interpreter {
+    /// The one that `PYTHON` names, or else `python3`.
+    fn find() -> Result<Self> {
+        let name = std::env::var_os("PYTHON").filter(|name| !name.is_empty()).unwrap_or("python3".into());
+        let output = Command::new(&name).args(["-c", DESCRIBE]).output();
+        let name = name.display();
+        let output = output.with_context(|| format!("cannot run {name}: name an interpreter in PYTHON"))?;
+        serde_json::from_slice(&output.stdout).with_context(|| {
+            format!("{name} does not work as Python 3: {}", String::from_utf8_lossy(&output.stderr).trim())
+        })
+    }
+
+    /// Its shared library, once it is known to have all that a target needs.
+    fn check(&self) -> Result<&Path> {
+        let (name, version) = (shell_word(&self.executable), &self.version);
+        ensure!(
+            self.has_atheris,
+            "{name} has no Atheris: run `{name} -m pip install atheris`, or name another interpreter in PYTHON"
+        );
+        self.library.as_deref().with_context(|| {
+            format!("{name} has no shared library: install libpython{version}, or build Python with --enable-shared")
+        })
+    }
+}
+
+/// C that defines the string `name`, whatever bytes its `value` has.
+fn definition(name: &str, value: impl AsRef<OsStr>) -> String {
+    let escaped = String::from_iter(value.as_ref().as_bytes().iter().map(|byte| format!("\\{byte:03o}")));
+    format!("__attribute__((section(\"{PYTHON_SECTION}\"))) char {name}[] = \"{escaped}\";\n")
+}
+
+fn link(interpreter: &Interpreter, script: &Path, has_asan: bool, program: &Path) -> Result<()> {
+    let library = interpreter.check()?;
+    let source = tempfile::NamedTempFile::with_suffix(".c")?;
+    let strings = [
+        definition("python_path", &interpreter.executable),
+        definition("script_path", script),
+        definition("start_code", START),
+    ];
+    fs::write(&source, strings.concat() + MAIN)?;
+    let mut command = Command::new(kraken_cc()?);
+    command
+        .arg("-fno-sanitize=fuzzer-no-link")
+        .arg(source.path())
+        .args(["-lFuzzingEngine", "-o"])
+        .arg(program);
+    command.args(has_asan.then_some("-fsanitize=address")).arg("-fsanitize-link-c++-runtime");
+    command.args(EXPORTS.map(|name| format!("-Wl,--undefined={name},--export-dynamic-symbol={name}")));
+    // ASan looks for the C++ library's functions as it starts, before Atheris has loaded that.
+    command.args(["-Wl,--no-as-needed", "-lstdc++"]).arg(library);
+    command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(library.with_file_name(""));
+    let output = command.output().context("cannot run kraken-cc")?;
+    ensure!(
+        output.status.success(),
+        "cannot link {}:\n{}",
+        program.display(),
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(())
+}
+
+/// Checks all that the user has named. Returns the interpreter, and the paths of the script and of its target.
+fn prepare(
+    script: &Path,
+    sanitizer: Option<Sanitizer>,
+    folder: &Path,
+) -> Result<(Interpreter, PathBuf, PathBuf)> {
+    if let Some(other @ (Sanitizer::Memory | Sanitizer::Thread)) = sanitizer {
+        bail!(
+            "--sanitizer {} cannot work for Python, whose interpreter is not built with it",
+            name_of(other)
+        );
+    }
+    fs::read(script).with_context(|| format!("cannot read {}", script.display()))?;
+    let interpreter = Interpreter::find()?;
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    Ok((interpreter, std::path::absolute(script)?, folder.join(script.file_stem().unwrap_or_default())))
+}
+
+/// Makes a target for `script` in `folder`, and hands its path to `start`. If no `sanitizer` is named, and the target cannot
+/// start for want of ASan, both are done again with that.
+pub(crate) fn build_and_start<T>(
+    script: &Path,
+    sanitizer: Option<Sanitizer>,
+    folder: &Path,
+    start: impl Fn(&Path) -> Result<T>,
+) -> Result<T> {
+    let (interpreter, script, program) = prepare(script, sanitizer, folder).map_err(UsageError)?;
+    let attempt = |has_asan| {
+        link(&interpreter, &script, has_asan, &program).map_err(UsageError)?;
+        start(&program)
+    };
+    match attempt(sanitizer == Some(Sanitizer::Address)) {
+        Err(error) if sanitizer.is_none() && format!("{error:#}").contains(LACKS_ASAN) => {
+            info!("an extension needs ASan, so the target gets that, without its check for leaks");
+            attempt(true)
+        }
+        result => result,
+    }
+}

@@ -1,0 +1,87 @@
+//! A Go archive, built as OSS-Fuzz builds it.
+
+use super::named_places;
+use crate::support::{FINDING, Sandbox, assert_has, expect};
+
+const INSTRUMENTED: &str = "-tags=libfuzzer -gcflags=all=-d=libfuzzer";
+
+fn build(sandbox: &Sandbox, go_flags: &str, link_flags: &str) {
+    let mut go = sandbox.command("go", &format!("build -buildmode=c-archive {go_flags} -o harness.a ."));
+    expect(0, go.env("CGO_ENABLED", "1"));
+    expect(0, &mut sandbox.command("kraken-cxx", &format!("{link_flags} harness.a -o target")));
+}
+
+fn with_harness(link_flags: &str) -> Sandbox {
+    let sandbox = Sandbox::new().filled_from("programs/go");
+    build(&sandbox, INSTRUMENTED, link_flags);
+    sandbox
+}
+
+#[test]
+fn comparisons_are_solved_and_each_panic_is_a_finding_that_keeps_its_id() {
+    let sandbox = with_harness("-fsanitize=fuzzer");
+    let options = "-j 1 --seed 1 --runs 100000";
+    sandbox.fuzz(FINDING, options);
+    assert_eq!(
+        named_places(&sandbox),
+        ["panic main.parse explicit", "panic main.parse index", "panic main.parse nil"]
+    );
+    let listed = sandbox.findings().to_string();
+    assert_has(&listed, "\"a planted panic\"");
+    assert_has(&listed, "runtime error: index out of range");
+    let ids = sandbox.list("work/findings");
+    assert_has(&sandbox.kraken(FINDING, &format!("repro {} -o work", ids[0])), "main.parse(");
+    sandbox.kraken(0, "merge ./target -i work/corpus -o merged");
+    assert!(sandbox.list("merged").len() >= 2);
+    assert_has(&sandbox.kraken(0, "report work -o report.html"), "cannot tell which lines of Go");
+
+    sandbox.write("main.go", sandbox.read("main.go").replace("\nfunc parse", "\n\n\nfunc parse"));
+    build(&sandbox, INSTRUMENTED, "-fsanitize=fuzzer");
+    std::fs::remove_dir_all(sandbox.path("work")).unwrap();
+    sandbox.fuzz(FINDING, options);
+    assert_eq!(sandbox.list("work/findings"), ids);
+}
+
+#[test]
+fn every_way_to_fail_has_its_place() {
+    // The engine comes before the archive here, as in OSS-Fuzz's script.
+    for link_flags in ["-fsanitize=fuzzer", "-fsanitize=address -lFuzzingEngine"] {
+        let sandbox = with_harness(link_flags);
+        sandbox.seed(&["library", "goroutine", "again", "unlock", "spin", "wait"]);
+        expect(
+            FINDING,
+            sandbox.command("kraken", "fuzz ./target -o work -i seeds -j 1 --runs 7").env("OBEY", "1"),
+        );
+        let expected = [
+            "fatal-error main.obey unlock",
+            "panic main.obey again",
+            "panic main.obey library",
+            "panic main.obey.func1 goroutine",
+            "timeout main.spin",
+            "timeout main.wait",
+        ];
+        assert_eq!(named_places(&sandbox), expected, "{link_flags}");
+    }
+}
+
+#[test]
+fn libfuzzers_flags_work_and_a_slow_start_is_no_timeout() {
+    let sandbox = with_harness("-fsanitize=fuzzer");
+    for flags in ["", "-fork=2"] {
+        let output =
+            expect(FINDING, &mut sandbox.command("./target", &format!("{flags} -max_total_time=170")));
+        assert_has(&output, "\npanic: ");
+        assert_has(&output, "Test unit written to");
+    }
+    expect(
+        0,
+        sandbox.command("kraken", "fuzz ./target -o work -j 1 --runs 1 --timeout 1s").env("SLOW_START", "1"),
+    );
+}
+
+#[test]
+fn an_archive_without_counters_is_refused_with_the_flags_that_it_lacks() {
+    let sandbox = Sandbox::new().filled_from("programs/go");
+    build(&sandbox, "", "-fsanitize=fuzzer");
+    assert_has(&sandbox.fuzz(2, ""), INSTRUMENTED);
+}

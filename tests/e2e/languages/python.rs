@@ -1,0 +1,147 @@
+//! Atheris scripts, with Atheris as PyPI has it.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use super::named_places;
+use crate::support::{FINDING, Sandbox, assert_has, expect};
+
+/// An interpreter that has Atheris.
+static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("atheris");
+    expect(0, Command::new("python3").args(["-m", "venv"]).arg(&folder));
+    expect(0, Command::new(folder.join("bin/pip")).args(["install", "--quiet", "atheris>=2.3,<4"]));
+    folder.join("bin/python")
+});
+
+const EXTENSION: &str = r#"#include <Python.h>
+static PyObject *read_record(PyObject *self, PyObject *record) {
+  const char *data = PyBytes_AsString(record);
+  const Py_ssize_t size = PyBytes_Size(record);
+  if (size >= 4 && !memcmp(data, "PACK", 4))
+    return PyLong_FromLong(data[size + 1]); // overrun
+  Py_RETURN_NONE;
+}
+static PyMethodDef methods[] = {{"read", read_record, METH_O}, {0}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "unpacker", 0, -1, methods};
+PyMODINIT_FUNC PyInit_unpacker(void) { return PyModule_Create(&module); }
+"#;
+
+fn with_scripts() -> Sandbox {
+    Sandbox::new().filled_from("programs/python")
+}
+
+fn kraken(sandbox: &Sandbox, arguments: &str) -> Command {
+    let mut command = sandbox.command("kraken", arguments);
+    command.env("PYTHON", &*PYTHON);
+    command
+}
+
+#[test]
+fn each_uncaught_exception_is_a_finding_with_its_type_until_it_is_fixed() {
+    let sandbox = with_scripts();
+    let fuzz = |status| {
+        expect(
+            status,
+            &mut kraken(&sandbox, "fuzz fuzz_records.py -o work -j 1 --seed 1 --runs 10000 --fail-on any"),
+        )
+    };
+    fuzz(FINDING);
+    assert_eq!(
+        named_places(&sandbox),
+        ["exception parse bytes", "exception parse number", "exception parse token"]
+    );
+    let listing = sandbox.kraken(0, "findings work");
+    ["ValueError: a planted error\n", "KeyError: 112", "AssertionError"]
+        .iter()
+        .for_each(|text| assert_has(&listing, text));
+    let ids = sandbox.list("work/findings");
+    assert_has(&sandbox.kraken(FINDING, &format!("repro {} -o work", ids[0])), "in parse\n");
+
+    // The lines move, and the file is saved as an editor on Windows would.
+    let moved = format!("\u{feff}\n\n{}", sandbox.read("records.py")).replace('\n', "\r\n");
+    sandbox.write("records.py", &moved);
+    fuzz(FINDING);
+    assert_eq!(sandbox.list("work/findings"), ids);
+    sandbox.write("records.py", moved.replace("def parse(data):", "def parse(data):\r\n    return"));
+    fuzz(0);
+    assert!(sandbox.findings().items().iter().all(|finding| finding["state"].text() == "fixed"));
+}
+
+#[test]
+fn every_way_to_fail_has_its_place() {
+    let sandbox = with_scripts();
+    sandbox.seed(&["json[1,", "json\"a", "recurse", "spin", "wait"]);
+    expect(FINDING, kraken(&sandbox, "fuzz fuzz_records.py -o work -i seeds -j 1 --runs 6").env("OBEY", "1"));
+    let expected = ["exception ascend recursion", "exception obey library", "timeout spin", "timeout wait"];
+    assert_eq!(named_places(&sandbox), expected);
+}
+
+#[test]
+fn an_extension_gets_asan_and_a_custom_mutator_is_used() {
+    let sandbox = with_scripts();
+    let question = "import sysconfig; print(sysconfig.get_path('include'))";
+    let include = expect(0, Command::new(&*PYTHON).args(["-c", question]));
+    sandbox.write("unpacker.c", EXTENSION);
+    let flags = "-g -O1 -shared -fPIC -fsanitize=address unpacker.c -o unpacker.so -I";
+    expect(0, sandbox.command("kraken-cc", flags).arg(include.trim()));
+    assert_has(
+        &expect(2, &mut kraken(&sandbox, "build fuzz_packed.py --sanitizer none")),
+        "--sanitizer address",
+    );
+
+    let output = expect(
+        FINDING,
+        &mut kraken(&sandbox, "fuzz fuzz_packed.py -o work -j 1 --stop-on-finding --time 170s"),
+    );
+    assert_has(&output, "an extension needs ASan");
+    assert_eq!(named_places(&sandbox), ["heap-buffer-overflow read_record overrun"]);
+    assert_eq!(sandbox.findings()[0]["frames"][1]["function"].text(), "run");
+    let coverage = sandbox.kraken(0, "report work --lcov");
+    assert_has(&coverage, "unpacker.c\n");
+    assert_has(&coverage, "cannot tell which lines of Python");
+}
+
+#[test]
+fn a_built_script_takes_libfuzzers_flags_and_is_a_target_like_any_other() {
+    let sandbox = with_scripts();
+    expect(0, &mut kraken(&sandbox, "build fuzz_records.py"));
+    let target = |status, flags: &str| expect(status, &mut sandbox.command("./out/fuzz_records", flags));
+    for flags in ["", "-fork=2"] {
+        let output = target(FINDING, &format!("{flags} -max_total_time=170 -exact_artifact_path=crash"));
+        assert_has(&output, "=== Uncaught Python exception: ===");
+    }
+    assert_has(&target(FINDING, "crash"), "in parse\n");
+    assert_has(&target(0, "-atheris_runs=50 -max_len=4"), "Done 50 runs");
+    // These inputs take one path, which has the same numbers in each of the processes.
+    (0..200).for_each(|number| sandbox.write(&format!("seeds/{number}"), format!("long enough {number}")));
+    sandbox.kraken(0, "merge out/fuzz_records -i seeds -o merged -j 8");
+    assert_eq!(sandbox.list("merged").len(), 1);
+    expect(0, &mut kraken(&sandbox, "build fuzz_records.py -o base"));
+    assert_has(&sandbox.kraken(2, "fuzz out/fuzz_records --base base/fuzz_records"), "the same script");
+    sandbox.kraken(FINDING, "fuzz out -o work --stop-on-finding --time 170s");
+}
+
+#[test]
+fn what_cannot_be_fuzzed_is_refused_with_the_way_out() {
+    let sandbox = with_scripts();
+    sandbox.write("plain.py", "import atheris\natheris.Setup(['plain'], print)\natheris.Fuzz()\n");
+    sandbox.write("broken.py", "import absent_module\n");
+    expect(0, &mut sandbox.command("python3", "-m venv --without-pip empty"));
+    for (arguments, python, expected) in [
+        ("fuzz plain.py", None, "atheris.instrument_imports()"),
+        ("fuzz records.py", None, "without a call of atheris.Fuzz()"),
+        ("fuzz broken.py", None, "No module named 'absent_module'"),
+        ("fuzz absent.py", None, "cannot read absent.py"),
+        ("build fuzz_records.py --sanitizer memory", None, "cannot work for Python"),
+        ("repro plain.py --target fuzz_records.py", None, "kraken build"),
+        ("fuzz fuzz_records.py", Some("empty/bin/python"), "-m pip install atheris"),
+        ("fuzz fuzz_records.py", Some("absent"), "name an interpreter in PYTHON"),
+    ] {
+        assert_has(
+            &expect(2, kraken(&sandbox, arguments).envs(python.map(|name| ("PYTHON", name)))),
+            expected,
+        );
+    }
+}

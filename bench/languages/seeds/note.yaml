@@ -1,0 +1,2 @@
+name: note
+tags: [one, 2]

@@ -41,8 +41,10 @@ install_packages() {
   fi
   case $task in
     test | lint) wanted+=" clang-format-$llvm clang-tidy-$llvm shellcheck" ;;&
+    test | lint | bench-languages) wanted+=" golang-go golang-gopkg-yaml.v3-dev python3-dev python3-venv" ;;&
     test) wanted+=" cmake meson ninja-build autoconf automake libtool libc++-$llvm-dev libc++abi-$llvm-dev" ;;&
     test) wanted+=" chromium gdb jq lcov lldb-$llvm tmux" ;;
+    bench-languages) wanted+=" jq" ;;
     bench-project) wanted+=" jq procps" ;;
     bench) wanted+=" lld-$llvm" ;;
     test-cluster) wanted+=" slurmctld slurmd slurm-client munge iproute2 jq openssl shellcheck" ;;
@@ -72,7 +74,7 @@ check_packages() {
   say "install clang 19 or later, LLVM's development files, compiler-rt and make:"
   say "  Fedora: clang llvm-devel compiler-rt make    Arch: clang llvm compiler-rt make"
   say "The tests also need cmake, meson, autoconf, automake, libtool, libc++, shellcheck, clang-format,"
-  say "clang-tidy, chromium, gdb, jq, lcov, lldb and tmux. LLVM_CONFIG selects an LLVM."
+  say "clang-tidy, chromium, gdb, jq, lcov, lldb, tmux, Go and Python. LLVM_CONFIG selects an LLVM."
   exit 1
 }
 
@@ -100,10 +102,20 @@ from_conda_forge() {
   micromamba "$action" --quiet --yes --prefix "$tools" --channel conda-forge "$2" >/dev/null
 }
 
+# Installs Python's linter and type checker into the user's cache, unless they are there already.
+install_python_linters() {
+  local tools=${XDG_CACHE_HOME:-$HOME/.cache}/kraken-python-tools
+  PATH=$PATH:$tools/bin
+  ! { has ruff && has mypy; } || return 0
+  say "installing ruff and mypy into $tools"
+  python3 -m venv "$tools"
+  "$tools/bin/pip" install --quiet 'ruff==0.14.*' 'mypy==1.18.*'
+}
+
 case $task in
   help | -h | --help)
     echo "usage: ./x fuzz [HARNESS] [OPTIONS] | test | build | lint | dist | test-install | test-cluster"
-    echo "       ./x bench | bench-scaling | soak | fuzz-parsers"
+    echo "       ./x bench | bench-languages | bench-scaling | soak | fuzz-parsers"
     exit 0
     ;;
 esac
@@ -124,7 +136,12 @@ if [[ $task == dist || $task == test-install ]] && has dpkg-shlibdeps && ! cargo
   say "installing cargo-deb"
   CARGO_PROFILE_DEV_DEBUG=false cargo install --locked --debug cargo-deb
 fi
+if [[ $task == bench-languages ]] && ! cargo fuzz --version &>/dev/null; then
+  say "installing cargo-fuzz"
+  cargo install --locked cargo-fuzz
+fi
 case $task in
+  test | lint) install_python_linters ;;&
   test | lint) from_conda_forge actionlint actionlint ;;&
   test | test-rust | bench-scaling) from_conda_forge weed seaweedfs ;;
   test-cluster)

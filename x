@@ -109,7 +109,7 @@ install_python_linters() {
   ! { has ruff && has mypy; } || return 0
   say "installing ruff and mypy into $tools"
   python3 -m venv "$tools"
-  "$tools/bin/pip" install --quiet 'ruff==0.14.*' 'mypy==1.18.*'
+  "$tools/bin/pip" install --quiet 'ruff==0.14.*' 'mypy==1.18.*' types-PyYAML
 }
 
 case $task in

@@ -20,14 +20,14 @@ WEAK void *PyDict_GetItemString(void *dictionary, const char *key);
 WEAK void __sanitizer_set_death_callback(void (*callback)(void));
 
 static const char prepare[] = {
-#embed "atheris.py"
+#embed "prepare_atheris.py" // NOLINT(clang-diagnostic-c23-extensions): clang 19 has it.
     , 0};
 
 static harness_function atheris;
 static jmp_buf before_first_call;
 
 static void end_first_call(uint8_t *start, uint8_t *stop) {
-  // The last counter is the one that atheris.py has reserved.
+  // The last counter is the one that prepare_atheris.py has reserved.
   if (stop - start > 1)
     kraken_add_range(KRAKEN_COUNTERS, start, stop);
   longjmp(before_first_call, 1);

@@ -1,6 +1,5 @@
 //! The coordinator's main loop. It never runs target code, but to learn which builds show a finding.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,6 +12,7 @@ use kraken_policy::project::schedule::{Run, Schedule};
 use log::debug;
 use nix::sys::signal::{Signal, raise};
 
+use super::announcements::Announcements;
 use super::cross_check::CrossChecker;
 use super::manager_process::{ManagerProcess, Message, Messages};
 use super::member::{Live, Member, stamp};
@@ -22,9 +22,7 @@ use super::target_share::{Situation, TargetShare};
 use super::{Launch, Plan, summary};
 use crate::events::CampaignEvent;
 use crate::run::warnings;
-use crate::workdir::{
-    Finding, FindingState, ProjectFolder, ProjectRecord, State, Status, TargetStatus, WorkDir,
-};
+use crate::workdir::{Finding, ProjectFolder, ProjectRecord, State, Status, TargetStatus, WorkDir};
 
 /// How often the cores are given out.
 const TICK: Duration = Duration::from_millis(50);
@@ -52,10 +50,7 @@ struct Coordinator<'a> {
     /// Each bug in the work folder, as it was last read.
     findings: Vec<Finding>,
     are_findings_stale: bool,
-    /// The folders of the findings that the user knows to be there.
-    known: HashSet<PathBuf>,
-    /// Those of them that this run has announced.
-    announced: HashSet<PathBuf>,
+    announcements: Announcements,
     /// The seconds of this run.
     age: f64,
     /// Whether the rest of the run is for checking the main builds' inputs.
@@ -139,16 +134,8 @@ impl<'a> Coordinator<'a> {
         absent.retain(|target| !is_in_run(&target.name));
         absent.iter_mut().for_each(TargetStatus::mark_absent);
         let findings = folder.workspace.findings()?;
-        // A finding that is held was never announced, and its manager will do so.
-        let announced = findings
-            .iter()
-            .filter(|finding| !finding.details.is_held && finding.record.state != FindingState::Fixed);
         Ok(Self {
-            known: announced
-                .flat_map(|finding| &finding.seen_in)
-                .map(|sighting| sighting.path.clone())
-                .collect(),
-            announced: HashSet::new(),
+            announcements: Announcements::after(&findings),
             schedule: Schedule::new(members.len()),
             router: Router::new(targets.iter().map(|target| target.builds.clone()).collect()),
             cross_checker: CrossChecker::start(messages.clone()),
@@ -492,19 +479,7 @@ impl<'a> Coordinator<'a> {
         else {
             return;
         };
-        // A finding that the user has deleted is new when it comes again.
-        self.known.remove(path);
-        // A bug that has come back, or that a change is to blame for, counts though an earlier run has had it.
-        let own = Finding::open(path).map(|own| own.record).unwrap_or_default();
-        let counts_again = own.state == FindingState::Regressed || own.is_old.is_some();
-        let earlier = if counts_again { &self.announced } else { &self.known };
-        let is_new = !finding
-            .seen_in
-            .iter()
-            .any(|sighting| earlier.contains(&sighting.path) && (sighting.path != path || counts_again));
-        self.known.insert(path.into());
-        if is_new && finding.record.state != FindingState::Ignored {
-            self.announced.insert(path.into());
+        if self.announcements.is_news(path, &finding) {
             let target = &mut self.targets[self.members[build].target];
             target.found.record_finding();
             target.quiet_seconds = 0.0;

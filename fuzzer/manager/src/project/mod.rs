@@ -3,6 +3,7 @@
 //! The *coordinator* starts a manager for each build that gets a core, passes inputs between them, and gives one answer
 //! for all. `docs/projects.md` describes it for users.
 
+mod announcements;
 pub mod config;
 mod coordinator;
 mod cross_check;

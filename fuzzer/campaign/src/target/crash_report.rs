@@ -177,13 +177,15 @@ pub fn is_assertion(headline: &str) -> bool {
     assertion_start(headline) == Some(0)
 }
 
-/// One line on what went wrong: a panic's or an assertion's message, or else the first of the report.
+/// One line on what went wrong: the message of a panic, an exception or an assertion, or else the first of the report.
 pub fn headline(cause: Cause, output: &str) -> String {
     const MAX_CHARS: usize = 200;
     let report = last_report(output).unwrap_or_default();
     let before = without_samples(&output[..output.len() - report.len()]);
     let panic = panic_place(cause, output).and_then(|place| output.rsplit_once(place)?.1.lines().nth(1));
-    let panic = panic.or_else(|| Some(uncaught(cause, output)?.message));
+    let thrown =
+        || before.rsplit_once("'\n  what():  ").filter(|_| has_aborted(cause, output))?.1.lines().next();
+    let panic = panic.or_else(|| Some(uncaught(cause, output)?.message)).or_else(thrown);
     let assertion = before.lines().rev().take(4).find_map(|line| assertion_start(line).map(|at| &line[at..]));
     let first = report.lines().next().filter(|line| !line.contains("ERROR: Kraken: ")).and_then(|line| {
         let line = ["runtime error: ", "Sanitizer: ", "libFuzzer: "]
@@ -330,6 +332,10 @@ mod tests {
             "Assertion `n' failed."
         );
         assert_eq!(abort("thread '<unnamed>' (7) panicked at src/lib.rs:5:9:\nno way\n"), "no way");
+        assert_eq!(
+            abort("terminate called after throwing an instance of 'E'\n  what():  too long\n"),
+            "too long"
+        );
         assert_eq!(abort("\nERROR: Kraken: deadly signal\n"), "SIGABRT");
     }
 

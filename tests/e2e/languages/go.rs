@@ -26,8 +26,8 @@ fn comparisons_are_solved_and_each_panic_is_a_finding_that_keeps_its_id() {
         named_places(&sandbox),
         ["panic main.parse explicit", "panic main.parse index", "panic main.parse nil"]
     );
-    let listed = sandbox.findings().to_string();
-    assert_has(&listed, "\"a planted panic\"");
+    let listed = sandbox.kraken(0, "findings work");
+    assert_has(&listed, ": a planted panic\n");
     assert_has(&listed, "runtime error: index out of range");
     let ids = sandbox.list("work/findings");
     assert_has(&sandbox.kraken(FINDING, &format!("repro {} -o work", ids[0])), "main.parse(");
@@ -47,16 +47,17 @@ fn every_way_to_fail_has_its_place() {
     // The engine comes before the archive here, as in OSS-Fuzz's script.
     for link_flags in ["-fsanitize=fuzzer", "-fsanitize=address -lFuzzingEngine"] {
         let sandbox = with_harness(link_flags);
-        sandbox.seed(&["library", "goroutine", "again", "unlock", "spin", "wait"]);
+        sandbox.seed(&["library", "goroutine", "again", "unlock", "spin", "wait", "direct"]);
         expect(
             FINDING,
-            sandbox.command("kraken", "fuzz ./target -o work -i seeds -j 1 --runs 7").env("OBEY", "1"),
+            sandbox.command("kraken", "fuzz ./target -o work -i seeds -j 1 --runs 8").env("OBEY", "1"),
         );
         let expected = [
             "fatal-error main.obey unlock",
             "panic main.obey again",
             "panic main.obey library",
             "panic main.obey.func1 goroutine",
+            "timeout main.LLVMFuzzerTestOneInput direct",
             "timeout main.spin",
             "timeout main.wait",
         ];

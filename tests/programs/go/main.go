@@ -79,7 +79,11 @@ func obey(order string) {
 //export LLVMFuzzerTestOneInput
 func LLVMFuzzerTestOneInput(data *C.char, size C.size_t) C.int {
 	input := unsafe.Slice((*byte)(unsafe.Pointer(data)), size)
-	if os.Getenv("OBEY") != "" {
+	if string(input) == "direct" && os.Getenv("OBEY") != "" {
+		var group sync.WaitGroup
+		group.Add(1)
+		group.Wait() // direct
+	} else if os.Getenv("OBEY") != "" {
 		obey(string(input))
 	} else if len(input) >= 12 {
 		parse(input)

@@ -283,14 +283,17 @@ impl Finding {
     }
 
     /// Says where it is: by the frames that its id depends on, but at least by `min_frames`, each as `show` has it.
-    /// The message of an assertion or an exception follows. Without frames, there is only the message.
+    /// The message of an assertion, a panic or an exception follows. Without frames, there is only the message.
     pub fn place(&self, min_frames: usize, show: impl Fn(&Frame) -> String) -> String {
         let Details { kind, message, frames, id_frames, .. } = &self.details;
         let shown: Vec<String> =
             frames.iter().take(id_frames.unwrap_or(0).max(min_frames)).map(show).collect();
         match shown.join(", from ") {
             place if place.is_empty() => message.clone(),
-            place if kind == "exception" || crash_report::is_assertion(message) => {
+            place
+                if ["panic", "fatal-error", "exception"].contains(&&**kind)
+                    || crash_report::is_assertion(message) =>
+            {
                 format!("{place}: {message}")
             }
             place => place,

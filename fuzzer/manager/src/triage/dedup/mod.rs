@@ -54,7 +54,8 @@ impl Deduplicator {
         if let Some(traceback) = Traceback::requested(text) {
             // Go lists the whole stack again, and Python only what has called an extension.
             locations.retain(|_| traceback.language == Language::Python);
-            locations.extend(self.symbols.locations_in(&traceback, MAX_HELPERS + 1));
+            let added = self.symbols.locations_in(&traceback, MAX_HELPERS + 1);
+            locations.extend(added.into_iter().filter(|location| !location.is_standard));
         }
         locations
     }

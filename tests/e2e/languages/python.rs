@@ -59,6 +59,9 @@ fn each_uncaught_exception_is_a_finding_with_its_type_until_it_is_fixed() {
     let ids = sandbox.list("work/findings");
     assert_has(&sandbox.kraken(FINDING, &format!("repro {} -o work", ids[0])), "in parse\n");
 
+    sandbox.write("input", "password");
+    assert_has(&expect(FINDING, &mut kraken(&sandbox, "repro input --target fuzz_records.py")), "KeyError");
+
     // The lines move, and the file is saved as an editor on Windows would.
     let moved = format!("\u{feff}\n\n{}", sandbox.read("records.py")).replace('\n', "\r\n");
     sandbox.write("records.py", &moved);
@@ -104,6 +107,17 @@ fn an_extension_gets_asan_and_a_custom_mutator_is_used() {
 }
 
 #[test]
+fn an_exception_in_a_custom_mutator_is_reported() {
+    let sandbox = with_scripts();
+    let script = sandbox
+        .read("fuzz_records.py")
+        .replace("sys.argv, run", "sys.argv, run, custom_mutator=lambda *_: 1 // 0");
+    sandbox.write("fuzz_records.py", script);
+    expect(FINDING, &mut kraken(&sandbox, "fuzz fuzz_records.py -o work -j 1 --stop-on-finding --time 170s"));
+    assert_has(sandbox.findings()[0]["message"].text(), "ZeroDivisionError");
+}
+
+#[test]
 fn a_built_script_takes_libfuzzers_flags_and_is_a_target_like_any_other() {
     let sandbox = with_scripts();
     expect(0, &mut kraken(&sandbox, "build fuzz_records.py"));
@@ -135,7 +149,7 @@ fn what_cannot_be_fuzzed_is_refused_with_the_way_out() {
         ("fuzz broken.py", None, "No module named 'absent_module'"),
         ("fuzz absent.py", None, "cannot read absent.py"),
         ("build fuzz_records.py --sanitizer memory", None, "cannot work for Python"),
-        ("repro plain.py --target fuzz_records.py", None, "kraken build"),
+        ("regions fuzz_records.py", None, "kraken build"),
         ("fuzz fuzz_records.py", Some("empty/bin/python"), "-m pip install atheris"),
         ("fuzz fuzz_records.py", Some("absent"), "name an interpreter in PYTHON"),
     ] {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::facts::Language;
 use super::forkserver::Program;
 use super::forkserver::client::Parent;
-use super::{Kind, ReportStyle, START_TIMEOUT, Target};
+use super::{Kind, ReportStyle, Target};
 
 /// When this is set, a target prints its [`TargetInfo`] and exits.
 pub const VARIABLE: &str = "KRAKEN_SURVEY";
@@ -92,7 +92,7 @@ fn ask_harness(target: &Target, output: &CapturedOutput) -> Result<TargetInfo> {
     command.env(VARIABLE, "1").stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
     let mut process =
         ContainedProcess::spawn(command, None).with_context(|| format!("cannot start {name}"))?;
-    let mut watcher = Watcher::new(Limits::time_only(START_TIMEOUT));
+    let mut watcher = Watcher::new(Limits::time_only(target.start_timeout()));
     let status = loop {
         if let Some(status) = process.try_wait()? {
             break status;

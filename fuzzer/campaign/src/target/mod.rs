@@ -20,16 +20,14 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
-use facts::BuildFacts;
+use facts::{BuildFacts, Language};
 pub use sanitizer_options::ReportStyle;
 use serde::{Deserialize, Serialize};
 
 /// In a program's arguments, it stands for the input's path.
 const PLACEHOLDER: &[u8] = b"@@";
-
-/// How long a target may take to get as far as its `main`.
-pub(crate) const START_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// How a target gets its inputs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +103,11 @@ impl Target {
     /// Its absolute path.
     pub fn path(&self) -> &Path {
         self.file.as_ref()
+    }
+
+    /// How long it may take to get as far as its first input. Atheris instruments a script's imports at each start.
+    pub(crate) fn start_timeout(&self) -> Duration {
+        Duration::from_mins(if self.facts.language == Language::Python { 5 } else { 1 })
     }
 
     /// Whether a program reads its input from a named file, rather than from standard input.

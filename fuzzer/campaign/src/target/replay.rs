@@ -12,6 +12,7 @@ use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use super::checks::Checks;
+use super::facts::Language;
 use super::input_file::InputFile;
 use super::{Kind, ReportStyle, Target, crash_report, forkserver};
 
@@ -216,6 +217,9 @@ impl Replayer {
 
     fn limits_in(&self, phase: ReplayPhase) -> Limits {
         match phase {
+            ReplayPhase::Starting if self.target.facts.language == Language::Python => {
+                Limits { timeout: self.target.start_timeout(), ..self.limits }
+            }
             ReplayPhase::Starting | ReplayPhase::Reporting => {
                 Limits { timeout: START_OR_REPORT_TIME, ..self.limits }
             }

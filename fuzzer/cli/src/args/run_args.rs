@@ -11,6 +11,7 @@ use kraken_manager::project::TargetSettings;
 use kraken_manager::target_file;
 
 use super::values::{DEFAULT_RSS_LIMIT_MB, duration, suffix};
+use crate::build::python;
 
 /// The options that say how a target is run.
 #[derive(Debug, Default, clap::Args)]
@@ -66,7 +67,9 @@ impl RunArgs {
         recorded: &Conditions,
         latest: &Conditions,
     ) -> Result<Setup> {
-        let overrides = self.overrides(named);
+        let script = named.filter(|named| target_file::is_python_script(named));
+        let built = script.map(|script| python::build(script, None, None)).transpose()?;
+        let overrides = self.overrides(built.as_deref().or(named));
         recorded.restore(target_file::open(&recorded.choose_target(&overrides, latest)?)?, &overrides)
     }
 

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::target::Kind;
-use kraken_campaign::target::info::TargetInfo;
 use kraken_manager::project::config::{self, Config, Sanitizer};
 use kraken_manager::project::discovery;
 use kraken_manager::target_file;
@@ -104,9 +103,7 @@ impl Request {
             named.len() <= 1,
             "a Python script takes one sanitizer: name the one that its extensions are built with"
         );
-        python::build_and_start(&self.name, named.first().copied(), &self.out, |program| {
-            TargetInfo::take(&target_file::open(program)?).map(drop)
-        })
+        python::build(&self.name, named.first().copied(), Some(&self.out)).map(drop)
     }
 
     /// Builds with each sanitizer, in a fresh copy of the sources. One that fails does not stop the others.

@@ -16,7 +16,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
 use crate::target::input_file::InputFile;
-use crate::target::{ReportStyle, START_TIMEOUT, Target};
+use crate::target::{ReportStyle, Target};
 
 /// This variable holds the descriptors of a fork server. If it is empty, the program is being replayed.
 pub(crate) const VARIABLE: &str = "KRAKEN_SERVER";
@@ -75,7 +75,7 @@ impl Server {
         let process = process.with_context(|| format!("cannot start {name}"))?;
         drop((their_orders, their_answers));
         let mut server = Self { process, orders, answers };
-        if !server.answers_within(START_TIMEOUT)? || !matches!(server.answer(), Ok(READY)) {
+        if !server.answers_within(target.start_timeout())? || !matches!(server.answer(), Ok(READY)) {
             bail!("{name} did not get as far as main or __AFL_INIT ({})", server.end()?);
         }
         Ok(server)

@@ -18,7 +18,7 @@ use super::client::{Parent, Server};
 use super::shm::ForkserverShm;
 use crate::target::checks::Checks;
 use crate::target::input_file::InputFile;
-use crate::target::{Kind, START_TIMEOUT, Target};
+use crate::target::{Kind, Target};
 
 /// The counters of one program or library, after an execution.
 #[derive(Debug, Clone, Copy)]
@@ -74,7 +74,7 @@ impl CoverageRunner {
         if self.target.kind == Kind::Harness {
             server.order(false);
             ensure!(
-                server.answers_within(START_TIMEOUT)? && server.outcome()?.is_none(),
+                server.answers_within(self.target.start_timeout())? && server.outcome()?.is_none(),
                 "{} does not get through LLVMFuzzerInitialize",
                 self.target.file.display()
             );

@@ -4,11 +4,13 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
+use kraken_campaign::inputs::corpus;
+use kraken_campaign::target::info::TargetInfo;
 use kraken_manager::project::config::Sanitizer;
-use kraken_manager::target_file::PYTHON_SECTION;
+use kraken_manager::target_file::{self, PYTHON_SECTION};
 use kraken_manager::usage_error::UsageError;
 use kraken_os::text::shell_word;
 use log::info;
@@ -74,12 +76,14 @@ fn link(interpreter: &Interpreter, script: &Path, has_asan: bool, program: &Path
         definition("start_code", START),
     ];
     fs::write(&source, strings.concat() + MAIN)?;
+    // Another command may be starting the same target.
+    let draft = tempfile::NamedTempFile::new_in(program.with_file_name(""))?.into_temp_path();
     let mut command = Command::new(kraken_cc()?);
     command
         .arg("-fno-sanitize=fuzzer-no-link")
         .arg(source.path())
         .args(["-lFuzzingEngine", "-o"])
-        .arg(program);
+        .arg(&draft);
     command.args(has_asan.then_some("-fsanitize=address")).arg("-fsanitize-link-c++-runtime");
     command.args(EXPORTS.map(|name| format!("-Wl,--undefined={name},--export-dynamic-symbol={name}")));
     // ASan looks for the C++ library's functions as it starts, before Atheris has loaded that.
@@ -92,14 +96,22 @@ fn link(interpreter: &Interpreter, script: &Path, has_asan: bool, program: &Path
         program.display(),
         String::from_utf8_lossy(&output.stderr).trim()
     );
-    Ok(())
+    draft.persist(program).with_context(|| format!("cannot write {}", program.display()))
+}
+
+/// A folder for the target of `script` alone, in the cache that `kraken-cc` uses. Findings name that target, so it must stay.
+fn folder_in_cache(script: &Path) -> Result<PathBuf> {
+    let engine =
+        Command::new(kraken_cc()?).arg("--kraken-print=engine").stderr(Stdio::inherit()).output()?.stdout;
+    let cache = Path::new(OsStr::from_bytes(&engine)).ancestors().nth(2).context("kraken-cc has no cache")?;
+    Ok(cache.join("python").join(&corpus::name_of(script.as_os_str().as_bytes())[..16]))
 }
 
 /// Checks all that the user has named. Returns the interpreter, and the paths of the script and of its target.
 fn prepare(
     script: &Path,
     sanitizer: Option<Sanitizer>,
-    folder: &Path,
+    folder: Option<&Path>,
 ) -> Result<(Interpreter, PathBuf, PathBuf)> {
     if let Some(other @ (Sanitizer::Memory | Sanitizer::Thread)) = sanitizer {
         bail!(
@@ -108,20 +120,23 @@ fn prepare(
         );
     }
     fs::read(script).with_context(|| format!("cannot read {}", script.display()))?;
-    let interpreter = Interpreter::find()?;
-    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    Ok((interpreter, std::path::absolute(script)?, folder.join(script.file_stem().unwrap_or_default())))
+    let (interpreter, script) = (Interpreter::find()?, std::path::absolute(script)?);
+    let folder = folder.map_or_else(|| folder_in_cache(&script), |folder| Ok(folder.into()))?;
+    fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    let program = folder.join(script.file_stem().unwrap_or_default());
+    Ok((interpreter, script, program))
 }
 
-/// Makes a target for `script` in `folder`, and hands its path to `start`. If no `sanitizer` is named, and the target cannot
-/// start for want of ASan, both are done again with that.
+/// Makes a target for `script` in `folder`, or else in the cache, and hands its path to `start`. If no `sanitizer` is named, and
+/// the target cannot start for want of ASan, both are done again with that.
 pub(crate) fn build_and_start<T>(
     script: &Path,
     sanitizer: Option<Sanitizer>,
-    folder: &Path,
+    folder: Option<&Path>,
     start: impl Fn(&Path) -> Result<T>,
 ) -> Result<T> {
     let (interpreter, script, program) = prepare(script, sanitizer, folder).map_err(UsageError)?;
+    info!("starting {} in {}", script.display(), interpreter.executable.display());
     let attempt = |has_asan| {
         link(&interpreter, &script, has_asan, &program).map_err(UsageError)?;
         start(&program)
@@ -133,4 +148,11 @@ pub(crate) fn build_and_start<T>(
         }
         result => result,
     }
+}
+
+/// Like [`build_and_start`], but only checks that the target can be fuzzed, and returns its path.
+pub(crate) fn build(script: &Path, sanitizer: Option<Sanitizer>, folder: Option<&Path>) -> Result<PathBuf> {
+    build_and_start(script, sanitizer, folder, |program| {
+        TargetInfo::take(&target_file::open(program)?).map(|_| program.into())
+    })
 }

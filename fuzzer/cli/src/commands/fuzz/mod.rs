@@ -222,8 +222,7 @@ pub(crate) fn run(options: Options) -> Result<Outcome> {
         (false, false) => project::run_builds(target, &options),
     };
     if is_python_script(&target) {
-        // The findings name the program, so it must stay. Version control leaves that folder out.
-        return python::build_and_start(&target, None, &target.with_file_name("__pycache__"), fuzz);
+        return python::build_and_start(&target, None, None, fuzz);
     }
     fuzz(&target)
 }

@@ -30,26 +30,36 @@ static bool peek(uintptr_t address, void *copy, size_t len) {
   const struct iovec to = {copy, len};
   // NOLINTNEXTLINE(performance-no-int-to-ptr): registers hold addresses as numbers.
   const struct iovec from = {(void *)address, len};
-  return syscall(SYS_process_vm_readv, getpid(), &to, 1, &from, 1, 0) == (long)len;
+  return syscall(SYS_process_vm_readv, getpid(), &to, 1UL, &from, 1UL, 0UL) == (long)len;
 }
+
+// The function whose call Go's handler puts in the place of a preempted instruction, once it has done so.
+static volatile uintptr_t preempting_function;
 
 #ifdef __x86_64__
 #define PROGRAM_COUNTER(registers) ((uintptr_t)(registers)->gregs[REG_RIP])
 #define FRAME_POINTER(registers) ((uintptr_t)(registers)->gregs[REG_RBP])
 
-// The return address of the running function if that has no frame now, or else 0. It is then at the top of
-// the stack, and follows a call of a place shortly before the program counter.
+// The return address of the running function if the frame pointer is not its own, or else 0. It follows a
+// call of a place shortly before the program counter. It is at the top of the stack, or in a prologue near
+// that.
 static uintptr_t frameless_return_address(const mcontext_t *registers) {
-  enum { CALL = 0xe8, LONGEST_FUNCTION = 1 << 14 };
+  enum { CALL = 0xe8, LONGEST_FUNCTION = 1 << 14, LONGEST_PROLOGUE = 32, SEARCHED_BYTES = 256 };
   struct __attribute__((packed)) {
     uint8_t opcode;
     int32_t distance;
   } call;
+  const uintptr_t top = registers->gregs[REG_RSP];
   uintptr_t address = 0;
-  const bool follows_call = peek(registers->gregs[REG_RSP], &address, sizeof address) &&
-                            peek(address - sizeof call, &call, sizeof call) && call.opcode == CALL;
-  return follows_call && PROGRAM_COUNTER(registers) - (address + call.distance) < LONGEST_FUNCTION ? address
-                                                                                                   : 0;
+  if (PROGRAM_COUNTER(registers) == preempting_function && peek(top, &address, sizeof address))
+    return address + 1;
+  for (uintptr_t at = top; at < top + SEARCHED_BYTES && at != FRAME_POINTER(registers); at += sizeof address)
+    if (peek(at, &address, sizeof address) && peek(address - sizeof call, &call, sizeof call) &&
+        call.opcode == CALL &&
+        PROGRAM_COUNTER(registers) - (address + call.distance) <
+            (at == top ? LONGEST_FUNCTION : LONGEST_PROLOGUE))
+      return address;
+  return 0;
 }
 #else
 #define PROGRAM_COUNTER(registers) ((registers)->pc)
@@ -60,9 +70,9 @@ static uintptr_t frameless_return_address(const mcontext_t *registers) { return 
 
 static void print(const char *text) { syscall(SYS_write, STDERR_FILENO, text, strlen(text)); }
 
-// Follows the frame pointers, which Go always keeps, up to where C has called it. One less than a return
-// address is within the call.
-static void print_frames(const mcontext_t *registers) {
+// Follows the frame pointers, which Go always keeps, up to where C has called it. Returns false if they end
+// before that, since the thread is then in Go's scheduler and on no goroutine's stack.
+static bool print_frames(const mcontext_t *registers) {
   enum { MAX_FRAMES = 128, CROSSCALL_LEN = 256 };
   struct {
     uintptr_t outer;
@@ -70,39 +80,60 @@ static void print_frames(const mcontext_t *registers) {
   } frame = {FRAME_POINTER(registers), 0};
   int count = 0;
   kraken_print_frame(STDERR_FILENO, count++, PROGRAM_COUNTER(registers));
+  // One less than a return address is within the call.
   const uintptr_t caller = frameless_return_address(registers);
   if (caller)
     kraken_print_frame(STDERR_FILENO, count++, caller - 1);
-  while (count < MAX_FRAMES && peek(frame.outer, &frame, sizeof frame) &&
-         frame.return_address - (uintptr_t)crosscall2 >= CROSSCALL_LEN)
+  while (count < MAX_FRAMES) {
+    if (!peek(frame.outer, &frame, sizeof frame))
+      return false;
+    if (frame.return_address - (uintptr_t)crosscall2 < CROSSCALL_LEN)
+      break;
     kraken_print_frame(STDERR_FILENO, count++, frame.return_address - 1);
+  }
+  return true;
 }
 
 // Go's own handler, which is the same for every signal, and the action that SIGABRT had before ours.
 static struct sigaction gos_action, abort_action;
-static volatile bool is_sampled;
+static pid_t harness_thread;
+
+// The kernel gives a signal from outside to any thread. This sends it on if it has reached another than the
+// harness's, and says whether it has.
+static bool pass_on(siginfo_t *details) {
+  if (details->si_pid == getpid() || gettid() == harness_thread)
+    return false;
+  details->si_code = SI_QUEUE;
+  return syscall(SYS_rt_tgsigqueueinfo, getpid(), harness_thread, details->si_signo, details) == 0;
+}
 
 // Go sends itself SIGURG too, to preempt a goroutine.
 static void on_sample(int number, siginfo_t *details, void *context) {
+  const mcontext_t *registers = &((ucontext_t *)context)->uc_mcontext;
   if (details->si_pid == getpid()) {
+    const uintptr_t interrupted = PROGRAM_COUNTER(registers);
     gos_action.sa_sigaction(number, details, context);
+    if (PROGRAM_COUNTER(registers) != interrupted)
+      preempting_function = PROGRAM_COUNTER(registers);
     return;
   }
+  if (pass_on(details))
+    return;
   const int saved = errno;
-  is_sampled = true;
   print(KRAKEN_SAMPLE);
-  print_frames(&((ucontext_t *)context)->uc_mcontext);
+  print_frames(registers);
   errno = saved;
 }
 
 static void on_abort(int number, siginfo_t *details, void *context) {
   const mcontext_t *registers = &((ucontext_t *)context)->uc_mcontext;
+  if (pass_on(details))
+    return;
   (void)signal(number, SIG_DFL);
   if (details->si_pid != getpid()) {
-    // This ends a hang. Only a sleeping process is not sampled, and its goroutines are on no thread's stack.
+    // From outside, the signal ends a hang.
     print(KRAKEN_DEADLY_SIGNAL);
-    print_frames(registers);
-    if (!is_sampled) {
+    if (!print_frames(registers)) {
       print("\nKraken: the following SIGBUS only makes Go list its goroutines\n");
       gos_action.sa_sigaction(SIGBUS, details, context);
     }
@@ -116,6 +147,7 @@ static void on_abort(int number, siginfo_t *details, void *context) {
 void kraken_trace_go(void) {
   if (!crosscall2 || sigaction(SIGURG, NULL, &gos_action) != 0 || !(gos_action.sa_flags & SA_SIGINFO))
     return;
+  harness_thread = gettid();
   struct sigaction ours = gos_action;
   ours.sa_sigaction = on_sample;
   sigaction(SIGURG, &ours, NULL);

@@ -62,6 +62,10 @@ fn every_way_to_fail_has_its_place() {
             "timeout main.wait",
         ];
         assert_eq!(named_places(&sandbox), expected, "{link_flags}");
+        for finding in sandbox.findings().items().iter().filter(|finding| finding["kind"].text() == "timeout")
+        {
+            assert_has(&finding["frames"].to_string(), "main.LLVMFuzzerTestOneInput");
+        }
     }
 }
 

@@ -41,12 +41,9 @@ func parse(data []byte) {
 	}
 }
 
-//go:noinline
-func step() { sink++ }
-
 func spin() {
 	for sink >= 0 {
-		step()
+		sink ^= 1
 	}
 }
 

@@ -185,7 +185,7 @@ pub fn headline(cause: Cause, output: &str) -> String {
     let panic = panic_place(cause, output).and_then(|place| output.rsplit_once(place)?.1.lines().nth(1));
     let thrown =
         || before.rsplit_once("'\n  what():  ").filter(|_| has_aborted(cause, output))?.1.lines().next();
-    let panic = panic.or_else(|| Some(uncaught(cause, output)?.message)).or_else(thrown);
+    let panic = panic.or_else(|| Some(uncaught(cause, output)?.message));
     let assertion = before.lines().rev().take(4).find_map(|line| assertion_start(line).map(|at| &line[at..]));
     let first = report.lines().next().filter(|line| !line.contains("ERROR: Kraken: ")).and_then(|line| {
         let line = ["runtime error: ", "Sanitizer: ", "libFuzzer: "]
@@ -202,7 +202,7 @@ pub fn headline(cause: Cause, output: &str) -> String {
         .nth(1)
         .filter(|line| line.contains(" of size "))
         .and_then(|line| line.split(" at ").next());
-    let text = match (cause, panic.or(assertion), first, access) {
+    let text = match (cause, panic.or(assertion).or_else(thrown), first, access) {
         (Cause::Timeout | Cause::OutOfMemory, ..) | (_, None, None, _) => cause.to_string(),
         (_, Some(line), ..) | (_, _, Some(line), None) => line.into(),
         (_, _, Some(line), Some(access)) => format!("{line}: {access}"),

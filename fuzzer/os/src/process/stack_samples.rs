@@ -18,6 +18,13 @@ const INTERVAL: Duration = Duration::from_micros(700);
 pub fn sample_stacks(process: Pid, output: &CapturedOutput, time: Duration) {
     let deadline = Instant::now() + time;
     for _ in 0..SAMPLES {
+        // Go's first thread sleeps for a moment each time that its goroutine is preempted.
+        while !procfs::is_runnable(process)
+            && Instant::now() < deadline
+            && procfs::threads(process).iter().any(|thread| thread.is_runnable)
+        {
+            std::thread::sleep(INTERVAL);
+        }
         if Instant::now() >= deadline || !procfs::is_runnable(process) {
             return;
         }

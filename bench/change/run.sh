@@ -19,7 +19,7 @@ export GIT_CEILING_DIRECTORIES=$checkout/target
 fuzz() { kraken fuzz --plain -j 1 --timeout 2s "$@" || [[ $? == 77 ]]; }
 
 # Waits until a core is free.
-await_core() { (($(jobs -r | wc -l) < 2)) || wait -n; }
+await_core() { while (($(jobs -r | wc -l) >= 2)); do wait -n; done; }
 
 planted() { grep -v '^#' "$here/regressions.tsv"; }
 

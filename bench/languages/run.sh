@@ -14,7 +14,7 @@ crates=(goblin image tiff)
 export ASAN_OPTIONS=symbolize=0:detect_leaks=0:detect_odr_violation=0 UBSAN_OPTIONS=symbolize=0 RUST_BACKTRACE=0
 
 # Waits until a core is free.
-await_core() { (($(jobs -r | wc -l) < 2)) || wait -n; }
+await_core() { while (($(jobs -r | wc -l) >= 2)); do wait -n; done; }
 
 # Fuzzes the program $1 in the folder $2, and prints the number of executions.
 run_kraken() {

@@ -105,7 +105,7 @@ shares() {
   fuzz out -i seeds -o work/project -j 2 --time "${time}s"
   for name in "${libraries[@]}"; do
     fuzz "out/$name" -i "seeds/$name" -o "work/$name" -j 1 --time "$((2 * time / ${#libraries[@]}))s" &
-    (($(jobs -r | wc -l) < 2)) || wait -n
+    while (($(jobs -r | wc -l) >= 2)); do wait -n; done
   done
   wait
   echo "library, new edges and seconds: as a project, and with equal shares"

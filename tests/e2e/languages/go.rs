@@ -47,15 +47,16 @@ fn every_way_to_fail_has_its_place() {
     // The engine comes before the archive here, as in OSS-Fuzz's script.
     for link_flags in ["-fsanitize=fuzzer", "-fsanitize=address -lFuzzingEngine"] {
         let sandbox = with_harness(link_flags);
-        sandbox.seed(&["library", "goroutine", "again", "unlock", "spin", "wait", "direct"]);
+        sandbox.seed(&["library", "long", "goroutine", "again", "unlock", "spin", "wait", "direct"]);
         expect(
             FINDING,
-            sandbox.command("kraken", "fuzz ./target -o work -i seeds -j 1 --runs 8").env("OBEY", "1"),
+            sandbox.command("kraken", "fuzz ./target -o work -i seeds -j 1 --runs 9").env("OBEY", "1"),
         );
         let expected = [
             "fatal-error main.obey unlock",
             "panic main.obey again",
             "panic main.obey library",
+            "panic main.obey long",
             "panic main.obey.func1 goroutine",
             "timeout main.LLVMFuzzerTestOneInput direct",
             "timeout main.spin",

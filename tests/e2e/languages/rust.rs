@@ -68,7 +68,7 @@ fn solves_bytes_and_has_lines(sandbox: &Sandbox) {
         r#"fn deep(depth: u64) -> u64 { if depth == u64::MAX { 0 } else { black_box(deep(depth + 1)) + 1 } }
         fuzz_target!(init: { black_box(0); }, |data: &[u8]| -> Corpus {
             assert!(!data.starts_with(black_box(b"%PDF-1.7")));
-            assert!(!data.starts_with(black_box(b"RIFF")));
+            if data.starts_with(black_box(b"RIFF")) { assert_eq!(vec![100; 20_000], [101]); }
             if data == b"deep" { deep(0); }
             if black_box(false) {
                 black_box(8);
@@ -78,6 +78,7 @@ fn solves_bytes_and_has_lines(sandbox: &Sandbox) {
     );
     sandbox.kraken(FINDING, "cargo record -o bytes -j 1 --seed 1 --runs 100000 --no-regions");
     assert_eq!(kinds_and_lines(sandbox, "bytes"), "panic 4, panic 5, stack-overflow 2");
+    assert_has(&sandbox.kraken(0, "findings bytes"), "assertion `left == right` failed");
     let is_short =
         |name: &String| std::fs::read(sandbox.path("bytes/corpus").join(name)).unwrap().len() <= 40;
     assert!(sandbox.list("bytes/corpus").iter().all(is_short));

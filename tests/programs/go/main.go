@@ -61,6 +61,8 @@ func obey(order string) {
 	case "goroutine":
 		go func() { panic(order) }() // goroutine
 		select {}
+	case "long":
+		panic(strings.Repeat("line\n", 300000)) // long
 	case "again":
 		defer func() { panic(recover()) }()
 		panic(order) // again

@@ -100,7 +100,7 @@ fn ask_harness(target: &Target, output: &CapturedOutput) -> Result<TargetInfo> {
         if watcher.check(Watched::process(process.id())).is_some() {
             process.signal(Signal::SIGKILL);
         }
-        output.free_all_but_tail();
+        output.free_old_output();
         std::thread::sleep(Duration::from_millis(1));
     };
     let text = String::from_utf8_lossy(&output.tail()).into_owned();

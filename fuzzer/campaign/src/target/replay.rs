@@ -133,7 +133,7 @@ impl Replayer {
         // The earlier inputs may simply be slow.
         let is_unfinished =
             cause == Some(Cause::Timeout) && phase == ReplayPhase::Starting && !earlier.is_empty();
-        let output = String::from_utf8_lossy(&output.tail()).into();
+        let output = String::from_utf8_lossy(&output.report()).into();
         Ok(Some(Replay { cause: cause.filter(|_| !is_unfinished), output }))
     }
 
@@ -208,7 +208,7 @@ impl Replayer {
             if std::mem::replace(&mut phase, next) != phase {
                 watcher.restart(self.limits_in(phase));
             }
-            output.free_all_but_tail();
+            output.free_old_output();
             std::thread::sleep(POLL);
         };
         let own = || (self.has_failed(status).then(|| Cause::of(status, &mut oom_kills)), phase);

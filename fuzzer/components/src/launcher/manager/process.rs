@@ -217,7 +217,7 @@ impl WorkerProcess {
     /// Describes the worker after its supervisor has ended with `status`.
     pub(super) fn exited(&self, status: ExitStatus) -> ExitedWorker {
         let mut failure = self.shm.failure(status.into());
-        failure.output = self.output.tail();
+        failure.output = self.output.report();
         ExitedWorker {
             failure,
             phase: self.shm.phase(),

@@ -207,7 +207,7 @@ impl<'a> Supervisor<'a> {
             NextStep::ReportWildWrite => shm.failure(Cause::WildWrite),
             NextStep::ReportFailure => forced.unwrap_or_else(|| shm.failure(cause)),
         };
-        let failure = Failure { output: self.watchdog.output.tail(), ..failure };
+        let failure = Failure { output: self.watchdog.output.report(), ..failure };
         if is_overwritten {
             shm.reset_counters(shm.executions());
             self.connection.campaign_shm.clear_unguarded();

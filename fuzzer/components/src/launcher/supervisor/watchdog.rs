@@ -120,7 +120,7 @@ impl Watchdog<'_> {
             let phase = shm.phase();
             let runner = self.supervision.runner(fuzz_process);
             self.count_sample(phase);
-            self.output.free_all_but_tail();
+            self.output.free_old_output();
             // Restart for leaked descriptors only after one execution, or we would loop.
             if shm.executions() > shm.header().executions_at_fork.load(Relaxed) && is_running_out(runner) {
                 shm.header().needs_restart.store(1, Relaxed);

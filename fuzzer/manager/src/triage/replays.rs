@@ -47,9 +47,11 @@ impl<'a> FailingInput<'a> {
         Self { kind: &finding.details.kind, input, recent_inputs: finding.recent_inputs() }
     }
 
-    /// Whether `result` is a failure of the same kind.
+    /// Whether `result` is a failure of the same kind. A loop that allocates may meet the limit of memory before that of time.
     fn is_repeated_by(&self, result: &ReproResult) -> bool {
-        result.bugs().iter().any(|bug| is_same_kind(self.kind, &bug.kind))
+        let is_alike =
+            |kind| is_same_kind(self.kind, kind) || (self.kind, kind) == ("timeout", "out-of-memory");
+        result.bugs().iter().any(|bug| is_alike(&bug.kind))
     }
 }
 
@@ -204,6 +206,8 @@ mod tests {
             ("timeout", "", "timeout", Some(Always)),
             ("timeout", "", "pass timeout", Some(Sometimes)),
             ("timeout", "", "pass pass", Some(Never)),
+            ("timeout", "", "out-of-memory", Some(Always)),
+            ("timeout", "", "sigsegv sigsegv", Some(Never)),
             ("out-of-memory", "", "out-of-memory pass out-of-memory", Some(Sometimes)),
         ] {
             let found = scripted(script, |run| classify(&failing(kind, recent), run, &|| EXTRA_TRIES_TIME));

@@ -21,6 +21,8 @@ static PyObject *read_record(PyObject *self, PyObject *record) {
   const Py_ssize_t size = PyBytes_Size(record);
   if (size >= 4 && !memcmp(data, "PACK", 4))
     return PyLong_FromLong(data[size + 1]); // overrun
+  if (size == 5 && getenv("OBEY"))
+    return PyLong_FromLong(1 << data[0]); // shift
   Py_RETURN_NONE;
 }
 static PyMethodDef methods[] = {{"read", read_record, METH_O}, {0}};
@@ -75,20 +77,45 @@ fn each_uncaught_exception_is_a_finding_with_its_type_until_it_is_fixed() {
 #[test]
 fn every_way_to_fail_has_its_place() {
     let sandbox = with_scripts();
-    sandbox.seed(&["json[1,", "json\"a", "recurse", "spin", "wait"]);
-    expect(FINDING, kraken(&sandbox, "fuzz fuzz_records.py -o work -i seeds -j 1 --runs 6").env("OBEY", "1"));
-    let expected = ["exception ascend recursion", "exception obey library", "timeout spin", "timeout wait"];
+    sandbox.seed(&["json[1,", "json\"a", "recurse", "spin", "wait", "long", "remote"]);
+    expect(FINDING, kraken(&sandbox, "fuzz fuzz_records.py -o work -i seeds -j 1 --runs 8").env("OBEY", "1"));
+    let expected = [
+        "exception ascend recursion",
+        "exception obey library",
+        "exception obey long",
+        "exception obey remote",
+        "timeout spin",
+        "timeout wait",
+    ];
     assert_eq!(named_places(&sandbox), expected);
 }
 
-#[test]
-fn an_extension_gets_asan_and_a_custom_mutator_is_used() {
+/// The scripts, and the extension as it is with this `sanitizer`.
+fn with_extension(sanitizer: &str) -> Sandbox {
     let sandbox = with_scripts();
     let question = "import sysconfig; print(sysconfig.get_path('include'))";
     let include = expect(0, Command::new(&*PYTHON).args(["-c", question]));
     sandbox.write("unpacker.c", EXTENSION);
-    let flags = "-g -O1 -shared -fPIC -fsanitize=address unpacker.c -o unpacker.so -I";
-    expect(0, sandbox.command("kraken-cc", flags).arg(include.trim()));
+    let flags = format!("-g -O1 -shared -fPIC -fsanitize={sanitizer} unpacker.c -o unpacker.so -I");
+    expect(0, sandbox.command("kraken-cc", &flags).arg(include.trim()));
+    sandbox
+}
+
+#[test]
+fn an_extension_gets_ubsan() {
+    for sanitizer in ["undefined", "undefined,address"] {
+        let sandbox = with_extension(sanitizer);
+        let script = "import atheris, unpacker\natheris.Setup(['fuzz'], unpacker.read)\natheris.Fuzz()\n";
+        sandbox.write("fuzz.py", script);
+        sandbox.seed(&["shift"]);
+        expect(FINDING, kraken(&sandbox, "fuzz fuzz.py -o work -i seeds -j 1 --runs 2").env("OBEY", "1"));
+        assert_eq!(named_places(&sandbox), ["undefined-behavior read_record shift"], "{sanitizer}");
+    }
+}
+
+#[test]
+fn an_extension_gets_asan_and_a_custom_mutator_is_used() {
+    let sandbox = with_extension("address");
     assert_has(
         &expect(2, &mut kraken(&sandbox, "build fuzz_packed.py --sanitizer none")),
         "--sanitizer address",
@@ -98,12 +125,22 @@ fn an_extension_gets_asan_and_a_custom_mutator_is_used() {
         FINDING,
         &mut kraken(&sandbox, "fuzz fuzz_packed.py -o work -j 1 --stop-on-finding --time 170s"),
     );
-    assert_has(&output, "an extension needs ASan");
+    assert_has(&output, "an extension needs --sanitizer address");
     assert_eq!(named_places(&sandbox), ["heap-buffer-overflow read_record overrun"]);
     assert_eq!(sandbox.findings()[0]["frames"][1]["function"].text(), "run");
     let coverage = sandbox.kraken(0, "report work --lcov");
     assert_has(&coverage, "unpacker.c\n");
     assert_has(&coverage, "cannot tell which lines of Python");
+}
+
+#[test]
+fn the_exceptions_of_a_harness_without_frames_are_told_apart_by_their_type() {
+    let sandbox = with_scripts();
+    sandbox.write("fuzz.py", sandbox.read("fuzz_records.py").replace("sys.argv, run", "sys.argv, int"));
+    sandbox.seed(&["1", "one", "two"]);
+    expect(FINDING, &mut kraken(&sandbox, "fuzz fuzz.py -o work -i seeds -j 1 --runs 4"));
+    assert_eq!(sandbox.kinds(), ["exception"]);
+    assert_has(sandbox.findings()[0]["message"].text(), "ValueError: invalid literal");
 }
 
 #[test]

@@ -17,5 +17,5 @@ def run(data):
         unpacker.read(zlib.decompress(data))  # call
 
 
-atheris.Setup(sys.argv, run, custom_mutator=mutate)
+atheris.Setup(sys.argv, run, custom_mutator=mutate, internal_libfuzzer=True)
 atheris.Fuzz()

@@ -42,6 +42,10 @@ def obey(order):
         json.loads(order[4:])  # library
     elif order == b"recurse":
         descend(0)
+    elif order == b"long":
+        raise ValueError("line\n" * 300_000)  # long
+    elif order == b"remote":
+        raise OSError('in a child\nTraceback (most recent call last):\n  File "child.py", line 1, in main')  # remote
     elif order == b"spin":
         spin()
     elif order == b"wait":

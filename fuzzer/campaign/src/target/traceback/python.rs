@@ -17,7 +17,7 @@ fn call(line: &str) -> Option<Call<'_>> {
         Call { function, file, line: line.trim_end_matches(',').parse().ok()?, code: None, is_standard };
     // The second is the code by which `kraken build` starts a script.
     let is_runtimes = file.contains("-packages/atheris/")
-        || file == "<string>" && ["_start", "<module>"].contains(&function);
+        || file == "<string>" && ["_start", "_run_input", "<module>"].contains(&function);
     (!is_runtimes).then_some(call)
 }
 
@@ -25,16 +25,32 @@ fn is_indented(line: &&str) -> bool {
     line.starts_with("  ")
 }
 
+/// The text from the first frame of an `exception` on. Its message comes before and after the frames, and may itself hold a
+/// traceback, such as that of another process.
+fn from_first_frame(exception: &str) -> Option<&str> {
+    let mut splits = exception
+        .match_indices(TRACEBACK_HEADER)
+        .map(|(at, header)| (exception[..at].trim_start(), &exception[at + header.len()..]));
+    let is_repeated = |(message, rest): &(&str, &str)| {
+        let frames_len: usize = rest.split_inclusive('\n').take_while(is_indented).map(str::len).sum();
+        rest[frames_len..].starts_with(message)
+    };
+    // Another thread may have printed in between.
+    let first = splits.clone().next();
+    splits.find(is_repeated).or(first).map(|(_, rest)| rest)
+}
+
 pub(super) fn uncaught(output: &str) -> Option<Uncaught<'_>> {
-    let (start, frames) = match output.rfind(EXCEPTION_HEADER) {
-        Some(start) => (start, output[start..].split_once(TRACEBACK_HEADER)?.1),
+    let header = output.rfind(EXCEPTION_HEADER);
+    let (start, frames) = match header {
+        Some(start) => (start, from_first_frame(&output[start + EXCEPTION_HEADER.len()..])?),
         // A deep stack is longer than the part of the output that is kept, which then begins within a line.
         None => (0, output.split_once('\n')?.1),
     };
     let mut calls = Vec::from_iter(frames.lines().take_while(is_indented).filter_map(call));
     calls.reverse();
     let message = frames.lines().find(|line| !is_indented(line))?;
-    let class = message.split_once(": ").filter(|_| !calls.is_empty())?.0;
+    let class = message.split_once(": ").filter(|_| header.is_some() || !calls.is_empty())?.0;
     let traceback = Traceback { language: Language::Python, calls };
     Some(Uncaught {
         kind: "exception",
@@ -70,6 +86,12 @@ mod tests {
         for (output, expected) in [
             (whole("ValueError: bad: value"), "ValueError | ValueError: bad: value"),
             (whole("Error: first\n  File \"/b.py\", line 1, in other"), "Error | Error: first"),
+            (
+                whole(&format!(
+                    "Error: remote{TRACEBACK_HEADER}  File \"/b.py\", line 1, in other\nKeyError: 1"
+                )),
+                "Error | Error: remote",
+            ),
             (whole("AssertionError: <EMPTY MESSAGE>"), "AssertionError | AssertionError"),
             (
                 format!("ne 1, in cut\n{FRAMES}RecursionError: deep\n"),

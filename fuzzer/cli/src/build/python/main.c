@@ -23,9 +23,10 @@ static char *(*real_dlerror)(void);
 // A package may go on in silence without an extension that it cannot load.
 char *dlerror(void) {
   char *error = real_dlerror ? real_dlerror() : NULL;
-  if (error && strstr(error, "undefined symbol: __asan_")) {
-    (void)fprintf(stderr, "%s\nThat extension needs `kraken build %s --sanitizer address`\n", error,
-                  script_path);
+  const int lacks_asan = error && strstr(error, "undefined symbol: __asan_");
+  if (lacks_asan || (error && strstr(error, "undefined symbol: __ubsan_"))) {
+    (void)fprintf(stderr, "%s\nThat extension needs `kraken build %s --sanitizer %s`\n", error, script_path,
+                  lacks_asan ? "address" : "undefined");
     _exit(1);
   }
   return error;

@@ -22,8 +22,9 @@ use super::wrapper::kraken_cc;
 const MAIN: &str = include_str!("main.c");
 const START: &str = include_str!("start.py");
 const DESCRIBE: &str = include_str!("describe.py");
-/// The dynamic loader says this of an extension that was built with ASan, in a program that was not.
-const LACKS_ASAN: &str = "undefined symbol: __asan_";
+/// What the dynamic loader says of an extension that has a sanitizer, in a program that lacks it. ASan's runtime has UBSan's.
+const LACKS: [(&str, Sanitizer); 2] =
+    [("undefined symbol: __ubsan_", Sanitizer::Undefined), ("undefined symbol: __asan_", Sanitizer::Address)];
 /// What Atheris's libraries look for in the program, beside the hooks that every target exports.
 const EXPORTS: [&str; 3] = ["LLVMFuzzerRunDriver", "LLVMFuzzerMutate", "__sanitizer_weak_hook_memcmp"];
 
@@ -67,7 +68,7 @@ fn definition(name: &str, value: impl AsRef<OsStr>) -> String {
     format!("__attribute__((section(\"{PYTHON_SECTION}\"))) char {name}[] = \"{escaped}\";\n")
 }
 
-fn link(interpreter: &Interpreter, script: &Path, has_asan: bool, program: &Path) -> Result<()> {
+fn link(interpreter: &Interpreter, script: &Path, sanitizer: Sanitizer, program: &Path) -> Result<()> {
     let library = interpreter.check()?;
     let source = tempfile::NamedTempFile::with_suffix(".c")?;
     let strings = [
@@ -84,7 +85,8 @@ fn link(interpreter: &Interpreter, script: &Path, has_asan: bool, program: &Path
         .arg(source.path())
         .args(["-lFuzzingEngine", "-o"])
         .arg(&draft);
-    command.args(has_asan.then_some("-fsanitize=address")).arg("-fsanitize-link-c++-runtime");
+    command.args((sanitizer != Sanitizer::None).then(|| format!("-fsanitize={}", name_of(sanitizer))));
+    command.arg("-fsanitize-link-c++-runtime");
     command.args(EXPORTS.map(|name| format!("-Wl,--undefined={name},--export-dynamic-symbol={name}")));
     // ASan looks for the C++ library's functions as it starts, before Atheris has loaded that.
     command.args(["-Wl,--no-as-needed", "-lstdc++"]).arg(library);
@@ -128,7 +130,7 @@ fn prepare(
 }
 
 /// Makes a target for `script` in `folder`, or else in the cache, and hands its path to `start`. If no `sanitizer` is named, and
-/// the target cannot start for want of ASan, both are done again with that.
+/// the target cannot start for want of one, both are done again with that.
 pub(crate) fn build_and_start<T>(
     script: &Path,
     sanitizer: Option<Sanitizer>,
@@ -137,17 +139,20 @@ pub(crate) fn build_and_start<T>(
 ) -> Result<T> {
     let (interpreter, script, program) = prepare(script, sanitizer, folder).map_err(UsageError)?;
     info!("starting {} in {}", script.display(), interpreter.executable.display());
-    let attempt = |has_asan| {
-        link(&interpreter, &script, has_asan, &program).map_err(UsageError)?;
+    let attempt = |sanitizer| {
+        link(&interpreter, &script, sanitizer, &program).map_err(UsageError)?;
         start(&program)
     };
-    match attempt(sanitizer == Some(Sanitizer::Address)) {
-        Err(error) if sanitizer.is_none() && format!("{error:#}").contains(LACKS_ASAN) => {
-            info!("an extension needs ASan, so the target gets that, without its check for leaks");
-            attempt(true)
+    let mut result = attempt(sanitizer.unwrap_or(Sanitizer::None));
+    for (complaint, needed) in LACKS {
+        if sanitizer.is_none() && result.as_ref().is_err_and(|error| format!("{error:#}").contains(complaint))
+        {
+            let limit = if needed == Sanitizer::Address { ", without its check for leaks" } else { "" };
+            info!("an extension needs --sanitizer {}, so the target gets that{limit}", name_of(needed));
+            result = attempt(needed);
         }
-        result => result,
     }
+    result
 }
 
 /// Like [`build_and_start`], but only checks that the target can be fuzzed, and returns its path.

@@ -75,8 +75,10 @@ impl Deduplicator {
                 locations.len().min(1 + standard + count_helpers(&locations[standard..], false, None));
             chain_key(&locations[..id_frames])
         };
+        // Without frames, an exception is known by its type, and a panic by its message.
+        let key = key.or_else(|| uncaught.class.is_empty().then(|| message.clone())).unwrap_or_default();
         Bug {
-            id: id_of(uncaught.kind, &(key.unwrap_or_else(|| message.clone()) + uncaught.class)),
+            id: id_of(uncaught.kind, &(key + uncaught.class)),
             kind: uncaught.kind.into(),
             message,
             frames: locations.into_iter().take(MAX_FRAMES).map(|location| location.frame).collect(),

@@ -37,6 +37,7 @@ puzzles!(
     constant64,
     memcmp,
     strcmp,
+    masked,
     switch,
     length_field,
     chain,

@@ -69,9 +69,17 @@ pub(super) fn replace_bytes(editor: &mut Editor) -> Option<()> {
     let comparison = editor.rand.pick(editor.comparisons.bytes())?;
     let first = editor.rand.below(2);
     let variants = 1 + editor.rand.below(2);
-    let mut sides =
-        [first, 1 - first].into_iter().filter_map(|side| of_bytes(comparison, side).take(variants).last());
-    sides.find_map(|replacement| apply(editor, replacement))
+    let sides = [first, 1 - first].map(|side| of_bytes(comparison, side).take(variants).last());
+    let applied = sides.into_iter().flatten().find_map(|replacement| apply(editor, replacement));
+    applied.or_else(|| write_anywhere(editor, &sides[0]?.new))
+}
+
+/// Now and then writes `operand` over a random place. The target may have masked, decoded or changed the case of the input
+/// before it compared that, and then neither operand occurs in it.
+fn write_anywhere(Editor { input, rand, .. }: &mut Editor, operand: &[u8]) -> Option<()> {
+    rand.one_in(4).then_some(())?;
+    let at = rand.below(input.len());
+    input.replace(at..input.len().min(at + operand.len()), operand)
 }
 
 #[cfg(test)]

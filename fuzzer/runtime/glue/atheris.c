@@ -30,6 +30,7 @@ static void end_first_call(uint8_t *start, uint8_t *stop) {
   // The last counter is the one that prepare_atheris.py has reserved.
   if (stop - start > 1)
     kraken_add_range(KRAKEN_COUNTERS, start, stop);
+  kraken_interpreter_counters = (struct kraken_range){start, stop - start};
   longjmp(before_first_call, 1);
 }
 

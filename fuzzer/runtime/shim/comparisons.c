@@ -279,9 +279,19 @@ static inline void log_intercepted(const void *caller, struct operands operands)
   intercepted = log_bytes((uint32_t)((uintptr_t)caller - base), operands) ? operands.bytes[0] : NULL;
 }
 
+struct kraken_range kraken_interpreter_counters;
+
+// Atheris compares two strings only if their lengths are equal, which in compiled code would be an edge. For
+// the caller it gives the number of a counter that it has reserved for this comparison and never raises.
+static inline void count_equal_lengths(uintptr_t caller) {
+  if (caller < kraken_interpreter_counters.len)
+    kraken_interpreter_counters.start[caller] = 1;
+}
+
 #define BOUNDED_HOOK(name, terminated)                                                                       \
   KRAKEN_EXPORT void __sanitizer_weak_hook_##name(void *caller, const void *first, const void *second,       \
                                                   size_t limit, int result) {                                \
+    count_equal_lengths((uintptr_t)caller);                                                                  \
     if (result != 0)                                                                                         \
       log_intercepted(caller, (struct operands){{first, second}, {limit, limit}, terminated});               \
   }

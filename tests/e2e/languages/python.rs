@@ -75,6 +75,17 @@ fn each_uncaught_exception_is_a_finding_with_its_type_until_it_is_fixed() {
 }
 
 #[test]
+fn a_string_that_is_no_token_is_matched_in_length_and_then_in_content() {
+    let sandbox = with_scripts();
+    let module = "def parse(data):\n    assert data[1:].decode('latin-1') != 'gnirts detupmoc a'[::-1]\n";
+    sandbox.write("records.py", module);
+    expect(
+        FINDING,
+        &mut kraken(&sandbox, "fuzz fuzz_records.py -o work -j 1 --seed 1 --runs 100000 --stop-on-finding"),
+    );
+}
+
+#[test]
 fn every_way_to_fail_has_its_place() {
     let sandbox = with_scripts();
     sandbox.seed(&["json[1,", "json\"a", "recurse", "spin", "wait", "long", "remote"]);

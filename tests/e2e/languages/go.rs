@@ -1,7 +1,9 @@
 //! A Go archive, built as OSS-Fuzz builds it.
 
+use nix::sys::signal::Signal;
+
 use super::named_places;
-use crate::support::{FINDING, Sandbox, assert_has, expect};
+use crate::support::{FINDING, Sandbox, assert_has, expect, wait_until};
 
 const INSTRUMENTED: &str = "-tags=libfuzzer -gcflags=all=-d=libfuzzer";
 
@@ -17,11 +19,17 @@ fn with_harness(link_flags: &str) -> Sandbox {
     sandbox
 }
 
+/// Go's runtime keeps a run from repeating under `--seed`, so no fixed number of executions is sure to be enough.
+fn fuzz_until_three_findings(sandbox: &Sandbox) {
+    let campaign = sandbox.start("-j 1");
+    wait_until("there are three findings", || sandbox.list("work/findings").len() >= 3);
+    assert_eq!(campaign.end(Signal::SIGINT), Some(FINDING));
+}
+
 #[test]
 fn comparisons_are_solved_and_each_panic_is_a_finding_that_keeps_its_id() {
     let sandbox = with_harness("-fsanitize=fuzzer");
-    let options = "-j 1 --seed 1 --runs 100000";
-    sandbox.fuzz(FINDING, options);
+    fuzz_until_three_findings(&sandbox);
     assert_eq!(
         named_places(&sandbox),
         ["panic main.parse explicit", "panic main.parse index", "panic main.parse nil"]
@@ -38,7 +46,7 @@ fn comparisons_are_solved_and_each_panic_is_a_finding_that_keeps_its_id() {
     sandbox.write("main.go", sandbox.read("main.go").replace("\nfunc parse", "\n\n\nfunc parse"));
     build(&sandbox, INSTRUMENTED, "-fsanitize=fuzzer");
     std::fs::remove_dir_all(sandbox.path("work")).unwrap();
-    sandbox.fuzz(FINDING, options);
+    fuzz_until_three_findings(&sandbox);
     assert_eq!(sandbox.list("work/findings"), ids);
 }
 

@@ -13,6 +13,7 @@ pub mod estimator;
 pub mod feature;
 #[doc(hidden)]
 pub mod holders;
+pub mod known_coverage;
 pub mod leak_search;
 pub mod parallelism;
 #[doc(hidden)]

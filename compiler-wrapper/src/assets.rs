@@ -6,6 +6,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use kraken_os::files::user_temporary_folder;
 use kraken_toolchain::Toolchain;
 
 static PLUGIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plugin.so"));
@@ -86,29 +87,40 @@ pub(crate) fn runtime() -> Result<PathBuf> {
     cached("libFuzzingEngine.a", || Ok(RUNTIME))
 }
 
-/// A folder for this build of the wrapper alone.
-fn cache() -> Result<PathBuf> {
+/// The folder for this build of the wrapper alone, in the `cache` of some user.
+fn own_folder(cache: &Path) -> PathBuf {
+    cache.join("kraken").join(concat!(env!("CARGO_PKG_VERSION"), "-", env!("KRAKEN_ASSETS_HASH")))
+}
+
+/// Returns the folder that has the file `name`, or else one in which it can be made, with the lock on making it.
+///
+/// A container's user may have no home that can be written, and then gets a folder among the temporary files.
+fn folder_for(name: &str) -> Result<(PathBuf, Option<File>)> {
+    let open = |cache: PathBuf| {
+        let folder = own_folder(&cache);
+        let lock = (!folder.join(name).exists()).then(|| lock(&folder, name)).transpose();
+        lock.map(|lock| (folder, lock))
+    };
     let chosen = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let base = chosen
-        .or_else(|| Some(std::env::home_dir()?.join(".cache")))
-        .context("set HOME or XDG_CACHE_HOME")?;
-    Ok(base.join("kraken").join(concat!(env!("CARGO_PKG_VERSION"), "-", env!("KRAKEN_ASSETS_HASH"))))
+    let usual =
+        chosen.or_else(|| Some(std::env::home_dir()?.join(".cache"))).filter(|path| path.is_absolute());
+    let opened =
+        usual.and_then(|cache| open(cache).ok()).map_or_else(|| user_temporary_folder().and_then(open), Ok);
+    opened.context("cannot write to a cache: set XDG_CACHE_HOME to a folder for it")
 }
 
 /// The path of the file `name`. Of the wrappers that a parallel build starts at once, one makes it, and
 /// it appears whole.
 fn cached<T: AsRef<[u8]>>(name: &str, make: impl FnOnce() -> Result<T>) -> Result<PathBuf> {
-    let (folder, path) = cache().map(|folder| (folder.clone(), folder.join(name)))?;
+    let (folder, _lock) = folder_for(name)?;
+    let path = folder.join(name);
     if !path.exists() {
         let context =
             || format!("cannot write to {}: set XDG_CACHE_HOME to another folder", folder.display());
-        let _lock = lock(&folder, name).with_context(context)?;
-        if !path.exists() {
-            let (content, mut draft) =
-                (make()?, tempfile::NamedTempFile::new_in(&folder).with_context(context)?);
-            draft.write_all(content.as_ref()).with_context(context)?;
-            draft.persist(&path).with_context(context)?;
-        }
+        let content = make()?;
+        let mut draft = tempfile::NamedTempFile::new_in(&folder).with_context(context)?;
+        draft.write_all(content.as_ref()).with_context(context)?;
+        draft.persist(&path).with_context(context)?;
     }
     Ok(path)
 }

@@ -105,6 +105,7 @@ fn run() -> anyhow::Result<Outcome> {
 
 fn main() -> ExitCode {
     let result = run();
+    kraken_os::confinement::remove_unused_scratch_folders();
     if let Err(error) = &result
         && !is_closed_pipe(error)
     {

@@ -6,7 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use configparser::ini::Ini;
 use kraken_campaign::config::flags::{Flags, Remark};
+use kraken_os::files::read_within;
 
+/// The largest options file, in MiB.
+const MAX_OPTIONS_MB: u64 = 1;
 /// The flags that `kraken fuzz` takes from an options file. `close_fd_mask` counts as supported, since a target's
 /// output never reaches the terminal anyway.
 const SUPPORTED_FLAGS: [&str; 8] = [
@@ -47,7 +50,7 @@ impl OssFuzzFiles {
             Self { seeds: beside("_seed_corpus.zip"), dictionary: beside(".dict"), ..Self::default() };
         if let Some(path) = beside(".options") {
             let name = path.display();
-            let bytes = std::fs::read(&path).with_context(|| format!("cannot read {name}"))?;
+            let bytes = read_within(MAX_OPTIONS_MB, &path).with_context(|| format!("cannot read {name}"))?;
             let text = encoding_rs::UTF_8.decode(&bytes).0;
             let remarks = files.read_options(&text).with_context(|| format!("cannot use {name}"))?;
             let in_file = |Remark { level, text }| Remark { level, text: format!("{name}: {text}") };

@@ -127,7 +127,7 @@ pub fn sections_with_addresses(path: &Path, name: &str) -> Result<Vec<(u64, Vec<
 
 /// Says what the file at `path` is meant to be, even if it cannot be fuzzed: a harness that another compiler or another
 /// release has built is still a harness. A damaged program is taken for one too, so that it is reported.
-pub(crate) fn intended_kind(path: &Path) -> Option<Kind> {
+pub fn intended_kind(path: &Path) -> Option<Kind> {
     let file = open_file(path).ok()?;
     let is_library = |name: &str| name.ends_with(".so") || name.contains(".so.");
     if is_library(&path.file_name()?.to_string_lossy()) || file.read_bytes_at(0, 4) != Ok(b"\x7fELF") {

@@ -2,13 +2,15 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::linkat;
+
+use crate::process::procfs::path_of_descriptor;
 
 /// Writes each file as a temporary file first, and gives it its name once it is whole.
 #[derive(Debug, Clone)]
@@ -36,15 +38,36 @@ impl AtomicWriter {
         written.with_context(|| format!("cannot write {}", path.display()))
     }
 
+    /// Like [`Self::write`], but it replaces nothing. If `path` has another content, `-2`, `-3` and so on are added to
+    /// the name. Returns the path that has `content`.
+    pub fn write_beside(&self, path: &Path, content: &[u8]) -> Result<PathBuf> {
+        let mut candidate = path.to_owned();
+        for number in 2.. {
+            match candidate.symlink_metadata() {
+                Err(_) => break,
+                Ok(found)
+                    if found.len() == content.len() as u64
+                        && std::fs::read(&candidate).is_ok_and(|there| there == content) =>
+                {
+                    return Ok(candidate);
+                }
+                Ok(_) => {
+                    candidate = path.to_owned();
+                    candidate.as_mut_os_string().push(format!("-{number}"));
+                }
+            }
+        }
+        self.write(&candidate, content).map(|()| candidate)
+    }
+
     /// Uses `O_TMPFILE`, which leaves nothing behind if this process is killed. Not every file system supports it.
     fn write_through_unnamed_file(&self, path: &Path, content: &[u8]) -> io::Result<()> {
         let mut file =
             File::options().write(true).mode(self.mode).custom_flags(libc::O_TMPFILE).open(&self.folder)?;
         file.write_all(content)?;
-        let descriptor_path = format!("/proc/self/fd/{}", file.as_raw_fd());
-        let link = |name: &Path| {
-            Ok(linkat(AT_FDCWD, Path::new(&descriptor_path), AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?)
-        };
+        let descriptor_path = path_of_descriptor(file.as_fd());
+        let link =
+            |name: &Path| Ok(linkat(AT_FDCWD, &descriptor_path, AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?);
         // Only a rename can replace a file.
         link(path).or_else(|_| Ok(tempfile::Builder::new().make_in(&self.folder, link)?.persist(path)?))
     }
@@ -54,5 +77,23 @@ impl AtomicWriter {
         let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(&self.folder)?;
         file.as_file_mut().write_all(content)?;
         Ok(file.persist(path).map(drop)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_content_is_written_once_and_replaces_no_other() {
+        let root = tempfile::tempdir().unwrap();
+        let writer = AtomicWriter { folder: root.path().into(), mode: 0o600 };
+        for (content, name) in [("a", "x"), ("b", "x-2"), ("a", "x"), ("c", "x-3"), ("b", "x-2")] {
+            let path = writer.write_beside(&root.path().join("x"), content.as_bytes()).unwrap();
+            assert_eq!(
+                (std::fs::read_to_string(&path).unwrap(), path),
+                (content.into(), root.path().join(name))
+            );
+        }
     }
 }

@@ -8,8 +8,10 @@ pub mod atomic_file;
 pub mod cgroup;
 #[allow(unsafe_code)]
 pub mod clock;
+pub mod confinement;
 #[allow(unsafe_code)]
 pub mod environment;
+pub mod files;
 pub mod process;
 pub mod shm;
 pub mod signals;

@@ -28,7 +28,7 @@ pub(crate) fn run(
     let config = WorkerConfig::of(connection)?;
     if connection.needs_exec()? {
         let start_command = StartCommand::of_this_process()?;
-        return Ok(worker::supervise_command(connection, &config, || start_command.command())?);
+        return Ok(worker::supervise_command(connection, &config, || Ok(start_command.command()))?);
     }
     let mode = config.mode.clone();
     let limits = config.limits;
@@ -44,7 +44,7 @@ pub(crate) fn run(
             fault::silence(*close_fd_mask);
             fault::catch_signals(signals, WORKER_STATUSES, limits);
         }
-        Mode::Harness | Mode::ThreadedHarness(_) | Mode::Program { .. } => shim::trace_crashes(),
+        Mode::Harness(_) | Mode::Program { .. } => shim::trace_crashes(),
     };
     let mut harness = LibFuzzerHarness::new(arguments, callback, config.checks, Box::new(prepare));
     harness.slow_start = Some(SlowStart::new()?);
@@ -62,7 +62,7 @@ pub(crate) fn run(
         mutator_is_exclusive: mutator.as_ref().is_some_and(Mutator::is_exclusive),
         mutator: mutator.map(|mutator| Box::new(mutator) as Box<dyn CustomMutator>),
         runner: Box::new(|| None),
-        scratch: None,
+        input_files: None,
     };
     Ok(worker::run(connection, config, Box::new(harness), instrumentation, campaign)?)
 }

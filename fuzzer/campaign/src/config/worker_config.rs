@@ -1,7 +1,9 @@
 //! What the manager tells every worker.
 
 use std::ffi::OsString;
+use std::io;
 use std::os::fd::RawFd;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
@@ -10,28 +12,26 @@ use kraken_os::watch::Limits;
 use kraken_policy::roles::Role;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher;
-use libafl_kraken::launcher::manager::{LaunchPlan, Launcher};
+use libafl_kraken::launcher::manager::{LaunchPlan, Launcher, Restart};
 use libafl_kraken::launcher::supervisor::Supervision;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use serde::{Deserialize, Serialize};
 
 use super::modes::{Parallelism, Selection};
-use crate::target::Target;
 use crate::target::checks::Checks;
+use crate::target::{Kind, ReportStyle, Start, Target};
 
 /// Who started the campaign, and on what.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Mode {
-    /// `kraken fuzz`, on a harness.
-    Harness,
-    /// `kraken fuzz`, on a harness that has threads before `main`. `kraken` itself is then each worker's supervisor.
-    ThreadedHarness(Target),
+    /// `kraken fuzz`, on a harness. If the harness cannot fork its fuzz processes, `kraken` itself is the supervisor.
+    Harness(Target),
     /// `kraken fuzz`, on a program.
     Program {
         /// The program.
         target: Target,
         /// The folder for the workers' input files.
-        scratch: OsString,
+        input_folder: OsString,
     },
     /// A harness that was started with libFuzzer's flags.
     LibFuzzer {
@@ -111,14 +111,15 @@ impl<'a> WorkerConfig<'a> {
             keeps_pace,
             report_time,
             runner: Box::new(|| None),
-            scratch: None,
+            restores_scratch: matches!(self.mode, Mode::Harness(_)),
+            input_files: None,
         }
     }
 
     /// Makes a plan for up to `cap` workers, each of which is started by `command` and given this configuration.
     pub fn plan(
         &self,
-        command: impl Fn() -> Command + 'static,
+        command: impl Fn(Restart) -> io::Result<Command> + 'static,
         parallelism: Parallelism,
         cap: usize,
         runs: Option<u64>,
@@ -136,6 +137,17 @@ impl<'a> WorkerConfig<'a> {
             seed: self.seed,
         })
     }
+}
+
+/// Makes the command for a worker of `target`, which is to `restart` in this way.
+pub fn worker_command(target: &Target, restart: Restart) -> io::Result<Command> {
+    if target.kind == Kind::Harness && restart == Restart::Fork {
+        return Start::of_harness(target, ReportStyle::Raw)?.into_command();
+    }
+    // The supervisor is `kraken` itself. This path works even if its file has been replaced.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("kraken");
+    Ok(command)
 }
 
 /// Starts the workers of `plan`.

@@ -33,8 +33,6 @@ pub struct CorpusFiles {
     folder: PathBuf,
     writer: AtomicWriter,
     on_disk: HashSet<String>,
-    /// The files that this run has added to the folder.
-    added: HashSet<String>,
     /// The file name of each of this run's inputs, by its serial number.
     names: HashMap<u32, String>,
     /// How many inputs have each name. Two inputs may shrink to the same bytes.
@@ -60,7 +58,6 @@ impl CorpusFiles {
             folder,
             writer,
             on_disk,
-            added: HashSet::new(),
             names: HashMap::new(),
             reference_counts,
             new_inputs: BTreeMap::new(),
@@ -79,28 +76,9 @@ impl CorpusFiles {
         self.on_disk.is_empty()
     }
 
-    /// The names of the files that this run has added.
-    pub fn added(&self) -> impl Iterator<Item = &String> {
-        self.added.iter()
-    }
-
-    /// The names of the files that hold this run's inputs.
-    pub fn in_use(&self) -> impl Iterator<Item = &String> {
-        self.names.values()
-    }
-
     /// Whether the folder has a file of this `name`.
     pub fn has(&self, name: &str) -> bool {
         self.on_disk.contains(name)
-    }
-
-    /// Deletes the file `name`, if it is no longer than `max_len`. Returns whether it did.
-    pub fn remove(&mut self, name: &str, max_len: usize) -> bool {
-        let path = self.folder.join(name);
-        self.has(name)
-            && fs::metadata(&path).is_ok_and(|file| file.len() <= max_len as u64)
-            && fs::remove_file(path).is_ok()
-            && self.on_disk.remove(name)
     }
 
     /// The number of inputs that are yet to be written.
@@ -148,9 +126,7 @@ impl CorpusFiles {
         let is_intact = || fs::metadata(&path).is_ok_and(|file| file.len() == input.len() as u64);
         if !(self.on_disk.contains(&name) && is_intact()) {
             self.writer.write(&path, input)?;
-            if self.on_disk.insert(name.clone()) {
-                self.added.insert(name.clone());
-            }
+            self.on_disk.insert(name.clone());
         }
         *self.reference_counts.entry(name.clone()).or_default() += 1;
         if let Some(old) = self.names.insert(serial, name) {
@@ -172,7 +148,6 @@ impl CorpusFiles {
             self.reference_counts.remove(name);
             if fs::remove_file(self.folder.join(name)).is_ok() {
                 self.on_disk.remove(name);
-                self.added.remove(name);
             }
         }
     }

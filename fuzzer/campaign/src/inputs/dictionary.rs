@@ -8,8 +8,8 @@ use log::warn;
 
 use super::seeds::read_within;
 
-/// The largest dictionary, in bytes.
-const MAX_FILE_LEN: u64 = 64 << 20;
+/// The largest dictionary, in MiB.
+const MAX_FILE_MB: u64 = 64;
 
 /// The most bad lines that are named.
 const MAX_WARNINGS: usize = 5;
@@ -20,15 +20,9 @@ pub fn load(path: &Path) -> Result<Vec<Vec<u8>>> {
     let context = || format!("cannot read the dictionary {}", path.display());
     let metadata = fs::metadata(path).with_context(context)?;
     if metadata.is_dir() {
-        return read_within(MAX_FILE_LEN, path).with_context(context);
+        return read_within(MAX_FILE_MB << 20, path).with_context(context);
     }
-    ensure!(
-        metadata.len() <= MAX_FILE_LEN,
-        "the dictionary {} is over {} MiB",
-        path.display(),
-        MAX_FILE_LEN >> 20
-    );
-    let text = fs::read(path).with_context(context)?;
+    let text = kraken_os::files::read_within(MAX_FILE_MB, path).with_context(context)?;
     let is_utf16 = text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff");
     ensure!(!is_utf16, "the dictionary {} is in UTF-16: save it as UTF-8", path.display());
     let Parsed { tokens, bad_lines } = parse(&text);
@@ -78,8 +72,9 @@ fn parse_entry(line: &[u8]) -> Result<Vec<u8>, &'static str> {
     let open = line.iter().position(|&byte| byte == b'"').ok_or("a token must be in double quotes")?;
     let rest = &line[open + 1..];
     let precedes_comment = |&at: &usize| {
-        let backslashes = rest[..at].iter().rev().take_while(|&&byte| byte == b'\\').count();
-        rest[at] == b'"' && backslashes % 2 == 0 && rest[at + 1..].trim_ascii_start().starts_with(b"#")
+        // Only a quote counts the backslashes before it, so each is counted once.
+        let backslashes = || rest[..at].iter().rev().take_while(|&&byte| byte == b'\\').count();
+        rest[at] == b'"' && backslashes() % 2 == 0 && rest[at + 1..].trim_ascii_start().starts_with(b"#")
     };
     let before_comment = || (0..rest.len()).find(precedes_comment).map(|close| &rest[..close]);
     let quoted =
@@ -131,6 +126,14 @@ mod tests {
         for (text, token) in forms {
             let Parsed { tokens, bad_lines } = parse(text);
             assert_eq!((tokens, bad_lines), (vec![token.to_vec()], Vec::new()));
+        }
+    }
+
+    #[test]
+    fn a_line_of_millions_of_one_mark_is_read() {
+        for mark in [b'\\', b'"', b' ', b'#'] {
+            let line = [&b"\""[..], &vec![mark; 4 << 20], b"x"].concat();
+            assert_eq!(parse(&line).bad_lines, [(1, "the line must end in a closing quote")]);
         }
     }
 

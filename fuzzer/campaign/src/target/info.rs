@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use kraken_os::process::{CapturedOutput, ContainedProcess};
+use kraken_os::process::CapturedOutput;
 use kraken_os::watch::{Limits, Watched, Watcher};
 use libafl_kraken::limits::MAX_EDGES;
 use nix::sys::signal::Signal;
@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 use super::facts::Language;
 use super::forkserver::Program;
 use super::forkserver::client::Parent;
-use super::{Kind, ReportStyle, Target};
+use super::replay::Replayer;
+use super::secrets::Secrets;
+use super::{Kind, ReportStyle, Start, Target};
 
 /// When this is set, a target prints its [`TargetInfo`] and exits.
 pub const VARIABLE: &str = "KRAKEN_SURVEY";
@@ -24,7 +26,7 @@ pub const SECTIONS: [(&str, Kind, [u8; 8]); 2] = [
     (".kraken_program", Kind::Program, FORKSERVER_PROTOCOL),
 ];
 /// This changes whenever a manager and a harness's worker of different builds could misunderstand each other.
-pub const ENGINE_PROTOCOL: [u8; 8] = *b"kraken11";
+pub const ENGINE_PROTOCOL: [u8; 8] = *b"kraken12";
 /// This changes whenever a worker and a program's fork server could. `shim/server.c` has the same value.
 const FORKSERVER_PROTOCOL: [u8; 8] = *b"kraken06";
 
@@ -66,10 +68,14 @@ impl TargetInfo {
         };
         let info @ Self { edges, .. } = match asked {
             Ok(info) => info,
-            Err(error) => match String::from_utf8_lossy(&output.tail()).trim_end() {
-                "" => return Err(error),
-                printed => bail!("{error:#}. It printed:\n{printed}"),
-            },
+            Err(error) => {
+                let refusal = Replayer::for_start(target).refusal(&[], &[], &|| false);
+                let refusal = refusal.map(|refusal| format!("; {refusal}")).unwrap_or_default();
+                match Secrets::of(target).mask(&String::from_utf8_lossy(&output.tail())).trim_end() {
+                    "" => bail!("{error:#}{refusal}"),
+                    printed => bail!("{error:#}{refusal}. It printed:\n{printed}"),
+                }
+            }
         };
         ensure!(
             edges > 0 || !target.facts.has_pc_guards,
@@ -88,10 +94,9 @@ impl TargetInfo {
 
 fn ask_harness(target: &Target, output: &CapturedOutput) -> Result<TargetInfo> {
     let name = target.file.display();
-    let mut command = target.command(ReportStyle::Raw, None);
-    command.env(VARIABLE, "1").stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
-    let mut process =
-        ContainedProcess::spawn(command, None).with_context(|| format!("cannot start {name}"))?;
+    let mut start = Start::of_harness(target, ReportStyle::Raw)?;
+    start.command().env(VARIABLE, "1").stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
+    let mut process = start.spawn(None).with_context(|| format!("cannot start {name}"))?;
     let mut watcher = Watcher::new(Limits::time_only(target.start_timeout()));
     let status = loop {
         if let Some(status) = process.try_wait()? {

@@ -1,27 +1,45 @@
 //! The file from which a program reads its input.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Seek};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use nix::sys::memfd::{MFdFlags, memfd_create};
+use kraken_os::confinement::Confinement;
+use kraken_os::files::remove_tree;
+use kraken_os::process::procfs::path_of_descriptor;
+use kraken_os::shm::new_file;
+use nix::unistd::Pid;
 
-use super::{Target, path_to};
+use super::Target;
 
 #[derive(Debug)]
 pub(crate) struct InputFile {
+    /// The path at which the program finds it. One in memory has none.
     pub path: PathBuf,
     /// A program's standard input shares its position.
     pub file: File,
-    /// If it is on disk.
-    inode: Option<u64>,
-    /// The folder that it has to itself, if any.
-    folder: Option<OwnFolder>,
+    /// The path at which this process finds it and its inode, unless it is in memory.
+    on_disk: Option<(PathBuf, u64)>,
+    place: Place,
+}
+
+/// Where an input file is.
+#[derive(Debug)]
+enum Place {
+    Memory,
+    /// In a real folder that it has to itself.
+    Own(OwnFolder),
+    /// At a fixed path, in the scratch area of one process. It is in memory until that has started, and then in the
+    /// folder that is open here.
+    Private(Option<File>),
+    /// At a fixed, real path, from which it is removed afterwards.
+    Shared,
 }
 
 /// A folder in which a program may leave files beside its input, and then refuse to overwrite them.
@@ -45,7 +63,7 @@ impl OwnFolder {
         self.listings_left = self.listings_left.saturating_sub(1);
         for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
             if Some(&*entry.file_name()) != input.file_name() {
-                _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
+                remove_tree(&entry.path());
                 self.listings_left = Self::LISTINGS;
             }
         }
@@ -55,27 +73,75 @@ impl OwnFolder {
 impl InputFile {
     /// Creates an empty file for `target`: at its fixed path, or else in `folder`, or else in memory.
     pub(crate) fn create(target: &Target, folder: Option<&Path>) -> Result<Self> {
-        let in_folder = folder.map(|folder| folder.join(format!("input{}", target.suffix)));
-        let Some(path) = target.input_file.as_ref().map(PathBuf::from).or(in_folder) else {
-            return Self::in_memory();
+        let (path, place) = match (&target.input_file, folder) {
+            (Some(path), _) if target.shares_input_file() => (path.into(), Place::Shared),
+            (Some(path), _) => (path.into(), Place::Private(None)),
+            (None, Some(folder)) => {
+                let path = std::path::absolute(folder.join(format!("input{}", target.suffix)))?;
+                let own = OwnFolder {
+                    path: folder.canonicalize()?,
+                    modified: None,
+                    listings_left: OwnFolder::LISTINGS,
+                };
+                (path, Place::Own(own))
+            }
+            (None, None) => (PathBuf::new(), Place::Memory),
         };
-        let path = std::path::absolute(path)?;
-        let file = Self::on_disk(&path).with_context(|| format!("cannot write {}", path.display()))?;
-        let own =
-            |path: &Path| OwnFolder { path: path.into(), modified: None, listings_left: OwnFolder::LISTINGS };
-        Ok(Self { folder: folder.filter(|_| target.input_file.is_none()).map(own), ..file })
+        let mut input = Self { path, file: new_file(0)?, on_disk: None, place };
+        if matches!(input.place, Place::Shared | Place::Own(_)) {
+            input
+                .create_at(input.path.clone())
+                .with_context(|| format!("cannot write {}", input.path.display()))?;
+        }
+        Ok(input)
     }
 
-    pub(crate) fn in_memory() -> Result<Self> {
-        let file = File::from(memfd_create(c"kraken", MFdFlags::MFD_CLOEXEC)?);
-        Ok(Self { path: path_to(file.as_raw_fd()), file, inode: None, folder: None })
+    fn create_at(&mut self, location: PathBuf) -> io::Result<()> {
+        // What the program has left in its place may be read-only, or a folder.
+        match self.place {
+            Place::Shared => _ = fs::remove_file(&location),
+            _ => remove_tree(&location),
+        }
+        self.adopt(File::options().read(true).write(true).create_new(true).open(&location)?, location)
     }
 
-    fn on_disk(path: &Path) -> io::Result<Self> {
-        // What the program has left in its place may be read-only.
-        _ = fs::remove_file(path);
-        let file = File::options().read(true).write(true).create_new(true).open(path)?;
-        Ok(Self { inode: Some(file.metadata()?.ino()), file, path: path.into(), folder: None })
+    fn adopt(&mut self, file: File, location: PathBuf) -> io::Result<()> {
+        self.on_disk = Some((location, file.metadata()?.ino()));
+        self.file = file;
+        Ok(())
+    }
+
+    /// Gives the process of this `confinement` the file, with its present content.
+    pub(super) fn make_visible(&self, confinement: &mut Confinement) -> io::Result<()> {
+        match &self.place {
+            Place::Own(folder) => confinement.writable.push(folder.path.clone()),
+            Place::Private(_) => {
+                let mut content = vec![0; self.file.metadata()?.len() as usize];
+                self.file.read_exact_at(&mut content, 0)?;
+                confinement.private_file = Some((self.path.clone(), content));
+            }
+            Place::Memory | Place::Shared => {}
+        }
+        Ok(())
+    }
+
+    /// Makes later inputs go into the scratch area of `process`, if the file is there. Call it before that runs an input.
+    pub(crate) fn follow(&mut self, process: Pid) -> io::Result<()> {
+        if let (Place::Private(open), Some(folder), Some(name)) =
+            (&mut self.place, self.path.parent(), self.path.file_name())
+        {
+            // The program can no longer lead this process elsewhere by a link, once the folder is open.
+            let folder = folder.canonicalize()?;
+            let mut seen = OsString::from(format!("/proc/{process}/root"));
+            seen.push(folder);
+            let location = path_of_descriptor(open.insert(File::open(seen)?).as_fd()).join(name);
+            // A program that has opened the file before `__AFL_INIT` must go on seeing it.
+            match File::options().read(true).write(true).custom_flags(libc::O_NOFOLLOW).open(&location) {
+                Ok(file) => self.adopt(file, location)?,
+                Err(_) => self.create_at(location)?,
+            }
+        }
+        Ok(())
     }
 
     /// The standard input for `target`.
@@ -84,21 +150,30 @@ impl InputFile {
     }
 
     pub(crate) fn fill(&mut self, input: &[u8]) -> Result<()> {
-        self.folder.iter_mut().for_each(|folder| folder.remove_leftovers(&self.path));
-        self.overwrite(input).with_context(|| format!("cannot write {}", self.path.display()))
+        if let Place::Own(folder) = &mut self.place {
+            folder.remove_leftovers(&self.path);
+        }
+        self.overwrite(input).with_context(|| format!("cannot write the input file {}", self.path.display()))
     }
 
     fn overwrite(&mut self, input: &[u8]) -> io::Result<()> {
-        let old_len = match self.inode.map(|inode| (inode, fs::symlink_metadata(&self.path))) {
+        let old_len = match &self.on_disk {
             None => self.file.rewind().and_then(|()| self.file.metadata())?.len(),
-            Some((inode, Ok(found))) if found.ino() == inode => found.len(),
-            // Compressors and the like remove or replace what they have read.
-            Some(_) => {
-                *self = Self { folder: self.folder.take(), ..Self::on_disk(&self.path)? };
-                0
-            }
+            Some((location, inode)) => match fs::symlink_metadata(location) {
+                Ok(found) if found.ino() == *inode => found.len(),
+                // Compressors and the like remove or replace what they have read.
+                _ => self.create_at(location.clone()).map(|()| 0)?,
+            },
         };
         self.file.write_all_at(input, 0)?;
         if old_len > input.len() as u64 { self.file.set_len(input.len() as u64) } else { Ok(()) }
+    }
+}
+
+impl Drop for InputFile {
+    fn drop(&mut self) {
+        if let Place::Shared = self.place {
+            _ = fs::remove_file(&self.path);
+        }
     }
 }

@@ -2,32 +2,34 @@
 
 pub mod checks;
 pub mod crash_report;
+pub mod credentials;
 pub mod facts;
 pub mod forkserver;
 pub mod info;
 mod input_file;
 pub mod known_leaks;
+mod permissions;
 pub mod replay;
 pub mod sanitizer_options;
+pub mod secrets;
+mod start;
 pub mod traceback;
 
-use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Metadata};
+use std::ffi::OsString;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::{IntoRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use facts::{BuildFacts, Language};
+pub use permissions::Permissions;
 pub use sanitizer_options::ReportStyle;
 use serde::{Deserialize, Serialize};
-
-/// In a program's arguments, it stands for the input's path.
-const PLACEHOLDER: &[u8] = b"@@";
+pub use start::Start;
 
 /// How a target gets its inputs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,12 +51,14 @@ pub struct Target {
     pub arguments: Vec<OsString>,
     /// The end of the name of a program's input file.
     pub suffix: String,
-    /// The one file that a program reads its input from, if that is fixed. Only one copy of it can then run at a time.
+    /// The one file that a program reads its input from, if that is fixed. See [`Self::set_input_file`].
     pub input_file: Option<OsString>,
-    /// The folder to run it in, if not the current one.
+    /// The folder to run it in, if not the usual one. See [`Self::own_folder`].
     pub folder: Option<OsString>,
-    /// Whether it gets the environment of this process, beside [`Self::variables`].
+    /// Whether it gets the environment of this process less the credentials, beside [`Self::variables`].
     pub inherits_environment: bool,
+    /// What it may change.
+    pub permissions: Permissions,
     /// What its file says about its build.
     pub facts: BuildFacts,
     /// Added to its environment. A sanitizer's options come before the user's own.
@@ -70,8 +74,8 @@ pub fn build_of(file: &Metadata) -> String {
     format!("{:x}-{:x}.{:x}", file.len(), file.mtime(), file.mtime_nsec())
 }
 
-/// A path at which other processes can open our `descriptor`.
-pub(crate) fn path_to(descriptor: RawFd) -> PathBuf {
+/// A path at which Kraken's other processes can open our `descriptor`.
+fn path_to(descriptor: RawFd) -> PathBuf {
     format!("/proc/{}/fd/{descriptor}", std::process::id()).into()
 }
 
@@ -87,6 +91,7 @@ impl Target {
             input_file: None,
             folder: None,
             inherits_environment: true,
+            permissions: Permissions::default(),
             facts: BuildFacts::default(),
             variables: Vec::new(),
             build: build_of(&opened.metadata()?),
@@ -113,45 +118,33 @@ impl Target {
     /// Whether a program reads its input from a named file, rather than from standard input.
     pub fn names_input(&self) -> bool {
         self.input_file.is_some()
-            || self.arguments.iter().any(|argument| placeholder_in(argument.as_bytes()).is_some())
+            || self.arguments.iter().any(|argument| start::placeholder_in(argument.as_bytes()).is_some())
     }
 
-    /// The command to start it. `input` is the file that a program is to read.
-    pub fn command(&self, reports: ReportStyle, input: Option<&Path>) -> Command {
-        // Its own path gives a process its usual name.
-        let is_in_place = fs::metadata(self.path()).is_ok_and(|file| build_of(&file) == self.build);
-        let mut command = Command::new(if is_in_place { self.path() } else { &self.pinned });
-        command.arg0(&self.file);
-        for argument in &self.arguments {
-            command.arg(input.map_or_else(|| argument.clone(), |input| substituted(argument, input)));
-        }
-        if let Some(folder) = &self.folder {
-            command.current_dir(folder);
-        }
-        if !self.inherits_environment {
-            command.env_clear();
-        }
-        command.env("RUST_BACKTRACE", if matches!(reports, ReportStyle::Raw) { "0" } else { "1" });
-        command.envs(self.variables.iter().cloned());
-        let chosen = |variable: &str| {
-            let ours =
-                self.variables.iter().filter(|(name, _)| name == variable).map(|(_, value)| value.into());
-            ours.chain(std::env::var_os(variable).filter(|_| self.inherits_environment)).collect()
-        };
-        command.envs(sanitizer_options::options(self.kind == Kind::Program, &self.facts, reports, chosen));
-        command
+    /// Makes it read its input from the fixed `path`. Call it once its arguments and its permissions are settled.
+    pub fn set_input_file(&mut self, path: Option<&Path>) -> Result<()> {
+        self.input_file = path.map(std::path::absolute).transpose()?.map(OsString::from);
+        ensure!(
+            self.kind == Kind::Program || self.suffix.is_empty() && !self.names_input(),
+            "{} is a harness, which reads no input file: leave out @@, --suffix and --input-file",
+            self.file.display()
+        );
+        let Some(path) = path.filter(|_| self.shares_input_file()) else { return Ok(()) };
+        ensure!(
+            path.symlink_metadata().is_err(),
+            "{} exists, and here the target cannot have a private file in its place: move it away for the run",
+            path.display()
+        );
+        Ok(())
     }
-}
 
-fn placeholder_in(argument: &[u8]) -> Option<usize> {
-    argument.windows(PLACEHOLDER.len()).position(|window| window == PLACEHOLDER)
-}
+    /// Whether its fixed input file is the real one, so that only one copy of it can run at a time.
+    pub fn shares_input_file(&self) -> bool {
+        self.input_file.as_ref().is_some_and(|path| self.permissions.shares_file(path.as_ref()))
+    }
 
-fn substituted(argument: &OsStr, input: &Path) -> OsString {
-    let bytes = argument.as_bytes();
-    let Some(at) = placeholder_in(bytes) else { return argument.into() };
-    let mut joined = OsString::from(OsStr::from_bytes(&bytes[..at]));
-    joined.push(input);
-    joined.push(substituted(OsStr::from_bytes(&bytes[at + PLACEHOLDER.len()..]), input));
-    joined
+    /// The folder that it runs in, unless that is the current one. A target of `kraken build` runs in its `$OUT`.
+    pub fn own_folder(&self) -> Option<&Path> {
+        self.folder.as_ref().map(Path::new).or(self.path().parent().filter(|_| self.facts.is_for_oss_fuzz))
+    }
 }

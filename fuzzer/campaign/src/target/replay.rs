@@ -1,11 +1,15 @@
 //! Runs one input in a fresh process, alone or after others.
 
+use std::fs;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitStatus, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use kraken_os::confinement::refusals::{Refusal, RefusalLog};
 use kraken_os::process::{CapturedOutput, ContainedProcess, OomKills, sample_stacks};
+use kraken_os::text::shell_word;
 use kraken_os::watch::{Limits, Watched, Watcher};
 use libafl_kraken::launcher::failure::{Cause, Sequence};
 use nix::sys::signal::Signal;
@@ -14,7 +18,8 @@ use tempfile::TempDir;
 use super::checks::Checks;
 use super::facts::Language;
 use super::input_file::InputFile;
-use super::{Kind, ReportStyle, Target, crash_report, forkserver};
+use super::secrets::Secrets;
+use super::{Kind, ReportStyle, Start, Target, crash_report, forkserver};
 
 /// When this is set to [`Checks`] in JSON, a harness runs the [`Sequence`] on its standard input, and exits.
 pub const VARIABLE: &str = "KRAKEN_REPLAY";
@@ -90,26 +95,49 @@ impl ReplayPhase {
 
 /// Copies of a replay's inputs, since a program may change or remove the file that it is given.
 struct Files {
-    last: InputFile,
-    all: InputFile,
-    has_earlier: bool,
-    scratch: Option<TempDir>,
+    /// What the target is given: a program's last input, or the sequence of a harness's.
+    given: InputFile,
+    /// The path of the sequence, for a program that has earlier inputs.
+    sequence: Option<PathBuf>,
+    folder: Option<TempDir>,
 }
 
 impl Files {
-    fn create(target: &Target, earlier: &[&[u8]], input: &[u8]) -> Result<Self> {
-        let is_named = target.kind == Kind::Program && target.names_input();
-        let scratch =
-            is_named.then(tempfile::tempdir).transpose().context("cannot make a temporary folder")?;
-        let mut last = InputFile::create(target, scratch.as_ref().map(TempDir::path))?;
-        let mut all = InputFile::in_memory()?;
-        last.fill(input)?;
-        all.fill(&Sequence::from_iter(earlier.iter().copied().chain([input])).0)?;
-        Ok(Self { last, all, has_earlier: !earlier.is_empty(), scratch })
+    /// Makes the files. They stay in memory if they can, unless the target `is_debugged`.
+    fn create(target: &Target, earlier: &[&[u8]], input: &[u8], is_debugged: bool) -> Result<Self> {
+        let is_program = target.kind == Kind::Program;
+        let needs_paths = is_debugged || is_program && (target.names_input() || !earlier.is_empty());
+        let folder =
+            needs_paths.then(tempfile::tempdir).transpose().context("cannot make a temporary folder")?;
+        let mut given = InputFile::create(target, folder.as_ref().map(TempDir::path))?;
+        let all = || Sequence::from_iter(earlier.iter().copied().chain([input])).0;
+        given.fill(&if is_program { input.into() } else { all() })?;
+        let sequence = folder.as_ref().filter(|_| is_program && !earlier.is_empty());
+        let sequence = sequence.map(|folder| folder.path().join(".sequence"));
+        sequence
+            .iter()
+            .try_for_each(|path| fs::write(path, all()))
+            .context("cannot write the earlier inputs")?;
+        Ok(Self { given, sequence, folder })
+    }
+
+    fn folder(&self) -> Option<&Path> {
+        self.folder.as_ref().map(TempDir::path)
     }
 }
 
 impl Replayer {
+    /// Makes a replayer for a `target` of which only the start is of interest.
+    pub(crate) fn for_start(target: &Target) -> Self {
+        let checks = Checks { leaks: false, malloc_limit_mb: 0 };
+        Self {
+            target: target.clone(),
+            limits: Limits::time_only(TRACE_TIME),
+            checks,
+            reports: ReportStyle::Raw,
+        }
+    }
+
     /// Runs the target on `input`. Gives `None` if `cancelled` turns true before it ends.
     pub fn run(&self, input: &[u8], cancelled: &dyn Fn() -> bool) -> Result<Option<Replay>> {
         self.run_after(&[], input, cancelled)
@@ -122,13 +150,41 @@ impl Replayer {
         input: &[u8],
         cancelled: &dyn Fn() -> bool,
     ) -> Result<Option<Replay>> {
-        let files = Files::create(&self.target, earlier, input)?;
+        self.run_logged(earlier, input, None, cancelled)
+    }
+
+    /// Runs the inputs again under a tracer. If the confinement refuses a write, this says so in a sentence.
+    pub fn refusal(&self, earlier: &[&[u8]], input: &[u8], cancelled: &dyn Fn() -> bool) -> Option<String> {
+        let log = self.target.permissions.means.confines().then(RefusalLog::create)?.ok()?;
+        self.run_logged(earlier, input, Some(&log), cancelled).ok()?;
+        let Refusal { path, needed } = log.last()?;
+        Some(Secrets::of(&self.target).mask(&format!(
+            "the target was refused a write to {}. If it needs that, give --allow-write {}",
+            shell_word(&path),
+            shell_word(&needed)
+        )))
+    }
+
+    fn run_logged(
+        &self,
+        earlier: &[&[u8]],
+        input: &[u8],
+        log: Option<&RefusalLog>,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<Option<Replay>> {
+        let files = Files::create(&self.target, earlier, input, false)?;
         let output = CapturedOutput::with_tail_len(KEPT)?;
-        let (mut command, stdin) = self.command(&files)?;
-        command.stdin(stdin.map_or(Ok(Stdio::null()), |stdin| stdin.file.try_clone().map(Stdio::from))?);
-        command.stdout(output.stream()?).stderr(output.stream()?);
-        let process = ContainedProcess::spawn(command, files.scratch.as_ref().map(TempDir::path))
-            .with_context(|| format!("cannot start {}", self.target.file.display()))?;
+        let mut start = self.start(&files)?;
+        start
+            .command()
+            .stdin(files.given.stdin(&self.target)?)
+            .stdout(output.stream()?)
+            .stderr(output.stream()?);
+        let process = match log {
+            Some(log) => start.spawn_traced(files.folder(), log),
+            None => start.spawn(files.folder()),
+        };
+        let process = process.with_context(|| format!("cannot start {}", self.target.file.display()))?;
         let Some((cause, phase)) = self.watch(process, &output, cancelled)? else { return Ok(None) };
         // The earlier inputs may simply be slow.
         let is_unfinished =
@@ -138,33 +194,29 @@ impl Replayer {
     }
 
     /// Runs the inputs under `debugger`, whose last arguments are to be the target's command line.
-    pub fn debug(&self, mut debugger: Command, earlier: &[&[u8]], input: &[u8]) -> Result<()> {
-        let files = Files::create(&self.target, earlier, input)?;
-        let (command, stdin) = self.command(&files)?;
-        debugger.arg(command.get_program()).args(command.get_args());
-        debugger.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        debugger.current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
-        debugger.envs(stdin.map(|stdin| ("KRAKEN_STDIN", &stdin.path)));
+    pub fn debug(&self, debugger: Command, earlier: &[&[u8]], input: &[u8]) -> Result<()> {
+        let files = Files::create(&self.target, earlier, input, true)?;
+        let mut debugger = self.start(&files)?.under(debugger).into_command()?;
+        debugger.envs((!self.target.names_input()).then_some(("KRAKEN_STDIN", &files.given.path)));
         debugger
             .status()
             .map(drop)
             .with_context(|| format!("cannot run {}", debugger.get_program().display()))
     }
 
-    /// The command that runs `files`, and the one of them that is to be its standard input.
-    fn command<'a>(&self, files: &'a Files) -> Result<(Command, Option<&'a InputFile>)> {
-        let Files { last, all, has_earlier, .. } = files;
-        let is_program = self.target.kind == Kind::Program;
-        let mut command = self.target.command(self.reports, is_program.then_some(&last.path));
-        if !is_program {
-            command.env(VARIABLE, serde_json::to_string(&self.checks)?);
-            return Ok((command, Some(all)));
+    /// Prepares to run `files`, but for the target's streams.
+    fn start(&self, files: &Files) -> Result<Start> {
+        if self.target.kind == Kind::Harness {
+            let mut start = Start::of_harness(&self.target, self.reports)?;
+            start.command().env(VARIABLE, serde_json::to_string(&self.checks)?);
+            return Ok(start);
         }
-        command.env(forkserver::client::VARIABLE, "");
-        if *has_earlier {
-            command.env("KRAKEN_SEQUENCE", &all.path).env("KRAKEN_INPUT", &last.path);
+        let mut start = Start::new(&self.target, self.reports, Some(&files.given))?;
+        start.command().env(forkserver::client::VARIABLE, "");
+        if let Some(sequence) = &files.sequence {
+            start.command().env("KRAKEN_SEQUENCE", sequence).env("KRAKEN_INPUT", &files.given.path);
         }
-        Ok((command, Some(last).filter(|_| !self.target.names_input())))
+        Ok(start)
     }
 
     /// How `process` failed, and the phase that it had got to by itself.

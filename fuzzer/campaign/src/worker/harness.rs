@@ -60,6 +60,6 @@ pub struct Instrumentation {
     pub mutator_is_exclusive: bool,
     /// The process that runs the inputs, if that is not the worker.
     pub runner: Box<dyn Fn() -> Option<u32>>,
-    /// A folder that the worker has to itself, to be removed after it.
-    pub scratch: Option<PathBuf>,
+    /// The real file or folder that holds a program's input, to be removed after the worker.
+    pub input_files: Option<PathBuf>,
 }

@@ -55,7 +55,7 @@ use crate::config::worker_config::{FocusEdge, WorkerConfig};
 pub fn supervise_command(
     connection: &ManagerConnection,
     config: &WorkerConfig,
-    command: impl Fn() -> Command,
+    command: impl Fn() -> std::io::Result<Command>,
 ) -> Result<std::convert::Infallible, Error> {
     let events = Events::new(connection.clone(), EdgeObserver::new(Vec::new()).seen())?;
     supervise_by_exec(events, &config.supervision(), command)
@@ -77,7 +77,7 @@ pub fn run(
         mut mutator,
         mutator_is_exclusive,
         runner,
-        scratch,
+        input_files,
     } = instrumentation;
     if config.only_ascii {
         mutator = Some(Box::new(ascii::Ascii(mutator)));
@@ -142,7 +142,7 @@ pub fn run(
     }
     let events = events.with_stage_names(budget.stage_names());
     let stages = tuple_list!(round);
-    let supervision = Supervision { runner, scratch, ..config.supervision() };
+    let supervision = Supervision { runner, input_files, ..config.supervision() };
     let fuzz_loop = FuzzLoop {
         connection: connection.clone(),
         random_seed: config.seed,

@@ -5,7 +5,7 @@
 
 use std::convert::Infallible;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
@@ -17,10 +17,10 @@ use nix::sys::signal::SigSet;
 
 use super::{Campaign, Harness, Instrumentation, LateMap};
 use crate::config::worker_config::{Mode, WorkerConfig};
-use crate::target::ReportStyle;
 use crate::target::forkserver::Program;
 use crate::target::forkserver::client::Parent;
 use crate::target::forkserver::shm::Part;
+use crate::target::{ReportStyle, Start};
 
 /// Ends the worker over trouble that is ours, and not the program's.
 struct ProgramHarness(Program, ManagerConnection);
@@ -75,18 +75,19 @@ pub fn work_if_asked() -> Result<()> {
 
 fn work(connection: &ManagerConnection) -> Result<Infallible> {
     let config = WorkerConfig::of(connection)?;
-    let (target, scratch) = match &config.mode {
-        Mode::Program { target, scratch } => (target, scratch),
-        Mode::ThreadedHarness(target) => {
+    let (target, input_folder) = match &config.mode {
+        Mode::Program { target, input_folder } => (target, input_folder),
+        Mode::Harness(target) => {
             return Ok(super::supervise_command(connection, &config, || {
-                target.command(ReportStyle::Raw, None)
+                Start::of_harness(target, ReportStyle::Raw)?.into_command()
             })?);
         }
-        Mode::Harness | Mode::LibFuzzer { .. } => bail!("the target is its own worker"),
+        Mode::LibFuzzer { .. } => bail!("the target is its own worker"),
     };
     // The workers of a manager that was killed may still be removing theirs.
     let name = format!("worker-{}-{}", std::os::unix::process::parent_id(), connection.index());
-    let folder = target.names_input().then(|| Path::new(scratch).join(name));
+    let folder =
+        (target.names_input() && target.input_file.is_none()).then(|| Path::new(input_folder).join(name));
     if let Some(folder) = &folder {
         fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     }
@@ -100,7 +101,11 @@ fn work(connection: &ManagerConnection) -> Result<Infallible> {
         mutator: None,
         mutator_is_exclusive: false,
         runner: Box::new(move || Some(shm.runner())),
-        scratch: folder,
+        input_files: folder.or(target
+            .input_file
+            .clone()
+            .filter(|_| target.shares_input_file())
+            .map(PathBuf::from)),
     };
     Ok(super::run(
         connection,

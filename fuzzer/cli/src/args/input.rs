@@ -103,7 +103,8 @@ impl InputArgs {
             std::fs::canonicalize(&self.input).is_ok_and(|path| path.with_file_name("").ends_with("findings"))
         };
         let has = |name| self.input.join(name).is_file();
-        let is_finding = has("input") && (has("finding.json") || is_in_findings());
+        let is_finding =
+            [has("input"), has("finding.json"), is_in_findings()].iter().filter(|&&sign| sign).count() >= 2;
         (self.input.is_dir() && !is_finding).then_some(&self.input)
     }
 
@@ -117,7 +118,10 @@ impl InputArgs {
                 targets.iter().filter(|target| self.input.join(&target.name).is_dir())
             {
                 for build in builds {
-                    replayers.push((Some(name.clone()), self.run_args.replayer_with(&build.path, settings)?));
+                    replayers.push((
+                        Some(name.clone()),
+                        self.run_args.replayer_with(&build.path, settings, &default_conditions())?,
+                    ));
                 }
             }
             return Ok(replayers);
@@ -139,12 +143,16 @@ impl InputArgs {
         {
             return Ok(path);
         }
+        if let Some(finding) = Finding::open(&self.input) {
+            finding.input()?;
+        }
         let name = self.input.to_string_lossy();
         let source = match source {
             Ok(source) => source,
             Err(error) => bail!("{name} is not a file, and {error}: name the finding's with -o"),
         };
-        Ok(source.finding(&name)?.path.join("input"))
+        let finding = source.finding(&name)?;
+        finding.input().map(|_| finding.path.join("input"))
     }
 
     /// The target that the user has named. Of a folder, it is the build that showed the finding whose input is at `path`.

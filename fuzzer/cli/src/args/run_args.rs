@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
+use kraken_campaign::target::info::TargetInfo;
 use kraken_campaign::target::replay::Replayer;
 use kraken_manager::conditions::{Conditions, Overrides, Setup};
 use kraken_manager::project::TargetSettings;
 use kraken_manager::target_file;
 
+use super::permissions::PermissionArgs;
 use super::values::{DEFAULT_RSS_LIMIT_MB, duration, suffix};
 use crate::build::python;
 
@@ -25,6 +27,8 @@ pub(crate) struct RunArgs {
     /// The fixed path from which a program reads its input [default: as in the work folder]
     #[arg(long, value_name = "PATH")]
     input_file: Option<PathBuf>,
+    #[command(flatten)]
+    permissions: PermissionArgs,
     /// The target's arguments, with @@ for the input's path [default: those last used in the work folder]
     #[arg(last = true, value_name = "ARGS")]
     arguments: Vec<OsString>,
@@ -36,27 +40,25 @@ pub(crate) fn default_conditions() -> Conditions {
 }
 
 impl RunArgs {
-    /// Makes a replayer for a project's `target`, with its `settings` for what the user has left out.
-    pub(crate) fn replayer_with(&self, target: &Path, settings: &TargetSettings) -> Result<Replayer> {
-        let with_defaults = Self {
-            timeout: self.timeout.or(settings.timeout),
-            suffix: self.suffix.clone().or_else(|| suffix(settings.suffix.as_ref()?).ok()),
-            input_file: self.input_file.clone().or(settings.input_file.clone()),
-            arguments: if self.arguments.is_empty() { &settings.arguments } else { &self.arguments }.clone(),
-        };
-        let mut replayer = with_defaults.replayer(target)?;
-        replayer.target.variables.extend(settings.variables.clone());
-        Ok(replayer)
-    }
-
     /// What the user has chosen, with the target `named`.
     pub(crate) fn overrides(&self, named: Option<&Path>) -> Overrides {
+        self.overrides_with(named, &TargetSettings::default())
+    }
+
+    /// Like [`Self::overrides`], with a project's `settings` for what the user has left out.
+    fn overrides_with(&self, named: Option<&Path>, settings: &TargetSettings) -> Overrides {
+        let settings = settings.overrides();
+        let PermissionArgs { allow_write, unconfined, env } = self.permissions.clone();
         Overrides {
             target: named.map(PathBuf::from),
-            timeout: self.timeout,
-            suffix: self.suffix.clone(),
-            input_file: self.input_file.clone(),
-            arguments: self.arguments.clone(),
+            timeout: self.timeout.or(settings.timeout),
+            suffix: self.suffix.clone().or_else(|| suffix(&settings.suffix?).ok()),
+            input_file: self.input_file.clone().or(settings.input_file),
+            arguments: if self.arguments.is_empty() { settings.arguments } else { self.arguments.clone() },
+            rss_limit_mb: settings.rss_limit_mb,
+            variables: [settings.variables, env].concat(),
+            writable: [settings.writable, allow_write].concat(),
+            is_unconfined: unconfined,
         }
     }
 
@@ -67,15 +69,35 @@ impl RunArgs {
         recorded: &Conditions,
         latest: &Conditions,
     ) -> Result<Setup> {
-        let script = named.filter(|named| target_file::is_python_script(named));
-        let built = script.map(|script| python::build(script, None, None)).transpose()?;
-        let overrides = self.overrides(built.as_deref().or(named));
-        recorded.restore(target_file::open(&recorded.choose_target(&overrides, latest)?)?, &overrides)
+        setup(self.overrides(named), recorded, latest)
+    }
+
+    /// Makes a replayer for `target`. The user's options come first, then a project's `settings`, and then what is `recorded`.
+    pub(crate) fn replayer_with(
+        &self,
+        target: &Path,
+        settings: &TargetSettings,
+        recorded: &Conditions,
+    ) -> Result<Replayer> {
+        Ok(setup(self.overrides_with(Some(target), settings), recorded, recorded)?.replayer)
     }
 
     /// Makes a replayer for a target that no campaign has run.
     pub(crate) fn replayer(&self, target: &Path) -> Result<Replayer> {
-        let conditions = default_conditions();
-        Ok(self.setup(Some(target), &conditions, &conditions)?.replayer)
+        self.replayer_with(target, &TargetSettings::default(), &default_conditions())
+    }
+}
+
+fn setup(overrides: Overrides, recorded: &Conditions, latest: &Conditions) -> Result<Setup> {
+    let restore = |target: &Path| {
+        let overrides =
+            Overrides { target: overrides.target.as_ref().map(|_| target.into()), ..overrides.clone() };
+        recorded.restore(target_file::open(target)?, &overrides)
+    };
+    match overrides.target.as_deref().filter(|named| target_file::is_python_script(named)) {
+        Some(script) => python::build_and_start(script, None, None, |program| {
+            restore(program).and_then(|setup| TargetInfo::take(&setup.replayer.target).map(|_| setup))
+        }),
+        None => restore(&recorded.choose_target(&overrides, latest)?),
     }
 }

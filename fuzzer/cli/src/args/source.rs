@@ -226,13 +226,8 @@ impl Source {
             }
         };
         ensure!(named.is_some(), "a store holds no target: give --target");
-        Ok(Conditions::basic(
-            String::new(),
-            Vec::new(),
-            String::new(),
-            status.timeout_seconds,
-            status.rss_limit_mb,
-        ))
+        let Status { suffix, timeout_seconds, rss_limit_mb, .. } = status;
+        Ok(Conditions::basic(String::new(), Vec::new(), suffix, timeout_seconds, rss_limit_mb).redacted())
     }
 }
 

@@ -50,9 +50,14 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         );
         problems.extend((grade == Grade::Problem).then_some(subject));
     };
-    for check in
-        [machine::toolchain, machine::symboliser, machine::core_dumps, machine::processors, machine::limits]
-    {
+    for check in [
+        machine::toolchain,
+        machine::symboliser,
+        machine::core_dumps,
+        machine::processors,
+        machine::limits,
+        machine::confinement,
+    ] {
         print(check());
     }
     if let Some(path) = &options.target {

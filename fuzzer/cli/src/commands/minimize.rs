@@ -1,6 +1,6 @@
 //! `kraken minimize` shortens an input for as long as it shows the same bug.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -59,15 +59,15 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let has_ended = reproducer
         .minimise(&bug.id, &earlier, &mut input, &must_stop, &mut |len| progress.set(original_len - len))?;
     drop(progress);
-    let written: &Path = match finding.as_ref().filter(|finding| finding.is(&bug) && options.output.is_none())
-    {
+    let written = match finding.as_ref().filter(|finding| finding.is(&bug) && options.output.is_none()) {
         Some(finding) => {
             typed_value::save(finding, &reproducer.replayer, &input);
-            finding.shorten_to(&input).map(|()| path)?
+            finding.shorten_to(&input).map(|()| path.clone())?
         }
-        None => writer.write(&output, &input).map(|()| &output)?,
+        None if options.output.is_some() => writer.write(&output, &input).map(|()| output)?,
+        None => writer.write_beside(&output, &input)?,
     };
     let ending = if has_ended { "" } else { " (cut short)" };
-    eprintln!("{}: {original_len} bytes are now {} in {}{ending}", bug.id, input.len(), shell_word(written));
+    eprintln!("{}: {original_len} bytes are now {} in {}{ending}", bug.id, input.len(), shell_word(&written));
     Ok(Outcome::Clean)
 }

@@ -124,6 +124,7 @@ fn run_folder(options: &Options, folder: &Path) -> Result<Outcome> {
                         shell_word(replayer.target.path())
                     ))
                 );
+                replayer.refusal(&[], &input, &|| false).iter().for_each(|refusal| warn!("{refusal}"));
                 failed.insert(path);
             }
         }
@@ -184,6 +185,11 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     Ok(match replay.kind() {
         Some(kind) => {
             eprintln!("the target failed: {kind}");
+            setup
+                .replayer
+                .refusal(&slices(earlier), input, &|| false)
+                .iter()
+                .for_each(|refusal| warn!("{refusal}"));
             Outcome::Finding
         }
         None => {

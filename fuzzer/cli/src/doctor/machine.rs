@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::target::info::TargetInfo;
+use kraken_os::confinement::{Landlock, MAX_BYTES, MAX_FILES, Means};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::diagnosis::{Diagnosis, Grade};
@@ -110,6 +111,20 @@ pub(crate) fn limits() -> Diagnosis {
                 .unless(true, Grade::Problem, format!("run `ulimit {flag} unlimited`"))
         }
     }
+}
+
+/// Checks which means there are to keep a target from changing files.
+pub(crate) fn confinement() -> Diagnosis {
+    let means = Means::available();
+    let whole = || {
+        format!(
+            "with Landlock and a mount namespace, a target writes only to a private area of {} MiB and {MAX_FILES} files",
+            MAX_BYTES >> 20
+        )
+    };
+    Diagnosis::good("confinement", means.gap().unwrap_or_else(whole))
+        .unless(!means.has_namespace, Grade::Warning, remedies::NO_NAMESPACE)
+        .unless(means.landlock == Landlock::Missing, Grade::Warning, remedies::NO_LANDLOCK)
 }
 
 #[cfg(test)]

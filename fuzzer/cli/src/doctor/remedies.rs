@@ -26,3 +26,7 @@ pub(super) const FEW_CPUS: &str = "an affinity mask or a cgroup sets that, and -
      container's CPU limit";
 pub(super) const BUSY_CPUS: &str = "other work would slow the workers: end it, or lower -j";
 pub(super) const SLOW_CPUS: &str = "they are set to save power: choose the performance profile";
+pub(super) const NO_NAMESPACE: &str = "a namespace needs Linux 5.12, and the right to make one. On Ubuntu, an administrator can set the sysctl \
+     kernel.apparmor_restrict_unprivileged_userns to 0. In a container, its seccomp and AppArmor profiles must allow unshare and mount";
+pub(super) const NO_LANDLOCK: &str =
+    "Landlock needs Linux 5.13, with `landlock` among the kernel's security modules";

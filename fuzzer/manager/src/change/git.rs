@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Change, ChangedFile, patch};
+use super::{Change, ChangedFile, MAX_PATCH_MB, patch};
 
 /// A new file that git does not know counts only with one of these extensions, since a build leaves many others.
 const SOURCE_EXTENSIONS: [&str; 12] =
@@ -48,7 +48,12 @@ pub(super) fn since(revision: &OsStr) -> Result<Change> {
         );
     };
     let commit = OsString::from_vec(commit.trim_ascii_end().into());
-    let mut files = patch::parse(&String::from_utf8_lossy(&git(&root, DIFF, &[&commit, "--".as_ref()])?))?;
+    let diff = git(&root, DIFF, &[&commit, "--".as_ref()])?;
+    ensure!(
+        diff.len() as u64 <= MAX_PATCH_MB << 20,
+        "the change since {name} is over the limit of {MAX_PATCH_MB} MiB"
+    );
+    let mut files = patch::parse(&String::from_utf8_lossy(&diff))?;
     let untracked = git(&root, "ls-files --others --exclude-standard -z", &[])?;
     for path in String::from_utf8_lossy(&untracked).split_terminator('\0') {
         if path

@@ -7,7 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use kraken_os::files::read_within;
 use serde::{Deserialize, Serialize};
+
+/// The largest patch, in MiB.
+const MAX_PATCH_MB: u64 = 64;
 
 /// What has changed in one file. Lines have their numbers after the change.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,7 +38,7 @@ impl Change {
         if !named.exists() || named.is_dir() {
             return git::since(named.as_os_str());
         }
-        let bytes = std::fs::read(named).with_context(|| format!("cannot read {name}"))?;
+        let bytes = read_within(MAX_PATCH_MB, named).with_context(|| format!("cannot read {name}"))?;
         let text = encoding_rs::UTF_8.decode(&bytes).0;
         let files = patch::parse(&text).with_context(|| format!("cannot use the patch {name}"))?;
         let is_patch = text.trim().is_empty()

@@ -5,14 +5,14 @@
 
 pub(crate) mod narrowing;
 mod restore;
-mod secrets;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::target::checks::Checks;
+use kraken_campaign::target::credentials::{self, looks_like_credential};
 use kraken_campaign::target::replay::Replayer;
 use kraken_campaign::target::{Target, facts, sanitizer_options};
 pub use restore::{DEFAULT_TIMEOUT, Overrides, Setup};
@@ -61,6 +61,14 @@ pub struct Conditions {
     rss_limit_mb: u64,
     checks: Option<Checks>,
     variables: BTreeMap<String, Variable>,
+    /// The variables that look like credentials, and that the user has named for the target.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    named_credentials: BTreeSet<String>,
+    /// The real files and folders that the target could change.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    writable: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_unconfined: bool,
 }
 
 /// Returns 16 bits of a hash. That shows a change, but matches too many guesses to give a secret away.
@@ -74,14 +82,19 @@ fn hash_of_arguments(arguments: &[OsString]) -> String {
 
 /// The variables that `target` is given, before Kraken adds its own options for the sanitizers.
 fn environment(target: &Target) -> BTreeMap<String, String> {
-    let inherited = std::env::vars_os().filter(|_| target.inherits_environment);
-    let inherited = inherited
-        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.to_string_lossy().into())));
+    let inherited = credentials::inherited().iter().filter(|_| target.inherits_environment);
+    let inherited =
+        inherited.filter_map(|(name, value)| Some((name.to_str()?.into(), value.to_string_lossy().into())));
     let mut all: BTreeMap<String, String> = inherited.collect();
-    for (name, value) in target.variables.iter().rev() {
-        // The options of a sanitizer add up, and the inherited ones come last.
-        let later = all.get(name).filter(|_| sanitizer_options::VARIABLES.contains(&&**name));
-        all.insert(name.clone(), later.map_or_else(|| value.clone(), |later| format!("{value}:{later}")));
+    let (options, others): (Vec<_>, Vec<_>) = target
+        .variables
+        .iter()
+        .cloned()
+        .partition(|(name, _)| sanitizer_options::VARIABLES.contains(&&**name));
+    all.extend(others);
+    // The options of a sanitizer add up, and the inherited ones come last.
+    for (name, value) in options.into_iter().rev() {
+        all.entry(name).and_modify(|later| *later = format!("{value}:{later}")).or_insert(value);
     }
     all.retain(|name, _| !TRANSIENT_VARIABLES.contains(&&**name));
     all
@@ -89,23 +102,26 @@ fn environment(target: &Target) -> BTreeMap<String, String> {
 
 impl Variable {
     fn new(name: &str, value: &str, matters: bool) -> Self {
-        let is_kept = matters && !secrets::looks_like_credential(name, value) && !value.contains('\u{fffd}');
+        let is_kept = matters && !looks_like_credential(name, value) && !value.contains('\u{fffd}');
         Self { hash: short_hash(value.as_bytes()), value: is_kept.then(|| value.into()) }
     }
 }
 
 impl Conditions {
-    /// Records how `replayer` runs its target. A variable's value is kept only if the target has its name as a string.
+    /// Records how `replayer` runs its target. A variable's value is kept only if the user has named it for the target, or
+    /// if the target has its name as a string.
     pub(crate) fn of(Replayer { target, limits, checks, .. }: &Replayer) -> Self {
         let strings = target_file::sections(&target.pinned, ".rodata").unwrap_or_default();
         let matters = |name: &str| {
             sanitizer_options::VARIABLES.contains(&name)
                 || name == restore::LIBRARY_PATH
+                || target.variables.iter().any(|(named, _)| named == name)
                 || !MACHINE_VARIABLES.contains(&name) && target_file::has_text(&strings, &format!("{name}\0"))
         };
         let variable =
             |(name, value): (String, String)| (name.clone(), Variable::new(&name, &value, matters(&name)));
         let text = |text: &OsStr| text.to_string_lossy().into_owned();
+        let folder = target.own_folder().map(PathBuf::from).or_else(|| std::env::current_dir().ok());
         Self {
             target: text(&target.file),
             sanitizers: target.facts.sanitizers.clone(),
@@ -113,13 +129,19 @@ impl Conditions {
             arguments_hash: Some(hash_of_arguments(&target.arguments)),
             suffix: target.suffix.clone(),
             input_file: target.input_file.as_deref().map(text),
-            folder: std::env::current_dir().ok().map(|folder| text(folder.as_os_str())),
+            folder: folder.map(|folder| text(folder.as_os_str())),
             needed_files: None,
             named_files: BTreeMap::new(),
             timeout_seconds: limits.timeout.as_secs_f64(),
             rss_limit_mb: limits.memory.unwrap_or(0) >> 20,
             checks: Some(*checks),
             variables: environment(target).into_iter().map(variable).collect(),
+            named_credentials: credentials::among(&target.variables)
+                .into_iter()
+                .map(|(name, _)| name)
+                .collect(),
+            writable: target.permissions.writable.iter().map(|path| text(path)).collect(),
+            is_unconfined: target.permissions.is_unconfined(),
         }
     }
 
@@ -164,8 +186,17 @@ impl Conditions {
             input_file: None,
             folder: None,
             named_files: BTreeMap::new(),
+            named_credentials: BTreeSet::new(),
+            writable: Vec::new(),
             ..self
         }
+    }
+
+    /// Whether the target read its input from a named file, as only a program does.
+    pub fn names_input(&self) -> bool {
+        self.input_file.is_some()
+            || !self.suffix.is_empty()
+            || self.arguments.iter().any(|word| word.contains("@@"))
     }
 
     /// The name of the target's file.

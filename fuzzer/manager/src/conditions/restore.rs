@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use kraken_campaign::target::replay::Replayer;
-use kraken_campaign::target::{ReportStyle, Target};
+use kraken_campaign::target::{Permissions, ReportStyle, Target, credentials};
 use kraken_os::watch::Limits;
 
 use super::narrowing::content_hash;
@@ -32,6 +32,27 @@ pub struct Overrides {
     pub input_file: Option<PathBuf>,
     /// The target's arguments, unless this is empty.
     pub arguments: Vec<OsString>,
+    /// The limit on memory, in MiB.
+    pub rss_limit_mb: Option<u64>,
+    /// The variables that the target is given, whatever they look like.
+    pub variables: Vec<(String, String)>,
+    /// The real files and folders that the target may change.
+    pub writable: Vec<PathBuf>,
+    /// Whether it may change all.
+    pub is_unconfined: bool,
+}
+
+impl Overrides {
+    /// Chooses `target`, with the permissions and the credentials that the user has given it.
+    pub(crate) fn for_target(target: &Target) -> Self {
+        Self {
+            target: Some(target.path().into()),
+            variables: credentials::among(&target.variables),
+            writable: target.permissions.writable.iter().map(PathBuf::from).collect(),
+            is_unconfined: target.permissions.is_unconfined(),
+            ..Self::default()
+        }
+    }
 }
 
 /// The ways to run a target under recorded conditions.
@@ -89,18 +110,25 @@ impl Conditions {
     pub fn restore(&self, mut target: Target, overrides: &Overrides) -> Result<Setup> {
         let OssFuzzFiles { flags, variables, .. } = OssFuzzFiles::of(target.path())?;
         target.variables = variables;
+        target.variables.extend(self.named_credentials.iter().filter_map(|name| credentials::look_up(name)));
+        target.variables.extend(overrides.variables.clone());
+        target.permissions = self.permissions(overrides)?;
+        target.permissions.announce(target.variables.iter());
         target.arguments = overrides.arguments.clone();
         if target.arguments.is_empty() {
             target.arguments = self.arguments.iter().map(OsString::from).collect();
         }
         target.suffix = overrides.suffix.clone().unwrap_or_else(|| self.suffix.clone());
-        let input_file = overrides.input_file.as_ref().map(std::path::absolute).transpose()?;
-        target.input_file =
-            input_file.map(OsString::from).or_else(|| self.input_file.clone().map(OsString::from));
+        target.set_input_file(overrides.input_file.as_deref().or(self.input_file.as_ref().map(Path::new)))?;
         let mut doubts = self.doubts_about(&target, overrides);
 
-        let recorded_folder = self.folder.as_ref().map(Path::new).filter(|folder| folder.is_dir());
-        let (folder, doubt) = self.choose_folder(recorded_folder, overrides);
+        let recorded_folder = self.folder.as_ref().map(Path::new);
+        // A target that ran in its `$OUT` may now be in another.
+        let own_folder = target.own_folder().map(PathBuf::from);
+        let is_out = recorded_folder.is_some() && recorded_folder == Path::new(&self.target).parent();
+        let recorded_folder =
+            own_folder.as_deref().filter(|_| is_out).or(recorded_folder).filter(|folder| folder.is_dir());
+        let (folder, doubt) = self.choose_folder(recorded_folder, own_folder.as_deref(), overrides);
         target.folder = folder.map(OsString::from);
         doubts.extend(doubt);
 
@@ -113,7 +141,9 @@ impl Conditions {
         let mut changed = Vec::new();
         for (name, variable) in &self.variables {
             let unchanged = present.get(name).filter(|value| short_hash(value.as_bytes()) == variable.hash);
-            let Some(value) = variable.value.as_ref().or(unchanged) else {
+            let is_overridden = overrides.variables.iter().any(|(given, _)| given == name);
+            let recorded = variable.value.as_ref().filter(|_| !is_overridden);
+            let Some(value) = recorded.or(unchanged) else {
                 changed.push(name.as_str());
                 continue;
             };
@@ -126,7 +156,7 @@ impl Conditions {
             let more = if changed.len() > 5 { " and others" } else { "" };
             let names = changed[..changed.len().min(5)].join(", ");
             doubts.push(format!(
-                "it ran with other values of {names}{more}, which were not kept: set them as they were"
+                "it ran with other values of {names}{more}, which were not kept: give them as they were with --env"
             ));
         }
 
@@ -134,7 +164,7 @@ impl Conditions {
             Duration::try_from_secs_f64(self.timeout_seconds).ok().filter(|timeout| !timeout.is_zero());
         let timeout =
             overrides.timeout.or(recorded).or(flags.has("timeout").then(|| flags.duration("timeout")));
-        let rss_limit_mb = self.rss_limit_mb.min(u32::MAX.into());
+        let rss_limit_mb = overrides.rss_limit_mb.unwrap_or(self.rss_limit_mb).min(u32::MAX.into());
         let replayer = Replayer {
             target,
             limits: Limits::new(timeout.unwrap_or(DEFAULT_TIMEOUT), rss_limit_mb),
@@ -142,6 +172,13 @@ impl Conditions {
             reports: ReportStyle::Symbolised,
         };
         Ok(Setup { exact_replayer: Replayer { target: exact, ..replayer.clone() }, replayer, doubts })
+    }
+
+    /// The permissions that the user gives now. Where the target could change real files then, its writes stay private.
+    fn permissions(&self, overrides: &Overrides) -> Result<Permissions> {
+        let folder_of = |path| Path::new(path).ancestors().find(|path| path.is_dir()).map(OsString::from);
+        let private = self.writable.iter().filter_map(folder_of).collect();
+        Ok(Permissions { private, ..Permissions::new(overrides.is_unconfined, &overrides.writable)? })
     }
 
     /// Says how `target` and its command line differ from the recorded ones.
@@ -167,23 +204,36 @@ impl Conditions {
         for (path, _) in self.named_files.iter().filter(|(path, hash)| is_lacking(path.as_ref(), hash)) {
             doubts.push(format!("it may need {path}, which is missing or has changed"));
         }
+        let Permissions { means, writable, .. } = &target.permissions;
+        if self.is_unconfined && means.confines() {
+            doubts.push("it was found with --unconfined".into());
+        }
+        let is_refused =
+            |path: &&String| !writable.iter().any(|allowed| Path::new(path).starts_with(allowed));
+        for path in
+            self.writable.iter().filter(is_refused).filter(|_| means.confines() && !means.has_namespace)
+        {
+            doubts.push(format!("it was found with --allow-write {path}"));
+        }
         if target.suffix != self.suffix {
             doubts.push(format!("it was found with --suffix '{}'", self.suffix));
         }
         doubts
     }
 
-    /// Chooses between the `recorded` working folder and the current one, which is `None`.
+    /// Chooses between the `recorded` working folder and the usual one, which is `None`. That is the target's `own`, if it has
+    /// one, and otherwise the current one.
     fn choose_folder<'a>(
         &self,
         recorded: Option<&'a Path>,
+        own: Option<&Path>,
         overrides: &Overrides,
     ) -> (Option<&'a Path>, Option<String>) {
+        let usual = own.map(PathBuf::from).or_else(|| std::env::current_dir().ok());
         let Some(needed) = &self.needed_files else {
             // The user's own arguments may be paths from the current folder.
             let folder = recorded.filter(|_| overrides.arguments.is_empty());
-            let is_there = folder.is_some()
-                || recorded.is_some_and(|path| std::env::current_dir().is_ok_and(|here| here == path));
+            let is_there = folder.is_some() || recorded.is_some() && recorded == usual.as_deref();
             let name = self.folder.as_deref().unwrap_or("on another machine");
             return (folder, (!is_there).then(|| format!("it may need its working folder, {name}")));
         };
@@ -195,7 +245,7 @@ impl Conditions {
             None => {
                 let doubt =
                     |name| format!("it needs {name} in its working folder, which is missing or has changed");
-                (None, first_lacking(".".as_ref()).map(doubt))
+                (None, first_lacking(own.unwrap_or(".".as_ref())).map(doubt))
             }
         }
     }

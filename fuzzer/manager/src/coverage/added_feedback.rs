@@ -6,8 +6,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail};
 use kraken_campaign::config::modes::{Parallelism, Selection};
-use kraken_campaign::config::worker_config::{Mode, WorkerConfig, launch};
-use kraken_campaign::target::ReportStyle;
+use kraken_campaign::config::worker_config::{Mode, WorkerConfig, launch, worker_command};
 use kraken_campaign::target::checks::Checks;
 use kraken_campaign::target::replay::Replayer;
 use kraken_policy::roles::Role;
@@ -20,7 +19,7 @@ pub fn wanted_by_added_feedback(replayer: &Replayer, inputs: Vec<&[u8]>) -> Resu
     let Some(longest) = inputs.iter().map(|input| input.len()).max() else { return Ok(wanted) };
     let runs = inputs.len() as u64;
     let config = WorkerConfig {
-        mode: Mode::Harness,
+        mode: Mode::Harness(replayer.target.clone()),
         selection: Selection::Aco,
         roles: vec![Role::Plain],
         limits: replayer.limits,
@@ -35,7 +34,7 @@ pub fn wanted_by_added_feedback(replayer: &Replayer, inputs: Vec<&[u8]>) -> Resu
         seeds: inputs,
     };
     let target = replayer.target.clone();
-    let command = move || target.command(ReportStyle::Raw, None);
+    let command = move |restart| worker_command(&target, restart);
     let mut launcher = launch(config.plan(command, Parallelism::Fixed, 1, Some(runs))?)?;
     while !launcher.is_finished() {
         for event in launcher.poll().context("cannot keep the worker running")? {

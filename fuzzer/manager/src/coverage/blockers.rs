@@ -220,6 +220,7 @@ impl Coverage {
         let frame = self.flow.frame_of(edge.from);
         let untaken = self.first_line_behind(edge).map(|line| Frame { line: line.number, ..frame.clone() });
         let is_switch = block.successors.iter().any(|next| next.case.is_some());
+        let shown = |variable: Option<&str>, operand| variable.map_or(operand, |name| format!("${{{name}}}"));
         let compared = match (edge.to.case, block.site.and_then(|site| self.comparisons.get(&site))) {
             (Some(case), _) => Some(
                 match untaken.as_ref().and_then(|code| text.case_label(&frame.file, frame.line, code.line)) {
@@ -228,11 +229,16 @@ impl Coverage {
                 },
             ),
             (None, _) if is_switch => Some("needs a value that has no case".into()),
-            (None, Some(Operands::Integers([first, second]))) => {
-                Some(format!("compared {second:#x} with {first:#x}"))
+            (None, Some(Operands::Integers(numbers))) => {
+                let [first, second] = numbers
+                    .map(|number| shown(self.secrets.variable_in_number(number), format!("{number:#x}")));
+                Some(format!("compared {second} with {first}"))
             }
-            (None, Some(Operands::Bytes([first, second]))) => {
-                Some(format!("compared \"{}\" with \"{}\"", first.escape_ascii(), second.escape_ascii()))
+            (None, Some(Operands::Bytes(texts))) => {
+                let [first, second] = texts.each_ref().map(|text| {
+                    shown(self.secrets.variable_in(text), format!("\"{}\"", text.escape_ascii()))
+                });
+                Some(format!("compared {first} with {second}"))
             }
             (None, None) => None,
         };

@@ -8,6 +8,7 @@ use kraken_campaign::target::Target;
 use kraken_campaign::target::forkserver::NO_MODULE;
 use kraken_campaign::target::forkserver::measurement::CounterMap;
 use kraken_campaign::target::replay::Replayer;
+use kraken_campaign::target::secrets::Secrets;
 use libafl_kraken::comparisons::Operands;
 use log::warn;
 
@@ -24,6 +25,8 @@ pub struct Coverage {
     pub(super) inputs: Vec<u64>,
     /// The operands that each comparison has been seen with, by its site.
     pub(super) comparisons: HashMap<u32, Operands>,
+    /// The values that are kept out of those.
+    pub(super) secrets: Secrets,
     /// When the latest of the target and its instrumented libraries was built.
     pub(super) built: Option<SystemTime>,
     pub(super) start_progress: StartProgress,
@@ -85,7 +88,8 @@ impl Coverage {
             !flow.blocks.is_empty(),
             "the target records no control flow: compile its sources with kraken-cc. For Rust without regions, only --lcov works"
         );
-        let mut coverage = Self { flow, inputs, comparisons, built, start_progress };
+        let mut coverage =
+            Self { flow, inputs, comparisons, secrets: Secrets::of(&replayer.target), built, start_progress };
         while coverage.infer_uncounted_blocks() {}
         Ok(coverage)
     }

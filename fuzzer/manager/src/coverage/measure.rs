@@ -34,8 +34,8 @@ impl CoverageMeter<'_> {
         let ((results, receiver), next) = (sync_channel(2 * self.processes), &AtomicUsize::new(0));
         let (mut progress, mut failures) = ((self.start_progress)("inputs measured", inputs.len()), 0);
         std::thread::scope(|scope| {
-            // A fixed input file can serve only one process.
-            let processes = if self.replayer.target.input_file.is_some() { 1 } else { self.processes };
+            // A real file at a fixed path can serve only one process.
+            let processes = if self.replayer.target.shares_input_file() { 1 } else { self.processes };
             let threads = vec![results; processes.min(inputs.len())].into_iter();
             let threads: Vec<_> =
                 threads.map(|results| scope.spawn(move || self.work(inputs, next, &results))).collect();

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use kraken_campaign::target::credentials::look_up;
+use kraken_os::files::read_within;
 use libafl_kraken::limits::MAX_INPUT_LEN;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
@@ -14,6 +16,8 @@ use super::TargetSettings;
 
 /// The file's usual name.
 pub const FILE: &str = "kraken.toml";
+/// The largest file, in MiB.
+const MAX_FILE_MB: u64 = 1;
 const MAX_WEIGHT: f64 = 1000.0;
 
 /// A sanitizer that `kraken build` can build with.
@@ -37,6 +41,31 @@ pub enum Sanitizer {
 enum Paths {
     One(PathBuf),
     Several(Vec<PathBuf>),
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "invalid type: expected a table of values in quotes, or a list of names")]
+enum Variables {
+    Values(BTreeMap<String, String>),
+    /// Each is `NAME` or `NAME=VALUE`, as for `--env`.
+    Names(Vec<String>),
+}
+
+/// Gives each of `variables` its value. A name alone stands for the value in the environment.
+fn with_values(variables: Option<Variables>) -> Vec<(String, String)> {
+    let with_value = |text: String| {
+        let found =
+            text.split_once('=').map(|(name, value)| (name.into(), value.into())).or_else(|| look_up(&text));
+        if found.is_none() {
+            log::warn!("`env` names {text}, which is not set");
+        }
+        found
+    };
+    match variables {
+        None => Vec::new(),
+        Some(Variables::Values(values)) => values.into_iter().collect(),
+        Some(Variables::Names(names)) => names.into_iter().filter_map(with_value).collect(),
+    }
 }
 
 /// The name of a table in `targets`.
@@ -96,7 +125,8 @@ struct TargetTable {
     args: Vec<String>,
     seeds: Option<Paths>,
     dict: Option<Paths>,
-    env: BTreeMap<String, String>,
+    env: Option<Variables>,
+    allow_write: Option<Paths>,
     #[serde(deserialize_with = "timeout")]
     timeout: Option<Duration>,
     rss_limit: Option<u32>,
@@ -115,6 +145,8 @@ struct File {
     sanitizers: Vec<Sanitizer>,
     src: Option<PathBuf>,
     out: Option<PathBuf>,
+    env: Option<Variables>,
+    allow_write: Option<Paths>,
     targets: BTreeMap<Name, TargetTable>,
 }
 
@@ -140,6 +172,8 @@ pub struct Config {
     pub src: Option<PathBuf>,
     /// The folder of the built targets.
     pub out: Option<PathBuf>,
+    /// The settings of every target. Those of a named one include them.
+    pub common: TargetSettings,
     /// The targets that it names.
     pub targets: BTreeMap<String, ConfiguredTarget>,
 }
@@ -156,7 +190,8 @@ impl Config {
             }
             return Ok(Self::default());
         };
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let bytes =
+            read_within(MAX_FILE_MB, path).with_context(|| format!("cannot read {}", path.display()))?;
         let config = Self::parse(&encoding_rs::UTF_8.decode(&bytes).0, path)?;
         log::info!("using {}", path.display());
         Ok(config)
@@ -164,25 +199,33 @@ impl Config {
 
     /// Reads the `text` of the file at `path`.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
-        let File { script, sanitizers, src, out, targets } = toml::from_str(text).map_err(|error| {
-            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start).min(text.len())];
-            let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
-            let source: String =
-                text.lines().nth(line - 1).unwrap_or_default().trim().chars().take(80).collect();
-            anyhow!("{}, line {line}: {}\n  {source}", path.display(), error.message().trim())
-        })?;
+        let File { script, sanitizers, src, out, env, allow_write, targets } =
+            toml::from_str(text).map_err(|error| {
+                let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start).min(text.len())];
+                let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
+                let source: String =
+                    text.lines().nth(line - 1).unwrap_or_default().trim().chars().take(80).collect();
+                anyhow!("{}, line {line}: {}\n  {source}", path.display(), error.message().trim())
+            })?;
         let beside = |relative: PathBuf| path.with_file_name("").join(relative);
         let all_beside = |paths: Option<Paths>| match paths {
             None => Vec::new(),
             Some(Paths::One(path)) => vec![beside(path)],
             Some(Paths::Several(paths)) => paths.into_iter().map(beside).collect(),
         };
+        let common = TargetSettings {
+            variables: with_values(env),
+            writable: all_beside(allow_write),
+            ..TargetSettings::default()
+        };
         let target = |(Name(name), table): (Name, TargetTable)| {
             let settings = TargetSettings {
                 arguments: table.args.into_iter().map(Into::into).collect(),
                 seeds: all_beside(table.seeds),
                 dictionaries: all_beside(table.dict),
-                variables: table.env.into_iter().collect(),
+                variables: [common.variables.clone(), with_values(table.env)].concat(),
+                writable: [common.writable.clone(), all_beside(table.allow_write)].concat(),
+                is_unconfined: false,
                 timeout: table.timeout,
                 rss_limit: table.rss_limit,
                 max_len: table.max_len,
@@ -199,6 +242,7 @@ impl Config {
             src: src.map(beside),
             out: out.map(beside),
             targets: targets.into_iter().map(target).collect(),
+            common,
         })
     }
 
@@ -224,6 +268,17 @@ mod tests {
         );
         assert_eq!([&paths[..], &settings.seeds].concat(), ["sub/a", "/b", "sub/s"].map(PathBuf::from));
         assert_eq!((settings.weight, settings.timeout), (Some(2.0), Some(Duration::from_secs(3))));
+    }
+
+    #[test]
+    fn a_target_has_the_common_variables_and_paths_before_its_own() {
+        let text = "env = ['PATH', 'A=b=c']\nallow_write = 'all'\n[targets.t]\nenv = { A = 'd' }\nallow_write = ['own']";
+        let config = Config::parse(text, "sub/kraken.toml".as_ref()).unwrap();
+        let TargetSettings { variables, writable, .. } = &config.targets["t"].settings;
+        let expected = [("PATH", &*std::env::var("PATH").unwrap()), ("A", "b=c"), ("A", "d")]
+            .map(|(name, value)| (name.into(), value.into()));
+        assert_eq!((&variables[..], &config.common.variables[..]), (&expected[..], &expected[..2]));
+        assert_eq!(*writable, ["sub/all", "sub/own"].map(PathBuf::from));
     }
 
     #[test]

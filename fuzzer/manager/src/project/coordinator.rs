@@ -101,7 +101,7 @@ fn members_of(
             builds: first..members.len(),
             weight: target.settings.weight.unwrap_or(1.0),
             found: own.found,
-            is_serial: target.settings.input_file.is_some(),
+            is_serial: target.settings.shares_input_file(),
             reaches_change: None,
             quiet_seconds: 0.0,
         });
@@ -166,6 +166,7 @@ impl<'a> Coordinator<'a> {
 
     /// Handles the messages that come within a tick.
     fn receive(&mut self, inbox: &Receiver<(usize, Message)>) {
+        self.members.iter_mut().flat_map(|member| &mut member.live).for_each(Live::keep_ending);
         let deadline = Instant::now() + TICK;
         while let Some(left) = deadline.checked_duration_since(Instant::now())
             && let Ok((build, message)) = inbox.recv_timeout(left)
@@ -201,8 +202,7 @@ impl<'a> Coordinator<'a> {
             self.receive(inbox);
             if last_save.elapsed() >= SAVE_INTERVAL {
                 last_save = Instant::now();
-                self.folder
-                    .distribute_inbox(&Vec::from_iter(self.plan.targets.iter().map(|target| &*target.name)));
+                self.distribute_inbox();
                 self.save(true);
             }
             if signals.take_suspension() {
@@ -216,6 +216,12 @@ impl<'a> Coordinator<'a> {
         {
             self.note(warnings::plateau(time));
         }
+    }
+
+    fn distribute_inbox(&self) {
+        let in_run = Vec::from_iter(self.plan.targets.iter().map(|target| &*target.name));
+        let others = self.absent.iter().map(|target| &target.name).chain(&self.plan.skipped);
+        self.folder.distribute_inbox(&in_run, &Vec::from_iter(others.map(String::as_str)));
     }
 
     /// Parks every worker, and stops this process until it is continued.
@@ -467,7 +473,12 @@ impl<'a> Coordinator<'a> {
             .map(|other| &self.members[other]);
         let others = others.filter(|other| other.failure.is_none()).map(|other| other.build.clone());
         self.pending_cross_checks += 1;
-        self.cross_checker.send(build, finding, others.collect());
+        self.cross_checker.send(
+            build,
+            finding,
+            others.collect(),
+            self.plan.targets[target].settings.overrides(),
+        );
     }
 
     /// Announces the finding of `build` that is in the folder `path`, unless the user knows its bug already.

@@ -18,8 +18,8 @@ use crate::triage::reproducer::{Reproducer, slices};
 use crate::triage::same_bug;
 use crate::workdir::Finding;
 
-/// A finding of the build that has this number, and the builds to run it on.
-type Job = (usize, Finding, Vec<Build>);
+/// A finding of the build that has this number, the builds to run it on, and what the user has chosen for them.
+type Job = (usize, Finding, Vec<Build>, Overrides);
 
 /// The handle of the thread that does so. It answers each job with [`Message::CrossChecked`].
 #[derive(Debug)]
@@ -29,9 +29,14 @@ pub(super) struct CrossChecker {
 }
 
 /// The id that `target` gives to the input of `finding`, if it shows the same bug.
-fn id_on(target: Target, finding: &Finding, cancelled: &dyn Fn() -> bool) -> Result<Option<String>> {
+fn id_on(
+    target: Target,
+    finding: &Finding,
+    chosen: &Overrides,
+    cancelled: &dyn Fn() -> bool,
+) -> Result<Option<String>> {
     let conditions = finding.conditions().context("it has no conditions")?;
-    let overrides = Overrides { target: Some(target.path().into()), ..Overrides::default() };
+    let overrides = Overrides { target: Some(target.path().into()), ..chosen.clone() };
     let mut reproducer = Reproducer::start(conditions.restore(target, &overrides)?.replayer)?;
     let result = reproducer.run(&slices(&finding.earlier()), &finding.input()?, cancelled)?;
     let report = finding.report();
@@ -42,11 +47,11 @@ fn id_on(target: Target, finding: &Finding, cancelled: &dyn Fn() -> bool) -> Res
         .map(|bug| bug.id.clone()))
 }
 
-fn cross_check(finding: &Finding, builds: Vec<Build>, cancelled: &dyn Fn() -> bool) {
+fn cross_check(finding: &Finding, builds: Vec<Build>, chosen: &Overrides, cancelled: &dyn Fn() -> bool) {
     let mut ids = BTreeMap::new();
     for Build { name, path } in builds.into_iter().take_while(|_| !cancelled()) {
         let result = target_file::open(&path).and_then(|target| {
-            let id = id_on(target.clone(), finding, cancelled);
+            let id = id_on(target.clone(), finding, chosen, cancelled);
             target.close();
             id
         });
@@ -65,8 +70,8 @@ impl CrossChecker {
         let is_cancelled = Arc::<AtomicBool>::default();
         let flag = Arc::clone(&is_cancelled);
         std::thread::spawn(move || {
-            for (number, finding, builds) in queue {
-                cross_check(&finding, builds, &|| flag.load(Relaxed));
+            for (number, finding, builds, chosen) in queue {
+                cross_check(&finding, builds, &chosen, &|| flag.load(Relaxed));
                 _ = messages.send((number, Message::CrossChecked(finding.path)));
             }
         });
@@ -74,8 +79,8 @@ impl CrossChecker {
     }
 
     /// Queues a `finding` of the build that has this `number`, to be run on `builds`.
-    pub(super) fn send(&self, number: usize, finding: Finding, builds: Vec<Build>) {
-        _ = self.jobs.send((number, finding, builds));
+    pub(super) fn send(&self, number: usize, finding: Finding, builds: Vec<Build>, chosen: Overrides) {
+        _ = self.jobs.send((number, finding, builds, chosen));
     }
 
     /// Makes it answer its remaining jobs without running them.

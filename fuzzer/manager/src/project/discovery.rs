@@ -10,7 +10,7 @@ use log::{info, warn};
 use walkdir::WalkDir;
 
 use super::config::Config;
-use super::{Build, TargetSettings, TargetSpec};
+use super::{Build, TargetSpec};
 use crate::target_file;
 
 /// The most builds that one run takes.
@@ -100,7 +100,7 @@ pub fn find(folder: &Path, config: &Config) -> Result<Vec<TargetSpec>> {
             targets.push(TargetSpec {
                 name,
                 builds: builds_of(paths_of(files)),
-                settings: TargetSettings::default(),
+                settings: config.common.clone(),
             });
         } else if had_files {
             programs.push(name);
@@ -125,7 +125,7 @@ pub fn among(mut files: Vec<PathBuf>, config: &Config) -> Vec<TargetSpec> {
     let target = |path: PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let settings =
-            config.targets.get(&name).map(|configured| configured.settings.clone()).unwrap_or_default();
+            config.targets.get(&name).map_or(&config.common, |configured| &configured.settings).clone();
         TargetSpec { name, builds: builds_of(vec![path]), settings }
     };
     let targets: Vec<TargetSpec> = files.into_iter().map(target).collect();
@@ -214,7 +214,7 @@ mod tests {
             let target = |name: &str| TargetSpec {
                 name: name.into(),
                 builds: Vec::new(),
-                settings: TargetSettings::default(),
+                settings: Default::default(),
             };
             let patterns =
                 |text: &str| Vec::from_iter(text.split_whitespace().map(|word| Pattern::new(word).unwrap()));

@@ -8,6 +8,7 @@ use std::sync::mpsc::{Sender, channel};
 use std::thread;
 
 use kraken_os::process::command::unblock_signals_and_die_with_parent;
+use kraken_os::process::procfs;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -83,9 +84,20 @@ impl ManagerProcess {
 
     /// Makes it end as it would at Ctrl-C, even if it is stopped or still reading its seeds.
     pub(super) fn interrupt(&self) {
-        for signal in [Signal::SIGTERM, Signal::SIGCONT] {
-            _ = kill(Pid::from_raw(self.child.id() as i32), signal);
-        }
+        self.signal(Signal::SIGTERM);
+        self.signal(Signal::SIGCONT);
+    }
+
+    pub(super) fn signal(&self, signal: Signal) {
+        _ = kill(self.id(), signal);
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        procfs::is_stopped(self.id())
+    }
+
+    fn id(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
     }
 
     /// Returns how it has ended. Call it after [`Message::Ended`].

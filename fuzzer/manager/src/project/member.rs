@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use kraken_campaign::target::build_of;
 use kraken_policy::project::schedule::Run;
+use nix::sys::signal::Signal;
 
 use super::Build;
 use super::manager_process::ManagerProcess;
@@ -17,6 +18,9 @@ const START_PATIENCE: f64 = 3.0;
 /// A build is given up once its manager has ended unasked so many times in a row.
 const MAX_UNASKED_ENDS: u32 = 3;
 
+/// A manager that is to end is killed once it has stayed stopped for this long, as under a debugger.
+const MAX_STOPPED_TIME: Duration = Duration::from_secs(3);
+
 /// One start of a manager.
 #[derive(Debug)]
 pub(super) struct Live {
@@ -26,6 +30,8 @@ pub(super) struct Live {
     pub progress: Progress,
     /// Whether it has been told to end.
     pub is_ending: bool,
+    /// Since when it has stayed stopped, though it is to end.
+    stopped_since: Option<Instant>,
     /// The error that it has reported.
     pub error: Option<String>,
     /// The seconds for which it has had a core, up to the end of its seeds.
@@ -42,6 +48,7 @@ impl Live {
             cores,
             progress,
             is_ending: false,
+            stopped_since: None,
             error: None,
             start_seconds: 0.0,
             notes: HashSet::new(),
@@ -54,6 +61,19 @@ impl Live {
         self.process.order(Order::Stop);
         if interrupted || !self.progress.has_started {
             self.process.interrupt();
+        }
+    }
+
+    /// Continues it if it is to end and has been stopped, and kills it if that does not help. Call it often.
+    pub(super) fn keep_ending(&mut self) {
+        let is_stopped = self.is_ending && self.process.is_stopped();
+        self.stopped_since = is_stopped.then(|| self.stopped_since.unwrap_or_else(Instant::now));
+        if let Some(since) = self.stopped_since {
+            self.process.signal(if since.elapsed() < MAX_STOPPED_TIME {
+                Signal::SIGCONT
+            } else {
+                Signal::SIGKILL
+            });
         }
     }
 }

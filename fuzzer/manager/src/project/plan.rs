@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use kraken_campaign::target::Permissions;
+
 use crate::change::Change;
+use crate::conditions::Overrides;
 
 /// One file of a target.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,6 +30,10 @@ pub struct TargetSettings {
     pub dictionaries: Vec<PathBuf>,
     /// The variables that it is given.
     pub variables: Vec<(String, String)>,
+    /// See `--allow-write`.
+    pub writable: Vec<PathBuf>,
+    /// See `--unconfined`.
+    pub is_unconfined: bool,
     /// See `--timeout`.
     pub timeout: Option<Duration>,
     /// See `--rss-limit`.
@@ -39,6 +46,31 @@ pub struct TargetSettings {
     pub input_file: Option<PathBuf>,
     /// How much its time and its finds count, if not 1.
     pub weight: Option<f64>,
+}
+
+impl TargetSettings {
+    /// The same, for a target that is run under recorded conditions.
+    pub fn overrides(&self) -> Overrides {
+        Overrides {
+            target: None,
+            timeout: self.timeout,
+            suffix: self.suffix.clone(),
+            input_file: self.input_file.clone(),
+            arguments: self.arguments.clone(),
+            rss_limit_mb: self.rss_limit.map(u64::from),
+            variables: self.variables.clone(),
+            writable: self.writable.clone(),
+            is_unconfined: self.is_unconfined,
+        }
+    }
+
+    /// Whether its fixed input file is the real one, so that only one of its processes can run at a time.
+    pub fn shares_input_file(&self) -> bool {
+        let is_shared = |path| {
+            Permissions::new(self.is_unconfined, &self.writable).is_ok_and(|all| all.shares_file(path))
+        };
+        self.input_file.as_deref().is_some_and(is_shared)
+    }
 }
 
 /// One target of a project.
@@ -77,6 +109,8 @@ pub struct Plan<'a> {
     pub source: Option<PathBuf>,
     /// The targets, of which there is at least one.
     pub targets: Vec<TargetSpec>,
+    /// The names of the project's targets that the user has left out of this run.
+    pub skipped: Vec<String>,
     /// The most workers of all builds together.
     pub cores: usize,
     /// The run stops after this long.

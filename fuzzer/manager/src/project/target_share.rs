@@ -23,7 +23,7 @@ pub(super) struct TargetShare {
     pub builds: Range<usize>,
     pub weight: f64,
     pub found: Yield,
-    /// Whether it reads its input from a fixed file, so that only one of its workers may run.
+    /// Whether it reads its input from a real file at a fixed path, so that only one of its workers may run.
     pub is_serial: bool,
     /// Whether its harness can reach the change, once that is known.
     pub reaches_change: Option<bool>,

@@ -1,9 +1,13 @@
-//! Hands the files that a user or a script puts into `WORK/inbox` to the running workers.
+//! Hands the files that a user or a script puts into `WORK/inbox` to the running workers. A file stays there until it has
+//! been run, so that the next run takes up what this one did not get to.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
 
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
 
-use crate::workdir::WorkDir;
+use crate::workdir::{InboxFile, WorkDir};
 
 /// The tag of such an input. No import from a store has it.
 pub(super) const INBOX_TAG: u32 = u32::MAX - 2;
@@ -11,27 +15,48 @@ pub(super) const INBOX_TAG: u32 = u32::MAX - 2;
 /// See the [module](self).
 #[derive(Debug)]
 pub(super) struct Inbox {
-    pub folder: WorkDir,
+    folder: WorkDir,
     /// The length to which the workers cut an input.
-    pub max_len: usize,
+    max_len: usize,
+    /// The paths of the files that the workers have been given, and that are still in the inbox.
+    known: HashSet<PathBuf>,
+    /// The files that they may not have run yet.
+    offered: Vec<InboxFile>,
+    /// The files that they have run, though the manager may not have read the results yet.
+    finished: Vec<InboxFile>,
 }
 
 impl Inbox {
-    /// Queues the files that have come, and returns the lines for the user.
-    pub(super) fn deliver(&self, launcher: &mut Launcher<BytesInput>) -> Vec<String> {
-        let mut notes = Vec::new();
-        if launcher.is_seeded() {
-            let mut cut = 0;
-            let taken = self.folder.take_from_inbox(|_, input| {
-                let is_queued = launcher.offer(INBOX_TAG, input);
-                cut += usize::from(is_queued && input.len() > self.max_len);
-                is_queued
-            });
-            notes.extend((taken > 0).then(|| format!("took {taken} inputs from the inbox")));
-            notes.extend((cut > 0).then(|| {
-                format!("warning: {cut} of those are cut to {} bytes: see --max-len", self.max_len)
-            }));
+    pub(super) fn new(folder: WorkDir, max_len: usize) -> Self {
+        Self { folder, max_len, known: HashSet::new(), offered: Vec::new(), finished: Vec::new() }
+    }
+
+    /// Queues the files that have come, and returns a warning for the user if one is due.
+    pub(super) fn deliver(&mut self, launcher: &mut Launcher<BytesInput>) -> Option<String> {
+        launcher.is_seeded().then_some(())?;
+        let mut cut = 0;
+        let before = self.offered.len();
+        for (file, input) in self.folder.read_inbox(|path| !self.known.contains(path)) {
+            if !launcher.offer(INBOX_TAG, &input) {
+                break;
+            }
+            cut += usize::from(input.len() > self.max_len);
+            self.offered.push(file);
         }
-        notes
+        self.known.extend(self.offered[before..].iter().map(|file| file.path.clone()));
+        (cut > 0).then(|| {
+            format!("warning: {cut} inputs in the inbox are cut to {} bytes: see --max-len", self.max_len)
+        })
+    }
+
+    /// Returns the files that had been run at the last call. The launcher must have been polled since, or have finished.
+    pub(super) fn take_finished(&mut self, launcher: &Launcher<BytesInput>) -> Vec<InboxFile> {
+        let now = if launcher.has_run_all_offers() { std::mem::take(&mut self.offered) } else { Vec::new() };
+        std::mem::replace(&mut self.finished, now)
+    }
+
+    /// Notes that these `files` have left the inbox, so that another file may come under one of their names.
+    pub(super) fn forget(&mut self, files: impl Iterator<Item = InboxFile>) {
+        files.for_each(|file| _ = self.known.remove(&file.path));
     }
 }

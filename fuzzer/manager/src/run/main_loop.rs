@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use kraken_campaign::target::known_leaks::KnownLeaks;
+use kraken_campaign::target::secrets::Secrets;
 use kraken_campaign::target::{Kind, crash_report};
 use kraken_os::signals::SignalFlags;
 use kraken_policy::roles::Role;
@@ -56,13 +57,15 @@ pub(super) struct MainLoop<'a> {
     pub seed_order: Arc<SeedOrder>,
     pub progress: Progress,
     pub inbox: Inbox,
+    pub secrets: Secrets,
     pub state: LoopState,
 }
 
 /// What the main loop remembers from one turn to the next.
 #[derive(Debug, Default)]
 pub(super) struct LoopState {
-    fatal: Option<anyhow::Error>,
+    /// What a worker has printed that cannot go on.
+    fatal_output: Option<String>,
     /// The serial numbers of the first inputs that were kept.
     first_inputs: HashSet<u32>,
     has_failed: bool,
@@ -108,7 +111,9 @@ impl MainLoop<'_> {
             let interval = if is_waiting { WAITING_SAVE_INTERVAL } else { SAVE_INTERVAL };
             if self.statistics.set_waiting(is_waiting) || last_save.elapsed() >= interval {
                 last_save = Instant::now();
+                self.writer.send(WriteRequest::InboxRun(self.inbox.take_finished(&self.launcher)));
                 self.save_status(started);
+                self.inbox.forget(self.writer.gone_from_inbox.try_iter());
                 self.inbox.deliver(&mut self.launcher).into_iter().for_each(|note| self.writer.note(note));
                 if let Some(plateau) = self
                     .settings
@@ -135,29 +140,31 @@ impl MainLoop<'_> {
             must_stop |= self.settings.time.is_some_and(|time| started.elapsed() >= time);
             if must_stop
                 || signals.stop.load(Relaxed)
-                || self.state.fatal.is_some()
+                || self.state.fatal_output.is_some()
                 || self.writer.has_panicked()
             {
                 self.launcher.stop();
             }
         }
+        for _ in 0..2 {
+            self.writer.send(WriteRequest::InboxRun(self.inbox.take_finished(&self.launcher)));
+        }
         let status = self.save_status(started);
-        let mut unfinished = self.settings.roles.clone();
-        unfinished.retain(|&role| self.launcher.inputs_scored(role) <= status.seeds);
-        self.writer.send(WriteRequest::UnfinishedRoles(unfinished));
+        let explain = |output: &String| {
+            let refusal = self.settings.replayer().refusal(&[], &[], &|| signals.stop.load(Relaxed));
+            fatal_error(&self.secrets.mask(output), refusal)
+        };
+        if let Some(error) = self.state.fatal_output.as_ref().map(explain) {
+            return Err(error);
+        }
         // A coordinator ends its managers at any moment, and itself says what was left undone at the end of the run.
         if self.coordinator.is_some() {
-            return self.state.fatal.map_or(Ok(()), Err);
+            return Ok(());
         }
-        if self.launcher.totals().executions == 0 && !signals.stop.load(Relaxed) {
-            self.state
-                .fatal
-                .get_or_insert_with(|| anyhow!("the time ran out before the target had initialised itself"));
-        }
-        if self.state.fatal.is_none() {
-            warnings::seeds_left(&status).into_iter().for_each(|warning| self.writer.note(warning));
-        }
-        self.state.fatal.map_or(Ok(()), Err)
+        let has_run = self.launcher.totals().executions > 0 || signals.stop.load(Relaxed);
+        ensure!(has_run, "the time ran out before the target had initialised itself");
+        warnings::seeds_left(&status).into_iter().for_each(|warning| self.writer.note(warning));
+        Ok(())
     }
 
     fn handle(&mut self, event: LauncherEvent<BytesInput>) {
@@ -165,6 +172,12 @@ impl MainLoop<'_> {
             LauncherEvent::Input { serial, input, origin, .. } => {
                 if self.state.first_inputs.len() < 2 {
                     self.state.first_inputs.insert(serial);
+                }
+                if let Some(name) = self.secrets.secret_in(input.as_ref()) {
+                    self.warn_once(format!(
+                        "the inputs that have a part of {name} are fuzzed, but are neither saved nor shared"
+                    ));
+                    return;
                 }
                 let is_import = !matches!(origin, InputOrigin::Import(LEAK_TAG | INBOX_TAG))
                     && !CoordinatorBridge::has_offered(origin)
@@ -196,14 +209,17 @@ impl MainLoop<'_> {
                 self.progress.on_retired(serial);
                 self.writer.send(WriteRequest::Retire(serial));
             }
+            LauncherEvent::Cut(input) if self.secrets.secret_in(&input).is_some() => {}
             LauncherEvent::Cut(input) => self.writer.send(WriteRequest::SlowInput(input)),
             LauncherEvent::Slow { .. } => {}
-            LauncherEvent::Warning(warning) => self.writer.note(format!("warning: {warning}")),
+            LauncherEvent::Warning(warning) => {
+                self.writer.note(format!("warning: {}", self.secrets.mask(&warning)))
+            }
             LauncherEvent::Resized { from, decision } => {
                 let text = format!("workers {from} -> {}: {}", decision.workers, decision.reason);
                 self.writer.send(WriteRequest::CampaignEvent(CampaignEvent::Resized(text)));
             }
-            LauncherEvent::Fatal(output) => _ = self.state.fatal.get_or_insert_with(|| fatal_error(&output)),
+            LauncherEvent::Fatal(output) => _ = self.state.fatal_output.get_or_insert(output),
         }
     }
 
@@ -231,10 +247,13 @@ impl MainLoop<'_> {
         }
     }
 
-    fn warn_once(&mut self, warning: String) {
-        if self.state.warnings.insert(warning.clone()) {
+    /// Gives `warning` unless it has been given, and returns whether it did.
+    fn warn_once(&mut self, warning: String) -> bool {
+        let is_new = self.state.warnings.insert(warning.clone());
+        if is_new {
             self.writer.note(warning);
         }
+        is_new
     }
 
     /// Lowers the number of workers if they break each other, or do not fit in the container's memory.
@@ -281,8 +300,11 @@ impl MainLoop<'_> {
             seconds: started.elapsed().as_secs_f64().min(self.statistics.seconds()),
             has_ended: !status.running && (self.coordinator.is_none() || self.launcher.is_seeded()),
         };
-        if effects.are_lacking() && self.state.fatal.is_none() {
-            self.warn_once(warnings::input_has_no_effect(&self.settings.target));
+        if effects.are_lacking()
+            && self.state.fatal_output.is_none()
+            && self.warn_once(warnings::input_has_no_effect(&self.settings.target))
+        {
+            self.writer.send(WriteRequest::LookForRefusal);
         }
         if KnownLeaks(self.launcher.harness_cells()).skips_searches() {
             self.warn_once(warnings::SKIPS_LEAK_SEARCHES.into());
@@ -292,10 +314,11 @@ impl MainLoop<'_> {
     }
 }
 
-/// Makes an error of a worker's last `output`. The reason, which the worker prints last, comes first.
-fn fatal_error(output: &str) -> anyhow::Error {
+/// Makes an error of a worker's last `output`. The reason, which the worker prints last, comes first, and then any `refusal`.
+fn fatal_error(output: &str, refusal: Option<String>) -> anyhow::Error {
+    let refusal = refusal.map(|refusal| format!("; {refusal}")).unwrap_or_default();
     match output.trim().rsplit_once('\n') {
-        Some((printed, reason)) => anyhow!("{reason}. It printed:\n{}", printed.trim_end()),
-        None => anyhow!("{}", output.trim()),
+        Some((printed, reason)) => anyhow!("{reason}{refusal}. It printed:\n{}", printed.trim_end()),
+        None => anyhow!("{}{refusal}", output.trim()),
     }
 }

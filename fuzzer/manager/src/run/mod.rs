@@ -12,8 +12,6 @@ pub mod warnings;
 mod writer;
 
 use std::ops::Range;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -22,14 +20,14 @@ use anyhow::{Context, Result};
 use coordinated::CoordinatorBridge;
 pub use coordinated::CoordinatorLink;
 use kraken_campaign::config::modes::random_seed;
-use kraken_campaign::config::worker_config::{Mode, WorkerConfig, launch};
+use kraken_campaign::config::worker_config::{Mode, WorkerConfig, launch, worker_command};
 use kraken_campaign::inputs::seeds;
+use kraken_campaign::target::Kind;
 use kraken_campaign::target::info::TargetInfo;
-use kraken_campaign::target::replay::Replayer;
-use kraken_campaign::target::{Kind, ReportStyle};
+use kraken_campaign::target::secrets::Secrets;
 use kraken_os::cgroup::MemoryCgroup;
 use kraken_os::signals::SignalFlags;
-use libafl_kraken::launcher::manager::LaunchPlan;
+use libafl_kraken::launcher::manager::{LaunchPlan, Restart};
 use log::{debug, info, warn};
 use main_loop::{LoopState, MainLoop};
 use memory_guard::MemoryGuard;
@@ -121,7 +119,8 @@ pub fn run(
             memory_guard: memory_guard.as_ref(),
             seed_order: Arc::new(seed_order),
             progress,
-            inbox: inbox::Inbox { folder: folder.clone(), max_len },
+            inbox: inbox::Inbox::new(folder.clone(), max_len),
+            secrets: Secrets::of(&settings.target),
             state: LoopState::default(),
         };
         main_loop.run(signals, on_event)
@@ -137,15 +136,8 @@ pub fn run(
 /// Rechecks the folder's findings, if the target has been rebuilt. That may take a quarter as long as the run.
 fn review_findings(settings: &Settings, folder: &WorkDir) -> Review {
     const TIME: Range<Duration> = Duration::from_secs(20)..Duration::from_secs(600);
-    let Settings { target, limits, checks, time, .. } = settings.clone();
-    let conditions = Conditions::of(&Replayer { target, limits, checks, reports: ReportStyle::Raw });
-    review(
-        folder,
-        &settings.target,
-        limits,
-        &conditions,
-        time.map_or(TIME.end, |time| (time / 4).clamp(TIME.start, TIME.end)),
-    )
+    let time = settings.time.map_or(TIME.end, |time| (time / 4).clamp(TIME.start, TIME.end));
+    review(folder, &settings.target, settings.limits, &Conditions::of(&settings.replayer()), time)
 }
 
 /// Warns if the folder's `earlier` status is that of another target than `file`, and records that target in it.
@@ -231,11 +223,10 @@ fn launch_plan(
     let target = settings.target.clone();
     let config = WorkerConfig {
         mode: match target.kind {
-            Kind::Harness if info.has_threads => Mode::ThreadedHarness(target.clone()),
-            Kind::Harness => Mode::Harness,
+            Kind::Harness => Mode::Harness(target.clone()),
             Kind::Program => Mode::Program {
                 target: target.clone(),
-                scratch: std::path::absolute(folder.scratch())?.into(),
+                input_folder: std::path::absolute(folder.scratch())?.into(),
             },
         },
         selection: settings.selection,
@@ -252,15 +243,9 @@ fn launch_plan(
         dictionary: settings.dictionary.clone(),
         seeds: seeds.iter().map(Vec::as_slice).collect(),
     };
-    let command = move || match target.kind {
-        Kind::Harness if !info.has_threads => target.command(ReportStyle::Raw, None),
-        // The supervisor is `kraken` itself. This path works even if its file has been replaced.
-        Kind::Harness | Kind::Program => {
-            let mut command = Command::new("/proc/self/exe");
-            command.arg0("kraken");
-            command
-        }
-    };
+    // A fork would lose the threads.
+    let command =
+        move |restart| worker_command(&target, if info.has_threads { Restart::Exec } else { restart });
     let cap = link.map_or(settings.cap, |link| link.assignment.cores);
     Ok((config.plan(command, settings.parallelism, cap, settings.runs)?, max_len, seed_order))
 }

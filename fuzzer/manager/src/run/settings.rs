@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::config::worker_config::FocusEdge;
-use kraken_campaign::target::Target;
 use kraken_campaign::target::checks::Checks;
+use kraken_campaign::target::replay::Replayer;
+use kraken_campaign::target::{ReportStyle, Target};
 use kraken_os::watch::Limits;
 use kraken_policy::roles::Role;
 
@@ -55,4 +56,16 @@ pub struct Settings {
     pub is_repeatable: bool,
     /// The entries of the user's dictionaries.
     pub dictionary: Vec<Vec<u8>>,
+}
+
+impl Settings {
+    /// Makes a replayer that runs the target as the workers do.
+    pub fn replayer(&self) -> Replayer {
+        Replayer {
+            target: self.target.clone(),
+            limits: self.limits,
+            checks: self.checks,
+            reports: ReportStyle::Raw,
+        }
+    }
 }

@@ -9,10 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use kraken_campaign::inputs::corpus::{CorpusFiles, name_of};
-use kraken_campaign::target::ReportStyle;
 use kraken_campaign::target::info::TargetInfo;
 use kraken_campaign::target::replay::Replayer;
-use kraken_policy::roles::Role;
 use libafl_kraken::launcher::failure::Failure;
 
 use super::settings::Settings;
@@ -25,7 +23,7 @@ use crate::triage::jobs::{TriageJob, TriageResult};
 use crate::triage::threads::TriageThreads;
 use crate::triage::tracker::CrashTracker;
 use crate::workdir::{
-    CorpusUse, Finding, Fingerprint, HistoryWriter, SavedProgress, SeedOrder, Shedding, Status, WorkDir,
+    Finding, Fingerprint, HistoryWriter, InboxFile, SavedProgress, SeedOrder, Status, WorkDir,
 };
 
 /// How long seeds are copied for at a time, so that new inputs and findings get written in between.
@@ -41,8 +39,8 @@ pub(super) enum WriteRequest {
     Input { serial: u32, input: Vec<u8>, is_seed: bool, is_import: bool, is_borrowed: bool },
     /// Take the input that has this serial number out of the corpus.
     Retire(u32),
-    /// Record that these roles have not found out which files hold their best scores.
-    UnfinishedRoles(Vec<Role>),
+    /// Take these files out of the inbox, once all that came of them is on disk.
+    InboxRun(Vec<InboxFile>),
     /// Triage a worker's failure.
     Failure(Failure),
     /// Save what a triage thread has found out.
@@ -57,6 +55,8 @@ pub(super) enum WriteRequest {
     Progress(SavedProgress),
     /// Save an input that was cut short.
     SlowInput(Vec<u8>),
+    /// Tell the user if the target is refused a write, since its inputs have no effect.
+    LookForRefusal,
     /// Finish triage, write all that is left, and end the thread.
     Close,
 }
@@ -66,6 +66,8 @@ pub(super) enum WriteRequest {
 pub(super) struct WriterHandle {
     requests: Sender<WriteRequest>,
     events: Receiver<CampaignEvent>,
+    /// The files that have left the inbox.
+    pub gone_from_inbox: Receiver<InboxFile>,
     thread: JoinHandle<Result<()>>,
 }
 
@@ -75,6 +77,7 @@ struct Writer {
     corpus: CorpusFiles,
     tracker: CrashTracker,
     triage: TriageThreads,
+    replayer: Replayer,
     history: HistoryWriter,
     event_sender: Sender<CampaignEvent>,
     interrupted: Arc<AtomicBool>,
@@ -86,9 +89,9 @@ struct Writer {
     /// Since when the folder could not be written.
     failing_since: Option<Instant>,
     has_warned_of_time: bool,
-    corpus_use: CorpusUse,
-    /// A longer file of the corpus is cut in this run, so the run says nothing about it.
-    max_len: usize,
+    /// The files of the inbox that have been run, and where to send each once it has left.
+    inbox_run: Vec<InboxFile>,
+    left_inbox: Sender<InboxFile>,
 }
 
 impl WriterHandle {
@@ -104,9 +107,9 @@ impl WriterHandle {
     ) -> Result<Self> {
         let (requests, receiver) = channel();
         let (event_sender, events) = channel();
+        let (left_inbox, gone_from_inbox) = channel();
         let results = Sender::clone(&requests);
-        let Settings { target, limits, checks, .. } = settings.clone();
-        let replayer = Replayer { target, limits, checks, reports: ReportStyle::Raw };
+        let replayer = settings.replayer();
         let conditions = Conditions::of(&replayer);
         // If the folder cannot be written, writing the status says so.
         _ = folder.write_conditions(&conditions);
@@ -124,6 +127,7 @@ impl WriterHandle {
         let mut writer = Writer {
             corpus: CorpusFiles::new(folder.corpus(), folder.atomic_writer())?,
             triage,
+            replayer,
             tracker: CrashTracker::open(
                 &folder,
                 &settings.target.build,
@@ -140,8 +144,8 @@ impl WriterHandle {
             status,
             failing_since: None,
             has_warned_of_time: false,
-            corpus_use: CorpusUse { target: conditions.target_key(), ..CorpusUse::default() },
-            max_len: settings.max_len.unwrap_or(usize::MAX),
+            inbox_run: Vec::new(),
+            left_inbox,
         };
         if settings.has_base {
             writer.tracker.compare_with_base(&conditions);
@@ -149,7 +153,7 @@ impl WriterHandle {
             writer.tracker.forget_comparisons();
         }
         writer.adopt_shared_states();
-        Ok(Self { requests, events, thread: thread::spawn(move || writer.run(&receiver)) })
+        Ok(Self { requests, events, gone_from_inbox, thread: thread::spawn(move || writer.run(&receiver)) })
     }
 
     /// Queues a request. It never waits.
@@ -203,7 +207,6 @@ impl Writer {
             && !self.is_interrupted()
             && self.corpus.flush_within(SEED_TIME).is_ok()
         {}
-        self.shed();
         let saved = self.save();
         let inputs = self.corpus.backlog();
         let findings = self.tracker.findings.unsaved();
@@ -217,24 +220,25 @@ impl Writer {
         })
     }
 
-    /// Deletes the files of the corpus that are no longer needed.
-    fn shed(&mut self) {
-        let Status { seeds, seeds_run, edges, total_edges, .. } = self.status;
-        let is_whole = seeds_run == seeds && self.corpus.backlog() == 0;
-        let mut run = std::mem::take(&mut self.corpus_use);
-        run.added.extend(self.corpus.added().cloned());
-        run.needed.extend(self.corpus.in_use().cloned());
-        run.coverage = is_whole.then(|| edges as f64 / total_edges.max(1) as f64);
-        run.scoring_roles = self.status.scoring_roles().collect();
-        let mut shedding = Shedding::read(&self.folder);
-        let unused = shedding.update(run, |name| self.corpus.has(name));
-        let removed = unused.iter().filter(|name| self.corpus.remove(name, self.max_len)).count();
-        shedding.save(&self.folder);
-        if removed > 0 {
-            self.emit(CampaignEvent::Note(format!(
-                "removed {removed} inputs from the corpus, whose coverage others have"
-            )));
+    /// Runs the target under a tracer. The workers find nothing to write meanwhile, so this thread has the time for it.
+    fn look_for_refusal(&self) {
+        // A harness may return at once for a short one.
+        let input = [b'a'; 256];
+        if !self.replayer.target.shares_input_file()
+            && let Some(refusal) = self.replayer.refusal(&[], &input, &|| self.is_interrupted())
+        {
+            self.emit(CampaignEvent::Note(format!("warning: {refusal}")));
         }
+    }
+
+    /// Takes the files that have been run out of the inbox.
+    fn empty_inbox(&mut self) {
+        let mut files = std::mem::take(&mut self.inbox_run);
+        files.retain(|file| self.folder.remove_from_inbox(file));
+        if !files.is_empty() {
+            self.emit(CampaignEvent::Note(format!("took {} inputs from the inbox", files.len())));
+        }
+        files.into_iter().for_each(|file| _ = self.left_inbox.send(file));
     }
 
     /// Takes the states of findings that the store has, once they have been read.
@@ -287,13 +291,8 @@ impl Writer {
                 if is_seed { self.corpus.put_seed(serial, input) } else { self.corpus.put(serial, input) }
             }
             WriteRequest::Retire(serial) => self.corpus.retire(serial),
-            WriteRequest::UnfinishedRoles(roles) => self.corpus_use.unfinished_roles = roles,
-            WriteRequest::Failure(failure) => {
-                self.corpus_use
-                    .needed
-                    .extend(Some(name_of(&failure.input)).filter(|name| self.corpus.has(name)));
-                _ = self.tracker.on_failure(failure);
-            }
+            WriteRequest::InboxRun(files) => self.inbox_run.extend(files),
+            WriteRequest::Failure(failure) => _ = self.tracker.on_failure(failure),
             WriteRequest::TriageResult(job, finding, result) => {
                 _ = self.tracker.on_result(job, *finding, result)
             }
@@ -307,6 +306,7 @@ impl Writer {
             WriteRequest::SeedsRun(order, done) => order.save(&self.folder, done),
             WriteRequest::Progress(progress) => progress.save(&self.folder),
             WriteRequest::SlowInput(input) => _ = self.folder.write_slow_input(&input),
+            WriteRequest::LookForRefusal => self.look_for_refusal(),
             WriteRequest::Close => {}
         }
         self.drain_tracker();
@@ -318,6 +318,9 @@ impl Writer {
         let findings = self.tracker.flush();
         self.mailbox.iter().for_each(|mailbox| mailbox.sent_log().flush());
         let corpus = self.corpus.flush_within(if self.is_interrupted() { SEED_TIME / 4 } else { SEED_TIME });
+        if findings.is_ok() && corpus.is_ok() {
+            self.empty_inbox();
+        }
         if self.corpus.backlog() == 0 {
             self.saved_status = self.status.clone();
         }

@@ -1,4 +1,4 @@
-//! Finds out whether a failure happens only beside another copy of the target, as with a fixed scratch file.
+//! Finds out whether a failure happens only beside another copy of the target, as with a fixed port.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,9 +17,6 @@ const ROUNDS_ALONE: usize = 4;
 /// The most inputs, and bytes, that one process of a round is given.
 const MAX_INPUTS: usize = 2048;
 const MAX_BYTES: usize = 4 << 20;
-
-/// Inputs that differ in their lengths and their bytes. Copies that run the same input may not notice each other.
-pub(super) const VARIED_INPUTS: [&[u8]; 3] = [b"\n", &[0; 300], &[b'a'; 20]];
 
 /// Decides whether copies of the target break each other. `round` runs so many copies for a while, and says whether
 /// any failed, or gives `None` to abandon the job.
@@ -95,7 +92,7 @@ impl<'a> Rounds<'a> {
             {
                 let started = Instant::now();
                 let has_hung = || started.elapsed() >= self.hang_time;
-                // A copy runs to its end even if another has failed, or it might leave a lock file behind.
+                // A copy runs to its end even if another has failed, or it might leave what they share locked.
                 let replay = self.replayer.run_after(&self.repeated, last, &|| is_cancelled() || has_hung());
                 has_failed.fetch_or(
                     replay.is_ok_and(|replay| replay.map_or_else(has_hung, |replay| replay.cause.is_some())),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kraken_campaign::target::Target;
@@ -11,7 +11,7 @@ use kraken_campaign::target::replay::Replayer;
 use log::debug;
 
 use super::exclusion::Exclusion;
-use super::interference::{Rounds, VARIED_INPUTS, is_interfering};
+use super::interference::{Rounds, is_interfering};
 use super::jobs::{TriageJob, TriageResult};
 use super::replays::{self, FailingInput, SHORTENING_TIME, Strictness};
 use super::reproducer::{ReproResult, Reproducer, slices};
@@ -21,6 +21,8 @@ use crate::workdir::{Finding, ReplaySummary, Reproduces, earlier_ids};
 
 /// How many of a worker's recent inputs the test for interference runs.
 const ROUND_INPUTS: usize = 16;
+/// How long a hang is traced for.
+const TRACING_TIME: Duration = Duration::from_millis(300);
 
 /// The state of one triage thread. Its methods give `None` if the job is cancelled, or if the target cannot be run.
 pub(super) struct JobRunner {
@@ -43,7 +45,7 @@ impl JobRunner {
     pub(super) fn run_job(&mut self, job: TriageJob, finding: &Finding) -> TriageResult {
         let is_alone = job == TriageJob::Isolate
             || self.exclusion.is_interfering.load(Relaxed)
-            || self.reproducer.replayer.target.input_file.is_some();
+            || self.reproducer.replayer.target.shares_input_file();
         let result = match self.attempt(job, finding, is_alone) {
             // A worker may have disturbed the replays.
             Some(TriageResult::Replayed(summary))
@@ -140,41 +142,22 @@ impl JobRunner {
     }
 
     fn isolate(&mut self, finding: &Finding, input: Vec<u8>) -> Option<TriageResult> {
-        // With a fixed input file there is one worker, and it is parked during every replay.
-        if self.reproducer.replayer.target.input_file.is_some() {
+        // With a shared input file there is one worker, and it is parked during every replay.
+        if self.reproducer.replayer.target.shares_input_file() {
             return Some(TriageResult::Independent);
         }
         let recent = finding.recent_inputs();
         let mut inputs: Vec<&[u8]> = recent.iter().collect();
-        let is_known_to_interfere = self.exclusion.is_interfering.load(Relaxed);
-        let is_interfered = if self.run(&[], &input, Strictness::Same)?.shows_kind_of(finding) {
-            // A worker that another has disturbed may leave a lock file, on which even an input that has passed fails.
-            let passed = inputs
-                .last()
-                .filter(|passed| **passed != input && !["timeout", "leak"].contains(&&*finding.details.kind));
-            match passed {
-                Some(passed) => {
-                    self.run(&[], passed, Strictness::Same)?.shows(&finding.id)
-                        && self.run(&[], &[], Strictness::Same)?.shows(&finding.id)
-                }
-                None => false,
-            }
-        } else if !inputs.is_empty() && self.run(&inputs, &input, Strictness::Same)?.shows(&finding.id) {
-            false
-        } else {
-            inputs.push(&input);
-            inputs.reverse();
-            inputs.truncate(ROUND_INPUTS);
-            is_known_to_interfere || {
-                for varied in VARIED_INPUTS {
-                    if matches!(self.run(&[], varied, Strictness::Same)?, ReproResult::Passed) {
-                        inputs.push(varied);
-                    }
-                }
-                let rounds = Rounds::new(&self.reproducer.replayer, &inputs, &self.cancelled)?;
-                is_interfering(&mut |copies| rounds.run(copies))?
-            }
-        };
+        if self.run(&[], &input, Strictness::Same)?.shows_kind_of(finding)
+            || !inputs.is_empty() && self.run(&inputs, &input, Strictness::Same)?.shows(&finding.id)
+        {
+            return Some(TriageResult::Independent);
+        }
+        inputs.push(&input);
+        inputs.reverse();
+        inputs.truncate(ROUND_INPUTS);
+        let rounds = Rounds::new(&self.reproducer.replayer, &inputs, &self.cancelled)?;
+        let is_interfered = is_interfering(&mut |copies| rounds.run(copies))?;
         self.exclusion.is_interfering.fetch_or(is_interfered, Relaxed);
         Some(if is_interfered { TriageResult::Interfered } else { TriageResult::Independent })
     }
@@ -213,10 +196,21 @@ impl JobRunner {
                 summary.report = Some(self.reproducer.deduplicator.symbols.symbolise(output));
                 summary.frames = bug.frames.clone();
             }
+            summary.refusal = self.refusal(&bug.kind, &slices(&summary.earlier), &input);
             let tries = Reproduces::tries(Some(found.reproduces));
             summary.conditions = self.narrow(&bug.id, &slices(&summary.earlier), &input, tries);
         }
         Some(TriageResult::Replayed(Box::new(summary)))
+    }
+
+    /// Looks for a refused write before a failure of this `kind`. A hang is not run to its end again for that.
+    fn refusal(&self, kind: &str, earlier: &[&[u8]], input: &[u8]) -> Option<String> {
+        let mut replayer = self.reproducer.replayer.clone();
+        if kind == "timeout" {
+            replayer.limits.timeout = replayer.limits.timeout.min(TRACING_TIME);
+        }
+        let _guard = self.reproducer.exclusion.as_ref().map(|exclusion| exclusion.share());
+        replayer.refusal(earlier, input, &|| self.cancelled.load(Relaxed))
     }
 
     /// Minimises the shortest of the inputs that have shown the bug so far.

@@ -106,7 +106,10 @@ impl Rechecker {
             };
         doubts.extend(recorded.is_none().then(|| NOT_RECORDED.into()));
         let earlier = finding.earlier();
-        let main = finding.input()?;
+        let main = match finding.input() {
+            Err(error) if !finding.has_inputs() => return Ok(RecheckResult::Unknown(error.to_string())),
+            main => main?,
+        };
         let result = decide(finding, all, doubts, &main, &finding.others(), |input, role| {
             let replayer = if role == Role::MainInExactEnvironment { &exact_replayer } else { &replayer };
             let result = reproducer.run_with(replayer.clone(), &slices(&earlier), input, &|| false)?;

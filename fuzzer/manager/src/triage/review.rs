@@ -59,9 +59,11 @@ pub(crate) fn review(
         let is_known = record.checked_build == build || details.build == build && record.state.is_open();
         record.state != FindingState::Ignored && !is_known
     };
-    let mut due = all.iter().filter(is_due).filter(|finding| is_later_build(finding, conditions));
-    let overrides = Overrides { target: Some(target.path().into()), ..Overrides::default() };
-    let mut rechecker = Rechecker::new(conditions.clone(), overrides);
+    let mut due = all
+        .iter()
+        .filter(is_due)
+        .filter(|finding| finding.has_inputs() && is_later_build(finding, conditions));
+    let mut rechecker = Rechecker::new(conditions.clone(), Overrides::for_target(target));
     let mut review = Review::default();
     while started.elapsed() < time
         && let Some(finding) = due.next()

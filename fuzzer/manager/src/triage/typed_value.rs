@@ -5,6 +5,7 @@ use std::io::Read;
 use kraken_campaign::inputs::corpus::name_of;
 use kraken_campaign::target::facts::Language;
 use kraken_campaign::target::replay::Replayer;
+use kraken_campaign::target::secrets::Secrets;
 use kraken_os::atomic_file::AtomicWriter;
 
 use crate::target_file::DEBUG_PATH_VARIABLE;
@@ -21,17 +22,20 @@ pub fn of(replayer: &Replayer, input: &[u8]) -> Option<String> {
     let file = tempfile::NamedTempFile::new().ok()?;
     let mut replayer = replayer.clone();
     replayer.target.variables.push((DEBUG_PATH_VARIABLE.into(), file.path().to_str()?.into()));
+    replayer.target.permissions.writable.push(file.path().canonicalize().ok()?.into());
     replayer.run_after(&[], input, &|| false).ok()?;
     let mut bytes = Vec::new();
     let is_cut = file.as_file().take(MAX_BYTES).read_to_end(&mut bytes).ok()? as u64 == MAX_BYTES;
-    let text = String::from_utf8_lossy(&bytes);
+    let text = Secrets::of(&replayer.target).mask(&String::from_utf8_lossy(&bytes));
     let is_plain = format!("{input:?}").starts_with(text.trim_end());
     (!is_plain).then(|| format!("{}{}", text.trim_end(), if is_cut { " [cut short]" } else { "" }))
 }
 
 /// Saves the value of `input`, which is or will be that of `finding`.
 pub fn save(finding: &Finding, replayer: &Replayer, input: &[u8]) {
-    if let Some(value) = of(replayer, input) {
+    if finding.details.secret.is_none()
+        && let Some(value) = of(replayer, input)
+    {
         let writer = AtomicWriter { folder: finding.path.clone(), mode: 0o600 };
         // Without the file, `kraken repro` still shows the value.
         _ = writer.write(&finding.path.join(FILE), format!("{}\n{value}", name_of(input)).as_bytes());

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kraken_campaign::inputs::seeds::read_all;
 use kraken_campaign::target::crash_report;
 use kraken_os::atomic_file::AtomicWriter;
@@ -19,6 +19,12 @@ use crate::conditions::Conditions;
 pub(super) const STAGING_PREFIX: &str = ".tmp";
 /// The file in a finding's folder that names the other builds on which its input shows the same bug.
 const OTHER_BUILDS: &str = "builds.json";
+
+/// The files and folders of a finding that hold its inputs, or may show them.
+pub(super) const INPUT_FILES: [&str; 7] =
+    ["input", "original", "more", "history", "earlier", "report.txt", "value.txt"];
+/// Why a finding has no input.
+const DROPPED: &str = "its inputs have been dropped, and it has not been found again since";
 
 /// What replays of a failure have shown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +89,12 @@ pub struct Details {
     pub(crate) build: String,
     /// How many of the inputs in the folder `more` come from that build.
     pub(crate) more: u64,
+    /// The name of a credential of which its input has a piece. That input never leaves the work folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) secret: Option<String>,
+    /// When its inputs were deleted by `kraken findings --drop-inputs`, in RFC 3339, unless it has got new ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) inputs_dropped: Option<String>,
 }
 
 /// A deduplicated bug that is saved in a folder. A suspect is saved in the same form.
@@ -117,18 +129,19 @@ pub(super) fn is_link_to_part(path: &Path) -> bool {
 }
 
 impl Finding {
-    /// Reads the finding in the folder `path`, if that has an input. The flag is false if `finding.json` could not
+    /// Reads the finding in the folder `path`, if that has an input or has had it dropped. The flag is false if `finding.json` could not
     /// be read, so that the details had to be guessed.
     pub(super) fn read(path: &Path) -> Option<(Self, bool)> {
         let id = path.file_name()?.to_string_lossy().into_owned();
         (!id.starts_with(STAGING_PREFIX) && !is_link_to_part(path)).then_some(())?;
-        let input = fs::metadata(path.join("input")).ok()?;
-        let written =
+        let input = fs::metadata(path.join("input")).ok();
+        let written: Option<Details> =
             fs::read(path.join("finding.json")).ok().and_then(|text| serde_json::from_slice(&text).ok());
+        (input.is_some() || written.as_ref()?.inputs_dropped.is_some()).then_some(())?;
         let has_details = written.is_some();
         let details = written.unwrap_or_else(|| Details {
             kind: id.rsplit_once('-').map_or(&*id, |(kind, _)| kind).into(),
-            first_seen: timestamp(input.modified().ok()),
+            first_seen: timestamp(input.and_then(|input| input.modified().ok())),
             hits: 1,
             ..Details::default()
         });
@@ -196,8 +209,22 @@ impl Finding {
         findings.iter().filter(|finding| finding.targets().contains(name)).count() as u64
     }
 
+    /// Whether it has inputs, which it does unless they have been dropped.
+    pub fn has_inputs(&self) -> bool {
+        self.details.inputs_dropped.is_none()
+    }
+
+    /// Says why its input cannot go into a report, an export or a store, if it cannot.
+    pub fn why_input_stays(&self) -> Option<String> {
+        let holds_secret = |name| format!("its input has a part of {name}, and so stays in the work folder");
+        (!self.has_inputs())
+            .then(|| DROPPED.into())
+            .or_else(|| self.details.secret.as_ref().map(holds_secret))
+    }
+
     /// Its shortest known input.
     pub fn input(&self) -> Result<Vec<u8>> {
+        ensure!(self.has_inputs(), "{} cannot be run: {DROPPED}", self.id);
         let path = self.path.join("input");
         fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
     }

@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use kraken_campaign::inputs::corpus::name_of;
+use kraken_campaign::target::secrets::Secrets;
 use kraken_os::text::printable;
-use libafl_kraken::launcher::failure::Failure;
+use libafl_kraken::launcher::failure::{Failure, Sequence};
 use log::warn;
 
 use super::files::{create_private, timestamp};
-use super::finding::STAGING_PREFIX;
+use super::finding::{INPUT_FILES, STAGING_PREFIX};
 use super::{Bug, Details, Finding, FindingState, Frame, Reproduces, StateRecord, WorkDir, earlier_ids};
 use crate::conditions::{self, Conditions};
 
@@ -32,12 +33,21 @@ pub(crate) struct ReplaySummary {
     pub earlier: Vec<Vec<u8>>,
     /// The conditions that it needs, if they have been narrowed down.
     pub conditions: Option<Conditions>,
+    /// What to say about a write that the target is refused on the way.
+    pub refusal: Option<String>,
 }
 
 impl ReplaySummary {
     /// A summary that says only how reliably the failure reproduces.
     pub(crate) fn new(reproduces: Reproduces) -> Self {
-        Self { reproduces, report: None, frames: Vec::new(), earlier: Vec::new(), conditions: None }
+        Self {
+            reproduces,
+            report: None,
+            frames: Vec::new(),
+            earlier: Vec::new(),
+            conditions: None,
+            refusal: None,
+        }
     }
 }
 
@@ -59,13 +69,21 @@ pub(crate) struct FindingStore {
     build: String,
     /// The conditions of this run.
     conditions: Conditions,
+    /// The values that this run's target is given.
+    secrets: Secrets,
     findings: HashMap<String, StoredFinding>,
 }
 
 impl FindingStore {
     /// Reads the findings in `root`, which is a part of `folder`. New failures will come from `build`, under
     /// `conditions`.
-    pub(crate) fn open(folder: WorkDir, root: PathBuf, build: &str, conditions: Conditions) -> Result<Self> {
+    pub(crate) fn open(
+        folder: WorkDir,
+        root: PathBuf,
+        build: &str,
+        conditions: Conditions,
+        secrets: Secrets,
+    ) -> Result<Self> {
         let mut findings = HashMap::new();
         let entries = fs::read_dir(&root).with_context(|| format!("cannot read {}", root.display()))?;
         for (Finding { id, path, details, .. }, has_details) in
@@ -76,7 +94,7 @@ impl FindingStore {
             }
             findings.insert(id, StoredFinding { details, is_stale: !has_details, unsaved: None });
         }
-        Ok(Self { folder, root, build: build.into(), conditions, findings })
+        Ok(Self { folder, root, build: build.into(), conditions, secrets, findings })
     }
 
     /// The number of findings, including those that could not be written yet.
@@ -114,8 +132,13 @@ impl FindingStore {
         StateRecord::read(&self.root.join(id)).state == FindingState::Fixed
     }
 
-    /// Makes `failure` the one that shows the fixed finding `id`, and marks that as regressed. Its old inputs are kept.
-    pub(crate) fn reopen(&mut self, id: &str, bug: Bug, failure: &Failure) -> Result<Finding> {
+    /// Whether the inputs of the finding `id` have been dropped.
+    pub(crate) fn lacks_inputs(&self, id: &str) -> bool {
+        self.findings.get(id).is_some_and(|stored| stored.details.inputs_dropped.is_some())
+    }
+
+    /// Makes `failure` the one that shows the finding `id`. Its old inputs are kept, and a fixed one has regressed.
+    pub(crate) fn renew(&mut self, id: &str, bug: Bug, failure: &Failure) -> Result<Finding> {
         let path = self.root.join(id);
         let old = Finding::open(&path).context("its folder has gone")?;
         create_private(&path.join("more"))?;
@@ -123,24 +146,30 @@ impl FindingStore {
             self.folder.write(&path.join("more").join(name_of(&input)), &input)?;
         }
         _ = fs::remove_dir_all(path.join("earlier"));
+        let secret = self.secrets.secret_in(&failure.input).map(String::from);
+        // The mark comes first, since the thread that syncs may read the input at any moment.
+        self.update(id, |details| {
+            details.secret = secret.or(details.secret.take().filter(|_| old.has_inputs()))
+        });
         self.files_of(failure)
             .iter()
             .try_for_each(|(name, content)| self.folder.write(&path.join(name), content))?;
-        StateRecord::new(FindingState::Regressed, None).save(&path)?;
+        if old.record.state == FindingState::Fixed {
+            StateRecord::new(FindingState::Regressed, None).save(&path)?;
+        }
         let build = self.build.clone();
         let change = |details: &mut Details| {
             let Bug { message, frames, id_frames, .. } = bug;
-            let hits = details.hits.saturating_add(1);
-            let id_frames = Some(id_frames);
             *details = Details {
                 message,
                 frames,
-                id_frames,
-                hits,
+                id_frames: Some(id_frames),
+                hits: details.hits.saturating_add(1),
                 build,
                 more: 0,
                 reproduces: None,
                 minimised: false,
+                inputs_dropped: None,
                 ..details.clone()
             };
         };
@@ -151,11 +180,14 @@ impl FindingStore {
     fn files_of(&self, failure: &Failure) -> [(&'static str, Vec<u8>); 5] {
         let output = String::from_utf8_lossy(&failure.output);
         let report = format!("{}\nThe process ended by: {}\n", printable(output.trim_end()), failure.cause);
+        let history = Sequence::from_iter(
+            failure.earlier.iter().filter(|input| self.secrets.secret_in(input).is_none()),
+        );
         [
             ("input", failure.input.clone()),
             ("original", failure.input.clone()),
             ("report.txt", report.trim_start().into()),
-            ("history", failure.earlier.0.clone()),
+            ("history", history.0),
             (conditions::FILE, self.conditions.to_json()),
         ]
     }
@@ -218,7 +250,8 @@ impl FindingStore {
             details.more = 0;
         }
         // The first input is enough to show the bug, so an error in saving a later one is ignored.
-        if details.more < MAX_MORE && unsaved.is_none() && create_private(&path.join("more")).is_ok() {
+        let has_room = details.more < MAX_MORE && unsaved.is_none();
+        if has_room && self.secrets.secret_in(input).is_none() && create_private(&path.join("more")).is_ok() {
             details.more +=
                 u64::from(self.folder.write(&path.join("more").join(name_of(input)), input).is_ok());
         }
@@ -245,6 +278,7 @@ impl FindingStore {
             first_seen: timestamp(None),
             hits: 1,
             build: self.build.clone(),
+            secret: self.secrets.secret_in(&failure.input).map(String::from),
             ..Details::default()
         };
         let saved = self.create(&id, &details, &failure);
@@ -285,9 +319,19 @@ impl FindingStore {
                 File::options().write(true).create_new(true).mode(0o600).open(temporary.path().join(name))?;
             file.write_all(content).and_then(|()| if is_durable { file.sync_data() } else { Ok(()) })?;
         }
-        // The user may have deleted a finding's input, and left the rest of its folder.
-        _ = fs::remove_dir_all(path);
-        fs::rename(temporary.path(), path)
+        if fs::rename(temporary.path(), path).is_ok() {
+            return Ok(());
+        }
+        // The user may have deleted a finding's input, and left the rest of its folder with notes of their own.
+        let earlier_files =
+            INPUT_FILES.iter().chain(&["state.json", "builds.json"]).map(|name| path.join(name));
+        earlier_files.for_each(|path| _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)));
+        let mut names = fs::read_dir(temporary.path())?
+            .map(|entry| Ok(entry?.file_name()))
+            .collect::<io::Result<Vec<_>>>()?;
+        // The input comes last, since that makes the folder a finding.
+        names.sort_by_key(|name| name == "input");
+        names.iter().try_for_each(|name| fs::rename(temporary.path().join(name), path.join(name)))
     }
 
     /// Writes what replays have shown. The recent inputs are deleted last, so that the next run can replay the
@@ -302,6 +346,7 @@ impl FindingStore {
         if !summary.earlier.is_empty() {
             let files =
                 summary.earlier.iter().enumerate().map(|(nth, input)| (format!("{nth:04}"), &input[..]));
+            _ = fs::remove_dir_all(finding.path.join("earlier"));
             self.create_atomically(&finding.path.join("earlier"), files, false)?;
         }
         if let Some(StoredFinding { details, .. }) = self.findings.get_mut(&finding.id) {
@@ -383,7 +428,14 @@ mod tests {
     const ID: &str = "heap-overflow-parse";
 
     fn open(folder: &WorkDir, build: &str) -> FindingStore {
-        FindingStore::open(folder.clone(), folder.findings(), build, Conditions::default()).unwrap()
+        FindingStore::open(
+            folder.clone(),
+            folder.findings(),
+            build,
+            Conditions::default(),
+            Secrets::default(),
+        )
+        .unwrap()
     }
 
     fn add(store: &mut FindingStore, bug: Bug) -> Finding {
@@ -431,10 +483,12 @@ mod tests {
         let (mut store, finding) = with_one_finding(&folder);
         assert!(store.count_hit(ID, b"second"));
         fs::remove_file(finding.path.join("input")).unwrap();
+        fs::write(finding.path.join("notes"), "mine").unwrap();
         assert!(!store.count_hit(ID, b"third"));
         store.flush(&mut Vec::new()).unwrap();
         assert_eq!(store.len(), 0);
         assert_eq!(add(&mut store, Bug::example("heap-overflow", "parse")).others(), [b"first"]);
+        assert!(finding.path.join("notes").exists());
     }
 
     #[test]
@@ -462,6 +516,7 @@ mod tests {
                 frames: replayed_frames.clone(),
                 earlier: (0..12).rev().map(|byte| vec![byte]).collect(),
                 conditions: None,
+                refusal: None,
             };
             store.save_replay(&finding, &summary).unwrap();
             assert_eq!((finding.report(), finding.earlier()), ("better".into(), summary.earlier));

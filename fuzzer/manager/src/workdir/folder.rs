@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -15,13 +15,11 @@ use super::Status;
 use super::files::{append, create_private, timestamp};
 use super::format::{self, Format};
 use crate::conditions::{self, Conditions};
+use crate::target_file::has_text;
 use crate::usage_error::UsageError;
 
 /// A log that reaches this many bytes is renamed to `log.old`.
 const MAX_LOG_LEN: u64 = 4 << 20;
-/// What a folder may hold before its first campaign. A run that was killed as it began leaves some of these, and
-/// a user may bring a corpus.
-const ALLOWED_IN_NEW_FOLDER: [&str; 5] = ["corpus", "inbox", "lock", PROJECT_LOCK, "lost+found"];
 /// The file that a coordinator locks. Each of its managers locks `lock` in its own folder.
 pub(super) const PROJECT_LOCK: &str = "project.lock";
 
@@ -74,10 +72,27 @@ impl WorkDir {
         }
     }
 
-    /// Whether the folder has the parts that every campaign leaves, which outweighs a damaged `format` file.
+    /// Whether the folder has the parts that every campaign leaves, and a file that only Kraken can have written. That
+    /// outweighs a damaged `format` file.
     fn looks_like_work_folder(&self) -> bool {
+        /// Each of these files has its text near its start.
+        const MARKS: [(&str, &str); 4] = [
+            ("format", "kraken work folder"),
+            ("format", "kraken project folder"),
+            ("status.json", "\"contribution_ratio\":"),
+            ("log", " regions, --seed "),
+        ];
+        let has_mark = |(name, text): &(&str, &str)| {
+            let mut start = Vec::new();
+            let file = Some(self.root.join(name))
+                .filter(|path| path.is_file())
+                .and_then(|path| File::open(path).ok());
+            file.is_some_and(|file| {
+                file.take(1 << 16).read_to_end(&mut start).is_ok() && has_text(&start, text)
+            })
+        };
         let has_inputs = self.corpus().is_dir() || self.targets().is_dir();
-        has_inputs && self.findings().is_dir() && self.root.join("log").is_file()
+        has_inputs && self.findings().is_dir() && MARKS.iter().any(has_mark)
     }
 
     /// Creates the folder of one target or resumes it, and keeps other campaigns out.
@@ -100,9 +115,8 @@ impl WorkDir {
         create_private(root).with_context(context)?;
         let format = self.format()?;
         if format.is_none() {
-            let is_ours =
-                |entry: fs::DirEntry| ALLOWED_IN_NEW_FOLDER.iter().any(|name| entry.file_name() == *name);
-            let is_free = fs::read_dir(root).with_context(context)?.flatten().all(is_ours);
+            let is_free =
+                fs::read_dir(root).with_context(context)?.flatten().all(|entry| may_precede_campaign(&entry));
             ensure!(
                 is_free,
                 "{name} holds other files and is not a Kraken work folder: give -o a new or empty one"
@@ -153,7 +167,11 @@ impl WorkDir {
 
     /// Saves an example of the inputs that are cut short.
     pub(crate) fn write_slow_input(&self, input: &[u8]) -> Result<()> {
-        self.write(&self.root.join("slow-input"), input)
+        self.write(&self.slow_input(), input)
+    }
+
+    pub(super) fn slow_input(&self) -> PathBuf {
+        self.root.join("slow-input")
     }
 
     /// The folder of plain inputs.
@@ -222,6 +240,20 @@ impl WorkDir {
     }
 }
 
+/// Whether a folder may hold `entry` before its first campaign. A run that was killed as it began leaves a lock, and a
+/// user may bring inputs.
+fn may_precede_campaign(entry: &fs::DirEntry) -> bool {
+    let is_process_id = |content: Vec<u8>| content.trim_ascii().iter().all(u8::is_ascii_digit);
+    match entry.file_name().to_str() {
+        Some("corpus" | "inbox" | "lost+found") => true,
+        Some("lock" | PROJECT_LOCK) => {
+            entry.metadata().is_ok_and(|lock| lock.is_file() && lock.len() < 12)
+                && fs::read(entry.path()).is_ok_and(is_process_id)
+        }
+        _ => false,
+    }
+}
+
 /// The name and the work folder of each folder in `parent`, sorted.
 pub(super) fn subfolders(parent: &Path) -> BTreeMap<String, WorkDir> {
     let paths = fs::read_dir(parent).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -284,8 +316,12 @@ mod tests {
             (&[][..], false),
             (&["corpus/", "lock=1", "lost+found/"], false),
             (&["format=kraken work folder 1\n", "notes.txt="], true),
-            (&["format=kraken wo", "corpus/", "findings/", "log="], true),
-            (&["corpus/", "findings/", "log="], true),
+            (&["format=kraken work folder", "corpus/", "findings/"], true),
+            (
+                &["format=kraken wo", "corpus/", "findings/", "log=fuzzing t: 9 edges, 2 regions, --seed 1"],
+                true,
+            ),
+            (&["corpus/", "findings/", "status.json={\"contribution_ratio\": 1}"], true),
         ] {
             let root = folder_with(entries);
             assert_eq!(WorkDir::open(root.path()).is_ok(), is_work_folder, "{entries:?}");
@@ -298,7 +334,12 @@ mod tests {
     fn a_foreign_or_newer_folder_is_refused_untouched() {
         for (entries, reason) in [
             (&["thesis.txt="][..], "not a Kraken work folder"),
-            (&["corpus/", "findings/"], "not a Kraken work folder"),
+            (
+                &["corpus/", "findings/", "tmp/", "log=libFuzzer said this", "status.json={}"],
+                "not a Kraken work folder",
+            ),
+            (&["corpus/", "findings/", "log=", "format=clang-format -i"], "not a Kraken work folder"),
+            (&["corpus/", "lock=the user's own"], "not a Kraken work folder"),
             (&["format=A4"], "does not know"),
             (&["format=kraken work folder 999\n", "corpus/", "findings/", "log="], "does not know"),
         ] {

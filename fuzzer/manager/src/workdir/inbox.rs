@@ -1,4 +1,4 @@
-//! `WORK/inbox`, from which a running campaign takes new seeds. Each is then moved to `WORK/inbox-taken`.
+//! `WORK/inbox`, from which a running campaign takes new seeds. Each is moved to `WORK/inbox-taken` once it has been run.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -13,36 +13,56 @@ use super::files::create_private;
 
 /// A file that has changed within this time may still be being written.
 const SETTLING_TIME: Duration = Duration::from_millis(400);
-/// The most files that are taken at once.
+/// The most files that are read at once.
 const AT_ONCE: usize = 1000;
+
+/// A file in an inbox, as it was when it was read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct InboxFile {
+    /// Its path within the inbox.
+    pub path: PathBuf,
+    /// The hash of its content.
+    name: String,
+}
 
 impl WorkDir {
     pub(crate) fn inbox(&self) -> PathBuf {
         self.root.join("inbox")
     }
 
-    /// Calls `take` with the path within the inbox and the content of each of its files, and returns how many it accepted.
-    /// A file whose name begins with a dot is left alone.
-    pub(crate) fn take_from_inbox(&self, mut take: impl FnMut(&Path, &[u8]) -> bool) -> usize {
+    fn read_inbox_file(&self, path: &Path) -> Option<(InboxFile, Vec<u8>)> {
+        let whole = self.inbox().join(path);
+        let input = File::open(&whole).and_then(|file| read_one(file, &whole)).ok()?;
+        Some((InboxFile { path: path.into(), name: name_of(&input) }, input))
+    }
+
+    /// Reads the files of the inbox whose paths within it are `wanted`. One whose name begins with a dot is left alone.
+    pub(crate) fn read_inbox(
+        &self,
+        wanted: impl Fn(&Path) -> bool,
+    ) -> impl Iterator<Item = (InboxFile, Vec<u8>)> {
         let inbox = self.inbox();
-        let taken = self.root.join("inbox-taken");
         let entries = WalkDir::new(&inbox).min_depth(1).into_iter();
         let entries =
             entries.filter_entry(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")).flatten();
-        let is_settled = |path: &PathBuf| {
+        let is_settled = |path: &Path| {
             let file = fs::metadata(path).ok().filter(|file| file.is_file());
             file.and_then(|file| file.modified().ok())
                 .is_some_and(|time| !time.elapsed().is_ok_and(|age| age < SETTLING_TIME))
         };
-        let take_file = |path: &PathBuf| {
-            let Ok(input) = File::open(path).and_then(|file| read_one(file, path)) else { return false };
-            // It is moved first, so that a file which cannot be moved is not taken again and again.
-            let moved = taken.join(name_of(&input));
-            create_private(&taken).and_then(|()| fs::rename(path, &moved)).is_ok()
-                && (take(path.strip_prefix(&inbox).unwrap_or(path), &input)
-                    || fs::rename(&moved, path).is_err())
+        let read = move |entry: walkdir::DirEntry| {
+            let path = entry.path().strip_prefix(&inbox).ok()?;
+            (wanted(path) && is_settled(entry.path())).then(|| self.read_inbox_file(path))?
         };
-        entries.map(walkdir::DirEntry::into_path).filter(is_settled).take(AT_ONCE).filter(take_file).count()
+        entries.filter_map(read).take(AT_ONCE)
+    }
+
+    /// Moves `file` out of the inbox, unless it has been written again since it was read. Returns false if that fails.
+    pub(crate) fn remove_from_inbox(&self, file: &InboxFile) -> bool {
+        let taken = self.root.join("inbox-taken");
+        let move_it = || fs::rename(self.inbox().join(&file.path), taken.join(&file.name));
+        self.read_inbox_file(&file.path).is_none_or(|(now, _)| now != *file)
+            || create_private(&taken).and_then(|()| move_it()).is_ok()
     }
 
     /// Puts `input` into the inbox.
@@ -50,5 +70,22 @@ impl WorkDir {
         create_private(&self.inbox())?;
         let staged = self.inbox().join(".incoming");
         Ok(fs::write(&staged, input).and_then(|()| fs::rename(&staged, self.inbox().join(name_of(input))))?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_has_been_written_again_stays() {
+        let (_root, folder) = WorkDir::temporary();
+        let path = folder.inbox().join("mine");
+        fs::write(&path, "first").unwrap();
+        let (first, _) = folder.read_inbox_file("mine".as_ref()).unwrap();
+        fs::write(&path, "second").unwrap();
+        assert!(folder.remove_from_inbox(&first) && path.exists());
+        let (second, _) = folder.read_inbox_file("mine".as_ref()).unwrap();
+        assert!(folder.remove_from_inbox(&second) && !path.exists());
     }
 }

@@ -121,19 +121,25 @@ impl ProjectFolder {
         self.history.iter_mut().try_for_each(|history| root.write_status(total).and(history.write(total)))
     }
 
-    /// Passes the files in a project's inbox on to the inboxes of `targets`. One in a folder that has a target's name goes
-    /// only to that.
-    pub(crate) fn distribute_inbox(&self, targets: &[&str]) {
+    /// Passes the files in a project's inbox on to the inboxes of its targets, which are those `in_run` and the `others`.
+    /// One in a folder that has a target's name goes only to that, and waits there while it is among the others.
+    pub(crate) fn distribute_inbox(&self, in_run: &[&str], others: &[&str]) {
         if self.history.is_none() {
             return;
         }
-        self.workspace.root.take_from_inbox(|path, input| {
-            let is_named = |name: &&&str| path.parent().is_some_and(|folder| folder.starts_with(name));
-            let chosen = targets.iter().find(is_named).map_or(targets, std::slice::from_ref);
-            chosen.iter().all(|name| {
-                WorkDir { root: self.workspace.folder_of(name, None) }.put_into_inbox(input).is_ok()
-            })
-        });
+        let root = &self.workspace.root;
+        let is_for = |path: &Path, name: &str| path.parent().is_some_and(|folder| folder.starts_with(name));
+        let all = [in_run, others].concat();
+        for (file, input) in root.read_inbox(|path| !others.iter().any(|name| is_for(path, name))) {
+            let chosen =
+                in_run.iter().find(|name| is_for(&file.path, name)).map_or(&all[..], std::slice::from_ref);
+            let put = |name: &&str| {
+                WorkDir { root: self.workspace.folder_of(name, None) }.put_into_inbox(&input).is_ok()
+            };
+            if chosen.iter().all(put) {
+                root.remove_from_inbox(&file);
+            }
+        }
     }
 
     /// Makes `WORK/findings` have a link to each of `findings` that lies further down, and no other link.

@@ -2,6 +2,7 @@
 //!
 //! Each step makes only system calls, since the parent may have other threads that hold locks.
 
+use std::fs::File;
 use std::os::fd::RawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -9,6 +10,7 @@ use std::process::Command;
 use nix::errno::Errno;
 use nix::sys::prctl::{set_child_subreaper, set_pdeathsig};
 use nix::sys::signal::{SigSet, Signal};
+use nix::sys::stat::fstat;
 use nix::unistd::getpid;
 
 use super::tree::bind_to;
@@ -24,6 +26,12 @@ pub fn inherit_descriptors<const N: usize>(command: &mut Command, descriptors: [
             Ok(())
         })
     };
+}
+
+/// Keeps `file` open for as long as the command lasts.
+pub fn keep_open(command: &mut Command, file: File) {
+    // SAFETY: the closure makes only a system call.
+    unsafe { command.pre_exec(move || Ok(fstat(&file).map(drop)?)) };
 }
 
 /// Starts the program with no signal blocked, and has it killed when its parent ends.

@@ -13,6 +13,7 @@ use nix::unistd::{Pid, getpid, setpgid};
 
 use super::current::exit;
 use super::tree::{ChildState, ProcessTree, bind_to, state_of};
+use crate::files::remove_tree;
 
 /// A running command that cannot leave any process behind.
 ///
@@ -26,11 +27,19 @@ pub struct ContainedProcess {
     /// The pipe carries two numbers: the command's negated process id, and then its wait status.
     pipe: PipeReader,
     status: Option<ExitStatus>,
+    /// Its steps own what the process needs for as long as it runs, such as the lock on its scratch area.
+    _command: Command,
 }
 
 impl ContainedProcess {
     /// Starts `command`. If this process is killed, the reaper removes the folder `scratch`.
-    pub fn spawn(mut command: Command, scratch: Option<&Path>) -> io::Result<Self> {
+    ///
+    /// The steps that `add_last_steps` adds to the command are taken below the reapers, and so do not affect them.
+    pub fn spawn(
+        mut command: Command,
+        scratch: Option<&Path>,
+        add_last_steps: impl FnOnce(&mut Command) -> io::Result<()>,
+    ) -> io::Result<Self> {
         let (mut pipe, writer) = io::pipe()?;
         let writer_descriptor = writer.as_raw_fd();
         let owner = getpid();
@@ -48,6 +57,13 @@ impl ContainedProcess {
                     }
                     setpgid(getpid(), getpid())?;
                 }
+                Ok(())
+            })
+        };
+        add_last_steps(&mut command)?;
+        // SAFETY: the closure makes only system calls.
+        unsafe {
+            command.pre_exec(move || {
                 write_number(writer_descriptor, -getpid().as_raw());
                 Ok(())
             })
@@ -57,7 +73,7 @@ impl ContainedProcess {
         let Ok(negated @ ..0) = read_number(&mut pipe) else {
             return Err(io::Error::other(format!("it was ended as it started ({})", outer_reaper.wait()?)));
         };
-        Ok(Self { outer_reaper, process: Pid::from_raw(-negated), pipe, status: None })
+        Ok(Self { outer_reaper, process: Pid::from_raw(-negated), pipe, status: None, _command: command })
     }
 
     /// Returns the command's process id.
@@ -127,12 +143,12 @@ fn run_reaper(mut tree: ProcessTree, child: Pid, pipe: RawFd, scratch: Option<&P
     }
     tree.kill_all_descendants();
     if let Some(scratch) = scratch.filter(|_| tree.is_orphaned()) {
-        _ = std::fs::remove_dir_all(scratch);
+        remove_tree(scratch);
     }
     exit(0)
 }
 
-fn close_all_but(kept: RawFd) {
+pub(crate) fn close_all_but(kept: RawFd) {
     let highest = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft.min(1 << 20) as RawFd);
     for (first, last) in [(0, kept - 1), (kept + 1, highest)] {
         // SAFETY: this process will not use those descriptors again. The first call needs Linux 5.9.

@@ -3,7 +3,7 @@
 #[allow(unsafe_code)]
 pub mod command;
 #[allow(unsafe_code)]
-mod contained;
+pub(crate) mod contained;
 #[allow(unsafe_code)]
 pub(crate) mod current;
 mod oom_kills;

@@ -1,6 +1,8 @@
 //! Reads what `/proc` says about a process. A process that has ended is reported as using nothing.
 
 use std::fs;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -70,6 +72,18 @@ pub fn all_children(process: Pid) -> Vec<Pid> {
 pub(crate) fn is_symboliser(process: Pid) -> bool {
     let name = read(process, "comm");
     name.starts_with("llvm-symbolizer") || name.contains("addr2line")
+}
+
+/// Returns the value that the variable `name` had when the process started.
+pub(crate) fn variable(process: Pid, name: &str) -> Option<String> {
+    read(process, "environ")
+        .split('\0')
+        .find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.into()))
+}
+
+/// Returns a path that leads to `descriptor`, in this process and in one that inherits it.
+pub fn path_of_descriptor(descriptor: BorrowedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", descriptor.as_raw_fd()).into()
 }
 
 /// Counts the open file descriptors of the process.

@@ -110,8 +110,12 @@ impl<'a> Session<'a> {
             seeds: shape.seeds.iter().map(Vec::as_slice).collect(),
         };
         let start_command = invocation.start_command.clone();
-        let plan =
-            config.plan(move || start_command.command(), Parallelism::Adaptive, shape.workers, shape.runs)?;
+        let plan = config.plan(
+            move |_| Ok(start_command.command()),
+            Parallelism::Adaptive,
+            shape.workers,
+            shape.runs,
+        )?;
         Ok(Self {
             launcher: launch(plan)?,
             invocation,

@@ -153,6 +153,7 @@ impl Exporter {
 
     fn unsent_findings(&self) -> Vec<(Fingerprint, Finding)> {
         let all = self.folder.read_findings().unwrap_or_default().into_iter();
+        let all = all.filter(|finding| finding.why_input_stays().is_none());
         let all = all.map(|finding| (version_fingerprint(&finding), finding));
         all.filter(|(version, _)| !self.mailbox.sent_log().has(*version)).collect()
     }

@@ -16,7 +16,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
 use crate::target::input_file::InputFile;
-use crate::target::{ReportStyle, Target};
+use crate::target::{ReportStyle, Start, Target};
 
 /// This variable holds the descriptors of a fork server. If it is empty, the program is being replayed.
 pub(crate) const VARIABLE: &str = "KRAKEN_SERVER";
@@ -52,7 +52,7 @@ impl Server {
     /// Starts `target`, and waits until it is ready to fork. Its standard error goes to `errors`.
     pub(crate) fn start(
         target: &Target,
-        input: &InputFile,
+        input: &mut InputFile,
         shm: &File,
         errors: Stdio,
         parent: Parent,
@@ -60,17 +60,18 @@ impl Server {
         let (their_orders, orders) = io::pipe()?;
         let (answers, their_answers) = io::pipe()?;
         let descriptors = [shm.as_raw_fd(), their_orders.as_raw_fd(), their_answers.as_raw_fd()];
-        let mut command = target.command(ReportStyle::Raw, Some(&input.path));
+        let mut start = Start::new(target, ReportStyle::Raw, Some(input))?;
+        let command = start.command();
         command.env(VARIABLE, descriptors.map(|descriptor| descriptor.to_string()).join(" "));
         // Without this, each child would look up the same symbols again.
         command.env("LD_BIND_NOW", "1");
         command.stdin(input.stdin(target)?).stdout(Stdio::null()).stderr(errors);
-        inherit_descriptors(&mut command, descriptors);
-        unblock_signals_and_die_with_parent(&mut command);
+        inherit_descriptors(command, descriptors);
+        unblock_signals_and_die_with_parent(command);
         let name = target.file.display();
         let process = match parent {
-            Parent::Worker => command.spawn().map(Process::Own),
-            Parent::Reaper(scratch) => ContainedProcess::spawn(command, scratch).map(Process::Contained),
+            Parent::Worker => start.into_command().and_then(|mut command| command.spawn()).map(Process::Own),
+            Parent::Reaper(inputs) => start.spawn(inputs).map(Process::Contained),
         };
         let process = process.with_context(|| format!("cannot start {name}"))?;
         drop((their_orders, their_answers));
@@ -78,6 +79,7 @@ impl Server {
         if !server.answers_within(target.start_timeout())? || !matches!(server.answer(), Ok(READY)) {
             bail!("{name} did not get as far as main or __AFL_INIT ({})", server.end()?);
         }
+        input.follow(server.id()).with_context(|| format!("cannot write {}", input.path.display()))?;
         Ok(server)
     }
 

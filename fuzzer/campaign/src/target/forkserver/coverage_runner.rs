@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
+use kraken_os::confinement::Scratch;
 use kraken_os::watch::{Limits, Watched, Watcher};
 use kraken_policy::feature::{Domain, Feature};
 use libafl_kraken::comparisons::ComparisonLog;
@@ -34,6 +35,8 @@ pub struct Counters<'a> {
 pub struct CoverageRunner {
     /// This is declared before the folder, so that it is dropped first.
     server: Option<Server>,
+    /// The server's scratch area.
+    scratch: Option<Scratch>,
     target: Target,
     limits: Limits,
     shm: ForkserverShm,
@@ -55,7 +58,17 @@ impl CoverageRunner {
         }
         let input = InputFile::create(&target, folder.as_ref().map(TempDir::path))?;
         let (shm, shm_file) = ForkserverShm::create()?;
-        Ok(Self { server: None, target, limits, shm, shm_file, input, scores: Vec::new(), folder })
+        Ok(Self {
+            server: None,
+            scratch: None,
+            target,
+            limits,
+            shm,
+            shm_file,
+            input,
+            scores: Vec::new(),
+            folder,
+        })
     }
 
     /// Asks for the scores in `domains` too, which only an input that is run with a log has.
@@ -68,9 +81,10 @@ impl CoverageRunner {
         &self.scores
     }
 
-    fn start(&self) -> Result<Server> {
+    fn start(&mut self) -> Result<Server> {
         let parent = Parent::Reaper(self.folder.as_ref().map(TempDir::path));
-        let mut server = Server::start(&self.target, &self.input, &self.shm_file, Stdio::null(), parent)?;
+        let mut server = Server::start(&self.target, &mut self.input, &self.shm_file, Stdio::null(), parent)?;
+        self.scratch = Scratch::of(server.id());
         if self.target.kind == Kind::Harness {
             server.order(false);
             ensure!(
@@ -99,7 +113,8 @@ impl CoverageRunner {
             None => has_passed = self.passes(&mut server, false),
         }
         self.shm.scores().drain_into(&mut self.scores);
-        self.server = has_passed.then_some(server);
+        let has_room = !self.scratch.as_mut().is_some_and(Scratch::is_running_out);
+        self.server = (has_passed && has_room).then_some(server);
         Ok(has_passed.then(|| self.counters()))
     }
 

@@ -53,8 +53,8 @@ impl Program {
     }
 
     pub(crate) fn start(&self, errors: Stdio, parent: Parent) -> Result<(Server, InputFile)> {
-        let input = InputFile::create(&self.target, self.folder.as_deref())?;
-        Ok((Server::start(&self.target, &input, &self.shm_file, errors, parent)?, input))
+        let mut input = InputFile::create(&self.target, self.folder.as_deref())?;
+        Ok((Server::start(&self.target, &mut input, &self.shm_file, errors, parent)?, input))
     }
 
     pub(crate) fn execute(&mut self, bytes: &[u8], trace: bool) -> Result<()> {

@@ -126,6 +126,13 @@ fn prepare(
     let folder = folder.map_or_else(|| folder_in_cache(&script), |folder| Ok(folder.into()))?;
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let program = folder.join(script.file_stem().unwrap_or_default());
+    let is_earlier_build =
+        || target_file::sections(&program, PYTHON_SECTION).is_ok_and(|section| !section.is_empty());
+    ensure!(
+        program.symlink_metadata().is_err() || is_earlier_build(),
+        "{} is in the way, and is no target of a Python script: remove it, or give -o another folder",
+        program.display()
+    );
     Ok((interpreter, script, program))
 }
 

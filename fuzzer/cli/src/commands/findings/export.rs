@@ -30,18 +30,33 @@ pub(super) fn export(findings: &[Finding], folder: &Path, is_project: bool) -> R
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let wanted: Vec<&Finding> =
         findings.iter().filter(|finding| finding.record.state != FindingState::Ignored).collect();
+    let mut written = 0;
     for finding in &wanted {
         let name = file_name(&finding.id, finding.details.frames.first().map(|frame| &*frame.function));
+        let mut has_input = false;
         for target in finding.targets() {
             // Each harness reads its input in its own way.
-            let sighting = finding.seen_in.iter().find(|sighting| sighting.target == target);
-            let own =
-                sighting.and_then(|sighting| Finding::open(&sighting.path)).context("a finding has gone")?;
+            let sightings = finding.seen_in.iter().filter(|sighting| sighting.target == target);
+            let own = sightings.filter_map(|sighting| Finding::open(&sighting.path));
+            let own = own.min_by_key(|own| own.why_input_stays().is_some()).context("a finding has gone")?;
+            if let Some(reason) = own.why_input_stays() {
+                warn!("{} is not exported: {reason}", finding.id);
+                continue;
+            }
             let folder = if is_project { folder.join(target) } else { folder.into() };
             std::fs::create_dir_all(&folder)
                 .with_context(|| format!("cannot create {}", folder.display()))?;
-            AtomicWriter { folder: folder.clone(), mode: 0o666 }.write(&folder.join(&name), &own.input()?)?;
+            let writer = AtomicWriter { folder: folder.clone(), mode: 0o666 };
+            let path = writer.write_beside(&folder.join(&name), &own.input()?)?;
+            if !path.ends_with(&name) {
+                info!("{name} holds another input, and stays, so this one is in {}", shell_word(&path));
+            }
+            has_input = true;
         }
+        if !has_input {
+            continue;
+        }
+        written += 1;
         if !finding.earlier().is_empty() {
             warn!(
                 "{} needs earlier inputs in the same process, so {name} does not show it alone",
@@ -53,7 +68,7 @@ pub(super) fn export(findings: &[Finding], folder: &Path, is_project: bool) -> R
     }
     let ignored = findings.len() - wanted.len();
     let rest = if ignored > 0 { format!(", without {ignored} that are ignored") } else { String::new() };
-    info!("wrote the inputs of {} findings to {}{rest}", wanted.len(), shell_word(folder));
+    info!("wrote the inputs of {written} findings to {}{rest}", shell_word(folder));
     Ok(())
 }
 

@@ -5,12 +5,12 @@ mod export;
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, bail};
 use kraken_manager::project::recheck::ProjectRechecker;
 use kraken_manager::triage::recheck::{RecheckResult, Rechecker};
 use kraken_manager::triage::typed_value;
 use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::{Finding, FindingState, StateRecord};
+use kraken_manager::workdir::{Dropped, Finding, FindingState, StateRecord};
 use log::warn;
 use serde_json::{Value, json};
 
@@ -58,6 +58,9 @@ pub(crate) struct Options {
     /// Write the inputs to this folder under readable names, for `kraken repro DIR`
     #[arg(long, value_name = "DIR", group = "action")]
     export: Option<PathBuf>,
+    /// Delete all failing inputs, before others can read the work folder. The findings stay known
+    #[arg(long, group = "action")]
+    drop_inputs: bool,
     #[command(flatten)]
     run_args: RunArgs,
 }
@@ -148,7 +151,7 @@ fn row(
         finding.id.clone(),
         finding.state_in_words(),
         details.hits.to_string(),
-        input_len(finding).to_string(),
+        if finding.has_inputs() { input_len(finding).to_string() } else { "dropped".into() },
         details.first_seen.clone(),
         state,
         if shows_targets { format!("{place}; shown by {}", finding.sightings_in_words()) } else { place },
@@ -165,6 +168,17 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
             log::info!("{} is now {}", finding.id, state.word());
             return Ok(Outcome::Clean);
         }
+    }
+    if options.drop_inputs {
+        let Source::Folder(workspace) = source else {
+            bail!(UsageError(anyhow!("--drop-inputs takes a work folder")))
+        };
+        let Dropped { findings, forgotten } = workspace.drop_failing_inputs()?;
+        log::info!("deleted the inputs of {findings} findings");
+        forgotten
+            .iter()
+            .for_each(|id| log::info!("{id} has not been seen for 30 days, and will count as new if it is"));
+        return Ok(Outcome::Clean);
     }
     let findings = source.findings()?;
     if let Some(folder) = &options.export {

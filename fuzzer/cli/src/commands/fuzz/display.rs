@@ -62,7 +62,9 @@ pub(super) fn show_campaign(
         console.say(&format!("saved in {}\n{}", folder.display(), summary(&status)));
         let findings = Workspace::open(folder).and_then(|workspace| workspace.findings()).unwrap_or_default();
         states_line(&findings).iter().for_each(|line| console.say(line));
-        let open = findings.iter().filter(|finding| finding.record.state.is_open()).count();
+        // A finding whose inputs have been dropped has not been seen in this run, and may have been fixed.
+        let open =
+            findings.iter().filter(|finding| finding.record.state.is_open() && finding.has_inputs()).count();
         if options.fail_on == FailOn::Any && open > 0 {
             console.say(&format!("{open} findings are open, which fails the run under --fail-on any"));
             outcome = Outcome::Finding;

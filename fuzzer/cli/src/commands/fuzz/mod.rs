@@ -22,6 +22,7 @@ use kraken_sync::store::Address;
 use libafl_kraken::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 use log::warn;
 
+use crate::args::permissions::PermissionArgs;
 use crate::args::store::StoreArgs;
 use crate::args::values::{DEFAULT_FOLDER, duration, one_of, suffix, up_to};
 use crate::build::python;
@@ -119,9 +120,11 @@ pub(crate) struct Options {
     /// The extension of a program's input file, such as .xml
     #[arg(long, value_name = "EXT", default_value = "", hide_default_value = true, value_parser = suffix)]
     suffix: String,
-    /// The fixed path from which a program reads its input; this allows only one worker
+    /// The fixed path from which a program reads its input
     #[arg(long, value_name = "PATH", conflicts_with = "suffix")]
     input_file: Option<PathBuf>,
+    #[command(flatten)]
+    permissions: PermissionArgs,
     /// Seeds the random choices; with -j 1 and --runs, it repeats a run
     #[arg(long, value_name = "N")]
     seed: Option<u64>,

@@ -8,6 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use kraken_campaign::inputs::dictionary;
+use kraken_campaign::target::Permissions;
 use kraken_manager::project::config::{self, Config};
 use kraken_manager::project::{self, Launch, Plan, TargetSettings, TargetSpec, discovery};
 use kraken_manager::target_file;
@@ -17,6 +18,7 @@ use kraken_sync::store::{Address, kept_credentials};
 
 use super::display::show_campaign;
 use super::{Options, PARALLELISMS, SELECTIONS, warn_of_afl_variables};
+use crate::args::permissions::PermissionArgs;
 use crate::args::values::{cpus, file_name};
 use crate::outcome::Outcome;
 
@@ -38,7 +40,7 @@ fn manager_command(options: &Options, store: Option<Address>, launch: &Launch) -
     let seed = options.seed.map(|seed| seed.wrapping_add(launch.earlier_starts));
     let single = [
         ("-o", Some(launch.folder.into())),
-        ("-j", Some(text(if own.input_file.is_some() { 1 } else { options.cap.unwrap_or_else(cpus) }))),
+        ("-j", Some(text(if own.shares_input_file() { 1 } else { options.cap.unwrap_or_else(cpus) }))),
         ("--runs", launch.runs.map(text)),
         ("--timeout", options.timeout.or(own.timeout).map(time)),
         ("--max-len", options.max_len.or(own.max_len).map(text)),
@@ -56,12 +58,14 @@ fn manager_command(options: &Options, store: Option<Address>, launch: &Launch) -
     let values = (single.into_iter().filter_map(|(flag, value)| Some((flag, value?))))
         .chain(seeds.map(|path| ("-i", path.into())))
         .chain(own.dictionaries.iter().chain(&options.dictionaries).map(|path| ("--dict", path.into())))
+        .chain(own.writable.iter().map(|path| ("--allow-write", path.into())))
         .chain(options.roles.iter().map(|role| ("--roles", role.name().into())));
 
     // This path works even if the program's file has been replaced.
     let mut command = Command::new("/proc/self/exe");
     command.arg0("kraken").args(["fuzz", "--coordinated"]).arg(Path::new(".").join(&launch.build.path));
     command.args(values.map(|(flag, value)| [flag.as_ref(), &*value].join(OsStr::new("="))));
+    command.args(own.is_unconfined.then_some("--unconfined"));
     command.args(options.store.access().instance_credentials.then_some("--instance-credentials"));
     command.args(log::log_enabled!(log::Level::Debug).then_some("--verbose"));
     command.arg("--").args(if options.arguments.is_empty() { &own.arguments } else { &options.arguments });
@@ -84,13 +88,27 @@ fn distribute(seeds: &Path, targets: &mut [TargetSpec], is_project: bool) -> Res
 /// Checks what all `targets` have in common, so that a mistake in that is not reported for each. Returns the store.
 fn check(options: &Options, targets: &mut [TargetSpec], is_project: bool) -> Result<Option<Address>> {
     let address = options.store_address()?;
+    ensure!(
+        options.input_file.is_none() || !is_project,
+        "--input-file is for one target: give a project's `input_file` in {}",
+        config::FILE
+    );
+    let PermissionArgs { allow_write, unconfined, env } = &options.permissions;
+    let permissions = Permissions::new(*unconfined, allow_write)?;
+    for TargetSpec { settings, .. } in targets.iter_mut() {
+        settings.variables.extend(env.clone());
+        settings.writable.extend(allow_write.clone());
+        settings.is_unconfined = *unconfined;
+        settings.input_file = options.input_file.clone().or(settings.input_file.take());
+    }
+    permissions.announce(targets.iter().flat_map(|target| &target.settings.variables));
     let mut input_files = HashSet::new();
     let shares_file = |TargetSpec { builds, settings, .. }: &TargetSpec| {
-        settings.input_file.clone().is_some_and(|file| builds.len() > 1 || !input_files.insert(file))
+        settings.shares_input_file() && (builds.len() > 1 || !input_files.insert(settings.input_file.clone()))
     };
     ensure!(
-        options.input_file.is_none() && !targets.iter().any(shares_file),
-        "a fixed input file can serve only one build of one target: give the programs their input's path with @@"
+        !targets.iter().any(shares_file),
+        "here a fixed input file is one real file, which can serve only one build of one target: give the programs their input's path with @@"
     );
     if let Some(base) = &options.base {
         base.metadata().with_context(|| format!("cannot use the base {}", base.display()))?;
@@ -108,8 +126,14 @@ fn check(options: &Options, targets: &mut [TargetSpec], is_project: bool) -> Res
     Ok(address)
 }
 
-/// Fuzzes the `targets` of the project in the folder `source`, or else the builds of one target.
-fn run(options: &Options, source: Option<PathBuf>, mut targets: Vec<TargetSpec>) -> Result<Outcome> {
+/// Fuzzes the `targets` of the project in the folder `source`, or else the builds of one target. The project
+/// also has those that are `skipped`.
+fn run(
+    options: &Options,
+    source: Option<PathBuf>,
+    mut targets: Vec<TargetSpec>,
+    skipped: Vec<String>,
+) -> Result<Outcome> {
     let is_project = source.is_some();
     let address = check(options, &mut targets, is_project).map_err(UsageError)?;
     let command = |launch: &Launch| {
@@ -122,6 +146,7 @@ fn run(options: &Options, source: Option<PathBuf>, mut targets: Vec<TargetSpec>)
         folder: options.work_folder(),
         source,
         targets,
+        skipped,
         cores: options.cap.unwrap_or_else(cpus),
         time: options.time,
         runs: options.runs,
@@ -136,6 +161,7 @@ fn run(options: &Options, source: Option<PathBuf>, mut targets: Vec<TargetSpec>)
 
 /// Fuzzes those of a project's `targets` that the user has chosen. They are from the folder `source`.
 pub(crate) fn run_targets(options: &Options, source: PathBuf, targets: Vec<TargetSpec>) -> Result<Outcome> {
+    let mut skipped = Vec::from_iter(targets.iter().map(|target| target.name.clone()));
     let choose = || {
         ensure!(
             options.also.is_empty(),
@@ -143,7 +169,9 @@ pub(crate) fn run_targets(options: &Options, source: PathBuf, targets: Vec<Targe
         );
         discovery::select(targets, &options.only, &options.skip)
     };
-    run(options, Some(source), choose().map_err(UsageError)?)
+    let chosen = choose().map_err(UsageError)?;
+    skipped.retain(|name| chosen.iter().all(|target| target.name != *name));
+    run(options, Some(source), chosen, skipped)
 }
 
 /// Reads the project's file, if there is one.
@@ -181,5 +209,5 @@ pub(super) fn run_builds(target: &Path, options: &Options) -> Result<Outcome> {
         builds: discovery::builds_of(paths),
         settings: TargetSettings::default(),
     };
-    run(options, None, vec![spec])
+    run(options, None, vec![spec], Vec::new())
 }

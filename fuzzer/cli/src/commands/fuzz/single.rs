@@ -1,6 +1,5 @@
 //! Fuzzes one build of one target, for the user or for a coordinator.
 
-use std::ffi::OsString;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,8 +8,7 @@ use kraken_campaign::config::flags::Remark;
 use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::inputs::dictionary;
 use kraken_campaign::target::info::TargetInfo;
-use kraken_campaign::target::replay::Replayer;
-use kraken_campaign::target::{Kind, ReportStyle, Target, facts};
+use kraken_campaign::target::{Permissions, Target, facts};
 use kraken_manager::change::Change;
 use kraken_manager::conditions::DEFAULT_TIMEOUT;
 use kraken_manager::coverage::{focus_on, instrumented_libraries};
@@ -75,14 +73,30 @@ fn open_base(named: &Path, name: &str, target: &Target) -> Result<Option<Target>
 fn warn_of_shared_libraries(Settings { target, base, limits, .. }: &Settings) {
     let own = base.as_ref().map(|_| instrumented_libraries(target, *limits)).unwrap_or_default();
     if let Some(base) = base.clone().filter(|_| !own.is_empty()) {
-        let base =
-            Target { arguments: target.arguments.clone(), variables: target.variables.clone(), ..base };
+        let base = Target {
+            arguments: target.arguments.clone(),
+            variables: target.variables.clone(),
+            permissions: target.permissions.clone(),
+            ..base
+        };
         for library in own.intersection(&instrumented_libraries(&base, *limits)) {
             warn!(
                 "the target and its base both load {}, so a new bug in that seems old: give the base its own copy",
                 library.display()
             );
         }
+    }
+}
+
+/// Warns of each argument that names a file in the current folder, if `target` runs in another that lacks it.
+fn warn_of_relative_paths(target: &Target) {
+    let Some(folder) = target.own_folder() else { return };
+    let words = target.arguments.iter().filter_map(|word| word.to_str()?.rsplit('=').next());
+    for word in words.filter(|word| Path::new(word).is_file() && !folder.join(word).exists()) {
+        warn!(
+            "the target runs in {}, where it does not find {word}: give an absolute path",
+            folder.display()
+        );
     }
 }
 
@@ -114,19 +128,18 @@ fn prepare(
     target.suffix = options.suffix;
     target.variables = variables;
     target.variables.extend(assignment.iter().flat_map(|assignment| assignment.variables.clone()));
-    target.input_file = options.input_file.map(std::path::absolute).transpose()?.map(OsString::from);
-    ensure!(
-        target.kind == Kind::Program || target.suffix.is_empty() && !target.names_input(),
-        "{} is a harness, which reads no input file: leave out @@, --suffix and --input-file",
-        path.display()
-    );
+    target.variables.extend(options.permissions.env);
+    target.permissions = Permissions::new(options.permissions.unconfined, &options.permissions.allow_write)?;
+    target.permissions.announce(target.variables.iter());
+    target.set_input_file(options.input_file.as_deref())?;
+    warn_of_relative_paths(&target);
     let cap = options.cap.unwrap_or_else(cpus);
-    if target.input_file.is_some() && cap > 1 {
+    if target.shares_input_file() && cap > 1 {
         warn!(
-            "--input-file allows only one worker. To use all cores, give the program its input's path with @@"
+            "here --input-file is one real file, which allows only one worker. To use all cores, give the program its input's path with @@"
         );
     }
-    let cap = if target.input_file.is_some() { 1 } else { cap };
+    let cap = if target.shares_input_file() { 1 } else { cap };
     if assignment.is_none() {
         warn_of_afl_variables();
     }
@@ -167,8 +180,7 @@ fn prepare(
     };
     warn_of_shared_libraries(&settings);
     if let Some(change) = change {
-        let Settings { target, limits, checks, .. } = settings.clone();
-        settings.focus = focus_on(change, &Replayer { target, limits, checks, reports: ReportStyle::Raw })?;
+        settings.focus = focus_on(change, &settings.replayer())?;
         match settings.focus.len() {
             0 => info!("no changed line has code that the harness can reach, so no input is favoured"),
             edges => info!("favouring the inputs that reach {edges} edges at and before the change"),
@@ -221,6 +233,7 @@ pub(super) fn run_coordinated(path: &Path, options: Options) -> Result<Outcome> 
     let signals = SignalFlags::from_signals()?;
     signals.is_idle.store(true, Relaxed);
     let link = CoordinatorLink::connect()?;
+    Permissions::skip_announcement();
     kraken_sync::store::adopt_credentials(link.assignment.credentials.clone());
     let result = fuzz(path, options, link.assignment.change.as_ref(), Some(&link), &signals, &mut |event| {
         link.forward(event)

@@ -5,7 +5,7 @@ mod measure;
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use kraken_manager::change::Change;
 use kraken_manager::coverage::{ChangedLines, SourceCoverage, lcov};
 use kraken_manager::usage_error::UsageError;
@@ -23,6 +23,8 @@ use crate::report::change::ChangeReport;
 use crate::report::html::Activity;
 use crate::report::{blockers, html};
 use crate::ui::json_text;
+
+const DEFAULT_PAGE: &str = "kraken-report.html";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -132,9 +134,17 @@ fn make(options: &Options) -> Result<String> {
 
 /// Writes the report to its file, or to standard output.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let text = make(options)?;
     let is_page = !options.lcov && !options.blockers && options.diff.is_none();
-    match options.output.clone().or(is_page.then(|| "kraken-report.html".into())) {
+    if is_page
+        && options.output.is_none()
+        && std::fs::read(DEFAULT_PAGE).is_ok_and(|there| !html::is_page(&there))
+    {
+        bail!(UsageError(anyhow!(
+            "{DEFAULT_PAGE} is not a report of Kraken's: name the file to write with -o"
+        )));
+    }
+    let text = make(options)?;
+    match options.output.clone().or(is_page.then(|| DEFAULT_PAGE.into())) {
         Some(path) => {
             std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
             eprintln!("wrote {}", shell_word(&path));

@@ -186,8 +186,15 @@ fn work_rows(all: Vec<(&String, &Contribution)>, purpose_of: fn(&str) -> &'stati
     rows
 }
 
+/// Whether `content` is a page that [`render`] has made.
+pub(crate) fn is_page(content: &[u8]) -> bool {
+    String::from_utf8_lossy(content)
+        .lines()
+        .any(|line| line.starts_with("<title>") && line.contains("Kraken"))
+}
+
 fn finding_row(finding: Finding, options: &str) -> FindingRow {
-    let input = finding.input().unwrap_or_default();
+    let input = finding.input().ok().filter(|_| finding.why_input_stays().is_none()).unwrap_or_default();
     let report = finding.report();
     FindingRow {
         command: format!("kraken repro {}{options}", shell_word(&finding.path)),

@@ -136,11 +136,11 @@ impl AdaptiveLauncher {
             let Err(error) = fuzz(Worker::new(connection.clone(), self.limits));
             give_up(&connection, &error.to_string());
         }
-        let command = Box::new(|| {
+        let command = Box::new(|_| {
             let mut command = Command::new("/proc/self/exe");
             let mut words = std::env::args_os();
             command.arg0(words.next().unwrap_or_default()).args(words);
-            command
+            Ok(command)
         });
         let seed = libafl_bolts::current_nanos();
         manage(

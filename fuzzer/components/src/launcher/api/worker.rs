@@ -100,7 +100,8 @@ impl<I: Input + HasLen> Worker<I> {
             restarts: true,
             report_time: None,
             runner: Box::new(|| None),
-            scratch: None,
+            restores_scratch: false,
+            input_files: None,
         };
         let events = WorkerEvents::new(connection.clone(), seen)?;
         let hooks = Hooks { connection: connection.clone(), seeds };

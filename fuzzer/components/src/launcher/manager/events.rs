@@ -97,6 +97,8 @@ pub struct Totals {
     pub cuts: u64,
     /// Inputs that were not run, because others like them were costly.
     pub avoided: u64,
+    /// Inputs that were [offered](super::Launcher::offer), and have been run.
+    pub offers_run: u64,
     /// What each stage has done, in the order of [`Launcher::stage_names`](super::Launcher::stage_names).
     pub stages: [StageTotals; MAX_STAGES],
     /// What each role has done.
@@ -129,6 +131,7 @@ impl Totals {
         self.restart_time += Duration::from_nanos(header.restart_nanos.load(Relaxed));
         self.cuts += header.cuts.load(Relaxed);
         self.avoided = self.avoided.saturating_add(shm.read(|counters| &counters.avoided));
+        self.offers_run = self.offers_run.saturating_add(shm.read(|counters| &counters.offers_run));
         if shm.is_intact() {
             let stages = self.stages.iter_mut().zip(&shm.counters().stages);
             for (total, own) in stages.chain(self.roles.iter_mut().zip(&shm.counters().roles)) {

@@ -37,6 +37,7 @@ use super::llmp::broker::Broker;
 use super::shm::campaign::{CampaignShm, MapKind};
 use super::shm::learned::Learned;
 use super::shm::worker::{WorkerCommand, WorkerShm};
+use super::supervisor::decisions::NEEDS_EXEC;
 use super::supervisor::reason_of;
 use crate::coverage::ids::IdSet;
 use crate::limits::{MAX_INPUT_LEN, MAX_WORKERS};
@@ -51,11 +52,20 @@ const EPOCH: Duration = Duration::from_millis(250);
 /// How long workers get to finish their last execution.
 const GRACE: Duration = Duration::from_millis(1200);
 
+/// How a worker is to make its fuzz processes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Restart {
+    /// By a fork, if the target allows that.
+    Fork,
+    /// By `exec`, since a worker has found that a fork cannot have a clean scratch area.
+    Exec,
+}
+
 /// What a [`Launcher`] is to run.
 pub struct LaunchPlan {
     /// Makes the command that starts a worker. That program must connect with
     /// [`ManagerConnection::from_env`](super::worker::connection::ManagerConnection::from_env).
-    pub command: Box<dyn Fn() -> Command>,
+    pub command: Box<dyn Fn(Restart) -> io::Result<Command>>,
     /// Bytes that every worker can read, such as its settings and the seeds. There must be at least one.
     pub config: Vec<u8>,
     /// Chooses the number of workers.
@@ -80,6 +90,7 @@ pub struct Launcher<I> {
     /// configuration.
     files: [File; 3],
     plan: LaunchPlan,
+    restart: Restart,
     rand: StdRand,
     /// One entry for each worker number that has been in use.
     slots: Vec<WorkerSlot>,
@@ -115,6 +126,8 @@ pub struct Launcher<I> {
     foreign_regions: IdSet,
     /// Whether the import queue has been written since its memory was last released.
     has_queued_imports: bool,
+    /// The number of inputs that it has taken.
+    offers: u64,
 }
 
 /// One worker number, which a new worker takes when the last one has exited.
@@ -176,6 +189,7 @@ impl<I: Input + HasLen> Launcher<I> {
             most_workers: MAX_WORKERS,
             reason: String::new(),
             plan,
+            restart: Restart::Fork,
             seeded: false,
             has_declared_seeded: false,
             first_abandoned_seed: u64::MAX,
@@ -188,6 +202,7 @@ impl<I: Input + HasLen> Launcher<I> {
             epoch_start: Instant::now(),
             foreign_regions: IdSet::default(),
             has_queued_imports: false,
+            offers: 0,
         };
         launcher.resize();
         Ok(launcher)
@@ -247,7 +262,15 @@ impl<I: Input + HasLen> Launcher<I> {
     /// reported with `tag`. Returns whether the queue had room.
     pub fn offer(&mut self, tag: u32, input: &[u8]) -> bool {
         self.has_queued_imports = true;
-        self.campaign_shm.import_queue().put(tag, &input[..input.len().min(MAX_INPUT_LEN)])
+        let is_queued = self.campaign_shm.import_queue().put(tag, &input[..input.len().min(MAX_INPUT_LEN)]);
+        self.offers += u64::from(is_queued);
+        is_queued
+    }
+
+    /// Whether every input that was offered has been run. The next poll gives what came of them. It stays false once one
+    /// has been lost with its worker.
+    pub fn has_run_all_offers(&self) -> bool {
+        self.totals().offers_run >= self.offers
     }
 
     /// The number of queued bytes that no worker has taken yet.
@@ -490,21 +513,16 @@ impl<I: Input + HasLen> Launcher<I> {
     }
 
     fn spawn(&mut self, index: usize) -> Result<WorkerProcess, Error> {
+        let command = (self.plan.command)(self.restart).map_err(|error| Error::runtime(error.to_string()))?;
         let (shm, shm_file) = WorkerShm::create().map_err(shared_memory_error)?;
         let client = self.broker.add_client(shm.channel());
         self.broker.handler().clients.insert(client, shm.clone());
         let [campaign_shm, broadcast, config] = &self.files;
-        WorkerProcess::spawn(
-            (self.plan.command)(),
-            index,
-            [campaign_shm, broadcast, config, &shm_file],
-            shm,
-            client,
-        )
-        .or_else(|error| {
-            self.disconnect(client)?;
-            Err(Error::runtime(error.to_string()))
-        })
+        WorkerProcess::spawn(command, index, [campaign_shm, broadcast, config, &shm_file], shm, client)
+            .or_else(|error| {
+                self.disconnect(client)?;
+                Err(Error::runtime(error.to_string()))
+            })
     }
 
     /// Reads all that `client` has sent, and then forgets it.
@@ -529,6 +547,9 @@ impl<I: Input + HasLen> Launcher<I> {
             };
             let status = worker.end()?;
             log::debug!("worker {index} has ended ({status}) after {} executions", worker.shm.executions());
+            if status.code() == Some(NEEDS_EXEC) {
+                self.restart = Restart::Exec;
+            }
             self.disconnect(worker.client)?;
             self.window = None;
             self.first_abandoned_seed = self.first_abandoned_seed.min(worker.last_seed().unwrap_or(u64::MAX));

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::events::LauncherEvent;
 use crate::launcher::failure::{Cause, Failure};
 use crate::launcher::shm::worker::{Phase, WorkerCommand};
-use crate::launcher::supervisor::decisions::{FAILED_START, FATAL, REPLACE_ME};
+use crate::launcher::supervisor::decisions::{FAILED_START, FATAL, NEEDS_EXEC, REPLACE_ME};
 
 /// Each failed start delays the next try by this much more, since the machine may be short of something for a while.
 const BACKOFF: Duration = Duration::from_millis(100);
@@ -85,7 +85,9 @@ impl RespawnState {
             return vec![LauncherEvent::Fatal(text)];
         }
         let mut events = Vec::new();
-        if command == WorkerCommand::Abort || cause == Cause::Exit(0) && phase != Phase::Starting {
+        if command == WorkerCommand::Abort
+            || matches!(cause, Cause::Exit(0 | NEEDS_EXEC)) && phase != Phase::Starting
+        {
             return events;
         }
         // The supervisor has not recorded this failure, so the target may have killed it.
@@ -150,6 +152,7 @@ mod tests {
         // The last two columns are the events, and whether the next worker may start at once.
         let table = [
             (exited(Cause::Exit(0), Phase::Finished, 9), Fuzzing, "", true),
+            (exited(Cause::Exit(NEEDS_EXEC), Phase::Executing, 9), Fuzzing, "", true),
             (aborted, Fuzzing, "", true),
             (exited(Cause::Exit(FATAL), Phase::FatalError, 9), Fuzzing, "fatal", true),
             (exited(Cause::Exit(REPLACE_ME), Phase::Sending, 9), Fuzzing, "", true),

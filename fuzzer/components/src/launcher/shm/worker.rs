@@ -130,6 +130,10 @@ pub(crate) struct LiveCounters {
     phase: AtomicU64,
     /// The number of broadcast messages that the worker has read.
     pub imports: AtomicU64,
+    /// Not 0 while an input from the import queue is being run.
+    pub is_running_offer: AtomicU64,
+    /// The number of those inputs that have been run to their end, or to a failure that has been reported.
+    pub offers_run: AtomicU64,
     pub rounds: AtomicU64,
     /// The number of inputs in the worker's corpus.
     pub corpus: AtomicU64,
@@ -183,6 +187,11 @@ unsafe impl Zeroable for Header {}
 unsafe impl Zeroable for LiveCounters {}
 
 impl LiveCounters {
+    /// Counts the input from the import queue as run, if one was being run.
+    pub(crate) fn finish_offer(&self) {
+        self.offers_run.fetch_add(self.is_running_offer.swap(0, Relaxed), Release);
+    }
+
     #[inline]
     pub(crate) fn has_canaries(&self) -> bool {
         (self.first_canary.load(Relaxed) == CANARY) & (self.last_canary.load(Relaxed) == CANARY)

@@ -11,6 +11,8 @@ pub(crate) const FATAL: i32 = 3;
 pub(crate) const REPLACE_ME: i32 = 4;
 /// Its exit status when its output says why this worker could not go on, though another might.
 pub(crate) const FAILED_START: i32 = 5;
+/// Its exit status when it cannot restore its scratch area, so that fuzz processes must be started by `exec`.
+pub(crate) const NEEDS_EXEC: i32 = 6;
 
 /// The time that a target gets to initialise itself.
 const START_TIMEOUT: Duration = Duration::from_secs(300);

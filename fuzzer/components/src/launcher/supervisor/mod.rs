@@ -16,7 +16,9 @@ use std::process::Command;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use decisions::{EndedProcess, FATAL, NextStep, REPLACE_ME, is_always_failing, next_step};
+use decisions::{EndedProcess, FATAL, NEEDS_EXEC, NextStep, REPLACE_ME, is_always_failing, next_step};
+use kraken_os::confinement::Scratch;
+use kraken_os::files::remove_tree;
 use kraken_os::process::tree::{ChildState, ProcessTree, state_of};
 use kraken_os::process::{CapturedOutput, OomKills, exit};
 use libafl::Error;
@@ -25,7 +27,7 @@ use libafl_bolts::HasLen;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::time::TimeValLike;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpid};
 use pacer::Pacer;
 pub use settings::Supervision;
 use watchdog::{Ending, Watchdog};
@@ -57,16 +59,25 @@ pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
         connection.guard();
         end_fuzz_process(&connection, caught_up.and_then(|()| fuzz(&mut fuzzer, &mut events)));
     }
+    let scratch = Scratch::of(getpid()).filter(|_| supervision.restores_scratch);
+    let mut snapshot = None;
     run_supervisor(events, supervision, |supervisor, events| {
+        if let Some((scratch, snapshot)) = scratch.as_ref().zip(snapshot.take())
+            && !io::Result::is_ok_and(snapshot, |snapshot| scratch.restore(&snapshot))
+        {
+            return Ok(Break(NEEDS_EXEC));
+        }
         catch_up(&mut fuzzer, events)?;
         events.post_corpus_bytes();
+        // What the target has made before the fork, as in its constructors, must be there for each fuzz process.
+        snapshot = scratch.as_ref().map(Scratch::snapshot);
         // SAFETY: the supervisor has one thread, so the child finds no lock held.
         #[allow(unsafe_code)]
         let forked = supervisor.start(|tree| unsafe { tree.fork() })?;
-        Ok(forked.unwrap_or_else(|| {
+        Ok(Continue(forked.unwrap_or_else(|| {
             connection.guard();
             end_fuzz_process(&connection, fuzz(&mut fuzzer, events))
-        }))
+        })))
     })
 }
 
@@ -74,22 +85,23 @@ pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
 pub fn supervise_by_exec<I: Input + HasLen, S: EventState<I>>(
     events: WorkerEvents<I, S>,
     supervision: &Supervision,
-    command: impl Fn() -> Command,
+    command: impl Fn() -> io::Result<Command>,
 ) -> ! {
     run_supervisor(events, supervision, |supervisor, _| {
-        Ok(supervisor.start(|tree| {
-            let mut command = command();
+        Ok(Continue(supervisor.start(|tree| {
+            let mut command = command()?;
             supervisor.connection.pass_on(&mut command);
             tree.spawn(command)
-        })?)
+        })?))
     })
 }
 
-/// Calls `start` for one fuzz process after another, and ends this process when the worker ends.
+/// Calls `start` for one fuzz process after another, and ends this process when the worker ends, or when `start` breaks
+/// with an exit status.
 fn run_supervisor<I: Input + HasLen, S: EventState<I>>(
     mut events: WorkerEvents<I, S>,
     supervision: &Supervision,
-    mut start: impl FnMut(&Supervisor, &mut WorkerEvents<I, S>) -> Result<Pid, Error>,
+    mut start: impl FnMut(&Supervisor, &mut WorkerEvents<I, S>) -> Result<ControlFlow<i32, Pid>, Error>,
 ) -> ! {
     let connection = events.connection.clone();
     let mut supervisor =
@@ -98,7 +110,10 @@ fn run_supervisor<I: Input + HasLen, S: EventState<I>>(
         while matches!(connection.shm.command(), WorkerCommand::Run | WorkerCommand::Park)
             && !supervisor.watchdog.is_abandoned()
         {
-            let fuzz_process = start(&supervisor, &mut events)?;
+            let fuzz_process = match start(&supervisor, &mut events)? {
+                Continue(fuzz_process) => fuzz_process,
+                Break(status) => return Ok(status),
+            };
             connection.shm.header().pid.store(fuzz_process.as_raw() as u32, Relaxed);
             if let Break(status) = supervisor.wait_and_report(fuzz_process, &mut events)? {
                 return Ok(status);
@@ -110,9 +125,7 @@ fn run_supervisor<I: Input + HasLen, S: EventState<I>>(
     };
     let status = restart_until_stopped().unwrap_or_else(|error: Error| print_fatal(&error));
     supervisor.watchdog.tree.kill_all_descendants();
-    if let Some(scratch) = &supervision.scratch {
-        _ = std::fs::remove_dir_all(scratch);
-    }
+    supervision.input_files.iter().for_each(|path| remove_tree(path));
     connection.campaign_shm.wake_manager();
     exit(status)
 }
@@ -147,6 +160,7 @@ impl<'a> Supervisor<'a> {
         header.executions_at_fork.store(shm.executions(), Relaxed);
         header.process_number.store(self.connection.campaign_shm.next_process_number(), Relaxed);
         header.needs_restart.store(0, Relaxed);
+        shm.counters().is_running_offer.store(0, Relaxed);
         // The machine may be short of processes or memory for a while.
         let retry = |error| {
             if self.watchdog.is_abandoned() {
@@ -215,6 +229,7 @@ impl<'a> Supervisor<'a> {
         if events.report_failure(&failure).is_err() {
             return Ok(Break(self.leave_failure_to_manager()));
         }
+        shm.counters().finish_offer();
         bump(&shm.header().restarts, 1);
         self.watchdog.pacer.on_failure(&failure, time);
         self.fail_if_always_crashing(failure.cause)?;

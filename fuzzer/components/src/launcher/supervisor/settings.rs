@@ -21,8 +21,10 @@ pub struct Supervision {
     pub report_time: Option<Duration>,
     /// Returns the process that runs the inputs, if that is not the fuzz process itself.
     pub runner: Box<dyn Fn() -> Option<u32>>,
-    /// A folder to remove when the worker ends, even if the manager has been killed.
-    pub scratch: Option<PathBuf>,
+    /// Whether a supervisor that is confined must give each fuzz process that it forks the same scratch area.
+    pub restores_scratch: bool,
+    /// A file or folder to remove when the worker ends, even if the manager has been killed.
+    pub input_files: Option<PathBuf>,
 }
 
 impl Supervision {

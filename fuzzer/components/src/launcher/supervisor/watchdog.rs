@@ -1,8 +1,9 @@
-//! Watches a fuzz process for hangs, and for the memory, processes and descriptors that it uses up.
+//! Watches a fuzz process for hangs, and for the memory, processes, descriptors and scratch area that it uses up.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use kraken_os::confinement::Scratch;
 use kraken_os::process::tree::{ChildState, ProcessTree, state_of};
 use kraken_os::process::{CapturedOutput, OomKills, procfs, sample_stacks};
 use kraken_os::watch::{Exceeded, Limits, Watched, Watcher};
@@ -86,6 +87,7 @@ impl Watchdog<'_> {
         let mut last_progress = None;
         let mut cut_watcher = Watcher::new(Limits::time_only(8 * CUT_POLL));
         let mut last_execution = None;
+        let mut scratch = None;
         self.running_since = Instant::now();
         loop {
             self.oom_kills.forget_old();
@@ -121,8 +123,13 @@ impl Watchdog<'_> {
             let runner = self.supervision.runner(fuzz_process);
             self.count_sample(phase);
             self.output.free_old_output();
+            let server = self.supervision.fork_server(fuzz_process);
+            scratch = scratch.or_else(|| Scratch::of(server));
+            let is_short_of_room = scratch.as_mut().is_some_and(Scratch::is_running_out);
             // Restart for leaked descriptors only after one execution, or we would loop.
-            if shm.executions() > shm.header().executions_at_fork.load(Relaxed) && is_running_out(runner) {
+            if shm.executions() > shm.header().executions_at_fork.load(Relaxed)
+                && (is_short_of_room || is_running_out(runner))
+            {
                 shm.header().needs_restart.store(1, Relaxed);
             }
             let progress = Progress {
@@ -133,7 +140,7 @@ impl Watchdog<'_> {
             if last_progress.replace(progress) != Some(progress) || phase == Phase::Waiting {
                 watcher.restart(Limits { timeout: time_limit(phase, limits.timeout), ..limits });
             }
-            let others = &[fuzz_process, self.supervision.fork_server(fuzz_process)];
+            let others = &[fuzz_process, server];
             let fuzzer_memory =
                 if runner == fuzz_process { shm.read(|counters| &counters.corpus_bytes) } else { 0 };
             match watcher.check(Watched { runner, others, fuzzer_memory }) {

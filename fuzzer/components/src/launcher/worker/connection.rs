@@ -233,9 +233,11 @@ impl ManagerConnection {
             self.check_restart_request()?;
             if let Some((tag, input)) = self.unguarded(|| self.campaign_shm.import_queue().take()) {
                 self.import.set(Some(tag));
+                self.shm.counters().is_running_offer.store(1, Relaxed);
                 let result = run(input);
                 self.import.set(None);
                 result?;
+                self.shm.counters().finish_offer();
             }
         }
         Ok(())

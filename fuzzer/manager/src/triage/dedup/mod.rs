@@ -80,7 +80,7 @@ impl Deduplicator {
         Bug {
             id: id_of(uncaught.kind, &(key + uncaught.class)),
             kind: uncaught.kind.into(),
-            message,
+            message: self.symbols.secrets.mask(&message),
             frames: locations.into_iter().take(MAX_FRAMES).map(|location| location.frame).collect(),
             id_frames,
         }
@@ -165,7 +165,7 @@ impl Deduplicator {
         Bug {
             id: id_of(kind, &key),
             kind: kind.into(),
-            message: crash_report::headline(cause, output),
+            message: self.symbols.secrets.mask(&crash_report::headline(cause, output)),
             frames,
             id_frames,
         }

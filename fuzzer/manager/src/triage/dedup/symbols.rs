@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use kraken_campaign::target::Target;
 use kraken_campaign::target::crash_report::{Address, without_inlined_frames, without_samples};
 use kraken_campaign::target::facts::Language;
+use kraken_campaign::target::secrets::Secrets;
 
 use super::module::{CodeLocation, Module};
 
@@ -21,6 +22,8 @@ pub struct Symbols {
     /// A path that leads to this build of the target, even if its file has been replaced.
     pinned: PathBuf,
     is_python: bool,
+    /// The values that are kept out of what the target has printed.
+    pub(crate) secrets: Secrets,
     modules: HashMap<String, Option<Module>>,
     locations: HashMap<(String, u64), Vec<CodeLocation>>,
 }
@@ -39,6 +42,7 @@ impl Symbols {
             aliases,
             pinned: target.pinned.clone(),
             is_python: target.facts.language == Language::Python,
+            secrets: Secrets::of(target),
             modules: HashMap::new(),
             locations: HashMap::new(),
         }
@@ -102,7 +106,7 @@ impl Symbols {
             let third = words.next();
             let is_frame = first.starts_with('#') && third.is_some_and(|word| word.starts_with('('));
             let Some(address) = Address::in_line(line).filter(|_| is_frame || first == "SUMMARY:") else {
-                text += line;
+                text += &self.secrets.mask(line);
                 continue;
             };
             // Python's own traceback says what its interpreter's many frames stand for.

@@ -65,6 +65,7 @@ impl CrashTracker {
             && let Some(finding) = self.findings.get(id)
             && finding.record.state.is_open()
             && !finding.details.is_held
+            && finding.has_inputs()
             && inputs.get(id) != Some(&finding.details.more)
         {
             self.compare(finding);

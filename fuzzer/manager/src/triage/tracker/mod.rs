@@ -33,8 +33,8 @@ const MAX_PENDING_SUSPECTS: usize = 64;
 const MAX_EXAMPLES: usize = 8;
 
 const INTERFERENCE_WARNING: &str = "warning: the target fails only beside other copies of itself, which is no finding. \
-    They probably share a fixed file or port, so the campaign goes on with one worker. To use all cores, give each \
-    process its own, as with mkstemp or a name that holds getpid()";
+    They probably share a port, or a real file that they may write, so the campaign goes on with one worker. To use all \
+    cores, give each process its own";
 const GROWTH_WARNING: &str = "warning: the target's memory grows from input to input, until a worker reaches the limit \
     and is restarted. No single input needs that much, so this is no finding. Look for a cache or a list that is never \
     emptied; a build with -fsanitize=address reports plain leaks";
@@ -103,9 +103,18 @@ impl CrashTracker {
         has_several_workers: bool,
         deduplicator: Deduplicator,
     ) -> Result<Self> {
+        let open = |root| {
+            FindingStore::open(
+                folder.clone(),
+                root,
+                build,
+                conditions.clone(),
+                deduplicator.symbols.secrets.clone(),
+            )
+        };
         let mut tracker = Self {
-            findings: FindingStore::open(folder.clone(), folder.findings(), build, conditions.clone())?,
-            suspects: FindingStore::open(folder.clone(), folder.suspects(), build, conditions.clone())?,
+            findings: open(folder.findings())?,
+            suspects: open(folder.suspects())?,
             deduplicator,
             is_parallel: has_several_workers,
             held_by_earlier_run: Vec::new(),
@@ -128,7 +137,7 @@ impl CrashTracker {
         {
             tracker.enqueue(TriageJob::Confirm, suspect);
         }
-        let mut findings = tracker.findings.select(|_| true);
+        let mut findings = tracker.findings.select(|details| details.inputs_dropped.is_none());
         findings.sort_by_key(|finding| finding.details.is_held);
         for finding in findings {
             let Details { is_held, reproduces, minimised, .. } = finding.details;
@@ -175,6 +184,9 @@ impl CrashTracker {
             return self.enqueue(TriageJob::Isolate, finding);
         }
         let finding = self.with_shared_state(finding);
+        self.events.extend(
+            finding.why_input_stays().map(|reason| CampaignEvent::Note(format!("{}: {reason}", finding.id))),
+        );
         if finding.record.state == FindingState::Ignored {
             self.events
                 .push(CampaignEvent::Note(format!("found {}, which the store has as ignored", finding.id)));
@@ -222,12 +234,12 @@ impl CrashTracker {
         let Failure { cause, input, output, is_doubtful, .. } = &failure;
         debug!("received a failure: {cause}, on an input of {} bytes", input.len());
         let mut bugs = self.deduplicator.bugs_of(*cause, &String::from_utf8_lossy(output));
+        let renewed = if *is_doubtful { Vec::new() } else { self.renew_dropped(&bugs, &failure) };
         let mut known = Vec::new();
         bugs.retain(|bug| {
-            let id = self
-                .findings
-                .id_of(bug)
-                .filter(|id| !self.findings.is_fixed(id) && self.findings.count_hit(id, input));
+            let id = self.findings.id_of(bug).filter(|id| {
+                renewed.contains(id) || !self.findings.is_fixed(id) && self.findings.count_hit(id, input)
+            });
             id.inspect(|id| debug!("deduplicated it to the finding {id}")).map(|id| known.push(id)).is_none()
         });
         known.iter().for_each(|id| self.compare_if_due(id));
@@ -236,7 +248,10 @@ impl CrashTracker {
         let Some(bug) = bugs.next() else { return Ok(()) };
         let is_suspect = *is_doubtful;
         let kind = bug.kind.clone();
-        let input = input.clone();
+        let shown_input = match self.deduplicator.symbols.secrets.secret_in(input) {
+            Some(name) => format!("Its input is not shown, since it has a part of {name}"),
+            None => format!("Base64: {}", BASE64_STANDARD.encode(input)),
+        };
         let companions = bugs.map(|bug| bug.id).collect();
         let saved = if is_suspect {
             self.add_suspect(bug, failure)
@@ -244,8 +259,7 @@ impl CrashTracker {
             self.add_finding(bug, companions, failure)
         };
         saved.inspect_err(|error| {
-            let text =
-                format!("finding not saved: {kind} ({error:#})\nBase64: {}", BASE64_STANDARD.encode(input));
+            let text = format!("finding not saved: {kind} ({error:#})\n{shown_input}");
             self.events.push(if is_suspect {
                 CampaignEvent::Note(format!("possible {text}"))
             } else {
@@ -254,10 +268,29 @@ impl CrashTracker {
         })
     }
 
+    /// Gives `failure` to each finding among `bugs` whose inputs have been dropped, and returns their ids. They are no news.
+    fn renew_dropped(&mut self, bugs: &[Bug], failure: &Failure) -> Vec<String> {
+        let mut renewed = Vec::new();
+        for bug in bugs {
+            if let Some(id) = self
+                .findings
+                .id_of(bug)
+                .filter(|id| self.findings.lacks_inputs(id) && !self.findings.is_fixed(id))
+                && let failure = self.symbolised(failure.clone())
+                && let Ok(finding) = self.findings.renew(&id, bug.clone(), &failure)
+            {
+                self.events.push(CampaignEvent::Note(format!("found {id} again, which is known")));
+                self.enqueue(TriageJob::Replay, finding);
+                renewed.push(id);
+            }
+        }
+        renewed
+    }
+
     fn add_finding(&mut self, bug: Bug, companions: Vec<String>, failure: Failure) -> Result<()> {
         if let Some(id) = self.findings.id_of(&bug).filter(|id| self.findings.is_fixed(id)) {
             let failure = self.symbolised(failure);
-            return self.findings.reopen(&id, bug, &failure).map(|finding| self.announce(finding));
+            return self.findings.renew(&id, bug, &failure).map(|finding| self.announce(finding));
         }
         let id = finding_id(&bug, self.findings.len());
         if self.findings.count_hit(&id, &failure.input) {
@@ -363,6 +396,12 @@ impl CrashTracker {
                 debug!("replayed {id}: it reproduces {}", summary.reproduces.in_words());
                 let note = reproducibility_note(&summary);
                 self.events.extend(note.map(|note| CampaignEvent::Note(format!("{id} {note}"))));
+                self.events.extend(
+                    summary
+                        .refusal
+                        .iter()
+                        .map(|refusal| CampaignEvent::Note(format!("warning: before {id}, {refusal}"))),
+                );
                 self.findings.save_replay(&finding, &summary)?;
                 if let Some(job) = next_job(Some(summary.reproduces), false) {
                     self.enqueue(job, finding);

@@ -1,4 +1,6 @@
-//! `kraken merge`.
+//! `kraken merge` picks the fewest inputs that have the coverage of all, for a folder or within a store.
+
+mod recorded;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -26,9 +28,10 @@ use kraken_sync::node::build_id;
 use kraken_sync::store::Address;
 use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
+use recorded::Recorded;
 
 use crate::args::run_args::RunArgs;
-use crate::args::source::fetch_seeds_and_status;
+use crate::args::source::{fetch_seeds, fetch_seeds_and_status};
 use crate::args::store::StoreArgs;
 use crate::args::values::{cpus, file_name, up_to};
 use crate::outcome::Outcome;
@@ -57,6 +60,9 @@ pub(crate) struct Options {
     /// Drop the inputs that this build does not need, though other builds in the store may
     #[arg(long, requires = "sync", conflicts_with_all = ["inputs", "output"])]
     only_this_build: bool,
+    /// Go on even if the target reaches much less than the corpus is known to reach
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     store: StoreArgs,
     /// The processes to run [default: the CPUs that this process may use]
@@ -144,17 +150,29 @@ fn scored_domains(status: &Status) -> Vec<Domain> {
     status.scoring_roles().filter_map(Role::domain).collect()
 }
 
+/// The number of edges that `candidates` reach together.
+fn edges_of<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> usize {
+    let features = candidates.into_iter().flat_map(|candidate| &candidate.features);
+    BTreeSet::from_iter(features.filter_map(|feature| feature.edge())).len()
+}
+
 /// One build that inputs are measured on.
 struct Measured {
     replayer: Replayer,
     info: TargetInfo,
+    /// Its id in a store.
+    id: String,
 }
 
 impl Measured {
-    /// Opens the file at `path`. The user's options win over its `settings`.
-    fn open(options: &Options, path: &Path, settings: &TargetSettings) -> Result<Self> {
-        let replayer = options.run_args.replayer_with(path, settings).map_err(UsageError)?;
-        Ok(Self { info: TargetInfo::take(&replayer.target).map_err(UsageError)?, replayer })
+    /// Opens the file at `path`. The user's options win over its `settings`, and those over what is `recorded`.
+    fn open(options: &Options, path: &Path, settings: &TargetSettings, recorded: &Recorded) -> Result<Self> {
+        let replayer = options
+            .run_args
+            .replayer_with(path, settings, &recorded.conditions_for(path))
+            .map_err(UsageError)?;
+        let info = TargetInfo::take(&replayer.target).map_err(UsageError)?;
+        Ok(Self { id: build_id(&replayer.target, info)?, info, replayer })
     }
 
     fn meter<'a>(&'a self, options: &Options, domains: &'a [Domain]) -> CoverageMeter<'a> {
@@ -168,25 +186,20 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let access = options.store.access();
     if !options.target.is_dir() {
         let name = file_name(&options.target);
-        let build = Measured::open(options, &options.target, &TargetSettings::default())?;
         let store = store.map(|address| address_for(&name, &address, access)).transpose()?;
-        return merge(options, &name, &[build], store, options.output.clone()).map(|()| Outcome::Clean);
+        let builds = std::slice::from_ref(&options.target);
+        return merge(options, &name, builds, &TargetSettings::default(), store, options.output.clone())
+            .map(|()| Outcome::Clean);
     }
     let targets = Config::find(None)
         .and_then(|config| discovery::find(&options.target, &config))
         .map_err(UsageError)?;
     let mut failed = Vec::new();
     for TargetSpec { name, builds, settings } in &targets {
-        let merge_target = || {
-            let builds = builds.iter().map(|build| Measured::open(options, &build.path, settings));
-            let builds = builds.collect::<Result<Vec<_>>>()?;
-            let store = store.as_ref().map(|address| address.of_target(name));
-            let merged =
-                merge(options, name, &builds, store, options.output.as_ref().map(|folder| folder.join(name)));
-            builds.into_iter().for_each(|build| build.replayer.target.close());
-            merged
-        };
-        if let Err(error) = merge_target() {
+        let paths = Vec::from_iter(builds.iter().map(|build| build.path.clone()));
+        let store = store.as_ref().map(|address| address.of_target(name));
+        let output = options.output.as_ref().map(|folder| folder.join(name));
+        if let Err(error) = merge(options, name, &paths, settings, store, output) {
             warn!("{name} is not merged: {error:#}");
             failed.push(&**name);
         }
@@ -195,27 +208,41 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     Ok(Outcome::Clean)
 }
 
-/// Keeps what any of the `builds` of the target called `name` needs, in its `store` or else in the folder `output`.
+/// Keeps what any build of the target called `name` needs, in its `store` or else in the folder `output`.
 fn merge(
     options: &Options,
     name: &str,
-    builds: &[Measured],
+    paths: &[PathBuf],
+    settings: &TargetSettings,
     store: Option<Address>,
     output: Option<PathBuf>,
 ) -> Result<()> {
-    match (store, output) {
-        (Some(address), _) if options.only_this_build => compact(options, builds, &address),
-        // Each build has a vote of its own.
-        (Some(address), _) => builds.chunks(1).try_for_each(|build| compact(options, build, &address)),
-        (None, output) => output
-            .iter()
-            .try_for_each(|folder| builds.iter().try_for_each(|build| copy(options, name, build, folder))),
+    let places = store.as_ref().map_or(options.inputs.clone(), |address| vec![address.to_string().into()]);
+    let mut recorded = Recorded::read(name, &places, options.store.access());
+    let builds = paths
+        .iter()
+        .map(|path| Measured::open(options, path, settings, &recorded))
+        .collect::<Result<Vec<_>>>()?;
+    if options.force {
+        recorded = Recorded::default();
     }
+    let merged = match (store, output) {
+        (Some(address), _) if options.only_this_build => compact(options, &builds, &address, &recorded),
+        // Each build has a vote of its own.
+        (Some(address), _) => {
+            builds.chunks(1).try_for_each(|build| compact(options, build, &address, &recorded))
+        }
+        (None, output) => output.iter().try_for_each(|folder| {
+            builds.iter().try_for_each(|build| copy(options, name, build, folder, &recorded))
+        }),
+    };
+    builds.into_iter().for_each(|build| build.replayer.target.close());
+    merged
 }
 
 /// Keeps what any of `builds` needs, in the name of the first.
-fn compact(options: &Options, builds: &[Measured], address: &Address) -> Result<()> {
-    let build = &build_id(&builds[0].replayer.target, builds[0].info)?;
+fn compact(options: &Options, builds: &[Measured], address: &Address, recorded: &Recorded) -> Result<()> {
+    let build = &builds[0].id;
     let compaction = Compaction::begin(address, options.store.access())?;
     let read = compaction.inputs.len();
     let domains = scored_domains(&compaction.status());
@@ -223,6 +250,12 @@ fn compact(options: &Options, builds: &[Measured], address: &Address) -> Result<
     for build in builds {
         let (candidates, failing) =
             measure(build.meter(options, &domains), build.info, &compaction.inputs, 0)?;
+        // A compaction leaves out the latest batches, which may hold the rest of the known coverage.
+        if read > 0 && recorded.check(build, edges_of(&candidates), true).is_err() {
+            let all = fetch_seeds("", address.to_string().as_ref(), options.store.access())?;
+            let (all, _) = measure(build.meter(options, &[]), build.info, &all, 0)?;
+            recorded.check(build, edges_of(&all), true)?;
+        }
         if !failing.is_empty() {
             warn!("{} inputs fail on this build, and are kept", failing.len());
         }
@@ -240,20 +273,20 @@ fn compact(options: &Options, builds: &[Measured], address: &Address) -> Result<
     Ok(())
 }
 
-fn copy(options: &Options, name: &str, build: &Measured, folder: &Path) -> Result<()> {
+fn copy(options: &Options, name: &str, build: &Measured, folder: &Path, recorded: &Recorded) -> Result<()> {
     let Inputs { inputs, kept, domains } = read_inputs(options, name, folder).map_err(UsageError)?;
-    std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let (candidates, failing) = measure(build.meter(options, &domains), build.info, &inputs, kept)?;
+    recorded.check(build, edges_of(&candidates), false)?;
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let failures = failing.len();
     let chosen = select(&candidates, kept);
     let writer = AtomicWriter { folder: folder.into(), mode: 0o666 };
-    chosen
-        .iter()
-        .try_for_each(|&index| writer.write(&folder.join(name_of(&inputs[index])), &inputs[index]))?;
+    chosen.iter().try_for_each(|&index| {
+        writer.write_beside(&folder.join(name_of(&inputs[index])), &inputs[index]).map(drop)
+    })?;
 
     let result = || (0..kept).chain(chosen.iter().copied());
-    let edges: BTreeSet<usize> =
-        result().flat_map(|index| &candidates[index].features).filter_map(|feature| feature.edge()).collect();
+    let edges = edges_of(result().map(|index| &candidates[index]));
     let bytes: usize = result().map(|index| inputs[index].len()).sum();
     if failures > 0 {
         warn!(
@@ -261,12 +294,11 @@ fn copy(options: &Options, name: &str, build: &Measured, folder: &Path) -> Resul
         );
     }
     eprintln!(
-        "added {} of {} inputs: {} has {} files, {bytes} bytes and {} edges",
+        "added {} of {} inputs: {} has {} files, {bytes} bytes and {edges} edges",
         chosen.len(),
         inputs.len() - kept,
         shell_word(folder),
-        kept + chosen.len(),
-        edges.len()
+        kept + chosen.len()
     );
     Ok(())
 }

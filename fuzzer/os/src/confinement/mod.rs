@@ -1,0 +1,192 @@
+//! Keeps a process and its children from changing any file outside a private [`Scratch`] area.
+//!
+//! Two of the kernel's means are used, as far as the machine has them. In a mount namespace every file system is made
+//! read-only, and the working folder and the temporary folders get overlays whose changes stay in memory. Landlock
+//! refuses every other write, to devices too. With Landlock alone, the process works in a mirror of its working folder.
+
+mod folders;
+mod mirror;
+#[allow(unsafe_code)]
+mod mounts;
+#[allow(unsafe_code)]
+pub mod refusals;
+mod rights;
+mod scratch;
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+pub use folders::remove_unused_scratch_folders;
+use nix::sys::wait::waitpid;
+use nix::unistd::{ForkResult, fork};
+pub use rights::Landlock;
+use rustix::io::{FdFlags, dup2, fcntl_setfd};
+pub use scratch::{MAX_BYTES, MAX_FILES, Scratch, Snapshot};
+use serde::{Deserialize, Serialize};
+
+/// The kernel's means of confinement that are to be used. The default is none.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Means {
+    /// Whether the process gets a mount namespace.
+    pub has_namespace: bool,
+    /// What Landlock refuses it.
+    pub landlock: Landlock,
+}
+
+impl Means {
+    /// Returns all that this machine has, and that this user may use.
+    pub fn available() -> Self {
+        static MEANS: LazyLock<Means> =
+            LazyLock::new(|| Means { has_namespace: can_mount(), landlock: Landlock::available() });
+        *MEANS
+    }
+
+    /// Returns whether there are any.
+    pub fn confines(self) -> bool {
+        self != Self::default()
+    }
+
+    /// Says in one line what these means do not protect, if there is anything.
+    pub fn gap(self) -> Option<String> {
+        let without_namespace = |unprotected| {
+            format!(
+                "this machine refuses a mount namespace, so {unprotected} are not protected from the target. \
+                 It can make files only in $TMPDIR and at the top of its working folder, and not in /tmp"
+            )
+        };
+        match (self.has_namespace, self.landlock) {
+            (true, Landlock::Missing) => {
+                Some("this kernel has no Landlock, so devices and named pipes are not protected from the target".into())
+            }
+            (true, _) => None,
+            (false, Landlock::Missing) => Some(
+                "this machine has neither Landlock nor a mount namespace, so no file is protected from the target".into(),
+            ),
+            (false, Landlock::WithoutTruncation) => {
+                Some(without_namespace("the lengths, permissions, owners and times of files"))
+            }
+            (false, Landlock::Whole) => Some(without_namespace("the permissions, owners and times of files")),
+        }
+    }
+}
+
+/// Tries the namespace in a child. Some systems let a user make one, and then refuse every mount in it.
+#[allow(unsafe_code)]
+fn can_mount() -> bool {
+    let Ok((mut reader, mut writer)) = io::pipe() else { return false };
+    // SAFETY: beside system calls the child needs only `malloc`, which the C library keeps usable across a fork.
+    match unsafe { fork() } {
+        Ok(ForkResult::Child) => {
+            _ = writer.write_all(&[mounts::enter(&Confinement::default()).is_ok().into()]);
+            crate::process::exit(0)
+        }
+        Ok(ForkResult::Parent { child }) => {
+            drop(writer);
+            let mut answer = [0];
+            _ = reader.read_exact(&mut answer);
+            _ = waitpid(child, None);
+            answer == [1]
+        }
+        Err(_) => false,
+    }
+}
+
+/// How one process is confined.
+#[derive(Debug, Clone, Default)]
+pub struct Confinement {
+    /// See [`Means`].
+    pub means: Means,
+    /// The real files and folders that it may change. The paths are canonical.
+    pub writable: Vec<PathBuf>,
+    /// Its program, which it runs from the real file. The kernel then keeps others from writing into that.
+    pub program: Option<PathBuf>,
+    /// Further folders that are private to it, if it has a namespace.
+    pub private: Vec<PathBuf>,
+    /// Its `$TMPDIR`, if it has one.
+    pub temporary_folder: Option<PathBuf>,
+    /// A file that only this process sees, in the place of any real one, and its first content. See
+    /// [`Self::can_have_private_file`].
+    pub private_file: Option<(PathBuf, Vec<u8>)>,
+}
+
+impl Confinement {
+    fn is_writable(&self, path: &Path) -> bool {
+        self.writable.iter().any(|writable| path.starts_with(writable))
+    }
+
+    /// Returns whether the process can have a file of its own at `path`.
+    pub fn can_have_private_file(&self, path: &Path) -> bool {
+        let folder = path.parent().and_then(|folder| fs::canonicalize(folder).ok());
+        self.means.has_namespace
+            && !self.is_writable(path)
+            && folder.is_some_and(|folder| mounts::can_cover(&folder) && !self.is_writable(&folder))
+    }
+
+    /// Makes the process of `command` confine itself, with an empty scratch area, as its next step before exec.
+    #[allow(unsafe_code)]
+    pub fn apply(self, command: &mut Command) -> io::Result<()> {
+        if !self.means.confines() {
+            return Ok(());
+        }
+        let mut folder = None;
+        // The process inherits its scratch area under this descriptor. A namespace has yet to be made, so any file
+        // keeps the number free for it.
+        let mut descriptor = OwnedFd::from(if self.means.has_namespace {
+            File::open("/")?
+        } else {
+            let (path, locked) = folders::create_scratch_folder()?;
+            if !self.is_writable(self.temporary_folder.as_deref().unwrap_or("/tmp".as_ref())) {
+                command.env("TMPDIR", mirror::temporary_folder(&path));
+            }
+            folder = Some(path);
+            locked
+        });
+        command.env(scratch::VARIABLE, descriptor.as_raw_fd().to_string());
+        let mut confine = move || {
+            // The process cannot write this later. When memory runs out, the kernel is to end a target first.
+            _ = fs::write("/proc/self/oom_score_adj", "1000");
+            let private = match &folder {
+                Some(folder) => mirror::enter(&self, folder)?,
+                None => {
+                    let (scratch, private) = mounts::enter(&self)?;
+                    dup2(scratch, &mut descriptor)?;
+                    private
+                }
+            };
+            fcntl_setfd(&descriptor, FdFlags::empty())?;
+            rights::restrict(self.means.landlock, private.iter().chain(&self.writable))
+        };
+        // Only an error's number reaches the parent, so its text goes to the process's output.
+        let explain = |error: &io::Error| {
+            _ = nix::unistd::write(io::stderr(), format!("cannot confine the target: {error}\n").as_bytes());
+        };
+        // SAFETY: beside system calls the closure needs only `malloc`, which the C library keeps usable across a fork.
+        unsafe { command.pre_exec(move || confine().inspect_err(explain)) };
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_gap_names_what_the_means_leave_open() {
+        for (has_namespace, landlock, expected) in [
+            (true, Landlock::Whole, "None"),
+            (true, Landlock::WithoutTruncation, "None"),
+            (true, Landlock::Missing, "devices"),
+            (false, Landlock::Whole, "so the permissions"),
+            (false, Landlock::WithoutTruncation, "so the lengths"),
+            (false, Landlock::Missing, "no file is protected"),
+        ] {
+            let gap = format!("{:?}", Means { has_namespace, landlock }.gap());
+            assert!(gap.contains(expected), "{gap}");
+        }
+    }
+}

@@ -26,6 +26,9 @@ inputs:
   upload-findings:
     description: Whether to keep the report and the failing inputs as an artifact. Whoever can read the repository can download it.
     default: "false"
+  cache-findings:
+    description: Whether the cached work folder keeps the failing inputs. The pull request of any fork can read that cache. The default is true only in a private repository.
+    default: ""
 
 outputs:
   results:
@@ -82,7 +85,10 @@ runs:
       if: ${{ !cancelled() && steps.fuzz.outcome != 'skipped' }}
       shell: bash
       run: '"$GITHUB_ACTION_PATH/action/step.sh" report'
-    - if: ${{ !cancelled() && steps.fuzz.outcome != 'skipped' }}
+      env:
+        INPUT_CACHE_FINDINGS: ${{ inputs.cache-findings }}
+        REPOSITORY_IS_PRIVATE: ${{ github.event.repository.private }}
+    - if: ${{ !cancelled() && steps.report.outputs.cacheable == 'true' }}
       uses: actions/cache/save@v4
       with:
         path: ${{ runner.temp }}/kraken/work

@@ -86,13 +86,29 @@ fuzz() {
   kraken fuzz "$state/out" -o "$state/work" "${options[@]}"
 }
 
+# A repository counts as public unless it is known to be private.
+may_cache_findings() {
+  local choice=${INPUT_CACHE_FINDINGS:-${REPOSITORY_IS_PRIVATE-}}
+  [[ ${choice,,} == true ]]
+}
+
+# The work folder is cached only if this gets to its end.
+prepare_cache() {
+  may_cache_findings || kraken findings "$state/work" --drop-inputs
+  echo cacheable=true >> "$GITHUB_OUTPUT"
+}
+
 report() {
   local results=$state/results
+  # The corpus is worth keeping even if a report cannot be made.
+  trap prepare_cache EXIT
   rm -rf "$results"
   mkdir "$results"
   kraken findings "$state/work" --sarif > "$results/findings.sarif"
   kraken findings "$state/work" --export "$results/inputs"
   kraken report "$state/work" -o "$results/report.html"
+  # The summary is as public as the cache, and would show a Rust input as its value.
+  may_cache_findings || find "$state/work" -path '*/findings/*' -name value.txt -delete
   {
     [[ ! -f $state/base-commit ]] || kraken report "$state/work" --diff "$(< "$state/base-commit")" --markdown
     printf '\n### The campaign\n\n'

@@ -20,7 +20,7 @@ install --strip "$target"/release/{kraken,kraken-cc,kraken-cxx} "$staged/bin"
   gzip -9n man/man1/*
   mkdir -p doc/kraken-fuzz
 )
-cp -R README.md LICENSE-MIT LICENSE-APACHE docs include "$staged/share/doc/kraken-fuzz"
+cp -R README.md CHANGELOG.md LICENSE-MIT LICENSE-APACHE docs include "$staged/share/doc/kraken-fuzz"
 
 name=kraken-$version-$(uname -m)-llvm$llvm
 tar --create --gzip --owner=0 --group=0 --file "$dist/$name.tar.gz" --directory "$target/release" \

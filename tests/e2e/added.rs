@@ -106,7 +106,7 @@ fn an_added_scheduler_picks_the_inputs(engine: &Engine) {
     engine.fuzz(0, "map,bytes,weighted", &["abcd"], "--runs 200000");
     assert!(engine.0.corpus().contains(&b"+bcd".to_vec()));
     // Only the first seed is ever mutated, so no child is two steps from it.
-    engine.fuzz(0, "map,bytes,first", &["abcd"], "--runs 200000");
+    engine.fuzz(0, "map,bytes,first", &["abcd"], "--runs 200000 --allow-write .");
     assert!(engine.0.corpus().contains(&b"+bcd".to_vec()));
     assert!(!engine.0.corpus().iter().any(|input| input.starts_with(b"++")));
     assert!(engine.0.read("evaluations").parse::<u64>().unwrap() > 1000);

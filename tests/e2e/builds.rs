@@ -96,7 +96,7 @@ fn plain_clang_builds_a_target_with_the_archive_and_kraken_says_that_it_has_no_r
 
 #[test]
 fn libraries_that_are_loaded_later_guide_the_workers() {
-    let sandbox = Sandbox::with("programs/loader.c", "");
+    let sandbox = Sandbox::with("programs/loader.c", "").shared();
     for name in ["early", "late"] {
         sandbox.compile(
             "kraken-cc",

@@ -129,7 +129,8 @@ fn a_program_may_read_its_input_from_a_fixed_file() {
         "",
         r#"int main(void) { FILE *file = fopen("fixed.in", "r"); if (file && getc(file) == 'x') abort(); }"#,
     );
-    assert_has(&sandbox.fuzz(FINDING, "-j 2 --input-file fixed.in --stop-on-finding"), "only one worker");
+    let said = sandbox.fuzz(FINDING, "-j 2 --input-file fixed.in --stop-on-finding --unconfined");
+    assert_has(&said, "only one worker");
     assert_eq!(sandbox.findings()[0]["reproduces"].text(), "always");
     sandbox.kraken(FINDING, "repro sigabrt -o work");
     sandbox.kraken(FINDING, "findings work --recheck");

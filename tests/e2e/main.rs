@@ -23,6 +23,7 @@ mod reach;
 mod regions;
 mod reports;
 mod roles;
+mod safety;
 mod scores;
 mod support;
 mod sync;

@@ -101,22 +101,6 @@ fn a_resumed_run_keeps_its_pheromones_unless_the_code_has_changed() {
 }
 
 #[test]
-fn the_corpus_sheds_its_own_needless_inputs_and_never_the_users() {
-    let sandbox = Sandbox::new();
-    sandbox.build("t.c", PLAIN, "HARNESS { if (size) sink++; return 0; }");
-    sandbox.write("work/corpus/da39a3ee5e6b4b0d3255bfef95601890afd80700", "the user's");
-    sandbox.write("long", "long");
-    sandbox.write("short", "s");
-    sandbox.fuzz(0, "-i long -j 1 --runs 3");
-    sandbox.fuzz(0, "-i short -j 1 --runs 4");
-    assert!(sandbox.corpus().contains(&b"long".into()));
-    assert_has(&sandbox.fuzz(0, "-j 1 --runs 4"), "removed 1 inputs");
-    let mut corpus = sandbox.corpus();
-    corpus.sort();
-    assert_eq!(corpus, [&b""[..], b"s", b"the user's"]);
-}
-
-#[test]
 fn cuts_go_on_after_a_process_has_begun_with_a_slow_input() {
     let sandbox = Sandbox::new();
     let source = format!("HARNESS {{ if (size && data[0] > 128) usleep(300000); {BRANCHES} return 0; }}");

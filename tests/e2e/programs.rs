@@ -54,7 +54,7 @@ fn a_sanitizers_report_a_hang_and_too_much_memory_are_findings() {
 
 #[test]
 fn afls_macros_defer_the_start_and_keep_a_process_for_many_inputs() {
-    let sandbox = program("programs/persistent.c", "-Wall -Werror");
+    let sandbox = program("programs/persistent.c", "-Wall -Werror").shared();
     sandbox.fuzz(0, "-j 1 --runs 2000");
     // It starts once to be inspected by the manager, once by the supervisor, and once to be fuzzed.
     assert_eq!((sandbox.counted_arrivals(), sandbox.counted_executions()), (3, 20));

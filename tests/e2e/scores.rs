@@ -61,7 +61,7 @@ fn annotations_are_not_evaluated_under_another_compiler() {
 }
 
 #[test]
-fn a_roles_holders_are_limited_and_survive_shedding_merging_and_a_store() {
+fn a_roles_holders_are_limited_and_survive_resuming_merging_and_a_store() {
     let sandbox = Sandbox::new();
     let source = "static const uint8_t table[65536] = {1};
         HARNESS { if (size >= 2) sink = table[data[0] << 8 | data[1]]; return 0; }";
@@ -90,7 +90,7 @@ fn a_roles_holders_are_limited_and_survive_shedding_merging_and_a_store() {
 
 #[test]
 fn an_input_that_is_slow_only_while_it_is_traced_is_no_finding() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::new().shared();
     let source = r#"extern void *volatile kraken_log;
         HARNESS { if (BEGINS("slow") && kraken_log && access("slept", F_OK)) { fopen("slept", "w"); sleep(100); } return 0; }"#;
     sandbox.build("target.c", "-fsanitize=fuzzer", source);

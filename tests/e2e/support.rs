@@ -87,11 +87,15 @@ pub fn path_with_kraken() -> String {
 }
 
 /// Commands run in it, so a target is `./target` and the work folder `work`.
-pub struct Sandbox(TempDir);
+pub struct Sandbox {
+    folder: TempDir,
+    /// Whether the target of [`Self::fuzz`] and [`Self::start`] has the real folder.
+    is_shared: bool,
+}
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self(tempfile::Builder::new().prefix("kraken tëst ").tempdir().unwrap())
+        Self { folder: tempfile::Builder::new().prefix("kraken tëst ").tempdir().unwrap(), is_shared: false }
     }
 
     /// With a target built from `source`, a path under `tests`.
@@ -117,7 +121,17 @@ impl Sandbox {
 
     /// For tools that cannot work in a path with spaces.
     pub fn without_spaces() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self { folder: tempfile::tempdir().unwrap(), is_shared: false }
+    }
+
+    /// For a target that shares files with the test, or among its workers.
+    pub fn shared(self) -> Self {
+        Self { is_shared: true, ..self }
+    }
+
+    fn fuzz_command(&self, options: &str) -> Command {
+        let access = if self.is_shared { "--allow-write ." } else { "" };
+        self.command("kraken", &format!("fuzz ./target -o work {access} {options}"))
     }
 
     /// With a copy of what is in `folder`, a path under `tests`.
@@ -177,7 +191,7 @@ impl Sandbox {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -209,7 +223,7 @@ impl Sandbox {
             _ if name.starts_with("./") => self.path(name),
             _ => name.into(),
         });
-        command.args(arguments.split_whitespace()).current_dir(self.0.path()).stdin(Stdio::null());
+        command.args(arguments.split_whitespace()).current_dir(self.folder.path()).stdin(Stdio::null());
         command.env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
         command
     }
@@ -221,12 +235,12 @@ impl Sandbox {
 
     #[track_caller]
     pub fn fuzz(&self, status: i32, options: &str) -> String {
-        self.kraken(status, &format!("fuzz ./target -o work --time {}s {options}", DEADLINE.as_secs()))
+        expect(status, &mut self.fuzz_command(&format!("--time {}s {options}", DEADLINE.as_secs())))
     }
 
     /// Starts a campaign, and waits until it has written its first status.
     pub fn start(&self, options: &str) -> Campaign {
-        let mut command = self.command("kraken", &format!("fuzz ./target -o work {options}"));
+        let mut command = self.fuzz_command(options);
         // SAFETY: it is one system call. The tests may be under `nohup`, which a campaign would heed.
         unsafe { command.pre_exec(|| Ok(signal(Signal::SIGHUP, SigHandler::SigDfl).map(drop)?)) };
         self.launch(&mut command)

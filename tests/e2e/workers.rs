@@ -10,14 +10,14 @@ use crate::support::{FINDING, Sandbox, assert_has, wait_until};
 
 #[test]
 fn a_find_by_one_worker_reaches_another() {
-    let sandbox = Sandbox::with("programs/relay.c", "");
+    let sandbox = Sandbox::with("programs/relay.c", "").shared();
     sandbox.fuzz(FINDING, "-j 2 --parallelism fixed --stop-on-finding");
     assert!(sandbox.corpus().iter().any(|input| input.starts_with(b"password")));
 }
 
 #[test]
 fn a_worker_added_late_starts_from_the_whole_corpus() {
-    let sandbox = Sandbox::with("programs/latecomer.c", "");
+    let sandbox = Sandbox::with("programs/latecomer.c", "").shared();
     sandbox.write("seed", "password");
     // The paper's annealer starts with two workers, and its first decision adds one.
     let campaign = sandbox.start("-i seed -j 3 --parallelism paper");
@@ -35,7 +35,7 @@ fn a_worker_added_late_starts_from_the_whole_corpus() {
 
 #[test]
 fn a_retired_worker_loses_nothing() {
-    let sandbox = Sandbox::with("programs/specialist.c", "");
+    let sandbox = Sandbox::with("programs/specialist.c", "").shared();
     let campaign = sandbox.start("-j 2 --parallelism paper");
     wait_until("the second worker has been retired", || {
         sandbox.read("work/log").contains("workers 2 -> 1: ")
@@ -50,7 +50,7 @@ fn a_retired_worker_loses_nothing() {
 
 #[test]
 fn pheromones_and_counters_survive_crashes() {
-    let sandbox = Sandbox::with("programs/wears_out.c", "");
+    let sandbox = Sandbox::with("programs/wears_out.c", "").shared();
     let campaign = sandbox.start("-j 1 --seed 1");
     // One fuzz process has time for a few rounds, which would leave most pheromones at 1.
     wait_until("the pheromones have evaporated", || {
@@ -65,7 +65,7 @@ fn pheromones_and_counters_survive_crashes() {
 
 #[test]
 fn several_workers_share_a_budget_of_executions_exactly() {
-    let sandbox = Sandbox::with("programs/wears_out.c", "");
+    let sandbox = Sandbox::with("programs/wears_out.c", "").shared();
     sandbox.fuzz(FINDING, "-j 4 --parallelism fixed --runs 123457");
     assert_eq!((sandbox.count("executions"), sandbox.counted_executions()), (123457, 123457));
     assert_eq!(sandbox.count("workers"), 4);
@@ -88,7 +88,7 @@ fn every_mode_covers_a_small_program() {
 
 #[test]
 fn each_selection_runs_other_inputs_and_aco_is_the_default() {
-    let sandbox = Sandbox::with("programs/digest.c", "");
+    let sandbox = Sandbox::with("programs/digest.c", "").shared();
     let digest = |option: &str| {
         sandbox.fuzz(0, &format!("-j 1 --seed 1 --runs 100000 {option}"));
         let digest = fs::read(sandbox.path("digest")).unwrap();

@@ -35,6 +35,7 @@ fn run_job(sandbox: &Sandbox, event: &str, status: i32) -> String {
             ("INPUT_BASE", ""),
             ("INPUT_TIME", "4s"),
             ("INPUT_FAIL_ON", "new"),
+            ("REPOSITORY_IS_PRIVATE", &sandbox.read("is-private")),
         ]);
         let files = [
             ("RUNNER_TEMP", "temp"),
@@ -78,4 +79,13 @@ fn a_pull_request_fails_for_its_own_bug_on_every_attempt_and_not_for_an_old_one(
     }
     assert_has(&sandbox.read("temp/kraken/results/findings.sarif"), r#""uri": "bugs.c""#);
     assert_eq!(sandbox.list("temp/kraken/results/inputs/bugs").len(), 2);
+
+    // Only a private repository's cache has failing inputs.
+    let cached_inputs =
+        || expect(0, &mut sandbox.command("find", "temp/kraken/work -name input")).lines().count();
+    assert_has(&sandbox.read("output"), "cacheable=true");
+    assert_eq!(cached_inputs(), 0);
+    sandbox.write("is-private", "true");
+    run_job(&sandbox, "push", 0);
+    assert_eq!(cached_inputs(), 2);
 }

@@ -121,7 +121,10 @@ impl Node {
     }
 
     fn join(&self) -> Campaign {
-        self.launch(&mut self.prepare("fuzz ./target -i seeds -o work -j 1 --sync URL --sync-interval 300ms"))
+        // The target must see a gift that comes later.
+        let arguments =
+            "fuzz ./target -i seeds -o work -j 1 --sync URL --sync-interval 300ms --allow-write .";
+        self.launch(&mut self.prepare(arguments))
     }
 
     fn tickets(&self) -> BTreeSet<u64> {

@@ -30,7 +30,7 @@ fn a_wrong_bucket_or_key_is_an_error_at_the_start_and_no_secret_gets_out() {
     }
     assert_has(&node.run(2, "status URL"), "no campaign has synced with s3://fuzzing/keys");
 
-    let mut command = node.prepare(&format!("{FUZZ} URL"));
+    let mut command = node.prepare(&format!("{FUZZ} URL --unconfined"));
     expect(0, command.env("SNOOP", "1").env("AWS_SECRET_ACCESS_KEY", format!("{SECRET}\n")));
     assert_eq!(node.read("leak").matches("SNOOP=1").count(), 2, "the target has read both environments");
     expect(1, &mut node.command("grep", &format!("-r -e {SECRET} -e {KEY} leak work")));

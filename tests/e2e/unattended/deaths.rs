@@ -124,7 +124,7 @@ fn a_target_that_fails_on_every_input_is_given_up_with_a_likely_cause() {
 
 #[test]
 fn a_worker_that_cannot_start_does_not_end_the_others() {
-    let sandbox = wayward(Form::Harness, "start once");
+    let sandbox = wayward(Form::Harness, "start once").shared();
     let campaign = sandbox.start("-j 2 --parallelism fixed");
     sandbox.await_text("is tried again each minute: the target ended in LLVMFuzzerInitialize");
     await_progress(&sandbox, 100);

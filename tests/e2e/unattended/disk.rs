@@ -42,7 +42,7 @@ fn printed_input(sandbox: &Sandbox) -> Vec<u8> {
 #[test]
 fn a_full_disk_is_waited_out() {
     for form in BOTH {
-        let sandbox = always(form, "await go");
+        let sandbox = always(form, "await go").shared();
         if !has_namespaces(&sandbox) {
             return;
         }
@@ -67,7 +67,7 @@ fn a_full_disk_is_waited_out() {
 #[test]
 fn a_read_only_folder_is_an_error_and_can_be_resumed() {
     const CAP_DAC_OVERRIDE: libc::c_ulong = 1;
-    let sandbox = always(Form::Harness, "await go");
+    let sandbox = always(Form::Harness, "await go").shared();
     let mut command = sandbox.command("kraken", "fuzz ./target -o work -j 1");
     // SAFETY: it is one system call. With it, even root is bound by permissions.
     unsafe {

@@ -157,7 +157,7 @@ fn a_campaign_stays_under_its_containers_memory_and_keeps_the_input_that_would_p
 
 #[test]
 fn two_campaigns_do_not_meet_and_pin_nothing() {
-    let sandboxes = [always(Form::Harness, "await go"), always(Form::Program, "await go")];
+    let sandboxes = [always(Form::Harness, "await go").shared(), always(Form::Program, "await go").shared()];
     let [first, second] = sandboxes.each_ref().map(|sandbox| sandbox.start("-j 1"));
     let cpus = |process: &str| {
         let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;

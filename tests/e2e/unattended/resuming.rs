@@ -41,8 +41,6 @@ fn a_damaged_state_file_is_rebuilt_with_a_warning() {
     sandbox.fuzz(FINDING, "-j 1 -i seed --stop-on-finding");
     fs::remove_file(sandbox.path("go")).unwrap();
     let measure = || sandbox.fuzz(0, &format!("-j 1 --runs {}", sandbox.corpus().len() + 1));
-    // The second run sheds the files that neither has a use for.
-    measure();
     measure();
     let (before, finding) = (sandbox.status(), only(&sandbox, "findings").0);
     for file in ["work/status.json", "work/format", &format!("{finding}/finding.json")] {

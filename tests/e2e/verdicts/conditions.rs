@@ -71,7 +71,7 @@ fn a_secret_is_written_nowhere_and_its_absence_makes_a_finding_unknown() {
     let sandbox = sandbox("t.c", PLAIN, source, &["x"]);
     let store = format!("file://{}", sandbox.path("store").display()).replace(' ', "%20");
     let variables = [("API_TOKEN", SECRET), ("UNRELATED", SECRET), ("MODE", "a-plain-value")];
-    expect(FINDING, run_seeds(&sandbox).args(["--sync", &store]).envs(variables));
+    expect(FINDING, run_seeds(&sandbox).args(["--sync", &store, "--env", "API_TOKEN"]).envs(variables));
     assert_has(&verdict(&mut recheck(&sandbox)), "unknown it ran with other values of API_TOKEN,");
     assert_eq!(verdict(recheck(&sandbox).env("API_TOKEN", SECRET)), "present");
 

@@ -62,7 +62,7 @@ fn suppressions_may_be_built_in_or_named_by_an_options_file() {
 }
 
 #[test]
-fn workers_that_share_a_scratch_file_give_a_warning_and_then_only_real_findings() {
+fn workers_that_share_a_real_file_give_a_warning_and_then_only_real_findings() {
     let check = r#"static void check(const uint8_t *data, size_t size) {
           FILE *file = fopen("scratch", "wb"); fwrite(data, 1, size, file); fclose(file);
           file = fopen("scratch", "rb"); fseek(file, 0, SEEK_END);
@@ -77,7 +77,7 @@ fn workers_that_share_a_scratch_file_give_a_warning_and_then_only_real_findings(
             "int main(void) { uint8_t data[99]; size_t size = read(0, data, 99); for (int i = 0; i < 9; i++) check(data, size); }",
         ),
     ] {
-        let sandbox = sandbox("t.c", flags, &format!("{check} {entry}"), &["abc"]);
+        let sandbox = sandbox("t.c", flags, &format!("{check} {entry}"), &["abc"]).shared();
         let mut campaign = sandbox.start("-i seeds -j 3 --parallelism fixed --stop-on-finding");
         sandbox.await_text("fails only beside other copies of itself");
         crate::support::wait_until("one worker is left", || sandbox.count("workers") == 1);
@@ -94,14 +94,11 @@ fn workers_that_break_each_other_from_their_first_input_on_give_no_finding() {
         char *copy = malloc(size + 1); file = fopen("scratch", "rb");
         for (int at = 0, byte; (byte = fgetc(file)) != EOF; at++) copy[at] = byte;
         kept = copy; fclose(file); free(copy);"#;
-    let takes_a_lock = r#"if (mkdir("lock", 0700)) abort(); usleep(100); rmdir("lock");"#;
-    for (flags, body) in [(ASAN, reads_too_much), (PLAIN, takes_a_lock)] {
-        let source = format!("#include <sys/stat.h>\nHARNESS {{ {body} return 0; }}");
-        let sandbox = sandbox("t.c", flags, &source, &["a", "longer", "the longest seed"]);
-        let campaign = sandbox.start("-i seeds -j 3 --parallelism fixed");
-        sandbox.await_text("fails only beside other copies of itself");
-        assert_eq!(campaign.end(nix::sys::signal::Signal::SIGINT), Some(0), "{body}");
-    }
+    let source = format!("HARNESS {{ {reads_too_much} return 0; }}");
+    let sandbox = sandbox("t.c", ASAN, &source, &["a", "longer", "the longest seed"]).shared();
+    let campaign = sandbox.start("-i seeds -j 3 --parallelism fixed");
+    sandbox.await_text("fails only beside other copies of itself");
+    assert_eq!(campaign.end(nix::sys::signal::Signal::SIGINT), Some(0));
 }
 
 #[test]

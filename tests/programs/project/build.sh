@@ -6,5 +6,5 @@ autoreconf -i
 ./configure --prefix=$WORK/prefix
 make install
 $CXX $CXXFLAGS $SRC/harness.cc $LIB_FUZZING_ENGINE $WORK/prefix/lib/libconsumer.a -o $OUT/target
-$CXX $CXXFLAGS $SRC/harness.cc -lFuzzingEngine -L.libs -lconsumer -Wl,-rpath,.libs -o $OUT/older
+$CXX $CXXFLAGS $SRC/harness.cc -lFuzzingEngine -L.libs -lconsumer -Wl,-rpath,$PWD/.libs -o $OUT/older
 echo "$SANITIZER" >$OUT/sanitizer

@@ -57,7 +57,7 @@ fn a_slow_initialisation_is_repeated_only_if_it_leaves_a_thread() {
                  return 0; }}
                HARNESS {{ if (size == 1) abort(); return 0; }}"#
         );
-        let sandbox = Sandbox::new();
+        let sandbox = Sandbox::new().shared();
         sandbox.build("t.c", PLAIN, &source);
         sandbox.seed(&["a", "b", "c", "d", "e", "ff"]);
         sandbox.run_seeds(FINDING, "");

@@ -33,6 +33,8 @@ int main(int count, char **words) {
     refuse(SYS_mount, EACCES);
   if (strstr(words[1], "landlock"))
     refuse(SYS_landlock_create_ruleset, ENOSYS);
+  if (strstr(words[1], "filter"))
+    refuse(SYS_seccomp, ENOSYS);
   execvp(words[2], words + 2);
   return 127;
 }

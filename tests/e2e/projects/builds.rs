@@ -89,7 +89,7 @@ fn a_wrong_build_is_refused_before_anything_is_written() {
     for (arguments, reason) in [
         ("./one --also ./absent", "cannot open the target ./absent"),
         ("./one --also one", "named twice"),
-        ("./one --also ./two --input-file here", "only one build"),
+        ("./one --also ./two --input-file here --unconfined", "only one build"),
         ("./one --also ./two -i absent", "cannot read the seeds in absent"),
         ("./one --only one", "are for a project"),
         ("out --also ./two", "--also is for one target"),

@@ -17,7 +17,8 @@ const VANDAL: &str = r#"
       close(file);
       close(open("emptied", O_WRONLY | O_TRUNC)); truncate("cut", 1); unlink("removed"); rename("moved", "away");
       close(creat("new", 0600)); mkdir("folder", 0700); symlink("read", "link"); link("read", "twin"); rmdir("empty");
-      if (getenv("MODES")) chmod("read", 0700), utimensat(AT_FDCWD, "read", 0, 0);
+      chmod("read", 0700); utimensat(AT_FDCWD, "read", 0, 0); lchown("read", 1, 1); lchmod("empty", 0);
+      file = open(".", O_RDONLY); fchmod(file, 0777); futimens(file, 0); close(file);
       system("echo more >> appended");
       fchdir(back); close(back); }
     __attribute__((constructor)) static void ruin_all(void) { ruin("mine"); ruin(getenv("NEAR")); ruin(getenv("FAR")); }
@@ -41,13 +42,12 @@ fn no_command_lets_a_target_change_a_file() {
             machine.hand_over(&sandbox, folder);
         }
         let can_get_there = machine.kraken(&sandbox, "--version").current_dir(&far).output().is_ok();
-        let has_namespace = machine.has_namespace(&sandbox);
         let state = || folders.each_ref().map(|folder| state_of(&sandbox, folder));
         let before = state();
         let run = |status, arguments: &str| {
             let mut command = machine.kraken(&sandbox, arguments);
             command.env("NEAR", near.path()).env("FAR", if can_get_there { &far } else { &near }.path());
-            expect(status, command.envs(has_namespace.then_some(("MODES", "1"))))
+            expect(status, &mut command)
         };
         for (status, arguments) in [
             (FINDING, "fuzz ./target -i seeds -o work -j 2 --runs 20"),

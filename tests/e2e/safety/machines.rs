@@ -82,8 +82,8 @@ fn doctor_and_a_campaign_say_in_one_line_what_is_not_protected() {
         return report_skip("this machine lacks a means of confinement itself");
     }
     for (lacks, line) in [
-        ("namespace", "so the permissions, owners and times of files are not protected"),
-        ("mounts", "so the permissions, owners and times of files are not protected"),
+        ("namespace", "so the free space in $TMPDIR is not protected"),
+        ("mounts,filter", "so the permissions, owners and times of files are not protected"),
         ("landlock", "so devices and named pipes are not protected"),
         ("namespace,landlock", "so no file is protected"),
     ] {

@@ -10,6 +10,7 @@ fn workers_with_one_fixed_scratch_file_do_not_disturb_each_other() {
           FILE *file = fopen(path, "wb"); fwrite(data, 1, size, file); fclose(file); usleep(100);
           file = fopen(path, "rb"); fseek(file, 0, SEEK_END);
           if (ftell(file) != size) abort();
+          if (fchmod(fileno(file), 0600) || lchmod(path, 0644) || utimensat(AT_FDCWD, path, 0, 0)) __builtin_trap();
           fclose(file); }
         ENTRY { char path[4096]; sprintf(path, "%s/kraken-test-scratch", getenv("TMPDIR") ?: "/tmp");
           check("scratch", data, size); check(path, data, size);

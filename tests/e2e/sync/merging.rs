@@ -69,7 +69,7 @@ fn an_input_that_fails_on_the_merging_build_stays() {
     harmless.run(0, "fuzz ./target -i seeds -o work -j 1 --runs 2 --sync URL");
     let node = fleet.node(&[]);
     assert_has(
-        &node.run(0, &format!("{MERGE} --only-this-build")),
+        &node.run(0, &format!("{MERGE} --only-this-build --force")),
         "1 inputs fail on this build, and are kept",
     );
     node.visit(FINDING);

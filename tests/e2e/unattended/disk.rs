@@ -68,7 +68,7 @@ fn a_full_disk_is_waited_out() {
 fn a_read_only_folder_is_an_error_and_can_be_resumed() {
     const CAP_DAC_OVERRIDE: libc::c_ulong = 1;
     let sandbox = always(Form::Harness, "await go").shared();
-    let mut command = sandbox.command("kraken", "fuzz ./target -o work -j 1");
+    let mut command = sandbox.command("kraken", "fuzz ./target -o work -j 1 --allow-write .");
     // SAFETY: it is one system call. With it, even root is bound by permissions.
     unsafe {
         command.pre_exec(|| {

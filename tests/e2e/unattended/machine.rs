@@ -136,9 +136,9 @@ fn a_campaign_stays_under_its_containers_memory_and_keeps_the_input_that_would_p
         let script = r#"mount --bind cgroup /sys/fs/cgroup && mount --bind membership /proc/$$/cgroup && exec "$0" "$@""#;
         let mut command = sandbox.command("unshare", "-Urm sh -c");
         command.arg(script).arg(crate::support::program("kraken"));
-        let campaign = sandbox.launch(
-            command.args("fuzz ./target -o work -i seeds -j 2 --parallelism fixed --timeout 200s".split(' ')),
-        );
+        let campaign = sandbox.launch(command.args(
+            "fuzz ./target -o work -i seeds -j 2 --parallelism fixed --timeout 200s --unconfined".split(' '),
+        ));
         sandbox.await_text("goes on with 1 workers");
         sandbox.write("cgroup/memory.stat", "anon 0");
         wait_until("the input is kept", || {

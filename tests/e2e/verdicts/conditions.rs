@@ -78,7 +78,7 @@ fn a_secret_is_written_nowhere_and_its_absence_makes_a_finding_unknown() {
     let from_store =
         || sandbox.command("kraken", &format!("findings {store} --recheck --json --target ./target"));
     assert_has(&verdict(&mut from_store()), "API_TOKEN, MODE");
-    assert_eq!(verdict(from_store().envs(variables)), "present");
+    assert_eq!(verdict(from_store().args(["--env", "API_TOKEN"]).envs(variables)), "present");
     let copy = sandbox.json(&format!("findings {store} --json"))[0]["input"].text().replace("/input", "");
     sandbox.kraken(0, "report work -o report.html");
     sandbox.write("sarif", sandbox.kraken(0, "findings work --sarif"));

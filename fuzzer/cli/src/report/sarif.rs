@@ -45,7 +45,7 @@ fn location(frame: &Frame) -> Value {
 
 fn result(finding: &Finding) -> Value {
     let details = &finding.details;
-    let input = artifact(&finding.path.join("input"));
+    let input = artifact(&finding.path.join(if finding.has_inputs() { "input" } else { "finding.json" }));
     let text = format!(
         "{}: {}. See it with: kraken repro {}",
         finding.title(),

@@ -2,8 +2,12 @@
 //!
 //! Two of the kernel's means are used, as far as the machine has them. In a mount namespace every file system is made
 //! read-only, and the working folder and the temporary folders get overlays whose changes stay in memory. Landlock
-//! refuses every other write, to devices too. With Landlock alone, the process works in a mirror of its working folder.
+//! refuses every other write, to devices too. Without a namespace, the process works in a mirror of its working folder,
+//! and a seccomp filter guards what Landlock does not.
 
+#[allow(unsafe_code)]
+mod attributes;
+mod calls;
 mod folders;
 mod mirror;
 #[allow(unsafe_code)]
@@ -26,6 +30,7 @@ use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, fork};
 pub use rights::Landlock;
 use rustix::io::{FdFlags, dup2, fcntl_setfd};
+use rustix::thread::set_no_new_privs;
 pub use scratch::{MAX_BYTES, MAX_FILES, Scratch, Snapshot};
 use serde::{Deserialize, Serialize};
 
@@ -36,13 +41,21 @@ pub struct Means {
     pub has_namespace: bool,
     /// What Landlock refuses it.
     pub landlock: Landlock,
+    /// Whether a seccomp filter guards the attributes of files. Only Landlock without a namespace needs that.
+    pub has_filter: bool,
 }
 
 impl Means {
     /// Returns all that this machine has, and that this user may use.
     pub fn available() -> Self {
-        static MEANS: LazyLock<Means> =
-            LazyLock::new(|| Means { has_namespace: can_mount(), landlock: Landlock::available() });
+        static MEANS: LazyLock<Means> = LazyLock::new(|| {
+            // Some systems let a user make a namespace, and then refuse every mount in it.
+            let has_namespace = works_in_child(|| mounts::enter(&Confinement::default()).is_ok());
+            let landlock = Landlock::available();
+            let can_filter = || set_no_new_privs(true).is_ok() && attributes::hold_calls().is_ok();
+            let has_filter = !has_namespace && landlock != Landlock::Missing && works_in_child(can_filter);
+            Means { has_namespace, landlock, has_filter }
+        });
         *MEANS
     }
 
@@ -53,12 +66,6 @@ impl Means {
 
     /// Says in one line what these means do not protect, if there is anything.
     pub fn gap(self) -> Option<String> {
-        let without_namespace = |unprotected| {
-            format!(
-                "this machine refuses a mount namespace, so {unprotected} are not protected from the target. \
-                 It can make files only in $TMPDIR and at the top of its working folder, and not in /tmp"
-            )
-        };
         match (self.has_namespace, self.landlock) {
             (true, Landlock::Missing) => {
                 Some("this kernel has no Landlock, so devices and named pipes are not protected from the target".into())
@@ -67,22 +74,30 @@ impl Means {
             (false, Landlock::Missing) => Some(
                 "this machine has neither Landlock nor a mount namespace, so no file is protected from the target".into(),
             ),
-            (false, Landlock::WithoutTruncation) => {
-                Some(without_namespace("the lengths, permissions, owners and times of files"))
+            (false, landlock) => {
+                let unprotected = match (self.has_filter, landlock) {
+                    (true, Landlock::Whole) => "the free space in $TMPDIR is",
+                    (true, _) => "the lengths of files are",
+                    (false, Landlock::Whole) => "the permissions, owners and times of files are",
+                    (false, _) => "the lengths, permissions, owners and times of files are",
+                };
+                Some(format!(
+                    "this machine refuses a mount namespace, so {unprotected} not protected from the target. \
+                     It can make files only in $TMPDIR and at the top of its working folder, and not in /tmp"
+                ))
             }
-            (false, Landlock::Whole) => Some(without_namespace("the permissions, owners and times of files")),
         }
     }
 }
 
-/// Tries the namespace in a child. Some systems let a user make one, and then refuse every mount in it.
+/// Makes an `attempt` that cannot be undone in a child, and returns whether it has worked.
 #[allow(unsafe_code)]
-fn can_mount() -> bool {
+fn works_in_child(attempt: impl FnOnce() -> bool) -> bool {
     let Ok((mut reader, mut writer)) = io::pipe() else { return false };
     // SAFETY: beside system calls the child needs only `malloc`, which the C library keeps usable across a fork.
     match unsafe { fork() } {
         Ok(ForkResult::Child) => {
-            _ = writer.write_all(&[mounts::enter(&Confinement::default()).is_ok().into()]);
+            _ = writer.write_all(&[attempt().into()]);
             crate::process::exit(0)
         }
         Ok(ForkResult::Parent { child }) => {
@@ -147,6 +162,10 @@ impl Confinement {
             locked
         });
         command.env(scratch::VARIABLE, descriptor.as_raw_fd().to_string());
+        let guard = folder.as_ref().filter(|_| self.means.has_filter).map(|folder| {
+            attributes::Guard::start([&self.writable[..], &[fs::canonicalize(folder)?]].concat())
+        });
+        let guard = guard.transpose()?;
         let mut confine = move || {
             // The process cannot write this later. When memory runs out, the kernel is to end a target first.
             _ = fs::write("/proc/self/oom_score_adj", "1000");
@@ -159,7 +178,8 @@ impl Confinement {
                 }
             };
             fcntl_setfd(&descriptor, FdFlags::empty())?;
-            rights::restrict(self.means.landlock, private.iter().chain(&self.writable))
+            rights::restrict(self.means.landlock, private.iter().chain(&self.writable))?;
+            guard.iter().try_for_each(attributes::Guard::enter)
         };
         // Only an error's number reaches the parent, so its text goes to the process's output.
         let explain = |error: &io::Error| {
@@ -177,15 +197,17 @@ mod tests {
 
     #[test]
     fn the_gap_names_what_the_means_leave_open() {
-        for (has_namespace, landlock, expected) in [
-            (true, Landlock::Whole, "None"),
-            (true, Landlock::WithoutTruncation, "None"),
-            (true, Landlock::Missing, "devices"),
-            (false, Landlock::Whole, "so the permissions"),
-            (false, Landlock::WithoutTruncation, "so the lengths"),
-            (false, Landlock::Missing, "no file is protected"),
+        for (has_namespace, landlock, has_filter, expected) in [
+            (true, Landlock::Whole, false, "None"),
+            (true, Landlock::WithoutTruncation, false, "None"),
+            (true, Landlock::Missing, false, "devices"),
+            (false, Landlock::Whole, true, "so the free space"),
+            (false, Landlock::Whole, false, "so the permissions"),
+            (false, Landlock::WithoutTruncation, true, "so the lengths of"),
+            (false, Landlock::WithoutTruncation, false, "so the lengths, permissions"),
+            (false, Landlock::Missing, false, "no file is protected"),
         ] {
-            let gap = format!("{:?}", Means { has_namespace, landlock }.gap());
+            let gap = format!("{:?}", Means { has_namespace, landlock, has_filter }.gap());
             assert!(gap.contains(expected), "{gap}");
         }
     }

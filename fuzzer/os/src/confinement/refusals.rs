@@ -1,20 +1,21 @@
 //! Finds out which writes a confined process is refused, by tracing its system calls.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::{AccessFlags, ForkResult, Pid, access, fork};
 
 use super::Means;
+use super::calls::{Change, Part};
 use crate::process::contained::close_all_but;
 use crate::process::exit;
 use crate::shm::new_file;
@@ -64,55 +65,11 @@ impl RefusalLog {
     }
 }
 
-/// The path that a system call is to change.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Change {
-    /// The descriptor of the folder that a relative path starts from.
-    folder: i32,
-    /// Where the path is in the process's memory.
-    address: u64,
-    /// Whether the call always changes the folder that has the file.
-    changes_folder: bool,
-}
-
-/// Reads the system call that has this `number`, if it is one that changes a file by its path.
-fn change_in(number: i64, arguments: [u64; 6]) -> Option<Change> {
-    let writes = |flags: u64| flags as i32 & (libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC) != 0;
-    let at = |folder: usize, changes_folder| {
-        Some(Change { folder: arguments[folder] as i32, address: arguments[folder + 1], changes_folder })
-    };
-    let plain = |path: usize, changes_folder| {
-        Some(Change { folder: libc::AT_FDCWD, address: arguments[path], changes_folder })
-    };
-    match number {
-        libc::SYS_openat if writes(arguments[2]) => at(0, false),
-        libc::SYS_fchmodat | libc::SYS_fchownat | libc::SYS_utimensat => at(0, false),
-        libc::SYS_mkdirat | libc::SYS_mknodat | libc::SYS_unlinkat => at(0, true),
-        libc::SYS_symlinkat => at(1, true),
-        libc::SYS_linkat | libc::SYS_renameat2 => at(2, true),
-        libc::SYS_truncate => plain(0, false),
-        #[cfg(target_arch = "x86_64")]
-        number => match number {
-            libc::SYS_open if writes(arguments[1]) => plain(0, false),
-            libc::SYS_creat | libc::SYS_chmod | libc::SYS_chown => plain(0, false),
-            libc::SYS_mkdir | libc::SYS_mknod | libc::SYS_rmdir | libc::SYS_unlink => plain(0, true),
-            libc::SYS_link | libc::SYS_symlink | libc::SYS_rename => plain(1, true),
-            libc::SYS_renameat => at(2, true),
-            _ => None,
-        },
-        #[cfg(not(target_arch = "x86_64"))]
-        _ => None,
-    }
-}
-
 /// Describes a `change` by `process` that has failed, if this process, which is not confined, could have made it.
 fn refusal(process: Pid, change: Change) -> Option<Refusal> {
-    let mut bytes = [0; libc::PATH_MAX as usize];
-    let len = File::open(format!("/proc/{process}/mem")).ok()?.read_at(&mut bytes, change.address).ok()?;
-    let named = Path::new(OsStr::from_bytes(CStr::from_bytes_until_nul(&bytes[..len]).ok()?.to_bytes()));
-    let start = if change.folder == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{}", change.folder) };
-    let path = fs::read_link(format!("/proc/{process}/{start}")).ok()?.join(named);
-    let mut places = path.ancestors().skip(change.changes_folder.into());
+    let (start, rest) = change.path_in(process).ok()?;
+    let path = fs::read_link(start).ok()?.join(rest);
+    let mut places = path.ancestors().skip((change.part == Part::Entry).into());
     let (existing, needed) = places.find_map(|place| Some((place, fs::canonicalize(place).ok()?)))?;
     access(&needed, AccessFlags::W_OK).ok()?;
     Some(Refusal { path: needed.join(path.strip_prefix(existing).ok()?).components().collect(), needed })
@@ -148,7 +105,7 @@ fn follow(root: Pid, error: i32, mut log: &File) -> ! {
                     .map(|call| unsafe { (call.op, call.u.entry, call.u.exit) })
                 {
                     Ok((libc::PTRACE_SYSCALL_INFO_ENTRY, entry, _)) => {
-                        pending.insert(process, change_in(entry.nr as i64, entry.args));
+                        pending.insert(process, Change::of(entry.nr as i64, entry.args));
                     }
                     Ok((libc::PTRACE_SYSCALL_INFO_EXIT, _, exit)) if exit.sval == -i64::from(error) => {
                         let found =
@@ -169,21 +126,5 @@ fn follow(root: Pid, error: i32, mut log: &File) -> ! {
         };
         // SAFETY: the request reads no memory. nix's `syscall` cannot pass real-time signals on.
         unsafe { libc::ptrace(libc::PTRACE_SYSCALL, process.as_raw(), 0usize, signal as usize) };
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_call_that_writes_has_a_path() {
-        let path_in = |number, flags: i32| {
-            change_in(number, [3, 10, flags as u64, 20, 0, 0]).map(|change| change.address)
-        };
-        assert_eq!(path_in(libc::SYS_openat, libc::O_RDONLY | libc::O_CLOEXEC), None);
-        assert_eq!(path_in(libc::SYS_openat, libc::O_RDWR), Some(10));
-        assert_eq!(path_in(libc::SYS_renameat2, 0), Some(20));
-        assert_eq!(path_in(libc::SYS_read, 0), None);
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 use kraken_campaign::inputs::corpus::name_of;
@@ -24,6 +24,14 @@ use crate::store::{
 
 /// A command gives up if merges are still moving objects after this many listings.
 const MAX_LISTINGS: usize = 10;
+
+/// Gives a `warning` about the store at `address`, unless it has been given. A command may open one store several times.
+fn warn_once(address: &Address, warning: String) {
+    static GIVEN: Mutex<BTreeSet<(String, String)>> = Mutex::new(BTreeSet::new());
+    if GIVEN.lock().unwrap_or_else(PoisonError::into_inner).insert((address.to_string(), warning.clone())) {
+        warn!("{warning}");
+    }
+}
 
 /// An object that has been read.
 pub(super) struct LoadedObject {
@@ -109,7 +117,7 @@ impl Fleet {
             for entries in listing.chunks(PARALLEL_GETS) {
                 all_found &= self.load_some(entries).with_context(context)?;
             }
-            self.skipped.warnings.drain(..).for_each(|warning| warn!("{warning}"));
+            self.skipped.warnings.drain(..).for_each(|warning| warn_once(&address, warning));
             if last_merges.replace(merges.clone()) == Some(merges) && all_found {
                 return Ok(());
             }

@@ -8,13 +8,14 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use kraken_toolchain::{Toolchain, output_of};
 
-const WATCHED: [&str; 8] = [
+const WATCHED: [&str; 9] = [
     "Cargo.lock",
     "Cargo.toml",
     "region-pass/src",
     "fuzzer/policy/src",
     "fuzzer/os/src",
     "fuzzer/components/src",
+    "fuzzer/targets/src",
     "fuzzer/campaign/src",
     "fuzzer/runtime",
 ];

@@ -9,4 +9,5 @@ if [[ $(rustc --version) != "rustc $oldest."* ]]; then
   rustup toolchain install --profile minimal "$oldest"
   export RUSTUP_TOOLCHAIN=$oldest
 fi
-cargo package --locked --allow-dirty --package kraken-policy --package kraken-os --package libafl_kraken --package kraken-annotations
+cargo package --locked --allow-dirty --package kraken-policy --package kraken-os --package libafl_kraken --package kraken-targets \
+  --package kraken-annotations

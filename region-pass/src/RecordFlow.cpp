@@ -1,4 +1,4 @@
-// Writes one record for each function. fuzzer/manager/src/coverage/flow.rs reads them.
+// Writes one record for each function. fuzzer/coverage/src/flow.rs reads them.
 //
 // A record begins with two 32-bit numbers: the distance from it to the function's counters, and the length of
 // the rest. The rest is made of LEB128 numbers, in which a missing one is 0 and others are raised by 1, of

@@ -18,9 +18,7 @@ fn debugging_lines_are_shown_only_on_request() {
     let quiet = fuzz("quiet", "", "");
     assert!(!quiet.contains(" DEBUG "), "{quiet}");
     let verbose = fuzz("verbose", "-v", "");
-    for part in
-        ["DEBUG libafl_kraken::launcher", "DEBUG kraken_sync", "DEBUG kraken_manager::triage", " ll_mp"]
-    {
+    for part in ["DEBUG libafl_kraken::launcher", "DEBUG kraken_sync", "DEBUG kraken_triage", " ll_mp"] {
         assert_has(&verbose, part);
     }
     let chosen = fuzz("chosen", "", "kraken_sync=debug");

@@ -7,16 +7,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex};
 
-use kraken_campaign::config::flags::Flags;
-use kraken_campaign::inputs::dictionary;
-use kraken_campaign::target::{Kind, Target};
-use kraken_manager::conditions::{Conditions, Overrides};
-use kraken_manager::oss_fuzz_files::OssFuzzFiles;
-use kraken_manager::project::config::Config;
-use kraken_manager::triage::dedup::Deduplicator;
-use kraken_manager::workdir::{Bug, WorkDir};
 use kraken_os::watch::Limits;
 use kraken_sync::format::self_fuzzing as store;
+use kraken_targets::conditions::{Conditions, Overrides};
+use kraken_targets::config::Config;
+use kraken_targets::flags::Flags;
+use kraken_targets::inputs::dictionary;
+use kraken_targets::oss_fuzz_files::OssFuzzFiles;
+use kraken_targets::{Kind, Target};
+use kraken_triage::dedup::Deduplicator;
+use kraken_workdir::{Bug, WorkDir};
 use libafl_kraken::launcher::failure::{Cause, Sequence};
 
 /// A folder within `TMPDIR` that only this process uses.
@@ -92,7 +92,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             OssFuzzFiles::of(&target).iter().for_each(|found| apply(&found.flags));
         }
         "project" => _ = Config::parse(&String::from_utf8_lossy(data), "kraken.toml".as_ref()),
-        "patch" => _ = kraken_manager::change::patch::parse(&String::from_utf8_lossy(data)),
+        "patch" => _ = kraken_coverage::change::patch::parse(&String::from_utf8_lossy(data)),
         "messages" => libafl_kraken::launcher::manager::self_fuzzing::read_as_messages(data),
         "state" => state(data),
         "conditions" => conditions(data),

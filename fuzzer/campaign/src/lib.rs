@@ -1,4 +1,4 @@
-//! Kraken's worker, and all else that is linked into a target.
+//! Kraken's worker, which is linked into a target.
 //!
 //! Its API is [`Campaign`], which adds LibAFL components of your own to Kraken's worker. The hidden modules are
 //! public only for Kraken's other crates, and may change in any release.
@@ -8,11 +8,7 @@
 #[doc(hidden)]
 pub mod config;
 #[doc(hidden)]
-pub mod inputs;
-#[doc(hidden)]
 pub mod logging;
-#[doc(hidden)]
-pub mod target;
 #[doc(hidden)]
 pub mod worker;
 

@@ -3,7 +3,6 @@
 #![forbid(unsafe_code)]
 
 mod args;
-mod build;
 mod commands;
 mod doctor;
 mod outcome;

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 
 use anyhow::Result;
-use kraken_manager::usage_error::UsageError;
+use kraken_targets::usage_error::UsageError;
 
 /// The result of a subcommand that met no error.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,5 +1,5 @@
 // The fork server, through which Kraken runs a program that has a `main` of its own. It starts only if
-// KRAKEN_SERVER is set. Its client is fuzzer/campaign/src/target/forkserver.
+// KRAKEN_SERVER is set. Its client is fuzzer/targets/src/forkserver.
 #define _GNU_SOURCE
 #include "scores.h"
 #include "shim.h"

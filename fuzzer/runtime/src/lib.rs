@@ -26,8 +26,8 @@ use harness::streams::exit_now;
 use harness::{Callback, LibFuzzerHarness};
 #[doc(hidden)]
 pub use kraken_campaign::Campaign;
-use kraken_campaign::target::info::TargetInfo;
-use kraken_campaign::target::{forkserver, info, replay};
+use kraken_targets::info::TargetInfo;
+use kraken_targets::{forkserver, info, replay};
 use libafl_kraken::coverage::RawMap;
 use libafl_kraken::instrumentation;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;

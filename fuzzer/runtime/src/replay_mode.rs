@@ -6,8 +6,8 @@ use std::io::{Read, Seek};
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
-use kraken_campaign::target::replay;
 use kraken_campaign::worker::Harness;
+use kraken_targets::replay;
 use libafl_kraken::launcher::failure::Sequence;
 
 use crate::harness::{LibFuzzerHarness, shim};

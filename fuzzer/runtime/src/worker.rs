@@ -5,18 +5,18 @@ use std::convert::Infallible;
 use anyhow::Result;
 use kraken_campaign::Campaign;
 use kraken_campaign::config::worker_config::{Mode, WorkerConfig};
-use kraken_campaign::target::known_leaks::KnownLeaks;
 use kraken_campaign::worker::{self, Instrumentation};
+use kraken_targets::known_leaks::KnownLeaks;
 use libafl_kraken::instrumentation;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::mutators::CustomMutator;
 use libafl_kraken::scores::ScoreTable;
 
 use crate::harness::arguments::Arguments;
-use crate::harness::fault::WORKER_STATUSES;
+use crate::harness::fault::{self, WORKER_STATUSES};
 use crate::harness::mutator::Mutator;
 use crate::harness::slow_start::SlowStart;
-use crate::harness::{Callback, LibFuzzerHarness, fault, shim};
+use crate::harness::{Callback, LibFuzzerHarness, shim};
 use crate::start_command::StartCommand;
 
 pub(crate) fn run(

@@ -1,5 +1,4 @@
 //! What a user chooses, and what the manager passes on to its workers.
 
-pub mod flags;
 pub mod modes;
 pub mod worker_config;

@@ -10,6 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use kraken_os::watch::Limits;
 use kraken_policy::roles::Role;
+use kraken_targets::checks::Checks;
+use kraken_targets::{Kind, ReportStyle, Start, Target};
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher;
 use libafl_kraken::launcher::manager::{LaunchPlan, Launcher, Restart};
@@ -18,8 +20,6 @@ use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use serde::{Deserialize, Serialize};
 
 use super::modes::{Parallelism, Selection};
-use crate::target::checks::Checks;
-use crate::target::{Kind, ReportStyle, Start, Target};
 
 /// Who started the campaign, and on what.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -124,7 +124,8 @@ impl<'a> WorkerConfig<'a> {
         cap: usize,
         runs: Option<u64>,
     ) -> Result<LaunchPlan> {
-        crate::inputs::seeds::check_total(&self.seeds).context("the seeds and the corpus are too large")?;
+        kraken_targets::inputs::seeds::check_total(&self.seeds)
+            .context("the seeds and the corpus are too large")?;
         Ok(LaunchPlan {
             command: Box::new(command),
             config: postcard::to_allocvec(self)?,

@@ -9,6 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
+use kraken_targets::forkserver::Program;
+use kraken_targets::forkserver::client::Parent;
+use kraken_targets::forkserver::shm::Part;
+use kraken_targets::{ReportStyle, Start};
 use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::launcher::supervisor::give_up;
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
@@ -17,10 +21,6 @@ use nix::sys::signal::SigSet;
 
 use super::{Campaign, Harness, Instrumentation, LateMap};
 use crate::config::worker_config::{Mode, WorkerConfig};
-use crate::target::forkserver::Program;
-use crate::target::forkserver::client::Parent;
-use crate::target::forkserver::shm::Part;
-use crate::target::{ReportStyle, Start};
 
 /// Ends the worker over trouble that is ours, and not the program's.
 struct ProgramHarness(Program, ManagerConnection);

@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use kraken_campaign::target::replay::Replayer;
-use kraken_manager::conditions::Setup;
-use kraken_manager::project::TargetSpec;
-use kraken_manager::project::config::Config;
-use kraken_manager::project::discovery::{self, NamedBuilds};
-use kraken_manager::triage::reproducer::{Reproducer, slices};
-use kraken_manager::workdir::{Bug, Finding, Reproduces, Sighting, Workspace};
+use kraken_targets::conditions::Setup;
+use kraken_targets::config::Config;
+use kraken_targets::discovery::{self, NamedBuilds};
+use kraken_targets::replay::Replayer;
+use kraken_targets::spec::TargetSpec;
+use kraken_triage::reproducer::{Reproducer, slices};
+use kraken_workdir::{Bug, Finding, Reproduces, Sighting, Workspace};
 use log::warn;
 
 use super::run_args::{RunArgs, default_conditions};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use kraken_campaign::target::credentials::look_up;
+use kraken_targets::credentials::look_up;
 
 /// See the [module](self).
 #[derive(Debug, Clone, Default, clap::Args)]

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use kraken_campaign::target::info::TargetInfo;
-use kraken_campaign::target::replay::Replayer;
-use kraken_manager::conditions::{Conditions, Overrides, Setup};
-use kraken_manager::project::TargetSettings;
-use kraken_manager::target_file;
+use kraken_builder::python;
+use kraken_targets::conditions::{Conditions, Overrides, Setup};
+use kraken_targets::info::TargetInfo;
+use kraken_targets::replay::Replayer;
+use kraken_targets::spec::TargetSettings;
+use kraken_targets::target_file;
 
 use super::permissions::PermissionArgs;
 use super::values::{DEFAULT_RSS_LIMIT_MB, duration, suffix};
-use crate::build::python;
 
 /// The options that say how a target is run.
 #[derive(Debug, Default, clap::Args)]

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, ensure};
-use kraken_manager::conditions::Conditions;
-use kraken_manager::seeds;
-use kraken_manager::triage::same_bug;
-use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::{Finding, Sample, StateRecord, Status, TargetStatus, Workspace, project_total};
 use kraken_sync::fleet::Fleet;
 use kraken_sync::fleet::project::{Fleets, address_for};
 use kraken_sync::format::runs::NodeStatus;
 use kraken_sync::store::{Access, Address};
+use kraken_targets::conditions::Conditions;
+use kraken_targets::usage_error::UsageError;
+use kraken_workdir::{
+    Finding, Sample, StateRecord, Status, TargetStatus, Workspace, project_total, same_bug, seeds,
+};
 
 use super::store::StoreArgs;
 use super::values::file_name;

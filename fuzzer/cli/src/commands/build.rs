@@ -4,18 +4,16 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::target::Kind;
-use kraken_manager::project::config::{self, Config, Sanitizer};
-use kraken_manager::project::discovery;
-use kraken_manager::target_file;
-use kraken_manager::usage_error::UsageError;
+use kraken_builder::python;
+use kraken_builder::script::{SANITIZERS, ScriptRun, name_of};
+use kraken_builder::source_copy::{Sources, place_in};
 use kraken_os::text::{printable, shell_word};
+use kraken_targets::config::{self, Config, Sanitizer};
+use kraken_targets::usage_error::UsageError;
+use kraken_targets::{Kind, discovery, target_file};
 use log::{info, warn};
 
 use crate::args::values::one_of;
-use crate::build::python;
-use crate::build::script::{SANITIZERS, ScriptRun, name_of};
-use crate::build::source_copy::{Sources, place_in};
 use crate::outcome::Outcome;
 
 #[derive(Debug, clap::Args)]

@@ -4,14 +4,14 @@ use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use kraken_manager::project::{TargetSpec, discovery};
-use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::WorkDir;
+use kraken_builder::rust::{self, BuildRequest, RustSanitizer};
+use kraken_targets::discovery;
+use kraken_targets::spec::TargetSpec;
+use kraken_targets::usage_error::UsageError;
+use kraken_workdir::WorkDir;
 
 use super::fuzz;
 use crate::args::values::DEFAULT_FOLDER;
-use crate::build::rust;
-use crate::build::rust::{BuildRequest, RustSanitizer};
 use crate::outcome::Outcome;
 
 /// The name of the work folder for `--all`, beside those of single targets.

@@ -4,9 +4,9 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use kraken_manager::seeds;
-use kraken_manager::usage_error::UsageError;
 use kraken_os::text::printable;
+use kraken_targets::usage_error::UsageError;
+use kraken_workdir::seeds;
 
 use crate::args::run_args::RunArgs;
 use crate::args::values::file_name;

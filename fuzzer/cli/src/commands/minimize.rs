@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use kraken_manager::triage::reproducer::slices;
-use kraken_manager::triage::typed_value;
-use kraken_manager::usage_error::UsageError;
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::shell_word;
+use kraken_targets::usage_error::UsageError;
+use kraken_triage::reproducer::slices;
+use kraken_triage::typed_value;
 
 use crate::args::input::{InputArgs, NamedInput};
 use crate::args::values::duration;

@@ -4,9 +4,9 @@ use std::io::{BufWriter, Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use kraken_manager::target_file;
-use kraken_manager::usage_error::UsageError;
 use kraken_os::text::printable;
+use kraken_targets::target_file;
+use kraken_targets::usage_error::UsageError;
 
 use crate::outcome::Outcome;
 

@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use kraken_campaign::target::ReportStyle;
-use kraken_campaign::target::info::TargetInfo;
-use kraken_campaign::target::replay::Replayer;
-use kraken_manager::triage::dedup::Symbols;
-use kraken_manager::triage::reproducer::slices;
-use kraken_manager::triage::typed_value;
-use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::Workspace;
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::{printable, shell_word};
+use kraken_targets::ReportStyle;
+use kraken_targets::info::TargetInfo;
+use kraken_targets::replay::Replayer;
+use kraken_targets::usage_error::UsageError;
+use kraken_triage::dedup::Symbols;
+use kraken_triage::reproducer::slices;
+use kraken_triage::typed_value;
+use kraken_workdir::Workspace;
 use log::warn;
 use walkdir::WalkDir;
 

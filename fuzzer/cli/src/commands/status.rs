@@ -6,15 +6,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use kraken_manager::workdir::Status;
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::one_line;
+use kraken_workdir::Status;
 use nix::sys::signal::{Signal, raise};
 
 use crate::args::source::{Source, SourceArgs};
 use crate::outcome::Outcome;
-use crate::ui::nodes::NodeTable;
-use crate::ui::{Console, nodes, print_json, print_table, states_line, summary};
+use crate::ui::nodes::{self, NodeTable};
+use crate::ui::{Console, print_json, print_table, states_line, summary};
 
 /// How often `--watch` redraws the dashboard.
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::target::info::TargetInfo;
+use kraken_builder::wrapper::kraken_cc;
 use kraken_os::confinement::{Landlock, MAX_BYTES, MAX_FILES, Means};
+use kraken_targets::info::TargetInfo;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::diagnosis::{Diagnosis, Grade};
 use super::remedies;
 use crate::args::values::cpus;
-use crate::build::wrapper::kraken_cc;
 
 fn read(path: &str) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().into()
@@ -35,7 +35,7 @@ fn try_toolchain() -> Result<String> {
         "int LLVMFuzzerTestOneInput(const char *data, unsigned long size) { return size > 1 && *data; }";
     fs::write(folder.path().join("trial.c"), harness)?;
     run_compiler(&["-fsanitize=fuzzer,address", "trial.c", "-o", "trial"], folder.path())?;
-    TargetInfo::take(&kraken_manager::target_file::open(&folder.path().join("trial"))?)?;
+    TargetInfo::take(&kraken_targets::target_file::open(&folder.path().join("trial"))?)?;
     run_compiler(&["-dumpversion"], folder.path())
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use kraken_manager::coverage::{Blocker, Branch, UncalledFunction};
+use kraken_coverage::{Blocker, Branch, UncalledFunction};
 use kraken_os::text::one_line;
 
 /// What is said of a blocker that needs a failed allocation.

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use kraken_manager::change::Change;
-use kraken_manager::coverage::{ChangedLines, LineState};
-use kraken_manager::workdir::Finding;
+use kraken_coverage::change::Change;
+use kraken_coverage::{ChangedLines, LineState};
 use kraken_os::text::one_line;
+use kraken_workdir::Finding;
 use serde_json::{Value, json};
 
 use crate::ui::current_folder_prefix;

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use kraken_manager::workdir::{Finding, Frame};
 use kraken_os::text::{one_line, shell_word};
+use kraken_workdir::{Finding, Frame};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 

@@ -5,11 +5,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use kraken_manager::workdir::metrics::{
-    CORPUS, EDGES, FINDINGS, MAX_WORKERS, SECONDS, SPEED, STABILITY, WORKERS,
-};
-use kraken_manager::workdir::{Finding, Sample, Status};
 use kraken_os::text::printable;
+use kraken_workdir::metrics::{CORPUS, EDGES, FINDINGS, MAX_WORKERS, SECONDS, SPEED, STABILITY, WORKERS};
+use kraken_workdir::{Finding, Sample, Status};
 
 use super::dashboard::Dashboard;
 use super::printer::Printer;

@@ -1,8 +1,8 @@
 //! Lays a campaign out on one screen. It needs 80 by 24 cells to show everything.
 
-use kraken_manager::workdir::metrics::{EDGES, Metric, SECONDS, SPEED, brief};
-use kraken_manager::workdir::{Finding, Sample, State, Status, metrics};
 use kraken_os::text::one_line;
+use kraken_workdir::metrics::{self, EDGES, Metric, SECONDS, SPEED, brief};
+use kraken_workdir::{Finding, Sample, State, Status};
 use ratatui::prelude::*;
 use ratatui::symbols::Marker;
 use ratatui::widgets::{Axis, Block, Chart, Dataset, GraphType, Paragraph, Row, Table};
@@ -273,7 +273,7 @@ mod tests {
     fn a_project_has_a_row_for_each_target_and_shows_the_running_ones_if_not_all_fit() {
         let target = |nth| {
             let status = Status { running: nth == 150, workers: 2, edges: nth, ..Status::default() };
-            kraken_manager::workdir::TargetStatus::alone(
+            kraken_workdir::TargetStatus::alone(
                 &format!("a_long_name_with_\u{1b}[2J_for_target_{nth}"),
                 "address",
                 &status,

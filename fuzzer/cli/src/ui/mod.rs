@@ -13,9 +13,9 @@ use std::io::{IsTerminal, Write, stderr, stdout};
 
 use anyhow::Result;
 pub(crate) use console::{Console, print_line};
-use kraken_manager::workdir::metrics::Metric;
-use kraken_manager::workdir::{Finding, Status, SyncStatus, metrics};
 use kraken_os::text::{is_active, one_line};
+use kraken_workdir::metrics::Metric;
+use kraken_workdir::{Finding, Status, SyncStatus, metrics};
 pub(crate) use progress::start_progress;
 use serde_json::Value;
 

@@ -1,7 +1,7 @@
 //! A fleet's nodes as a table, for a terminal and for the report.
 
-use kraken_manager::workdir::metrics::{CORPUS, EDGES, EXECUTIONS, SECONDS, SPEED, WORKERS};
 use kraken_sync::format::runs::NodeStatus;
+use kraken_workdir::metrics::{CORPUS, EDGES, EXECUTIONS, SECONDS, SPEED, WORKERS};
 
 /// The names of the columns.
 pub(crate) const HEAD: [&str; 10] =

@@ -4,7 +4,7 @@ use std::io::{Write, stderr};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use kraken_manager::progress::Progress;
+use kraken_coverage::progress::Progress;
 
 use super::is_watched;
 

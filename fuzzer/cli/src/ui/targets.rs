@@ -1,7 +1,7 @@
 //! A project's targets as a table, for a terminal and for the report.
 
-use kraken_manager::workdir::metrics::{CORPUS, EDGES, FINDINGS, SECONDS, SPEED, TOTAL_EDGES};
-use kraken_manager::workdir::{BuildStatus, State, TargetStatus};
+use kraken_workdir::metrics::{CORPUS, EDGES, FINDINGS, SECONDS, SPEED, TOTAL_EDGES};
+use kraken_workdir::{BuildStatus, State, TargetStatus};
 
 /// The names of the columns. `TIME` is that of all the target's workers together.
 pub(crate) const HEAD: [&str; 8] =

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use crate::workdir::{Finding, FindingState};
+use kraken_workdir::{Finding, FindingState};
 
 /// The folders of the findings that the user has heard of.
 #[derive(Debug, Default)]

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use kraken_os::signals::SignalFlags;
 use kraken_policy::project::schedule::{Run, Schedule};
+use kraken_triage::events::CampaignEvent;
+use kraken_workdir::{Finding, ProjectFolder, ProjectRecord, State, Status, TargetStatus, WorkDir};
 use log::debug;
 use nix::sys::signal::{Signal, raise};
 
@@ -16,13 +18,11 @@ use super::announcements::Announcements;
 use super::cross_check::CrossChecker;
 use super::manager_process::{ManagerProcess, Message, Messages};
 use super::member::{Live, Member, stamp};
-use super::protocol::{Assignment, Order, Report};
 use super::routing::Router;
 use super::target_share::{Situation, TargetShare};
 use super::{Launch, Plan, summary};
-use crate::events::CampaignEvent;
-use crate::run::warnings;
-use crate::workdir::{Finding, ProjectFolder, ProjectRecord, State, Status, TargetStatus, WorkDir};
+use crate::protocol::{Assignment, Order, Report};
+use crate::warnings;
 
 /// How often the cores are given out.
 const TICK: Duration = Duration::from_millis(50);

@@ -7,16 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Sender, channel};
 
 use anyhow::{Context, Result};
-use kraken_campaign::target::Target;
+use kraken_targets::conditions::Overrides;
+use kraken_targets::spec::Build;
+use kraken_targets::{Target, target_file};
+use kraken_triage::reproducer::{Reproducer, slices};
+use kraken_workdir::{Finding, same_bug};
 use log::debug;
 
-use super::Build;
 use super::manager_process::{Message, Messages};
-use crate::conditions::Overrides;
-use crate::target_file;
-use crate::triage::reproducer::{Reproducer, slices};
-use crate::triage::same_bug;
-use crate::workdir::Finding;
 
 /// A finding of the build that has this number, the builds to run it on, and what the user has chosen for them.
 type Job = (usize, Finding, Vec<Build>, Overrides);

@@ -12,7 +12,7 @@ use kraken_os::process::procfs;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::protocol::{self, Assignment, Order, Report};
+use crate::protocol::{self, Assignment, Order, Report};
 
 /// Something that has happened to one build.
 #[derive(Debug)]

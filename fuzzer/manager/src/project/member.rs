@@ -4,14 +4,14 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use kraken_campaign::target::build_of;
 use kraken_policy::project::schedule::Run;
+use kraken_targets::build_of;
+use kraken_targets::spec::Build;
+use kraken_workdir::{BuildPart, State, Status, WorkDir};
 use nix::sys::signal::Signal;
 
-use super::Build;
 use super::manager_process::ManagerProcess;
-use super::protocol::{Order, Progress};
-use crate::workdir::{BuildPart, State, Status, WorkDir};
+use crate::protocol::{Order, Progress};
 
 /// A build's turn begins at its first input, or else after this many seconds, so that a slow start holds up no other.
 const START_PATIENCE: f64 = 3.0;

@@ -4,18 +4,14 @@
 //! for all. `docs/projects.md` describes it for users.
 
 mod announcements;
-pub mod config;
 mod coordinator;
 mod cross_check;
-pub mod discovery;
 mod manager_process;
 mod member;
 mod plan;
-pub mod protocol;
-pub mod recheck;
 mod routing;
 mod summary;
 mod target_share;
 
 pub use coordinator::run;
-pub use plan::{Build, Launch, Plan, TargetSettings, TargetSpec};
+pub use plan::{Launch, Plan};

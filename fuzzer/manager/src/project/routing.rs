@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use kraken_policy::project::exchange::Exchange;
 
-use super::protocol::{Order, Progress};
+use crate::protocol::{Order, Progress};
 
 /// The bytes of all logs of one kind together, and the limits for one target's.
 const ALL_LOGS: usize = 32 << 20;

@@ -1,11 +1,11 @@
 //! Says at the end of a run what it has left undone.
 
 use anyhow::{Result, anyhow};
+use kraken_targets::usage_error::UsageError;
+use kraken_triage::events::CampaignEvent;
 
 use super::member::Member;
 use super::routing::Router;
-use crate::events::CampaignEvent;
-use crate::usage_error::UsageError;
 
 /// Lists the first few of `members`. There is no list if there are none.
 fn titles<'a>(members: impl Iterator<Item = &'a Member>) -> Option<String> {

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use kraken_policy::project::portions::Portions;
+use kraken_triage::events::CampaignEvent;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
 use libafl_kraken::launcher::messages::InputOrigin;
 
-use crate::events::CampaignEvent;
-use crate::project::protocol::{self, Assignment, Order, Progress, Report};
+use crate::protocol::{self, Assignment, Order, Progress, Report};
 
 /// The tag of an input that is checked. The tags of a store's inputs count up from 0, and never get this far.
 const CHECK_TAG: u32 = 3 << 30;

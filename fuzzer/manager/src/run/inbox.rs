@@ -4,10 +4,9 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
+use kraken_workdir::{InboxFile, WorkDir};
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
-
-use crate::workdir::{InboxFile, WorkDir};
 
 /// The tag of such an input. No import from a store has it.
 pub(super) const INBOX_TAG: u32 = u32::MAX - 2;

@@ -6,11 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use kraken_campaign::target::known_leaks::KnownLeaks;
-use kraken_campaign::target::secrets::Secrets;
-use kraken_campaign::target::{Kind, crash_report};
 use kraken_os::signals::SignalFlags;
 use kraken_policy::roles::Role;
+use kraken_targets::known_leaks::KnownLeaks;
+use kraken_targets::secrets::Secrets;
+use kraken_targets::{Kind, crash_report};
+use kraken_triage::events::CampaignEvent;
+use kraken_triage::exclusion::Exclusion;
+use kraken_workdir::{Finding, Fingerprint, Progress, SeedOrder, Status};
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::failure::Failure;
 use libafl_kraken::launcher::manager::Launcher;
@@ -23,11 +26,8 @@ use super::memory_guard::{MemoryGuard, Relief};
 use super::peers::SyncBridge;
 use super::settings::Settings;
 use super::statistics::Statistics;
-use super::warnings::{self, Effects};
 use super::writer::{WriteRequest, WriterHandle};
-use crate::events::CampaignEvent;
-use crate::triage::exclusion::Exclusion;
-use crate::workdir::{Finding, Fingerprint, Progress, SeedOrder, Status};
+use crate::warnings::{self, Effects};
 
 /// How often the corpus and the status are written.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);

@@ -8,7 +8,6 @@ mod memory_guard;
 mod peers;
 pub mod settings;
 mod statistics;
-pub mod warnings;
 mod writer;
 
 use std::ops::Range;
@@ -21,12 +20,12 @@ use coordinated::CoordinatorBridge;
 pub use coordinated::CoordinatorLink;
 use kraken_campaign::config::modes::random_seed;
 use kraken_campaign::config::worker_config::{Mode, WorkerConfig, launch, worker_command};
-use kraken_campaign::inputs::seeds;
-use kraken_campaign::target::Kind;
-use kraken_campaign::target::info::TargetInfo;
-use kraken_campaign::target::secrets::Secrets;
 use kraken_os::cgroup::MemoryCgroup;
 use kraken_os::signals::SignalFlags;
+use kraken_targets::Kind;
+use kraken_targets::info::TargetInfo;
+use kraken_targets::inputs::seeds;
+use kraken_targets::secrets::Secrets;
 use libafl_kraken::launcher::manager::{LaunchPlan, Restart};
 use log::{debug, info, warn};
 use main_loop::{LoopState, MainLoop};
@@ -37,11 +36,13 @@ use settings::Settings;
 use statistics::Statistics;
 use writer::{WriteRequest, WriterHandle};
 
-use crate::conditions::Conditions;
-use crate::events::CampaignEvent;
-use crate::triage::exclusion::Exclusion;
-use crate::triage::review::{Review, review};
-use crate::workdir::{Progress, SavedProgress, SeedOrder, Status, WorkDir};
+use crate::warnings;
+
+use kraken_targets::conditions::Conditions;
+use kraken_triage::events::CampaignEvent;
+use kraken_triage::exclusion::Exclusion;
+use kraken_triage::review::{Review, review};
+use kraken_workdir::{Progress, SavedProgress, SeedOrder, Status, WorkDir};
 
 /// Fuzzes until `settings` or `signals` says to stop. Everything is saved when it returns, even with an error.
 pub fn run(

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kraken_policy::roles::Role;
+use kraken_workdir::{SentLog, StateRecord, Status, SyncStatus, WorkDir};
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
 use libafl_kraken::launcher::messages::InputOrigin;
 
 use super::import_scores::ImportScores;
-use crate::workdir::{SentLog, StateRecord, Status, SyncStatus, WorkDir};
 
 /// No more batches are fetched while this many bytes of imports wait for a worker.
 const MAX_BACKLOG: usize = 32 << 20;

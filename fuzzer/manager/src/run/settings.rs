@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::config::worker_config::FocusEdge;
-use kraken_campaign::target::checks::Checks;
-use kraken_campaign::target::replay::Replayer;
-use kraken_campaign::target::{ReportStyle, Target};
 use kraken_os::watch::Limits;
 use kraken_policy::roles::Role;
+use kraken_targets::checks::Checks;
+use kraken_targets::replay::Replayer;
+use kraken_targets::{ReportStyle, Target};
 
 /// The settings of one run of a campaign.
 #[derive(Debug, Clone)]

@@ -3,18 +3,18 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use kraken_campaign::target::info::TargetInfo;
+use kraken_coverage::unreachable_edges;
 use kraken_os::clock::ticks;
 use kraken_policy::discovery::Discoveries;
 use kraken_policy::roles::Role;
+use kraken_targets::info::TargetInfo;
+use kraken_workdir::{Contribution, Overhead, Status, TimeUse};
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
 use libafl_kraken::launcher::manager::events::{StageTotals, Totals};
 use nix::time::ClockId;
 
 use super::settings::Settings;
-use crate::coverage::unreachable_edges;
-use crate::workdir::{Contribution, Overhead, Status, TimeUse};
 
 /// The speed is averaged over this many updates.
 const SPEED_SAMPLES: usize = 4;

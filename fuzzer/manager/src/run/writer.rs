@@ -8,23 +8,24 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use kraken_campaign::inputs::corpus::{CorpusFiles, name_of};
-use kraken_campaign::target::info::TargetInfo;
-use kraken_campaign::target::replay::Replayer;
-use libafl_kraken::launcher::failure::Failure;
-
-use super::settings::Settings;
-use super::{Mailbox, warnings};
-use crate::conditions::Conditions;
-use crate::events::CampaignEvent;
-use crate::triage::dedup::Deduplicator;
-use crate::triage::exclusion::Exclusion;
-use crate::triage::jobs::{TriageJob, TriageResult};
-use crate::triage::threads::TriageThreads;
-use crate::triage::tracker::CrashTracker;
-use crate::workdir::{
+use kraken_targets::conditions::Conditions;
+use kraken_targets::info::TargetInfo;
+use kraken_targets::inputs::corpus::{CorpusFiles, name_of};
+use kraken_targets::replay::Replayer;
+use kraken_triage::dedup::Deduplicator;
+use kraken_triage::events::CampaignEvent;
+use kraken_triage::exclusion::Exclusion;
+use kraken_triage::jobs::{TriageJob, TriageResult};
+use kraken_triage::threads::TriageThreads;
+use kraken_triage::tracker::CrashTracker;
+use kraken_workdir::{
     Finding, Fingerprint, HistoryWriter, InboxFile, SavedProgress, SeedOrder, Status, WorkDir,
 };
+use libafl_kraken::launcher::failure::Failure;
+
+use super::Mailbox;
+use super::settings::Settings;
+use crate::warnings;
 
 /// How long seeds are copied for at a time, so that new inputs and findings get written in between.
 const SEED_TIME: Duration = Duration::from_millis(350);

@@ -9,9 +9,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use kraken_campaign::target::checks::Checks;
-use kraken_campaign::target::known_leaks::KnownLeaks;
 use kraken_policy::leak_search::{is_due, roots};
+use kraken_targets::checks::Checks;
+use kraken_targets::known_leaks::KnownLeaks;
 use libafl_bolts::generic_hash_std;
 
 use super::allocations::{self, Block, Stack};

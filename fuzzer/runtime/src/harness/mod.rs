@@ -16,9 +16,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arguments::Arguments;
 use fault::{Fault, RUNNING};
-use kraken_campaign::target::checks::Checks;
-use kraken_campaign::target::crash_report::CALLER_LEN;
 use kraken_campaign::worker::{Harness, LateMap};
+use kraken_targets::checks::Checks;
+use kraken_targets::crash_report::CALLER_LEN;
 use leaks::LeakCheck;
 use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::shim::tracing;

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kraken_campaign::inputs::corpus::name_of;
-use kraken_campaign::target::crash_report::{last_report, uncaught};
 use kraken_os::atomic_file::AtomicWriter;
+use kraken_targets::crash_report::{last_report, uncaught};
+use kraken_targets::inputs::corpus::name_of;
 use libafl_kraken::launcher::failure::Cause;
 
 use super::Invocation;

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::config::flags::Flags;
-use kraken_campaign::inputs::corpus::CorpusFiles;
-use kraken_campaign::inputs::seeds;
 use kraken_os::atomic_file::AtomicWriter;
+use kraken_targets::flags::Flags;
+use kraken_targets::inputs::corpus::CorpusFiles;
+use kraken_targets::inputs::seeds;
 use libafl_kraken::limits::MAX_WORKERS;
 use libafl_kraken::shim::{Section, ranges};
 use log::warn;

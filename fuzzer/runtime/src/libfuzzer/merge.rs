@@ -10,13 +10,12 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use kraken_campaign::inputs::corpus::name_of;
-use kraken_campaign::inputs::seeds;
+use kraken_targets::inputs::corpus::name_of;
+use kraken_targets::inputs::seeds;
 
-use super::Invocation;
 use super::fuzz::{open_corpus, read_inputs};
 use super::session::{Event, Session, Shape};
-use super::set_cover;
+use super::{Invocation, set_cover};
 
 /// In the control file, it goes before the name of an input that failed.
 const FAILED: &str = "FAILED ";

@@ -7,15 +7,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use kraken_campaign::target::crash_report::fingerprint;
-use kraken_campaign::target::replay::Replay;
 use kraken_os::signals::SignalFlags;
 use kraken_policy::reducer::{blank, minimise};
+use kraken_targets::crash_report::fingerprint;
+use kraken_targets::replay::Replay;
 
 use super::Invocation;
 use super::artifacts::{self, Artifacts};
-use crate::harness::fault::INTERRUPTED;
-use crate::harness::{caller_offset, fault};
+use crate::harness::caller_offset;
+use crate::harness::fault::{self, INTERRUPTED};
 
 /// The time limit if neither `-runs` nor `-max_total_time` is given.
 const DEFAULT_TIME: Duration = Duration::from_secs(600);

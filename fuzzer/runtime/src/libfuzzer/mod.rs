@@ -15,15 +15,15 @@ use std::os::fd::{AsRawFd, IntoRawFd};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::config::flags::{Flags, Remark};
 use kraken_campaign::config::modes::random_seed;
-use kraken_campaign::inputs::dictionary;
 use kraken_campaign::logging::{self, Style};
-use kraken_campaign::target::checks::Checks;
-use kraken_campaign::target::replay::Replayer;
-use kraken_campaign::target::{Kind, ReportStyle, Target};
 use kraken_os::text::shell_word;
 use kraken_os::watch::Limits;
+use kraken_targets::checks::Checks;
+use kraken_targets::flags::{Flags, Remark};
+use kraken_targets::inputs::dictionary;
+use kraken_targets::replay::Replayer;
+use kraken_targets::{Kind, ReportStyle, Target};
 use libafl_kraken::shim::{Range, Section, ranges};
 
 use crate::harness::arguments::Arguments;

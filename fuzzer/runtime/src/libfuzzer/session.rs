@@ -9,9 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_campaign::config::worker_config::{Mode, WorkerConfig, launch};
-use kraken_campaign::target::crash_report::{last_report, uncaught};
 use kraken_os::signals::SignalFlags;
 use kraken_policy::roles::Role;
+use kraken_targets::crash_report::{last_report, uncaught};
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::failure::{Cause, Failure};
 use libafl_kraken::launcher::manager::Launcher;
@@ -21,8 +21,7 @@ use log::warn;
 
 use super::Invocation;
 use super::artifacts::Artifacts;
-use crate::harness::fault;
-use crate::harness::fault::{Fault, INTERRUPTED};
+use crate::harness::fault::{self, Fault, INTERRUPTED};
 
 /// Time for a worker to finish a report that it is printing.
 const REPORT_TIME: Duration = Duration::from_secs(3);

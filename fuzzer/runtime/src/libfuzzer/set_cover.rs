@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
-use kraken_campaign::target::forkserver::CoverageRunner;
-use kraken_campaign::target::forkserver::measurement::{EdgeNumbering, Measurement};
-use kraken_campaign::target::replay::Replayer;
 use kraken_policy::feature::Feature;
 use kraken_policy::set_cover::{Candidate, select};
+use kraken_targets::forkserver::CoverageRunner;
+use kraken_targets::forkserver::measurement::{EdgeNumbering, Measurement};
+use kraken_targets::replay::Replayer;
 
 /// The inputs to add to a corpus, and what they bring to it.
 #[derive(Debug, Default)]

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use kraken_manager::workdir::Status;
+use kraken_workdir::Status;
 use log::debug;
 use rangemap::RangeSet;
 

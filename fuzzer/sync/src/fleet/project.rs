@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow};
-use kraken_manager::usage_error::UsageError;
+use kraken_targets::usage_error::UsageError;
 
 use super::Fleet;
 use crate::format::names::TARGET_PREFIX;

@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
-use kraken_campaign::inputs::corpus::name_of;
-use kraken_campaign::inputs::seeds::MAX_BYTES;
-use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::{Finding, StateRecord, Status};
+use kraken_targets::inputs::corpus::name_of;
+use kraken_targets::inputs::seeds::MAX_BYTES;
+use kraken_targets::usage_error::UsageError;
+use kraken_workdir::{Finding, StateRecord, Status};
 use log::{debug, warn};
 
 use crate::format::envelope::{Unpacked, unpack};

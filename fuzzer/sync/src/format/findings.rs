@@ -6,10 +6,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::inputs::corpus::name_of;
-use kraken_manager::conditions::{self, Conditions};
-use kraken_manager::workdir::{Details, Finding, Reproduces, StateRecord};
 use kraken_os::atomic_file::AtomicWriter;
+use kraken_targets::conditions::{self, Conditions};
+use kraken_targets::inputs::corpus::name_of;
+use kraken_workdir::{Details, Finding, Reproduces, StateRecord};
 use serde::{Deserialize, Serialize};
 
 use super::envelope::{Unpacked, pack, unpack};

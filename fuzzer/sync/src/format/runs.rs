@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use kraken_manager::workdir::{Contribution, Status};
+use kraken_workdir::{Contribution, Status};
 use serde::{Deserialize, Serialize};
 
 use super::envelope::unpack;

@@ -3,9 +3,9 @@
 use std::fs::File;
 
 use anyhow::{Context, Result};
-use kraken_campaign::inputs::corpus::{name_of, name_of_all};
-use kraken_campaign::target::Target;
-use kraken_campaign::target::info::TargetInfo;
+use kraken_targets::Target;
+use kraken_targets::info::TargetInfo;
+use kraken_targets::inputs::corpus::{name_of, name_of_all};
 
 /// Hashes the target's file and arguments. Nodes with the same id give edges and regions the same numbers.
 pub fn build_id(target: &Target, info: TargetInfo) -> Result<String> {

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::sync::Arc;
 
-use kraken_campaign::inputs::seeds::read_one;
 use kraken_manager::run::Mailbox;
-use kraken_manager::workdir::{Finding, Fingerprint, StateRecord, WorkDir};
+use kraken_targets::inputs::seeds::read_one;
+use kraken_workdir::{Finding, Fingerprint, StateRecord, WorkDir};
 use log::debug;
 
 use crate::format::envelope::{next_batch, pack};

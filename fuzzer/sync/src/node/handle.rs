@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use kraken_manager::run::{Mailbox, Peers};
-use kraken_manager::workdir::{Status, WorkDir};
+use kraken_workdir::{Status, WorkDir};
 
 use super::rounds::{Node, Registration};
 use super::schedule::CATCH_UP_TIMEOUT;

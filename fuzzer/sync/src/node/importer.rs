@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use kraken_manager::run::Mailbox;
-use kraken_manager::workdir::Fingerprint;
 use kraken_policy::sync_reads::{Batch, MAX_HEARTBEATS, ReadPlanner};
+use kraken_workdir::Fingerprint;
 use log::debug;
 use rand::Rng;
 use serde::de::DeserializeOwned;

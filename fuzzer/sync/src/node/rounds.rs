@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use kraken_manager::run::Mailbox;
-use kraken_manager::workdir::{Status, WorkDir};
+use kraken_workdir::{Status, WorkDir};
 use log::debug;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};

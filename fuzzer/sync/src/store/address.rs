@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use kraken_campaign::inputs::corpus::name_of;
+use kraken_targets::inputs::corpus::name_of;
 use url::Url;
 
 use crate::format::names::TARGET_PREFIX;

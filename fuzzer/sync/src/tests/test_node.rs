@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
-use kraken_campaign::inputs::corpus::name_of;
-use kraken_manager::workdir::{Status, SyncStatus, WorkDir};
+use kraken_targets::inputs::corpus::name_of;
+use kraken_workdir::{Status, SyncStatus, WorkDir};
 use tempfile::TempDir;
 
 use super::fake::Bucket;

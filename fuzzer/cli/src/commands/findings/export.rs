@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use kraken_manager::workdir::{Finding, FindingState};
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::text::shell_word;
+use kraken_workdir::{Finding, FindingState};
 use log::{info, warn};
 
 /// The most characters of a function's name in that of a file.

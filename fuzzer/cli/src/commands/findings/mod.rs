@@ -6,11 +6,11 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
-use kraken_manager::project::recheck::ProjectRechecker;
-use kraken_manager::triage::recheck::{RecheckResult, Rechecker};
-use kraken_manager::triage::typed_value;
-use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::{Dropped, Finding, FindingState, StateRecord};
+use kraken_targets::usage_error::UsageError;
+use kraken_triage::project_recheck::ProjectRechecker;
+use kraken_triage::recheck::{RecheckResult, Rechecker};
+use kraken_triage::typed_value;
+use kraken_workdir::{Dropped, Finding, FindingState, StateRecord};
 use log::warn;
 use serde_json::{Value, json};
 

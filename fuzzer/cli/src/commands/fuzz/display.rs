@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use kraken_manager::change::Change;
-use kraken_manager::events::CampaignEvent;
-use kraken_manager::workdir::Workspace;
+use kraken_coverage::change::Change;
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::{one_line, shell_word};
+use kraken_triage::events::CampaignEvent;
+use kraken_workdir::Workspace;
 use log::warn;
 
 use super::{FailOn, Options};

@@ -13,19 +13,19 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::builder::TypedValueParser;
 use glob::Pattern;
+use kraken_builder::python;
 use kraken_campaign::config::modes::{Parallelism, Selection};
-use kraken_manager::change::Change;
-use kraken_manager::target_file::is_python_script;
-use kraken_manager::usage_error::UsageError;
+use kraken_coverage::change::Change;
 use kraken_policy::roles::{PerRole, Role};
 use kraken_sync::store::Address;
+use kraken_targets::target_file::is_python_script;
+use kraken_targets::usage_error::UsageError;
 use libafl_kraken::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 use log::warn;
 
 use crate::args::permissions::PermissionArgs;
 use crate::args::store::StoreArgs;
 use crate::args::values::{DEFAULT_FOLDER, duration, one_of, suffix, up_to};
-use crate::build::python;
 use crate::outcome::Outcome;
 
 const PARALLELISMS: [(&str, Parallelism, &str); 3] = [

@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use kraken_campaign::inputs::dictionary;
-use kraken_campaign::target::Permissions;
-use kraken_manager::project::config::{self, Config};
-use kraken_manager::project::{self, Launch, Plan, TargetSettings, TargetSpec, discovery};
-use kraken_manager::target_file;
-use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::Workspace;
+use kraken_manager::project::{self, Launch, Plan};
 use kraken_sync::store::{Address, kept_credentials};
+use kraken_targets::config::{self, Config};
+use kraken_targets::inputs::dictionary;
+use kraken_targets::spec::{TargetSettings, TargetSpec};
+use kraken_targets::usage_error::UsageError;
+use kraken_targets::{Permissions, discovery, target_file};
+use kraken_workdir::Workspace;
 
 use super::display::show_campaign;
 use super::{Options, PARALLELISMS, SELECTIONS, warn_of_afl_variables};

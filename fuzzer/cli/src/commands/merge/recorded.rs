@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use kraken_campaign::target::Kind;
-use kraken_manager::conditions::Conditions;
-use kraken_manager::target_file;
-use kraken_manager::workdir::Status;
 use kraken_policy::known_coverage::{KnownReach, Reach};
 use kraken_sync::store::Access;
+use kraken_targets::conditions::Conditions;
+use kraken_targets::{Kind, target_file};
+use kraken_workdir::Status;
 
 use super::Measured;
 use crate::args::run_args::default_conditions;

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use kraken_manager::coverage::Coverage;
-use kraken_manager::project::discovery::NamedBuilds;
-use kraken_manager::usage_error::UsageError;
+use kraken_coverage::Coverage;
+use kraken_targets::discovery::NamedBuilds;
+use kraken_targets::usage_error::UsageError;
 use log::warn;
 
 use crate::args::run_args::RunArgs;

@@ -6,11 +6,11 @@ use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use kraken_manager::change::Change;
-use kraken_manager::coverage::{ChangedLines, SourceCoverage, lcov};
-use kraken_manager::usage_error::UsageError;
-use kraken_manager::workdir::Workspace;
+use kraken_coverage::change::Change;
+use kraken_coverage::{ChangedLines, SourceCoverage, lcov};
 use kraken_os::text::shell_word;
+use kraken_targets::usage_error::UsageError;
+use kraken_workdir::Workspace;
 use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 use measure::Measuring;
@@ -19,9 +19,9 @@ use crate::args::run_args::RunArgs;
 use crate::args::source::{Source, SourceArgs};
 use crate::args::values::up_to;
 use crate::outcome::Outcome;
+use crate::report::blockers;
 use crate::report::change::ChangeReport;
-use crate::report::html::Activity;
-use crate::report::{blockers, html};
+use crate::report::html::{self, Activity};
 use crate::ui::json_text;
 
 const DEFAULT_PAGE: &str = "kraken-report.html";

@@ -7,15 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use askama::Template;
-use kraken_manager::coverage::{
-    Blocker, LineCounts, SourceCoverage, SourceFile, UncalledFunction, read_source,
-};
-use kraken_manager::triage::typed_value;
-use kraken_manager::workdir::metrics::{COLLISIONS, EDGES, Metric, SPEED, WORKERS};
-use kraken_manager::workdir::{Contribution, Finding, Frame, Sample, Status, TargetStatus};
+use kraken_coverage::{Blocker, LineCounts, SourceCoverage, SourceFile, UncalledFunction, read_source};
 use kraken_os::text::{printable, shell_word};
 use kraken_policy::roles::Role;
 use kraken_sync::format::runs::NodeStatus;
+use kraken_triage::typed_value;
+use kraken_workdir::metrics::{COLLISIONS, EDGES, Metric, SPEED, WORKERS};
+use kraken_workdir::{Contribution, Finding, Frame, Sample, Status, TargetStatus};
 
 use crate::ui::{figures, nodes, targets};
 

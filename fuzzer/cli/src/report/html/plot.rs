@@ -1,8 +1,8 @@
 //! One metric over time, as SVG. No text in it comes from a user or a target.
 
 use anyhow::Result;
-use kraken_manager::workdir::Sample;
-use kraken_manager::workdir::metrics::{Metric, SECONDS, brief};
+use kraken_workdir::Sample;
+use kraken_workdir::metrics::{Metric, SECONDS, brief};
 use plotters::prelude::*;
 
 /// More points than this are thinned out.

@@ -1,0 +1,160 @@
+//! Runs an OSS-Fuzz build script once, with the environment that it expects.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use kraken_targets::config::Sanitizer;
+use log::warn;
+
+use crate::wrapper::kraken_cc;
+
+/// The compiler flags that OSS-Fuzz uses with every sanitizer.
+const FLAGS: &str = "-O1 -fno-omit-frame-pointer -gline-tables-only -Wno-error=incompatible-function-pointer-types \
+    -Wno-error=int-conversion -Wno-error=deprecated-declarations -Wno-error=implicit-function-declaration \
+    -Wno-error=implicit-int -Wno-error=unknown-warning-option -Wno-error=vla-cxx-extension \
+    -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION";
+/// This tells `kraken-cc` to mark the target, which then runs with OSS-Fuzz's options for the sanitizers.
+const MARKER: &str = "-DKRAKEN_OSS_FUZZ";
+/// The checks of UBSan that end a run on OSS-Fuzz. It has `function` too, but only for C++ on x86.
+const UBSAN_CHECKS: &str = "array-bounds,bool,builtin,enum,integer-divide-by-zero,null,object-size,return,\
+    returns-nonnull-attribute,shift,signed-integer-overflow,unreachable,vla-bound,vptr";
+
+/// Each sanitizer's name, which is the value of `SANITIZER`, and a line of help.
+pub const SANITIZERS: [(&str, Sanitizer, &str); 5] = [
+    ("address", Sanitizer::Address, "Bad accesses to memory, and leaks"),
+    ("undefined", Sanitizer::Undefined, "The undefined behaviour that OSS-Fuzz checks for"),
+    (
+        "memory",
+        Sanitizer::Memory,
+        "Uninitialised values. All the code must be built with it, a C++ library too",
+    ),
+    ("thread", Sanitizer::Thread, "Data races"),
+    ("none", Sanitizer::None, "The fastest build"),
+];
+
+/// The name of `sanitizer`.
+pub fn name_of(sanitizer: Sanitizer) -> &'static str {
+    SANITIZERS.iter().find(|entry| entry.1 == sanitizer).map_or("", |entry| entry.0)
+}
+
+fn flags_of(sanitizer: Sanitizer) -> String {
+    match sanitizer {
+        Sanitizer::Address => "-fsanitize=address -fsanitize-address-use-after-scope".into(),
+        Sanitizer::Undefined => {
+            let function = if cfg!(target_arch = "aarch64") { "" } else { ",function" };
+            let checks = format!("{UBSAN_CHECKS}{function}");
+            format!("-fsanitize={checks},unsigned-integer-overflow -fno-sanitize-recover={checks}")
+        }
+        Sanitizer::Memory => "-fsanitize=memory -fsanitize-memory-track-origins".into(),
+        Sanitizer::Thread => "-fsanitize=thread".into(),
+        Sanitizer::None => String::new(),
+    }
+}
+
+/// One run of a script.
+#[derive(Debug)]
+pub struct ScriptRun<'a> {
+    /// The script's absolute path.
+    pub script: PathBuf,
+    /// `$SANITIZER`.
+    pub sanitizer: Sanitizer,
+    /// The folder to run it in, if not the current one.
+    pub folder: Option<PathBuf>,
+    /// `$SRC`.
+    pub src: PathBuf,
+    /// `$OUT`.
+    pub out: PathBuf,
+    /// `$WORK`.
+    pub work: PathBuf,
+    /// Further flags for the compilers.
+    pub flags: String,
+    /// An empty folder for Kraken's own use.
+    pub scratch: &'a Path,
+}
+
+/// Makes `path` absolute. Scripts do not quote their variables, so a path that a shell would split is replaced by a
+/// link called `name` in the folder `links`.
+fn shell_safe_path(path: &Path, links: &Path, name: &str) -> Result<PathBuf> {
+    let path = fs::canonicalize(path).with_context(|| format!("cannot use {}", path.display()))?;
+    if !path.to_string_lossy().contains([' ', '\t', '\n', '*', '?', '[']) {
+        return Ok(path);
+    }
+    symlink(path, links.join(name))?;
+    Ok(links.join(name))
+}
+
+/// The flag that selects libc++, which OSS-Fuzz builds against. It is empty if libc++ is not installed.
+fn standard_library(cxx: &Path, scratch: &Path) -> Result<&'static str> {
+    fs::write(scratch.join("probe.cc"), "#include <string>\nint main() { return std::string().size(); }\n")?;
+    let mut probe = Command::new(cxx);
+    if probe
+        .args(["-stdlib=libc++", "probe.cc"])
+        .current_dir(scratch)
+        .stderr(Stdio::null())
+        .status()?
+        .success()
+    {
+        return Ok("-stdlib=libc++");
+    }
+    warn!("libc++ is not installed for this clang, so C++ is built against the default library");
+    Ok("")
+}
+
+impl ScriptRun<'_> {
+    /// Runs the script, which an error calls `name`.
+    pub fn run(&self, name: &Path) -> Result<()> {
+        let safe_path = |path: &Path, name| shell_safe_path(path, self.scratch, name);
+        for folder in [&self.out, &self.work] {
+            fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        }
+        let compilers = safe_path(&kraken_cc()?.with_file_name(""), "bin")?;
+        let cc = compilers.join("kraken-cc");
+        let cxx = compilers.join("kraken-cxx");
+        let sanitizer = name_of(self.sanitizer);
+        let sanitizer_flags = flags_of(self.sanitizer);
+        let flags = format!("{FLAGS} {MARKER} {sanitizer_flags} -fsanitize=fuzzer-no-link{}", self.flags);
+        let cxxflags = format!("{flags} {}", standard_library(&cxx, self.scratch)?);
+        let cflags = if self.sanitizer == Sanitizer::Undefined {
+            format!("{flags} -fno-sanitize=function")
+        } else {
+            flags
+        };
+
+        let mut command = Command::new("bash");
+        command.arg("-eu").arg(&self.script).envs([
+            ("CC", cc),
+            ("CXX", cxx),
+            ("SRC", safe_path(&self.src, "src")?),
+        ]);
+        command.envs([("OUT", safe_path(&self.out, "out")?), ("WORK", safe_path(&self.work, "work")?)]);
+        if let Some(folder) = &self.folder {
+            command.current_dir(folder);
+        }
+        for (variable, flags) in [("CFLAGS", cflags), ("CXXFLAGS", cxxflags)] {
+            let user_flags = std::env::var_os(variable).unwrap_or_default();
+            command.env(variable, [flags.into(), user_flags].join(OsStr::new(" ")));
+        }
+        command.envs([
+            ("LIB_FUZZING_ENGINE", "-fsanitize=fuzzer"),
+            ("LIB_FUZZING_ENGINE_DEPRECATED", "-lFuzzingEngine"),
+            ("SANITIZER", sanitizer),
+            ("SANITIZER_FLAGS", &sanitizer_flags),
+            ("COVERAGE_FLAGS", "-fsanitize=fuzzer-no-link"),
+            // Scripts build their libFuzzer harnesses only under this name.
+            ("FUZZING_ENGINE", "libfuzzer"),
+            ("FUZZING_LANGUAGE", "c++"),
+            ("ARCHITECTURE", std::env::consts::ARCH),
+        ]);
+        // The tools that a build makes and runs often leak.
+        if std::env::var_os("ASAN_OPTIONS").is_none() {
+            command.env("ASAN_OPTIONS", "detect_leaks=0");
+        }
+        let status = command.status().context("cannot run bash")?;
+        ensure!(status.success(), "{} failed ({status})", name.display());
+        Ok(())
+    }
+}

@@ -1,0 +1,32 @@
+//! Measures which code a corpus reaches, and finds the branches that keep it from the rest.
+
+#![forbid(unsafe_code)]
+
+mod added_feedback;
+mod blockers;
+mod blocks;
+mod calls;
+pub mod change;
+mod changed_lines;
+mod flow;
+mod focus;
+mod line_tables;
+mod measure;
+pub mod progress;
+mod source_text;
+mod sources;
+mod uncalled;
+mod union;
+
+pub use added_feedback::wanted_by_added_feedback;
+pub use blockers::{Blocker, Branch};
+pub use blocks::Coverage;
+pub use calls::unreachable_edges;
+pub use changed_lines::{ChangedLines, LineState};
+pub use focus::focus_on;
+pub use line_tables::COUNTS_EVERY_BLOCK;
+pub use measure::CoverageMeter;
+pub use source_text::read_source;
+pub use sources::{SourceFile, lcov};
+pub use uncalled::UncalledFunction;
+pub use union::{LineCounts, SourceCoverage};

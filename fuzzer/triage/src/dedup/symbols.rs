@@ -1,0 +1,139 @@
+//! Gives names and lines to the addresses in a target's reports.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use kraken_targets::Target;
+use kraken_targets::crash_report::{Address, without_inlined_frames, without_samples};
+use kraken_targets::facts::Language;
+use kraken_targets::secrets::Secrets;
+
+use super::module::{CodeLocation, Module};
+
+/// A target's output can name any number of modules and addresses, so the caches are emptied at these sizes.
+const MAX_MODULES: usize = 256;
+const MAX_LOCATIONS: usize = 1 << 16;
+
+/// The symbols of a target and of its libraries, each read when it is first needed.
+pub struct Symbols {
+    /// The paths by which a report may name the target.
+    aliases: Vec<PathBuf>,
+    /// A path that leads to this build of the target, even if its file has been replaced.
+    pinned: PathBuf,
+    is_python: bool,
+    /// The values that are kept out of what the target has printed.
+    pub secrets: Secrets,
+    modules: HashMap<String, Option<Module>>,
+    locations: HashMap<(String, u64), Vec<CodeLocation>>,
+}
+
+impl std::fmt::Debug for Symbols {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("Symbols").field("aliases", &self.aliases).finish_non_exhaustive()
+    }
+}
+
+impl Symbols {
+    /// Prepares to read the symbols of `target`.
+    pub fn of(target: &Target) -> Self {
+        let aliases = target.path().canonicalize().into_iter().chain([target.path().into()]).collect();
+        Self {
+            aliases,
+            pinned: target.pinned.clone(),
+            is_python: target.facts.language == Language::Python,
+            secrets: Secrets::of(target),
+            modules: HashMap::new(),
+            locations: HashMap::new(),
+        }
+    }
+
+    fn module(&mut self, path: &str) -> Option<&mut Module> {
+        if self.modules.len() >= MAX_MODULES {
+            self.modules.clear();
+        }
+        let is_target = self.aliases.iter().any(|alias| alias.to_string_lossy() == path);
+        let file = if is_target { &self.pinned } else { Path::new(path) };
+        self.modules.entry(path.into()).or_insert_with(|| Module::open(file)).as_mut()
+    }
+
+    /// The locations in `stack`, innermost first. A location in a module that cannot be read has only its offset.
+    pub(super) fn locations(&mut self, stack: &[Address]) -> Vec<CodeLocation> {
+        if self.locations.len() >= MAX_LOCATIONS {
+            self.locations.clear();
+        }
+        let mut all = Vec::new();
+        for &Address { module, offset } in stack {
+            let key = (module.to_owned(), offset);
+            if !self.locations.contains_key(&key) {
+                let unknown = || {
+                    vec![CodeLocation {
+                        site: format!("{offset:#x}"),
+                        start: offset,
+                        ..CodeLocation::default()
+                    }]
+                };
+                let locations =
+                    self.module(module).map_or_else(unknown, |found| found.locations_at(module, offset));
+                self.locations.insert(key.clone(), locations);
+            }
+            all.extend_from_slice(&self.locations[&key]);
+        }
+        all
+    }
+
+    /// See [`Module::site_at`].
+    pub(super) fn site_in_target(&mut self, symbol: &str, offset: u64, line: u32) -> Option<String> {
+        let path = self.aliases[0].to_string_lossy().into_owned();
+        self.module(&path)?.site_at(symbol, offset, line)
+    }
+
+    /// See [`Module::add_line_info`].
+    pub(super) fn add_line_info(&mut self, location: &mut CodeLocation) {
+        if let Some(module) = self.module(&location.module) {
+            module.add_line_info(location);
+        }
+    }
+
+    /// Rewrites the stacks in `output` as a sanitizer would have symbolised them.
+    pub fn symbolise(&mut self, output: &str) -> String {
+        let mut text = String::new();
+        let mut number = 0;
+        for line in without_inlined_frames(&without_samples(output)) {
+            let mut words = line.split_whitespace();
+            let first = words.next().unwrap_or_default();
+            let counter = words.next().unwrap_or_default();
+            let third = words.next();
+            let is_frame = first.starts_with('#') && third.is_some_and(|word| word.starts_with('('));
+            let Some(address) = Address::in_line(line).filter(|_| is_frame || first == "SUMMARY:") else {
+                text += &self.secrets.mask(line);
+                continue;
+            };
+            // Python's own traceback says what its interpreter's many frames stand for.
+            let is_interpreters =
+                address.module_name().starts_with("libpython") || address.module.contains("/atheris/");
+            if self.is_python && is_interpreters && is_frame && first != "#0" {
+                continue;
+            }
+            let frames = self.module(address.module).map(|module| module.frames_at(address.offset));
+            number = if first == "#0" { 0 } else { number };
+            for frame in frames.unwrap_or_else(|| vec![Default::default()]) {
+                let location =
+                    frame.place().unwrap_or_else(|| format!("({}+{:#x})", address.module, address.offset));
+                let function =
+                    if frame.function.is_empty() { String::new() } else { format!(" in {}", frame.function) };
+                if !is_frame {
+                    _ = writeln!(
+                        text,
+                        "{} {location}{function}",
+                        line.split(" (").next().unwrap_or_default()
+                    );
+                    break;
+                }
+                _ = writeln!(text, "    #{number} {counter}{function} {location}");
+                number += 1;
+            }
+        }
+        text
+    }
+}

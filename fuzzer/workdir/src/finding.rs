@@ -1,0 +1,383 @@
+//! Reads a finding from its folder in `WORK/findings`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use kraken_os::atomic_file::AtomicWriter;
+use kraken_targets::conditions::Conditions;
+use kraken_targets::crash_report;
+use kraken_targets::inputs::seeds::read_all;
+use libafl_kraken::launcher::failure::Sequence;
+use serde::{Deserialize, Serialize};
+
+use crate::files::timestamp;
+use crate::{Bug, FindingState, Frame, StateRecord, WorkDir, earlier_ids};
+
+/// A folder whose name begins with this is still being written.
+pub(super) const STAGING_PREFIX: &str = ".tmp";
+/// The file in a finding's folder that names the other builds on which its input shows the same bug.
+const OTHER_BUILDS: &str = "builds.json";
+
+/// The files and folders of a finding that hold its inputs, or may show them.
+pub(super) const INPUT_FILES: [&str; 7] =
+    ["input", "original", "more", "history", "earlier", "report.txt", "value.txt"];
+/// Why a finding has no input.
+const DROPPED: &str = "its inputs have been dropped, and it has not been found again since";
+
+/// What replays of a failure have shown.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reproduces {
+    /// Every time.
+    Always,
+    /// Some of the times.
+    Sometimes,
+    /// Only after other inputs in the same process.
+    AfterEarlierInputs,
+    /// Not once.
+    Never,
+}
+
+impl Reproduces {
+    /// How often to run an input before taking it to pass.
+    pub fn tries(reproduces: Option<Self>) -> usize {
+        if reproduces == Some(Self::Sometimes) { 10 } else { 1 }
+    }
+
+    /// The words that complete "it reproduces".
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Always => "always",
+            Self::Sometimes => "sometimes",
+            Self::AfterEarlierInputs => "after earlier inputs",
+            Self::Never => "never",
+        }
+    }
+}
+
+/// The contents of `finding.json`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    /// The kind of failure, such as `heap-buffer-overflow`.
+    pub kind: String,
+    /// How the process ended.
+    pub cause: String,
+    /// One line of what the target printed.
+    pub message: String,
+    /// The target's own frames, from the one that failed outwards.
+    pub frames: Vec<Frame>,
+    /// How many of those frames its id depends on. This is `None` in a finding that the first release saved.
+    pub id_frames: Option<usize>,
+    /// The ids that today's rules give to a finding that the first release saved.
+    pub aliases: Vec<String>,
+    /// The ids of the other leaks that its first input had. One becomes a finding if it is seen without this one.
+    pub companions: Vec<String>,
+    /// Whether it waits for a replay with no worker running, and so has not been announced.
+    pub is_held: bool,
+    /// When it first happened, in RFC 3339.
+    pub first_seen: String,
+    /// How often it has happened.
+    pub hits: u64,
+    /// How reliably it reproduces. This is `None` until it has been replayed.
+    pub reproduces: Option<Reproduces>,
+    /// Whether the minimiser has finished with it, or has used all its time.
+    pub minimised: bool,
+    /// The build of the target on which it last happened.
+    pub build: String,
+    /// How many of the inputs in the folder `more` come from that build.
+    pub more: u64,
+    /// The name of a credential of which its input has a piece. That input never leaves the work folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
+    /// When its inputs were deleted by `kraken findings --drop-inputs`, in RFC 3339, unless it has got new ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inputs_dropped: Option<String>,
+}
+
+/// A deduplicated bug that is saved in a folder. A suspect is saved in the same form.
+#[derive(Debug, Clone)]
+pub struct Finding {
+    /// The name of its folder.
+    pub id: String,
+    /// Its folder.
+    pub path: PathBuf,
+    /// Its details, as they were when this was read.
+    pub details: Details,
+    /// Its state, as it was then.
+    pub record: StateRecord,
+    /// The targets and builds that show it. It is empty until [`Self::seen_in_target`] has been called.
+    pub seen_in: Vec<Sighting>,
+}
+
+/// One build of one target that shows a finding.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Sighting {
+    /// The target's name.
+    pub target: String,
+    /// The build's name. The first release did not record it.
+    pub build: Option<String>,
+    /// The folder of the finding whose input shows it there.
+    pub path: PathBuf,
+}
+
+/// Whether `path` is a link that a coordinator has made to a finding of a target or a build.
+pub(super) fn is_link_to_part(path: &Path) -> bool {
+    fs::read_link(path).is_ok_and(|to| to.starts_with("../builds") || to.starts_with("../targets"))
+}
+
+impl Finding {
+    /// Reads the finding in the folder `path`, if that has an input or has had it dropped. The flag is false if `finding.json` could not
+    /// be read, so that the details had to be guessed.
+    pub(super) fn read(path: &Path) -> Option<(Self, bool)> {
+        let id = path.file_name()?.to_string_lossy().into_owned();
+        (!id.starts_with(STAGING_PREFIX) && !is_link_to_part(path)).then_some(())?;
+        let input = fs::metadata(path.join("input")).ok();
+        let written: Option<Details> =
+            fs::read(path.join("finding.json")).ok().and_then(|text| serde_json::from_slice(&text).ok());
+        (input.is_some() || written.as_ref()?.inputs_dropped.is_some()).then_some(())?;
+        let has_details = written.is_some();
+        let details = written.unwrap_or_else(|| Details {
+            kind: id.rsplit_once('-').map_or(&*id, |(kind, _)| kind).into(),
+            first_seen: timestamp(input.and_then(|input| input.modified().ok())),
+            hits: 1,
+            ..Details::default()
+        });
+        Some((
+            Self { id, path: path.into(), details, record: StateRecord::read(path), seen_in: Vec::new() },
+            has_details,
+        ))
+    }
+
+    /// Reads the finding in the folder `path`, if that has an input.
+    pub fn open(path: &Path) -> Option<Self> {
+        let path = if is_link_to_part(path) { &fs::canonicalize(path).ok()? } else { path };
+        Self::read(path).map(|(finding, _)| finding)
+    }
+
+    /// The work folder that it lies in.
+    pub fn folder(&self) -> Option<WorkDir> {
+        WorkDir::open(self.path.parent()?.parent()?).ok()
+    }
+
+    /// Adds the builds of its own `target` that show it.
+    pub fn seen_in_target(mut self, target: &str) -> Self {
+        let own = self.conditions().map(|conditions| conditions.build_name());
+        let builds = [own].into_iter().chain(self.other_builds().into_keys().map(Some));
+        self.seen_in =
+            builds.map(|build| Sighting { target: target.into(), build, path: self.path.clone() }).collect();
+        self
+    }
+
+    /// The id that its input gives on each other build that shows the same bug, by the build's name.
+    pub(crate) fn other_builds(&self) -> BTreeMap<String, String> {
+        serde_json::from_slice(&fs::read(self.path.join(OTHER_BUILDS)).unwrap_or_default())
+            .unwrap_or_default()
+    }
+
+    /// Records the id that its input gives on each other build, by the build's name.
+    pub fn save_other_builds(&self, ids: &BTreeMap<String, String>) -> Result<()> {
+        let writer = AtomicWriter { folder: self.path.clone(), mode: 0o600 };
+        writer.write(&self.path.join(OTHER_BUILDS), &serde_json::to_vec_pretty(ids)?)
+    }
+
+    /// The names of the targets that show it.
+    pub fn targets(&self) -> BTreeSet<&str> {
+        self.seen_in.iter().map(|sighting| &*sighting.target).collect()
+    }
+
+    /// The names of the builds that show it.
+    pub fn builds(&self) -> BTreeSet<&str> {
+        self.seen_in.iter().filter_map(|sighting| sighting.build.as_deref()).collect()
+    }
+
+    /// Those targets and builds, in words.
+    pub fn sightings_in_words(&self) -> String {
+        const MAX_TARGETS: usize = 3;
+        let targets = Vec::from_iter(self.targets());
+        let mut words = targets[..targets.len().min(MAX_TARGETS)].join(", ");
+        if targets.len() > MAX_TARGETS {
+            words += &format!(" and {} more", targets.len() - MAX_TARGETS);
+        }
+        let builds = Vec::from_iter(self.builds()).join(", ");
+        if builds.is_empty() { words } else { format!("{words} ({builds})") }
+    }
+
+    /// How many of `findings` the target called `name` shows.
+    pub fn count_in(findings: &[Self], name: &str) -> u64 {
+        findings.iter().filter(|finding| finding.targets().contains(name)).count() as u64
+    }
+
+    /// Whether it has inputs, which it does unless they have been dropped.
+    pub fn has_inputs(&self) -> bool {
+        self.details.inputs_dropped.is_none()
+    }
+
+    /// Says why its input cannot go into a report, an export or a store, if it cannot.
+    pub fn why_input_stays(&self) -> Option<String> {
+        let holds_secret = |name| format!("its input has a part of {name}, and so stays in the work folder");
+        (!self.has_inputs())
+            .then(|| DROPPED.into())
+            .or_else(|| self.details.secret.as_ref().map(holds_secret))
+    }
+
+    /// Its shortest known input.
+    pub fn input(&self) -> Result<Vec<u8>> {
+        ensure!(self.has_inputs(), "{} cannot be run: {DROPPED}", self.id);
+        let path = self.path.join("input");
+        fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// The inputs that must run before its own in the same process, as far as they are known.
+    pub fn earlier(&self) -> Vec<Vec<u8>> {
+        read_all(&self.path.join("earlier")).unwrap_or_default()
+    }
+
+    /// All the inputs that its worker is known to have run before it. They are deleted once a replay has repeated
+    /// the failure.
+    pub fn recent_inputs(&self) -> Sequence {
+        Sequence(fs::read(self.path.join("history")).unwrap_or_default())
+    }
+
+    /// The other inputs that have failed in the same way: the first, and some later ones.
+    pub fn others(&self) -> Vec<Vec<u8>> {
+        let read = |name| read_all(&self.path.join(name)).unwrap_or_default();
+        [read("original"), read("more")].concat()
+    }
+
+    /// What the target printed.
+    pub fn report(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.path.join("report.txt")).unwrap_or_default()).into()
+    }
+
+    /// The conditions that showed it. The first release recorded none.
+    pub fn conditions(&self) -> Option<Conditions> {
+        Conditions::read(&self.path)
+    }
+
+    /// Whether it was first saved from the file that its target is now, so that its lines still hold.
+    pub fn is_from_present_build(&self) -> bool {
+        let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
+        let built = self.conditions().and_then(|conditions| modified(conditions.target.as_ref()));
+        built.is_some() && built <= modified(&self.path.join("original"))
+    }
+
+    /// Its id, and its aliases.
+    pub fn ids(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.id).chain(&self.details.aliases)
+    }
+
+    /// Whether `bug` is this finding.
+    pub fn is(&self, bug: &Bug) -> bool {
+        self.ids().any(|id| *id == bug.id) || earlier_ids::has_frames_of(&self.details, bug)
+    }
+
+    /// Folds each of `findings` into one that the first release saved for the same bug, as another node may have done.
+    pub fn without_repeats(findings: Vec<Self>) -> Vec<Self> {
+        let (mut kept, newer): (Vec<Self>, Vec<Self>) =
+            findings.into_iter().partition(|one| one.details.id_frames.is_none());
+        let old = kept.len();
+        for finding in newer {
+            let Details { kind, frames, id_frames, hits, .. } = finding.details.clone();
+            let bug = Bug {
+                kind,
+                id: finding.id.clone(),
+                message: String::new(),
+                frames,
+                id_frames: id_frames.unwrap_or(0),
+            };
+            match kept[..old].iter_mut().find(|old| old.is(&bug)) {
+                Some(Self { details, .. }) => {
+                    details.hits = details.hits.saturating_add(hits);
+                    details.aliases.push(bug.id);
+                }
+                None => kept.push(finding),
+            }
+        }
+        kept.sort_by(|a, b| a.details.first_seen.cmp(&b.details.first_seen));
+        kept
+    }
+
+    /// Its kind and its place.
+    pub fn title(&self) -> String {
+        let Details { kind, frames, .. } = &self.details;
+        if frames.is_empty() {
+            kind.clone()
+        } else {
+            format!("{kind} in {}", self.place(1, Frame::to_string))
+        }
+    }
+
+    /// Says where it is: by the frames that its id depends on, but at least by `min_frames`, each as `show` has it.
+    /// The message of an assertion, a panic or an exception follows. Without frames, there is only the message.
+    pub fn place(&self, min_frames: usize, show: impl Fn(&Frame) -> String) -> String {
+        let Details { kind, message, frames, id_frames, .. } = &self.details;
+        let shown: Vec<String> =
+            frames.iter().take(id_frames.unwrap_or(0).max(min_frames)).map(show).collect();
+        match shown.join(", from ") {
+            place if place.is_empty() => message.clone(),
+            place
+                if ["panic", "fatal-error", "exception"].contains(&&**kind)
+                    || crash_report::is_assertion(message) =>
+            {
+                format!("{place}: {message}")
+            }
+            place => place,
+        }
+    }
+
+    /// How many frames must be shown to tell it from those of `all` that have its kind and its top frame.
+    pub fn distinguishing_frames(&self, all: &[Self]) -> usize {
+        let Details { kind, frames, id_frames, .. } = &self.details;
+        if let Some(id_frames) = id_frames {
+            return (*id_frames).max(1);
+        }
+        let others =
+            all.iter().filter(|other| other.details.kind == *kind && other.details.frames != *frames);
+        let in_common =
+            |other: &Self| frames.iter().zip(&other.details.frames).take_while(|(a, b)| a == b).count();
+        1 + others.map(in_common).max().unwrap_or(0)
+    }
+
+    /// Its state in words, with what the base build has shown.
+    pub fn state_in_words(&self) -> String {
+        let StateRecord { state, is_old, .. } = &self.record;
+        format!("{}{}", state.word(), if state.is_open() && *is_old == Some(true) { ", old" } else { "" })
+    }
+
+    /// The words with which it is announced.
+    pub fn news(&self) -> &'static str {
+        if self.record.state == FindingState::Regressed { "regressed finding" } else { "new finding" }
+    }
+
+    /// Whether it recurs, in words.
+    pub fn recurrence(&self) -> &'static str {
+        self.details.reproduces.map_or("not yet replayed", Reproduces::in_words)
+    }
+
+    /// Replaces its input with `shorter`, and keeps the first input as `original`.
+    pub fn shorten_to(&self, shorter: &[u8]) -> Result<()> {
+        let writer = AtomicWriter { folder: self.path.clone(), mode: 0o600 };
+        if !self.path.join("original").exists() {
+            writer.write(&self.path.join("original"), &self.input()?)?;
+        }
+        writer.write(&self.path.join("input"), shorter)
+    }
+}
+
+impl WorkDir {
+    /// Reads all findings, the oldest first. It leaves out those that a running campaign has yet to announce.
+    pub fn read_findings(&self) -> Result<Vec<Finding>> {
+        let folder = self.findings();
+        let entries = fs::read_dir(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
+        let mut findings: Vec<Finding> =
+            entries.flatten().filter_map(|entry| Some(Finding::read(&entry.path())?.0)).collect();
+        if findings.iter().any(|finding| finding.details.is_held) && self.is_locked() {
+            findings.retain(|finding| !finding.details.is_held);
+        }
+        findings.sort_by(|a, b| (&a.details.first_seen, &a.id).cmp(&(&b.details.first_seen, &b.id)));
+        Ok(findings)
+    }
+}

@@ -1,0 +1,46 @@
+//! The work folder. Its layout is in `docs/work-folder.md`.
+
+#![forbid(unsafe_code)]
+
+mod bug;
+mod dropped_inputs;
+pub mod earlier_ids;
+mod files;
+mod finding;
+mod finding_state;
+mod finding_store;
+mod folder;
+mod format;
+mod history;
+mod inbox;
+pub mod metrics;
+mod progress;
+mod project_folder;
+pub mod same_bug;
+mod seed_order;
+pub mod seeds;
+mod sent_log;
+pub mod source_paths;
+mod status;
+#[cfg(any(test, feature = "testing"))]
+mod testing;
+mod totals;
+mod workspace;
+
+pub use bug::{Bug, Frame};
+pub use dropped_inputs::Dropped;
+pub use finding::{Details, Finding, Reproduces, Sighting};
+pub use finding_state::{FindingState, StateRecord};
+pub use finding_store::{FindingStore, ReplaySummary};
+pub use folder::WorkDir;
+pub use history::HistoryWriter;
+pub use history::Sample;
+pub use inbox::InboxFile;
+pub use progress::{Progress, SavedProgress};
+pub use project_folder::{ProjectFolder, ProjectRecord};
+pub use seed_order::SeedOrder;
+pub use sent_log::{Fingerprint, SentLog};
+pub use status::{Contribution, Overhead, RoleContribution, Status, SyncStatus, TimeUse};
+pub use totals::BuildPart;
+pub use totals::{BuildStatus, State, TargetStatus, project_total};
+pub use workspace::Workspace;

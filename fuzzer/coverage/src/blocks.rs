@@ -32,11 +32,11 @@ pub struct Coverage {
     pub(super) start_progress: StartProgress,
 }
 
-/// Says that the lines of Go and Python are not known, if `target` has such code. That is an error if `flow` has no others.
+/// Says so if `target` has code whose lines are not known. That is an error if `flow` has no others.
 pub(super) fn check_language(target: &Target, flow: &ControlFlowGraph) -> Result<()> {
     let language = target.facts.language;
-    if !language.has_plugin() {
-        let gap = format!("Kraken cannot tell which lines of {language:?} an input reaches");
+    if !language.has_plugin {
+        let gap = format!("Kraken cannot tell which lines of {} an input reaches", language.name);
         ensure!(!flow.blocks.is_empty(), "{gap}: run the corpus under that language's own coverage tool");
         warn!("{gap}, so only the code that kraken-cc has compiled is counted");
     }
@@ -69,7 +69,7 @@ impl Coverage {
         let built = maps.keys().filter_map(|map| map.module.metadata().ok()?.modified().ok()).max();
         let mut flow = ControlFlowGraph::default();
         let mut inputs = Vec::new();
-        // Python's counters are in no file.
+        // An interpreter's counters are in no file.
         for (CounterMap { module, len }, counts) in
             maps.into_iter().filter(|(map, _)| map.module != *NO_MODULE)
         {

@@ -25,12 +25,24 @@ static const char prepare[] = {
 
 static harness_function atheris;
 static jmp_buf before_first_call;
+static struct kraken_range counters;
+
+static size_t on_comparison(uintptr_t caller, const void *first, const void *second, size_t limit) {
+  // Atheris compares two strings only if their lengths are equal, which in compiled code would be an edge.
+  // For the caller it gives the number of a counter that it has reserved for this comparison and never
+  // raises.
+  if (caller < counters.len)
+    counters.start[caller] = 1;
+  // It offers a text that matches a regular expression as both operands.
+  return first == second ? 0 : limit;
+}
 
 static void end_first_call(uint8_t *start, uint8_t *stop) {
   // The last counter is the one that prepare_atheris.py has reserved.
   if (stop - start > 1)
     kraken_add_range(KRAKEN_COUNTERS, start, stop);
-  kraken_interpreter_counters = (struct kraken_range){start, stop - start};
+  counters = (struct kraken_range){start, stop - start};
+  kraken_on_comparison = on_comparison;
   longjmp(before_first_call, 1);
 }
 

@@ -271,29 +271,20 @@ KRAKEN_EXPORT void __sanitizer_cov_trace_switch(uint64_t value, const uint64_t *
 static inline void log_intercepted(const void *caller, struct operands operands) {
   if (!kraken_log)
     return;
-  // Go and Atheris give a small number for the caller, which does not move with the load address.
+  // A language's runtime may give a small number for the caller, which does not move with the load address.
   const uintptr_t base = (uintptr_t)caller > UINT32_MAX ? (uintptr_t)kraken_trace_into : 0;
-  // Atheris offers a text that matches a regular expression as both operands.
-  if (operands.bytes[0] == operands.bytes[1])
-    operands.limits[0] = 0;
   intercepted = log_bytes((uint32_t)((uintptr_t)caller - base), operands) ? operands.bytes[0] : NULL;
 }
 
-struct kraken_range kraken_interpreter_counters;
-
-// Atheris compares two strings only if their lengths are equal, which in compiled code would be an edge. For
-// the caller it gives the number of a counter that it has reserved for this comparison and never raises.
-static inline void count_equal_lengths(uintptr_t caller) {
-  if (caller < kraken_interpreter_counters.len)
-    kraken_interpreter_counters.start[caller] = 1;
-}
+size_t (*kraken_on_comparison)(uintptr_t caller, const void *first, const void *second, size_t limit);
 
 #define BOUNDED_HOOK(name, terminated)                                                                       \
   KRAKEN_EXPORT void __sanitizer_weak_hook_##name(void *caller, const void *first, const void *second,       \
                                                   size_t limit, int result) {                                \
-    count_equal_lengths((uintptr_t)caller);                                                                  \
+    const size_t first_limit =                                                                               \
+        kraken_on_comparison ? kraken_on_comparison((uintptr_t)caller, first, second, limit) : limit;        \
     if (result != 0)                                                                                         \
-      log_intercepted(caller, (struct operands){{first, second}, {limit, limit}, terminated});               \
+      log_intercepted(caller, (struct operands){{first, second}, {first_limit, limit}, terminated});         \
   }
 
 #define STRING_HOOK(name, type, is_miss)                                                                     \

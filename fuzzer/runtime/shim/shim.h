@@ -56,8 +56,9 @@ void kraken_print_frame(int descriptor, int number, uintptr_t address);
 extern int kraken_interpreter_signal;
 void kraken_print_interpreter_stack(void);
 
-// The counters that such an interpreter has at its start. The range is empty in any other program.
-extern struct kraken_range kraken_interpreter_counters;
+// An interpreter's glue may set this to see each bounded comparison. It returns how many bytes of the first
+// operand count.
+extern size_t (*kraken_on_comparison)(uintptr_t caller, const void *first, const void *second, size_t limit);
 
 // Both do nothing in a program without Go code. The first returns once Go's runtime and packages are
 // initialised. The second adds Go's stacks to those of `kraken_trace_crashes`.

@@ -3,7 +3,8 @@
 use libafl_kraken::launcher::failure::Cause;
 use nix::sys::signal::Signal;
 
-use crate::traceback::{Uncaught, is_requested_line};
+use crate::languages::Language;
+use crate::traceback::Uncaught;
 
 /// The function that calls the harness is shorter than this.
 pub const CALLER_LEN: u64 = 64;
@@ -58,7 +59,7 @@ pub fn fingerprint(cause: Cause, output: &str, harness_caller: u64) -> String {
     const FRAMES_IN_RUNTIME: usize = 10;
     let (report, kind) = (last_report(output).unwrap_or_default(), kind(cause, output));
     if let Some(uncaught) = uncaught(cause, output) {
-        let depth = if uncaught.is_overflow() { 0 } else { FRAMES };
+        let depth = if uncaught.is_overflow { 0 } else { FRAMES };
         let calls = uncaught.traceback.calls.iter().take(depth).map(|call| (call.function, call.line));
         return format!("{kind} {} {:?}", uncaught.class, Vec::from_iter(calls));
     }
@@ -100,10 +101,9 @@ pub fn leaks(report: &str) -> Vec<&str> {
     report.split(mark).skip(1).collect()
 }
 
-/// The file, line and column of the Rust panic that ended the process.
+/// The file, line and column of the panic that ended the process, if that has a native stack.
 pub fn panic_place(cause: Cause, output: &str) -> Option<&str> {
-    let line = output.lines().rfind(|line| line.starts_with("thread '") && line.contains(" panicked at "))?;
-    line.split_once(" panicked at ").map(|(_, place)| place).filter(|_| has_aborted(cause, output))
+    Language::all().find_map(|language| (language.panic_place)(output)).filter(|_| has_aborted(cause, output))
 }
 
 fn first_line_of_report(output: &str) -> &str {
@@ -115,18 +115,31 @@ fn has_aborted(cause: Cause, output: &str) -> bool {
     cause == Cause::Signal(Signal::SIGABRT as i32) || first_line_of_report(output).contains("Sanitizer: ABRT")
 }
 
-/// The panic of Go's or the exception of Python's that ended the process.
+/// How a process has ended, as far as that tells whether a panic or an exception can have done it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// It has passed its limit of time or of memory.
+    OverLimit,
+    /// The harness has called `exit`.
+    Exited,
+    /// By SIGABRT.
+    Aborted,
+    /// By a signal that the engine has reported.
+    DeadlySignal,
+    /// In any other way.
+    Other,
+}
+
+/// The panic or the exception that ended the process, if its language's runtime has printed a traceback.
 pub fn uncaught(cause: Cause, output: &str) -> Option<Uncaught<'_>> {
-    let report = first_line_of_report(output);
-    if matches!(cause, Cause::Timeout | Cause::OutOfMemory) {
-        // Go takes seconds to count the frames of a full stack.
-        Uncaught::of_go(output).filter(Uncaught::is_overflow)
-    } else if report.ends_with("libFuzzer: fuzz target exited") {
-        Uncaught::of_python(output)
-    } else {
-        (has_aborted(cause, output) || report.ends_with("libFuzzer: deadly signal"))
-            .then(|| Uncaught::of_go(output))?
-    }
+    let ending = match first_line_of_report(output) {
+        _ if matches!(cause, Cause::Timeout | Cause::OutOfMemory) => Ending::OverLimit,
+        report if report.ends_with("libFuzzer: fuzz target exited") => Ending::Exited,
+        report if report.ends_with("libFuzzer: deadly signal") => Ending::DeadlySignal,
+        _ if has_aborted(cause, output) => Ending::Aborted,
+        _ => Ending::Other,
+    };
+    Language::all().find_map(|language| (language.uncaught)(ending, output))
 }
 
 /// The kind of a failure, with which its finding's id begins.
@@ -264,7 +277,9 @@ pub fn without_samples(output: &str) -> String {
     let first = parts.next().unwrap_or_default();
     parts
         .flat_map(|part| {
-            part.split_inclusive('\n').skip_while(|line| is_frame(line) || is_requested_line(line))
+            part.split_inclusive('\n').skip_while(|line| {
+                is_frame(line) || Language::all().any(|language| (language.is_sampled_line)(line))
+            })
         })
         .fold(first.into(), |text, line| text + line)
 }

@@ -4,26 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-/// The language of a harness.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Language {
-    /// C or C++, or any other that needs no special care.
-    #[default]
-    C,
-    /// Rust, by way of cargo-fuzz's crate.
-    Rust,
-    /// Go, as an archive that is built for libFuzzer.
-    Go,
-    /// Python, by way of Atheris.
-    Python,
-}
-
-impl Language {
-    /// Whether Kraken's plugin can compile it, and so tell the lines and the regions of its edges.
-    pub fn has_plugin(self) -> bool {
-        matches!(self, Self::C | Self::Rust)
-    }
-}
+use crate::languages::Language;
 
 /// The facts about a build that decide how it is run, and which bugs it can show.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

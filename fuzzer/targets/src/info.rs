@@ -11,7 +11,6 @@ use libafl_kraken::limits::MAX_EDGES;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use crate::facts::Language;
 use crate::forkserver::Program;
 use crate::forkserver::client::Parent;
 use crate::replay::Replayer;
@@ -81,11 +80,7 @@ impl TargetInfo {
             edges > 0 || !target.facts.has_pc_guards,
             "{name} has only code that was built with trace-pc-guard, which Kraken cannot see: compile it with kraken-cc"
         );
-        let remedy = match target.facts.language {
-            Language::Go => "give `go build` the flags -tags=libfuzzer -gcflags=all=-d=libfuzzer",
-            Language::Python => "import the code under test within `with atheris.instrument_imports():`",
-            Language::C | Language::Rust => "compile its sources with kraken-cc too, not only link them",
-        };
+        let remedy = target.facts.language.how_to_instrument;
         ensure!(edges > 0, "{name} has no instrumented code: {remedy}");
         ensure!(edges <= MAX_EDGES, "{name} has {edges} edges, and the limit is {MAX_EDGES}");
         Ok(info)

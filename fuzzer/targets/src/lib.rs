@@ -17,6 +17,7 @@ pub mod info;
 mod input_file;
 pub mod inputs;
 pub mod known_leaks;
+pub mod languages;
 pub mod libraries;
 pub mod oss_fuzz_files;
 mod permissions;
@@ -39,7 +40,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use facts::{BuildFacts, Language};
+use facts::BuildFacts;
 pub use permissions::Permissions;
 pub use sanitizer_options::ReportStyle;
 use serde::{Deserialize, Serialize};
@@ -124,9 +125,9 @@ impl Target {
         self.file.as_ref()
     }
 
-    /// How long it may take to get as far as its first input. Atheris instruments a script's imports at each start.
+    /// How long it may take to get as far as its first input.
     pub(crate) fn start_timeout(&self) -> Duration {
-        Duration::from_mins(if self.facts.language == Language::Python { 5 } else { 1 })
+        self.facts.language.start_time.unwrap_or(Duration::from_mins(1))
     }
 
     /// Whether a program reads its input from a named file, rather than from standard input.

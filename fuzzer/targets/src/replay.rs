@@ -16,7 +16,6 @@ use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use crate::checks::Checks;
-use crate::facts::Language;
 use crate::input_file::InputFile;
 use crate::secrets::Secrets;
 use crate::{Kind, ReportStyle, Start, Target, crash_report, forkserver};
@@ -269,8 +268,8 @@ impl Replayer {
 
     fn limits_in(&self, phase: ReplayPhase) -> Limits {
         match phase {
-            ReplayPhase::Starting if self.target.facts.language == Language::Python => {
-                Limits { timeout: self.target.start_timeout(), ..self.limits }
+            ReplayPhase::Starting if let Some(timeout) = self.target.facts.language.start_time => {
+                Limits { timeout, ..self.limits }
             }
             ReplayPhase::Starting | ReplayPhase::Reporting => {
                 Limits { timeout: START_OR_REPORT_TIME, ..self.limits }

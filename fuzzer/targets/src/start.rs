@@ -15,7 +15,6 @@ use kraken_os::process::ContainedProcess;
 use kraken_os::process::command::keep_open;
 use kraken_os::process::procfs::path_of_descriptor;
 
-use crate::facts::Language;
 use crate::input_file::InputFile;
 use crate::{Kind, ReportStyle, Target, build_of, credentials, sanitizer_options};
 
@@ -114,9 +113,8 @@ fn set_environment(command: &mut Command, target: &Target, reports: ReportStyle)
     let inherited = if target.inherits_environment { credentials::inherited() } else { &[] };
     command.env_clear().envs(inherited.iter().cloned());
     command.env("RUST_BACKTRACE", if matches!(reports, ReportStyle::Raw) { "0" } else { "1" });
-    if target.facts.language == Language::Python && target.permissions.means.confines() {
-        // Such files would be refused, or would fill the scratch area anew at each start.
-        command.env("PYTHONDONTWRITEBYTECODE", "1");
+    if target.permissions.means.confines() {
+        command.envs(target.facts.language.confined_variables.iter().copied());
     }
     command.envs(target.variables.iter().cloned());
     let chosen = |variable: &str| {

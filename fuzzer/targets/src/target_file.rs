@@ -7,8 +7,9 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, ReadCache, ReadRef};
 
-use crate::facts::{BuildFacts, Language};
+use crate::facts::BuildFacts;
 use crate::info::SECTIONS;
+use crate::languages::{Language, python};
 use crate::{Kind, Target};
 
 fn open_file(path: &Path) -> Result<ReadCache<File>> {
@@ -25,7 +26,7 @@ fn parse<'a>(path: &Path, file: &'a ReadCache<File>) -> Result<object::File<'a, 
                 "{name} is a script that libtool has made, and the program is in the folder .libs beside it. \
                  Configure with --disable-shared, or name that program and set LD_LIBRARY_PATH"
             )
-        } else if is_python_script(path) {
+        } else if python::is_script(path) {
             anyhow!("{name} is a Python script: make a target of it with `kraken build`, and name that")
         } else {
             anyhow!("{name} is not a compiled program")
@@ -38,28 +39,9 @@ pub fn has_text(bytes: &[u8], text: &str) -> bool {
     memchr::memmem::find(bytes, text.as_bytes()).is_some()
 }
 
-/// The variable that makes a cargo-fuzz harness write its input's `Debug` value to a file, and not run it.
-pub const DEBUG_PATH_VARIABLE: &str = "RUST_LIBFUZZER_DEBUG_PATH";
-
-/// The section of a program that `kraken build` has made for a Python script. It names the interpreter and the script.
-pub const PYTHON_SECTION: &str = ".kraken_python";
-
-/// Whether `path` has the name of a Python script.
-pub fn is_python_script(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py"))
-}
-
-fn language(path: &Path) -> Result<Language> {
-    let has_section = |name| sections(path, name).map(|contents| !contents.is_empty());
-    Ok(if has_section(PYTHON_SECTION)? {
-        Language::Python
-    } else if has_section(".go.buildinfo")? {
-        Language::Go
-    } else if has_text(&sections(path, ".rodata")?, DEBUG_PATH_VARIABLE) {
-        Language::Rust
-    } else {
-        Language::C
-    })
+/// Whether the ELF file `path` has a section called `name` that is not empty.
+pub fn has_section(path: &Path, name: &str) -> bool {
+    sections(path, name).is_ok_and(|contents| !contents.is_empty())
 }
 
 /// The word that marks a target of `kraken build`, among those for its sanitizers.
@@ -71,8 +53,7 @@ fn build_words(path: &Path, language: Language) -> Result<BTreeSet<String>> {
     const RUNTIMES: [(&str, &str); 3] =
         [("__asan_init\0", "address"), ("__msan_init\0", "memory"), ("__tsan_init\0", "thread")];
     let words = sections(path, ".kraken_build")?;
-    // A program that rustc has linked does not export those symbols.
-    let symbols = sections(path, if language == Language::Rust { ".strtab" } else { ".dynstr" })?;
+    let symbols = sections(path, language.symbol_section)?;
     let linked = RUNTIMES.iter().filter(|runtime| has_text(&symbols, runtime.0)).map(|runtime| runtime.1);
     let words = String::from_utf8_lossy(&words);
     Ok(words.split_terminator('\0').filter(|word| !word.is_empty()).chain(linked).map(String::from).collect())
@@ -80,12 +61,12 @@ fn build_words(path: &Path, language: Language) -> Result<BTreeSet<String>> {
 
 /// See [`BuildFacts::sanitizers`]. It is much quicker than [`open`].
 pub(crate) fn sanitizers(path: &Path) -> Result<BTreeSet<String>> {
-    Ok(build_words(path, language(path)?)?.into_iter().filter(|word| word != OSS_FUZZ).collect())
+    Ok(build_words(path, Language::of(path))?.into_iter().filter(|word| word != OSS_FUZZ).collect())
 }
 
 /// Reads what the compiler and the linker have left in the file about its build.
 fn facts(path: &Path) -> Result<BuildFacts> {
-    let language = language(path)?;
+    let language = Language::of(path);
     let mut sanitizers = build_words(path, language)?;
     let is_for_oss_fuzz = sanitizers.remove(OSS_FUZZ);
     let file = open_file(path)?;

@@ -1,13 +1,11 @@
-//! The value that a cargo-fuzz harness makes of an input through `Arbitrary`, as `Debug` prints it.
+//! The value that a harness makes of an input, as a cargo-fuzz harness does through `Arbitrary`.
 
 use std::io::Read;
 
 use kraken_os::atomic_file::AtomicWriter;
-use kraken_targets::facts::Language;
 use kraken_targets::inputs::corpus::name_of;
 use kraken_targets::replay::Replayer;
 use kraken_targets::secrets::Secrets;
-use kraken_targets::target_file::DEBUG_PATH_VARIABLE;
 use kraken_workdir::Finding;
 
 /// A longer value is cut.
@@ -17,10 +15,10 @@ const FILE: &str = "value.txt";
 
 /// Asks the target for its value of `input`. One that takes plain bytes has none.
 pub fn of(replayer: &Replayer, input: &[u8]) -> Option<String> {
-    (replayer.target.facts.language == Language::Rust).then_some(())?;
+    let variable = replayer.target.facts.language.value_variable?;
     let file = tempfile::NamedTempFile::new().ok()?;
     let mut replayer = replayer.clone();
-    replayer.target.variables.push((DEBUG_PATH_VARIABLE.into(), file.path().to_str()?.into()));
+    replayer.target.variables.push((variable.into(), file.path().to_str()?.into()));
     replayer.target.permissions.writable.push(file.path().canonicalize().ok()?.into());
     replayer.run_after(&[], input, &|| false).ok()?;
     let mut bytes = Vec::new();

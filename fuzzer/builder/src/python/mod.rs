@@ -11,7 +11,9 @@ use kraken_os::text::shell_word;
 use kraken_targets::config::Sanitizer;
 use kraken_targets::info::TargetInfo;
 use kraken_targets::inputs::corpus;
-use kraken_targets::target_file::{self, PYTHON_SECTION};
+use kraken_targets::languages::python::SECTION;
+pub use kraken_targets::languages::python::is_script;
+use kraken_targets::target_file;
 use kraken_targets::usage_error::UsageError;
 use log::info;
 use serde::Deserialize;
@@ -65,7 +67,7 @@ impl Interpreter {
 /// C that defines the string `name`, whatever bytes its `value` has.
 fn definition(name: &str, value: impl AsRef<OsStr>) -> String {
     let escaped = String::from_iter(value.as_ref().as_bytes().iter().map(|byte| format!("\\{byte:03o}")));
-    format!("__attribute__((section(\"{PYTHON_SECTION}\"))) char {name}[] = \"{escaped}\";\n")
+    format!("__attribute__((section(\"{SECTION}\"))) char {name}[] = \"{escaped}\";\n")
 }
 
 fn link(interpreter: &Interpreter, script: &Path, sanitizer: Sanitizer, program: &Path) -> Result<()> {
@@ -126,10 +128,8 @@ fn prepare(
     let folder = folder.map_or_else(|| folder_in_cache(&script), |folder| Ok(folder.into()))?;
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let program = folder.join(script.file_stem().unwrap_or_default());
-    let is_earlier_build =
-        || target_file::sections(&program, PYTHON_SECTION).is_ok_and(|section| !section.is_empty());
     ensure!(
-        program.symlink_metadata().is_err() || is_earlier_build(),
+        program.symlink_metadata().is_err() || target_file::has_section(&program, SECTION),
         "{} is in the way, and is no target of a Python script: remove it, or give -o another folder",
         program.display()
     );

@@ -94,7 +94,7 @@ fn setup(overrides: Overrides, recorded: &Conditions, latest: &Conditions) -> Re
             Overrides { target: overrides.target.as_ref().map(|_| target.into()), ..overrides.clone() };
         recorded.restore(target_file::open(target)?, &overrides)
     };
-    match overrides.target.as_deref().filter(|named| target_file::is_python_script(named)) {
+    match overrides.target.as_deref().filter(|named| python::is_script(named)) {
         Some(script) => python::build_and_start(script, None, None, |program| {
             restore(program).and_then(|setup| TargetInfo::take(&setup.replayer.target).map(|_| setup))
         }),

@@ -150,7 +150,7 @@ impl Request {
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let request = Request::of(options).map_err(UsageError)?;
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-    if target_file::is_python_script(&request.name) {
+    if python::is_script(&request.name) {
         request.build_python(&options.sanitizer).map_err(UsageError)?;
     } else if let [sanitizer] = request.sanitizers[..] {
         request.build(&ScriptRun {

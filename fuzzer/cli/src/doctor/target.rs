@@ -38,8 +38,8 @@ const REPEATS: usize = 4;
 /// Checks how the target was built, by reading its file.
 fn check_build(target: &Target, info: TargetInfo) -> Result<[Diagnosis; 3]> {
     let section = |name| target_file::sections(&target.pinned, name);
-    // Go and Python check their own memory, and print the lines of a stack themselves.
-    let is_native = target.facts.language.has_plugin();
+    // The other languages check their own memory, and print the lines of a stack themselves.
+    let is_native = target.facts.language.has_plugin;
     let has_lines = !is_native || !section(".debug_line")?.is_empty();
     let sanitizer = [("address", "ASan"), ("memory", "MSan"), ("thread", "TSan")]
         .into_iter()

@@ -9,8 +9,8 @@ use std::path::Path;
 
 use kraken_targets::Target;
 use kraken_targets::crash_report::{self, Address};
-use kraken_targets::facts::Language;
-use kraken_targets::traceback::{Traceback, Uncaught};
+use kraken_targets::languages::Language;
+use kraken_targets::traceback::Uncaught;
 use libafl_kraken::launcher::failure::Cause;
 use module::CodeLocation;
 pub use symbols::Symbols;
@@ -33,39 +33,41 @@ pub struct Deduplicator {
     /// The target's symbols.
     pub symbols: Symbols,
     harness_caller: u64,
-    language: Language,
 }
 
 impl Deduplicator {
     /// Makes a deduplicator. `harness_caller` comes from the target's
     /// [`TargetInfo`](kraken_targets::info::TargetInfo).
     pub fn new(target: &Target, harness_caller: u64) -> Self {
-        Self { symbols: Symbols::of(target), harness_caller, language: target.facts.language }
+        Self { symbols: Symbols::of(target), harness_caller }
     }
 
     /// The locations in `stack` that are the target's own code.
     fn own_locations(&mut self, stack: &[Address]) -> Vec<CodeLocation> {
-        self.symbols.locations(stack).into_iter().filter(|location| location.is_own(self.language)).collect()
+        self.symbols
+            .locations(stack)
+            .into_iter()
+            .filter(|location| location.is_own(self.symbols.language))
+            .collect()
     }
 
     /// The target's own locations in the first stack in `text`, with those that its language's runtime has added.
     fn stack_in(&mut self, text: &str) -> Vec<CodeLocation> {
         let mut locations = self.own_locations(&crash_report::first_stack(text, self.harness_caller));
-        if let Some(traceback) = Traceback::requested(text) {
-            // Go lists the whole stack again, and Python only what has called an extension.
-            locations.retain(|_| traceback.language == Language::Python);
+        if let Some(traceback) = Language::all().find_map(|language| (language.requested_stack)(text)) {
+            locations.retain(|_| !traceback.has_native_frames);
             let added = self.symbols.locations_in(&traceback, MAX_HELPERS + 1);
             locations.extend(added.into_iter().filter(|location| !location.is_standard));
         }
         locations
     }
 
-    /// Names the bug of a panic of Go's, or of an exception of Python's.
+    /// Names the bug of a panic or an exception that has a traceback.
     fn bug_of_uncaught(&mut self, uncaught: &Uncaught, message: String) -> Bug {
         let mut locations = self.symbols.locations_in(&uncaught.traceback, MAX_HELPERS + 2);
         let mut id_frames = 1;
         let key = if let Some(recursive_frame) =
-            uncaught.is_overflow().then(|| self.recursive_frame(&locations)).flatten()
+            uncaught.is_overflow.then(|| self.recursive_frame(&locations)).flatten()
         {
             locations.drain(..recursive_frame);
             locations.first().map(function_key)

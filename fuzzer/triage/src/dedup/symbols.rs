@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use kraken_targets::Target;
 use kraken_targets::crash_report::{Address, without_inlined_frames, without_samples};
-use kraken_targets::facts::Language;
+use kraken_targets::languages::Language;
 use kraken_targets::secrets::Secrets;
 
 use super::module::{CodeLocation, Module};
@@ -21,7 +21,7 @@ pub struct Symbols {
     aliases: Vec<PathBuf>,
     /// A path that leads to this build of the target, even if its file has been replaced.
     pinned: PathBuf,
-    is_python: bool,
+    pub(super) language: Language,
     /// The values that are kept out of what the target has printed.
     pub secrets: Secrets,
     modules: HashMap<String, Option<Module>>,
@@ -41,7 +41,7 @@ impl Symbols {
         Self {
             aliases,
             pinned: target.pinned.clone(),
-            is_python: target.facts.language == Language::Python,
+            language: target.facts.language,
             secrets: Secrets::of(target),
             modules: HashMap::new(),
             locations: HashMap::new(),
@@ -109,10 +109,7 @@ impl Symbols {
                 text += &self.secrets.mask(line);
                 continue;
             };
-            // Python's own traceback says what its interpreter's many frames stand for.
-            let is_interpreters =
-                address.module_name().starts_with("libpython") || address.module.contains("/atheris/");
-            if self.is_python && is_interpreters && is_frame && first != "#0" {
+            if (self.language.is_hidden)(&address) && is_frame && first != "#0" {
                 continue;
             }
             let frames = self.module(address.module).map(|module| module.frames_at(address.offset));

@@ -18,7 +18,6 @@ use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_coverage::change::Change;
 use kraken_policy::roles::{PerRole, Role};
 use kraken_sync::store::Address;
-use kraken_targets::target_file::is_python_script;
 use kraken_targets::usage_error::UsageError;
 use libafl_kraken::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 use log::warn;
@@ -224,7 +223,7 @@ pub(crate) fn run(options: Options) -> Result<Outcome> {
         (false, true) => single::run(target, options.clone()),
         (false, false) => project::run_builds(target, &options),
     };
-    if is_python_script(&target) {
+    if python::is_script(&target) {
         return python::build_and_start(&target, None, None, fuzz);
     }
     fuzz(&target)

@@ -55,10 +55,10 @@ fn open_base(named: &Path, name: &str, target: &Target) -> Result<Option<Target>
     );
     ensure!(base.kind == target.kind, "of the target and its base, one is a harness and the other a program");
     let [own_script, base_script] = [target, &base]
-        .map(|one| target_file::sections(&one.pinned, target_file::PYTHON_SECTION).unwrap_or_default());
+        .map(|one| target_file::sections(&one.pinned, one.facts.language.script_section?).ok());
     ensure!(
-        own_script.is_empty() || own_script != base_script,
-        "the base runs the same script in the same Python as the target: build it from a checkout and an environment of its own"
+        own_script.is_none() || own_script != base_script,
+        "the base runs the same script in the same interpreter as the target: build it from a checkout and an environment of its own"
     );
     let base_build = facts::build_name(&base.facts.sanitizers);
     if base_build != build {

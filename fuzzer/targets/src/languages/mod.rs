@@ -1,0 +1,99 @@
+//! All that is particular to one language. Each has a module with its [`Profile`], and a line in the list below.
+
+use std::ops::Deref;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::crash_report::{Address, Ending};
+use crate::traceback::{Traceback, Uncaught};
+
+macro_rules! languages {
+    ($($module:ident,)*) => {
+        $(pub mod $module;)*
+        const PROFILES: &[&Profile] = &[$(&$module::PROFILE),*];
+    };
+}
+
+// A target has the first that recognises it, and otherwise C.
+languages! {
+    c,
+    python,
+    go,
+    rust,
+}
+
+/// Whose code a native frame is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Owner {
+    /// The target's.
+    Target,
+    /// That of the language's runtime or standard library.
+    Runtime,
+    /// The rules for C decide.
+    AsInC,
+}
+
+/// How the targets of one language are recognised and started, and how their stacks and lines are read.
+#[derive(Debug)]
+pub struct Profile {
+    /// Its name for the user.
+    pub name: &'static str,
+    /// Whether the program at this path has a harness in it.
+    pub recognises: fn(&Path) -> bool,
+    /// The section that names the symbols of a sanitizer's runtime.
+    pub symbol_section: &'static str,
+    /// The section that names the script which a program runs, if programs are made of scripts.
+    pub script_section: Option<&'static str>,
+    /// What to do about a target that has no counters.
+    pub how_to_instrument: &'static str,
+    /// Whether Kraken's plugin can compile it, and so tell the lines and the regions of its edges.
+    pub has_plugin: bool,
+    /// How long a target may take to get to its first input, if it needs longer than others.
+    pub start_time: Option<Duration>,
+    /// The variables that a confined target gets.
+    pub confined_variables: &'static [(&'static str, &'static str)],
+    /// The variable that names a file to which a harness writes the value of its input, and does not run it.
+    pub value_variable: Option<&'static str>,
+    /// Reads the panic or the exception that has ended a process, from how that ended and what it printed.
+    pub uncaught: fn(Ending, &str) -> Option<Uncaught<'_>>,
+    /// Finds the file, line and column of a panic that has a native stack, in what a process printed as it aborted.
+    pub panic_place: fn(&str) -> Option<&str>,
+    /// Reads the first stack that Kraken has had the runtime print, at a hang or after a sanitizer's report.
+    pub requested_stack: fn(&str) -> Option<Traceback<'_>>,
+    /// Whether a line is part of a stack that the runtime prints with each sample of a hang.
+    pub is_sampled_line: fn(&str) -> bool,
+    /// Says whose a native frame is, by its function, its file and whether it is instrumented.
+    pub owner: fn(&str, &str, bool) -> Owner,
+    /// Whether a native frame is left out of reports, since a traceback says what it stands for.
+    pub is_hidden: fn(&Address) -> bool,
+    /// Undoes the escapes in a name or a path of a traceback.
+    pub unescape: fn(&str) -> String,
+    /// Identifies a line of a source file even after it has moved, where there is no machine code to go by.
+    pub site_in_source: fn(&Path, u32) -> Option<String>,
+}
+
+/// The language of a harness. The default is C.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Language(usize);
+
+impl Language {
+    /// Every language.
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..PROFILES.len()).map(Self)
+    }
+
+    /// That of the program at `path`.
+    pub(crate) fn of(path: &Path) -> Self {
+        Self::all().find(|language| (language.recognises)(path)).unwrap_or_default()
+    }
+}
+
+impl Deref for Language {
+    type Target = Profile;
+
+    fn deref(&self) -> &Profile {
+        PROFILES[self.0]
+    }
+}

@@ -29,7 +29,7 @@ pub fn looks_like_credential(name: &str, value: &str) -> bool {
     const WORDS: &str =
         "token|secret|pass|pwd|key|cred|auth|private|cookie|session|cert|signature|bearer|webhook|licen[cs]e";
     static NAMES: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(&format!("(?i){WORDS}|(^|_)(pat|pw|pin|psk|sas|dsn|jwt|otp|salt)(_|$)"))
+        Regex::new(&format!("(?i){WORDS}|(^|_)(pat|pw|pin|psk|sas|dsn|jwt|otp|salt)(_|$)|pw$"))
             .expect("the pattern is valid")
     });
     static VALUES: LazyLock<Regex> = LazyLock::new(|| {
@@ -40,13 +40,22 @@ pub fn looks_like_credential(name: &str, value: &str) -> bool {
         );
         Regex::new(&pattern).expect("the pattern is valid")
     });
+    /// These parts of names only look like the words.
+    static HARMLESS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(
+            "(?i)keyboard|authors?(_|$)|tokeniz|max_tokens|ca_certs?|ssl_cert_(file|dir)|passenv|pkg_license",
+        )
+        .expect("the pattern is valid")
+    });
+    let is_revision = ["SHA", "COMMIT", "REVISION"].iter().any(|end| name.ends_with(end));
     let is_path =
         || value.split(':').any(|part| part.starts_with('/') && part.len() > 1 && Path::new(part).exists());
     !PLACES.contains(&name)
         && !sanitizer_options::VARIABLES.contains(&name)
-        && (NAMES.is_match(name)
+        && !["", "true", "false"].contains(&value)
+        && (NAMES.is_match(&HARMLESS.replace_all(name, "_"))
             || VALUES.is_match(value)
-            || value.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random) && !is_path())
+            || value.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random) && !is_revision && !is_path())
 }
 
 /// The variables of this process that a target inherits.
@@ -96,6 +105,13 @@ mod tests {
             ("API_TOKEN", "1", true),
             ("db_password", "hunter2", true),
             ("GH_PAT", "x", true),
+            ("DBPW", "x", true),
+            ("AUTHORIZATION", "x", true),
+            ("GIT_AUTHOR_NAME", "x", false),
+            ("AUTHOR_TOKEN", "x", true),
+            ("SSL_CERT_FILE", "/etc/ca.pem", false),
+            ("GITHUB_SHA", "9f86d081884c7d659a2f", false),
+            ("REPOSITORY_IS_PRIVATE", "true", false),
             ("DATABASE_URL", "postgres://me:hunter2@localhost/db", true),
             ("CONNECTION", "Server=a;Password=b", true),
             ("SETTINGS", r#"{"api_key": "b"}"#, true),

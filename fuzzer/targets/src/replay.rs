@@ -155,7 +155,10 @@ impl Replayer {
     /// Runs the inputs again under a tracer. If the confinement refuses a write, this says so in a sentence.
     pub fn refusal(&self, earlier: &[&[u8]], input: &[u8], cancelled: &dyn Fn() -> bool) -> Option<String> {
         let log = self.target.permissions.means.confines().then(RefusalLog::create)?.ok()?;
-        self.run_logged(earlier, input, Some(&log), cancelled).ok()?;
+        // A symboliser would be traced too, and take seconds.
+        Self { reports: ReportStyle::Raw, ..self.clone() }
+            .run_logged(earlier, input, Some(&log), cancelled)
+            .ok()?;
         let Refusal { path, needed } = log.last()?;
         Some(Secrets::of(&self.target).mask(&format!(
             "the target was refused a write to {}. If it needs that, give --allow-write {}",

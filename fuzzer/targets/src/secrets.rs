@@ -38,6 +38,24 @@ fn joins(c: char) -> bool {
     c.is_alphanumeric() || "/_-".contains(c)
 }
 
+/// The pieces of a `secret`: as they are, and as languages print an array of bytes. None spans two lines.
+fn pieces_of(secret: &str) -> Vec<Vec<u8>> {
+    let forms = |piece: &[u8]| {
+        let spelled =
+            |spell: fn(&u8) -> String, between| Vec::from_iter(piece.iter().map(spell)).join(between).into();
+        let hex = |byte: &u8| format!("{byte:02x}");
+        [
+            piece.into(),
+            spelled(u8::to_string, ", "),
+            spelled(u8::to_string, " "),
+            spelled(hex, ""),
+            spelled(hex, " "),
+        ]
+    };
+    let pieces = secret.as_bytes().windows(PIECE_LEN.min(secret.len()));
+    pieces.filter(|piece| !piece.contains(&b'\n')).flat_map(forms).collect()
+}
+
 impl Secrets {
     /// Collects those of `target`.
     pub fn of(target: &Target) -> Self {
@@ -59,11 +77,10 @@ impl Secrets {
         let values: Vec<Value> =
             BTreeMap::from_iter(variables).into_iter().map(value).filter(is_wanted).collect();
         let secret = values.iter().enumerate().filter(|(_, value)| value.is_secret);
-        let (pieces, owners): (Vec<&[u8]>, Vec<usize>) = secret
-            .flat_map(|(index, Value { text, .. })| {
-                text.as_bytes().windows(PIECE_LEN.min(text.len())).map(move |piece| (piece, index))
-            })
-            .unzip();
+        let with_owner = |(index, value): (usize, &Value)| {
+            pieces_of(&value.text).into_iter().map(move |piece| (piece, index))
+        };
+        let (pieces, owners): (Vec<Vec<u8>>, Vec<usize>) = secret.flat_map(with_owner).unzip();
         let finder = || AhoCorasick::new(&pieces).expect("an environment is far below the limit on patterns");
         Self { pieces: (!pieces.is_empty()).then(|| (finder(), owners)), values }
     }
@@ -196,6 +213,8 @@ mod tests {
         for (text, expected) in [
             ("bad ghp_Zx81Qw7é, or Zx81Qw7", "bad ${TOKEN}, or ${TOKEN}"),
             ("Zx81Qw7è", "${TOKEN}"),
+            ("right: [52, 56, 50, 49, 51]", "right: [${PIN}]"),
+            ("0x3438323133", "0x${PIN}"),
             ("mode='a-plain-value'.", "mode='${MODE}'."),
             ("/src/a-plain-value/x.py", "/src/a-plain-value/x.py"),
             ("unknown address in /usr/bin is true", "unknown address in /usr/bin is true"),

@@ -99,11 +99,11 @@ impl Rechecker {
         let recorded = finding.conditions();
         let conditions = recorded.clone().unwrap_or_else(|| self.latest.clone());
         let path = conditions.choose_target(&self.overrides, &self.latest)?;
-        let (reproducer, Setup { replayer, exact_replayer, mut doubts }) =
-            match self.prepare(path, &conditions) {
-                Ok(prepared) => prepared,
-                Err(error) => return Ok(RecheckResult::Unknown(format!("{error:#}"))),
-            };
+        let (reproducer, setup) = match self.prepare(path, &conditions) {
+            Ok(prepared) => prepared,
+            Err(error) => return Ok(RecheckResult::Unknown(format!("{error:#}"))),
+        };
+        let mut doubts = setup.doubts.clone();
         doubts.extend(recorded.is_none().then(|| NOT_RECORDED.into()));
         let earlier = finding.earlier();
         let main = match finding.input() {
@@ -111,10 +111,14 @@ impl Rechecker {
             main => main?,
         };
         let result = decide(finding, all, doubts, &main, &finding.others(), |input, role| {
-            let replayer = if role == Role::MainInExactEnvironment { &exact_replayer } else { &replayer };
+            let replayer =
+                if role == Role::MainInExactEnvironment { &setup.exact_replayer } else { &setup.replayer };
             let result = reproducer.run_with(replayer.clone(), &slices(&earlier), input, &|| false)?;
             Ok(result.bug_for(Some(finding)).cloned())
         })?;
+        let refusal = matches!(result, RecheckResult::Gone | RecheckResult::Changed(_))
+            .then(|| setup.doubt_of_refusal(&slices(&earlier), &main));
+        let result = refusal.flatten().map_or(result, RecheckResult::Unknown);
         // The latest target may have had the same bug since, and may still have it.
         let is_elsewhere = !result.still_fails()
             && conditions.target_key() != self.latest.target_key()

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use kraken_targets::inputs::corpus::name_of;
+use walkdir::WalkDir;
 
 use crate::files::timestamp;
 use crate::finding::INPUT_FILES;
@@ -23,7 +24,9 @@ const MEMORY: Duration = Duration::from_hours(30 * 24);
 pub struct Dropped {
     /// The number of findings that have lost their inputs.
     pub findings: usize,
-    /// The ids of those that have been forgotten.
+    /// The number of failing inputs that have been taken out of the corpus and the inbox.
+    pub others: usize,
+    /// The ids of the findings that have been forgotten.
     pub forgotten: Vec<String>,
 }
 
@@ -68,9 +71,13 @@ impl WorkDir {
 }
 
 impl Workspace {
-    /// See the [module](self).
-    pub fn drop_failing_inputs(&self) -> Result<Dropped> {
-        let folders = self.folders();
+    /// See the [module](self). A finding keeps only a few of its inputs, so `failing` is asked which of a target's other inputs
+    /// fail on the build of each work folder. It gives their indices.
+    pub fn drop_failing_inputs(
+        &self,
+        mut failing: impl FnMut(&WorkDir, &[Vec<u8>]) -> Result<BTreeSet<usize>>,
+    ) -> Result<Dropped> {
+        let folders = self.folders_by_target().concat();
         let is_in_use = self.root.has_coordinator() || folders.iter().any(WorkDir::is_locked);
         ensure!(!is_in_use, "a campaign is running in {}", self.path().display());
         let failures = folders
@@ -78,8 +85,27 @@ impl Workspace {
             .flat_map(|folder| [folder.findings(), folder.suspects()])
             .flat_map(|path| findings_in(&path));
         let inputs = failures.flat_map(|finding| finding.input().into_iter().chain(finding.others()));
-        let names: BTreeSet<String> = inputs.map(|input| name_of(&input)).collect();
+        let mut names: BTreeSet<String> = inputs.map(|input| name_of(&input)).collect();
         let mut dropped = Dropped::default();
+        for builds in self.folders_by_target() {
+            let places = builds.iter().flat_map(|build| [build.corpus(), build.inbox(), build.inbox_taken()]);
+            let entries = places.flat_map(WalkDir::new).flatten().filter(|entry| entry.file_type().is_file());
+            let paths = Vec::from_iter(entries.map(walkdir::DirEntry::into_path));
+            let inputs = paths
+                .iter()
+                .map(fs::read)
+                .collect::<io::Result<Vec<_>>>()
+                .context("cannot read the corpus")?;
+            let mut doomed =
+                BTreeSet::from_iter((0..inputs.len()).filter(|&nth| names.contains(&name_of(&inputs[nth]))));
+            for build in &builds {
+                doomed.extend(failing(build, &inputs)?);
+            }
+            names.extend(doomed.iter().map(|&nth| name_of(&inputs[nth])));
+            doomed.iter().try_for_each(|&nth| remove(&paths[nth]))?;
+            dropped.others += doomed.len();
+        }
+        names.iter().try_for_each(|name| remove(&self.root.inbox_taken().join(name)))?;
         for folder in &folders {
             names.iter().try_for_each(|name| remove(&folder.corpus().join(name)))?;
             remove(&folder.slow_input())?;

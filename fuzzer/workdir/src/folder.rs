@@ -242,11 +242,12 @@ impl WorkDir {
 }
 
 /// Whether a folder may hold `entry` before its first campaign. A run that was killed as it began leaves a lock, and a
-/// user may bring inputs.
+/// user may bring a corpus, from which nothing is removed.
 fn may_precede_campaign(entry: &fs::DirEntry) -> bool {
     let is_process_id = |content: Vec<u8>| content.trim_ascii().iter().all(u8::is_ascii_digit);
     match entry.file_name().to_str() {
-        Some("corpus" | "inbox" | "lost+found") => true,
+        Some("corpus" | "lost+found") => true,
+        Some("inbox") => fs::read_dir(entry.path()).is_ok_and(|mut entries| entries.next().is_none()),
         Some("lock" | PROJECT_LOCK) => {
             entry.metadata().is_ok_and(|lock| lock.is_file() && lock.len() < 12)
                 && fs::read(entry.path()).is_ok_and(is_process_id)
@@ -331,6 +332,7 @@ mod tests {
                 "not a Kraken work folder",
             ),
             (&["corpus/", "findings/", "log=", "format=clang-format -i"], "not a Kraken work folder"),
+            (&["inbox/", "inbox/letter=dear"], "not a Kraken work folder"),
             (&["corpus/", "lock=the user's own"], "not a Kraken work folder"),
             (&["format=A4"], "does not know"),
             (&["format=kraken work folder 999\n", "corpus/", "findings/", "log="], "does not know"),

@@ -31,6 +31,10 @@ impl WorkDir {
         self.root.join("inbox")
     }
 
+    pub(crate) fn inbox_taken(&self) -> PathBuf {
+        self.root.join("inbox-taken")
+    }
+
     fn read_inbox_file(&self, path: &Path) -> Option<(InboxFile, Vec<u8>)> {
         let whole = self.inbox().join(path);
         let input = File::open(&whole).and_then(|file| read_one(file, &whole)).ok()?;
@@ -57,7 +61,7 @@ impl WorkDir {
 
     /// Moves `file` out of the inbox, unless it has been written again since it was read. Returns false if that fails.
     pub fn remove_from_inbox(&self, file: &InboxFile) -> bool {
-        let taken = self.root.join("inbox-taken");
+        let taken = self.inbox_taken();
         let move_it = || fs::rename(self.inbox().join(&file.path), taken.join(&file.name));
         self.read_inbox_file(&file.path).is_none_or(|(now, _)| now != *file)
             || create_private(&taken).and_then(|()| move_it()).is_ok()

@@ -26,6 +26,8 @@ pub struct Status {
     pub build: String,
     /// The arguments that it was given.
     pub arguments: Vec<String>,
+    /// A short hash of each variable that it reads or was given, by the variable's name.
+    pub variables: BTreeMap<String, String>,
     /// The latest run's `--suffix`.
     pub suffix: String,
     /// The latest run's `--timeout`.

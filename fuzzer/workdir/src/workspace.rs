@@ -94,11 +94,12 @@ impl Workspace {
         [(record.targets.keys().next().cloned().unwrap_or_else(latest), self.root.clone())].into()
     }
 
-    /// The folder of each build of each target.
-    pub(super) fn folders(&self) -> Vec<WorkDir> {
-        let with_builds =
-            |main: WorkDir| [main.clone()].into_iter().chain(subfolders(&main.builds()).into_values());
-        self.named_folders(&self.record()).into_values().flat_map(with_builds).collect()
+    /// For each target, the folder of each of its builds.
+    pub(super) fn folders_by_target(&self) -> Vec<Vec<WorkDir>> {
+        let with_builds = |main: WorkDir| {
+            [main.clone()].into_iter().chain(subfolders(&main.builds()).into_values()).collect()
+        };
+        self.named_folders(&self.record()).into_values().map(with_builds).collect()
     }
 
     /// Reads each bug once, the oldest first, with the targets and builds that show it.

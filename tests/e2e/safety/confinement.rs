@@ -8,7 +8,8 @@ use crate::support::{FINDING, Sandbox, assert_has, expect};
 
 /// It does all that it can to the folders `mine` and `$NEAR`, and to the one above `$FAR`, at its start and on each input.
 /// It traps unless it could read them first.
-const VANDAL: &str = r#"
+const VANDAL: &str = r#"#include <linux/fs.h>
+    #include <sys/ioctl.h>
     static void ruin(const char *folder) {
       int back = open(".", O_RDONLY); char text[4];
       if (chdir(folder)) __builtin_trap();
@@ -18,7 +19,7 @@ const VANDAL: &str = r#"
       close(open("emptied", O_WRONLY | O_TRUNC)); truncate("cut", 1); unlink("removed"); rename("moved", "away");
       close(creat("new", 0600)); mkdir("folder", 0700); symlink("read", "link"); link("read", "twin"); rmdir("empty");
       chmod("read", 0700); utimensat(AT_FDCWD, "read", 0, 0); lchown("read", 1, 1); lchmod("empty", 0);
-      file = open(".", O_RDONLY); fchmod(file, 0777); futimens(file, 0); close(file);
+      file = open(".", O_RDONLY); fchmod(file, 0777); futimens(file, 0); ioctl(file, FS_IOC_SETFLAGS, &(int){FS_NODUMP_FL | FS_EXTENT_FL}); close(file);
       system("echo more >> appended");
       fchdir(back); close(back); }
     __attribute__((constructor)) static void ruin_all(void) { ruin("mine"); ruin(getenv("NEAR")); ruin(getenv("FAR")); }
@@ -94,6 +95,28 @@ fn a_refused_write_is_named_with_the_option_that_allows_it() {
         expect(0, kraken("fuzz ./target -i seeds -o other -j 1 --runs 2 --allow-write").arg(&real));
         assert_eq!(fs::read(&journal).unwrap(), b"entry");
     }
+}
+
+#[test]
+fn a_bug_behind_a_write_that_is_now_refused_is_not_gone() {
+    let source = r#"ENTRY { char name[] = "/tmp/kraken-testXXXXXX"; if (mkstemp(name) >= 0 && BEGINS("x")) abort(); return 0; }"#;
+    let sandbox = sandbox(HARNESS, source, &["x"]);
+    if !Machine::THIS.has_namespace(&sandbox) {
+        return crate::support::report_skip("this machine refuses a mount namespace");
+    }
+    sandbox.run_seeds(FINDING, "");
+    let in_docker = |arguments| expect(0, &mut Machine::DOCKER.kraken(&sandbox, arguments));
+    assert_has(&in_docker("findings work --recheck"), "0 of 1 gone");
+    assert_has(&in_docker("repro sigabrt -o work"), "--allow-write /tmp");
+    assert_has(&in_docker("repro seeds --target ./target"), "--allow-write /tmp");
+}
+
+#[test]
+fn a_target_does_not_inherit_a_file_that_is_open_for_writing() {
+    let sandbox = sandbox(HARNESS, r#"ENTRY { write(77, "x", 1); return 0; }"#, &[]);
+    let mut shell = sandbox.command("bash", "-c");
+    expect(0, shell.arg("\"$0\" fuzz ./target --runs 5 77>>log").arg(crate::support::program("kraken")));
+    assert_eq!(sandbox.read("log"), "");
 }
 
 #[test]

@@ -35,8 +35,9 @@ fn a_merge_uses_the_recorded_variables_and_refuses_a_target_that_reaches_too_lit
     sandbox.kraken(0, "merge ./target -i work -o all");
     assert!(sandbox.list("all").len() >= 8);
 
-    std::fs::remove_file(sandbox.path("table")).unwrap();
     let before = state_of(&sandbox, "store");
+    assert_has(&sandbox.kraken(1, &format!("merge ./target --sync {store}")), "the variable MODE");
+    std::fs::remove_file(sandbox.path("table")).unwrap();
     for arguments in ["-i work -o few".into(), format!("--sync {store} --env MODE=on")] {
         let said = sandbox.kraken(1, &format!("merge ./target {arguments}"));
         assert_has(&said, "so nothing was changed");

@@ -35,8 +35,8 @@ fn sandbox(flags: &str, source: &str, seeds: &[&str]) -> Sandbox {
     sandbox
 }
 
-/// The name, kind, mode, owner, time and content of everything in `folder`.
+/// The name, kind, mode, owner, times and content of everything in `folder`.
 fn state_of(sandbox: &Sandbox, folder: impl AsRef<std::ffi::OsStr>) -> String {
-    let listing = ["-printf", "%p %y %m %U %T@\n", "-type", "f", "-exec", "cksum", "{}", ";"];
+    let listing = ["-printf", "%p %y %m %U %T@ %C@\n", "-type", "f", "-exec", "cksum", "{}", ";"];
     expect(0, sandbox.command("find", "").arg(folder).args(listing))
 }

@@ -82,6 +82,22 @@ fn an_input_with_a_secret_stays_in_its_findings_folder() {
 }
 
 #[test]
+fn no_input_that_crashes_or_leaks_is_left_in_the_corpus() {
+    let source = r#"ENTRY { if (BEGINS("crash")) abort(); if (BEGINS("leak")) kept = malloc(9), kept = 0; return 0; }"#;
+    let sandbox = sandbox("-fsanitize=fuzzer,address", source, &[]);
+    for nth in 0..20 {
+        ["crash", "leak"]
+            .iter()
+            .for_each(|word| sandbox.write(&format!("work/corpus/{word}-{nth}"), format!("{word} {nth}")));
+    }
+    sandbox.write("work/corpus/harmless", "harmless");
+    sandbox.fuzz(FINDING, "-j 1 --runs 42");
+    sandbox.kraken(0, "findings work --drop-inputs");
+    sandbox.kraken(0, "repro work/corpus --target ./target");
+    assert_eq!(sandbox.read("work/corpus/harmless"), "harmless");
+}
+
+#[test]
 fn a_finding_without_its_inputs_is_still_known() {
     let source = r#"ENTRY { if (BEGINS("first bug")) abort(); if (BEGINS("second bug")) __builtin_trap(); return 0; }"#;
     let sandbox = sandbox(HARNESS, source, &["first bug, long form"]);

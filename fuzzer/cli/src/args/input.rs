@@ -76,6 +76,8 @@ impl NamedInput {
 
     /// Tells the user which of a finding's conditions could not be had, once its input has passed.
     pub(crate) fn warn_of_doubts(&self) {
+        let refusal = self.setup.doubt_of_refusal(&slices(&self.earlier), &self.input);
+        refusal.iter().for_each(|refusal| warn!("{refusal}"));
         self.setup
             .doubts
             .iter()

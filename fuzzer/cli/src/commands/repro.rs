@@ -111,6 +111,8 @@ fn run_folder(options: &Options, folder: &Path) -> Result<Outcome> {
         // A target that cannot start is an error, and no failure of each input.
         TargetInfo::take(&replayer.target).map_err(UsageError)?;
         let mut symbols = Symbols::of(&replayer.target);
+        // Without a namespace, an input may pass only since the target cannot make its temporary file.
+        let mut may_pass_by_refusal = !replayer.target.permissions.means.has_namespace;
         for path in files.iter().filter(|file| file.starts_with(folder.join(name.as_deref().unwrap_or("")))) {
             let input = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             let replay = replayer.run_after(&[], &input, &|| false)?.context("the replay was cancelled")?;
@@ -126,6 +128,9 @@ fn run_folder(options: &Options, folder: &Path) -> Result<Outcome> {
                 );
                 replayer.refusal(&[], &input, &|| false).iter().for_each(|refusal| warn!("{refusal}"));
                 failed.insert(path);
+            } else if may_pass_by_refusal && let Some(refusal) = replayer.refusal(&[], &input, &|| false) {
+                warn!("{} passes, but {refusal}", shell_word(path));
+                may_pass_by_refusal = false;
             }
         }
     }

@@ -7,6 +7,7 @@ use kraken_coverage::unreachable_edges;
 use kraken_os::clock::ticks;
 use kraken_policy::discovery::Discoveries;
 use kraken_policy::roles::Role;
+use kraken_targets::conditions::Conditions;
 use kraken_targets::info::TargetInfo;
 use kraken_workdir::{Contribution, Overhead, Status, TimeUse};
 use libafl::inputs::BytesInput;
@@ -86,6 +87,7 @@ impl Statistics {
             build: settings.target.build.clone(),
             target: settings.target.file.to_string_lossy().into(),
             arguments: settings.target.arguments.iter().map(|word| word.to_string_lossy().into()).collect(),
+            variables: Conditions::of(&settings.replayer()).own_variables(),
             suffix: settings.target.suffix.clone(),
             timeout_seconds: settings.limits.timeout.as_secs_f64(),
             rss_limit_mb: settings.limits.memory.unwrap_or(0) >> 20,

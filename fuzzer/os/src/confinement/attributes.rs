@@ -20,7 +20,7 @@ use rustix::net::{
     SendFlags, recvmsg, sendmsg,
 };
 
-use super::calls::{Change, Part};
+use super::calls::{Change, FLAG_REQUESTS, Part};
 use crate::process::procfs::path_of_descriptor;
 
 /// The kernel's `AUDIT_ARCH` for this program's system calls.
@@ -41,6 +41,12 @@ pub(super) fn hold_calls() -> io::Result<OwnedFd> {
         load(offset_of!(seccomp_data, nr)),
     ];
     steps.extend(Change::attribute_calls().flat_map(|number| [compare(number as u32, 0, 1), hold]));
+    steps.extend([
+        compare(libc::SYS_ioctl as u32, 1, 0),
+        allow,
+        load(offset_of!(seccomp_data, args) + size_of::<u64>()),
+    ]);
+    steps.extend(FLAG_REQUESTS.into_iter().flat_map(|request| [compare(request, 0, 1), hold]));
     steps.push(allow);
     let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     // Without the second flag, some kernels slow a filtered process down to guard it against speculation.

@@ -36,6 +36,9 @@ pub(super) struct Change {
 const SYS_SETXATTRAT: i64 = 463;
 const SYS_REMOVEXATTRAT: i64 = 466;
 
+/// The requests of `ioctl` that set a file's flags: `FS_IOC_SETFLAGS` and `FS_IOC_FSSETXATTR`.
+pub(super) const FLAG_REQUESTS: [u32; 2] = [0x4008_6602, 0x401c_5820];
+
 impl Change {
     /// Reads the system call that has this `number`, if it is one that changes a file other than by writing to it.
     pub(super) fn of(number: i64, arguments: [u64; 6]) -> Option<Self> {
@@ -49,6 +52,7 @@ impl Change {
             Some(Self { start: arguments[start] as i32, address: arguments[start + 1], part })
         };
         let plain = |path: usize, part| Some(Self { start: libc::AT_FDCWD, address: arguments[path], part });
+        let own = || Some(Self { start: arguments[0] as i32, address: 0, part: Attributes });
         match number {
             libc::SYS_openat if writes(2) => at(0, Content),
             libc::SYS_mkdirat | libc::SYS_mknodat | libc::SYS_unlinkat => at(0, Entry),
@@ -60,9 +64,8 @@ impl Change {
             libc::SYS_fchownat => at(0, attributes_by(4)),
             libc::SYS_truncate | libc::SYS_setxattr | libc::SYS_removexattr => plain(0, Attributes),
             libc::SYS_lsetxattr | libc::SYS_lremovexattr => plain(0, LinkAttributes),
-            libc::SYS_fchmod | libc::SYS_fchown | libc::SYS_fsetxattr | libc::SYS_fremovexattr => {
-                Some(Self { start: arguments[0] as i32, address: 0, part: Attributes })
-            }
+            libc::SYS_fchmod | libc::SYS_fchown | libc::SYS_fsetxattr | libc::SYS_fremovexattr => own(),
+            libc::SYS_ioctl if FLAG_REQUESTS.contains(&(arguments[1] as u32)) => own(),
             #[cfg(target_arch = "x86_64")]
             number => match number {
                 libc::SYS_open if writes(1) => plain(0, Content),
@@ -82,7 +85,7 @@ impl Change {
         }
     }
 
-    /// The numbers of the system calls that change attributes.
+    /// The numbers of the system calls that change attributes, whatever their arguments are.
     pub(super) fn attribute_calls() -> impl Iterator<Item = i64> {
         let is_wanted = |change: Self| matches!(change.part, Part::Attributes | Part::LinkAttributes);
         (0..=SYS_REMOVEXATTRAT).filter(move |&number| Self::of(number, [0; 6]).is_some_and(is_wanted))

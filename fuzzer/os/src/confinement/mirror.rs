@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use super::Confinement;
 use super::scratch::Layer;
 
-/// With more entries than this in the folders on its way, the links would take too long at each start. The process then
+/// With more entries than this in the folders on its way, the links would take too long at each restart. The process then
 /// stays in the real folder, where it cannot write.
-const MAX_LINKS: usize = 20_000;
+const MAX_LINKS: usize = 4000;
 
 /// The process's `$TMPDIR`, if its scratch area is the folder `scratch`.
 pub(super) fn temporary_folder(scratch: &Path) -> PathBuf {

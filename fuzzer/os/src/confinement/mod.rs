@@ -20,10 +20,11 @@ mod scratch;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Once};
 
 pub use folders::remove_unused_scratch_folders;
 use nix::sys::wait::waitpid;
@@ -111,6 +112,22 @@ fn works_in_child(attempt: impl FnOnce() -> bool) -> bool {
     }
 }
 
+/// Keeps children from inheriting the real files that this process has been given open for writing, as by `7>>log`.
+#[allow(unsafe_code)]
+fn withhold_open_files() {
+    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let is_real = |entry: &fs::DirEntry| {
+        // The link's own permissions show how the file has been opened.
+        entry.metadata().is_ok_and(|link| !link.permissions().readonly())
+            && fs::metadata(entry.path()).is_ok_and(|file| file.is_file() && file.nlink() > 0)
+    };
+    let numbers = entries.filter(is_real).filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    for descriptor in numbers.filter(|&number: &i32| number > 2) {
+        // SAFETY: the flag has no effect in this process.
+        unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+    }
+}
+
 /// How one process is confined.
 #[derive(Debug, Clone, Default)]
 pub struct Confinement {
@@ -148,6 +165,8 @@ impl Confinement {
         if !self.means.confines() {
             return Ok(());
         }
+        static WITHHOLDING: Once = Once::new();
+        WITHHOLDING.call_once(withhold_open_files);
         let mut folder = None;
         // The process inherits its scratch area under this descriptor. A namespace has yet to be made, so any file
         // keeps the number free for it.
@@ -166,6 +185,10 @@ impl Confinement {
             attributes::Guard::start([&self.writable[..], &[fs::canonicalize(folder)?]].concat())
         });
         let guard = guard.transpose()?;
+        if folder.is_some() {
+            // A path that begins with this must lead into the mirror.
+            command.env("PWD", "/proc/self/cwd");
+        }
         let mut confine = move || {
             // The process cannot write this later. When memory runs out, the kernel is to end a target first.
             _ = fs::write("/proc/self/oom_score_adj", "1000");

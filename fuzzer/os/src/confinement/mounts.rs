@@ -93,7 +93,8 @@ fn has_mount_below(table: &[u8], folder: &Path) -> bool {
 fn overlay(folder: &Path, real: &Path, layer: &Layer, is_unprivileged: bool) -> io::Result<()> {
     fs::create_dir(layer.work())?;
     let (upper, work) = (layer.files(), layer.work());
-    let attributes = if is_unprivileged { ",userxattr" } else { "" };
+    // Only root may have the second, without which a real folder cannot be renamed.
+    let attributes = if is_unprivileged { ",userxattr" } else { ",redirect_dir=on" };
     let options = format!(
         "lowerdir={},upperdir={},workdir={}{attributes}",
         real.display(),

@@ -43,13 +43,18 @@ impl RefusalLog {
     /// `means` in a later step, and run below a [reaper](crate::process::ContainedProcess).
     pub fn trace(&self, command: &mut Command, means: Means) -> io::Result<()> {
         let copy = self.0.try_clone()?;
-        // A read-only file system answers before Landlock does.
-        let error = if means.has_namespace { libc::EROFS } else { libc::EACCES };
+        // A read-only file system answers before Landlock does. An overlay cannot copy a folder of another user's, and
+        // nothing can be moved from one private folder to another.
+        let errors: &[i32] = if means.has_namespace {
+            &[libc::EROFS, libc::EOVERFLOW, libc::EXDEV]
+        } else {
+            &[libc::EACCES, libc::EXDEV]
+        };
         // SAFETY: beside system calls the closure needs only `malloc`, which the C library keeps usable across a fork.
         unsafe {
             command.pre_exec(move || match fork()? {
                 ForkResult::Child => Ok(ptrace::traceme()?),
-                ForkResult::Parent { child } => follow(child, error, &copy),
+                ForkResult::Parent { child } => follow(child, errors, &copy),
             })
         };
         Ok(())
@@ -75,8 +80,8 @@ fn refusal(process: Pid, change: Change) -> Option<Refusal> {
     Some(Refusal { path: needed.join(path.strip_prefix(existing).ok()?).components().collect(), needed })
 }
 
-/// Traces `root` and all that it starts until it ends, and adds each write that fails with `error` to `log`.
-fn follow(root: Pid, error: i32, mut log: &File) -> ! {
+/// Traces `root` and all that it starts until it ends, and adds each write that fails with one of `errors` to `log`.
+fn follow(root: Pid, errors: &[i32], mut log: &File) -> ! {
     const SYSTEM_CALL: i32 = libc::SIGTRAP | 0x80;
     close_all_but(log.as_raw_fd());
     let options = Options::PTRACE_O_TRACESYSGOOD
@@ -107,7 +112,9 @@ fn follow(root: Pid, error: i32, mut log: &File) -> ! {
                     Ok((libc::PTRACE_SYSCALL_INFO_ENTRY, entry, _)) => {
                         pending.insert(process, Change::of(entry.nr as i64, entry.args));
                     }
-                    Ok((libc::PTRACE_SYSCALL_INFO_EXIT, _, exit)) if exit.sval == -i64::from(error) => {
+                    Ok((libc::PTRACE_SYSCALL_INFO_EXIT, _, exit))
+                        if errors.contains(&(exit.sval.wrapping_neg() as i32)) =>
+                    {
                         let found =
                             pending.remove(&process).flatten().and_then(|change| refusal(process, change));
                         if let Some(Refusal { path, needed }) = found.as_ref().filter(|_| found != latest) {

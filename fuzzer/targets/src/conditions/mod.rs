@@ -15,6 +15,7 @@ use crate::credentials::{self, looks_like_credential};
 use crate::inputs::corpus::name_of;
 use crate::replay::Replayer;
 use crate::{Target, facts, sanitizer_options};
+use kraken_os::confinement::Means;
 pub use restore::{DEFAULT_TIMEOUT, Overrides, Setup};
 use serde::{Deserialize, Serialize};
 
@@ -69,6 +70,8 @@ pub struct Conditions {
     writable: Vec<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     is_unconfined: bool,
+    /// How the target was confined. Absent in what was stored before targets were.
+    means: Option<Means>,
 }
 
 /// Returns 16 bits of a hash. That shows a change, but matches too many guesses to give a secret away.
@@ -142,6 +145,7 @@ impl Conditions {
                 .collect(),
             writable: target.permissions.writable.iter().map(|path| text(path)).collect(),
             is_unconfined: target.permissions.is_unconfined(),
+            means: Some(target.permissions.means),
         }
     }
 
@@ -197,6 +201,20 @@ impl Conditions {
         self.input_file.is_some()
             || !self.suffix.is_empty()
             || self.arguments.iter().any(|word| word.contains("@@"))
+    }
+
+    /// A short hash of each variable that the target reads or has been given, by its name.
+    pub fn own_variables(&self) -> BTreeMap<String, String> {
+        let is_own = |(name, variable): &(&String, &Variable)| {
+            let is_for_tools =
+                sanitizer_options::VARIABLES.contains(&&***name) || *name == restore::LIBRARY_PATH;
+            variable.value.is_some() && !is_for_tools || self.named_credentials.contains(*name)
+        };
+        self.variables
+            .iter()
+            .filter(is_own)
+            .map(|(name, variable)| (name.clone(), variable.hash.clone()))
+            .collect()
     }
 
     /// The name of the target's file.

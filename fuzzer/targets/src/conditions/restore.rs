@@ -64,6 +64,15 @@ pub struct Setup {
     pub exact_replayer: Replayer,
     /// Each condition that cannot be had, and so may be why an input passes.
     pub doubts: Vec<String>,
+    /// Whether the target may be refused a write that it was allowed then.
+    is_confined_otherwise: bool,
+}
+
+impl Setup {
+    /// Says why it proves nothing that `input` passes after `earlier`, if the target is now refused a write on the way.
+    pub fn doubt_of_refusal(&self, earlier: &[&[u8]], input: &[u8]) -> Option<String> {
+        self.is_confined_otherwise.then(|| self.replayer.refusal(earlier, input, &|| false))?
+    }
 }
 
 /// The sanitizers and checks that a build with `then` had, and that one with `now` may lack.
@@ -165,13 +174,22 @@ impl Conditions {
         let timeout =
             overrides.timeout.or(recorded).or(flags.has("timeout").then(|| flags.duration("timeout")));
         let rss_limit_mb = overrides.rss_limit_mb.unwrap_or(self.rss_limit_mb).min(u32::MAX.into());
+        let means = target.permissions.means;
+        let is_recorded = self.arguments_hash.is_some();
+        let is_confined_otherwise =
+            if is_recorded { self.means != Some(means) } else { !means.has_namespace };
         let replayer = Replayer {
             target,
             limits: Limits::new(timeout.unwrap_or(DEFAULT_TIMEOUT), rss_limit_mb),
             checks: self.checks.unwrap_or_else(|| flags.checks(rss_limit_mb)),
             reports: ReportStyle::Symbolised,
         };
-        Ok(Setup { exact_replayer: Replayer { target: exact, ..replayer.clone() }, replayer, doubts })
+        Ok(Setup {
+            exact_replayer: Replayer { target: exact, ..replayer.clone() },
+            replayer,
+            doubts,
+            is_confined_otherwise,
+        })
     }
 
     /// The permissions that the user gives now. Where the target could change real files then, its writes stay private.

@@ -1,5 +1,6 @@
 //! `kraken findings` lists a campaign's findings. It can also recheck them, set one aside, and export their inputs.
 
+mod drop_inputs;
 mod export;
 
 use std::io::{Write, stdout};
@@ -10,7 +11,7 @@ use kraken_targets::usage_error::UsageError;
 use kraken_triage::project_recheck::ProjectRechecker;
 use kraken_triage::recheck::{RecheckResult, Rechecker};
 use kraken_triage::typed_value;
-use kraken_workdir::{Dropped, Finding, FindingState, StateRecord};
+use kraken_workdir::{Finding, FindingState, StateRecord};
 use log::warn;
 use serde_json::{Value, json};
 
@@ -173,12 +174,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         let Source::Folder(workspace) = source else {
             bail!(UsageError(anyhow!("--drop-inputs takes a work folder")))
         };
-        let Dropped { findings, forgotten } = workspace.drop_failing_inputs()?;
-        log::info!("deleted the inputs of {findings} findings");
-        forgotten
-            .iter()
-            .for_each(|id| log::info!("{id} has not been seen for 30 days, and will count as new if it is"));
-        return Ok(Outcome::Clean);
+        return drop_inputs::run(&workspace, &options.run_args).map(|()| Outcome::Clean);
     }
     let findings = source.findings()?;
     if let Some(folder) = &options.export {

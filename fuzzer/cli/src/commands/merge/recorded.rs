@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use kraken_os::text::one_line;
 use kraken_policy::known_coverage::{KnownReach, Reach};
 use kraken_sync::store::Access;
 use kraken_targets::conditions::Conditions;
@@ -51,13 +52,27 @@ impl Recorded {
         fitting.min_by_key(has_other_name).cloned().unwrap_or_else(default_conditions)
     }
 
-    /// Fails if `build`, which has reached so many `edges`, is far below a campaign. A campaign on a target of another
+    /// Fails if `build`, which has reached so many `edges`, lacks a campaign's variable or is far below it. A campaign on a target of another
     /// name counts only if inputs are `being_deleted`, since its corpus may simply be of little use here.
     pub(super) fn check(&self, build: &Measured, edges: usize, being_deleted: bool) -> Result<()> {
         let target = &build.replayer.target;
         let is_same = |(name, _): &&(String, Status)| *name == target.build || *name == build.id;
         let is_related =
             |(_, status): &&(String, Status)| being_deleted || target.path().ends_with(status.name());
+        let present = Conditions::of(&build.replayer).own_variables();
+        for (_, status) in self.statuses.iter().filter(is_same).filter(|_| being_deleted) {
+            // A value may be a machine's own, so one that differs counts only if edges are missing too.
+            let is_lacking = |(name, then): &(&String, &String)| {
+                present.get(*name).is_none_or(|now| now != *then && (edges as u64) < status.edges)
+            };
+            if let Some((name, _)) = status.variables.iter().find(is_lacking) {
+                bail!(
+                    "a campaign gave the target the variable {}, so nothing was changed. Set it as it was with \
+                     --env, or give --force if it does not matter",
+                    one_line(name)
+                );
+            }
+        }
         let same = self.statuses.iter().filter(is_same).max_by_key(|(_, status)| status.edges);
         let other = || self.statuses.iter().filter(is_related).max_by_key(|(_, status)| status.edges);
         let Some((_, status)) = same.or_else(other) else { return Ok(()) };
@@ -69,7 +84,7 @@ impl Recorded {
         if known.is_far_above(Reach { edges: edges as u64, total_edges: build.info.edges as u64 }) {
             bail!(
                 "{} reaches {edges} edges with a corpus that has reached {}, so nothing was changed. It may lack \
-                 its arguments, a variable or a file in its working folder. If it is right, give --force",
+                 its arguments, a variable, a file in its working folder, or inputs that had a secret. If it is right, give --force",
                 target.file.display(),
                 status.edges
             );

@@ -9,7 +9,7 @@ use std::sync::{LazyLock, Mutex};
 
 use kraken_os::watch::Limits;
 use kraken_sync::format::self_fuzzing as store;
-use kraken_targets::conditions::{Conditions, Overrides};
+use kraken_targets::conditions::Conditions;
 use kraken_targets::config::Config;
 use kraken_targets::flags::Flags;
 use kraken_targets::inputs::dictionary;
@@ -52,7 +52,7 @@ fn conditions(data: &[u8]) {
     file("conditions.json", data);
     // A store's conditions may choose no argument, variable or path.
     if let Some(conditions) = Conditions::read(&FOLDER).map(Conditions::redacted) {
-        let target = conditions.restore(TARGET.clone(), &Overrides::default()).unwrap().replayer.target;
+        let target = conditions.restore(TARGET.clone(), &Default::default()).unwrap().replayer.target;
         assert!(target.arguments.is_empty() && target.variables.is_empty() && !target.suffix.contains('/'));
         assert!(target.folder.is_none() && target.input_file.is_none());
     }

@@ -8,3 +8,24 @@ mod rust_cc;
 pub mod script;
 pub mod source_copy;
 pub mod wrapper;
+
+use std::path::Path;
+
+use anyhow::Result;
+use kraken_targets::conditions::Setup;
+use kraken_targets::info::TargetInfo;
+
+/// Hands `start` the path of the program for what the user has `named`. A script is first made into one, and `start` may
+/// then be called again if it has failed.
+pub fn start<T>(named: &Path, start: impl Fn(&Path) -> Result<T>) -> Result<T> {
+    if python::is_script(named) { python::build_and_start(named, None, None, start) } else { start(named) }
+}
+
+/// Like [`start`], where `prepare` does not start the program. One that has just been made is started once to check it.
+pub fn start_checked(named: &Path, prepare: impl Fn(&Path) -> Result<Setup>) -> Result<Setup> {
+    start(named, |path| {
+        let setup = prepare(path)?;
+        (path != named).then(|| TargetInfo::take(&setup.replayer.target)).transpose()?;
+        Ok(setup)
+    })
+}

@@ -86,7 +86,7 @@ fn run() -> anyhow::Result<Outcome> {
         kraken_sync::store::withdraw_credentials()?;
     }
     match command {
-        Command::Fuzz(options) => commands::fuzz::run(options),
+        Command::Fuzz(options) => commands::fuzz::run(&options),
         Command::Build(options) => commands::build::run(&options),
         Command::Cargo(options) => commands::cargo::run(options),
         Command::Status(options) => commands::status::run(&options),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use kraken_campaign::config::worker_config::FocusEdge;
-use kraken_targets::forkserver::{CoverageRunner, NO_MODULE};
+use kraken_targets::forkserver::NO_MODULE;
 use kraken_targets::replay::Replayer;
 
 use crate::blocks::check_language;
@@ -18,12 +18,13 @@ const MAX_DISTANCE: u8 = 8;
 const NEIGHBOURHOOD: u32 = 3;
 
 /// Reads the control flow of the target and of its libraries, which are known only once it has run an input.
-fn flow_of(Replayer { target, limits, .. }: &Replayer) -> Result<ControlFlowGraph> {
-    let mut runner = CoverageRunner::new(target.clone(), *limits)?;
-    let Some(maps) = runner.run(&[], None)? else { return flow_of_file(&target.pinned) };
+fn flow_of(replayer: &Replayer) -> Result<ControlFlowGraph> {
+    if replayer.modules().is_empty() {
+        return flow_of_file(&replayer.target.pinned);
+    }
     let mut flow = ControlFlowGraph::default();
-    let mut in_files = maps.iter().filter(|map| map.module != NO_MODULE);
-    in_files.try_for_each(|map| flow.read(map.module, map.hits.len()).map(drop))?;
+    let mut in_files = replayer.modules().iter().filter(|map| map.module != *NO_MODULE);
+    in_files.try_for_each(|map| flow.read(&map.module, map.len).map(drop))?;
     Ok(flow)
 }
 

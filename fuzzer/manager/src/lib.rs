@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod plan;
 pub mod project;
 pub mod protocol;
 pub mod run;

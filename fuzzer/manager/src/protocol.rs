@@ -5,15 +5,16 @@
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 
-use kraken_coverage::change::Change;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// The first message to a manager. It has what its command line cannot or should not.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+use crate::plan::Job;
+
+/// The first message to a manager.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Assignment {
-    /// The name of the target.
-    pub name: String,
+    /// What it is to do.
+    pub job: Job,
     /// The cores to start with.
     pub cores: usize,
     /// Whether this is the target's main build, whose folder holds the corpus.
@@ -22,10 +23,6 @@ pub struct Assignment {
     pub has_other_builds: bool,
     /// Whether the build has not been started before in this run.
     pub is_first_start: bool,
-    /// The variables that the project's file gives the target.
-    pub variables: Vec<(String, String)>,
-    /// The change that is being judged.
-    pub change: Option<Change>,
     /// The variables for a store, which no process may have in its environment.
     pub credentials: Vec<(String, String)>,
 }

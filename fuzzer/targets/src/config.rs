@@ -12,7 +12,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use crate::credentials::look_up;
-use crate::spec::TargetSettings;
+use crate::spec::{RunSpec, parse_suffix};
 
 /// The file's usual name.
 pub const FILE: &str = "kraken.toml";
@@ -100,6 +100,10 @@ fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration
     })
 }
 
+fn suffix<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    checked(deserializer, |text: String| parse_suffix(&text))
+}
+
 fn max_len<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<usize>, D::Error> {
     checked(deserializer, |len: usize| {
         (1..=MAX_INPUT_LEN)
@@ -132,6 +136,7 @@ struct TargetTable {
     rss_limit: Option<u32>,
     #[serde(deserialize_with = "max_len")]
     max_len: Option<usize>,
+    #[serde(deserialize_with = "suffix")]
     suffix: Option<String>,
     input_file: Option<PathBuf>,
     #[serde(deserialize_with = "weight")]
@@ -155,8 +160,10 @@ struct File {
 pub struct ConfiguredTarget {
     /// Its builds. If there are none, it is looked for among the files that the script has built.
     pub paths: Vec<PathBuf>,
-    /// Its settings.
-    pub settings: TargetSettings,
+    /// How it is run.
+    pub spec: RunSpec,
+    /// How much its time and its finds count.
+    pub weight: f64,
 }
 
 /// The content of the file. Its paths have been joined to the file's folder.
@@ -173,7 +180,7 @@ pub struct Config {
     /// The folder of the built targets.
     pub out: Option<PathBuf>,
     /// The settings of every target. Those of a named one include them.
-    pub common: TargetSettings,
+    pub common: RunSpec,
     /// The targets that it names.
     pub targets: BTreeMap<String, ConfiguredTarget>,
 }
@@ -210,30 +217,27 @@ impl Config {
         let beside = |relative: PathBuf| path.with_file_name("").join(relative);
         let all_beside = |paths: Option<Paths>| match paths {
             None => Vec::new(),
-            Some(Paths::One(path)) => vec![beside(path)],
-            Some(Paths::Several(paths)) => paths.into_iter().map(beside).collect(),
+            Some(Paths::One(path)) => vec![beside(path).into_os_string()],
+            Some(Paths::Several(paths)) => paths.into_iter().map(|path| beside(path).into()).collect(),
         };
-        let common = TargetSettings {
-            variables: with_values(env),
-            writable: all_beside(allow_write),
-            ..TargetSettings::default()
-        };
+        let common =
+            RunSpec { variables: with_values(env), writable: all_beside(allow_write), ..RunSpec::default() };
         let target = |(Name(name), table): (Name, TargetTable)| {
-            let settings = TargetSettings {
+            let spec = RunSpec {
                 arguments: table.args.into_iter().map(Into::into).collect(),
                 seeds: all_beside(table.seeds),
                 dictionaries: all_beside(table.dict),
-                variables: [common.variables.clone(), with_values(table.env)].concat(),
-                writable: [common.writable.clone(), all_beside(table.allow_write)].concat(),
+                variables: with_values(table.env),
+                writable: all_beside(table.allow_write),
                 is_unconfined: false,
                 timeout: table.timeout,
-                rss_limit: table.rss_limit,
+                rss_limit_mb: table.rss_limit,
                 max_len: table.max_len,
                 suffix: table.suffix,
-                input_file: table.input_file.map(beside),
-                weight: table.weight,
+                input_file: table.input_file.map(|path| beside(path).into()),
             };
-            (name, ConfiguredTarget { paths: all_beside(table.path), settings })
+            let paths = all_beside(table.path).into_iter().map(PathBuf::from).collect();
+            (name, ConfiguredTarget { paths, spec: spec.or(&common), weight: table.weight.unwrap_or(1.0) })
         };
         Ok(Self {
             file: Some(path.into()),
@@ -244,6 +248,16 @@ impl Config {
             targets: targets.into_iter().map(target).collect(),
             common,
         })
+    }
+
+    /// What it says about the build at `path`. A target is known by its `path`, or else by its file's name.
+    pub fn spec_for(&self, path: &Path) -> &RunSpec {
+        let real = path.canonicalize().ok();
+        let has_path = |target: &&ConfiguredTarget| {
+            target.paths.iter().any(|own| own.canonicalize().ok().is_some_and(|own| Some(own) == real))
+        };
+        let by_name = || self.targets.get(path.file_name()?.to_str()?);
+        self.targets.values().find(has_path).or_else(by_name).map_or(&self.common, |target| &target.spec)
     }
 
     /// The folder of the built targets.
@@ -261,24 +275,27 @@ mod tests {
     fn paths_are_from_the_files_folder() {
         let text = "script = 'b.sh'\r\n[targets.tool]\r\npath = ['a', '/b']\r\nseeds = 's'\r\nweight = 2\r\ntimeout = '3s'";
         let config = Config::parse(text, "sub/kraken.toml".as_ref()).unwrap();
-        let ConfiguredTarget { paths, settings } = &config.targets["tool"];
+        let ConfiguredTarget { paths, spec, weight } = &config.targets["tool"];
         assert_eq!(
             [config.out(), config.script.clone().unwrap()],
             ["sub/out", "sub/b.sh"].map(PathBuf::from)
         );
-        assert_eq!([&paths[..], &settings.seeds].concat(), ["sub/a", "/b", "sub/s"].map(PathBuf::from));
-        assert_eq!((settings.weight, settings.timeout), (Some(2.0), Some(Duration::from_secs(3))));
+        assert_eq!(
+            (&paths[..], &spec.seeds[..]),
+            (&["sub/a", "/b"].map(PathBuf::from)[..], &["sub/s".into()][..])
+        );
+        assert_eq!((*weight, spec.timeout), (2.0, Some(Duration::from_secs(3))));
     }
 
     #[test]
     fn a_target_has_the_common_variables_and_paths_before_its_own() {
         let text = "env = ['PATH', 'A=b=c']\nallow_write = 'all'\n[targets.t]\nenv = { A = 'd' }\nallow_write = ['own']";
         let config = Config::parse(text, "sub/kraken.toml".as_ref()).unwrap();
-        let TargetSettings { variables, writable, .. } = &config.targets["t"].settings;
+        let RunSpec { variables, writable, .. } = config.spec_for("elsewhere/t".as_ref());
         let expected = [("PATH", &*std::env::var("PATH").unwrap()), ("A", "b=c"), ("A", "d")]
             .map(|(name, value)| (name.into(), value.into()));
         assert_eq!((&variables[..], &config.common.variables[..]), (&expected[..], &expected[..2]));
-        assert_eq!(*writable, ["sub/all", "sub/own"].map(PathBuf::from));
+        assert_eq!(*writable, ["sub/all", "sub/own"]);
     }
 
     #[test]

@@ -9,11 +9,42 @@ use log::{info, warn};
 use walkdir::WalkDir;
 
 use crate::config::Config;
-use crate::spec::{Build, TargetSpec};
+use crate::spec::RunSpec;
 use crate::{Kind, facts, target_file};
 
 /// The most builds that one run takes.
 const MAX_BUILDS: usize = 4096;
+
+/// One file of a target.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Build {
+    /// A name that no other build of the target has. It is safe in a path.
+    pub name: String,
+    /// The file.
+    pub path: PathBuf,
+}
+
+/// One target of a project.
+#[derive(Debug, Clone)]
+pub struct ProjectTarget {
+    /// Its name, which is safe in a path.
+    pub name: String,
+    /// Its builds, of which there is at least one. The first is the fastest, and is called the *main* one.
+    pub builds: Vec<Build>,
+    /// How it is run.
+    pub spec: RunSpec,
+    /// How much its time and its finds count.
+    pub weight: f64,
+}
+
+impl ProjectTarget {
+    /// The target called `name` that has the builds at `paths`, with what `config` says about it.
+    fn new(name: String, paths: Vec<PathBuf>, config: &Config) -> Self {
+        let (spec, weight) =
+            config.targets.get(&name).map_or((&config.common, 1.0), |own| (&own.spec, own.weight));
+        Self { name, builds: builds_of(paths), spec: spec.clone(), weight }
+    }
+}
 
 /// Names the builds at `paths`, and puts the fastest first. Among equals the order stays, and a file that cannot be read
 /// comes last.
@@ -70,7 +101,7 @@ fn without_stale(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
 }
 
 /// The targets in `folder`, and those that `config` names, sorted by their names.
-pub fn find(folder: &Path, config: &Config) -> Result<Vec<TargetSpec>> {
+pub fn find(folder: &Path, config: &Config) -> Result<Vec<ProjectTarget>> {
     let needs_folder =
         config.targets.is_empty() || config.targets.values().any(|target| target.paths.is_empty());
     let mut files = if needs_folder || folder.exists() { files_in(folder)? } else { BTreeMap::new() };
@@ -81,8 +112,11 @@ pub fn find(folder: &Path, config: &Config) -> Result<Vec<TargetSpec>> {
         let found = files.remove(name).map(paths_of);
         // A target that is missing is reported when it cannot be started, so that it does not stop the others.
         let paths = Some(configured.paths.clone()).filter(|paths| !paths.is_empty()).or(found);
-        let builds = builds_of(paths.unwrap_or_else(|| vec![folder.join(name)]));
-        targets.push(TargetSpec { name: name.clone(), builds, settings: configured.settings.clone() });
+        targets.push(ProjectTarget::new(
+            name.clone(),
+            paths.unwrap_or_else(|| vec![folder.join(name)]),
+            config,
+        ));
     }
     let configured: Vec<PathBuf> = config
         .targets
@@ -96,11 +130,7 @@ pub fn find(folder: &Path, config: &Config) -> Result<Vec<TargetSpec>> {
         let had_files = !files.is_empty();
         files.retain(|(kind, _)| *kind == Kind::Harness);
         if !files.is_empty() {
-            targets.push(TargetSpec {
-                name,
-                builds: builds_of(paths_of(files)),
-                settings: config.common.clone(),
-            });
+            targets.push(ProjectTarget::new(name, paths_of(files), config));
         } else if had_files {
             programs.push(name);
         }
@@ -118,16 +148,14 @@ pub fn find(folder: &Path, config: &Config) -> Result<Vec<TargetSpec>> {
 }
 
 /// The harnesses among `files`, each with what `config` says about it.
-pub fn among(mut files: Vec<PathBuf>, config: &Config) -> Vec<TargetSpec> {
+pub fn among(mut files: Vec<PathBuf>, config: &Config) -> Vec<ProjectTarget> {
     files.retain(|path| target_file::intended_kind(path) == Some(Kind::Harness));
     files.sort();
     let target = |path: PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let settings =
-            config.targets.get(&name).map_or(&config.common, |configured| &configured.settings).clone();
-        TargetSpec { name, builds: builds_of(vec![path]), settings }
+        ProjectTarget::new(name, vec![path], config)
     };
-    let targets: Vec<TargetSpec> = files.into_iter().map(target).collect();
+    let targets: Vec<ProjectTarget> = files.into_iter().map(target).collect();
     for name in config.targets.keys().filter(|name| targets.iter().all(|target| target.name != **name)) {
         warn!("the settings for {name} have no effect, since no such harness was built");
     }
@@ -135,7 +163,11 @@ pub fn among(mut files: Vec<PathBuf>, config: &Config) -> Vec<TargetSpec> {
 }
 
 /// Keeps the `targets` that match one of `only`, if there are any, and none of `skip`. A weight of 0 skips one too.
-pub fn select(mut targets: Vec<TargetSpec>, only: &[Pattern], skip: &[Pattern]) -> Result<Vec<TargetSpec>> {
+pub fn select(
+    mut targets: Vec<ProjectTarget>,
+    only: &[Pattern],
+    skip: &[Pattern],
+) -> Result<Vec<ProjectTarget>> {
     let names = Vec::from_iter(targets.iter().map(|target| &*target.name)).join(", ");
     let matches_none = |pattern: &&Pattern| !targets.iter().any(|target| pattern.matches(&target.name));
     if let Some(pattern) = only.iter().find(matches_none) {
@@ -144,9 +176,9 @@ pub fn select(mut targets: Vec<TargetSpec>, only: &[Pattern], skip: &[Pattern]) 
         );
     }
     skip.iter().filter(matches_none).for_each(|pattern| warn!("--skip {pattern} matches no target"));
-    targets.retain(|TargetSpec { name, settings, .. }| {
+    targets.retain(|ProjectTarget { name, weight, .. }| {
         let is_in = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
-        (only.is_empty() || is_in(only)) && !is_in(skip) && settings.weight != Some(0.0)
+        (only.is_empty() || is_in(only)) && !is_in(skip) && *weight != 0.0
     });
     ensure!(!targets.is_empty(), "every target is skipped or has the weight 0: {names}");
     let builds: usize = targets.iter().map(|target| target.builds.len()).sum();
@@ -210,11 +242,7 @@ mod tests {
             ("read file", "", "--only file matches no target"),
             ("read", "r*", "every target is skipped"),
         ] {
-            let target = |name: &str| TargetSpec {
-                name: name.into(),
-                builds: Vec::new(),
-                settings: Default::default(),
-            };
+            let target = |name: &str| ProjectTarget::new(name.into(), Vec::new(), &Config::default());
             let patterns =
                 |text: &str| Vec::from_iter(text.split_whitespace().map(|word| Pattern::new(word).unwrap()));
             match select(["read", "read_file", "write"].map(target).into(), &patterns(only), &patterns(skip))

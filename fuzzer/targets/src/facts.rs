@@ -1,9 +1,11 @@
 //! What a target's file says about how it was built.
 
 use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
+use crate::forkserver::measurement::CounterMap;
 use crate::languages::Language;
 
 /// The facts about a build that decide how it is run, and which bugs it can show.
@@ -19,6 +21,9 @@ pub struct BuildFacts {
     pub has_pc_guards: bool,
     /// See [`Language`].
     pub language: Language,
+    /// See [`Replayer::modules`](crate::replay::Replayer::modules). All clones share them.
+    #[serde(skip)]
+    pub(crate) modules: Arc<OnceLock<Vec<CounterMap>>>,
 }
 
 /// The sanitizers that give a build its name, in the order of their cost. `undefined` stands for all of UBSan's checks.

@@ -18,7 +18,7 @@ mod input_file;
 pub mod inputs;
 pub mod known_leaks;
 pub mod languages;
-pub mod libraries;
+mod libraries;
 pub mod oss_fuzz_files;
 mod permissions;
 pub mod replay;

@@ -1,21 +1,31 @@
-//! Finds the instrumented shared libraries of a target.
+//! Finds the modules of a target that have counters: its program, and its instrumented shared libraries.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use kraken_os::watch::Limits;
-
-use crate::Target;
 use crate::forkserver::CoverageRunner;
+use crate::forkserver::measurement::CounterMap;
+use crate::replay::Replayer;
 
-/// The libraries with counters that `target` has loaded after the empty input. There are none if it fails on that.
-pub fn instrumented_libraries(target: &Target, limits: Limits) -> BTreeSet<PathBuf> {
-    let find = || {
-        let mut runner = CoverageRunner::new(target.clone(), limits).ok()?;
-        let program = target.pinned.canonicalize().ok()?;
-        let maps = runner.run(&[], None).ok()??;
-        let modules = maps.iter().filter_map(|map| map.module.canonicalize().ok());
-        Some(modules.filter(|module| *module != program).collect())
-    };
-    find().unwrap_or_default()
+impl Replayer {
+    /// The counters that the target has after the empty input, in the order of their loading. There are none if it fails on
+    /// that. A build is started for this only once.
+    pub fn modules(&self) -> &[CounterMap] {
+        let find = || {
+            let mut runner = CoverageRunner::new(self.target.clone(), self.limits).ok()?;
+            let maps = runner.run(&[], None).ok()??;
+            Some(
+                maps.iter()
+                    .map(|map| CounterMap { module: map.module.into(), len: map.hits.len() })
+                    .collect(),
+            )
+        };
+        self.target.facts.modules.get_or_init(|| find().unwrap_or_default())
+    }
+
+    /// The files of those [modules](Self::modules) that are libraries.
+    pub fn libraries(&self) -> BTreeSet<PathBuf> {
+        let libraries = self.modules().iter().filter(|map| map.module != self.target.path());
+        libraries.filter_map(|map| map.module.canonicalize().ok()).collect()
+    }
 }

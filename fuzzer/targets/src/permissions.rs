@@ -34,11 +34,11 @@ static ANNOUNCEMENT: Once = Once::new();
 
 impl Permissions {
     /// Makes the permissions that the user has asked for.
-    pub fn new(is_unconfined: bool, writable: &[PathBuf]) -> Result<Self> {
+    pub(crate) fn new(is_unconfined: bool, writable: &[OsString]) -> Result<Self> {
         let means = if is_unconfined { Means::default() } else { Means::available() };
-        let canonical = |path: &PathBuf| {
+        let canonical = |path: &OsString| {
             let context = || format!("cannot let the target write to {}, which must exist", path.display());
-            path.canonicalize().map(OsString::from).with_context(context)
+            std::fs::canonicalize(path).map(OsString::from).with_context(context)
         };
         Ok(Self {
             means,

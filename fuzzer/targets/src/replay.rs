@@ -137,6 +137,13 @@ impl Replayer {
         }
     }
 
+    /// Makes a replayer that runs another `build` in the same way.
+    #[must_use]
+    pub fn for_build(&self, build: &Target) -> Self {
+        let Target { file, kind, facts, build, pinned, .. } = build.clone();
+        Self { target: Target { file, kind, facts, build, pinned, ..self.target.clone() }, ..self.clone() }
+    }
+
     /// Runs the target on `input`. Gives `None` if `cancelled` turns true before it ends.
     pub fn run(&self, input: &[u8], cancelled: &dyn Fn() -> bool) -> Result<Option<Replay>> {
         self.run_after(&[], input, cancelled)

@@ -87,6 +87,7 @@ fn facts(path: &Path) -> Result<BuildFacts> {
             || has_options && has_text(&sections(path, ".rodata")?, "suppressions="),
         has_pc_guards: elf.section_by_name("__sancov_guards").is_some(),
         language,
+        modules: Default::default(),
     })
 }
 

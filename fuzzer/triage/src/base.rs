@@ -92,11 +92,7 @@ pub(super) fn has_new_input(
 
 /// Makes a replayer that runs `base` as `replayer` runs the changed target.
 pub(super) fn replayer_for(base: &Target, replayer: &Replayer, finding: &Finding) -> Replayer {
-    let Target { file, kind, facts, build, pinned, .. } = base.clone();
-    let mut replayer = Replayer {
-        target: Target { file, kind, facts, build, pinned, ..replayer.target.clone() },
-        ..replayer.clone()
-    };
+    let mut replayer = replayer.for_build(base);
     // An input that only just passes the limit on the base is no fault of the change.
     match &*finding.details.kind {
         "timeout" => replayer.limits.timeout /= 2,

@@ -13,7 +13,6 @@ pub mod exclusion;
 mod interference;
 mod job_runner;
 pub mod jobs;
-pub mod project_recheck;
 pub mod recheck;
 mod replays;
 pub mod reproducer;

@@ -1,13 +1,15 @@
 //! Runs a finding's inputs on the present build of the target, to learn whether a fix has removed the bug.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kraken_targets::conditions::{Conditions, Overrides, Setup};
+use kraken_targets::conditions::{Conditions, Setup};
+use kraken_targets::discovery::NamedBuilds;
+use kraken_targets::spec::Choices;
 use kraken_targets::target_file;
-use kraken_workdir::{Bug, Finding, Reproduces, earlier_ids};
+use kraken_workdir::{Bug, Finding, Reproduces, Sighting, earlier_ids};
 use log::debug;
 
 use crate::reproducer::{Reproducer, slices};
@@ -40,6 +42,16 @@ impl RecheckResult {
         }
     }
 
+    /// Of the results on several builds, the one with the greatest weight holds.
+    fn weight(&self) -> u8 {
+        match self {
+            Self::Gone => 0,
+            Self::Unknown(_) => 1,
+            Self::Changed(_) => 2,
+            Self::Present => 3,
+        }
+    }
+
     /// The reason, if it is unknown.
     pub fn why_unknown(&self) -> Option<&str> {
         if let Self::Unknown(reason) = self { Some(reason) } else { None }
@@ -54,28 +66,31 @@ impl RecheckResult {
 /// Rechecks findings, each under the conditions that showed it.
 #[derive(Debug)]
 pub struct Rechecker {
-    /// The conditions of the campaign's latest run.
-    latest: Conditions,
-    overrides: Overrides,
+    /// The conditions of the campaign's latest run, if it has only one build, which can then stand in for an earlier one.
+    latest: Option<Conditions>,
+    choices: Choices,
+    /// The builds that the user has named in the place of the recorded ones, if each is only for the findings of its name.
+    pub named: Option<NamedBuilds>,
     /// A reproducer for each target that has been opened.
     reproducers: HashMap<PathBuf, Reproducer>,
 }
 
 impl Rechecker {
-    /// Makes a rechecker for a campaign whose latest run had these conditions.
-    pub fn new(latest: Conditions, overrides: Overrides) -> Self {
-        Self { latest, overrides, reproducers: HashMap::new() }
+    /// Makes a rechecker.
+    pub fn new(latest: Option<Conditions>, choices: Choices) -> Self {
+        Self { latest, choices, named: None, reproducers: HashMap::new() }
     }
 
-    /// Opens the target at `path`, unless it is open, and prepares to run it under `conditions`.
-    fn prepare(&mut self, path: PathBuf, conditions: &Conditions) -> Result<(&mut Reproducer, Setup)> {
+    /// Opens the target that `conditions` lead to, unless it is open, and prepares to run it under them.
+    fn prepare(&mut self, conditions: &Conditions) -> Result<(&mut Reproducer, Setup)> {
+        let path = self.choices.choose_target(conditions, self.latest.as_ref().unwrap_or(conditions))?;
         Ok(match self.reproducers.entry(path) {
             Entry::Occupied(known) => {
-                let setup = conditions.restore(known.get().replayer.target.clone(), &self.overrides)?;
+                let setup = self.choices.setup(known.get().replayer.target.clone(), conditions, true)?;
                 (known.into_mut(), setup)
             }
             Entry::Vacant(place) => {
-                let setup = conditions.restore(target_file::open(place.key())?, &self.overrides)?;
+                let setup = self.choices.setup(target_file::open(place.key())?, conditions, true)?;
                 (place.insert(Reproducer::start(setup.replayer.clone())?), setup)
             }
         })
@@ -84,9 +99,9 @@ impl Rechecker {
     /// Fails if the user has named a target that cannot be run, or if there is no target for any of `findings`.
     pub fn check_target(&mut self, findings: &[Finding]) -> Result<()> {
         let mut result = Ok(());
-        for conditions in findings.iter().filter_map(Finding::conditions).chain([self.latest.clone()]) {
-            let path = conditions.choose_target(&self.overrides, &self.latest)?;
-            result = self.prepare(path, &conditions).map(drop);
+        let Some(latest) = self.latest.clone() else { return result };
+        for conditions in findings.iter().filter_map(Finding::conditions).chain([latest]) {
+            result = self.prepare(&conditions).map(drop);
             if result.is_ok() {
                 break;
             }
@@ -94,12 +109,42 @@ impl Rechecker {
         result
     }
 
-    /// Rechecks `finding`, which is one of `all` the campaign's findings.
+    /// Rechecks `finding`, which is one of `all` the campaign's findings. It is gone only if it is so on every build that has shown it.
     pub fn recheck(&mut self, finding: &Finding, all: &[Finding]) -> Result<RecheckResult> {
+        let mut worst = RecheckResult::Gone;
+        let mut done = BTreeSet::new();
+        // The first sighting of each folder is on the build that made it.
+        for Sighting { target, build, path } in finding.seen_in.iter().filter(|seen| done.insert(&seen.path))
+        {
+            if let Some(named) = &self.named {
+                self.choices.target = named.path(target, build.as_deref()).map(PathBuf::from);
+            }
+            let own = if self.latest.is_some() { Some(finding.clone()) } else { Finding::open(path) };
+            let result = match own {
+                None => RecheckResult::Unknown(format!("{} has gone", path.display())),
+                Some(_) if self.named.is_some() && self.choices.target.is_none() => RecheckResult::Unknown(
+                    format!("it was found in {target}, of which --target has no build"),
+                ),
+                Some(own) => self.recheck_on_own_build(&own, all)?,
+            };
+            worst = std::cmp::max_by_key(result, worst, RecheckResult::weight);
+            if matches!(worst, RecheckResult::Present) {
+                break;
+            }
+        }
+        Ok(worst)
+    }
+
+    /// Rechecks the one folder of `finding`.
+    pub(crate) fn recheck_on_own_build(
+        &mut self,
+        finding: &Finding,
+        all: &[Finding],
+    ) -> Result<RecheckResult> {
         let recorded = finding.conditions();
-        let conditions = recorded.clone().unwrap_or_else(|| self.latest.clone());
-        let path = conditions.choose_target(&self.overrides, &self.latest)?;
-        let (reproducer, setup) = match self.prepare(path, &conditions) {
+        let of_folder = || finding.folder()?.conditions().ok();
+        let conditions = recorded.clone().or(self.latest.clone()).or_else(of_folder).unwrap_or_default();
+        let (reproducer, setup) = match self.prepare(&conditions) {
             Ok(prepared) => prepared,
             Err(error) => return Ok(RecheckResult::Unknown(format!("{error:#}"))),
         };
@@ -121,19 +166,17 @@ impl Rechecker {
         let result = refusal.flatten().map_or(result, RecheckResult::Unknown);
         // The latest target may have had the same bug since, and may still have it.
         let is_elsewhere = !result.still_fails()
-            && conditions.target_key() != self.latest.target_key()
-            && self.shows_on_latest(finding);
+            && self.latest.clone().is_some_and(|latest| {
+                conditions.target_key() != latest.target_key() && self.shows_under(&latest, finding)
+            });
         let result = if is_elsewhere { RecheckResult::Present } else { result };
         debug!("rechecked {}: {}", finding.id, result.word());
         Ok(result)
     }
 
-    /// Whether an input of `finding` shows it under the latest run's conditions, if those can be had.
-    fn shows_on_latest(&mut self, finding: &Finding) -> bool {
-        let latest = self.latest.clone();
-        let prepared =
-            latest.choose_target(&self.overrides, &latest).and_then(|path| self.prepare(path, &latest));
-        let Ok((reproducer, Setup { replayer, .. })) = prepared else { return false };
+    /// Whether an input of `finding` shows it under other `conditions`, if those can be had.
+    fn shows_under(&mut self, conditions: &Conditions, finding: &Finding) -> bool {
+        let Ok((reproducer, Setup { replayer, .. })) = self.prepare(conditions) else { return false };
         let earlier = finding.earlier();
         finding.input().into_iter().chain(finding.others()).any(|input| {
             let result = reproducer.run_with(replayer.clone(), &slices(&earlier), &input, &|| false);

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use kraken_os::text::one_line;
-use kraken_os::watch::Limits;
-use kraken_targets::conditions::{Conditions, Overrides};
-use kraken_targets::libraries::instrumented_libraries;
-use kraken_targets::{Target, build_of};
+use kraken_targets::conditions::Conditions;
+use kraken_targets::replay::Replayer;
+use kraken_targets::spec::{Choices, RunSpec};
+use kraken_targets::{Permissions, build_of};
 use kraken_workdir::{Finding, FindingState, StateRecord, WorkDir};
 
 use crate::events::CampaignEvent;
@@ -41,18 +41,14 @@ pub struct Review {
     pub seeds: Vec<Vec<u8>>,
 }
 
-/// Rechecks the findings of `folder` that have not been seen or checked on this build of `target`, for at most `time`.
-pub fn review(
-    folder: &WorkDir,
-    target: &Target,
-    limits: Limits,
-    conditions: &Conditions,
-    time: Duration,
-) -> Review {
+/// Rechecks the findings of `folder` that have not been seen or checked on the build of `replayer`, for at most `time`.
+pub fn review(folder: &WorkDir, replayer: &Replayer, time: Duration) -> Review {
+    let target = &replayer.target;
+    let conditions = &Conditions::of(replayer);
     let started = Instant::now();
     let all = folder.read_findings().unwrap_or_default();
     // A fix may change only a library.
-    let libraries = if all.is_empty() { BTreeSet::new() } else { instrumented_libraries(target, limits) };
+    let libraries = if all.is_empty() { BTreeSet::new() } else { replayer.libraries() };
     let builds = libraries.iter().filter_map(|library| Some(build_of(&library.metadata().ok()?)));
     let build = builds.fold(target.build.clone(), |all, build| format!("{all} {build}"));
     let is_due = |Finding { details, record, .. }: &&Finding| {
@@ -63,13 +59,16 @@ pub fn review(
         .iter()
         .filter(is_due)
         .filter(|finding| finding.has_inputs() && is_later_build(finding, conditions));
-    let mut rechecker = Rechecker::new(conditions.clone(), Overrides::for_target(target));
+    let Permissions { writable, .. } = target.permissions.clone();
+    let is_unconfined = target.permissions.is_unconfined();
+    let spec = RunSpec { variables: target.variables.clone(), writable, is_unconfined, ..RunSpec::default() };
+    let mut rechecker = Rechecker::new(Some(conditions.clone()), Choices::granting(target.path(), &spec));
     let mut review = Review::default();
     while started.elapsed() < time
         && let Some(finding) = due.next()
     {
         let result = rechecker
-            .recheck(finding, &all)
+            .recheck_on_own_build(finding, &all)
             .unwrap_or_else(|error| RecheckResult::Unknown(format!("{error:#}")));
         let state = state_after(finding.record.state, &result);
         let record = if state == finding.record.state {

@@ -5,9 +5,10 @@ use std::hash::{BuildHasher, RandomState};
 use serde::{Deserialize, Serialize};
 
 /// How the number of workers is chosen.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Parallelism {
     /// The annealer chooses it, within a budget for probing.
+    #[default]
     Adaptive,
     /// The paper's Algorithm 1 chooses it, exactly as printed.
     Paper,
@@ -16,9 +17,10 @@ pub enum Parallelism {
 }
 
 /// How a worker picks its next input.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Selection {
     /// The tuned ant colony picks it.
+    #[default]
     Aco,
     /// The paper's ant colony picks it, exactly as printed.
     Paper,

@@ -3,16 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use kraken_targets::conditions::Setup;
-use kraken_targets::config::Config;
-use kraken_targets::discovery::{self, NamedBuilds};
+use kraken_targets::conditions::{Conditions, Setup};
+use kraken_targets::discovery::{self, NamedBuilds, ProjectTarget};
 use kraken_targets::replay::Replayer;
-use kraken_targets::spec::TargetSpec;
 use kraken_triage::reproducer::{Reproducer, slices};
 use kraken_workdir::{Bug, Finding, Reproduces, Sighting, Workspace};
 use log::warn;
 
-use super::run_args::{RunArgs, default_conditions};
+use super::run_args::{RunArgs, setup, setup_build};
 use super::source::Source;
 use super::store::StoreArgs;
 use super::values::DEFAULT_FOLDER;
@@ -113,16 +111,17 @@ impl InputArgs {
     /// The builds on which the inputs of that folder are run. A project's each have the name of their target.
     pub(crate) fn replayers(&self) -> Result<Vec<(Option<String>, Replayer)>> {
         let named = self.target.as_deref();
+        let choices = self.run_args.choices(named)?;
         if let Some(folder) = named.filter(|named| named.is_dir()) {
             let mut replayers = Vec::new();
-            let targets = discovery::find(folder, &Config::find(None)?)?;
-            for TargetSpec { name, builds, settings } in
+            let targets = discovery::find(folder, &choices.config)?;
+            for ProjectTarget { name, builds, .. } in
                 targets.iter().filter(|target| self.input.join(&target.name).is_dir())
             {
                 for build in builds {
                     replayers.push((
                         Some(name.clone()),
-                        self.run_args.replayer_with(&build.path, settings, &default_conditions())?,
+                        setup_build(&choices, &build.path, &Conditions::none())?.replayer,
                     ));
                 }
             }
@@ -132,10 +131,10 @@ impl InputArgs {
             Err(error) if self.folder.is_some() => return Err(error),
             Ok(source) if self.folder.is_some() || named.is_none() => source.conditions(named)?,
             _ => named
-                .map(|_| default_conditions())
+                .map(|_| Conditions::none())
                 .context("no target to run: give --target, or a work folder with -o")?,
         };
-        Ok(vec![(None, self.run_args.setup(named, &latest, &latest)?.replayer)])
+        Ok(vec![(None, setup(&choices, None, &latest)?.replayer)])
     }
 
     /// Finds the input's file. The campaign is needed only if the user gave a finding's id.
@@ -194,12 +193,12 @@ impl InputArgs {
                 }
             }
             Err(error) if self.folder.is_some() => return Err(error),
-            Err(_) if named.is_some() || recorded.is_some() => default_conditions(),
+            Err(_) if named.is_some() || recorded.is_some() => Conditions::none(),
             source => source
                 .context("no target to run: give --target, or a work folder with -o")?
                 .conditions(named)?,
         };
-        let mut setup = self.run_args.setup(named, recorded.as_ref().unwrap_or(&latest), &latest)?;
+        let mut setup = setup(&self.run_args.choices(named)?, recorded.as_ref(), &latest)?;
         if recorded.is_none() {
             setup.doubts.clear();
         }

@@ -1,7 +1,6 @@
 //! The arguments that several subcommands share, and what they name.
 
 pub(crate) mod input;
-pub(crate) mod permissions;
 pub(crate) mod run_args;
 pub(crate) mod source;
 pub(crate) mod store;

@@ -1,103 +1,88 @@
-//! The arguments that say how a target is run. What they leave out is as the campaign had it.
+//! The arguments that say how a target is run, which every command that runs one has.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use kraken_builder::python;
-use kraken_targets::conditions::{Conditions, Overrides, Setup};
-use kraken_targets::info::TargetInfo;
-use kraken_targets::replay::Replayer;
-use kraken_targets::spec::TargetSettings;
+use kraken_targets::conditions::{Conditions, Setup};
+use kraken_targets::config::Config;
+use kraken_targets::credentials::look_up;
+use kraken_targets::spec::{Choices, RunSpec, parse_suffix};
 use kraken_targets::target_file;
 
-use super::permissions::PermissionArgs;
-use super::values::{DEFAULT_RSS_LIMIT_MB, duration, suffix};
+use super::values::duration;
 
-/// The options that say how a target is run.
-#[derive(Debug, Default, clap::Args)]
+/// See the [module](self). What they leave out is as `kraken.toml` or the work folder has it.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Running the target")]
 pub(crate) struct RunArgs {
-    /// An input that runs for longer has failed [default: as in the work folder, or 1s]
+    /// An input that runs for longer has failed [default: 1s]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     timeout: Option<Duration>,
-    /// The extension of a program's input file [default: as in the work folder]
-    #[arg(long, value_name = "EXT", value_parser = suffix)]
+    /// An input that makes its process use more memory has failed; 0 for no limit [default: 2048]
+    #[arg(long, value_name = "MB")]
+    rss_limit: Option<u32>,
+    /// The extension of a program's input file, such as .xml
+    #[arg(long, value_name = "EXT", value_parser = parse_suffix)]
     suffix: Option<String>,
-    /// The fixed path from which a program reads its input [default: as in the work folder]
+    /// The fixed path from which a program reads its input
+    #[arg(long, value_name = "PATH", conflicts_with = "suffix")]
+    input_file: Option<OsString>,
+    /// Give the target this variable, even if it looks like a credential; may be repeated
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable)]
+    env: Vec<(String, String)>,
+    /// Let the target change this real file or folder; may be repeated [default: its writes stay private, or are refused]
     #[arg(long, value_name = "PATH")]
-    input_file: Option<PathBuf>,
-    #[command(flatten)]
-    permissions: PermissionArgs,
-    /// The target's arguments, with @@ for the input's path [default: those last used in the work folder]
-    #[arg(last = true, value_name = "ARGS")]
+    allow_write: Vec<OsString>,
+    /// Let the target change any of your files
+    #[arg(long)]
+    unconfined: bool,
+    /// The settings of the project [default: kraken.toml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The target's arguments. A program gets its input's path for @@, and otherwise the input on stdin
+    #[arg(last = true, value_name = "ARGS", help_heading = None::<&str>)]
     arguments: Vec<OsString>,
 }
 
-/// The conditions for a target that no campaign has run.
-pub(crate) fn default_conditions() -> Conditions {
-    Conditions::basic(String::new(), Vec::new(), String::new(), 0.0, DEFAULT_RSS_LIMIT_MB)
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some(("", _)) => Err("it has no name"),
+        Some((name, value)) => Ok((name.into(), value.into())),
+        None => look_up(text).ok_or("no variable of that name is set: export it, or give NAME=VALUE"),
+    }
 }
 
 impl RunArgs {
-    /// What the user has chosen, with the target `named`.
-    pub(crate) fn overrides(&self, named: Option<&Path>) -> Overrides {
-        self.overrides_with(named, &TargetSettings::default())
-    }
-
-    /// Like [`Self::overrides`], with a project's `settings` for what the user has left out.
-    fn overrides_with(&self, named: Option<&Path>, settings: &TargetSettings) -> Overrides {
-        let settings = settings.overrides();
-        let PermissionArgs { allow_write, unconfined, env } = self.permissions.clone();
-        Overrides {
-            target: named.map(PathBuf::from),
-            timeout: self.timeout.or(settings.timeout),
-            suffix: self.suffix.clone().or_else(|| suffix(&settings.suffix?).ok()),
-            input_file: self.input_file.clone().or(settings.input_file),
-            arguments: if self.arguments.is_empty() { settings.arguments } else { self.arguments.clone() },
-            rss_limit_mb: settings.rss_limit_mb,
-            variables: [settings.variables, env].concat(),
-            writable: [settings.writable, allow_write].concat(),
-            is_unconfined: unconfined,
-        }
-    }
-
-    /// Prepares to run the target `named`, or else the one in `recorded` or in the campaign's `latest` conditions.
-    pub(crate) fn setup(
-        &self,
-        named: Option<&Path>,
-        recorded: &Conditions,
-        latest: &Conditions,
-    ) -> Result<Setup> {
-        setup(self.overrides(named), recorded, latest)
-    }
-
-    /// Makes a replayer for `target`. The user's options come first, then a project's `settings`, and then what is `recorded`.
-    pub(crate) fn replayer_with(
-        &self,
-        target: &Path,
-        settings: &TargetSettings,
-        recorded: &Conditions,
-    ) -> Result<Replayer> {
-        Ok(setup(self.overrides_with(Some(target), settings), recorded, recorded)?.replayer)
-    }
-
-    /// Makes a replayer for a target that no campaign has run.
-    pub(crate) fn replayer(&self, target: &Path) -> Result<Replayer> {
-        self.replayer_with(target, &TargetSettings::default(), &default_conditions())
+    /// Reads the project's file, and returns all that the user has chosen, with the target `named`.
+    pub(crate) fn choices(&self, named: Option<&Path>) -> Result<Choices> {
+        let this = self.clone();
+        let spec = RunSpec {
+            arguments: this.arguments,
+            suffix: this.suffix,
+            input_file: this.input_file,
+            timeout: this.timeout,
+            rss_limit_mb: this.rss_limit,
+            variables: this.env,
+            writable: this.allow_write,
+            is_unconfined: this.unconfined,
+            ..RunSpec::default()
+        };
+        Ok(Choices { target: named.map(PathBuf::from), spec, config: Config::find(self.config.as_deref())? })
     }
 }
 
-fn setup(overrides: Overrides, recorded: &Conditions, latest: &Conditions) -> Result<Setup> {
-    let restore = |target: &Path| {
-        let overrides =
-            Overrides { target: overrides.target.as_ref().map(|_| target.into()), ..overrides.clone() };
-        recorded.restore(target_file::open(target)?, &overrides)
-    };
-    match overrides.target.as_deref().filter(|named| python::is_script(named)) {
-        Some(script) => python::build_and_start(script, None, None, |program| {
-            restore(program).and_then(|setup| TargetInfo::take(&setup.replayer.target).map(|_| setup))
-        }),
-        None => restore(&recorded.choose_target(&overrides, latest)?),
-    }
+/// Opens the target that `choices` name, or else a recorded one, and prepares to run it. It runs under the conditions of a
+/// `finding` if there are any, and otherwise under the campaign's `latest`.
+pub(crate) fn setup(choices: &Choices, finding: Option<&Conditions>, latest: &Conditions) -> Result<Setup> {
+    let recorded = finding.unwrap_or(latest);
+    kraken_builder::start_checked(&choices.choose_target(recorded, latest)?, |path| {
+        choices.setup(target_file::open(path)?, recorded, finding.is_some())
+    })
+}
+
+/// Like [`setup`], for the build at `path`.
+pub(crate) fn setup_build(choices: &Choices, path: &Path, latest: &Conditions) -> Result<Setup> {
+    setup(&Choices { target: Some(path.into()), ..choices.clone() }, None, latest)
 }

@@ -204,6 +204,14 @@ impl Source {
         }
     }
 
+    /// The [conditions](Self::conditions) that can stand in for a finding's own. A campaign on several builds has none.
+    pub(crate) fn stand_in(&self, named: Option<&Path>) -> Result<Option<Conditions>> {
+        match self {
+            Self::Folder(workspace) if workspace.has_parts() => Ok(None),
+            _ => Ok(Some(self.conditions(named)?).filter(|_| !self.is_project())),
+        }
+    }
+
     /// The conditions of the campaign's latest run. In a project, they are those of the target that the user has `named`.
     /// Others can write to a store, so a store never chooses what is run, and the user must have named a target there too.
     pub(crate) fn conditions(&self, named: Option<&Path>) -> Result<Conditions> {
@@ -213,10 +221,7 @@ impl Source {
                 let of_target = || {
                     let name = name.context("a project has several targets: name one with --target")?;
                     let folder = workspace.targets().get(&name).and_then(Workspace::single).cloned();
-                    folder.map_or_else(
-                        || Ok(super::run_args::default_conditions()),
-                        |folder| folder.conditions(),
-                    )
+                    folder.map_or_else(|| Ok(Conditions::none()), |folder| folder.conditions())
                 };
                 return workspace.single().map_or_else(of_target, |folder| folder.conditions());
             }

@@ -2,11 +2,14 @@
 
 use kraken_sync::store::Access;
 
+/// The heading in the help for the options about a store.
+pub(crate) const STORES: &str = "Many machines";
+
 /// The options for reaching a store.
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
 pub(crate) struct StoreArgs {
     /// If the environment has no credentials for a store, ask the machine's or container's metadata service
-    #[arg(long)]
+    #[arg(long, help_heading = STORES)]
     instance_credentials: bool,
 }
 

@@ -8,8 +8,6 @@ use libafl_kraken::limits::MAX_WORKERS;
 
 /// The work folder, unless the user names one.
 pub(crate) const DEFAULT_FOLDER: &str = "kraken-work";
-/// The memory that one worker may use, unless the user says otherwise.
-pub(crate) const DEFAULT_RSS_LIMIT_MB: u64 = 2048;
 
 /// The number of CPUs that this process may use.
 pub(crate) fn cpus() -> usize {
@@ -30,14 +28,6 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
         }
         parsed => parsed.map_err(|_| "give a number and a unit, such as 500ms, 90s, 10m or 2h".into()),
     }
-}
-
-/// Parses a file's extension, and adds the dot if it has none.
-pub(crate) fn suffix(text: &str) -> Result<String, &'static str> {
-    if text.contains('/') {
-        return Err("it is the end of a file's name, such as .xml");
-    }
-    Ok(if text.is_empty() || text.contains('.') { text.into() } else { format!(".{text}") })
 }
 
 /// A parser for one of `modes`, each of which is a name, a value and a line of help.

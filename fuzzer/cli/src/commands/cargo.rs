@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use kraken_builder::rust::{self, BuildRequest, RustSanitizer};
-use kraken_targets::discovery;
-use kraken_targets::spec::TargetSpec;
+use kraken_targets::discovery::{self, ProjectTarget};
 use kraken_targets::usage_error::UsageError;
 use kraken_workdir::WorkDir;
 
@@ -69,7 +68,6 @@ pub(crate) fn run(
         log::info!("nothing was fuzzed: name one of these targets, or give --all");
         return Ok(Outcome::Clean);
     }
-    let config = name.is_none().then(|| fuzz::project::read_config(&fuzz)).transpose()?;
     let request = BuildRequest {
         folder: &folder,
         name: name.as_deref().map(Path::as_os_str),
@@ -85,16 +83,18 @@ pub(crate) fn run(
     kraken_sync::store::withdraw_credentials()?;
     let work = folder.join(DEFAULT_FOLDER);
     fuzz.folder.get_or_insert_with(|| work.join(name.as_deref().unwrap_or(ALL_TARGETS.as_ref())));
-    let Some(config) = config else {
-        fuzz.seeds.extend(name.map(|name| folder.join("corpus").join(name)).filter(|corpus| corpus.is_dir()));
+    if let Some(name) = name {
+        fuzz.seeds.extend(Some(folder.join("corpus").join(name)).filter(|corpus| corpus.is_dir()));
         fuzz.target = programs.pop();
-        return fuzz::run(fuzz);
-    };
-    let mut targets = discovery::among(programs, &config);
-    for TargetSpec { name, settings, .. } in &mut targets {
-        settings.seeds.extend(Some(folder.join("corpus").join(&name)).filter(|corpus| corpus.is_dir()));
-        // A campaign on this target alone may have run before.
-        settings.seeds.extend(Some(work.join(&name)).filter(|earlier| WorkDir::open(earlier).is_ok()));
+        return fuzz::run(&fuzz);
     }
-    fuzz::project::run_targets(&fuzz, folder, targets)
+    let choices = fuzz.choices()?;
+    let mut targets = discovery::among(programs, &choices.config);
+    for ProjectTarget { name, spec, .. } in &mut targets {
+        let corpus = Some(folder.join("corpus").join(&name)).filter(|corpus| corpus.is_dir());
+        // A campaign on this target alone may have run before.
+        let earlier = Some(work.join(&name)).filter(|earlier| WorkDir::open(earlier).is_ok());
+        spec.seeds.extend(corpus.into_iter().chain(earlier).map(PathBuf::into_os_string));
+    }
+    fuzz::run_targets(&fuzz, &choices, Some(folder), targets)
 }

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use kraken_os::text::printable;
+use kraken_targets::conditions::Conditions;
 use kraken_targets::usage_error::UsageError;
 use kraken_workdir::seeds;
 
-use crate::args::run_args::RunArgs;
+use crate::args::run_args::{RunArgs, setup};
 use crate::args::values::file_name;
 use crate::doctor::{Diagnosis, Grade, machine, target};
 use crate::outcome::Outcome;
@@ -34,7 +35,7 @@ pub(crate) struct Options {
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let name = options.target.as_deref().map(file_name);
     let seeds = options.seeds.iter().map(|path| seeds::read_for(name.as_deref(), path));
-    let seeds = seeds.collect::<Result<Vec<_>>>().map_err(UsageError)?.concat();
+    let mut seeds = seeds.collect::<Result<Vec<_>>>().map_err(UsageError)?.concat();
     let mut problems = Vec::new();
     let mut print = |Diagnosis { subject, grade, fact, remedy }| {
         let word = match grade {
@@ -61,7 +62,12 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         print(check());
     }
     if let Some(path) = &options.target {
-        target::check_target(options.run_args.replayer(path), seeds, &mut print)?;
+        let choices = options.run_args.choices(Some(path)).map_err(UsageError)?;
+        for configured in &choices.spec_for(path).seeds {
+            seeds.extend(seeds::read_for(name.as_deref(), configured.as_ref()).map_err(UsageError)?);
+        }
+        let replayer = setup(&choices, None, &Conditions::none()).map(|setup| setup.replayer);
+        target::check_target(replayer, seeds, &mut print)?;
     }
     ensure!(problems.is_empty(), "fuzzing cannot work until this is mended: {}", problems.join(", "));
     Ok(Outcome::Clean)

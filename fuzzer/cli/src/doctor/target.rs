@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kraken_campaign::config::modes::{Parallelism, Selection};
+use kraken_campaign::config::modes::Parallelism;
 use kraken_coverage::CoverageMeter;
+use kraken_manager::plan::CampaignOptions;
 use kraken_manager::run::settings::Settings;
 use kraken_manager::{run, warnings};
 use kraken_os::signals::SignalFlags;
@@ -119,36 +120,21 @@ fn check_fuzzing(
         .prefix("kraken-doctor-")
         .tempdir()
         .context("cannot make a temporary folder")?;
-    let Replayer { target, limits, checks, .. } = replayer.clone();
-    let settings = Settings {
-        target,
-        limits,
-        checks,
-        folder: scratch.path().into(),
+    let options = CampaignOptions {
         cap: 1,
         time: Some(TRIAL_TIME),
-        waits_for_start: true,
-        runs: None,
-        stop_on_finding: false,
         parallelism: Parallelism::Fixed,
-        selection: Selection::Aco,
         roles: vec![Role::Plain],
-        max_len: None,
-        only_ascii: false,
-        seed: None,
-        base: None,
-        has_base: false,
-        focus: Vec::new(),
-        plateau: None,
-        is_repeatable: false,
-        dictionary: Vec::new(),
+        ..CampaignOptions::default()
     };
+    let settings =
+        Settings { waits_for_start: true, ..Settings::new(replayer.clone(), scratch.path().into(), options) };
     run::run(&settings, info, trial_seeds, None, None, signals, &mut |_: CampaignEvent| ())?;
     let folder = WorkDir::open(&settings.folder)?;
     let mut status = folder.status()?;
     // The campaign's own figure counts the time in which the target initialised itself.
     status.executions_per_second = status.executions as f64 / TRIAL_TIME.as_secs_f64();
-    let is_program = settings.target.kind == Kind::Program;
+    let is_program = replayer.target.kind == Kind::Program;
     scratch.disable_cleanup(status.findings > 0);
     let mut inputs = vec![Vec::new(), vec![b'a'; 64]];
     inputs.extend(seeds::read(&folder.corpus())?);

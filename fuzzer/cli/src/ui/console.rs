@@ -113,13 +113,6 @@ impl Console {
         print_line(&printable(line));
     }
 
-    /// Prints a line unless there is a dashboard, which shows the same fact in its own way.
-    pub(crate) fn say_if_plain(&self, line: &str) {
-        if !self.has_dashboard {
-            self.say(line);
-        }
-    }
-
     /// Replaces the dashboard's findings.
     pub(crate) fn set_findings(&self, read: impl FnOnce() -> Vec<Finding>) {
         self.update_dashboard(read, |dashboard, findings| dashboard.findings = findings);

@@ -19,8 +19,9 @@ use super::cross_check::CrossChecker;
 use super::manager_process::{ManagerProcess, Message, Messages};
 use super::member::{Live, Member, stamp};
 use super::routing::Router;
+use super::summary;
 use super::target_share::{Situation, TargetShare};
-use super::{Launch, Plan, summary};
+use crate::plan::{CampaignOptions, Plan};
 use crate::protocol::{Assignment, Order, Report};
 use crate::warnings;
 
@@ -34,7 +35,7 @@ const WAITING_MANAGERS: usize = 4;
 const CROSS_CHECK_TIME: Duration = Duration::from_secs(10);
 
 struct Coordinator<'a> {
-    plan: &'a Plan<'a>,
+    plan: &'a Plan,
     on_event: &'a mut dyn FnMut(CampaignEvent),
     folder: ProjectFolder,
     record: ProjectRecord,
@@ -89,7 +90,8 @@ fn members_of(
                 _ => format!("{} ({})", target.name, build.name),
             };
             let path = folder.workspace.folder_of(&target.name, (nth > 0).then_some(&build.name));
-            let runs = plan.runs.map(|runs| runs / count + u64::from((members.len() as u64) < runs % count));
+            let runs =
+                plan.options.runs.map(|runs| runs / count + u64::from((members.len() as u64) < runs % count));
             members.push(Member::new(number, build.clone(), title, nth == 0, path, runs));
         }
         let own = record.targets.entry(target.name.clone()).or_default();
@@ -99,9 +101,9 @@ fn members_of(
         }
         targets.push(TargetShare {
             builds: first..members.len(),
-            weight: target.settings.weight.unwrap_or(1.0),
+            weight: target.weight,
             found: own.found,
-            is_serial: target.settings.shares_input_file(),
+            is_serial: target.spec.shares_input_file(),
             reaches_change: None,
             quiet_seconds: 0.0,
         });
@@ -128,7 +130,7 @@ impl<'a> Coordinator<'a> {
             .to_string_lossy()
             .trim_end_matches('/')
             .into();
-        record.max_workers = plan.cores;
+        record.max_workers = plan.options.cap;
         let (members, targets) = members_of(plan, &folder, &mut record);
         let mut absent = if plan.source.is_some() { folder.workspace.status()?.targets } else { Vec::new() };
         absent.retain(|target| !is_in_run(&target.name));
@@ -181,7 +183,11 @@ impl<'a> Coordinator<'a> {
 
     fn fuzz(&mut self, inbox: &Receiver<(usize, Message)>, signals: &SignalFlags) {
         let builds = self.members.len();
-        self.note(format!("targets: {}, builds: {builds}, cores: {}", self.targets.len(), self.plan.cores));
+        self.note(format!(
+            "targets: {}, builds: {builds}, cores: {}",
+            self.targets.len(),
+            self.plan.options.cap
+        ));
         self.save(true);
         let started = Instant::now();
         let mut last_tick = started;
@@ -189,7 +195,7 @@ impl<'a> Coordinator<'a> {
         while !self.must_stop
             && !self.is_on_plateau
             && !signals.stop.load(Relaxed)
-            && self.plan.time.is_none_or(|time| started.elapsed() < time)
+            && self.plan.options.time.is_none_or(|time| started.elapsed() < time)
             && self.members.iter().any(|member| member.has_work() || member.live.is_some())
         {
             // A long gap means that the process was suspended, in which no build has worked.
@@ -211,8 +217,11 @@ impl<'a> Coordinator<'a> {
         }
         self.age = started.elapsed().as_secs_f64();
         self.record.seconds += last_tick.elapsed().as_secs_f64();
-        if let Some(time) =
-            self.plan.plateau.filter(|_| self.is_on_plateau && self.members.iter().any(Member::has_work))
+        if let Some(time) = self
+            .plan
+            .options
+            .plateau
+            .filter(|_| self.is_on_plateau && self.members.iter().any(Member::has_work))
         {
             self.note(warnings::plateau(time));
         }
@@ -241,11 +250,11 @@ impl<'a> Coordinator<'a> {
                 self.note(format!("{} has been rebuilt, and is tried again", self.members[build].title));
             }
         }
-        let length = self.plan.time.map_or(f64::INFINITY, |time| time.as_secs_f64());
+        let length = self.plan.options.time.map_or(f64::INFINITY, |time| time.as_secs_f64());
         let run = Run {
-            cores: self.plan.cores,
+            cores: self.plan.options.cap,
             builds: self.members.len(),
-            waiting_room: WAITING_MANAGERS + self.plan.cores / 2,
+            waiting_room: WAITING_MANAGERS + self.plan.options.cap / 2,
             age: self.age,
             length,
         };
@@ -256,7 +265,7 @@ impl<'a> Coordinator<'a> {
             target.quiet_seconds +=
                 if self.members[target.builds.clone()].iter().any(is_fuzzing) { seconds } else { 0.0 };
         }
-        let plateau = self.plan.plateau.map_or(f64::INFINITY, |time| time.as_secs_f64());
+        let plateau = self.plan.options.plateau.map_or(f64::INFINITY, |time| time.as_secs_f64());
         let situation =
             Situation { run, targets: &self.targets, members: &self.members, router: &self.router, plateau };
         self.is_on_plateau =
@@ -296,26 +305,28 @@ impl<'a> Coordinator<'a> {
         if WorkDir::open(main_folder).is_err() {
             WorkDir::acquire(main_folder)?;
         }
-        let command = (self.plan.command)(&Launch {
-            target,
-            build: &member.build,
-            folder: &member.folder,
-            main_folder: (!member.is_main).then_some(main_folder),
+        let mut job = self.plan.job(target, member.build.path.clone(), member.folder.clone());
+        job.spec.seeds.extend((!member.is_main).then(|| main_folder.into()));
+        // The coordinator decides when the run ends.
+        job.options = CampaignOptions {
+            time: None,
+            plateau: None,
+            stop_on_finding: false,
             runs: member.runs_left(),
-            earlier_starts: member.starts,
-        });
+            // A manager that starts again must not repeat its choices.
+            seed: job.options.seed.map(|seed| seed.wrapping_add(member.starts)),
+            ..job.options
+        };
         let assignment = Assignment {
-            name: target.name.clone(),
+            job,
             cores,
             is_main: member.is_main,
             has_other_builds: target.builds.len() > 1,
             is_first_start: member.starts == 0,
-            variables: target.settings.variables.clone(),
-            change: self.plan.change.clone(),
             credentials: self.plan.credentials.clone(),
         };
         debug!("starting {} on {cores} cores", member.title);
-        let process = ManagerProcess::spawn(command, assignment, build, &self.messages)?;
+        let process = ManagerProcess::spawn(assignment, build, &self.messages)?;
         let member = &mut self.members[build];
         member.live = Some(Live::new(process, cores));
         member.starts += 1;
@@ -376,7 +387,7 @@ impl<'a> Coordinator<'a> {
             Report::Kept { source, input } => self.router.on_kept(target, build, source, input),
             Report::Paths(inputs) => self.router.on_paths(target, inputs),
             Report::Unsaved(text) => {
-                self.must_stop |= self.plan.stop_on_finding;
+                self.must_stop |= self.plan.options.stop_on_finding;
                 (self.on_event)(CampaignEvent::Unsaved(format!("{}: {text}", member.title)));
             }
             Report::Unwritable => self.must_stop = true,
@@ -473,12 +484,7 @@ impl<'a> Coordinator<'a> {
             .map(|other| &self.members[other]);
         let others = others.filter(|other| other.failure.is_none()).map(|other| other.build.clone());
         self.pending_cross_checks += 1;
-        self.cross_checker.send(
-            build,
-            finding,
-            others.collect(),
-            self.plan.targets[target].settings.overrides(),
-        );
+        self.cross_checker.send(build, finding, others.collect(), self.plan.targets[target].spec.clone());
     }
 
     /// Announces the finding of `build` that is in the folder `path`, unless the user knows its bug already.
@@ -494,7 +500,7 @@ impl<'a> Coordinator<'a> {
             let target = &mut self.targets[self.members[build].target];
             target.found.record_finding();
             target.quiet_seconds = 0.0;
-            self.must_stop |= self.plan.stop_on_finding;
+            self.must_stop |= self.plan.options.stop_on_finding;
             self.folder.log(&format!(
                 "{} {} in {}: {}",
                 finding.news(),

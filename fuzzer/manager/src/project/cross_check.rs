@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Sender, channel};
 
 use anyhow::{Context, Result};
-use kraken_targets::conditions::Overrides;
-use kraken_targets::spec::Build;
+use kraken_targets::discovery::Build;
+use kraken_targets::spec::RunSpec;
 use kraken_targets::{Target, target_file};
 use kraken_triage::reproducer::{Reproducer, slices};
 use kraken_workdir::{Finding, same_bug};
@@ -17,7 +17,7 @@ use log::debug;
 use super::manager_process::{Message, Messages};
 
 /// A finding of the build that has this number, the builds to run it on, and what the user has chosen for them.
-type Job = (usize, Finding, Vec<Build>, Overrides);
+type Job = (usize, Finding, Vec<Build>, RunSpec);
 
 /// The handle of the thread that does so. It answers each job with [`Message::CrossChecked`].
 #[derive(Debug)]
@@ -30,12 +30,11 @@ pub(super) struct CrossChecker {
 fn id_on(
     target: Target,
     finding: &Finding,
-    chosen: &Overrides,
+    chosen: &RunSpec,
     cancelled: &dyn Fn() -> bool,
 ) -> Result<Option<String>> {
     let conditions = finding.conditions().context("it has no conditions")?;
-    let overrides = Overrides { target: Some(target.path().into()), ..chosen.clone() };
-    let mut reproducer = Reproducer::start(conditions.restore(target, &overrides)?.replayer)?;
+    let mut reproducer = Reproducer::start(conditions.restore(target, &chosen.grants())?.replayer)?;
     let result = reproducer.run(&slices(&finding.earlier()), &finding.input()?, cancelled)?;
     let report = finding.report();
     Ok(result
@@ -45,7 +44,7 @@ fn id_on(
         .map(|bug| bug.id.clone()))
 }
 
-fn cross_check(finding: &Finding, builds: Vec<Build>, chosen: &Overrides, cancelled: &dyn Fn() -> bool) {
+fn cross_check(finding: &Finding, builds: Vec<Build>, chosen: &RunSpec, cancelled: &dyn Fn() -> bool) {
     let mut ids = BTreeMap::new();
     for Build { name, path } in builds.into_iter().take_while(|_| !cancelled()) {
         let result = target_file::open(&path).and_then(|target| {
@@ -77,7 +76,7 @@ impl CrossChecker {
     }
 
     /// Queues a `finding` of the build that has this `number`, to be run on `builds`.
-    pub(super) fn send(&self, number: usize, finding: Finding, builds: Vec<Build>, chosen: Overrides) {
+    pub(super) fn send(&self, number: usize, finding: Finding, builds: Vec<Build>, chosen: RunSpec) {
         _ = self.jobs.send((number, finding, builds, chosen));
     }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Sender, channel};
 use std::thread;
@@ -36,13 +36,15 @@ pub(super) struct ManagerProcess {
 }
 
 impl ManagerProcess {
-    /// Starts `command` for the build that has this `number`. Call it on the main thread.
-    pub(super) fn spawn(
-        mut command: Command,
-        assignment: Assignment,
-        number: usize,
-        messages: &Messages,
-    ) -> io::Result<Self> {
+    /// Starts a manager for the build that has this `number`. Call it on the main thread.
+    pub(super) fn spawn(assignment: Assignment, number: usize, messages: &Messages) -> io::Result<Self> {
+        // This path works even if the program's file has been replaced. The build is named only for those who list processes.
+        let mut command = Command::new("/proc/self/exe");
+        command
+            .arg0("kraken")
+            .args(["fuzz", "--coordinated"])
+            .arg(Path::new(".").join(&assignment.job.build));
+        command.args(log::log_enabled!(log::Level::Debug).then_some("--verbose"));
         // In a group of its own, it gets Ctrl-C and Ctrl-Z only through the coordinator.
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         unblock_signals_and_die_with_parent(&mut command);

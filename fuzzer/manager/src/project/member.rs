@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use kraken_policy::project::schedule::Run;
 use kraken_targets::build_of;
-use kraken_targets::spec::Build;
+use kraken_targets::discovery::Build;
 use kraken_workdir::{BuildPart, State, Status, WorkDir};
 use nix::sys::signal::Signal;
 

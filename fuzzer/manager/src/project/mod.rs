@@ -8,10 +8,8 @@ mod coordinator;
 mod cross_check;
 mod manager_process;
 mod member;
-mod plan;
 mod routing;
 mod summary;
 mod target_share;
 
 pub use coordinator::run;
-pub use plan::{Launch, Plan};

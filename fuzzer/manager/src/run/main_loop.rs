@@ -117,6 +117,7 @@ impl MainLoop<'_> {
                 self.inbox.deliver(&mut self.launcher).into_iter().for_each(|note| self.writer.note(note));
                 if let Some(plateau) = self
                     .settings
+                    .options
                     .plateau
                     .filter(|time| !must_stop && self.statistics.plateau() >= time.as_secs_f64())
                 {
@@ -130,14 +131,16 @@ impl MainLoop<'_> {
                     self.statistics.on_finding();
                 }
                 must_stop |= match event {
-                    CampaignEvent::Finding(_) | CampaignEvent::Unsaved(_) => self.settings.stop_on_finding,
+                    CampaignEvent::Finding(_) | CampaignEvent::Unsaved(_) => {
+                        self.settings.options.stop_on_finding
+                    }
                     CampaignEvent::Unwritable => true,
                     _ => false,
                 };
                 on_event(event);
             }
             self.launcher.handle_pauses(signals, || on_event(CampaignEvent::Suspending));
-            must_stop |= self.settings.time.is_some_and(|time| started.elapsed() >= time);
+            must_stop |= self.settings.options.time.is_some_and(|time| started.elapsed() >= time);
             if must_stop
                 || signals.stop.load(Relaxed)
                 || self.state.fatal_output.is_some()
@@ -151,7 +154,7 @@ impl MainLoop<'_> {
         }
         let status = self.save_status(started);
         let explain = |output: &String| {
-            let refusal = self.settings.replayer().refusal(&[], &[], &|| signals.stop.load(Relaxed));
+            let refusal = self.settings.replayer.refusal(&[], &[], &|| signals.stop.load(Relaxed));
             fatal_error(&self.secrets.mask(output), refusal)
         };
         if let Some(error) = self.state.fatal_output.as_ref().map(explain) {
@@ -237,7 +240,7 @@ impl MainLoop<'_> {
     /// A leak that is known no longer ends a worker, so its input can join the corpus and lead to what lies behind it.
     fn run_again_if_leaking(&mut self, Failure { cause, input, output, .. }: &Failure) {
         let leaking = &mut self.state.leaking_inputs;
-        if self.settings.target.kind == Kind::Harness
+        if self.settings.replayer.target.kind == Kind::Harness
             && !self.settings.is_repeatable
             && leaking.len() < MAX_LEAKING_INPUTS
             && crash_report::kind(*cause, &String::from_utf8_lossy(output)) == "leak"
@@ -302,7 +305,7 @@ impl MainLoop<'_> {
         };
         if effects.are_lacking()
             && self.state.fatal_output.is_none()
-            && self.warn_once(warnings::input_has_no_effect(&self.settings.target))
+            && self.warn_once(warnings::input_has_no_effect(&self.settings.replayer.target))
         {
             self.writer.send(WriteRequest::LookForRefusal);
         }

@@ -38,7 +38,6 @@ use writer::{WriteRequest, WriterHandle};
 
 use crate::warnings;
 
-use kraken_targets::conditions::Conditions;
 use kraken_triage::events::CampaignEvent;
 use kraken_triage::exclusion::Exclusion;
 use kraken_triage::review::{Review, review};
@@ -63,7 +62,7 @@ pub fn run(
     let mut earlier = folder.status()?;
     // A coordinator knows its targets by their names, and may give the folder to another build.
     if link.is_none() {
-        note_change_of_target(&mut earlier, &settings.target.file.to_string_lossy());
+        note_change_of_target(&mut earlier, &settings.replayer.target.file.to_string_lossy());
     }
     debug!(
         "earlier runs took {:.0} s and {} executions, and left {} inputs",
@@ -74,8 +73,8 @@ pub fn run(
     let mailbox = peers.as_mut().map(|peers| peers.join(&folder, &earlier)).transpose()?;
     let longest_import = mailbox.as_ref().map_or(0, |mailbox| mailbox.mail().longest_import());
     let (plan, max_len, seed_order) = launch_plan(settings, info, &folder, seeds, longest_import, link)?;
-    let is_rebuilt =
-        earlier.target == settings.target.file.to_string_lossy() && earlier.build != settings.target.build;
+    let is_rebuilt = earlier.target == settings.replayer.target.file.to_string_lossy()
+        && earlier.build != settings.replayer.target.build;
     let statistics = Statistics::new(earlier, settings, info, seed_order.len());
     let exclusion = Arc::<Exclusion>::default();
     signals.is_idle.store(false, Relaxed);
@@ -96,17 +95,20 @@ pub fn run(
     }
     notes.into_iter().for_each(|note| writer.note(note));
     // With a base, a finding that has regressed is announced once it has been run on that.
-    let is_due = |event: &CampaignEvent| !settings.has_base || !matches!(event, CampaignEvent::Finding(_));
+    let is_due = |event: &CampaignEvent| {
+        settings.options.base.is_none() || !matches!(event, CampaignEvent::Finding(_))
+    };
     review
         .events
         .into_iter()
         .filter(is_due)
         .for_each(|event| writer.send(WriteRequest::CampaignEvent(event)));
 
-    let earlier = SavedProgress::read(&folder, &settings.target, &settings.focus);
+    let earlier = SavedProgress::read(&folder, &settings.replayer.target, &settings.focus);
     let memory_guard = cgroup.map(MemoryGuard::start);
-    let bridge =
-        mailbox.clone().map(|mailbox| SyncBridge::new(mailbox, info.regions, max_len, &settings.roles));
+    let bridge = mailbox
+        .clone()
+        .map(|mailbox| SyncBridge::new(mailbox, info.regions, max_len, &settings.options.roles));
     let fuzz_result = launch(plan).and_then(|launcher| {
         let progress = Progress::resume(earlier, launcher.claims(), launcher.learned());
         let main_loop = MainLoop {
@@ -121,7 +123,7 @@ pub fn run(
             seed_order: Arc::new(seed_order),
             progress,
             inbox: inbox::Inbox::new(folder.clone(), max_len),
-            secrets: Secrets::of(&settings.target),
+            secrets: Secrets::of(&settings.replayer.target),
             state: LoopState::default(),
         };
         main_loop.run(signals, on_event)
@@ -137,8 +139,8 @@ pub fn run(
 /// Rechecks the folder's findings, if the target has been rebuilt. That may take a quarter as long as the run.
 fn review_findings(settings: &Settings, folder: &WorkDir) -> Review {
     const TIME: Range<Duration> = Duration::from_secs(20)..Duration::from_secs(600);
-    let time = settings.time.map_or(TIME.end, |time| (time / 4).clamp(TIME.start, TIME.end));
-    review(folder, &settings.target, settings.limits, &Conditions::of(&settings.replayer()), time)
+    let time = settings.options.time.map_or(TIME.end, |time| (time / 4).clamp(TIME.start, TIME.end));
+    review(folder, &settings.replayer, time)
 }
 
 /// Warns if the folder's `earlier` status is that of another target than `file`, and records that target in it.
@@ -157,12 +159,12 @@ fn note_change_of_target(earlier: &mut Status, file: &str) {
 /// The lines with which a run that has this `seed` begins.
 fn opening_notes(settings: &Settings, info: TargetInfo, seed: u64, is_rebuilt: bool) -> Vec<String> {
     let TargetInfo { edges, regions, has_threads, .. } = info;
-    let target = settings.target.file.display();
+    let target = settings.replayer.target.file.display();
     let notes = [
         (true, format!("fuzzing {target}: {edges} edges, {regions} regions, --seed {seed}")),
         (is_rebuilt, "the target has been rebuilt, so its coverage is counted afresh".into()),
         (regions == 0, "the target has no regions, so only edges guide the workers".into()),
-        (settings.target.facts.has_pc_guards, format!("warning: {}", warnings::PC_GUARDS)),
+        (settings.replayer.target.facts.has_pc_guards, format!("warning: {}", warnings::PC_GUARDS)),
         (has_threads, "the target starts threads before its first input, so each of its processes is started afresh, which is slower than a fork".into()),
     ];
     notes.into_iter().filter_map(|(is_due, note)| is_due.then_some(note)).collect()
@@ -172,9 +174,10 @@ fn opening_notes(settings: &Settings, info: TargetInfo, seed: u64, is_rebuilt: b
 fn within_memory(settings: &Settings, cgroup: Option<&MemoryCgroup>) -> Settings {
     let mut settings = settings.clone();
     let most = cgroup.map(|cgroup| memory_guard::max_for_one_process(cgroup.limit));
-    if let Some(most) = most.filter(|&most| settings.limits.memory.is_some_and(|limit| limit > most)) {
+    if let Some(most) = most.filter(|&most| settings.replayer.limits.memory.is_some_and(|limit| limit > most))
+    {
         info!("--rss-limit is lowered to {} MB, to fit in the container's memory", most >> 20);
-        settings.limits.memory = Some(most);
+        settings.replayer.limits.memory = Some(most);
     }
     settings
 }
@@ -221,7 +224,7 @@ fn launch_plan(
     let max_len = seeds::fit(&mut seeds, settings.max_len, default_max_len.max(longest_import));
     seeds::arrange(&mut seeds);
     let seed_order = SeedOrder::arrange(folder, &mut seeds);
-    let target = settings.target.clone();
+    let target = settings.replayer.target.clone();
     let config = WorkerConfig {
         mode: match target.kind {
             Kind::Harness => Mode::Harness(target.clone()),
@@ -230,13 +233,13 @@ fn launch_plan(
                 input_folder: std::path::absolute(folder.scratch())?.into(),
             },
         },
-        selection: settings.selection,
-        roles: settings.roles.clone(),
-        limits: settings.limits,
-        checks: settings.checks,
+        selection: settings.options.selection,
+        roles: settings.options.roles.clone(),
+        limits: settings.replayer.limits,
+        checks: settings.replayer.checks,
         max_len,
         only_ascii: settings.only_ascii,
-        seed: settings.seed.unwrap_or_else(random_seed),
+        seed: settings.options.seed.unwrap_or_else(random_seed),
         repeatable: settings.is_repeatable,
         queues_new_paths: link
             .is_some_and(|link| link.assignment.is_main && link.assignment.has_other_builds),
@@ -247,6 +250,6 @@ fn launch_plan(
     // A fork would lose the threads.
     let command =
         move |restart| worker_command(&target, if info.has_threads { Restart::Exec } else { restart });
-    let cap = link.map_or(settings.cap, |link| link.assignment.cores);
-    Ok((config.plan(command, settings.parallelism, cap, settings.runs)?, max_len, seed_order))
+    let cap = link.map_or(settings.options.cap, |link| link.assignment.cores);
+    Ok((config.plan(command, settings.options.parallelism, cap, settings.options.runs)?, max_len, seed_order))
 }

@@ -63,7 +63,7 @@ fn add_to(all: &mut Contribution, now: StageTotals, tick: f64) {
 
 impl Statistics {
     pub(super) fn new(earlier: Status, settings: &Settings, info: TargetInfo, seeds: usize) -> Self {
-        let earlier = if earlier.build == settings.target.build {
+        let earlier = if earlier.build == settings.replayer.target.build {
             earlier
         } else {
             Status {
@@ -80,22 +80,28 @@ impl Statistics {
         };
         let Status { total_edges: earlier_total_edges, total_regions: earlier_total_regions, .. } = earlier;
         let unreachable_edges = match earlier.reachable_edges {
-            0 => unreachable_edges(&settings.target.pinned),
+            0 => unreachable_edges(&settings.replayer.target.pinned),
             reachable => earlier.total_edges.saturating_sub(reachable),
         };
         let base = Status {
-            build: settings.target.build.clone(),
-            target: settings.target.file.to_string_lossy().into(),
-            arguments: settings.target.arguments.iter().map(|word| word.to_string_lossy().into()).collect(),
-            variables: Conditions::of(&settings.replayer()).own_variables(),
-            suffix: settings.target.suffix.clone(),
-            timeout_seconds: settings.limits.timeout.as_secs_f64(),
-            rss_limit_mb: settings.limits.memory.unwrap_or(0) >> 20,
+            build: settings.replayer.target.build.clone(),
+            target: settings.replayer.target.file.to_string_lossy().into(),
+            arguments: settings
+                .replayer
+                .target
+                .arguments
+                .iter()
+                .map(|word| word.to_string_lossy().into())
+                .collect(),
+            variables: Conditions::of(&settings.replayer).own_variables(),
+            suffix: settings.replayer.target.suffix.clone(),
+            timeout_seconds: settings.replayer.limits.timeout.as_secs_f64(),
+            rss_limit_mb: settings.replayer.limits.memory.unwrap_or(0) >> 20,
             total_edges: info.edges as u64,
             total_regions: info.regions as u64,
             seeds: seeds as u64,
             seeds_run: 0,
-            max_workers: settings.cap,
+            max_workers: settings.options.cap,
             time_use: TimeUse::default(),
             sync: None,
             user_stats: Default::default(),

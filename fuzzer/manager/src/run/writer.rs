@@ -110,7 +110,7 @@ impl WriterHandle {
         let (event_sender, events) = channel();
         let (left_inbox, gone_from_inbox) = channel();
         let results = Sender::clone(&requests);
-        let replayer = settings.replayer();
+        let replayer = settings.replayer.clone();
         let conditions = Conditions::of(&replayer);
         // If the folder cannot be written, writing the status says so.
         _ = folder.write_conditions(&conditions);
@@ -124,16 +124,16 @@ impl WriterHandle {
                 _ = results.send(WriteRequest::TriageResult(job, Box::new(finding), result));
             },
         );
-        let deduplicator = Deduplicator::new(&settings.target, info.harness_caller);
+        let deduplicator = Deduplicator::new(&settings.replayer.target, info.harness_caller);
         let mut writer = Writer {
             corpus: CorpusFiles::new(folder.corpus(), folder.atomic_writer())?,
             triage,
             replayer,
             tracker: CrashTracker::open(
                 &folder,
-                &settings.target.build,
+                &settings.replayer.target.build,
                 &conditions,
-                settings.cap > 1,
+                settings.options.cap > 1,
                 deduplicator,
             )?,
             history: HistoryWriter::resume(folder.clone(), &status),
@@ -148,7 +148,7 @@ impl WriterHandle {
             inbox_run: Vec::new(),
             left_inbox,
         };
-        if settings.has_base {
+        if settings.options.base.is_some() {
             writer.tracker.compare_with_base(&conditions);
         } else {
             writer.tracker.forget_comparisons();

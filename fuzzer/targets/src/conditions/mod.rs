@@ -10,13 +10,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use kraken_os::confinement::Means;
+
 use crate::checks::Checks;
 use crate::credentials::{self, looks_like_credential};
 use crate::inputs::corpus::name_of;
 use crate::replay::Replayer;
 use crate::{Target, facts, sanitizer_options};
-use kraken_os::confinement::Means;
-pub use restore::{DEFAULT_TIMEOUT, Overrides, Setup};
+pub use restore::Setup;
 use serde::{Deserialize, Serialize};
 
 use crate::target_file;
@@ -147,6 +148,11 @@ impl Conditions {
             is_unconfined: target.permissions.is_unconfined(),
             means: Some(target.permissions.means),
         }
+    }
+
+    /// The conditions for a target that no campaign has run.
+    pub fn none() -> Self {
+        Self::basic(String::new(), Vec::new(), String::new(), 0.0, 0)
     }
 
     /// Conditions of which only a command line and the limits are known, as in a status.

@@ -5,55 +5,20 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use kraken_os::watch::Limits;
 
 use super::narrowing::content_hash;
 use super::{Conditions, environment, hash_of_arguments, short_hash};
 use crate::oss_fuzz_files::OssFuzzFiles;
 use crate::replay::Replayer;
+use crate::spec::RunSpec;
 use crate::{Permissions, ReportStyle, Target, credentials};
 
 /// The timeout, unless the user or an options file chooses another.
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 /// It leads to the build under test, so its present value is tried before the recorded one.
 pub(super) const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
-
-/// What the user has chosen in the place of recorded conditions.
-#[derive(Debug, Clone, Default)]
-pub struct Overrides {
-    /// The target.
-    pub target: Option<PathBuf>,
-    /// The timeout.
-    pub timeout: Option<Duration>,
-    /// The end of the name of a program's input file.
-    pub suffix: Option<String>,
-    /// The fixed path of a program's input file.
-    pub input_file: Option<PathBuf>,
-    /// The target's arguments, unless this is empty.
-    pub arguments: Vec<OsString>,
-    /// The limit on memory, in MiB.
-    pub rss_limit_mb: Option<u64>,
-    /// The variables that the target is given, whatever they look like.
-    pub variables: Vec<(String, String)>,
-    /// The real files and folders that the target may change.
-    pub writable: Vec<PathBuf>,
-    /// Whether it may change all.
-    pub is_unconfined: bool,
-}
-
-impl Overrides {
-    /// Chooses `target`, with the permissions and the credentials that the user has given it.
-    pub fn for_target(target: &Target) -> Self {
-        Self {
-            target: Some(target.path().into()),
-            variables: credentials::among(&target.variables),
-            writable: target.permissions.writable.iter().map(PathBuf::from).collect(),
-            is_unconfined: target.permissions.is_unconfined(),
-            ..Self::default()
-        }
-    }
-}
 
 /// The ways to run a target under recorded conditions.
 #[derive(Debug, Clone)]
@@ -105,31 +70,23 @@ fn is_lacking(path: &Path, hash: &Option<String>) -> bool {
 }
 
 impl Conditions {
-    /// Chooses the target to run: the user's, or else the recorded one, or else the campaign's `latest`.
-    pub fn choose_target(&self, overrides: &Overrides, latest: &Self) -> Result<PathBuf> {
-        let recorded = Some(&self.target).filter(|path| Path::new(path).exists()).unwrap_or(&latest.target);
-        ensure!(
-            overrides.target.is_some() || !recorded.is_empty(),
-            "the work folder names no target: give --target"
-        );
-        Ok(overrides.target.clone().unwrap_or_else(|| recorded.into()))
-    }
-
-    /// Prepares to run `target`, which has just been opened, as the recorded one was run.
-    pub fn restore(&self, mut target: Target, overrides: &Overrides) -> Result<Setup> {
+    /// Prepares to run `target`, which has just been opened, as `spec` says, and otherwise as the recorded one was run.
+    pub fn restore(&self, mut target: Target, spec: &RunSpec) -> Result<Setup> {
         let OssFuzzFiles { flags, variables, .. } = OssFuzzFiles::of(target.path())?;
         target.variables = variables;
         target.variables.extend(self.named_credentials.iter().filter_map(|name| credentials::look_up(name)));
-        target.variables.extend(overrides.variables.clone());
-        target.permissions = self.permissions(overrides)?;
+        target.variables.extend(spec.variables.clone());
+        target.permissions = self.permissions(spec)?;
         target.permissions.announce(target.variables.iter());
-        target.arguments = overrides.arguments.clone();
+        target.arguments = spec.arguments.clone();
         if target.arguments.is_empty() {
             target.arguments = self.arguments.iter().map(OsString::from).collect();
         }
-        target.suffix = overrides.suffix.clone().unwrap_or_else(|| self.suffix.clone());
-        target.set_input_file(overrides.input_file.as_deref().or(self.input_file.as_ref().map(Path::new)))?;
-        let mut doubts = self.doubts_about(&target, overrides);
+        target.suffix = spec.suffix.clone().unwrap_or_else(|| self.suffix.clone());
+        target.set_input_file(
+            spec.input_file.as_ref().map(Path::new).or(self.input_file.as_ref().map(Path::new)),
+        )?;
+        let mut doubts = self.doubts_about(&target);
 
         let recorded_folder = self.folder.as_ref().map(Path::new);
         // A target that ran in its `$OUT` may now be in another.
@@ -137,7 +94,7 @@ impl Conditions {
         let is_out = recorded_folder.is_some() && recorded_folder == Path::new(&self.target).parent();
         let recorded_folder =
             own_folder.as_deref().filter(|_| is_out).or(recorded_folder).filter(|folder| folder.is_dir());
-        let (folder, doubt) = self.choose_folder(recorded_folder, own_folder.as_deref(), overrides);
+        let (folder, doubt) = self.choose_folder(recorded_folder, own_folder.as_deref(), spec);
         target.folder = folder.map(OsString::from);
         doubts.extend(doubt);
 
@@ -150,7 +107,7 @@ impl Conditions {
         let mut changed = Vec::new();
         for (name, variable) in &self.variables {
             let unchanged = present.get(name).filter(|value| short_hash(value.as_bytes()) == variable.hash);
-            let is_overridden = overrides.variables.iter().any(|(given, _)| given == name);
+            let is_overridden = spec.variables.iter().any(|(given, _)| given == name);
             let recorded = variable.value.as_ref().filter(|_| !is_overridden);
             let Some(value) = recorded.or(unchanged) else {
                 changed.push(name.as_str());
@@ -171,9 +128,11 @@ impl Conditions {
 
         let recorded =
             Duration::try_from_secs_f64(self.timeout_seconds).ok().filter(|timeout| !timeout.is_zero());
-        let timeout =
-            overrides.timeout.or(recorded).or(flags.has("timeout").then(|| flags.duration("timeout")));
-        let rss_limit_mb = overrides.rss_limit_mb.unwrap_or(self.rss_limit_mb).min(u32::MAX.into());
+        let timeout = spec.timeout.or(recorded).or(flags.has("timeout").then(|| flags.duration("timeout")));
+        // Limits have been recorded if there is a timeout, since 0 is a valid one for memory.
+        let rss_limit_mb =
+            recorded.map_or(flags.positive("rss_limit_mb").unwrap_or(0), |_| self.rss_limit_mb);
+        let rss_limit_mb = spec.rss_limit_mb.map_or(rss_limit_mb.min(u32::MAX.into()), u64::from);
         let means = target.permissions.means;
         let is_recorded = self.arguments_hash.is_some();
         let is_confined_otherwise =
@@ -193,21 +152,15 @@ impl Conditions {
     }
 
     /// The permissions that the user gives now. Where the target could change real files then, its writes stay private.
-    fn permissions(&self, overrides: &Overrides) -> Result<Permissions> {
+    fn permissions(&self, spec: &RunSpec) -> Result<Permissions> {
         let folder_of = |path| Path::new(path).ancestors().find(|path| path.is_dir()).map(OsString::from);
         let private = self.writable.iter().filter_map(folder_of).collect();
-        Ok(Permissions { private, ..Permissions::new(overrides.is_unconfined, &overrides.writable)? })
+        Ok(Permissions { private, ..spec.permissions()? })
     }
 
     /// Says how `target` and its command line differ from the recorded ones.
-    fn doubts_about(&self, target: &Target, overrides: &Overrides) -> Vec<String> {
+    fn doubts_about(&self, target: &Target) -> Vec<String> {
         let mut doubts = Vec::new();
-        if overrides.target.is_none() && Path::new(&self.target).file_name() != target.path().file_name() {
-            doubts.push(format!(
-                "it was found in {}, which is missing: name its new build with --target",
-                self.target
-            ));
-        }
         let lost = lost_sanitizers(&self.sanitizers, &target.facts.sanitizers);
         if !lost.is_empty() {
             doubts.push(format!(
@@ -245,12 +198,12 @@ impl Conditions {
         &self,
         recorded: Option<&'a Path>,
         own: Option<&Path>,
-        overrides: &Overrides,
+        spec: &RunSpec,
     ) -> (Option<&'a Path>, Option<String>) {
         let usual = own.map(PathBuf::from).or_else(|| std::env::current_dir().ok());
         let Some(needed) = &self.needed_files else {
             // The user's own arguments may be paths from the current folder.
-            let folder = recorded.filter(|_| overrides.arguments.is_empty());
+            let folder = recorded.filter(|_| spec.arguments.is_empty());
             let is_there = folder.is_some() || recorded.is_some() && recorded == usual.as_deref();
             let name = self.folder.as_deref().unwrap_or("on another machine");
             return (folder, (!is_there).then(|| format!("it may need its working folder, {name}")));

@@ -7,15 +7,16 @@ use anyhow::{Context, Result};
 use kraken_coverage::CoverageMeter;
 use kraken_targets::ReportStyle;
 use kraken_targets::replay::Replayer;
+use kraken_targets::spec::Choices;
 use kraken_workdir::{Dropped, WorkDir, Workspace};
 use log::{info, warn};
 
-use crate::args::run_args::RunArgs;
+use crate::args::run_args::setup;
 use crate::args::values::cpus;
 use crate::ui::start_progress;
 
 /// The indices of the `inputs` that fail on the build that was last fuzzed in `folder`.
-fn failing(run_args: &RunArgs, folder: &WorkDir, inputs: &[Vec<u8>]) -> Result<BTreeSet<usize>> {
+fn failing(choices: &Choices, folder: &WorkDir, inputs: &[Vec<u8>]) -> Result<BTreeSet<usize>> {
     let findings = folder.read_findings().unwrap_or_default();
     let latest = folder.conditions()?;
     if findings.is_empty() && folder.status().is_ok_and(|status| status.seeds_run >= status.seeds) {
@@ -25,7 +26,7 @@ fn failing(run_args: &RunArgs, folder: &WorkDir, inputs: &[Vec<u8>]) -> Result<B
         warn!("{} is missing, so the corpus is not searched for inputs that fail on it", latest.target);
         return Ok(BTreeSet::new());
     }
-    let replayer = Replayer { reports: ReportStyle::Raw, ..run_args.setup(None, &latest, &latest)?.replayer };
+    let replayer = Replayer { reports: ReportStyle::Raw, ..setup(choices, None, &latest)?.replayer };
     let mut passing = BTreeSet::new();
     let meter =
         CoverageMeter { replayer: &replayer, processes: cpus(), traces: false, domains: &[], start_progress };
@@ -44,9 +45,9 @@ fn failing(run_args: &RunArgs, folder: &WorkDir, inputs: &[Vec<u8>]) -> Result<B
     Ok((0..inputs.len()).filter(|index| !passing.contains(index)).collect())
 }
 
-pub(super) fn run(workspace: &Workspace, run_args: &RunArgs) -> Result<()> {
+pub(super) fn run(workspace: &Workspace, choices: &Choices) -> Result<()> {
     let search = |folder: &WorkDir, inputs: &[Vec<u8>]| {
-        failing(run_args, folder, inputs).context("cannot search the corpus for failing inputs")
+        failing(choices, folder, inputs).context("cannot search the corpus for failing inputs")
     };
     let Dropped { findings, others, forgotten } = workspace.drop_failing_inputs(search)?;
     info!("deleted the inputs of {findings} findings, and {others} failing inputs of the corpus");

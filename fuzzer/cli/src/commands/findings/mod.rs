@@ -7,8 +7,8 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
+use kraken_targets::discovery::NamedBuilds;
 use kraken_targets::usage_error::UsageError;
-use kraken_triage::project_recheck::ProjectRechecker;
 use kraken_triage::recheck::{RecheckResult, Rechecker};
 use kraken_triage::typed_value;
 use kraken_workdir::{Finding, FindingState, StateRecord};
@@ -69,27 +69,18 @@ pub(crate) struct Options {
 /// Rechecks each of `findings`, and shows the progress.
 fn recheck_all(options: &Options, source: &Source, findings: &[Finding]) -> Result<Vec<RecheckResult>> {
     let named = options.target.as_deref();
-    let overrides = options.run_args.overrides(named);
-    if matches!(source, Source::ProjectStore(..)) {
-        source.conditions(named).map_err(UsageError)?;
-    }
-    let has_parts =
-        source.is_project() || matches!(source, Source::Folder(workspace) if workspace.has_parts());
-    if has_parts {
-        let mut rechecker = ProjectRechecker::new(overrides, source.is_project()).map_err(UsageError)?;
-        return with_progress(findings, |finding| rechecker.recheck(finding, findings));
-    }
-    let mut rechecker = Rechecker::new(source.conditions(named).map_err(UsageError)?, overrides);
-    rechecker.check_target(findings).map_err(UsageError)?;
-    with_progress(findings, |finding| rechecker.recheck(finding, findings))
-}
-
-fn with_progress(
-    findings: &[Finding],
-    mut recheck: impl FnMut(&Finding) -> Result<RecheckResult>,
-) -> Result<Vec<RecheckResult>> {
+    let prepare = || {
+        let latest = source.stand_in(named)?;
+        let by_name = named.filter(|named| named.is_dir() || source.is_project());
+        let mut rechecker =
+            Rechecker::new(latest.filter(|_| by_name.is_none()), options.run_args.choices(named)?);
+        rechecker.named = by_name.map(NamedBuilds::of).transpose()?;
+        rechecker.check_target(findings).map(|()| rechecker)
+    };
+    let mut rechecker = prepare().map_err(UsageError)?;
     let mut progress = start_progress("findings rechecked", findings.len());
-    findings.iter().zip(1..).map(|(finding, done)| recheck(finding).inspect(|_| progress.set(done))).collect()
+    let recheck = |(finding, done)| rechecker.recheck(finding, findings).inspect(|_| progress.set(done));
+    findings.iter().zip(1..).map(recheck).collect()
 }
 
 fn input_len(finding: &Finding) -> u64 {
@@ -174,7 +165,8 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         let Source::Folder(workspace) = source else {
             bail!(UsageError(anyhow!("--drop-inputs takes a work folder")))
         };
-        return drop_inputs::run(&workspace, &options.run_args).map(|()| Outcome::Clean);
+        return drop_inputs::run(&workspace, &options.run_args.choices(None).map_err(UsageError)?)
+            .map(|()| Outcome::Clean);
     }
     let findings = source.findings()?;
     if let Some(folder) = &options.export {

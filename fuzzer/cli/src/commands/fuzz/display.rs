@@ -4,25 +4,27 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use kraken_coverage::change::Change;
+use kraken_manager::plan::Plan;
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::{one_line, shell_word};
+use kraken_targets::spec::Choices;
 use kraken_triage::events::CampaignEvent;
 use kraken_workdir::Workspace;
-use log::warn;
+use log::{debug, warn};
 
 use super::{FailOn, Options};
 use crate::commands::report::summarise_change;
 use crate::outcome::Outcome;
 use crate::ui::{Console, states_line, summary};
 
-/// Shows the campaign that `fuzz` runs for these `options`, and then prints a summary, with that of a `change`.
+/// Shows the campaign that `fuzz` runs for this `plan`, and then prints a summary.
 pub(super) fn show_campaign(
     options: &Options,
-    change: Option<&Change>,
+    choices: &Choices,
+    plan: &Plan,
     fuzz: impl FnOnce(&SignalFlags, &mut dyn FnMut(CampaignEvent)) -> Result<()>,
 ) -> Result<Outcome> {
-    let folder = &options.work_folder();
+    let folder = &plan.folder;
     let signals = SignalFlags::from_signals()?;
     signals.is_idle.store(true, Relaxed);
     let console = Console::new(Arc::clone(&signals.stop), options.plain);
@@ -39,7 +41,7 @@ pub(super) fn show_campaign(
             }
             console.show(latest.insert(*status));
         }
-        CampaignEvent::Resized(note) => console.say_if_plain(&note),
+        CampaignEvent::Resized(note) => debug!("{note}"),
         CampaignEvent::Suspending => console.hide_dashboard(),
         CampaignEvent::Note(note) | CampaignEvent::Unsaved(note) => console.say(&note),
         CampaignEvent::Unwritable => {}
@@ -71,10 +73,12 @@ pub(super) fn show_campaign(
         }
     }
     drop(console);
-    if let Some(change) = change.filter(|_| result.is_ok() && !signals.stop.load(Relaxed)) {
+    if let Some(change) =
+        plan.options.change.as_ref().filter(|_| result.is_ok() && !signals.stop.load(Relaxed))
+    {
         // Everything is saved, so Ctrl-C may end the measuring.
         signals.is_idle.store(outcome == Outcome::Clean, Relaxed);
-        match summarise_change(folder, change, options.cap) {
+        match summarise_change(folder, change, choices, plan.options.cap) {
             Ok(summary) => eprint!("{summary}"),
             Err(error) => warn!("it is unknown how much of the change was reached: {error:#}"),
         }

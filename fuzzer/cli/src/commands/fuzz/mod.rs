@@ -1,30 +1,32 @@
 //! `kraken fuzz` runs a campaign on one target or on a project, and shows it as it goes.
 
 mod display;
-pub(crate) mod project;
-mod single;
+mod job;
+mod plan;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::builder::TypedValueParser;
 use glob::Pattern;
-use kraken_builder::python;
 use kraken_campaign::config::modes::{Parallelism, Selection};
 use kraken_coverage::change::Change;
+use kraken_manager::plan::CampaignOptions;
+use kraken_manager::project;
 use kraken_policy::roles::{PerRole, Role};
-use kraken_sync::store::Address;
+use kraken_targets::discovery::ProjectTarget;
+use kraken_targets::spec::Choices;
 use kraken_targets::usage_error::UsageError;
 use libafl_kraken::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 use log::warn;
 
-use crate::args::permissions::PermissionArgs;
-use crate::args::store::StoreArgs;
-use crate::args::values::{DEFAULT_FOLDER, duration, one_of, suffix, up_to};
+use crate::args::run_args::RunArgs;
+use crate::args::store::{STORES, StoreArgs};
+use crate::args::values::{cpus, duration, one_of, up_to};
 use crate::outcome::Outcome;
 
 const PARALLELISMS: [(&str, Parallelism, &str); 3] = [
@@ -62,98 +64,91 @@ pub(crate) struct Options {
     /// A harness built with `kraken-cc -fsanitize=fuzzer`, a program built with `kraken-cc`, or a folder of
     /// harnesses [default: the targets of kraken.toml]
     pub(crate) target: Option<PathBuf>,
-    /// Another build of the target, with other sanitizers; may be repeated
-    #[arg(long, value_name = "PATH", requires = "target")]
-    also: Vec<PathBuf>,
-    /// Of a project, only the targets whose names match, as in 'read_*'; may be repeated
-    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
-    only: Vec<Pattern>,
-    /// Not the targets whose names match; may be repeated
-    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
-    skip: Vec<Pattern>,
-    /// The settings of a project [default: kraken.toml, if there is one]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
     /// Seeds: a folder, a work folder, a file, a zip archive or the URL of a store; may be repeated
-    #[arg(short = 'i', value_name = "PATH")]
+    #[arg(short = 'i', long, value_name = "PATH")]
     pub(crate) seeds: Vec<PathBuf>,
     /// The work folder; an existing one is resumed [default: kraken-work]
-    #[arg(short = 'o', value_name = "DIR")]
+    #[arg(short = 'o', long = "work", value_name = "DIR")]
     pub(crate) folder: Option<PathBuf>,
     /// The most workers [default: the CPUs that this process may use]
-    #[arg(short = 'j', value_name = "N", value_parser = up_to(MAX_WORKERS))]
+    #[arg(short = 'j', long = "jobs", value_name = "N", value_parser = up_to(MAX_WORKERS))]
     cap: Option<usize>,
-    /// Stop after this long, such as 90s or 10m [default: at Ctrl-C]
-    #[arg(long, value_parser = duration)]
-    time: Option<Duration>,
-    /// Stop after this many executions
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    runs: Option<u64>,
-    /// Stop after this long without a new edge or finding; in a project, once every target has had such a stretch
-    #[arg(long, value_name = "TIME", value_parser = duration)]
-    until_plateau: Option<Duration>,
-    /// Stop at the first new finding
-    #[arg(long)]
-    stop_on_finding: bool,
-    /// Which findings fail the run
-    #[arg(long, value_name = "WHICH", default_value = "new")]
-    fail_on: FailOn,
-    /// Favour the code that has changed since this git revision, or in this patch file, and say how much of it was reached
-    #[arg(long, value_name = "REV|PATCH")]
-    diff: Option<PathBuf>,
-    /// The target without the change, or a project's folder of such. A failure that it shows too does not fail the run
-    #[arg(long, value_name = "PATH")]
-    base: Option<PathBuf>,
     /// A dictionary file, or a folder with one token in each file; may be repeated
     #[arg(long = "dict", value_name = "PATH")]
-    dictionaries: Vec<PathBuf>,
-    /// An input that runs for longer is a finding [default: 1s]
-    #[arg(long, value_name = "TIME", value_parser = duration)]
-    timeout: Option<Duration>,
+    dictionaries: Vec<OsString>,
     /// The longest input, in bytes [default: 1 MiB, or the longest seed]
     #[arg(long, value_name = "N", value_parser = up_to(MAX_INPUT_LEN))]
     max_len: Option<usize>,
-    /// A worker that uses more memory is a finding; 0 for no limit [default: 2048]
-    #[arg(long, value_name = "MB")]
-    rss_limit: Option<u32>,
-    /// The extension of a program's input file, such as .xml
-    #[arg(long, value_name = "EXT", default_value = "", hide_default_value = true, value_parser = suffix)]
-    suffix: String,
-    /// The fixed path from which a program reads its input
-    #[arg(long, value_name = "PATH", conflicts_with = "suffix")]
-    input_file: Option<PathBuf>,
-    #[command(flatten)]
-    permissions: PermissionArgs,
-    /// Seeds the random choices; with -j 1 and --runs, it repeats a run
-    #[arg(long, value_name = "N")]
-    seed: Option<u64>,
-    /// How the number of workers is chosen
-    #[arg(long, value_name = "MODE", default_value = "adaptive", value_parser = one_of(&PARALLELISMS))]
-    parallelism: Parallelism,
-    /// How a worker picks its next input
-    #[arg(long, value_name = "MODE", default_value = "aco", value_parser = one_of(&SELECTIONS))]
-    selection: Selection,
-    /// The roles that workers may take, separated by commas [default: all, or `plain` under a `paper` mode]
-    #[arg(long, value_name = "ROLES", value_delimiter = ',', value_parser = role())]
-    roles: Vec<Role>,
-    /// Share inputs and findings with other machines, through a store at s3://, gs:// or file://
-    #[arg(long, value_name = "URL")]
-    sync: Option<String>,
-    /// The longest time between two syncs
-    #[arg(long, value_name = "TIME", default_value = "60s", requires = "sync", value_parser = sync_interval)]
-    sync_interval: Duration,
-    #[command(flatten)]
-    store: StoreArgs,
     /// Print plain lines, even on a terminal
     #[arg(long)]
     plain: bool,
-    /// Take orders from a coordinator on standard input
+    /// Take a job and orders from a coordinator on standard input
     #[arg(long, hide = true)]
     pub(crate) coordinated: bool,
-    /// The target's arguments. A program gets its input's path for @@, and otherwise the input on stdin
-    #[arg(last = true, value_name = "ARGS")]
-    arguments: Vec<OsString>,
+
+    /// Stop after this long, such as 90s or 10m [default: at Ctrl-C]
+    #[arg(long, value_parser = duration, help_heading = STOPPING)]
+    time: Option<Duration>,
+    /// Stop after this many executions
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..), help_heading = STOPPING)]
+    runs: Option<u64>,
+    /// Stop after this long without a new edge or finding; in a project, once every target has had such a stretch
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = STOPPING)]
+    until_plateau: Option<Duration>,
+    /// Stop at the first new finding
+    #[arg(long, help_heading = STOPPING)]
+    stop_on_finding: bool,
+    /// Which findings fail the run
+    #[arg(long, value_name = "WHICH", default_value = "new", help_heading = STOPPING)]
+    fail_on: FailOn,
+
+    #[command(flatten)]
+    run_args: RunArgs,
+
+    /// Another build of the target, with other sanitizers; may be repeated
+    #[arg(long, value_name = "PATH", requires = "target", help_heading = PROJECTS)]
+    also: Vec<PathBuf>,
+    /// Of a project, only the targets whose names match, as in 'read_*'; may be repeated
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',', help_heading = PROJECTS)]
+    only: Vec<Pattern>,
+    /// Not the targets whose names match; may be repeated
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',', help_heading = PROJECTS)]
+    skip: Vec<Pattern>,
+
+    /// Favour the code that has changed since this git revision, or in this patch file, and say how much of it was reached
+    #[arg(long, value_name = "REV|PATCH", help_heading = CHANGES)]
+    diff: Option<PathBuf>,
+    /// The target without the change, or a project's folder of such. A failure that it shows too does not fail the run
+    #[arg(long, value_name = "PATH", help_heading = CHANGES)]
+    base: Option<PathBuf>,
+
+    /// Share inputs and findings with other machines, through a store at s3://, gs:// or file://
+    #[arg(long, value_name = "URL", help_heading = STORES)]
+    sync: Option<String>,
+    /// The longest time between two syncs
+    #[arg(long, value_name = "TIME", default_value = "60s", requires = "sync", value_parser = sync_interval, help_heading = STORES)]
+    sync_interval: Duration,
+    #[command(flatten)]
+    store: StoreArgs,
+
+    /// Seeds the random choices; with -j 1 and --runs, it repeats a run
+    #[arg(long, value_name = "N", help_heading = EXPERIMENTS)]
+    seed: Option<u64>,
+    /// The roles that workers may take, separated by commas [default: all, or `plain` under a `paper` mode]
+    #[arg(long, value_name = "ROLES", value_delimiter = ',', value_parser = role(), help_heading = EXPERIMENTS)]
+    roles: Vec<Role>,
+    /// How the number of workers is chosen
+    #[arg(long, value_name = "MODE", default_value = "adaptive", value_parser = one_of(&PARALLELISMS), help_heading = EXPERIMENTS)]
+    parallelism: Parallelism,
+    /// How a worker picks its next input
+    #[arg(long, value_name = "MODE", default_value = "aco", value_parser = one_of(&SELECTIONS), help_heading = EXPERIMENTS)]
+    selection: Selection,
 }
+
+const STOPPING: &str = "When to stop";
+const PROJECTS: &str = "Several targets or builds";
+const CHANGES: &str = "Judging a change";
+const EXPERIMENTS: &str = "Experiments and the paper's ablations";
 
 fn role() -> impl TypedValueParser<Value = Role> {
     static ROLES: LazyLock<PerRole<(&str, Role, &str)>> =
@@ -183,48 +178,67 @@ fn warn_of_afl_variables() {
 }
 
 impl Options {
-    fn work_folder(&self) -> PathBuf {
-        self.folder.clone().unwrap_or(DEFAULT_FOLDER.into())
+    /// Reads the project's file, and returns all that the user has chosen about running the targets.
+    pub(crate) fn choices(&self) -> Result<Choices> {
+        let mut choices = self.run_args.choices(None).map_err(UsageError)?;
+        choices.spec.max_len = self.max_len;
+        choices.spec.dictionaries.clone_from(&self.dictionaries);
+        Ok(choices)
     }
 
-    /// Checks the options that name places, and returns the store's address if there is one.
-    fn store_address(&self) -> Result<Option<Address>> {
-        let address = self.sync.as_deref().map(Address::parse).transpose()?;
-        ensure!(
-            self.folder.iter().all(|folder| matches!(Address::of(folder), Ok(None))),
-            "-o takes a folder on this machine: name a store with --sync"
-        );
-        Ok(address)
-    }
-
-    /// Reads the change that `--diff` names.
-    fn change(&self) -> Result<Option<Change>> {
-        Ok(self.diff.as_deref().map(Change::read).transpose().map_err(UsageError)?)
-    }
-
-    /// Refuses the options that choose among a project's targets.
-    fn check_single(&self) -> Result<()> {
-        ensure!(
-            self.only.is_empty() && self.skip.is_empty() && self.config.is_none(),
-            "--only, --skip and --config are for a project: name a folder of targets"
-        );
-        Ok(())
+    /// Reads the change that `--diff` names, and returns all that the user has chosen about the campaign.
+    fn campaign(&self) -> Result<CampaignOptions> {
+        let is_paper = self.parallelism == Parallelism::Paper || self.selection == Selection::Paper;
+        let is_default = |role: &Role| self.roles.is_empty() && (!is_paper || *role == Role::Plain);
+        Ok(CampaignOptions {
+            cap: self.cap.unwrap_or_else(cpus),
+            time: self.time,
+            runs: self.runs,
+            plateau: self.until_plateau,
+            stop_on_finding: self.stop_on_finding,
+            parallelism: self.parallelism,
+            selection: self.selection,
+            roles: Role::ALL
+                .into_iter()
+                .filter(|role| is_default(role) || self.roles.contains(role))
+                .collect(),
+            seed: self.seed,
+            change: self.diff.as_deref().map(Change::read).transpose()?,
+            base: self.base.clone().map(OsString::from),
+            store: self.sync.clone(),
+            sync_interval: self.sync_interval,
+            instance_credentials: self.store.access().instance_credentials,
+        })
     }
 }
 
-/// Fuzzes until a limit or a signal, and then prints a summary.
-pub(crate) fn run(options: Options) -> Result<Outcome> {
-    let Some(target) = options.target.clone().filter(|target| !target.is_dir()) else {
-        return project::run_folder(&options);
-    };
-    options.check_single().map_err(UsageError)?;
-    let fuzz = |target: &Path| match (options.coordinated, options.also.is_empty()) {
-        (true, _) => single::run_coordinated(target, options.clone()),
-        (false, true) => single::run(target, options.clone()),
-        (false, false) => project::run_builds(target, &options),
-    };
-    if python::is_script(&target) {
-        return python::build_and_start(&target, None, None, fuzz);
+/// Fuzzes `targets` until a limit or a signal, and then prints a summary. They are a project's if they have a `source`.
+pub(crate) fn run_targets(
+    options: &Options,
+    choices: &Choices,
+    source: Option<PathBuf>,
+    targets: Vec<ProjectTarget>,
+) -> Result<Outcome> {
+    let plan = plan::plan(options, choices, source, targets).map_err(UsageError)?;
+    warn_of_afl_variables();
+    display::show_campaign(options, choices, &plan, |signals, on_event| match plan.only_job() {
+        Some(job) => job::run(job, None, signals, on_event),
+        None => project::run(&plan, signals, on_event),
+    })
+}
+
+/// Fuzzes what the user has named.
+pub(crate) fn run(options: &Options) -> Result<Outcome> {
+    if options.coordinated {
+        return job::run_coordinated();
     }
-    fuzz(&target)
+    let choices = options.choices()?;
+    let Some(named) = options.target.as_deref().filter(|target| !target.is_dir()) else {
+        let (source, targets) = plan::find_project(options, &choices).map_err(UsageError)?;
+        return run_targets(options, &choices, Some(source), targets);
+    };
+    kraken_builder::start(named, |path| {
+        let target = plan::find_single(options, &choices, path).map_err(UsageError)?;
+        run_targets(options, &choices, None, vec![target])
+    })
 }

@@ -17,20 +17,19 @@ use kraken_sync::fleet::compaction::{Compacted, Compaction};
 use kraken_sync::fleet::project::address_for;
 use kraken_sync::node::build_id;
 use kraken_sync::store::Address;
-use kraken_targets::config::Config;
-use kraken_targets::discovery;
+use kraken_targets::discovery::{self, ProjectTarget};
 use kraken_targets::forkserver::measurement::EdgeNumbering;
 use kraken_targets::info::TargetInfo;
 use kraken_targets::inputs::corpus::name_of;
 use kraken_targets::replay::Replayer;
-use kraken_targets::spec::{TargetSettings, TargetSpec};
+use kraken_targets::spec::Choices;
 use kraken_targets::usage_error::UsageError;
 use kraken_workdir::{Status, Workspace, seeds};
 use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 use recorded::Recorded;
 
-use crate::args::run_args::RunArgs;
+use crate::args::run_args::{RunArgs, setup_build};
 use crate::args::source::{fetch_seeds, fetch_seeds_and_status};
 use crate::args::store::StoreArgs;
 use crate::args::values::{cpus, file_name, up_to};
@@ -165,12 +164,9 @@ struct Measured {
 }
 
 impl Measured {
-    /// Opens the file at `path`. The user's options win over its `settings`, and those over what is `recorded`.
-    fn open(options: &Options, path: &Path, settings: &TargetSettings, recorded: &Recorded) -> Result<Self> {
-        let replayer = options
-            .run_args
-            .replayer_with(path, settings, &recorded.conditions_for(path))
-            .map_err(UsageError)?;
+    fn open(path: &Path, choices: &Choices, recorded: &Recorded) -> Result<Self> {
+        let replayer =
+            setup_build(choices, path, &recorded.conditions_for(path)).map_err(UsageError)?.replayer;
         let info = TargetInfo::take(&replayer.target).map_err(UsageError)?;
         Ok(Self { id: build_id(&replayer.target, info)?, info, replayer })
     }
@@ -184,22 +180,21 @@ impl Measured {
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let store = options.sync.as_deref().map(Address::parse).transpose().map_err(UsageError)?;
     let access = options.store.access();
+    let choices = &options.run_args.choices(None).map_err(UsageError)?;
     if !options.target.is_dir() {
         let name = file_name(&options.target);
         let store = store.map(|address| address_for(&name, &address, access)).transpose()?;
         let builds = std::slice::from_ref(&options.target);
-        return merge(options, &name, builds, &TargetSettings::default(), store, options.output.clone())
+        return merge(options, &name, builds, choices, store, options.output.clone())
             .map(|()| Outcome::Clean);
     }
-    let targets = Config::find(None)
-        .and_then(|config| discovery::find(&options.target, &config))
-        .map_err(UsageError)?;
+    let targets = discovery::find(&options.target, &choices.config).map_err(UsageError)?;
     let mut failed = Vec::new();
-    for TargetSpec { name, builds, settings } in &targets {
+    for ProjectTarget { name, builds, .. } in &targets {
         let paths = Vec::from_iter(builds.iter().map(|build| build.path.clone()));
         let store = store.as_ref().map(|address| address.of_target(name));
         let output = options.output.as_ref().map(|folder| folder.join(name));
-        if let Err(error) = merge(options, name, &paths, settings, store, output) {
+        if let Err(error) = merge(options, name, &paths, choices, store, output) {
             warn!("{name} is not merged: {error:#}");
             failed.push(&**name);
         }
@@ -213,16 +208,14 @@ fn merge(
     options: &Options,
     name: &str,
     paths: &[PathBuf],
-    settings: &TargetSettings,
+    choices: &Choices,
     store: Option<Address>,
     output: Option<PathBuf>,
 ) -> Result<()> {
     let places = store.as_ref().map_or(options.inputs.clone(), |address| vec![address.to_string().into()]);
     let mut recorded = Recorded::read(name, &places, options.store.access());
-    let builds = paths
-        .iter()
-        .map(|path| Measured::open(options, path, settings, &recorded))
-        .collect::<Result<Vec<_>>>()?;
+    let builds =
+        paths.iter().map(|path| Measured::open(path, choices, &recorded)).collect::<Result<Vec<_>>>()?;
     if options.force {
         recorded = Recorded::default();
     }

@@ -11,7 +11,6 @@ use kraken_targets::{Kind, target_file};
 use kraken_workdir::Status;
 
 use super::Measured;
-use crate::args::run_args::default_conditions;
 use crate::args::source::Source;
 
 /// See the [module](self).
@@ -49,7 +48,7 @@ impl Recorded {
         let is_program = target_file::intended_kind(path) == Some(Kind::Program);
         let fitting = self.conditions.iter().filter(|conditions| is_program || !conditions.names_input());
         let has_other_name = |conditions: &&Conditions| !path.ends_with(conditions.target_name());
-        fitting.min_by_key(has_other_name).cloned().unwrap_or_else(default_conditions)
+        fitting.min_by_key(has_other_name).cloned().unwrap_or_else(Conditions::none)
     }
 
     /// Fails if `build`, which has reached so many `edges`, lacks a campaign's variable or is far below it. A campaign on a target of another

@@ -1,14 +1,15 @@
 //! Runs the corpus of each target of a campaign, to learn what it reaches.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use kraken_coverage::Coverage;
 use kraken_targets::discovery::NamedBuilds;
+use kraken_targets::spec::Choices;
 use kraken_targets::usage_error::UsageError;
 use log::warn;
 
-use crate::args::run_args::RunArgs;
+use crate::args::run_args::setup;
 use crate::args::source::Source;
 use crate::args::values::cpus;
 use crate::ui::start_progress;
@@ -16,19 +17,19 @@ use crate::ui::start_progress;
 /// What the user has chosen about the measuring.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Measuring<'a> {
-    /// The target, or a project's folder of targets.
-    pub target: Option<&'a Path>,
+    /// Their target may be a project's folder of targets.
+    pub choices: &'a Choices,
     pub processes: Option<usize>,
     /// Whether only the lines are wanted, and no control flow.
     pub lines_suffice: bool,
-    pub run_args: &'a RunArgs,
 }
 
 impl Measuring<'_> {
     /// Measures the corpus of one target's campaign, on the target `named` or else on the one last fuzzed.
     fn one(self, source: Source, named: Option<&Path>) -> Result<Coverage> {
         let latest = source.conditions(named).map_err(UsageError)?;
-        let replayer = self.run_args.setup(named, &latest, &latest).map_err(UsageError)?.replayer;
+        let choices = Choices { target: named.map(PathBuf::from), ..self.choices.clone() };
+        let replayer = setup(&choices, None, &latest).map_err(UsageError)?.replayer;
         let processes = self.processes.unwrap_or_else(cpus);
         let coverage = source.into_corpus().and_then(|corpus| {
             Coverage::of(&corpus, &replayer, processes, self.lines_suffice, start_progress)
@@ -41,15 +42,15 @@ impl Measuring<'_> {
     /// out with a warning.
     pub(super) fn each(self, source: Source, mut take: impl FnMut(&str, Coverage)) -> Result<()> {
         let is_project = source.is_project();
-        let named =
-            self.target.filter(|_| is_project).map(NamedBuilds::of).transpose().map_err(UsageError)?;
+        let target = self.choices.target.as_deref();
+        let named = target.filter(|_| is_project).map(NamedBuilds::of).transpose().map_err(UsageError)?;
         let targets = source.into_targets();
         let count = targets.len();
         let mut errors = Vec::new();
         for (name, source) in targets {
             let path = match &named {
                 Some(named) => named.path(&name, None).map(Some).context("--target has no build of it"),
-                None => Ok(self.target),
+                None => Ok(target),
             };
             match path.and_then(|path| self.one(source, path)) {
                 Ok(coverage) => take(&name, coverage),

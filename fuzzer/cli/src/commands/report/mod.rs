@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kraken_coverage::change::Change;
 use kraken_coverage::{ChangedLines, SourceCoverage, lcov};
 use kraken_os::text::shell_word;
+use kraken_targets::spec::Choices;
 use kraken_targets::usage_error::UsageError;
 use kraken_workdir::Workspace;
 use libafl_kraken::limits::MAX_WORKERS;
@@ -80,10 +81,14 @@ fn report_change(mut source: Source, change: &Change, measuring: Measuring) -> R
     Ok(ChangeReport::new(change, lines, findings))
 }
 
-/// The text on `change` for the end of a campaign in the work `folder`, which has had so many `processes`.
-pub(crate) fn summarise_change(folder: &Path, change: &Change, processes: Option<usize>) -> Result<String> {
-    let measuring =
-        Measuring { target: None, processes, lines_suffice: false, run_args: &RunArgs::default() };
+/// The text on `change` for the end of a campaign in the work `folder`, which has had these `choices` and so many `processes`.
+pub(crate) fn summarise_change(
+    folder: &Path,
+    change: &Change,
+    choices: &Choices,
+    processes: usize,
+) -> Result<String> {
+    let measuring = Measuring { choices, processes: Some(processes), lines_suffice: false };
     Ok(report_change(Source::Folder(Workspace::open(folder)?), change, measuring)?.text())
 }
 
@@ -91,10 +96,9 @@ pub(crate) fn summarise_change(folder: &Path, change: &Change, processes: Option
 fn make(options: &Options) -> Result<String> {
     let mut source = options.source.open()?;
     let measuring = Measuring {
-        target: options.target.as_deref(),
+        choices: &options.run_args.choices(options.target.as_deref()).map_err(UsageError)?,
         processes: options.processes,
         lines_suffice: options.lcov,
-        run_args: &options.run_args,
     };
     let measure = |source| {
         let mut union = SourceCoverage::default();

@@ -1,0 +1,116 @@
+//! Finds the targets that the user has named, and checks what they have in common.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use kraken_manager::plan::Plan;
+use kraken_sync::store::{Address, kept_credentials};
+use kraken_targets::discovery::{self, ProjectTarget};
+use kraken_targets::inputs::dictionary;
+use kraken_targets::spec::Choices;
+use kraken_targets::{config, target_file};
+use kraken_workdir::Workspace;
+
+use super::Options;
+use crate::args::values::{DEFAULT_FOLDER, file_name};
+
+/// The targets in the folder that the user or the project's file names, and that folder.
+pub(super) fn find_project(options: &Options, choices: &Choices) -> Result<(PathBuf, Vec<ProjectTarget>)> {
+    let config = &choices.config;
+    let folder = options.target.clone().or(config.file.is_some().then(|| config.out()));
+    let folder =
+        folder.with_context(|| format!("name a target or a folder of them, or write a {}", config::FILE))?;
+    discovery::find(&folder, config).map(|targets| (folder, targets))
+}
+
+/// The target at `path`, with the other builds of it that `--also` names.
+pub(super) fn find_single(options: &Options, choices: &Choices, path: &Path) -> Result<ProjectTarget> {
+    ensure!(
+        options.only.is_empty() && options.skip.is_empty(),
+        "--only and --skip are for a project: name a folder of targets"
+    );
+    let paths: Vec<PathBuf> = [path.into()].into_iter().chain(options.also.clone()).collect();
+    let mut files = HashSet::new();
+    for path in paths.iter().filter(|_| paths.len() > 1) {
+        target_file::open(path)?.close();
+        ensure!(files.insert(path.canonicalize()?), "{} is named twice", path.display());
+    }
+    let spec = choices.config.spec_for(path).clone();
+    Ok(ProjectTarget { name: file_name(path), builds: discovery::builds_of(paths), spec, weight: 1.0 })
+}
+
+/// Gives `seeds` to the `targets`. If it is a folder that has folders of their names, each gets only its own.
+fn distribute(seeds: &Path, targets: &mut [ProjectTarget], is_project: bool) -> Result<()> {
+    if Address::of(seeds)?.is_none() {
+        seeds.metadata().with_context(|| format!("cannot read the seeds in {}", seeds.display()))?;
+    }
+    let has_own = |target: &ProjectTarget| seeds.join(&target.name).is_dir();
+    let is_by_name = is_project && Workspace::open(seeds).is_err() && targets.iter().any(has_own);
+    for target in targets.iter_mut().filter(|target| !is_by_name || has_own(target)) {
+        target.spec.seeds.push(if is_by_name { seeds.join(&target.name).into() } else { seeds.into() });
+    }
+    Ok(())
+}
+
+/// Plans a campaign on those of `targets` that the user has chosen. They are a project's if they have a `source`. What all
+/// have in common is checked here, so that a mistake in that is not reported for each.
+pub(super) fn plan(
+    options: &Options,
+    choices: &Choices,
+    source: Option<PathBuf>,
+    targets: Vec<ProjectTarget>,
+) -> Result<Plan> {
+    let is_project = source.is_some();
+    ensure!(
+        options.also.is_empty() || !is_project,
+        "--also is for one target: give a project's builds one name, in folders side by side"
+    );
+    ensure!(
+        choices.spec.input_file.is_none() || !is_project,
+        "--input-file is for one target: give a project's `input_file` in {}",
+        config::FILE
+    );
+    ensure!(
+        options.folder.iter().all(|folder| matches!(Address::of(folder), Ok(None))),
+        "-o takes a folder on this machine: name a store with --sync"
+    );
+    let address = options.sync.as_deref().map(Address::parse).transpose()?;
+    let mut skipped = Vec::from_iter(targets.iter().map(|target| target.name.clone()));
+    let mut targets = discovery::select(targets, &options.only, &options.skip)?;
+    skipped.retain(|name| targets.iter().all(|target| target.name != *name));
+    targets.iter_mut().for_each(|target| target.spec = choices.spec.clone().or(&target.spec));
+    options.seeds.iter().try_for_each(|seeds| distribute(seeds, &mut targets, is_project))?;
+
+    let mut input_files = HashSet::new();
+    let shares_file = |ProjectTarget { builds, spec, .. }: &ProjectTarget| {
+        spec.shares_input_file() && (builds.len() > 1 || !input_files.insert(spec.input_file.clone()))
+    };
+    ensure!(
+        !targets.iter().any(shares_file),
+        "here a fixed input file is one real file, which can serve only one build of one target: give the programs their input's path with @@"
+    );
+    if let Some(base) = &options.base {
+        base.metadata().with_context(|| format!("cannot use the base {}", base.display()))?;
+        ensure!(
+            base.is_dir() || targets.len() == 1,
+            "for a project, --base takes the folder of its builds without the change"
+        );
+    }
+    let plan = Plan {
+        folder: options.folder.clone().unwrap_or(DEFAULT_FOLDER.into()),
+        source,
+        targets,
+        skipped,
+        options: options.campaign()?,
+        credentials: kept_credentials(),
+    };
+    if plan.only_job().is_none() {
+        choices.spec.permissions()?.announce(plan.targets.iter().flat_map(|target| &target.spec.variables));
+        choices.spec.dictionaries.iter().try_for_each(|path| dictionary::load(path.as_ref()).map(drop))?;
+    }
+    if let Some(address) = address.filter(|_| is_project) {
+        kraken_sync::fleet::project::create(&address, options.store.access())?;
+    }
+    Ok(plan)
+}

@@ -12,6 +12,8 @@ pub mod launcher;
 pub mod limits;
 #[doc(hidden)]
 pub mod mutators;
+#[doc(hidden)]
+pub mod roles;
 pub mod scheduler;
 #[doc(hidden)]
 #[allow(unsafe_code)]

@@ -47,11 +47,6 @@ impl Role {
         Self::Limits,
     ];
 
-    /// The role that has this `index`. A number from damaged memory gives the plain one.
-    pub fn at(index: u64) -> Self {
-        Self::ALL.get(index as usize).copied().unwrap_or_default()
-    }
-
     /// The role's name on the command line and in the status.
     pub const fn name(self) -> &'static str {
         match self {

@@ -90,7 +90,7 @@ pub struct Progress {
 impl Progress {
     /// Goes on from `earlier`, in a campaign that has these `claims` and whose first worker has `learned`.
     pub fn resume(earlier: SavedProgress, claims: SharedCells, learned: Learned) -> Self {
-        write_table(&learned.roles(), &earlier.roles);
+        write_table(&learned.labels(), &earlier.roles);
         write_table(&learned.stages(), &earlier.stages);
         std::iter::zip(learned.mutations(), &earlier.mutations)
             .for_each(|(cells, values)| write_table(&cells, values));
@@ -125,7 +125,7 @@ impl Progress {
                 self.inputs.iter().map(|(&serial, &fingerprint)| (fingerprint, cells.get(serial as usize)));
             words.extend(present.filter(|&(_, word)| word != 0));
         }
-        saved.roles = read_table(&self.learned.roles());
+        saved.roles = read_table(&self.learned.labels());
         saved.stages = read_table(&self.learned.stages());
         saved.mutations = self.learned.mutations().each_ref().map(read_table);
         saved

@@ -75,7 +75,7 @@ pub struct Status {
     /// `new_inputs / (new_inputs + collisions)`, or 1 before either.
     pub contribution_ratio: f64,
     /// The active workers, oldest first.
-    pub worker_details: Vec<WorkerStatus>,
+    pub worker_details: Vec<WorkerDetails>,
     /// Where the latest run's time went.
     pub time_use: TimeUse,
     /// What the latest run spent on itself.
@@ -101,6 +101,23 @@ pub struct Status {
     /// Each target's own status, where this one is a total. No file holds them.
     #[serde(skip_serializing_if = "Vec::is_empty", skip_deserializing)]
     pub targets: Vec<TargetStatus>,
+}
+
+/// One active worker.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct WorkerDetails {
+    /// Its counts.
+    #[serde(flatten)]
+    pub counts: WorkerStatus,
+    /// Its present role.
+    #[serde(default)]
+    pub role: Role,
+}
+
+impl From<WorkerStatus> for WorkerDetails {
+    fn from(counts: WorkerStatus) -> Self {
+        Self { role: libafl_kraken::roles::role_of(counts.label), counts }
+    }
 }
 
 /// What one run has exchanged with a store.

@@ -98,7 +98,7 @@ impl Subset {
     pub(super) fn catch_up(&mut self, parts: &mut Parts, events: &mut Events) -> Result<(), Error> {
         self.forget_if_outdated(events);
         self.switch(parts, events);
-        let result = events.import_subset(&mut parts.fuzzer, &mut parts.state);
+        let result = events.import_private_log(&mut parts.fuzzer, &mut parts.state);
         parts.fuzzer.scheduler_mut().recall(&parts.state);
         self.switch(parts, events);
         result
@@ -108,12 +108,12 @@ impl Subset {
     pub(super) fn enter(&mut self, parts: &mut Parts, events: &mut Events) -> Result<bool, Error> {
         let cells = self.cells();
         let has_time = cells.get_double(SPENT) < cells.get_double(LENGTH);
-        if !has_time && cells.get(DRAWS_LEFT) == 0 || events.is_subset_spoiled() {
+        if !has_time && cells.get(DRAWS_LEFT) == 0 || events.is_private_log_spoiled() {
             let number = cells.get(NUMBER).wrapping_add(1);
             let share = DRAWN_SHARES.start
                 + (DRAWN_SHARES.end - DRAWN_SHARES.start) * parts.state.rand_mut().next_float();
             self.memory.release(0..END);
-            events.clear_subset_log();
+            events.clear_private_log();
             cells.set(NUMBER, number);
             cells.set(DRAWS_LEFT, (share * parts.state.corpus().count() as f64).ceil() as u32);
             cells.set_double(LENGTH, LENGTH_STEP * f64::from(number));
@@ -152,7 +152,7 @@ impl Subset {
                 SharedCells::on(self.memory.part(PHEROMONES..END)),
                 self.focus.clone(),
             );
-            events.forget_subset();
+            events.forget_private_corpus();
         }
     }
 
@@ -162,6 +162,6 @@ impl Subset {
         std::mem::swap(&mut self.imported, state.imported_mut());
         std::mem::swap(&mut self.selector, fuzzer.scheduler_mut());
         fuzzer.feedback_mut().second.second.is_off = self.is_entered;
-        events.switch_subset();
+        events.switch_corpus();
     }
 }

@@ -39,9 +39,10 @@ impl Dashboard {
     pub(super) fn update(&mut self, status: &Status) {
         let elapsed = status.seconds - self.status.seconds;
         if elapsed > 0.0 {
-            let before = |nth: usize| self.status.worker_details.get(nth).map(|worker| worker.executions);
+            let before =
+                |nth: usize| self.status.worker_details.get(nth).map(|worker| worker.counts.executions);
             let executions = status.worker_details.iter().enumerate().map(|(nth, worker)| {
-                before(nth).map_or(0, |before| worker.executions.saturating_sub(before))
+                before(nth).map_or(0, |before| worker.counts.executions.saturating_sub(before))
             });
             self.speeds = executions.map(|executions| executions as f64 / elapsed).collect();
         }
@@ -105,8 +106,8 @@ impl Dashboard {
         let mut cells: Vec<String> = (workers.iter().zip(0..))
             .map(|(worker, nth)| {
                 let speed = brief(self.speeds.get(nth).copied().unwrap_or(0.0));
-                let corpus = brief(worker.corpus as f64);
-                let restarts = brief(worker.restarts as f64);
+                let corpus = brief(worker.counts.corpus as f64);
+                let restarts = brief(worker.counts.restarts as f64);
                 if cell == WIDE_COLUMN {
                     format!("#{nth} {speed}/s, {corpus} inputs, {restarts} restarts")
                 } else {

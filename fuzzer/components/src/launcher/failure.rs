@@ -6,7 +6,6 @@ use std::process::ExitStatus;
 
 use kraken_os::process::OomKills;
 use kraken_os::watch::Exceeded;
-use kraken_policy::roles::Role;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
@@ -109,6 +108,6 @@ pub struct Failure {
     pub output: Vec<u8>,
     /// Whether it may not be the target's doing, which only a replay can tell.
     pub is_doubtful: bool,
-    /// The role that the worker had.
-    pub role: Role,
+    /// The label of its round.
+    pub label: super::messages::Label,
 }

@@ -1,6 +1,5 @@
 //! What travels over LLMP beside LibAFL's own events.
 
-use kraken_policy::roles::Role;
 use libafl::monitors::stats::UserStats;
 use serde::{Deserialize, Serialize};
 
@@ -33,24 +32,47 @@ pub enum InputOrigin {
     Mutation(u8),
     /// It takes the place of the input with the same serial number.
     Replacement,
-    /// It was [offered](super::manager::Launcher::offer) with this tag.
-    Import(u32),
+    /// It was [offered](super::manager::Launcher::offer).
+    Import(Import),
 }
 
-/// An import that is run for the scores of a role has this tag, plus the role's index.
-const FIRST_SCORING_TAG: u32 = 2 << 30;
+/// Where an input comes from that the manager offers to the workers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Import {
+    /// From this campaign, which wants it run again.
+    Again,
+    /// The same, for what the workers do under this label.
+    AgainUnder(Label),
+    /// From the user's inbox.
+    Inbox,
+    /// From another build of the target.
+    OtherBuild,
+    /// From the target of the project that has this number.
+    OtherTarget(u32),
+    /// From a store, in the batch that has this tag.
+    Store(u32),
+}
 
-/// The tag of an import that is to be run for the scores of `role`.
-pub fn scoring_tag(role: Role) -> u32 {
-    FIRST_SCORING_TAG + role as u32
+/// A number that a worker gives to each of its rounds. The launcher counts work and finds by it, and gives it no meaning.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Label(pub u8);
+
+impl Label {
+    /// How many there are.
+    pub const COUNT: usize = 8;
+
+    /// Its place in a table. It may come from memory that the target can write.
+    pub fn index(self) -> usize {
+        usize::from(self.0) % Self::COUNT
+    }
 }
 
 /// The `observers_buf` of an `Event::NewTestcase`: all that others need in order not to run the input.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct TestcaseInfo {
     pub origin: InputOrigin,
-    /// The role that its worker had.
-    pub role: Role,
+    /// The label of its round.
+    pub label: Label,
     pub coverage: Coverage,
     pub regions: Regions,
 }

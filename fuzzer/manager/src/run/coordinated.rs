@@ -10,15 +10,10 @@ use kraken_policy::project::portions::Portions;
 use kraken_triage::events::CampaignEvent;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
-use libafl_kraken::launcher::messages::InputOrigin;
+use libafl_kraken::launcher::messages::{Import, InputOrigin};
 
 use crate::protocol::{self, Assignment, Order, Progress, Report};
 
-/// The tag of an input that is checked. The tags of a store's inputs count up from 0, and never get this far.
-const CHECK_TAG: u32 = 3 << 30;
-/// The tag of an input that is tried is this, plus the number of its target.
-const FIRST_TRY_TAG: u32 = CHECK_TAG + 1;
-const MAX_TARGETS: u32 = 1 << 20;
 /// The part of a main build's time for the inputs of other targets.
 const EXCHANGE_SHARE: f64 = 0.2;
 /// The part of another build's time for the main build's new paths.
@@ -142,12 +137,12 @@ impl<'a> CoordinatorBridge<'a> {
             self.progress.checked = self.checks_offered;
             for _ in 0..self.portions.next(seconds, self.tries.len()) {
                 let offer = |(source, input): &mut (usize, Vec<u8>)| {
-                    launcher.offer(FIRST_TRY_TAG + *source as u32, input)
+                    launcher.offer(Import::OtherTarget(*source as u32), input)
                 };
                 self.progress.tried += usize::from(self.tries.pop_front_if(offer).is_some());
             }
         }
-        while self.checks.pop_front_if(|input| launcher.offer(CHECK_TAG, input)).is_some() {
+        while self.checks.pop_front_if(|input| launcher.offer(Import::OtherBuild, input)).is_some() {
             self.checks_offered += 1;
         }
         if self.progress != before {
@@ -155,23 +150,18 @@ impl<'a> CoordinatorBridge<'a> {
         }
     }
 
-    /// Whether the coordinator has offered the input that has this `origin`.
-    pub(super) fn has_offered(origin: InputOrigin) -> bool {
-        matches!(origin, InputOrigin::Import(tag) if (CHECK_TAG..FIRST_TRY_TAG + MAX_TARGETS).contains(&tag))
-    }
-
     /// Reports an `input` that has joined the corpus, if other builds or targets may not have it. Returns whether the
     /// folder of another build holds it, or a longer form of it.
     pub(super) fn on_input(&mut self, serial: u32, input: &[u8], origin: InputOrigin) -> bool {
         let Assignment { is_main, is_first_start, .. } = self.link.assignment;
         let source = match origin {
-            InputOrigin::Import(tag) if Self::has_offered(origin) => tag.checked_sub(FIRST_TRY_TAG),
+            InputOrigin::Import(Import::OtherTarget(source)) => Some(source),
             _ => None,
         };
         let is_own = source.is_some() || matches!(origin, InputOrigin::Mutation(_));
         let is_reported = match origin {
             InputOrigin::Seed => is_main && is_first_start,
-            InputOrigin::Import(CHECK_TAG) | InputOrigin::Replacement => false,
+            InputOrigin::Import(Import::OtherBuild) | InputOrigin::Replacement => false,
             InputOrigin::Import(_) | InputOrigin::Mutation(_) => is_main || is_own,
         };
         if is_reported {

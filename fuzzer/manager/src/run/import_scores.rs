@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use kraken_policy::roles::Role;
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
-use libafl_kraken::launcher::messages::scoring_tag;
+use libafl_kraken::launcher::messages::Import;
+use libafl_kraken::roles::label_of;
 
 /// The oldest imports are dropped past this many bytes.
 const MAX_BYTES: usize = 32 << 20;
@@ -42,7 +43,9 @@ impl ImportScores {
                 } else {
                     0
                 });
-                *given += due.take_while(|input| launcher.offer(scoring_tag(*role), input)).count();
+                *given += due
+                    .take_while(|input| launcher.offer(Import::AgainUnder(label_of(*role)), input))
+                    .count();
             }
         }
         while (self.bytes > MAX_BYTES || self.given.iter().all(|(_, given)| *given > 0))

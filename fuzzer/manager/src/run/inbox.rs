@@ -7,9 +7,7 @@ use std::path::PathBuf;
 use kraken_workdir::{InboxFile, WorkDir};
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
-
-/// The tag of such an input. No import from a store has it.
-pub(super) const INBOX_TAG: u32 = u32::MAX - 2;
+use libafl_kraken::launcher::messages::Import;
 
 /// See the [module](self).
 #[derive(Debug)]
@@ -36,7 +34,7 @@ impl Inbox {
         let mut cut = 0;
         let before = self.offered.len();
         for (file, input) in self.folder.read_inbox(|path| !self.known.contains(path)) {
-            if !launcher.offer(INBOX_TAG, &input) {
+            if !launcher.offer(Import::Inbox, &input) {
                 break;
             }
             cut += usize::from(input.len() > self.max_len);

@@ -18,10 +18,12 @@ use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::failure::Failure;
 use libafl_kraken::launcher::manager::Launcher;
 use libafl_kraken::launcher::manager::events::LauncherEvent;
+use libafl_kraken::launcher::messages::Import;
 use libafl_kraken::launcher::messages::InputOrigin;
+use libafl_kraken::roles::role_of;
 
 use super::coordinated::CoordinatorBridge;
-use super::inbox::{INBOX_TAG, Inbox};
+use super::inbox::Inbox;
 use super::memory_guard::{MemoryGuard, Relief};
 use super::peers::SyncBridge;
 use super::settings::Settings;
@@ -37,8 +39,6 @@ const WAITING_SAVE_INTERVAL: Duration = Duration::from_secs(10);
 const SEEDS_INTERVAL: Duration = Duration::from_secs(2);
 /// How often the work that has been done on each input is written, for the same reason.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
-/// The tag of a leaking input that is run a second time. No import has it.
-const LEAK_TAG: u32 = u32::MAX - 1;
 /// The most leaking inputs that are run a second time.
 const MAX_LEAKING_INPUTS: usize = 4096;
 /// The most failing inputs whose roles are remembered while they are triaged.
@@ -182,9 +182,7 @@ impl MainLoop<'_> {
                     ));
                     return;
                 }
-                let is_import = !matches!(origin, InputOrigin::Import(LEAK_TAG | INBOX_TAG))
-                    && !CoordinatorBridge::has_offered(origin)
-                    && self.bridge.as_mut().is_some_and(|bridge| bridge.is_import(serial, origin));
+                let is_import = self.bridge.as_mut().is_some_and(|bridge| bridge.is_import(serial, origin));
                 self.progress.on_input(serial, input.as_ref());
                 let is_seed = origin == InputOrigin::Seed;
                 let is_borrowed = self
@@ -204,7 +202,10 @@ impl MainLoop<'_> {
                 if self.state.failure_roles.len() == MAX_FAILURE_ROLES {
                     self.state.failure_roles.clear();
                 }
-                self.state.failure_roles.entry(Fingerprint::of(&failure.input)).or_insert(failure.role);
+                self.state
+                    .failure_roles
+                    .entry(Fingerprint::of(&failure.input))
+                    .or_insert(role_of(failure.label));
                 self.run_again_if_leaking(&failure);
                 self.writer.send(WriteRequest::Failure(failure));
             }
@@ -246,7 +247,7 @@ impl MainLoop<'_> {
             && crash_report::kind(*cause, &String::from_utf8_lossy(output)) == "leak"
             && leaking.insert(Fingerprint::of(input))
         {
-            self.launcher.offer(LEAK_TAG, input);
+            self.launcher.offer(Import::Again, input);
         }
     }
 

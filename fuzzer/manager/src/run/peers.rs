@@ -9,7 +9,7 @@ use kraken_policy::roles::Role;
 use kraken_workdir::{SentLog, StateRecord, Status, SyncStatus, WorkDir};
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
-use libafl_kraken::launcher::messages::InputOrigin;
+use libafl_kraken::launcher::messages::{Import, InputOrigin};
 
 use super::import_scores::ImportScores;
 
@@ -28,7 +28,7 @@ pub trait Peers {
 
 /// An input from another node.
 #[derive(Debug)]
-pub struct Import {
+pub struct StoreInput {
     /// A number that tells the thread that syncs which batch the input came from.
     pub tag: u32,
     /// The input.
@@ -38,7 +38,7 @@ pub struct Import {
 /// The state that both the campaign and the thread that syncs read and write.
 #[derive(Debug, Default)]
 pub struct Mail {
-    imports: VecDeque<Import>,
+    imports: VecDeque<StoreInput>,
     /// The bytes in `imports`.
     queued_bytes: usize,
     /// The bytes of the imports that the launcher has taken but not yet given to a worker.
@@ -64,11 +64,11 @@ impl Mail {
     pub fn import(&mut self, tag: u32, input: Vec<u8>) {
         self.queued_bytes += input.len();
         self.counts.imported += 1;
-        self.imports.push_back(Import { tag, input });
+        self.imports.push_back(StoreInput { tag, input });
     }
 
     /// Takes the oldest import out of the queue, if `accept` agrees.
-    pub fn pop_import_if(&mut self, accept: impl FnOnce(&Import) -> bool) -> Option<Import> {
+    pub fn pop_import_if(&mut self, accept: impl FnOnce(&StoreInput) -> bool) -> Option<StoreInput> {
         let import = self.imports.pop_front_if(|import| accept(import))?;
         self.queued_bytes -= import.input.len();
         Some(import)
@@ -139,7 +139,9 @@ impl SyncBridge {
     /// Gives the launcher the imports that it has room for, exchanges regions, and returns the lines for the user.
     pub(super) fn deliver(&mut self, launcher: &mut Launcher<BytesInput>) -> Vec<String> {
         let mail = &mut *self.mailbox.mail();
-        while let Some(import) = mail.pop_import_if(|import| launcher.offer(import.tag, &import.input)) {
+        while let Some(import) =
+            mail.pop_import_if(|import| launcher.offer(Import::Store(import.tag), &import.input))
+        {
             let len = import.input.len();
             self.scores.add(import.input);
             if let Some(max_len) = self.max_len.take_if(|max_len| len > *max_len) {
@@ -164,9 +166,11 @@ impl SyncBridge {
 
     /// Records a new input of the corpus, and returns whether it is an import or a trimmed form of one.
     pub(super) fn is_import(&mut self, serial: u32, origin: InputOrigin) -> bool {
-        if let InputOrigin::Import(tag) = origin {
+        if let InputOrigin::Import(import @ (Import::Store(_) | Import::AgainUnder(_))) = origin {
             let mut mail = self.mailbox.mail();
-            mail.kept_tags.insert(tag);
+            if let Import::Store(tag) = import {
+                mail.kept_tags.insert(tag);
+            }
             mail.counts.kept += 1;
             self.imported.insert(serial);
         }

@@ -227,7 +227,7 @@ impl Statistics {
             add_to(strategies.entry(name).or_default(), now, tick);
         }
         let mut roles = self.base.roles.clone();
-        for (role, now) in Role::ALL.into_iter().zip(totals.roles).filter(|(_, now)| now.ticks > 0) {
+        for (role, now) in Role::ALL.into_iter().zip(totals.labels).filter(|(_, now)| now.ticks > 0) {
             add_to(&mut roles.entry(role.name().into()).or_default().work, now, tick);
         }
         let edges = at_least(self.base.edges, totals.edges);
@@ -265,7 +265,11 @@ impl Statistics {
             new_inputs,
             collisions,
             contribution_ratio: 1.0 - share(collisions as f64, new_inputs as f64 + collisions as f64),
-            worker_details: if is_waiting { Vec::new() } else { launcher.active_workers() },
+            worker_details: if is_waiting {
+                Vec::new()
+            } else {
+                launcher.active_workers().into_iter().map(Into::into).collect()
+            },
             overhead: Overhead {
                 fuzzer: share(totals.looks_outside as f64, totals.looks as f64),
                 selection: share(totals.selection_ticks as f64, totals.worker_ticks as f64),

@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use kraken_policy::parallelism::Decision;
-use kraken_policy::roles::PerRole;
 
 use crate::launcher::failure::Failure;
 use crate::launcher::messages::InputOrigin;
+use crate::launcher::messages::Label;
 use crate::launcher::shm::worker::WorkerShm;
 use crate::limits::MAX_STAGES;
 
@@ -101,11 +101,11 @@ pub struct Totals {
     pub offers_run: u64,
     /// What each stage has done, in the order of [`Launcher::stage_names`](super::Launcher::stage_names).
     pub stages: [StageTotals; MAX_STAGES],
-    /// What each role has done.
-    pub roles: PerRole<StageTotals>,
+    /// What has been done under each label.
+    pub labels: [StageTotals; Label::COUNT],
 }
 
-/// What one stage or one role has cost and found.
+/// What one stage or one label has cost and found.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct StageTotals {
     /// Its executions.
@@ -134,7 +134,7 @@ impl Totals {
         self.offers_run = self.offers_run.saturating_add(shm.read(|counters| &counters.offers_run));
         if shm.is_intact() {
             let stages = self.stages.iter_mut().zip(&shm.counters().stages);
-            for (total, own) in stages.chain(self.roles.iter_mut().zip(&shm.counters().roles)) {
+            for (total, own) in stages.chain(self.labels.iter_mut().zip(&shm.counters().labels)) {
                 total.executions = total.executions.saturating_add(own.executions.load(Relaxed));
                 total.ticks = total.ticks.saturating_add(own.ticks.load(Relaxed));
             }

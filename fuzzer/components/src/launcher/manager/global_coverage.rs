@@ -90,7 +90,7 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
     /// its serial number if so. The novel features in `info` become those that are new to the whole campaign.
     fn add_to_corpus(&mut self, info: &mut TestcaseInfo, len: usize) -> Option<u32> {
         (len <= MAX_INPUT_LEN && info.is_plausible()).then_some(())?;
-        let TestcaseInfo { origin, role, coverage, regions } = info;
+        let TestcaseInfo { origin, label, coverage, regions } = info;
         let serial = coverage.serial?;
         if *origin == InputOrigin::Replacement {
             let entry = self.corpus.get_mut(&serial)?;
@@ -109,7 +109,7 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
             if let (InputOrigin::Mutation(stage), false) = (*origin, has_only_scores) {
                 *(if is_new { &mut self.totals.new } else { &mut self.totals.collisions }) += 1;
                 let stage = self.totals.stages.get_mut(usize::from(stage));
-                for share in stage.into_iter().chain([&mut self.totals.roles[*role as usize]]) {
+                for share in stage.into_iter().chain([&mut self.totals.labels[label.index()]]) {
                     share.inputs += u64::from(is_new);
                     share.edges += u64::from(coverage.new_edges);
                 }
@@ -189,7 +189,7 @@ mod tests {
             Coverage { serial: Some(serial), novel: features.clone(), features, ..Coverage::default() };
         let regions = Regions([serial].into_iter().collect());
         global
-            .add_to_corpus(&mut TestcaseInfo { origin, role: Default::default(), coverage, regions }, len)
+            .add_to_corpus(&mut TestcaseInfo { origin, label: Default::default(), coverage, regions }, len)
             .is_some()
     }
 

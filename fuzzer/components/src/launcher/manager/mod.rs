@@ -23,7 +23,6 @@ use kraken_os::process::tree::OrphanReaper;
 use kraken_os::shm::{Segment, SharedCells, new_file};
 use kraken_os::signals::SignalFlags;
 use kraken_policy::parallelism::{Decision, Fixed, Observation, Parallelism};
-use kraken_policy::roles::{FINDING_REWARD, Role};
 use libafl::Error;
 use libafl::inputs::Input;
 use libafl_bolts::rands::StdRand;
@@ -34,6 +33,7 @@ use respawn::{CampaignProgress, RespawnState};
 use window::Window;
 
 use super::llmp::broker::Broker;
+use super::messages::Import;
 use super::shm::campaign::{CampaignShm, MapKind};
 use super::shm::learned::Learned;
 use super::shm::worker::{WorkerCommand, WorkerShm};
@@ -85,7 +85,7 @@ pub struct LaunchPlan {
 /// process that a target has left behind, and is killed.
 pub struct Launcher<I> {
     broker: Broker<GlobalCoverage<I>>,
-    campaign_shm: CampaignShm,
+    pub(crate) campaign_shm: CampaignShm,
     /// The files that every worker inherits: the campaign's shared memory, the broadcast and the
     /// configuration.
     files: [File; 3],
@@ -259,10 +259,14 @@ impl<I: Input + HasLen> Launcher<I> {
 
     /// Queues an input from outside the campaign for one worker to
     /// [run](super::worker::connection::ManagerConnection::run_imports). If the input has new coverage, it is
-    /// reported with `tag`. Returns whether the queue had room.
-    pub fn offer(&mut self, tag: u32, input: &[u8]) -> bool {
+    /// reported as this `import`. Returns whether the queue had room.
+    pub fn offer(&mut self, import: Import, input: &[u8]) -> bool {
         self.has_queued_imports = true;
-        let is_queued = self.campaign_shm.import_queue().put(tag, &input[..input.len().min(MAX_INPUT_LEN)]);
+        let header = postcard::to_allocvec(&import).expect("it is only numbers");
+        let is_queued = self
+            .campaign_shm
+            .import_queue()
+            .put(&[&header, &input[..input.len().min(MAX_INPUT_LEN)]].concat());
         self.offers += u64::from(is_queued);
         is_queued
     }
@@ -287,7 +291,7 @@ impl<I: Input + HasLen> Launcher<I> {
             queue.reset_if_damaged();
             let mut left = (bytes / self.workers().count()).min(queue.backlog());
             while left > 0
-                && let Some((_, input)) = queue.take()
+                && let Some(input) = queue.take()
             {
                 left = left.saturating_sub(input.len().max(1));
                 inputs.push(input);
@@ -374,16 +378,6 @@ impl<I: Input + HasLen> Launcher<I> {
         self.plan.policy = Box::new(Fixed::new(self.wanted));
         self.reason = reason.into();
         self.window = None;
-    }
-
-    /// Credits `role` with a new finding, which earns it more of the time.
-    pub fn reward_for_finding(&self, role: Role) {
-        self.campaign_shm.reward(role, FINDING_REWARD);
-    }
-
-    /// How many inputs `role` has run for their scores. The seeds come first.
-    pub fn inputs_scored(&self, role: Role) -> u64 {
-        self.campaign_shm.scored(role).load(Relaxed)
     }
 
     /// What the first worker has learned. What is written here before the seeds have been run reaches every worker.

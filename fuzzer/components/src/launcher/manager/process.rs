@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use kraken_os::process::CapturedOutput;
 use kraken_os::process::command::{inherit_descriptors, prepare_tree_root};
 use kraken_os::process::tree::{ChildState, state_of};
-use kraken_policy::roles::Role;
 use libafl_bolts::ClientId;
 use nix::sys::signal::{Signal, killpg};
 use nix::time::ClockId;
@@ -20,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::respawn::ExitedWorker;
 use super::slow_inputs::SlowInputDetector;
+use crate::launcher::messages::Label;
 use crate::launcher::shm::worker::{Phase, WorkerCommand, WorkerShm};
 use crate::launcher::worker::connection::VARIABLE;
 
@@ -45,9 +45,9 @@ pub struct WorkerStatus {
     pub restarts: u64,
     /// The mean τ of its inputs: near 1 while they yield, and near 0.01 once they have stopped.
     pub mean_pheromone: Option<f64>,
-    /// Its present role.
-    #[serde(default)]
-    pub role: Role,
+    /// The label of its present round.
+    #[serde(skip)]
+    pub label: Label,
 }
 
 /// A supervisor with its children, in a process group of their own.
@@ -172,7 +172,7 @@ impl WorkerProcess {
             rounds: self.shm.read(|counters| &counters.rounds),
             corpus: self.shm.read(|counters| &counters.corpus),
             restarts: header.restarts.load(Relaxed),
-            role: self.shm.role(),
+            label: self.shm.label(),
             mean_pheromone: Some(f64::from_bits(self.shm.read(|counters| &counters.mean_pheromone)))
                 .filter(|mean| mean.is_normal()),
         }

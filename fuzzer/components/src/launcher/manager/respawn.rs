@@ -129,7 +129,7 @@ mod tests {
             earlier: Sequence::default(),
             output: b"why".into(),
             is_doubtful: false,
-            role: Default::default(),
+            label: Default::default(),
         };
         ExitedWorker { failure, phase, command: WorkerCommand::Run, executions, was_fuzzing: false }
     }

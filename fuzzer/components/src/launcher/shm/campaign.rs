@@ -11,11 +11,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use kraken_os::shm::{PAGE, Segment, SharedCells, Zeroable, futex, new_file};
-use kraken_policy::roles::{PerRole, Role};
 
 use super::input_queue::InputQueue;
 use super::learned::Learned;
 use crate::coverage::stability::Stability;
+use crate::launcher::messages::Label;
 use crate::limits::{MAX_EDGES, MAX_NEW_INPUTS};
 use crate::scheduler::region_table::RegionTable;
 
@@ -40,8 +40,8 @@ struct Header {
     runs_left: AtomicU64,
     /// The index of the next seed that no worker has taken.
     next_seed: AtomicU64,
-    /// How many inputs each role has run for their scores: first the seeds, and then the corpus.
-    scored: PerRole<AtomicU64>,
+    /// For each label, a count by which the workers divide some work among themselves.
+    cursors: [AtomicU64; Label::COUNT],
     /// The number for the next fuzz process that any supervisor forks.
     next_process_number: AtomicU64,
     /// The number of bytes ever written to the import queue.
@@ -196,8 +196,8 @@ impl CampaignShm {
         self.header().next_seed.fetch_add(1, Relaxed)
     }
 
-    pub(crate) fn scored(&self, role: Role) -> &AtomicU64 {
-        &self.header().scored[role as usize]
+    pub(crate) fn cursor(&self, label: Label) -> &AtomicU64 {
+        &self.header().cursors[label.index()]
     }
 
     pub(crate) fn next_process_number(&self) -> u64 {

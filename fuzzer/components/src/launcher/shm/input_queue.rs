@@ -8,8 +8,8 @@ use kraken_os::shm::Segment;
 
 use crate::limits::MAX_INPUT_LEN;
 
-/// The size of the header before each input, which holds a 32-bit tag and a 32-bit length.
-const HEADER_LEN: usize = 8;
+/// The size of the header before each input, which holds its length.
+const HEADER_LEN: usize = 4;
 
 /// Whether a ring of `capacity` bytes, of which `backlog` are in use, can take an input of `len` bytes.
 #[inline]
@@ -56,13 +56,13 @@ impl InputQueue<'_> {
         }
     }
 
-    /// Appends `input` with its `tag`, and returns whether there was room.
-    pub(crate) fn put(&mut self, tag: u32, input: &[u8]) -> bool {
+    /// Appends `input`, and returns whether there was room.
+    pub(crate) fn put(&mut self, input: &[u8]) -> bool {
         if !has_room(self.backlog(), input.len(), self.ring.len()) {
             return false;
         }
         let mut cursor = self.written.load(Acquire);
-        for part in [&tag.to_le_bytes(), &(input.len() as u32).to_le_bytes(), input] {
+        for part in [&(input.len() as u32).to_le_bytes(), input] {
             let (start, first) = self.place(cursor, part.len());
             self.ring[start..][..first].copy_from_slice(&part[..first]);
             self.ring[..part.len() - first].copy_from_slice(&part[first..]);
@@ -72,22 +72,22 @@ impl InputQueue<'_> {
         true
     }
 
-    /// Removes the oldest input, and returns it with its tag. Each input goes to one caller only.
+    /// Removes the oldest input, and returns it. Each input goes to one caller only.
     ///
     /// The writer can overwrite an input while it is being copied, but only after another reader has taken
     /// it. The compare-and-exchange then fails, and the damaged copy is dropped.
-    pub(crate) fn take(&self) -> Option<(u32, Vec<u8>)> {
+    pub(crate) fn take(&self) -> Option<Vec<u8>> {
         loop {
             let cursor = self.taken.load(Acquire);
             if cursor >= self.written.load(Acquire) {
                 return None;
             }
-            let head = u64::from_le_bytes(*self.read(cursor, HEADER_LEN).first_chunk()?);
-            let input = self
-                .read(cursor.wrapping_add(HEADER_LEN as u64), ((head >> 32) as usize).min(self.ring.len()));
+            let len = u32::from_le_bytes(*self.read(cursor, HEADER_LEN).first_chunk()?);
+            let input =
+                self.read(cursor.wrapping_add(HEADER_LEN as u64), (len as usize).min(self.ring.len()));
             let next = cursor.wrapping_add((HEADER_LEN + input.len()) as u64);
             if self.taken.compare_exchange(cursor, next, AcqRel, Acquire).is_ok() {
-                return Some((head as u32, input));
+                return Some(input);
             }
         }
     }
@@ -105,12 +105,12 @@ mod tests {
         let taken = &AtomicU64::new(0);
         let mut queue = InputQueue { ring: Segment::anonymous(101).unwrap(), written, taken };
         let mut waiting = VecDeque::new();
-        for tag in 0..500u32 {
-            let input: Vec<u8> = (0..tag * 7 % 60).map(|nth| (tag + nth) as u8).collect();
-            while !queue.put(tag, &input) {
+        for round in 0..500u32 {
+            let input: Vec<u8> = (0..round * 7 % 60).map(|nth| (round + nth) as u8).collect();
+            while !queue.put(&input) {
                 assert_eq!(queue.take(), Some(waiting.pop_front().unwrap()));
             }
-            waiting.push_back((tag, input));
+            waiting.push_back(input);
         }
         assert_eq!(std::iter::from_fn(|| queue.take()).collect::<VecDeque<_>>(), waiting);
         assert_eq!(queue.backlog(), 0);

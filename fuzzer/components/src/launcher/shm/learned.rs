@@ -11,8 +11,8 @@ use kraken_os::shm::{PAGE, Segment, SharedCells};
 use crate::limits::MAX_NEW_INPUTS;
 
 // These are the offsets of the parts. The first page has one cell, which says that a copy has been filled.
-const ROLES: usize = PAGE;
-const STAGES: usize = ROLES + PAGE;
+const LABELS: usize = PAGE;
+const STAGES: usize = LABELS + PAGE;
 const OPERATORS: usize = STAGES + PAGE;
 const DEPTHS: usize = OPERATORS + PAGE;
 const PHEROMONES: usize = DEPTHS + PAGE;
@@ -33,9 +33,9 @@ impl Learned {
         Segment::anonymous(Self::LEN).map(Self)
     }
 
-    /// The yields of the roles. All workers use the first one's.
-    pub fn roles(&self) -> SharedCells {
-        SharedCells::on(self.0.part(ROLES..STAGES))
+    /// The statistics of the labels. All workers use the first one's.
+    pub fn labels(&self) -> SharedCells {
+        SharedCells::on(self.0.part(LABELS..STAGES))
     }
 
     /// The statistics of the stages' bandit.

@@ -5,5 +5,4 @@ pub(crate) mod costly_inputs;
 pub(crate) mod input_queue;
 pub(crate) mod learned;
 mod recent_inputs;
-pub(crate) mod role_yields;
 pub(crate) mod worker;

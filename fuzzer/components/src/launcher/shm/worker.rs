@@ -11,12 +11,12 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use kraken_os::shm::{PAGE, Segment, Zeroable, futex, new_file};
-use kraken_policy::roles::{PerRole, Role};
 
 use super::costly_inputs::{MAX_RULES, SharedRule};
 use super::input_queue::InputQueue;
 use super::recent_inputs::RecentInputs;
 use crate::launcher::failure::{Cause, Failure};
+use crate::launcher::messages::Label;
 use crate::limits::{MAX_INPUT_LEN, MAX_STAGES};
 
 /// The size of the queue of new paths.
@@ -159,19 +159,21 @@ pub(crate) struct LiveCounters {
     pub paths_written: AtomicU64,
     pub paths_taken: AtomicU64,
     pub stages: [StageCounters; MAX_STAGES],
-    /// The index of the worker's present role.
-    pub role: AtomicU64,
+    /// The label of the present round.
+    pub label: AtomicU64,
+    /// The children in that round that have had a new edge.
+    pub finds_in_round: AtomicU64,
     /// The ticks at which the round began, or 0 before the first. They are moved on while the worker is parked.
     pub round_started: AtomicU64,
     /// The count of executions at that time.
     pub executions_before_round: AtomicU64,
-    /// The bits of each role's credit, as `Turns` has it.
-    pub role_credits: PerRole<AtomicU64>,
-    pub roles: PerRole<StageCounters>,
+    /// A word for each label, which the fuzzer may use as it likes.
+    pub label_cells: [AtomicU64; Label::COUNT],
+    pub labels: [StageCounters; Label::COUNT],
     last_canary: AtomicU64,
 }
 
-/// What one stage or one role has cost, over all fuzz processes of the worker.
+/// What one stage or one label has cost, over all fuzz processes of the worker.
 #[repr(C)]
 pub(crate) struct StageCounters {
     pub executions: AtomicU64,
@@ -346,9 +348,9 @@ impl WorkerShm {
         Some(field(self.counters()).load(Relaxed)).filter(|_| self.is_intact()).unwrap_or(0)
     }
 
-    /// The role that the worker has, or had when its fuzz process ended.
-    pub(crate) fn role(&self) -> Role {
-        Role::at(self.read(|counters| &counters.role))
+    /// The label of the present round, or of the one in which the fuzz process ended.
+    pub(crate) fn label(&self) -> Label {
+        Label(self.read(|counters| &counters.label) as u8)
     }
 
     /// Sets the count of executions, zeroes the other counters, and writes the canaries.
@@ -377,6 +379,6 @@ impl WorkerShm {
         let first = self.header().executions_at_fork.load(Relaxed).saturating_add(1);
         let earlier = self.recent_inputs.inputs_of(first..self.executions());
         let is_doubtful = cause.may_be_external() || !self.is_intact();
-        Failure { cause, input: self.input(), earlier, output: Vec::new(), is_doubtful, role: self.role() }
+        Failure { cause, input: self.input(), earlier, output: Vec::new(), is_doubtful, label: self.label() }
     }
 }

@@ -19,6 +19,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
 use crate::coverage::stability::Stability;
 use crate::launcher::llmp::channel;
+use crate::launcher::messages::Import;
 use crate::launcher::shm::campaign::{CampaignShm, MapKind};
 use crate::launcher::shm::learned::Learned;
 use crate::launcher::shm::worker::{Phase, WorkerCommand, WorkerShm, bump};
@@ -39,8 +40,8 @@ pub struct ManagerConnection {
     pub(crate) shm: WorkerShm,
     /// Whether the guard is on, which means that the shared headers are read-only in this process.
     is_guarded: Rc<Cell<bool>>,
-    /// The tag of the imported input that this process is running, if any.
-    pub(crate) import: Rc<Cell<Option<u32>>>,
+    /// Where the imported input comes from that this process is running, if it is running one.
+    pub(crate) import: Rc<Cell<Option<Import>>>,
     /// The inherited files. Only a supervisor that starts its fuzz processes by `exec` keeps them open.
     files: Rc<RefCell<Option<[File; 4]>>>,
     /// Whether such a supervisor has started this process.
@@ -231,10 +232,11 @@ impl ManagerConnection {
     pub fn run_imports(&self, mut run: impl FnMut(Vec<u8>) -> Result<(), Error>) -> Result<(), Error> {
         while self.campaign_shm.has_imports() && self.shm.command() == WorkerCommand::Run {
             self.check_restart_request()?;
-            if let Some((tag, input)) = self.unguarded(|| self.campaign_shm.import_queue().take()) {
-                self.import.set(Some(tag));
+            if let Some(entry) = self.unguarded(|| self.campaign_shm.import_queue().take()) {
+                let (import, input) = postcard::take_from_bytes(&entry).unwrap_or((Import::Again, &entry));
+                self.import.set(Some(import));
                 self.shm.counters().is_running_offer.store(1, Relaxed);
-                let result = run(input);
+                let result = run(input.into());
                 self.import.set(None);
                 result?;
                 self.shm.counters().finish_offer();

@@ -20,7 +20,7 @@ use libafl_bolts::HasLen;
 use postcard::ser_flavors::Size;
 
 use super::connection::ManagerConnection;
-use super::subset::SubsetLog;
+use super::private_corpus::PrivateLog;
 use crate::coverage::metadata::Coverage;
 use crate::coverage::seen::SeenFeatures;
 use crate::launcher::failure::Failure;
@@ -47,7 +47,7 @@ pub struct WorkerEvents<I, S> {
     pub(super) seen: SeenFeatures,
     /// The id of each input of the corpus, by its serial number.
     pub(super) ids: HashMap<u32, CorpusId>,
-    pub(super) subset: SubsetLog,
+    pub(super) private: PrivateLog,
     is_seeded: bool,
     corpus_bytes: u64,
     stage_names: Vec<String>,
@@ -66,7 +66,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
             connection,
             seen,
             ids: HashMap::new(),
-            subset: SubsetLog::new()?,
+            private: PrivateLog::new()?,
             is_seeded: false,
             corpus_bytes: 0,
             stage_names: Vec::new(),
@@ -112,7 +112,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
 
     pub(super) fn origin_of_new_input(&self) -> InputOrigin {
         match self.connection.import.get() {
-            Some(tag) => InputOrigin::Import(tag),
+            Some(import) => InputOrigin::Import(import),
             None if self.is_seeded => {
                 InputOrigin::Mutation(self.connection.shm.read(|counters| &counters.stage) as u8)
             }
@@ -163,13 +163,13 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
             .shm
             .counters()
             .corpus_bytes
-            .store(self.corpus_bytes + self.subset.corpus_bytes, Relaxed);
+            .store(self.corpus_bytes + self.private.corpus_bytes, Relaxed);
     }
 
     fn record_input(&mut self, serial: u32, id: CorpusId, len: usize) {
         if self.ids.insert(serial, id).is_none() {
             let bytes =
-                if self.subset.is_entered { &mut self.subset.corpus_bytes } else { &mut self.corpus_bytes };
+                if self.private.is_entered { &mut self.private.corpus_bytes } else { &mut self.corpus_bytes };
             *bytes += (len + BOOKKEEPING) as u64;
             self.post_corpus_bytes();
         }
@@ -185,9 +185,9 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
 
     fn announce(&mut self, state: &mut S, id: CorpusId, origin: InputOrigin) -> Result<(), Error> {
         let input = state.corpus().cloned_input_for_id(id)?;
-        if self.subset.is_entered {
+        if self.private.is_entered {
             let info = self.describe(state, id, origin, input.len())?;
-            return self.announce_in_subset(state, input, info);
+            return self.announce_privately(state, input, info);
         }
         self.connection.clone().unguarded(|| {
             let info = self.describe(state, id, origin, input.len())?;
@@ -219,20 +219,20 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         let coverage = testcase.metadata_mut::<Coverage>()?;
         let serial = match coverage.serial {
             Some(serial) => serial,
-            None if self.subset.is_entered => self.ids.len() as u32,
+            None if self.private.is_entered => self.ids.len() as u32,
             None => self.next_serial()?,
         };
         coverage.serial = Some(serial);
         self.record_input(serial, id, len);
         let features = std::mem::take(&mut coverage.features);
         let coverage = Coverage { features, ..coverage.clone() };
-        Ok(TestcaseInfo { origin, role: self.connection.role(), coverage, regions })
+        Ok(TestcaseInfo { origin, label: self.connection.shm.label(), coverage, regions })
     }
 
     /// Sends an input to the manager. The headers must be writable.
     pub(super) fn send_input(&mut self, state: &mut S, input: I, info: &TestcaseInfo) -> Result<(), Error> {
         if matches!(info.origin, InputOrigin::Mutation(_)) && info.coverage.new_edges > 0 {
-            self.connection.campaign_shm.reward(info.role, 1.0);
+            self.connection.shm.counters().finds_in_round.fetch_add(1, Relaxed);
         }
         let event = Event::NewTestcase {
             input,
@@ -304,13 +304,13 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
 
 #[doc(hidden)]
 impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
-    /// Adds the inputs that other workers have found to the corpus. They wait while the worker is in its subset.
+    /// Adds the inputs that other workers have found to the corpus. They wait while the worker is in its private corpus.
     #[inline]
     pub fn import<Z>(&mut self, fuzzer: &mut Z, state: &mut S) -> Result<(), Error>
     where
         Z: HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
     {
-        while !self.subset.is_entered
+        while !self.private.is_entered
             && let Some(event) = self.llmp.receive(state)?
         {
             self.add_imported(fuzzer.scheduler_mut(), state, event.into_parts().0)?;

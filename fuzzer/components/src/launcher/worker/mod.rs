@@ -5,5 +5,4 @@ pub(crate) mod events;
 pub mod fuzz_loop;
 pub mod new_paths;
 pub mod pace;
-mod roles;
-mod subset;
+mod private_corpus;

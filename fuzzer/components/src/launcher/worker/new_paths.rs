@@ -47,7 +47,7 @@ impl NewPathFeedback {
         let place = (edges.path_hash() >> (u64::BITS - PATH_HASH_BITS)) as usize;
         let bit = 1 << (place % 32);
         if self.seen.claim(place / 32, bit) {
-            self.shm.new_paths().put(0, input);
+            self.shm.new_paths().put(input);
         }
     }
 }

@@ -1,6 +1,6 @@
-//! The event manager's part in the `subset` role, in which a worker has a private corpus and private coverage.
+//! Lets a worker leave the campaign's corpus for a private one, with coverage of its own.
 //!
-//! The private inputs go into a log in shared memory, from which the supervisor keeps its copy of the subset up to date.
+//! The private inputs go into a log in shared memory, from which the supervisor keeps its copy of the private corpus up to date.
 //! Only an input that is also new to the campaign is sent to the manager, so a rediscovery is no collision.
 
 use std::collections::HashMap;
@@ -18,21 +18,21 @@ use crate::coverage::seen::SeenFeatures;
 use crate::launcher::llmp::client::EventState;
 use crate::launcher::messages::{InputOrigin, TestcaseInfo};
 
-/// The most bytes in the log. A subset that has filled it is given up for the next.
+/// The most bytes in the log. A private corpus that has filled it is given up for the next.
 const LOG_LEN: usize = 256 << 20;
 /// The index of the cell that counts the bytes in the log.
 const WRITTEN: usize = 0;
 /// The index of the cell that is not 0 if the log has had no room for an input, or is damaged.
 const IS_SPOILED: usize = 1;
 
-/// The inputs of a worker's subset, and what the event manager knows of them.
+/// The inputs of a worker's private corpus, and what the event manager knows of them.
 #[derive(Debug)]
-pub(super) struct SubsetLog {
+pub(super) struct PrivateLog {
     cells: SharedCells,
     entries: Segment,
     /// The bytes of the log whose inputs this process has.
     read: usize,
-    /// Whether the worker is in its subset. If so, `seen` and `ids` are those of the campaign.
+    /// Whether the worker is in its private corpus. If so, `seen` and `ids` are those of the campaign.
     pub is_entered: bool,
     seen: SeenFeatures,
     ids: HashMap<u32, CorpusId>,
@@ -40,7 +40,7 @@ pub(super) struct SubsetLog {
     pub corpus_bytes: u64,
 }
 
-impl SubsetLog {
+impl PrivateLog {
     pub(super) fn new() -> io::Result<Self> {
         let memory = Segment::anonymous(PAGE + LOG_LEN)?;
         Ok(Self {
@@ -80,54 +80,54 @@ impl SubsetLog {
 
 #[doc(hidden)]
 impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
-    /// Enters the subset, or leaves it. The caller exchanges the corpus and the scheduler too.
-    pub fn switch_subset(&mut self) {
-        self.subset.is_entered ^= true;
-        self.seen.swap(&self.subset.seen);
-        std::mem::swap(&mut self.ids, &mut self.subset.ids);
+    /// Enters the private corpus, or leaves it. The caller exchanges the corpus and the scheduler too.
+    pub fn switch_corpus(&mut self) {
+        self.private.is_entered ^= true;
+        self.seen.swap(&self.private.seen);
+        std::mem::swap(&mut self.ids, &mut self.private.ids);
     }
 
-    /// Whether the subset must be given up, because its log is full or damaged.
-    pub fn is_subset_spoiled(&self) -> bool {
-        self.subset.cells.get(IS_SPOILED) != 0
+    /// Whether the private corpus must be given up, because its log is full or damaged.
+    pub fn is_private_log_spoiled(&self) -> bool {
+        self.private.cells.get(IS_SPOILED) != 0
     }
 
-    /// Empties the subset's log.
-    pub fn clear_subset_log(&mut self) {
-        self.subset.cells.set(WRITTEN, 0);
-        self.subset.cells.set(IS_SPOILED, 0);
-        self.subset.entries.release(0..LOG_LEN);
+    /// Empties the private corpus's log.
+    pub fn clear_private_log(&mut self) {
+        self.private.cells.set(WRITTEN, 0);
+        self.private.cells.set(IS_SPOILED, 0);
+        self.private.entries.release(0..LOG_LEN);
     }
 
-    /// Forgets the inputs of an earlier subset in this process. The worker must not be in it.
-    pub fn forget_subset(&mut self) {
-        self.subset.read = 0;
-        self.subset.seen = SeenFeatures::default();
-        self.subset.ids.clear();
-        self.subset.corpus_bytes = 0;
+    /// Forgets the inputs of an earlier private corpus in this process. The worker must not be in it.
+    pub fn forget_private_corpus(&mut self) {
+        self.private.read = 0;
+        self.private.seen = SeenFeatures::default();
+        self.private.ids.clear();
+        self.private.corpus_bytes = 0;
     }
 
-    /// Adds the inputs that earlier fuzz processes have logged to the subset, which the worker must be in.
-    pub fn import_subset<Z>(&mut self, fuzzer: &mut Z, state: &mut S) -> Result<(), Error>
+    /// Adds the inputs that earlier fuzz processes have logged to the private corpus, which the worker must be in.
+    pub fn import_private_log<Z>(&mut self, fuzzer: &mut Z, state: &mut S) -> Result<(), Error>
     where
         Z: HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
     {
-        while let Some((input, info)) = self.subset.next() {
+        while let Some((input, info)) = self.private.next() {
             self.add_input(fuzzer.scheduler_mut(), state, input, info)?;
         }
         Ok(())
     }
 
-    /// Logs an input of the subset. If it is new to the campaign too, it is sent, and comes back with the broadcast.
-    pub(super) fn announce_in_subset(
+    /// Logs an input of the private corpus. If it is new to the campaign too, it is sent, and comes back with the broadcast.
+    pub(super) fn announce_privately(
         &mut self,
         state: &mut S,
         input: I,
         mut info: TestcaseInfo,
     ) -> Result<(), Error> {
-        self.subset.append(&input, &info);
+        self.private.append(&input, &info);
         let coverage = &mut info.coverage;
-        (coverage.novel, coverage.new_edges) = self.subset.seen.merge(&coverage.features);
+        (coverage.novel, coverage.new_edges) = self.private.seen.merge(&coverage.features);
         if coverage.novel.is_empty() {
             return Ok(());
         }

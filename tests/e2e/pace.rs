@@ -101,6 +101,19 @@ fn a_resumed_run_keeps_its_pheromones_unless_the_code_has_changed() {
 }
 
 #[test]
+fn an_input_whose_search_for_size_fields_crashes_is_not_searched_again() {
+    // The search raises each byte by 16, which hardly any mutation does while it leaves all else as it is.
+    let source = r#"__attribute__((no_sanitize("coverage"), noinline)) static int is_raised(const uint8_t *data) {
+          unsigned sum = 0; for (int i = 0; i < 32; i++) sum |= data[i] ^ (i == 20 ? 17 : 1); return !sum; }
+        HARNESS { if (size == 32 && is_raised(data)) abort(); if (size == 32) sink++; return 0; }"#;
+    let sandbox = Sandbox::new();
+    sandbox.build("t.c", PLAIN, source);
+    sandbox.seed(&[&"\x01".repeat(32)]);
+    sandbox.fuzz(FINDING, "-i seeds -j 1 --seed 1 --roles plain --runs 20000");
+    assert!(sandbox.findings()[0]["hits"].count() < 8, "{}", sandbox.findings());
+}
+
+#[test]
 fn cuts_go_on_after_a_process_has_begun_with_a_slow_input() {
     let sandbox = Sandbox::new();
     let source = format!("HARNESS {{ if (size && data[0] > 128) usleep(300000); {BRANCHES} return 0; }}");

@@ -88,7 +88,6 @@ pub struct ComparisonLog {
     logged: [u8; 8192],
     integers: [IntegerComparison; 4096],
     bytes: [BytesComparison; 1024],
-    /// This comes last, since the hooks in a program of the first release know nothing of it.
     streaks: [Streak; 64],
 }
 

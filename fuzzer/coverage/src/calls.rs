@@ -32,9 +32,7 @@ impl<'a> Calls<'a> {
         let mut by_signature = HashMap::<_, Vec<_>>::new();
         for function in flow.functions.iter().filter(|function| flow.address_taken.contains(&function.symbol))
         {
-            function.signature.iter().for_each(|signature| {
-                by_signature.entry(*signature).or_default().push(function.blocks.start)
-            });
+            by_signature.entry(function.signature).or_default().push(function.blocks.start);
         }
         Self { flow, by_signature }
     }
@@ -54,9 +52,8 @@ impl<'a> Calls<'a> {
         let Block { calls, indirect_calls, function, .. } = &self.flow.blocks[block];
         let mut callees = Vec::from_iter(self.entries(calls));
         for &signature in indirect_calls {
-            let has_type = |entry: &usize| {
-                self.flow.functions[self.flow.blocks[*entry].function].signature == Some(signature)
-            };
+            let has_type =
+                |entry: &usize| self.flow.functions[self.flow.blocks[*entry].function].signature == signature;
             let tabled =
                 Vec::from_iter(self.entries(&self.flow.functions[*function].tabled).filter(has_type));
             let all = Some(self.with_signature(signature)).filter(|all| all.len() <= MAX_LIKELY_CALLEES);
@@ -84,7 +81,7 @@ impl<'a> Calls<'a> {
                 .contains(&scopes[blocks[entry].scope].function.rsplit("::").next().unwrap_or_default())
         };
         let entries = || functions.iter().map(|function| function.blocks.start);
-        if !entries().any(is_entry) || functions.iter().any(|function| function.signature.is_none()) {
+        if !entries().any(is_entry) {
             return vec![true; functions.len()];
         }
         let is_root = |&entry: &usize| {
@@ -109,7 +106,7 @@ impl<'a> Calls<'a> {
 }
 
 /// Reads the control flow of the file `target` alone, without the libraries that it loads.
-pub(super) fn flow_of_file(target: &Path) -> anyhow::Result<ControlFlowGraph> {
+fn flow_of_file(target: &Path) -> anyhow::Result<ControlFlowGraph> {
     let mut flow = ControlFlowGraph::default();
     flow.read(target, target_file::sections(target, "__sancov_cntrs")?.len())?;
     Ok(flow)

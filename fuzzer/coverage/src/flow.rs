@@ -68,10 +68,8 @@ pub(crate) struct Function {
     pub symbol: u64,
     /// Its blocks, of which the first is its entry.
     pub blocks: Range<usize>,
-    /// The length of its module's array of counters.
-    pub map_len: usize,
-    /// The shape of its arguments and its result. The first release recorded none, nor what follows.
-    pub signature: Option<u64>,
+    /// The shape of its arguments and its result.
+    pub signature: u64,
     pub is_constructor: bool,
     /// The symbols of the functions in the tables that it names.
     pub tabled: Vec<u64>,
@@ -149,15 +147,19 @@ impl ControlFlowGraph {
             let mut rest = &section[..];
             while !rest.is_empty() {
                 let offset = start.wrapping_add((section.len() - rest.len()) as u64).wrapping_sub(counters);
-                self.add_function(&mut rest, offset, len)
-                    .with_context(|| format!("the control flow in {} is damaged", module.display()))?;
+                self.add_function(&mut rest, offset).with_context(|| {
+                    format!(
+                        "the control flow in {} is damaged, or from an older Kraken: build it again",
+                        module.display()
+                    )
+                })?;
             }
         }
         Ok(first..self.blocks.len())
     }
 
-    /// Takes one record from `rest`, which lies `offset` bytes after the module's `map_len` counters.
-    fn add_function(&mut self, rest: &mut &[u8], offset: u64, map_len: usize) -> Option<()> {
+    /// Takes one record from `rest`, which lies `offset` bytes after the module's first counter.
+    fn add_function(&mut self, rest: &mut &[u8], offset: u64) -> Option<()> {
         let [distance, len] =
             [rest.split_off(..4)?, rest.split_off(..4)?].map(|word| word.first_chunk().copied());
         let counters = offset.wrapping_add_signed(i32::from_ne_bytes(distance?).into()) as usize;
@@ -173,20 +175,19 @@ impl ControlFlowGraph {
         })?;
         let first = self.blocks.len();
         let count = blocks.len();
-        let mut function = Function { symbol, blocks: first..first + count, map_len, ..Function::default() };
-        if !reader.0.is_empty() {
-            function.signature = Some(reader.number()?);
-            function.is_constructor = reader.number::<u8>()? != 0;
-            function.tabled = reader.list(Reader::number)?;
-            self.address_taken.extend(reader.list(Reader::number::<u64>)?);
-            (reader.number::<usize>()? == count).then_some(())?;
-            for block in &mut blocks {
-                block.indirect_calls = reader.list(Reader::number)?;
-                block.tested_call = reader.optional()?;
-                block.tests_allocation = reader.number::<u8>()? != 0;
-            }
-        }
+        let function = Function {
+            symbol,
+            blocks: first..first + count,
+            signature: reader.number()?,
+            is_constructor: reader.number::<u8>()? != 0,
+            tabled: reader.list(Reader::number)?,
+        };
+        self.address_taken.extend(reader.list(Reader::number::<u64>)?);
+        (reader.number::<usize>()? == count).then_some(())?;
         for block in &mut blocks {
+            block.indirect_calls = reader.list(Reader::number)?;
+            block.tested_call = reader.optional()?;
+            block.tests_allocation = reader.number::<u8>()? != 0;
             block.function = self.functions.len();
             block.counter = block.counter.map(|counter| counters.wrapping_add(counter));
             for scope in block

@@ -1,14 +1,16 @@
 //! Finds the edges at and shortly before a change, whose inputs the workers are to favour.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use anyhow::Result;
-use kraken_campaign::config::worker_config::FocusEdge;
+use kraken_campaign::config::worker_config::FocusModule;
 use kraken_targets::forkserver::NO_MODULE;
+use kraken_targets::forkserver::measurement::CounterMap;
 use kraken_targets::replay::Replayer;
 
 use crate::blocks::check_language;
-use crate::calls::{Calls, flow_of_file};
+use crate::calls::Calls;
 use crate::change::Change;
 use crate::flow::ControlFlowGraph;
 
@@ -17,15 +19,13 @@ const MAX_DISTANCE: u8 = 8;
 /// A deletion, or a changed line that has no code, stands for the nearest lines with code within so many.
 const NEIGHBOURHOOD: u32 = 3;
 
-/// Reads the control flow of the target and of its libraries, which are known only once it has run an input.
-fn flow_of(replayer: &Replayer) -> Result<ControlFlowGraph> {
-    if replayer.modules().is_empty() {
-        return flow_of_file(&replayer.target.pinned);
-    }
+/// Reads the control flow of `modules`, and returns it with the blocks of each.
+fn flow_of(modules: &[CounterMap]) -> Result<(ControlFlowGraph, Vec<Range<usize>>)> {
     let mut flow = ControlFlowGraph::default();
-    let mut in_files = replayer.modules().iter().filter(|map| map.module != *NO_MODULE);
-    in_files.try_for_each(|map| flow.read(&map.module, map.len).map(drop))?;
-    Ok(flow)
+    let read =
+        |map: &CounterMap| if map.module == *NO_MODULE { Ok(0..0) } else { flow.read(&map.module, map.len) };
+    let blocks = modules.iter().map(read).collect::<Result<_>>()?;
+    Ok((flow, blocks))
 }
 
 /// The blocks that have a changed line, or the code next to one that has none.
@@ -44,16 +44,23 @@ fn changed_blocks(flow: &ControlFlowGraph, change: &Change) -> Vec<usize> {
     blocks
 }
 
-/// The edges of the target that are at or before `change`. There are none if its harness cannot reach the change.
-pub fn focus_on(change: &Change, replayer: &Replayer) -> Result<Vec<FocusEdge>> {
-    let flow = flow_of(replayer)?;
+/// The modules of the target, with their edges at or before `change`. There are none if its harness cannot reach the change.
+pub fn focus_on(change: &Change, replayer: &Replayer) -> Result<Vec<FocusModule>> {
+    let modules = replayer.modules();
+    let (flow, blocks_of) = flow_of(modules)?;
     check_language(&replayer.target, &flow)?;
     anyhow::ensure!(
         flow.blocks.iter().any(|block| !block.lines.is_empty()),
         "--diff needs the lines of the target's code: build it with kraken-cc and -g, or for Rust with regions"
     );
     let calls = Calls::of(&flow);
-    let reachable = calls.reachable(|_| false);
+    let by_name = calls.reachable(|_| false);
+    // A library that nothing calls by name is entered through `dlsym`, at any of its functions.
+    let is_entered = |block: usize| {
+        by_name[flow.blocks[block].function] && !flow.functions[flow.blocks[block].function].is_constructor
+    };
+    let plugins = Vec::from_iter(blocks_of.iter().filter(|blocks| !Range::clone(blocks).any(is_entered)));
+    let reachable = calls.reachable(|block| plugins.iter().any(|blocks| blocks.contains(&block)));
     let predecessors = calls.predecessors();
     let mut changed = changed_blocks(&flow, change);
     changed.retain(|&block| reachable[flow.blocks[block].function]);
@@ -69,27 +76,30 @@ pub fn focus_on(change: &Change, replayer: &Replayer) -> Result<Vec<FocusEdge>> 
     let mut left: VecDeque<(usize, u8)> =
         changed.into_iter().chain(stand_ins).map(|block| (block, 0)).collect();
     let mut is_seen = vec![false; flow.blocks.len()];
-    let mut focus = Vec::new();
+    let module = |map: &CounterMap| FocusModule {
+        path: map.module.clone().into(),
+        len: map.len,
+        distances: [].into(),
+    };
+    let mut focus = Vec::from_iter(modules.iter().map(module));
     while let Some((index, distance)) = left.pop_front() {
         if distance <= MAX_DISTANCE && !std::mem::replace(&mut is_seen[index], true) {
             let block = &flow.blocks[index];
-            let map_len = flow.functions[block.function].map_len;
-            focus.extend(block.counter.map(|index| FocusEdge { map_len, index, distance }));
             // An input that stops at a branch without a counter shows that on the branch's other side.
             let sides = block
                 .successors
                 .iter()
                 .filter(|_| block.counter.is_none())
                 .map(|next| &flow.blocks[next.block]);
-            focus.extend(sides.filter_map(|side| side.counter).map(|index| FocusEdge {
-                map_len,
-                index,
-                distance,
-            }));
+            for (module, _) in focus.iter_mut().zip(&blocks_of).filter(|(_, blocks)| blocks.contains(&index))
+            {
+                // The nearer blocks come first.
+                for counter in sides.clone().chain([block]).filter_map(|block| block.counter) {
+                    module.distances.entry(counter).or_insert(distance);
+                }
+            }
             left.extend(predecessors[index].iter().map(|&before| (before, distance + 1)));
         }
     }
-    focus.sort_by_key(|edge| (edge.map_len, edge.index, edge.distance));
-    focus.dedup_by_key(|edge| (edge.map_len, edge.index));
-    Ok(focus)
+    Ok(if focus.iter().all(|module| module.distances.is_empty()) { Vec::new() } else { focus })
 }

@@ -27,7 +27,7 @@ pub const SECTIONS: [(&str, Kind, [u8; 8]); 2] = [
 /// This changes whenever a manager and a harness's worker of different builds could misunderstand each other.
 pub const ENGINE_PROTOCOL: [u8; 8] = *b"kraken12";
 /// This changes whenever a worker and a program's fork server could. `shim/server.c` has the same value.
-const FORKSERVER_PROTOCOL: [u8; 8] = *b"kraken06";
+const FORKSERVER_PROTOCOL: [u8; 8] = *b"kraken07";
 
 /// This marks the answer, since the target's constructors may print too.
 const PREFIX: &str = "\nkraken survey: ";

@@ -8,14 +8,15 @@ use crate::forkserver::measurement::CounterMap;
 use crate::replay::Replayer;
 
 impl Replayer {
-    /// The counters that the target has after the empty input, in the order of their loading. There are none if it fails on
-    /// that. A build is started for this only once.
+    /// The counters that the target has after the empty input, in the order of their loading. A build is started for this only once.
     pub fn modules(&self) -> &[CounterMap] {
         let find = || {
             let mut runner = CoverageRunner::new(self.target.clone(), self.limits).ok()?;
-            let maps = runner.run(&[], None).ok()??;
+            runner.run(&[], None).ok()?;
             Some(
-                maps.iter()
+                runner
+                    .counters()
+                    .iter()
                     .map(|map| CounterMap { module: map.module.into(), len: map.hits.len() })
                     .collect(),
             )

@@ -141,7 +141,7 @@ pub(super) fn confirm(suspect: FailingInput, run: &mut RunTarget) -> Option<Tria
             earlier: suspect.recent_inputs,
             output: output.into(),
             is_doubtful: false,
-            role: Default::default(),
+            label: Default::default(),
         }),
         _ if is_out_of_memory
             && !earlier.is_empty()

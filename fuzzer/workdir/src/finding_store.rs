@@ -448,7 +448,7 @@ mod tests {
             earlier,
             output: b"raw".into(),
             is_doubtful: false,
-            role: Default::default(),
+            label: Default::default(),
         };
         store.add(bug, Vec::new(), false, failure).unwrap()
     }

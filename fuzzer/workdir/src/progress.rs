@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::fs;
 
-use kraken_campaign::config::worker_config::FocusEdge;
+use kraken_campaign::config::worker_config::FocusModule;
 use kraken_os::shm::SharedCells;
 use kraken_targets::{Target, target_file};
 use libafl_kraken::launcher::Learned;
@@ -36,7 +36,7 @@ pub struct SavedProgress {
 impl SavedProgress {
     /// Reads what earlier runs have left in `folder`, as far as that holds for `target`. Under a new `focus`, inputs are
     /// solved again as on a new build.
-    pub fn read(folder: &WorkDir, target: &Target, focus: &[FocusEdge]) -> Self {
+    pub fn read(folder: &WorkDir, target: &Target, focus: &[FocusModule]) -> Self {
         let section = |name| target_file::sections(&target.pinned, name).unwrap_or_default();
         let code = Fingerprint::of(&[".text", ".rodata"].map(section).concat()).0;
         let code =

@@ -4,6 +4,7 @@ mod action;
 mod base;
 mod lines;
 mod states;
+mod steering;
 mod stopping;
 
 use crate::support::{Sandbox, expect};

@@ -1,5 +1,6 @@
 //! What the manager tells every worker.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::RawFd;
@@ -46,15 +47,15 @@ pub enum Mode {
     },
 }
 
-/// An edge at or shortly before a change.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FocusEdge {
-    /// The length of its array of counters, by which a worker knows that array.
-    pub map_len: usize,
-    /// Its index there.
-    pub index: usize,
-    /// How many edges lie between it and the change.
-    pub distance: u8,
+/// The counters of one program or library, and those of them that are at or shortly before a change.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FocusModule {
+    /// The path by which it has been loaded.
+    pub path: OsString,
+    /// The number of its counters.
+    pub len: usize,
+    /// For the index of each such counter, how many edges lie between it and the change.
+    pub distances: BTreeMap<usize, u8>,
 }
 
 /// A worker's settings, and the seeds.
@@ -81,7 +82,7 @@ pub struct WorkerConfig<'a> {
     /// Whether the inputs that take a new path are queued, to be checked on another build.
     pub queues_new_paths: bool,
     /// The edges whose inputs are favoured, since they are at or before a change.
-    pub focus: Vec<FocusEdge>,
+    pub focus: Vec<FocusModule>,
     /// The entries of the user's dictionaries.
     pub dictionary: Vec<Vec<u8>>,
     /// The seeds, in the order to run them.

@@ -44,6 +44,13 @@ pub struct LateMap {
     pub map: RawMap,
 }
 
+impl LateMap {
+    /// The name of a map of the module at `path`. The `number` tells apart those that have one path.
+    pub fn name(path: &[u8], number: usize) -> Vec<u8> {
+        [path, &number.to_le_bytes()].concat()
+    }
+}
+
 /// What a target brings with it.
 pub struct Instrumentation {
     /// Each module's edge counters.

@@ -6,6 +6,7 @@ mod builder;
 #[allow(unsafe_code)]
 mod downcast;
 mod executor;
+mod focus;
 mod fuzzer;
 mod harness;
 mod hooks;
@@ -36,7 +37,6 @@ use libafl_kraken::launcher::supervisor::{supervise, supervise_by_exec};
 use libafl_kraken::launcher::worker::connection::ManagerConnection;
 use libafl_kraken::launcher::worker::fuzz_loop::{FuzzLoop, FuzzerParts};
 use libafl_kraken::launcher::worker::new_paths::NewPathFeedback;
-use libafl_kraken::scheduler::priors::Focus;
 use libafl_kraken::stages::added::AddedStage;
 use libafl_kraken::stages::deferred_checks::CheckedEdgeFeedback;
 use libafl_kraken::stages::libafl_metadata::provide_tokens;
@@ -49,7 +49,7 @@ use stages::Round;
 use subset::Subset;
 pub use types::{Events, Observers, State};
 
-use crate::config::worker_config::{FocusEdge, WorkerConfig};
+use crate::config::worker_config::WorkerConfig;
 
 /// Supervises a worker whose fuzz processes are started by `command`. It returns only if that cannot be set up.
 pub fn supervise_command(
@@ -104,8 +104,7 @@ pub fn run(
         provide_tokens(&mut state, &tokens);
     }
     let learned = connection.learned()?;
-    let numbered = |edge: &FocusEdge| Some((edges.first_edge_of(edge.map_len)? + edge.index, edge.distance));
-    let focus = Focus::new(config.focus.iter().filter_map(numbered).collect());
+    let focus = focus::numbered(&config, &edges, connection);
     let selector = Selector::new(
         config.selection,
         campaign.scheduler,

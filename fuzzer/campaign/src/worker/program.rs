@@ -58,7 +58,7 @@ impl Harness for ProgramHarness {
         let mut parts = [Part::Counters, Part::Marks].into_iter().zip(observed);
         let (part, observed) = parts.find(|(part, observed)| shm.len(*part) > **observed)?;
         let from = std::mem::replace(observed, shm.len(part));
-        let (name, is_marks) = (from.to_le_bytes().into(), matches!(part, Part::Marks));
+        let (name, is_marks) = (LateMap::name(b"", from), matches!(part, Part::Marks));
         Some(LateMap { name, is_marks, map: shm.map(part, from) })
     }
 }

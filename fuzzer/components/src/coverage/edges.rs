@@ -108,10 +108,16 @@ impl EdgeObserver {
         self.touched = TouchedBlocks::with_capacity(self.len / BLOCK);
     }
 
-    /// The number of the first edge of the map that has `len` counters.
+    /// The number of the edge that has this `offset` in all maps end to end, unless they are shorter.
     #[doc(hidden)]
-    pub fn first_edge_of(&self, len: usize) -> Option<usize> {
-        self.counters.iter().find(|(_, map)| map.len == len).map(|(first, _)| first * BLOCK)
+    pub fn edge_at(&self, mut offset: usize) -> Option<usize> {
+        self.counters.iter().find_map(|(first, map)| match offset.checked_sub(map.len) {
+            Some(rest) => {
+                offset = rest;
+                None
+            }
+            None => Some(first * BLOCK + offset),
+        })
     }
 
     /// Records how many bytes of stack the execution has used. The executor calls it before `post_exec`.

@@ -75,7 +75,7 @@ impl Priors {
     pub(super) fn of(&self, input: usize) -> f64 {
         // It is long and slow, and has no rare edge, so it would hardly be picked on its other merits.
         if self.deepest == Some(input) {
-            return DEEPEST_STACK;
+            return DEEPEST_STACK * self.focus_factor(input);
         }
         let Some(&InputRating { top_rated_edges, rarest_edge, rarest_region, found_edges }) =
             self.inputs.get(input)
@@ -196,6 +196,8 @@ mod tests {
         }
         let factors = [0, 1, 2, 3].map(|input| priors.focus_factor(input));
         assert!(factors.is_sorted_by(|a, b| a > b) && factors[3] == 1.0, "{factors:?}");
+        priors.deepest = Some(0);
+        assert!(priors.of(0) > priors.of(2), "the deepest stack has lost its weight");
     }
 
     #[test]

@@ -192,12 +192,21 @@ impl StageBudget {
     }
 
     /// Whether this worker should do `claim` on the picked input now. It is true only while the stage is within its
-    /// share of the time, and once for each input, except that the `thorough` role solves and climbs again.
+    /// share of the time, and once for each input, except that the `thorough` role solves and climbs again. The
+    /// `deep` role has no claims, but needs the size fields.
     pub(super) fn claim(&self, claim: Claim, state: &impl StageState) -> bool {
-        if self.role() == Role::Thorough && claim != Claim::Trim {
+        if matches!(
+            (self.role(), claim),
+            (Role::Thorough, Claim::Solve | Claim::Climb) | (Role::Deep, Claim::SizeSearch)
+        ) {
             return self.may_edit();
         }
         self.claims().is_some_and(|claims| claims.claim(claim, state, || self.may_edit()))
+    }
+
+    /// Gives back a [claim](Self::claim).
+    pub(super) fn release(&self, claim: Claim, state: &impl StageState) {
+        self.claims().iter().for_each(|claims| claims.release(claim, state));
     }
 
     /// The next byte of the picked input that no worker has swept, if the stage is within its share of the time.

@@ -22,6 +22,8 @@ pub(super) enum Claim {
     Solve,
     Climb,
     Trim,
+    /// Each process searches an input for size fields itself, and holds this only meanwhile. So it stays if that fails.
+    SizeSearch,
 }
 
 /// Returns the part of an input's `word` of claims that still holds after the target's code has changed. The input is
@@ -60,6 +62,11 @@ impl Claims {
     pub(super) fn claim(&self, claim: Claim, state: &impl StageState, is_allowed: impl Fn() -> bool) -> bool {
         let bit = 1 << claim as u32;
         self.update(state, |word| (word & bit == 0 && is_allowed()).then_some(word | bit)).is_some()
+    }
+
+    /// Gives back the claim on the picked input.
+    pub(super) fn release(&self, claim: Claim, state: &impl StageState) {
+        self.update(state, |word| Some(word & !(1 << claim as u32)));
     }
 
     /// Claims the next byte of the picked input for sweeping, if one is left and that `is_allowed` now.

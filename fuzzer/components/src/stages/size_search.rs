@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::{Budget, Budgeted, StageBudget};
+use super::claims::Claim;
 use super::runner::{Parent, StageFuzzer, StageRunner};
 use crate::mutators::encoding::Encoding;
 use crate::mutators::size_fields::{SizeField, SizeFields};
@@ -144,7 +145,9 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         manager: &mut EM,
     ) -> Result<(), Error> {
         let Some(id) = state.current_corpus_id()? else { return Ok(()) };
-        if state.corpus().get(id)?.borrow().has_metadata::<Searched>() || !self.budget.may_edit() {
+        if state.corpus().get(id)?.borrow().has_metadata::<Searched>()
+            || !self.budget.claim(Claim::SizeSearch, state)
+        {
             return Ok(());
         }
         state.corpus().get(id)?.borrow_mut().add_metadata(Searched);
@@ -167,6 +170,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         search.find_all().break_value().transpose()?;
         let fields = search.fields;
         self.budget.spend(runner.total);
+        self.budget.release(Claim::SizeSearch, state);
         // Another worker may have replaced the input by a shorter one in the meantime.
         let mut testcase = state.corpus().get(id)?.borrow_mut();
         if testcase.has_metadata::<Searched>() && !fields.0.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use kraken_campaign::config::worker_config::FocusEdge;
+use kraken_campaign::config::worker_config::FocusModule;
 use kraken_targets::Target;
 use kraken_targets::replay::Replayer;
 
@@ -19,8 +19,8 @@ pub struct Settings {
     pub options: CampaignOptions,
     /// The target without the change that is being judged. A project's base may lack it.
     pub base: Option<Target>,
-    /// The edges at and before that change.
-    pub focus: Vec<FocusEdge>,
+    /// Every module in the order of its loading, if any has edges at or before that change.
+    pub focus: Vec<FocusModule>,
     /// Whether the time counts only from the first execution, and not while the target initialises itself.
     pub waits_for_start: bool,
     /// The longest input. By default it is no shorter than the longest seed.

@@ -96,9 +96,9 @@ impl Libraries {
         for (kind, known) in [Section::Counters, Section::Marks].into_iter().zip(&mut self.known) {
             if let Some(range) = ranges(kind).get(*known) {
                 // Atheris has a range for each import, in no module and in any order. Their lengths tell most apart.
-                let mut name = module_of(range);
-                let is_alike = |other: &&Range| other.size() == range.size() && module_of(other) == name;
-                name.extend(ranges(kind)[..*known].iter().filter(is_alike).count().to_le_bytes());
+                let path = module_of(range);
+                let is_alike = |other: &&Range| other.size() == range.size() && module_of(other) == path;
+                let name = LateMap::name(&path, ranges(kind)[..*known].iter().filter(is_alike).count());
                 *known += 1;
                 return Some(LateMap { name, is_marks: kind == Section::Marks, map: range.map() });
             }

@@ -133,7 +133,8 @@ impl CoverageRunner {
             .is_ok_and(|status| status.is_none_or(|status| is_program && status.signal().is_none()))
     }
 
-    fn counters(&self) -> Vec<Counters<'_>> {
+    /// The counters of the last input that has passed, or else those that the target had at its start.
+    pub(crate) fn counters(&self) -> Vec<Counters<'_>> {
         let [modules, mut rest] = self.shm.modules_and_counters();
         let modules = modules.split(|&byte| byte == 0).map_while(|entry| {
             let (len, path) = entry.split_at(entry.iter().position(|&byte| byte == b' ')?);

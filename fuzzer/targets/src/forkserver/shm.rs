@@ -110,7 +110,7 @@ impl ForkserverShm {
         parts.map(|(start, len)| unsafe { std::slice::from_raw_parts(start, len) })
     }
 
-    /// The table of the program's scores. A program of the first release leaves it empty.
+    /// The table of the program's scores.
     pub fn scores(&self) -> &'static ScoreTable {
         const _: () = assert!(SCORES + size_of::<ScoreTable>() <= MODULES);
         // SAFETY: the table fits and is aligned, stays mapped, and has only atomic integers.

@@ -483,7 +483,7 @@ mod tests {
             earlier: Sequence::default(),
             output: Vec::new(),
             is_doubtful: signal == SIGKILL,
-            role: Default::default(),
+            label: Default::default(),
         }
     }
 

@@ -168,6 +168,7 @@ impl Sandbox {
 
     /// Writes each of `seeds` to a file in the folder `seeds`.
     pub fn seed(&self, seeds: &[&str]) {
+        fs::create_dir_all(self.path("seeds")).unwrap();
         seeds
             .iter()
             .zip(self.list("seeds").len()..)
@@ -199,16 +200,26 @@ impl Sandbox {
         fs::write(self.path(name), content).unwrap();
     }
 
+    #[track_caller]
     pub fn read(&self, name: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into()
+        let bytes = fs::read(self.path(name)).unwrap_or_else(|error| panic!("cannot read {name}: {error}"));
+        String::from_utf8_lossy(&bytes).into()
     }
 
     /// The sorted names in a folder.
+    #[track_caller]
     pub fn list(&self, folder: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.path(folder)).into_iter().flatten().flatten();
-        let mut names: Vec<String> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
+        let entries =
+            fs::read_dir(self.path(folder)).unwrap_or_else(|error| panic!("cannot list {folder}: {error}"));
+        let mut names =
+            Vec::from_iter(entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()));
         names.sort();
         names
+    }
+
+    /// Like [`Self::list`], for a folder that is made only when it is first needed.
+    pub fn list_if_there(&self, folder: &str) -> Vec<String> {
+        if self.path(folder).exists() { self.list(folder) } else { Vec::new() }
     }
 
     pub fn corpus(&self) -> Vec<Vec<u8>> {
@@ -267,10 +278,12 @@ impl Sandbox {
         Json::parse(self.kraken(0, "status work --json"))
     }
 
-    /// What `kraken` prints on its standard output.
+    /// What `kraken` prints on its standard output. It must end without an error, though perhaps with a finding.
     #[track_caller]
     pub fn json(&self, arguments: &str) -> Json {
-        Json::parse(self.command("kraken", arguments).output().unwrap().stdout)
+        let output = self.command("kraken", arguments).output().unwrap();
+        assert!(matches!(output.status.code(), Some(0 | FINDING)), "kraken {arguments} gave {output:?}");
+        Json::parse(output.stdout)
     }
 
     pub fn findings(&self) -> Json {

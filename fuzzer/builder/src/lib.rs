@@ -2,11 +2,12 @@
 
 #![forbid(unsafe_code)]
 
-pub mod python;
+pub mod project;
+mod python;
 pub mod rust;
 mod rust_cc;
 pub mod script;
-pub mod source_copy;
+mod source_copy;
 pub mod wrapper;
 
 use std::path::Path;

@@ -135,6 +135,20 @@ fn cargo() -> Command {
     Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
 }
 
+/// The folder `named`, or else the nearest `fuzz` crate in the current folder or above it.
+pub fn find_fuzz_crate(named: Option<PathBuf>) -> Result<PathBuf> {
+    let is_crate = |folder: &PathBuf| folder.join("Cargo.toml").is_file();
+    if let Some(folder) = named {
+        let missing = format!("{} has no Cargo.toml", folder.display());
+        return Some(folder).filter(is_crate).context(missing);
+    }
+    let here = std::env::current_dir()?;
+    let found = here.ancestors().map(|folder| folder.join("fuzz")).find(is_crate);
+    let found =
+        found.context("found no fuzz/Cargo.toml here or further up: make one with `cargo install cargo-fuzz && cargo fuzz init`, or name its folder with --fuzz-dir")?;
+    Ok(found.strip_prefix(&here).map_or(found.clone(), PathBuf::from))
+}
+
 /// The names of the targets of the fuzz crate in `folder`.
 pub fn target_names(folder: &Path) -> Result<Vec<String>> {
     let manifest = folder.join("Cargo.toml").canonicalize()?;

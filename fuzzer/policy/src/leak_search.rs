@@ -31,9 +31,60 @@ pub fn roots(children: &[Vec<usize>]) -> Vec<usize> {
     others.into_iter().chain(pointed_to).filter(is_root).collect()
 }
 
+/// What follows once an input that has kept memory has been run again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    /// It was only the first use of something, so the blocks need not be listed any longer.
+    StopListing,
+    /// All that it has kept is known to leak, and has been hidden.
+    Nothing,
+    /// The sanitizer is to search.
+    Search,
+}
+
+/// Decides that, from whether the first run's blocks were listed, and from what the second run has kept.
+pub fn after_second_run(was_listing: bool, has_kept_again: bool, has_unknown_site: bool) -> Step {
+    match (was_listing, has_kept_again) {
+        (false, false) => Step::StopListing,
+        (true, _) if !has_unknown_site => Step::Nothing,
+        // Blocks that were not listed cannot be hidden, even if another worker has reported their leak.
+        _ => Step::Search,
+    }
+}
+
+/// Returns those of `sites` that `is_known` to leak neither alone nor together, sorted.
+pub fn unknown_among(mut sites: Vec<u64>, is_known: impl Fn(&[u64]) -> bool) -> Vec<u64> {
+    sites.sort_unstable();
+    sites.dedup();
+    sites.retain(|&site| !is_known(&[site]));
+    if is_known(&sites) { Vec::new() } else { sites }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_search_is_left_out_only_for_a_first_use_or_for_leaks_that_are_hidden() {
+        for (was_listing, has_kept_again, has_unknown_site, expected) in [
+            (false, false, false, Step::StopListing),
+            (false, true, false, Step::Search),
+            (true, true, false, Step::Nothing),
+            (true, false, true, Step::Search),
+        ] {
+            assert_eq!(after_second_run(was_listing, has_kept_again, has_unknown_site), expected);
+        }
+    }
+
+    #[test]
+    fn sites_that_have_only_leaked_together_are_known_only_together() {
+        let is_known = |sites: &[u64]| matches!(sites, [1] | [2, 3]);
+        for (sites, expected) in
+            [(&[1, 1][..], &[][..]), (&[3, 1, 2], &[]), (&[2], &[2]), (&[4, 3, 2], &[2, 3, 4])]
+        {
+            assert_eq!(unknown_among(sites.into(), is_known), expected, "{sites:?}");
+        }
+    }
 
     #[test]
     fn a_site_is_searched_for_less_and_less_often() {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use kraken_targets::Target;
 use kraken_targets::replay::Replayer;
-use kraken_workdir::earlier_ids::is_same_kind;
+use kraken_workdir::migrations::is_same_kind;
 use kraken_workdir::{Bug, Finding, Reproduces};
 
 use crate::reproducer::{ReproResult, Reproducer, slices};

@@ -9,7 +9,7 @@ use anyhow::Result;
 use kraken_targets::Target;
 use kraken_targets::conditions::Conditions;
 use kraken_targets::replay::Replayer;
-use kraken_workdir::{Finding, ReplaySummary, Reproduces, earlier_ids};
+use kraken_workdir::{Finding, ReplaySummary, Reproduces, migrations};
 use log::debug;
 
 use crate::exclusion::Exclusion;
@@ -123,14 +123,14 @@ impl JobRunner {
             (0..tries).map_while(|_| self.run(&earlier, input, Strictness::Same)).find_map(|result| {
                 result
                     .bug_for(Some(finding))
-                    .filter(|bug| earlier_ids::is_shown_by_own_input(&finding.details, bug))
+                    .filter(|bug| migrations::is_shown_by_own_input(&finding.details, bug))
                     .cloned()
             })?;
         let conditions =
             self.narrow(&bug.id, &earlier, input, tries).unwrap_or_else(|| self.conditions.clone());
         let mut ids = vec![bug.id];
-        // The first release gave one id to all hangs inside the standard library, so its other inputs may be other bugs.
-        if earlier_ids::may_hold_several(&finding.details) {
+        // Early releases gave one id to all hangs inside the standard library, so its other inputs may be other bugs.
+        if migrations::may_hold_several(&finding.details) {
             for other in finding.others() {
                 let result = self.run(&earlier, &other, Strictness::Same)?;
                 ids.extend(

@@ -7,7 +7,7 @@ use libafl_kraken::launcher::failure::Failure;
 /// What a triage thread is to do with one finding or suspect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TriageJob {
-    /// Replay a finding that the first release saved, to learn its id and its conditions by today's rules.
+    /// Replay an [early](kraken_workdir::migrations) finding, to learn its id and its conditions by today's rules.
     Describe,
     /// Replay a new finding while no worker runs, to learn whether another copy of the target caused it.
     Isolate,

@@ -9,7 +9,7 @@ use kraken_targets::conditions::{Conditions, Setup};
 use kraken_targets::discovery::NamedBuilds;
 use kraken_targets::spec::Choices;
 use kraken_targets::target_file;
-use kraken_workdir::{Bug, Finding, Reproduces, Sighting, earlier_ids};
+use kraken_workdir::{Bug, Finding, Reproduces, Sighting, migrations};
 use log::debug;
 
 use crate::reproducer::{Reproducer, slices};
@@ -234,11 +234,11 @@ fn decide(
 /// Whether `bug` may be `finding` under a new id. An edit of its function, such as another bug's fix, can cause that.
 fn may_have_moved(finding: &Finding, bug: &Bug) -> bool {
     if finding.details.id_frames.is_none() {
-        return earlier_ids::is_shown_by_own_input(&finding.details, bug);
+        return migrations::is_shown_by_own_input(&finding.details, bug);
     }
     let old_function = finding.details.frames.first().map(|frame| &frame.function);
     let new_function = bug.frames.first().map(|frame| &frame.function);
-    earlier_ids::is_same_kind(&finding.details.kind, &bug.kind)
+    migrations::is_same_kind(&finding.details.kind, &bug.kind)
         && (old_function.is_none() || old_function == new_function)
 }
 

@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use kraken_policy::reducer::shorten;
-use kraken_workdir::earlier_ids::is_same_kind;
+use kraken_workdir::migrations::is_same_kind;
 use kraken_workdir::{Finding, Reproduces};
 use libafl_kraken::launcher::failure::{Cause, Failure, Sequence};
 

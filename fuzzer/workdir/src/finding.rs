@@ -13,7 +13,7 @@ use libafl_kraken::launcher::failure::Sequence;
 use serde::{Deserialize, Serialize};
 
 use crate::files::timestamp;
-use crate::{Bug, FindingState, Frame, StateRecord, WorkDir, earlier_ids};
+use crate::{Bug, FindingState, Frame, StateRecord, WorkDir, migrations};
 
 /// A folder whose name begins with this is still being written.
 pub(super) const STAGING_PREFIX: &str = ".tmp";
@@ -69,9 +69,9 @@ pub struct Details {
     pub message: String,
     /// The target's own frames, from the one that failed outwards.
     pub frames: Vec<Frame>,
-    /// How many of those frames its id depends on. This is `None` in a finding that the first release saved.
+    /// How many of those frames its id depends on. Absent in an [early](crate::migrations) finding.
     pub id_frames: Option<usize>,
-    /// The ids that today's rules give to a finding that the first release saved.
+    /// The ids that today's rules give to an early finding.
     pub aliases: Vec<String>,
     /// The ids of the other leaks that its first input had. One becomes a finding if it is seen without this one.
     pub companions: Vec<String>,
@@ -117,7 +117,7 @@ pub struct Finding {
 pub struct Sighting {
     /// The target's name.
     pub target: String,
-    /// The build's name. The first release did not record it.
+    /// The build's name. Absent for an early finding.
     pub build: Option<String>,
     /// The folder of the finding whose input shows it there.
     pub path: PathBuf,
@@ -252,7 +252,7 @@ impl Finding {
         String::from_utf8_lossy(&fs::read(self.path.join("report.txt")).unwrap_or_default()).into()
     }
 
-    /// The conditions that showed it. The first release recorded none.
+    /// The conditions that showed it. An early finding has none.
     pub fn conditions(&self) -> Option<Conditions> {
         Conditions::read(&self.path)
     }
@@ -271,33 +271,7 @@ impl Finding {
 
     /// Whether `bug` is this finding.
     pub fn is(&self, bug: &Bug) -> bool {
-        self.ids().any(|id| *id == bug.id) || earlier_ids::has_frames_of(&self.details, bug)
-    }
-
-    /// Folds each of `findings` into one that the first release saved for the same bug, as another node may have done.
-    pub fn without_repeats(findings: Vec<Self>) -> Vec<Self> {
-        let (mut kept, newer): (Vec<Self>, Vec<Self>) =
-            findings.into_iter().partition(|one| one.details.id_frames.is_none());
-        let old = kept.len();
-        for finding in newer {
-            let Details { kind, frames, id_frames, hits, .. } = finding.details.clone();
-            let bug = Bug {
-                kind,
-                id: finding.id.clone(),
-                message: String::new(),
-                frames,
-                id_frames: id_frames.unwrap_or(0),
-            };
-            match kept[..old].iter_mut().find(|old| old.is(&bug)) {
-                Some(Self { details, .. }) => {
-                    details.hits = details.hits.saturating_add(hits);
-                    details.aliases.push(bug.id);
-                }
-                None => kept.push(finding),
-            }
-        }
-        kept.sort_by(|a, b| a.details.first_seen.cmp(&b.details.first_seen));
-        kept
+        self.ids().any(|id| *id == bug.id) || migrations::has_frames_of(&self.details, bug)
     }
 
     /// Its kind and its place.

@@ -16,7 +16,7 @@ use log::warn;
 
 use crate::files::{create_private, timestamp};
 use crate::finding::{INPUT_FILES, STAGING_PREFIX};
-use crate::{Bug, Details, Finding, FindingState, Frame, Reproduces, StateRecord, WorkDir, earlier_ids};
+use crate::{Bug, Details, Finding, FindingState, Frame, Reproduces, StateRecord, WorkDir, migrations};
 
 /// How many later inputs are kept beside a finding's first for each build, in case two bugs share its signature.
 const MAX_MORE: u64 = 16;
@@ -116,7 +116,7 @@ impl FindingStore {
     /// The id of the finding that `bug` belongs to, if there is one.
     pub fn id_of(&self, bug: &Bug) -> Option<String> {
         let is_earlier_id =
-            |details: &Details| details.aliases.contains(&bug.id) || earlier_ids::has_frames_of(details, bug);
+            |details: &Details| details.aliases.contains(&bug.id) || migrations::has_frames_of(details, bug);
         let earlier = || {
             self.findings.iter().filter(|(_, stored)| is_earlier_id(&stored.details)).map(|(id, _)| id).min()
         };

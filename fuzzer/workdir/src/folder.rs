@@ -14,7 +14,6 @@ use kraken_targets::target_file::has_text;
 use kraken_targets::usage_error::UsageError;
 use log::{debug, warn};
 
-use crate::Status;
 use crate::files::{append, create_private, timestamp};
 use crate::format::{self, Format};
 
@@ -150,15 +149,6 @@ impl WorkDir {
     /// The folder itself.
     pub fn path(&self) -> &Path {
         &self.root
-    }
-
-    /// The conditions of the latest run.
-    pub fn conditions(&self) -> Result<Conditions> {
-        let Status { target, arguments, suffix, timeout_seconds, rss_limit_mb, .. } = self.status()?;
-        // A run of the first release leaves an older run's file as it is.
-        let recorded = Conditions::read(&self.root).filter(|conditions| conditions.target == target);
-        Ok(recorded
-            .unwrap_or_else(|| Conditions::basic(target, arguments, suffix, timeout_seconds, rss_limit_mb)))
     }
 
     /// Records the conditions of the present run.

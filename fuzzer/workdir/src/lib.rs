@@ -4,7 +4,6 @@
 
 mod bug;
 mod dropped_inputs;
-pub mod earlier_ids;
 mod files;
 mod finding;
 mod finding_state;
@@ -14,6 +13,7 @@ mod format;
 mod history;
 mod inbox;
 pub mod metrics;
+pub mod migrations;
 mod progress;
 mod project_folder;
 pub mod same_bug;

@@ -35,7 +35,7 @@ fn run_job(sandbox: &Sandbox, event: &str, status: i32) -> String {
             ("INPUT_BASE", ""),
             ("INPUT_TIME", "4s"),
             ("INPUT_FAIL_ON", "new"),
-            ("REPOSITORY_IS_PRIVATE", &sandbox.read("is-private")),
+            ("REPOSITORY_IS_PRIVATE", if sandbox.path("is-private").exists() { "true" } else { "false" }),
         ]);
         let files = [
             ("RUNNER_TEMP", "temp"),

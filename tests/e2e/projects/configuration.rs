@@ -70,3 +70,36 @@ fn a_folder_belongs_to_a_project_or_to_one_target_and_says_if_it_has_had_two() {
         &format!("also includes  {}", sandbox.path("out/a").display()),
     );
 }
+
+#[test]
+fn every_command_takes_a_targets_settings_from_the_projects_file() {
+    let source = r#"int main(int count, char **words) {
+        if (count < 3 || !getenv("MODE") || !strstr(words[2], ".txt")) return 0;
+        int first = getc(fopen(words[2], "r"));
+        if (first == 'x') abort();
+        if (first == 'a') puts("a"); }"#;
+    let sandbox = Sandbox::new();
+    sandbox.build("t.c", "", source);
+    sandbox.seed(&["a", "b", "xylophone"]);
+    let settings =
+        "path = 'target'\nargs = ['--strict', '@@']\nsuffix = 'txt'\nenv = { MODE = '1' }\nseeds = 'seeds'";
+    sandbox.write("kraken.toml", format!("[targets.tool]\n{settings}"));
+    sandbox.kraken(FINDING, "repro seeds/2 --target ./target");
+    assert_has(&sandbox.kraken(0, "merge ./target --inputs seeds --output merged"), "added 2 of 3");
+    assert_has(&sandbox.kraken(0, "doctor ./target"), "it affects coverage");
+    assert_has(&sandbox.kraken(0, "minimize seeds/2 --target ./target --output small"), "are now 1 in");
+    sandbox.kraken(FINDING, "fuzz ./target --jobs 1 --runs 4");
+    assert_has(&sandbox.kraken(0, "report --lcov"), "DA:5,");
+    // The command line still wins.
+    sandbox.kraken(0, "repro seeds/2 --target ./target -- --lax");
+}
+
+#[test]
+fn the_work_folder_of_kraken_cargo_is_found_if_there_is_only_one() {
+    let sandbox = super::project("a");
+    sandbox.write("fuzz/Cargo.toml", "");
+    sandbox.kraken(0, "fuzz out/a --work fuzz/kraken-work/a --jobs 1 --runs 7");
+    assert_eq!(sandbox.json("status --json")["executions"], 7);
+    sandbox.kraken(0, "fuzz out/a --work fuzz/kraken-work/b --jobs 1 --runs 7");
+    assert_has(&sandbox.kraken(2, "findings"), "fuzz/kraken-work/a, fuzz/kraken-work/b");
+}

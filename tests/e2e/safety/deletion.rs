@@ -91,6 +91,8 @@ fn an_input_waits_in_the_inbox_for_a_target_that_is_left_out() {
     sandbox.command("kraken", "fuzz out -o work --only a --time 3s").output().unwrap();
     assert_eq!(sandbox.read("work/inbox/b/answer"), "xy");
     let _campaign = sandbox.launch(&mut sandbox.command("kraken", "fuzz out -o work --only b"));
-    crate::support::wait_until("it has been run", || sandbox.list("work/targets/b/inbox-taken").len() == 1);
+    crate::support::wait_until("it has been run", || {
+        sandbox.list_if_there("work/targets/b/inbox-taken").len() == 1
+    });
     crate::support::wait_until("it is a finding", || sandbox.list("work/targets/b/findings").len() == 1);
 }

@@ -30,7 +30,10 @@ fn a_project_ends_though_a_manager_is_stopped() {
     let mut campaign = sandbox.launch(&mut sandbox.command("kraken", "fuzz out -o work -j 2"));
     let lock = || sandbox.read("work/targets/a/lock").trim().parse::<i32>();
     // The coordinator has the lock first, while it makes the folder.
-    wait_until("its manager runs", || lock().is_ok_and(|holder| holder as u32 != campaign.0.id()));
+    wait_until("its manager runs", || {
+        sandbox.path("work/targets/a/lock").exists()
+            && lock().is_ok_and(|holder| holder as u32 != campaign.0.id())
+    });
     let manager = Pid::from_raw(lock().unwrap());
     kill(manager, Signal::SIGSTOP).unwrap();
     campaign.signal(Signal::SIGTERM);

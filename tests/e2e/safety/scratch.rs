@@ -23,7 +23,10 @@ fn workers_with_one_fixed_scratch_file_do_not_disturb_each_other() {
         let arguments = "fuzz ./target -i seeds -o work -j 3 --parallelism fixed --runs 1500";
         let said = expect(0, &mut machine.kraken(&sandbox, arguments));
         assert!(!said.contains("beside other copies"), "{said}");
-        assert!(sandbox.list("work/suspects").is_empty() && !sandbox.path("scratch").exists(), "{machine:?}");
+        assert!(
+            sandbox.list_if_there("work/suspects").is_empty() && !sandbox.path("scratch").exists(),
+            "{machine:?}"
+        );
     }
 }
 
@@ -42,7 +45,7 @@ fn a_lock_that_a_failure_leaves_behind_fails_nothing_else() {
         sandbox.write("users", "");
         expect(FINDING, &mut machine.kraken(&sandbox, "fuzz ./target -i seeds -o work -j 1 --runs 500"));
         assert_eq!(sandbox.kinds(), ["sigabrt"], "{machine:?}");
-        assert!(sandbox.list("work/suspects").is_empty(), "{machine:?}");
+        assert!(sandbox.list_if_there("work/suspects").is_empty(), "{machine:?}");
     }
 }
 
@@ -53,7 +56,7 @@ fn a_target_that_keeps_making_files_gets_a_new_scratch_area_before_a_write_fails
         let sandbox = sandbox(flags, source, &[]);
         let files = sandbox.list("").len();
         sandbox.fuzz(0, "-j 1 --runs 8000");
-        assert_eq!((sandbox.list("").len(), sandbox.list("work/suspects").len()), (files + 1, 0));
+        assert_eq!((sandbox.list("").len(), sandbox.list_if_there("work/suspects").len()), (files + 1, 0));
     }
 }
 

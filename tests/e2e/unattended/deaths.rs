@@ -13,7 +13,7 @@ fn survive(form: Form, mischief: &str, kinds: &[&str]) {
     assert!(kinds.iter().any(|kind| details["kind"] == *kind), "{details}");
     assert_eq!(sandbox.read(&format!("{path}/original")), "password");
     assert_eq!(details["reproduces"], "always");
-    assert_eq!((sandbox.count("executions"), sandbox.list("work/suspects").len()), (300, 0));
+    assert_eq!((sandbox.count("executions"), sandbox.list_if_there("work/suspects").len()), (300, 0));
 }
 
 #[test]
@@ -66,11 +66,11 @@ fn a_kill_from_outside_keeps_the_input_and_is_no_finding() {
             [(1, Signal::SIGKILL), (2, Signal::SIGKILL), (2 + form as usize, Signal::SIGKILL)]
         {
             await_progress(&sandbox, 100);
-            let hits = sandbox.list("work/suspects").len();
+            let hits = sandbox.list_if_there("work/suspects").len();
             wait_until("a new suspect is kept", || {
                 family(campaign.0.id()).get(generation).inspect(|&&process| send(process, signal));
                 await_progress(&sandbox, 100);
-                sandbox.list("work/suspects").len() > hits
+                sandbox.list_if_there("work/suspects").len() > hits
             });
         }
         sandbox.await_text("It is no finding");

@@ -14,7 +14,7 @@ fn forks_signals_and_descriptors_are_no_findings() {
         for mischief in ["fork and return", "daemons", "signal the parent", "change directory", "close"] {
             let sandbox = always(form, mischief);
             sandbox.fuzz(0, "-j 1 --seed 1 --runs 400 --timeout 20s");
-            assert_eq!((sandbox.count("executions"), sandbox.list("work/suspects").len()), (400, 0));
+            assert_eq!((sandbox.count("executions"), sandbox.list_if_there("work/suspects").len()), (400, 0));
             assert!(sandbox.processes().is_empty());
         }
     }

@@ -136,7 +136,7 @@ fn a_pause_is_no_timeout() {
         }
         await_progress(&sandbox, 20);
         assert_eq!(campaign.end(Signal::SIGINT), Some(0));
-        assert!(sandbox.list("work/suspects").is_empty());
+        assert!(sandbox.list_if_there("work/suspects").is_empty());
     }
 }
 

@@ -11,9 +11,8 @@ use kraken_workdir::{Bug, Finding, Reproduces, Sighting, Workspace};
 use log::warn;
 
 use super::run_args::{RunArgs, setup, setup_build};
-use super::source::Source;
+use super::source::{Source, default_folder};
 use super::store::StoreArgs;
-use super::values::DEFAULT_FOLDER;
 
 /// Names one input, and what to run it on.
 #[derive(Debug, clap::Args)]
@@ -21,8 +20,8 @@ pub(crate) struct InputArgs {
     /// A finding's id, the start of one, or its folder; or any input file, or for `repro` a folder of them
     #[arg(value_name = "ID|FILE")]
     input: PathBuf,
-    /// The work folder, or the URL of a store [default: the folder that the file is in, or kraken-work]
-    #[arg(short = 'o', value_name = "WORK|URL")]
+    /// The work folder, or the URL of a store [default: the folder that the file is in, or the default one]
+    #[arg(short = 'o', long = "work", value_name = "WORK|URL")]
     folder: Option<PathBuf>,
     #[command(flatten)]
     store: StoreArgs,
@@ -91,9 +90,9 @@ impl InputArgs {
         };
         match &self.folder {
             Some(named) => Source::open(named, self.store.access()),
-            None => enclosing_folder()
-                .map_or_else(|| Workspace::open(Path::new(DEFAULT_FOLDER)), Ok)
-                .map(Source::Folder),
+            None => {
+                enclosing_folder().map_or_else(|| Workspace::open(&default_folder()?), Ok).map(Source::Folder)
+            }
         }
     }
 

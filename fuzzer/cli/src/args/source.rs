@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use kraken_builder::rust::find_fuzz_crate;
+use kraken_os::text::shell_word;
 use kraken_sync::fleet::Fleet;
 use kraken_sync::fleet::project::{Fleets, address_for};
 use kraken_sync::format::runs::NodeStatus;
@@ -17,14 +19,14 @@ use kraken_workdir::{
 };
 
 use super::store::StoreArgs;
-use super::values::file_name;
+use super::values::{DEFAULT_FOLDER, file_name};
 
 /// The arguments that name a campaign.
 #[derive(Debug, clap::Args)]
 pub(crate) struct SourceArgs {
-    /// The work folder, or the URL of a store
-    #[arg(value_name = "WORK|URL", default_value = super::values::DEFAULT_FOLDER)]
-    campaign: PathBuf,
+    /// The work folder, or the URL of a store [default: kraken-work, or that of `kraken cargo`]
+    #[arg(value_name = "WORK|URL")]
+    campaign: Option<PathBuf>,
     #[command(flatten)]
     store: StoreArgs,
 }
@@ -32,8 +34,23 @@ pub(crate) struct SourceArgs {
 impl SourceArgs {
     /// Opens the campaign that the arguments name.
     pub(crate) fn open(&self) -> Result<Source> {
-        Source::open(&self.campaign, self.store.access())
+        Source::open(&self.campaign.clone().map_or_else(default_folder, Ok)?, self.store.access())
     }
+}
+
+/// Finds the work folder that `kraken fuzz` makes by default, or else the only one that `kraken cargo` has made.
+pub(crate) fn default_folder() -> Result<PathBuf> {
+    let fuzz_crate = find_fuzz_crate(None).ok().filter(|_| !Path::new(DEFAULT_FOLDER).exists());
+    let entries =
+        fuzz_crate.into_iter().flat_map(|folder| folder.join(DEFAULT_FOLDER).read_dir()).flatten().flatten();
+    let mut folders =
+        Vec::from_iter(entries.map(|entry| entry.path()).filter(|path| Workspace::open(path).is_ok()));
+    folders.sort();
+    if folders.len() > 1 {
+        let names = Vec::from_iter(folders.iter().map(|folder| shell_word(folder))).join(", ");
+        bail!(UsageError(anyhow!("there are several work folders: name one of {names}")));
+    }
+    Ok(folders.pop().unwrap_or(DEFAULT_FOLDER.into()))
 }
 
 /// A campaign that is open for reading.

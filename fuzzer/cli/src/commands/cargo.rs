@@ -3,7 +3,7 @@
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use kraken_builder::rust::{self, BuildRequest, RustSanitizer};
 use kraken_targets::discovery::{self, ProjectTarget};
 use kraken_targets::usage_error::UsageError;
@@ -17,12 +17,11 @@ use crate::outcome::Outcome;
 const ALL_TARGETS: &str = "all-targets";
 
 /// The options of `kraken cargo`.
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Clone, clap::Args)]
 #[group(skip)]
 #[command(mut_arg("target", |target| target.help("The name of a target of the cargo-fuzz project [default: list them]")))]
+#[command(after_help = "Examples:\n  kraken cargo parse --time 10m\n  kraken cargo --all --time 8h")]
 pub(crate) struct Options {
-    #[command(flatten)]
-    fuzz: fuzz::Options,
     /// Build and fuzz all its targets
     #[arg(long, conflicts_with = "target")]
     all: bool,
@@ -41,27 +40,14 @@ pub(crate) struct Options {
     /// Only build, and print the path of each program; without a name, build all
     #[arg(long)]
     build_only: bool,
-}
-
-/// The folder `named`, or else the nearest `fuzz` crate in the current folder or above it.
-fn find_fuzz_crate(named: Option<PathBuf>) -> Result<PathBuf> {
-    let is_crate = |folder: &PathBuf| folder.join("Cargo.toml").is_file();
-    if let Some(folder) = named {
-        let missing = format!("{} has no Cargo.toml", folder.display());
-        return Some(folder).filter(is_crate).context(missing);
-    }
-    let here = std::env::current_dir()?;
-    let found = here.ancestors().map(|folder| folder.join("fuzz")).find(is_crate);
-    let found =
-        found.context("found no fuzz/Cargo.toml here or further up: make one with `cargo install cargo-fuzz && cargo fuzz init`, or name its folder with --fuzz-dir")?;
-    Ok(found.strip_prefix(&here).map_or(found.clone(), PathBuf::from))
+    #[command(flatten)]
+    fuzz: fuzz::Options,
 }
 
 /// Builds the targets, and goes on as `kraken fuzz` with the corpus and work folder inside the fuzz crate.
-pub(crate) fn run(
-    Options { mut fuzz, all, fuzz_dir, features, no_regions, sanitizer, build_only }: Options,
-) -> Result<Outcome> {
-    let folder = find_fuzz_crate(fuzz_dir).map_err(UsageError)?;
+pub(crate) fn run(options: &Options) -> Result<Outcome> {
+    let Options { mut fuzz, all, fuzz_dir, features, no_regions, sanitizer, build_only } = options.clone();
+    let folder = rust::find_fuzz_crate(fuzz_dir).map_err(UsageError)?;
     let name = fuzz.target.take();
     if name.is_none() && !all && !build_only {
         rust::target_names(&folder)?.iter().try_for_each(|name| writeln!(stdout(), "{name}"))?;

@@ -25,7 +25,7 @@ pub(crate) struct Options {
     /// A target to check too, by fuzzing it for three seconds
     target: Option<PathBuf>,
     /// Seeds for that; may be repeated
-    #[arg(short = 'i', value_name = "PATH", requires = "target")]
+    #[arg(short = 'i', long, value_name = "PATH", requires = "target")]
     seeds: Vec<PathBuf>,
     #[command(flatten)]
     run_args: RunArgs,

@@ -18,6 +18,7 @@ use crate::outcome::Outcome;
 use crate::ui::start_progress;
 
 #[derive(Debug, clap::Args)]
+#[command(alias = "minimise")]
 #[command(after_help = "\
 Examples:
   kraken minimize work/findings/sigfpe-0339a438

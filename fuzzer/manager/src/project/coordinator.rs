@@ -16,6 +16,7 @@ use nix::sys::signal::{Signal, raise};
 
 use super::announcements::Announcements;
 use super::cross_check::CrossChecker;
+use super::decisions::{End, USAGE_STATUS, judge_end, next_ceiling, part_of};
 use super::manager_process::{ManagerProcess, Message, Messages};
 use super::member::{Live, Member, stamp};
 use super::routing::Router;
@@ -90,8 +91,7 @@ fn members_of(
                 _ => format!("{} ({})", target.name, build.name),
             };
             let path = folder.workspace.folder_of(&target.name, (nth > 0).then_some(&build.name));
-            let runs =
-                plan.options.runs.map(|runs| runs / count + u64::from((members.len() as u64) < runs % count));
+            let runs = plan.options.runs.map(|runs| part_of(runs, count, members.len() as u64));
             members.push(Member::new(number, build.clone(), title, nth == 0, path, runs));
         }
         let own = record.targets.entry(target.name.clone()).or_default();
@@ -411,13 +411,8 @@ impl<'a> Coordinator<'a> {
         if is_lead && status.edges > member.status.edges {
             target.quiet_seconds = 0.0;
         }
-        // An annealer that has chosen fewer workers keeps room to try twice as many.
         if status.running && status.workers > 0 {
-            member.ceiling = if status.workers < live.cores {
-                2 * status.workers
-            } else {
-                member.ceiling.saturating_mul(2)
-            };
+            member.ceiling = next_ceiling(member.ceiling, status.workers, live.cores);
         }
         self.are_findings_stale |= status.findings != member.status.findings;
         member.status = status;
@@ -429,25 +424,21 @@ impl<'a> Coordinator<'a> {
         member.notes.extend(notes);
         self.router.on_end(member.target, build);
         let ended = process.wait();
-        let is_usage = ended.as_ref().is_ok_and(|status| status.code() == Some(2));
+        let status = ended.as_ref().ok().and_then(ExitStatus::code);
         let is_done = is_ending || member.runs_left() == Some(0);
-        // A start that fails for lack of space may work later.
-        if error.is_some() && !is_usage {
+        // A start that fails for lack of space may work later, which this shows.
+        if error.is_some() && status != Some(USAGE_STATUS) {
             self.save(true);
         }
-        match error {
-            Some(reason) if is_usage || self.outage.is_none() || self.must_stop => {
-                self.give_up(build, reason, is_usage)
-            }
-            Some(reason) => self.on_unasked_end(build, reason),
-            None if is_done => {}
-            // A signal to all processes, as Slurm sends, may reach a manager first.
-            None if ended.as_ref().is_ok_and(ExitStatus::success)
-                && !self.members[build].count_unasked_end() => {}
-            None => {
-                let how = ended.map_or_else(|error| error.to_string(), |status| status.to_string());
-                self.on_unasked_end(build, format!("its manager has ended ({how})"));
-            }
+        let may_recover = self.outage.is_some() && !self.must_stop;
+        let how = ended.map_or_else(|error| error.to_string(), |status| status.to_string());
+        let verdict = judge_end(status, error.is_some(), is_done, may_recover);
+        let reason = error.unwrap_or_else(|| format!("its manager has ended ({how})"));
+        match verdict {
+            End::Done => {}
+            End::Signalled if !self.members[build].count_unasked_end() => {}
+            End::Signalled | End::Unasked => self.on_unasked_end(build, reason),
+            End::Failed { is_usage } => self.give_up(build, reason, is_usage),
         }
     }
 

@@ -6,6 +6,7 @@
 mod announcements;
 mod coordinator;
 mod cross_check;
+mod decisions;
 mod manager_process;
 mod member;
 mod routing;

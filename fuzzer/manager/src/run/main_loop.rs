@@ -18,8 +18,7 @@ use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::failure::Failure;
 use libafl_kraken::launcher::manager::Launcher;
 use libafl_kraken::launcher::manager::events::LauncherEvent;
-use libafl_kraken::launcher::messages::Import;
-use libafl_kraken::launcher::messages::InputOrigin;
+use libafl_kraken::launcher::messages::{Import, InputOrigin};
 use libafl_kraken::roles::role_of;
 
 use super::coordinated::CoordinatorBridge;

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use kraken_policy::leak_search::{is_due, roots};
+use kraken_policy::leak_search::{Step, after_second_run, is_due, roots, unknown_among};
 use kraken_targets::checks::Checks;
 use kraken_targets::known_leaks::KnownLeaks;
 use libafl_bolts::generic_hash_std;
@@ -119,16 +119,15 @@ impl LeakCheck {
         let mut sites = Vec::new();
         let has_kept_blocks =
             allocations::take_kept_blocks(|blocks| sites = self.unknown_sites(blocks)).is_some();
-        if !(was_listing || has_kept_again && has_kept_blocks) {
+        let step = after_second_run(was_listing, has_kept_again && has_kept_blocks, !sites.is_empty());
+        if step == Step::StopListing {
             allocations::stop_listing();
             self.is_listing = false;
             return false;
         }
         self.known.iter().for_each(KnownLeaks::require_sites);
-        // Another worker has reported this leak, but the first run's blocks are not listed, and cannot be hidden.
-        let is_known = sites.is_empty();
-        let is_leak = (!is_known || !was_listing) && self.search();
-        if is_leak && !is_known {
+        let is_leak = step == Step::Search && self.search();
+        if is_leak && !sites.is_empty() {
             self.known.iter().for_each(|known| known.add(&sites));
         }
         is_leak
@@ -185,13 +184,7 @@ impl LeakCheck {
             .map(|root| (self.site_of(&blocks[root]), &blocks[root]))
             .collect();
         let is_known = |sites: &[u64]| self.known.as_ref().is_some_and(|known| known.has(sites));
-        let mut unknown: Vec<u64> = roots.iter().map(|&(site, _)| site).collect();
-        unknown.sort_unstable();
-        unknown.dedup();
-        unknown.retain(|&site| !is_known(&[site]));
-        if is_known(&unknown) {
-            unknown.clear();
-        }
+        let unknown = unknown_among(roots.iter().map(|&(site, _)| site).collect(), is_known);
         let mut has_known_leak = false;
         for (_, block) in roots.iter().filter(|(site, _)| unknown.binary_search(site).is_err()) {
             SANITIZER.ignore_block.iter().for_each(|ignore| ignore(!block.hidden_address));

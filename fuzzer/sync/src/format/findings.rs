@@ -28,7 +28,7 @@ struct FindingHeader {
     details: Details,
     /// The number of earlier inputs among its blobs.
     earlier: u16,
-    /// Its conditions, without any value of a variable. The first release sent none.
+    /// Its conditions, without any value of a variable. An early finding has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     conditions: Option<Conditions>,
     /// Its state, if that has ever changed.

@@ -80,8 +80,14 @@ fn call(line: &str) -> Option<Call<'_>> {
     let (line, function) = rest.split_once(" in ")?;
     let is_installed = ["/lib/python3.", "/lib64/python3."].iter().any(|folder| file.contains(folder));
     let is_standard = is_installed && !file.contains("-packages/") || file.starts_with("<frozen ");
-    let call =
-        Call { function, file, line: line.trim_end_matches(',').parse().ok()?, code: None, is_standard, is_harness: false };
+    let call = Call {
+        function,
+        file,
+        line: line.trim_end_matches(',').parse().ok()?,
+        code: None,
+        is_standard,
+        is_harness: false,
+    };
     // The second is the code by which `kraken build` starts a script.
     let is_runtimes = file.contains("-packages/atheris/")
         || file == "<string>" && ["_start", "_run_input", "<module>"].contains(&function);

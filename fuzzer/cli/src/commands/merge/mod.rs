@@ -48,10 +48,10 @@ pub(crate) struct Options {
     target: PathBuf,
     /// Inputs: a folder, a work folder, a file, a zip archive or the URL of a store; may be repeated. They are never
     /// changed
-    #[arg(short = 'i', value_name = "PATH", required_unless_present = "sync", num_args = 1..)]
+    #[arg(short = 'i', long, value_name = "PATH", required_unless_present = "sync", num_args = 1..)]
     inputs: Vec<PathBuf>,
     /// The folder for the result. What it already holds stays, and counts
-    #[arg(short = 'o', value_name = "DIR", required_unless_present = "sync")]
+    #[arg(short = 'o', long, value_name = "DIR", required_unless_present = "sync")]
     output: Option<PathBuf>,
     /// Instead, compact this store in place. Nodes may be running
     #[arg(long, value_name = "URL", conflicts_with_all = ["inputs", "output"])]
@@ -65,7 +65,7 @@ pub(crate) struct Options {
     #[command(flatten)]
     store: StoreArgs,
     /// The processes to run [default: the CPUs that this process may use]
-    #[arg(short = 'j', value_name = "N", value_parser = up_to(MAX_WORKERS))]
+    #[arg(short = 'j', long = "jobs", value_name = "N", value_parser = up_to(MAX_WORKERS))]
     processes: Option<usize>,
     #[command(flatten)]
     run_args: RunArgs,

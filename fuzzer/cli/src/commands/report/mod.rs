@@ -40,7 +40,7 @@ pub(crate) struct Options {
     #[command(flatten)]
     source: SourceArgs,
     /// The file to write [default: kraken-report.html; with --lcov, --blockers or --diff, standard output]
-    #[arg(short = 'o', value_name = "FILE")]
+    #[arg(short = 'o', long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Instead of the page, write the coverage as an lcov tracefile
     #[arg(long)]
@@ -61,7 +61,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "PATH")]
     target: Option<PathBuf>,
     /// The processes to run [default: the CPUs that this process may use]
-    #[arg(short = 'j', value_name = "N", value_parser = up_to(MAX_WORKERS))]
+    #[arg(short = 'j', long = "jobs", value_name = "N", value_parser = up_to(MAX_WORKERS))]
     processes: Option<usize>,
     #[command(flatten)]
     run_args: RunArgs,

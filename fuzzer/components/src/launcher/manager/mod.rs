@@ -1,5 +1,6 @@
 //! The manager: an LLMP broker that starts and retires its own workers.
 
+mod decisions;
 pub mod events;
 mod global_coverage;
 pub mod process;
@@ -218,7 +219,7 @@ impl<I: Input + HasLen> Launcher<I> {
         let interval = if self.stopping.is_some() { CHECK_INTERVAL / 10 } else { CHECK_INTERVAL };
         self.wakeups = self.campaign_shm.await_wakeup(self.wakeups, interval);
         let seeds_done =
-            !self.seeded && self.active().next().is_some() && self.active().all(WorkerProcess::is_fuzzing);
+            !self.seeded && decisions::are_seeds_done(self.active().map(WorkerProcess::is_fuzzing));
         self.broker.read(|client| kill_client(&mut self.slots, client))?;
         if seeds_done {
             self.seeded = true;
@@ -465,11 +466,7 @@ impl<I: Input + HasLen> Launcher<I> {
     }
 
     fn progress(&self) -> CampaignProgress {
-        match self.totals().executions {
-            0 => CampaignProgress::NothingRun,
-            _ if self.active().any(|worker| worker.shm.executions() > 1) => CampaignProgress::Fuzzing,
-            _ => CampaignProgress::Idle,
-        }
+        decisions::progress(self.totals().executions, self.active().map(|worker| worker.shm.executions()))
     }
 
     /// Starts, resumes, parks and retires workers until the wanted number is running. The newest are retired
@@ -477,11 +474,11 @@ impl<I: Input + HasLen> Launcher<I> {
     fn resize(&mut self) {
         self.slots.resize_with(self.slots.len().max(self.wanted), WorkerSlot::default);
         self.campaign_shm.set_workers(self.wanted);
-        let wanted = if self.is_paused { 0 } else { self.wanted };
         for index in 0..self.slots.len() {
+            let is_wanted = decisions::is_wanted(index, self.wanted, self.is_paused);
             if let Some(worker) = &mut self.slots[index].worker {
-                worker.set_wanted(index < wanted);
-            } else if index < wanted
+                worker.set_wanted(is_wanted);
+            } else if is_wanted
                 && self.slots[index].respawn.may_start(Instant::now())
                 && self.campaign_shm.has_runs_left()
             {

@@ -1,23 +1,12 @@
-//! `kraken completions` and `kraken man`, both made from the options' own descriptions.
+//! `kraken man` prints the manual page, which is made from the options' own descriptions.
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::Command;
-use clap_complete::Shell;
+use clap::CommandFactory;
 
 use crate::outcome::Outcome;
-
-#[derive(Debug, clap::Args)]
-#[command(after_help = "\
-Example:
-  kraken completions bash > ~/.local/share/bash-completion/completions/kraken")]
-/// The options of `kraken completions`.
-pub(crate) struct Completions {
-    /// The shell
-    shell: Shell,
-}
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -25,22 +14,15 @@ Examples:
   kraken man | man -l -
   kraken man --dir ~/.local/share/man/man1")]
 /// The options of `kraken man`.
-pub(crate) struct Man {
+pub(crate) struct Options {
     /// Instead, write a page for each subcommand into this folder
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
 }
 
-/// Prints the completion script for `command`.
-pub(crate) fn completions(options: &Completions, mut command: Command) -> Result<Outcome> {
-    let mut script = Vec::new();
-    clap_complete::generate(options.shell, &mut command, "kraken", &mut script);
-    Ok(stdout().write_all(&script).map(|()| Outcome::Clean)?)
-}
-
-/// Prints one manual page for all of `command`, or writes a page for each subcommand.
-pub(crate) fn man(options: &Man, command: Command) -> Result<Outcome> {
-    let mut command = command.disable_help_subcommand(true);
+/// Prints one manual page for all of `kraken`, or writes a page for each subcommand.
+pub(crate) fn run(options: &Options) -> Result<Outcome> {
+    let mut command = crate::Cli::command().disable_help_subcommand(true);
     if let Some(folder) = &options.dir {
         let written =
             std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(command, folder));

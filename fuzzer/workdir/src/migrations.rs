@@ -1,13 +1,16 @@
-//! Recognises a bug in a finding that the first release saved, whose rules gave some bugs other ids.
+//! Reads what *early* releases have stored. They recorded no conditions and no `id_frames`, and gave some bugs other ids.
 //!
-//! That release cut a kind after its first word, took C names such as `f` for the codes of types, counted some of the
+//! Their rules cut a kind after its first word, took C names such as `f` for the codes of types, counted some of the
 //! standard library's frames as the target's, followed the callers of more helpers, and without a sanitizer took a stack overflow
 //! for a `sigsegv`.
 
 use std::path::Path;
 
+use anyhow::Result;
+use kraken_targets::conditions::Conditions;
+
 use crate::source_paths::{is_toolchain_file, normalised};
-use crate::{Bug, Details, Frame};
+use crate::{Bug, Details, Finding, Frame, Status, WorkDir};
 
 /// Whether `kind` is the one that a finding has `saved`.
 pub fn is_same_kind(saved: &str, kind: &str) -> bool {
@@ -40,7 +43,7 @@ pub fn may_hold_several(saved: &Details) -> bool {
     saved.frames.first().is_some_and(|frame| is_foreign(frame) || frame.file.is_empty())
 }
 
-/// Whether `saved` is from the first release, and has the very frames that identify `bug`.
+/// Whether `saved` is an early finding, and has the very frames that identify `bug`.
 pub(crate) fn has_frames_of(saved: &Details, bug: &Bug) -> bool {
     let is_hang = ["timeout", "out-of-memory"].contains(&&*bug.kind);
     let is_same = |(saved, frame): (&Frame, &Frame)| {
@@ -55,6 +58,44 @@ pub(crate) fn has_frames_of(saved: &Details, bug: &Bug) -> bool {
         && is_same_kind(&saved.kind, &bug.kind)
         && (1..=frames.len()).contains(&wanted.len())
         && frames.into_iter().zip(wanted).all(is_same)
+}
+
+impl Finding {
+    /// Folds each of `findings` into an early one for the same bug, which another node may have saved.
+    pub fn without_repeats(findings: Vec<Self>) -> Vec<Self> {
+        let (mut kept, newer): (Vec<Self>, Vec<Self>) =
+            findings.into_iter().partition(|one| one.details.id_frames.is_none());
+        let old = kept.len();
+        for finding in newer {
+            let Details { kind, frames, id_frames, hits, .. } = finding.details.clone();
+            let bug = Bug {
+                kind,
+                id: finding.id.clone(),
+                message: String::new(),
+                frames,
+                id_frames: id_frames.unwrap_or(0),
+            };
+            match kept[..old].iter_mut().find(|old| old.is(&bug)) {
+                Some(Self { details, .. }) => {
+                    details.hits = details.hits.saturating_add(hits);
+                    details.aliases.push(bug.id);
+                }
+                None => kept.push(finding),
+            }
+        }
+        kept.sort_by(|a, b| a.details.first_seen.cmp(&b.details.first_seen));
+        kept
+    }
+}
+
+impl WorkDir {
+    /// The conditions of the latest run. An early run wrote none, so they may have to come from its status.
+    pub fn conditions(&self) -> Result<Conditions> {
+        let Status { target, arguments, suffix, timeout_seconds, rss_limit_mb, .. } = self.status()?;
+        let recorded = Conditions::read(&self.root).filter(|conditions| conditions.target == target);
+        Ok(recorded
+            .unwrap_or_else(|| Conditions::basic(target, arguments, suffix, timeout_seconds, rss_limit_mb)))
+    }
 }
 
 #[cfg(test)]

@@ -1,0 +1,150 @@
+//! Runs an OSS-Fuzz build script, once for each sanitizer, or makes a target of a Python script.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use kraken_targets::config::{self, Config, Sanitizer};
+use kraken_targets::usage_error::UsageError;
+use kraken_targets::{Kind, discovery, target_file};
+use log::{info, warn};
+
+use crate::python;
+use crate::script::{SANITIZERS, ScriptRun, name_of};
+use crate::source_copy::{Sources, place_in};
+
+/// What is to be built, from the options and the project's file together.
+#[derive(Debug)]
+pub struct Request {
+    config: Config,
+    /// The script as the user has named it.
+    name: PathBuf,
+    script: PathBuf,
+    sanitizers: Vec<Sanitizer>,
+    src: PathBuf,
+    /// The folder for the targets.
+    pub out: PathBuf,
+    /// Those of the sanitizers that the command line names.
+    named_sanitizers: Vec<Sanitizer>,
+}
+
+impl Request {
+    /// Takes what the user has left out of the `script`, the `sanitizers`, `src` and `out` from `config`.
+    pub fn new(
+        config: Config,
+        script: Option<PathBuf>,
+        sanitizers: &[Sanitizer],
+        src: Option<PathBuf>,
+        out: Option<PathBuf>,
+    ) -> Result<Self> {
+        let name = script.or(config.script.clone());
+        let name =
+            name.with_context(|| format!("name a build script, here or as `script` in {}", config::FILE))?;
+        let script = fs::canonicalize(&name).with_context(|| format!("cannot read {}", name.display()))?;
+        let src = src.or(config.src.clone()).unwrap_or_else(|| script.with_file_name(""));
+        let named = if sanitizers.is_empty() { &config.sanitizers } else { sanitizers };
+        let is_wanted =
+            |one: &Sanitizer| named.contains(one) || named.is_empty() && *one == Sanitizer::Address;
+        Ok(Self {
+            sanitizers: SANITIZERS.iter().map(|entry| entry.1).filter(is_wanted).collect(),
+            src: fs::canonicalize(&src).with_context(|| format!("cannot use {}", src.display()))?,
+            out: out.unwrap_or_else(|| config.out()),
+            named_sanitizers: sanitizers.into(),
+            config,
+            name,
+            script,
+        })
+    }
+
+    /// Builds it. A script has `work` as its `$WORK`.
+    pub fn run(&self, work: Option<&Path>) -> Result<()> {
+        let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
+        if python::is_script(&self.name) {
+            self.build_python().map_err(UsageError)?;
+        } else if let [sanitizer] = self.sanitizers[..] {
+            self.build(&ScriptRun {
+                script: self.script.clone(),
+                sanitizer,
+                folder: None,
+                src: self.src.clone(),
+                out: self.out.clone(),
+                work: work.map_or_else(|| scratch.path().join("scratch"), PathBuf::from),
+                flags: String::new(),
+                scratch: scratch.path(),
+            })?;
+        } else {
+            self.build_each(work, scratch.path())?;
+        }
+        Ok(())
+    }
+
+    /// Runs the script, and checks that it has left a target.
+    fn build(&self, run: &ScriptRun) -> Result<()> {
+        run.run(&self.name)?;
+        let is_target = |(name, files): (&String, &Vec<(Kind, PathBuf)>)| {
+            let is_fit = |path: &Path| target_file::open(path).map(|target| target.close()).is_ok();
+            files.iter().any(|(kind, path)| {
+                (*kind == Kind::Harness || self.config.targets.contains_key(name)) && is_fit(path)
+            })
+        };
+        let has_own_paths = self.config.targets.values().any(|target| !target.paths.is_empty());
+        ensure!(
+            has_own_paths || discovery::files_in(&run.out)?.iter().any(is_target),
+            "{} left no fuzz target in {}",
+            self.name.display(),
+            run.out.display()
+        );
+        Ok(())
+    }
+
+    /// Makes a target of an Atheris script, with the sanitizer that is named if one is.
+    fn build_python(&self) -> Result<()> {
+        let named = &self.named_sanitizers;
+        ensure!(
+            named.len() <= 1,
+            "a Python script takes one sanitizer: name the one that its extensions are built with"
+        );
+        python::build(&self.name, named.first().copied(), Some(&self.out)).map(drop)
+    }
+
+    /// Builds with each sanitizer, in a fresh copy of the sources. One that fails does not stop the others.
+    fn build_each(&self, work: Option<&Path>, scratch: &Path) -> Result<()> {
+        let here = std::env::current_dir()?;
+        fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))?;
+        let left_out: Vec<PathBuf> =
+            [&self.out, scratch].into_iter().chain(work).flat_map(fs::canonicalize).collect();
+        let sources = Sources::list(vec![here.clone(), self.src.clone()], &left_out).map_err(UsageError)?;
+        let scratch = fs::canonicalize(scratch)?.join("build");
+        let copy = scratch.join("copy");
+        let mut failed = Vec::new();
+        for &sanitizer in &self.sanitizers {
+            let name = name_of(sanitizer);
+            info!("building with --sanitizer {name}");
+            sources.copy_to(&copy)?;
+            let run = ScriptRun {
+                script: place_in(&copy, &self.script),
+                sanitizer,
+                folder: Some(place_in(&copy, &here)),
+                src: place_in(&copy, &self.src),
+                out: self.out.join(name),
+                work: work.unwrap_or(&scratch).join(name),
+                // Reports and coverage then name the files of the original.
+                flags: format!(" -ffile-prefix-map={}=", copy.display()),
+                scratch: &scratch,
+            };
+            if let Err(error) = self.build(&run) {
+                warn!("with --sanitizer {name}, {error:#}");
+                failed.push(name);
+            }
+            fs::remove_dir_all(&scratch).with_context(|| format!("cannot remove {}", scratch.display()))?;
+        }
+        let rest = if failed.len() < self.sanitizers.len() { ". The other builds can be fuzzed" } else { "" };
+        ensure!(
+            failed.is_empty(),
+            "{} failed with --sanitizer {}{rest}",
+            self.name.display(),
+            failed.join(",")
+        );
+        Ok(())
+    }
+}

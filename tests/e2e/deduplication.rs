@@ -27,8 +27,10 @@ fn ids(
         .fuzz(FINDING, &format!("-i seeds -j 1 --timeout 400ms --runs {}", sandbox.list("seeds").len() + 1));
     let mut ids = BTreeMap::<u8, BTreeSet<String>>::new();
     for id in sandbox.list("work/findings") {
-        let more =
-            sandbox.list(&format!("work/findings/{id}/more")).into_iter().map(|name| format!("more/{name}"));
+        let more = sandbox
+            .list_if_there(&format!("work/findings/{id}/more"))
+            .into_iter()
+            .map(|name| format!("more/{name}"));
         let read = |name: String| fs::read(sandbox.path(&format!("work/findings/{id}/{name}"))).unwrap()[8];
         let shown: BTreeSet<u8> = more.chain(["original".into(), "input".into()]).map(read).collect();
         assert_eq!(shown.len(), 1, "{id} merges the bugs {shown:?}");

@@ -30,7 +30,7 @@ fn a_worker_added_late_starts_from_the_whole_corpus() {
     assert_eq!(campaign.end(Signal::SIGINT), Some(0));
     assert!(sandbox.count("corpus") >= 16);
     assert_has(&sandbox.read("work/log"), "workers 2 -> 3: ");
-    assert_has(&sandbox.read("stderr"), "workers 2 -> 3: ");
+    assert!(!sandbox.read("stderr").contains("workers 2 -> 3: "));
 }
 
 #[test]

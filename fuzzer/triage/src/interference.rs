@@ -18,6 +18,9 @@ const ROUNDS_ALONE: usize = 4;
 const MAX_INPUTS: usize = 2048;
 const MAX_BYTES: usize = 4 << 20;
 
+/// Inputs that differ in their lengths and their bytes. Copies that run the same input may not notice each other.
+pub(super) const VARIED_INPUTS: [&[u8]; 3] = [b"\n", &[0; 300], &[b'a'; 20]];
+
 /// Decides whether copies of the target break each other. `round` runs so many copies for a while, and says whether
 /// any failed, or gives `None` to abandon the job.
 pub(super) fn is_interfering(round: &mut dyn FnMut(usize) -> Option<bool>) -> Option<bool> {

@@ -13,7 +13,7 @@ use kraken_workdir::{Finding, ReplaySummary, Reproduces, migrations};
 use log::debug;
 
 use crate::exclusion::Exclusion;
-use crate::interference::{Rounds, is_interfering};
+use crate::interference::{Rounds, VARIED_INPUTS, is_interfering};
 use crate::jobs::{TriageJob, TriageResult};
 use crate::replays::{self, FailingInput, SHORTENING_TIME, Strictness};
 use crate::reproducer::{ReproResult, Reproducer, slices};
@@ -153,9 +153,17 @@ impl JobRunner {
         {
             return Some(TriageResult::Independent);
         }
+        if self.exclusion.is_interfering.load(Relaxed) {
+            return Some(TriageResult::Interfered);
+        }
         inputs.push(&input);
         inputs.reverse();
         inputs.truncate(ROUND_INPUTS);
+        for varied in VARIED_INPUTS {
+            if matches!(self.run(&[], varied, Strictness::Same)?, ReproResult::Passed) {
+                inputs.push(varied);
+            }
+        }
         let rounds = Rounds::new(&self.reproducer.replayer, &inputs, &self.cancelled)?;
         let is_interfered = is_interfering(&mut |copies| rounds.run(copies))?;
         self.exclusion.is_interfering.fetch_or(is_interfered, Relaxed);

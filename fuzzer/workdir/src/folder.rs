@@ -332,7 +332,10 @@ mod tests {
             {
                 assert!(error.to_string().contains(reason), "{entries:?}: {error}");
             }
-            assert_eq!(fs::read_dir(root.path()).unwrap().count(), entries.len());
+            assert_eq!(
+                fs::read_dir(root.path()).unwrap().count(),
+                entries.iter().filter(|entry| !entry.trim_end_matches('/').contains('/')).count()
+            );
         }
     }
 

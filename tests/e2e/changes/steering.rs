@@ -5,9 +5,9 @@ use crate::support::{Sandbox, checkout, expect};
 /// Each of sixteen seeds takes a branch of its own. The one on line 4 counts its executions.
 const LIBRARY: &str = r#"#include "common.h"
 void work(const uint8_t *data, size_t size) {
-  if (size && data[0] == 'z')
+  if (size >= 32 && data[0] == 'z')
     count(EXECUTIONS);
-  else if (size) { SIXTEEN_BRANCHES(data[0] - 'a'); }
+  else if (size >= 32) { SIXTEEN_BRANCHES(data[0] - 'a'); }
 }
 "#;
 const PATCH: &str = "--- a/library.c\n+++ b/library.c\n@@ -4 +4 @@\n-    ;\n+    count(EXECUTIONS);\n";
@@ -37,7 +37,7 @@ fn a_change_gets_more_executions_wherever_its_code_is() {
         "abcdefghijklmnoz".chars().for_each(|letter| sandbox.seed(&[&letter.to_string().repeat(32)]));
         let [plain, steered] = ["", "--diff change.patch"].map(|option| {
             expect(0, &mut sandbox.command("rm", "-rf work counts"));
-            sandbox.fuzz(0, &format!("-i seeds -j 1 --seed 1 --roles plain --runs 10000 {option}"));
+            sandbox.fuzz(0, &format!("-i seeds -j 1 --seed 1 --roles plain --runs 30000 {option}"));
             sandbox.counted_executions()
         });
         assert!(steered > 2 * plain, "{steered} against {plain}, for {entry} with {flags:?}");

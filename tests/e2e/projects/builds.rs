@@ -72,7 +72,7 @@ fn a_crash_without_a_sanitizer_is_one_finding_with_the_sanitizers_report_of_it()
     wait_until("both builds have the finding", || {
         ["work/findings", "work/builds/address/findings"]
             .iter()
-            .all(|folder| !sandbox.list(folder).is_empty())
+            .all(|folder| !sandbox.list_if_there(folder).is_empty())
             && sandbox.kinds().contains(&"sigabrt".into())
             && sandbox.findings().items().len() == 1
     });

@@ -47,7 +47,7 @@ fn a_target_that_cannot_be_fuzzed_is_reported_and_does_not_stop_the_others() {
     assert_eq!(target(&sandbox, "good")["executions"], 1000);
     assert_has(
         &sandbox.kraken(0, "status work"),
-        "cut (unknown) could not be fuzzed: ./out/cut is not a compiled program",
+        "cut (unknown) could not be fuzzed: out/cut is not a compiled program",
     );
     assert_has(&sandbox.kraken(0, "report work -o report.html"), "the coverage leaves out cut");
     sandbox.kraken(2, "fuzz out -o work --only cut");

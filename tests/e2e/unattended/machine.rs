@@ -144,11 +144,14 @@ fn a_campaign_stays_under_its_containers_memory_and_keeps_the_input_that_would_p
         wait_until("the input is kept", || {
             let inputs = ["suspects", "findings"].into_iter().flat_map(|part| {
                 sandbox
-                    .list(&format!("work/{part}"))
+                    .list_if_there(&format!("work/{part}"))
                     .into_iter()
                     .map(move |id| format!("work/{part}/{id}/original"))
             });
-            inputs.into_iter().any(|input| sandbox.read(&input).starts_with("greedy"))
+            // A suspect may be moving to the findings.
+            inputs
+                .into_iter()
+                .any(|input| fs::read(sandbox.path(&input)).is_ok_and(|input| input.starts_with(b"greedy")))
         });
         assert_has(&sandbox.read("stderr"), "--rss-limit is lowered to 768 MB");
         drop(campaign);

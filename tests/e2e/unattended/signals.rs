@@ -52,7 +52,7 @@ fn a_reader_that_has_stopped_holds_nothing_up() {
     sandbox.write("words", "a warning for each line\n".repeat(10_000));
     let mut command = sandbox.command("kraken", "fuzz ./target -o work -j 1 --dict words");
     let campaign = Campaign(command.stderr(Stdio::piped()).spawn().unwrap());
-    wait_until("finds are on disk", || sandbox.corpus().len() > 16);
+    wait_until("finds are on disk", || sandbox.list_if_there("work/corpus").len() > 16);
     assert_eq!(campaign.end(Signal::SIGINT), Some(0));
 }
 
@@ -85,7 +85,7 @@ fn a_killed_manager_leaves_no_process_and_no_file() {
         campaign.end(Signal::SIGKILL);
         await_none_left(&sandbox);
         wait_until("no file is left", || {
-            ["temporary", "work/tmp", "corpus"].iter().all(|folder| sandbox.list(folder).is_empty())
+            ["temporary", "work/tmp", "corpus"].iter().all(|folder| sandbox.list_if_there(folder).is_empty())
         });
     }
 }

@@ -110,7 +110,7 @@ fn an_input_whose_search_for_size_fields_crashes_is_not_searched_again() {
     sandbox.build("t.c", PLAIN, source);
     sandbox.seed(&[&"\x01".repeat(32)]);
     sandbox.fuzz(FINDING, "-i seeds -j 1 --seed 1 --roles plain --runs 20000");
-    assert!(sandbox.findings()[0]["hits"].count() < 8, "{}", sandbox.findings());
+    assert_eq!(sandbox.findings()[0]["hits"], 1);
 }
 
 #[test]

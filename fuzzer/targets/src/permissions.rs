@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::credentials;
 
-/// See the [module](self).
+/// What a target may change.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Permissions {
     /// How it is confined. Under `--unconfined` there are no means.

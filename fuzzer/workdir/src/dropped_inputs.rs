@@ -71,7 +71,7 @@ impl WorkDir {
 }
 
 impl Workspace {
-    /// See the [module](self). A finding keeps only a few of its inputs, so `failing` is asked which of a target's other inputs
+    /// Deletes every failing input. A finding keeps only a few of its inputs, so `failing` is asked which of a target's other inputs
     /// fail on the build of each work folder. It gives their indices.
     pub fn drop_failing_inputs(
         &self,

@@ -99,7 +99,7 @@ impl FindingStore {
     }
 
     /// The number of findings, including those that could not be written yet.
-    pub fn len(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.findings.len()
     }
 
@@ -487,7 +487,7 @@ mod tests {
         fs::write(finding.path.join("notes"), "mine").unwrap();
         assert!(!store.count_hit(ID, b"third"));
         store.flush(&mut Vec::new()).unwrap();
-        assert_eq!(store.len(), 0);
+        assert_eq!(store.count(), 0);
         assert_eq!(add(&mut store, Bug::example("heap-overflow", "parse")).others(), [b"first"]);
         assert!(finding.path.join("notes").exists());
     }

@@ -46,7 +46,7 @@ impl SeedOrder {
     }
 
     /// The number of seeds.
-    pub fn len(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.seeds.len()
     }
 
@@ -60,7 +60,7 @@ impl SeedOrder {
     /// Records that `done` seeds have been run. An error is ignored, since it only makes the next run repeat them.
     pub fn save(&self, folder: &WorkDir, done: usize) {
         let path = folder.root.join(FILE);
-        if done >= self.len() {
+        if done >= self.count() {
             _ = fs::remove_file(path);
         } else if let Ok(json) = serde_json::to_vec(&self.history(done)) {
             _ = folder.write(&path, &json);

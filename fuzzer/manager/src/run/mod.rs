@@ -75,7 +75,7 @@ pub fn run(
     let (plan, max_len, seed_order) = launch_plan(settings, info, &folder, seeds, longest_import, link)?;
     let is_rebuilt = earlier.target == settings.replayer.target.file.to_string_lossy()
         && earlier.build != settings.replayer.target.build;
-    let statistics = Statistics::new(earlier, settings, info, seed_order.len());
+    let statistics = Statistics::new(earlier, settings, info, seed_order.count());
     let exclusion = Arc::<Exclusion>::default();
     signals.is_idle.store(false, Relaxed);
     let status = statistics.base.clone();

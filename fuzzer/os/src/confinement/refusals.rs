@@ -106,9 +106,8 @@ fn follow(root: Pid, errors: &[i32], mut log: &File) -> ! {
             _ if is_first => ptrace::setoptions(process, options).map_or_else(|_| exit(0), |()| 0),
             SYSTEM_CALL => {
                 // SAFETY: `op` says which part of the union the kernel has filled in.
-                match ptrace::syscall_info(process)
-                    .map(|call| unsafe { (call.op, call.u.entry, call.u.exit) })
-                {
+                let parts = |call: libc::ptrace_syscall_info| unsafe { (call.op, call.u.entry, call.u.exit) };
+                match ptrace::syscall_info(process).map(parts) {
                     Ok((libc::PTRACE_SYSCALL_INFO_ENTRY, entry, _)) => {
                         pending.insert(process, Change::of(entry.nr as i64, entry.args));
                     }

@@ -80,7 +80,7 @@ pub struct Snapshot {
     contents: BTreeMap<PathBuf, Vec<u8>>,
 }
 
-/// See the [module](self).
+/// The private place to which the writes of a confined process go.
 #[derive(Debug)]
 pub struct Scratch {
     folder: File,

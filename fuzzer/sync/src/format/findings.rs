@@ -157,9 +157,7 @@ mod tests {
     use super::*;
 
     fn copy(reproduces: Option<Reproduces>, input: &str, first_seen: &str) -> SharedFinding {
-        let mut details = Details::default();
-        details.reproduces = reproduces;
-        details.first_seen = first_seen.into();
+        let details = Details { reproduces, first_seen: first_seen.into(), ..Details::default() };
         SharedFinding {
             record: StateRecord::default(),
             id: "bug".into(),

@@ -37,7 +37,7 @@ pub enum Parent<'a> {
 #[derive(Debug)]
 enum Process {
     Own(Child),
-    Contained(ContainedProcess),
+    Contained(Box<ContainedProcess>),
 }
 
 /// Dropping it ends the server, and with that its child.
@@ -71,7 +71,7 @@ impl Server {
         let name = target.file.display();
         let process = match parent {
             Parent::Worker => start.into_command().and_then(|mut command| command.spawn()).map(Process::Own),
-            Parent::Reaper(inputs) => start.spawn(inputs).map(Process::Contained),
+            Parent::Reaper(inputs) => start.spawn(inputs).map(Box::new).map(Process::Contained),
         };
         let process = process.with_context(|| format!("cannot start {name}"))?;
         drop((their_orders, their_answers));

@@ -160,8 +160,8 @@ impl CrashTracker {
         }
         debug!(
             "the work folder has {} findings and {} suspects, with {} triage jobs left to do",
-            tracker.findings.len(),
-            tracker.suspects.len(),
+            tracker.findings.count(),
+            tracker.suspects.count(),
             tracker.pending_jobs
         );
         Ok(tracker)
@@ -293,7 +293,7 @@ impl CrashTracker {
             let failure = self.symbolised(failure);
             return self.findings.renew(&id, bug, &failure).map(|finding| self.announce(finding));
         }
-        let id = finding_id(&bug, self.findings.len());
+        let id = finding_id(&bug, self.findings.count());
         if self.findings.count_hit(&id, &failure.input) {
             debug!("deduplicated it to the finding {id}");
             return Ok(());
@@ -316,7 +316,7 @@ impl CrashTracker {
             debug!("dropped it, since {MAX_PENDING_SUSPECTS} suspects are waiting for a replay");
             return Ok(());
         }
-        if self.suspects.len() >= MAX_SUSPECTS {
+        if self.suspects.count() >= MAX_SUSPECTS {
             self.suspects.remove_oldest();
         }
         debug!("saving it as the suspect {id}, since the target may not have caused it");
@@ -658,7 +658,7 @@ mod tests {
                 );
                 tracker.on_failure(Failure { output: output.into(), ..failure(SIGABRT, sites) }).unwrap();
             }
-            assert_eq!(tracker.findings.len(), expected, "{reports:?}");
+            assert_eq!(tracker.findings.count(), expected, "{reports:?}");
         }
     }
 

@@ -27,7 +27,7 @@ executions() {
   local name runs seed
   for name in libpng:1000000 xmlwf:50000; do
     runs=${name#*:} name=${name%:*}
-    for seed in $(seq "${TRIALS:-11}"); do
+    for seed in $(seq "${TRIALS:-31}"); do
       seconds_of "$name" "$runs" "$seed" --plain > confined &
       seconds_of "$name" "$runs" "$seed" --unconfined > unconfined
       wait $!

@@ -46,12 +46,7 @@ fn is_forgotten(state: FindingState, dropped: &str, now: SystemTime) -> bool {
 
 /// The findings or the suspects in `folder`.
 fn findings_in(folder: &Path) -> Vec<Finding> {
-    fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|entry| Some(Finding::read(&entry.path())?.0))
-        .collect()
+    Finding::read_each(folder).into_iter().flatten().map(|(finding, _)| finding).collect()
 }
 
 impl WorkDir {
@@ -59,7 +54,7 @@ impl WorkDir {
         // The details come first, since a folder that has neither them nor an input is no finding.
         let inputs_dropped = details.inputs_dropped.clone().or_else(|| Some(timestamp(None)));
         let details = Details { inputs_dropped, is_held: false, ..details.clone() };
-        self.write(&path.join("finding.json"), &serde_json::to_vec_pretty(&details)?)?;
+        self.save_details(path, &details)?;
         INPUT_FILES.iter().try_for_each(|name| remove(&path.join(name)))?;
         // No later run can compare it with a base.
         if record.is_old.is_some() {

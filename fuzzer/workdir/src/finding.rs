@@ -151,6 +151,12 @@ impl Finding {
         ))
     }
 
+    /// Does [`Self::read`] for each entry of `folder`.
+    pub(super) fn read_each(folder: &Path) -> Result<Vec<(Self, bool)>> {
+        let entries = fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?;
+        Ok(entries.flatten().filter_map(|entry| Self::read(&entry.path())).collect())
+    }
+
     /// Reads the finding in the folder `path`, if that has an input.
     pub fn open(path: &Path) -> Option<Self> {
         let path = if is_link_to_part(path) { &fs::canonicalize(path).ok()? } else { path };
@@ -344,14 +350,17 @@ impl Finding {
 impl WorkDir {
     /// Reads all findings, the oldest first. It leaves out those that a running campaign has yet to announce.
     pub fn read_findings(&self) -> Result<Vec<Finding>> {
-        let folder = self.findings();
-        let entries = fs::read_dir(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
         let mut findings: Vec<Finding> =
-            entries.flatten().filter_map(|entry| Some(Finding::read(&entry.path())?.0)).collect();
+            Finding::read_each(&self.findings())?.into_iter().map(|(finding, _)| finding).collect();
         if findings.iter().any(|finding| finding.details.is_held) && self.is_locked() {
             findings.retain(|finding| !finding.details.is_held);
         }
         findings.sort_by(|a, b| (&a.details.first_seen, &a.id).cmp(&(&b.details.first_seen, &b.id)));
         Ok(findings)
+    }
+
+    /// Replaces the details of the finding in the folder `path`.
+    pub(super) fn save_details(&self, path: &Path, details: &Details) -> Result<()> {
+        self.write(&path.join("finding.json"), &serde_json::to_vec_pretty(details)?)
     }
 }

@@ -86,10 +86,7 @@ impl FindingStore {
         secrets: Secrets,
     ) -> Result<Self> {
         let mut findings = HashMap::new();
-        let entries = fs::read_dir(&root).with_context(|| format!("cannot read {}", root.display()))?;
-        for (Finding { id, path, details, .. }, has_details) in
-            entries.flatten().filter_map(|entry| Finding::read(&entry.path()))
-        {
+        for (Finding { id, path, details, .. }, has_details) in Finding::read_each(&root)? {
             if !has_details {
                 warn!("{} is missing or damaged, so it is rebuilt", path.join("finding.json").display());
             }
@@ -355,7 +352,7 @@ impl FindingStore {
             if details.frames.is_empty() {
                 details.frames.clone_from(&summary.frames);
             }
-            self.folder.write(&finding.path.join("finding.json"), &serde_json::to_vec_pretty(details)?)?;
+            self.folder.save_details(&finding.path, details)?;
         }
         if summary.reproduces != Reproduces::Never {
             _ = fs::remove_file(finding.path.join("history"));
@@ -410,7 +407,7 @@ impl FindingStore {
             if let Some(failure) = unsaved {
                 saved.push(self.create(&id, details, failure)?);
             } else if path.join("input").exists() {
-                self.folder.write(&path.join("finding.json"), &serde_json::to_vec_pretty(details)?)?;
+                self.folder.save_details(&path, details)?;
             } else {
                 self.findings.remove(&id);
             }

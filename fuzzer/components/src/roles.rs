@@ -14,7 +14,7 @@ use crate::launcher::manager::Launcher;
 use crate::launcher::messages::{Import, Label};
 use crate::launcher::shm::learned::Learned;
 use crate::launcher::shm::worker::bump;
-use crate::launcher::worker::connection::ManagerConnection;
+use crate::launcher::worker::ManagerConnection;
 
 /// A run that may not read the clock charges this many ticks for each execution.
 const TICKS_PER_EXECUTION: u64 = 100_000;
@@ -83,7 +83,7 @@ impl ManagerConnection {
         let yields = record_work(&learned, role, ArmStats { pulls: pulls as f64, cost, reward: 0.0 });
         let credits = counters.label_cells.each_ref().map(|bits| f64::from_bits(bits.load(Relaxed)));
         let mut turns = Turns { role, credits };
-        turns.advance(cost, own_shares(yields.shares(allowed), self.index(), self.campaign_shm.workers()));
+        turns.advance(cost, own_shares(yields.shares(allowed), self.index, self.campaign_shm.workers()));
         for (bits, credit) in counters.label_cells.iter().zip(turns.credits) {
             bits.store(credit.to_bits(), Relaxed);
         }

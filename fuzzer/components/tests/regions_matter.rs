@@ -61,12 +61,9 @@ fn picks(rule: Rule, map: Map, seed: u64) -> Vec<[usize; 2]> {
         let rand = StdRand::with_seed(model_rand.next());
         let state =
             StdState::new(rand, InMemoryCorpus::new(), InMemoryCorpus::new(), &mut (), &mut ()).unwrap();
-        Worker {
-            state,
-            scheduler: AntColonyScheduler::new(rule).with_region_table(region_table),
-            map,
-            parts: Vec::new(),
-        }
+        let pheromones = SharedCells::new(4096).unwrap();
+        let scheduler = AntColonyScheduler::for_worker(rule, region_table, pheromones, Default::default());
+        Worker { state, scheduler, map, parts: Vec::new() }
     });
     for part in 0..PARTS {
         let cost = model_rand.between(100, 200) as u64;

@@ -30,7 +30,7 @@ use kraken_targets::info::TargetInfo;
 use kraken_targets::{forkserver, info, replay};
 use libafl_kraken::coverage::RawMap;
 use libafl_kraken::instrumentation;
-use libafl_kraken::launcher::worker::connection::ManagerConnection;
+use libafl_kraken::launcher::worker::ManagerConnection;
 
 /// Makes the static library that it stands in an engine, whose workers run the
 /// [`Campaign`](kraken_campaign::Campaign) that the expression gives. That is evaluated in each worker.

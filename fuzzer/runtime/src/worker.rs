@@ -8,7 +8,7 @@ use kraken_campaign::config::worker_config::{Mode, WorkerConfig};
 use kraken_campaign::worker::{self, Instrumentation};
 use kraken_targets::known_leaks::KnownLeaks;
 use libafl_kraken::instrumentation;
-use libafl_kraken::launcher::worker::connection::ManagerConnection;
+use libafl_kraken::launcher::worker::ManagerConnection;
 use libafl_kraken::mutators::CustomMutator;
 use libafl_kraken::scores::ScoreTable;
 
@@ -48,21 +48,17 @@ pub(crate) fn run(
     };
     let mut harness = LibFuzzerHarness::new(arguments, callback, config.checks, Box::new(prepare));
     harness.slow_start = Some(SlowStart::new()?);
-    harness.leak_check.known = Some(KnownLeaks(connection.harness_cells()));
+    harness.leak_check.known = Some(KnownLeaks(connection.campaign_shm.harness_cells()));
     let own_connection = connection.clone();
     harness.leak_check.request_restart = Some(Box::new(move || own_connection.request_restart()));
     let own_connection = connection.clone();
     harness.before_check = Box::new(move || own_connection.report_checking());
-    let mutator = Mutator::of_target();
     let instrumentation = Instrumentation {
         counters: instrumentation::counters(),
         marks: instrumentation::marks(),
         scores: ScoreTable::of_this_process(),
         tokens: instrumentation::tokens(),
-        mutator_is_exclusive: mutator.as_ref().is_some_and(Mutator::is_exclusive),
-        mutator: mutator.map(|mutator| Box::new(mutator) as Box<dyn CustomMutator>),
-        runner: Box::new(|| None),
-        input_files: None,
+        mutator: Mutator::of_target().map(|mutator| Box::new(mutator) as Box<dyn CustomMutator>),
     };
-    Ok(worker::run(connection, config, Box::new(harness), instrumentation, campaign)?)
+    Ok(worker::run(connection, &config.supervision(), config, Box::new(harness), instrumentation, campaign)?)
 }

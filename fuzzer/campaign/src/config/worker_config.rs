@@ -17,7 +17,7 @@ use libafl::inputs::BytesInput;
 use libafl_kraken::launcher;
 use libafl_kraken::launcher::manager::{LaunchPlan, Launcher, Restart};
 use libafl_kraken::launcher::supervisor::Supervision;
-use libafl_kraken::launcher::worker::connection::ManagerConnection;
+use libafl_kraken::launcher::worker::ManagerConnection;
 use serde::{Deserialize, Serialize};
 
 use super::modes::{Parallelism, Selection};
@@ -90,10 +90,10 @@ pub struct WorkerConfig<'a> {
     pub seeds: Vec<&'a [u8]>,
 }
 
-impl<'a> WorkerConfig<'a> {
+impl WorkerConfig<'_> {
     /// Reads the configuration that the manager behind `connection` has sent.
-    pub fn of(connection: &'a ManagerConnection) -> Result<Self, libafl::Error> {
-        Ok(postcard::from_bytes(connection.config())?)
+    pub fn of(connection: &ManagerConnection) -> Result<Self, libafl::Error> {
+        Ok(postcard::from_bytes(connection.config)?)
     }
 
     /// Returns how the worker is to be supervised, if its fuzz process runs the inputs itself.

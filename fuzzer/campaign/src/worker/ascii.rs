@@ -27,4 +27,8 @@ impl CustomMutator for Ascii {
             *byte = if is_text(*byte & 0x7f) { *byte & 0x7f } else { b' ' };
         }
     }
+
+    fn is_exclusive(&self) -> bool {
+        self.0.as_ref().is_some_and(|inner| inner.is_exclusive())
+    }
 }

@@ -10,11 +10,11 @@ use libafl::observers::Observer;
 use libafl::schedulers::{RemovableScheduler, Scheduler};
 use libafl::stages::{Restartable, Stage, StdMutationalStage};
 use libafl_kraken::coverage::EdgeObserver;
-use libafl_kraken::stages::added::Repetition;
+use libafl_kraken::stages::Repetition;
 
 use super::added::feedbacks::BoxedFeedback;
 use super::added::observer::{AddedObserver, connect};
-use super::added::scheduler::{LibAflScheduler, MakeScheduler};
+use super::added::scheduler::MakeScheduler;
 use super::stages::{BoxedStage, boxed};
 use super::{Events, Executor, Fuzzer, Observers, State};
 
@@ -129,7 +129,7 @@ impl Campaign {
     where
         CS: Scheduler<BytesInput, State> + RemovableScheduler<BytesInput, State> + 'static,
     {
-        self.scheduler = Some(Box::new(|state, edges| LibAflScheduler::new(make(state, edges))));
+        self.scheduler = Some(Box::new(|state, edges| Box::new(make(state, edges))));
         self
     }
 }

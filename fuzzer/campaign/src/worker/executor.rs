@@ -11,17 +11,13 @@ use libafl::observers::MapObserver;
 use libafl::state::HasExecutions;
 use libafl_bolts::HasLen;
 use libafl_bolts::tuples::RefIndexable;
-use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::coverage::regions::Regions;
-use libafl_kraken::coverage::stability::Stability;
 use libafl_kraken::coverage::{EdgeObserver, RawMap, RegionObserver};
-use libafl_kraken::launcher::worker::connection::ManagerConnection;
-use libafl_kraken::launcher::worker::pace::Avoidance;
+use libafl_kraken::launcher::worker::{Avoidance, ManagerConnection};
 use libafl_kraken::limits::{MAX_EDGES, MAX_INPUT_LEN};
 use libafl_kraken::scores::ScoreTable;
-use libafl_kraken::stages::bounds::{Exchange, Instrumented};
-use libafl_kraken::stages::checksums::Checksums;
-use libafl_kraken::stages::tracing::Tracing;
+use libafl_kraken::shim::Section;
+use libafl_kraken::stages::{Exchange, Instrumented, Records};
 
 use super::added::observer::AddedObserver;
 use super::ascii::is_text;
@@ -30,17 +26,16 @@ use super::{Events, Fuzzer, Harness, LateMap, Observers, State};
 
 /// A worker's executor. An input that fails ends the process, and becomes a finding.
 pub struct Executor {
-    harness: Box<dyn Harness>,
+    pub(super) harness: Box<dyn Harness>,
     connection: ManagerConnection,
     observers: Observers,
     added_observers: Vec<Rc<dyn AddedObserver>>,
-    logs: Tracing,
-    stability: Stability,
+    records: Records,
     scores: &'static ScoreTable,
     /// Whether every execution is traced, for its scores.
     is_scoring: bool,
     /// The edges and the regions that the target started with.
-    initial: (usize, usize),
+    initial: [usize; 2],
     /// Whether inputs that are not text are passed over.
     pub(super) only_ascii: bool,
     /// The rules for the children of the picked input.
@@ -57,30 +52,25 @@ impl Executor {
         added_observers: Vec<Rc<dyn AddedObserver>>,
     ) -> Result<Self, Error> {
         Ok(Self {
-            initial: (edges.len(), RawMap::total_len(&marks)),
+            initial: [edges.len(), RawMap::total_len(&marks)],
             only_ascii: false,
             avoidance: Avoidance::default(),
-            stability: connection.stability(),
+            records: Records::new(connection.campaign_shm.stability())?,
             harness,
             connection,
             observers: (RegionObserver::new(marks), (edges, ())),
             added_observers,
-            logs: Tracing::new()?,
             scores,
             is_scoring: false,
         })
-    }
-
-    pub(super) fn before_fork(&mut self) {
-        self.harness.before_fork();
     }
 
     pub(super) fn initialise(&mut self) -> Result<(), Error> {
         self.harness.initialise();
         self.attach_late_maps();
         self.score(None);
-        self.observers.1.0.take_scores(self.scores);
-        self.forget_coverage()
+        self.observers.1.0.take_measures(0, self.scores);
+        self.observers.1.0.reset_map()
     }
 
     /// Makes the executions from now on have scores in `domain`, beside those of annotations.
@@ -89,29 +79,21 @@ impl Executor {
         self.scores.want(domain);
     }
 
-    pub(super) fn finish(&mut self) {
-        self.harness.finish();
-    }
-
     /// A map that would pass the limit on edges is left out.
     #[inline]
     fn attach_late_maps(&mut self) {
-        while let Some(LateMap { name, is_marks, map }) = self.harness.late_map() {
+        while let Some(LateMap { name, section, map }) = self.harness.late_map() {
             let len = RawMap::total_len(&[map]);
-            let first = match is_marks {
-                false => self.connection.place_edges(&name, len).map(|place| self.initial.0 + place),
-                true => self.connection.place_regions(&name, len).map(|place| self.initial.1 + place),
-            };
+            let first = self
+                .connection
+                .place(section, &name, len)
+                .map(|place| self.initial[section as usize] + place);
             match first.filter(|first| first + len <= MAX_EDGES) {
-                Some(first) if is_marks => self.observers.0.attach(first, map),
+                Some(first) if section == Section::Marks => self.observers.0.attach(first, map),
                 Some(first) => self.observers.1.0.attach(first, map),
                 None => {}
             }
         }
-    }
-
-    fn forget_coverage(&mut self) -> Result<(), Error> {
-        self.observers.1.0.reset_map()
     }
 }
 
@@ -129,7 +111,7 @@ impl<EM, S: HasExecutions, Z> executors::Executor<EM, BytesInput, S, Z> for Exec
         if let Some(state) = as_state(state) {
             self.added_observers.iter().try_for_each(|observer| observer.pre_exec(state, input))?;
         }
-        let log = self.logs.take_log(self.is_scoring);
+        let log = self.records.take_log(self.is_scoring);
         self.connection.report_traced(log.is_some());
         let is_run = !self.avoidance.avoids(bytes, &self.connection);
         let accepted = is_run
@@ -144,10 +126,9 @@ impl<EM, S: HasExecutions, Z> executors::Executor<EM, BytesInput, S, Z> for Exec
             })?;
         *state.executions_mut() += u64::from(is_run);
         self.attach_late_maps();
-        self.observers.1.0.set_stack_depth(if accepted { self.harness.stack_depth() } else { 0 });
-        self.observers.1.0.take_scores(self.scores);
+        self.observers.1.0.take_measures(if accepted { self.harness.stack_depth() } else { 0 }, self.scores);
         if is_run && !accepted {
-            self.forget_coverage()?;
+            self.observers.1.0.reset_map()?;
         }
         if let Some(state) = as_state(state) {
             self.added_observers
@@ -194,23 +175,11 @@ impl Instrumented for Executor {
         self.observers.0.regions()
     }
 
-    fn stability(&self) -> &Stability {
-        &self.stability
+    fn records(&self) -> &Records {
+        &self.records
     }
 
-    fn trace_next(&mut self) {
-        self.logs.is_next_traced = true;
-    }
-
-    fn comparisons(&self) -> &ComparisonLog {
-        &self.logs.comparisons
-    }
-
-    fn checksums(&self) -> &Checksums {
-        &self.logs.checksums
-    }
-
-    fn checksums_mut(&mut self) -> &mut Checksums {
-        &mut self.logs.checksums
+    fn records_mut(&mut self) -> &mut Records {
+        &mut self.records
     }
 }

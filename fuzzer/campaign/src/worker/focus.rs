@@ -2,8 +2,9 @@
 
 use libafl_bolts::HasLen;
 use libafl_kraken::coverage::EdgeObserver;
-use libafl_kraken::launcher::worker::connection::ManagerConnection;
-use libafl_kraken::scheduler::priors::Focus;
+use libafl_kraken::launcher::worker::ManagerConnection;
+use libafl_kraken::scheduler::Focus;
+use libafl_kraken::shim::Section;
 
 use super::LateMap;
 use crate::config::worker_config::{Mode, WorkerConfig};
@@ -20,9 +21,14 @@ pub(super) fn numbered(config: &WorkerConfig, edges: &EdgeObserver, connection: 
             let place = if matches!(config.mode, Mode::Program { .. }) {
                 // A program's late libraries are one map.
                 let len = config.focus[first_late..].iter().map(|module| module.len).sum();
-                connection.place_edges(&LateMap::name(b"", late_offset), len)? + offset - late_offset
+                connection.place(Section::Counters, &LateMap::name(b"", late_offset), len)? + offset
+                    - late_offset
             } else {
-                connection.place_edges(&LateMap::name(module.path.as_encoded_bytes(), 0), module.len)?
+                connection.place(
+                    Section::Counters,
+                    &LateMap::name(module.path.as_encoded_bytes(), 0),
+                    module.len,
+                )?
             };
             Some(edges.len() + place)
         });

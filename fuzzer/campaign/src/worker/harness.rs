@@ -1,11 +1,10 @@
 //! What a worker needs of the code under test.
 
-use std::path::PathBuf;
-
 use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::coverage::RawMap;
 use libafl_kraken::mutators::CustomMutator;
 use libafl_kraken::scores::ScoreTable;
+use libafl_kraken::shim::Section;
 use libafl_kraken::stages::Tokens;
 
 /// The code under test: a function in this process, or a program behind its fork server.
@@ -38,8 +37,8 @@ pub trait Harness {
 pub struct LateMap {
     /// A name that is the same in every worker.
     pub name: Vec<u8>,
-    /// Whether it holds region marks.
-    pub is_marks: bool,
+    /// Whether it holds counters or marks.
+    pub section: Section,
     /// Its memory.
     pub map: RawMap,
 }
@@ -63,10 +62,4 @@ pub struct Instrumentation {
     pub tokens: Tokens,
     /// Its own mutator or crossover.
     pub mutator: Option<Box<dyn CustomMutator>>,
-    /// Whether only that mutator may make inputs.
-    pub mutator_is_exclusive: bool,
-    /// The process that runs the inputs, if that is not the worker.
-    pub runner: Box<dyn Fn() -> Option<u32>>,
-    /// The real file or folder that holds a program's input, to be removed after the worker.
-    pub input_files: Option<PathBuf>,
 }

@@ -10,11 +10,8 @@ use libafl_bolts::rands::Rand;
 use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::coverage::metadata::Coverage;
 use libafl_kraken::launcher::Learned;
-use libafl_kraken::launcher::worker::connection::ManagerConnection;
-use libafl_kraken::launcher::worker::fuzz_loop::{FuzzerParts, WorkerHooks};
-use libafl_kraken::scheduler::credit::Credit;
-use libafl_kraken::stages::Budget;
-use libafl_kraken::stages::bounds::Instrumented;
+use libafl_kraken::launcher::worker::{FuzzerParts, ManagerConnection, WorkerHooks};
+use libafl_kraken::stages::{Budget, Instrumented};
 
 use super::added::new_inputs::show_new_inputs;
 use super::roles::MAX_SCORED_COST;
@@ -62,10 +59,10 @@ fn has_kept_nothing(state: &State) -> bool {
     state.corpus().count() == 1 && state.corpus().first().is_some_and(is_stand_in)
 }
 
-impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
+impl WorkerHooks<BytesInput, Parts, Events> for Hooks<'_> {
     fn before_fork(&mut self, parts: &mut Parts, events: &mut Events) -> Result<(), Error> {
         parts.fuzzer.scheduler_mut().recall(&parts.state);
-        parts.executor.before_fork();
+        parts.executor.harness.before_fork();
         self.subset.catch_up(parts, events)
     }
 
@@ -126,13 +123,13 @@ impl WorkerHooks<BytesInput, Fuzzer, Executor, State> for Hooks<'_> {
     }
 
     fn after_round(&mut self, parts: &mut Parts, events: &mut Events) -> Result<Option<f64>, Error> {
-        parts.fuzzer.scheduler_mut().credit(&mut parts.state)?;
+        parts.fuzzer.scheduler_mut().credit(&parts.state);
         self.subset.leave(parts, events);
         parts.executor.score(None);
         Ok(parts.fuzzer.scheduler().mean_pheromone())
     }
 
     fn finish(&mut self, parts: &mut Parts) {
-        parts.executor.finish();
+        parts.executor.harness.finish();
     }
 }

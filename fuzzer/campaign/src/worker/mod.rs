@@ -7,7 +7,6 @@ mod builder;
 mod downcast;
 mod executor;
 mod focus;
-mod fuzzer;
 mod harness;
 mod hooks;
 pub mod program;
@@ -22,32 +21,24 @@ use std::process::Command;
 use added::feedbacks::AddedFeedbacks;
 pub use builder::Campaign;
 pub use executor::Executor;
-pub use fuzzer::Fuzzer;
 pub use harness::{Harness, Instrumentation, LateMap};
 use hooks::Hooks;
 use libafl::corpus::InMemoryCorpus;
 use libafl::state::HasMaxSize;
-use libafl::{Error, StdFuzzer, feedback_or};
+use libafl::{Error, StdFuzzer, feedback_and_fast, feedback_or};
 use libafl_bolts::rands::StdRand;
-use libafl_bolts::tuples::tuple_list;
 use libafl_kraken::coverage::edges::CostMetric;
-use libafl_kraken::coverage::{EdgeObserver, RegionFeedback};
-use libafl_kraken::launcher::supervisor::Supervision;
-use libafl_kraken::launcher::supervisor::{supervise, supervise_by_exec};
-use libafl_kraken::launcher::worker::connection::ManagerConnection;
-use libafl_kraken::launcher::worker::fuzz_loop::{FuzzLoop, FuzzerParts};
-use libafl_kraken::launcher::worker::new_paths::NewPathFeedback;
-use libafl_kraken::stages::added::AddedStage;
-use libafl_kraken::stages::deferred_checks::CheckedEdgeFeedback;
-use libafl_kraken::stages::libafl_metadata::provide_tokens;
-use libafl_kraken::stages::slow_parents::SlowParents;
+use libafl_kraken::coverage::{EdgeFeedback, EdgeObserver, RegionFeedback};
+use libafl_kraken::launcher::supervisor::{Supervision, supervise, supervise_by_exec};
+use libafl_kraken::launcher::worker::{FuzzLoop, FuzzerParts, ManagerConnection, NewPathFeedback};
 use libafl_kraken::stages::{
-    Budget, ChecksumStage, ClimbStage, MutationStage, SizeFieldStage, SolveStage, SweepStage, TrimStage,
+    AddedStage, Budget, ChecksumStage, ClimbStage, DeferredChecks, MutationStage, SizeFieldStage,
+    SlowParents, SolveStage, StageRunner, SweepStage, TrimStage, provide_tokens,
 };
-use selector::Selector;
-use stages::Round;
+use selector::{Choice, Selector};
+use stages::{Round, boxed};
 use subset::Subset;
-pub use types::{Events, Observers, State};
+pub use types::{Events, Fuzzer, Observers, State};
 
 use crate::config::worker_config::WorkerConfig;
 
@@ -57,97 +48,83 @@ pub fn supervise_command(
     config: &WorkerConfig,
     command: impl Fn() -> std::io::Result<Command>,
 ) -> Result<std::convert::Infallible, Error> {
-    let events = Events::new(connection.clone(), EdgeObserver::new(Vec::new()).seen())?;
+    let events = Events::new(connection.clone(), Default::default())?;
     supervise_by_exec(events, &config.supervision(), command)
 }
 
 /// Works for the campaign behind `connection`. It returns only if the worker cannot be set up.
 pub fn run(
     connection: &ManagerConnection,
-    config: WorkerConfig,
+    supervision: &Supervision,
+    config: WorkerConfig<'static>,
     harness: Box<dyn Harness>,
     instrumentation: Instrumentation,
     campaign: Campaign,
 ) -> Result<std::convert::Infallible, Error> {
-    let Instrumentation {
-        counters,
-        marks,
-        scores,
-        mut tokens,
-        mut mutator,
-        mutator_is_exclusive,
-        runner,
-        input_files,
-    } = instrumentation;
+    let Instrumentation { counters, marks, scores, mut tokens, mut mutator } = instrumentation;
     if config.only_ascii {
         mutator = Some(Box::new(ascii::Ascii(mutator)));
     }
     config.dictionary.iter().for_each(|entry| tokens.add_entry(entry));
 
-    let cost_metric = if config.repeatable { CostMetric::Hits } else { CostMetric::Clock };
-    let edges = EdgeObserver::new(counters).with_cost_metric(cost_metric);
-    let edge_feedback = CheckedEdgeFeedback::new(connection.stability());
-    let mut feedback = feedback_or!(
-        edge_feedback.clone(),
-        feedback_or!(RegionFeedback, NewPathFeedback::new(connection, config.queues_new_paths)),
-        AddedFeedbacks::new(campaign.feedbacks)?
-    );
-    let mut state = State::new(
-        StdRand::with_seed(0),
-        InMemoryCorpus::new(),
-        InMemoryCorpus::new(),
-        &mut feedback,
-        &mut (),
-    )?;
+    let mut edges = EdgeObserver::new(counters);
+    edges.cost_metric = if config.repeatable { CostMetric::Hits } else { CostMetric::Clock };
+    let checks = DeferredChecks::new(connection.campaign_shm.stability());
+    let recorders = feedback_or!(RegionFeedback, NewPathFeedback::new(connection, config.queues_new_paths));
+    let own_feedback = feedback_or!(feedback_and_fast!(EdgeFeedback, checks.clone()), recorders);
+    let mut feedback = feedback_or!(own_feedback, AddedFeedbacks::new(campaign.feedbacks)?);
+    let corpus = InMemoryCorpus::new;
+    let mut state = State::new(StdRand::with_seed(0), corpus(), corpus(), &mut feedback, &mut ())?;
     state.set_max_size(config.max_len);
     if !campaign.stages.is_empty() {
         provide_tokens(&mut state, &tokens);
     }
+
     let learned = connection.learned()?;
     let focus = focus::numbered(&config, &edges, connection);
-    let selector = Selector::new(
-        config.selection,
-        campaign.scheduler,
-        connection,
-        learned.pheromones(),
-        &mut state,
-        &edges,
-        focus.clone(),
-    );
-    let fuzzer = StdFuzzer::new(selector, feedback, ());
-    let events = Events::new(connection.clone(), edges.seen())?;
+    let colony = |rule| connection.scheduler(rule, learned.pheromones(), focus.clone());
+    let choice = Choice::new(config.selection, campaign.scheduler, colony, &mut state, &edges);
+    let fuzzer = StdFuzzer::new(Selector::new(choice, connection), feedback, ());
+    let mut events = Events::new(connection.clone(), edges.seen())?;
     let executor = Executor::new(harness, connection.clone(), edges, marks, scores, campaign.observers)?;
+
     let subset = Subset::new(connection, focus)?;
-    let budget = Budget::new()?
-        .with_statistics(learned.stages())
-        .with_claims(connection.claims())
-        .with_subset_claims(subset.claims())
-        .only_mutating(mutator_is_exclusive);
-    let mut round = Round::new(connection.clone(), (!config.repeatable).then(SlowParents::new).transpose()?);
-    round.push(ChecksumStage::new(budget.clone()));
-    round.push(SizeFieldStage::new(budget.clone()));
-    round.push(TrimStage::new(budget.clone()));
-    round.push(SolveStage::new(budget.clone()));
-    round.push(ClimbStage::new(budget.clone()));
-    round.push(SweepStage::new(budget.clone()));
-    round.push(
-        MutationStage::new(tokens, budget.clone())?
-            .with_statistics(learned.mutations())
-            .with_seeds(connection.config().clone(), &config.seeds)
-            .with_custom(mutator),
-    );
+    let only_mutates = mutator.as_ref().is_some_and(|mutator| mutator.is_exclusive());
+    let claims = [connection.campaign_shm.claims(), subset.claims()];
+    let budget = Budget::in_campaign(learned.stages(), claims, only_mutates)?;
+    // The stages enter the budget's list in the order of the round.
+    let mut stages = vec![
+        boxed(ChecksumStage::new(budget.clone())),
+        boxed(SizeFieldStage::new(budget.clone())),
+        boxed(TrimStage::new(budget.clone())),
+        boxed(SolveStage::new(budget.clone())),
+        boxed(ClimbStage::new(budget.clone())),
+        boxed(SweepStage::new(budget.clone())),
+        boxed(MutationStage::new(tokens, budget.clone())?.in_campaign(
+            config.seeds.clone(),
+            &learned,
+            mutator,
+        )),
+    ];
     for (stage, repetition) in campaign.stages {
-        round.push(AddedStage::new(stage, repetition, budget.clone(), edge_feedback.clone(), cost_metric));
+        let mut stage = AddedStage::<(Executor, Events, State, Fuzzer)>::new(
+            stage,
+            repetition,
+            budget.clone(),
+            checks.clone(),
+        );
+        stages.push(Box::new(move |fuzzer, executor, state, events| {
+            stage.perform(&mut StageRunner::new(fuzzer, executor, state, events))
+        }));
     }
-    let events = events.with_stage_names(budget.stage_names());
-    let stages = tuple_list!(round);
-    let supervision = Supervision { runner, input_files, ..config.supervision() };
+    let slow_parents = (!config.repeatable).then(SlowParents::new).transpose()?;
+    events.stage_names = budget.stage_names();
+
     let fuzz_loop = FuzzLoop {
-        connection: connection.clone(),
         random_seed: config.seed,
         hooks: Hooks { connection, config, budget, learned, subset },
         parts: FuzzerParts { fuzzer, executor, state },
-        stages,
+        stages: (Round { connection: connection.clone(), stages, slow_parents }, ()),
     };
-    supervise(events, &supervision, fuzz_loop, FuzzLoop::catch_up, FuzzLoop::run)
+    supervise(events, supervision, fuzz_loop, FuzzLoop::catch_up, FuzzLoop::run)
 }

@@ -14,9 +14,10 @@ use kraken_targets::forkserver::client::Parent;
 use kraken_targets::forkserver::shm::Part;
 use kraken_targets::{ReportStyle, Start};
 use libafl_kraken::comparisons::ComparisonLog;
-use libafl_kraken::launcher::supervisor::give_up;
-use libafl_kraken::launcher::worker::connection::ManagerConnection;
+use libafl_kraken::launcher::supervisor::{Supervision, give_up};
+use libafl_kraken::launcher::worker::ManagerConnection;
 use libafl_kraken::mutators::tokens_in;
+use libafl_kraken::shim::Section;
 use nix::sys::signal::SigSet;
 
 use super::{Campaign, Harness, Instrumentation, LateMap};
@@ -58,8 +59,8 @@ impl Harness for ProgramHarness {
         let mut parts = [Part::Counters, Part::Marks].into_iter().zip(observed);
         let (part, observed) = parts.find(|(part, observed)| shm.len(*part) > **observed)?;
         let from = std::mem::replace(observed, shm.len(part));
-        let (name, is_marks) = (LateMap::name(b"", from), matches!(part, Part::Marks));
-        Some(LateMap { name, is_marks, map: shm.map(part, from) })
+        let section = if matches!(part, Part::Marks) { Section::Marks } else { Section::Counters };
+        Some(LateMap { name: LateMap::name(b"", from), section, map: shm.map(part, from) })
     }
 }
 
@@ -85,7 +86,7 @@ fn work(connection: &ManagerConnection) -> Result<Infallible> {
         Mode::LibFuzzer { .. } => bail!("the target is its own worker"),
     };
     // The workers of a manager that was killed may still be removing theirs.
-    let name = format!("worker-{}-{}", std::os::unix::process::parent_id(), connection.index());
+    let name = format!("worker-{}-{}", std::os::unix::process::parent_id(), connection.index);
     let folder =
         (target.names_input() && target.input_file.is_none()).then(|| Path::new(input_folder).join(name));
     if let Some(folder) = &folder {
@@ -99,19 +100,13 @@ fn work(connection: &ManagerConnection) -> Result<Infallible> {
         scores: shm.scores(),
         tokens: tokens_in([&shm.tokens()[..]]),
         mutator: None,
-        mutator_is_exclusive: false,
-        runner: Box::new(move || Some(shm.runner())),
-        input_files: folder.or(target
-            .input_file
-            .clone()
-            .filter(|_| target.shares_input_file())
-            .map(PathBuf::from)),
     };
-    Ok(super::run(
-        connection,
-        config,
-        Box::new(ProgramHarness(program, connection.clone())),
-        instrumentation,
-        Campaign::new(),
-    )?)
+    let shared_file = target.input_file.as_ref().filter(|_| target.shares_input_file());
+    let supervision = Supervision {
+        runner: Box::new(move || Some(shm.runner())),
+        input_files: folder.or(shared_file.map(PathBuf::from)),
+        ..config.supervision()
+    };
+    let harness = Box::new(ProgramHarness(program, connection.clone()));
+    Ok(super::run(connection, &supervision, config, harness, instrumentation, Campaign::new())?)
 }

@@ -1,6 +1,5 @@
 //! The scheduler that `--selection` names, or that the user has added.
 
-use kraken_os::shm::SharedCells;
 use kraken_policy::feature::Domain;
 use kraken_policy::holders::Holders;
 use libafl::corpus::{Corpus, CorpusId, Testcase};
@@ -17,9 +16,7 @@ use libafl_bolts::rands::Rand;
 use libafl_bolts::tuples::MatchName;
 use libafl_kraken::coverage::EdgeObserver;
 use libafl_kraken::coverage::metadata::Coverage;
-use libafl_kraken::launcher::worker::connection::ManagerConnection;
-use libafl_kraken::scheduler::credit::Credit;
-use libafl_kraken::scheduler::priors::Focus;
+use libafl_kraken::launcher::worker::ManagerConnection;
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
 
 use super::State;
@@ -29,38 +26,53 @@ use crate::config::modes::Selection;
 
 /// The share of the picks that go to the holders of a role's scores, or in other roles to those of annotations.
 const HOLDER_PICKS: f64 = 0.5;
+/// LibAFL's schedulers may go over all their favourites at each pick, and expect long rounds in return. With a pick
+/// for each of Kraken's short rounds they would take half the time.
+const ROUNDS_PER_PICK: usize = 16;
 
-enum Choice {
+pub(super) enum Choice {
     Colony(Box<AntColonyScheduler<BytesInput>>),
-    Standard(LibAflScheduler),
-    Added(LibAflScheduler),
+    Standard(Box<dyn LibAflScheduler>),
+    Added(Box<dyn LibAflScheduler>),
+}
+
+impl Choice {
+    pub(super) fn new(
+        selection: Selection,
+        added: Option<MakeScheduler>,
+        colony: impl FnOnce(Rule) -> AntColonyScheduler<BytesInput>,
+        state: &mut State,
+        edges: &EdgeObserver,
+    ) -> Self {
+        match (selection, added) {
+            (Selection::Aco, Some(make)) => Self::Added(make(state, edges)),
+            (Selection::Aco, None) => Self::Colony(colony(Rule::Tuned).into()),
+            (Selection::Paper, _) => Self::Colony(colony(Rule::Paper).into()),
+            (Selection::Standard, _) => {
+                let weighted =
+                    StdWeightedScheduler::with_schedule(state, edges, Some(PowerSchedule::explore()));
+                let edges = edges.clone().track_indices();
+                Self::Standard(Box::new(IndexesLenTimeMinimizerScheduler::new(&edges, weighted)))
+            }
+        }
+    }
 }
 
 /// Passes each call on to the chosen scheduler, and times it. Some picks go to the holders of best scores instead.
 pub struct Selector {
     choice: Choice,
+    /// The last pick of one of LibAFL's schedulers, once for each round that it has left.
+    picked: Vec<CorpusId>,
     holders: Holders,
     /// The domain of the scores that the present role tries to beat.
     pub(super) domain: Option<Domain>,
     connection: ManagerConnection,
 }
 
-fn colony(rule: Rule, connection: &ManagerConnection, pheromones: SharedCells, focus: Focus) -> Choice {
-    let scheduler = AntColonyScheduler::new(rule)
-        .with_length(BytesInput::len)
-        .with_focus(focus)
-        .with_region_table(connection.region_table());
-    Choice::Colony(Box::new(scheduler.with_shared_pheromones(pheromones)))
-}
-
 impl Selector {
-    /// The scheduler of a worker's subset.
-    pub(super) fn for_subset(connection: &ManagerConnection, pheromones: SharedCells, focus: Focus) -> Self {
-        Self::of(colony(Rule::Tuned, connection, pheromones, focus), connection)
-    }
-
-    fn of(choice: Choice, connection: &ManagerConnection) -> Self {
-        Self { choice, holders: Holders::default(), domain: None, connection: connection.clone() }
+    pub(super) fn new(choice: Choice, connection: &ManagerConnection) -> Self {
+        let connection = connection.clone();
+        Self { choice, picked: Vec::new(), holders: Holders::default(), domain: None, connection }
     }
 
     /// Picks the holder of a best score, if it is the holders' turn.
@@ -71,36 +83,22 @@ impl Selector {
         self.holders.pick(domain, random).filter(|_| random < 1.0).map(CorpusId)
     }
 
-    pub(super) fn new(
-        selection: Selection,
-        added: Option<MakeScheduler>,
-        connection: &ManagerConnection,
-        pheromones: SharedCells,
-        state: &mut State,
-        edges: &EdgeObserver,
-        focus: Focus,
-    ) -> Self {
-        let colony = |rule| colony(rule, connection, pheromones, focus);
-        let choice = match (selection, added) {
-            (Selection::Aco, Some(make)) => Choice::Added(make(state, edges)),
-            (Selection::Aco, None) => colony(Rule::Tuned),
-            (Selection::Paper, _) => colony(Rule::Paper),
-            (Selection::Standard, _) => {
-                let weighted =
-                    StdWeightedScheduler::with_schedule(state, edges, Some(PowerSchedule::explore()));
-                let minimiser =
-                    IndexesLenTimeMinimizerScheduler::new(&edges.clone().track_indices(), weighted);
-                Choice::Standard(LibAflScheduler::new(minimiser))
-            }
-        };
-        Self::of(choice, connection)
-    }
-
     /// Takes over what the worker's last fuzz process learned, or the last run.
     pub(super) fn recall(&mut self, state: &State) {
         if let Choice::Colony(colony) = &mut self.choice {
             colony.restore_pheromones(state.corpus());
         }
+    }
+
+    /// Ends the round, and credits the picked input with what it has found.
+    pub(super) fn credit(&mut self, state: &State) {
+        if let Choice::Colony(colony) = &mut self.choice {
+            self.connection.time_selection(|| colony.credit(state));
+        }
+    }
+
+    pub(super) fn mean_pheromone(&self) -> Option<f64> {
+        if let Choice::Colony(colony) = &self.choice { Some(colony.mean_pheromone()) } else { None }
     }
 }
 
@@ -115,7 +113,7 @@ impl Scheduler<BytesInput, State> for Selector {
             // Such inputs are many, and most are soon beaten.
             Choice::Colony(_) if has_only_scores => Ok(()),
             Choice::Colony(colony) => colony.on_add(state, id),
-            Choice::Standard(other) | Choice::Added(other) => other.on_add(state, id),
+            Choice::Standard(other) | Choice::Added(other) => other.add(state, id),
         })
     }
 
@@ -128,7 +126,7 @@ impl Scheduler<BytesInput, State> for Selector {
         observers: &OT,
     ) -> Result<(), Error> {
         match (&mut self.choice, as_observers(observers)) {
-            (Choice::Added(added), Some(observers)) => added.on_evaluation(state, input, observers),
+            (Choice::Added(added), Some(observers)) => added.evaluate(state, input, observers),
             _ => Ok(()),
         }
     }
@@ -139,7 +137,12 @@ impl Scheduler<BytesInput, State> for Selector {
         }
         self.connection.time_selection(|| match &mut self.choice {
             Choice::Colony(colony) => colony.next(state),
-            Choice::Standard(other) | Choice::Added(other) => other.next(state),
+            Choice::Standard(other) | Choice::Added(other) => {
+                if self.picked.is_empty() {
+                    self.picked = vec![other.pick(state)?; ROUNDS_PER_PICK];
+                }
+                Ok(self.picked.swap_remove(0))
+            }
         })
     }
 
@@ -161,23 +164,7 @@ impl RemovableScheduler<BytesInput, State> for Selector {
         self.connection.time_selection(|| match &mut self.choice {
             Choice::Colony(_) if has_only_scores => Ok(()),
             Choice::Colony(colony) => colony.on_replace(state, id, previous),
-            Choice::Standard(other) | Choice::Added(other) => other.on_replace(state, id, previous),
+            Choice::Standard(other) | Choice::Added(other) => other.replace(state, id, previous),
         })
-    }
-}
-
-impl Credit<State> for Selector {
-    fn credit(&mut self, state: &mut State) -> Result<(), Error> {
-        self.connection.time_selection(|| match &mut self.choice {
-            Choice::Colony(colony) => colony.credit(state),
-            Choice::Standard(_) | Choice::Added(_) => Ok(()),
-        })
-    }
-
-    fn mean_pheromone(&self) -> Option<f64> {
-        match &self.choice {
-            Choice::Colony(colony) => Credit::<State>::mean_pheromone(&**colony),
-            Choice::Standard(_) | Choice::Added(_) => None,
-        }
     }
 }

@@ -6,16 +6,13 @@ use libafl::stages::{Restartable, Stage};
 use libafl::state::{HasCorpus, HasCurrentTestcase, HasImported};
 use libafl::{Error, HasMetadata};
 use libafl_kraken::coverage::metadata::Coverage;
-use libafl_kraken::launcher::worker::connection::ManagerConnection;
-use libafl_kraken::launcher::worker::pace::Avoidance;
-use libafl_kraken::stages::budget::Budgeted;
-use libafl_kraken::stages::slow_parents::SlowParents;
+use libafl_kraken::launcher::worker::{Avoidance, ManagerConnection};
+use libafl_kraken::limits::MAX_STAGES;
+use libafl_kraken::stages::SlowParents;
 
 use super::{Events, Executor, Fuzzer, State};
 
-/// A stage whose type is no longer known.
-pub(super) type BoxedStage =
-    Box<dyn FnMut(&mut Fuzzer, &mut Executor, &mut State, &mut Events) -> Result<(), Error>>;
+pub(super) type BoxedStage = libafl_kraken::stages::BoxedStage<Executor, Events, State, Fuzzer>;
 
 /// Boxes `stage`, together with the calls that LibAFL makes around a stage.
 pub(super) fn boxed(
@@ -32,24 +29,11 @@ pub(super) fn boxed(
 /// Runs its stages in turn, and counts the time, the executions and the new inputs of each under its index in the
 /// budget.
 pub(super) struct Round {
-    connection: ManagerConnection,
-    stages: Vec<(usize, BoxedStage)>,
+    pub connection: ManagerConnection,
+    /// They are in the order of the budget's list.
+    pub stages: Vec<BoxedStage>,
     /// A run that must be repeatable has none, since it reads the clock.
-    slow_parents: Option<SlowParents>,
-}
-
-impl Round {
-    pub(super) fn new(connection: ManagerConnection, slow_parents: Option<SlowParents>) -> Self {
-        Self { connection, stages: Vec::new(), slow_parents }
-    }
-
-    /// Makes `stage` the last of the round.
-    pub(super) fn push(
-        &mut self,
-        stage: impl Stage<Executor, Events, State, Fuzzer> + Restartable<State> + Budgeted + 'static,
-    ) {
-        self.stages.push((stage.index_in_budget(), boxed(stage)));
-    }
+    pub slow_parents: Option<SlowParents>,
 }
 
 impl Stage<Executor, Events, State, Fuzzer> for Round {
@@ -65,14 +49,15 @@ impl Stage<Executor, Events, State, Fuzzer> for Round {
         if self.slow_parents.as_mut().is_some_and(|slow_parents| !slow_parents.admit(cost)) {
             return Ok(());
         }
-        executor.avoidance =
-            self.connection.begin_children(parent.input().as_ref().map_or(&[], |input| input.as_ref()), cost);
+        let input: &[u8] = parent.input().as_ref().map_or(&[], |input| input.as_ref());
+        executor.avoidance = self.connection.begin_children(input, cost);
         drop(parent);
         let own_inputs = |state: &State| state.corpus().count().saturating_sub(*state.imported());
         let inputs_before = own_inputs(state);
         let started = working_ticks();
-        let result = self.stages.iter_mut().try_for_each(|(index, stage)| {
-            self.connection.count_for_stage(*index, || stage(fuzzer, executor, state, events))
+        let result = self.stages.iter_mut().enumerate().try_for_each(|(index, stage)| {
+            self.connection
+                .count_for_stage(index.min(MAX_STAGES - 1), || stage(fuzzer, executor, state, events))
         });
         self.connection.end_children();
         executor.avoidance = Avoidance::default();

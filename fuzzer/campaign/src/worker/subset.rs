@@ -10,13 +10,13 @@ use libafl::state::{HasCorpus, HasImported, HasRand};
 use libafl::{Error, Evaluator, HasFeedback, HasMetadata, HasScheduler};
 use libafl_bolts::rands::Rand;
 use libafl_kraken::coverage::metadata::Coverage;
-use libafl_kraken::launcher::worker::connection::ManagerConnection;
+use libafl_kraken::launcher::worker::ManagerConnection;
 use libafl_kraken::limits::MAX_NEW_INPUTS;
-use libafl_kraken::scheduler::priors::Focus;
+use libafl_kraken::scheduler::{Focus, Rule};
 
 use super::Events;
 use super::hooks::Parts;
-use super::selector::Selector;
+use super::selector::{Choice, Selector};
 
 /// The nth subset is fuzzed for n times this many ticks.
 const LENGTH_STEP: f64 = 1.5e10;
@@ -55,6 +55,11 @@ pub(super) struct Subset {
     is_entered: bool,
 }
 
+fn new_selector(connection: &ManagerConnection, memory: &Segment, focus: &Focus) -> Selector {
+    let colony = connection.scheduler(Rule::Tuned, memory.cells(PHEROMONES..END), focus.clone());
+    Selector::new(Choice::Colony(colony.into()), connection)
+}
+
 impl Subset {
     pub(super) fn new(connection: &ManagerConnection, focus: Focus) -> Result<Self, Error> {
         let memory = Segment::anonymous(END)?;
@@ -63,11 +68,7 @@ impl Subset {
             number: 0,
             corpus: InMemoryCorpus::new(),
             imported: 0,
-            selector: Selector::for_subset(
-                connection,
-                SharedCells::on(memory.part(PHEROMONES..END)),
-                focus.clone(),
-            ),
+            selector: new_selector(connection, &memory, &focus),
             focus,
             is_entered: false,
             memory,
@@ -76,16 +77,12 @@ impl Subset {
 
     /// The cells for the stages' claims on the subset's inputs.
     pub(super) fn claims(&self) -> SharedCells {
-        SharedCells::on(self.memory.part(CLAIMS..PHEROMONES))
-    }
-
-    fn cells(&self) -> SharedCells {
-        SharedCells::on(self.memory.part(0..CLAIMS))
+        self.memory.cells(CLAIMS..PHEROMONES)
     }
 
     /// Charges the subset for a round.
     pub(super) fn charge(&self, cost: f64) {
-        let cells = self.cells();
+        let cells = self.memory.cells(0..CLAIMS);
         let spent = cells.get_double(SPENT) + cost;
         cells.set_double(SPENT, spent);
         if cells.get(DRAWS_LEFT) == 0 && cells.get_double(IS_MEASURED) == 0.0 {
@@ -106,7 +103,7 @@ impl Subset {
 
     /// Enters the subset, after drawing a new one if that is due. Returns false instead if it has no input.
     pub(super) fn enter(&mut self, parts: &mut Parts, events: &mut Events) -> Result<bool, Error> {
-        let cells = self.cells();
+        let cells = self.memory.cells(0..CLAIMS);
         let has_time = cells.get_double(SPENT) < cells.get_double(LENGTH);
         if !has_time && cells.get(DRAWS_LEFT) == 0 || events.is_private_log_spoiled() {
             let number = cells.get(NUMBER).wrapping_add(1);
@@ -143,15 +140,11 @@ impl Subset {
     }
 
     fn forget_if_outdated(&mut self, events: &mut Events) {
-        let number = self.cells().get(NUMBER);
+        let number = self.memory.cells(0..CLAIMS).get(NUMBER);
         if std::mem::replace(&mut self.number, number) != number {
             self.corpus = InMemoryCorpus::new();
             self.imported = 0;
-            self.selector = Selector::for_subset(
-                &self.connection,
-                SharedCells::on(self.memory.part(PHEROMONES..END)),
-                self.focus.clone(),
-            );
+            self.selector = new_selector(&self.connection, &self.memory, &self.focus);
             events.forget_private_corpus();
         }
     }
@@ -161,7 +154,7 @@ impl Subset {
         std::mem::swap(&mut self.corpus, state.corpus_mut());
         std::mem::swap(&mut self.imported, state.imported_mut());
         std::mem::swap(&mut self.selector, fuzzer.scheduler_mut());
-        fuzzer.feedback_mut().second.second.is_off = self.is_entered;
+        fuzzer.feedback_mut().second.is_off = self.is_entered;
         events.switch_corpus();
     }
 }

@@ -54,7 +54,8 @@ pub struct EdgeObserver {
     len: usize,
     /// Whether the last execution had a feature that is not in `seen`.
     novel: bool,
-    cost_metric: CostMetric,
+    #[doc(hidden)]
+    pub cost_metric: CostMetric,
     /// The time at which the last execution began, in ticks.
     started: u64,
     cost: u64,
@@ -63,12 +64,10 @@ pub struct EdgeObserver {
 impl EdgeObserver {
     /// Observes the counters of every module.
     pub fn new(counters: Vec<RawMap>) -> Self {
-        let seen = SeenFeatures::default();
-        let touched = TouchedBlocks::with_capacity(0);
         let mut observer = Self {
             counters: Vec::new(),
-            seen,
-            touched,
+            seen: SeenFeatures::default(),
+            touched: TouchedBlocks::default(),
             stack_level: 0,
             scores: Vec::new(),
             len: 0,
@@ -90,12 +89,6 @@ impl EdgeObserver {
             }
         }
         Ok(())
-    }
-
-    /// Sets how the cost of an execution is measured.
-    #[doc(hidden)]
-    pub fn with_cost_metric(self, cost_metric: CostMetric) -> Self {
-        Self { cost_metric, ..self }
     }
 
     /// Adds `map` to the observed counters. Its edges are numbered from `first`, which is a multiple of 32.
@@ -120,17 +113,12 @@ impl EdgeObserver {
         })
     }
 
-    /// Records how many bytes of stack the execution has used. The executor calls it before `post_exec`.
+    /// Records how many bytes of stack the execution has used, and takes its scores out of `table`. The executor calls
+    /// it before `post_exec`.
     #[inline]
     #[doc(hidden)]
-    pub fn set_stack_depth(&mut self, bytes: usize) {
-        self.stack_level = stack_level(bytes);
-    }
-
-    /// Takes the execution's scores out of `table`. The executor calls it before `post_exec`.
-    #[inline]
-    #[doc(hidden)]
-    pub fn take_scores(&mut self, table: &ScoreTable) {
+    pub fn take_measures(&mut self, stack_depth: usize, table: &ScoreTable) {
+        self.stack_level = stack_level(stack_depth);
         table.drain_into(&mut self.scores);
     }
 

@@ -62,4 +62,4 @@ pub use kraken_policy::parallelism::{Adaptive, Decision, Fixed, Observation, Pap
 pub use rand::Rng;
 #[doc(hidden)]
 pub use shm::learned::Learned;
-pub use worker::events::WorkerEvents;
+pub use worker::WorkerEvents;

@@ -10,4 +10,7 @@ pub trait CustomMutator: Debug {
     /// Mutates `input` to at most `max_len` bytes. `donor` is another input to splice from, and `seed` is
     /// random.
     fn mutate(&mut self, input: &mut Vec<u8>, donor: &[u8], max_len: usize, seed: u64, builtin: &mut Builtin);
+
+    /// Whether no stage may make inputs without it.
+    fn is_exclusive(&self) -> bool;
 }

@@ -12,6 +12,7 @@ use super::sampler::ArmSampler;
 use super::size_fields::SizeFields;
 use super::tokens::Tokens;
 use super::{blocks, bytes, replacement, text};
+use crate::arm_stats::SharedArmStats;
 use crate::comparisons::ComparisonLog;
 
 /// Work folders hold statistics in this order, so a new mutation goes at the end.
@@ -73,9 +74,9 @@ const MAX_HEADROOM_BITS: usize = 7;
 ///
 /// Its statistics are in shared memory, so they survive a crash of the fuzz process.
 #[derive(Debug)]
-pub struct Havoc {
+pub(crate) struct Havoc {
     rand: MutationRand,
-    tokens: Tokens,
+    pub(crate) tokens: Tokens,
     operators: ArmSampler,
     depths: ArmSampler,
     /// The index in `DEPTHS` that the last stack used.
@@ -89,7 +90,7 @@ pub struct Havoc {
 
 impl Havoc {
     /// Creates a mutator that uses `tokens` as its dictionary.
-    pub fn new(tokens: Tokens) -> io::Result<Self> {
+    pub(crate) fn new(tokens: Tokens) -> io::Result<Self> {
         Ok(Self {
             rand: MutationRand(StdRand::with_seed(0)),
             tokens,
@@ -102,21 +103,17 @@ impl Havoc {
         })
     }
 
-    pub(crate) fn keep_statistics_in(&mut self, [operators, depths]: [SharedCells; 2]) {
-        self.operators.keep_statistics_in(operators);
-        self.depths.keep_statistics_in(depths);
+    pub(crate) fn keep_statistics_in(&mut self, cells: [SharedCells; 2]) {
+        [self.operators.shared, self.depths.shared] = cells.map(SharedArmStats::on);
     }
 
     pub(crate) fn reseed(&mut self, seed: u64) {
         self.rand.0.set_seed(seed);
     }
 
-    pub(crate) fn tokens_mut(&mut self) -> &mut Tokens {
-        &mut self.tokens
-    }
-
-    /// Mutates `input` in place, to at most `max_len` bytes. `comparisons` is the CmpLog table of a recent
-    /// input.
+    /// Mutates `input` in place, to at most `max_len` bytes. `comparisons` is the CmpLog table of a recent input.
+    ///
+    /// A mutation that `is_deep` has several stacks and more room. The bandits learn nothing from its result.
     #[inline]
     pub(crate) fn mutate(
         &mut self,
@@ -124,18 +121,11 @@ impl Havoc {
         max_len: usize,
         donor: &[u8],
         comparisons: &ComparisonLog,
+        is_deep: bool,
     ) {
-        self.apply_stack(input, max_len.min(2 * input.len() + HEADROOM), donor, comparisons);
-    }
-
-    /// Like [`Self::mutate`], with several stacks and more room. The bandits learn nothing from the result.
-    pub(crate) fn mutate_deeply(
-        &mut self,
-        input: &mut Vec<u8>,
-        max_len: usize,
-        donor: &[u8],
-        comparisons: &ComparisonLog,
-    ) {
+        if !is_deep {
+            return self.apply_stack(input, max_len.min(2 * input.len() + HEADROOM), donor, comparisons);
+        }
         let limit = max_len.min(2 * input.len() + (HEADROOM << self.rand.below(MAX_HEADROOM_BITS + 1)));
         for _ in 0..1 << self.rand.below(MAX_STACKS_BITS + 1) {
             self.apply_stack(input, limit, donor, comparisons);

@@ -15,5 +15,5 @@ mod tokens;
 
 pub use custom::{Builtin, CustomMutator};
 pub(crate) use editor::{find, find_from};
-pub use havoc::Havoc;
+pub(crate) use havoc::Havoc;
 pub use tokens::{Tokens, tokens_in};

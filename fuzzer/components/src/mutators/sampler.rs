@@ -2,7 +2,6 @@
 
 use std::io;
 
-use kraken_os::shm::SharedCells;
 use kraken_policy::bandit::{ArmStats, pull_shares};
 
 use crate::arm_stats::SharedArmStats;
@@ -17,7 +16,7 @@ pub(super) struct ArmSampler {
     slots: [u8; SLOTS],
     /// The statistics that have yet to be added to `shared`.
     recent: Vec<ArmStats>,
-    shared: SharedArmStats,
+    pub shared: SharedArmStats,
 }
 
 impl ArmSampler {
@@ -29,10 +28,6 @@ impl ArmSampler {
         };
         sampler.rebalance();
         Ok(sampler)
-    }
-
-    pub(super) fn keep_statistics_in(&mut self, cells: SharedCells) {
-        self.shared = SharedArmStats::on(cells);
     }
 
     /// Returns the arm that the number `random` selects.

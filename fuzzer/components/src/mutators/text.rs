@@ -190,7 +190,7 @@ pub(super) fn splice_phrase(editor: &mut Editor) -> Option<()> {
 /// Copies a phrase from the target's string constants. Targets often contain examples of their own input
 /// language, in messages, templates and built-in scripts.
 pub(super) fn copy_target_phrase(editor: &mut Editor) -> Option<()> {
-    let long_strings = editor.tokens.long_strings();
+    let long_strings = &editor.tokens.long_strings;
     long_strings[random_phrase(long_strings, editor.rand)?].clone_into(editor.scratch);
     put_phrase(editor)
 }

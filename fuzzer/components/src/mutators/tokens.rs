@@ -50,7 +50,7 @@ pub struct Tokens {
     /// The words of longer strings.
     words: TokenList,
     /// All the longer strings, joined by spaces.
-    long_strings: Vec<u8>,
+    pub(super) long_strings: Vec<u8>,
     /// The number of tokens in `compared` that were added at run time.
     learned: usize,
 }
@@ -62,14 +62,12 @@ impl Tokens {
     }
 
     /// Adds bytes that the target compares with something.
-    #[doc(hidden)]
-    pub fn add_compared(&mut self, token: &[u8]) {
+    pub(crate) fn add_compared(&mut self, token: &[u8]) {
         self.compared.add(token);
     }
 
     /// Adds one of the target's string constants.
-    #[doc(hidden)]
-    pub fn add_text(&mut self, text: &[u8]) {
+    pub(crate) fn add_text(&mut self, text: &[u8]) {
         if text.len() <= MAX_WORD_LEN && !text.iter().any(u8::is_ascii_whitespace) {
             self.names.add(text);
             return;
@@ -115,10 +113,6 @@ impl Tokens {
     pub(super) fn fragment(&self, rand: &mut MutationRand) -> Option<&[u8]> {
         let len = 2 + rand.below(9);
         Some(&self.long_strings[rand.place(len, self.long_strings.len())?])
-    }
-
-    pub(super) fn long_strings(&self) -> &[u8] {
-        &self.long_strings
     }
 
     /// Returns a token of any kind.

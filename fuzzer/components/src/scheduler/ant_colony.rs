@@ -10,11 +10,11 @@ use libafl::feedbacks::MapIndexesMetadata;
 use libafl::schedulers::{RemovableScheduler, Scheduler};
 use libafl::state::{HasCorpus, HasRand};
 use libafl::{Error, HasMetadata};
+use libafl_bolts::HasLen;
 use libafl_bolts::rands::{Rand, StdRand};
 use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize};
 
-use super::credit::Credit;
 use super::priors::{Focus, Priors};
 use super::region_table::RegionTable;
 use crate::coverage::metadata::Coverage;
@@ -80,7 +80,7 @@ pub struct AntColonyScheduler<I> {
     /// Whether the inputs that were in the corpus before this scheduler have yet to be added to it.
     must_add_existing: bool,
     /// Whether the shared pheromones must be read before the next pick.
-    must_restore: bool,
+    pub(crate) must_restore: bool,
 }
 
 impl<I: Serialize> AntColonyScheduler<I> {
@@ -99,36 +99,24 @@ impl<I: Serialize> AntColonyScheduler<I> {
             must_restore: false,
         }
     }
+
+    /// Creates a worker's scheduler. It rewards inputs for the regions that, according to `table`, no other worker is
+    /// fuzzing. It keeps a copy of each pheromone in `pheromones`, and favours the inputs that reach the edges of `focus`.
+    #[doc(hidden)]
+    pub fn for_worker(rule: Rule, table: RegionTable, pheromones: SharedCells, focus: Focus) -> Self
+    where
+        I: HasLen,
+    {
+        let mut scheduler = Self::new(rule).with_length(I::len);
+        scheduler.priors.focus = focus;
+        Self { region_table: Some(table), shared_pheromones: Some(pheromones), ..scheduler }
+    }
 }
 
 impl<I> AntColonyScheduler<I> {
     /// Measures inputs by `length` instead. Shorter ones are picked more often.
     pub fn with_length(self, length: fn(&I) -> usize) -> Self {
         Self { length, ..self }
-    }
-
-    /// Makes each forked copy call [`Self::restore_pheromones`] before its first pick.
-    pub(crate) fn restoring_after_fork(self) -> Self {
-        Self { must_restore: true, ..self }
-    }
-
-    /// Rewards inputs for the regions that, according to `region_table`, no other worker is fuzzing.
-    #[doc(hidden)]
-    pub fn with_region_table(self, region_table: RegionTable) -> Self {
-        Self { region_table: Some(region_table), ..self }
-    }
-
-    /// Favours the inputs that reach the edges of `focus`, through η.
-    #[doc(hidden)]
-    pub fn with_focus(mut self, focus: Focus) -> Self {
-        self.priors.focus = focus;
-        self
-    }
-
-    /// Keeps a copy of each pheromone in the shared `memory`, under the input's serial number.
-    #[doc(hidden)]
-    pub fn with_shared_pheromones(self, memory: SharedCells) -> Self {
-        Self { shared_pheromones: Some(memory), ..self }
     }
 
     /// Reads the pheromones that a forked copy of this scheduler, or an earlier run, has left in shared memory.
@@ -256,12 +244,11 @@ impl<I> AntColonyScheduler<I> {
         let time = measured.or(testcase.exec_time().map(|time| time.as_nanos() as u64)).unwrap_or(1);
         Ok((time, (self.length)(testcase.load_input(corpus)?)))
     }
-}
 
-#[doc(hidden)]
-impl<I, S: HasCorpus<I>> Credit<S> for AntColonyScheduler<I> {
-    fn credit(&mut self, state: &mut S) -> Result<(), Error> {
-        let Some(Round { parent, children }) = self.round.take() else { return Ok(()) };
+    /// Ends the current round, and credits the picked input with the new inputs that the round found.
+    #[doc(hidden)]
+    pub fn credit(&mut self, state: &impl HasCorpus<I>) {
+        let Some(Round { parent, children }) = self.round.take() else { return };
         let first_round = !std::mem::replace(&mut self.inputs[parent.0].fuzzed, true);
         let mut child_count = 0.0;
         let mut own_regions = 0;
@@ -282,11 +269,12 @@ impl<I, S: HasCorpus<I>> Credit<S> for AntColonyScheduler<I> {
         self.colony.set_prior(parent.0, self.priors.of(parent.0));
         self.colony.set_pheromone(parent.0, pheromone);
         self.save_pheromone(state.corpus(), parent, pheromone);
-        Ok(())
     }
 
-    fn mean_pheromone(&self) -> Option<f64> {
-        Some(self.colony.mean_pheromone())
+    /// The mean pheromone τ of the inputs.
+    #[doc(hidden)]
+    pub fn mean_pheromone(&self) -> f64 {
+        self.colony.mean_pheromone()
     }
 }
 
@@ -310,7 +298,7 @@ impl<I, S: HasCorpus<I> + HasRand> Scheduler<I, S> for AntColonyScheduler<I> {
         if std::mem::take(&mut self.must_restore) {
             self.restore_pheromones(state.corpus());
         }
-        self.credit(state)?;
+        self.credit(state);
         let mut rand = StdRand::with_seed(state.rand_mut().next());
         let id = self.pick(state.corpus(), &mut rand)?;
         {

@@ -21,13 +21,12 @@
 //! ```
 
 mod ant_colony;
-#[doc(hidden)]
-pub mod credit;
 mod frequency;
-#[doc(hidden)]
-pub mod priors;
+mod priors;
 #[doc(hidden)]
 pub mod region_table;
 
 pub use ant_colony::AntColonyScheduler;
 pub use kraken_policy::colony::Rule;
+#[doc(hidden)]
+pub use priors::Focus;

@@ -4,18 +4,17 @@ use kraken_os::clock::working_ticks;
 use kraken_policy::bandit::{ArmStats, Share};
 use kraken_policy::roles::Role;
 use libafl::corpus::{Corpus, CorpusId};
-use libafl::stages::{Restartable, Stage};
-use libafl::state::HasExecutions;
+use libafl::state::{HasCorpus, HasExecutions};
 use libafl::{Error, HasMetadata};
 use libafl_bolts::HasLen;
 use serde::{Deserialize, Serialize};
 
-use super::bounds::{Exchange, Instrumented, StageState};
-use super::budget::{Budget, Budgeted, StageBudget};
-use super::deferred_checks::CheckedEdgeFeedback;
+use super::bounds::{Exchange, Instrumented};
+use super::budget::{Budget, StageBudget};
+use super::deferred_checks::DeferredChecks;
 use super::libafl_metadata::provide_comparisons;
 use super::mutation::{MIN_ROUND_COST, ROUND_EXECUTIONS};
-use super::runner::{OVERHEAD, Parent, StageFuzzer, StageRunner, reward_for};
+use super::runner::{OVERHEAD, Parent, Setup, StageRunner, reward_for};
 use crate::coverage::edges::CostMetric;
 
 /// How often an added stage may run on one picked input.
@@ -36,62 +35,42 @@ struct ComparisonsOf {
 
 libafl_bolts::impl_serdeany!(ComparisonsOf);
 
-/// Runs a stage of the user's, which is given as a function, while it is within its share of the time.
-#[derive(Debug)]
-pub struct AddedStage<F> {
-    stage: F,
+/// A stage whose type is no longer known.
+pub type BoxedStage<E, EM, S, Z> = Box<dyn FnMut(&mut Z, &mut E, &mut S, &mut EM) -> Result<(), Error>>;
+
+/// Runs a stage of the user's while it is within its share of the time.
+pub struct AddedStage<T: Setup> {
+    stage: BoxedStage<T::Executor, T::Events, T::State, T::Fuzzer>,
     repetition: Repetition,
     budget: StageBudget,
-    feedback: CheckedEdgeFeedback,
-    cost_metric: CostMetric,
+    checks: DeferredChecks,
 }
 
-impl<F> AddedStage<F> {
-    /// Enters `stage` in `budget`, under the name `added`. `feedback` must be a clone of the fuzzer's, and `cost_metric`
-    /// must be the edge observer's.
+impl<T: Setup<State: HasExecutions + HasMetadata>> AddedStage<T> {
+    /// Enters `stage` in `budget`, under the name `added`. `checks` must be a clone of the fuzzer's feedback.
     pub fn new(
-        stage: F,
+        stage: BoxedStage<T::Executor, T::Events, T::State, T::Fuzzer>,
         repetition: Repetition,
         budget: Budget,
-        feedback: CheckedEdgeFeedback,
-        cost_metric: CostMetric,
+        checks: DeferredChecks,
     ) -> Self {
-        Self {
-            stage,
-            repetition,
-            budget: budget.register_another("added", Share::Earned),
-            feedback,
-            cost_metric,
-        }
+        Self { stage, repetition, budget: budget.register_another("added", Share::Earned), checks }
     }
 
     /// Runs the stage once, and then the checks of its new inputs. Returns what all of that cost and found.
-    fn run_once<E, EM, S, Z>(
-        &mut self,
-        parent: &Parent,
-        fuzzer: &mut Z,
-        executor: &mut E,
-        state: &mut S,
-        events: &mut EM,
-    ) -> Result<ArmStats, Error>
-    where
-        F: FnMut(&mut Z, &mut E, &mut S, &mut EM) -> Result<(), Error>,
-        E: Instrumented + Exchange<EM, S, Z>,
-        S: StageState + HasExecutions,
-        Z: StageFuzzer<E, EM, S>,
-    {
+    fn run_once(&mut self, parent: &Parent, runner: &mut StageRunner<T>) -> Result<ArmStats, Error> {
+        let StageRunner { fuzzer, executor, state, manager, .. } = runner;
         // Nothing is imported while the stage runs, so every input that the corpus gains is the stage's.
-        E::import(events, fuzzer, state)?;
+        T::Executor::import(manager, fuzzer, state)?;
         let corpus_before = state.corpus().count();
         let executions_before = *state.executions();
         let started = working_ticks();
-        let checks = self.feedback.deferring(|| (self.stage)(fuzzer, executor, state, events))?;
-        let mut runner = StageRunner::new(fuzzer, executor, state, events);
-        for (input, check) in checks {
+        for (input, check) in self.checks.deferring(|| (self.stage)(fuzzer, executor, state, manager))? {
             runner.check_flakiness(&input, &check)?;
         }
+        let state = &*runner.state;
         let pulls = state.executions().saturating_sub(executions_before) as f64;
-        let cost = match self.cost_metric {
+        let cost = match runner.executor.edges().cost_metric {
             CostMetric::Clock => working_ticks().saturating_sub(started) as f64,
             CostMetric::Hits => pulls * (parent.coverage.cost as f64 + OVERHEAD),
         };
@@ -99,42 +78,23 @@ impl<F> AddedStage<F> {
         let reward = new_inputs.map(|id| reward_for(state, id)).sum::<Result<f64, Error>>()?;
         Ok(ArmStats { pulls, cost, reward })
     }
-}
 
-impl<F> Budgeted for AddedStage<F> {
-    fn index_in_budget(&self) -> usize {
-        self.budget.index
-    }
-}
-
-impl<F, E, EM, S, Z> Stage<E, EM, S, Z> for AddedStage<F>
-where
-    F: FnMut(&mut Z, &mut E, &mut S, &mut EM) -> Result<(), Error>,
-    E: Instrumented + Exchange<EM, S, Z>,
-    S: StageState + HasExecutions + HasMetadata,
-    Z: StageFuzzer<E, EM, S>,
-{
-    fn perform(
-        &mut self,
-        fuzzer: &mut Z,
-        executor: &mut E,
-        state: &mut S,
-        events: &mut EM,
-    ) -> Result<(), Error> {
+    /// Runs the stage on the picked input, as often as it may.
+    pub fn perform(&mut self, runner: &mut StageRunner<T>) -> Result<(), Error> {
         // An added stage may keep ids of the corpus, which mean other inputs in a subset.
         if self.budget.role() != Role::Plain || !self.budget.is_due() {
             return Ok(());
         }
-        let parent = Parent::of(state)?;
+        let parent = Parent::of(runner.state)?;
         let wanted = ComparisonsOf { id: parent.id, len: parent.input.len() };
-        if state.metadata_map().get() != Some(&wanted) {
-            self.budget.spend(StageRunner::new(fuzzer, executor, state, events).trace(&parent.input)?);
-            provide_comparisons(state, executor.comparisons());
-            state.add_metadata(wanted);
+        if runner.state.metadata_map().get() != Some(&wanted) {
+            self.budget.spend(runner.trace(&parent.input)?);
+            provide_comparisons(runner.state, runner.executor.comparisons());
+            runner.state.add_metadata(wanted);
         }
         let mut cost_left = (ROUND_EXECUTIONS * parent.coverage.cost as f64).max(MIN_ROUND_COST);
         loop {
-            let work = self.run_once(&parent, fuzzer, executor, state, events)?;
+            let work = self.run_once(&parent, runner)?;
             self.budget.spend(work);
             cost_left -= work.cost;
             // A mutator that has made no child cannot change this input.
@@ -143,16 +103,5 @@ where
                 return Ok(());
             }
         }
-    }
-}
-
-/// The function keeps the stage's own progress.
-impl<F, S> Restartable<S> for AddedStage<F> {
-    fn should_restart(&mut self, _: &mut S) -> Result<bool, Error> {
-        Ok(true)
-    }
-
-    fn clear_progress(&mut self, _: &mut S) -> Result<(), Error> {
-        Ok(())
     }
 }

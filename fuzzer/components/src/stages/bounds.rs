@@ -8,11 +8,10 @@ use libafl::inputs::BytesInput;
 use libafl::state::{HasCorpus, HasMaxSize, HasRand};
 use libafl_bolts::tuples::MatchName;
 
-use super::checksums::Checksums;
+use super::records::Records;
 use crate::comparisons::ComparisonLog;
 use crate::coverage::EdgeObserver;
 use crate::coverage::regions::Regions;
-use crate::coverage::stability::Stability;
 
 /// An executor whose target has Kraken's instrumentation.
 pub trait Instrumented: HasObservers<Observers: MatchName> {
@@ -22,21 +21,16 @@ pub trait Instrumented: HasObservers<Observers: MatchName> {
     /// The regions that the last execution entered.
     fn regions(&self) -> Regions;
 
-    /// The record of the target's flaky edges.
-    fn stability(&self) -> &Stability;
+    /// What the executor has recorded of the target.
+    fn records(&self) -> &Records;
 
-    /// Makes the next execution, and only that one, log its comparisons. Such an execution is called
-    /// *traced*.
-    fn trace_next(&mut self);
+    /// Like [`Self::records`]. An execution must write the log that they ask for.
+    fn records_mut(&mut self) -> &mut Records;
 
     /// The CmpLog table of the last traced execution.
-    fn comparisons(&self) -> &ComparisonLog;
-
-    /// The checksums that the target is known to check.
-    fn checksums(&self) -> &Checksums;
-
-    /// Like [`Self::checksums`]. An execution that is not traced must write the log that they ask for.
-    fn checksums_mut(&mut self) -> &mut Checksums;
+    fn comparisons(&self) -> &ComparisonLog {
+        &self.records().comparisons
+    }
 }
 
 /// Lets the stages exchange inputs with other workers through the event manager `EM`, without running them

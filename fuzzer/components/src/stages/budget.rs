@@ -8,8 +8,6 @@ use kraken_policy::bandit::{ArmStats, Share, is_within_share};
 use kraken_policy::roles::Role;
 use libafl::Error;
 
-use super::bounds::StageState;
-use super::claims::{Claim, Claims};
 use crate::arm_stats::SharedArmStats;
 use crate::limits::MAX_STAGES;
 
@@ -50,9 +48,8 @@ pub struct Budget {
     role: Rc<Cell<Role>>,
     /// The statistics under each role.
     stats: Vec<SharedArmStats>,
-    claims: Claims,
-    /// The claims on the inputs of the worker's subset.
-    subset_claims: Claims,
+    /// See [`Self::in_campaign`]. Without these cells, the claims are kept in the test cases.
+    claims: Option<[SharedCells; 2]>,
     only_mutates: bool,
 }
 
@@ -63,29 +60,24 @@ impl Budget {
             stages: Rc::default(),
             role: Rc::default(),
             stats: Role::ALL.iter().map(|_| SharedArmStats::new(MAX_STAGES)).collect::<Result<_, _>>()?,
-            claims: Claims::InTestcases,
-            subset_claims: Claims::InTestcases,
+            claims: None,
             only_mutates: false,
         })
     }
 
-    /// Keeps the claims in `cells`, which all workers share, and which have one cell for each serial number.
+    /// The budget of a campaign's worker. It keeps the statistics of the plain role in `statistics`. The `claims` on the
+    /// campaign's inputs, and then those on the subset's, have one cell for each serial number.
+    ///
+    /// If `only_mutates`, no stage may claim an input, since their edits would spoil a custom mutator's format.
     #[doc(hidden)]
-    pub fn with_claims(self, cells: SharedCells) -> Self {
-        Self { claims: Claims::Shared(cells), ..self }
-    }
-
-    /// Like [`Self::with_claims`], for the inputs of the worker's subset.
-    #[doc(hidden)]
-    pub fn with_subset_claims(self, cells: SharedCells) -> Self {
-        Self { subset_claims: Claims::Shared(cells), ..self }
-    }
-
-    /// Keeps the statistics of the plain role in `cells`. Call it before the budget is cloned.
-    #[doc(hidden)]
-    pub fn with_statistics(mut self, cells: SharedCells) -> Self {
-        self.stats[Role::Plain as usize] = SharedArmStats::on(cells);
-        self
+    pub fn in_campaign(
+        statistics: SharedCells,
+        claims: [SharedCells; 2],
+        only_mutates: bool,
+    ) -> Result<Self, Error> {
+        let mut budget = Self { claims: Some(claims), only_mutates, ..Self::new()? };
+        budget.stats[Role::Plain as usize] = SharedArmStats::on(statistics);
+        Ok(budget)
     }
 
     /// Makes the stages work as `role` asks.
@@ -96,12 +88,6 @@ impl Budget {
 
     fn stats(&self) -> &SharedArmStats {
         &self.stats[self.role.get() as usize]
-    }
-
-    /// If `only_mutates`, no stage may claim an input, since their edits would spoil a custom mutator's format.
-    #[doc(hidden)]
-    pub fn only_mutating(self, only_mutates: bool) -> Self {
-        Self { only_mutates, ..self }
     }
 
     /// The names in the list of stages, in the order of their indices.
@@ -135,17 +121,11 @@ impl Budget {
     }
 }
 
-/// A stage that has an entry in a [`Budget`].
-pub trait Budgeted {
-    /// The index of that entry.
-    fn index_in_budget(&self) -> usize;
-}
-
 /// One stage's entry in a [`Budget`].
 #[derive(Debug)]
 pub(super) struct StageBudget {
     budget: Budget,
-    pub index: usize,
+    index: usize,
 }
 
 impl StageBudget {
@@ -169,15 +149,6 @@ impl StageBudget {
         if self.role() == Role::Thorough { THOROUGH_EFFORT } else { 1 }
     }
 
-    /// The claims that hold in the present role. There are none if the role only mutates.
-    fn claims(&self) -> Option<&Claims> {
-        match self.role() {
-            Role::Deep => None,
-            Role::Subset => Some(&self.budget.subset_claims),
-            _ => Some(&self.budget.claims),
-        }
-    }
-
     /// Whether the stage is within its share of the time.
     pub(super) fn is_due(&self) -> bool {
         let stages = self.budget.stages.borrow();
@@ -191,27 +162,9 @@ impl StageBudget {
         !self.budget.only_mutates && self.is_due()
     }
 
-    /// Whether this worker should do `claim` on the picked input now. It is true only while the stage is within its
-    /// share of the time, and once for each input, except that the `thorough` role solves and climbs again. The
-    /// `deep` role has no claims, but needs the size fields.
-    pub(super) fn claim(&self, claim: Claim, state: &impl StageState) -> bool {
-        if matches!(
-            (self.role(), claim),
-            (Role::Thorough, Claim::Solve | Claim::Climb) | (Role::Deep, Claim::SizeSearch)
-        ) {
-            return self.may_edit();
-        }
-        self.claims().is_some_and(|claims| claims.claim(claim, state, || self.may_edit()))
-    }
-
-    /// Gives back a [claim](Self::claim).
-    pub(super) fn release(&self, claim: Claim, state: &impl StageState) {
-        self.claims().iter().for_each(|claims| claims.release(claim, state));
-    }
-
-    /// The next byte of the picked input that no worker has swept, if the stage is within its share of the time.
-    pub(super) fn claim_byte(&self, state: &impl StageState) -> Option<usize> {
-        self.claims()?.claim_byte(state, || self.may_edit())
+    /// The cells of the claims that hold in the present role, unless those are in the test cases.
+    pub(super) fn shared_claims(&self) -> Option<&SharedCells> {
+        self.budget.claims.as_ref().map(|claims| &claims[usize::from(self.role() == Role::Subset)])
     }
 }
 

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use kraken_policy::bandit::Share;
 use libafl::Error;
 use libafl::inputs::BytesInput;
-use libafl::stages::Stage;
+use libafl::state::HasRand;
 use libafl_bolts::rands::Rand;
 use libafl_bolts::{HasLen, generic_hash_std};
 
-use super::bounds::{Exchange, Instrumented, StageState};
-use super::budget::{Budget, Budgeted, StageBudget};
+use super::bounds::Instrumented;
+use super::budget::{Budget, StageBudget};
 use super::checksums::{Checksum, Operand, mismatches};
-use super::runner::{Parent, StageFuzzer, StageRunner};
+use super::runner::{Setup, StageRunner};
 use crate::mutators::find;
 
 /// Most targets have no checksum, so the search gets only this share of the time.
@@ -34,7 +34,7 @@ const LOOKUP_COST: f64 = 400.0;
 #[derive(Debug)]
 #[doc(alias("Redqueen", "CRC"))]
 pub struct ChecksumStage {
-    budget: StageBudget,
+    pub(super) budget: StageBudget,
 }
 
 impl ChecksumStage {
@@ -42,12 +42,13 @@ impl ChecksumStage {
     pub fn new(budget: Budget) -> Self {
         Self { budget: budget.register("checksums", Share::Fixed(TIME_SHARE)) }
     }
-}
 
-#[doc(hidden)]
-impl Budgeted for ChecksumStage {
-    fn index_in_budget(&self) -> usize {
-        self.budget.index
+    pub(super) fn work(&mut self, runner: &mut StageRunner<impl Setup>) -> Result<(), Error> {
+        if !self.budget.may_edit() {
+            return Ok(());
+        }
+        let parent = runner.begin(&self.budget)?;
+        runner.search_checksums(parent.input)
     }
 }
 
@@ -92,9 +93,7 @@ fn neighbour_of(operand: Operand) -> Operand {
     }
 }
 
-impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>
-    StageRunner<'_, E, EM, S, Z>
-{
+impl<T: Setup> StageRunner<'_, T> {
     /// Traces `input`, and returns both operands of each failed comparison as suspects, each with the other operand.
     fn suspects_of(&mut self, input: &BytesInput) -> Result<Vec<(Suspect, Operand)>, Error> {
         self.trace(input)?;
@@ -170,33 +169,11 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
             for checksum in Checksum::in_each_form(suspect.site, suspect.side) {
                 let holds_all = known.iter().all(|witness| checksum.write(witness.computed).is_some());
                 if holds_all && self.confirm(checksum, suspect, computed, &probes[probe])? {
-                    self.executor.checksums().add(checksum);
+                    self.executor.records().checksums.add(checksum);
                     break;
                 }
             }
         }
-        Ok(())
-    }
-}
-
-impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
-    for ChecksumStage
-{
-    fn perform(
-        &mut self,
-        fuzzer: &mut Z,
-        executor: &mut E,
-        state: &mut S,
-        manager: &mut EM,
-    ) -> Result<(), Error> {
-        if !self.budget.may_edit() {
-            return Ok(());
-        }
-        let Parent { input, coverage, .. } = Parent::of(state)?;
-        let mut runner = StageRunner::new(fuzzer, executor, state, manager);
-        runner.slice = self.budget.slice(coverage.cost);
-        runner.search_checksums(input)?;
-        self.budget.spend(runner.total);
         Ok(())
     }
 }

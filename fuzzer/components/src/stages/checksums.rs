@@ -25,8 +25,7 @@ pub(super) enum Operand {
 /// How an input holds an integer.
 #[derive(Debug, Clone, Copy)]
 enum Form {
-    LittleEndian { bytes: usize },
-    BigEndian { bytes: usize },
+    Binary(Encoding),
     LowerHex { digits: usize },
     UpperHex { digits: usize },
     Octal { digits: usize },
@@ -36,12 +35,12 @@ enum Form {
 ///
 /// A single byte is not among them, since two names that are compared letter by letter would look like such a checksum.
 const FORMS: [Form; 13] = [
-    Form::LittleEndian { bytes: 2 },
-    Form::BigEndian { bytes: 2 },
-    Form::LittleEndian { bytes: 4 },
-    Form::BigEndian { bytes: 4 },
-    Form::LittleEndian { bytes: 8 },
-    Form::BigEndian { bytes: 8 },
+    Form::Binary(Encoding { width: 2, big_endian: false }),
+    Form::Binary(Encoding { width: 2, big_endian: true }),
+    Form::Binary(Encoding { width: 4, big_endian: false }),
+    Form::Binary(Encoding { width: 4, big_endian: true }),
+    Form::Binary(Encoding { width: 8, big_endian: false }),
+    Form::Binary(Encoding { width: 8, big_endian: true }),
     Form::LowerHex { digits: 2 },
     Form::UpperHex { digits: 2 },
     Form::LowerHex { digits: 4 },
@@ -59,12 +58,7 @@ impl Form {
             Operand::Integer(value) => value,
         };
         let (bits, pattern) = match self {
-            Self::LittleEndian { bytes } => {
-                (8 * bytes, Encoding { width: bytes, big_endian: false }.write(value))
-            }
-            Self::BigEndian { bytes } => {
-                (8 * bytes, Encoding { width: bytes, big_endian: true }.write(value))
-            }
+            Self::Binary(encoding) => (8 * encoding.width, encoding.write(value)),
             Self::LowerHex { digits } => (4 * digits, Pattern::of_number(format_args!("{value:0digits$x}"))),
             Self::UpperHex { digits } => (4 * digits, Pattern::of_number(format_args!("{value:0digits$X}"))),
             Self::Octal { digits } => (3 * digits, Pattern::of_number(format_args!("{value:0digits$o}"))),
@@ -121,9 +115,10 @@ impl Checksum {
 pub struct Checksums {
     /// The first cell counts them. Each then has one cell for its site, and one for its side and form.
     cells: SharedCells,
-    log: Box<ComparisonLog>,
+    /// The log of the last execution that was armed.
+    pub(super) log: Box<ComparisonLog>,
     /// Whether the next execution should write that log.
-    is_armed: bool,
+    pub(super) is_armed: bool,
 }
 
 impl Checksums {
@@ -164,11 +159,6 @@ impl Checksums {
         }
     }
 
-    /// Makes the next execution log the known checksums.
-    pub fn arm(&mut self) {
-        self.is_armed = true;
-    }
-
     /// Returns the empty log, if this execution should write it. The executor calls it once for each execution.
     #[inline]
     pub fn take_log(&mut self) -> Option<&mut ComparisonLog> {
@@ -179,11 +169,6 @@ impl Checksums {
             }
             &mut *self.log
         })
-    }
-
-    /// The log of the last execution that was armed.
-    pub(super) fn log(&self) -> &ComparisonLog {
-        &self.log
     }
 
     /// Returns a copy of `input` in which the checksums are repaired that `log` shows to be wrong, if there are any.

@@ -2,12 +2,13 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use kraken_os::shm::SharedCells;
+use kraken_policy::roles::Role;
 use libafl::HasMetadata;
 use libafl::corpus::Corpus;
 use serde::{Deserialize, Serialize};
 
 use super::bounds::StageState;
+use super::budget::StageBudget;
 use super::runner::Parent;
 use crate::coverage::metadata::Coverage;
 
@@ -38,19 +39,13 @@ struct ClaimsMetadata(u32);
 
 libafl_bolts::impl_serdeany!(ClaimsMetadata);
 
-/// Where the claims are kept.
-#[derive(Debug, Clone)]
-pub(super) enum Claims {
-    InTestcases,
-    /// The cells are indexed by the inputs' serial numbers.
-    Shared(SharedCells),
-}
-
-impl Claims {
-    /// Replaces the picked input's word by what `change` returns, if anything. Then returns the old word.
+impl StageBudget {
+    /// Replaces the picked input's word by what `change` returns, if anything. Then returns the old word. The
+    /// `deep` role only mutates, and has no claims.
     fn update(&self, state: &impl StageState, change: impl Fn(u32) -> Option<u32>) -> Option<u32> {
-        let mut testcase = state.corpus().get(state.current_corpus_id().ok()??).ok()?.borrow_mut();
-        if let Self::Shared(cells) = self {
+        let id = state.current_corpus_id().ok()?.filter(|_| self.role() != Role::Deep)?;
+        let mut testcase = state.corpus().get(id).ok()?.borrow_mut();
+        if let Some(cells) = self.shared_claims() {
             let serial = testcase.metadata_map().get::<Coverage>()?.serial?;
             return cells.all().get(serial as usize)?.fetch_update(Relaxed, Relaxed, change).ok();
         }
@@ -58,10 +53,19 @@ impl Claims {
         Some(std::mem::replace(word, change(*word)?))
     }
 
-    /// Claims the picked input for some work, if nobody has and that `is_allowed` now.
-    pub(super) fn claim(&self, claim: Claim, state: &impl StageState, is_allowed: impl Fn() -> bool) -> bool {
+    /// Whether this worker should do `claim` on the picked input now. It is true only while the stage is within its
+    /// share of the time, and once for each input, except that the `thorough` role solves and climbs again. The
+    /// `deep` role needs the size fields.
+    pub(super) fn claim(&self, claim: Claim, state: &impl StageState) -> bool {
         let bit = 1 << claim as u32;
-        self.update(state, |word| (word & bit == 0 && is_allowed()).then_some(word | bit)).is_some()
+        match (self.role(), claim) {
+            (Role::Thorough, Claim::Solve | Claim::Climb) | (Role::Deep, Claim::SizeSearch) => {
+                self.may_edit()
+            }
+            _ => self
+                .update(state, |word| (word & bit == 0 && self.may_edit()).then_some(word | bit))
+                .is_some(),
+        }
     }
 
     /// Gives back the claim on the picked input.
@@ -69,11 +73,11 @@ impl Claims {
         self.update(state, |word| Some(word & !(1 << claim as u32)));
     }
 
-    /// Claims the next byte of the picked input for sweeping, if one is left and that `is_allowed` now.
-    pub(super) fn claim_byte(&self, state: &impl StageState, is_allowed: impl Fn() -> bool) -> Option<usize> {
+    /// Claims the next byte of the picked input for sweeping, if one is left and the stage is within its share of the time.
+    pub(super) fn claim_byte(&self, state: &impl StageState) -> Option<usize> {
         let len = Parent::len(state).min(MAX_SWEPT);
         let next_byte = |word: u32| (word / SWEPT_BYTE) as usize;
-        self.update(state, |word| (next_byte(word) < len && is_allowed()).then(|| word + SWEPT_BYTE))
+        self.update(state, |word| (next_byte(word) < len && self.may_edit()).then(|| word + SWEPT_BYTE))
             .map(next_byte)
     }
 }

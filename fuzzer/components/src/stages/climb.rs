@@ -10,15 +10,15 @@ use std::ops::ControlFlow::{Break, Continue};
 use kraken_policy::bandit::Share;
 use libafl::Error;
 use libafl::inputs::BytesInput;
-use libafl::stages::Stage;
+use libafl::state::HasRand;
 use libafl_bolts::rands::Rand;
 use libafl_bolts::{HasLen, generic_hash_std};
 
-use super::bounds::{Exchange, Instrumented, StageState};
-use super::budget::{Budget, Budgeted, StageBudget};
+use super::bounds::Instrumented;
+use super::budget::{Budget, StageBudget};
 use super::claims::Claim;
 use super::descent::{ByteSlope, Descent, Point};
-use super::runner::{Parent, StageFuzzer, StageRunner};
+use super::runner::{Setup, StageRunner};
 use crate::comparisons::{ComparisonLog, IntegerComparison};
 use crate::mutators::encoding::signed;
 
@@ -42,7 +42,7 @@ const ATTEMPT_SLOTS: usize = 1 << 16;
 #[derive(Debug)]
 #[doc(alias("Angora", "gradient descent", "value profile", "hill climbing"))]
 pub struct ClimbStage {
-    budget: StageBudget,
+    pub(super) budget: StageBudget,
     /// How often each comparison has been tried, by [`key_of`].
     attempts: Vec<u8>,
 }
@@ -98,16 +98,9 @@ impl ClimbStage {
     }
 }
 
-#[doc(hidden)]
-impl Budgeted for ClimbStage {
-    fn index_in_budget(&self) -> usize {
-        self.budget.index
-    }
-}
-
 /// Changes up to `most` bytes by 1, one at a time, and records the effect on each comparison.
-fn probe<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>(
-    runner: &mut StageRunner<E, EM, S, Z>,
+fn probe(
+    runner: &mut StageRunner<impl Setup>,
     input: &mut BytesInput,
     comparisons: &mut [(WatchedComparison, i64)],
     most: usize,
@@ -139,8 +132,8 @@ fn probe<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
 }
 
 /// Tries to satisfy one comparison, in at most [`MAX_STEPS`] executions.
-fn climb<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>(
-    runner: &mut StageRunner<E, EM, S, Z>,
+fn climb(
+    runner: &mut StageRunner<impl Setup>,
     start: Point,
     mut watched: WatchedComparison,
 ) -> Result<(), Error> {
@@ -156,25 +149,15 @@ fn climb<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
     descent.search(start).break_value().unwrap_or(Ok(()))
 }
 
-impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
-    for ClimbStage
-{
-    fn perform(
-        &mut self,
-        fuzzer: &mut Z,
-        executor: &mut E,
-        state: &mut S,
-        manager: &mut EM,
-    ) -> Result<(), Error> {
-        if !self.budget.claim(Claim::Climb, state) {
+impl ClimbStage {
+    pub(super) fn work(&mut self, runner: &mut StageRunner<impl Setup>) -> Result<(), Error> {
+        if !self.budget.claim(Claim::Climb, runner.state) {
             return Ok(());
         }
-        let Parent { mut input, coverage, .. } = Parent::of(state)?;
-        let mut runner = StageRunner::new(fuzzer, executor, state, manager);
-        runner.slice = self.budget.slice(coverage.cost);
+        let mut input = runner.begin(&self.budget)?.input;
         runner.trace(&input)?;
         let mut comparisons = self.least_tried(runner.executor.comparisons());
-        probe(&mut runner, &mut input, &mut comparisons, MAX_PROBES * self.budget.effort())?;
+        probe(runner, &mut input, &mut comparisons, MAX_PROBES * self.budget.effort())?;
         let mut climbs = 0;
         for (watched, value) in comparisons {
             // Random mutations soon satisfy a comparison that depends on a single byte.
@@ -186,10 +169,9 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
             *attempts = attempts.saturating_add(1);
             if is_worthwhile {
                 climbs += 1;
-                climb(&mut runner, Point { input: input.clone().into(), value }, watched)?;
+                climb(runner, Point { input: input.clone().into(), value }, watched)?;
             }
         }
-        self.budget.spend(runner.total);
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use kraken_policy::feature::Feature;
 use libafl::Error;
-use libafl::corpus::{Corpus, Testcase};
+use libafl::corpus::Corpus;
 use libafl::executors::ExitKind;
 use libafl::feedbacks::{Feedback, StateInitializer};
 use libafl::inputs::BytesInput;
@@ -21,7 +21,7 @@ use libafl_bolts::tuples::MatchName;
 use super::flakiness::FlakinessCheck;
 use crate::coverage::feedback::observer;
 use crate::coverage::stability::Stability;
-use crate::coverage::{CheckMode, EdgeFeedback, EdgeObserver};
+use crate::coverage::{CheckMode, EdgeObserver};
 
 #[derive(Debug, Default)]
 struct Queue {
@@ -30,15 +30,16 @@ struct Queue {
     features: HashSet<Feature>,
 }
 
-/// An [`EdgeFeedback`] that can queue flakiness checks. A clone has the same queue.
+/// A feedback that queues flakiness checks, and refuses the inputs that must pass theirs first. Put it after an
+/// [`EdgeFeedback`](crate::coverage::EdgeFeedback) by `feedback_and_fast!`. A clone has the same queue.
 #[derive(Debug, Clone)]
-pub struct CheckedEdgeFeedback {
+pub struct DeferredChecks {
     stability: Stability,
     /// There is a queue only while an added stage runs. Kraken's own stages make their checks at once.
     queue: Rc<RefCell<Option<Queue>>>,
 }
 
-impl CheckedEdgeFeedback {
+impl DeferredChecks {
     /// A feedback that asks `stability` which inputs to check.
     pub fn new(stability: Stability) -> Self {
         Self { stability, queue: Rc::default() }
@@ -72,9 +73,9 @@ impl CheckedEdgeFeedback {
     }
 }
 
-impl<S> StateInitializer<S> for CheckedEdgeFeedback {}
+impl<S> StateInitializer<S> for DeferredChecks {}
 
-impl<EM, OT: MatchName, S: HasCorpus<BytesInput>> Feedback<EM, BytesInput, OT, S> for CheckedEdgeFeedback {
+impl<EM, OT: MatchName, S: HasCorpus<BytesInput>> Feedback<EM, BytesInput, OT, S> for DeferredChecks {
     #[inline]
     fn is_interesting(
         &mut self,
@@ -84,23 +85,12 @@ impl<EM, OT: MatchName, S: HasCorpus<BytesInput>> Feedback<EM, BytesInput, OT, S
         observers: &OT,
         _: &ExitKind,
     ) -> Result<bool, Error> {
-        let edges: &EdgeObserver = observer(observers, "edges")?;
-        Ok(edges.is_novel() && self.admits(input, edges, state.corpus().count()))
-    }
-
-    fn append_metadata(
-        &mut self,
-        state: &mut S,
-        events: &mut EM,
-        observers: &OT,
-        testcase: &mut Testcase<BytesInput>,
-    ) -> Result<(), Error> {
-        EdgeFeedback.append_metadata(state, events, observers, testcase)
+        Ok(self.admits(input, observer(observers, "edges")?, state.corpus().count()))
     }
 }
 
-impl Named for CheckedEdgeFeedback {
+impl Named for DeferredChecks {
     fn name(&self) -> &Cow<'static, str> {
-        EdgeFeedback.name()
+        &Cow::Borrowed("deferred checks")
     }
 }

@@ -5,9 +5,10 @@ use libafl::Error;
 use libafl::corpus::{Corpus, CorpusId};
 use libafl::executors::ExitKind;
 use libafl::inputs::BytesInput;
+use libafl::state::HasCorpus;
 
-use super::bounds::{Exchange, Instrumented, StageState};
-use super::runner::{Parent, StageFuzzer, StageRunner};
+use super::bounds::Instrumented;
+use super::runner::{Parent, Setup, StageRunner};
 use crate::coverage::{CheckMode, EdgeObserver};
 
 /// What a flakiness check needs to know of the execution that had new features.
@@ -30,9 +31,7 @@ impl FlakinessCheck {
     }
 }
 
-impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>
-    StageRunner<'_, E, EM, S, Z>
-{
+impl<T: Setup> StageRunner<'_, T> {
     /// Like [`Self::offer`], for an execution that had new features. Some of those are checked for flakiness.
     #[cold]
     pub(super) fn check_and_offer(
@@ -40,7 +39,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         input: &BytesInput,
         exit: ExitKind,
     ) -> Result<Option<CorpusId>, Error> {
-        let mode = self.executor.stability().next_check_mode(self.state.corpus().count());
+        let mode = self.executor.records().stability.next_check_mode(self.state.corpus().count());
         if mode == CheckMode::Skip {
             return self.offer(input, exit);
         }
@@ -58,7 +57,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         input: &BytesInput,
         check: &FlakinessCheck,
     ) -> Result<Option<CorpusId>, Error> {
-        let stability = self.executor.stability().clone();
+        let stability = self.executor.records().stability.clone();
         let parent = Parent::of(self.state)?;
         let mut flaky = Vec::new();
         // A parent that only stands in for the seeds has never been measured.
@@ -88,7 +87,8 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         let first = self.features();
         self.execute(input)?;
         self.executor
-            .stability()
+            .records()
+            .stability
             .record_flaky_edges(self.differences_from(&first).into_iter().filter_map(Feature::edge));
         Ok(())
     }

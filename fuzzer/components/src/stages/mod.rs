@@ -32,43 +32,37 @@
 //! # Ok::<(), libafl::Error>(())
 //! ```
 
-#[doc(hidden)]
-pub mod added;
-#[doc(hidden)]
-pub mod bounds;
-#[doc(hidden)]
-pub mod budget;
+mod added;
+mod bounds;
+mod budget;
 mod checksum_search;
-#[doc(hidden)]
-pub mod checksums;
+mod checksums;
 #[doc(hidden)]
 pub mod claims;
 mod climb;
-#[doc(hidden)]
-pub mod deferred_checks;
+mod deferred_checks;
 mod descent;
 mod flakiness;
-#[doc(hidden)]
-pub mod libafl_metadata;
+mod libafl_metadata;
 mod mutation;
 mod patches;
+mod records;
 mod runner;
 mod size_search;
-#[doc(hidden)]
-pub mod slow_parents;
+mod slow_parents;
 mod solve;
 mod streaks;
 mod sweep;
 mod traced;
-#[doc(hidden)]
-pub mod tracing;
 mod trim;
 
+use bounds::StageState;
 pub use budget::Budget;
 pub use checksum_search::ChecksumStage;
 pub use climb::ClimbStage;
 use libafl::{Error, HasMetadata};
 pub use mutation::MutationStage;
+use runner::StageFuzzer;
 use serde::{Deserialize, Serialize};
 pub use size_search::SizeFieldStage;
 pub use solve::SolveStage;
@@ -76,6 +70,16 @@ pub use sweep::SweepStage;
 pub use traced::Traced;
 pub use trim::TrimStage;
 
+#[doc(hidden)]
+pub use self::{
+    added::{AddedStage, BoxedStage, Repetition},
+    bounds::{Exchange, Instrumented},
+    deferred_checks::DeferredChecks,
+    libafl_metadata::provide_tokens,
+    records::Records,
+    runner::StageRunner,
+    slow_parents::SlowParents,
+};
 pub use crate::mutators::Tokens;
 
 /// State metadata that is present while a stage runs. In a restored state it shows that the stage ended in a
@@ -85,9 +89,19 @@ struct StageInProgress;
 
 libafl_bolts::impl_serdeany!(StageInProgress);
 
-/// Implements `Restartable` so that a stage which has crashed is skipped for the rest of that round only.
-macro_rules! restartable {
+/// Makes a LibAFL stage of each type that has a `budget` and a method `work`.
+macro_rules! stages {
     ($($stage:ty),*) => {$(
+        impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>
+            libafl::stages::Stage<E, EM, S, Z> for $stage
+        {
+            fn perform(&mut self, fuzzer: &mut Z, executor: &mut E, state: &mut S, manager: &mut EM) -> Result<(), Error> {
+                let mut runner = StageRunner::<(E, EM, S, Z)>::new(fuzzer, executor, state, manager);
+                self.work(&mut runner).map(|()| self.budget.spend(runner.total))
+            }
+        }
+
+        // A stage that has crashed is skipped for the rest of that round only.
         impl<S: HasMetadata> libafl::stages::Restartable<S> for $stage {
             fn should_restart(&mut self, state: &mut S) -> Result<bool, Error> {
                 let has_crashed = state.has_metadata::<StageInProgress>();
@@ -103,4 +117,4 @@ macro_rules! restartable {
     )*};
 }
 
-restartable!(ChecksumStage, SizeFieldStage, TrimStage, SolveStage, ClimbStage, SweepStage, MutationStage);
+stages!(ChecksumStage, SizeFieldStage, TrimStage, SolveStage, ClimbStage, SweepStage, MutationStage);

@@ -2,21 +2,19 @@
 //!
 //! The picked input is the *parent*, and each mutated copy of it is a *child*.
 
-use std::ops::Range;
-
-use kraken_os::shm::{Segment, SharedCells};
 use kraken_policy::bandit::{Share, is_within_share};
 use kraken_policy::roles::Role;
 use libafl::corpus::Corpus;
 use libafl::inputs::BytesInput;
-use libafl::stages::Stage;
+use libafl::state::{HasCorpus, HasMaxSize, HasRand};
 use libafl::{Error, HasMetadata};
 use libafl_bolts::rands::Rand;
 
-use super::bounds::{Exchange, Instrumented, StageState};
-use super::budget::{Budget, Budgeted, StageBudget};
-use super::runner::{Parent, StageFuzzer, StageRunner};
+use super::bounds::{Instrumented, StageState};
+use super::budget::{Budget, StageBudget};
+use super::runner::{Parent, Setup, StageRunner};
 use crate::arm_stats::SharedArmStats;
+use crate::launcher::Learned;
 use crate::mutators::{CustomMutator, Havoc, Tokens};
 
 /// A round lasts as long as this many typical executions, so a slow input gets fewer children. Short rounds
@@ -50,7 +48,7 @@ const REPAIR_EXPLORATION: f64 = 0.3;
 pub struct MutationStage {
     havoc: Havoc,
     custom: Option<Box<dyn CustomMutator>>,
-    budget: StageBudget,
+    pub(super) budget: StageBudget,
     /// A moving geometric mean of the parents' costs.
     typical_cost: Option<f64>,
     rounds: u64,
@@ -58,18 +56,16 @@ pub struct MutationStage {
     repair_stats: SharedArmStats,
     child: BytesInput,
     donor: Vec<u8>,
-    /// The memory that holds the seeds as the user gave them, and the place of each.
-    seeds: Option<(Segment, Vec<Range<usize>>)>,
+    /// The seeds as the user gave them, for the `deep` role.
+    seeds: Vec<&'static [u8]>,
 }
 
 impl MutationStage {
     /// Creates a stage that uses `tokens` as its dictionary, and reports its time and its new coverage to
     /// `budget`.
     pub fn new(tokens: Tokens, budget: Budget) -> Result<Self, Error> {
-        let havoc = Havoc::new(tokens)?;
-
         Ok(Self {
-            havoc,
+            havoc: Havoc::new(tokens)?,
             custom: None,
             budget: budget.register("mutate", Share::Earned),
             typical_cost: None,
@@ -77,39 +73,27 @@ impl MutationStage {
             repair_stats: SharedArmStats::new(2)?,
             child: BytesInput::default(),
             donor: Vec::new(),
-            seeds: None,
+            seeds: Vec::new(),
         })
     }
 
-    /// Replaces the havoc mutator by `custom`, if there is one.
+    /// Makes the stage part of a campaign that has these `seeds`. The statistics of the mutations are kept in `learned`,
+    /// and a `custom` mutator takes the place of havoc.
     #[doc(hidden)]
-    pub fn with_custom(self, custom: Option<Box<dyn CustomMutator>>) -> Self {
-        Self { custom, ..self }
-    }
-
-    /// Keeps the statistics of the mutations, and of the depths of their stacks, in `cells`.
-    #[doc(hidden)]
-    pub fn with_statistics(mut self, cells: [SharedCells; 2]) -> Self {
-        self.havoc.keep_statistics_in(cells);
-        self
-    }
-
-    /// Gives the `deep` role the `seeds`, which must be parts of `memory`.
-    #[doc(hidden)]
-    pub fn with_seeds(self, memory: Segment, seeds: &[&[u8]]) -> Self {
-        let place = |seed: &&[u8]| {
-            let start = seed.as_ptr().addr().wrapping_sub(memory.as_ptr().addr());
-            start..start.saturating_add(seed.len())
-        };
-        let places = seeds.iter().map(place).collect();
-        Self { seeds: Some((memory, places)), ..self }
+    pub fn in_campaign(
+        mut self,
+        seeds: Vec<&'static [u8]>,
+        learned: &Learned,
+        custom: Option<Box<dyn CustomMutator>>,
+    ) -> Self {
+        self.havoc.keep_statistics_in(learned.mutations());
+        Self { seeds, custom, ..self }
     }
 
     /// Returns the longer of two random seeds, since trimming has taken the most from long ones.
     fn pick_seed(&self, rand: &mut impl Rand) -> Option<BytesInput> {
-        let (memory, places) = self.seeds.as_ref()?;
-        let picks = [(); 2].map(|()| places.get(rand.below_or_zero(places.len())));
-        memory.get(picks.into_iter().flatten().max_by_key(|place| place.len())?.clone()).map(Into::into)
+        let picks = [(); 2].map(|()| self.seeds.get(rand.below_or_zero(self.seeds.len())));
+        picks.into_iter().flatten().max_by_key(|seed| seed.len()).map(|&seed| seed.into())
     }
 
     /// Whether this round should repair checksums. That makes a child cost several executions, and may bring nothing.
@@ -135,25 +119,9 @@ impl MutationStage {
         self.donor.clone_from(testcase.load_input(state.corpus())?.as_ref());
         Ok(())
     }
-}
 
-#[doc(hidden)]
-impl Budgeted for MutationStage {
-    fn index_in_budget(&self) -> usize {
-        self.budget.index
-    }
-}
-
-impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
-    for MutationStage
-{
-    fn perform(
-        &mut self,
-        fuzzer: &mut Z,
-        executor: &mut E,
-        state: &mut S,
-        manager: &mut EM,
-    ) -> Result<(), Error> {
+    pub(super) fn work(&mut self, runner: &mut StageRunner<impl Setup>) -> Result<(), Error> {
+        let state = &mut *runner.state;
         let mut parent = Parent::of(state)?;
         let is_deep = self.budget.role() == Role::Deep;
         if is_deep && state.rand_mut().below_or_zero(ROUNDS_PER_SEED) == 0 {
@@ -167,7 +135,6 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         let max_len = state.max_size();
         let round_cost = self.round_cost(parent.coverage.cost);
         self.havoc.reseed(state.rand_mut().next());
-        let mut runner = StageRunner::new(fuzzer, executor, state, manager);
         let has_checksums = runner.repairs;
         runner.repairs = has_checksums && self.should_repair();
         if self.rounds.is_multiple_of(ROUNDS_PER_TRACE) {
@@ -175,7 +142,7 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         }
         if self.rounds.is_multiple_of(ROUNDS_PER_REBALANCE) {
             self.havoc.rebalance();
-            self.havoc.tokens_mut().learn(runner.executor.comparisons());
+            self.havoc.tokens.learn(runner.executor.comparisons());
         }
         if self.rounds % ROUNDS_PER_MEASUREMENT == 1 {
             runner.measure_stability(&parent.input)?;
@@ -192,10 +159,8 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
                 self.havoc.fields.0.extend_from_slice(if nth > 0 { &parent.fields.0 } else { &[] });
                 self.child.as_mut().clone_from(parent.input.as_ref());
                 let log = runner.executor.comparisons();
-                let mut builtin = |bytes: &mut Vec<u8>, most| match is_deep {
-                    true => self.havoc.mutate_deeply(bytes, most, &self.donor, log),
-                    false => self.havoc.mutate(bytes, most, &self.donor, log),
-                };
+                let mut builtin =
+                    |bytes: &mut Vec<u8>, most| self.havoc.mutate(bytes, most, &self.donor, log, is_deep);
                 match &mut self.custom {
                     None => builtin(self.child.as_mut(), max_len),
                     Some(custom) => {
@@ -215,7 +180,6 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         if has_checksums {
             self.repair_stats.add(runner.repairs.into(), runner.total);
         }
-        self.budget.spend(runner.total);
         Ok(())
     }
 }

@@ -2,13 +2,15 @@
 
 use kraken_policy::bandit::ArmStats;
 use libafl::corpus::{Corpus, CorpusId, Testcase};
-use libafl::executors::ExitKind;
+use libafl::executors::{ExitKind, HasObservers};
 use libafl::inputs::BytesInput;
 use libafl::schedulers::{RemovableScheduler, Scheduler};
+use libafl::state::{HasCorpus, HasRand};
 use libafl::{Error, ExecutesInput, ExecutionProcessor, HasMetadata, HasScheduler};
 use libafl_bolts::rands::{Rand, StdRand};
 
 use super::bounds::{Exchange, Instrumented, StageState};
+use super::budget::StageBudget;
 use crate::coverage::metadata::Coverage;
 use crate::mutators::size_fields::SizeFields;
 
@@ -34,6 +36,23 @@ impl<E: Instrumented, EM, S, Z> StageFuzzer<E, EM, S> for Z where
         + ExecutionProcessor<EM, BytesInput, E::Observers, S>
         + HasScheduler<BytesInput, S, Scheduler: RemovableScheduler<BytesInput, S>>
 {
+}
+
+/// The types of the four values that LibAFL gives a stage, as one type parameter.
+pub trait Setup {
+    type Executor: Instrumented + Exchange<Self::Events, Self::State, Self::Fuzzer>;
+    type Events;
+    type State: StageState;
+    type Fuzzer: StageFuzzer<Self::Executor, Self::Events, Self::State>;
+}
+
+impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>> Setup
+    for (E, EM, S, Z)
+{
+    type Executor = E;
+    type Events = EM;
+    type State = S;
+    type Fuzzer = Z;
 }
 
 /// The input that the scheduler picked.
@@ -62,32 +81,36 @@ impl Parent {
 }
 
 /// Every execution goes through the fuzzer, so a find is kept whichever stage came upon it.
-pub(super) struct StageRunner<'a, E, EM, S, Z> {
-    fuzzer: &'a mut Z,
-    pub executor: &'a mut E,
-    pub state: &'a mut S,
-    manager: &'a mut EM,
-    pub total: ArmStats,
+pub struct StageRunner<'a, T: Setup> {
+    pub(super) fuzzer: &'a mut T::Fuzzer,
+    pub(super) executor: &'a mut T::Executor,
+    pub(super) state: &'a mut T::State,
+    pub(super) manager: &'a mut T::Events,
+    pub(super) total: ArmStats,
     /// The cost at which the stage should give way.
-    pub slice: f64,
+    pub(super) slice: f64,
     /// How the last execution ended. Some executors return from a crash.
     exit: ExitKind,
     /// Whether an input with a wrong checksum is repaired and run again.
-    pub repairs: bool,
+    pub(super) repairs: bool,
     /// How many more inputs are watched for wrong checksums, unless one has needed a repair.
     watches_left: Option<u32>,
     /// The last input as it was in the end, if it was repaired.
     repaired: Option<BytesInput>,
     /// The latest input that has joined the corpus.
-    pub kept: Option<CorpusId>,
+    pub(super) kept: Option<CorpusId>,
 }
 
-impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>
-    StageRunner<'a, E, EM, S, Z>
-{
-    pub(super) fn new(fuzzer: &'a mut Z, executor: &'a mut E, state: &'a mut S, manager: &'a mut EM) -> Self {
+impl<'a, T: Setup> StageRunner<'a, T> {
+    /// Starts an account for one stage.
+    pub fn new(
+        fuzzer: &'a mut T::Fuzzer,
+        executor: &'a mut T::Executor,
+        state: &'a mut T::State,
+        manager: &'a mut T::Events,
+    ) -> Self {
         Self {
-            repairs: !executor.checksums().is_empty(),
+            repairs: !executor.records().checksums.is_empty(),
             watches_left: Some(MAX_NEEDLESS_WATCHES),
             repaired: None,
             kept: None,
@@ -99,6 +122,11 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
             slice: f64::INFINITY,
             exit: ExitKind::Ok,
         }
+    }
+
+    /// Returns the picked input, and limits the work on it to a slice of `budget`.
+    pub(super) fn begin(&mut self, budget: &StageBudget) -> Result<Parent, Error> {
+        Parent::of(self.state).inspect(|parent| self.slice = budget.slice(parent.coverage.cost))
     }
 
     /// Whether the stage may go on with this input.
@@ -124,13 +152,13 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
         for repairs_left in (0..=MAX_REPAIRS).rev() {
             let latest = repaired.as_ref().unwrap_or(input);
             if is_traced {
-                self.executor.trace_next()
+                self.executor.records_mut().is_next_traced = true
             } else {
-                self.executor.checksums_mut().arm()
+                self.executor.records_mut().checksums.is_armed = true
             }
             outcome = outcome + self.run_once(latest)?;
-            let checksums = self.executor.checksums();
-            let log = if is_traced { self.executor.comparisons() } else { checksums.log() };
+            let checksums = &self.executor.records().checksums;
+            let log = if is_traced { self.executor.comparisons() } else { &checksums.log };
             match checksums.repair(latest.as_ref(), log, &mut rand).filter(|_| repairs_left > 0) {
                 Some(bytes) => repaired = Some(bytes.into()),
                 None => break,
@@ -149,7 +177,7 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
 
     #[inline(always)]
     fn run_once(&mut self, input: &BytesInput) -> Result<ArmStats, Error> {
-        E::import(self.manager, self.fuzzer, self.state)?;
+        T::Executor::import(self.manager, self.fuzzer, self.state)?;
         let exit = self.execute(input)?;
         let kept = if self.executor.edges().is_novel() && exit == ExitKind::Ok {
             self.check_and_offer(input, exit)?
@@ -181,7 +209,7 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
         if self.repairs {
             return self.run_with_repairs(input, true);
         }
-        self.executor.trace_next();
+        self.executor.records_mut().is_next_traced = true;
         self.run_once(input)
     }
 
@@ -207,7 +235,7 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
         let coverage =
             Coverage { features: edges.features().collect(), cost: edges.cost(), ..parent.coverage.clone() };
         let mut testcase = Testcase::new(self.last_input(&shorter).clone());
-        if E::IS_ALONE {
+        if T::Executor::IS_ALONE {
             let old = self.state.corpus().get(parent.id)?.borrow();
             testcase.metadata_map_mut().clone_from(old.metadata_map());
             *testcase.exec_time_mut() = *old.exec_time();
@@ -217,7 +245,7 @@ impl<'a, E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer
         testcase.add_metadata(self.executor.regions());
         let previous = self.state.corpus_mut().replace(parent.id, testcase)?;
         self.fuzzer.scheduler_mut().on_replace(self.state, parent.id, &previous)?;
-        E::announce_replacement(self.manager, self.state, parent.id)
+        T::Executor::announce_replacement(self.manager, self.state, parent.id)
     }
 }
 

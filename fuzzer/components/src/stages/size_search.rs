@@ -3,16 +3,16 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use kraken_policy::bandit::Share;
-use libafl::corpus::Corpus;
+use libafl::corpus::{Corpus, HasCurrentCorpusId};
 use libafl::observers::MapObserver;
-use libafl::stages::Stage;
+use libafl::state::{HasCorpus, HasMaxSize};
 use libafl::{Error, HasMetadata};
 use serde::{Deserialize, Serialize};
 
-use super::bounds::{Exchange, Instrumented, StageState};
-use super::budget::{Budget, Budgeted, StageBudget};
+use super::bounds::Instrumented;
+use super::budget::{Budget, StageBudget};
 use super::claims::Claim;
-use super::runner::{Parent, StageFuzzer, StageRunner};
+use super::runner::{Setup, StageRunner};
 use crate::mutators::encoding::Encoding;
 use crate::mutators::size_fields::{SizeField, SizeFields};
 
@@ -34,7 +34,7 @@ const LOOKUP_COST: f64 = 10.0;
 #[derive(Debug)]
 #[doc(alias("FrameShift", "length fields"))]
 pub struct SizeFieldStage {
-    budget: StageBudget,
+    pub(super) budget: StageBudget,
 }
 
 /// Test case metadata that is present once the input has been searched.
@@ -47,13 +47,6 @@ impl SizeFieldStage {
     /// Creates a stage that takes its time from `budget`.
     pub fn new(budget: Budget) -> Self {
         Self { budget: budget.register("sizes", Share::Fixed(TIME_SHARE)) }
-    }
-}
-
-#[doc(hidden)]
-impl Budgeted for SizeFieldStage {
-    fn index_in_budget(&self) -> usize {
-        self.budget.index
     }
 }
 
@@ -134,27 +127,17 @@ impl<B, R: FnMut(&[u8]) -> ControlFlow<B, usize>> Search<'_, R> {
     }
 }
 
-impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
-    for SizeFieldStage
-{
-    fn perform(
-        &mut self,
-        fuzzer: &mut Z,
-        executor: &mut E,
-        state: &mut S,
-        manager: &mut EM,
-    ) -> Result<(), Error> {
-        let Some(id) = state.current_corpus_id()? else { return Ok(()) };
-        if state.corpus().get(id)?.borrow().has_metadata::<Searched>()
-            || !self.budget.claim(Claim::SizeSearch, state)
+impl SizeFieldStage {
+    pub(super) fn work(&mut self, runner: &mut StageRunner<impl Setup>) -> Result<(), Error> {
+        let Some(id) = runner.state.current_corpus_id()? else { return Ok(()) };
+        if runner.state.corpus().get(id)?.borrow().has_metadata::<Searched>()
+            || !self.budget.claim(Claim::SizeSearch, runner.state)
         {
             return Ok(());
         }
-        state.corpus().get(id)?.borrow_mut().add_metadata(Searched);
-        let Parent { input, coverage, .. } = Parent::of(state)?;
-        let max_len = state.max_size();
-        let mut runner = StageRunner::new(fuzzer, executor, state, manager);
-        runner.slice = self.budget.slice(coverage.cost);
+        runner.state.corpus().get(id)?.borrow_mut().add_metadata(Searched);
+        let input = runner.begin(&self.budget)?.input;
+        let max_len = runner.state.max_size();
         runner.run(&input)?;
         let edges: Vec<usize> =
             runner.executor.edges().features().filter_map(|feature| feature.edge()).collect();
@@ -169,10 +152,9 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
             Search { input: input.as_ref(), max_len, edges: edges.len(), run, fields: SizeFields::default() };
         search.find_all().break_value().transpose()?;
         let fields = search.fields;
-        self.budget.spend(runner.total);
-        self.budget.release(Claim::SizeSearch, state);
+        self.budget.release(Claim::SizeSearch, runner.state);
         // Another worker may have replaced the input by a shorter one in the meantime.
-        let mut testcase = state.corpus().get(id)?.borrow_mut();
+        let mut testcase = runner.state.corpus().get(id)?.borrow_mut();
         if testcase.has_metadata::<Searched>() && !fields.0.is_empty() {
             testcase.add_metadata(fields);
         }

@@ -7,15 +7,15 @@ use std::ops::ControlFlow::{Break, Continue};
 use kraken_policy::bandit::Share;
 use libafl::Error;
 use libafl::inputs::BytesInput;
-use libafl::stages::Stage;
+use libafl::state::{HasMaxSize, HasRand};
 use libafl_bolts::rands::Rand;
 use libafl_bolts::{HasLen, generic_hash_std};
 
-use super::bounds::{Exchange, Instrumented, StageState};
-use super::budget::{Budget, Budgeted, StageBudget};
+use super::bounds::Instrumented;
+use super::budget::{Budget, StageBudget};
 use super::claims::Claim;
 use super::patches::PatchSelector;
-use super::runner::{Parent, StageFuzzer, StageRunner};
+use super::runner::{Setup, StageRunner};
 use super::streaks::{StreakSelector, follow};
 
 /// The most executions spent on the colorization of one input.
@@ -31,7 +31,7 @@ const MAX_COLORIZATION_RUNS: usize = 48;
 #[derive(Debug)]
 #[doc(alias("Redqueen", "CmpLog", "input-to-state", "I2S", "colorization"))]
 pub struct SolveStage {
-    budget: StageBudget,
+    pub(super) budget: StageBudget,
     selector: PatchSelector,
     streaks: StreakSelector,
 }
@@ -44,13 +44,6 @@ impl SolveStage {
             selector: PatchSelector::new(),
             streaks: StreakSelector::new(),
         }
-    }
-}
-
-#[doc(hidden)]
-impl Budgeted for SolveStage {
-    fn index_in_budget(&self) -> usize {
-        self.budget.index
     }
 }
 
@@ -67,8 +60,8 @@ fn colorize_byte(byte: u8, rand: &mut impl Rand) -> u8 {
 }
 
 /// Returns a copy of `input` with the same coverage, in which as many bytes as possible are random.
-fn colorize<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>>(
-    runner: &mut StageRunner<E, EM, S, Z>,
+fn colorize(
+    runner: &mut StageRunner<impl Setup>,
     input: &BytesInput,
     effort: usize,
 ) -> Result<BytesInput, Error> {
@@ -96,25 +89,15 @@ fn colorize<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuz
     Ok(colorized)
 }
 
-impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
-    for SolveStage
-{
-    fn perform(
-        &mut self,
-        fuzzer: &mut Z,
-        executor: &mut E,
-        state: &mut S,
-        manager: &mut EM,
-    ) -> Result<(), Error> {
-        if !self.budget.claim(Claim::Solve, state) {
+impl SolveStage {
+    pub(super) fn work(&mut self, runner: &mut StageRunner<impl Setup>) -> Result<(), Error> {
+        if !self.budget.claim(Claim::Solve, runner.state) {
             return Ok(());
         }
-        let parent = Parent::of(state)?;
-        let max_len = state.max_size();
-        let mut runner = StageRunner::new(fuzzer, executor, state, manager);
-        runner.slice = self.budget.slice(parent.coverage.cost);
+        let parent = runner.begin(&self.budget)?;
+        let max_len = runner.state.max_size();
         let effort = self.budget.effort();
-        let colorized = colorize(&mut runner, &parent.input, effort)?;
+        let colorized = colorize(runner, &parent.input, effort)?;
         runner.trace(&colorized)?;
         let streak = self.streaks.select(runner.executor.comparisons());
         let mut child = BytesInput::default();
@@ -140,7 +123,6 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
             };
             follow(colorized.into(), streak, max_len, run).break_value().transpose()?;
         }
-        self.budget.spend(runner.total);
         Ok(())
     }
 }

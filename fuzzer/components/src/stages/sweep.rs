@@ -2,12 +2,10 @@
 
 use kraken_policy::bandit::Share;
 use libafl::Error;
-use libafl::stages::Stage;
 use libafl_bolts::HasLen;
 
-use super::bounds::{Exchange, Instrumented, StageState};
-use super::budget::{Budget, Budgeted, StageBudget};
-use super::runner::{Parent, StageFuzzer, StageRunner};
+use super::budget::{Budget, StageBudget};
+use super::runner::{Setup, StageRunner};
 
 /// The most bytes swept in one round, so that other inputs get their turn.
 const BYTES_PER_ROUND: usize = 16;
@@ -19,7 +17,7 @@ const BYTES_PER_ROUND: usize = 16;
 #[derive(Debug)]
 #[doc(alias("deterministic", "deterministic stage"))]
 pub struct SweepStage {
-    budget: StageBudget,
+    pub(super) budget: StageBudget,
 }
 
 impl SweepStage {
@@ -28,34 +26,18 @@ impl SweepStage {
     pub fn new(budget: Budget) -> Self {
         Self { budget: budget.register("sweep", Share::Earned) }
     }
-}
 
-#[doc(hidden)]
-impl Budgeted for SweepStage {
-    fn index_in_budget(&self) -> usize {
-        self.budget.index
-    }
-}
-
-impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
-    for SweepStage
-{
-    fn perform(
-        &mut self,
-        fuzzer: &mut Z,
-        executor: &mut E,
-        state: &mut S,
-        manager: &mut EM,
-    ) -> Result<(), Error> {
+    /// Each byte has a slice of its own, and is charged before the next is claimed.
+    pub(super) fn work<T: Setup>(&mut self, parts: &mut StageRunner<T>) -> Result<(), Error> {
+        let StageRunner { fuzzer, executor, state, manager, .. } = parts;
         for _ in 0..BYTES_PER_ROUND {
-            let Some(at) = self.budget.claim_byte(state) else { break };
-            let Parent { mut input, coverage, .. } = Parent::of(state)?;
+            let Some(at) = self.budget.claim_byte(*state) else { break };
+            let mut runner = StageRunner::<T>::new(fuzzer, executor, state, manager);
+            let mut input = runner.begin(&self.budget)?.input;
             // Another worker may have trimmed the input in the meantime.
             if at >= input.len() {
                 break;
             }
-            let mut runner = StageRunner::new(fuzzer, executor, state, manager);
-            runner.slice = self.budget.slice(coverage.cost);
             for _ in 0..u8::MAX {
                 input.as_mut()[at] = input.as_ref()[at].wrapping_add(1);
                 runner.run(&input)?;

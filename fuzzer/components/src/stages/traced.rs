@@ -6,8 +6,7 @@ use libafl::executors::{Executor, ExitKind, HasObservers};
 use libafl_bolts::tuples::{MatchName, RefIndexable};
 
 use super::bounds::{Exchange, Instrumented};
-use super::checksums::Checksums;
-use super::tracing::Tracing;
+use super::records::Records;
 use crate::comparisons::ComparisonLog;
 use crate::coverage::regions::Regions;
 use crate::coverage::stability::Stability;
@@ -25,8 +24,7 @@ type Tracer = fn(&mut ComparisonLog, &mut dyn FnMut());
 pub struct Traced<E> {
     executor: E,
     tracer: Tracer,
-    logs: Tracing,
-    stability: Stability,
+    records: Records,
 }
 
 impl<E: HasObservers<Observers: MatchName>> Traced<E> {
@@ -34,7 +32,7 @@ impl<E: HasObservers<Observers: MatchName>> Traced<E> {
     pub fn new(executor: E) -> Result<Self, Error> {
         observer::<EdgeObserver>(&*executor.observers(), "edges")?;
         let stability = Stability::new(SharedCells::new(Stability::CELLS)?);
-        Ok(Self { executor, tracer: |_, run| run(), logs: Tracing::new()?, stability })
+        Ok(Self { executor, tracer: |_, run| run(), records: Records::new(stability)? })
     }
 
     /// Turns on CmpLog for the [instrumented](crate::instrumentation) code in this process. Without it,
@@ -53,7 +51,7 @@ impl<E: Executor<EM, I, S, Z>, EM, I, S, Z> Executor<EM, I, S, Z> for Traced<E> 
         events: &mut EM,
         input: &I,
     ) -> Result<ExitKind, Error> {
-        let log = self.logs.take_log(false);
+        let log = self.records.take_log(false);
         let Some(log) = log else { return self.executor.run_target(fuzzer, state, events, input) };
         let mut exit = Ok(ExitKind::Ok);
         (self.tracer)(log, &mut || exit = self.executor.run_target(fuzzer, state, events, input));
@@ -94,24 +92,14 @@ impl<E: HasObservers<Observers: MatchName>> Instrumented for Traced<E> {
         self.observer("regions").map(RegionObserver::regions).unwrap_or_default()
     }
 
-    fn stability(&self) -> &Stability {
-        &self.stability
+    #[inline]
+    fn records(&self) -> &Records {
+        &self.records
     }
 
-    fn trace_next(&mut self) {
-        self.logs.is_next_traced = true;
-    }
-
-    fn comparisons(&self) -> &ComparisonLog {
-        &self.logs.comparisons
-    }
-
-    fn checksums(&self) -> &Checksums {
-        &self.logs.checksums
-    }
-
-    fn checksums_mut(&mut self) -> &mut Checksums {
-        &mut self.logs.checksums
+    #[inline]
+    fn records_mut(&mut self) -> &mut Records {
+        &mut self.records
     }
 }
 

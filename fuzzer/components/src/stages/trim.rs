@@ -3,13 +3,11 @@
 use kraken_policy::bandit::Share;
 use libafl::Error;
 use libafl::inputs::BytesInput;
-use libafl::stages::Stage;
 use libafl_bolts::HasLen;
 
-use super::bounds::{Exchange, Instrumented, StageState};
-use super::budget::{Budget, Budgeted, StageBudget};
+use super::budget::{Budget, StageBudget};
 use super::claims::Claim;
-use super::runner::{Parent, StageFuzzer, StageRunner};
+use super::runner::{Parent, Setup, StageRunner};
 
 /// Trimming finds no coverage itself, and only makes later executions faster. So it gets this fixed share of
 /// the time.
@@ -25,7 +23,7 @@ const MIN_LEN: usize = 8;
 #[derive(Debug)]
 #[doc(alias("trimming", "tmin", "StdTMinMutationalStage"))]
 pub struct TrimStage {
-    budget: StageBudget,
+    pub(super) budget: StageBudget,
 }
 
 impl TrimStage {
@@ -33,31 +31,14 @@ impl TrimStage {
     pub fn new(budget: Budget) -> Self {
         Self { budget: budget.register("trim", Share::Fixed(TIME_SHARE)) }
     }
-}
 
-#[doc(hidden)]
-impl Budgeted for TrimStage {
-    fn index_in_budget(&self) -> usize {
-        self.budget.index
-    }
-}
-
-impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, EM, S>> Stage<E, EM, S, Z>
-    for TrimStage
-{
-    fn perform(
-        &mut self,
-        fuzzer: &mut Z,
-        executor: &mut E,
-        state: &mut S,
-        manager: &mut EM,
-    ) -> Result<(), Error> {
-        if !self.budget.claim(Claim::Trim, state) || !Parent::of(state)?.coverage.may_be_trimmed() {
+    pub(super) fn work(&mut self, runner: &mut StageRunner<impl Setup>) -> Result<(), Error> {
+        if !self.budget.claim(Claim::Trim, runner.state)
+            || !Parent::of(runner.state)?.coverage.may_be_trimmed()
+        {
             return Ok(());
         }
-        let parent = Parent::of(state)?;
-        let mut runner = StageRunner::new(fuzzer, executor, state, manager);
-        runner.slice = self.budget.slice(parent.coverage.cost);
+        let parent = runner.begin(&self.budget)?;
         let mut best = parent.input.clone();
         let mut fields = parent.fields.clone();
         let mut candidate = BytesInput::default();
@@ -84,7 +65,6 @@ impl<E: Instrumented + Exchange<EM, S, Z>, EM, S: StageState, Z: StageFuzzer<E, 
         if best.len() < parent.input.len() {
             runner.replace(&parent, best, fields)?;
         }
-        self.budget.spend(runner.total);
         Ok(())
     }
 }

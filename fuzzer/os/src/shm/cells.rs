@@ -1,6 +1,7 @@
 //! Small values that outlive a worker's crash.
 
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,15 +13,17 @@ use super::Segment;
 #[derive(Debug, Clone)]
 pub struct SharedCells(Segment);
 
+impl Segment {
+    /// Uses `range` of this segment as cells.
+    pub fn cells(&self, range: Range<usize>) -> SharedCells {
+        SharedCells(self.part(range))
+    }
+}
+
 impl SharedCells {
     /// Creates `len` cells that this process shares with the children that it forks.
     pub fn new(len: usize) -> io::Result<Self> {
         Segment::anonymous(len * size_of::<AtomicU32>()).map(Self)
-    }
-
-    /// Uses `segment` as the cells.
-    pub fn on(segment: Segment) -> Self {
-        Self(segment)
     }
 
     /// Returns the value at `index`, or 0 past the end.

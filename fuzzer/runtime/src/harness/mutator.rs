@@ -44,11 +44,6 @@ impl Mutator {
         (mutate.is_some() || cross.is_some()).then_some(Self { mutate, cross, buffer: Vec::new() })
     }
 
-    /// As in libFuzzer, a crossover alone adds to the engine's mutations, and a mutator replaces them.
-    pub(crate) fn is_exclusive(&self) -> bool {
-        self.mutate.is_some()
-    }
-
     /// A result of 0 means that the harness has declined.
     fn call(&mut self, input: &mut Vec<u8>, donor: Option<&[u8]>, seed: c_uint, mut builtin: &mut Builtin) {
         if input.is_empty() {
@@ -99,6 +94,11 @@ impl CustomMutator for Mutator {
         }
         // The mutator is instrumented too, and what it reached is not the child's doing.
         shim::clear_counters();
+    }
+
+    /// As in libFuzzer, a crossover alone adds to the engine's mutations, and a mutator replaces them.
+    fn is_exclusive(&self) -> bool {
+        self.mutate.is_some()
     }
 }
 

@@ -100,7 +100,7 @@ impl Libraries {
                 let is_alike = |other: &&Range| other.size() == range.size() && module_of(other) == path;
                 let name = LateMap::name(&path, ranges(kind)[..*known].iter().filter(is_alike).count());
                 *known += 1;
-                return Some(LateMap { name, is_marks: kind == Section::Marks, map: range.map() });
+                return Some(LateMap { name, section: kind, map: range.map() });
             }
         }
         self.total = total;

@@ -20,7 +20,7 @@ pub(in crate::worker) fn show_new_inputs(
     events: &mut Events,
 ) -> Result<(), Error> {
     fn of(fuzzer: &mut Fuzzer) -> &mut AddedFeedbacks {
-        &mut fuzzer.feedback_mut().second.second
+        &mut fuzzer.feedback_mut().second
     }
     while !of(fuzzer).feedbacks.is_empty() && of(fuzzer).shown < state.corpus().count() {
         let id = state.corpus().nth(of(fuzzer).shown);
@@ -38,10 +38,8 @@ pub(in crate::worker) fn show_new_inputs(
         added.is_interesting(state, events, &input, &observers, &exit?)?;
         // The corpus cannot lend its test case while they have the state.
         let swap = |state: &State, testcase: &mut Testcase<BytesInput>| {
-            state
-                .corpus()
-                .get(id)
-                .map(|own| std::mem::swap(own.borrow_mut().metadata_map_mut(), testcase.metadata_map_mut()))
+            let own = state.corpus().get(id);
+            own.map(|own| std::mem::swap(own.borrow_mut().metadata_map_mut(), testcase.metadata_map_mut()))
         };
         let mut testcase = Testcase::new(input);
         swap(state, &mut testcase)?;

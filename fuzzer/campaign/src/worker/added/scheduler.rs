@@ -15,75 +15,31 @@ use libafl_kraken::coverage::metadata::Coverage;
 
 use crate::worker::{Observers, State};
 
-/// LibAFL's schedulers may go over all their favourites at each pick, and expect long rounds in return. With a pick
-/// for each of Kraken's short rounds they would take half the time.
-const ROUNDS_PER_PICK: usize = 16;
-
 /// Makes a scheduler once the worker has its state and its observer of edges.
-pub(in crate::worker) type MakeScheduler = Box<dyn FnOnce(&mut State, &EdgeObserver) -> LibAflScheduler>;
+pub(in crate::worker) type MakeScheduler =
+    Box<dyn FnOnce(&mut State, &EdgeObserver) -> Box<dyn LibAflScheduler>>;
 
-/// [`Scheduler`] cannot be a trait object, since one of its methods is generic.
-trait DynScheduler: RemovableScheduler<BytesInput, State> {
+/// A scheduler that expects the metadata of LibAFL's calibration stage and map feedback. [`Scheduler`] itself cannot be a
+/// trait object, since one of its methods is generic.
+pub(in crate::worker) trait LibAflScheduler {
     fn add(&mut self, state: &mut State, id: CorpusId) -> Result<(), Error>;
-    fn evaluate(&mut self, state: &mut State, input: &BytesInput, observers: &Observers)
-    -> Result<(), Error>;
+    fn evaluate(&mut self, state: &mut State, input: &BytesInput, seen: &Observers) -> Result<(), Error>;
+    fn replace(&mut self, state: &mut State, id: CorpusId, old: &Testcase<BytesInput>) -> Result<(), Error>;
     fn pick(&mut self, state: &mut State) -> Result<CorpusId, Error>;
 }
 
-impl<CS: Scheduler<BytesInput, State> + RemovableScheduler<BytesInput, State>> DynScheduler for CS {
+impl<CS: Scheduler<BytesInput, State> + RemovableScheduler<BytesInput, State>> LibAflScheduler for CS {
     fn add(&mut self, state: &mut State, id: CorpusId) -> Result<(), Error> {
-        self.on_add(state, id)
+        with_calibration(state, id, |state| self.on_add(state, id))
     }
 
-    fn evaluate(
-        &mut self,
-        state: &mut State,
-        input: &BytesInput,
-        observers: &Observers,
-    ) -> Result<(), Error> {
-        self.on_evaluation(state, input, observers)
+    fn evaluate(&mut self, state: &mut State, input: &BytesInput, seen: &Observers) -> Result<(), Error> {
+        self.on_evaluation(state, input, seen)
     }
 
-    fn pick(&mut self, state: &mut State) -> Result<CorpusId, Error> {
-        self.next(state)
-    }
-}
-
-/// A scheduler that expects the metadata of LibAFL's calibration stage and map feedback.
-pub(in crate::worker) struct LibAflScheduler {
-    scheduler: Box<dyn DynScheduler>,
-    /// The last pick, once for each round that it has left.
-    picked: Vec<CorpusId>,
-}
-
-impl LibAflScheduler {
-    pub fn new(
-        scheduler: impl Scheduler<BytesInput, State> + RemovableScheduler<BytesInput, State> + 'static,
-    ) -> Self {
-        Self { scheduler: Box::new(scheduler), picked: Vec::new() }
-    }
-
-    pub fn on_add(&mut self, state: &mut State, id: CorpusId) -> Result<(), Error> {
-        with_calibration(state, id, |state| self.scheduler.add(state, id))
-    }
-
-    pub fn on_evaluation(
-        &mut self,
-        state: &mut State,
-        input: &BytesInput,
-        observers: &Observers,
-    ) -> Result<(), Error> {
-        self.scheduler.evaluate(state, input, observers)
-    }
-
-    pub fn on_replace(
-        &mut self,
-        state: &mut State,
-        id: CorpusId,
-        previous: &Testcase<BytesInput>,
-    ) -> Result<(), Error> {
+    fn replace(&mut self, state: &mut State, id: CorpusId, old: &Testcase<BytesInput>) -> Result<(), Error> {
         // LibAFL's minimiser would keep the old input as the best for its edges, and then miscount the new one's.
-        if let Some(edges) = previous.metadata_map().get::<MapIndexesMetadata>()
+        if let Some(edges) = old.metadata_map().get::<MapIndexesMetadata>()
             && let Some(best) = state.metadata_map_mut().get_mut::<TopRatedsMetadata>()
         {
             for edge in &edges.list {
@@ -92,16 +48,11 @@ impl LibAflScheduler {
                 }
             }
         }
-        with_calibration(state, id, |state| self.scheduler.on_replace(state, id, previous))
+        with_calibration(state, id, |state| self.on_replace(state, id, old))
     }
 
-    pub fn next(&mut self, state: &mut State) -> Result<CorpusId, Error> {
-        if let Some(id) = self.picked.pop() {
-            return Ok(id);
-        }
-        let id = self.scheduler.pick(state)?;
-        self.picked.resize(ROUNDS_PER_PICK - 1, id);
-        Ok(id)
+    fn pick(&mut self, state: &mut State) -> Result<CorpusId, Error> {
+        self.next(state)
     }
 }
 
@@ -121,12 +72,9 @@ fn with_calibration(
     testcase.add_metadata(SchedulerTestcaseMetadata::new(1));
     drop(testcase);
     add(state)?;
-    state
-        .corpus()
-        .get(id)?
-        .borrow_mut()
-        .metadata_mut::<SchedulerTestcaseMetadata>()?
-        .set_bitmap_size(edge_count);
+    let mut testcase = state.corpus().get(id)?.borrow_mut();
+    testcase.metadata_mut::<SchedulerTestcaseMetadata>()?.set_bitmap_size(edge_count);
+    drop(testcase);
     // Only the schedulers that have a power schedule keep these totals.
     if let Some(totals) = state.metadata_map_mut().get_mut::<SchedulerMetadata>() {
         totals.set_exec_time(totals.exec_time() + time);

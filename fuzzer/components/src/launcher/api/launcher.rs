@@ -1,6 +1,7 @@
 //! The manager's side of the launcher's public interface.
 
 use std::convert::Infallible;
+use std::marker::PhantomData;
 use std::ops::ControlFlow;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -16,7 +17,7 @@ use super::worker::{Worker, require_one_thread};
 use crate::launcher::manager::events::LauncherEvent;
 use crate::launcher::manager::{LaunchPlan, Launcher};
 use crate::launcher::supervisor::give_up;
-use crate::launcher::worker::connection::ManagerConnection;
+use crate::launcher::worker::ManagerConnection;
 use crate::limits::MAX_WORKERS;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
@@ -133,7 +134,8 @@ impl AdaptiveLauncher {
     ) -> Result<(), Error> {
         require_one_thread()?;
         if let Some(connection) = ManagerConnection::from_env_if_single_threaded()? {
-            let Err(error) = fuzz(Worker::new(connection.clone(), self.limits));
+            let Err(error) =
+                fuzz(Worker { connection: connection.clone(), limits: self.limits, input: PhantomData });
             give_up(&connection, &error.to_string());
         }
         let command = Box::new(|_| {

@@ -19,9 +19,9 @@ use crate::coverage::{EdgeObserver, observer};
 use crate::launcher::llmp::client::EventState;
 use crate::launcher::supervisor::Supervision;
 use crate::launcher::supervisor::supervise;
-use crate::launcher::worker::connection::ManagerConnection;
-use crate::launcher::worker::events::WorkerEvents;
-use crate::launcher::worker::fuzz_loop::{FuzzLoop, FuzzerParts, WorkerHooks};
+use crate::launcher::worker::ManagerConnection;
+use crate::launcher::worker::WorkerEvents;
+use crate::launcher::worker::{FuzzLoop, FuzzerParts, WorkerHooks};
 use crate::limits::{MAX_INPUT_LEN, MAX_NEW_INPUTS};
 use crate::scheduler::{AntColonyScheduler, Rule};
 
@@ -38,28 +38,24 @@ pub(super) fn require_one_thread() -> Result<(), Error> {
 #[derive(Debug)]
 #[doc(alias("client", "ClientDescription"))]
 pub struct Worker<I> {
-    connection: ManagerConnection,
-    limits: Limits,
-    input: PhantomData<I>,
+    pub(super) connection: ManagerConnection,
+    pub(super) limits: Limits,
+    pub(super) input: PhantomData<I>,
 }
 
 impl<I: Input + HasLen> Worker<I> {
-    pub(super) fn new(connection: ManagerConnection, limits: Limits) -> Self {
-        Self { connection, limits, input: PhantomData }
-    }
-
     /// The worker's number. Worker 0 is never retired.
     pub fn index(&self) -> usize {
-        self.connection.index()
+        self.connection.index
     }
 
     /// Creates an ant colony scheduler that avoids the regions which other workers are fuzzing. Its
     /// pheromones survive failures.
     pub fn scheduler(&self) -> Result<AntColonyScheduler<I>, Error> {
-        let scheduler = AntColonyScheduler::new(Rule::Tuned)
-            .with_length(I::len)
-            .with_region_table(self.connection.region_table());
-        Ok(scheduler.with_shared_pheromones(SharedCells::new(MAX_NEW_INPUTS)?).restoring_after_fork())
+        let mut scheduler =
+            self.connection.scheduler(Rule::Tuned, SharedCells::new(MAX_NEW_INPUTS)?, Default::default());
+        scheduler.must_restore = true;
+        Ok(scheduler)
     }
 
     /// Creates an in-process executor that calls `harness`. The `observers` must include an [`EdgeObserver`].
@@ -104,10 +100,10 @@ impl<I: Input + HasLen> Worker<I> {
             input_files: None,
         };
         let events = WorkerEvents::new(connection.clone(), seen)?;
-        let hooks = Hooks { connection: connection.clone(), seeds };
+        let hooks = Hooks { connection, seeds };
         let random_seed = state.rand_mut().next();
         let parts = FuzzerParts { fuzzer, executor, state };
-        let fuzz_loop = FuzzLoop { connection, hooks, parts, stages, random_seed };
+        let fuzz_loop = FuzzLoop { hooks, parts, stages, random_seed };
         supervise(events, &supervision, fuzz_loop, FuzzLoop::catch_up, FuzzLoop::run)
     }
 }
@@ -118,12 +114,12 @@ struct Hooks<'a, I> {
     seeds: &'a [I],
 }
 
-impl<I: Clone, Z, E, S> WorkerHooks<I, Z, E, S> for Hooks<'_, I> {
+impl<I: Clone, P, EM> WorkerHooks<I, P, EM> for Hooks<'_, I> {
     fn seed(&self, index: usize) -> Option<I> {
         self.seeds.get(index).cloned()
     }
 
-    fn on_empty_corpus(&mut self, _: &mut FuzzerParts<Z, E, S>) -> Result<(), Error> {
+    fn on_empty_corpus(&mut self, _: &mut P) -> Result<(), Error> {
         Err(self.connection.fatal_error("no seed passes and reaches an edge"))
     }
 }

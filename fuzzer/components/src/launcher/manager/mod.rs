@@ -35,7 +35,7 @@ use window::Window;
 
 use super::llmp::broker::Broker;
 use super::messages::Import;
-use super::shm::campaign::{CampaignShm, MapKind};
+use super::shm::campaign::CampaignShm;
 use super::shm::learned::Learned;
 use super::shm::worker::{WorkerCommand, WorkerShm};
 use super::supervisor::decisions::NEEDS_EXEC;
@@ -43,6 +43,7 @@ use super::supervisor::reason_of;
 use crate::coverage::ids::IdSet;
 use crate::limits::{MAX_INPUT_LEN, MAX_WORKERS};
 use crate::scheduler::region_table::RegionTable;
+use crate::shim::Section;
 
 /// The size of the broadcast, which must hold every input of one run, with its features.
 const BROADCAST_LEN: usize = 64 << 30;
@@ -65,7 +66,7 @@ pub enum Restart {
 /// What a [`Launcher`] is to run.
 pub struct LaunchPlan {
     /// Makes the command that starts a worker. That program must connect with
-    /// [`ManagerConnection::from_env`](super::worker::connection::ManagerConnection::from_env).
+    /// [`ManagerConnection::from_env`](super::worker::ManagerConnection::from_env).
     pub command: Box<dyn Fn(Restart) -> io::Result<Command>>,
     /// Bytes that every worker can read, such as its settings and the seeds. There must be at least one.
     pub config: Vec<u8>,
@@ -259,7 +260,7 @@ impl<I: Input + HasLen> Launcher<I> {
     }
 
     /// Queues an input from outside the campaign for one worker to
-    /// [run](super::worker::connection::ManagerConnection::run_imports). If the input has new coverage, it is
+    /// [run](super::worker::ManagerConnection::run_imports). If the input has new coverage, it is
     /// reported as this `import`. Returns whether the queue had room.
     pub fn offer(&mut self, import: Import, input: &[u8]) -> bool {
         self.has_queued_imports = true;
@@ -283,7 +284,7 @@ impl<I: Input + HasLen> Launcher<I> {
         self.campaign_shm.import_queue().backlog()
     }
 
-    /// Takes inputs that the workers' [`NewPathFeedback`](super::worker::new_paths::NewPathFeedback) has queued, until
+    /// Takes inputs that the workers' [`NewPathFeedback`](super::worker::NewPathFeedback) has queued, until
     /// they come to about `bytes`.
     pub fn take_new_paths(&self, bytes: usize) -> Vec<Vec<u8>> {
         let mut inputs = Vec::new();
@@ -386,12 +387,12 @@ impl<I: Input + HasLen> Launcher<I> {
         self.campaign_shm.learned()
     }
 
-    /// See [`ManagerConnection::claims`](super::worker::connection::ManagerConnection::claims).
+    /// See [`CampaignShm::claims`].
     pub fn claims(&self) -> SharedCells {
         self.campaign_shm.claims()
     }
 
-    /// See [`ManagerConnection::harness_cells`](super::worker::connection::ManagerConnection::harness_cells).
+    /// See [`CampaignShm::harness_cells`].
     pub fn harness_cells(&self) -> SharedCells {
         self.campaign_shm.harness_cells()
     }
@@ -417,8 +418,8 @@ impl<I: Input + HasLen> Launcher<I> {
     pub fn totals(&self) -> Totals {
         let mut totals = self.broker.handler().totals;
         self.workers().for_each(|worker| totals.count_in(&worker.shm));
-        totals.late_edges = self.campaign_shm.late_len(MapKind::Edges);
-        totals.late_regions = self.campaign_shm.late_len(MapKind::Regions);
+        totals.late_edges = self.campaign_shm.late_len(Section::Counters);
+        totals.late_regions = self.campaign_shm.late_len(Section::Marks);
         totals
     }
 

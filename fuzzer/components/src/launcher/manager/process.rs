@@ -21,7 +21,7 @@ use super::respawn::ExitedWorker;
 use super::slow_inputs::SlowInputDetector;
 use crate::launcher::messages::Label;
 use crate::launcher::shm::worker::{Phase, WorkerCommand, WorkerShm};
-use crate::launcher::worker::connection::VARIABLE;
+use crate::launcher::worker::VARIABLE;
 
 /// A retired worker waits this long before it is ended, because the annealer often wants it back.
 const PARKING_TIME: Duration = Duration::from_secs(60);
@@ -67,7 +67,7 @@ pub(super) struct WorkerProcess {
 }
 
 impl WorkerProcess {
-    /// Starts `command` as worker `index`. `files` are in the order that [`crate::launcher::worker::connection::ManagerConnection`] expects.
+    /// Starts `command` as worker `index`. `files` are in the order that [`crate::launcher::worker::ManagerConnection`] expects.
     pub(super) fn spawn(
         mut command: Command,
         index: usize,

@@ -18,6 +18,7 @@ use crate::coverage::stability::Stability;
 use crate::launcher::messages::Label;
 use crate::limits::{MAX_EDGES, MAX_NEW_INPUTS};
 use crate::scheduler::region_table::RegionTable;
+use crate::shim::Section;
 
 /// The most coverage maps that can be added after the start, by libraries that the target loads late.
 const LATE_MAPS: usize = 4096;
@@ -56,7 +57,7 @@ struct Header {
     workers: AtomicU32,
     /// A futex that a worker increments whenever it has something for the manager.
     wakeups: AtomicU32,
-    /// How many numbers have been given to late maps, for each [`MapKind`].
+    /// How many numbers have been given to late maps, for the counters and for the marks.
     late_numbers: [AtomicU64; 2],
     /// The length of all late maps, for each kind. It is lower, since some numbers stay unused.
     late_lens: [AtomicU64; 2],
@@ -68,16 +69,9 @@ struct Header {
 // SAFETY: it has only atomic integers.
 unsafe impl Zeroable for Header {}
 
-/// What a coverage map holds.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum MapKind {
-    Edges,
-    Regions,
-}
-
 /// One process's mapping of the campaign's shared memory.
 #[derive(Debug, Clone)]
-pub(crate) struct CampaignShm(Segment);
+pub struct CampaignShm(Segment);
 
 impl CampaignShm {
     /// Creates the memory for a campaign of at most `runs` executions. Workers inherit the returned file.
@@ -127,8 +121,9 @@ impl CampaignShm {
         self.0.clone().release(IMPORT_QUEUE);
     }
 
-    pub(crate) fn claims(&self) -> SharedCells {
-        SharedCells::on(self.0.part(CLAIMS..LEARNED))
+    /// The cells in which a [`Budget`](crate::stages::Budget) records which stages have processed each input.
+    pub fn claims(&self) -> SharedCells {
+        self.0.cells(CLAIMS..LEARNED)
     }
 
     /// What the first worker has learned.
@@ -136,38 +131,37 @@ impl CampaignShm {
         Learned::on(self.0.part(LEARNED..HARNESS_CELLS))
     }
 
-    pub(crate) fn harness_cells(&self) -> SharedCells {
-        SharedCells::on(self.0.part(HARNESS_CELLS..SPARE_SEEDS))
+    /// Cells for the harness's own use.
+    pub fn harness_cells(&self) -> SharedCells {
+        self.0.cells(HARNESS_CELLS..SPARE_SEEDS)
     }
 
     pub(crate) fn spare_seeds(&self) -> SharedCells {
-        SharedCells::on(self.0.part(SPARE_SEEDS..SEEN_PATHS))
+        self.0.cells(SPARE_SEEDS..SEEN_PATHS)
     }
 
     /// A bit for each hash of a path that a worker has queued.
     pub(crate) fn seen_paths(&self) -> SharedCells {
-        SharedCells::on(self.0.part(SEEN_PATHS..STABILITY))
+        self.0.cells(SEEN_PATHS..STABILITY)
     }
 
-    pub(crate) fn stability(&self) -> Stability {
-        Stability::new(SharedCells::on(self.0.part(STABILITY..REGION_TABLE)))
+    /// The record of the target's flaky edges.
+    pub fn stability(&self) -> Stability {
+        Stability::new(self.0.cells(STABILITY..REGION_TABLE))
     }
 
     pub(crate) fn region_table(&self, worker: usize) -> RegionTable {
-        RegionTable::new(SharedCells::on(self.0.part(REGION_TABLE..END)), worker)
+        RegionTable::new(self.0.cells(REGION_TABLE..END), worker)
     }
 
     /// Returns the first number of the late map that has this `key` and `len`, counted from 0 among the late
     /// maps of its `kind`. Every worker gets the same answer. There is none once the table or the numbers
     /// have run out.
-    pub(crate) fn first_number_of(&self, kind: MapKind, key: u64, len: usize) -> Option<usize> {
+    pub(crate) fn first_number_of(&self, kind: Section, key: u64, len: usize) -> Option<usize> {
         const ROOM: u64 = MAX_EDGES as u64;
         let header = self.header();
         let tag = (key / ROOM * ROOM) | 1 << 63;
-        let numbers = match kind {
-            MapKind::Edges => len.next_multiple_of(32),
-            MapKind::Regions => len,
-        };
+        let numbers = if kind == Section::Counters { len.next_multiple_of(32) } else { len };
         let allotted = &header.late_numbers[kind as usize];
         // If two workers race for one entry, the numbers that the loser has reserved stay unused.
         let fresh = || Some(allotted.fetch_add(numbers as u64, Relaxed)).filter(|&place| place < ROOM);
@@ -184,7 +178,7 @@ impl CampaignShm {
     }
 
     /// Returns the length of all late maps of this `kind`.
-    pub(crate) fn late_len(&self, kind: MapKind) -> u64 {
+    pub(crate) fn late_len(&self, kind: Section) -> u64 {
         self.header().late_lens[kind as usize].load(Relaxed)
     }
 

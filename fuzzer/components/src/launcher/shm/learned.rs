@@ -35,29 +35,29 @@ impl Learned {
 
     /// The statistics of the labels. All workers use the first one's.
     pub fn labels(&self) -> SharedCells {
-        SharedCells::on(self.0.part(LABELS..STAGES))
+        self.0.cells(LABELS..STAGES)
     }
 
     /// The statistics of the stages' bandit.
     pub fn stages(&self) -> SharedCells {
-        SharedCells::on(self.0.part(STAGES..OPERATORS))
+        self.0.cells(STAGES..OPERATORS)
     }
 
     /// The statistics of the bandits that choose the mutations, and the depth of a stack.
     pub fn mutations(&self) -> [SharedCells; 2] {
-        [OPERATORS..DEPTHS, DEPTHS..PHEROMONES].map(|range| SharedCells::on(self.0.part(range)))
+        [OPERATORS..DEPTHS, DEPTHS..PHEROMONES].map(|range| self.0.cells(range))
     }
 
     /// Each input's pheromone by its serial number, or 0 if it has had no round.
     pub fn pheromones(&self) -> SharedCells {
-        SharedCells::on(self.0.part(PHEROMONES..Self::LEN))
+        self.0.cells(PHEROMONES..Self::LEN)
     }
 
     /// Copies the statistics of `first`, and its pheromones of so many `inputs`. Only the first call does anything.
     pub(crate) fn start_from(&self, first: &Self, inputs: usize) {
-        if SharedCells::on(self.0.clone()).claim(0, 1) {
+        if self.0.cells(0..LABELS).claim(0, 1) {
             let copied = STAGES..PHEROMONES + 4 * inputs.min(MAX_NEW_INPUTS);
-            let [to, from] = [self, first].map(|learned| SharedCells::on(learned.0.part(copied.clone())));
+            let [to, from] = [self, first].map(|learned| learned.0.cells(copied.clone()));
             std::iter::zip(to.all(), from.all()).for_each(|(to, from)| to.store(from.load(Relaxed), Relaxed));
         }
     }

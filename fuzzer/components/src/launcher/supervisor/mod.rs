@@ -35,8 +35,8 @@ use watchdog::{Ending, Watchdog};
 use super::failure::{Cause, Failure};
 use super::llmp::client::EventState;
 use super::shm::worker::{Phase, WorkerCommand, bump};
-use super::worker::connection::ManagerConnection;
-use super::worker::events::WorkerEvents;
+use super::worker::ManagerConnection;
+use super::worker::WorkerEvents;
 
 const PAUSE: Duration = Duration::from_millis(100);
 

@@ -14,16 +14,17 @@ use kraken_os::process::command::inherit_descriptors;
 use kraken_os::process::{exit, procfs};
 use kraken_os::shm::{Segment, SharedCells};
 use libafl::Error;
-use libafl_bolts::generic_hash_std;
+use libafl::inputs::Input;
+use libafl_bolts::{HasLen, generic_hash_std};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
-use crate::coverage::stability::Stability;
 use crate::launcher::llmp::channel;
 use crate::launcher::messages::Import;
-use crate::launcher::shm::campaign::{CampaignShm, MapKind};
+use crate::launcher::shm::campaign::CampaignShm;
 use crate::launcher::shm::learned::Learned;
 use crate::launcher::shm::worker::{Phase, WorkerCommand, WorkerShm, bump};
-use crate::scheduler::region_table::RegionTable;
+use crate::scheduler::{AntColonyScheduler, Focus, Rule};
+use crate::shim::Section;
 
 /// The environment variable that makes a process a worker. It holds the worker's number and four descriptors:
 /// those of the campaign's shared memory, the broadcast, the configuration and the worker's own shared
@@ -33,10 +34,13 @@ pub(crate) const VARIABLE: &str = "KRAKEN_WORKER";
 /// A worker's connection to the manager. Clones share one connection.
 #[derive(Debug, Clone)]
 pub struct ManagerConnection {
-    index: usize,
-    pub(crate) campaign_shm: CampaignShm,
+    /// The worker's number. Worker 0 is never retired.
+    pub index: usize,
+    /// The memory that all workers and the manager share.
+    pub campaign_shm: CampaignShm,
     pub(crate) broadcast: Segment,
-    config: Segment,
+    /// The bytes of [`LaunchPlan::config`](crate::launcher::manager::LaunchPlan::config).
+    pub config: &'static Segment,
     pub(crate) shm: WorkerShm,
     /// Whether the guard is on, which means that the shared headers are read-only in this process.
     is_guarded: Rc<Cell<bool>>,
@@ -76,7 +80,7 @@ impl ManagerConnection {
             index: index as usize,
             campaign_shm: CampaignShm::open(campaign_shm)?.with_read_only_imports(),
             broadcast: Segment::map(broadcast, false)?,
-            config: Segment::map(config, false)?,
+            config: Box::leak(Box::new(Segment::map(config, false)?)),
             shm: WorkerShm::open(shm)?,
             is_guarded: Rc::default(),
             import: Rc::default(),
@@ -150,25 +154,14 @@ impl ManagerConnection {
         result
     }
 
-    /// The worker's number. Worker 0 is never retired.
-    pub fn index(&self) -> usize {
-        self.index
-    }
-
-    /// The bytes of [`LaunchPlan::config`](crate::launcher::manager::LaunchPlan::config).
-    pub fn config(&self) -> &Segment {
-        &self.config
-    }
-
-    /// This worker's view of the table of the regions that each worker is fuzzing.
-    pub fn region_table(&self) -> RegionTable {
-        self.campaign_shm.region_table(self.index)
-    }
-
-    /// The shared cells in which a [`Budget`](crate::stages::Budget) records which stages have processed each
-    /// input.
-    pub fn claims(&self) -> SharedCells {
-        self.campaign_shm.claims()
+    /// Creates this worker's scheduler: see [`AntColonyScheduler::for_worker`].
+    pub fn scheduler<I: Input + HasLen>(
+        &self,
+        rule: Rule,
+        pheromones: SharedCells,
+        focus: Focus,
+    ) -> AntColonyScheduler<I> {
+        AntColonyScheduler::for_worker(rule, self.campaign_shm.region_table(self.index), pheromones, focus)
     }
 
     /// The memory for what this worker learns. Call it once.
@@ -183,36 +176,18 @@ impl ManagerConnection {
         }
     }
 
-    /// Cells that all workers and the manager share, for the harness's own use.
-    pub fn harness_cells(&self) -> SharedCells {
-        self.campaign_shm.harness_cells()
-    }
-
     /// Has this fuzz process replaced by a fresh one after the present round.
     pub fn request_restart(&self) {
         self.unguarded(|| self.shm.header().needs_restart.store(1, Relaxed));
     }
 
-    /// The record of the target's flaky edges, which all workers share.
-    pub fn stability(&self) -> Stability {
-        self.campaign_shm.stability()
-    }
-
-    /// Reserves numbers for the `len` edges of a library that was loaded late, and returns the first.
+    /// Reserves numbers for the `len` counters or marks of a library that was loaded late, and returns the first.
     ///
-    /// The numbers count from 0 among all such libraries. The first is a multiple of 32, and every worker
+    /// The numbers count from 0 among all such libraries. The first edge's is a multiple of 32, and every worker
     /// gets the same one for the same `name`. There is none once the limits are reached.
-    pub fn place_edges(&self, name: &[u8], len: usize) -> Option<usize> {
-        self.unguarded(|| {
-            self.campaign_shm.first_number_of(MapKind::Edges, generic_hash_std(&(0, name, len)), len)
-        })
-    }
-
-    /// Like [`Self::place_edges`], for regions.
-    pub fn place_regions(&self, name: &[u8], len: usize) -> Option<usize> {
-        self.unguarded(|| {
-            self.campaign_shm.first_number_of(MapKind::Regions, generic_hash_std(&(1, name, len)), len)
-        })
+    pub fn place(&self, section: Section, name: &[u8], len: usize) -> Option<usize> {
+        let key = generic_hash_std(&(section as i32, name, len));
+        self.unguarded(|| self.campaign_shm.first_number_of(section, key, len))
     }
 
     /// Takes the index of the next seed. All workers share the counter, so each seed is run once, even if it

@@ -50,7 +50,9 @@ pub struct WorkerEvents<I, S> {
     pub(super) private: PrivateLog,
     is_seeded: bool,
     corpus_bytes: u64,
-    stage_names: Vec<String>,
+    /// The names of the worker's stages, which the manager needs for the statistics.
+    #[doc(hidden)]
+    pub stage_names: Vec<String>,
     unsent_user_stats: HashMap<Cow<'static, str>, UserStats>,
     user_stats_sent: Option<Instant>,
 }
@@ -73,12 +75,6 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
             unsent_user_stats: HashMap::new(),
             user_stats_sent: None,
         })
-    }
-
-    /// Sets the names of the worker's stages, which the manager needs for the statistics.
-    #[doc(hidden)]
-    pub fn with_stage_names(self, stage_names: Vec<String>) -> Self {
-        Self { stage_names, ..self }
     }
 
     /// Waits until all seeds have been run and broadcast. From now on new inputs are the worker's own work, and
@@ -107,7 +103,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         }
         self.user_stats_sent = Some(Instant::now());
         let stats = self.unsent_user_stats.drain().map(|(name, value)| (name.into(), value)).collect();
-        self.send_notice(&Notice::UserStats { worker: self.connection.index(), stats })
+        self.send_notice(&Notice::UserStats { worker: self.connection.index, stats })
     }
 
     pub(super) fn origin_of_new_input(&self) -> InputOrigin {

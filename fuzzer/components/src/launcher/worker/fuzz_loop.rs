@@ -11,7 +11,6 @@ use libafl::{Error, Evaluator, Fuzzer, HasScheduler};
 use libafl_bolts::rands::Rand;
 use libafl_bolts::{HasLen, generic_hash_std};
 
-use super::connection::ManagerConnection;
 use super::events::WorkerEvents;
 use crate::launcher::llmp::client::EventState;
 
@@ -20,25 +19,23 @@ use crate::launcher::llmp::client::EventState;
 pub struct FuzzerParts<Z, E, S> {
     /// The scheduler and the feedbacks.
     pub fuzzer: Z,
-    /// The executor, which must run each input within [`ManagerConnection::supervised`].
+    /// The executor, which must run each input within [`supervised`](super::ManagerConnection::supervised).
     pub executor: E,
     /// The corpus, the random numbers and the metadata.
     pub state: S,
 }
 
 /// What one kind of worker adds to the loop. The methods are listed in the order in which they are first called.
-pub trait WorkerHooks<I, Z, E, S> {
+///
+/// `P` is its [`FuzzerParts`], and `EM` is its event manager.
+pub trait WorkerHooks<I, P, EM> {
     /// Runs in the supervisor before it forks, once the broadcast has been imported.
-    fn before_fork(
-        &mut self,
-        _parts: &mut FuzzerParts<Z, E, S>,
-        _events: &mut WorkerEvents<I, S>,
-    ) -> Result<(), Error> {
+    fn before_fork(&mut self, _parts: &mut P, _events: &mut EM) -> Result<(), Error> {
         Ok(())
     }
 
     /// Prepares the target in a new fuzz process.
-    fn initialise(&mut self, _parts: &mut FuzzerParts<Z, E, S>) -> Result<(), Error> {
+    fn initialise(&mut self, _parts: &mut P) -> Result<(), Error> {
         Ok(())
     }
 
@@ -46,47 +43,37 @@ pub trait WorkerHooks<I, Z, E, S> {
     fn seed(&self, index: usize) -> Option<I>;
 
     /// Runs after the seed at `index` has passed and has not been kept.
-    fn on_spare_seed(&mut self, _index: usize, _parts: &FuzzerParts<Z, E, S>) {}
+    fn on_spare_seed(&mut self, _index: usize, _parts: &P) {}
 
     /// Runs once all workers have finished the seeds.
-    fn after_seeds(&mut self, _parts: &mut FuzzerParts<Z, E, S>) {}
+    fn after_seeds(&mut self, _parts: &mut P) {}
 
     /// Turns the bytes that the manager has queued for import into an input, and prepares the fuzzer to run it.
-    fn decode_import(&self, _bytes: Vec<u8>, _parts: &mut FuzzerParts<Z, E, S>) -> Option<I> {
+    fn decode_import(&self, _bytes: Vec<u8>, _parts: &mut P) -> Option<I> {
         None
     }
 
     /// Runs if no input has been kept. It must add one to the corpus, or return an error.
-    fn on_empty_corpus(&mut self, parts: &mut FuzzerParts<Z, E, S>) -> Result<(), Error>;
+    fn on_empty_corpus(&mut self, parts: &mut P) -> Result<(), Error>;
 
     /// Runs before the scheduler picks an input.
-    fn before_round(
-        &mut self,
-        _parts: &mut FuzzerParts<Z, E, S>,
-        _events: &mut WorkerEvents<I, S>,
-    ) -> Result<(), Error> {
+    fn before_round(&mut self, _parts: &mut P, _events: &mut EM) -> Result<(), Error> {
         Ok(())
     }
 
     /// Runs after the stages. Returns the mean pheromone for the status, if it is known.
-    fn after_round(
-        &mut self,
-        _parts: &mut FuzzerParts<Z, E, S>,
-        _events: &mut WorkerEvents<I, S>,
-    ) -> Result<Option<f64>, Error> {
+    fn after_round(&mut self, _parts: &mut P, _events: &mut EM) -> Result<Option<f64>, Error> {
         Ok(None)
     }
 
     /// Runs when a fuzz process ends without a failure.
-    fn finish(&mut self, _parts: &mut FuzzerParts<Z, E, S>) {}
+    fn finish(&mut self, _parts: &mut P) {}
 }
 
 /// A complete fuzzer, and the loop that runs it. Pass it to
 /// [`supervise`](crate::launcher::supervisor::supervise), together with [`Self::catch_up`] and [`Self::run`].
 #[derive(Debug)]
 pub struct FuzzLoop<H, Z, ST, E, S> {
-    /// The connection to the manager.
-    pub connection: ManagerConnection,
     /// What this kind of worker adds.
     pub hooks: H,
     /// The fuzzer, its executor and its state.
@@ -103,7 +90,7 @@ impl<H, Z, ST, E, S> FuzzLoop<H, Z, ST, E, S> {
     pub fn catch_up<I>(&mut self, events: &mut WorkerEvents<I, S>) -> Result<(), Error>
     where
         I: Input + HasLen,
-        H: WorkerHooks<I, Z, E, S>,
+        H: WorkerHooks<I, FuzzerParts<Z, E, S>, WorkerEvents<I, S>>,
         S: EventState<I>,
         Z: HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
     {
@@ -115,24 +102,21 @@ impl<H, Z, ST, E, S> FuzzLoop<H, Z, ST, E, S> {
     pub fn run<I>(&mut self, events: &mut WorkerEvents<I, S>) -> Result<(), Error>
     where
         I: Input + HasLen,
-        H: WorkerHooks<I, Z, E, S>,
+        H: WorkerHooks<I, FuzzerParts<Z, E, S>, WorkerEvents<I, S>>,
         S: EventState<I> + HasRand,
         Z: Fuzzer<E, WorkerEvents<I, S>, I, S, ST>
             + Evaluator<E, WorkerEvents<I, S>, I, S>
             + HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
     {
-        let Self { connection, hooks, parts, stages, random_seed } = self;
-        parts.state.rand_mut().set_seed(generic_hash_std(&(
-            *random_seed,
-            connection.index(),
-            connection.process_number(),
-        )));
+        let Self { hooks, parts, stages, random_seed } = self;
+        let connection = events.connection.clone();
+        let process = (*random_seed, connection.index, connection.process_number());
+        parts.state.rand_mut().set_seed(generic_hash_std(&process));
         let evaluate = |parts: &mut FuzzerParts<Z, E, S>, events: &mut WorkerEvents<I, S>, input: I| {
             events.import(&mut parts.fuzzer, &mut parts.state)?;
-            parts
-                .fuzzer
-                .evaluate_input(&mut parts.state, &mut parts.executor, events, &input)
-                .map(|(_, kept)| kept)
+            let (_, kept) =
+                parts.fuzzer.evaluate_input(&mut parts.state, &mut parts.executor, events, &input)?;
+            Ok(kept)
         };
         let mut fuzz = || -> Result<(), Error> {
             hooks.initialise(parts)?;
@@ -147,16 +131,12 @@ impl<H, Z, ST, E, S> FuzzLoop<H, Z, ST, E, S> {
             events.finish_seeds()?;
             hooks.after_seeds(parts);
             loop {
-                connection.run_imports(|bytes| {
-                    hooks
-                        .decode_import(bytes, parts)
-                        .map_or(Ok(()), |input| evaluate(parts, events, input).map(drop))
-                })?;
-                connection.run_slow_lane(|bytes| {
-                    hooks
-                        .decode_import(bytes, parts)
-                        .map_or(Ok(()), |input| evaluate(parts, events, input).map(drop))
-                })?;
+                let mut run = |bytes| match hooks.decode_import(bytes, parts) {
+                    Some(input) => evaluate(parts, events, input).map(drop),
+                    None => Ok(()),
+                };
+                connection.run_imports(&mut run)?;
+                connection.run_slow_lane(run)?;
                 events.import(&mut parts.fuzzer, &mut parts.state)?;
                 if parts.state.corpus().is_empty() {
                     hooks.on_empty_corpus(parts)?;

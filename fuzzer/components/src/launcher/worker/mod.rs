@@ -1,8 +1,15 @@
 //! What runs in the process that fuzzes: its connection to the manager, and its event manager.
 
-pub mod connection;
-pub(crate) mod events;
-pub mod fuzz_loop;
-pub mod new_paths;
-pub mod pace;
+mod connection;
+mod events;
+mod fuzz_loop;
+mod new_paths;
+mod pace;
 mod private_corpus;
+
+pub use connection::ManagerConnection;
+pub(crate) use connection::VARIABLE;
+pub use events::WorkerEvents;
+pub use fuzz_loop::{FuzzLoop, FuzzerParts, WorkerHooks};
+pub use new_paths::NewPathFeedback;
+pub use pace::Avoidance;

@@ -44,7 +44,7 @@ impl PrivateLog {
     pub(super) fn new() -> io::Result<Self> {
         let memory = Segment::anonymous(PAGE + LOG_LEN)?;
         Ok(Self {
-            cells: SharedCells::on(memory.part(0..PAGE)),
+            cells: memory.cells(0..PAGE),
             entries: memory.part(PAGE..PAGE + LOG_LEN),
             read: 0,
             is_entered: false,

@@ -1,25 +1,29 @@
-//! Decides which log the comparisons of an execution go to.
+//! What an executor records of its target for the stages, and which log the comparisons of an execution go to.
 
 use libafl::Error;
 
 use super::checksums::Checksums;
 use crate::comparisons::ComparisonLog;
+use crate::coverage::stability::Stability;
 
-/// The logs of an executor: the whole CmpLog table, and the cheaper log of the known checksums.
+/// An executor's records: the whole CmpLog table, the known checksums with their cheaper log, and the flaky edges.
 #[derive(Debug)]
-pub struct Tracing {
-    /// Whether the next execution is to fill the whole table.
+pub struct Records {
+    /// Whether the next execution, and only that one, is to fill the whole table. Such an execution is called *traced*.
     pub is_next_traced: bool,
     /// The table of the last traced execution.
     pub comparisons: Box<ComparisonLog>,
     /// The checksums that the target is known to check.
     pub checksums: Checksums,
+    /// The record of the target's flaky edges.
+    pub stability: Stability,
 }
 
-impl Tracing {
+impl Records {
     /// Creates empty logs.
-    pub fn new() -> Result<Self, Error> {
-        Ok(Self { is_next_traced: false, comparisons: ComparisonLog::new(), checksums: Checksums::new()? })
+    pub fn new(stability: Stability) -> Result<Self, Error> {
+        let checksums = Checksums::new()?;
+        Ok(Self { is_next_traced: false, comparisons: ComparisonLog::new(), checksums, stability })
     }
 
     /// Returns the empty log that this execution is to write, if any. Call it once for each execution.
@@ -27,9 +31,7 @@ impl Tracing {
     /// The target's hooks run only while it has a log, so an execution that `needs_hooks` gets at least the cheaper one.
     #[inline]
     pub fn take_log(&mut self, needs_hooks: bool) -> Option<&mut ComparisonLog> {
-        if needs_hooks {
-            self.checksums.arm();
-        }
+        self.checksums.is_armed |= needs_hooks;
         let log = self.checksums.take_log();
         if !std::mem::take(&mut self.is_next_traced) {
             return log;

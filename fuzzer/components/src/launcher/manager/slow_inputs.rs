@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::events::LauncherEvent;
 use crate::launcher::shm::worker::{Phase, WorkerShm};
 
 const SLOW: Duration = Duration::from_secs(1);
@@ -18,8 +19,8 @@ pub(super) struct SlowInputDetector {
 }
 
 impl SlowInputDetector {
-    /// The input and the time of a slow execution that has ended well in the time `passed` since the last look.
-    pub(super) fn look(&mut self, shm: &WorkerShm, passed: Duration) -> Option<(Vec<u8>, Duration)> {
+    /// Reports a slow execution that has ended well in the time `passed` since the last look.
+    pub(super) fn look<I>(&mut self, shm: &WorkerShm, passed: Duration) -> Option<LauncherEvent<I>> {
         let execution = (shm.phase() == Phase::Executing).then(|| shm.executions());
         self.length += passed;
         if execution.is_some() && execution == self.execution {
@@ -30,6 +31,7 @@ impl SlowInputDetector {
         }
         let restarts = shm.header().restarts.load(Relaxed);
         let last = std::mem::replace(self, Self { execution, restarts, ..Self::default() });
-        Some((last.input?, last.length)).filter(|_| last.restarts == restarts)
+        Some(LauncherEvent::Slow { input: last.input?, time: last.length })
+            .filter(|_| last.restarts == restarts)
     }
 }

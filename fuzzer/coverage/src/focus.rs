@@ -2,22 +2,29 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kraken_campaign::config::worker_config::FocusModule;
-use kraken_targets::forkserver::NO_MODULE;
+use kraken_targets::Kind;
 use kraken_targets::forkserver::measurement::CounterMap;
+use kraken_targets::forkserver::{CoverageRunner, NO_MODULE};
+use kraken_targets::inputs::seeds;
 use kraken_targets::replay::Replayer;
+use kraken_workdir::WorkDir;
 
 use crate::blocks::check_language;
 use crate::calls::Calls;
-use crate::change::Change;
+use crate::change::{Change, is_source};
 use crate::flow::ControlFlowGraph;
 
 /// The most edges that may lie between one of the focus and the change.
 const MAX_DISTANCE: u8 = 8;
 /// A deletion, or a changed line that has no code, stands for the nearest lines with code within so many.
 const NEIGHBOURHOOD: u32 = 3;
+/// The most time for running inputs in search of libraries, since that delays the campaign.
+const SEARCH_TIME: Duration = Duration::from_secs(10);
 
 /// Reads the control flow of `modules`, and returns it with the blocks of each.
 fn flow_of(modules: &[CounterMap]) -> Result<(ControlFlowGraph, Vec<Range<usize>>)> {
@@ -26,6 +33,40 @@ fn flow_of(modules: &[CounterMap]) -> Result<(ControlFlowGraph, Vec<Range<usize>
         |map: &CounterMap| if map.module == *NO_MODULE { Ok(0..0) } else { flow.read(&map.module, map.len) };
     let blocks = modules.iter().map(read).collect::<Result<_>>()?;
     Ok((flow, blocks))
+}
+
+/// The changed source files of which `flow` has no code.
+fn absent_files<'a>(flow: &ControlFlowGraph, change: &'a Change) -> Vec<&'a str> {
+    let present = flow.lines_in(change);
+    change
+        .files
+        .keys()
+        .map(String::as_str)
+        .filter(|file| is_source(file) && !present.contains_key(file))
+        .collect()
+}
+
+/// Adds the libraries that the target loads for any of the `seeds`, or of the corpus in the work `folder`, to `modules`.
+fn add_late_libraries(
+    modules: &mut Vec<CounterMap>,
+    replayer: &Replayer,
+    seeds: &[Vec<Vec<u8>>],
+    folder: &Path,
+) -> Result<()> {
+    let corpora = WorkDir::open(folder).map(|folder| folder.corpora()).into_iter().flatten();
+    let inputs =
+        seeds.iter().flatten().cloned().chain(corpora.flat_map(|corpus| seeds::read_all(&corpus)).flatten());
+    let mut runner = CoverageRunner::new(replayer.target.clone(), replayer.limits)?;
+    let started = Instant::now();
+    for input in inputs.take_while(|_| started.elapsed() < SEARCH_TIME) {
+        for counters in runner.run(&input, None)?.unwrap_or_default() {
+            let map = CounterMap { module: counters.module.into(), len: counters.hits.len() };
+            if !modules.contains(&map) && map.module.is_file() {
+                modules.push(map);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The blocks that have a changed line, or the code next to one that has none.
@@ -45,14 +86,38 @@ fn changed_blocks(flow: &ControlFlowGraph, change: &Change) -> Vec<usize> {
 }
 
 /// The modules of the target, with their edges at or before `change`. There are none if its harness cannot reach the change.
-pub fn focus_on(change: &Change, replayer: &Replayer) -> Result<Vec<FocusModule>> {
-    let modules = replayer.modules();
-    let (flow, blocks_of) = flow_of(modules)?;
+///
+/// A changed file may be in a library that only some inputs load. The `seeds` and the corpus in the work `folder` show those.
+pub fn focus_on(
+    change: &Change,
+    replayer: &Replayer,
+    seeds: &[Vec<Vec<u8>>],
+    folder: &Path,
+) -> Result<Vec<FocusModule>> {
+    let mut modules = replayer.modules().to_vec();
+    let (mut flow, mut blocks_of) = flow_of(&modules)?;
+    // A program's late libraries are numbered in the order in which each execution loads them, so theirs could not be told.
+    if replayer.target.kind == Kind::Harness && !absent_files(&flow, change).is_empty() {
+        add_late_libraries(&mut modules, replayer, seeds, folder)?;
+        if modules.len() > blocks_of.len() {
+            (flow, blocks_of) = flow_of(&modules)?;
+        }
+    }
     check_language(&replayer.target, &flow)?;
     anyhow::ensure!(
         flow.blocks.iter().any(|block| !block.lines.is_empty()),
         "--diff needs the lines of the target's code: build it with kraken-cc and -g, or for Rust with regions"
     );
+    if let [first, others @ ..] = &absent_files(&flow, change)[..] {
+        let more = if others.is_empty() {
+            String::new()
+        } else {
+            format!(" and {} more of the changed files", others.len())
+        };
+        log::info!(
+            "as far as Kraken can see, the target has no code from {first}{more}, so no input is favoured for that"
+        );
+    }
     let calls = Calls::of(&flow);
     let by_name = calls.reachable(|_| false);
     // A library that nothing calls by name is entered through `dlsym`, at any of its functions.

@@ -14,8 +14,35 @@ const PATCH: &str = "--- a/library.c\n+++ b/library.c\n@@ -4 +4 @@\n-    ;\n+   
 const LINKED: &str = "void work(const uint8_t *, size_t);";
 const LOADED: &str = r#"static void work(const uint8_t *data, size_t size) {
     ((void (*)(const uint8_t *, size_t))dlsym(dlopen("./library.so", RTLD_NOW), "work"))(data, size); }"#;
+/// The empty input does not load the library.
+const PICKY_HARNESS: &str = "HARNESS { if (size == 32) work(data, size); return 0; }";
 const HARNESS: &str = "HARNESS { work(data, size); return 0; }";
 const PROGRAM: &str = "int main(void) { uint8_t data[99]; work(data, read(0, data, 99)); }";
+
+fn built(declaration: &str, entry: &str, flags: &str) -> Sandbox {
+    let sandbox = Sandbox::new().shared();
+    sandbox.write("library.c", LIBRARY);
+    sandbox.write("change.patch", PATCH);
+    for output in ["-c -o library.o", "-shared -o library.so"] {
+        let mut compile = sandbox.command("kraken-cc", &format!("-g -O1 -w -fPIC library.c {output} -I"));
+        expect(0, compile.arg(checkout().join("tests/programs")));
+    }
+    sandbox.build("t.c", flags, &format!("{declaration}\n{entry}"));
+    sandbox
+}
+
+#[test]
+fn a_library_is_said_to_be_absent_until_the_corpus_loads_it() {
+    let sandbox = built(LOADED, PICKY_HARNESS, "-fsanitize=fuzzer");
+    let run = |options| sandbox.fuzz(0, &format!("-j 1 --seed 1 --runs 100 {options}"));
+    let absent = "the target has no code from library.c";
+    let first = run("--diff change.patch --max-len 8");
+    assert!(first.contains(absent) && !first.contains("favouring"), "{first}");
+    sandbox.seed(&[&"z".repeat(32)]);
+    run("-i seeds");
+    let last = run("--diff change.patch");
+    assert!(last.contains("favouring") && !last.contains(absent), "{last}");
+}
 
 #[test]
 fn a_change_gets_more_executions_wherever_its_code_is() {
@@ -23,17 +50,11 @@ fn a_change_gets_more_executions_wherever_its_code_is() {
         (LINKED, HARNESS, "-fsanitize=fuzzer library.o"),
         (LINKED, HARNESS, "-fsanitize=fuzzer ./library.so"),
         (LOADED, HARNESS, "-fsanitize=fuzzer"),
+        (LOADED, PICKY_HARNESS, "-fsanitize=fuzzer"),
         (LINKED, PROGRAM, "./library.so"),
         (LOADED, PROGRAM, ""),
     ] {
-        let sandbox = Sandbox::new().shared();
-        sandbox.write("library.c", LIBRARY);
-        sandbox.write("change.patch", PATCH);
-        for output in ["-c -o library.o", "-shared -o library.so"] {
-            let mut compile = sandbox.command("kraken-cc", &format!("-g -O1 -w -fPIC library.c {output} -I"));
-            expect(0, compile.arg(checkout().join("tests/programs")));
-        }
-        sandbox.build("t.c", flags, &format!("{declaration}\n{entry}"));
+        let sandbox = built(declaration, entry, flags);
         "abcdefghijklmnoz".chars().for_each(|letter| sandbox.seed(&[&letter.to_string().repeat(32)]));
         let [plain, steered] = ["", "--diff change.patch"].map(|option| {
             expect(0, &mut sandbox.command("rm", "-rf work counts"));

@@ -7,11 +7,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Change, ChangedFile, MAX_PATCH_MB, patch};
+use super::{Change, ChangedFile, MAX_PATCH_MB, is_source, patch};
 
-/// A new file that git does not know counts only with one of these extensions, since a build leaves many others.
-const SOURCE_EXTENSIONS: [&str; 12] =
-    ["c", "cc", "cpp", "cxx", "c++", "h", "hh", "hpp", "hxx", "inc", "inl", "rs"];
 /// The options of `git diff` that give one form of output, whatever the user's configuration says.
 const DIFF: &str = "-c core.quotePath=false diff --unified=0 --no-color --no-ext-diff --no-textconv --no-relative --no-prefix \
     --find-renames --ignore-cr-at-eol --submodule=diff";
@@ -55,18 +52,12 @@ pub(super) fn since(revision: &OsStr) -> Result<Change> {
     );
     let mut files = patch::parse(&String::from_utf8_lossy(&diff))?;
     let untracked = git(&root, "ls-files --others --exclude-standard -z", &[])?;
-    for path in String::from_utf8_lossy(&untracked).split_terminator('\0') {
-        if path
-            .rsplit_once('.')
-            .is_some_and(|(_, extension)| SOURCE_EXTENSIONS.contains(&&*extension.to_lowercase()))
-        {
-            let count =
-                crate::read_source(&root.join(path).to_string_lossy()).unwrap_or_default().lines().count();
-            files.insert(
-                path.into(),
-                ChangedFile { lines: (1..=count as u32).collect(), ..ChangedFile::default() },
-            );
-        }
+    // A new file that git does not know counts only if it is a source, since a build leaves many others.
+    for path in String::from_utf8_lossy(&untracked).split_terminator('\0').filter(|path| is_source(path)) {
+        let count =
+            crate::read_source(&root.join(path).to_string_lossy()).unwrap_or_default().lines().count();
+        let lines = (1..=count as u32).collect();
+        files.insert(path.into(), ChangedFile { lines, ..ChangedFile::default() });
     }
     Ok(Change { root: root.to_string_lossy().into(), files })
 }

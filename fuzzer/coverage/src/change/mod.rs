@@ -12,6 +12,14 @@ use serde::{Deserialize, Serialize};
 
 /// The largest patch, in MiB.
 const MAX_PATCH_MB: u64 = 64;
+const SOURCE_EXTENSIONS: [&str; 12] =
+    ["c", "cc", "cpp", "cxx", "c++", "h", "hh", "hpp", "hxx", "inc", "inl", "rs"];
+
+/// Whether `path` names a source or a header in C, C++ or Rust.
+pub(crate) fn is_source(path: &str) -> bool {
+    path.rsplit_once('.')
+        .is_some_and(|(_, extension)| SOURCE_EXTENSIONS.contains(&&*extension.to_lowercase()))
+}
 
 /// What has changed in one file. Lines have their numbers after the change.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

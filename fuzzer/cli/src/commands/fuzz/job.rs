@@ -127,7 +127,7 @@ fn prepare(
     };
     warn_of_shared_libraries(&settings);
     if let Some(change) = &settings.options.change {
-        settings.focus = focus_on(change, &settings.replayer)?;
+        settings.focus = focus_on(change, &settings.replayer, &seeds, &settings.folder)?;
         match settings.focus.iter().map(|module| module.distances.len()).sum() {
             0usize => info!("no changed line has code that the harness can reach, so no input is favoured"),
             edges => info!("favouring the inputs that reach {edges} edges at and before the change"),

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, anyhow};
 use kraken_os::watch::Limits;
 use kraken_policy::roles::Role;
 use kraken_targets::checks::Checks;
+use kraken_targets::languages::Language;
 use kraken_targets::{Kind, ReportStyle, Start, Target};
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher;
@@ -110,6 +111,8 @@ impl WorkerConfig<'_> {
             limits: self.limits,
             restarts,
             keeps_pace,
+            // One target may have code in several languages.
+            report_marks: Language::all().filter_map(|language| language.report_mark).collect(),
             report_time,
             runner: Box::new(|| None),
             restores_scratch: matches!(self.mode, Mode::Harness(_)),

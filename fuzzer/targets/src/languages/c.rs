@@ -12,6 +12,7 @@ pub(super) const PROFILE: Profile = Profile {
     start_time: None,
     confined_variables: &[],
     value_variable: None,
+    report_mark: None,
     uncaught: |_, _| None,
     panic_place: |_| None,
     requested_stack: |_| None,

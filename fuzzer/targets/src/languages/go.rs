@@ -10,6 +10,7 @@ pub(super) const PROFILE: Profile = Profile {
     recognises: |path| has_section(path, ".go.buildinfo"),
     how_to_instrument: "give `go build` the flags -tags=libfuzzer -gcflags=all=-d=libfuzzer",
     has_plugin: false,
+    report_mark: Some(" [running"),
     uncaught: |ending, output| match ending {
         Ending::Aborted | Ending::DeadlySignal => uncaught(output),
         // Go takes seconds to count the frames of a full stack.

@@ -56,6 +56,8 @@ pub struct Profile {
     pub confined_variables: &'static [(&'static str, &'static str)],
     /// The variable that names a file to which a harness writes the value of its input, and does not run it.
     pub value_variable: Option<&'static str>,
+    /// What stands in one of the first lines that the runtime prints for a panic or an uncaught exception.
+    pub report_mark: Option<&'static str>,
     /// Reads the panic or the exception that has ended a process, from how that ended and what it printed.
     pub uncaught: fn(Ending, &str) -> Option<Uncaught<'_>>,
     /// Finds the file, line and column of a panic that has a native stack, in what a process printed as it aborted.

@@ -25,6 +25,7 @@ pub(super) const PROFILE: Profile = Profile {
     start_time: Some(Duration::from_mins(5)),
     // Such files would be refused, or would fill the scratch area anew at each start.
     confined_variables: &[("PYTHONDONTWRITEBYTECODE", "1")],
+    report_mark: Some(EXCEPTION_HEADER),
     uncaught: |ending, output| if ending == Ending::Exited { uncaught(output) } else { None },
     requested_stack: requested,
     is_sampled_line: |line| line == STACK_HEADER || line.starts_with("  File \"") || line == "  ...\n",

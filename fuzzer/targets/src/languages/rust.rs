@@ -11,6 +11,7 @@ pub(super) const PROFILE: Profile = Profile {
     // A program that rustc has linked does not export them.
     symbol_section: ".strtab",
     value_variable: Some(VALUE_VARIABLE),
+    report_mark: Some(" panicked at "),
     panic_place,
     ..c::PROFILE
 };

@@ -92,6 +92,7 @@ impl<I: Input + HasLen> Worker<I> {
         let seen = observer::<EdgeObserver>(&*executor.observers(), "edges")?.seen();
         let supervision = Supervision {
             keeps_pace: false,
+            report_marks: Vec::new(),
             limits,
             restarts: true,
             report_time: None,

@@ -16,6 +16,8 @@ pub struct Supervision {
     pub restarts: bool,
     /// Whether slow executions are cut short, and costly inputs avoided. Both depend on the clock.
     pub keeps_pace: bool,
+    /// What begins a report in the target's language. An execution that has printed one of these is not cut short.
+    pub report_marks: Vec<&'static str>,
     /// If set, a worker past a limit gets [`Self::OUT_OF_TIME`] or [`Self::OUT_OF_MEMORY`] instead of SIGABRT,
     /// and this long to report and exit. Its exit status is then the failure's cause.
     pub report_time: Option<Duration>,

@@ -28,16 +28,9 @@ const CUT_POLL: Duration = Duration::from_millis(5);
 /// The longest time that a process which is cut short gets to print its stack.
 const CUT_TRACE_TIME: Duration = Duration::from_millis(20);
 const SHORT_PAUSE: Duration = Duration::from_micros(200);
-/// The first line of a report has one of the marks, and is followed by fewer lines than this.
+/// The first line of a report has one of these marks, or of [`Supervision::report_marks`], and is followed by fewer lines than this.
 const REPORT_LINES: usize = 400;
-const REPORT_MARKS: [&str; 6] = [
-    "Sanitizer:",
-    "ERROR: Kraken: ",
-    ": runtime error: ",
-    " panicked at ",
-    " [running",
-    "Uncaught Python exception",
-];
+const REPORT_MARKS: [&str; 3] = ["Sanitizer:", "ERROR: Kraken: ", ": runtime error: "];
 /// The fuzz process is restarted when the target has left this many processes running or unreaped.
 const MAX_CHILDREN: usize = 256;
 
@@ -179,12 +172,9 @@ impl Watchdog<'_> {
         watcher.check(Watched { runner, others, fuzzer_memory: 0 })?;
         // A report that has begun must be finished.
         let output = self.output.tail();
-        if String::from_utf8_lossy(&output)
-            .lines()
-            .rev()
-            .take(REPORT_LINES)
-            .any(|line| REPORT_MARKS.iter().any(|mark| line.contains(mark)))
-        {
+        let marks = || REPORT_MARKS.iter().chain(&self.supervision.report_marks);
+        let begins_report = |line: &str| marks().any(|mark| line.contains(mark));
+        if String::from_utf8_lossy(&output).lines().rev().take(REPORT_LINES).any(begins_report) {
             return None;
         }
         // The process is stopped first, so that it cannot go on to another input or to a message.

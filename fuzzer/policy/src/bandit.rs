@@ -3,7 +3,7 @@
 //! An *arm* is one of the choices, such as a stage or a mutation. A *pull* is one use of an arm.
 
 /// What one arm has cost and found. The caller stores these statistics, and fades them with time.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, derive_more::Add)]
 pub struct ArmStats {
     /// How often the arm has run.
     pub pulls: f64,
@@ -18,19 +18,6 @@ impl ArmStats {
     pub fn faded(self, factor: f64) -> Self {
         let fade = |value: f64| if (0.0..1e30).contains(&value) { value * factor } else { 0.0 };
         Self { pulls: fade(self.pulls), cost: fade(self.cost), reward: fade(self.reward) }
-    }
-}
-
-impl std::ops::Add for ArmStats {
-    type Output = Self;
-
-    #[inline]
-    fn add(self, other: Self) -> Self {
-        Self {
-            pulls: self.pulls + other.pulls,
-            cost: self.cost + other.cost,
-            reward: self.reward + other.reward,
-        }
     }
 }
 

@@ -14,7 +14,7 @@ const LEVEL_BITS: u32 = 10;
 
 /// A kind of feedback. Add a new one at the end, since the order of the variants gives the features their
 /// numbers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::FromRepr)]
 pub enum Domain {
     /// An edge was taken, and its hit count was in one bucket.
     Edges,
@@ -45,19 +45,6 @@ pub struct Score {
     pub level: u16,
 }
 
-impl Domain {
-    const ALL: [Self; 8] = [
-        Self::Edges,
-        Self::AddedFeedback,
-        Self::StackDepth,
-        Self::Comparisons,
-        Self::Tables,
-        Self::Allocations,
-        Self::Limits,
-        Self::Annotations,
-    ];
-}
-
 /// Returns the level of a stack that is `bytes` deep. It is 0 for the depths that ordinary calls reach, and then rises
 /// four times with each doubling.
 #[inline]
@@ -71,7 +58,7 @@ pub fn stack_level(bytes: usize) -> u8 {
 }
 
 /// One feature. Features sort by their domains, and then by their indices.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::From, derive_more::Into)]
 pub struct Feature(u32);
 
 impl Feature {
@@ -93,7 +80,7 @@ impl Feature {
     /// The feature's domain. There is none if the feature was read from damaged memory.
     #[inline]
     pub fn domain(self) -> Option<Domain> {
-        Domain::ALL.get((self.0 >> INDEX_BITS) as usize).copied()
+        Domain::from_repr((self.0 >> INDEX_BITS) as usize)
     }
 
     #[inline]
@@ -132,20 +119,6 @@ impl Feature {
     #[inline]
     pub fn bucket_bit(self) -> u8 {
         1 << (self.0 % BUCKETS)
-    }
-}
-
-impl From<u32> for Feature {
-    #[inline]
-    fn from(number: u32) -> Self {
-        Self(number)
-    }
-}
-
-impl From<Feature> for u32 {
-    #[inline]
-    fn from(feature: Feature) -> Self {
-        feature.0
     }
 }
 

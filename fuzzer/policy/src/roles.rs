@@ -9,8 +9,9 @@ use crate::bandit::{ArmStats, time_shares};
 use crate::feature::Domain;
 
 /// One way of fuzzing. Work folders hold statistics in this order, so a new role goes at the end.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Role {
     /// The worker runs all stages on the whole corpus.
     #[default]
@@ -48,17 +49,8 @@ impl Role {
     ];
 
     /// The role's name on the command line and in the status.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Plain => "plain",
-            Self::Subset => "subset",
-            Self::Deep => "deep",
-            Self::Thorough => "thorough",
-            Self::Comparisons => "comparisons",
-            Self::Tables => "tables",
-            Self::Allocations => "allocations",
-            Self::Limits => "limits",
-        }
+    pub fn name(self) -> &'static str {
+        self.into()
     }
 
     /// What the role does, in a few words.

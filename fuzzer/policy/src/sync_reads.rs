@@ -93,7 +93,7 @@ struct Recommendation<N> {
 }
 
 /// One node's record of what it has yet to read. `N` is the type of a node's id.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct ReadPlanner<N> {
     own_id: N,
     round: u64,
@@ -107,18 +107,10 @@ pub struct ReadPlanner<N> {
     retries: BTreeMap<Batch<N>, Retry>,
 }
 
-impl<N: Copy + Ord> ReadPlanner<N> {
+impl<N: Copy + Default + Ord> ReadPlanner<N> {
     /// Makes the planner of the node `own_id`, which never reads its own objects.
     pub fn new(own_id: N) -> Self {
-        Self {
-            own_id,
-            round: 0,
-            peers: BTreeMap::new(),
-            merges: Vec::new(),
-            recommended: BTreeMap::new(),
-            own_recommendations: VecDeque::new(),
-            retries: BTreeMap::new(),
-        }
+        Self { own_id, ..Self::default() }
     }
 
     fn peer(&mut self, node: N) -> Option<&mut Peer> {

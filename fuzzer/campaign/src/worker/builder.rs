@@ -30,18 +30,13 @@ use super::{Events, Executor, Fuzzer, Observers, State};
 ///
 /// let campaign = Campaign::new().mutator(BytesSwapMutator::new()).feedback(ConstFeedback::False);
 /// ```
-#[derive(Default)]
+#[derive(Default, derive_more::Debug)]
+#[debug("Campaign {{ .. }}")]
 pub struct Campaign {
     pub(super) stages: Vec<(BoxedStage, Repetition)>,
     pub(super) observers: Vec<Rc<dyn AddedObserver>>,
     pub(super) scheduler: Option<MakeScheduler>,
     pub(super) feedbacks: Vec<BoxedFeedback>,
-}
-
-impl std::fmt::Debug for Campaign {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.debug_struct("Campaign").finish_non_exhaustive()
-    }
 }
 
 impl Campaign {

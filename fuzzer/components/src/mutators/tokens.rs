@@ -1,6 +1,6 @@
 //! The dictionary: byte strings that the target is likely to look for.
 
-use std::collections::HashSet;
+use indexmap::IndexSet;
 
 use super::encoding::Encoding;
 use super::random::MutationRand;
@@ -18,21 +18,17 @@ pub(super) fn is_word_byte(byte: u8) -> bool {
 
 /// A list of tokens without duplicates.
 #[derive(Debug, Clone, Default)]
-struct TokenList {
-    list: Vec<Box<[u8]>>,
-    known: HashSet<Box<[u8]>>,
-}
+struct TokenList(IndexSet<Box<[u8]>>);
 
 impl TokenList {
     fn add(&mut self, token: &[u8]) {
-        if !token.is_empty() && !self.known.contains(token) {
-            self.known.insert(token.into());
-            self.list.push(token.into());
+        if !token.is_empty() && !self.0.contains(token) {
+            self.0.insert(token.into());
         }
     }
 
     fn pick(&self, rand: &mut MutationRand) -> Option<&[u8]> {
-        rand.pick(&self.list).map(|token| &**token)
+        self.0.get_index(rand.below(self.0.len())).map(|token| &**token)
     }
 }
 
@@ -80,7 +76,7 @@ impl Tokens {
 
     /// The entries of the dictionary, and the bytes that the program compares with something.
     pub(crate) fn entries_and_operands(&self) -> impl Iterator<Item = &[u8]> {
-        self.dictionary.list.iter().chain(&self.compared.list).map(|token| &**token)
+        self.dictionary.0.iter().chain(&self.compared.0).map(|token| &**token)
     }
 
     /// Adds the integer constants in `log` that are too wide to guess, so that other inputs can use them.
@@ -88,7 +84,7 @@ impl Tokens {
         if self.learned >= MAX_LEARNED {
             return;
         }
-        let before = self.compared.list.len();
+        let before = self.compared.0.len();
         for comparison in log.integers().iter().filter(|comparison| comparison.constant != 0) {
             let encoding = Encoding { width: usize::from(comparison.width).min(8), big_endian: false };
             let mut bytes = encoding.write(comparison.wanted);
@@ -98,7 +94,7 @@ impl Tokens {
                 self.compared.add(&bytes);
             }
         }
-        self.learned += self.compared.list.len() - before;
+        self.learned += self.compared.0.len() - before;
     }
 
     /// Returns a token that the target is known to look for: a dictionary entry or a compared constant.
@@ -119,7 +115,7 @@ impl Tokens {
     pub(super) fn any(&self, rand: &mut MutationRand) -> Option<&[u8]> {
         match rand.below(8) {
             0 => self.known_to_matter(rand),
-            1 | 2 if !self.dictionary.list.is_empty() => self.dictionary.pick(rand),
+            1 | 2 if !self.dictionary.0.is_empty() => self.dictionary.pick(rand),
             1..=4 => self.names.pick(rand),
             5 | 6 => self.words.pick(rand),
             _ => self.fragment(rand),

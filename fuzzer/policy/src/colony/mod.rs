@@ -62,14 +62,14 @@ pub fn deposit(children: f64, own_regions: usize) -> f64 {
 }
 
 /// The least and the greatest cost of any input.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy)]
 struct CostRange {
     min: f64,
     max: f64,
 }
 
 /// What the colony knows of one input.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy)]
 struct InputState {
     pheromone: f64,
     /// The input's time × length, as in Eq. 9. Under [`Rule::Tuned`] it is the logarithm of that.
@@ -79,7 +79,7 @@ struct InputState {
 }
 
 /// Selects among the inputs of one worker. They are numbered from 0 in the order of [`Colony::add`].
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Colony {
     rule: Rule,
     /// The inputs by their numbers. A removed input is `None`.

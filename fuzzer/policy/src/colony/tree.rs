@@ -1,8 +1,6 @@
 //! A segment tree of sums and maxima, which makes a pick and an update O(log n).
 
-use serde::{Deserialize, Serialize};
-
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default)]
 struct Node {
     sum: f64,
     max: f64,
@@ -10,7 +8,7 @@ struct Node {
 
 /// A binary tree whose leaves are non-negative weights. Node 1 is the root, and the second half of `nodes`
 /// holds the leaves.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct WeightTree {
     nodes: Vec<Node>,
 }

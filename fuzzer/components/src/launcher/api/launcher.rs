@@ -62,7 +62,9 @@ pub enum Event<I> {
 /// It starts copies of this program as workers, and passes new inputs between them. The
 /// [module](crate::launcher) has an example.
 #[doc(alias("Launcher", "broker", "LLMP", "simulated annealing"))]
+#[derive(derive_more::Debug)]
 pub struct AdaptiveLauncher {
+    #[debug(skip)]
     policy: Box<dyn Parallelism>,
     limits: Limits,
 }
@@ -70,12 +72,6 @@ pub struct AdaptiveLauncher {
 impl Default for AdaptiveLauncher {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-impl std::fmt::Debug for AdaptiveLauncher {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.debug_struct("AdaptiveLauncher").field("limits", &self.limits).finish_non_exhaustive()
     }
 }
 

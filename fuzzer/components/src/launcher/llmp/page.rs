@@ -3,15 +3,15 @@
 //! Stock LLMP moves to a new page when one is full. At that moment it loses messages if the sender dies, and
 //! panics if the receiver is slow. A channel that never needs a second page has neither problem.
 
-use std::ops::{Deref, DerefMut};
-
 use kraken_os::shm::Segment;
 use libafl::Error;
 use libafl_bolts::shmem::{ShMem, ShMemId, ShMemProvider};
 
 /// A segment of shared memory in the form that LLMP takes.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, derive_more::Deref, derive_more::DerefMut)]
 pub(crate) struct Page {
+    #[deref(forward)]
+    #[deref_mut(forward)]
     segment: Segment,
     id: ShMemId,
 }
@@ -20,22 +20,6 @@ impl Page {
     /// Wraps `segment`. The `name` must be the same in every process that maps it.
     pub(super) fn new(segment: Segment, name: &str) -> Self {
         Self { segment, id: ShMemId::from_string(name) }
-    }
-}
-
-impl Deref for Page {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        &self.segment
-    }
-}
-
-impl DerefMut for Page {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.segment
     }
 }
 

@@ -37,7 +37,7 @@ const END: usize = CHANNEL + (4 << 30);
 const CANARY: u64 = u64::from_le_bytes(*b"unbroken");
 
 /// What the manager wants of a worker.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::FromRepr)]
 pub(crate) enum WorkerCommand {
     Run,
     /// Sleep between two executions, until the next command.
@@ -49,7 +49,7 @@ pub(crate) enum WorkerCommand {
 }
 
 /// What a worker is doing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::FromRepr)]
 pub(crate) enum Phase {
     /// The target is being loaded or initialised.
     Starting,
@@ -227,11 +227,9 @@ impl WorkerShm {
         let memory = Segment::map(file, true)?;
         memory.set_writable(0..COUNTERS, false);
         memory.set_apart(HEADER..CHANNEL + PAGE);
-        let header = memory.part(HEADER..RESTORER);
-        let counters = memory.part(COUNTERS..RECENT_INPUTS);
         Ok(Self {
-            header,
-            counters,
+            header: memory.part(HEADER..RESTORER),
+            counters: memory.part(COUNTERS..RECENT_INPUTS),
             recent_inputs: RecentInputs::on(memory.part(RECENT_INPUTS..NEW_PATHS)),
             memory,
         })
@@ -286,8 +284,7 @@ impl WorkerShm {
 
     #[inline]
     pub(crate) fn command(&self) -> WorkerCommand {
-        let commands = [WorkerCommand::Run, WorkerCommand::Park, WorkerCommand::Stop];
-        commands.get(self.header().command.load(Relaxed) as usize).copied().unwrap_or(WorkerCommand::Abort)
+        WorkerCommand::from_repr(self.header().command.load(Relaxed) as usize).unwrap_or(WorkerCommand::Abort)
     }
 
     pub(crate) fn set_command(&self, command: WorkerCommand) {
@@ -302,26 +299,13 @@ impl WorkerShm {
 
     /// Returns the count of executions and the phase, or `None` if the target has written over the counters.
     fn executions_and_phase(&self) -> Option<(u64, Phase)> {
-        use Phase::*;
-        let phases = [
-            Starting,
-            Between,
-            Executing,
-            Checking,
-            Waiting,
-            Sending,
-            Finished,
-            FatalError,
-            GaveUp,
-            Overwritten,
-        ];
         let header = self.header();
         let counters = self.counters();
         // The worker may raise these three counts meanwhile. Read from least to greatest, they still come out
         // sorted.
         let counts =
             [&header.batch_start, &counters.executions, &header.batch_end].map(|count| count.load(Acquire));
-        let phase = *phases.get(counters.phase.load(Acquire) as usize)?;
+        let phase = Phase::from_repr(counters.phase.load(Acquire) as usize)?;
         (counts.is_sorted() && counters.has_canaries()).then_some((counts[1], phase))
     }
 
@@ -358,9 +342,8 @@ impl WorkerShm {
         let counters = self.counters();
         self.counters.view::<AtomicU64>().iter().for_each(|word| word.store(0, Relaxed));
         counters.executions.store(executions, Relaxed);
-        [&counters.first_canary, &counters.last_canary]
-            .iter()
-            .for_each(|canary| canary.store(CANARY, Release));
+        counters.first_canary.store(CANARY, Release);
+        counters.last_canary.store(CANARY, Release);
     }
 
     #[inline]

@@ -7,7 +7,6 @@
 
 #![forbid(unsafe_code)]
 
-mod clock;
 pub mod fleet;
 pub mod format;
 pub mod node;

@@ -1,7 +1,6 @@
 //! The names of a store's objects.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 /// How the name of a store's top folder begins. The number of the format follows.
@@ -23,9 +22,12 @@ pub(crate) fn newer_format<'a>(folders: impl IntoIterator<Item = &'a str>) -> Op
 }
 
 /// The id of one run of a node, or of one merge.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display,
+)]
+#[display("{_0:016x}")]
 #[serde(into = "String", try_from = "String")]
-pub(crate) struct NodeId(u64);
+pub(crate) struct NodeId(pub u64);
 
 impl NodeId {
     /// Draws an id from the kernel, because machines that are cloned from a snapshot share their time and process ids.
@@ -35,20 +37,9 @@ impl NodeId {
         Ok(Self(u64::from_le_bytes(bytes)))
     }
 
-    /// Returns a seed for the node's random numbers.
-    pub(crate) fn seed(self) -> u64 {
-        self.0
-    }
-
     /// Reads exactly 16 lowercase hexadecimal digits.
     pub(crate) fn parse(text: &str) -> Option<Self> {
         u64::from_str_radix(text, 16).ok().map(Self).filter(|id| id.to_string() == text)
-    }
-}
-
-impl fmt::Display for NodeId {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{:016x}", self.0)
     }
 }
 
@@ -67,17 +58,22 @@ impl TryFrom<String> for NodeId {
 }
 
 /// An object's name. Batches of each kind are numbered from 0.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub(crate) enum Key {
     /// A batch of inputs.
+    #[display("{NODES}{_0}/inputs-{_1}")]
     Inputs(NodeId, u32),
     /// A batch of findings.
+    #[display("{NODES}{_0}/findings-{_1}")]
     Findings(NodeId, u32),
     /// A batch of the runs that a merge has read.
+    #[display("{NODES}{_0}/runs-{_1}")]
     Runs(NodeId, u32),
     /// A node's heartbeat.
+    #[display("{NODES}{_0}.heartbeat")]
     Heartbeat(NodeId),
     /// The object that says that a merge is complete.
+    #[display("{NODES}{_0}.merge")]
     Merge(NodeId),
 }
 
@@ -109,19 +105,6 @@ impl Key {
     /// Returns the most bytes that the object may have, packed or not.
     pub(crate) fn max_len(self) -> usize {
         if matches!(self, Self::Heartbeat(_) | Self::Merge(_)) { MAX_METADATA_LEN } else { MAX_BATCH_LEN }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{NODES}{}", self.node())?;
-        match self {
-            Self::Inputs(_, number) => write!(out, "/inputs-{number}"),
-            Self::Findings(_, number) => write!(out, "/findings-{number}"),
-            Self::Runs(_, number) => write!(out, "/runs-{number}"),
-            Self::Heartbeat(_) => write!(out, ".heartbeat"),
-            Self::Merge(_) => write!(out, ".merge"),
-        }
     }
 }
 

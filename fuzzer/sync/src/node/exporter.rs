@@ -47,12 +47,6 @@ impl BatchWriter {
     }
 }
 
-/// The numbers of inputs and findings that the store lacks.
-pub(super) struct Unsent {
-    pub inputs: usize,
-    pub findings: usize,
-}
-
 /// The half of a node that writes batches.
 pub(super) struct Exporter {
     build: String,
@@ -77,10 +71,9 @@ fn version_fingerprint(Finding { id, path, details, record, .. }: &Finding) -> F
     let len = fs::metadata(path.join("input")).map_or(0, |file| file.len());
     let aliases = details.aliases.concat();
     let changed = &record.changed;
-    Fingerprint::of(
-        format!("finding {id} {:?} {} {len}{aliases}{changed}", details.reproduces, details.minimised)
-            .as_bytes(),
-    )
+    let version =
+        format!("finding {id} {:?} {} {len}{aliases}{changed}", details.reproduces, details.minimised);
+    Fingerprint::of(version.as_bytes())
 }
 
 impl Exporter {
@@ -151,7 +144,7 @@ impl Exporter {
         Ok(())
     }
 
-    fn unsent_findings(&self) -> Vec<(Fingerprint, Finding)> {
+    pub(super) fn unsent_findings(&self) -> Vec<(Fingerprint, Finding)> {
         let all = self.folder.read_findings().unwrap_or_default().into_iter();
         let all = all.filter(|finding| finding.why_input_stays().is_none());
         let all = all.map(|finding| (version_fingerprint(&finding), finding));
@@ -164,13 +157,8 @@ impl Exporter {
         files.filter_map(|file| Some((Fingerprint::of_name(file.file_name().to_str()?)?, file)))
     }
 
-    fn unsent_inputs(&self) -> Vec<(Fingerprint, fs::DirEntry)> {
+    pub(super) fn unsent_inputs(&self) -> Vec<(Fingerprint, fs::DirEntry)> {
         self.inputs_on_disk().filter(|(fingerprint, _)| !self.mailbox.sent_log().has(*fingerprint)).collect()
-    }
-
-    /// Counts what the store lacks.
-    pub(super) fn unsent(&self) -> Unsent {
-        Unsent { inputs: self.unsent_inputs().len(), findings: self.unsent_findings().len() }
     }
 
     /// Returns this run's hits of each finding that the store has.

@@ -13,7 +13,6 @@ use kraken_workdir::{Status, WorkDir};
 
 use super::rounds::{Node, Registration};
 use super::schedule::CATCH_UP_TIMEOUT;
-use crate::clock::SystemClock;
 use crate::format::names::NodeId;
 use crate::store::{Access, Address, Client, Role};
 
@@ -32,8 +31,7 @@ impl SyncHandle {
     pub fn connect(address: &Address, access: Access, interval: Duration, build: String) -> Result<Self> {
         let context = || format!("cannot sync with {address}");
         let store = Box::new(Client::open(address, access, Role::Node).with_context(context)?);
-        let registration = Registration::new(store, Arc::new(SystemClock), NodeId::random()?, build)
-            .with_context(context)?;
+        let registration = Registration::new(store, NodeId::random()?, build).with_context(context)?;
         Ok(Self { interval, stop: Arc::default(), registration: Some(registration), thread: None })
     }
 }
@@ -42,7 +40,7 @@ impl Peers for SyncHandle {
     fn join(&mut self, folder: &WorkDir, earlier: &Status) -> Result<Arc<Mailbox>> {
         let registration = self.registration.take().context("a node joins only once")?;
         let node = Node::new(registration, folder, earlier, self.interval)?;
-        let mailbox = Arc::clone(node.mailbox());
+        let mailbox = Arc::clone(&node.mailbox);
         let stop = Arc::clone(&self.stop);
         let (caught_up, wait) = channel();
         self.thread = Some(thread::spawn(move || node.run(&stop, caught_up)));

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::Instant;
 
 use kraken_manager::run::Mailbox;
 use kraken_policy::sync_reads::{Batch, MAX_HEARTBEATS, ReadPlanner};
@@ -13,7 +14,6 @@ use serde::de::DeserializeOwned;
 
 use super::import_tags::{ImportTags, NO_TAG};
 use super::live_peers::LivePeers;
-use crate::clock::Clock;
 use crate::format::envelope::{Unpacked, unpack};
 use crate::format::headers::{Heartbeat, InputsHeader, MergeHeader};
 use crate::format::names::{Key, NODES, NodeId};
@@ -38,7 +38,6 @@ struct QueuedBatch {
 pub(super) struct Importer {
     build: String,
     mailbox: Arc<Mailbox>,
-    clock: Arc<dyn Clock>,
     planner: ReadPlanner<NodeId>,
     queue: VecDeque<QueuedBatch>,
     tags: ImportTags<NodeId>,
@@ -58,11 +57,10 @@ pub(super) struct Importer {
 }
 
 impl Importer {
-    pub(super) fn new(node: NodeId, build: String, mailbox: Arc<Mailbox>, clock: Arc<dyn Clock>) -> Self {
+    pub(super) fn new(node: NodeId, build: String, mailbox: Arc<Mailbox>) -> Self {
         Self {
             build,
             mailbox,
-            clock,
             planner: ReadPlanner::new(node),
             queue: VecDeque::new(),
             tags: ImportTags::default(),
@@ -134,7 +132,7 @@ impl Importer {
             }
         }
         self.drop_dead_peers(store)?;
-        self.publish_peers();
+        self.publish_peers(store.now());
         if self.queue.is_empty() {
             for merge in new_merges.into_iter().take(MAX_MERGES) {
                 result = result.and(self.read_merge(store, merge));
@@ -180,14 +178,14 @@ impl Importer {
         self.planner.on_heartbeat(key.node(), header.batches, &header.helped);
         // Another build gives its regions other numbers.
         let regions = blobs.into_iter().next().filter(|_| header.run.build == self.build).unwrap_or_default();
-        self.peers.on_heartbeat(key.node(), &header.run, regions, age, self.clock.now());
+        self.peers.on_heartbeat(key.node(), &header.run, regions, age, store.now());
         Ok(())
     }
 
     /// Forgets the peers that have died. It lists their batches first, because a node may be killed between a batch
     /// and the heartbeat that counts it.
     fn drop_dead_peers(&mut self, store: &dyn Store) -> Result<(), StoreError> {
-        let dead = self.peers.find_dead(self.clock.now(), |node| self.planner.has_unread_heartbeat(node));
+        let dead = self.peers.find_dead(store.now(), |node| self.planner.has_unread_heartbeat(node));
         for node in dead.into_iter().take(MAX_DEAD_PEERS) {
             debug!("node {node} has fallen silent, so its batches are listed");
             let listing = match store.list_all(&format!("{NODES}{node}/"), Depth::Deep) {
@@ -205,8 +203,7 @@ impl Importer {
     }
 
     /// Tells the campaign how many peers are alive, and which regions they are fuzzing.
-    fn publish_peers(&self) {
-        let now = self.clock.now();
+    fn publish_peers(&self, now: Instant) {
         let regions = self.peers.regions(now);
         let mut mail = self.mailbox.mail();
         mail.peer_regions = Some(regions);
@@ -248,12 +245,12 @@ impl Importer {
     /// Reads a few batches from the queue, and gives the campaign the inputs that this run has not seen.
     pub(super) fn fetch(&mut self, store: &dyn Store) -> Result<(), StoreError> {
         self.is_paused = true;
-        let began = self.clock.now();
+        let began = store.now();
         let next: Vec<_> = self.queue.iter().take(PARALLEL_GETS).copied().collect();
         let keys: Vec<_> =
             next.iter().map(|&QueuedBatch { batch: (node, number), .. }| Key::Inputs(node, number)).collect();
         let objects = store.get_many(&keys)?;
-        debug!("fetching {} batches took {:.2?}", keys.len(), self.clock.now() - began);
+        debug!("fetching {} batches took {:.2?}", keys.len(), store.now() - began);
         self.queue.drain(..next.len());
         let mut result = Ok(());
         for ((QueuedBatch { batch, tag }, key), object) in next.into_iter().zip(keys).zip(objects) {

@@ -13,11 +13,10 @@ use log::debug;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::exporter::{Exporter, Unsent};
+use super::exporter::Exporter;
 use super::importer::Importer;
 pub(crate) use super::schedule::Step;
 use super::schedule::{self, FinalRetry, NodeState};
-use crate::clock::Clock;
 use crate::format::envelope::pack;
 use crate::format::headers::Heartbeat;
 use crate::format::names::{Key, NODES, NodeId};
@@ -31,7 +30,6 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A node that has tried to write its first heartbeat. It exists before the work folder does.
 pub(crate) struct Registration {
     store: Box<dyn Store>,
-    clock: Arc<dyn Clock>,
     run: Run,
     /// The reason why the store could not be reached, if it could not.
     error: Option<StoreError>,
@@ -39,24 +37,19 @@ pub(crate) struct Registration {
 
 impl Registration {
     /// Lists, writes and reads the store once, and fails if the store refuses any of that.
-    pub(crate) fn new(
-        mut store: Box<dyn Store>,
-        clock: Arc<dyn Clock>,
-        node: NodeId,
-        build: String,
-    ) -> Result<Self, StoreError> {
+    pub(crate) fn new(mut store: Box<dyn Store>, node: NodeId, build: String) -> Result<Self, StoreError> {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into();
         let pause_seconds = schedule::CATCH_UP_TIMEOUT.as_secs_f64();
         let run = Run { node, pause_seconds, host, build, ..Run::default() };
         let heartbeat = pack(&Heartbeat { batches: 0, helped: Vec::new(), run: run.clone() }, &[[]]);
         let key = Key::Heartbeat(node);
-        store.set_deadline(Some(clock.now() + schedule::CONNECT_TIMEOUT));
+        store.set_deadline(Some(store.now() + schedule::CONNECT_TIMEOUT));
         let result =
             store.check_format().and_then(|()| store.put(key, &heartbeat)).and_then(|()| store.get(key));
         store.set_deadline(None);
         match result.err() {
             Some(error @ (StoreError::Refused(_) | StoreError::Missing)) => Err(error),
-            error => Ok(Self { store, clock, run, error }),
+            error => Ok(Self { store, run, error }),
         }
     }
 }
@@ -64,8 +57,8 @@ impl Registration {
 /// The state of the thread that syncs.
 pub(crate) struct Node {
     store: Box<dyn Store>,
-    clock: Arc<dyn Clock>,
-    mailbox: Arc<Mailbox>,
+    /// The state that the node shares with the campaign.
+    pub mailbox: Arc<Mailbox>,
     exporter: Exporter,
     importer: Importer,
     rng: StdRng,
@@ -108,7 +101,7 @@ fn knows_run(store: &dyn Store, listing: &[ListedKey], node: NodeId) -> Result<b
 impl Node {
     /// Prepares to sync `folder`, whose `earlier` runs have those totals. It makes no request.
     pub(crate) fn new(
-        Registration { store, clock, run, error }: Registration,
+        Registration { store, run, error }: Registration,
         folder: &WorkDir,
         earlier: &Status,
         interval: Duration,
@@ -120,11 +113,11 @@ impl Node {
         mail.counts.store = url;
         mail.counts.node = run.node.to_string();
         drop(mail);
-        let now = clock.now();
+        let now = store.now();
         let mut node = Self {
             exporter: Exporter::new(run.node, run.build.clone(), folder.clone(), Arc::clone(&mailbox)),
-            importer: Importer::new(run.node, run.build.clone(), Arc::clone(&mailbox), Arc::clone(&clock)),
-            rng: StdRng::seed_from_u64(run.node.seed()),
+            importer: Importer::new(run.node, run.build.clone(), Arc::clone(&mailbox)),
+            rng: StdRng::seed_from_u64(run.node.0),
             earlier: earlier.clone(),
             started: now,
             next_round: now,
@@ -136,7 +129,6 @@ impl Node {
             has_joined: false,
             is_ending: false,
             store,
-            clock,
             mailbox,
             run,
             interval,
@@ -145,11 +137,6 @@ impl Node {
             node.back_off(&error);
         }
         Ok(node)
-    }
-
-    /// Returns the state that the node shares with the campaign.
-    pub(crate) fn mailbox(&self) -> &Arc<Mailbox> {
-        &self.mailbox
     }
 
     /// Syncs until `stop` is set, and then sends what is left. It drops `caught_up` once it has fetched all that it
@@ -170,7 +157,7 @@ impl Node {
 
     /// Returns what the node has to do at present.
     pub(crate) fn next_step(&self) -> Step {
-        let now = self.clock.now();
+        let now = self.store.now();
         let state = NodeState {
             is_round_due: now >= self.next_round,
             can_fetch: self.importer.can_fetch(),
@@ -188,11 +175,11 @@ impl Node {
             Step::Fetch => self.importer.fetch(&*self.store),
             Step::EarlyPush => {
                 debug!("sending a new finding before the next round");
-                self.last_early_push = Some(self.clock.now());
+                self.last_early_push = Some(self.store.now());
                 self.push()
             }
             Step::Wait => {
-                self.clock.sleep(POLL_INTERVAL);
+                self.store.sleep(POLL_INTERVAL);
                 Ok(())
             }
         };
@@ -208,7 +195,7 @@ impl Node {
     }
 
     fn pause(&self) -> Duration {
-        schedule::pause(self.interval, self.clock.now() - self.started, self.mailbox.mail().counts.peers)
+        schedule::pause(self.interval, self.store.now() - self.started, self.mailbox.mail().counts.peers)
     }
 
     fn note(&self, line: impl Into<String>) {
@@ -223,7 +210,7 @@ impl Node {
             self.join()?;
             schedule::pause(self.interval, Duration::ZERO, 0).mul_f64(self.rng.random_range(schedule::JITTER))
         };
-        self.next_round = self.clock.now() + wait;
+        self.next_round = self.store.now() + wait;
         if std::mem::take(&mut self.errors_in_a_row) > 0 {
             self.note("the store answers again, and this node is catching up");
         }
@@ -232,7 +219,7 @@ impl Node {
 
     /// Sends what the store lacks, finds out what it has gained, and returns the wait until the next round.
     fn exchange(&mut self) -> Result<Duration, StoreError> {
-        let began = self.clock.now();
+        let began = self.store.now();
         let before = self.mailbox.mail().counts.clone();
         if self.errors_in_a_row == 0 && self.importer.queued() == 0 {
             self.store.reset_timeout();
@@ -241,7 +228,7 @@ impl Node {
         let pushed = self.push();
         self.importer.poll(&*self.store, &mut self.rng).and(pushed)?;
 
-        let took = self.clock.now() - began;
+        let took = self.store.now() - began;
         let announced = Duration::from_secs_f64(self.run.pause_seconds);
         let pause = self.pause().min(announced).mul_f64(self.rng.random_range(schedule::JITTER));
         let wait = schedule::wait_after_round(pause, took);
@@ -292,7 +279,7 @@ impl Node {
         self.pushed_findings = self.current_findings();
         // Peers look for a killed node's last batch only if they had counted the node as alive. So after a long
         // silence a heartbeat also goes first.
-        let silence = self.last_heartbeat.map(|time| self.clock.now() - time);
+        let silence = self.last_heartbeat.map(|time| self.store.now() - time);
         if silence.is_none_or(|silence| silence.as_secs_f64() > self.run.timeout_seconds() / 2.0) {
             self.send_heartbeat(false)?;
         }
@@ -326,7 +313,7 @@ impl Node {
             run: self.run.clone(),
         };
         self.store.put(Key::Heartbeat(self.run.node), &pack(&heartbeat, &[regions]))?;
-        self.last_heartbeat = Some(self.clock.now());
+        self.last_heartbeat = Some(self.store.now());
         Ok(())
     }
 
@@ -340,7 +327,7 @@ impl Node {
         }
         let wait = schedule::backoff(self.pause(), self.interval, self.errors_in_a_row)
             .mul_f64(self.rng.random_range(schedule::BACKOFF_JITTER));
-        self.next_round = self.clock.now() + wait;
+        self.next_round = self.store.now() + wait;
         self.errors_in_a_row = self.errors_in_a_row.saturating_add(1);
         debug!("error {} in a row: {error}; the next round is in {wait:.2?}", self.errors_in_a_row);
     }
@@ -365,7 +352,8 @@ impl Node {
         self.publish_counts();
         let Err(error) = result else { return Ok(()) };
         let address = self.store.address();
-        let Unsent { inputs, findings } = self.exporter.unsent();
+        let inputs = self.exporter.unsent_inputs().len();
+        let findings = self.exporter.unsent_findings().len();
         if inputs + findings > 0 {
             bail!(
                 "{inputs} inputs and {findings} findings were not sent to {address}: {error}. They are in the work \
@@ -378,7 +366,7 @@ impl Node {
 
     fn push_with_retries(&mut self) -> Result<(), StoreError> {
         self.store.reset_timeout();
-        let mut deadline = self.clock.now() + schedule::FINAL_PUSH_TIMEOUT;
+        let mut deadline = self.store.now() + schedule::FINAL_PUSH_TIMEOUT;
         let mut pause = schedule::FINAL_PUSH_PAUSE;
         loop {
             self.store.set_deadline(Some(deadline));
@@ -390,13 +378,13 @@ impl Node {
             };
             debug!("the last push failed: {error}");
             let has_sent_batch = self.exporter.all_batches() > batches_before;
-            let has_time = self.clock.now() + pause < deadline;
+            let has_time = self.store.now() + pause < deadline;
             match schedule::final_retry(&error, has_sent_batch, has_time) {
                 FinalRetry::ExtendDeadline => {
-                    deadline = self.clock.now() + schedule::FINAL_PUSH_TIMEOUT;
+                    deadline = self.store.now() + schedule::FINAL_PUSH_TIMEOUT;
                     pause = schedule::FINAL_PUSH_PAUSE;
                 }
-                FinalRetry::AfterPause => self.clock.sleep(pause),
+                FinalRetry::AfterPause => self.store.sleep(pause),
                 FinalRetry::GiveUp => return Err(error),
             }
             pause *= 2;

@@ -41,10 +41,6 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    fn max_retries(self) -> usize {
-        if self == Self::Node { 2 } else { 6 }
-    }
-
     fn first_timeout(self) -> Duration {
         Duration::from_secs(if self == Self::Node { 10 } else { 120 })
     }
@@ -124,7 +120,8 @@ impl Client {
         let backend = match address {
             Address::Folder(root) => open_folder(root, role, &counters)?,
             Address::Bucket { service, bucket, prefix } => {
-                let retry = RetryConfig { max_retries: role.max_retries(), ..RetryConfig::default() };
+                let max_retries = if role == Role::Node { 2 } else { 6 };
+                let retry = RetryConfig { max_retries, ..RetryConfig::default() };
                 let connector = http::Connector(Arc::clone(&counters));
                 let bucket = credentials::connect(*service, bucket, access, retry, connector)?;
                 Backend::Bucket { bucket, prefix: prefix.clone() }

@@ -1,38 +1,29 @@
 //! Why a store did not do as it was asked.
 
 use std::error::Error;
-use std::fmt;
 use std::io::{self, ErrorKind};
 
 use super::http::ErrorResponse;
 
 /// The failure of a call to a store. Its text holds no credentials.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, derive_more::Display)]
 pub enum StoreError {
     /// There is no such object.
+    #[display("it is not there")]
     Missing,
     /// The store refuses the request, and asking again is unlikely to help.
     Refused(String),
     /// The store is down, slow or throttling, and asking later may help.
     Unavailable(String),
     /// The call was abandoned, because the campaign or the command is ending.
+    #[display("it was interrupted")]
     Interrupted,
-}
-
-impl fmt::Display for StoreError {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(match self {
-            Self::Missing => "it is not there",
-            Self::Refused(reason) | Self::Unavailable(reason) => reason,
-            Self::Interrupted => "it was interrupted",
-        })
-    }
 }
 
 impl Error for StoreError {}
 
-impl StoreError {
-    fn of_io(error: &io::Error) -> Self {
+impl From<&io::Error> for StoreError {
+    fn from(error: &io::Error) -> Self {
         match error.kind() {
             ErrorKind::NotFound => Self::Missing,
             ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem | ErrorKind::NotADirectory => {
@@ -45,7 +36,7 @@ impl StoreError {
 
 impl From<io::Error> for StoreError {
     fn from(error: io::Error) -> Self {
-        Self::of_io(&error)
+        (&error).into()
     }
 }
 
@@ -58,7 +49,7 @@ impl From<object_store::Error> for StoreError {
             (Some(ErrorResponse { status: 404, code }), _) if code != "NoSuchBucket" => Self::Missing,
             (Some(response), _) if response.is_transient() => Self::Unavailable(response.to_string()),
             (Some(response), _) => Self::Refused(response.to_string()),
-            (_, Some(error)) => Self::of_io(error),
+            (_, Some(error)) => error.into(),
             _ => Self::Unavailable(root.to_string()),
         }
     }

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::address::Address;
 use super::counters::Counters;
@@ -80,6 +80,16 @@ pub(crate) trait Store: Send {
     fn set_deadline(&mut self, deadline: Option<Instant>);
     /// Sets the timeout, which grows whenever a call exceeds it, back to its first value.
     fn reset_timeout(&self);
+
+    /// Returns the time by which a node plans its rounds. Tests have a clock that they advance themselves.
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    /// Returns once `duration` has passed by that clock.
+    fn sleep(&self, duration: Duration) {
+        std::thread::sleep(duration);
+    }
 
     /// Fetches one object.
     fn get(&self, key: Key) -> Result<Object, StoreError> {

@@ -14,11 +14,9 @@ mod skipped;
 
 pub use address::Address;
 pub(crate) use client::{Client, Role};
-#[cfg(test)]
-pub(crate) use counters::Counters;
 pub use credentials::{Access, adopt_credentials, kept_credentials, withdraw_credentials};
 pub(crate) use error::StoreError;
 pub(crate) use interface::{Depth, Object, PARALLEL_GETS, Store};
-#[cfg(test)]
-pub(crate) use interface::{Listed, Page};
 pub(crate) use skipped::{ListedKey, Skipped};
+#[cfg(test)]
+pub(crate) use {counters::Counters, interface::Listed, interface::Page};

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use crate::clock::Clock;
 use crate::format::names::Key;
 use crate::store::{Address, Counters, Depth, Listed, Object, Page, Store, StoreError};
 
@@ -19,14 +18,8 @@ impl FakeClock {
     pub(super) fn elapsed(&self) -> Duration {
         *self.elapsed.lock().unwrap()
     }
-}
 
-impl Clock for FakeClock {
-    fn now(&self) -> Instant {
-        self.start + self.elapsed()
-    }
-
-    fn sleep(&self, duration: Duration) {
+    pub(super) fn sleep(&self, duration: Duration) {
         *self.elapsed.lock().unwrap() += duration;
     }
 }
@@ -171,6 +164,14 @@ impl Store for Connection {
         }
         keys.iter().for_each(|key| _ = self.bucket.objects().remove(&key.to_string()));
         Ok(())
+    }
+
+    fn now(&self) -> Instant {
+        self.bucket.clock.start + self.bucket.clock.elapsed()
+    }
+
+    fn sleep(&self, duration: Duration) {
+        self.bucket.clock.sleep(duration);
     }
 
     fn set_interrupt(&mut self, _: Arc<AtomicBool>) {}

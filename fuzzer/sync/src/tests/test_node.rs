@@ -12,7 +12,6 @@ use kraken_workdir::{Status, SyncStatus, WorkDir};
 use tempfile::TempDir;
 
 use super::fake::Bucket;
-use crate::clock::Clock;
 use crate::fleet::Fleet;
 use crate::format::names::NodeId;
 use crate::node::rounds::{Node, Registration, Step};
@@ -57,8 +56,7 @@ impl TestNode {
     }
 
     pub(super) fn resume(bucket: &Bucket, build: &str, root: TempDir) -> Self {
-        let registration =
-            Registration::new(bucket.connect(), bucket.clock.clone(), new_id(), build.into()).unwrap();
+        let registration = Registration::new(bucket.connect(), new_id(), build.into()).unwrap();
         let folder = WorkDir::open(root.path()).unwrap();
         let node = Node::new(registration, &folder, &Status::default(), INTERVAL).unwrap();
         Self { node, root, imports: Vec::new() }
@@ -73,19 +71,19 @@ impl TestNode {
     fn work(&mut self) {
         while self.node.next_step() != Step::Wait {
             self.node.take_step(self.node.next_step());
-            while let Some(import) = self.node.mailbox().mail().pop_import_if(|_| true) {
+            while let Some(import) = self.node.mailbox.mail().pop_import_if(|_| true) {
                 self.imports.push(String::from_utf8(import.input).unwrap());
             }
         }
     }
 
     pub(super) fn counts(&self) -> SyncStatus {
-        self.node.mailbox().mail().counts.clone()
+        self.node.mailbox.mail().counts.clone()
     }
 
     /// Counts the lines for the user that hold `text`.
     pub(super) fn notes_with(&self, text: &str) -> usize {
-        self.node.mailbox().mail().notes.iter().filter(|note| note.contains(text)).count()
+        self.node.mailbox.mail().notes.iter().filter(|note| note.contains(text)).count()
     }
 
     /// Ends the run, and returns its result and its work folder.

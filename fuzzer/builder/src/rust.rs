@@ -88,8 +88,9 @@ fn output_of(command: &mut Command) -> Result<OsString> {
     Ok(OsStr::from_bytes(output.stdout.trim_ascii()).into())
 }
 
-fn rustc() -> Command {
-    Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()))
+/// The command for `rustc` or `cargo`, which the variable of that name may replace.
+fn tool(name: &str) -> Command {
+    Command::new(std::env::var_os(name.to_uppercase()).unwrap_or(name.into()))
 }
 
 /// The value after `name` in the output of `rustc -vV`.
@@ -119,7 +120,7 @@ fn plugin_passes(version: &str) -> Result<Passes> {
     passes.allow_unstable_flags(version)?;
     let scratch = tempfile::tempdir()?;
     std::fs::write(scratch.path().join("trial.rs"), "fn main() { assert!(std::env::args().count() == 7); }")?;
-    let mut trial = rustc();
+    let mut trial = tool("rustc");
     trial.args(FLAGS).args(&passes.flags).envs(passes.variables.iter().copied()).args([
         "-O",
         "--emit=obj",
@@ -129,10 +130,6 @@ fn plugin_passes(version: &str) -> Result<Passes> {
         "rustc cannot load the region pass, so there are no regions, tokens or blockers: -v says why",
     )?;
     Ok(passes)
-}
-
-fn cargo() -> Command {
-    Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
 }
 
 /// The folder `named`, or else the nearest `fuzz` crate in the current folder or above it.
@@ -153,7 +150,7 @@ pub fn find_fuzz_crate(named: Option<PathBuf>) -> Result<PathBuf> {
 pub fn target_names(folder: &Path) -> Result<Vec<String>> {
     let manifest = folder.join("Cargo.toml").canonicalize()?;
     let metadata = output_of(
-        cargo().args(["metadata", "--no-deps", "--format-version=1", "--manifest-path"]).arg(&manifest),
+        tool("cargo").args(["metadata", "--no-deps", "--format-version=1", "--manifest-path"]).arg(&manifest),
     )?;
     let metadata: Value = serde_json::from_slice(metadata.as_bytes())?;
     let items = |list: &Value| list.as_array().cloned().unwrap_or_default().into_iter();
@@ -167,7 +164,7 @@ pub fn target_names(folder: &Path) -> Result<Vec<String>> {
 
 /// Builds the targets, and returns the paths of their programs. There is at least one.
 pub fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
-    let version = output_of(rustc().arg("-vV"))?.to_string_lossy().into_owned();
+    let version = output_of(tool("rustc").arg("-vV"))?.to_string_lossy().into_owned();
     let explain = |error: &anyhow::Error| {
         log::info!("{error}");
         log::debug!("{error:#}");
@@ -197,7 +194,7 @@ pub fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
         );
     }
 
-    let mut cargo = cargo();
+    let mut cargo = tool("cargo");
     // Cargo would strip the line tables from a release build whose profile asks for none.
     cargo.env("CARGO_PROFILE_RELEASE_STRIP", "none");
     // With `--target`, build scripts and macros are left uninstrumented.

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use crate::blockers::UntakenEdge;
 use crate::calls::Calls;
 use crate::change::Change;
-use crate::flow::ControlFlowGraph;
+use crate::flow::{ControlFlowGraph, Successor};
 use crate::source_text::SourceText;
 use crate::{Branch, Coverage};
 
-/// What is known of one changed line. Of several targets, the one that gets furthest counts.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// What is known of one changed line. Of several targets, the one with the latest of these states counts.
+#[derive(Debug, Clone, PartialEq, Eq, strum::EnumDiscriminants)]
+#[strum_discriminants(name(Progress), vis(pub(crate)), derive(PartialOrd))]
 pub enum LineState {
     /// No target has code from its file.
     NotBuilt,
@@ -25,18 +26,8 @@ pub enum LineState {
 }
 
 impl LineState {
-    fn progress(&self) -> u8 {
-        match self {
-            Self::NotBuilt => 0,
-            Self::NoCode => 1,
-            Self::NotCalled(_) => 2,
-            Self::Blocked(_) => 3,
-            Self::Reached => 4,
-        }
-    }
-
     fn raise_to(&mut self, other: Self) {
-        if other.progress() > self.progress() {
+        if Progress::from(&other) > Progress::from(&*self) {
             *self = other;
         }
     }
@@ -80,10 +71,8 @@ impl Coverage {
                     _ if self.inputs[from] == 0 => left.extend(seen.insert(from).then_some(from)),
                     Some(&to) => return Some(UntakenEdge { from, to }),
                     None => {
-                        _ = through_pointer.get_or_insert(UntakenEdge {
-                            from,
-                            to: super::flow::Successor { block, case: None },
-                        })
+                        _ = through_pointer
+                            .get_or_insert(UntakenEdge { from, to: Successor { block, case: None } })
                     }
                 }
             }

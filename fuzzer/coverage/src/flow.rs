@@ -9,14 +9,6 @@ use kraken_targets::target_file;
 use kraken_workdir::Frame;
 use kraken_workdir::source_paths::normalised;
 
-/// A function in the source, which may be inlined in many places.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Scope {
-    pub function: String,
-    pub file: String,
-    pub line: u32,
-}
-
 /// A line of the source.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Line {
@@ -79,13 +71,14 @@ pub(crate) struct Function {
 #[derive(Debug, Default)]
 pub(crate) struct ControlFlowGraph {
     pub blocks: Vec<Block>,
-    pub scopes: Vec<Scope>,
+    /// The functions in the source with their first lines. Each may be inlined in many places.
+    pub scopes: Vec<Frame>,
     pub functions: Vec<Function>,
     /// The symbols of the functions whose addresses are taken.
     pub address_taken: HashSet<u64>,
     /// The first block of each symbol's function.
     pub entry_blocks: HashMap<u64, usize>,
-    scope_indices: HashMap<Scope, usize>,
+    scope_indices: HashMap<Frame, usize>,
 }
 
 /// Reads the fields of one function's record, in which numbers are LEB128.
@@ -112,7 +105,6 @@ impl Reader<'_> {
     /// Reads a block. Its indices count from the start of its function, until the caller adjusts them.
     fn block(&mut self) -> Option<Block> {
         Some(Block {
-            scope: 0,
             counter: self.optional()?,
             dominator: self.number()?,
             lines: self.list(|reader| Some(Line { scope: reader.number()?, number: reader.number()? }))?,
@@ -125,10 +117,7 @@ impl Reader<'_> {
                 Some(Successor { block, case: (has_case != 0).then_some(case) })
             })?,
             calls: self.list(Self::number)?,
-            function: 0,
-            indirect_calls: Vec::new(),
-            tested_call: None,
-            tests_allocation: false,
+            ..Block::default()
         })
     }
 }
@@ -167,7 +156,7 @@ impl ControlFlowGraph {
         let symbol = reader.number()?;
         let mut blocks = reader.list(Reader::block)?;
         let scopes = reader.list(|reader| {
-            Some(self.scope_index(Scope {
+            Some(self.scope_index(Frame {
                 function: reader.text()?,
                 file: normalised(&reader.text()?),
                 line: reader.number()?,
@@ -190,13 +179,8 @@ impl ControlFlowGraph {
             block.tests_allocation = reader.number::<u8>()? != 0;
             block.function = self.functions.len();
             block.counter = block.counter.map(|counter| counters.wrapping_add(counter));
-            for scope in block
-                .lines
-                .iter_mut()
-                .chain(&mut block.branch)
-                .map(|line| &mut line.scope)
-                .chain([&mut block.scope])
-            {
+            let lines = block.lines.iter_mut().chain(&mut block.branch);
+            for scope in lines.map(|line| &mut line.scope).chain([&mut block.scope]) {
                 *scope = *scopes.get(*scope)?;
             }
             for index in block.successors.iter_mut().map(|next| &mut next.block).chain([&mut block.dominator])
@@ -215,15 +199,11 @@ impl ControlFlowGraph {
         let Block { branch, scope, lines, .. } = &self.blocks[block];
         let Line { scope, number } =
             branch.or(lines.last().copied()).unwrap_or(Line { scope: *scope, number: 0 });
-        Frame {
-            function: self.scopes[scope].function.clone(),
-            file: self.scopes[scope].file.clone(),
-            line: number,
-        }
+        Frame { line: number, ..self.scopes[scope].clone() }
     }
 
     /// The index of `scope`, which is added if it is new.
-    fn scope_index(&mut self, scope: Scope) -> usize {
+    fn scope_index(&mut self, scope: Frame) -> usize {
         *self.scope_indices.entry(scope).or_insert_with_key(|scope| {
             self.scopes.push(scope.clone());
             self.scopes.len() - 1

@@ -9,7 +9,7 @@ use kraken_targets::target_file::{has_text, sections};
 use kraken_triage::dedup::module::Module;
 use kraken_workdir::Frame;
 
-use crate::flow::{Block, ControlFlowGraph, Line, Scope};
+use crate::flow::{Block, ControlFlowGraph, Line};
 
 /// The symbol that marks a program in which every block has a counter. In any other, the lines of a block without one would
 /// be taken for its neighbour's.
@@ -28,7 +28,7 @@ impl ControlFlowGraph {
             for (counter, frames) in tables.frames_of_counters().enumerate() {
                 let line = |Frame { function, file, line }| {
                     let scope = *scopes.entry((function, file)).or_insert_with_key(|(function, file)| {
-                        self.scopes.push(Scope { function: function.clone(), file: file.clone(), line });
+                        self.scopes.push(Frame { function: function.clone(), file: file.clone(), line });
                         self.scopes.len() - 1
                     });
                     self.scopes[scope].line = line.min(self.scopes[scope].line);

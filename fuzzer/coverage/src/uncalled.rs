@@ -36,10 +36,7 @@ impl Coverage {
             .collect();
         let mut is_called = reachable.clone();
         callees.iter().flatten().for_each(|&callee| is_called[callee] = true);
-        let frame_of = |scope: usize| {
-            let scope = &flow.scopes[scope];
-            Frame { function: scope.function.clone(), file: scope.file.clone(), line: scope.line }
-        };
+        let frame_of = |scope: usize| flow.scopes[scope].clone();
         let mut visits = vec![usize::MAX; flow.functions.len()];
         let uncalled = |root: usize| {
             let mut left = vec![root];
@@ -58,12 +55,8 @@ impl Coverage {
         // A function that is inlined into the harness has an unused copy of its own too.
         let mut is_callable = vec![false; flow.scopes.len()];
         for block in flow.blocks.iter().filter(|block| reachable[block.function]) {
-            block
-                .lines
-                .iter()
-                .map(|line| line.scope)
-                .chain([block.scope])
-                .for_each(|scope| is_callable[scope] = true);
+            is_callable[block.scope] = true;
+            block.lines.iter().for_each(|line| is_callable[line.scope] = true);
         }
         (uncalled, (0..flow.scopes.len()).filter(|&scope| is_callable[scope]).map(frame_of).collect())
     }

@@ -26,14 +26,8 @@ static DISPLAY: Mutex<Option<Display>> = Mutex::new(None);
 struct Display {
     /// This field is dropped before the screen, so that everything is printed first.
     printer: Printer,
-    full_screen: Option<FullScreen>,
+    screen: Option<Screen>,
     last_status_line: Option<Instant>,
-}
-
-#[derive(Debug)]
-struct FullScreen {
-    screen: Screen,
-    dashboard: Dashboard,
 }
 
 /// Locks the display. Nothing may log while it holds this lock, since the logger takes it too.
@@ -52,27 +46,25 @@ pub(crate) fn print_line(line: &str) {
 impl Display {
     fn say(&mut self, line: &str) {
         let line = format!("{line}\n");
-        let Some(FullScreen { screen, dashboard }) = &mut self.full_screen else {
+        let Some(screen) = &mut self.screen else {
             return self.printer.print(line);
         };
-        dashboard.note = line.lines().last().unwrap_or_default().trim().into();
-        let was_shown = screen.is_shown();
+        screen.dashboard.note = line.lines().last().unwrap_or_default().trim().into();
+        let was_shown = screen.is_shown;
         self.printer.print(screen.leave() + &line);
         if was_shown && !self.printer.is_far_behind() {
-            self.printer.print(screen.draw(dashboard).unwrap_or_default());
+            self.printer.print(screen.draw().unwrap_or_default());
         }
     }
 
     fn show(&mut self, status: &Status) {
-        if let Some(full_screen) = &mut self.full_screen {
-            full_screen.dashboard.update(status);
+        if let Some(screen) = &mut self.screen {
+            screen.dashboard.update(status);
         }
         if self.printer.is_behind() {
             return;
         }
-        let frame =
-            self.full_screen.as_mut().and_then(|FullScreen { screen, dashboard }| screen.draw(dashboard));
-        if let Some(frame) = frame {
+        if let Some(frame) = self.screen.as_mut().and_then(Screen::draw) {
             self.printer.print(frame);
         } else if self.last_status_line.is_none_or(|last| last.elapsed() >= PLAIN_INTERVAL) {
             self.last_status_line = Some(Instant::now());
@@ -92,19 +84,17 @@ impl Console {
     pub(crate) fn new(interrupted: Arc<AtomicBool>, is_plain: bool) -> Self {
         let is_debugging = log::log_enabled!(log::Level::Debug);
         let has_dashboard = !is_plain && !is_debugging && is_watched() && stdout().is_terminal();
-        let full_screen =
-            has_dashboard.then(|| FullScreen { screen: Screen::new(), dashboard: Dashboard::default() });
-        *display() =
-            Some(Display { printer: Printer::start(interrupted), full_screen, last_status_line: None });
+        let screen = has_dashboard.then(Screen::new);
+        *display() = Some(Display { printer: Printer::start(interrupted), screen, last_status_line: None });
         Self { has_dashboard }
     }
 
     /// Calls `read` only if there is a dashboard, and hands its result to `change`. Only `read` may log.
     fn update_dashboard<T>(&self, read: impl FnOnce() -> T, change: impl FnOnce(&mut Dashboard, T)) {
         if let Some(value) = self.has_dashboard.then(read)
-            && let Some(Display { full_screen: Some(full_screen), .. }) = &mut *display()
+            && let Some(Display { screen: Some(screen), .. }) = &mut *display()
         {
-            change(&mut full_screen.dashboard, value);
+            change(&mut screen.dashboard, value);
         }
     }
 
@@ -137,8 +127,8 @@ impl Console {
 
     /// Takes the dashboard away until the next status, and waits a moment for the terminal.
     pub(crate) fn hide_dashboard(&self) {
-        if let Some(Display { printer, full_screen: Some(full_screen), .. }) = &mut *display() {
-            printer.print(full_screen.screen.leave());
+        if let Some(Display { printer, screen: Some(screen), .. }) = &mut *display() {
+            printer.print(screen.leave());
             printer.wait_briefly();
         }
     }

@@ -22,18 +22,7 @@ pub(crate) fn table(nodes: &[NodeStatus]) -> NodeTable {
     let row = |NodeStatus { id, state, build, host, status, .. }: &NodeStatus| {
         let [time, executions, speed, workers, edges, corpus] =
             [SECONDS, EXECUTIONS, SPEED, WORKERS, EDGES, CORPUS].map(|metric| metric.show(status));
-        [
-            id.clone(),
-            state.to_string(),
-            build.clone(),
-            time,
-            executions,
-            speed,
-            workers,
-            edges,
-            corpus,
-            host.clone(),
-        ]
+        [id, *state, build, &time, &executions, &speed, &workers, &edges, &corpus, host].map(str::to_owned)
     };
     let shown = nodes.iter().enumerate().take_while(|(nth, node)| node.status.running || *nth < MAX_ROWS);
     let rows: Vec<_> = shown.map(|(_, node)| row(node)).collect();

@@ -19,20 +19,6 @@ struct ProgressDisplay {
     printed: Instant,
 }
 
-impl ProgressDisplay {
-    fn new(what: &'static str, total: usize) -> Self {
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} {elapsed}").ok();
-        let bar = style.filter(|_| is_watched()).map(|style| {
-            ProgressBar::new(total as u64)
-                .with_style(style)
-                .with_message(what)
-                .with_finish(ProgressFinish::AndClear)
-        });
-        bar.iter().for_each(|bar| bar.enable_steady_tick(Duration::from_millis(500)));
-        Self { bar, what, total, printed: Instant::now() }
-    }
-}
-
 impl Progress for ProgressDisplay {
     fn set(&mut self, done: usize) {
         if let Some(bar) = &self.bar {
@@ -46,5 +32,11 @@ impl Progress for ProgressDisplay {
 
 /// Starts to show the progress of work on `total` items.
 pub(crate) fn start_progress(what: &'static str, total: usize) -> Box<dyn Progress> {
-    Box::new(ProgressDisplay::new(what, total))
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} {elapsed}").ok();
+    let bar = style.filter(|_| is_watched()).map(|style| {
+        let bar = ProgressBar::new(total as u64).with_style(style).with_message(what);
+        bar.enable_steady_tick(Duration::from_millis(500));
+        bar.with_finish(ProgressFinish::AndClear)
+    });
+    Box::new(ProgressDisplay { bar, what, total, printed: Instant::now() })
 }

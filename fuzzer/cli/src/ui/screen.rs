@@ -13,6 +13,7 @@ use ratatui::layout::{Position, Rect};
 use ratatui::style::Color;
 use ratatui::widgets::Widget;
 
+use super::dashboard::Dashboard;
 use super::is_set;
 
 const ENTER: &str = "\x1b[?1049h";
@@ -25,21 +26,16 @@ const GUARD: &str = r#"trap '' INT QUIT HUP TERM TSTP; while read -r line; do st
 /// Knows whether the alternate screen is in use, and makes the text that enters, draws and leaves it.
 #[derive(Debug)]
 pub(super) struct Screen {
-    is_shown: bool,
+    pub dashboard: Dashboard,
+    pub is_shown: bool,
     /// A shell that restores the terminal even after SIGKILL.
     guard: Option<Child>,
 }
 
 impl Screen {
     pub(super) fn new() -> Self {
-        Self {
-            is_shown: false,
-            guard: Command::new("/bin/sh").args(["-c", GUARD]).stdin(Stdio::piped()).spawn().ok(),
-        }
-    }
-
-    pub(super) fn is_shown(&self) -> bool {
-        self.is_shown
+        let guard = Command::new("/bin/sh").args(["-c", GUARD]).stdin(Stdio::piped()).spawn().ok();
+        Self { dashboard: Dashboard::default(), is_shown: false, guard }
     }
 
     /// The text that enters or leaves the alternate screen. It is empty if nothing changes.
@@ -58,8 +54,8 @@ impl Screen {
         self.switch(false)
     }
 
-    /// The text that draws `widget` over the whole screen. A background job must not draw, and gets `None`.
-    pub(super) fn draw(&mut self, widget: &super::dashboard::Dashboard) -> Option<String> {
+    /// The text that draws the dashboard over the whole screen. A background job must not draw, and gets `None`.
+    pub(super) fn draw(&mut self) -> Option<String> {
         if tcgetpgrp(stderr()).is_ok_and(|foreground| foreground != getpgrp()) {
             return None;
         }
@@ -67,7 +63,7 @@ impl Screen {
             terminal_size::terminal_size_of(stderr()).map_or((80, 24), |(width, height)| (width.0, height.0));
         let area = Rect::new(0, 0, size.0.min(1000), size.1.min(500));
         let mut frame = Buffer::empty(area);
-        widget.render(area, &mut frame);
+        self.dashboard.render(area, &mut frame);
         if is_set("NO_COLOR") {
             frame.content.iter_mut().for_each(|cell| _ = cell.set_fg(Color::Reset));
         }

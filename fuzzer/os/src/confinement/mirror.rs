@@ -1,10 +1,9 @@
 //! A private working folder for a process that can have no overlay. It has a link to each entry of the real one.
 
 use std::ffi::OsString;
-use std::fs;
-use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::Confinement;
 use super::scratch::Layer;

@@ -1,7 +1,6 @@
 //! Shared memory behind safe types. The memory has no name, so it is freed with the last process that maps it.
 
 mod cells;
-#[allow(unsafe_code)]
 pub mod futex;
 #[allow(unsafe_code)]
 mod segment;

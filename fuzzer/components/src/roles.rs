@@ -54,7 +54,7 @@ impl Launcher<BytesInput> {
 
     /// How many inputs `role` has run for their scores. The seeds come first.
     pub fn inputs_scored(&self, role: Role) -> u64 {
-        self.campaign_shm.cursor(label_of(role)).load(Relaxed)
+        self.campaign_shm.header().cursors[role as usize].load(Relaxed)
     }
 }
 
@@ -83,7 +83,8 @@ impl ManagerConnection {
         let yields = record_work(&learned, role, ArmStats { pulls: pulls as f64, cost, reward: 0.0 });
         let credits = counters.label_cells.each_ref().map(|bits| f64::from_bits(bits.load(Relaxed)));
         let mut turns = Turns { role, credits };
-        turns.advance(cost, own_shares(yields.shares(allowed), self.index, self.campaign_shm.workers()));
+        let workers = self.campaign_shm.header().workers.load(Relaxed) as usize;
+        turns.advance(cost, own_shares(yields.shares(allowed), self.index, workers));
         for (bits, credit) in counters.label_cells.iter().zip(turns.credits) {
             bits.store(credit.to_bits(), Relaxed);
         }
@@ -93,7 +94,7 @@ impl ManagerConnection {
 
     /// Takes the index of the next of so many `inputs` that no worker has scored for `role`, if one is left.
     pub fn next_to_score(&self, role: Role, inputs: usize) -> Option<usize> {
-        let scored = self.campaign_shm.cursor(label_of(role));
+        let scored = &self.campaign_shm.header().cursors[role as usize];
         let next = |index: u64| (index < inputs as u64).then_some(index + 1);
         next(scored.load(Relaxed))?;
         self.unguarded(|| scored.fetch_update(Relaxed, Relaxed, next).ok().map(|index| index as usize))

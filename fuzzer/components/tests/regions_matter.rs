@@ -8,8 +8,7 @@ use libafl::inputs::BytesInput;
 use libafl::schedulers::Scheduler;
 use libafl::state::{HasCorpus, StdState};
 use libafl_bolts::rands::{Rand, StdRand};
-use libafl_kraken::coverage::metadata::Coverage;
-use libafl_kraken::coverage::regions::Regions;
+use libafl_kraken::coverage::{Coverage, Regions};
 use libafl_kraken::scheduler::region_table::RegionTable;
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
 

@@ -8,7 +8,7 @@ use libafl::state::{HasCorpus, HasRand};
 use libafl::{Error, Evaluator, HasMetadata, HasScheduler};
 use libafl_bolts::rands::Rand;
 use libafl_kraken::comparisons::ComparisonLog;
-use libafl_kraken::coverage::metadata::Coverage;
+use libafl_kraken::coverage::Coverage;
 use libafl_kraken::launcher::Learned;
 use libafl_kraken::launcher::worker::{FuzzerParts, ManagerConnection, WorkerHooks};
 use libafl_kraken::stages::{Budget, Instrumented};

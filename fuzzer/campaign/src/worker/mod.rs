@@ -27,8 +27,7 @@ use libafl::corpus::InMemoryCorpus;
 use libafl::state::HasMaxSize;
 use libafl::{Error, StdFuzzer, feedback_and_fast, feedback_or};
 use libafl_bolts::rands::StdRand;
-use libafl_kraken::coverage::edges::CostMetric;
-use libafl_kraken::coverage::{EdgeFeedback, EdgeObserver, RegionFeedback};
+use libafl_kraken::coverage::{CostMetric, EdgeFeedback, EdgeObserver, RegionFeedback};
 use libafl_kraken::launcher::supervisor::{Supervision, supervise, supervise_by_exec};
 use libafl_kraken::launcher::worker::{FuzzLoop, FuzzerParts, ManagerConnection, NewPathFeedback};
 use libafl_kraken::stages::{

@@ -4,7 +4,7 @@ use kraken_policy::roles::Role;
 use libafl::corpus::Corpus;
 use libafl::state::HasCorpus;
 use libafl::{Error, Evaluator, HasMetadata, HasScheduler};
-use libafl_kraken::coverage::metadata::Coverage;
+use libafl_kraken::coverage::Coverage;
 
 use super::Events;
 use super::hooks::{Hooks, Parts};

@@ -14,8 +14,7 @@ use libafl::{Error, HasMetadata};
 use libafl_bolts::HasLen;
 use libafl_bolts::rands::Rand;
 use libafl_bolts::tuples::MatchName;
-use libafl_kraken::coverage::EdgeObserver;
-use libafl_kraken::coverage::metadata::Coverage;
+use libafl_kraken::coverage::{Coverage, EdgeObserver};
 use libafl_kraken::launcher::worker::ManagerConnection;
 use libafl_kraken::scheduler::{AntColonyScheduler, Rule};
 

@@ -5,7 +5,7 @@ use libafl::corpus::Corpus;
 use libafl::stages::{Restartable, Stage};
 use libafl::state::{HasCorpus, HasCurrentTestcase, HasImported};
 use libafl::{Error, HasMetadata};
-use libafl_kraken::coverage::metadata::Coverage;
+use libafl_kraken::coverage::Coverage;
 use libafl_kraken::launcher::worker::{Avoidance, ManagerConnection};
 use libafl_kraken::limits::MAX_STAGES;
 use libafl_kraken::stages::SlowParents;

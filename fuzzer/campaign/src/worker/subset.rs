@@ -9,7 +9,7 @@ use libafl::inputs::BytesInput;
 use libafl::state::{HasCorpus, HasImported, HasRand};
 use libafl::{Error, Evaluator, HasFeedback, HasMetadata, HasScheduler};
 use libafl_bolts::rands::Rand;
-use libafl_kraken::coverage::metadata::Coverage;
+use libafl_kraken::coverage::Coverage;
 use libafl_kraken::launcher::worker::ManagerConnection;
 use libafl_kraken::limits::MAX_NEW_INPUTS;
 use libafl_kraken::scheduler::{Focus, Rule};

@@ -19,26 +19,28 @@
 //! # Ok::<(), libafl::Error>(())
 //! ```
 
-#[doc(hidden)]
-pub mod edges;
-pub(crate) mod feedback;
-pub(crate) mod ids;
-#[doc(hidden)]
-pub mod metadata;
+mod edges;
+mod feedback;
+mod ids;
+mod metadata;
 #[allow(unsafe_code)]
 mod raw_map;
-#[doc(hidden)]
-pub mod regions;
+mod regions;
 #[doc(hidden)]
 #[allow(unsafe_code)]
 pub mod scan;
-pub(crate) mod seen;
-#[doc(hidden)]
-pub mod stability;
+mod seen;
+mod stability;
 
 pub use edges::EdgeObserver;
 pub use feedback::EdgeFeedback;
-pub(crate) use feedback::observer;
 pub use raw_map::RawMap;
 pub use regions::{RegionFeedback, RegionObserver};
-pub(crate) use stability::CheckMode;
+#[doc(hidden)]
+pub use {edges::CostMetric, metadata::Coverage, regions::Regions};
+pub(crate) use {
+    feedback::observer,
+    ids::{FeatureSet, IdSet},
+    seen::SeenFeatures,
+    stability::{CheckMode, Stability},
+};

@@ -1,11 +1,12 @@
 //! What travels over LLMP beside LibAFL's own events.
 
+use libafl::events::{Event, EventConfig, EventWithStats};
+use libafl::executors::ExitKind;
 use libafl::monitors::stats::UserStats;
 use serde::{Deserialize, Serialize};
 
 use super::failure::Failure;
-use crate::coverage::metadata::Coverage;
-use crate::coverage::regions::Regions;
+use crate::coverage::{Coverage, Regions};
 use crate::limits::{MAX_EDGES, MAX_NEW_INPUTS};
 
 /// A message from a worker that is for the manager alone.
@@ -75,6 +76,19 @@ pub(super) struct TestcaseInfo {
     pub label: Label,
     pub coverage: Coverage,
     pub regions: Regions,
+}
+
+/// The event that announces `input` with its encoded [`TestcaseInfo`]. Counts are in shared memory, so it has none.
+pub(super) fn new_testcase<I>(input: I, info: Vec<u8>) -> EventWithStats<I> {
+    let event = Event::NewTestcase {
+        input,
+        observers_buf: Some(info),
+        exit_kind: ExitKind::Ok,
+        corpus_size: 0,
+        client_config: EventConfig::AlwaysUnique,
+        forward_id: None,
+    };
+    EventWithStats::with_current_time(event, 0)
 }
 
 impl TestcaseInfo {

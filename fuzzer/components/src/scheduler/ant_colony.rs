@@ -17,8 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::priors::{Focus, Priors};
 use super::region_table::RegionTable;
-use crate::coverage::metadata::Coverage;
-use crate::coverage::regions::Regions;
+use crate::coverage::{Coverage, Regions};
 
 /// What a child counts for in Eq. 11 under [`Rule::Tuned`], if it has new hit counts but no new edge.
 const HIT_COUNT_CHILD: f64 = 0.1;

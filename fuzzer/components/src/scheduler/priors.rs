@@ -6,8 +6,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::frequency::Frequencies;
-use crate::coverage::ids::IdSet;
-use crate::coverage::metadata::Coverage;
+use crate::coverage::{Coverage, IdSet};
 
 /// The factor for an input that is not top-rated for any edge.
 const NOT_TOP_RATED: f64 = 0.04;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use kraken_os::shm::SharedCells;
 
-use crate::coverage::ids::IdSet;
+use crate::coverage::IdSet;
 
 /// A *stamp* says which worker was in a region, and in which *epoch*, a period that the manager counts. These
 /// low bits hold the worker's number plus 1, and the other bits hold the epoch.

@@ -15,7 +15,7 @@ use super::deferred_checks::DeferredChecks;
 use super::libafl_metadata::provide_comparisons;
 use super::mutation::{MIN_ROUND_COST, ROUND_EXECUTIONS};
 use super::runner::{OVERHEAD, Parent, Setup, StageRunner, reward_for};
-use crate::coverage::edges::CostMetric;
+use crate::coverage::CostMetric;
 
 /// How often an added stage may run on one picked input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -10,8 +10,7 @@ use libafl_bolts::tuples::MatchName;
 
 use super::records::Records;
 use crate::comparisons::ComparisonLog;
-use crate::coverage::EdgeObserver;
-use crate::coverage::regions::Regions;
+use crate::coverage::{EdgeObserver, Regions};
 
 /// An executor whose target has Kraken's instrumentation.
 pub trait Instrumented: HasObservers<Observers: MatchName> {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::bounds::StageState;
 use super::budget::StageBudget;
 use super::runner::Parent;
-use crate::coverage::metadata::Coverage;
+use crate::coverage::Coverage;
 
 /// An input's claims are one word. It has a bit for each [`Claim`], and above those counts the bytes swept.
 const SWEPT_BYTE: u32 = 1 << 8;

@@ -19,9 +19,7 @@ use libafl_bolts::Named;
 use libafl_bolts::tuples::MatchName;
 
 use super::flakiness::FlakinessCheck;
-use crate::coverage::feedback::observer;
-use crate::coverage::stability::Stability;
-use crate::coverage::{CheckMode, EdgeObserver};
+use crate::coverage::{CheckMode, EdgeObserver, Stability, observer};
 
 #[derive(Debug, Default)]
 struct Queue {

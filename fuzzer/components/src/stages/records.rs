@@ -4,7 +4,7 @@ use libafl::Error;
 
 use super::checksums::Checksums;
 use crate::comparisons::ComparisonLog;
-use crate::coverage::stability::Stability;
+use crate::coverage::Stability;
 
 /// An executor's records: the whole CmpLog table, the known checksums with their cheaper log, and the flaky edges.
 #[derive(Debug)]

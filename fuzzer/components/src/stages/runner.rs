@@ -11,7 +11,7 @@ use libafl_bolts::rands::{Rand, StdRand};
 
 use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::StageBudget;
-use crate::coverage::metadata::Coverage;
+use crate::coverage::Coverage;
 use crate::mutators::size_fields::SizeFields;
 
 /// What the fuzzer itself spends on an execution, in the observer's units.

@@ -8,9 +8,7 @@ use libafl_bolts::tuples::{MatchName, RefIndexable};
 use super::bounds::{Exchange, Instrumented};
 use super::records::Records;
 use crate::comparisons::ComparisonLog;
-use crate::coverage::regions::Regions;
-use crate::coverage::stability::Stability;
-use crate::coverage::{EdgeObserver, RegionObserver, observer};
+use crate::coverage::{EdgeObserver, RegionObserver, Regions, Stability, observer};
 use crate::shim::tracing;
 
 /// Calls the function that it is given, and logs the comparisons of that call to the table.

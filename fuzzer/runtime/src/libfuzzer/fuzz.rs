@@ -11,13 +11,15 @@ use kraken_os::atomic_file::AtomicWriter;
 use kraken_targets::flags::Flags;
 use kraken_targets::inputs::corpus::CorpusFiles;
 use kraken_targets::inputs::seeds;
+use libafl_kraken::launcher::manager::events::LauncherEvent;
+use libafl_kraken::launcher::messages::InputOrigin;
 use libafl_kraken::limits::MAX_WORKERS;
 use libafl_kraken::shim::{Section, ranges};
 use log::warn;
 
 use super::Invocation;
 use super::progress::Progress;
-use super::session::{Event, Session, Shape};
+use super::session::{Session, Shape, fault_of};
 use crate::harness::fault::Fault;
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
@@ -150,15 +152,19 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
         progress.advance(if is_seeded { executions } else { executions.min(seed_count) });
         for event in events {
             match event {
-                Event::Input { serial, input, is_seed, edges, features, .. } => {
+                LauncherEvent::Input { serial, input, origin, edges, features, .. } => {
+                    let input: Vec<u8> = input.into();
+                    let is_seed = origin == InputOrigin::Seed;
                     progress.add(serial, input.len(), is_seed, edges, features);
                     if let Some(corpus) = corpus.as_mut().filter(|_| !is_seed) {
                         corpus.put(serial, input);
                     }
                 }
-                Event::Failure { fault, .. } if counts.goes_on_after(fault, flags) => {}
-                // A seed would have failed in every job.
-                Event::Failure { .. } => jobs_left = if is_seeded { jobs_left.saturating_sub(1) } else { 0 },
+                LauncherEvent::Failure(failure) if !counts.goes_on_after(fault_of(failure.cause), flags) => {
+                    // A seed would have failed in every job.
+                    jobs_left = if is_seeded { jobs_left.saturating_sub(1) } else { 0 }
+                }
+                _ => {}
             }
         }
         if !is_seeded && session.launcher.is_seeded() {
@@ -169,11 +175,8 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
             saved = Instant::now();
             session.launcher.active_workers().iter().take(1).for_each(|worker| progress.weigh(worker.pid));
             save(&mut corpus, &mut is_failing);
-            if flags
-                .path("stop_file")
-                .and_then(|file| file.metadata().ok())
-                .is_some_and(|file| file.len() > 0)
-            {
+            let stop_file = flags.path("stop_file").and_then(|file| file.metadata().ok());
+            if stop_file.is_some_and(|file| file.len() > 0) {
                 session.wind_down();
             }
         }

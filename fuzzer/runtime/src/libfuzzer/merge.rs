@@ -12,9 +12,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use kraken_targets::inputs::corpus::name_of;
 use kraken_targets::inputs::seeds;
+use libafl_kraken::launcher::manager::events::LauncherEvent as Event;
 
 use super::fuzz::{open_corpus, read_inputs};
-use super::session::{Event, Session, Shape};
+use super::session::{Session, Shape};
 use super::{Invocation, set_cover};
 
 /// In the control file, it goes before the name of an input that failed.
@@ -29,13 +30,8 @@ fn open_control_file(path: &Path) -> Result<(File, HashSet<String>)> {
     if text.is_empty() {
         writeln!(file, "# Kraken's merge skips these inputs, known by their SHA-1")?;
     }
-    Ok((
-        file,
-        String::from_utf8_lossy(&text)
-            .lines()
-            .filter_map(|line| Some(line.strip_prefix(FAILED)?.into()))
-            .collect(),
-    ))
+    let text = String::from_utf8_lossy(&text);
+    Ok((file, text.lines().filter_map(|line| Some(line.strip_prefix(FAILED)?.into())).collect()))
 }
 
 pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
@@ -80,26 +76,30 @@ pub(super) fn run(invocation: &Invocation) -> Result<c_int> {
         while !session.launcher.is_finished() {
             for event in session.poll()? {
                 match event {
-                    Event::Input { input, is_pinned: true, .. } if is_set_cover => _ = pinned.insert(input),
-                    Event::Input { input, .. } if is_set_cover || present.contains(&name_of(&input)) => {}
+                    Event::Input { input, is_pinned: true, .. } if is_set_cover => {
+                        _ = pinned.insert(input.into())
+                    }
+                    Event::Input { input, .. }
+                        if is_set_cover || present.contains(&name_of(input.as_ref())) => {}
                     Event::Input { serial, input, edges, features, .. } => {
                         files += 1;
                         new_features += features;
                         new_edges += edges;
-                        corpus.put(serial, input);
+                        corpus.put(serial, input.into());
                     }
-                    Event::Failure { input, .. } => {
+                    Event::Failure(failure) => {
                         if let Some(control) = &mut control {
-                            writeln!(control, "{FAILED}{}", name_of(&input))?;
+                            writeln!(control, "{FAILED}{}", name_of(&failure.input))?;
                         }
-                        failed.insert(name_of(&input));
+                        failed.insert(name_of(&failure.input));
                     }
+                    _ => {}
                 }
             }
             corpus.flush()?;
         }
         // Failing inputs do not fail a merge.
-        session.forgive();
+        session.verdict = None;
         if is_set_cover {
             inputs.retain(|input| !failed.contains(&name_of(input)));
             let kept = inputs.iter().take_while(|input| present.contains(&name_of(input))).count();

@@ -16,6 +16,12 @@ pub(super) struct Progress {
     max_len: usize,
     pub started: Instant,
     executions: u64,
+    corpus: Corpus,
+    worker_mb: u64,
+}
+
+#[derive(Debug, Default)]
+struct Corpus {
     edges: u64,
     features: u64,
     /// By serial number.
@@ -23,24 +29,17 @@ pub(super) struct Progress {
     bytes: usize,
     longest: usize,
     added: u64,
-    worker_mb: u64,
 }
 
 impl Progress {
     pub(super) fn new(is_shown: bool, max_len: usize) -> Self {
-        let (executions, edges, features, lens, bytes, longest, added, worker_mb) = Default::default();
         Self {
             is_shown,
             max_len,
             started: Instant::now(),
-            executions,
-            edges,
-            features,
-            lens,
-            bytes,
-            longest,
-            added,
-            worker_mb,
+            executions: 0,
+            corpus: Corpus::default(),
+            worker_mb: 0,
         }
     }
 
@@ -69,15 +68,16 @@ impl Progress {
 
     /// Takes in an input of the corpus, with a line unless it is a seed.
     pub(super) fn add(&mut self, serial: u32, len: usize, is_seed: bool, edges: u64, features: u64) {
-        let replaced = self.lens.insert(serial, len);
-        (self.edges, self.features) = (self.edges + edges, self.features + features);
-        (self.bytes, self.longest) = (self.bytes + len - replaced.unwrap_or(0), self.longest.max(len));
+        let corpus = &mut self.corpus;
+        let replaced = corpus.lens.insert(serial, len);
+        corpus.edges += edges;
+        corpus.features += features;
+        corpus.bytes = corpus.bytes + len - replaced.unwrap_or(0);
+        corpus.longest = corpus.longest.max(len);
         if !is_seed {
-            self.added += 1;
-            self.line(
-                if replaced.is_some() { "REDUCE" } else { "NEW   " },
-                &format!(" L: {len}/{}", self.longest),
-            );
+            corpus.added += 1;
+            let end = format!(" L: {len}/{}", corpus.longest);
+            self.line(if replaced.is_some() { "REDUCE" } else { "NEW   " }, &end);
         }
     }
 
@@ -86,14 +86,14 @@ impl Progress {
     }
 
     pub(super) fn line(&self, what: &str, end: &str) {
-        let Self { executions, edges, features, bytes, max_len, .. } = *self;
+        let Self { executions, corpus: Corpus { edges, features, bytes, .. }, max_len, .. } = *self;
         if self.is_shown {
             let size = match bytes {
                 ..0x4000 => format!("{bytes}b"),
                 0x4000..0x100_0000 => format!("{}Kb", bytes >> 10),
                 _ => format!("{}Mb", bytes >> 20),
             };
-            let (inputs, speed, rss) = (self.lens.len(), self.speed(), self.peak_mb());
+            let (inputs, speed, rss) = (self.corpus.lens.len(), self.speed(), self.peak_mb());
             say!(
                 "#{executions}\t{what} cov: {edges} ft: {features} corp: {inputs}/{size} lim: {max_len} exec/s: {speed} rss: {rss}Mb{end}"
             );
@@ -111,7 +111,7 @@ impl Progress {
         let rows = [
             ("number_of_executed_units:", self.executions),
             ("average_exec_per_sec:", self.speed()),
-            ("new_units_added:", self.added),
+            ("new_units_added:", self.corpus.added),
             ("slowest_unit_time_sec:", slowest.as_secs()),
             ("peak_rss_mb:", self.peak_mb()),
         ];

@@ -16,7 +16,6 @@ use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::failure::{Cause, Failure};
 use libafl_kraken::launcher::manager::Launcher;
 use libafl_kraken::launcher::manager::events::LauncherEvent;
-use libafl_kraken::launcher::messages::InputOrigin;
 use log::warn;
 
 use super::Invocation;
@@ -37,31 +36,22 @@ pub(super) struct Shape<'a> {
     pub restarts: bool,
 }
 
-/// What a session has to tell.
-#[derive(Debug)]
-pub(super) enum Event {
-    /// As in [`LauncherEvent::Input`].
-    Input { serial: u32, input: Vec<u8>, is_seed: bool, edges: u64, features: u64, is_pinned: bool },
-    /// It has been reported and saved. There is no fault if a sanitizer made the report.
-    Failure { fault: Option<Fault>, input: Vec<u8> },
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Weight {
+pub(super) enum Weight {
     PassedOver,
     Limit,
     Crash,
 }
 
-/// What is said about a failure.
-#[derive(Debug)]
-struct Account {
-    cause: Cause,
-    kind: &'static str,
-    input: Vec<u8>,
-    output: String,
-    /// What the worker died of, if it did so without a word.
-    silent: Option<(Fault, String)>,
+/// The fault that has ended a worker by `cause`. There is none if a sanitizer made the report.
+pub(super) fn fault_of(cause: Cause) -> Option<Fault> {
+    match cause {
+        Cause::Exit(0) => Some(Fault::Exit),
+        Cause::Exit(status) => Fault::of_worker_status(status),
+        Cause::Signal(_) | Cause::WildWrite => Some(Fault::Signal),
+        Cause::Timeout => Some(Fault::Timeout),
+        Cause::OutOfMemory => Some(Fault::Memory),
+    }
 }
 
 pub(super) struct Session<'a> {
@@ -74,9 +64,10 @@ pub(super) struct Session<'a> {
     /// Faults that are saved at once, but announced only if nothing worse follows. Tools take the first report
     /// that they read for the one that the exit status means.
     pub passed_over: Vec<Fault>,
-    held_back: Option<Account>,
+    /// The first of those, with the kind of its artifact.
+    held_back: Option<(Failure, &'static str)>,
     /// The exit status for the worst failure so far.
-    verdict: Option<(c_int, Weight)>,
+    pub verdict: Option<(c_int, Weight)>,
     fatal: Option<String>,
     pub slowest: Duration,
 }
@@ -130,33 +121,25 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// Waits briefly for news. Call it until the launcher is finished.
-    pub(super) fn poll(&mut self) -> Result<Vec<Event>> {
-        let mut events = Vec::new();
-        for report in self.launcher.poll().context("cannot keep the workers running")? {
-            match report {
-                LauncherEvent::Input { serial, input, origin, edges, features, is_pinned } => {
-                    let is_seed = origin == InputOrigin::Seed;
-                    events.push(Event::Input {
-                        serial,
-                        input: input.into(),
-                        is_seed,
-                        edges,
-                        features,
-                        is_pinned,
-                    })
-                }
-                // Whoever asked the manager to stop has signalled every process.
-                LauncherEvent::Failure(failure)
-                    if failure.cause.may_be_external() && self.is_asked_to_stop() => {}
-                LauncherEvent::Failure(failure) => events.push(self.record(failure)),
-                LauncherEvent::Slow { input, time } => self.note_slow(&input, time),
+    /// Waits briefly for news, of which the failures have been reported and saved. Call it until the launcher is finished.
+    pub(super) fn poll(&mut self) -> Result<Vec<LauncherEvent<BytesInput>>> {
+        let mut events = self.launcher.poll().context("cannot keep the workers running")?;
+        if self.is_asked_to_stop() {
+            // Whoever asked the manager to stop has signalled every process.
+            events.retain(
+                |event| !matches!(event, LauncherEvent::Failure(failure) if failure.cause.may_be_external()),
+            );
+        }
+        for event in &events {
+            match event {
+                LauncherEvent::Failure(failure) => self.record(failure),
+                LauncherEvent::Slow { input, time } => self.note_slow(input, *time),
                 LauncherEvent::Resized { from, decision } if self.invocation.is_verbose() => {
                     say!("INFO: workers {from} -> {}: {}", decision.workers, decision.reason)
                 }
-                LauncherEvent::Cut(_) | LauncherEvent::Retired { .. } | LauncherEvent::Resized { .. } => {}
                 LauncherEvent::Warning(warning) => warn!("{warning}"),
-                LauncherEvent::Fatal(output) => self.fatal = self.fatal.take().or(Some(output)),
+                LauncherEvent::Fatal(output) => _ = self.fatal.get_or_insert_with(|| output.clone()),
+                _ => {}
             }
         }
         self.launcher.handle_pauses(&self.requests, || ());
@@ -200,33 +183,17 @@ impl<'a> Session<'a> {
         Ok(None)
     }
 
-    fn record(&mut self, Failure { cause, input, output, .. }: Failure) -> Event {
-        let limits = self.invocation.limits;
-        let own = if let Cause::Exit(status) = cause { Fault::of_worker_status(status) } else { None };
-        let silent = match cause {
-            Cause::Exit(0) => Some((Fault::Exit, String::new())),
-            Cause::Exit(_) => None,
-            _ if cause.may_be_external() => {
-                Some((Fault::Signal, format!(" ({cause}, perhaps from outside)")))
-            }
-            Cause::Signal(_) | Cause::WildWrite => Some((Fault::Signal, format!(" ({cause})"))),
-            Cause::Timeout => Some((Fault::Timeout, format!(" after {} seconds", limits.timeout.as_secs()))),
-            Cause::OutOfMemory => {
-                Some((Fault::Memory, format!(" (limit: {}Mb)", limits.memory.unwrap_or(0) >> 20)))
-            }
-        };
-        let fault = own.or(silent.as_ref().map(|(fault, _)| *fault));
+    fn record(&mut self, failure: &Failure) {
+        let cause = failure.cause;
+        let fault = fault_of(cause);
         let (kind, weight) = match fault {
             Some(Fault::Timeout) => ("timeout", Weight::Limit),
             Some(Fault::Memory) => ("oom", Weight::Limit),
             Some(Fault::Leak) => ("leak", Weight::Crash),
             _ => ("crash", Weight::Crash),
         };
-        let weight = if fault.is_some_and(|fault| self.passed_over.contains(&fault)) {
-            Weight::PassedOver
-        } else {
-            weight
-        };
+        let is_passed_over = fault.is_some_and(|fault| self.passed_over.contains(&fault));
+        let weight = if is_passed_over { Weight::PassedOver } else { weight };
         let status = match (fault, cause) {
             (None, Cause::Exit(sanitizers)) => sanitizers,
             _ => self.invocation.statuses()[fault.unwrap_or(Fault::Signal) as usize],
@@ -234,41 +201,42 @@ impl<'a> Session<'a> {
         if self.verdict.is_none_or(|(_, worst)| weight > worst) {
             self.verdict = Some((status, weight));
         }
-        let output = String::from_utf8_lossy(&output).into_owned();
-        if !self.artifacts.has_enough_like(cause, kind, &output) {
-            let account = Account { cause, kind, input: input.clone(), output, silent };
-            if weight == Weight::PassedOver {
-                self.artifacts.save_quietly(kind, &input);
-                self.held_back.get_or_insert(account);
+        if !self.artifacts.has_enough_like(cause, kind, &String::from_utf8_lossy(&failure.output)) {
+            if is_passed_over {
+                self.artifacts.save_quietly(kind, &failure.input);
+                self.held_back.get_or_insert_with(|| (failure.clone(), kind));
             } else {
-                self.announce(account);
+                self.announce(failure, kind);
             }
         }
-        Event::Failure { fault, input }
     }
 
-    fn announce(&mut self, Account { cause, kind, input, output, silent }: Account) {
+    fn announce(&mut self, Failure { cause, input, output, .. }: &Failure, kind: &str) {
         if self.shows_output {
-            say!("{}", report_with_context(cause, &output));
+            say!("{}", report_with_context(*cause, &String::from_utf8_lossy(output)));
         }
-        if let Some((fault, detail)) = silent {
+        // A worker that has not exited with a status of its own has died without a word.
+        let limits = self.invocation.limits;
+        let detail = match cause {
+            Cause::Exit(status) => (*status == 0).then(String::new),
+            _ if cause.may_be_external() => Some(format!(" ({cause}, perhaps from outside)")),
+            Cause::Signal(_) | Cause::WildWrite => Some(format!(" ({cause})")),
+            Cause::Timeout => Some(format!(" after {} seconds", limits.timeout.as_secs())),
+            Cause::OutOfMemory => Some(format!(" (limit: {}Mb)", limits.memory.unwrap_or(0) >> 20)),
+        };
+        if let Some((fault, detail)) = fault_of(*cause).zip(detail) {
             fault.report(format_args!("{detail}"), || ());
         }
-        self.artifacts.save_failure(kind, &input);
+        self.artifacts.save_failure(kind, input);
     }
 
     /// The exit status for the worst failure, if there was one. If that was passed over, it is announced now.
     pub(super) fn conclude(&mut self) -> Option<c_int> {
         let (status, weight) = self.verdict?;
-        if let Some(account) = self.held_back.take().filter(|_| weight == Weight::PassedOver) {
-            self.announce(account);
+        if let Some((failure, kind)) = self.held_back.take().filter(|_| weight == Weight::PassedOver) {
+            self.announce(&failure, kind);
         }
         Some(status)
-    }
-
-    /// Lets the failures so far decide nothing.
-    pub(super) fn forgive(&mut self) {
-        self.verdict = None;
     }
 
     /// As in libFuzzer, a slow input is saved if it is clearly the slowest so far.

@@ -42,26 +42,15 @@ pub(super) fn choose<'a>(
         candidates.push(candidate);
     }
     let chosen = select(&candidates, kept);
-    let before = Reached::by(&candidates[..kept]);
-    let after = Reached::by(candidates[..kept].iter().chain(chosen.iter().map(|&index| &candidates[index])));
+    let features_of = |&index: &usize| candidates[index].features.iter().copied();
+    let before: BTreeSet<Feature> =
+        candidates[..kept].iter().flat_map(|kept| &kept.features).copied().collect();
+    let after: BTreeSet<Feature> = chosen.iter().flat_map(features_of).chain(before.clone()).collect();
+    let edges =
+        |set: &BTreeSet<Feature>| BTreeSet::from_iter(set.iter().filter_map(|feature| feature.edge())).len();
     Ok(Some(Cover {
         inputs: chosen.iter().map(|&index| &inputs[index][..]).collect(),
-        new_features: after.features - before.features,
-        new_edges: after.edges - before.edges,
+        new_features: (after.len() - before.len()) as u64,
+        new_edges: (edges(&after) - edges(&before)) as u64,
     }))
-}
-
-/// The counts that libFuzzer's last line of a merge is made from.
-struct Reached {
-    features: u64,
-    edges: u64,
-}
-
-impl Reached {
-    fn by<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> Self {
-        let features: BTreeSet<Feature> =
-            candidates.into_iter().flat_map(|candidate| &candidate.features).copied().collect();
-        let edges: BTreeSet<usize> = features.iter().filter_map(|feature| feature.edge()).collect();
-        Self { features: features.len() as u64, edges: edges.len() as u64 }
-    }
 }

@@ -9,7 +9,7 @@ use libafl::feedbacks::{Feedback, StateInitializer};
 use libafl::inputs::BytesInput;
 use libafl::{Error, HasMetadata};
 use libafl_bolts::Named;
-use libafl_kraken::coverage::metadata::Coverage;
+use libafl_kraken::coverage::Coverage;
 use libafl_kraken::limits::MAX_NEW_INPUTS;
 
 use crate::worker::{Events, Observers, State};

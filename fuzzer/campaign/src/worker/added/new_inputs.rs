@@ -6,7 +6,7 @@ use libafl::feedbacks::{Feedback, MapIndexesMetadata};
 use libafl::inputs::BytesInput;
 use libafl::state::HasCorpus;
 use libafl::{Error, ExecutesInput, HasFeedback, HasMetadata};
-use libafl_kraken::coverage::metadata::Coverage;
+use libafl_kraken::coverage::Coverage;
 
 use super::feedbacks::AddedFeedbacks;
 use crate::worker::{Events, Executor, Fuzzer, State};

@@ -10,8 +10,7 @@ use libafl::schedulers::powersched::SchedulerMetadata;
 use libafl::schedulers::{RemovableScheduler, Scheduler};
 use libafl::state::HasCorpus;
 use libafl::{Error, HasMetadata};
-use libafl_kraken::coverage::EdgeObserver;
-use libafl_kraken::coverage::metadata::Coverage;
+use libafl_kraken::coverage::{Coverage, EdgeObserver};
 
 use crate::worker::{Observers, State};
 

@@ -17,11 +17,8 @@ use libafl_bolts::tuples::{MatchName, RefIndexable};
 
 use crate::coverage::{EdgeObserver, observer};
 use crate::launcher::llmp::client::EventState;
-use crate::launcher::supervisor::Supervision;
-use crate::launcher::supervisor::supervise;
-use crate::launcher::worker::ManagerConnection;
-use crate::launcher::worker::WorkerEvents;
-use crate::launcher::worker::{FuzzLoop, FuzzerParts, WorkerHooks};
+use crate::launcher::supervisor::{Supervision, supervise};
+use crate::launcher::worker::{FuzzLoop, FuzzerParts, ManagerConnection, WorkerEvents, WorkerHooks};
 use crate::limits::{MAX_INPUT_LEN, MAX_NEW_INPUTS};
 use crate::scheduler::{AntColonyScheduler, Rule};
 

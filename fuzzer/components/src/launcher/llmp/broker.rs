@@ -3,8 +3,9 @@
 use std::cell::{RefCell, RefMut};
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use kraken_os::shm::Segment;
+use kraken_os::shm::{Segment, futex};
 use libafl::Error;
 use libafl_bolts::ClientId;
 use ll_mp::{
@@ -14,23 +15,21 @@ use ll_mp::{
 use super::channel::Channel;
 use super::page::{Page, PageProvider};
 use super::tags::{CLIENT_EXIT, NOTICE};
+use crate::launcher::shm::worker::WorkerShm;
 
 /// What the manager does with the messages that workers send.
 pub(crate) trait MessageHandler {
     /// Handles one of LibAFL's events, and returns the event to broadcast in its place, if any.
     fn on_event(&mut self, message: &[u8]) -> Option<Vec<u8>>;
 
-    /// Runs once an event from `client` has been broadcast or dropped.
-    fn after_event(&mut self, client: ClientId);
-
     /// Handles a notice, which is a message for the manager alone.
-    fn on_notice(&mut self, client: ClientId, message: &[u8]);
+    fn on_notice(&mut self, message: &[u8]);
 }
 
 /// The state that the broker shares with its hook.
 struct Shared<H> {
     handler: H,
-    channels: HashMap<ClientId, Channel>,
+    channels: HashMap<ClientId, (Channel, WorkerShm)>,
 }
 
 struct Hook<H>(Rc<RefCell<Shared<H>>>);
@@ -47,15 +46,19 @@ impl<H: MessageHandler> LlmpHook<Page, PageProvider> for Hook<H> {
     ) -> Result<LlmpMsgHookResult, Error> {
         let Shared { handler, channels } = &mut *self.0.borrow_mut();
         if *tag == NOTICE {
-            handler.on_notice(client, message);
-        } else {
-            if let Some(broadcast) = handler.on_event(message) {
-                broker.send_buf(*tag, &broadcast)?;
-            }
-            handler.after_event(client);
+            handler.on_notice(message);
+        } else if let Some(broadcast) = handler.on_event(message) {
+            broker.send_buf(*tag, &broadcast)?;
         }
-        if let Some(channel) = channels.get_mut(&client) {
+        if let Some((channel, shm)) = channels.get_mut(&client) {
             channel.mark_read(message);
+            if *tag != NOTICE {
+                shm.header().inputs_handled.fetch_add(1, Release);
+                // Only a supervisor that is about to fork waits for this counter, and it has no fuzz process then.
+                if shm.header().pid.load(Relaxed) == 0 {
+                    futex::wake(&shm.header().inputs_handled);
+                }
+            }
         }
         Ok(LlmpMsgHookResult::Handled)
     }
@@ -86,20 +89,20 @@ impl<H: MessageHandler> Broker<H> {
         RefMut::map(self.shared.borrow_mut(), |shared| &mut shared.handler)
     }
 
-    /// Starts to read a worker's `channel`, which must be empty.
-    pub(crate) fn add_client(&mut self, channel: Segment) -> ClientId {
+    /// Starts to read the channel in a worker's `shm`, which must be empty.
+    pub(crate) fn add_client(&mut self, shm: WorkerShm) -> ClientId {
         // A client skips broadcasts that carry its own id. The broker's broadcasts carry 0, so every client
         // gets 1.
-        let map = LlmpSharedMap::new(ClientId(1), Page::new(channel.clone(), "worker"));
+        let map = LlmpSharedMap::new(ClientId(1), Page::new(shm.channel(), "worker"));
         let client = self.llmp.inner_mut().register_client(map);
-        self.shared.borrow_mut().channels.insert(client, Channel::new(channel));
+        self.shared.borrow_mut().channels.insert(client, (Channel::new(shm.channel()), shm));
         client
     }
 
     /// Reads every message that has been sent. A client whose channel is damaged is passed to `kill`, and is
     /// not read again.
     pub(crate) fn read(&mut self, mut kill: impl FnMut(ClientId)) -> Result<(), Error> {
-        for (&client, channel) in &mut self.shared.borrow_mut().channels {
+        for (&client, (channel, _)) in &mut self.shared.borrow_mut().channels {
             if !channel.is_well_formed() {
                 kill(client);
                 channel.close();

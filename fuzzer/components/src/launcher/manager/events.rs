@@ -6,8 +6,7 @@ use std::time::Duration;
 use kraken_policy::parallelism::Decision;
 
 use crate::launcher::failure::Failure;
-use crate::launcher::messages::InputOrigin;
-use crate::launcher::messages::Label;
+use crate::launcher::messages::{InputOrigin, Label};
 use crate::launcher::shm::worker::WorkerShm;
 use crate::limits::MAX_STAGES;
 
@@ -121,17 +120,20 @@ pub struct StageTotals {
 impl Totals {
     pub(super) fn count_in(&mut self, shm: &WorkerShm) {
         let header = shm.header();
-        self.executions = self.executions.saturating_add(shm.executions());
-        self.selection_ticks =
-            self.selection_ticks.saturating_add(shm.read(|counters| &counters.selection_ticks));
-        self.looks = self.looks.saturating_add(header.looks.load(Relaxed));
-        self.looks_outside = self.looks_outside.saturating_add(header.looks_outside.load(Relaxed));
+        for (total, own) in [
+            (&mut self.executions, shm.executions()),
+            (&mut self.selection_ticks, shm.read(|counters| &counters.selection_ticks)),
+            (&mut self.avoided, shm.read(|counters| &counters.avoided)),
+            (&mut self.offers_run, shm.read(|counters| &counters.offers_run)),
+        ] {
+            *total = total.saturating_add(own);
+        }
+        self.looks += header.looks.load(Relaxed);
+        self.looks_outside += header.looks_outside.load(Relaxed);
         self.slow_time += Duration::from_nanos(header.slow_nanos.load(Relaxed));
         self.failure_time += Duration::from_nanos(header.failure_nanos.load(Relaxed));
         self.restart_time += Duration::from_nanos(header.restart_nanos.load(Relaxed));
         self.cuts += header.cuts.load(Relaxed);
-        self.avoided = self.avoided.saturating_add(shm.read(|counters| &counters.avoided));
-        self.offers_run = self.offers_run.saturating_add(shm.read(|counters| &counters.offers_run));
         if shm.is_intact() {
             let stages = self.stages.iter_mut().zip(&shm.counters().stages);
             for (total, own) in stages.chain(self.labels.iter_mut().zip(&shm.counters().labels)) {

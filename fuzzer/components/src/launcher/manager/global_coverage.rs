@@ -2,22 +2,17 @@
 //! broadcasts only those that add to it.
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use kraken_os::shm::futex;
 use kraken_policy::holders::Holders;
 use libafl::events::{Event, EventWithStats};
 use libafl::inputs::Input;
-use libafl_bolts::{ClientId, HasLen};
+use libafl_bolts::HasLen;
 
 use super::events::{LauncherEvent, Totals};
 use super::user_stats::{MAX_NAMES, UserStatsTable};
-use crate::coverage::ids::FeatureSet;
-use crate::coverage::seen::SeenFeatures;
+use crate::coverage::{FeatureSet, SeenFeatures};
 use crate::launcher::llmp::broker::MessageHandler;
-use crate::launcher::messages::Notice;
-use crate::launcher::messages::{InputOrigin, TestcaseInfo};
-use crate::launcher::shm::worker::WorkerShm;
+use crate::launcher::messages::{InputOrigin, Notice, TestcaseInfo};
 use crate::limits::MAX_INPUT_LEN;
 
 /// What the manager keeps of an input in the campaign's corpus.
@@ -38,7 +33,6 @@ pub(super) struct GlobalCoverage<I> {
     /// The inputs of the corpus, by their serial numbers.
     corpus: HashMap<u32, CorpusEntry>,
     holders: Holders,
-    pub clients: HashMap<ClientId, WorkerShm>,
     pub totals: Totals,
     pub stage_names: Vec<String>,
     pub user_stats: UserStatsTable,
@@ -53,37 +47,11 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
             regions: Vec::new(),
             corpus: HashMap::new(),
             holders: Holders::default(),
-            clients: HashMap::new(),
             totals: Totals::default(),
             stage_names: Vec::new(),
             user_stats: UserStatsTable::default(),
             reports: Vec::new(),
         }
-    }
-
-    /// Returns the message to broadcast for the event in `message`, if any. A damaged message is dropped.
-    pub(super) fn filter_event(&mut self, message: &[u8]) -> Option<Vec<u8>> {
-        let mut event: EventWithStats<I> = postcard::from_bytes(message).ok()?;
-        let Event::NewTestcase { input, observers_buf: Some(encoded), .. } = event.event_mut() else {
-            return None;
-        };
-        let mut info: TestcaseInfo = postcard::from_bytes(encoded).ok()?;
-        let before = self.totals;
-        let serial = self.add_to_corpus(&mut info, input.len())?;
-        *encoded = postcard::to_allocvec(&info).ok()?;
-        let edges = self.totals.edges - before.edges;
-        let features = self.totals.features - before.features;
-        let origin = info.origin;
-        let is_pinned = info.coverage.is_pinned;
-        self.reports.push(LauncherEvent::Input {
-            serial,
-            input: input.clone(),
-            origin,
-            edges,
-            features,
-            is_pinned,
-        });
-        postcard::to_allocvec(&event).ok()
     }
 
     /// Adds an input to the corpus if it has new coverage, or if it is a valid shorter replacement. Returns
@@ -134,23 +102,28 @@ impl<I: Input + HasLen> GlobalCoverage<I> {
 }
 
 impl<I: Input + HasLen> MessageHandler for GlobalCoverage<I> {
+    /// Returns the message to broadcast for the event in `message`, if any. A damaged message is dropped.
     fn on_event(&mut self, message: &[u8]) -> Option<Vec<u8>> {
-        self.filter_event(message)
+        let mut event: EventWithStats<I> = postcard::from_bytes(message).ok()?;
+        let Event::NewTestcase { input, observers_buf: Some(encoded), .. } = event.event_mut() else {
+            return None;
+        };
+        let mut info: TestcaseInfo = postcard::from_bytes(encoded).ok()?;
+        let before = self.totals;
+        let serial = self.add_to_corpus(&mut info, input.len())?;
+        *encoded = postcard::to_allocvec(&info).ok()?;
+        self.reports.push(LauncherEvent::Input {
+            serial,
+            input: input.clone(),
+            origin: info.origin,
+            edges: self.totals.edges - before.edges,
+            features: self.totals.features - before.features,
+            is_pinned: info.coverage.is_pinned,
+        });
+        postcard::to_allocvec(&event).ok()
     }
 
-    fn after_event(&mut self, client: ClientId) {
-        if let Some(shm) = self.clients.get(&client) {
-            let header = shm.header();
-            header.inputs_handled.fetch_add(1, Release);
-            // Only a supervisor that is about to fork waits for this counter, and it has no fuzz process
-            // then.
-            if header.pid.load(Relaxed) == 0 {
-                futex::wake(&header.inputs_handled);
-            }
-        }
-    }
-
-    fn on_notice(&mut self, _client: ClientId, message: &[u8]) {
+    fn on_notice(&mut self, message: &[u8]) {
         match postcard::from_bytes(message) {
             Ok(Notice::Failure(failure)) => self.reports.push(LauncherEvent::Failure(failure)),
             Ok(Notice::Cut(input)) => self.reports.push(LauncherEvent::Cut(input)),
@@ -174,8 +147,8 @@ mod tests {
     use libafl::inputs::BytesInput;
 
     use super::*;
-    use crate::coverage::metadata::Coverage;
-    use crate::coverage::regions::Regions;
+    use crate::coverage::Coverage;
+    use crate::coverage::Regions;
 
     fn offer(
         global: &mut GlobalCoverage<BytesInput>,

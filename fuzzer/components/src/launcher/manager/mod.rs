@@ -38,7 +38,7 @@ use window::Window;
 
 use super::llmp::broker::Broker;
 use super::shm::campaign::CampaignShm;
-use crate::coverage::ids::IdSet;
+use crate::coverage::IdSet;
 use crate::limits::MAX_WORKERS;
 
 /// The size of the broadcast, which must hold every input of one run, with its features.

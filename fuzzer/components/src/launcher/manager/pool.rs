@@ -48,7 +48,7 @@ impl<I: Input + HasLen> Launcher<I> {
     /// first.
     pub(super) fn resize(&mut self) {
         self.slots.resize_with(self.slots.len().max(self.wanted), WorkerSlot::default);
-        self.campaign_shm.set_workers(self.wanted);
+        self.campaign_shm.header().workers.store(self.wanted as u32, Relaxed);
         for index in 0..self.slots.len() {
             let is_wanted = decisions::is_wanted(index, self.wanted, self.is_paused);
             if let Some(worker) = &mut self.slots[index].worker {
@@ -81,8 +81,7 @@ impl<I: Input + HasLen> Launcher<I> {
     fn spawn(&mut self, index: usize) -> Result<WorkerProcess, Error> {
         let command = (self.plan.command)(self.restart).map_err(|error| Error::runtime(error.to_string()))?;
         let (shm, shm_file) = WorkerShm::create().map_err(shared_memory_error)?;
-        let client = self.broker.add_client(shm.channel());
-        self.broker.handler().clients.insert(client, shm.clone());
+        let client = self.broker.add_client(shm.clone());
         let [campaign_shm, broadcast, config] = &self.files;
         WorkerProcess::spawn(command, index, [campaign_shm, broadcast, config, &shm_file], shm, client)
             .or_else(|error| {
@@ -93,9 +92,7 @@ impl<I: Input + HasLen> Launcher<I> {
 
     /// Reads all that `client` has sent, and then forgets it.
     fn disconnect(&mut self, client: ClientId) -> Result<(), Error> {
-        self.broker.remove_client(client, |client| kill_client(&mut self.slots, client))?;
-        self.broker.handler().clients.remove(&client);
-        Ok(())
+        self.broker.remove_client(client, |client| kill_client(&mut self.slots, client))
     }
 
     /// Removes the workers that have ended, after reading all that they sent. `passed` is the time since the

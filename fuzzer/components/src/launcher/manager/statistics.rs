@@ -1,5 +1,7 @@
 //! What a launcher can tell of its campaign at any time.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use kraken_os::shm::SharedCells;
 use libafl::inputs::Input;
 use libafl_bolts::HasLen;
@@ -9,7 +11,6 @@ use super::process::{WorkerProcess, WorkerStatus};
 use super::{Launcher, user_stats};
 use crate::launcher::shm::learned::Learned;
 use crate::launcher::shm::worker::WorkerCommand;
-use crate::shim::Section;
 
 impl<I: Input + HasLen> Launcher<I> {
     /// Whether every seed has been run.
@@ -21,7 +22,8 @@ impl<I: Input + HasLen> Launcher<I> {
     pub fn seeds_run(&self) -> u64 {
         let unfinished =
             self.workers().filter_map(WorkerProcess::last_seed).chain([self.first_abandoned_seed]);
-        if self.seeded { u64::MAX } else { unfinished.fold(self.campaign_shm.seeds_taken(), u64::min) }
+        let taken = self.campaign_shm.header().next_seed.load(Relaxed);
+        if self.seeded { u64::MAX } else { unfinished.fold(taken, u64::min) }
     }
 
     /// What the first worker has learned. What is written here before the seeds have been run reaches every worker.
@@ -43,8 +45,8 @@ impl<I: Input + HasLen> Launcher<I> {
     pub fn totals(&self) -> Totals {
         let mut totals = self.broker.handler().totals;
         self.workers().for_each(|worker| totals.count_in(&worker.shm));
-        totals.late_edges = self.campaign_shm.late_len(Section::Counters);
-        totals.late_regions = self.campaign_shm.late_len(Section::Marks);
+        [totals.late_edges, totals.late_regions] =
+            self.campaign_shm.header().late_lens.each_ref().map(|len| len.load(Relaxed));
         totals
     }
 

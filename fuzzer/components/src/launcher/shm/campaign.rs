@@ -14,7 +14,7 @@ use kraken_os::shm::{PAGE, Segment, SharedCells, Zeroable, futex, new_file};
 
 use super::input_queue::InputQueue;
 use super::learned::Learned;
-use crate::coverage::stability::Stability;
+use crate::coverage::Stability;
 use crate::launcher::messages::Label;
 use crate::limits::{MAX_EDGES, MAX_NEW_INPUTS};
 use crate::scheduler::region_table::RegionTable;
@@ -36,31 +36,31 @@ const END: usize = REGION_TABLE + 4 * RegionTable::cells_for(MAX_EDGES);
 const IMPORT_QUEUE: Range<usize> = END.next_multiple_of(PAGE)..END.next_multiple_of(PAGE) + InputQueue::LEN;
 
 #[repr(C)]
-struct Header {
+pub(crate) struct Header {
     /// The executions left of the campaign's limit, not counting those that workers have reserved.
     runs_left: AtomicU64,
     /// The index of the next seed that no worker has taken.
-    next_seed: AtomicU64,
+    pub next_seed: AtomicU64,
     /// For each label, a count by which the workers divide some work among themselves.
-    cursors: [AtomicU64; Label::COUNT],
+    pub cursors: [AtomicU64; Label::COUNT],
     /// The number for the next fuzz process that any supervisor forks.
-    next_process_number: AtomicU64,
+    pub next_process_number: AtomicU64,
     /// The number of bytes ever written to the import queue.
     imports_written: AtomicU64,
     /// The number of bytes ever taken from the import queue.
     imports_taken: AtomicU64,
     /// The serial number for the next new input.
-    next_serial: AtomicU32,
+    pub next_serial: AtomicU32,
     /// Not 0 once every seed has been run, and the seeds that were kept have been broadcast.
     seeded: AtomicU32,
     /// The number of workers that the manager wants.
-    workers: AtomicU32,
+    pub workers: AtomicU32,
     /// A futex that a worker increments whenever it has something for the manager.
     wakeups: AtomicU32,
     /// How many numbers have been given to late maps, for the counters and for the marks.
     late_numbers: [AtomicU64; 2],
     /// The length of all late maps, for each kind. It is lower, since some numbers stay unused.
-    late_lens: [AtomicU64; 2],
+    pub late_lens: [AtomicU64; 2],
     /// A hash table of the late maps. An entry's high bits are part of a map's key, and its low bits are the
     /// map's first edge or region number.
     places: [AtomicU64; LATE_MAPS],
@@ -77,16 +77,20 @@ impl CampaignShm {
     /// Creates the memory for a campaign of at most `runs` executions. Workers inherit the returned file.
     pub(crate) fn create(runs: Option<u64>) -> io::Result<(Self, File)> {
         let file = new_file(IMPORT_QUEUE.end)?;
-        let campaign_shm = Self::open(&file)?;
+        let campaign_shm = Self::open(&file, true)?;
         campaign_shm.header().runs_left.store(runs.unwrap_or(u64::MAX), Relaxed);
         Ok((campaign_shm, file))
     }
 
-    pub(crate) fn open(file: &File) -> io::Result<Self> {
-        Segment::map(file, true).inspect(|memory| memory.set_apart(0..CLAIMS)).map(Self)
+    /// Maps `file`. Only the manager may write the import queue.
+    pub(crate) fn open(file: &File, is_manager: bool) -> io::Result<Self> {
+        let memory = Segment::map(file, true)?;
+        memory.set_apart(0..CLAIMS);
+        memory.set_writable(IMPORT_QUEUE, is_manager);
+        Ok(Self(memory))
     }
 
-    fn header(&self) -> &Header {
+    pub(crate) fn header(&self) -> &Header {
         &self.0.view()[0]
     }
 
@@ -98,12 +102,6 @@ impl CampaignShm {
     /// Clears everything that the target may have written over. At worst, some work is then done twice.
     pub(crate) fn clear_unguarded(&self) {
         self.0.clone().release(CLAIMS..END);
-    }
-
-    /// Makes the import queue read-only in this process.
-    pub(crate) fn with_read_only_imports(self) -> Self {
-        self.0.set_writable(IMPORT_QUEUE, false);
-        self
     }
 
     pub(crate) fn import_queue(&self) -> InputQueue<'_> {
@@ -177,35 +175,6 @@ impl CampaignShm {
         None
     }
 
-    /// Returns the length of all late maps of this `kind`.
-    pub(crate) fn late_len(&self, kind: Section) -> u64 {
-        self.header().late_lens[kind as usize].load(Relaxed)
-    }
-
-    pub(crate) fn seeds_taken(&self) -> u64 {
-        self.header().next_seed.load(Relaxed)
-    }
-
-    pub(crate) fn next_seed(&self) -> u64 {
-        self.header().next_seed.fetch_add(1, Relaxed)
-    }
-
-    pub(crate) fn cursor(&self, label: Label) -> &AtomicU64 {
-        &self.header().cursors[label.index()]
-    }
-
-    pub(crate) fn next_process_number(&self) -> u64 {
-        self.header().next_process_number.fetch_add(1, Relaxed)
-    }
-
-    pub(crate) fn workers(&self) -> usize {
-        self.header().workers.load(Relaxed) as usize
-    }
-
-    pub(crate) fn set_workers(&self, workers: usize) {
-        self.header().workers.store(workers as u32, Relaxed);
-    }
-
     pub(crate) fn declare_seeded(&self) {
         self.header().seeded.store(1, Release);
         futex::wake(&self.header().seeded);
@@ -215,15 +184,6 @@ impl CampaignShm {
     pub(crate) fn await_seeded(&self, timeout: Duration) -> bool {
         futex::wait(&self.header().seeded, 0, timeout);
         self.header().seeded.load(Acquire) != 0
-    }
-
-    /// The number of serial numbers that have been given out.
-    pub(crate) fn serials(&self) -> usize {
-        self.header().next_serial.load(Relaxed) as usize
-    }
-
-    pub(crate) fn next_serial(&self) -> u32 {
-        self.header().next_serial.fetch_add(1, Relaxed)
     }
 
     /// Reserves a batch of executions, and returns its size, which is 0 if none are left. Batches shrink

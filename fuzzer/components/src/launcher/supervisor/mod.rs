@@ -30,13 +30,13 @@ use nix::sys::time::TimeValLike;
 use nix::unistd::{Pid, getpid};
 use pacer::Pacer;
 pub use settings::Supervision;
-use watchdog::{Ending, Watchdog};
+use watchdog::Ending;
 
 use super::failure::{Cause, Failure};
 use super::llmp::client::EventState;
+use super::messages::Notice;
 use super::shm::worker::{Phase, WorkerCommand, bump};
-use super::worker::ManagerConnection;
-use super::worker::WorkerEvents;
+use super::worker::{ManagerConnection, WorkerEvents};
 
 const PAUSE: Duration = Duration::from_millis(100);
 
@@ -52,7 +52,7 @@ pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
     fuzz: impl Fn(&mut W, &mut WorkerEvents<I, S>) -> Result<(), Error>,
 ) -> ! {
     let connection = events.connection.clone();
-    connection.close_files();
+    connection.files.take();
     if connection.is_fuzz_process {
         let caught_up = events.take_over().and_then(|()| catch_up(&mut fuzzer, &mut events));
         events.post_corpus_bytes();
@@ -108,7 +108,7 @@ fn run_supervisor<I: Input + HasLen, S: EventState<I>>(
         Supervisor::new(&connection, supervision).unwrap_or_else(|error| exit(print_fatal(&error.into())));
     let mut restart_until_stopped = || {
         while matches!(connection.shm.command(), WorkerCommand::Run | WorkerCommand::Park)
-            && !supervisor.watchdog.is_abandoned()
+            && !supervisor.is_abandoned()
         {
             let fuzz_process = match start(&supervisor, &mut events)? {
                 Continue(fuzz_process) => fuzz_process,
@@ -118,13 +118,13 @@ fn run_supervisor<I: Input + HasLen, S: EventState<I>>(
             if let Break(status) = supervisor.wait_and_report(fuzz_process, &mut events)? {
                 return Ok(status);
             }
-            supervisor.watchdog.output.clear()?;
-            events.await_broadcast(|| supervisor.watchdog.is_abandoned());
+            supervisor.output.clear()?;
+            events.await_broadcast(|| supervisor.is_abandoned());
         }
         Ok(0)
     };
     let status = restart_until_stopped().unwrap_or_else(|error: Error| print_fatal(&error));
-    supervisor.watchdog.tree.kill_all_descendants();
+    supervisor.tree.kill_all_descendants();
     supervision.input_files.iter().for_each(|path| remove_tree(path));
     connection.campaign_shm.wake_manager();
     exit(status)
@@ -132,23 +132,29 @@ fn run_supervisor<I: Input + HasLen, S: EventState<I>>(
 
 struct Supervisor<'a> {
     connection: &'a ManagerConnection,
-    watchdog: Watchdog<'a>,
+    supervision: &'a Supervision,
+    tree: ProcessTree,
+    output: CapturedOutput,
+    oom_kills: OomKills,
+    pacer: Pacer<'a>,
+    /// Since when the latest execution is known to have been running.
+    running_since: Instant,
     /// The failures after the seeds, and the time of the first.
     failures: Option<(u64, Instant)>,
 }
 
 impl<'a> Supervisor<'a> {
     fn new(connection: &'a ManagerConnection, supervision: &'a Supervision) -> io::Result<Self> {
-        let watchdog = Watchdog {
+        Ok(Self {
+            connection,
             supervision,
-            shm: &connection.shm,
             tree: ProcessTree::become_root()?,
             output: CapturedOutput::of_this_process()?,
             oom_kills: OomKills::from_now(),
             pacer: Pacer::new(&connection.shm, supervision.keeps_pace, supervision.limits.timeout),
             running_since: Instant::now(),
-        };
-        Ok(Self { connection, watchdog, failures: None })
+            failures: None,
+        })
     }
 
     /// Prepares the shared memory for a new fuzz process, which `create` then makes.
@@ -158,18 +164,19 @@ impl<'a> Supervisor<'a> {
         let header = shm.header();
         shm.enter(Phase::Starting);
         header.executions_at_fork.store(shm.executions(), Relaxed);
-        header.process_number.store(self.connection.campaign_shm.next_process_number(), Relaxed);
+        let number = self.connection.campaign_shm.header().next_process_number.fetch_add(1, Relaxed);
+        header.process_number.store(number, Relaxed);
         header.needs_restart.store(0, Relaxed);
         shm.counters().is_running_offer.store(0, Relaxed);
         // The machine may be short of processes or memory for a while.
         let retry = |error| {
-            if self.watchdog.is_abandoned() {
+            if self.is_abandoned() {
                 return Err(error);
             }
             std::thread::sleep(PAUSE);
-            create(&self.watchdog.tree)
+            create(&self.tree)
         };
-        (0..TRIES).fold(create(&self.watchdog.tree), |created, _| created.or_else(retry))
+        (0..TRIES).fold(create(&self.tree), |created, _| created.or_else(retry))
     }
 
     /// Waits for the end of `fuzz_process`, and reports its failure. Breaks with an exit status if no other is to follow.
@@ -179,10 +186,10 @@ impl<'a> Supervisor<'a> {
         events: &mut WorkerEvents<I, S>,
     ) -> Result<ControlFlow<i32>, Error> {
         let shm = &self.connection.shm;
-        let ending = self.watchdog.watch(fuzz_process);
-        let time = self.watchdog.running_since.elapsed();
+        let ending = self.watch(fuzz_process);
+        let time = self.running_since.elapsed();
         self.kill_and_reap(fuzz_process)?;
-        self.watchdog.pacer.on_end();
+        self.pacer.on_end();
         let (cause, forced) = match ending {
             // A target that handles SIGABRT may have gone on to a message, which is now half written.
             Ending::Cut(_) if shm.phase() == Phase::Sending || !shm.is_intact() => {
@@ -192,9 +199,9 @@ impl<'a> Supervisor<'a> {
             Ending::Cut(cut) => {
                 events.take_over()?;
                 if (shm.header().cuts.load(Relaxed) + 1).is_power_of_two() {
-                    events.report_cut(cut.input.clone())?;
+                    events.send_notice(&Notice::Cut(cut.input.clone()))?;
                 }
-                self.watchdog.pacer.on_cut(cut, time);
+                self.pacer.on_cut(cut, time);
                 return Ok(Continue(()));
             }
             Ending::Abandoned => return Ok(Break(0)),
@@ -221,22 +228,19 @@ impl<'a> Supervisor<'a> {
             NextStep::ReportWildWrite => shm.failure(Cause::WildWrite),
             NextStep::ReportFailure => forced.unwrap_or_else(|| shm.failure(cause)),
         };
-        let failure = Failure { output: self.watchdog.output.report(), ..failure };
+        let failure = Failure { output: self.output.report(), ..failure };
         if is_overwritten {
             shm.reset_counters(shm.executions());
             self.connection.campaign_shm.clear_unguarded();
         }
-        if events.report_failure(&failure).is_err() {
+        if events.take_over().and_then(|()| events.send_notice(&Notice::Failure(failure.clone()))).is_err() {
             return Ok(Break(self.leave_failure_to_manager()));
         }
         shm.counters().finish_offer();
         bump(&shm.header().restarts, 1);
-        self.watchdog.pacer.on_failure(&failure, time);
+        self.pacer.on_failure(&failure, time);
         self.fail_if_always_crashing(failure.cause)?;
-        while !self.watchdog.supervision.restarts
-            && shm.command() == WorkerCommand::Run
-            && !self.watchdog.is_abandoned()
-        {
+        while !self.supervision.restarts && shm.command() == WorkerCommand::Run && !self.is_abandoned() {
             shm.sleep_while(WorkerCommand::Run, PAUSE);
         }
         Ok(if is_overwritten { Break(REPLACE_ME) } else { Continue(()) })
@@ -253,9 +257,9 @@ impl<'a> Supervisor<'a> {
         // Without the kernel's list of children, the search for descendants would miss it.
         if state_of(fuzz_process) != ChildState::Ended {
             _ = kill(fuzz_process, Signal::SIGKILL);
-            while self.watchdog.tree.await_exit(fuzz_process, PAUSE).is_none() {}
+            while self.tree.await_exit(fuzz_process, PAUSE).is_none() {}
         }
-        self.watchdog.tree.kill_new_descendants();
+        self.tree.kill_new_descendants();
         let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
         let header = self.connection.shm.header();
         header.pid.store(0, Relaxed);

@@ -4,18 +4,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use kraken_os::confinement::Scratch;
-use kraken_os::process::tree::{ChildState, ProcessTree, state_of};
-use kraken_os::process::{CapturedOutput, OomKills, procfs, sample_stacks};
+use kraken_os::process::tree::{ChildState, state_of};
+use kraken_os::process::{procfs, sample_stacks};
 use kraken_os::watch::{Exceeded, Limits, Watched, Watcher};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid};
 
+use super::Supervisor;
 use super::decisions::time_limit;
-use super::pacer::Pacer;
 use super::settings::Supervision;
 use crate::launcher::failure::{Cause, Failure};
-use crate::launcher::shm::worker::{Phase, WorkerCommand, WorkerShm, bump};
+use crate::launcher::shm::worker::{Phase, WorkerCommand, bump};
 
 /// The longest time for which the stack of a hanging process is sampled.
 const MAX_SAMPLING_TIME: Duration = Duration::from_millis(100);
@@ -46,18 +46,6 @@ pub(super) enum Ending {
     Abandoned,
 }
 
-/// The part of a supervisor that watches the fuzz process.
-pub(super) struct Watchdog<'a> {
-    pub supervision: &'a Supervision,
-    pub shm: &'a WorkerShm,
-    pub tree: ProcessTree,
-    pub output: CapturedOutput,
-    pub oom_kills: OomKills,
-    pub pacer: Pacer<'a>,
-    /// Since when the latest execution is known to have been running.
-    pub running_since: Instant,
-}
-
 /// How far a fuzz process has got. Its time limit starts again whenever this changes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Progress {
@@ -66,16 +54,16 @@ struct Progress {
     imports: u64,
 }
 
-impl Watchdog<'_> {
+impl Supervisor<'_> {
     /// Whether the manager has gone, or will wait no longer.
     pub(super) fn is_abandoned(&self) -> bool {
-        self.shm.command() == WorkerCommand::Abort || self.tree.is_orphaned()
+        self.connection.shm.command() == WorkerCommand::Abort || self.tree.is_orphaned()
     }
 
     /// Waits for `fuzz_process` to end, and ends it if it passes a limit.
     pub(super) fn watch(&mut self, fuzz_process: Pid) -> Ending {
         let limits = self.supervision.limits;
-        let shm = self.shm;
+        let shm = &self.connection.shm;
         let mut watcher = Watcher::new(limits);
         let mut last_progress = None;
         let mut cut_watcher = Watcher::new(Limits::time_only(8 * CUT_POLL));
@@ -160,7 +148,7 @@ impl Watchdog<'_> {
 
     /// Ends the present execution if it has run for as long as `watcher` allows.
     fn cut_if_due(&mut self, fuzz_process: Pid, watcher: &mut Watcher) -> Option<Failure> {
-        let shm = self.shm;
+        let shm = &self.connection.shm;
         let execution = shm.executions();
         if execution == shm.header().executions_at_fork.load(Relaxed) + 1 {
             self.pacer.on_first_execution(self.running_since.elapsed());
@@ -206,9 +194,9 @@ impl Watchdog<'_> {
 
     /// Counts whether the target was running, from which the manager estimates the fuzzer's overhead.
     fn count_sample(&self, phase: Phase) {
-        if self.shm.command() == WorkerCommand::Run && phase != Phase::Starting {
-            bump(&self.shm.header().looks, 1);
-            bump(&self.shm.header().looks_outside, u64::from(phase != Phase::Executing));
+        if self.connection.shm.command() == WorkerCommand::Run && phase != Phase::Starting {
+            bump(&self.connection.shm.header().looks, 1);
+            bump(&self.connection.shm.header().looks_outside, u64::from(phase != Phase::Executing));
         }
     }
 

@@ -47,7 +47,7 @@ pub struct ManagerConnection {
     /// Where the imported input comes from that this process is running, if it is running one.
     pub(crate) import: Rc<Cell<Option<Import>>>,
     /// The inherited files. Only a supervisor that starts its fuzz processes by `exec` keeps them open.
-    files: Rc<RefCell<Option<[File; 4]>>>,
+    pub(crate) files: Rc<RefCell<Option<[File; 4]>>>,
     /// Whether such a supervisor has started this process.
     pub(crate) is_fuzz_process: bool,
 }
@@ -78,7 +78,7 @@ impl ManagerConnection {
         let [campaign_shm, broadcast, config, shm] = &files;
         Ok(Some(Self {
             index: index as usize,
-            campaign_shm: CampaignShm::open(campaign_shm)?.with_read_only_imports(),
+            campaign_shm: CampaignShm::open(campaign_shm, false)?,
             broadcast: Segment::map(broadcast, false)?,
             config: Box::leak(Box::new(Segment::map(config, false)?)),
             shm: WorkerShm::open(shm)?,
@@ -92,10 +92,6 @@ impl ManagerConnection {
     /// Whether this process should start its fuzz processes by `exec`, because a fork would lose its threads.
     pub fn needs_exec(&self) -> io::Result<bool> {
         Ok(!self.is_fuzz_process && !procfs::is_single_threaded()?)
-    }
-
-    pub(crate) fn close_files(&self) {
-        self.files.take();
     }
 
     /// Makes the program of `command` connect as this worker's fuzz process.
@@ -172,7 +168,8 @@ impl ManagerConnection {
     /// Starts this worker's `learned` from the first worker's, once. Call it when all seeds have been run.
     pub fn inherit(&self, learned: &Learned) {
         if self.index != 0 {
-            learned.start_from(&self.campaign_shm.learned(), self.campaign_shm.serials());
+            let inputs = self.campaign_shm.header().next_serial.load(Relaxed) as usize;
+            learned.start_from(&self.campaign_shm.learned(), inputs);
         }
     }
 
@@ -195,7 +192,7 @@ impl ManagerConnection {
     pub fn next_seed(&self) -> Result<usize, Error> {
         self.check_restart_request()?;
         Ok(self.unguarded(|| {
-            let index = self.campaign_shm.next_seed();
+            let index = self.campaign_shm.header().next_seed.fetch_add(1, Relaxed);
             self.shm.header().last_seed.store(index + 1, Relaxed);
             index as usize
         }))

@@ -3,15 +3,11 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kraken_os::shm::futex;
 use libafl::corpus::{Corpus, CorpusId, Testcase};
-use libafl::events::{
-    Event, EventConfig, EventFirer, EventReceiver, EventWithStats, ProgressReporter, SendExiting,
-};
-use libafl::executors::ExitKind;
+use libafl::events::{Event, EventFirer, EventReceiver, EventWithStats, ProgressReporter, SendExiting};
 use libafl::inputs::Input;
 use libafl::monitors::stats::UserStats;
 use libafl::schedulers::{RemovableScheduler, Scheduler};
@@ -21,12 +17,9 @@ use postcard::ser_flavors::Size;
 
 use super::connection::ManagerConnection;
 use super::private_corpus::PrivateLog;
-use crate::coverage::metadata::Coverage;
-use crate::coverage::seen::SeenFeatures;
-use crate::launcher::failure::Failure;
+use crate::coverage::{Coverage, SeenFeatures};
 use crate::launcher::llmp::client::{Client, EventState};
-use crate::launcher::messages::Notice;
-use crate::launcher::messages::{InputOrigin, TestcaseInfo};
+use crate::launcher::messages::{InputOrigin, Notice, TestcaseInfo, new_testcase};
 use crate::launcher::shm::worker::{Phase, bump};
 use crate::limits::MAX_NEW_INPUTS;
 
@@ -116,7 +109,8 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         }
     }
 
-    fn send_notice(&mut self, notice: &Notice) -> Result<(), Error> {
+    /// Sends `notice` to the manager. A supervisor must first [take over](Self::take_over).
+    pub(in crate::launcher) fn send_notice(&mut self, notice: &Notice) -> Result<(), Error> {
         let message = postcard::to_allocvec(notice)?;
         let connection = self.connection.clone();
         connection
@@ -126,17 +120,6 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
     /// Lets the supervisor write to the channel, from where the last fuzz process stopped.
     pub(crate) fn take_over(&mut self) -> Result<(), Error> {
         self.llmp.resume_sending()
-    }
-
-    /// Lets the supervisor send the `failure` of a fuzz process.
-    pub(crate) fn report_failure(&mut self, failure: &Failure) -> Result<(), Error> {
-        self.take_over()?;
-        self.send_notice(&Notice::Failure(failure.clone()))
-    }
-
-    /// Lets the supervisor send an `input` that it has cut short.
-    pub(crate) fn report_cut(&mut self, input: Vec<u8>) -> Result<(), Error> {
-        self.send_notice(&Notice::Cut(input))
     }
 
     /// Lets the supervisor wait until the last fuzz process's new inputs have been broadcast, so that the next one
@@ -155,11 +138,8 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
 
     /// Tells the supervisor how much of this process's memory is the corpus, and not the target's.
     pub(crate) fn post_corpus_bytes(&self) {
-        self.connection
-            .shm
-            .counters()
-            .corpus_bytes
-            .store(self.corpus_bytes + self.private.corpus_bytes, Relaxed);
+        let bytes = self.corpus_bytes + self.private.corpus_bytes;
+        self.connection.shm.counters().corpus_bytes.store(bytes, Relaxed);
     }
 
     fn record_input(&mut self, serial: u32, id: CorpusId, len: usize) {
@@ -193,13 +173,9 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
 
     /// Takes a serial number of the campaign. The headers must be writable.
     pub(super) fn next_serial(&self) -> Result<u32, Error> {
-        Some(self.connection.campaign_shm.next_serial())
-            .filter(|&serial| (serial as usize) < MAX_NEW_INPUTS)
-            .ok_or_else(|| {
-                Error::illegal_state(format!(
-                    "a run is limited to {MAX_NEW_INPUTS} new inputs: start it again"
-                ))
-            })
+        let serial = self.connection.campaign_shm.header().next_serial.fetch_add(1, Relaxed);
+        let limit = || format!("a run is limited to {MAX_NEW_INPUTS} new inputs: start it again");
+        if (serial as usize) < MAX_NEW_INPUTS { Ok(serial) } else { Err(Error::illegal_state(limit())) }
     }
 
     /// Gives the input `id`, which has `len` bytes, a serial number if it has none. Moves its features into the result.
@@ -230,15 +206,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         if matches!(info.origin, InputOrigin::Mutation(_)) && info.coverage.new_edges > 0 {
             self.connection.shm.counters().finds_in_round.fetch_add(1, Relaxed);
         }
-        let event = Event::NewTestcase {
-            input,
-            observers_buf: Some(postcard::to_allocvec(info)?),
-            exit_kind: ExitKind::Ok,
-            corpus_size: state.corpus().count(),
-            client_config: EventConfig::AlwaysUnique,
-            forward_id: None,
-        };
-        let event = EventWithStats::with_current_time(event, *state.executions());
+        let event = new_testcase(input, postcard::to_allocvec(info)?);
         let len = postcard::serialize_with_flavor(&event, Size::default())?;
         self.connection.clone().sending(len, || self.send(|llmp| llmp.send_event(state, event)))?;
         self.connection.shm.header().inputs_sent.fetch_add(1, Relaxed);

@@ -14,7 +14,7 @@ use libafl::{Error, HasScheduler};
 use libafl_bolts::HasLen;
 
 use super::events::WorkerEvents;
-use crate::coverage::seen::SeenFeatures;
+use crate::coverage::SeenFeatures;
 use crate::launcher::llmp::client::EventState;
 use crate::launcher::messages::{InputOrigin, TestcaseInfo};
 

@@ -56,6 +56,8 @@ pub(super) struct Exporter {
     findings: BatchWriter,
     /// The hits from before this run, of each finding that the store had by then.
     earlier_hits: HashMap<String, u64>,
+    /// The inputs that this run has seen in the store.
+    pub known: HashSet<Fingerprint>,
     /// The entries for the sent log which say that damaged batches have been replaced, once that is done.
     replaced_batches: Vec<Fingerprint>,
 }
@@ -83,17 +85,13 @@ impl Exporter {
         let earlier_hits = sent.map(|finding| (finding.id, finding.details.hits)).collect();
         let inputs = BatchWriter { node, key: Key::Inputs, sent: 0, pending: None };
         let findings = BatchWriter { node, key: Key::Findings, sent: 0, pending: None };
-        Self { build, folder, mailbox, inputs, findings, earlier_hits, replaced_batches: Vec::new() }
+        let known = HashSet::new();
+        Self { build, folder, mailbox, inputs, findings, earlier_hits, known, replaced_batches: Vec::new() }
     }
 
-    /// Returns the number of batches of inputs that have been sent.
-    pub(super) fn input_batches(&self) -> u32 {
-        self.inputs.sent
-    }
-
-    /// Returns the number of batches of inputs or of findings that have been sent.
-    pub(super) fn all_batches(&self) -> u32 {
-        self.inputs.sent + self.findings.sent
+    /// Returns the numbers of batches of inputs and of findings that have been sent.
+    pub(super) fn batches(&self) -> [u32; 2] {
+        [self.inputs.sent, self.findings.sent]
     }
 
     /// Makes the next push send everything, because the store has been emptied.
@@ -102,13 +100,13 @@ impl Exporter {
         self.earlier_hits.clear();
     }
 
-    /// Makes the next push send again the inputs that are not `known` to be in the store, since `damaged` batches may
+    /// Makes the next push send again the inputs that are not known to be in the store, since `damaged` batches may
     /// have held them. It does so once for a batch, or each run would send the inputs that a merge has dropped.
-    pub(super) fn replace_inputs(&mut self, damaged: &[Key], known: &HashSet<Fingerprint>) {
+    pub(super) fn replace_inputs(&mut self, damaged: &[Key]) {
         let marks = damaged.iter().map(|key| Fingerprint::of(format!("replaced {key}").as_bytes()));
         let marks: Vec<Fingerprint> = marks.filter(|mark| !self.mailbox.sent_log().has(*mark)).collect();
         if !marks.is_empty() {
-            let missing = self.inputs_on_disk().filter(|(input, _)| !known.contains(input));
+            let missing = self.inputs_on_disk().filter(|(input, _)| !self.known.contains(input));
             missing.for_each(|(input, _)| self.mailbox.sent_log().remove(input));
             self.replaced_batches.extend(marks);
         }
@@ -171,15 +169,11 @@ impl Exporter {
         findings.filter(|finding| self.mailbox.sent_log().has(id_fingerprint(&finding.id))).map(own).collect()
     }
 
-    /// Sends the findings, and then the inputs. `known` has the inputs that this run has seen in the store.
-    pub(super) fn push(
-        &mut self,
-        store: &dyn Store,
-        known: &mut HashSet<Fingerprint>,
-    ) -> Result<(), StoreError> {
+    /// Sends the findings, and then the inputs.
+    pub(super) fn push(&mut self, store: &dyn Store) -> Result<(), StoreError> {
         match self.push_findings(store) {
             // The store may refuse the findings only for their size, so the inputs are still tried.
-            pushed @ (Ok(()) | Err(StoreError::Refused(_))) => pushed.and(self.push_inputs(store, known)),
+            pushed @ (Ok(()) | Err(StoreError::Refused(_))) => pushed.and(self.push_inputs(store)),
             failed => failed,
         }
     }
@@ -199,21 +193,17 @@ impl Exporter {
         Ok(())
     }
 
-    fn flush_inputs(
-        &mut self,
-        store: &dyn Store,
-        known: &mut HashSet<Fingerprint>,
-    ) -> Result<(), StoreError> {
+    fn flush_inputs(&mut self, store: &dyn Store) -> Result<(), StoreError> {
         let sent = self.inputs.flush(store, &self.mailbox)?;
         self.mailbox.mail().counts.exported += sent.len() as u64;
-        known.extend(sent);
+        self.known.extend(sent);
         Ok(())
     }
 
-    fn push_inputs(&mut self, store: &dyn Store, known: &mut HashSet<Fingerprint>) -> Result<(), StoreError> {
-        self.flush_inputs(store, known)?;
+    fn push_inputs(&mut self, store: &dyn Store) -> Result<(), StoreError> {
+        self.flush_inputs(store)?;
         let (in_store, new): (Vec<_>, _) =
-            self.unsent_inputs().into_iter().partition(|(input, _)| known.contains(input));
+            self.unsent_inputs().into_iter().partition(|(input, _)| self.known.contains(input));
         in_store.into_iter().for_each(|(fingerprint, _)| self.mailbox.sent_log().add(fingerprint));
         self.mailbox.sent_log().flush();
         // A file that has gone was replaced by a shorter input, which the next push finds.
@@ -223,7 +213,7 @@ impl Exporter {
             let (fingerprints, blobs): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
             let header = InputsHeader { builds: [self.build.clone()].into(), needless_for: [].into() };
             self.inputs.pending = Some(PendingBatch { content: pack(&header, &blobs), fingerprints });
-            self.flush_inputs(store, known)?;
+            self.flush_inputs(store)?;
         }
         let mut sent_log = self.mailbox.sent_log();
         self.replaced_batches.drain(..).for_each(|mark| sent_log.add(mark));

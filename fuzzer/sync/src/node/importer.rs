@@ -48,8 +48,6 @@ pub(super) struct Importer {
     page_token: Option<String>,
     /// Whether a fetch has failed since the last listing that worked.
     is_paused: bool,
-    /// The inputs that this run has seen in the store.
-    pub known_inputs: HashSet<Fingerprint>,
     /// The batches of inputs that were damaged, and that the exporter has not been told of.
     pub damaged: Vec<Key>,
     /// The objects that were of no use.
@@ -68,7 +66,6 @@ impl Importer {
             merges: HashMap::new(),
             page_token: None,
             is_paused: false,
-            known_inputs: HashSet::new(),
             damaged: Vec::new(),
             skipped: Skipped::default(),
         }
@@ -242,8 +239,12 @@ impl Importer {
         !self.is_paused && !self.queue.is_empty() && self.mailbox.mail().has_room()
     }
 
-    /// Reads a few batches from the queue, and gives the campaign the inputs that this run has not seen.
-    pub(super) fn fetch(&mut self, store: &dyn Store) -> Result<(), StoreError> {
+    /// Reads a few batches from the queue, and gives the campaign the inputs that are not yet `known`.
+    pub(super) fn fetch(
+        &mut self,
+        store: &dyn Store,
+        known: &mut HashSet<Fingerprint>,
+    ) -> Result<(), StoreError> {
         self.is_paused = true;
         let began = store.now();
         let next: Vec<_> = self.queue.iter().take(PARALLEL_GETS).copied().collect();
@@ -259,7 +260,7 @@ impl Importer {
             match unpacked {
                 Ok(Some(Unpacked { blobs: mut inputs, .. })) => {
                     let total = inputs.len();
-                    inputs.retain(|input| self.known_inputs.insert(Fingerprint::of(input)));
+                    inputs.retain(|input| known.insert(Fingerprint::of(input)));
                     debug!("read {key}: {total} inputs, of which {} are imported", inputs.len());
                     inputs.into_iter().for_each(|input| self.mailbox.mail().import(tag, input));
                 }

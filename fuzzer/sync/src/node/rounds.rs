@@ -172,7 +172,7 @@ impl Node {
     pub(crate) fn take_step(&mut self, step: Step) {
         let result = match step {
             Step::Round => self.round(),
-            Step::Fetch => self.importer.fetch(&*self.store),
+            Step::Fetch => self.importer.fetch(&*self.store, &mut self.exporter.known),
             Step::EarlyPush => {
                 debug!("sending a new finding before the next round");
                 self.last_early_push = Some(self.store.now());
@@ -285,10 +285,9 @@ impl Node {
         }
         // What the store still has is known only once all its batches have been read.
         if self.importer.queued() == 0 {
-            self.exporter
-                .replace_inputs(&std::mem::take(&mut self.importer.damaged), &self.importer.known_inputs);
+            self.exporter.replace_inputs(&std::mem::take(&mut self.importer.damaged));
         }
-        match self.exporter.push(&*self.store, &mut self.importer.known_inputs) {
+        match self.exporter.push(&*self.store) {
             pushed @ (Ok(()) | Err(StoreError::Refused(_))) => {
                 pushed.and(self.send_heartbeat(self.is_ending))
             }
@@ -308,7 +307,7 @@ impl Node {
         self.run.status = status.map(|status| runs::since(&self.earlier, status)).unwrap_or_default();
         self.run.hits = self.exporter.hits();
         let heartbeat = Heartbeat {
-            batches: self.exporter.input_batches(),
+            batches: self.exporter.batches()[0],
             helped: self.importer.recommendations(),
             run: self.run.clone(),
         };
@@ -370,14 +369,14 @@ impl Node {
         let mut pause = schedule::FINAL_PUSH_PAUSE;
         loop {
             self.store.set_deadline(Some(deadline));
-            let batches_before = self.exporter.all_batches();
+            let batches_before = self.exporter.batches();
             let joined = if self.has_joined { Ok(()) } else { self.join() };
             let Err(error) = joined.and_then(|()| self.push()) else {
                 debug!("sent the last heartbeat");
                 return Ok(());
             };
             debug!("the last push failed: {error}");
-            let has_sent_batch = self.exporter.all_batches() > batches_before;
+            let has_sent_batch = self.exporter.batches() != batches_before;
             let has_time = self.store.now() + pause < deadline;
             match schedule::final_retry(&error, has_sent_batch, has_time) {
                 FinalRetry::ExtendDeadline => {

@@ -207,10 +207,6 @@ impl Store for Client {
         &self.counters
     }
 
-    fn time(&self) -> i64 {
-        self.counters.store_time()
-    }
-
     fn list(&self, prefix: &str, depth: Depth, page_token: Option<String>) -> Result<Page, StoreError> {
         let page = self.block_on(1, async {
             match &self.backend {

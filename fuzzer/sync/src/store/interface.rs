@@ -65,7 +65,9 @@ pub(crate) trait Store: Send {
     /// Returns the traffic of this connection.
     fn counters(&self) -> &Counters;
     /// Returns what the store's clock shows, in Unix seconds.
-    fn time(&self) -> i64;
+    fn time(&self) -> i64 {
+        self.counters().store_time()
+    }
     /// Lists one page of the names that begin with `prefix`.
     fn list(&self, prefix: &str, depth: Depth, page_token: Option<String>) -> Result<Page, StoreError>;
     /// Fetches objects in parallel. The outer error means that the call timed out or was interrupted.

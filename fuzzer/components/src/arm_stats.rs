@@ -10,19 +10,15 @@ const MAX_REWARD: f64 = 1000.0;
 /// The number of fields in an [`ArmStats`]. Each field takes two cells.
 const FIELDS: usize = 3;
 
-/// A table of what each arm has cost and found lately. Clones share one table.
+/// A table of what each arm has cost and found lately. Clones share one table. Arms for which it has no room are never
+/// counted.
 #[derive(Debug, Clone)]
-pub(crate) struct SharedArmStats(SharedCells);
+pub(crate) struct SharedArmStats(pub SharedCells);
 
 impl SharedArmStats {
     /// A table with room for this many `arms`.
     pub(crate) fn new(arms: usize) -> io::Result<Self> {
         SharedCells::new(2 * FIELDS * arms).map(Self)
-    }
-
-    /// A table in `cells`. Arms for which they have no room are never counted.
-    pub(crate) fn on(cells: SharedCells) -> Self {
-        Self(cells)
     }
 
     pub(crate) fn add(&self, arm: usize, stats: ArmStats) {

@@ -1,6 +1,18 @@
 #![doc = include_str!("../README.md")]
 #![deny(unsafe_code)]
 
+/// Implements LibAFL's `Named` for a component that always has one name.
+macro_rules! named {
+    ($component:ty, $name:literal) => {
+        impl libafl_bolts::Named for $component {
+            #[inline]
+            fn name(&self) -> &std::borrow::Cow<'static, str> {
+                &std::borrow::Cow::Borrowed($name)
+            }
+        }
+    };
+}
+
 mod arm_stats;
 #[doc(hidden)]
 #[allow(unsafe_code)]

@@ -37,7 +37,7 @@ pub fn role_of(label: Label) -> Role {
 fn record_work(learned: &Learned, role: Role, work: ArmStats) -> Yields {
     /// The cost of this arm of the table is the campaign's age. The roles' arms follow it.
     const AGE: usize = 0;
-    let table = SharedArmStats::on(learned.labels());
+    let table = SharedArmStats(learned.labels());
     let mut yields =
         Yields { age: table.get(AGE).cost, roles: std::array::from_fn(|role| table.get(AGE + 1 + role)) };
     yields.record(role, work);

@@ -9,11 +9,11 @@ use libafl::{Error, Evaluator, HasMetadata, HasScheduler};
 use libafl_bolts::rands::Rand;
 use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::coverage::Coverage;
-use libafl_kraken::launcher::Learned;
-use libafl_kraken::launcher::worker::{FuzzerParts, ManagerConnection, WorkerHooks};
+use libafl_kraken::launcher::worker::ManagerConnection;
+use libafl_kraken::launcher::{FuzzerParts, Learned, WorkerHooks};
 use libafl_kraken::stages::{Budget, Instrumented};
 
-use super::added::new_inputs::show_new_inputs;
+use super::added::feedbacks::show_new_inputs;
 use super::roles::MAX_SCORED_COST;
 use super::subset::Subset;
 use super::{Events, Executor, Fuzzer, State};
@@ -82,7 +82,7 @@ impl WorkerHooks<BytesInput, Parts, Events> for Hooks<'_> {
     }
 
     fn on_spare_seed(&mut self, index: usize, parts: &Parts) {
-        if parts.executor.edges().cost() <= MAX_SCORED_COST {
+        if parts.executor.edges().cost <= MAX_SCORED_COST {
             self.connection.mark_spare_seed(index);
         }
     }

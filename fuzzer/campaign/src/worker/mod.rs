@@ -28,8 +28,9 @@ use libafl::state::HasMaxSize;
 use libafl::{Error, StdFuzzer, feedback_and_fast, feedback_or};
 use libafl_bolts::rands::StdRand;
 use libafl_kraken::coverage::{CostMetric, EdgeFeedback, EdgeObserver, RegionFeedback};
-use libafl_kraken::launcher::supervisor::{Supervision, supervise, supervise_by_exec};
-use libafl_kraken::launcher::worker::{FuzzLoop, FuzzerParts, ManagerConnection, NewPathFeedback};
+use libafl_kraken::launcher::supervisor::{Supervision, supervise_by_exec};
+use libafl_kraken::launcher::worker::{ManagerConnection, NewPathFeedback};
+use libafl_kraken::launcher::{FuzzerParts, fuzz_under_supervision};
 use libafl_kraken::stages::{
     AddedStage, Budget, ChecksumStage, ClimbStage, DeferredChecks, MutationStage, SizeFieldStage,
     SlowParents, SolveStage, StageRunner, SweepStage, TrimStage, provide_tokens,
@@ -84,7 +85,7 @@ pub fn run(
     let colony = |rule| connection.scheduler(rule, learned.pheromones(), focus.clone());
     let choice = Choice::new(config.selection, campaign.scheduler, colony, &mut state, &edges);
     let fuzzer = StdFuzzer::new(Selector::new(choice, connection), feedback, ());
-    let mut events = Events::new(connection.clone(), edges.seen())?;
+    let mut events = Events::new(connection.clone(), edges.seen.clone())?;
     let executor = Executor::new(harness, connection.clone(), edges, marks, scores, campaign.observers)?;
 
     let subset = Subset::new(connection, focus)?;
@@ -119,11 +120,9 @@ pub fn run(
     let slow_parents = (!config.repeatable).then(SlowParents::new).transpose()?;
     events.stage_names = budget.stage_names();
 
-    let fuzz_loop = FuzzLoop {
-        random_seed: config.seed,
-        hooks: Hooks { connection, config, budget, learned, subset },
-        parts: FuzzerParts { fuzzer, executor, state },
-        stages: (Round { connection: connection.clone(), stages, slow_parents }, ()),
-    };
-    supervise(events, supervision, fuzz_loop, FuzzLoop::catch_up, FuzzLoop::run)
+    let round = Round { connection: connection.clone(), stages, slow_parents };
+    let seed = config.seed;
+    let hooks = Hooks { connection, config, budget, learned, subset };
+    let parts = FuzzerParts { fuzzer, executor, state };
+    fuzz_under_supervision(events, supervision, hooks, parts, (round, ()), seed)
 }

@@ -1,6 +1,5 @@
 //! The observer of inline 8-bit edge counters.
 
-use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 
 use kraken_os::clock::working_ticks;
@@ -9,7 +8,7 @@ use libafl::corpus::Corpus;
 use libafl::executors::ExitKind;
 use libafl::observers::{MapObserver, Observer};
 use libafl::{Error, HasMetadata};
-use libafl_bolts::{HasLen, Named};
+use libafl_bolts::HasLen;
 use serde::{Deserialize, Serialize};
 
 use super::RawMap;
@@ -42,8 +41,10 @@ pub struct EdgeObserver {
     /// Each module's counters with the number of their first block, sorted by that number.
     #[serde(skip)]
     counters: Vec<(usize, RawMap)>,
+    /// The features seen so far, with which each execution is compared.
     #[serde(skip)]
-    seen: SeenFeatures,
+    #[doc(hidden)]
+    pub seen: SeenFeatures,
     /// The classified counters of the last execution.
     touched: TouchedBlocks,
     /// The level of the last execution's stack.
@@ -53,12 +54,14 @@ pub struct EdgeObserver {
     scores: Vec<Feature>,
     len: usize,
     /// Whether the last execution had a feature that is not in `seen`.
-    novel: bool,
+    pub(crate) is_novel: bool,
     #[doc(hidden)]
     pub cost_metric: CostMetric,
     /// The time at which the last execution began, in ticks.
     started: u64,
-    cost: u64,
+    /// What the last execution cost.
+    #[doc(hidden)]
+    pub cost: u64,
 }
 
 impl EdgeObserver {
@@ -71,7 +74,7 @@ impl EdgeObserver {
             stack_level: 0,
             scores: Vec::new(),
             len: 0,
-            novel: false,
+            is_novel: false,
             cost_metric: CostMetric::Clock,
             started: 0,
             cost: 0,
@@ -120,24 +123,6 @@ impl EdgeObserver {
     pub fn take_measures(&mut self, stack_depth: usize, table: &ScoreTable) {
         self.stack_level = stack_level(stack_depth);
         table.drain_into(&mut self.scores);
-    }
-
-    /// The features seen so far, with which each execution is compared.
-    #[doc(hidden)]
-    pub fn seen(&self) -> SeenFeatures {
-        self.seen.clone()
-    }
-
-    /// What the last execution cost.
-    #[inline]
-    #[doc(hidden)]
-    pub fn cost(&self) -> u64 {
-        self.cost
-    }
-
-    #[inline]
-    pub(crate) fn is_novel(&self) -> bool {
-        self.novel
     }
 
     /// The last execution's features, in order. A score that has been beaten is left out, unless it is an annotation's.
@@ -207,7 +192,7 @@ impl<I, S> Observer<I, S> for EdgeObserver {
     #[inline]
     fn post_exec(&mut self, _state: &mut S, _input: &I, _exit_kind: &ExitKind) -> Result<(), Error> {
         self.touched.clear();
-        self.novel = self.stack_level > self.seen.stack_level()
+        self.is_novel = self.stack_level > self.seen.stack_level()
             || self
                 .scores
                 .iter()
@@ -215,7 +200,7 @@ impl<I, S> Observer<I, S> for EdgeObserver {
                 .any(|score| self.seen.compare(score).is_gt());
         let seen = self.seen.blocks();
         for (first, map) in &mut self.counters {
-            self.novel |= self.touched.drain(map.bytes_mut(), *first, &seen);
+            self.is_novel |= self.touched.drain(map.bytes_mut(), *first, &seen);
         }
         self.cost = match self.cost_metric {
             CostMetric::Clock => working_ticks().saturating_sub(self.started).max(1),
@@ -274,12 +259,7 @@ impl Hash for EdgeObserver {
     }
 }
 
-impl Named for EdgeObserver {
-    #[inline]
-    fn name(&self) -> &Cow<'static, str> {
-        &Cow::Borrowed("edges")
-    }
-}
+named!(EdgeObserver, "edges");
 
 impl HasLen for EdgeObserver {
     fn len(&self) -> usize {

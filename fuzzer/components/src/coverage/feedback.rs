@@ -6,7 +6,6 @@ use libafl::corpus::Testcase;
 use libafl::executors::ExitKind;
 use libafl::feedbacks::{Feedback, StateInitializer};
 use libafl::{Error, HasMetadata};
-use libafl_bolts::Named;
 use libafl_bolts::tuples::{Handle, MatchName, MatchNameRef};
 
 use super::EdgeObserver;
@@ -42,7 +41,7 @@ impl<EM, I, OT: MatchName, S> Feedback<EM, I, OT, S> for EdgeFeedback {
         observers: &OT,
         _: &ExitKind,
     ) -> Result<bool, Error> {
-        observer(observers, "edges").map(EdgeObserver::is_novel)
+        observer(observers, "edges").map(|edges: &EdgeObserver| edges.is_novel)
     }
 
     fn append_metadata(
@@ -54,20 +53,16 @@ impl<EM, I, OT: MatchName, S> Feedback<EM, I, OT, S> for EdgeFeedback {
     ) -> Result<(), Error> {
         let edges: &EdgeObserver = observer(observers, "edges")?;
         let features = edges.features().collect();
-        let (novel, new_edges) = edges.seen().merge(&features);
+        let (novel, new_edges) = edges.seen.merge(&features);
         testcase.add_metadata(Coverage {
             features,
             novel,
             new_edges,
-            cost: edges.cost(),
+            cost: edges.cost,
             ..Coverage::default()
         });
         Ok(())
     }
 }
 
-impl Named for EdgeFeedback {
-    fn name(&self) -> &Cow<'static, str> {
-        &Cow::Borrowed("edges")
-    }
-}
+named!(EdgeFeedback, "edges");

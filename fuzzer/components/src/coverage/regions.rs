@@ -3,13 +3,10 @@
 //! A *region* is a part of a function's control-flow graph with one entry and one exit. `kraken-cc` gives
 //! each a *mark*, which is a byte that the target sets when it enters the region.
 
-use std::borrow::Cow;
-
 use libafl::corpus::Testcase;
 use libafl::feedbacks::{Feedback, StateInitializer};
 use libafl::observers::Observer;
 use libafl::{Error, HasMetadata};
-use libafl_bolts::Named;
 use libafl_bolts::tuples::MatchName;
 use serde::{Deserialize, Serialize};
 
@@ -67,11 +64,7 @@ impl<I, S> Observer<I, S> for RegionObserver {
     }
 }
 
-impl Named for RegionObserver {
-    fn name(&self) -> &Cow<'static, str> {
-        &Cow::Borrowed("regions")
-    }
-}
+named!(RegionObserver, "regions");
 
 /// A feedback that stores the [`RegionObserver`]'s regions in each test case, as `TimeFeedback` stores the
 /// time.
@@ -96,8 +89,4 @@ impl<EM, I, OT: MatchName, S> Feedback<EM, I, OT, S> for RegionFeedback {
     }
 }
 
-impl Named for RegionFeedback {
-    fn name(&self) -> &Cow<'static, str> {
-        &Cow::Borrowed("regions")
-    }
-}
+named!(RegionFeedback, "regions");

@@ -66,7 +66,7 @@ impl SeenFeatures {
         is_best
     }
 
-    fn buckets_of(&self, edge: usize) -> u8 {
+    pub(super) fn buckets_of(&self, edge: usize) -> u8 {
         self.blocks().as_flattened().get(edge).copied().unwrap_or(0)
     }
 
@@ -74,10 +74,6 @@ impl SeenFeatures {
         feature.edge().is_some_and(|edge| self.buckets_of(edge) & feature.bucket_bit() != 0)
             || feature.stack_level().is_some_and(|level| level <= self.stack_level())
             || feature.score().is_some_and(|score| self.compare(score).is_le())
-    }
-
-    pub(super) fn has_edge(&self, edge: usize) -> bool {
-        self.buckets_of(edge) != 0
     }
 
     /// Adds `features`. Returns those that were new, and the number of new edges among them.

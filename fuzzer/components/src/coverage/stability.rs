@@ -37,16 +37,11 @@ pub(crate) enum CheckMode {
 /// A few such inputs are allowed, since a branch that is taken at random can lead to new code too. Clones
 /// share one record.
 #[derive(Debug, Clone)]
-pub struct Stability(SharedCells);
+pub struct Stability(pub(crate) SharedCells);
 
 impl Stability {
     /// The number of shared cells that the record needs.
     pub const CELLS: usize = BITMAP + MAX_EDGES / 32;
-
-    /// Uses the record in `cells`, which all workers share.
-    pub fn new(cells: SharedCells) -> Self {
-        Self(cells)
-    }
 
     /// Counts a new input, and decides how to check it. `inputs` is the size of the corpus.
     pub(crate) fn next_check_mode(&self, inputs: usize) -> CheckMode {
@@ -83,7 +78,7 @@ impl Stability {
             let bits = self.0.get(BITMAP + cell);
             for bit in (0..32 * u32::from(bits != 0)).filter(|bit| bits >> bit & 1 != 0) {
                 flaky += 1;
-                stable -= u64::from(seen.has_edge(32 * cell + bit as usize)).min(stable);
+                stable -= u64::from(seen.buckets_of(32 * cell + bit as usize) != 0).min(stable);
             }
         }
         (self.0.get(HAS_MEASURED) != 0).then(|| 1.0 - flaky as f64 / (flaky + stable).max(1) as f64)

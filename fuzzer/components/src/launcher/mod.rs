@@ -42,6 +42,7 @@
 mod api;
 #[doc(hidden)]
 pub mod failure;
+mod fuzz_loop;
 pub(crate) mod llmp;
 #[doc(hidden)]
 pub mod manager;
@@ -60,6 +61,9 @@ pub use kraken_policy::estimator::Outcomes;
 pub use kraken_policy::parallelism::{Adaptive, Decision, Fixed, Observation, Paper, Parallelism};
 #[doc(no_inline)]
 pub use rand::Rng;
-#[doc(hidden)]
-pub use shm::learned::Learned;
 pub use worker::WorkerEvents;
+#[doc(hidden)]
+pub use {
+    fuzz_loop::{FuzzerParts, WorkerHooks, fuzz_under_supervision},
+    shm::learned::Learned,
+};

@@ -104,7 +104,7 @@ impl Havoc {
     }
 
     pub(crate) fn keep_statistics_in(&mut self, cells: [SharedCells; 2]) {
-        [self.operators.shared, self.depths.shared] = cells.map(SharedArmStats::on);
+        [self.operators.shared, self.depths.shared] = cells.map(SharedArmStats);
     }
 
     pub(crate) fn reseed(&mut self, seed: u64) {

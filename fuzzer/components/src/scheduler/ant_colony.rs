@@ -74,7 +74,7 @@ pub struct AntColonyScheduler<I> {
     priors: Priors,
     round: Option<Round>,
     region_table: Option<RegionTable>,
-    /// A copy of each pheromone, by the input's serial number, that survives a crash of this process.
+    /// A copy of each pheromone as an `f32`, by the input's serial number, that survives a crash of this process.
     shared_pheromones: Option<SharedCells>,
     /// Whether the inputs that were in the corpus before this scheduler have yet to be added to it.
     must_add_existing: bool,
@@ -124,7 +124,8 @@ impl<I> AntColonyScheduler<I> {
         let Some(memory) = &self.shared_pheromones else { return };
         for (input, info) in self.inputs.iter_mut().enumerate() {
             info.serial = info.serial.or_else(|| serial_of(&corpus.get(CorpusId(input)).ok()?.borrow()));
-            let pheromone = info.serial.map_or(0.0, |serial| memory.get_float(serial as usize));
+            let pheromone =
+                info.serial.map_or(0.0, |serial| f32::from_bits(memory.get(serial as usize)).into());
             if pheromone != 0.0 && pheromone != self.colony.pheromone(input) {
                 self.colony.set_pheromone(input, pheromone);
                 info.fuzzed = true;
@@ -141,7 +142,7 @@ impl<I> AntColonyScheduler<I> {
     /// Saves `pheromone` so that it survives a crash: in shared memory if possible, or else in the test case.
     fn save_pheromone(&self, corpus: &impl Corpus<I>, id: CorpusId, pheromone: f64) {
         match (&self.shared_pheromones, self.inputs[id.0].serial) {
-            (Some(memory), Some(serial)) => memory.set_float(serial as usize, pheromone),
+            (Some(memory), Some(serial)) => memory.set(serial as usize, (pheromone as f32).to_bits()),
             _ => corpus
                 .get(id)
                 .iter()

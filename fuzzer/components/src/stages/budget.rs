@@ -76,7 +76,7 @@ impl Budget {
         only_mutates: bool,
     ) -> Result<Self, Error> {
         let mut budget = Self { claims: Some(claims), only_mutates, ..Self::new()? };
-        budget.stats[Role::Plain as usize] = SharedArmStats::on(statistics);
+        budget.stats[Role::Plain as usize] = SharedArmStats(statistics);
         Ok(budget)
     }
 

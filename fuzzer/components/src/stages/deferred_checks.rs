@@ -3,7 +3,6 @@
 //! Such a stage hands its inputs straight to the fuzzer, and a feedback cannot run the target. So the feedback notes
 //! which inputs are to be checked, and the checks are made when the stage has returned.
 
-use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -15,7 +14,6 @@ use libafl::executors::ExitKind;
 use libafl::feedbacks::{Feedback, StateInitializer};
 use libafl::inputs::BytesInput;
 use libafl::state::HasCorpus;
-use libafl_bolts::Named;
 use libafl_bolts::tuples::MatchName;
 
 use super::flakiness::FlakinessCheck;
@@ -87,8 +85,4 @@ impl<EM, OT: MatchName, S: HasCorpus<BytesInput>> Feedback<EM, BytesInput, OT, S
     }
 }
 
-impl Named for DeferredChecks {
-    fn name(&self) -> &Cow<'static, str> {
-        &Cow::Borrowed("deferred checks")
-    }
-}
+named!(DeferredChecks, "deferred checks");

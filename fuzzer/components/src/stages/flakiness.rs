@@ -24,9 +24,8 @@ pub(super) struct FlakinessCheck {
 impl FlakinessCheck {
     /// The check of the last execution that `edges` observed.
     pub(super) fn of(edges: &EdgeObserver, mode: CheckMode) -> Self {
-        let seen = edges.seen();
         let features: Vec<Feature> = edges.features().collect();
-        let novel = features.iter().copied().filter(|&feature| !seen.has(feature)).collect();
+        let novel = features.iter().copied().filter(|&feature| !edges.seen.has(feature)).collect();
         Self { mode, features, novel }
     }
 }
@@ -77,7 +76,7 @@ impl<T: Setup> StageRunner<'_, T> {
             return Ok(None);
         }
         // The flaky features count as seen, or every input that has them would be checked.
-        self.executor.edges().seen().merge(&flaky.into_iter().collect());
+        self.executor.edges().seen.merge(&flaky.into_iter().collect());
         if is_genuine { self.offer(input, exit) } else { Ok(None) }
     }
 

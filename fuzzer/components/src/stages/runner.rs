@@ -179,14 +179,14 @@ impl<'a, T: Setup> StageRunner<'a, T> {
     fn run_once(&mut self, input: &BytesInput) -> Result<ArmStats, Error> {
         T::Executor::import(self.manager, self.fuzzer, self.state)?;
         let exit = self.execute(input)?;
-        let kept = if self.executor.edges().is_novel() && exit == ExitKind::Ok {
+        let kept = if self.executor.edges().is_novel && exit == ExitKind::Ok {
             self.check_and_offer(input, exit)?
         } else {
             self.offer(input, exit)?
         };
         self.kept = kept.or(self.kept);
         let reward = kept.map_or(Ok(0.0), |id| reward_for(self.state, id))?;
-        let outcome = ArmStats { pulls: 1.0, cost: self.executor.edges().cost() as f64 + OVERHEAD, reward };
+        let outcome = ArmStats { pulls: 1.0, cost: self.executor.edges().cost as f64 + OVERHEAD, reward };
         self.total = self.total + outcome;
         Ok(outcome)
     }
@@ -233,7 +233,7 @@ impl<'a, T: Setup> StageRunner<'a, T> {
         }
         let edges = self.executor.edges();
         let coverage =
-            Coverage { features: edges.features().collect(), cost: edges.cost(), ..parent.coverage.clone() };
+            Coverage { features: edges.features().collect(), cost: edges.cost, ..parent.coverage.clone() };
         let mut testcase = Testcase::new(self.last_input(&shorter).clone());
         if T::Executor::IS_ALONE {
             let old = self.state.corpus().get(parent.id)?.borrow();

@@ -29,7 +29,7 @@ impl<E: HasObservers<Observers: MatchName>> Traced<E> {
     /// Wraps `executor`. Returns an error if the executor has no [`EdgeObserver`].
     pub fn new(executor: E) -> Result<Self, Error> {
         observer::<EdgeObserver>(&*executor.observers(), "edges")?;
-        let stability = Stability::new(SharedCells::new(Stability::CELLS)?);
+        let stability = Stability(SharedCells::new(Stability::CELLS)?);
         Ok(Self { executor, tracer: |_, run| run(), records: Records::new(stability)? })
     }
 

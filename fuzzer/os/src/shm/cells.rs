@@ -40,18 +40,6 @@ impl SharedCells {
         }
     }
 
-    /// Reads the cell at `index` as an `f32`.
-    #[inline]
-    pub fn get_float(&self, index: usize) -> f64 {
-        f32::from_bits(self.get(index)).into()
-    }
-
-    /// Stores `value` at `index`, rounded to an `f32`.
-    #[inline]
-    pub fn set_float(&self, index: usize, value: f64) {
-        self.set(index, (value as f32).to_bits());
-    }
-
     /// Returns the value in the pair of cells number `index`.
     #[inline]
     pub fn get_double(&self, index: usize) -> f64 {

@@ -1,6 +1,5 @@
 //! Runs the LibAFL components that a user has added to the worker.
 
 pub(super) mod feedbacks;
-pub(super) mod new_inputs;
 pub(super) mod observer;
 pub(super) mod scheduler;

@@ -17,8 +17,9 @@ use libafl_bolts::tuples::{MatchName, RefIndexable};
 
 use crate::coverage::{EdgeObserver, observer};
 use crate::launcher::llmp::client::EventState;
-use crate::launcher::supervisor::{Supervision, supervise};
-use crate::launcher::worker::{FuzzLoop, FuzzerParts, ManagerConnection, WorkerEvents, WorkerHooks};
+use crate::launcher::supervisor::Supervision;
+use crate::launcher::worker::{ManagerConnection, WorkerEvents};
+use crate::launcher::{FuzzerParts, WorkerHooks, fuzz_under_supervision};
 use crate::limits::{MAX_INPUT_LEN, MAX_NEW_INPUTS};
 use crate::scheduler::{AntColonyScheduler, Rule};
 
@@ -86,7 +87,7 @@ impl<I: Input + HasLen> Worker<I> {
     {
         require_one_thread()?;
         let Self { connection, limits, .. } = self;
-        let seen = observer::<EdgeObserver>(&*executor.observers(), "edges")?.seen();
+        let seen = observer::<EdgeObserver>(&*executor.observers(), "edges")?.seen.clone();
         let supervision = Supervision {
             keeps_pace: false,
             report_marks: Vec::new(),
@@ -101,8 +102,7 @@ impl<I: Input + HasLen> Worker<I> {
         let hooks = Hooks { connection, seeds };
         let random_seed = state.rand_mut().next();
         let parts = FuzzerParts { fuzzer, executor, state };
-        let fuzz_loop = FuzzLoop { hooks, parts, stages, random_seed };
-        supervise(events, &supervision, fuzz_loop, FuzzLoop::catch_up, FuzzLoop::run)
+        fuzz_under_supervision(events, &supervision, hooks, parts, stages, random_seed)
     }
 }
 

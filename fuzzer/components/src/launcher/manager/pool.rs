@@ -37,7 +37,7 @@ impl<I: Input + HasLen> Launcher<I> {
     }
 
     pub(super) fn active(&self) -> impl Iterator<Item = &WorkerProcess> {
-        self.workers().filter(|worker| worker.command() == WorkerCommand::Run)
+        self.workers().filter(|worker| worker.command == WorkerCommand::Run)
     }
 
     fn progress(&self) -> CampaignProgress {

@@ -2,14 +2,13 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use kraken_os::process::CapturedOutput;
-use kraken_os::process::command::{inherit_descriptors, prepare_tree_root};
+use kraken_os::process::command::prepare_tree_root;
 use kraken_os::process::tree::{ChildState, state_of};
 use libafl_bolts::ClientId;
 use nix::sys::signal::{Signal, killpg};
@@ -21,7 +20,7 @@ use super::respawn::ExitedWorker;
 use super::slow_inputs::SlowInputDetector;
 use crate::launcher::messages::Label;
 use crate::launcher::shm::worker::{Phase, WorkerCommand, WorkerShm};
-use crate::launcher::worker::VARIABLE;
+use crate::launcher::worker::connect_as_worker;
 
 /// A retired worker waits this long before it is ended, because the annealer often wants it back.
 const PARKING_TIME: Duration = Duration::from_secs(60);
@@ -60,7 +59,7 @@ pub(super) struct WorkerProcess {
     pub slow_inputs: SlowInputDetector,
     /// Whether it was ended for damaging its channel.
     pub has_damaged_channel: bool,
-    command: WorkerCommand,
+    pub command: WorkerCommand,
     commanded_at: Instant,
     stopped_for: Duration,
     status: Option<ExitStatus>,
@@ -76,11 +75,8 @@ impl WorkerProcess {
         client: ClientId,
     ) -> io::Result<Self> {
         let output = CapturedOutput::create()?;
-        let descriptors = files.map(File::as_raw_fd);
-        let numbers = descriptors.map(|descriptor| descriptor.to_string()).join(",");
-        command.env(VARIABLE, format!("{index},{numbers}")).process_group(0);
-        command.stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
-        inherit_descriptors(&mut command, descriptors);
+        connect_as_worker(&mut command, index, files, "");
+        command.process_group(0).stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
         prepare_tree_root(&mut command);
         let supervisor = command.spawn()?;
         Ok(Self {
@@ -95,10 +91,6 @@ impl WorkerProcess {
             stopped_for: Duration::ZERO,
             status: None,
         })
-    }
-
-    pub(super) fn command(&self) -> WorkerCommand {
-        self.command
     }
 
     /// Lets the worker run or parks it, and stops one that has long been parked.

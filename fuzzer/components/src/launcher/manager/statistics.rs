@@ -69,8 +69,7 @@ impl<I: Input + HasLen> Launcher<I> {
     /// The workers that are neither retired nor stopping, oldest first.
     pub fn active_workers(&self) -> Vec<WorkerStatus> {
         let is_listed = |worker: &&WorkerProcess| {
-            worker.command() == WorkerCommand::Run
-                || self.is_paused && worker.command() == WorkerCommand::Park
+            worker.command == WorkerCommand::Run || self.is_paused && worker.command == WorkerCommand::Park
         };
         self.workers().filter(is_listed).take(self.wanted).map(WorkerProcess::status).collect()
     }

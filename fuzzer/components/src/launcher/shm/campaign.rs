@@ -126,7 +126,7 @@ impl CampaignShm {
 
     /// What the first worker has learned.
     pub(crate) fn learned(&self) -> Learned {
-        Learned::on(self.0.part(LEARNED..HARNESS_CELLS))
+        Learned(self.0.part(LEARNED..HARNESS_CELLS))
     }
 
     /// Cells for the harness's own use.
@@ -145,7 +145,7 @@ impl CampaignShm {
 
     /// The record of the target's flaky edges.
     pub fn stability(&self) -> Stability {
-        Stability::new(self.0.cells(STABILITY..REGION_TABLE))
+        Stability(self.0.cells(STABILITY..REGION_TABLE))
     }
 
     pub(crate) fn region_table(&self, worker: usize) -> RegionTable {

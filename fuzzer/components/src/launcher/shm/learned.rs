@@ -19,14 +19,10 @@ const PHEROMONES: usize = DEPTHS + PAGE;
 
 /// One worker's pheromones and statistics.
 #[derive(Debug, Clone)]
-pub struct Learned(Segment);
+pub struct Learned(pub(super) Segment);
 
 impl Learned {
     pub(super) const LEN: usize = PHEROMONES + 4 * MAX_NEW_INPUTS;
-
-    pub(super) fn on(memory: Segment) -> Self {
-        Self(memory)
-    }
 
     /// Creates an empty one, which this process shares with the children that it forks.
     pub(crate) fn private() -> io::Result<Self> {

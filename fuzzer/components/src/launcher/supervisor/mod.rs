@@ -44,7 +44,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 ///
 /// Before each fork it calls `catch_up`, which should import into `fuzzer` what has been broadcast.
 /// The process must have no other threads, unless [`supervise_by_exec`] has started it. Then this only runs `fuzz`.
-pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
+pub(super) fn supervise<I: Input + HasLen, S: EventState<I>, W>(
     mut events: WorkerEvents<I, S>,
     supervision: &Supervision,
     mut fuzzer: W,
@@ -81,7 +81,7 @@ pub fn supervise<I: Input + HasLen, S: EventState<I>, W>(
     })
 }
 
-/// Like [`supervise`], but starts each fuzz process by `command`. Its program must connect and call `supervise`.
+/// Like `supervise`, but starts each fuzz process by `command`. Its program must connect and call that.
 pub fn supervise_by_exec<I: Input + HasLen, S: EventState<I>>(
     events: WorkerEvents<I, S>,
     supervision: &Supervision,

@@ -42,8 +42,8 @@ pub(super) struct Pacer<'a> {
     restart_began: Option<u64>,
     /// What the last restart took.
     restart_time: Duration,
-    /// What the present process's first execution took.
-    first_execution_time: Duration,
+    /// What the present process's first execution has taken so far. A target may set itself up in that.
+    pub first_execution_time: Duration,
     /// The least that an earlier process's took. A set-up is in all of them, and a slow input only in some.
     least_first_execution_time: Duration,
     lost: Duration,
@@ -107,11 +107,6 @@ impl<'a> Pacer<'a> {
     /// The time that the target takes to set itself up in its first execution.
     fn set_up_time(&self) -> Duration {
         self.first_execution_time.min(self.least_first_execution_time)
-    }
-
-    /// Notes that a fuzz process's first execution has been running for `time`. A target may set itself up in that.
-    pub(super) fn on_first_execution(&mut self, time: Duration) {
-        self.first_execution_time = time;
     }
 
     /// Counts a restart that has ended, and gives the lane its next input if that is due. Call it often.

@@ -151,7 +151,7 @@ impl Supervisor<'_> {
         let shm = &self.connection.shm;
         let execution = shm.executions();
         if execution == shm.header().executions_at_fork.load(Relaxed) + 1 {
-            self.pacer.on_first_execution(self.running_since.elapsed());
+            self.pacer.first_execution_time = self.running_since.elapsed();
             return None;
         }
         self.pacer.cut_time()?;

@@ -29,7 +29,14 @@ use crate::shim::Section;
 /// The environment variable that makes a process a worker. It holds the worker's number and four descriptors:
 /// those of the campaign's shared memory, the broadcast, the configuration and the worker's own shared
 /// memory. A sixth number means that a supervisor has started this process, as its fuzz process.
-pub(crate) const VARIABLE: &str = "KRAKEN_WORKER";
+const VARIABLE: &str = "KRAKEN_WORKER";
+
+/// Makes the program of `command` inherit `files`, and sets its [`VARIABLE`], which ends with `suffix`.
+pub(crate) fn connect_as_worker(command: &mut Command, index: usize, files: [&File; 4], suffix: &str) {
+    let descriptors = files.map(File::as_raw_fd);
+    let numbers = descriptors.map(|descriptor| descriptor.to_string()).join(",");
+    inherit_descriptors(command.env(VARIABLE, format!("{index},{numbers}{suffix}")), descriptors);
+}
 
 /// A worker's connection to the manager. Clones share one connection.
 #[derive(Debug, Clone)]
@@ -97,9 +104,7 @@ impl ManagerConnection {
     /// Makes the program of `command` connect as this worker's fuzz process.
     pub(crate) fn pass_on(&self, command: &mut Command) {
         if let Some(files) = &*self.files.borrow() {
-            let descriptors = files.each_ref().map(File::as_raw_fd);
-            let numbers = descriptors.map(|descriptor| descriptor.to_string()).join(",");
-            inherit_descriptors(command.env(VARIABLE, format!("{},{numbers},1", self.index)), descriptors);
+            connect_as_worker(command, self.index, files.each_ref(), ",1");
         }
     }
 

@@ -72,7 +72,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
 
     /// Waits until all seeds have been run and broadcast. From now on new inputs are the worker's own work, and
     /// count as new to the campaign or as collisions.
-    pub(super) fn finish_seeds(&mut self) -> Result<(), Error> {
+    pub(in crate::launcher) fn finish_seeds(&mut self) -> Result<(), Error> {
         self.is_seeded = true;
         let is_first_time = self.connection.shm.header().ready.load(Relaxed) == 0;
         if is_first_time {
@@ -82,16 +82,11 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
         Ok(())
     }
 
-    /// Sends the `UserStats` that have changed, unless some were sent only just now.
+    /// Sends the `UserStats` that have changed, unless some were sent only just now and this is not the last chance.
     #[inline]
-    pub(super) fn send_user_stats_if_due(&mut self) -> Result<(), Error> {
+    pub(in crate::launcher) fn send_user_stats(&mut self, is_last: bool) -> Result<(), Error> {
         let is_due = || self.user_stats_sent.is_none_or(|sent| sent.elapsed() >= USER_STATS_INTERVAL);
-        if !self.unsent_user_stats.is_empty() && is_due() { self.send_user_stats() } else { Ok(()) }
-    }
-
-    /// Sends the `UserStats` that have changed.
-    pub(super) fn send_user_stats(&mut self) -> Result<(), Error> {
-        if self.unsent_user_stats.is_empty() {
+        if self.unsent_user_stats.is_empty() || !(is_last || is_due()) {
             return Ok(());
         }
         self.user_stats_sent = Some(Instant::now());

@@ -2,14 +2,12 @@
 
 mod connection;
 mod events;
-mod fuzz_loop;
 mod new_paths;
 mod pace;
 mod private_corpus;
 
 pub use connection::ManagerConnection;
-pub(crate) use connection::VARIABLE;
+pub(crate) use connection::connect_as_worker;
 pub use events::WorkerEvents;
-pub use fuzz_loop::{FuzzLoop, FuzzerParts, WorkerHooks};
 pub use new_paths::NewPathFeedback;
 pub use pace::Avoidance;

@@ -2,7 +2,6 @@
 //!
 //! A *path* is the set of edges that one execution reaches, without their order or their counts.
 
-use std::borrow::Cow;
 use std::sync::atomic::Ordering::Relaxed;
 
 use kraken_os::shm::SharedCells;
@@ -10,7 +9,6 @@ use libafl::Error;
 use libafl::executors::ExitKind;
 use libafl::feedbacks::{Feedback, StateInitializer};
 use libafl::inputs::BytesInput;
-use libafl_bolts::Named;
 use libafl_bolts::tuples::MatchName;
 
 use super::connection::ManagerConnection;
@@ -41,7 +39,7 @@ impl NewPathFeedback {
         let counters = self.shm.counters();
         let backlog = counters.paths_written.load(Relaxed).saturating_sub(counters.paths_taken.load(Relaxed));
         // The kept inputs are checked in any case.
-        if edges.is_novel() || !has_room(backlog as usize, input.len(), NEW_PATHS_LEN) {
+        if edges.is_novel || !has_room(backlog as usize, input.len(), NEW_PATHS_LEN) {
             return;
         }
         let place = (edges.path_hash() >> (u64::BITS - PATH_HASH_BITS)) as usize;
@@ -71,8 +69,4 @@ impl<EM, OT: MatchName, S> Feedback<EM, BytesInput, OT, S> for NewPathFeedback {
     }
 }
 
-impl Named for NewPathFeedback {
-    fn name(&self) -> &Cow<'static, str> {
-        &Cow::Borrowed("new paths")
-    }
-}
+named!(NewPathFeedback, "new paths");

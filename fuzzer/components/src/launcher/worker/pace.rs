@@ -43,7 +43,10 @@ impl ManagerConnection {
 
     /// Calls `run` with the input that was cut short and is now to get its full time, if there is one.
     #[inline]
-    pub(super) fn run_slow_lane<E>(&self, run: impl FnOnce(Vec<u8>) -> Result<(), E>) -> Result<(), E> {
+    pub(in crate::launcher) fn run_slow_lane<E>(
+        &self,
+        run: impl FnOnce(Vec<u8>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let header = self.shm.header();
         if header.lane_state.load(Acquire) != LANE_READY {
             return Ok(());

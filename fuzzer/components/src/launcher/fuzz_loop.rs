@@ -11,15 +11,16 @@ use libafl::{Error, Evaluator, Fuzzer, HasScheduler};
 use libafl_bolts::rands::Rand;
 use libafl_bolts::{HasLen, generic_hash_std};
 
-use super::events::WorkerEvents;
-use crate::launcher::llmp::client::EventState;
+use super::llmp::client::EventState;
+use super::supervisor::{Supervision, supervise};
+use super::worker::WorkerEvents;
 
 /// The three values that LibAFL passes to every stage, beside the event manager.
 #[derive(Debug)]
 pub struct FuzzerParts<Z, E, S> {
     /// The scheduler and the feedbacks.
     pub fuzzer: Z,
-    /// The executor, which must run each input within [`supervised`](super::ManagerConnection::supervised).
+    /// The executor, which must run each input within [`supervised`](super::worker::ManagerConnection::supervised).
     pub executor: E,
     /// The corpus, the random numbers and the metadata.
     pub state: S,
@@ -70,47 +71,33 @@ pub trait WorkerHooks<I, P, EM> {
     fn finish(&mut self, _parts: &mut P) {}
 }
 
-/// A complete fuzzer, and the loop that runs it. Pass it to
-/// [`supervise`](crate::launcher::supervisor::supervise), together with [`Self::catch_up`] and [`Self::run`].
-#[derive(Debug)]
-pub struct FuzzLoop<H, Z, ST, E, S> {
-    /// What this kind of worker adds.
-    pub hooks: H,
-    /// The fuzzer, its executor and its state.
-    pub parts: FuzzerParts<Z, E, S>,
-    /// The stages that make up a round.
-    pub stages: ST,
-    /// Each fuzz process derives its own random numbers from this.
-    pub random_seed: u64,
-}
-
-impl<H, Z, ST, E, S> FuzzLoop<H, Z, ST, E, S> {
-    /// Imports the broadcast into the supervisor's copy of the fuzzer, so that the next fuzz process starts
-    /// with the whole corpus.
-    pub fn catch_up<I>(&mut self, events: &mut WorkerEvents<I, S>) -> Result<(), Error>
-    where
-        I: Input + HasLen,
-        H: WorkerHooks<I, FuzzerParts<Z, E, S>, WorkerEvents<I, S>>,
-        S: EventState<I>,
-        Z: HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
-    {
-        events.import(&mut self.parts.fuzzer, &mut self.parts.state)?;
-        self.hooks.before_fork(&mut self.parts, events)
-    }
-
-    /// Fuzzes in this process until the target fails, which ends the process, or the manager stops the worker.
-    pub fn run<I>(&mut self, events: &mut WorkerEvents<I, S>) -> Result<(), Error>
-    where
-        I: Input + HasLen,
-        H: WorkerHooks<I, FuzzerParts<Z, E, S>, WorkerEvents<I, S>>,
-        S: EventState<I> + HasRand,
-        Z: Fuzzer<E, WorkerEvents<I, S>, I, S, ST>
-            + Evaluator<E, WorkerEvents<I, S>, I, S>
-            + HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
-    {
-        let Self { hooks, parts, stages, random_seed } = self;
+/// Becomes the supervisor of a worker, whose fuzz processes run the `stages` until the manager stops them. Each derives
+/// its own random numbers from `random_seed`.
+pub fn fuzz_under_supervision<I, H, Z, ST, E, S>(
+    events: WorkerEvents<I, S>,
+    supervision: &Supervision,
+    hooks: H,
+    parts: FuzzerParts<Z, E, S>,
+    stages: ST,
+    random_seed: u64,
+) -> !
+where
+    I: Input + HasLen,
+    H: WorkerHooks<I, FuzzerParts<Z, E, S>, WorkerEvents<I, S>>,
+    S: EventState<I> + HasRand,
+    Z: Fuzzer<E, WorkerEvents<I, S>, I, S, ST>
+        + Evaluator<E, WorkerEvents<I, S>, I, S>
+        + HasScheduler<I, S, Scheduler: RemovableScheduler<I, S>>,
+{
+    // The supervisor's copy of the fuzzer imports the broadcast, so that the next fuzz process has the whole corpus.
+    let catch_up = |(hooks, parts, _): &mut (H, FuzzerParts<Z, E, S>, ST),
+                    events: &mut WorkerEvents<I, S>| {
+        events.import(&mut parts.fuzzer, &mut parts.state)?;
+        hooks.before_fork(parts, events)
+    };
+    supervise(events, supervision, (hooks, parts, stages), catch_up, |(hooks, parts, stages), events| {
         let connection = events.connection.clone();
-        let process = (*random_seed, connection.index, connection.process_number());
+        let process = (random_seed, connection.index, connection.process_number());
         parts.state.rand_mut().set_seed(generic_hash_std(&process));
         let evaluate = |parts: &mut FuzzerParts<Z, E, S>, events: &mut WorkerEvents<I, S>, input: I| {
             events.import(&mut parts.fuzzer, &mut parts.state)?;
@@ -144,14 +131,14 @@ impl<H, Z, ST, E, S> FuzzLoop<H, Z, ST, E, S> {
                 hooks.before_round(parts, events)?;
                 parts.fuzzer.fuzz_one(stages, &mut parts.executor, &mut parts.state, events)?;
                 let mean_pheromone = hooks.after_round(parts, events)?;
-                events.send_user_stats_if_due()?;
+                events.send_user_stats(false)?;
                 connection.report_round(parts.state.corpus().count(), mean_pheromone)?;
             }
         };
         let result = fuzz();
         hooks.finish(parts);
         // The process is ending, so only the first error matters.
-        _ = events.send_user_stats();
+        _ = events.send_user_stats(true);
         result
-    }
+    })
 }

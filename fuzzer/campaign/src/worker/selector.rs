@@ -11,7 +11,6 @@ use libafl::schedulers::{
 };
 use libafl::state::{HasCorpus, HasRand};
 use libafl::{Error, HasMetadata};
-use libafl_bolts::HasLen;
 use libafl_bolts::rands::Rand;
 use libafl_bolts::tuples::MatchName;
 use libafl_kraken::coverage::{Coverage, EdgeObserver};

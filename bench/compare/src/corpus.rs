@@ -56,10 +56,16 @@ impl History {
             linked => linked.with_context(|| format!("cannot link {}", file.display()))?,
         }
         self.inodes.insert(inode);
-        let found = path.metadata()?.modified()?.duration_since(self.start).unwrap_or_default();
+        let found = written_after(&path, self.start)?;
         self.inputs.push(Input { found, path });
         Ok(())
     }
+}
+
+/// Returns how long after `start` the file was last written.
+pub fn written_after(file: &Path, start: SystemTime) -> Result<Duration> {
+    let facts = file.metadata().with_context(|| format!("cannot find {}", file.display()))?;
+    Ok(facts.modified()?.duration_since(start).unwrap_or_default())
 }
 
 /// Engines hide their locks, metadata and half-written files behind a dot.

@@ -24,7 +24,6 @@ const CHECKPOINTS: [u32; 12] = [1, 2, 4, 6, 10, 15, 20, 25, 30, 40, 50, 60];
 const FLAGS: &str = "-O1 -fprofile-instr-generate -fcoverage-mapping -mllvm -runtime-counter-relocation \
                      -Wno-unused-command-line-argument";
 
-#[derive(Clone)]
 pub struct Judge {
     program: PathBuf,
     /// A bundled harness's own files do not count, unless they are all there is.

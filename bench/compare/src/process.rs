@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
 
 /// How often a wait looks at its condition.
 pub const POLL: Duration = Duration::from_millis(20);
@@ -39,6 +40,12 @@ pub fn output_of(command: &mut Command) -> Result<String> {
     check_interrupt()?;
     ensure!(output.status.success(), "{name} failed ({}):\n{}", output.status, last_lines(&output.stderr));
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// Runs a command to its end and reads the JSON that it printed.
+pub fn json_of<T: DeserializeOwned>(command: &mut Command) -> Result<T> {
+    serde_json::from_str(&output_of(command)?)
+        .with_context(|| format!("cannot read the output of {command:?}"))
 }
 
 fn last_lines(text: &[u8]) -> String {
@@ -78,10 +85,11 @@ pub struct Group {
 }
 
 impl Group {
-    /// Starts `command` on `cpus`, without core dumps, appending all its output to `log`.
+    /// Starts `command` without core dumps, appending all its output to `log`. It is pinned to `cpus`, if there are any.
     pub fn start(command: &mut Command, cpus: &[usize], log: &Path) -> Result<Self> {
         let file = File::options().create(true).append(true).open(log)?;
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).process_group(0);
+        let is_pinned = !cpus.is_empty();
         // SAFETY: the CPUs come from `first_cpus`, so they fit in the set. Between fork and exec the closure
         // only makes system calls.
         unsafe {
@@ -89,10 +97,10 @@ impl Group {
             cpus.iter().for_each(|&cpu| libc::CPU_SET(cpu, &mut set));
             command.pre_exec(move || {
                 libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
-                match libc::sched_setaffinity(0, size_of::<libc::cpu_set_t>(), &set) {
-                    0 => Ok(()),
-                    _ => Err(io::Error::last_os_error()),
+                if is_pinned && libc::sched_setaffinity(0, size_of::<libc::cpu_set_t>(), &set) != 0 {
+                    return Err(io::Error::last_os_error());
                 }
+                Ok(())
             });
         }
         let leader =

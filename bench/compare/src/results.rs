@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use crate::bugs::judge::BugTimes;
 use crate::engines::Contender;
 use crate::library::Library;
-use crate::options::Options;
 use crate::pace::Pace;
 use crate::toolchain::Toolchain;
 
@@ -70,15 +69,13 @@ pub fn fingerprint(tools: &Toolchain, library: &Library, contender: &Contender) 
     Ok(hasher.finish())
 }
 
-/// The trials of one suite and length on one number of cores.
+/// A folder of trials that are comparable, such as those of one suite and length on one number of cores.
 pub struct Results {
     folder: PathBuf,
 }
 
 impl Results {
-    pub fn open(options: &Options) -> Result<Self> {
-        let name = format!("{}-{}s-j{}", options.suite.name(), options.time().as_secs(), options.cores);
-        let folder = options.dir().join("results").join(name);
+    pub fn open(folder: PathBuf) -> Result<Self> {
         fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
         Ok(Self { folder })
     }
@@ -111,6 +108,12 @@ impl Results {
     pub fn forget(&self, library: &Library, contender: &Contender) -> Result<()> {
         remove_folder(&self.trials(library, contender))
     }
+}
+
+/// Makes `folder`, or empties it.
+pub fn empty_folder(folder: &Path) -> Result<()> {
+    remove_folder(folder)?;
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))
 }
 
 /// A folder that does not exist is no error.

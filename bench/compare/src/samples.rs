@@ -9,14 +9,13 @@ use anyhow::{Result, ensure};
 use crate::corpus::{Input, files_in};
 use crate::options::{Options, checkout};
 use crate::process::output_of;
-use crate::results::remove_folder;
+use crate::results::{empty_folder, remove_folder};
 
 /// Makes `folder` by calling `fill`, unless it exists. It appears whole or not at all.
 fn make_once(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     if !folder.exists() {
         let partial = folder.with_extension("partial");
-        remove_folder(&partial)?;
-        fs::create_dir_all(&partial)?;
+        empty_folder(&partial)?;
         fill(&partial)?;
         fs::rename(partial, folder)?;
     }

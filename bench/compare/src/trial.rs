@@ -1,10 +1,8 @@
 //! One engine on one library, from start to verdict.
 
-use std::fs;
-use std::path::PathBuf;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::bugs::judge::BugJudge;
 use crate::bugs::planted;
@@ -13,18 +11,18 @@ use crate::engines::{Campaign, Contender, Engine, Job};
 use crate::judge::Judge;
 use crate::library::{Library, Measure};
 use crate::options::Options;
-use crate::process::{POLL, check_interrupt};
-use crate::results::{Trial, remove_folder};
+use crate::results::{Trial, empty_folder};
 use crate::samples;
+use crate::schedule::Entry;
 use crate::suite::Suite;
 use crate::toolchain::Toolchain;
 
 /// Speed alone settles quickly.
 const LONGEST_SPEED_TRIAL: Duration = Duration::from_secs(10);
-const SCAN_INTERVAL: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The judges that a library's measure needs.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Judges {
     coverage: Option<Judge>,
     bugs: Option<BugJudge>,
@@ -41,7 +39,7 @@ impl Judges {
         }
         // A user's own seeds are left as they are.
         if options.seeds.is_none() {
-            judges.bugs.iter().try_for_each(|judge| judge.remove_failing(&library.seeds))?;
+            judges.bugs.iter().try_for_each(|judge| judge.old.remove_failing(&library.seeds))?;
             if library.measure == Measure::NewCoverage {
                 let libfuzzer = Contender::plain(Engine::Libfuzzer).build(tools, library)?;
                 samples::merge(options, &library.name, &libfuzzer)?;
@@ -51,31 +49,36 @@ impl Judges {
     }
 }
 
-/// What the trials of one engine on one library share.
-pub struct Setup<'a> {
-    pub tools: &'a Toolchain,
-    pub library: &'a Library,
-    pub contender: &'a Contender,
-    pub program: PathBuf,
-    pub judges: Judges,
-}
-
 /// The work folder stays until the next trial of the same pair, for a look at its logs and corpus.
-pub fn run(setup: &Setup, options: &Options, cpus: &[usize], fingerprint: u64) -> Result<Trial> {
-    let Setup { tools, library, contender, program, judges } = setup;
+pub fn run(
+    tools: &Toolchain,
+    entry: &Entry,
+    judges: &Judges,
+    options: &Options,
+    cpus: &[usize],
+) -> Result<Trial> {
+    let Entry { library, contender, program } = entry;
     let folder =
         options.dir().join("work").join(options.suite.name()).join(&library.name).join(&contender.name);
-    remove_folder(&folder)?;
-    fs::create_dir_all(&folder)?;
+    empty_folder(&folder)?;
     let (time, cpus) = match library.measure {
         Measure::Speed => (options.time().min(LONGEST_SPEED_TRIAL), &cpus[..1]),
         _ => (options.time(), cpus),
     };
-    let job = Job { tools, library, program, contender, folder: &folder, cpus, time };
+    let job = Job {
+        tools,
+        library,
+        program,
+        contender,
+        folder: &folder,
+        cpus,
+        is_pinned: true,
+        time,
+        timeout: TIMEOUT,
+    };
     let started = SystemTime::now();
-    let mut trial = Trial { fingerprint, seconds: time.as_secs_f64(), ..Trial::default() };
-    let [mut inputs, mut failures] =
-        fuzz(&job, started, &mut trial).with_context(|| format!("{} on {}", contender.name, library.name))?;
+    let (mut trial, [mut inputs, mut failures]) =
+        fuzz(&job, started).with_context(|| format!("{} on {}", contender.name, library.name))?;
 
     if options.suite == Suite::Realistic {
         samples::keep_corpus(options, &library.name, &contender.name, &inputs)?;
@@ -99,30 +102,15 @@ pub fn run(setup: &Setup, options: &Options, cpus: &[usize], fingerprint: u64) -
     Ok(trial)
 }
 
-/// Enters the engine's own figures in `trial`. Returns every input that its corpus has held, and every one that it has
-/// saved as a failure.
-fn fuzz(job: &Job, started: SystemTime, trial: &mut Trial) -> Result<[Vec<Input>; 2]> {
+/// Returns the engine's own figures, every input that its corpus has held, and every one that it has saved as a failure.
+fn fuzz(job: &Job, started: SystemTime) -> Result<(Trial, [Vec<Input>; 2])> {
     let mut corpus = History::new(job.folder.join("history"), started)?;
     let mut failures = History::new(job.folder.join("failures"), started)?;
     let mut scan = |campaign: &dyn Campaign| {
         campaign.corpus_folders().iter().try_for_each(|folder| corpus.scan(folder))?;
         failures.add(&campaign.failures())
     };
-    let start = Instant::now();
-    let mut campaign = job.contender.engine.start(job)?;
-    let mut next_scan = SCAN_INTERVAL;
-    while let Some(left) = job.time.checked_sub(start.elapsed()) {
-        check_interrupt()?;
-        campaign.supervise(left)?;
-        if start.elapsed() >= next_scan {
-            scan(&*campaign)?;
-            next_scan += SCAN_INTERVAL;
-        }
-        std::thread::sleep(POLL.min(left));
-    }
-    trial.executions = campaign.finish()?;
-    ensure!(trial.executions > 0, "no input was run; the logs are in {}", job.folder.display());
-    trial.pace = campaign.pace();
+    let (campaign, trial) = job.run(&mut scan)?;
     scan(&*campaign)?;
-    Ok([corpus.inputs, failures.inputs])
+    Ok((trial, [corpus.inputs, failures.inputs]))
 }

@@ -3,3 +3,4 @@
 pub mod judge;
 mod place;
 pub mod planted;
+pub mod replay;

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
-use crate::corpus::files_in;
+use crate::corpus::{files_in, written_after};
 
 const SOURCE: &str = include_str!("../../programs/planted.c");
 
@@ -20,7 +20,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 pub fn found_in(folder: &Path, started: SystemTime, time: Duration) -> Result<BTreeMap<String, f64>> {
     let mut bugs = BTreeMap::new();
     for file in files_in(folder)?.iter().filter(|file| file.extension() == Some("bug".as_ref())) {
-        let after = file.metadata()?.modified()?.duration_since(started).unwrap_or_default();
+        let after = written_after(file, started)?;
         if after <= time {
             bugs.insert(file.file_stem().unwrap_or_default().display().to_string(), after.as_secs_f64());
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{Campaign, Engine, Job, STOP_TIMEOUT, TIMEOUT, expect_running, numbers_after};
+use super::{Campaign, Engine, Job, STOP_TIMEOUT, expect_running, numbers_after};
 use crate::corpus::files_in;
 use crate::library::Library;
 use crate::options::checkout;
@@ -132,7 +132,7 @@ fn start_instance(job: &Job, index: usize) -> Result<(Group, PathBuf)> {
     let mut command = Command::new(fuzzer(job.tools));
     command.envs(SWITCHES.map(|switch| (switch, "1")));
     command.arg("-i").arg(&job.library.seeds).arg("-o").arg(job.output());
-    command.args(["-t", &TIMEOUT.as_millis().to_string()]);
+    command.args(["-t", &job.timeout.as_millis().to_string()]);
     // Alone, an instance runs with AFL++'s defaults, which are a secondary's.
     command.args([if index == 0 && job.cpus.len() > 1 { "-M" } else { "-S" }, &name]);
     if index > 0 {

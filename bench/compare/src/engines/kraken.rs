@@ -7,12 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{Campaign, Contender, Job, STOP_TIMEOUT, TIMEOUT, expect_running};
+use super::{Campaign, Contender, Job, STOP_TIMEOUT, expect_running};
 use crate::corpus::files_in;
 use crate::crates;
 use crate::library::Library;
 use crate::pace::Pace;
-use crate::process::{Group, output_of};
+use crate::process::{Group, json_of, output_of};
 use crate::toolchain::{Compiler, Toolchain};
 
 const FOUND_SOMETHING: i32 = 77;
@@ -54,12 +54,13 @@ impl<'a> Kraken<'a> {
         let group = start_run(job, job.time / job.contender.runs)?;
         Ok(Self { job, group, runs_left: job.contender.runs - 1, status: Value::Null })
     }
+}
 
-    fn expect_success(&self, status: ExitStatus) -> Result<()> {
-        match status.code() {
-            Some(0 | FOUND_SOMETHING) => Ok(()),
-            _ => Err(self.group.failure(&format!("it failed ({status})"))),
-        }
+/// Fails unless the campaign in `group` has ended well. A finding is no error.
+pub fn expect_success(group: &Group, status: ExitStatus) -> Result<()> {
+    match status.code() {
+        Some(0 | FOUND_SOMETHING) => Ok(()),
+        _ => Err(group.failure(&format!("it failed ({status})"))),
     }
 }
 
@@ -67,7 +68,8 @@ fn start_run(job: &Job, time: Duration) -> Result<Group> {
     let mut command = Command::new(job.contender.kraken_program(job.tools, "kraken"));
     command.arg("fuzz").arg(job.program).arg("-i").arg(&job.library.seeds).arg("-o").arg(job.output());
     command.args(["--time", &format!("{}ms", time.as_millis().max(1))]);
-    command.args(["--timeout", &format!("{}s", TIMEOUT.as_secs())]).env("ASAN_OPTIONS", "detect_leaks=0");
+    command.args(["--timeout", &format!("{}s", job.timeout.as_secs())]);
+    command.env("ASAN_OPTIONS", "detect_leaks=0").env("RUST_BACKTRACE", "0");
     // A variant may run more workers than cores.
     if !job.contender.arguments.iter().any(|argument| argument.starts_with("-j")) {
         command.args(["-j", &job.cpus.len().to_string()]);
@@ -98,7 +100,7 @@ impl Campaign for Kraken<'_> {
             return if left > Duration::from_millis(500) { expect_running(&mut self.group) } else { Ok(()) };
         }
         if let Some(status) = self.group.status() {
-            self.expect_success(status)?;
+            expect_success(&self.group, status)?;
             self.group = start_run(self.job, left / self.runs_left)?;
             self.runs_left -= 1;
         }
@@ -107,10 +109,9 @@ impl Campaign for Kraken<'_> {
 
     fn finish(&mut self) -> Result<u64> {
         let status = self.group.wait(STOP_TIMEOUT);
-        self.expect_success(status.ok_or_else(|| self.group.failure("it did not stop in time"))?)?;
+        expect_success(&self.group, status.ok_or_else(|| self.group.failure("it did not stop in time"))?)?;
         let mut status = Command::new(self.job.contender.kraken_program(self.job.tools, "kraken"));
-        self.status =
-            serde_json::from_str(&output_of(status.arg("status").arg(self.job.output()).arg("--json"))?)?;
+        self.status = json_of(status.arg("status").arg(self.job.output()).arg("--json"))?;
         self.status["executions"].as_u64().context("its status has no executions")
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Campaign, Job, STOP_TIMEOUT, TIMEOUT, expect_running, numbers_after};
+use super::{Campaign, Job, STOP_TIMEOUT, expect_running, numbers_after};
 use crate::corpus::files_in;
 use crate::library::Library;
 use crate::options::checkout;
@@ -50,7 +50,7 @@ impl LibAfl {
         command.env("ASAN_OPTIONS", "abort_on_error=1:symbolize=0:detect_leaks=0");
         command.arg(&job.library.seeds).arg(job.output());
         command
-            .args([job.cpus.len().to_string(), TIMEOUT.as_millis().to_string()])
+            .args([job.cpus.len().to_string(), job.timeout.as_millis().to_string()])
             .args(&job.library.dictionary);
         Ok(Self { group: job.spawn(&mut command, job.cpus, "libafl")?, output: job.output() })
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Campaign, Engine, Job, STOP_TIMEOUT, TIMEOUT, numbers_after};
+use super::{Campaign, Engine, Job, STOP_TIMEOUT, numbers_after};
 use crate::corpus::files_in;
 use crate::crates;
 use crate::library::Library;
@@ -22,6 +22,16 @@ pub fn build(tools: &Toolchain, library: &Library) -> Result<PathBuf> {
     let (cc, cxx) = (tools.llvm("clang"), tools.llvm("clang++"));
     let (flags, engine) = ("-O2 -fsanitize=fuzzer-no-link", "-fsanitize=fuzzer".into());
     tools.build(&Compiler { name: "libfuzzer", cc, cxx, flags, engine, variables: &[] }, library)
+}
+
+/// Chooses whether a failure's report names its frames. Leaks are no failures, and neither are the duplicate globals
+/// that ASan sees in Rust programs.
+pub fn set_reports(command: &mut Command, with_symbols: bool) -> &mut Command {
+    let switch = u8::from(with_symbols);
+    command
+        .env("ASAN_OPTIONS", format!("symbolize={switch}:detect_leaks=0:detect_odr_violation=0"))
+        .env("UBSAN_OPTIONS", format!("symbolize={switch}"))
+        .env("RUST_BACKTRACE", switch.to_string())
 }
 
 pub struct LibFuzzer<'a> {
@@ -43,10 +53,9 @@ fn start_worker(job: &Job, index: usize, time: Duration) -> Result<Group> {
     let mut command = Command::new(job.program);
     command.arg(job.output()).arg(&job.library.seeds).arg("-print_final_stats=1");
     // Naming functions and stack frames would start a symbolizer, at the cost of fuzzing time.
-    command.arg("-print_funcs=0").env("UBSAN_OPTIONS", "symbolize=0");
-    command.env("ASAN_OPTIONS", "symbolize=0:detect_leaks=0");
+    set_reports(&mut command, false).arg("-print_funcs=0");
     command.args((job.contender.engine == Engine::LibfuzzerVp).then_some("-use_value_profile=1"));
-    command.arg(format!("-timeout={}", TIMEOUT.as_secs()));
+    command.arg(format!("-timeout={}", job.timeout.as_secs()));
     command.arg(format!("-max_total_time={}", time.as_secs() + 1));
     command.args(job.library.dictionary.iter().map(|path| format!("-dict={}", path.display())));
     job.spawn(&mut command, &job.cpus[index..=index], &format!("worker-{index}"))
@@ -94,7 +103,7 @@ impl Campaign for LibFuzzer<'_> {
 }
 
 /// The total over all the processes that wrote to one log.
-fn executions(log: &str) -> u64 {
+pub fn executions(log: &str) -> u64 {
     numbers_after("stat::number_of_executed_units", log).sum()
 }
 

@@ -1,13 +1,13 @@
 //! The fuzzers: how each is built, started, stopped and asked for its count of executions.
 
 mod aflpp;
-mod kraken;
+pub mod kraken;
 mod libafl;
-mod libfuzzer;
+pub mod libfuzzer;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -15,13 +15,13 @@ use clap::ValueEnum;
 use crate::library::Library;
 use crate::options::Options;
 use crate::pace::Pace;
-use crate::process::Group;
+use crate::process::{Group, POLL, check_interrupt};
+use crate::results::Trial;
 use crate::toolchain::Toolchain;
 
-/// An input that runs for longer is a hang.
-const TIMEOUT: Duration = Duration::from_secs(1);
 /// How long an engine may take to stop once the trial's time is up. What it finds then does not count.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Engine {
@@ -46,7 +46,7 @@ impl Engine {
         }
     }
 
-    pub fn start<'a>(self, job: &'a Job) -> Result<Box<dyn Campaign + 'a>> {
+    fn start<'a>(self, job: &'a Job) -> Result<Box<dyn Campaign + 'a>> {
         Ok(match self {
             Self::Kraken => Box::new(kraken::Kraken::start(job)?),
             Self::Libfuzzer | Self::LibfuzzerVp => Box::new(libfuzzer::LibFuzzer::start(job)?),
@@ -174,16 +174,46 @@ pub struct Job<'a> {
     /// Empty at the start. The engine writes only here.
     pub folder: &'a Path,
     pub cpus: &'a [usize],
+    /// Otherwise `cpus` gives only the number of workers.
+    pub is_pinned: bool,
     pub time: Duration,
+    /// An input that runs for longer is a hang.
+    pub timeout: Duration,
 }
 
 impl Job<'_> {
+    /// Runs the engine for the job's time, and shows it to `watch` every second. Returns the finished engine, and the
+    /// trial with its own figures.
+    pub fn run(
+        &self,
+        mut watch: impl FnMut(&dyn Campaign) -> Result<()>,
+    ) -> Result<(Box<dyn Campaign + '_>, Trial)> {
+        let start = Instant::now();
+        let mut campaign = self.contender.engine.start(self)?;
+        let mut next_look = WATCH_INTERVAL;
+        while let Some(left) = self.time.checked_sub(start.elapsed()) {
+            check_interrupt()?;
+            campaign.supervise(left)?;
+            if start.elapsed() >= next_look {
+                watch(&*campaign)?;
+                next_look += WATCH_INTERVAL;
+            }
+            std::thread::sleep(POLL.min(left));
+        }
+        let executions = campaign.finish()?;
+        ensure!(executions > 0, "no input was run; the logs are in {}", self.folder.display());
+        let trial =
+            Trial { seconds: self.time.as_secs_f64(), executions, pace: campaign.pace(), ..Trial::default() };
+        Ok((campaign, trial))
+    }
+
     /// The folder for the engine's own files.
     fn output(&self) -> PathBuf {
         self.folder.join("out")
     }
 
     fn spawn(&self, command: &mut Command, cpus: &[usize], log_name: &str) -> Result<Group> {
+        let cpus = if self.is_pinned { cpus } else { &[] };
         Group::start(command.current_dir(self.folder), cpus, &self.folder.join(format!("{log_name}.log")))
     }
 }

@@ -62,10 +62,15 @@ impl History {
     }
 }
 
+/// Returns when the file was last written, if it exists.
+pub fn modified(file: &Path) -> Option<SystemTime> {
+    file.metadata().and_then(|facts| facts.modified()).ok()
+}
+
 /// Returns how long after `start` the file was last written.
 pub fn written_after(file: &Path, start: SystemTime) -> Result<Duration> {
-    let facts = file.metadata().with_context(|| format!("cannot find {}", file.display()))?;
-    Ok(facts.modified()?.duration_since(start).unwrap_or_default())
+    let written = modified(file).with_context(|| format!("cannot find {}", file.display()))?;
+    Ok(written.duration_since(start).unwrap_or_default())
 }
 
 /// Engines hide their locks, metadata and half-written files behind a dot.
@@ -81,6 +86,11 @@ pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files: Vec<_> = entries.flatten().filter(is_input).map(|entry| entry.path()).collect();
     files.sort();
     Ok(files)
+}
+
+/// The files in `folder`, as inputs that a trial has from its start.
+pub fn inputs_in(folder: &Path) -> Result<Vec<Input>> {
+    Ok(files_in(folder)?.into_iter().map(|path| Input { found: Duration::ZERO, path }).collect())
 }
 
 #[cfg(test)]

@@ -23,17 +23,22 @@ pub fn target(name: &str) -> PathBuf {
     checkout().join("bench/compare/crates/targets").join(name.replace('-', "_")).with_extension("rs")
 }
 
-fn project(library: &Library) -> PathBuf {
+pub fn project(library: &Library) -> PathBuf {
     checkout().join("bench/compare/crates").join(library.build.name())
 }
 
 /// The folder into which cargo builds for the engine `name`.
-fn target_dir(tools: &Toolchain, name: &str, library: &Library) -> PathBuf {
+pub fn target_dir(tools: &Toolchain, name: &str, library: &Library) -> PathBuf {
     tools.program(name, library).with_file_name("cargo")
 }
 
 fn host() -> Result<String> {
     Ok(output_of(Command::new("rustc").arg("--print=host-tuple"))?.trim().into())
+}
+
+/// The program that cargo leaves in `target_dir`.
+pub fn program(target_dir: &Path, library: &Library) -> Result<PathBuf> {
+    Ok(target_dir.join(host()?).join("release").join(&library.name))
 }
 
 /// Links clang's libFuzzer, with the interceptors that let it see `memcmp` without a sanitizer.
@@ -52,7 +57,7 @@ pub fn build_for_libfuzzer(tools: &Toolchain, library: &Library) -> Result<PathB
         format!("{CARGO_FUZZ_FLAGS} -Clink-arg=-Wl,--whole-archive,{interceptors},--no-whole-archive"),
     );
     output_of(&mut cargo)?;
-    Ok(target_dir.join(host).join("release").join(&library.name))
+    program(&target_dir, library)
 }
 
 /// Builds by a campaign of one execution, since that works in every release of `kraken`.
@@ -63,5 +68,5 @@ pub fn build_for_kraken(tools: &Toolchain, library: &Library, kraken: &Path, nam
     let output = command.arg("-o").arg(work.path()).env("CARGO_TARGET_DIR", &target_dir).output()?;
     let messages = String::from_utf8_lossy(&output.stderr);
     ensure!(matches!(output.status.code(), Some(0 | 77)), "cannot build {}:\n{messages}", library.name);
-    Ok(target_dir.join("kraken").join(host()?).join("release").join(&library.name))
+    program(&target_dir.join("kraken"), library)
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::corpus::Input;
+use crate::corpus::{Input, inputs_in, modified};
 use crate::library::{Library, programs};
 use crate::options::checkout;
 use crate::process::output_of;
@@ -32,9 +32,8 @@ pub struct Judge {
 }
 
 impl Judge {
-    pub fn build(tools: &Toolchain, library: &Library) -> Result<Self> {
+    pub fn build(tools: &Toolchain, library: &Library, build: Build) -> Result<Self> {
         let (source, object) = (programs().join("replay.c"), tools.tool("replay.o"));
-        let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
         if modified(&object) < modified(&source) {
             output_of(
                 Command::new(tools.llvm("clang")).args(["-O1", "-c"]).arg(source).arg("-o").arg(&object),
@@ -45,7 +44,7 @@ impl Judge {
             Compiler { name: "judge", cc, cxx, flags: FLAGS, engine: object.into(), variables: &[] };
         let is_bundled = library.harness.starts_with(checkout().join("harnesses"));
         Ok(Self {
-            program: tools.build(&compiler, &library.built_as(Build::Plain))?,
+            program: tools.build(&compiler, &library.built_as(build))?,
             harness: is_bundled.then(|| library.harness.clone()),
             arguments: library.arguments.clone(),
         })
@@ -80,6 +79,13 @@ impl Judge {
     pub fn branches(&self, tools: &Toolchain, inputs: &[Input], scratch: &Path) -> Result<u64> {
         fs::create_dir_all(scratch)?;
         self.count(tools, &[self.replay(&Vec::from_iter(inputs), scratch, 0)?], scratch)
+    }
+
+    /// How often the inputs in `corpus` run each line, in lcov's format.
+    pub fn lines(&self, tools: &Toolchain, corpus: &Path, scratch: &Path) -> Result<String> {
+        fs::create_dir_all(scratch)?;
+        let profile = self.replay(&Vec::from_iter(&inputs_in(corpus)?), scratch, 0)?;
+        self.export(tools, "-format=lcov", &[profile], scratch)
     }
 
     fn replay(&self, batch: &[&Input], scratch: &Path, number: usize) -> Result<PathBuf> {
@@ -118,14 +124,17 @@ impl Judge {
     }
 
     fn count(&self, tools: &Toolchain, profiles: &[PathBuf], scratch: &Path) -> Result<u64> {
+        let summary = self.export(tools, "-summary-only", profiles, scratch)?;
+        covered_branches(&summary, self.harness.as_deref()).context("cannot read llvm-cov's summary")
+    }
+
+    fn export(&self, tools: &Toolchain, form: &str, profiles: &[PathBuf], scratch: &Path) -> Result<String> {
         let merged = scratch.join("merged.profdata");
         output_of(
             Command::new(tools.llvm("llvm-profdata")).arg("merge").args(profiles).arg("-o").arg(&merged),
         )?;
         let mut export = Command::new(tools.llvm("llvm-cov"));
-        export.args(["export", "-summary-only", "-instr-profile"]).args([&merged, &self.program]);
-        covered_branches(&output_of(&mut export)?, self.harness.as_deref())
-            .context("cannot read llvm-cov's summary")
+        output_of(export.args(["export", form, "-instr-profile"]).args([&merged, &self.program]))
     }
 }
 

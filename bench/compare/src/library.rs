@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::corpus::files_in;
+use crate::insertion::Insertion;
 use crate::options::{Options, checkout};
 use crate::suite::{Build, Suite};
 use crate::{crates, samples};
@@ -37,52 +38,69 @@ pub struct Library {
     pub arguments: Option<Vec<String>>,
     pub seeds: PathBuf,
     pub dictionary: Option<PathBuf>,
+    /// Lines that are added to its sources.
+    pub insertion: Option<Insertion>,
 }
 
 impl Library {
     pub fn chosen_by(options: &Options) -> Result<Vec<Self>> {
+        let build = options.suite.build();
         match &options.harness {
             Some(_) if options.suite == Suite::Bugs => bail!("--suite bugs takes no --harness"),
-            Some(harness) => Ok(vec![Self::at(harness.clone(), options)?]),
+            Some(harness) => Ok(vec![Self::new(harness.clone(), build)?.in_suite(options)?]),
             None => {
                 let names = options.libraries.clone().unwrap_or(options.suite.libraries());
-                names.iter().map(|name| Self::at(bundled(name, options.suite)?, options)).collect()
+                names.iter().map(|name| Self::bundled(name, build)?.in_suite(options)).collect()
             }
         }
     }
 
-    fn at(harness: PathBuf, options: &Options) -> Result<Self> {
+    /// The harness with its own seeds, and no dictionary.
+    pub fn new(harness: PathBuf, build: Build) -> Result<Self> {
         let name = if harness.is_dir() { harness.file_name() } else { harness.file_stem() };
         let mut name = name.context("the harness's path has no name")?.to_string_lossy().into_owned();
         if harness == crates::target(&name) {
             name = name.replace('_', "-");
         }
-        let has_samples = options.suite != Suite::Small && options.harness.is_none();
-        let samples = has_samples.then(|| samples::fetch(options, &name)).transpose()?;
-        let dictionary = options
-            .dict
-            .clone()
-            .or(samples.as_ref().map(|folder| folder.join("dict")).filter(|file| file.exists()));
         // AFL++ and LibAFL cannot start without a seed.
-        let mut seeds = (options.seeds.clone())
-            .or(samples.map(|folder| folder.join("seeds")))
-            .or_else(|| Some(harness.join("seeds")).filter(|seeds| seeds.is_dir()))
-            .unwrap_or_else(|| programs().join("seeds"));
-        ensure!(!files_in(&seeds)?.is_empty(), "no seeds in {}", seeds.display());
-        let measure = match options.suite {
-            Suite::Small | Suite::Realistic => {
-                let special = SPECIAL.iter().find(|(name, _)| harness == program(name));
-                special.map_or(Measure::Coverage, |&(_, measure)| measure)
-            }
-            Suite::Saturated => {
-                seeds = options.seeds.clone().unwrap_or(samples::saturated(options, &name));
-                Measure::NewCoverage
-            }
-            Suite::Bugs => Measure::KnownBugs,
-        };
+        let seeds = Some(harness.join("seeds")).filter(|seeds| seeds.is_dir());
+        let seeds = seeds.unwrap_or_else(|| programs().join("seeds"));
+        let special = SPECIAL.iter().find(|(name, _)| harness == program(name));
+        let measure = special.map_or(Measure::Coverage, |&(_, measure)| measure);
         let listed = std::fs::read_to_string(harness.join("arguments")).ok();
         let arguments = listed.map(|lines| lines.lines().map(String::from).collect());
-        Ok(Self { name, harness, build: options.suite.build(), measure, arguments, seeds, dictionary })
+        Ok(Self { name, harness, build, measure, arguments, seeds, dictionary: None, insertion: None })
+    }
+
+    /// One of the project's own harnesses. Those of crates are known only to `Build::Old`.
+    pub fn bundled(name: &str, build: Build) -> Result<Self> {
+        Self::new(bundled(name, build)?, build)
+    }
+
+    /// Starts from the library's real files and dictionary, which are kept under `dir`.
+    pub fn with_samples(self, dir: &Path) -> Result<Self> {
+        let folder = samples::fetch(dir, &self)?;
+        let dictionary = Some(folder.join("dict")).filter(|file| file.exists());
+        Ok(Self { seeds: folder.join("seeds"), dictionary, ..self })
+    }
+
+    /// Takes the seeds, the dictionary and the measure that the suite and the other options ask for.
+    fn in_suite(mut self, options: &Options) -> Result<Self> {
+        if options.suite != Suite::Small && options.harness.is_none() {
+            self = self.with_samples(&options.dir())?;
+        }
+        self.dictionary = options.dict.clone().or(self.dictionary);
+        self.seeds = options.seeds.clone().unwrap_or(self.seeds);
+        ensure!(!files_in(&self.seeds)?.is_empty(), "no seeds in {}", self.seeds.display());
+        match options.suite {
+            Suite::Small | Suite::Realistic => {}
+            Suite::Saturated => {
+                self.seeds = options.seeds.clone().unwrap_or(samples::saturated(options, &self.name));
+                self.measure = Measure::NewCoverage;
+            }
+            Suite::Bugs => self.measure = Measure::KnownBugs,
+        }
+        Ok(self)
     }
 
     pub fn built_as(&self, build: Build) -> Self {
@@ -114,9 +132,9 @@ fn program(name: &str) -> PathBuf {
     programs().join(name).with_extension("c")
 }
 
-fn bundled(name: &str, suite: Suite) -> Result<PathBuf> {
-    if suite == Suite::Bugs {
-        let known = suite.libraries();
+fn bundled(name: &str, build: Build) -> Result<PathBuf> {
+    if build == Build::Old {
+        let known = Suite::Bugs.libraries();
         ensure!(
             known.contains(&name.into()),
             "'{name}' has no old release; these have: {}",

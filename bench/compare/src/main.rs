@@ -1,10 +1,12 @@
 //! Runs Kraken and its peers on the same harnesses, cores, seeds and time, and compares the branches and
-//! the bugs that they reach. `docs/comparing.md` describes the method.
+//! the bugs that they reach. `docs/comparing.md` describes the method. The other measurements are in `experiments`.
 
 mod bugs;
 mod corpus;
 mod crates;
 mod engines;
+mod experiments;
+mod insertion;
 mod judge;
 mod library;
 mod options;
@@ -42,6 +44,11 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<()> {
+    if let Some(experiment) = &options.experiment {
+        process::catch_interrupts();
+        print!("{}", experiment.run(options)?);
+        return Ok(());
+    }
     let libraries = Library::chosen_by(options)?;
     let contenders = Contender::chosen_by(options)?;
     let name = format!("{}-{}s-j{}", options.suite.name(), options.time().as_secs(), options.cores);

@@ -6,12 +6,16 @@ use std::time::Duration;
 use clap::Parser;
 
 use crate::engines::{Contender, Engine};
+use crate::experiments::Experiment;
 use crate::suite::Suite;
 
 /// Runs Kraken and its peers side by side. Finished trials are kept, so the same command resumes a run.
 #[derive(Parser)]
-#[command(name = "cargo make bench")]
+#[command(name = "cargo make bench", args_conflicts_with_subcommands = true)]
 pub struct Options {
+    #[command(subcommand)]
+    pub experiment: Option<Experiment>,
+
     /// What the engines start from, and what is counted
     #[arg(long, default_value = "small")]
     pub suite: Suite,
@@ -84,11 +88,11 @@ pub struct Options {
     pub report_only: bool,
 
     /// Where builds and results are kept [default: target/bench]
-    #[arg(long, value_name = "DIR", value_parser = |path: &str| std::path::absolute(path))]
+    #[arg(long, global = true, value_name = "DIR", value_parser = |path: &str| std::path::absolute(path))]
     dir: Option<PathBuf>,
 
     /// The folder of kraken, kraken-cc and kraken-cxx [default: target/release]
-    #[arg(long, value_name = "DIR", value_parser = existing)]
+    #[arg(long, global = true, env = "KRAKEN_DIR", value_name = "DIR", value_parser = existing)]
     kraken_dir: Option<PathBuf>,
 }
 
@@ -116,10 +120,21 @@ fn existing(path: &str) -> std::io::Result<PathBuf> {
     std::fs::canonicalize(path)
 }
 
-fn whole_seconds(text: &str) -> Result<Duration, String> {
-    let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+/// A bare number is of seconds.
+pub fn whole_seconds(text: &str) -> Result<Duration, String> {
+    let time = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    let time = time.map_err(|error| error.to_string())?;
     if time.is_zero() || time.subsec_nanos() != 0 {
         return Err("give a whole number of seconds, at least 1s".into());
     }
     Ok(time)
+}
+
+#[test]
+fn a_time_is_whole_seconds() {
+    for (text, seconds) in
+        [("40", Some(40)), ("2m", Some(120)), ("0", None), ("1500ms", None), ("soon", None)]
+    {
+        assert_eq!(whole_seconds(text).ok(), seconds.map(Duration::from_secs), "{text}");
+    }
 }

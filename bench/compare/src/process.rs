@@ -127,6 +127,20 @@ impl Group {
         self.status
     }
 
+    /// Waits for the leader to end, unless the user interrupts.
+    pub fn finish(&mut self) -> Result<ExitStatus> {
+        loop {
+            check_interrupt()?;
+            if let Some(status) = self.wait(POLL) {
+                return Ok(status);
+            }
+        }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.leader.id()
+    }
+
     pub fn signal(&self, signal: libc::c_int) {
         if self.status.is_none() {
             // SAFETY: no memory is passed, and the group is the one that `start` made.

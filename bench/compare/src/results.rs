@@ -56,13 +56,14 @@ impl Trial {
     }
 }
 
-/// Changes with the harness, its seeds and dictionary, LLVM, the processor, a variant's arguments, and the engine's
-/// own files. A trial with another fingerprint is run again, so a new Kraken redoes only Kraken's trials.
+/// Changes with the harness, its seeds, dictionary and insertion, LLVM, the processor, a variant's arguments, and the
+/// engine's own files. A trial with another fingerprint is run again, so a new Kraken redoes only Kraken's trials.
 pub fn fingerprint(tools: &Toolchain, library: &Library, contender: &Contender) -> Result<u64> {
     let mut hasher = DefaultHasher::new();
     let processors = fs::read_to_string("/proc/cpuinfo")?;
     let model = processors.lines().find(|line| line.starts_with("model name"));
     (model, &tools.llvm_version, &contender.variables, &contender.arguments).hash(&mut hasher);
+    library.insertion.iter().for_each(|insertion| insertion.hash(&mut hasher));
     for file in library.files()?.into_iter().chain(contender.files(tools)) {
         fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?.hash(&mut hasher);
     }

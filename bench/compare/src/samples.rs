@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::corpus::{Input, files_in};
+use crate::library::Library;
 use crate::options::{Options, checkout};
 use crate::process::output_of;
 use crate::results::{empty_folder, remove_folder};
@@ -22,9 +23,10 @@ fn make_once(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()
     Ok(())
 }
 
-/// Returns the folder that has the sample files of the library `name` in `seeds`, and its dictionary in `dict`.
-pub fn fetch(options: &Options, name: &str) -> Result<PathBuf> {
-    let folder = options.dir().join("samples").join(options.suite.build().name()).join(name);
+/// Returns the folder that has the sample files of `library` in `seeds`, and its dictionary in `dict`.
+pub fn fetch(dir: &Path, library: &Library) -> Result<PathBuf> {
+    let name = &library.name;
+    let folder = dir.join("samples").join(library.build.name()).join(name);
     let script = checkout().join("bench/compare/samples.sh");
     make_once(&folder, |partial| output_of(Command::new(script).arg(name).arg(partial)).map(drop))?;
     Ok(folder)
@@ -48,6 +50,16 @@ pub fn keep_corpus(options: &Options, name: &str, contender: &str, inputs: &[Inp
 /// The folder of the merged corpora of the library `name`.
 pub fn saturated(options: &Options, name: &str) -> PathBuf {
     options.dir().join("saturated").join(name)
+}
+
+/// The same folder, for those that cannot merge it themselves.
+pub fn existing_saturated(options: &Options, name: &str) -> Result<PathBuf> {
+    let folder = saturated(options, name);
+    ensure!(
+        folder.is_dir(),
+        "{name} has no saturated corpus: run --suite realistic, and then --suite saturated"
+    );
+    Ok(folder)
 }
 
 /// Merges the corpora with the library's `libfuzzer` build. It does so only once, so that later trials stay comparable.

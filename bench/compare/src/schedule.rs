@@ -22,6 +22,11 @@ impl Entry {
         let program = contender.build(tools, library)?;
         Ok(Self { library: library.clone(), contender: contender.clone(), program })
     }
+
+    /// Names the folder of its trials.
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.library.name, self.contender.name)
+    }
 }
 
 /// Runs and saves the trials that `results` lacks, one at a time on each of the `cpu_sets`. They run round by round,
@@ -75,6 +80,18 @@ pub fn side_by_side<Place: Sync, Task: Send, Outcome: Send>(
     let mut outcomes: Vec<_> = outcomes.into_iter().flatten().collect();
     outcomes.sort_by_key(|&(index, _)| index);
     Ok(outcomes.into_iter().map(|(_, outcome)| outcome).collect())
+}
+
+/// Runs two things at the same time.
+pub fn both<T: Send>(
+    first: impl FnOnce() -> Result<T> + Send,
+    second: impl FnOnce() -> Result<T>,
+) -> Result<(T, T)> {
+    std::thread::scope(|scope| {
+        let first = scope.spawn(first);
+        let second = second()?;
+        Ok((first.join().expect("a task panicked")?, second))
+    })
 }
 
 #[test]

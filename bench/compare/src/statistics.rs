@@ -1,13 +1,23 @@
 //! Comparisons of two small samples that assume nothing about their distribution. No sample may be empty.
 
 use statrs::distribution::{ContinuousCDF, Normal};
-use statrs::statistics::{Data, Median};
+use statrs::statistics::{Data, Median, Statistics};
 
 /// Up to this many values in both samples together, p is exact.
 const EXACT_LIMIT: usize = 60;
 
 pub fn median(sample: &[f64]) -> f64 {
     Data::new(sample.to_vec()).median()
+}
+
+/// The median time to a bug, where a trial that missed it counts as infinitely long.
+pub fn median_time(times: &[Option<f64>]) -> f64 {
+    median(&Vec::from_iter(times.iter().map(|time| time.unwrap_or(f64::INFINITY))))
+}
+
+/// The lowest and the highest value.
+pub fn range(sample: &[f64]) -> [f64; 2] {
+    [Statistics::min(sample), Statistics::max(sample)]
 }
 
 /// Vargha and Delaney's Â12: the chance that a value of `a` exceeds one of `b`, ties counting half.
@@ -77,6 +87,17 @@ mod tests {
     fn median_of_odd_and_even_samples() {
         assert_eq!(median(&[9.0, 1.0, 4.0]), 4.0);
         assert_near(median(&[9.0, 1.0, 4.0, 2.0]), 3.0);
+    }
+
+    #[test]
+    fn a_miss_is_the_longest_time() {
+        for (times, expected) in [
+            ([Some(3.0), Some(1.0), Some(2.0)], 2.0),
+            ([None, Some(1.0), Some(2.0)], 2.0),
+            ([None, Some(1.0), None], f64::INFINITY),
+        ] {
+            assert_eq!(median_time(&times), expected, "{times:?}");
+        }
     }
 
     #[test]

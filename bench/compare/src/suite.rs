@@ -58,8 +58,12 @@ impl Suite {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Build {
     Plain,
+    /// Keeps every line, for llvm-cov.
+    Unoptimised,
     Sanitized,
     Old,
+    /// The old release without a sanitizer.
+    OldPlain,
     /// The release in which a bug must be gone. It only replays inputs.
     Current,
 }
@@ -69,12 +73,23 @@ impl Build {
         format!("{self:?}").to_lowercase()
     }
 
+    /// The package in `releases` that pins its sources, unless they are those of `harnesses`.
+    pub fn release(self) -> Option<&'static str> {
+        match self {
+            Self::Plain | Self::Unoptimised | Self::Sanitized => None,
+            Self::Old | Self::OldPlain => Some("old"),
+            Self::Current => Some("current"),
+        }
+    }
+
     /// What is added to an engine's own flags.
     pub fn flags(self) -> &'static str {
         match self {
             Self::Plain => "",
+            Self::Unoptimised => "-O0",
             Self::Sanitized => "-gline-tables-only -fsanitize=address",
             Self::Old => "-gline-tables-only -fsanitize=address -DSQLITE_DEBUG",
+            Self::OldPlain => "-gline-tables-only -DSQLITE_DEBUG",
             Self::Current => "-O0 -gline-tables-only -fsanitize=address -DSQLITE_DEBUG",
         }
     }

@@ -81,17 +81,26 @@ impl Toolchain {
     pub fn build(&self, compiler: &Compiler, library: &Library) -> Result<PathBuf> {
         let program = self.program(compiler.name, library);
         let flags = format!("{} {}", compiler.flags, library.build.flags());
-        let releases = checkout().join("bench/compare/releases").join(library.build.name());
-        let status = Command::new(checkout().join("harnesses/build"))
+        let releases =
+            library.build.release().map(|name| checkout().join("bench/compare/releases").join(name));
+        let with_compiler = |program: &Path| {
+            let mut command = Command::new(program);
+            command
+                .envs([("CC", &compiler.cc), ("CXX", &compiler.cxx)])
+                .envs([("CFLAGS", &flags), ("CXXFLAGS", &flags)])
+                .envs(releases.iter().map(|releases| ("MORE_SOURCES", releases)))
+                .env("LIB_FUZZING_ENGINE", &compiler.engine)
+                .envs(compiler.variables.iter().copied());
+            command
+        };
+        let status = with_compiler(&checkout().join("harnesses/build"))
             .args([&library.harness, program.parent().unwrap_or(Path::new("."))])
-            .envs([("CC", &compiler.cc), ("CXX", &compiler.cxx)])
-            .envs([("CFLAGS", &flags), ("CXXFLAGS", &flags)])
-            .envs(releases.is_dir().then_some(("MORE_SOURCES", releases)))
-            .env("LIB_FUZZING_ENGINE", &compiler.engine)
-            .envs(compiler.variables.iter().copied())
             .status()
             .context("cannot run harnesses/build")?;
         ensure!(status.success(), "could not build {} for {}", library.name, compiler.name);
-        Ok(program)
+        match &library.insertion {
+            Some(insertion) => insertion.build(library, &program, with_compiler(Path::new("bash"))),
+            None => Ok(program),
+        }
     }
 }

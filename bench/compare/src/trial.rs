@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::bugs::judge::BugJudge;
 use crate::bugs::planted;
-use crate::corpus::{History, Input, files_in};
+use crate::corpus::{History, Input, inputs_in};
 use crate::engines::{Campaign, Contender, Engine, Job};
 use crate::judge::Judge;
 use crate::library::{Library, Measure};
@@ -14,7 +14,7 @@ use crate::options::Options;
 use crate::results::{Trial, empty_folder};
 use crate::samples;
 use crate::schedule::Entry;
-use crate::suite::Suite;
+use crate::suite::{Build, Suite};
 use crate::toolchain::Toolchain;
 
 /// Speed alone settles quickly.
@@ -33,7 +33,9 @@ impl Judges {
     pub fn prepare(tools: &Toolchain, library: &Library, options: &Options) -> Result<Self> {
         let mut judges = Self::default();
         match library.measure {
-            Measure::Coverage | Measure::NewCoverage => judges.coverage = Some(Judge::build(tools, library)?),
+            Measure::Coverage | Measure::NewCoverage => {
+                judges.coverage = Some(Judge::build(tools, library, Build::Plain)?)
+            }
             Measure::KnownBugs => judges.bugs = Some(BugJudge::build(tools, library)?),
             Measure::PlantedBugs | Measure::Speed => {}
         }
@@ -58,8 +60,7 @@ pub fn run(
     cpus: &[usize],
 ) -> Result<Trial> {
     let Entry { library, contender, program } = entry;
-    let folder =
-        options.dir().join("work").join(options.suite.name()).join(&library.name).join(&contender.name);
+    let folder = options.dir().join("work").join(options.suite.name()).join(entry.path());
     empty_folder(&folder)?;
     let (time, cpus) = match library.measure {
         Measure::Speed => (options.time().min(LONGEST_SPEED_TRIAL), &cpus[..1]),
@@ -84,8 +85,7 @@ pub fn run(
         samples::keep_corpus(options, &library.name, &contender.name, &inputs)?;
     }
     if let Some(judge) = &judges.coverage {
-        let seeds = files_in(&library.seeds)?.into_iter().map(|path| Input { found: Duration::ZERO, path });
-        let seeds: Vec<_> = seeds.collect();
+        let seeds = inputs_in(&library.seeds)?;
         let known = match library.measure {
             Measure::NewCoverage => judge.branches(tools, &seeds, &folder.join("judge-seeds"))?,
             _ => 0,

@@ -16,6 +16,12 @@ use crate::toolchain::Toolchain;
 /// The seconds until each bug, by its name.
 pub type BugTimes = BTreeMap<String, f64>;
 
+/// Keeps the earliest time of each bug.
+pub fn note_bug(bugs: &mut BugTimes, name: &str, seconds: f64) {
+    let earliest = bugs.entry(name.into()).or_insert(seconds);
+    *earliest = earliest.min(seconds);
+}
+
 pub struct BugJudge {
     pub old: Replayer,
     current: Replayer,
@@ -41,7 +47,7 @@ impl BugJudge {
             {
                 let is_fixed = self.current.passes(&input.path)?;
                 let bugs = if is_fixed { &mut fixed } else { &mut unfixed };
-                bugs.entry(name).or_insert(input.found.as_secs_f64());
+                note_bug(bugs, &name, input.found.as_secs_f64());
             }
         }
         Ok([fixed, unfixed])

@@ -121,8 +121,12 @@ impl Contender {
     }
 
     pub fn plain(engine: Engine) -> Self {
+        Self::called(engine.to_possible_value().expect("no engine is hidden").get_name(), engine)
+    }
+
+    pub fn called(name: &str, engine: Engine) -> Self {
         Self {
-            name: engine.to_possible_value().expect("no engine is hidden").get_name().into(),
+            name: name.into(),
             engine,
             variables: Vec::new(),
             arguments: Vec::new(),
@@ -139,7 +143,7 @@ impl Contender {
         if Engine::from_str(name, true).is_ok() {
             return Err("a variant cannot have the name of an engine");
         }
-        Ok(Self { name: name.into(), ..Self::plain(Engine::Kraken) })
+        Ok(Self::called(name, Engine::Kraken))
     }
 
     /// Reads `NAME=DIR`.
@@ -245,7 +249,7 @@ fn expect_running(group: &mut Group) -> Result<()> {
 }
 
 /// The number after each `key` in `text`, with any spaces and colons between them skipped.
-fn numbers_after<'a>(key: &'a str, text: &'a str) -> impl Iterator<Item = u64> + 'a {
+pub fn numbers_after<'a>(key: &'a str, text: &'a str) -> impl Iterator<Item = u64> + 'a {
     text.split(key).skip(1).filter_map(|rest| {
         rest.trim_start_matches([' ', ':']).split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
     })

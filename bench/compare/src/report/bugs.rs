@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::summary::{Sample, Summary};
-use super::{NONE, label, table};
+use super::{NONE, label, seconds, table};
 use crate::bugs::planted;
 use crate::engines::Contender;
 use crate::statistics::median;
@@ -13,7 +13,6 @@ fn times(summary: &Summary, bugs: &[&str]) -> String {
     let row = |label: &str, cell: &dyn Fn(&Sample) -> String| {
         [label.into()].into_iter().chain(summary.samples.iter().map(cell)).collect()
     };
-    let seconds = |time: f64| if time.is_finite() { format!("{time:.2}") } else { NONE.into() };
     let mut rows: Vec<_> = bugs.iter().map(|bug| row(bug, &|one| seconds(one.time_to_bug(bug)))).collect();
     if let Some(baseline) = summary.baseline() {
         let leads = |other: &Sample| {

@@ -12,7 +12,7 @@ use crate::library::{Library, Measure};
 use crate::options::Options;
 use crate::pace::Pace;
 use crate::results::Results;
-use crate::statistics::{a12, mann_whitney_p, median};
+use crate::statistics::{a12, mann_whitney_p, median, range};
 use crate::suite::HELD_OUT;
 
 const NONE: &str = "-";
@@ -54,7 +54,8 @@ pub fn write(
     Ok(report)
 }
 
-fn load<'a>(
+/// Reads the finished trials on `library`.
+pub fn load<'a>(
     library: &'a Library,
     contenders: &'a [Contender],
     rounds: u32,
@@ -147,14 +148,26 @@ fn speed_section(summary: &Summary) -> String {
 
 /// The cells for name, trials, median and range.
 fn spread(sample: &Sample, values: &[f64]) -> Vec<String> {
-    let (low, high) =
-        values.iter().fold((f64::MAX, 0.0), |(low, high), value| (value.min(low), value.max(high)));
+    let [low, high] = range(values);
     let name = sample.contender.name.clone();
     vec![name, values.len().to_string(), format!("{:.0}", median(values)), format!("{low:.0}-{high:.0}")]
 }
 
+pub fn median_and_range(values: &[f64], decimals: usize) -> String {
+    if values.is_empty() {
+        return NONE.into();
+    }
+    let [low, high] = range(values);
+    format!("{:.decimals$} ({low:.decimals$} to {high:.decimals$})", median(values))
+}
+
+/// The cell for the time to a bug, which is infinite for a miss.
+pub fn seconds(time: f64) -> String {
+    if time.is_finite() { format!("{time:.2}") } else { NONE.into() }
+}
+
 /// Padded, so that it reads well in a terminal too.
-fn table(header: &[&str], mut rows: Vec<Vec<String>>) -> String {
+pub fn table(header: &[&str], mut rows: Vec<Vec<String>>) -> String {
     rows.insert(0, header.iter().map(|title| title.to_string()).collect());
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).fold(3, usize::max);
     let widths: Vec<usize> = (0..header.len()).map(width).collect();
@@ -163,4 +176,13 @@ fn table(header: &[&str], mut rows: Vec<Vec<String>>) -> String {
         row.iter().zip(&widths).map(|(cell, &width)| format!("| {cell:width$} ")).collect::<String>() + "|\n"
     };
     rows.iter().map(line).collect()
+}
+
+#[test]
+fn a_spread_may_be_empty_or_below_zero() {
+    let cases: [(&[f64], &str); 3] =
+        [(&[], "-"), (&[2.64, -2.2, 6.8], "2.6 (-2.2 to 6.8)"), (&[-1.0], "-1.0 (-1.0 to -1.0)")];
+    for (values, expected) in cases {
+        assert_eq!(median_and_range(values, 1), expected);
+    }
 }

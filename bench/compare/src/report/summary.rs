@@ -2,7 +2,7 @@
 
 use crate::engines::Contender;
 use crate::results::Trial;
-use crate::statistics::median;
+use crate::statistics::{median, median_time};
 
 /// Medians this close to the highest mean that the library cannot tell the engines apart.
 const PLATEAU: f64 = 0.99;
@@ -26,10 +26,9 @@ impl Sample<'_> {
         median(&self.branches())
     }
 
-    /// The median seconds until `bug`, where a trial that missed it counts as infinitely long.
+    /// The median seconds until `bug`, which are infinite if most trials missed it.
     pub fn time_to_bug(&self, bug: &str) -> f64 {
-        let times = self.trials.iter().map(|trial| trial.bugs.get(bug).copied().unwrap_or(f64::INFINITY));
-        median(&times.collect::<Vec<_>>())
+        median_time(&Vec::from_iter(self.trials.iter().map(|trial| trial.bugs.get(bug).copied())))
     }
 
     /// The seconds and the median branches at each checkpoint.

@@ -1,0 +1,75 @@
+//! The measurements that are no suite. Each file is one of them, and `docs/benchmarks.md` has its method.
+
+mod change;
+mod confinement;
+mod lab;
+mod languages;
+mod project;
+mod run;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use lab::Lab;
+
+use crate::options::{Options, whole_seconds};
+
+#[derive(Subcommand)]
+pub enum Experiment {
+    /// Measure the fuzzing of a change, from the corpora of `--suite saturated`
+    #[command(bin_name = "cargo make bench-change")]
+    Change {
+        part: change::Part,
+        #[command(flatten)]
+        size: Size,
+    },
+    /// Measure campaigns on several targets and on several builds
+    #[command(bin_name = "cargo make bench-project")]
+    Project {
+        part: project::Part,
+        #[command(flatten)]
+        size: Size,
+    },
+    /// Compare Kraken with libFuzzer on Rust, Go or Python
+    #[command(bin_name = "cargo make bench-languages")]
+    Languages {
+        part: languages::Part,
+        #[command(flatten)]
+        size: Size,
+    },
+    /// Measure what it costs to confine a target
+    #[command(bin_name = "cargo make bench-confinement")]
+    Confinement {
+        part: confinement::Part,
+        #[command(flatten)]
+        size: Size,
+    },
+}
+
+#[derive(Args)]
+pub struct Size {
+    /// The length of a campaign [default: the part's]
+    #[arg(long, env = "TIME", value_parser = whole_seconds)]
+    time: Option<Duration>,
+
+    /// The number of trials, for a part that has them; 0 only builds [default: the part's]
+    #[arg(long, env = "TRIALS", value_name = "N")]
+    trials: Option<u32>,
+
+    /// The libraries, for a part that has several [default: the part's]
+    #[arg(long, env = "LIBRARIES", value_name = "NAMES")]
+    libraries: Option<String>,
+}
+
+impl Experiment {
+    /// Returns the report.
+    pub fn run(&self, options: &Options) -> Result<String> {
+        match self {
+            Self::Change { part, size } => part.run(&Lab::open(options, size, "change")?),
+            Self::Project { part, size } => part.run(&Lab::open(options, size, "project")?),
+            Self::Languages { part, size } => part.run(&Lab::open(options, size, "languages")?),
+            Self::Confinement { part, size } => part.run(&Lab::open(options, size, "confinement")?),
+        }
+    }
+}

@@ -18,28 +18,24 @@ use crate::options::{Options, whole_seconds};
 #[derive(Subcommand)]
 pub enum Experiment {
     /// Measure the fuzzing of a change, from the corpora of `--suite saturated`
-    #[command(bin_name = "cargo make bench-change")]
     Change {
         part: change::Part,
         #[command(flatten)]
         size: Size,
     },
     /// Measure campaigns on several targets and on several builds
-    #[command(bin_name = "cargo make bench-project")]
     Project {
         part: project::Part,
         #[command(flatten)]
         size: Size,
     },
     /// Compare Kraken with libFuzzer on Rust, Go or Python
-    #[command(bin_name = "cargo make bench-languages")]
     Languages {
         part: languages::Part,
         #[command(flatten)]
         size: Size,
     },
     /// Measure what it costs to confine a target
-    #[command(bin_name = "cargo make bench-confinement")]
     Confinement {
         part: confinement::Part,
         #[command(flatten)]

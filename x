@@ -44,8 +44,6 @@ install_packages() {
     test | lint | bench-languages) wanted+=" golang-go golang-gopkg-yaml.v3-dev python3-dev python3-venv" ;;&
     test) wanted+=" cmake meson ninja-build autoconf automake libtool libc++-$llvm-dev libc++abi-$llvm-dev" ;;&
     test) wanted+=" chromium gdb jq lcov lldb-$llvm tmux" ;;
-    bench-languages) wanted+=" jq" ;;
-    bench-project) wanted+=" jq procps" ;;
     bench) wanted+=" lld-$llvm" ;;
     test-cluster) wanted+=" slurmctld slurmd slurm-client munge iproute2 jq openssl shellcheck" ;;
   esac

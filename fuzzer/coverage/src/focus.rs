@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use kraken_campaign::config::worker_config::FocusModule;
 use kraken_targets::Kind;
+use kraken_targets::forkserver::NO_MODULE;
 use kraken_targets::forkserver::measurement::CounterMap;
-use kraken_targets::forkserver::{CoverageRunner, NO_MODULE};
 use kraken_targets::inputs::seeds;
 use kraken_targets::replay::Replayer;
 use kraken_workdir::WorkDir;
@@ -56,7 +56,7 @@ fn add_late_libraries(
     let corpora = WorkDir::open(folder).map(|folder| folder.corpora()).into_iter().flatten();
     let inputs =
         seeds.iter().flatten().cloned().chain(corpora.flat_map(|corpus| seeds::read_all(&corpus)).flatten());
-    let mut runner = CoverageRunner::new(replayer.target.clone(), replayer.limits)?;
+    let mut runner = replayer.serve()?;
     let started = Instant::now();
     for input in inputs.take_while(|_| started.elapsed() < SEARCH_TIME) {
         for counters in runner.run(&input, None)?.unwrap_or_default() {

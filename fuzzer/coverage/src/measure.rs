@@ -6,7 +6,6 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 
 use anyhow::Result;
 use kraken_policy::feature::Domain;
-use kraken_targets::forkserver::CoverageRunner;
 use kraken_targets::forkserver::measurement::Measurement;
 use kraken_targets::replay::Replayer;
 use libafl_kraken::comparisons::ComparisonLog;
@@ -54,7 +53,7 @@ impl CoverageMeter<'_> {
         next: &AtomicUsize,
         results: &SyncSender<(usize, Option<Measurement>)>,
     ) -> Result<()> {
-        let mut runner = CoverageRunner::new(self.replayer.target.clone(), self.replayer.limits)?;
+        let mut runner = self.replayer.serve()?;
         runner.want_scores(self.domains);
         let mut log = (self.traces || !self.domains.is_empty()).then(ComparisonLog::new);
         for index in

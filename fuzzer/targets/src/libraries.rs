@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use crate::forkserver::CoverageRunner;
 use crate::forkserver::measurement::CounterMap;
 use crate::replay::Replayer;
 
@@ -11,7 +10,7 @@ impl Replayer {
     /// The counters that the target has after the empty input, in the order of their loading. A build is started for this only once.
     pub fn modules(&self) -> &[CounterMap] {
         let find = || {
-            let mut runner = CoverageRunner::new(self.target.clone(), self.limits).ok()?;
+            let mut runner = self.serve().ok()?;
             runner.run(&[], None).ok()?;
             Some(
                 runner

@@ -38,7 +38,7 @@ const SAMPLING_TIME: Duration = Duration::from_millis(100);
 /// How much of the output is kept, from its end.
 const KEPT: u64 = 1 << 20;
 
-/// A target, and the conditions to run it under.
+/// A target, and the conditions to run it under: one input in a fresh process, or many with [`Self::serve`].
 #[derive(Debug, Clone)]
 pub struct Replayer {
     /// What to run.

@@ -5,7 +5,6 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::Result;
 use kraken_policy::feature::Feature;
 use kraken_policy::set_cover::{Candidate, select};
-use kraken_targets::forkserver::CoverageRunner;
 use kraken_targets::forkserver::measurement::{EdgeNumbering, Measurement};
 use kraken_targets::replay::Replayer;
 
@@ -26,7 +25,7 @@ pub(super) fn choose<'a>(
     pinned: &HashSet<Vec<u8>>,
     is_interrupted: impl Fn() -> bool,
 ) -> Result<Option<Cover<'a>>> {
-    let mut runner = CoverageRunner::new(replayer.target, replayer.limits)?;
+    let mut runner = replayer.serve()?;
     let mut numbering = EdgeNumbering::default();
     let mut candidates = Vec::new();
     for (index, input) in inputs.iter().enumerate() {

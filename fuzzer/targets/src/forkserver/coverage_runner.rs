@@ -19,6 +19,7 @@ use super::client::{Parent, Server};
 use super::shm::ForkserverShm;
 use crate::checks::Checks;
 use crate::input_file::InputFile;
+use crate::replay::Replayer;
 use crate::{Kind, Target};
 
 /// The counters of one program or library, after an execution.
@@ -47,9 +48,10 @@ pub struct CoverageRunner {
     folder: Option<TempDir>,
 }
 
-impl CoverageRunner {
-    /// Prepares to run `target`, whose inputs may use what `limits` allows.
-    pub fn new(mut target: Target, limits: Limits) -> Result<Self> {
+impl Replayer {
+    /// Prepares to run many inputs through a fork server, and to measure each.
+    pub fn serve(&self) -> Result<CoverageRunner> {
+        let Self { mut target, limits, .. } = self.clone();
         let folder = target.names_input().then(tempfile::tempdir).transpose();
         let folder = folder.context("cannot make a temporary folder")?;
         if target.kind == Kind::Harness {
@@ -58,7 +60,7 @@ impl CoverageRunner {
         }
         let input = InputFile::create(&target, folder.as_ref().map(TempDir::path))?;
         let (shm, shm_file) = ForkserverShm::create()?;
-        Ok(Self {
+        Ok(CoverageRunner {
             server: None,
             scratch: None,
             target,
@@ -70,7 +72,9 @@ impl CoverageRunner {
             folder,
         })
     }
+}
 
+impl CoverageRunner {
     /// Asks for the scores in `domains` too, which only an input that is run with a log has.
     pub fn want_scores(&self, domains: &[Domain]) {
         self.shm.scores().want(domains.iter().copied());

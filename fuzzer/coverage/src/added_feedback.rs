@@ -14,7 +14,7 @@ use libafl_kraken::launcher::manager::events::LauncherEvent;
 use log::warn;
 
 /// Returns those of `inputs` that an added feedback wants when it is shown all of them in this order.
-pub fn wanted_by_added_feedback(replayer: &Replayer, inputs: Vec<&[u8]>) -> Result<HashSet<Vec<u8>>> {
+pub(super) fn wanted_by_added_feedback(replayer: &Replayer, inputs: Vec<&[u8]>) -> Result<HashSet<Vec<u8>>> {
     let mut wanted = HashSet::new();
     let Some(longest) = inputs.iter().map(|input| input.len()).max() else { return Ok(wanted) };
     let runs = inputs.len() as u64;

@@ -3,6 +3,7 @@
 //! Every feature belongs to a [`Domain`], which is one kind of feedback. Each domain has a range of numbers to
 //! itself, so features of all kinds can be stored in one set.
 
+use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 
 /// A feature's number has its index within its domain in these low bits, and the domain in the rest.
@@ -120,6 +121,11 @@ impl Feature {
     pub fn bucket_bit(self) -> u8 {
         1 << (self.0 % BUCKETS)
     }
+}
+
+/// The number of edges that `features` have among them.
+pub fn count_edges<'a>(features: impl IntoIterator<Item = &'a Feature>) -> usize {
+    BTreeSet::from_iter(features.into_iter().filter_map(|feature| feature.edge())).len()
 }
 
 /// A count for every feature, all 0 at first. It takes memory only up to the highest index in use in each domain.

@@ -1,36 +1,29 @@
 //! `kraken merge` picks the fewest inputs that have the coverage of all, for a folder or within a store.
 
-mod recorded;
-
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use kraken_coverage::{CoverageMeter, wanted_by_added_feedback};
+use kraken_coverage::{Cover, Merger};
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::text::{one_line, shell_word};
-use kraken_policy::feature::Domain;
-use kraken_policy::holders::BestScores;
-use kraken_policy::roles::Role;
-use kraken_policy::set_cover::{Candidate, select};
 use kraken_sync::fleet::compaction::{Compacted, Compaction};
 use kraken_sync::fleet::project::address_for;
 use kraken_sync::node::build_id;
-use kraken_sync::store::Address;
+use kraken_sync::store::{Access, Address};
+use kraken_targets::conditions::Conditions;
 use kraken_targets::discovery::{self, ProjectTarget};
-use kraken_targets::forkserver::measurement::EdgeNumbering;
 use kraken_targets::info::TargetInfo;
 use kraken_targets::inputs::corpus::name_of;
-use kraken_targets::replay::Replayer;
 use kraken_targets::spec::Choices;
 use kraken_targets::usage_error::UsageError;
+use kraken_targets::{Kind, target_file};
 use kraken_workdir::{Status, Workspace, seeds};
 use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
-use recorded::Recorded;
 
 use crate::args::run_args::{RunArgs, setup_build};
-use crate::args::source::{fetch_seeds, fetch_seeds_and_status};
+use crate::args::source::{Source, fetch_seeds, fetch_seeds_and_status};
 use crate::args::store::StoreArgs;
 use crate::args::values::{cpus, file_name, up_to};
 use crate::outcome::Outcome;
@@ -76,8 +69,8 @@ struct Inputs {
     inputs: Vec<Vec<u8>>,
     /// The number of them that the folder has already. Those come first.
     kept: usize,
-    /// The domains of the scores for which their campaigns have kept some of them.
-    domains: Vec<Domain>,
+    /// The status of each campaign that they come from.
+    campaigns: Vec<Status>,
 }
 
 fn read_inputs(options: &Options, target: &str, output: &Path) -> Result<Inputs> {
@@ -90,7 +83,7 @@ fn read_inputs(options: &Options, target: &str, output: &Path) -> Result<Inputs>
     ensure!(!output.is_file(), "{name} is a file: give -o a folder");
     let mut inputs = if output.exists() { seeds::read(output)? } else { Vec::new() };
     let (mut others, place) = (BTreeSet::new(), output.canonicalize().ok());
-    let mut domains = Vec::new();
+    let mut campaigns = Vec::new();
     for path in &options.inputs {
         // A project's inputs may have a folder for each target, as its merge leaves them.
         let path = &Some(path.join(target))
@@ -98,7 +91,7 @@ fn read_inputs(options: &Options, target: &str, output: &Path) -> Result<Inputs>
             .unwrap_or(path.clone());
         let (seeds, status) = fetch_seeds_and_status(target, path, options.store.access())?;
         others.extend(seeds);
-        domains.extend(status.iter().flat_map(scored_domains));
+        campaigns.extend(status);
         ensure!(
             place.is_none() || path.canonicalize().ok() != place,
             "{name} is an input, and those are never removed: give -o a new folder"
@@ -107,74 +100,55 @@ fn read_inputs(options: &Options, target: &str, output: &Path) -> Result<Inputs>
     let kept = inputs.len();
     inputs.iter().for_each(|input| _ = others.remove(input));
     inputs.extend(others);
-    Ok(Inputs { inputs, kept, domains })
+    Ok(Inputs { inputs, kept, campaigns })
 }
 
-/// Returns each input's features, and the indices of the inputs that fail. The first `kept` stay in any case.
-fn measure(
-    meter: CoverageMeter,
-    info: TargetInfo,
-    inputs: &[Vec<u8>],
-    kept: usize,
-) -> Result<(Vec<Candidate>, BTreeSet<usize>)> {
-    let mut candidates = vec![Candidate::default(); inputs.len()];
-    let mut numbering = EdgeNumbering::default();
-    let mut failing: BTreeSet<usize> = (0..inputs.len()).collect();
-    let mut best_scores = BestScores::default();
-    meter.measure(inputs, |index, measurement| {
-        best_scores.add(index, inputs[index].len(), &measurement.scores);
-        candidates[index] = Candidate { len: inputs[index].len(), features: numbering.features(measurement) };
-        failing.remove(&index);
-    })?;
-    if !best_scores.is_empty() {
-        let others = kept + select(&candidates, kept).len();
-        best_scores.holders(others).into_iter().for_each(|index| candidates[index].pin(index));
-    }
-    if info.has_own_engine {
-        let mut passing: Vec<usize> = (0..inputs.len()).filter(|index| !failing.contains(index)).collect();
-        // A feedback wants the first input that shows it something new, so the short ones go first.
-        passing.sort_by_key(|&index| (index >= kept, inputs[index].len()));
-        let wanted = wanted_by_added_feedback(
-            meter.replayer,
-            passing.iter().map(|&index| &inputs[index][..]).collect(),
-        )?;
-        passing.retain(|&index| wanted.contains(&inputs[index]));
-        passing.into_iter().for_each(|index| candidates[index].pin(index));
-    }
-    Ok((candidates, failing))
+/// What the campaigns that a corpus comes from have recorded: how they ran the target, and what they reached.
+#[derive(Debug, Default)]
+struct Recorded {
+    /// The conditions of each campaign.
+    conditions: Vec<Conditions>,
+    /// The status of each campaign, or of each node of a store, with the name of its build.
+    statuses: Vec<(String, Status)>,
 }
 
-/// The domains of the scores for which the campaign that has this `status` has kept inputs.
-fn scored_domains(status: &Status) -> Vec<Domain> {
-    status.scoring_roles().filter_map(Role::domain).collect()
-}
-
-/// The number of edges that `candidates` reach together.
-fn edges_of<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> usize {
-    let features = candidates.into_iter().flat_map(|candidate| &candidate.features);
-    BTreeSet::from_iter(features.filter_map(|feature| feature.edge())).len()
-}
-
-/// One build that inputs are measured on.
-struct Measured {
-    replayer: Replayer,
-    info: TargetInfo,
-    /// Its id in a store.
-    id: String,
-}
-
-impl Measured {
-    fn open(path: &Path, choices: &Choices, recorded: &Recorded) -> Result<Self> {
-        let replayer =
-            setup_build(choices, path, &recorded.conditions_for(path)).map_err(UsageError)?.replayer;
-        let info = TargetInfo::take(&replayer.target).map_err(UsageError)?;
-        Ok(Self { id: build_id(&replayer.target, info)?, info, replayer })
+impl Recorded {
+    /// Reads those of `places` that are work folders or stores. Of a project's it takes the target called `name`.
+    fn read(name: &str, places: &[impl AsRef<Path>], access: Access) -> Self {
+        let mut recorded = Self::default();
+        // What cannot be read is plain inputs, or gives its error when its inputs are read.
+        for source in places.iter().flat_map(|place| Source::open(place.as_ref(), access)) {
+            let mut targets = source.into_targets();
+            let Some(mut source) = targets.remove(name).or_else(|| targets.remove("")) else { continue };
+            recorded.conditions.extend(source.conditions(Some(name.as_ref())));
+            match source.nodes() {
+                Some(nodes) => {
+                    recorded.statuses.extend(nodes.into_iter().map(|node| (node.build, node.status)))
+                }
+                None => {
+                    recorded.statuses.extend(source.status().map(|status| (status.build.clone(), status)))
+                }
+            }
+        }
+        recorded
     }
 
-    fn meter<'a>(&'a self, options: &Options, domains: &'a [Domain]) -> CoverageMeter<'a> {
-        let processes = options.processes.unwrap_or_else(cpus);
-        CoverageMeter { replayer: &self.replayer, processes, traces: false, domains, start_progress }
+    /// The conditions for the target at `path`: those of a campaign on its name, or else the first that fit it.
+    fn conditions_for(&self, path: &Path) -> Conditions {
+        let is_program = target_file::intended_kind(path) == Some(Kind::Program);
+        let fitting = self.conditions.iter().filter(|conditions| is_program || !conditions.names_input());
+        let has_other_name = |conditions: &&Conditions| !path.ends_with(conditions.target_name());
+        fitting.min_by_key(has_other_name).cloned().unwrap_or_else(Conditions::none)
     }
+}
+
+/// Opens the build at `path`, to run under the conditions that have been `recorded` for it.
+fn open(options: &Options, path: &Path, choices: &Choices, recorded: &Recorded) -> Result<Merger> {
+    let replayer = setup_build(choices, path, &recorded.conditions_for(path)).map_err(UsageError)?.replayer;
+    let info = TargetInfo::take(&replayer.target).map_err(UsageError)?;
+    let processes = options.processes.unwrap_or_else(cpus);
+    let known = if options.force { Vec::new() } else { recorded.statuses.clone() };
+    Ok(Merger { id: build_id(&replayer.target, info)?, info, replayer, known, processes, start_progress })
 }
 
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
@@ -213,46 +187,39 @@ fn merge(
     output: Option<PathBuf>,
 ) -> Result<()> {
     let places = store.as_ref().map_or(options.inputs.clone(), |address| vec![address.to_string().into()]);
-    let mut recorded = Recorded::read(name, &places, options.store.access());
+    let recorded = Recorded::read(name, &places, options.store.access());
     let builds =
-        paths.iter().map(|path| Measured::open(path, choices, &recorded)).collect::<Result<Vec<_>>>()?;
-    if options.force {
-        recorded = Recorded::default();
-    }
+        paths.iter().map(|path| open(options, path, choices, &recorded)).collect::<Result<Vec<_>>>()?;
     let merged = match (store, output) {
-        (Some(address), _) if options.only_this_build => compact(options, &builds, &address, &recorded),
+        (Some(address), _) if options.only_this_build => compact(options, &builds, &address),
         // Each build has a vote of its own.
-        (Some(address), _) => {
-            builds.chunks(1).try_for_each(|build| compact(options, build, &address, &recorded))
-        }
-        (None, output) => output.iter().try_for_each(|folder| {
-            builds.iter().try_for_each(|build| copy(options, name, build, folder, &recorded))
-        }),
+        (Some(address), _) => builds.chunks(1).try_for_each(|build| compact(options, build, &address)),
+        (None, output) => output
+            .iter()
+            .try_for_each(|folder| builds.iter().try_for_each(|build| copy(options, name, build, folder))),
     };
     builds.into_iter().for_each(|build| build.replayer.target.close());
     merged
 }
 
 /// Keeps what any of `builds` needs, in the name of the first.
-fn compact(options: &Options, builds: &[Measured], address: &Address, recorded: &Recorded) -> Result<()> {
+fn compact(options: &Options, builds: &[Merger], address: &Address) -> Result<()> {
     let build = &builds[0].id;
     let compaction = Compaction::begin(address, options.store.access())?;
     let read = compaction.inputs.len();
-    let domains = scored_domains(&compaction.status());
+    let campaigns = [compaction.status()];
     let mut needed = BTreeSet::new();
     for build in builds {
-        let (candidates, failing) =
-            measure(build.meter(options, &domains), build.info, &compaction.inputs, 0)?;
+        let Cover { chosen, failing, edges } = build.cover(&compaction.inputs, 0, &campaigns)?;
         // A compaction leaves out the latest batches, which may hold the rest of the known coverage.
-        if read > 0 && recorded.check(build, edges_of(&candidates), true).is_err() {
+        if read > 0 && build.check(edges, true).is_err() {
             let all = fetch_seeds("", address.to_string().as_ref(), options.store.access())?;
-            let (all, _) = measure(build.meter(options, &[]), build.info, &all, 0)?;
-            recorded.check(build, edges_of(&all), true)?;
+            build.check(build.cover(&all, 0, &[])?.edges, true)?;
         }
         if !failing.is_empty() {
             warn!("{} inputs fail on this build, and are kept", failing.len());
         }
-        needed.extend(failing.into_iter().chain(select(&candidates, 0)));
+        needed.extend(failing.into_iter().chain(chosen));
     }
     let Compacted { kept, spared, other_builds, deleted, written } =
         compaction.finish(build, &needed, options.only_this_build)?;
@@ -266,21 +233,18 @@ fn compact(options: &Options, builds: &[Measured], address: &Address, recorded: 
     Ok(())
 }
 
-fn copy(options: &Options, name: &str, build: &Measured, folder: &Path, recorded: &Recorded) -> Result<()> {
-    let Inputs { inputs, kept, domains } = read_inputs(options, name, folder).map_err(UsageError)?;
-    let (candidates, failing) = measure(build.meter(options, &domains), build.info, &inputs, kept)?;
-    recorded.check(build, edges_of(&candidates), false)?;
+fn copy(options: &Options, name: &str, build: &Merger, folder: &Path) -> Result<()> {
+    let Inputs { inputs, kept, campaigns } = read_inputs(options, name, folder).map_err(UsageError)?;
+    let Cover { chosen, failing, edges } = build.cover(&inputs, kept, &campaigns)?;
+    build.check(edges, false)?;
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let failures = failing.len();
-    let chosen = select(&candidates, kept);
     let writer = AtomicWriter { folder: folder.into(), mode: 0o666 };
     chosen.iter().try_for_each(|&index| {
         writer.write_beside(&folder.join(name_of(&inputs[index])), &inputs[index]).map(drop)
     })?;
 
-    let result = || (0..kept).chain(chosen.iter().copied());
-    let edges = edges_of(result().map(|index| &candidates[index]));
-    let bytes: usize = result().map(|index| inputs[index].len()).sum();
+    let bytes: usize = (0..kept).chain(chosen.iter().copied()).map(|index| inputs[index].len()).sum();
     if failures > 0 {
         warn!(
             "{failures} inputs fail and are not added: `kraken fuzz` with the same -i makes findings of them"

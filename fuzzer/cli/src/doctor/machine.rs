@@ -10,8 +10,7 @@ use kraken_os::confinement::{Landlock, MAX_BYTES, MAX_FILES, Means};
 use kraken_targets::info::TargetInfo;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
-use super::diagnosis::{Diagnosis, Grade};
-use super::remedies;
+use super::{Diagnosis, Grade, remedies};
 use crate::args::values::cpus;
 
 fn read(path: &str) -> String {

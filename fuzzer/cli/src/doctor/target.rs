@@ -1,19 +1,16 @@
 //! Checks a target, by reading it and by fuzzing it for a moment.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kraken_campaign::config::modes::Parallelism;
-use kraken_coverage::CoverageMeter;
+use kraken_coverage::RepeatedRuns;
 use kraken_manager::plan::CampaignOptions;
 use kraken_manager::run::settings::Settings;
 use kraken_manager::{run, warnings};
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::shell_word;
-use kraken_policy::feature::Feature;
 use kraken_policy::roles::Role;
-use kraken_targets::forkserver::measurement::EdgeNumbering;
 use kraken_targets::info::TargetInfo;
 use kraken_targets::replay::Replayer;
 use kraken_targets::{Kind, Target, target_file};
@@ -21,8 +18,7 @@ use kraken_triage::events::CampaignEvent;
 use kraken_workdir::metrics::{SPEED, STABILITY};
 use kraken_workdir::{WorkDir, seeds};
 
-use super::diagnosis::{Diagnosis, Grade};
-use super::remedies;
+use super::{Diagnosis, Grade, remedies};
 use crate::ui::start_progress;
 
 /// How long the target is fuzzed for.
@@ -31,27 +27,23 @@ const TRIAL_TIME: Duration = Duration::from_secs(3);
 const GOOD_SPEED: f64 = 200.0;
 /// A target with a lower stability than this gets a warning.
 const GOOD_STABILITY: f64 = 0.9;
-/// The most inputs whose coverage is compared.
-const MAX_COMPARED_INPUTS: usize = 64;
-/// How often each of those inputs is run.
-const REPEATS: usize = 4;
 
 /// Checks how the target was built, by reading its file.
-fn check_build(target: &Target, info: TargetInfo) -> Result<[Diagnosis; 3]> {
-    let section = |name| target_file::sections(&target.pinned, name);
+fn check_build(target: &Target, info: TargetInfo) -> [Diagnosis; 3] {
+    let has = |section| target_file::has_section(&target.pinned, section);
     // The other languages check their own memory, and print the lines of a stack themselves.
     let is_native = target.facts.language.has_plugin;
-    let has_lines = !is_native || !section(".debug_line")?.is_empty();
+    let has_lines = !is_native || has(".debug_line");
     let sanitizer = [("address", "ASan"), ("memory", "MSan"), ("thread", "TSan")]
         .into_iter()
         .find(|known| target.facts.sanitizers.contains(known.0));
     let form = if target.kind == Kind::Harness { "a harness" } else { "a program" };
-    Ok([
+    [
         Diagnosis::good(
             "instrumentation",
             format!("{form} with {} edges and {} regions", info.edges, info.regions),
         )
-        .unless(is_native && section("kraken_flow")?.is_empty(), Grade::Warning, remedies::NO_PLUGIN)
+        .unless(is_native && !has("kraken_flow"), Grade::Warning, remedies::NO_PLUGIN)
         .unless(is_native && info.edges < 10, Grade::Warning, remedies::FEW_EDGES)
         .unless(target.facts.has_pc_guards, Grade::Warning, warnings::PC_GUARDS),
         Diagnosis::good("sanitizer", sanitizer.map_or("none for memory", |known| known.1)).unless(
@@ -64,49 +56,7 @@ fn check_build(target: &Target, info: TargetInfo) -> Result<[Diagnosis; 3]> {
             Grade::Warning,
             remedies::NO_LINES,
         ),
-    ])
-}
-
-/// The features of each run of each input that passes.
-struct RepeatedRuns(Vec<Vec<BTreeSet<Feature>>>);
-
-impl RepeatedRuns {
-    fn of(replayer: &Replayer, inputs: &[Vec<u8>]) -> Result<Self> {
-        let inputs = &inputs[..inputs.len().min(MAX_COMPARED_INPUTS)];
-        let (mut numbering, mut runs) = (EdgeNumbering::default(), vec![Vec::new(); inputs.len()]);
-        let meter = CoverageMeter { replayer, processes: 1, traces: false, domains: &[], start_progress };
-        // The first round also runs the code that a process runs only once.
-        meter.measure(&[inputs; 1 + REPEATS].concat(), |index, measurement| {
-            if index >= inputs.len() {
-                runs[index % inputs.len()].push(BTreeSet::from_iter(numbering.features(measurement)));
-            }
-        })?;
-        runs.retain(|runs| !runs.is_empty());
-        Ok(Self(runs))
-    }
-
-    /// Whether one input always has a feature that another never has.
-    fn input_affects_coverage(&self) -> bool {
-        let tells_inputs_apart = |one: &[BTreeSet<Feature>], feature: &Feature| {
-            one.iter().all(|run| run.contains(feature))
-                && self.0.iter().any(|other| other.iter().all(|run| !run.contains(feature)))
-        };
-        self.0.iter().any(|one| one[0].iter().any(|feature| tells_inputs_apart(one, feature)))
-    }
-
-    /// The share of edges on which all runs of each input agree. A slow target's trial is too short to show it.
-    fn stability(&self) -> f64 {
-        let edges = |features: &mut dyn Iterator<Item = &Feature>| {
-            BTreeSet::from_iter(features.filter_map(|feature| feature.edge())).len()
-        };
-        let flaky = edges(
-            &mut self
-                .0
-                .iter()
-                .flat_map(|runs| runs.iter().flat_map(|run| run.symmetric_difference(&runs[0]))),
-        );
-        1.0 - flaky as f64 / edges(&mut self.0.iter().flatten().flatten()).max(1) as f64
-    }
+    ]
 }
 
 /// Checks how the target behaves under fuzzing. It uses a temporary work folder, which is kept if it has a finding.
@@ -138,7 +88,7 @@ fn check_fuzzing(
     scratch.disable_cleanup(status.findings > 0);
     let mut inputs = vec![Vec::new(), vec![b'a'; 64]];
     inputs.extend(seeds::read(&folder.corpus())?);
-    let repeats = RepeatedRuns::of(replayer, &inputs)?;
+    let repeats = RepeatedRuns::of(replayer, &inputs, start_progress)?;
     let input_matters = status.findings > 0 || repeats.input_affects_coverage();
     let stability = repeats.stability().min(status.stability.unwrap_or(1.0));
     let (speed_remedy, input_remedy) = if is_program {
@@ -183,7 +133,7 @@ pub(crate) fn check_target(
                 return Ok(());
             }
         };
-    check_build(&replayer.target, info)?.into_iter().for_each(&mut *on_diagnosis);
+    check_build(&replayer.target, info).into_iter().for_each(&mut *on_diagnosis);
     match check_fuzzing(&replayer, info, seeds, &SignalFlags::from_signals()?) {
         Ok(diagnoses) => diagnoses.into_iter().for_each(on_diagnosis),
         Err(error) => on_diagnosis(Diagnosis::problem("fuzzing", &error, remedies::NO_CAMPAIGN)),

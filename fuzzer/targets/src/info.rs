@@ -89,7 +89,7 @@ impl TargetInfo {
 
 fn ask_harness(target: &Target, output: &CapturedOutput) -> Result<TargetInfo> {
     let name = target.file.display();
-    let mut start = Start::of_harness(target, ReportStyle::Raw)?;
+    let mut start = Start::new(target, ReportStyle::Raw, None)?;
     start.command().env(VARIABLE, "1").stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
     let mut process = start.spawn(None).with_context(|| format!("cannot start {name}"))?;
     let mut watcher = Watcher::new(Limits::time_only(target.start_timeout()));

@@ -216,7 +216,7 @@ impl Replayer {
     /// Prepares to run `files`, but for the target's streams.
     fn start(&self, files: &Files) -> Result<Start> {
         if self.target.kind == Kind::Harness {
-            let mut start = Start::of_harness(&self.target, self.reports)?;
+            let mut start = Start::new(&self.target, self.reports, None)?;
             start.command().env(VARIABLE, serde_json::to_string(&self.checks)?);
             return Ok(start);
         }

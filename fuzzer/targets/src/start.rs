@@ -29,11 +29,6 @@ pub struct Start {
 }
 
 impl Start {
-    /// Prepares to start the harness `target`.
-    pub fn of_harness(target: &Target, reports: ReportStyle) -> io::Result<Self> {
-        Self::new(target, reports, None)
-    }
-
     /// Prepares to start `target`. `input` is the file that a program is to read.
     pub fn new(target: &Target, reports: ReportStyle, input: Option<&InputFile>) -> io::Result<Self> {
         let mut command = command_for_build(target)?;

@@ -147,7 +147,7 @@ impl WorkerConfig<'_> {
 /// Makes the command for a worker of `target`, which is to `restart` in this way.
 pub fn worker_command(target: &Target, restart: Restart) -> io::Result<Command> {
     if target.kind == Kind::Harness && restart == Restart::Fork {
-        return Start::of_harness(target, ReportStyle::Raw)?.into_command();
+        return Start::new(target, ReportStyle::Raw, None)?.into_command();
     }
     // The supervisor is `kraken` itself. This path works even if its file has been replaced.
     let mut command = Command::new("/proc/self/exe");

@@ -80,7 +80,7 @@ fn work(connection: &ManagerConnection) -> Result<Infallible> {
         Mode::Program { target, input_folder } => (target, input_folder),
         Mode::Harness(target) => {
             return Ok(super::supervise_command(connection, &config, || {
-                Start::of_harness(target, ReportStyle::Raw)?.into_command()
+                Start::new(target, ReportStyle::Raw, None)?.into_command()
             })?);
         }
         Mode::LibFuzzer { .. } => bail!("the target is its own worker"),

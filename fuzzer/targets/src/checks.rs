@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// What is looked for inside a harness's process. Both need a sanitizer that replaces `malloc`.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Checks {
     /// Memory that an input leaks.
     pub leaks: bool,

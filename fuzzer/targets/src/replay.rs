@@ -128,11 +128,10 @@ impl Files {
 impl Replayer {
     /// Makes a replayer for a `target` of which only the start is of interest.
     pub(crate) fn for_start(target: &Target) -> Self {
-        let checks = Checks { leaks: false, malloc_limit_mb: 0 };
         Self {
             target: target.clone(),
             limits: Limits::time_only(TRACE_TIME),
-            checks,
+            checks: Checks::default(),
             reports: ReportStyle::Raw,
         }
     }

@@ -55,7 +55,7 @@ impl Replayer {
         let folder = target.names_input().then(tempfile::tempdir).transpose();
         let folder = folder.context("cannot make a temporary folder")?;
         if target.kind == Kind::Harness {
-            let checks = serde_json::to_string(&Checks { leaks: false, malloc_limit_mb: 0 })?;
+            let checks = serde_json::to_string(&Checks::default())?;
             target.variables.push((HARNESS_VARIABLE.into(), checks));
         }
         let input = InputFile::create(&target, folder.as_ref().map(TempDir::path))?;

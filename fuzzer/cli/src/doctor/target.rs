@@ -60,12 +60,8 @@ fn check_build(target: &Target, info: TargetInfo) -> [Diagnosis; 3] {
 }
 
 /// Checks how the target behaves under fuzzing. It uses a temporary work folder, which is kept if it has a finding.
-fn check_fuzzing(
-    replayer: &Replayer,
-    info: TargetInfo,
-    trial_seeds: Vec<Vec<u8>>,
-    signals: &SignalFlags,
-) -> Result<Vec<Diagnosis>> {
+fn check_fuzzing(replayer: &Replayer, info: TargetInfo, given: Vec<Vec<u8>>) -> Result<Vec<Diagnosis>> {
+    let signals = &SignalFlags::from_signals()?;
     let mut scratch = tempfile::Builder::new()
         .prefix("kraken-doctor-")
         .tempdir()
@@ -79,19 +75,18 @@ fn check_fuzzing(
     };
     let settings =
         Settings { waits_for_start: true, ..Settings::new(replayer.clone(), scratch.path().into(), options) };
-    run::run(&settings, info, trial_seeds, None, None, signals, &mut |_: CampaignEvent| ())?;
+    run::run(&settings, info, given, None, None, signals, &mut |_: CampaignEvent| ())?;
     let folder = WorkDir::open(&settings.folder)?;
     let mut status = folder.status()?;
     // The campaign's own figure counts the time in which the target initialised itself.
     status.executions_per_second = status.executions as f64 / TRIAL_TIME.as_secs_f64();
-    let is_program = replayer.target.kind == Kind::Program;
     scratch.disable_cleanup(status.findings > 0);
     let mut inputs = vec![Vec::new(), vec![b'a'; 64]];
     inputs.extend(seeds::read(&folder.corpus())?);
     let repeats = RepeatedRuns::of(replayer, &inputs, start_progress)?;
     let input_matters = status.findings > 0 || repeats.input_affects_coverage();
     let stability = repeats.stability().min(status.stability.unwrap_or(1.0));
-    let (speed_remedy, input_remedy) = if is_program {
+    let (speed_remedy, input_remedy) = if replayer.target.kind == Kind::Program {
         (remedies::SLOW_PROGRAM, warnings::PROGRAM_IGNORES_INPUT)
     } else {
         (remedies::SLOW_HARNESS, warnings::HARNESS_IGNORES_INPUT)
@@ -134,7 +129,7 @@ pub(crate) fn check_target(
             }
         };
     check_build(&replayer.target, info).into_iter().for_each(&mut *on_diagnosis);
-    match check_fuzzing(&replayer, info, seeds, &SignalFlags::from_signals()?) {
+    match check_fuzzing(&replayer, info, seeds) {
         Ok(diagnoses) => diagnoses.into_iter().for_each(on_diagnosis),
         Err(error) => on_diagnosis(Diagnosis::problem("fuzzing", &error, remedies::NO_CAMPAIGN)),
     }

@@ -152,3 +152,21 @@ fn doctor_passes_a_target_that_is_slow_to_start() {
         "INITIALIZE { sleep(4); return 0; } HARNESS { if (size > 2 && data[0] == 'a') sink++; return 0; }";
     assert_has(&sandbox("t.c", ASAN, source, &[]).kraken(0, "doctor ./target"), "it affects coverage");
 }
+
+#[test]
+fn a_crash_keeps_its_report_after_an_input_that_ends_at_the_timeout() {
+    // The slow input ends at the first signal that samples its stack.
+    let source = r#"#include <signal.h>
+        static void on_sample(int unused) { sink = 1; }
+        HARNESS {
+          if (BEGINS("slow")) for (signal(SIGURG, on_sample); !sink;);
+          if (BEGINS("then a crash")) abort();
+          return 0; }"#;
+    let sandbox = sandbox("t.c", PLAIN, source, &["slow", "then a crash"]);
+    sandbox.fuzz(FINDING, "-i seeds -j 1 --runs 3 --timeout 500ms");
+    let kinds = sandbox.kinds();
+    assert!(
+        kinds.iter().any(|kind| kind == "sigabrt") && kinds.iter().all(|kind| kind != "exit"),
+        "{kinds:?}"
+    );
+}

@@ -139,11 +139,20 @@ impl Supervisor<'_> {
                     if shm.executions() == progress.executions {
                         return self.end(fuzz_process, runner, failure);
                     }
-                    // The input has ended just after the limit, and its samples would be taken for another's.
-                    _ = self.output.clear();
+                    // The input has ended just after the limit, and its samples would be taken for another's. But a
+                    // later input may have failed meanwhile, and its report must stay.
+                    if !self.has_begun_report() {
+                        _ = self.output.clear();
+                    }
                 }
             }
         }
+    }
+
+    fn has_begun_report(&self) -> bool {
+        let marks = || REPORT_MARKS.iter().chain(&self.supervision.report_marks);
+        let begins_report = |line: &str| marks().any(|mark| line.contains(mark));
+        String::from_utf8_lossy(&self.output.tail()).lines().rev().take(REPORT_LINES).any(begins_report)
     }
 
     /// Ends the present execution if it has run for as long as `watcher` allows.
@@ -159,10 +168,7 @@ impl Supervisor<'_> {
         let others = &[fuzz_process, self.supervision.fork_server(fuzz_process)];
         watcher.check(Watched { runner, others, fuzzer_memory: 0 })?;
         // A report that has begun must be finished.
-        let output = self.output.tail();
-        let marks = || REPORT_MARKS.iter().chain(&self.supervision.report_marks);
-        let begins_report = |line: &str| marks().any(|mark| line.contains(mark));
-        if String::from_utf8_lossy(&output).lines().rev().take(REPORT_LINES).any(begins_report) {
+        if self.has_begun_report() {
             return None;
         }
         // The process is stopped first, so that it cannot go on to another input or to a message.

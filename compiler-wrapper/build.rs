@@ -38,7 +38,7 @@ fn main() -> Result<()> {
     })?;
 
     let mut hash = sha1_smol::Sha1::new();
-    for name in ["plugin.so", "shim.o", "library-shim.o", "interceptors.o", "runtime.a"] {
+    for name in ["plugin.so", "shim.o", "library-shim.o", "interceptors.o", "exceptions.o", "runtime.a"] {
         hash.update(&fs::read(out.join(name))?);
     }
     println!("cargo:rustc-env=KRAKEN_ASSETS_HASH={}", &hash.digest().to_string()[..16]);
@@ -85,9 +85,11 @@ fn compile(toolchain: &Toolchain) -> Command {
 
 /// One object, so that any use of it brings all its hooks, which override the sanitizers' weak ones.
 fn build_shim(toolchain: &Toolchain, root: &Path, out: &Path) -> Result<()> {
-    for (source, object) in
-        [("library/forwarders.c", "library-shim.o"), ("interceptors/interceptors.c", "interceptors.o")]
-    {
+    for (source, object) in [
+        ("library/forwarders.c", "library-shim.o"),
+        ("interceptors/interceptors.c", "interceptors.o"),
+        ("exceptions/exceptions.c", "exceptions.o"),
+    ] {
         let source = root.join("fuzzer/runtime/shim").join(source);
         output_of(compile(toolchain).args(["-c", "-o"]).arg(out.join(object)).arg(source))?;
     }
@@ -132,6 +134,7 @@ fn pack_runtime(toolchain: &Toolchain, library: &Path, root: &Path, out: &Path) 
         "driver.o",
         "atheris.o",
         "engine.o",
+        "clock.o",
         "mutator.o",
         "sanitizer.o",
         "shim.o",

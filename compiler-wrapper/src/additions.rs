@@ -22,6 +22,7 @@ pub(crate) fn additions(
     toolchain: &Toolchain,
     intent: &Intent,
     links: bool,
+    is_cxx: bool,
     engine: Option<&Path>,
 ) -> Result<Vec<String>> {
     let mut wrapper = ClangWrapper::new();
@@ -63,6 +64,9 @@ pub(crate) fn additions(
                 if !intent.is_static && !has_own {
                     wrapper.add_arg(text(assets::interceptors()?)?);
                 }
+            }
+            if is_cxx && !intent.is_static && !intent.omits_cxx_library {
+                wrapper.add_arg(text(assets::exceptions()?)?);
             }
             wrapper.add_args(&["-lpthread", "-ldl", "-lm"]);
         }

@@ -14,6 +14,7 @@ static PLUGIN_SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/plu
 static SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.o"));
 static LIBRARY_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/library-shim.o"));
 static INTERCEPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/interceptors.o"));
+static EXCEPTIONS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/exceptions.o"));
 static RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.a"));
 
 /// The version of clang that the embedded plugin was built for, and its first number.
@@ -70,6 +71,11 @@ pub(crate) fn shim() -> Result<PathBuf> {
 /// The stand-ins for `memcmp` and its kin. The engine's archive has them too.
 pub(crate) fn interceptors() -> Result<PathBuf> {
     cached("interceptors.o", || Ok(INTERCEPTORS))
+}
+
+/// The hook that remembers where a C++ exception was thrown.
+pub(crate) fn exceptions() -> Result<PathBuf> {
+    cached("exceptions.o", || Ok(EXCEPTIONS))
 }
 
 /// The hooks of a shared library, which forward to the shim if the program has one.

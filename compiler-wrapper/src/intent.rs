@@ -44,6 +44,8 @@ pub(crate) struct Intent {
     pub omits_start_files: bool,
     /// The user defines or undefines the macro for a fuzzing build.
     pub sets_build_mode: bool,
+    /// `NDEBUG` is defined.
+    pub omits_assertions: bool,
     /// `kraken build` has chosen the flags, so the target is to be run with OSS-Fuzz's sanitizer options.
     pub for_oss_fuzz: bool,
     /// A build system is only testing the compiler, and may take any message for a failure.
@@ -99,6 +101,13 @@ impl Intent {
                 _ => {}
             }
             self.sets_build_mode |= argument.contains(BUILD_MODE);
+            if argument
+                .split('=')
+                .next()
+                .is_some_and(|name| ["-DNDEBUG", "-UNDEBUG", "NDEBUG"].contains(&name))
+            {
+                self.omits_assertions = !argument.starts_with("-U");
+            }
             self.is_compiler_test |=
                 ["conftest.", "cmTC_", "meson-private"].iter().any(|name| argument.contains(name));
             if let Some(triple) = argument.strip_prefix("--target=") {
@@ -137,6 +146,7 @@ impl Intent {
             .iter()
             .cloned()
             .chain(excluded)
+            .chain((!self.omits_assertions).then(|| "assert".into()))
             .chain(self.for_oss_fuzz.then(|| "oss-fuzz".into()))
             .collect()
     }

@@ -110,7 +110,7 @@ fn become_clang(language: Language, arguments: &[OsString]) -> Result<()> {
         );
     }
     let links = !intent.stops_early && has_link_phase(&clang, arguments);
-    let additions = additions(&toolchain, &intent, links, engine.as_deref())?;
+    let additions = additions(&toolchain, &intent, links, language != Language::C, engine.as_deref())?;
     // Ours come last, so that they can undo the user's `-fsanitize=fuzzer` wherever that stands.
     let mut command = Command::new(&clang);
     // The plugin reads this variable, since it cannot have options of its own.

@@ -1,6 +1,8 @@
 #include "Linkage.h"
 
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Transforms/Utils/ModuleUtils.h"
 
 using namespace llvm;
@@ -31,6 +33,29 @@ void shareAcrossObjects(Module &M, GlobalObject &Object) {
   Object.setLinkage(GlobalValue::LinkOnceODRLinkage);
   Object.setVisibility(GlobalValue::HiddenVisibility);
   Object.setComdat(M.getOrInsertComdat(Object.getName()));
+}
+
+/// Whether `F` takes a format's arguments, or always ends the program in one place. With several such places
+/// it decides on the failure itself.
+bool onlyReports(const Function &F) {
+  const auto IsReturn = [](const Instruction &I) { return isa<ReturnInst>(I); };
+  const auto IsEnd = [](const Instruction &I) {
+    const auto *Call = dyn_cast<CallBase>(&I);
+    return Call && Call->doesNotReturn() && !Call->getCalledOperand()->getName().contains("san_");
+  };
+  return F.isVarArg() || (none_of(instructions(F), IsReturn) && count_if(instructions(F), IsEnd) == 1);
+}
+
+/// `code_notes.rs` reads it.
+constexpr StringLiteral NotesSection = ".kraken_notes";
+
+/// The linker keeps one copy of each string in such a section.
+void recordString(Module &M, StringRef Section, const Twine &Text) {
+  std::string Bytes;
+  for (const unsigned char Byte : Text.str())
+    Bytes += std::to_string(Byte) + ",";
+  M.appendModuleInlineAsm(
+      (".pushsection " + Section + ",\"aMSR\",%progbits,1\n.byte " + Bytes + "0\n.popsection").str());
 }
 
 } // namespace
@@ -87,10 +112,21 @@ void registerAtLoad(Module &M) {
 void recordBuildWords(Module &M, StringRef Words) {
   SmallVector<StringRef> Each;
   Words.split(Each, ' ', -1, false);
-  // The linker keeps one copy of each string in such a section.
   for (const StringRef Word : Each)
-    M.appendModuleInlineAsm(
-        (".pushsection .kraken_build,\"aMSR\",%progbits,1\n.asciz \"" + Word + "\"\n.popsection").str());
+    recordString(M, ".kraken_build", Word);
+  recordString(M, NotesSection, "unit/" + sys::path::filename(M.getSourceFileName()) + "/" + Words);
+  const auto Lacks = [&](const Function &F, StringRef Word, Attribute::AttrKind Kind) {
+    return is_contained(Each, Word) && !F.hasFnAttribute(Kind);
+  };
+  for (const Function &F : M) {
+    if (!isInstrumentable(F))
+      continue;
+    if (Lacks(F, "address", Attribute::SanitizeAddress) || Lacks(F, "memory", Attribute::SanitizeMemory) ||
+        Lacks(F, "thread", Attribute::SanitizeThread))
+      recordString(M, NotesSection, "unchecked/" + F.getName());
+    if (onlyReports(F))
+      recordString(M, NotesSection, "reporting/" + F.getName());
+  }
 }
 
 } // namespace kraken

@@ -31,6 +31,8 @@ llvm::GlobalVariable *tracingGate(llvm::Module &M);
 void registerAtLoad(llvm::Module &M);
 
 /// Records the space-separated `Words`, such as the names of the sanitizers, in the section `.kraken_build`.
+/// It also notes which file they are for, and the functions that lack a sanitizer or that only report a
+/// failure.
 void recordBuildWords(llvm::Module &M, llvm::StringRef Words);
 
 } // namespace kraken

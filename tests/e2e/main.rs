@@ -7,6 +7,7 @@ mod ci;
 mod clang_parity;
 mod compatibility;
 mod deduplication;
+mod evidence;
 mod failures;
 mod findings;
 mod folder;

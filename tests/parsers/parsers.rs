@@ -16,7 +16,7 @@ use kraken_targets::inputs::dictionary;
 use kraken_targets::oss_fuzz_files::OssFuzzFiles;
 use kraken_targets::{Kind, Target};
 use kraken_triage::dedup::Deduplicator;
-use kraken_workdir::{Bug, WorkDir};
+use kraken_workdir::{Signature, WorkDir};
 use libafl_kraken::launcher::failure::{Cause, Sequence};
 
 /// A folder within `TMPDIR` that only this process uses.
@@ -65,9 +65,9 @@ fn report(data: &[u8]) {
     let (mut deduplicator, output) = (DEDUPLICATOR.lock().unwrap(), String::from_utf8_lossy(data));
     deduplicator.symbols.symbolise(&output);
     for cause in [Cause::Signal(6), Cause::Exit(1), Cause::Timeout] {
-        let bugs = deduplicator.bugs_of(cause, &output);
-        assert!(!bugs.is_empty());
-        for Bug { id, .. } in bugs {
+        let signatures = deduplicator.signatures_of(cause, &output);
+        assert!(!signatures.is_empty());
+        for Signature { id, .. } in signatures {
             let is_name =
                 id.len() < 64 && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
             assert!(is_name && !id.starts_with('-'), "{id:?}");

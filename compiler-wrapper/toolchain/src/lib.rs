@@ -10,6 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 /// The oldest LLVM that the plugin builds against.
 const OLDEST: u32 = 19;
+/// The renaming that gives the engine the clock of `glue/clock.c`, which no target can replace.
+const OWN_CLOCK: &str = "clock_gettime kraken_clock_gettime\n";
 /// The tested versions first.
 const CANDIDATES: [&str; 5] = ["clang-19", "clang-22", "clang-21", "clang-20", "clang"];
 /// The symbols of an engine that the rest of a target sees. `glue/` gives them their public names.
@@ -80,7 +82,7 @@ impl Toolchain {
         join.args(["-r", "-nostdlib", "-Wl,--force-group-allocation", "-o", "engine.o"]);
         run(join.args(EXPORTS.map(|name| format!("-Wl,--require-defined={name}"))).arg("rust.a"))?;
         let symbols = run(self.tool("llvm-nm").args(["--defined-only", "--format=posix", "engine.o"]))?;
-        fs::write(folder.path().join("names"), renamings(&symbols))?;
+        fs::write(folder.path().join("names"), renamings(&symbols) + OWN_CLOCK)?;
         run(self
             .tool("llvm-objcopy")
             .args(EXPORTS.map(|name| format!("--keep-global-symbol={name}")))

@@ -13,7 +13,7 @@ pub mod wrapper;
 use std::path::Path;
 
 use anyhow::Result;
-use kraken_targets::conditions::Setup;
+use kraken_targets::conditions::{Conditions, Setup};
 use kraken_targets::info::TargetInfo;
 
 /// Hands `start` the path of the program for what the user has `named`. A script is first made into one, and `start` may
@@ -29,4 +29,12 @@ pub fn start_checked(named: &Path, prepare: impl Fn(&Path) -> Result<Setup>) -> 
         (path != named).then(|| TargetInfo::take(&setup.replayer.target)).transpose()?;
         Ok(setup)
     })
+}
+
+/// Makes the target of the `recorded` conditions again, if it runs a script and the cache has lost it.
+pub fn restore(recorded: &Conditions) -> Result<()> {
+    recorded
+        .script
+        .iter()
+        .try_for_each(|script| python::restore(script, &recorded.sanitizers, recorded.target.as_ref()))
 }

@@ -75,7 +75,27 @@ impl Request {
         } else {
             self.build_each(work, scratch.path())?;
         }
+        self.warn_of_stale_builds();
         Ok(())
+    }
+
+    /// Names the builds with other sanitizers that an earlier run has left, which `kraken fuzz` would take too.
+    fn warn_of_stale_builds(&self) {
+        let has_folders = self.sanitizers.len() > 1 && !python::is_script(&self.name);
+        let others = SANITIZERS.iter().filter(|entry| !has_folders || !self.sanitizers.contains(&entry.1));
+        for folder in others.map(|entry| self.out.join(entry.0)).chain(has_folders.then(|| self.out.clone()))
+        {
+            let files = folder.read_dir().into_iter().flatten().flatten();
+            if files
+                .map(|file| file.path())
+                .any(|path| path.is_file() && target_file::intended_kind(&path).is_some())
+            {
+                warn!(
+                    "the targets in {} are from an earlier build, and would be fuzzed too: remove them, or build them again",
+                    folder.display()
+                );
+            }
+        }
     }
 
     /// Runs the script, and checks that it has left a target.

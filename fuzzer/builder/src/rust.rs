@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use kraken_coverage::COUNTS_EVERY_BLOCK;
+use kraken_targets::facts::features_file;
 use serde_json::Value;
 
 use crate::rust_cc::c_compilers;
@@ -220,8 +221,15 @@ pub fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).envs(passes.variables);
     cargo.env("CUSTOM_LIBFUZZER_PATH", output_of(Command::new(kraken_cc()?).arg("--kraken-print=engine"))?);
     let messages = output_of(cargo.env("CUSTOM_LIBFUZZER_STD_CXX", "none").stderr(Stdio::inherit()))?;
-    let program = |line: &str| Some(serde_json::from_str::<Value>(line).ok()?["executable"].as_str()?.into());
-    let programs: Vec<PathBuf> = messages.to_string_lossy().lines().filter_map(program).collect();
+    let mut programs = Vec::new();
+    for message in messages.to_string_lossy().lines().flat_map(serde_json::from_str::<Value>) {
+        let Some(program) = message["executable"].as_str().map(PathBuf::from) else { continue };
+        let features = message["features"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let file = features_file(&program);
+        std::fs::write(&file, Vec::from_iter(features).join(", "))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+        programs.push(program);
+    }
     ensure!(!programs.is_empty(), "cargo built no program");
     Ok(programs)
 }

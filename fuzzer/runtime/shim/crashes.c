@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -57,10 +58,17 @@ __attribute__((weak, visibility("default"))) size_t __sanitizer_get_allocated_si
 // `malloc`, and so would turn a crash in there into a hang.
 static void (*ubsans_handler)(int, siginfo_t *, void *);
 
-__attribute__((constructor(101))) static void find_ubsans_handler(void) {
+// The action that any other sanitizer has for SIGSEGV.
+static struct sigaction sanitizers_action;
+
+__attribute__((constructor(101))) static void find_sanitizers_handler(void) {
   static struct sigaction action;
-  if (__sanitizer_print_stack_trace && !__sanitizer_get_allocated_size &&
-      sigaction(SIGSEGV, NULL, &action) == 0 && action.sa_flags & SA_SIGINFO)
+  if (!__sanitizer_print_stack_trace || sigaction(SIGSEGV, NULL, &action) != 0 ||
+      !(action.sa_flags & SA_SIGINFO))
+    return;
+  if (__sanitizer_get_allocated_size)
+    sanitizers_action = action;
+  else
     ubsans_handler = action.sa_sigaction;
 }
 
@@ -118,10 +126,30 @@ static bool is_stack_overflow(int number, const siginfo_t *details, const uconte
   return number == SIGSEGV && details->si_code > 0 && (uintptr_t)details->si_addr - (top - BELOW) < ABOVE;
 }
 
+// No unwinder can start where a call through a wild pointer has led. So the fault is put back into the call.
+static void return_from_wild_call(int number, const siginfo_t *details, ucontext_t *context) {
+#ifdef __x86_64__
+  greg_t *registers = context->uc_mcontext.gregs;
+  if (number != SIGSEGV || details->si_code <= 0 || (greg_t)details->si_addr != registers[REG_RIP])
+    return;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): registers hold addresses as numbers.
+  const greg_t caller = *(const greg_t *)registers[REG_RSP];
+  if (strcmp(kraken_module_at((uintptr_t)caller).path, "unknown") != 0) {
+    registers[REG_RIP] = caller - 1;
+    registers[REG_RSP] += sizeof caller;
+  }
+#endif
+}
+
+static void before_sanitizer(int number, siginfo_t *details, void *context) {
+  return_from_wild_call(number, details, context);
+  sanitizers_action.sa_sigaction(number, details, context);
+}
+
 static void on_crash(int number, siginfo_t *details, void *context) {
-  static const char opening[] = KRAKEN_DEADLY_SIGNAL;
   if (fatal_signal)
     die(number);
+  return_from_wild_call(number, details, context);
   if (prober == gettid())
     end_probe(number);
   if (ubsans_handler && is_heap_usable())
@@ -129,25 +157,27 @@ static void on_crash(int number, siginfo_t *details, void *context) {
   fatal_signal = number;
   // The unwinder is loaded on first use, which hangs if the crash was inside `malloc`.
   set_alarm(die, 200000);
-  print(STDERR_FILENO, opening, sizeof opening - 1);
-  print_frames(STDERR_FILENO, true);
-  static const char overflow[] = "SUMMARY: Kraken: stack-overflow\n";
+  kraken_report(KRAKEN_DEADLY_SIGNAL);
+  print_frames(kraken_report_descriptor(), true);
   if (is_stack_overflow(number, details, context))
-    print(STDERR_FILENO, overflow, sizeof overflow - 1);
+    kraken_report("SUMMARY: Kraken: stack-overflow\n");
   kraken_print_interpreter_stack();
   die(number);
 }
 
 // Several samples of a hang show which function holds the loop.
-static void on_sample(int unused) {
-  static const char opening[] = KRAKEN_SAMPLE;
+static void on_sample(int number, siginfo_t *details, void *context) {
+  (void)number;
+  (void)context;
   const int saved = errno;
-  (void)unused;
   if (!fatal_signal) {
-    print(STDERR_FILENO, opening, sizeof opening - 1);
-    print_frames(STDERR_FILENO, true);
+    kraken_report(KRAKEN_SAMPLED(details) ? KRAKEN_SAMPLE KRAKEN_OTHER_THREAD : KRAKEN_SAMPLE);
+    print_frames(kraken_report_descriptor(), true);
     kraken_print_interpreter_stack();
   }
+  // The process is about to be ended, and must still hang then.
+  if (KRAKEN_SAMPLED(details) == KRAKEN_SLEEPING_THREAD)
+    sleep(1);
   errno = saved;
 }
 // NOLINTEND(bugprone-signal-handler)
@@ -171,7 +201,14 @@ void kraken_trace_crashes(void) {
     if (sigaction(signals[i], NULL, &action) == 0 &&
         (action.sa_handler == SIG_DFL || action.sa_sigaction == ubsans_handler))
       sigaction(signals[i], &ours, NULL);
-  static const struct sigaction sampler = {.sa_handler = on_sample, .sa_flags = SA_RESTART};
+  if (sanitizers_action.sa_sigaction && sigaction(SIGSEGV, NULL, &action) == 0 &&
+      action.sa_sigaction == sanitizers_action.sa_sigaction) {
+    action.sa_sigaction = before_sanitizer;
+    sigaction(SIGSEGV, &action, NULL);
+  }
+  if (kraken_trace_exceptions)
+    kraken_trace_exceptions();
+  static const struct sigaction sampler = {.sa_sigaction = on_sample, .sa_flags = SA_SIGINFO | SA_RESTART};
   if (sigaction(SIGURG, NULL, &action) == 0 && action.sa_handler == SIG_DFL)
     sigaction(SIGURG, &sampler, NULL);
 }

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <ucontext.h>
@@ -68,8 +67,6 @@ static uintptr_t frameless_return_address(const mcontext_t *registers) {
 static uintptr_t frameless_return_address(const mcontext_t *registers) { return 0; }
 #endif
 
-static void print(const char *text) { syscall(SYS_write, STDERR_FILENO, text, strlen(text)); }
-
 // Follows the frame pointers, which Go always keeps, up to where C has called it. Returns false if they end
 // before that, since the thread is then in Go's scheduler and on no goroutine's stack.
 static bool print_frames(const mcontext_t *registers) {
@@ -79,17 +76,17 @@ static bool print_frames(const mcontext_t *registers) {
     uintptr_t return_address;
   } frame = {FRAME_POINTER(registers), 0};
   int count = 0;
-  kraken_print_frame(STDERR_FILENO, count++, PROGRAM_COUNTER(registers));
+  kraken_print_frame(kraken_report_descriptor(), count++, PROGRAM_COUNTER(registers));
   // One less than a return address is within the call.
   const uintptr_t caller = frameless_return_address(registers);
   if (caller)
-    kraken_print_frame(STDERR_FILENO, count++, caller - 1);
+    kraken_print_frame(kraken_report_descriptor(), count++, caller - 1);
   while (count < MAX_FRAMES) {
     if (!peek(frame.outer, &frame, sizeof frame))
       return false;
     if (frame.return_address - (uintptr_t)crosscall2 < CROSSCALL_LEN)
       break;
-    kraken_print_frame(STDERR_FILENO, count++, frame.return_address - 1);
+    kraken_print_frame(kraken_report_descriptor(), count++, frame.return_address - 1);
   }
   return true;
 }
@@ -117,10 +114,11 @@ static void on_sample(int number, siginfo_t *details, void *context) {
       preempting_function = PROGRAM_COUNTER(registers);
     return;
   }
-  if (pass_on(details))
+  // Go's threads say nothing of which goroutine waits for which.
+  if (KRAKEN_SAMPLED(details) || pass_on(details))
     return;
   const int saved = errno;
-  print(KRAKEN_SAMPLE);
+  kraken_report(KRAKEN_SAMPLE);
   print_frames(registers);
   errno = saved;
 }
@@ -132,9 +130,9 @@ static void on_abort(int number, siginfo_t *details, void *context) {
   (void)signal(number, SIG_DFL);
   if (details->si_pid != getpid()) {
     // From outside, the signal ends a hang.
-    print(KRAKEN_DEADLY_SIGNAL);
+    kraken_report(KRAKEN_DEADLY_SIGNAL);
     if (!print_frames(registers)) {
-      print("\nKraken: the following SIGBUS only makes Go list its goroutines\n");
+      kraken_report("\nKraken: the following SIGBUS only makes Go list its goroutines\n");
       gos_action.sa_sigaction(SIGBUS, details, context);
     }
   } else if (*kraken_module_at(PROGRAM_COUNTER(registers)).path && abort_action.sa_flags & SA_SIGINFO) {

@@ -103,10 +103,7 @@ static void publish_modules(void) {
   ((struct header *)shm)->modules_len = len;
 }
 
-static void announce_input(void) {
-  static const char running[] = "Running the input\n";
-  syscall(SYS_write, STDERR_FILENO, running, sizeof running - 1);
-}
+static void announce_input(void) { kraken_report("Running the input\n"); }
 
 bool kraken_is_runner(void) { return runner != 0 && runner == getpid(); }
 
@@ -257,6 +254,12 @@ static int take_descriptor(char **list) {
     return given;
   close(given);
   return moved;
+}
+
+// A constructor of the program's may redirect it.
+__attribute__((constructor(101))) static void keep_stderr(void) {
+  if (getenv("KRAKEN_SERVER"))
+    kraken_keep_stderr();
 }
 
 // The shim is linked last, so this runs after the program's own constructors.

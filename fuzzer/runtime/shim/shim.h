@@ -41,15 +41,33 @@ struct kraken_module kraken_module_at(uintptr_t address);
 // At SIGURG it prints the stack and goes on.
 void kraken_trace_crashes(void);
 
+// Adds the stacks at which an uncaught C++ exception and its causes were thrown. It is null in a C program.
+__attribute__((weak)) void kraken_trace_exceptions(void);
+
+// The first keeps a copy of the standard error. The second gives that back to a target which has closed its
+// own, or has sent it to /dev/null.
+void kraken_keep_stderr(void);
+void kraken_restore_stderr(void);
+
+// The descriptor that leads to Kraken, and a function that writes there.
+int kraken_report_descriptor(void);
+void kraken_report(const char *text);
+
 // Prints the stack as modules and offsets, for a program that has no sanitizer's runtime to do it.
 void kraken_print_stack(int descriptor);
 
 // Prints the frame `number` of a stack in that form.
 void kraken_print_frame(int descriptor, int number, uintptr_t address);
 
-// The lines that begin the stack of a fatal signal, and a sample of a hang. `crash_report.rs` reads both.
+// The lines that begin each kind of stack. `crash_report.rs` reads them.
 #define KRAKEN_DEADLY_SIGNAL "\nERROR: Kraken: deadly signal\n"
 #define KRAKEN_SAMPLE "\nKraken: sample\n"
+#define KRAKEN_OTHER_THREAD "Kraken: another thread\n"
+#define KRAKEN_THROWN "\nKraken: thrown at\n"
+
+// Which thread a SIGURG is meant for, by the value that `stack_samples.rs` gives it.
+enum kraken_sampled { KRAKEN_FIRST_THREAD, KRAKEN_RUNNING_THREAD, KRAKEN_SLEEPING_THREAD };
+#define KRAKEN_SAMPLED(details) ((details)->si_code == SI_QUEUE ? (details)->si_value.sival_int : 0)
 
 // If the harness runs in an interpreter, the first is the signal at which that prints its own stack, and
 // otherwise 0. The second raises it.

@@ -98,6 +98,7 @@ unsafe fn drive(arguments: Arguments, callback: Callback) -> Result<c_int> {
             (None, None) => return libfuzzer::run(arguments, callback),
         };
     let checks = serde_json::from_str(&checks)?;
+    harness::shim::keep_stderr();
     run(LibFuzzerHarness::new(arguments, callback, checks, Box::new(harness::shim::trace_crashes)))
 }
 

@@ -10,18 +10,19 @@ use kraken_campaign::worker::Harness;
 use kraken_targets::replay;
 use libafl_kraken::launcher::failure::Sequence;
 
+use crate::harness::fault::tell;
 use crate::harness::{LibFuzzerHarness, shim};
 
 /// Runs a whole sequence.
 pub(crate) fn replay(mut harness: LibFuzzerHarness) -> Result<c_int> {
     let mut sequence = Sequence::default();
     std::io::stdin().read_to_end(&mut sequence.0).context("cannot read the input")?;
-    harness.before_check = Box::new(|| say!("{}", replay::CHECKING));
+    harness.before_check = Box::new(|| tell(replay::CHECKING));
     harness.initialise();
     let mut inputs = sequence.iter().peekable();
     while let Some(input) = inputs.next() {
         if inputs.peek().is_none() {
-            say!("{}", replay::RUNNING);
+            tell(replay::RUNNING);
             harness.run(input);
         } else {
             harness.run_unchecked(input);

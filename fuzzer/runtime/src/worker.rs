@@ -31,6 +31,9 @@ pub(crate) fn run(
         return Ok(worker::supervise_command(connection, &config, || Ok(start_command.command()))?);
     }
     let mode = config.mode.clone();
+    if !matches!(mode, Mode::LibFuzzer { .. }) {
+        shim::keep_stderr();
+    }
     let limits = config.limits;
     let prepare = move || match &mode {
         Mode::LibFuzzer { streams, close_fd_mask, signals, .. } => {

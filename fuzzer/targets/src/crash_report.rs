@@ -3,6 +3,7 @@
 use libafl_kraken::launcher::failure::Cause;
 use nix::sys::signal::Signal;
 
+use crate::FailureKind;
 use crate::languages::Language;
 use crate::traceback::Uncaught;
 
@@ -21,6 +22,25 @@ const SYSTEM_LIBRARIES: [&str; 9] = [
 ];
 /// What `crashes.c` prints before each stack of a process that goes on.
 const SAMPLE: &str = "\nKraken: sample\n";
+/// What it prints after that if the stack is not that of the harness's thread.
+const OTHER_THREAD: &str = "Kraken: another thread\n";
+/// What `exceptions.c` prints before the stack at which an uncaught exception was thrown, and before that of each cause.
+const THROWN: &str = "\nKraken: thrown at\n";
+/// How the C library says that it has found its heap or the stack written over.
+const CORRUPTION_MESSAGES: [&str; 10] = [
+    "free(): ",
+    "malloc(): ",
+    "realloc(): ",
+    "munmap_chunk(): ",
+    "malloc_consolidate(): ",
+    "double free or corruption",
+    "corrupted size",
+    "corrupted double-linked list",
+    "stack smashing detected",
+    "buffer overflow detected",
+];
+/// So many of the last lines before a report may be the target's own words about the failure.
+const LAST_WORDS: usize = 4;
 
 /// A frame as a sanitizer prints it when it does not symbolise.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -63,9 +83,9 @@ pub fn fingerprint(cause: Cause, output: &str, harness_caller: u64) -> String {
         let calls = uncaught.traceback.calls.iter().take(depth).map(|call| (call.function, call.line));
         return format!("{kind} {} {:?}", uncaught.class, Vec::from_iter(calls));
     }
-    let depth = match (cause, kind.as_str()) {
+    let depth = match kind {
         // The process was stopped wherever it happened to be.
-        (Cause::Timeout | Cause::OutOfMemory, _) | (_, "stack-overflow") => 0,
+        FailureKind::Timeout | FailureKind::OutOfMemory | FailureKind::StackOverflow => 0,
         _ if report.contains("SUMMARY: libFuzzer:") => FRAMES_IN_RUNTIME,
         _ => FRAMES,
     };
@@ -86,12 +106,12 @@ pub fn last_report(output: &str) -> Option<&str> {
 
 /// Whether `report` is of a fault in the arithmetic of the code that made it, and not in a pointer or an index that
 /// the code was given.
-pub fn is_arithmetic(kind: &str, report: &str) -> bool {
+pub fn is_arithmetic(kind: &FailureKind, report: &str) -> bool {
     let check = report.lines().next().and_then(|line| line.split_once(": runtime error: "));
     let is_about_memory = |text: &str| {
         ["null pointer", "out of bounds", "insufficient space"].iter().any(|part| text.contains(part))
     };
-    kind == "sigfpe" || check.is_some_and(|(_, text)| !is_about_memory(text))
+    *kind == FailureKind::Sigfpe || check.is_some_and(|(_, text)| !is_about_memory(text))
 }
 
 /// The parts of LeakSanitizer's `report` that each begin with the stack of one leak. A block that only a leaked block
@@ -143,12 +163,12 @@ pub fn uncaught(cause: Cause, output: &str) -> Option<Uncaught<'_>> {
 }
 
 /// The kind of a failure, with which its finding's id begins.
-pub fn kind(cause: Cause, output: &str) -> String {
+pub fn kind(cause: Cause, output: &str) -> FailureKind {
     if panic_place(cause, output).is_some() {
-        return "panic".into();
+        return FailureKind::Panic;
     }
     if let Some(uncaught) = uncaught(cause, output) {
-        return uncaught.kind.into();
+        return uncaught.kind;
     }
     let summary = last_report(output).and_then(|report| report.split_once("SUMMARY: ")?.1.split_once(": "));
     let word = summary.and_then(|(tool, rest)| {
@@ -176,7 +196,8 @@ pub fn kind(cause: Cause, output: &str) -> String {
         .chars()
         .take(48)
         .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' })
-        .collect()
+        .collect::<String>()
+        .into()
 }
 
 /// Finds where the message of a failed assertion begins in `line`.
@@ -192,16 +213,53 @@ pub fn is_assertion(headline: &str) -> bool {
     assertion_start(headline) == Some(0)
 }
 
+/// What the target printed before its last report.
+fn before_report(output: &str) -> &str {
+    &output[..output.len() - last_report(output).map_or(0, str::len)]
+}
+
+/// The last lines that the target itself has printed, the latest first.
+pub fn last_words(output: &str) -> Vec<String> {
+    let before = without_samples(before_report(output));
+    before.lines().rev().filter(|line| !line.is_empty()).take(LAST_WORDS).map(String::from).collect()
+}
+
+/// Whether the C library has ended the process, since it has found its memory written over.
+pub fn tells_of_corruption(output: &str) -> bool {
+    let opens = |line: &str| {
+        CORRUPTION_MESSAGES.iter().any(|words| line.trim_start_matches(['*', ' ']).starts_with(words))
+    };
+    last_words(output).iter().any(|line| opens(line) || line.contains("Fatal glibc error: malloc"))
+}
+
+/// The type of the C++ exception that has ended the process.
+pub fn thrown_type(output: &str) -> Option<&str> {
+    let marks = ["terminate called after throwing an instance of '", "uncaught exception of type "];
+    let line = before_report(output)
+        .lines()
+        .rev()
+        .take(LAST_WORDS)
+        .find_map(|line| marks.iter().find_map(|mark| line.split_once(mark)))?
+        .1;
+    line.split('\'').next()?.split(": ").next()
+}
+
+/// The text of the stack at which that exception was thrown, and then that of each exception which was being handled then.
+pub fn throws(output: &str) -> impl Iterator<Item = &str> {
+    before_report(output).split(THROWN).skip(1)
+}
+
 /// One line on what went wrong: the message of a panic, an exception or an assertion, or else the first of the report.
 pub fn headline(cause: Cause, output: &str) -> String {
     const MAX_CHARS: usize = 200;
     let report = last_report(output).unwrap_or_default();
-    let before = without_samples(&output[..output.len() - report.len()]);
+    let before = without_samples(before_report(output));
     let panic = panic_place(cause, output).and_then(|place| output.rsplit_once(place)?.1.lines().nth(1));
     let thrown =
         || before.rsplit_once("'\n  what():  ").filter(|_| has_aborted(cause, output))?.1.lines().next();
     let panic = panic.or_else(|| Some(uncaught(cause, output)?.message));
-    let assertion = before.lines().rev().take(4).find_map(|line| assertion_start(line).map(|at| &line[at..]));
+    let assertion =
+        before.lines().rev().take(LAST_WORDS).find_map(|line| assertion_start(line).map(|at| &line[at..]));
     let first = report.lines().next().filter(|line| !line.contains("ERROR: Kraken: ")).and_then(|line| {
         let line = ["runtime error: ", "Sanitizer: ", "libFuzzer: "]
             .iter()
@@ -266,22 +324,26 @@ pub fn is_in_library(text: &str) -> bool {
         .is_some_and(|frame| frame.is_systems())
 }
 
-/// The text of each stack that was sampled while the process hung.
-pub fn samples(output: &str) -> impl Iterator<Item = &str> {
-    output.split(SAMPLE).skip(1)
+/// The text of each stack that was sampled while the process hung, in the harness's thread or else `in_other_thread`.
+pub fn samples(output: &str, in_other_thread: bool) -> impl Iterator<Item = &str> {
+    output.split(SAMPLE).skip(1).filter(move |sample| sample.starts_with(OTHER_THREAD) == in_other_thread)
 }
 
-/// `output` without those.
+/// `output` without those, but for the last of another thread.
 pub fn without_samples(output: &str) -> String {
+    let shown = samples(output, true).last().map(str::as_ptr);
     let mut parts = output.split(SAMPLE);
     let first = parts.next().unwrap_or_default();
-    parts
-        .flat_map(|part| {
-            part.split_inclusive('\n').skip_while(|line| {
-                is_frame(line) || Language::all().any(|language| (language.is_sampled_line)(line))
-            })
-        })
-        .fold(first.into(), |text, line| text + line)
+    let is_sampled = |line: &str| {
+        is_frame(line)
+            || line == OTHER_THREAD
+            || Language::all().any(|language| (language.is_sampled_line)(line))
+    };
+    let rest = |part| {
+        str::split_inclusive(part, '\n')
+            .skip_while(move |line| Some(part.as_ptr()) != shown && is_sampled(line))
+    };
+    parts.flat_map(rest).fold(first.into(), |text, line| text + line)
 }
 
 #[cfg(test)]
@@ -331,7 +393,7 @@ mod tests {
             ("ABRT nptl/pthread_kill.c:44 in kill", "sigabrt"),
         ] {
             let output = format!("WARNING: ThreadSanitizer: x\nSUMMARY: ThreadSanitizer: {summary}\n=====\n");
-            assert_eq!(kind(Cause::Exit(66), &output), expected);
+            assert_eq!(kind(Cause::Exit(66), &output).word(), expected);
         }
     }
 
@@ -360,7 +422,7 @@ mod tests {
     fn samples_are_read_and_can_be_left_out() {
         let output = format!("before{SAMPLE}    #0 0x1 (/t+0x1)\n{SAMPLE}    #0 0x2 (/t+0x2)\nafter\n");
         assert_eq!(
-            samples(&output).map(|text| first_stack(text, CALLER)[0].offset).collect::<Vec<_>>(),
+            samples(&output, false).map(|text| first_stack(text, CALLER)[0].offset).collect::<Vec<_>>(),
             [1, 2]
         );
         assert_eq!(without_samples(&output), "beforeafter\n");
@@ -368,10 +430,10 @@ mod tests {
 
     #[test]
     fn without_a_report_the_cause_decides_and_a_forged_kind_stays_a_name() {
-        assert_eq!(kind(Cause::Signal(9), ""), "sigkill");
-        assert_eq!(kind(Cause::Timeout, &report("ABRT", &[1])), "timeout");
-        assert_eq!(kind(Cause::Exit(1), &report("SEGV", &[1])), "sigsegv");
-        assert_eq!(kind(Cause::Exit(1), &report("../x/\x1by", &[])), "x--y");
-        assert_eq!(kind(Cause::Exit(1), &report(":", &[])), "exit");
+        assert_eq!(kind(Cause::Signal(9), "").word(), "sigkill");
+        assert_eq!(kind(Cause::Timeout, &report("ABRT", &[1])).word(), "timeout");
+        assert_eq!(kind(Cause::Exit(1), &report("SEGV", &[1])).word(), "sigsegv");
+        assert_eq!(kind(Cause::Exit(1), &report("../x/\x1by", &[])).word(), "x--y");
+        assert_eq!(kind(Cause::Exit(1), &report(":", &[])).word(), "exit");
     }
 }

@@ -1,6 +1,7 @@
 //! What a target's file says about how it was built.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,29 @@ pub struct BuildFacts {
     /// See [`Replayer::modules`](crate::replay::Replayer::modules). All clones share them.
     #[serde(skip)]
     pub(crate) modules: Arc<OnceLock<Vec<CounterMap>>>,
+    /// See [`Replayer::code`](crate::replay::Replayer::code).
+    #[serde(skip)]
+    pub(crate) code: Arc<OnceLock<String>>,
+    /// The features that `kraken cargo` has built it with.
+    #[serde(skip)]
+    pub features: Option<String>,
+    /// The script that it runs.
+    #[serde(skip)]
+    pub script: Option<Script>,
+}
+
+/// What a target that runs a script is made from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Script {
+    /// The path of the interpreter.
+    pub interpreter: String,
+    /// The path of the script.
+    pub path: String,
+}
+
+/// The file beside a `program` in which `kraken cargo` lists its features.
+pub fn features_file(program: &Path) -> PathBuf {
+    program.with_added_extension("features")
 }
 
 /// The sanitizers that give a build its name, in the order of their cost. `undefined` stands for all of UBSan's checks.

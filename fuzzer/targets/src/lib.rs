@@ -5,12 +5,14 @@
 #![deny(unsafe_code)]
 
 pub mod checks;
+pub mod code_notes;
 pub mod conditions;
 pub mod config;
 pub mod crash_report;
 pub mod credentials;
 pub mod discovery;
 pub mod facts;
+mod failure_kind;
 pub mod flags;
 pub mod forkserver;
 pub mod info;
@@ -41,6 +43,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use facts::BuildFacts;
+pub use failure_kind::FailureKind;
 pub use permissions::Permissions;
 pub use sanitizer_options::ReportStyle;
 use serde::{Deserialize, Serialize};

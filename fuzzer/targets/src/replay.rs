@@ -18,7 +18,7 @@ use tempfile::TempDir;
 use crate::checks::Checks;
 use crate::input_file::InputFile;
 use crate::secrets::Secrets;
-use crate::{Kind, ReportStyle, Start, Target, crash_report, forkserver};
+use crate::{FailureKind, Kind, ReportStyle, Start, Target, crash_report, forkserver};
 
 /// When this is set to [`Checks`] in JSON, a harness runs the [`Sequence`] on its standard input, and exits.
 pub const VARIABLE: &str = "KRAKEN_REPLAY";
@@ -62,7 +62,7 @@ pub struct Replay {
 
 impl Replay {
     /// The kind of the failure, as findings are named.
-    pub fn kind(&self) -> Option<String> {
+    pub fn kind(&self) -> Option<FailureKind> {
         self.cause.map(|cause| crash_report::kind(cause, &self.output))
     }
 }

@@ -100,11 +100,6 @@ pub struct Choices {
 }
 
 impl Choices {
-    /// Chooses the build at `path`, with only the [grants](RunSpec::grants) of `spec`.
-    pub fn granting(path: &Path, spec: &RunSpec) -> Self {
-        Self { target: Some(path.into()), spec: spec.grants(), config: Config::default() }
-    }
-
     /// The spec for the build at `path`.
     pub fn spec_for(&self, path: &Path) -> RunSpec {
         self.spec.clone().or(self.config.spec_for(path))
@@ -122,13 +117,7 @@ impl Choices {
         let configured = self.config.spec_for(target.path());
         let spec =
             self.spec.clone().or(&if is_for_finding { configured.grants() } else { configured.clone() });
-        let is_stand_in = self.target.is_none() && !target.path().ends_with(recorded.target_name());
-        let mut setup = recorded.restore(target, &spec)?;
-        let missing = || {
-            format!("it was found in {}, which is missing: name its new build with --target", recorded.target)
-        };
-        setup.doubts.splice(..0, is_stand_in.then(missing));
-        Ok(setup)
+        recorded.restore(target, &spec)
     }
 }
 

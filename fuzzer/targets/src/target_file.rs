@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, ReadCache, ReadRef};
 
-use crate::facts::BuildFacts;
+use crate::facts::{BuildFacts, Script, features_file};
 use crate::info::SECTIONS;
 use crate::languages::{Language, python};
 use crate::{Kind, Target};
@@ -56,7 +56,12 @@ fn build_words(path: &Path, language: Language) -> Result<BTreeSet<String>> {
     let symbols = sections(path, language.symbol_section)?;
     let linked = RUNTIMES.iter().filter(|runtime| has_text(&symbols, runtime.0)).map(|runtime| runtime.1);
     let words = String::from_utf8_lossy(&words);
-    Ok(words.split_terminator('\0').filter(|word| !word.is_empty()).chain(linked).map(String::from).collect())
+    Ok(words
+        .split_terminator('\0')
+        .filter(|word| !word.is_empty() && *word != "assert")
+        .chain(linked)
+        .map(String::from)
+        .collect())
 }
 
 /// See [`BuildFacts::sanitizers`]. It is much quicker than [`open`].
@@ -87,8 +92,16 @@ fn facts(path: &Path) -> Result<BuildFacts> {
             || has_options && has_text(&sections(path, ".rodata")?, "suppressions="),
         has_pc_guards: elf.section_by_name("__sancov_guards").is_some(),
         language,
-        modules: Default::default(),
+        features: std::fs::read_to_string(features_file(path)).ok(),
+        script: language.script_section.and_then(|section| script_in(&sections(path, section).ok()?)),
+        ..BuildFacts::default()
     })
+}
+
+/// Reads a `section` whose first two strings are the paths of an interpreter and of a script.
+fn script_in(section: &[u8]) -> Option<Script> {
+    let mut strings = str::from_utf8(section).ok()?.split('\0').filter(|string| !string.is_empty());
+    Some(Script { interpreter: strings.next()?.into(), path: strings.next()?.into() })
 }
 
 /// The contents of all sections called `name` in the ELF file `path`.

@@ -1,5 +1,6 @@
 //! The stacks that a language's runtime prints, which have names and lines and no addresses.
 
+use crate::FailureKind;
 use crate::languages::Profile;
 
 /// One frame of a traceback.
@@ -34,7 +35,7 @@ pub struct Traceback<'a> {
 #[derive(Debug, Clone)]
 pub struct Uncaught<'a> {
     /// The kind of finding.
-    pub kind: &'static str,
+    pub kind: FailureKind,
     /// The first line of its message.
     pub message: &'a str,
     /// The type of an exception. A panic has none.

@@ -22,3 +22,12 @@ pub enum CampaignEvent {
     /// The campaign has left something undone, such as its last sync. That is an error unless there is a new finding.
     Incomplete(anyhow::Error),
 }
+
+impl CampaignEvent {
+    /// Gives it to `tell`. A finding counts as announced only after that, so that no kill can lose the news.
+    pub fn deliver(self, tell: &mut dyn FnMut(Self)) {
+        let finding = if let Self::Finding(finding) = &self { Some(finding.clone()) } else { None };
+        tell(self);
+        finding.inspect(|finding| finding.mark_announced());
+    }
+}

@@ -1,18 +1,20 @@
 //! Turns failures into findings: it deduplicates, replays and minimises them.
 //!
-//! The `tracker` gets each failure from the workers, asks [`dedup`] which bug it belongs to, and saves a new one.
-//! It then queues `jobs`, which the `threads` do by running the target in a [`reproducer`]. What those runs mean
-//! is decided in `replays` and `interference`. Long afterwards, [`recheck`] says whether a fix has removed a finding.
+//! [`dedup`] reads the signature of each failure. The [`tracker`] decides which finding that belongs to, saves a new one, and
+//! queues [`jobs`], which the [`threads`] do by running the target in a [`reproducer`]. Every verdict across builds comes from the
+//! one [`probe`]: [`base`] says whether a bug is old, [`recheck`] whether it is gone, and [`review`] saves what follows from that.
 
 #![forbid(unsafe_code)]
 
-mod base;
+pub mod base;
 pub mod dedup;
+mod doubts;
 pub mod events;
 pub mod exclusion;
 mod interference;
 mod job_runner;
 pub mod jobs;
+pub mod probe;
 pub mod recheck;
 mod replays;
 pub mod reproducer;

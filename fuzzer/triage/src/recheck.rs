@@ -1,107 +1,178 @@
-//! Runs a finding's inputs on the present build of the target, to learn whether a fix has removed the bug.
+//! Runs a finding's inputs on a build, to learn whether a fix has removed the bug.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use anyhow::Result;
 use kraken_targets::conditions::{Conditions, Setup};
 use kraken_targets::discovery::NamedBuilds;
 use kraken_targets::spec::Choices;
-use kraken_targets::target_file;
-use kraken_workdir::{Bug, Finding, Reproduces, Sighting, migrations};
+use kraken_targets::{Target, target_file};
+use kraken_workdir::{Finding, MAIN_INPUT, Sighting};
 use log::debug;
 
+use crate::doubts;
+use crate::probe::{Answer, Build, probe, runs_needed};
 use crate::reproducer::{Reproducer, slices};
 
 const NEVER_REPEATED: &str = "no replay has ever shown it";
 const NOT_RECORDED: &str =
     "an earlier release saved it, and did not record its target's sanitizers or its environment";
 
-/// What has become of a finding.
-#[derive(Debug)]
-pub enum RecheckResult {
-    /// One of its inputs still shows it.
-    Present,
-    /// None of its inputs shows it, though some may show other bugs.
-    Gone,
-    /// Its input shows this other bug, which is not among the findings.
-    Changed(Bug),
-    /// Nothing shows it, but that proves nothing, for this reason.
-    Unknown(String),
+/// What a build has made of the inputs of a finding.
+#[derive(Debug, Default)]
+pub struct Judgement {
+    /// For each signature, the answers for its inputs by their names, up to the first that shows it.
+    pub answers: Vec<Vec<(String, Answer)>>,
+    /// The name of the build, for the user.
+    pub build: String,
+    /// The runs that an input has had to pass, summed over the inputs.
+    runs: u32,
+    /// A warning that the build is older than the source of a bug that it shows.
+    pub staleness: Option<String>,
 }
 
-impl RecheckResult {
-    /// The word for it in tables and in JSON.
-    pub fn word(&self) -> &'static str {
-        match self {
-            Self::Present => "present",
-            Self::Gone => "gone",
-            Self::Changed(_) => "changed",
-            Self::Unknown(_) => "unknown",
+impl Judgement {
+    /// Probes each signature of `finding` on `build`, which has this `name`.
+    pub fn of(build: &mut dyn Build, name: &str, finding: &Finding) -> Self {
+        let needed = finding.details.rate().and_then(runs_needed);
+        let earlier = finding.earlier();
+        let mut judgement = Self { build: name.into(), ..Self::default() };
+        for kept in &finding.signatures {
+            let mut inputs = finding.inputs_of(kept);
+            inputs.sort_by_key(|(name, _)| name != MAIN_INPUT);
+            let mut answers = Vec::new();
+            for (nth, (name, input)) in inputs.iter().enumerate() {
+                // Only the rate of the first input is known, so the others add little to its runs.
+                let tries = needed
+                    .map_or(1, |needed| if nth == 0 { needed } else { needed.div_ceil(inputs.len() as u32) });
+                let answer = match probe(build, &kept.signature, &slices(&earlier), input, tries) {
+                    Answer::Present(shown) if kept.is_replaced_by(&shown.signature) => {
+                        Answer::Other(Box::new(shown.signature))
+                    }
+                    answer => answer,
+                };
+                judgement.runs += tries;
+                // The inputs of a migrated finding have yet to be sorted into their signatures.
+                let is_settled = answer.shown().is_some() && !kept.signature.key.is_empty();
+                answers.push((name.clone(), answer));
+                if is_settled {
+                    break;
+                }
+            }
+            if answers.is_empty() {
+                let reason = finding.input().map_or_else(
+                    |error| error.to_string(),
+                    |_| "one of its signatures has lost its inputs".into(),
+                );
+                answers.push((String::new(), Answer::Unknown(reason)));
+            }
+            judgement.answers.push(answers);
+        }
+        judgement.doubt(needed.is_none().then(|| NEVER_REPEATED.into()));
+        judgement
+    }
+
+    /// A judgement that is unknown for this `reason`, since nothing could be run.
+    fn unknown(reason: String) -> Self {
+        Self { answers: vec![vec![(String::new(), Answer::Unknown(reason))]], ..Self::default() }
+    }
+
+    fn each(&self) -> impl Iterator<Item = &(String, Answer)> {
+        self.answers.iter().flatten()
+    }
+
+    /// Makes each input that has passed prove nothing, if there are any `reasons`.
+    pub fn doubt(&mut self, reasons: impl IntoIterator<Item = String>) {
+        let reasons = Vec::from_iter(reasons).join("; ");
+        for (_, answer) in self.answers.iter_mut().flatten().filter(|_| !reasons.is_empty()) {
+            match answer {
+                Answer::Gone => *answer = Answer::Unknown(reasons.clone()),
+                Answer::Unknown(earlier) if earlier == NEVER_REPEATED => *earlier += &format!("; {reasons}"),
+                _ => {}
+            }
         }
     }
 
-    /// Of the results on several builds, the one with the greatest weight holds.
-    fn weight(&self) -> u8 {
-        match self {
-            Self::Gone => 0,
-            Self::Unknown(_) => 1,
-            Self::Changed(_) => 2,
-            Self::Present => 3,
+    /// The answer for the whole finding, and the name of the input that has given it.
+    fn weightiest(&self) -> &(String, Answer) {
+        let all = Vec::from_iter(self.each());
+        all.into_iter().rev().max_by_key(|(_, answer)| answer.weight()).expect("a finding has a signature")
+    }
+
+    /// The answer for the whole finding.
+    pub fn answer(&self) -> &Answer {
+        &self.weightiest().1
+    }
+
+    /// The experiment behind that answer, in a line.
+    pub fn evidence(&self) -> String {
+        let Self { build, runs, .. } = self;
+        match self.weightiest() {
+            (_, Answer::Gone) => {
+                format!("its {} inputs ran to their end on {build}, in {runs} runs", self.each().count())
+            }
+            (_, Answer::Unknown(reason)) => reason.clone(),
+            (name, Answer::Other(other)) => {
+                format!("on {build}, its `{name}` stops at another bug: {}", other.id)
+            }
+            (name, Answer::Present(_)) => format!("its `{name}` shows it on {build}"),
         }
-    }
-
-    /// The reason, if it is unknown.
-    pub fn why_unknown(&self) -> Option<&str> {
-        if let Self::Unknown(reason) = self { Some(reason) } else { None }
-    }
-
-    /// Whether there is still something to fix.
-    pub fn still_fails(&self) -> bool {
-        matches!(self, Self::Present | Self::Changed(_))
     }
 }
 
 /// Rechecks findings, each under the conditions that showed it.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Rechecker {
     /// The conditions of the campaign's latest run, if it has only one build, which can then stand in for an earlier one.
-    latest: Option<Conditions>,
-    choices: Choices,
+    pub latest: Option<Conditions>,
+    /// What the user has chosen.
+    pub choices: Choices,
     /// The builds that the user has named in the place of the recorded ones, if each is only for the findings of its name.
     pub named: Option<NamedBuilds>,
-    /// A reproducer for each target that has been opened.
-    reproducers: HashMap<PathBuf, Reproducer>,
+    /// No run goes on after this.
+    pub(super) deadline: Option<Instant>,
+    /// Each target that has been opened, as it was then, and its reproducer.
+    pub(super) builds: HashMap<PathBuf, (Target, Reproducer)>,
 }
 
 impl Rechecker {
     /// Makes a rechecker.
     pub fn new(latest: Option<Conditions>, choices: Choices) -> Self {
-        Self { latest, choices, named: None, reproducers: HashMap::new() }
+        Self { latest, choices, ..Self::default() }
     }
 
-    /// Opens the target that `conditions` lead to, unless it is open, and prepares to run it under them.
-    fn prepare(&mut self, conditions: &Conditions) -> Result<(&mut Reproducer, Setup)> {
-        let path = self.choices.choose_target(conditions, self.latest.as_ref().unwrap_or(conditions))?;
-        Ok(match self.reproducers.entry(path) {
-            Entry::Occupied(known) => {
-                let setup = self.choices.setup(known.get().replayer.target.clone(), conditions, true)?;
-                (known.into_mut(), setup)
-            }
+    /// Opens the target at `path`, unless it is open, and prepares to run it under `conditions`.
+    pub(super) fn prepare(
+        &mut self,
+        path: &Path,
+        conditions: &Conditions,
+    ) -> Result<(&mut Reproducer, Setup)> {
+        let (target, reproducer) = match self.builds.entry(path.into()) {
+            Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
-                let setup = self.choices.setup(target_file::open(place.key())?, conditions, true)?;
-                (place.insert(Reproducer::start(setup.replayer.clone())?), setup)
+                let target = target_file::open(path)?;
+                let replayer = self.choices.setup(target.clone(), conditions, true)?.replayer;
+                place.insert((target, Reproducer::start(replayer)?))
             }
-        })
+        };
+        let setup = self.choices.setup(target.clone(), conditions, true)?;
+        reproducer.replayer = setup.replayer.clone();
+        reproducer.deadline = self.deadline;
+        Ok((reproducer, setup))
     }
 
     /// Fails if the user has named a target that cannot be run, or if there is no target for any of `findings`.
     pub fn check_target(&mut self, findings: &[Finding]) -> Result<()> {
         let mut result = Ok(());
         let Some(latest) = self.latest.clone() else { return result };
-        for conditions in findings.iter().filter_map(Finding::conditions).chain([latest]) {
-            result = self.prepare(&conditions).map(drop);
+        for conditions in findings.iter().filter_map(Finding::conditions).chain([latest.clone()]) {
+            result = self
+                .choices
+                .choose_target(&conditions, &latest)
+                .and_then(|path| self.prepare(&path, &conditions).map(drop));
             if result.is_ok() {
                 break;
             }
@@ -109,208 +180,101 @@ impl Rechecker {
         result
     }
 
-    /// Rechecks `finding`, which is one of `all` the campaign's findings. It is gone only if it is so on every build that has shown it.
-    pub fn recheck(&mut self, finding: &Finding, all: &[Finding]) -> Result<RecheckResult> {
-        let mut worst = RecheckResult::Gone;
+    /// Rechecks `finding`. It is gone only if it is so on every build that has shown it.
+    pub fn recheck(&mut self, finding: &Finding) -> Judgement {
         let mut done = BTreeSet::new();
         // The first sighting of each folder is on the build that made it.
-        for Sighting { target, build, path } in finding.seen_in.iter().filter(|seen| done.insert(&seen.path))
-        {
-            if let Some(named) = &self.named {
-                self.choices.target = named.path(target, build.as_deref()).map(PathBuf::from);
-            }
+        let sightings = finding.seen_in.iter().filter(|seen| done.insert(&seen.path));
+        let mut judgements = Vec::new();
+        for Sighting { target, build, path } in sightings {
+            let named =
+                self.named.as_ref().map(|named| named.path(target, build.as_deref()).map(PathBuf::from));
             let own = if self.latest.is_some() { Some(finding.clone()) } else { Finding::open(path) };
-            let result = match own {
-                None => RecheckResult::Unknown(format!("{} has gone", path.display())),
-                Some(_) if self.named.is_some() && self.choices.target.is_none() => RecheckResult::Unknown(
-                    format!("it was found in {target}, of which --target has no build"),
-                ),
-                Some(own) => self.recheck_on_own_build(&own, all)?,
+            let judgement = match (own, named) {
+                (None, _) => Judgement::unknown(format!("{} has gone", path.display())),
+                // The bug that has explained a late crash answers for it.
+                (Some(own), _) if !judgements.is_empty() && own.is_explained() => continue,
+                (_, Some(None)) => {
+                    Judgement::unknown(format!("it was found in {target}, of which --target has no build"))
+                }
+                (Some(own), named) => {
+                    self.recheck_folder(&own, named.flatten().or(self.choices.target.clone()))
+                }
             };
-            worst = std::cmp::max_by_key(result, worst, RecheckResult::weight);
-            if matches!(worst, RecheckResult::Present) {
-                break;
+            if judgement.answer().shown().is_some() {
+                return judgement;
             }
+            judgements.push(judgement);
         }
-        Ok(worst)
+        let worst = judgements.into_iter().rev().max_by_key(|judgement| judgement.answer().weight());
+        worst.unwrap_or_else(|| Judgement::unknown("no build is known to have shown it".into()))
     }
 
-    /// Rechecks the one folder of `finding`.
-    pub(crate) fn recheck_on_own_build(
+    /// The shortest input of `finding` that shows it on its own target, if that can be run.
+    pub fn shortest_failing(&mut self, finding: &Finding) -> Option<Vec<u8>> {
+        let conditions = finding.conditions()?;
+        let (reproducer, _) = self.prepare(conditions.target.as_ref(), &conditions).ok()?;
+        reproducer.shortest_failing(finding).map(|(input, _)| input)
+    }
+
+    /// Rechecks the one folder of `finding`, on the build that the user has `named` or else on its own.
+    fn recheck_folder(&mut self, finding: &Finding, named: Option<PathBuf>) -> Judgement {
+        let of_folder = || finding.folder()?.conditions().ok();
+        let conditions = finding.conditions().or(self.latest.clone()).or_else(of_folder).unwrap_or_default();
+        let latest = self.latest.clone().unwrap_or_else(|| conditions.clone());
+        let judgement =
+            match named.clone().map_or_else(|| self.choices.choose_target(&conditions, &latest), Ok) {
+                Ok(path) => self.judge(finding, &path, &conditions, named.is_some()),
+                Err(error) => Judgement::unknown(format!("{error:#}")),
+            };
+        // The latest target may have had the same bug since, and may still have it.
+        let may_be_elsewhere =
+            judgement.answer().shown().is_none() && conditions.target_key() != latest.target_key();
+        let path = named.unwrap_or(latest.target.clone().into());
+        let elsewhere = may_be_elsewhere.then(|| self.judge(finding, &path, &latest, true));
+        elsewhere.filter(|elsewhere| elsewhere.answer().shown().is_some()).unwrap_or(judgement)
+    }
+
+    /// Judges `finding` on the build at `path`, under `conditions`. If that `is_vouched_for`, it is taken for the same program.
+    pub(super) fn judge(
         &mut self,
         finding: &Finding,
-        all: &[Finding],
-    ) -> Result<RecheckResult> {
-        let recorded = finding.conditions();
-        let of_folder = || finding.folder()?.conditions().ok();
-        let conditions = recorded.clone().or(self.latest.clone()).or_else(of_folder).unwrap_or_default();
-        let (reproducer, setup) = match self.prepare(&conditions) {
+        path: &Path,
+        conditions: &Conditions,
+        is_vouched_for: bool,
+    ) -> Judgement {
+        let (reproducer, setup) = match self.prepare(path, conditions) {
             Ok(prepared) => prepared,
-            Err(error) => return Ok(RecheckResult::Unknown(format!("{error:#}"))),
+            Err(error) => return Judgement::unknown(format!("{error:#}")),
         };
-        let mut doubts = setup.doubts.clone();
-        doubts.extend(recorded.is_none().then(|| NOT_RECORDED.into()));
-        let earlier = finding.earlier();
-        let main = match finding.input() {
-            Err(error) if !finding.has_inputs() => return Ok(RecheckResult::Unknown(error.to_string())),
-            main => main?,
-        };
-        let result = decide(finding, all, doubts, &main, &finding.others(), |input, role| {
-            let replayer =
-                if role == Role::MainInExactEnvironment { &setup.exact_replayer } else { &setup.replayer };
-            let result = reproducer.run_with(replayer.clone(), &slices(&earlier), input, &|| false)?;
-            Ok(result.bug_for(Some(finding)).cloned())
-        })?;
-        let refusal = matches!(result, RecheckResult::Gone | RecheckResult::Changed(_))
-            .then(|| setup.doubt_of_refusal(&slices(&earlier), &main));
-        let result = refusal.flatten().map_or(result, RecheckResult::Unknown);
-        // The latest target may have had the same bug since, and may still have it.
-        let is_elsewhere = !result.still_fails()
-            && self.latest.clone().is_some_and(|latest| {
-                conditions.target_key() != latest.target_key() && self.shows_under(&latest, finding)
-            });
-        let result = if is_elsewhere { RecheckResult::Present } else { result };
-        debug!("rechecked {}: {}", finding.id, result.word());
-        Ok(result)
-    }
-
-    /// Whether an input of `finding` shows it under other `conditions`, if those can be had.
-    fn shows_under(&mut self, conditions: &Conditions, finding: &Finding) -> bool {
-        let Ok((reproducer, Setup { replayer, .. })) = self.prepare(conditions) else { return false };
-        let earlier = finding.earlier();
-        finding.input().into_iter().chain(finding.others()).any(|input| {
-            let result = reproducer.run_with(replayer.clone(), &slices(&earlier), &input, &|| false);
-            result.is_ok_and(|result| result.bugs().iter().any(|bug| finding.is(bug)))
-        })
-    }
-}
-
-/// Why an input is run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Role {
-    Main,
-    /// Another input is not minimised, so it may hold further bugs, and counts for less.
-    Other,
-    /// A new build may need more than the recorded variables, so only the finding itself counts here.
-    MainInExactEnvironment,
-}
-
-/// Runs the finding's `main` input and then its `others`, until one shows the bug. `run` gives the bug that an
-/// input shows, if any. `doubts` are the conditions that could not be had.
-fn decide(
-    finding: &Finding,
-    all: &[Finding],
-    mut doubts: Vec<String>,
-    main: &[u8],
-    others: &[Vec<u8>],
-    mut run: impl FnMut(&[u8], Role) -> Result<Option<Bug>>,
-) -> Result<RecheckResult> {
-    let reproduces = finding.details.reproduces;
-    if matches!(reproduces, None | Some(Reproduces::Never)) {
-        doubts.insert(0, NEVER_REPEATED.into());
-    }
-    let mut changed = None;
-    let main_as = |role| std::iter::repeat_n((main, role), Reproduces::tries(reproduces));
-    let others = others.iter().map(|other| (other.as_slice(), Role::Other));
-    for (input, role) in main_as(Role::Main).chain(others).chain(main_as(Role::MainInExactEnvironment)) {
-        let Some(bug) = run(input, role)? else { continue };
-        let known = all.iter().find(|other| other.is(&bug));
-        if finding.is(&bug)
-            || may_have_moved(finding, &bug) && (role == Role::Main || role == Role::Other && known.is_none())
-        {
-            return Ok(RecheckResult::Present);
+        let mut judgement = Judgement::of(reproducer, &path.display().to_string(), finding);
+        let (earlier, input) = (finding.earlier(), finding.input().unwrap_or_default());
+        if judgement.answer().shown().is_none() && finding.has_inputs() {
+            // A variable that has been set since may hide it. A new build may need one, so only the bug itself counts here.
+            reproducer.replayer = setup.exact_replayer.clone();
+            let tries = finding.details.rate().and_then(runs_needed).unwrap_or(1);
+            let exact = probe(reproducer, finding.signature(), &slices(&earlier), &input, tries);
+            reproducer.replayer = setup.replayer.clone();
+            if exact.shown().is_some_and(|shown| !finding.signatures[0].is_replaced_by(&shown.signature)) {
+                judgement.answers[0] = vec![(MAIN_INPUT.into(), exact)];
+            }
         }
-        if role == Role::Main && known.is_none() {
-            changed = Some(bug);
+        let mut doubts = Vec::from_iter(finding.conditions().is_none().then(|| NOT_RECORDED.into()));
+        doubts.extend(setup.doubts.clone());
+        if judgement.each().any(|(_, answer)| matches!(answer, Answer::Gone)) {
+            doubts.splice(
+                ..0,
+                doubts::about_program(reproducer, finding, conditions).filter(|_| !is_vouched_for),
+            );
+            doubts.extend(setup.doubt_of_refusal(&slices(&earlier), &input));
+            if doubts.is_empty() {
+                doubts.extend(doubts::about_code(reproducer, finding));
+            }
         }
-    }
-    Ok(match changed {
-        Some(bug) => RecheckResult::Changed(bug),
-        None if doubts.is_empty() => RecheckResult::Gone,
-        None => RecheckResult::Unknown(doubts.join("; ")),
-    })
-}
-
-/// Whether `bug` may be `finding` under a new id. An edit of its function, such as another bug's fix, can cause that.
-fn may_have_moved(finding: &Finding, bug: &Bug) -> bool {
-    if finding.details.id_frames.is_none() {
-        return migrations::is_shown_by_own_input(&finding.details, bug);
-    }
-    let old_function = finding.details.frames.first().map(|frame| &frame.function);
-    let new_function = bug.frames.first().map(|frame| &frame.function);
-    migrations::is_same_kind(&finding.details.kind, &bug.kind)
-        && (old_function.is_none() || old_function == new_function)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use kraken_workdir::Details;
-
-    /// The bug with the id `KIND-FUNCTION-LINE`.
-    fn bug(id: &str) -> Option<Bug> {
-        let (kind, rest) = id.split_once('-')?;
-        Some(Bug { id: id.into(), ..Bug::example(kind, rest.split_once('-')?.0) })
-    }
-
-    fn finding(id: &str, reproduces: Option<Reproduces>) -> Finding {
-        let Bug { id, kind, frames, .. } = bug(id).unwrap();
-        let details = Details { kind, frames, reproduces, id_frames: Some(1), ..Details::default() };
-        Finding { id, path: "".into(), details, record: Default::default(), seen_in: Vec::new() }
-    }
-
-    #[test]
-    fn a_finding_is_gone_only_if_it_once_recurred_and_no_input_shows_it() {
-        use Reproduces::{Always, Never, Sometimes};
-        // A script has the results of the main input, and then that of one other input. The rest pass.
-        for (reproduces, script, expected) in [
-            (Some(Always), "segv-parse-1", "present"),
-            (Some(Always), "pass pass", "gone"),
-            (Some(Always), "pass segv-parse-1", "present"),
-            // The last run has only the recorded variables.
-            (Some(Always), "pass pass segv-parse-1", "present"),
-            (Some(Always), "pass pass abrt-start-1", "gone"),
-            (Some(Sometimes), "pass pass pass segv-parse-1", "present"),
-            (Some(Never), "pass", "unknown"),
-            (None, "pass", "unknown"),
-            // The bug has a new id in the same function.
-            (Some(Always), "segv-parse-9", "present"),
-            (Some(Always), "pass segv-parse-9", "present"),
-            // That id belongs to another finding.
-            (Some(Always), "segv-parse-2", "present"),
-            (Some(Always), "pass segv-parse-2", "gone"),
-            // The input shows a bug of another kind or in another function.
-            (Some(Always), "abrt-parse-1", "changed"),
-            (Some(Always), "segv-print-1", "changed"),
-            (Some(Always), "abrt-parse-1 segv-parse-1", "present"),
-            (Some(Always), "pass abrt-parse-1", "gone"),
-            (Some(Always), "fpe-divide-1", "gone"),
-        ] {
-            let all = ["segv-parse-1", "segv-parse-2", "fpe-divide-1"].map(|id| finding(id, reproduces));
-            let mut results = script.split(' ').map(bug);
-            let result = decide(&all[0], &all, Vec::new(), b"main", &[b"other".into()], |_, _| {
-                Ok(results.next().flatten())
-            });
-            assert_eq!(result.unwrap().word(), expected, "{reproduces:?}: {script}");
-        }
-    }
-
-    #[test]
-    fn a_doubt_turns_only_gone_into_unknown() {
-        let all = [finding("segv-parse-1", Some(Reproduces::Always))];
-        for (shown, expected) in
-            [("pass", "unknown"), ("segv-parse-1", "present"), ("abrt-print-1", "changed")]
-        {
-            let result = decide(&all[0], &all, vec!["why".into()], b"main", &[], |_, _| Ok(bug(shown)));
-            assert_eq!(result.unwrap().word(), expected);
-        }
-    }
-
-    #[test]
-    fn a_finding_without_a_stack_is_matched_by_its_kind_alone() {
-        let mut finding = finding("segv-parse-1", None);
-        finding.details.frames.clear();
-        assert!(may_have_moved(&finding, &Bug::example("segv", "print")));
-        assert!(!may_have_moved(&finding, &Bug::example("abrt", "print")));
+        judgement.doubt(doubts);
+        judgement.staleness =
+            judgement.answer().shown().and_then(|shown| doubts::staleness(&setup.replayer, &shown.signature));
+        debug!("rechecked {}: {}", finding.id, judgement.evidence());
+        judgement
     }
 }

@@ -4,8 +4,8 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use kraken_policy::reducer::shorten;
-use kraken_workdir::migrations::is_same_kind;
-use kraken_workdir::{Finding, Reproduces};
+use kraken_targets::FailureKind;
+use kraken_workdir::{Finding, Likeness, Rate, Reproduces, Signature};
 use libafl_kraken::launcher::failure::{Cause, Failure, Sequence};
 
 use crate::jobs::TriageResult;
@@ -15,7 +15,12 @@ use crate::reproducer::ReproResult;
 const MIN_TRIES: usize = 3;
 const MAX_TRIES: usize = 10;
 const EXTRA_TRIES_TIME: Duration = Duration::from_millis(300);
-/// The time for minimising an input, and for finding out which earlier inputs and which conditions it needs.
+/// One that has not failed yet gets these, since a bug that no replay has shown can never be called fixed.
+const MAX_SEARCH_TRIES: usize = 100;
+const SEARCH_TIME: Duration = Duration::from_secs(1);
+/// A target that is slow to start gets fewer, once they have taken this long. The search for earlier inputs ends then too.
+const MAX_TRIES_TIME: Duration = Duration::from_secs(5);
+/// The time for minimising an input, and for finding out which conditions it needs.
 pub(super) const SHORTENING_TIME: Duration = Duration::from_secs(20);
 /// Memory that has been gathered over more inputs than this is no single input's doing.
 const MAX_INPUTS_TO_BLAME: usize = 16;
@@ -34,8 +39,9 @@ type RunTarget<'a> = dyn FnMut(&[&[u8]], &[u8], Strictness) -> Option<ReproResul
 /// An input on which a worker failed.
 #[derive(Debug)]
 pub(super) struct FailingInput<'a> {
-    /// The kind of the failure, such as `timeout`.
-    kind: &'a str,
+    signature: &'a Signature,
+    /// The replays that it has had.
+    rate: Rate,
     input: Vec<u8>,
     /// The inputs that the same process ran before it.
     recent_inputs: Sequence,
@@ -44,76 +50,96 @@ pub(super) struct FailingInput<'a> {
 impl<'a> FailingInput<'a> {
     /// Reads what else is known of `input`, which belongs to `finding`.
     pub(super) fn of(finding: &'a Finding, input: Vec<u8>) -> Self {
-        Self { kind: &finding.details.kind, input, recent_inputs: finding.recent_inputs() }
+        Self {
+            signature: finding.signature(),
+            rate: finding.details.replays.unwrap_or_default(),
+            input,
+            recent_inputs: finding.recent_inputs(),
+        }
     }
 
-    /// Whether `result` is a failure of the same kind. A loop that allocates may meet the limit of memory before that of time.
+    /// Whether `result` shows the same bug.
     fn is_repeated_by(&self, result: &ReproResult) -> bool {
-        let is_alike =
-            |kind| is_same_kind(self.kind, kind) || (self.kind, kind) == ("timeout", "out-of-memory");
-        result.bugs().iter().any(|bug| is_alike(&bug.kind))
+        result.signatures().iter().any(|shown| self.signature.compare_places(shown) == Likeness::Same)
     }
 }
 
 /// How reliably a failure reproduces.
 #[derive(Debug)]
-pub(super) struct Reproducibility {
+pub struct Reproducibility {
+    /// The word for it.
     pub reproduces: Reproduces,
-    /// The replay to take a report from. It is [`ReproResult::Passed`] if none repeated the failure.
-    pub last_failure: ReproResult,
+    /// The replays that this comes from.
+    pub rate: Rate,
     /// The earlier inputs that the failure needs.
     pub earlier: Vec<Vec<u8>>,
 }
 
 /// Replays a finding alone, and if that does not repeat it, after its worker's recent inputs. Of those it then
-/// drops as many as it can. `elapsed` gives the time since the job began.
+/// drops as many as it can. `elapsed` gives the time since the job began. It also returns the last replay that has repeated it.
 pub(super) fn classify(
     failing: &FailingInput,
     run: &mut RunTarget,
     elapsed: &dyn Fn() -> Duration,
-) -> Option<Reproducibility> {
+) -> Option<(Reproducibility, Option<ReproResult>)> {
     let input = &failing.input;
-    let mut results = Vec::new();
-    if failing.kind == "timeout" {
-        // An input that only just exceeds the timeout would pass on a quieter machine.
-        results.push(run(&[], input, Strictness::DoubleTime)?);
-        if !failing.is_repeated_by(&results[0]) {
-            results.push(run(&[], input, Strictness::Same)?);
+    let is_hang = failing.signature.kind == FailureKind::Timeout;
+    let mut rate = failing.rate;
+    let mut last_failure = None;
+    for tries in 0..MAX_SEARCH_TRIES {
+        // A hang takes long, and one that only just exceeds the timeout would pass on a quieter machine.
+        let strictness = if is_hang && tries == 0 { Strictness::DoubleTime } else { Strictness::Same };
+        let time = match tries {
+            ..MIN_TRIES => MAX_TRIES_TIME,
+            _ if rate.failures == 0 => SEARCH_TIME,
+            ..MAX_TRIES => EXTRA_TRIES_TIME,
+            _ => Duration::ZERO,
+        };
+        if is_hang && last_failure.is_some() || tries > 0 && elapsed() >= time {
+            break;
         }
-    } else {
-        while results.len() < MIN_TRIES || results.len() < MAX_TRIES && elapsed() < EXTRA_TRIES_TIME {
-            results.push(run(&[], input, Strictness::Same)?);
+        // What is known when the campaign ends is better than nothing.
+        let Some(result) = run(&[], input, strictness) else {
+            (rate.failures > 0).then_some(())?;
+            break;
+        };
+        rate.runs += 1;
+        if failing.is_repeated_by(&result) {
+            rate.failures += 1;
+            last_failure = Some(result);
         }
     }
-    let tries = results.len();
-    results.retain(|result| failing.is_repeated_by(result));
-    let reproduces = if results.len() == tries { Reproduces::Always } else { Reproduces::Sometimes };
-    if let Some(last_failure) = results.pop() {
-        return Some(Reproducibility { reproduces, last_failure, earlier: Vec::new() });
+    if rate.failures > 0 {
+        let reproduces = if rate.failures == rate.runs { Reproduces::Always } else { Reproduces::Sometimes };
+        return Some((Reproducibility { reproduces, rate, earlier: Vec::new() }, last_failure));
     }
 
     let mut earlier: Vec<&[u8]> = failing.recent_inputs.iter().collect();
     let result =
         if earlier.is_empty() { ReproResult::Passed } else { run(&earlier, input, Strictness::Same)? };
     if !failing.is_repeated_by(&result) {
-        let last_failure = ReproResult::Passed;
-        return Some(Reproducibility { reproduces: Reproduces::Never, last_failure, earlier: Vec::new() });
+        return Some((Reproducibility { reproduces: Reproduces::Never, rate, earlier: Vec::new() }, None));
     }
     _ = shorten(&mut earlier, &mut |fewer| {
-        let result = if elapsed() >= SHORTENING_TIME { None } else { run(fewer, input, Strictness::Same) };
+        let result = if elapsed() >= MAX_TRIES_TIME { None } else { run(fewer, input, Strictness::Same) };
         result.map_or(Break(()), |result| Continue(failing.is_repeated_by(&result)))
     });
-    Some(Reproducibility {
-        reproduces: if earlier.is_empty() { Reproduces::Sometimes } else { Reproduces::AfterEarlierInputs },
-        last_failure: result,
-        earlier: earlier.into_iter().map(Vec::from).collect(),
-    })
+    let (reproduces, runs) = if earlier.is_empty() {
+        (Reproduces::Sometimes, rate.runs + 1)
+    } else {
+        (Reproduces::AfterEarlierInputs, 1)
+    };
+    let earlier = earlier.into_iter().map(Vec::from).collect();
+    Some((Reproducibility { reproduces, rate: Rate { failures: 1, runs }, earlier }, Some(result)))
 }
 
 /// Replays a suspect, and decides whether the target itself fails on it.
 pub(super) fn confirm(suspect: FailingInput, run: &mut RunTarget) -> Option<TriageResult> {
     let mut earlier: Vec<&[u8]> = suspect.recent_inputs.iter().collect();
-    let is_out_of_memory = suspect.kind == "out-of-memory";
+    let is_out_of_memory = suspect.signature.kind == FailureKind::OutOfMemory;
+    // A worker that was killed has printed no stack.
+    let is_repeated =
+        |result: &ReproResult| result.signatures().iter().any(|shown| shown.kind == suspect.signature.kind);
     if is_out_of_memory && !earlier.is_empty() {
         earlier.drain(..earlier.len().saturating_sub(MAX_INPUTS_TO_BLAME));
         if matches!(run(&earlier, &suspect.input, Strictness::HalfMemory)?, ReproResult::Passed) {
@@ -122,7 +148,7 @@ pub(super) fn confirm(suspect: FailingInput, run: &mut RunTarget) -> Option<Tria
     }
     let mut result = run(&[], &suspect.input, Strictness::Same)?;
     let is_confirmed = match &result {
-        _ if suspect.is_repeated_by(&result) => true,
+        _ if is_repeated(&result) => true,
         // Whoever ends the campaign may have signalled the replay too.
         ReproResult::Failed { cause, .. } if cause.may_be_external() => return None,
         // A crash of any kind will do, since the worker may have been killed as it reported that. A timeout
@@ -131,7 +157,7 @@ pub(super) fn confirm(suspect: FailingInput, run: &mut RunTarget) -> Option<Tria
         _ if earlier.is_empty() => false,
         _ => {
             result = run(&earlier, &suspect.input, Strictness::Same)?;
-            suspect.is_repeated_by(&result)
+            is_repeated(&result)
         }
     };
     Some(match result {
@@ -155,25 +181,11 @@ pub(super) fn confirm(suspect: FailingInput, run: &mut RunTarget) -> Option<Tria
 
 #[cfg(test)]
 mod tests {
-    use nix::libc::{SIGABRT, SIGKILL, SIGSEGV, SIGTERM};
-
     use super::*;
-    use kraken_workdir::Bug;
 
     /// The result that a word of a script stands for.
     fn result(word: &str) -> Option<ReproResult> {
-        let cause = match word {
-            "cancelled" => return None,
-            "pass" => return Some(ReproResult::Passed),
-            "sigsegv" => Cause::Signal(SIGSEGV),
-            "sigabrt" => Cause::Signal(SIGABRT),
-            "sigkill" => Cause::Signal(SIGKILL),
-            "sigterm" => Cause::Signal(SIGTERM),
-            "timeout" => Cause::Timeout,
-            "out-of-memory" => Cause::OutOfMemory,
-            _ => panic!("{word} is no result"),
-        };
-        Some(ReproResult::Failed { bugs: vec![Bug::example(word, "here")], cause, output: String::new() })
+        Some(ReproResult::example(word)).filter(|_| word != "cancelled")
     }
 
     /// Calls `decide` with a target that answers by `script`, and checks that all of the script is used.
@@ -185,8 +197,14 @@ mod tests {
     }
 
     /// Each byte of `recent` stands for one input.
-    fn failing<'a>(kind: &'a str, recent: &str) -> FailingInput<'a> {
-        FailingInput { kind, input: b"input".into(), recent_inputs: recent.as_bytes().chunks(1).collect() }
+    fn failing(kind: &str, recent: &str) -> FailingInput<'static> {
+        let signature = Box::leak(Box::new(Signature::example(kind)));
+        FailingInput {
+            signature,
+            rate: Rate::default(),
+            input: b"input".into(),
+            recent_inputs: recent.as_bytes().chunks(1).collect(),
+        }
     }
 
     #[test]
@@ -201,17 +219,18 @@ mod tests {
             ("sigsegv", "a", "pass pass pass sigsegv pass", Some(AfterEarlierInputs)),
             ("sigsegv", "a", "pass pass pass sigsegv cancelled", Some(AfterEarlierInputs)),
             ("sigsegv", "a", "pass pass pass sigsegv sigsegv", Some(Sometimes)),
-            ("sigsegv", "a", "sigsegv cancelled", None),
+            ("sigsegv", "a", "sigsegv cancelled", Some(Always)),
+            ("sigsegv", "a", "pass cancelled", None),
             ("sigsegv", "a", "pass pass pass cancelled", None),
             ("timeout", "", "timeout", Some(Always)),
             ("timeout", "", "pass timeout", Some(Sometimes)),
-            ("timeout", "", "pass pass", Some(Never)),
+            ("timeout", "", "pass pass pass", Some(Never)),
             ("timeout", "", "out-of-memory", Some(Always)),
-            ("timeout", "", "sigsegv sigsegv", Some(Never)),
+            ("timeout", "", "sigsegv sigsegv sigsegv", Some(Never)),
             ("out-of-memory", "", "out-of-memory pass out-of-memory", Some(Sometimes)),
         ] {
-            let found = scripted(script, |run| classify(&failing(kind, recent), run, &|| EXTRA_TRIES_TIME));
-            assert_eq!(found.map(|found| found.reproduces), expected, "{kind}: {script}");
+            let found = scripted(script, |run| classify(&failing(kind, recent), run, &|| SEARCH_TIME));
+            assert_eq!(found.map(|(found, _)| found.reproduces), expected, "{kind}: {script}");
         }
     }
 
@@ -223,7 +242,7 @@ mod tests {
                 result(if fails { "sigsegv" } else { "pass" })
             };
             let found = classify(&failing("sigsegv", "abcdef"), &mut run, &|| elapsed).unwrap();
-            assert_eq!(found.earlier.concat(), expected.as_bytes());
+            assert_eq!(found.0.earlier.concat(), expected.as_bytes());
         }
     }
 

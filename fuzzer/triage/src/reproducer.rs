@@ -1,18 +1,24 @@
-//! Replays inputs, and says which bug each one shows.
+//! Replays inputs on one build, and reads the signature of each failure.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow::{Break, Continue};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use anyhow::Result;
 use kraken_policy::reducer::minimise;
 use kraken_targets::ReportStyle;
 use kraken_targets::info::TargetInfo;
 use kraken_targets::replay::Replayer;
-use kraken_workdir::{Bug, Finding};
+use kraken_workdir::{Code, Finding, Frame, Signature};
 use libafl_kraken::launcher::failure::Cause;
 
 use crate::dedup::Deduplicator;
 use crate::exclusion::Exclusion;
+use crate::probe::{Build, probe, runs_needed};
 
 /// What one replay showed.
 #[derive(Debug)]
@@ -23,8 +29,8 @@ pub enum ReproResult {
     Passed,
     /// The target failed.
     Failed {
-        /// The bugs that the failure belongs to. There is at least one, and only leaks can be several.
-        bugs: Vec<Bug>,
+        /// There is at least one, and only leaks can be several.
+        signatures: Vec<Signature>,
         /// How the process ended.
         cause: Cause,
         /// What it printed.
@@ -33,42 +39,65 @@ pub enum ReproResult {
 }
 
 impl ReproResult {
-    /// The bugs that the replay showed.
-    pub fn bugs(&self) -> &[Bug] {
-        if let Self::Failed { bugs, .. } = self { bugs } else { &[] }
+    /// The signatures that the replay showed.
+    pub fn signatures(&self) -> &[Signature] {
+        if let Self::Failed { signatures, .. } = self { signatures } else { &[] }
     }
 
-    /// Whether the replay showed the bug `id`.
-    pub fn shows(&self, id: &str) -> bool {
-        self.bugs().iter().any(|bug| bug.id == id)
+    /// Whether the replay showed this very `signature`, which is from the same build.
+    pub fn shows(&self, signature: &Signature) -> bool {
+        self.signatures().iter().any(|shown| shown.key == signature.key)
     }
 
-    /// Whether the replay showed a bug of the kind of `finding`.
-    pub(super) fn shows_kind_of(&self, finding: &Finding) -> bool {
-        self.bugs().iter().any(|bug| bug.kind == finding.details.kind)
-    }
-
-    /// The bug that is `finding`, or else the first.
-    pub fn bug_for(&self, finding: Option<&Finding>) -> Option<&Bug> {
-        self.bugs().iter().find(|bug| finding.is_some_and(|finding| finding.is(bug))).or(self.bugs().first())
+    /// See [`Scripted`](crate::probe::Scripted).
+    #[cfg(test)]
+    pub(crate) fn example(text: &str) -> Self {
+        let signatures = Vec::from_iter(text.split(" + ").map(Signature::example));
+        let cause = match signatures[0].kind.word() {
+            "pass" => return Self::Passed,
+            "cancelled" => return Self::Cancelled,
+            "timeout" => Cause::Timeout,
+            "out-of-memory" => Cause::OutOfMemory,
+            word => word
+                .to_uppercase()
+                .parse()
+                .map_or(Cause::Exit(1), |signal: nix::sys::signal::Signal| Cause::Signal(signal as i32)),
+        };
+        Self::Failed { signatures, cause, output: String::new() }
     }
 }
 
-/// Runs inputs with a [`Replayer`], and names the bug of each failure with a [`Deduplicator`].
+/// Runs inputs with a [`Replayer`], and reads each failure with a [`Deduplicator`].
 #[derive(Debug)]
 pub struct Reproducer {
-    /// How it runs the target, unless a run has a replayer of its own.
+    /// How it runs the target.
     pub replayer: Replayer,
     /// The deduplicator, which also holds the target's symbols.
     pub deduplicator: Deduplicator,
+    /// Each run is cancelled once this is set.
+    pub cancelled: Arc<AtomicBool>,
+    /// So it is once this has passed.
+    pub deadline: Option<Instant>,
     /// If this is set, a replay waits while another thread needs the target to itself.
     pub(super) exclusion: Option<Arc<Exclusion>>,
+}
+
+impl Build for Reproducer {
+    fn run(&mut self, earlier: &[&[u8]], input: &[u8]) -> Result<ReproResult> {
+        self.run_with(self.replayer.clone(), earlier, input)
+    }
+
+    fn lacks(&mut self, frame: &Frame) -> bool {
+        let all = self.functions(None);
+        !all.is_empty() && all.iter().all(|own| own.name() != frame.name())
+    }
 }
 
 impl Reproducer {
     /// Makes a reproducer. `harness_caller` comes from the target's [`TargetInfo`].
     pub fn new(replayer: Replayer, harness_caller: u64) -> Self {
-        Self { deduplicator: Deduplicator::new(&replayer.target, harness_caller), replayer, exclusion: None }
+        let deduplicator = Deduplicator::new(&replayer.target, harness_caller);
+        Self { deduplicator, replayer, cancelled: Arc::default(), deadline: None, exclusion: None }
     }
 
     /// Makes a reproducer, for which the target must be started once.
@@ -77,56 +106,105 @@ impl Reproducer {
         Ok(Self::new(replayer, harness_caller))
     }
 
-    /// Runs `earlier` and then `input` in a fresh process, unless that is `cancelled`.
-    pub fn run(
-        &mut self,
-        earlier: &[&[u8]],
-        input: &[u8],
-        cancelled: &dyn Fn() -> bool,
-    ) -> Result<ReproResult> {
-        self.run_with(self.replayer.clone(), earlier, input, cancelled)
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Relaxed) || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
     }
 
-    /// Like [`Self::run`], with another `replayer` of the same build.
+    /// Like [`Build::run`], with another `replayer` of the same build.
     pub(super) fn run_with(
         &mut self,
         replayer: Replayer,
         earlier: &[&[u8]],
         input: &[u8],
-        cancelled: &dyn Fn() -> bool,
     ) -> Result<ReproResult> {
         let replayer = Replayer { reports: ReportStyle::Raw, ..replayer };
         let guard = self.exclusion.as_ref().map(|exclusion| exclusion.share());
-        let replay = if cancelled() { None } else { replayer.run_after(earlier, input, cancelled)? };
+        let replay = if self.is_cancelled() {
+            None
+        } else {
+            replayer.run_after(earlier, input, &|| self.is_cancelled())?
+        };
         drop(guard);
         let Some(replay) = replay else { return Ok(ReproResult::Cancelled) };
         Ok(replay.cause.map_or(ReproResult::Passed, |cause| ReproResult::Failed {
-            bugs: self.deduplicator.bugs_of(cause, &replay.output),
+            signatures: self.deduplicator.signatures_of(cause, &replay.output),
             cause,
             output: replay.output,
         }))
     }
 
-    /// Shortens `input` for as long as it shows the bug `id`, and tells `progress` each new length. Returns whether
-    /// it got to the end before it was `cancelled`.
+    /// The shortest input of `finding` that shows it now, and the signature that it shows. Its first signature comes first.
+    pub fn shortest_failing(&mut self, finding: &Finding) -> Option<(Vec<u8>, Signature)> {
+        let earlier = finding.earlier();
+        let needed = finding.details.rate().and_then(runs_needed).unwrap_or(1);
+        finding.signatures.iter().find_map(|kept| {
+            let inputs = finding.inputs_of(kept);
+            let tries = needed.div_ceil(inputs.len().max(1) as u32);
+            inputs.into_iter().find_map(|(_, input)| {
+                let shown =
+                    probe(self, &kept.signature, &slices(&earlier), &input, tries).shown()?.signature.clone();
+                Some((input, shown))
+            })
+        })
+    }
+
+    /// Shortens `input` for as long as it shows `signature`, and tells `progress` each new length. Returns whether
+    /// it got to the end before it was cancelled.
     pub fn minimise(
         &mut self,
-        id: &str,
+        signature: &Signature,
         earlier: &[&[u8]],
         input: &mut Vec<u8>,
-        cancelled: &dyn Fn() -> bool,
         progress: &mut dyn FnMut(usize),
     ) -> Result<bool> {
         // The timeout is doubled, or a slow input would shrink to one that only just exceeds the limit.
-        let timeout = self.replayer.limits.timeout;
-        self.replayer.limits.timeout = 2 * timeout;
-        let search = minimise(input, &mut |shorter| match self.run(earlier, shorter, cancelled) {
-            Ok(ReproResult::Cancelled) => Break(Ok(false)),
-            Ok(result) => Continue(result.shows(id).then(|| progress(shorter.len())).is_some()),
-            Err(error) => Break(Err(error)),
-        });
-        self.replayer.limits.timeout = timeout;
+        let mut replayer = self.replayer.clone();
+        replayer.limits.timeout = replayer.limits.timeout.saturating_mul(2);
+        let search =
+            minimise(input, &mut |shorter| match self.run_with(replayer.clone(), earlier, shorter) {
+                Ok(ReproResult::Cancelled) => Break(Ok(false)),
+                Ok(result) => Continue(result.shows(signature).then(|| progress(shorter.len())).is_some()),
+                Err(error) => Break(Err(error)),
+            });
         search.break_value().unwrap_or(Ok(true))
+    }
+
+    /// The files of the target and of its instrumented libraries.
+    fn modules(&self) -> Vec<PathBuf> {
+        [self.replayer.target.path().into()].into_iter().chain(self.replayer.libraries()).collect()
+    }
+
+    /// A frame of each function that `input` runs, or else of each instrumented one. There are none in Go or Python.
+    pub(super) fn functions(&mut self, input: Option<&[u8]>) -> Vec<Frame> {
+        let Some(input) = input else {
+            return self
+                .modules()
+                .iter()
+                .flat_map(|module| self.deduplicator.symbols.functions_in(module, None))
+                .collect();
+        };
+        let Ok(mut runner) = self.replayer.serve() else { return Vec::new() };
+        let counters = runner.run(input, None).into_iter().flatten().flatten();
+        counters.flat_map(|map| self.deduplicator.symbols.functions_in(map.module, Some(map.hits))).collect()
+    }
+
+    /// The checks that this build makes in the function of `place`, which was compiled as a part of the `file` of this name. It
+    /// gives `None` if the build has neither.
+    pub(super) fn checks_in(&mut self, file: &str, place: &Frame) -> Option<BTreeSet<String>> {
+        self.modules().iter().find_map(|module| {
+            self.deduplicator.symbols.module(&module.to_string_lossy())?.checks_in(file, place)
+        })
+    }
+
+    /// Describes this build's code for a bug that has these `frames`.
+    pub(super) fn code_at(&mut self, frames: &[Frame]) -> Code {
+        let hash = self.replayer.code();
+        // A frame may be in a header.
+        let of_frame = |frame: &Frame| {
+            Some((frame.file_name().to_owned(), self.checks_in(frame.file_name(), &frames[0])?))
+        };
+        let (file, checks) = frames.iter().filter(|_| hash.is_some()).find_map(of_frame).unwrap_or_default();
+        Code { hash, file, checks }
     }
 }
 

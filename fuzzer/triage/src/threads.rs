@@ -1,4 +1,4 @@
-//! The threads that do triage jobs. There are three, so that a slow kind of job never delays a more urgent one.
+//! The threads that do triage jobs. Each kind of job has one, so that a slow kind never delays a more urgent one.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -18,18 +18,13 @@ use crate::reproducer::Reproducer;
 /// The handle of one thread.
 #[derive(Debug)]
 struct JobQueue {
-    jobs: Sender<(TriageJob, Finding)>,
+    jobs: Sender<Finding>,
     cancelled: Arc<AtomicBool>,
 }
 
 /// The handles of the threads, which end when this is dropped.
 #[derive(Debug)]
-pub struct TriageThreads {
-    /// It takes the jobs that decide whether a finding is announced, in order.
-    announcing: JobQueue,
-    replaying: JobQueue,
-    minimising: JobQueue,
-}
+pub struct TriageThreads([JobQueue; TriageJob::ALL.len()]);
 
 impl TriageThreads {
     /// Starts the threads. `conditions` are those of `replayer`. They call `on_result` once for each job.
@@ -41,7 +36,7 @@ impl TriageThreads {
         exclusion: &Arc<Exclusion>,
         on_result: impl Fn(TriageJob, Finding, TriageResult) + Clone + Send + 'static,
     ) -> Self {
-        let spawn = || {
+        let spawn = |job| {
             let (jobs, received) = channel();
             let queue = JobQueue { jobs, cancelled: Arc::default() };
             let cancelled = Arc::clone(&queue.cancelled);
@@ -51,34 +46,25 @@ impl TriageThreads {
             let on_result = on_result.clone();
             let base = base.cloned();
             std::thread::spawn(move || {
-                let reproducer = Reproducer::new(replayer, harness_caller);
-                let mut runner =
-                    JobRunner { reproducer, conditions, exclusion, cancelled, base, base_reproducer: None };
-                for (job, finding) in received {
+                let reproducer = Reproducer { cancelled, ..Reproducer::new(replayer, harness_caller) };
+                let mut runner = JobRunner::new(reproducer, conditions, exclusion, base);
+                for finding in received {
                     let result = runner.run_job(job, &finding);
                     on_result(job, finding, result);
                 }
             });
             queue
         };
-        Self { announcing: spawn(), replaying: spawn(), minimising: spawn() }
+        Self(TriageJob::ALL.map(spawn))
     }
 
-    fn queue(&self, job: TriageJob) -> &JobQueue {
-        match job {
-            TriageJob::Describe | TriageJob::Isolate | TriageJob::Compare => &self.announcing,
-            TriageJob::Replay | TriageJob::Confirm => &self.replaying,
-            TriageJob::Minimise => &self.minimising,
-        }
+    /// Hands a job to its thread. If that has panicked, no result will come, and the error holds the finding.
+    pub fn send(&self, job: TriageJob, finding: Finding) -> Result<(), Box<SendError<Finding>>> {
+        Ok(self.0[job as usize].jobs.send(finding)?)
     }
 
-    /// Hands a job to its thread. If that has panicked, no result will come, and the error holds the job.
-    pub fn send(&self, job: TriageJob, finding: Finding) -> Result<(), Box<SendError<(TriageJob, Finding)>>> {
-        Ok(self.queue(job).jobs.send((job, finding))?)
-    }
-
-    /// Cancels the present job and all later ones, in the thread that does jobs like `job`.
+    /// Cancels the present and all later jobs of this kind.
     pub fn cancel(&self, job: TriageJob) {
-        self.queue(job).cancelled.store(true, Relaxed);
+        self.0[job as usize].cancelled.store(true, Relaxed);
     }
 }

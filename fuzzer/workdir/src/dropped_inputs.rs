@@ -14,7 +14,7 @@ use walkdir::WalkDir;
 
 use crate::files::timestamp;
 use crate::finding::INPUT_FILES;
-use crate::{Details, Finding, FindingState, StateRecord, WorkDir, Workspace};
+use crate::{Details, Finding, FindingState, KeptSignature, StateRecord, WorkDir, Workspace};
 
 /// No run can tell that a finding without inputs has been fixed. So it is forgotten if it stays away for this long.
 const MEMORY: Duration = Duration::from_hours(30 * 24);
@@ -50,12 +50,15 @@ fn findings_in(folder: &Path) -> Vec<Finding> {
 }
 
 impl WorkDir {
-    fn drop_inputs_of(&self, Finding { path, details, record, .. }: &Finding) -> Result<()> {
+    fn drop_inputs_of(&self, Finding { path, details, record, signatures, .. }: &Finding) -> Result<()> {
         // The details come first, since a folder that has neither them nor an input is no finding.
         let inputs_dropped = details.inputs_dropped.clone().or_else(|| Some(timestamp(None)));
         let details = Details { inputs_dropped, is_held: false, ..details.clone() };
         self.save_details(path, &details)?;
         INPUT_FILES.iter().try_for_each(|name| remove(&path.join(name)))?;
+        // The hash in the name of a short input would give it away.
+        let nameless = |kept: &KeptSignature| KeptSignature { inputs: Vec::new(), ..kept.clone() };
+        KeptSignature::save(&Vec::from_iter(signatures.iter().map(nameless)), path)?;
         // No later run can compare it with a base.
         if record.is_old.is_some() {
             StateRecord { is_old: None, ..record.clone() }.save(path)

@@ -7,18 +7,20 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_targets::conditions::Conditions;
-use kraken_targets::crash_report;
 use kraken_targets::inputs::seeds::read_all;
+use kraken_targets::{FailureKind, crash_report};
 use libafl_kraken::launcher::failure::Sequence;
 use serde::{Deserialize, Serialize};
 
 use crate::files::timestamp;
-use crate::{Bug, FindingState, Frame, StateRecord, WorkDir, migrations};
+use crate::{FindingState, Frame, KeptSignature, MAIN_INPUT, Signature, StateRecord, WorkDir, migrations};
 
 /// A folder whose name begins with this is still being written.
 pub(super) const STAGING_PREFIX: &str = ".tmp";
 /// The file in a finding's folder that names the other builds on which its input shows the same bug.
 const OTHER_BUILDS: &str = "builds.json";
+/// An empty file in the folder of a finding that has been judged to be news, until that has been printed.
+const UNANNOUNCED: &str = "unannounced";
 
 /// The files and folders of a finding that hold its inputs, or may show them.
 pub(super) const INPUT_FILES: [&str; 7] =
@@ -41,11 +43,6 @@ pub enum Reproduces {
 }
 
 impl Reproduces {
-    /// How often to run an input before taking it to pass.
-    pub fn tries(reproduces: Option<Self>) -> usize {
-        if reproduces == Some(Self::Sometimes) { 10 } else { 1 }
-    }
-
     /// The words that complete "it reproduces".
     pub fn in_words(self) -> &'static str {
         match self {
@@ -57,12 +54,33 @@ impl Reproduces {
     }
 }
 
+/// How often an input has failed in fresh processes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rate {
+    /// The runs that have shown the bug.
+    pub failures: u32,
+    /// All runs.
+    pub runs: u32,
+}
+
+/// The code that has shown a bug, as far as that tells whether a later build can have a fix, and would notice the bug.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Code {
+    /// See [`Replayer::code`](kraken_targets::replay::Replayer::code).
+    pub hash: Option<String>,
+    /// The name of the compiled file that has the bug's place, if that is known.
+    pub file: String,
+    /// The sanitizers of that file, and `assert` if it has its assertions.
+    pub checks: BTreeSet<String>,
+}
+
 /// The contents of `finding.json`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Details {
-    /// The kind of failure, such as `heap-buffer-overflow`.
-    pub kind: String,
+    /// The kind of failure.
+    pub kind: FailureKind,
     /// How the process ended.
     pub cause: String,
     /// One line of what the target printed.
@@ -71,11 +89,11 @@ pub struct Details {
     pub frames: Vec<Frame>,
     /// How many of those frames its id depends on. Absent in an [early](crate::migrations) finding.
     pub id_frames: Option<usize>,
-    /// The ids that today's rules give to an early finding.
+    /// Other ids by which it has been known.
     pub aliases: Vec<String>,
-    /// The ids of the other leaks that its first input had. One becomes a finding if it is seen without this one.
+    /// The ids of the other leaks that its first input had.
     pub companions: Vec<String>,
-    /// Whether it waits for a replay with no worker running, and so has not been announced.
+    /// Whether it is still being judged.
     pub is_held: bool,
     /// When it first happened, in RFC 3339.
     pub first_seen: String,
@@ -83,6 +101,15 @@ pub struct Details {
     pub hits: u64,
     /// How reliably it reproduces. This is `None` until it has been replayed.
     pub reproduces: Option<Reproduces>,
+    /// What its replays have counted. Absent if it has had none, or had them before they were counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replays: Option<Rate>,
+    /// The code that has last shown it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<Code>,
+    /// Whether the variables and files that it needs are yet to be found.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_narrowing: bool,
     /// Whether the minimiser has finished with it, or has used all its time.
     pub minimised: bool,
     /// The build of the target on which it last happened.
@@ -97,8 +124,22 @@ pub struct Details {
     pub inputs_dropped: Option<String>,
 }
 
-/// A deduplicated bug that is saved in a folder. A suspect is saved in the same form.
-#[derive(Debug, Clone)]
+impl Details {
+    /// Takes the kind, the message and the frames of `signature`.
+    #[must_use]
+    pub fn with_place_of(self, signature: &Signature) -> Self {
+        let Signature { kind, message, frames, id_frames, .. } = signature.clone();
+        Self { kind, message, frames, id_frames: Some(id_frames), ..self }
+    }
+
+    /// How often its input has failed, if it has been replayed.
+    pub fn rate(&self) -> Option<Rate> {
+        self.replays.or(self.reproduces.map(migrations::rate_of))
+    }
+}
+
+/// A group of signatures that is saved in a folder, and shown as one bug. A suspect is saved in the same form.
+#[derive(Debug, Clone, Default)]
 pub struct Finding {
     /// The name of its folder.
     pub id: String,
@@ -106,6 +147,8 @@ pub struct Finding {
     pub path: PathBuf,
     /// Its details, as they were when this was read.
     pub details: Details,
+    /// Its signatures. There is at least one.
+    pub signatures: Vec<KeptSignature>,
     /// Its state, as it was then.
     pub record: StateRecord,
     /// The targets and builds that show it. It is empty until [`Self::seen_in_target`] has been called.
@@ -140,15 +183,15 @@ impl Finding {
         (input.is_some() || written.as_ref()?.inputs_dropped.is_some()).then_some(())?;
         let has_details = written.is_some();
         let details = written.unwrap_or_else(|| Details {
-            kind: id.rsplit_once('-').map_or(&*id, |(kind, _)| kind).into(),
+            kind: id.rsplit_once('-').map_or(&*id, |(kind, _)| kind).to_owned().into(),
             first_seen: timestamp(input.and_then(|input| input.modified().ok())),
             hits: 1,
             ..Details::default()
         });
-        Some((
-            Self { id, path: path.into(), details, record: StateRecord::read(path), seen_in: Vec::new() },
-            has_details,
-        ))
+        let mut finding =
+            Self { id, path: path.into(), details, record: StateRecord::read(path), ..Self::default() };
+        finding.signatures = KeptSignature::read(path).unwrap_or_else(|| migrations::signatures_of(&finding));
+        Some((finding, has_details))
     }
 
     /// Does [`Self::read`] for each entry of `folder`.
@@ -181,6 +224,28 @@ impl Finding {
     pub(crate) fn other_builds(&self) -> BTreeMap<String, String> {
         serde_json::from_slice(&fs::read(self.path.join(OTHER_BUILDS)).unwrap_or_default())
             .unwrap_or_default()
+    }
+
+    /// Whether it is a crash that its input does not always repeat, and of which another build has shown the cause.
+    pub fn is_explained(&self) -> bool {
+        self.details.kind.is_signal()
+            && self.details.reproduces != Some(Reproduces::Always)
+            && !self.other_builds().is_empty()
+    }
+
+    /// Whether it is news that has not reached the user.
+    pub fn is_unannounced(&self) -> bool {
+        self.path.join(UNANNOUNCED).exists()
+    }
+
+    /// Records that it is news. If that cannot be written, nor can the status, which is reported.
+    pub fn mark_unannounced(&self) {
+        _ = fs::write(self.path.join(UNANNOUNCED), "");
+    }
+
+    /// Records that the user has been told of it.
+    pub fn mark_announced(&self) {
+        _ = fs::remove_file(self.path.join(UNANNOUNCED));
     }
 
     /// Records the id that its input gives on each other build, by the build's name.
@@ -232,8 +297,7 @@ impl Finding {
     /// Its shortest known input.
     pub fn input(&self) -> Result<Vec<u8>> {
         ensure!(self.has_inputs(), "{} cannot be run: {DROPPED}", self.id);
-        let path = self.path.join("input");
-        fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
+        self.read_input(MAIN_INPUT)
     }
 
     /// The inputs that must run before its own in the same process, as far as they are known.
@@ -263,11 +327,11 @@ impl Finding {
         Conditions::read(&self.path)
     }
 
-    /// Whether it was first saved from the file that its target is now, so that its lines still hold.
+    /// Whether its report is from the file that its target is now, so that its lines still hold.
     pub fn is_from_present_build(&self) -> bool {
         let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
         let built = self.conditions().and_then(|conditions| modified(conditions.target.as_ref()));
-        built.is_some() && built <= modified(&self.path.join("original"))
+        built.is_some() && built <= modified(&self.path.join("report.txt"))
     }
 
     /// Its id, and its aliases.
@@ -275,16 +339,11 @@ impl Finding {
         std::iter::once(&self.id).chain(&self.details.aliases)
     }
 
-    /// Whether `bug` is this finding.
-    pub fn is(&self, bug: &Bug) -> bool {
-        self.ids().any(|id| *id == bug.id) || migrations::has_frames_of(&self.details, bug)
-    }
-
     /// Its kind and its place.
     pub fn title(&self) -> String {
         let Details { kind, frames, .. } = &self.details;
         if frames.is_empty() {
-            kind.clone()
+            kind.to_string()
         } else {
             format!("{kind} in {}", self.place(1, Frame::to_string))
         }
@@ -299,7 +358,7 @@ impl Finding {
         match shown.join(", from ") {
             place if place.is_empty() => message.clone(),
             place
-                if ["panic", "fatal-error", "exception"].contains(&&**kind)
+                if matches!(kind, FailureKind::Panic | FailureKind::FatalError | FailureKind::Exception)
                     || crash_report::is_assertion(message) =>
             {
                 format!("{place}: {message}")
@@ -310,10 +369,7 @@ impl Finding {
 
     /// How many frames must be shown to tell it from those of `all` that have its kind and its top frame.
     pub fn distinguishing_frames(&self, all: &[Self]) -> usize {
-        let Details { kind, frames, id_frames, .. } = &self.details;
-        if let Some(id_frames) = id_frames {
-            return (*id_frames).max(1);
-        }
+        let Details { kind, frames, .. } = &self.details;
         let others =
             all.iter().filter(|other| other.details.kind == *kind && other.details.frames != *frames);
         let in_common =

@@ -57,6 +57,9 @@ pub struct StateRecord {
     pub is_old: Option<bool>,
     /// The build on which it was last rechecked.
     pub checked_build: String,
+    /// The experiment behind the latest verdict on it, in a line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<String>,
 }
 
 impl StateRecord {

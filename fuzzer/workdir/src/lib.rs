@@ -2,7 +2,6 @@
 
 #![forbid(unsafe_code)]
 
-mod bug;
 mod dropped_inputs;
 mod files;
 mod finding;
@@ -12,6 +11,7 @@ mod folder;
 mod format;
 mod history;
 mod inbox;
+mod kept_signature;
 pub mod metrics;
 pub mod migrations;
 mod progress;
@@ -20,6 +20,7 @@ pub mod same_bug;
 mod seed_order;
 pub mod seeds;
 mod sent_log;
+mod signature;
 pub mod source_paths;
 mod status;
 #[cfg(any(test, feature = "testing"))]
@@ -27,19 +28,20 @@ mod testing;
 mod totals;
 mod workspace;
 
-pub use bug::{Bug, Frame};
 pub use dropped_inputs::Dropped;
-pub use finding::{Details, Finding, Reproduces, Sighting};
+pub use finding::{Code, Details, Finding, Rate, Reproduces, Sighting};
 pub use finding_state::{FindingState, StateRecord};
-pub use finding_store::{FindingStore, ReplaySummary};
+pub use finding_store::FindingStore;
 pub use folder::WorkDir;
 pub use history::HistoryWriter;
 pub use history::Sample;
 pub use inbox::InboxFile;
+pub use kept_signature::{KeptSignature, MAIN_INPUT};
 pub use progress::{Progress, SavedProgress};
 pub use project_folder::{ProjectFolder, ProjectRecord};
 pub use seed_order::SeedOrder;
 pub use sent_log::{Fingerprint, SentLog};
+pub use signature::{Access, Frame, Lateness, Likeness, Signature, Site};
 pub use status::{Contribution, Overhead, RoleContribution, Status, SyncStatus, TimeUse};
 pub use totals::BuildPart;
 pub use totals::{BuildStatus, State, TargetStatus, project_total};

@@ -1,22 +1,64 @@
-//! Reads what *early* releases have stored. They recorded no conditions and no `id_frames`, and gave some bugs other ids.
+//! Reads findings that were stored without signatures. Each gets a signature that has no key, which its inputs replace when
+//! they are next run.
 //!
-//! Their rules cut a kind after its first word, took C names such as `f` for the codes of types, counted some of the
+//! *Early* findings also lack their conditions and `id_frames`, and may have other ids. Their rules cut a kind after its first word, took C names such as `f` for the codes of types, counted some of the
 //! standard library's frames as the target's, followed the callers of more helpers, and without a sanitizer took a stack overflow
 //! for a `sigsegv`.
 
-use std::path::Path;
-
 use anyhow::Result;
 use kraken_targets::conditions::Conditions;
+use kraken_targets::{FailureKind, crash_report};
 
 use crate::source_paths::{is_toolchain_file, normalised};
-use crate::{Bug, Details, Finding, Frame, Status, WorkDir};
+use crate::{
+    Details, Finding, FindingState, Frame, KeptSignature, Lateness, Rate, Reproduces, Signature, Status,
+    WorkDir,
+};
+
+/// The fewest replays that can have led to this word.
+pub(crate) fn rate_of(reproduces: Reproduces) -> Rate {
+    let (failures, runs) = match reproduces {
+        Reproduces::Always => (3, 3),
+        Reproduces::Sometimes => (1, 10),
+        Reproduces::AfterEarlierInputs => (1, 1),
+        Reproduces::Never => (0, 3),
+    };
+    Rate { failures, runs }
+}
+
+/// The signatures of a `finding` that has none stored. The first has all its inputs.
+pub fn signatures_of(finding: &Finding) -> Vec<KeptSignature> {
+    let Details { kind, message, frames, id_frames, companions, .. } = finding.details.clone();
+    let lateness =
+        if crash_report::tells_of_corruption(&finding.report()) { Lateness::Surely } else { Lateness::No };
+    let id_frames = id_frames.unwrap_or(0);
+    let own = Signature {
+        kind,
+        id: finding.id.clone(),
+        message,
+        frames,
+        id_frames,
+        lateness,
+        ..Signature::default()
+    };
+    let is_for_all_callers = finding.record.state == FindingState::Ignored;
+    let mut first = KeptSignature { is_for_all_callers, ..KeptSignature::first(own, "") };
+    let later = finding.path.join("more").read_dir().into_iter().flatten().flatten();
+    first.inputs.extend(later.map(|file| format!("more/{}", file.file_name().display())));
+    let companion = |id| KeptSignature {
+        signature: Signature { kind: FailureKind::Leak, id, ..Signature::default() },
+        inputs: vec!["original".into()],
+        is_companion: true,
+        ..KeptSignature::default()
+    };
+    [first].into_iter().chain(companions.into_iter().map(companion)).collect()
+}
 
 /// Whether `kind` is the one that a finding has `saved`.
-pub fn is_same_kind(saved: &str, kind: &str) -> bool {
+fn is_same_kind(saved: &FailureKind, kind: &FailureKind) -> bool {
     saved == kind
-        || (saved, kind) == ("sigsegv", "stack-overflow")
-        || !saved.contains('-') && kind.split('-').next() == Some(saved)
+        || (saved, kind) == (&FailureKind::Sigsegv, &FailureKind::StackOverflow)
+        || kind.word().split('-').next() == Some(saved.word())
 }
 
 fn is_same_function(saved: &Frame, frame: &Frame) -> bool {
@@ -24,40 +66,35 @@ fn is_same_function(saved: &Frame, frame: &Frame) -> bool {
         || saved.function == addr2line::demangle_auto((&frame.function).into(), None)
 }
 
-/// Whether `bug`, which the finding's own input shows, is the one in `saved`. Its lines may have moved.
-pub fn is_shown_by_own_input(saved: &Details, bug: &Bug) -> bool {
-    let has_function = |frame| saved.frames.iter().any(|saved| is_same_function(saved, frame));
-    // A race has two stacks, and only one is saved.
-    is_same_kind(&saved.kind, &bug.kind)
-        && (saved.frames.is_empty()
-            || bug.kind.starts_with("data-race")
-            || bug.frames.first().is_some_and(has_function))
+/// Whether `shown`, which the finding's own input shows, is the `saved` bug. Its lines may have moved, and today's rules may
+/// place it further in or further out.
+pub(crate) fn is_shown_by_own_input(saved: &Signature, shown: &Signature) -> bool {
+    let is_saved = |frame: &Frame| saved.frames.iter().any(|saved| is_same_function(saved, frame));
+    let is_shown = |saved: &Frame| shown.frames.iter().any(|frame| is_same_function(saved, frame));
+    let own = saved.frames.iter().find(|frame| !is_foreign(frame)).filter(|frame| frame.is_named());
+    let may_be_deeper = saved.kind.is_deliberate() || saved.kind.is_over_limit();
+    let is_at_place = shown.kind.is_race()
+        || own.is_none_or(|own| shown.frames.first().is_some_and(is_saved) || may_be_deeper && is_shown(own));
+    (is_same_kind(&saved.kind, &shown.kind) || saved.has_way_of(shown)) && is_at_place
+        || saved.lateness == Lateness::Surely && shown.is_checked_access()
 }
 
 fn is_foreign(frame: &Frame) -> bool {
     is_toolchain_file(&normalised(&frame.file))
 }
 
-/// Whether `saved` was placed in the standard library, where the failures of several bugs may have met.
-pub fn may_hold_several(saved: &Details) -> bool {
-    saved.frames.first().is_some_and(|frame| is_foreign(frame) || frame.file.is_empty())
-}
-
-/// Whether `saved` is an early finding, and has the very frames that identify `bug`.
-pub(crate) fn has_frames_of(saved: &Details, bug: &Bug) -> bool {
-    let is_hang = ["timeout", "out-of-memory"].contains(&&*bug.kind);
+/// Whether the `saved` signature has the very frames that are the place of `shown`.
+pub(crate) fn has_frames_of(saved: &Signature, shown: &Signature) -> bool {
+    let is_anywhere_in_function = shown.kind.is_over_limit() || shown.kind == FailureKind::StackOverflow;
     let is_same = |(saved, frame): (&Frame, &Frame)| {
         is_same_function(saved, frame)
-            && Path::new(&saved.file).file_name() == Path::new(&frame.file).file_name()
-            && (is_hang || bug.kind == "stack-overflow" || saved.line == frame.line)
+            && saved.file_name() == frame.file_name()
+            && (is_anywhere_in_function || saved.line == frame.line)
     };
-
     let frames: Vec<&Frame> = saved.frames.iter().filter(|frame| !is_foreign(frame)).collect();
-    let wanted = &bug.frames[..bug.id_frames.min(bug.frames.len())];
-    saved.id_frames.is_none()
-        && is_same_kind(&saved.kind, &bug.kind)
-        && (1..=frames.len()).contains(&wanted.len())
-        && frames.into_iter().zip(wanted).all(is_same)
+    is_same_kind(&saved.kind, &shown.kind)
+        && (1..=frames.len()).contains(&shown.place().len())
+        && frames.into_iter().zip(shown.place()).all(is_same)
 }
 
 impl Finding {
@@ -67,18 +104,14 @@ impl Finding {
             findings.into_iter().partition(|one| one.details.id_frames.is_none());
         let old = kept.len();
         for finding in newer {
-            let Details { kind, frames, id_frames, hits, .. } = finding.details.clone();
-            let bug = Bug {
-                kind,
-                id: finding.id.clone(),
-                message: String::new(),
-                frames,
-                id_frames: id_frames.unwrap_or(0),
+            let is_same = |old: &&mut Self| {
+                old.details.aliases.contains(&finding.id)
+                    || has_frames_of(old.signature(), finding.signature())
             };
-            match kept[..old].iter_mut().find(|old| old.is(&bug)) {
+            match kept[..old].iter_mut().find(is_same) {
                 Some(Self { details, .. }) => {
-                    details.hits = details.hits.saturating_add(hits);
-                    details.aliases.push(bug.id);
+                    details.hits = details.hits.saturating_add(finding.details.hits);
+                    details.aliases.push(finding.id);
                 }
                 None => kept.push(finding),
             }
@@ -102,32 +135,38 @@ impl WorkDir {
 mod tests {
     use super::*;
 
-    /// Reads words of the form `FUNCTION:LINE`. A function called `std` is in a header of the standard library.
-    fn frames(text: &str) -> Vec<Frame> {
-        let frame = |word: &str| {
-            let (function, line) = word.split_once(':').unwrap();
-            let file = if function == "std" { "/usr/lib/../include/gthr.h" } else { "/src/a.c" };
-            Frame { function: function.into(), file: file.into(), line: line.parse().unwrap() }
-        };
-        text.split(' ').map(frame).collect()
+    #[test]
+    fn a_bug_is_known_by_the_frames_that_identify_it_now() {
+        for (old, new, expected) in [
+            ("undefined-behavior get32:4 header:9", "undefined-behavior get32:4", true),
+            ("undefined-behavior get32:4 header:9", "undefined-behavior get32:5", false),
+            ("sigabrt die:4 header:9", "sigabrt die:4 footer:20", false),
+            ("data float:3", "data-race f:3", true),
+            ("timeout file=/usr/lib/../include/gthr.h std:700 file=a.c flush:3", "timeout flush:4", true),
+            ("timeout file=/usr/lib/../include/gthr.h std:700 file=a.c flush:3", "timeout parse:3", false),
+            ("sigsegv parse:3", "sigabrt parse:3", false),
+        ] {
+            let shown = Signature::example(new);
+            let shown = Signature { id_frames: shown.frames.len(), ..shown };
+            assert_eq!(has_frames_of(&Signature::example(old), &shown), expected, "{old} and {new}");
+        }
     }
 
     #[test]
-    fn a_bug_is_known_by_the_frames_that_identify_it_now() {
-        for (old_kind, old, kind, new, expected) in [
-            ("undefined-behavior", "get32:4 header:9", "undefined-behavior", "get32:4", true),
-            ("undefined-behavior", "get32:4 header:9", "undefined-behavior", "get32:5", false),
-            ("sigabrt", "die:4 header:9", "sigabrt", "die:4 footer:20", false),
-            ("data", "float:3", "data-race", "f:3", true),
-            ("timeout", "std:700 flush:3", "timeout", "flush:4", true),
-            ("timeout", "std:700 flush:3", "timeout", "parse:3", false),
-            ("sigsegv", "parse:3", "sigabrt", "parse:3", false),
+    fn its_own_input_may_show_a_bug_on_another_line_and_under_other_rules() {
+        for (old, new, expected) in [
+            ("sigsegv parse:3 main:9", "sigsegv parse:7", true),
+            ("sigsegv parse:3 main:9", "sigsegv other:7 parse:3", false),
+            ("exception parse:3 run:9", "exception date:7 parse:3", true),
+            ("sigabrt flush:3 width:9", "sigabrt width:9", true),
+            ("sigsegv", "stack-overflow print:1", true),
+            ("sigsegv", "sigabrt print:1", false),
         ] {
-            let mut saved = Details { kind: old_kind.into(), frames: frames(old), ..Details::default() };
-            let bug = Bug { frames: frames(new), id_frames: frames(new).len(), ..Bug::example(kind, "") };
-            assert_eq!(has_frames_of(&saved, &bug), expected, "{old} and {new}");
-            saved.id_frames = Some(1);
-            assert!(!has_frames_of(&saved, &bug));
+            assert_eq!(
+                is_shown_by_own_input(&Signature::example(old), &Signature::example(new)),
+                expected,
+                "{old}"
+            );
         }
     }
 }

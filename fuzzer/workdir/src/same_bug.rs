@@ -2,115 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::{Bug, Details, Finding, FindingState, Frame, Sighting};
+use crate::{Finding, FindingState, Frame, Likeness, Sighting, Signature};
 
-/// How the C library says that it has found its heap or the stack written over.
-const CORRUPTION_MESSAGES: [&str; 8] = [
-    "free(): ",
-    "malloc(): ",
-    "realloc(): ",
-    "munmap_chunk(): ",
-    "double free or corruption",
-    "corrupted size",
-    "stack smashing detected",
-    "buffer overflow detected",
-];
-
-/// A fault that different sanitizers report under different kinds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Fault {
-    BadAccess,
-    Division,
-}
-
-/// What is compared of a finding or a bug.
-#[derive(Debug, Clone, Copy)]
-struct Symptom<'a> {
-    kind: &'a str,
-    message: &'a str,
-    /// The frames that its id depends on.
-    frames: &'a [Frame],
-}
-
-impl<'a> Symptom<'a> {
-    fn new(kind: &'a str, message: &'a str, frames: &'a [Frame], id_frames: usize) -> Self {
-        Self { kind, message, frames: &frames[..id_frames.max(1).min(frames.len())] }
-    }
-
-    fn of_finding(Details { kind, message, frames, id_frames, .. }: &'a Details) -> Self {
-        Self::new(kind, message, frames, id_frames.unwrap_or(1))
-    }
-
-    /// Whether only a signal tells of it, and no sanitizer's check.
-    fn is_signal(&self) -> bool {
-        self.kind.starts_with("sig")
-    }
-
-    fn fault(&self) -> Option<Fault> {
-        let is_named = |parts: &[&str], text: &str| parts.iter().any(|part| text.contains(part));
-        let ubsan_says = |parts: &[&str]| self.kind == "undefined-behavior" && is_named(parts, self.message);
-        if self.kind == "sigfpe" || ubsan_says(&["division by zero", "division of"]) {
-            return Some(Fault::Division);
-        }
-        let kinds = [
-            "sigsegv",
-            "sigbus",
-            "-overflow",
-            "-underflow",
-            "use-after-",
-            "-free",
-            "negative-size",
-            "unknown-crash",
-        ];
-        let is_access = is_named(&kinds, self.kind)
-            || ubsan_says(&["null pointer", "out of bounds", "insufficient space"]);
-        is_access.then_some(Fault::BadAccess)
-    }
-
-    /// Whether both have failed on one line, from the same callers as far as both ids depend on those.
-    fn has_place_of(&self, other: &Self) -> bool {
-        let is_same = |(a, b): (&Frame, &Frame)| is_same_function(a, b) && a.line == b.line && a.line > 0;
-        !self.frames.is_empty()
-            && !other.frames.is_empty()
-            && self.frames.iter().zip(other.frames).all(is_same)
-    }
-
-    /// Whether two builds that fail in these ways, on any inputs, have met one bug.
-    fn matches(&self, other: &Self) -> bool {
-        let is_same_fault =
-            self.kind == other.kind || self.fault().is_some() && self.fault() == other.fault();
-        is_same_fault && self.has_place_of(other)
-    }
-}
-
-fn is_same_function(a: &Frame, b: &Frame) -> bool {
-    a.function == b.function && a.file.rsplit('/').next() == b.file.rsplit('/').next()
-}
-
-/// Whether `bug`, which another build has shown on the input of `finding`, is the same bug. `report` is the finding's.
-///
-/// One input may hold two bugs, so it must fail at the same place. Only a build without ASan may notice a bad access
-/// later than it happens.
-pub fn is_shown_by(finding: &Finding, report: &str, bug: &Bug) -> bool {
-    let own = Symptom::of_finding(&finding.details);
-    let other = Symptom::new(&bug.kind, &bug.message, &bug.frames, bug.id_frames);
-    let is_in_same_function =
-        own.frames.first().zip(other.frames.first()).is_some_and(|(a, b)| is_same_function(a, b));
-    let is_late_effect = own.fault() == Some(Fault::BadAccess) && is_in_same_function
-        || CORRUPTION_MESSAGES.iter().any(|message| report.contains(message));
-    let is_explained = own.is_signal() && !other.is_signal() && other.fault() == Some(Fault::BadAccess);
-    finding.is(bug) || own.matches(&other) || is_explained && is_late_effect
-}
-
-/// Whether two findings that have one id are one bug. Harnesses have the same function names, and often the same file
-/// names. An id says nothing about a failure that has no stack.
-fn is_same_id_same_bug(a: &Finding, b: &Finding) -> bool {
-    let in_harness = |frame: &Frame| ["LLVMFuzzerTestOneInput", "main"].contains(&&*frame.function);
-    a.targets() == b.targets()
-        || match (a.details.frames.first(), b.details.frames.first()) {
-            (Some(a), Some(b)) => !in_harness(a) || !a.file.is_empty() && a.file == b.file,
-            _ => false,
-        }
+/// Whether two signatures from the same sources are one bug, though no input has been seen to show both.
+fn is_same(a: &Signature, b: &Signature) -> bool {
+    let is_same_line = |(a, b): (&Frame, &Frame)| a == b && a.line > 0;
+    let is_on_same_lines =
+        !a.frames.is_empty() && !b.frames.is_empty() && a.place().iter().zip(b.place()).all(is_same_line);
+    a.groups_with(b) || a.kind != b.kind && is_on_same_lines && a.has_way_of(b)
 }
 
 /// A finding, and the ids that its input gives on other builds.
@@ -120,41 +19,62 @@ struct Candidate {
 }
 
 impl Candidate {
-    fn build(&self) -> Option<&String> {
-        self.finding.seen_in.first()?.build.as_ref()
+    /// The signatures that it stands for. Those that are gone may be on lines that now have another bug.
+    fn signatures(&self) -> impl Iterator<Item = &Signature> + Clone {
+        let is_fixed = self.finding.record.state == FindingState::Fixed;
+        let own = self.finding.signatures.iter().filter(move |kept| is_fixed || !kept.is_gone);
+        own.filter(|kept| !kept.is_companion).map(|kept| &kept.signature)
     }
 
-    fn has_id_of(&self, other: &Self) -> bool {
-        self.finding.ids().any(|id| other.finding.ids().any(|other| id == other))
-    }
-
-    /// Whether its input has been seen to show `other` on another build of its target.
+    /// Whether its input has been seen to show `other`, or the cause of that, on another build of its target.
     fn shows(&self, other: &Self) -> bool {
-        self.other_builds.values().any(|id| other.finding.ids().any(|other| id == other))
-            && self.finding.targets() == other.finding.targets()
+        let has_id = |id: &String| {
+            other.finding.id == *id
+                || other.other_builds.values().any(|cause| cause == id)
+                || other.signatures().any(|signature| signature.id == *id)
+        };
+        self.finding.targets() == other.finding.targets() && self.other_builds.values().any(has_id)
+    }
+
+    /// Whether it has the place of `other`. Harnesses have the same function names, and nothing is known of a failure that has no stack.
+    fn has_place_of(&self, other: &Self) -> bool {
+        let is_same_target = self.finding.targets() == other.finding.targets();
+        let is_harness = |frame: &Frame| ["LLVMFuzzerTestOneInput", "main"].contains(&&*frame.function);
+        let is_ignored = [self, other].iter().any(|one| one.finding.record.state == FindingState::Ignored);
+        let is_one = |(a, b): (&Signature, &Signature)| {
+            (is_same_target
+                || a.frames.first().is_some_and(|frame| !is_harness(frame) || !frame.file.is_empty()))
+                && (is_same(a, b)
+                    || !a.key.is_empty()
+                        && a.may_have_become(b)
+                        && a.frames.first().map(|frame| &frame.file)
+                            == b.frames.first().map(|frame| &frame.file))
+                && (!is_ignored || a.compare_places(b) == Likeness::Same)
+        };
+        self.signatures().flat_map(|a| other.signatures().map(move |b| (a, b))).any(is_one)
     }
 
     /// Whether it belongs to `group`, whose first finding stands for the bug.
     fn belongs_to(&self, group: &[Self]) -> bool {
-        if let Some(twin) = group.iter().find(|other| self.has_id_of(other)) {
-            return is_same_id_same_bug(&self.finding, &twin.finding);
-        }
-        let own = Symptom::of_finding(&self.finding.details);
-        // One sanitizer's rules have already told its findings apart.
-        let is_other_build = group.iter().all(|other| other.build() != self.build());
+        // Triage has already told the findings of one folder apart.
+        let is_from_other_folder =
+            group.iter().all(|other| other.finding.path.parent() != self.finding.path.parent());
         group.iter().any(|other| self.shows(other))
-            || is_other_build
-                && own.matches(&Symptom::of_finding(&group[0].finding.details))
-                && is_same_id_same_bug(&self.finding, &group[0].finding)
+            || is_from_other_folder && group.iter().any(|other| self.has_place_of(other) || other.shows(self))
     }
 }
 
 /// Makes one finding of a `group`. It is the first, with the hits and the sightings of all.
 fn combine(group: Vec<Candidate>) -> Option<Finding> {
-    let mut all = group.into_iter().map(|candidate| candidate.finding);
-    let mut first = all.next()?;
-    for Finding { id, details, record, seen_in, .. } in all {
-        first.record = first.record.joined(record);
+    let mut all = group.into_iter();
+    let mut first = all.next()?.finding;
+    for Candidate { finding, .. } in all {
+        // No input can say whether a late crash is gone, so the bug that has explained it does.
+        let is_late = finding.is_explained();
+        let Finding { id, details, record, seen_in, .. } = finding;
+        if !is_late {
+            first.record = first.record.joined(record);
+        }
         first.details.hits = first.details.hits.saturating_add(details.hits);
         first.details.first_seen = details.first_seen.min(first.details.first_seen);
         first.details.aliases.extend([id].into_iter().chain(details.aliases));
@@ -174,7 +94,7 @@ pub fn merge(findings: Vec<Finding>) -> Vec<Finding> {
     candidates.sort_by_cached_key(|Candidate { finding, .. }| {
         (
             finding.record.state == FindingState::Fixed,
-            Symptom::of_finding(&finding.details).is_signal(),
+            finding.details.kind.is_signal() || finding.details.kind.is_over_limit(),
             finding.details.first_seen.clone(),
             finding.path.clone(),
         )
@@ -200,65 +120,47 @@ pub fn merge(findings: Vec<Finding>) -> Vec<Finding> {
 mod tests {
     use super::*;
 
-    /// Makes a finding from `TARGET BUILD ID FRAME...`, where a frame is `FUNCTION:FILE:LINE`.
+    /// Makes a finding from a target, a build and the [example](Signature::example) of a signature.
     fn finding(text: &str) -> Finding {
-        let [target, build, id, frames @ ..] = &text.split(' ').collect::<Vec<_>>()[..] else {
+        let [target, build, signature] = text.splitn(3, ' ').collect::<Vec<_>>()[..] else {
             panic!("{text}")
         };
-        let frame = |text: &&str| {
-            let parts: Vec<&str> = text.split(':').collect();
-            Frame { function: parts[0].into(), file: parts[1].into(), line: parts[2].parse().unwrap() }
-        };
-        let details = Details {
-            kind: id.rsplit_once('-').unwrap().0.into(),
-            message: if id.ends_with("null") { "load of null pointer" } else { "signed integer overflow" }
-                .into(),
-            frames: frames.iter().map(frame).collect(),
-            id_frames: Some(frames.len()),
-            hits: 1,
-            ..Details::default()
-        };
-        let path = std::path::PathBuf::from(format!("/missing/{target}/{build}/{id}"));
-        let sighting =
-            Sighting { target: (*target).into(), build: Some((*build).into()), path: path.clone() };
-        Finding { id: (*id).into(), path, details, record: Default::default(), seen_in: vec![sighting] }
+        let finding = Finding::example(signature);
+        let path = std::path::PathBuf::from(format!("/missing/{target}/{build}/{}", finding.id));
+        let sighting = Sighting { target: target.into(), build: Some(build.into()), path: path.clone() };
+        Finding { path, seen_in: vec![sighting], ..finding }
     }
 
     #[test]
     fn one_fault_at_one_place_is_one_finding_and_nothing_else_is() {
         for (findings, expected) in [
-            (&["a address leak-1 f:l.c:1", "b address leak-1 f:l.c:1"][..], "leak-1*2"),
+            (&["a address leak f:1", "b address leak f:1"][..], "leak-f1*2"),
             (
-                &["a none sigsegv-1 f:l.c:1", "b address heap-buffer-overflow-2 f:l.c:1 g:l.c:9"],
-                "heap-buffer-overflow-2*2",
+                &["a address leak file=json/a.c f:1", "b address leak file=xml/a.c f:1"],
+                "leak-f1*1 leak-f1.b*1",
+            ),
+            (&["a address leak f:1 text=7", "b address leak f:2 text=7"], "leak-f1*2"),
+            (&["a none sigsegv f:1", "b address heap-buffer-overflow f:1 g:9"], "heap-buffer-overflow-f1*2"),
+            (
+                &["a address sigsegv f:1", "a undefined undefined-behavior f:1 says=null~pointer"],
+                "undefined-behavior-f1*2",
             ),
             (
-                &["a address sigsegv-1 f:l.c:1", "a undefined undefined-behavior-null f:l.c:1"],
-                "undefined-behavior-null*2",
+                &["a address sigsegv f:1", "a undefined undefined-behavior f:1"],
+                "sigsegv-f1*1 undefined-behavior-f1*1",
             ),
             (
-                &["a address sigsegv-1 f:l.c:1", "a undefined undefined-behavior-2 f:l.c:1"],
-                "sigsegv-1*1 undefined-behavior-2*1",
+                &["a none sigsegv f:1", "a address heap-buffer-overflow f:2"],
+                "heap-buffer-overflow-f2*1 sigsegv-f1*1",
             ),
+            (&["a none timeout f:1", "a address leak f:1"], "leak-f1*1 timeout-f1*1"),
+            (&["a address sigsegv f:1", "a address double-free f:1"], "double-free-f1*1 sigsegv-f1*1"),
             (
-                &["a none sigsegv-1 f:l.c:1", "a address heap-buffer-overflow-2 f:l.c:2"],
-                "heap-buffer-overflow-2*1 sigsegv-1*1",
+                &["a none sigabrt file=a/f.c main:1", "b none sigabrt file=b/f.c main:1"],
+                "sigabrt-main1*1 sigabrt-main1.b*1",
             ),
-            (&["a none timeout-1 f:l.c:1", "a address leak-2 f:l.c:1"], "leak-2*1 timeout-1*1"),
-            (
-                &[
-                    "a address double-free-1 f:l.c:1 g:l.c:5",
-                    "a address double-free-2 f:l.c:1 h:l.c:7",
-                    "a none sigsegv-3 f:l.c:1",
-                ],
-                "double-free-1*2 double-free-2*1",
-            ),
-            (
-                &["a none sigabrt-1 main:a/f.c:1", "b none sigabrt-1 main:b/f.c:1"],
-                "sigabrt-1*1 sigabrt-1.b*1",
-            ),
-            (&["a none sigabrt-1 main:f.c:1", "b none sigabrt-1 main:f.c:1"], "sigabrt-1*2"),
-            (&["a none exit-1", "a address exit-1", "b none exit-1"], "exit-1*2 exit-1.b*1"),
+            (&["a none sigabrt main:1", "b none sigabrt main:1"], "sigabrt-main1*2"),
+            (&["a none exit", "a address exit", "b none exit"], "exit*2 exit.b*1"),
         ] {
             let merged = merge(findings.iter().copied().map(finding).collect());
             let words = merged.iter().map(|finding| format!("{}*{}", finding.id, finding.details.hits));
@@ -267,27 +169,14 @@ mod tests {
     }
 
     #[test]
-    fn one_input_shows_one_bug_only_at_one_place_or_by_a_late_effect() {
-        for (own, report, other, expected) in [
-            ("sigsegv-1 f:l.c:9", "", "heap-buffer-overflow-2 f:l.c:3", true),
-            ("sigsegv-1 g:l.c:9", "", "heap-buffer-overflow-2 f:l.c:3", false),
-            ("sigabrt-1 g:l.c:9", "free(): invalid pointer", "heap-buffer-overflow-2 f:l.c:3", true),
-            ("sigabrt-1 f:l.c:9", "Assertion `x' failed", "heap-buffer-overflow-2 f:l.c:3", false),
-            ("undefined-behavior-1 f:l.c:9", "", "heap-buffer-overflow-2 f:l.c:3", false),
-            ("heap-buffer-overflow-1 f:l.c:3", "", "sigsegv-2 f:l.c:3", true),
-        ] {
-            let Finding { id, details, .. } = finding(&format!("a address {other}"));
-            let bug = Bug {
-                kind: details.kind,
-                id,
-                message: details.message,
-                frames: details.frames,
-                id_frames: 1,
-            };
+    fn an_ignored_finding_takes_in_no_other_bug_from_its_line() {
+        for (other, is_gone, expected) in [("read", false, 1), ("write", false, 2), ("read", true, 2)] {
+            let mut ignored = finding("a address sigsegv f:1 read");
+            ignored.record.state = FindingState::Ignored;
+            ignored.signatures[0].is_gone = is_gone;
             assert_eq!(
-                is_shown_by(&finding(&format!("a none {own}")), report, &bug),
-                expected,
-                "{own}, {other}"
+                merge(vec![ignored, finding(&format!("b address sigsegv f:1 {other}"))]).len(),
+                expected
             );
         }
     }

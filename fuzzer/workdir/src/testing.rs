@@ -2,18 +2,60 @@
 
 use tempfile::TempDir;
 
-use crate::{Bug, Frame, WorkDir};
+use crate::{Access, Details, Finding, Frame, KeptSignature, Lateness, Signature, Site, WorkDir};
 
-impl Bug {
-    /// A bug of this `kind`, whose stack has only `function`.
-    pub fn example(kind: &str, function: &str) -> Self {
-        let frames = vec![Frame { function: function.into(), ..Frame::default() }];
+impl Signature {
+    /// Reads a kind, and then words that are frames `FUNCTION:LINE`, `read`, `write`, `possibly`, `surely`, or `NAME=VALUE`.
+    pub fn example(text: &str) -> Self {
+        let (kind, words) = text.split_once(' ').unwrap_or((text, ""));
+        let mut signature =
+            Self { kind: kind.to_owned().into(), key: text.into(), id_frames: 1, ..Self::default() };
+        let mut site = Site::default();
+        let mut file = "a.c";
+        for word in words.split_whitespace() {
+            match word.split_once('=').unwrap_or((word, "")) {
+                ("read", _) => signature.access = Some(Access::Read),
+                ("write", _) => signature.access = Some(Access::Write),
+                ("possibly", _) => signature.lateness = Lateness::Possibly,
+                ("surely", _) => signature.lateness = Lateness::Surely,
+                ("class", class) => signature.class = class.into(),
+                ("says", message) => signature.message = message.replace('~', " "),
+                ("freed", name) => {
+                    signature.freed_by = Some(Frame { function: name.into(), ..Frame::default() })
+                }
+                ("file", path) => file = path,
+                ("text", hashes) => {
+                    site.nearby = hashes.split(',').map(|hash| hash.parse().unwrap()).collect()
+                }
+                _ => {
+                    let (function, line) = word.rsplit_once(':').unwrap();
+                    signature.frames.push(Frame {
+                        function: function.into(),
+                        file: file.into(),
+                        line: line.parse().unwrap(),
+                    });
+                }
+            }
+        }
+        signature.id = kind.into();
+        if let Some(Frame { function, line, .. }) = signature.frames.first() {
+            signature.id += &format!("-{function}{line}");
+            signature.sites.push(Site { rank: line.to_string(), text: site.nearby.first().copied(), ..site });
+            signature.sites.resize(signature.frames.len(), Site::default());
+        }
+        signature
+    }
+}
+
+impl Finding {
+    /// A finding that has the [example](Signature::example) for `text`, and no folder.
+    pub fn example(text: &str) -> Self {
+        let signature = Signature::example(text);
         Self {
-            kind: kind.into(),
-            id: format!("{kind}-{function}"),
-            message: String::new(),
-            frames,
-            id_frames: 1,
+            id: signature.id.clone(),
+            details: Details { hits: 1, ..Details::default() }.with_place_of(&signature),
+            signatures: vec![KeptSignature::first(signature, "")],
+            ..Self::default()
         }
     }
 }

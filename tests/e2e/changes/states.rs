@@ -96,7 +96,7 @@ fn gdb_stops_in_the_targets_own_frame() {
 }
 
 #[test]
-fn a_fix_in_a_library_is_seen_and_a_base_that_shares_the_library_is_named() {
+fn a_fix_in_a_library_is_seen_and_a_base_that_shares_the_library_proves_nothing() {
     let sandbox = seeded();
     let library = |body: &str| {
         sandbox.build("l.c", "-shared -fPIC -o library.so", &format!("void parse(int first) {{ {body} }}"))
@@ -106,7 +106,7 @@ fn a_fix_in_a_library_is_seen_and_a_base_that_shares_the_library_is_named() {
         let harness = "void parse(int); HARNESS { if (size) parse(*data); return 0; }";
         sandbox.build("h.c", &format!("-fsanitize=fuzzer ./library.so -o {name}"), harness);
     }
-    assert_has(&sandbox.run_seeds(0, "--base ./base"), "both load");
+    assert_has(&sandbox.run_seeds(FINDING, "--base ./base"), "the base runs the target's own");
     library("sink = first;");
     assert_has(&sandbox.run_seeds(0, "--fail-on any"), "fixed: sigabrt");
 }

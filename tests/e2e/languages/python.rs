@@ -75,6 +75,31 @@ fn each_uncaught_exception_is_a_finding_with_its_type_until_it_is_fixed() {
 }
 
 #[test]
+fn a_wrapped_exception_is_placed_at_its_cause_and_outlasts_the_cache() {
+    let sandbox = Sandbox::new();
+    let script = "import sys, atheris
+def key(data): return {}[data]
+def index(data): return data[9]
+@atheris.instrument_func
+def run(data):
+    try:
+        if data == b'k': key(data)
+        if data == b'i': index(data)
+    except LookupError:
+        raise RuntimeError('bad input') from None
+atheris.Setup(sys.argv, run)
+atheris.Fuzz()
+";
+    sandbox.write("wraps.py", script);
+    sandbox.seed(&["k", "i"]);
+    expect(FINDING, &mut kraken(&sandbox, "fuzz wraps.py -o work -i seeds -j 1 --runs 3"));
+    assert_eq!(sandbox.places(), ["exception index", "exception key"]);
+    assert_has(&sandbox.kraken(0, "findings work"), "RuntimeError: bad input (caused by KeyError: b'k')");
+    std::fs::remove_file(sandbox.status()["target"].text()).unwrap();
+    assert_has(&sandbox.kraken(FINDING, "findings work --recheck"), "0 of 2 gone");
+}
+
+#[test]
 fn a_string_that_is_no_token_is_matched_in_length_and_then_in_content() {
     let sandbox = with_scripts();
     let module = "def parse(data):\n    assert data[1:].decode('latin-1') != 'gnirts detupmoc a'[::-1]\n";

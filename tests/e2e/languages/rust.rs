@@ -40,6 +40,18 @@ fn panics_are_found_with_edges_alone() {
     solves_bytes_and_has_lines(&sandbox);
     shows_typed_values(&sandbox);
     follows_annotations(&sandbox);
+    keeps_a_bug_behind_a_feature_open(&sandbox);
+}
+
+fn keeps_a_bug_behind_a_feature_open(sandbox: &Sandbox) {
+    sandbox.write("fuzz/Cargo.toml", sandbox.read("fuzz/Cargo.toml") + "\n[features]\nstrict = []\n");
+    write_target(
+        sandbox,
+        "fuzz_target!(|data: &[u8]| assert!(!cfg!(feature = \"strict\") || black_box(data).len() != 1));",
+    );
+    sandbox.kraken(FINDING, "cargo record --no-regions --features strict -o strict -j 1 --stop-on-finding");
+    let output = sandbox.kraken(0, "cargo record --no-regions -o strict -j 1 --runs 1");
+    assert_has(&output, "it was found with the features [strict], and this build has []");
 }
 
 /// Replaces the target in `sandbox`, so that `source` begins on line 2.

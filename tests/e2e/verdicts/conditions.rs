@@ -43,7 +43,7 @@ fn a_finding_is_rechecked_on_its_own_target_or_on_one_with_its_sanitizer() {
     );
 
     fs::remove_file(sandbox.path("target")).unwrap();
-    assert_has(&verdict(&mut recheck(&sandbox)), "which is missing");
+    assert_has(&verdict(&mut recheck(&sandbox)), "other lacks: name such a build");
     sandbox.build("t.c", UBSAN, overflow);
     assert_has(&verdict(&mut recheck(&sandbox)), "unknown it was found with -fsanitize=address");
     assert_has(&sandbox.kraken(0, "repro heap -o work"), "-fsanitize=address");

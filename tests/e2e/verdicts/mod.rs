@@ -10,13 +10,13 @@ mod warnings;
 
 use crate::support::Sandbox;
 
-const PLAIN: &str = "-fsanitize=fuzzer";
-const ASAN: &str = "-fsanitize=fuzzer,address";
-const UBSAN: &str = "-fsanitize=fuzzer,undefined";
+pub const PLAIN: &str = "-fsanitize=fuzzer";
+pub const ASAN: &str = "-fsanitize=fuzzer,address";
+pub const UBSAN: &str = "-fsanitize=fuzzer,undefined";
 
 /// Makes a sandbox with a target from [`Sandbox::build`], and with `seeds`.
 #[track_caller]
-fn sandbox(name: &str, flags: &str, source: &str, seeds: &[&str]) -> Sandbox {
+pub fn sandbox(name: &str, flags: &str, source: &str, seeds: &[&str]) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.build(name, flags, source);
     sandbox.seed(seeds);

@@ -1,5 +1,6 @@
 //! Makes a target of an Atheris script: a program that has Kraken's engine, and runs the script in Python's shared library.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -9,12 +10,13 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use kraken_os::text::shell_word;
 use kraken_targets::config::Sanitizer;
+use kraken_targets::facts::Script;
 use kraken_targets::info::TargetInfo;
 use kraken_targets::inputs::corpus;
 use kraken_targets::languages::python::SECTION;
 pub use kraken_targets::languages::python::is_script;
-use kraken_targets::target_file;
 use kraken_targets::usage_error::UsageError;
+use kraken_targets::{Target, target_file};
 use log::info;
 use serde::Deserialize;
 
@@ -43,7 +45,11 @@ impl Interpreter {
     /// The one that `PYTHON` names, or else `python3`.
     fn find() -> Result<Self> {
         let name = std::env::var_os("PYTHON").filter(|name| !name.is_empty()).unwrap_or("python3".into());
-        let output = Command::new(&name).args(["-c", DESCRIBE]).output();
+        Self::called(&name)
+    }
+
+    fn called(name: &OsStr) -> Result<Self> {
+        let output = Command::new(name).args(["-c", DESCRIBE]).output();
         let name = name.display();
         let output = output.with_context(|| format!("cannot run {name}: name an interpreter in PYTHON"))?;
         serde_json::from_slice(&output.stdout).with_context(|| {
@@ -103,12 +109,30 @@ fn link(interpreter: &Interpreter, script: &Path, sanitizer: Sanitizer, program:
     draft.persist(program).with_context(|| format!("cannot write {}", program.display()))
 }
 
-/// A folder for the target of `script` alone, in the cache that `kraken-cc` uses. Findings name that target, so it must stay.
-fn folder_in_cache(script: &Path) -> Result<PathBuf> {
+/// A folder for the target of `script` in this `interpreter` alone, in the cache that `kraken-cc` uses.
+fn folder_in_cache(script: &Path, interpreter: &Path) -> Result<PathBuf> {
     let engine =
         Command::new(kraken_cc()?).arg("--kraken-print=engine").stderr(Stdio::inherit()).output()?.stdout;
     let cache = Path::new(OsStr::from_bytes(&engine)).ancestors().nth(2).context("kraken-cc has no cache")?;
-    Ok(cache.join("python").join(&corpus::name_of(script.as_os_str().as_bytes())[..16]))
+    let both = [script, interpreter].map(|path| path.as_os_str().as_bytes()).join(&0);
+    Ok(cache.join("python").join(&corpus::name_of(&both)[..16]))
+}
+
+/// Makes the target of `script` with these `sanitizers` again, if it belongs at `program` in the cache and cannot be used.
+pub fn restore(script: &Script, sanitizers: &BTreeSet<String>, program: &Path) -> Result<()> {
+    let [path, interpreter] = [&script.path, &script.interpreter].map(Path::new);
+    let is_usable = target_file::open(program).map(Target::close).is_ok();
+    if is_usable
+        || !path.exists()
+        || !interpreter.exists()
+        || program.parent() != Some(&folder_in_cache(path, interpreter)?)
+    {
+        return Ok(());
+    }
+    let sanitizer =
+        LACKS.into_iter().map(|(_, sanitizer)| sanitizer).rfind(|&one| sanitizers.contains(name_of(one)));
+    fs::create_dir_all(program.with_file_name(""))?;
+    link(&Interpreter::called(interpreter.as_os_str())?, path, sanitizer.unwrap_or(Sanitizer::None), program)
 }
 
 /// Checks all that the user has named. Returns the interpreter, and the paths of the script and of its target.
@@ -125,7 +149,8 @@ fn prepare(
     }
     fs::read(script).with_context(|| format!("cannot read {}", script.display()))?;
     let (interpreter, script) = (Interpreter::find()?, std::path::absolute(script)?);
-    let folder = folder.map_or_else(|| folder_in_cache(&script), |folder| Ok(folder.into()))?;
+    let folder = folder
+        .map_or_else(|| folder_in_cache(&script, &interpreter.executable), |folder| Ok(folder.into()))?;
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let program = folder.join(script.file_stem().unwrap_or_default());
     ensure!(

@@ -3,7 +3,8 @@ def _start() -> None:
     import contextlib
     import os
     import sys
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
+    from types import TracebackType
 
     del globals()["_start"], sys.argv[0]
     script = globals()["__file__"] = sys.argv[0]
@@ -21,12 +22,39 @@ def _start() -> None:
     longest_message = 4096
     atheris_setup = atheris.Setup
 
+    def entries_of(traceback: "TracebackType | None") -> Iterator[TracebackType]:
+        while traceback:
+            yield traceback
+            traceback = traceback.tb_next
+
+    # A handler that raises another exception only passes the failure on, so the stack leads to where that began.
+    def follow_causes(error: BaseException) -> "tuple[list[TracebackType], BaseException]":
+        entries, seen = list(entries_of(error.__traceback__)), {id(error)}
+        while (cause := error.__cause__ or error.__context__) and id(cause) not in seen and cause.__traceback__:
+            frames = [entry.tb_frame for entry in entries]
+            handler = cause.__traceback__.tb_frame
+            # Other code that runs during a handler may fail for a reason of its own.
+            if cause is not error.__cause__ and handler is not frames[-1]:
+                break
+            entries[frames.index(handler) if handler in frames else len(frames) :] = entries_of(cause.__traceback__)
+            seen.add(id(error := cause))
+        return entries, error
+
     # Atheris prints a message before and after its traceback, which a long one would push out of the report.
     def stand_in_for(error: Exception) -> "Exception | None":
         with contextlib.suppress(Exception):
-            if len(message := str(error)) > longest_message:
-                stand_in: Exception = type(type(error).__name__, (Exception,), {})(message[:longest_message] + "...")
-                return stand_in.with_traceback(error.__traceback__)
+            (entries, cause), message = follow_causes(error), str(error)
+            if cause is not error:
+                message += f" (caused by {type(cause).__name__}: {cause})"
+            if len(message) > longest_message:
+                message = message[:longest_message] + "..."
+            elif cause is error:
+                return None
+            traceback = None
+            for entry in reversed(entries):
+                traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+            stand_in: Exception = type(type(error).__name__, (Exception,), {})(message)
+            return stand_in.with_traceback(traceback)
         return None
 
     def setup(args: list[str], test_one_input: Callable[[bytes], object], **options: object) -> object:

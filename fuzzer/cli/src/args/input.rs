@@ -6,8 +6,9 @@ use anyhow::{Context, Result, bail};
 use kraken_targets::conditions::{Conditions, Setup};
 use kraken_targets::discovery::{self, NamedBuilds, ProjectTarget};
 use kraken_targets::replay::Replayer;
+use kraken_triage::probe::Build;
 use kraken_triage::reproducer::{Reproducer, slices};
-use kraken_workdir::{Bug, Finding, Reproduces, Sighting, Workspace};
+use kraken_workdir::{Finding, Sighting, Signature, Workspace};
 use log::warn;
 
 use super::run_args::{RunArgs, setup, setup_build};
@@ -45,36 +46,35 @@ pub(crate) struct NamedInput {
 }
 
 impl NamedInput {
-    /// Finds a replayer under which the input fails. A finding gets several tries, and then as many with only the
-    /// variables that it had.
-    pub(crate) fn find_failure(&self) -> Result<Option<(Reproducer, Bug)>> {
+    /// Finds an input that fails, a reproducer on which it does, and its signature. Of a finding it is the shortest that shows the bug,
+    /// if need be with only the variables that it had.
+    pub(crate) fn find_failure(&self) -> Result<Option<(Reproducer, Vec<u8>, Signature)>> {
         let Setup { replayer, exact_replayer, .. } = &self.setup;
-        let finding = self.finding.as_ref();
-        let tries = Reproduces::tries(finding.and_then(|finding| finding.details.reproduces));
-        let is_recorded = finding.is_some_and(|finding| finding.conditions().is_some());
-        for (replayer, is_exact) in
-            [(replayer, false)].into_iter().chain(is_recorded.then_some((exact_replayer, true)))
-        {
-            let mut reproducer = match Reproducer::start(replayer.clone()) {
-                // A new build may need more than those variables.
-                Err(_) if is_exact => break,
-                reproducer => reproducer?,
-            };
-            for _ in 0..tries {
-                let result = reproducer.run(&slices(&self.earlier), &self.input, &|| false)?;
-                let counts = |bug: &&Bug| !is_exact || finding.is_some_and(|finding| finding.is(bug));
-                if let Some(bug) = result.bug_for(finding).filter(counts) {
-                    return Ok(Some((reproducer, bug.clone())));
+        let mut reproducer = Reproducer::start(replayer.clone())?;
+        if let Some(finding) = &self.finding {
+            for replayer in [replayer].into_iter().chain(finding.conditions().map(|_| exact_replayer)) {
+                reproducer.replayer = replayer.clone();
+                if let Some((input, signature)) = reproducer.shortest_failing(finding) {
+                    return Ok(Some((reproducer, input, signature)));
                 }
             }
+            reproducer.replayer = replayer.clone();
         }
-        Ok(None)
+        let signature = reproducer.run(&slices(&self.earlier), &self.input)?.signatures().first().cloned();
+        Ok(signature.map(|signature| (reproducer, self.input.clone(), signature)))
     }
 
     /// Tells the user which of a finding's conditions could not be had, once its input has passed.
     pub(crate) fn warn_of_doubts(&self) {
         let refusal = self.setup.doubt_of_refusal(&slices(&self.earlier), &self.input);
         refusal.iter().for_each(|refusal| warn!("{refusal}"));
+        let target = self.setup.replayer.target.path();
+        let recorded = self.finding.as_ref().and_then(Finding::conditions);
+        if let Some(own) =
+            recorded.filter(|own| !own.target.is_empty() && !target.ends_with(own.target_name()))
+        {
+            warn!("it was found in {}, and {} may be another program", own.target, target.display());
+        }
         self.setup
             .doubts
             .iter()

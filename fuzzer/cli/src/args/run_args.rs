@@ -77,6 +77,9 @@ impl RunArgs {
 /// `finding` if there are any, and otherwise under the campaign's `latest`.
 pub(crate) fn setup(choices: &Choices, finding: Option<&Conditions>, latest: &Conditions) -> Result<Setup> {
     let recorded = finding.unwrap_or(latest);
+    if choices.target.is_none() {
+        kraken_builder::restore(recorded)?;
+    }
     kraken_builder::start_checked(&choices.choose_target(recorded, latest)?, |path| {
         choices.setup(target_file::open(path)?, recorded, finding.is_some())
     })

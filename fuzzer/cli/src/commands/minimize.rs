@@ -1,7 +1,7 @@
 //! `kraken minimize` shortens an input for as long as it shows the same bug.
 
 use std::path::PathBuf;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
@@ -11,6 +11,7 @@ use kraken_os::text::shell_word;
 use kraken_targets::usage_error::UsageError;
 use kraken_triage::reproducer::slices;
 use kraken_triage::typed_value;
+use kraken_workdir::{Finding, Likeness};
 
 use crate::args::input::{InputArgs, NamedInput};
 use crate::args::values::duration;
@@ -47,20 +48,22 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         );
     }
     let earlier = slices(earlier);
-    let mut input = named.input.clone();
-    let original_len = input.len();
-    let Some((mut reproducer, bug)) = named.find_failure()? else {
+    let Some((mut reproducer, mut input, signature)) = named.find_failure()? else {
         named.warn_of_doubts();
         bail!("the target does not fail on {}, so there is nothing to keep", path.display())
     };
     let signals = SignalFlags::to_stop()?;
-    let started = Instant::now();
-    let must_stop = || signals.stop.load(Relaxed) || started.elapsed() >= options.time;
+    reproducer.cancelled = Arc::clone(&signals.stop);
+    reproducer.deadline = Instant::now().checked_add(options.time);
+    let original_len = named.input.len().max(input.len());
     let mut progress = start_progress("bytes removed", original_len);
-    let has_ended = reproducer
-        .minimise(&bug.id, &earlier, &mut input, &must_stop, &mut |len| progress.set(original_len - len))?;
+    let has_ended =
+        reproducer.minimise(&signature, &earlier, &mut input, &mut |len| progress.set(original_len - len))?;
+    let is_own = |finding: &&Finding| {
+        finding.signatures.iter().any(|kept| kept.signature.compare(&signature) != Likeness::Different)
+    };
     drop(progress);
-    let written = match finding.as_ref().filter(|finding| finding.is(&bug) && options.output.is_none()) {
+    let written = match finding.as_ref().filter(|finding| is_own(finding) && options.output.is_none()) {
         Some(finding) => {
             typed_value::save(finding, &reproducer.replayer, &input);
             finding.shorten_to(&input).map(|()| path.clone())?
@@ -69,6 +72,11 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         None => writer.write_beside(&output, &input)?,
     };
     let ending = if has_ended { "" } else { " (cut short)" };
-    eprintln!("{}: {original_len} bytes are now {} in {}{ending}", bug.id, input.len(), shell_word(&written));
+    eprintln!(
+        "{}: {original_len} bytes are now {} in {}{ending}",
+        signature.id,
+        input.len(),
+        shell_word(&written)
+    );
     Ok(Outcome::Clean)
 }

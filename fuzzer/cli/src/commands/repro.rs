@@ -10,12 +10,12 @@ use kraken_os::signals::SignalFlags;
 use kraken_os::text::{printable, shell_word};
 use kraken_targets::ReportStyle;
 use kraken_targets::info::TargetInfo;
-use kraken_targets::replay::Replayer;
+use kraken_targets::replay::{Replay, Replayer};
 use kraken_targets::usage_error::UsageError;
 use kraken_triage::dedup::Symbols;
 use kraken_triage::reproducer::slices;
 use kraken_triage::typed_value;
-use kraken_workdir::Workspace;
+use kraken_workdir::{Frame, Workspace};
 use log::warn;
 use walkdir::WalkDir;
 
@@ -23,7 +23,7 @@ use crate::args::input::{InputArgs, NamedInput};
 use crate::outcome::Outcome;
 
 /// How often a finding is run for its report, once it is known to fail by chance.
-const MAX_TRIES: usize = 30;
+const MAX_TRIES: usize = 1000;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -62,12 +62,9 @@ while frame and name(frame) != os.environ['KRAKEN_OWN_FILE']: frame = frame.olde
 if frame: frame.select(); gdb.execute('frame')''')";
 const FILE_VARIABLE: &str = "KRAKEN_OWN_FILE";
 
-/// The command that starts gdb, so that it stops in the target's own frame and not in `abort` or a sanitizer.
-fn gdb(named: &NamedInput) -> Result<Command> {
-    let failure = named.find_failure().ok().flatten();
-    let frames =
-        failure.map(|(_, bug)| bug.frames).or(named.finding.clone().map(|finding| finding.details.frames));
-    let file = frames.and_then(|frames| Some(Path::new(&frames.first()?.file).file_name()?.to_owned()));
+/// The command that starts gdb, so that it stops in the first of the target's own `frames` and not in `abort` or a sanitizer.
+fn gdb(frames: &[Frame]) -> Result<Command> {
+    let file = frames.first().map(Frame::file_name).filter(|name| !name.is_empty());
     let mut command = debugger("gdb", &["-q", "-ex", "run"])?;
     if let Some(file) = file {
         command.args(["-ex", &SELECT_OWN_FRAME.replace('\n', "\\n")]).env(FILE_VARIABLE, file);
@@ -151,35 +148,53 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     if !earlier.is_empty() {
         eprintln!("running {} earlier inputs first", earlier.len());
     }
-    if options.gdb || options.lldb {
-        let debugger = if options.gdb { gdb(&named) } else { debugger("lldb", &["-o", "run", "--"]) }?;
+    let is_debugged = options.gdb || options.lldb;
+    let run = |replayer: &Replayer, input: &[u8]| {
+        replayer.run_after(&slices(earlier), input, &|| false)?.context("the replay was cancelled")
+    };
+    // Most findings fail at once on their own input, and need no search.
+    let first = (!is_debugged).then(|| run(&setup.replayer, input)).transpose()?;
+    let is_shown = |replay: &Replay| {
+        finding.as_ref().is_none_or(|finding| replay.kind().as_ref() == Some(&finding.details.kind))
+    };
+    let failure = if first.as_ref().is_some_and(is_shown) {
+        None
+    } else {
+        named.find_failure().or_else(|error| if is_debugged { Ok(None) } else { Err(error) })?
+    };
+    let (replayer, failing) = failure
+        .as_ref()
+        .map_or((&setup.replayer, input), |(reproducer, input, _)| (&reproducer.replayer, input));
+    if !replayer.target.inherits_environment {
+        eprintln!("it passes in the present environment, so it is run with only the variables that it needs");
+    }
+    if failing != input {
+        eprintln!("another input of the finding is run, which has {} bytes and shows it", failing.len());
+    }
+    let input = failing;
+    let Some(mut replay) = first else {
+        let frames = failure
+            .as_ref()
+            .map(|(.., signature)| &signature.frames)
+            .or(finding.as_ref().map(|one| &one.details.frames));
+        let debugger = if options.gdb {
+            gdb(frames.map_or(&[], Vec::as_slice))
+        } else {
+            debugger("lldb", &["-o", "run", "--"])
+        }?;
         // Ctrl-C is meant for the debugger. It must not end this process, which holds the input's file open.
         let _signals = SignalFlags::to_stop()?;
-        Replayer { reports: ReportStyle::Debugged, ..setup.replayer.clone() }.debug(
+        Replayer { reports: ReportStyle::Debugged, ..replayer.clone() }.debug(
             debugger,
             &slices(earlier),
             input,
         )?;
         return Ok(Outcome::Clean);
-    }
-    let run = |replayer: &Replayer| {
-        replayer.run_after(&slices(earlier), input, &|| false)?.context("the replay was cancelled")
     };
-    let mut replay = run(&setup.replayer)?;
-    if replay.cause.is_none()
-        && finding.is_some()
-        && let Some((reproducer, _)) = named.find_failure()?
-    {
-        if !reproducer.replayer.target.inherits_environment {
-            eprintln!(
-                "it passes in the present environment, so it is run with only the variables that it needs"
-            );
-        }
-        for _ in 0..MAX_TRIES {
-            replay = run(&reproducer.replayer)?;
-            if replay.cause.is_some() {
-                break;
-            }
+    for _ in (0..MAX_TRIES).filter(|_| failure.is_some()) {
+        replay = run(replayer, input)?;
+        if replay.cause.is_some() {
+            break;
         }
     }
     _ = stdout()

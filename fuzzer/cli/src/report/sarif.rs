@@ -57,7 +57,7 @@ fn result(finding: &Finding) -> Value {
     let frames: Vec<Value> =
         details.frames.iter().map(|frame| json!({ "location": location(frame) })).collect();
     json!({
-        "ruleId": one_line(&details.kind),
+        "ruleId": one_line(details.kind.word()),
         "level": "error",
         "message": message(&text),
         "locations": [place.unwrap_or_else(|| json!({ "physicalLocation": { "artifactLocation": input } }))],
@@ -78,7 +78,7 @@ fn result(finding: &Finding) -> Value {
 
 /// Makes a SARIF log with one result for each finding, and one rule for each kind.
 pub(crate) fn log(findings: &[&Finding]) -> Value {
-    let kinds: BTreeSet<&str> = findings.iter().map(|finding| &*finding.details.kind).collect();
+    let kinds: BTreeSet<&str> = findings.iter().map(|finding| finding.details.kind.word()).collect();
     let rule = |kind: &str| json!({ "id": one_line(kind), "shortDescription": message(kind) });
     let rules: Vec<Value> = kinds.into_iter().map(rule).collect();
     json!({

@@ -37,14 +37,22 @@ impl Announcements {
     }
 
     /// Records that a build has reported the finding in the folder `path`, whose bug is `merged`. Returns whether to announce it.
-    pub(super) fn is_news(&mut self, path: &Path, merged: &Finding) -> bool {
+    /// In a run that `has_base`, a manager reports only what the change may be to blame for.
+    pub(super) fn is_news(&mut self, path: &Path, merged: &Finding, has_base: bool) -> bool {
         let own = Finding::open(path).map(|own| own.record).unwrap_or_default();
         self.record(Arrival {
             path,
             sightings: &Vec::from_iter(merged.seen_in.iter().map(|sighting| &*sighting.path)),
-            counts_again: own.state == FindingState::Regressed || own.is_old.is_some(),
+            counts_again: own.state == FindingState::Regressed || has_base,
             is_ignored: merged.record.state == FindingState::Ignored,
         })
+    }
+
+    /// Whether a manager that has been killed may have saved `finding` without reporting it.
+    pub(super) fn may_lack(&self, finding: &Finding) -> bool {
+        finding.record.state.is_open()
+            && finding.record.is_old != Some(true)
+            && !self.known.contains(&finding.path)
     }
 
     fn record(&mut self, Arrival { path, sightings, counts_again, is_ignored }: Arrival) -> bool {

@@ -10,8 +10,9 @@ use anyhow::{Context, Result};
 use kraken_targets::discovery::Build;
 use kraken_targets::spec::RunSpec;
 use kraken_targets::{Target, target_file};
-use kraken_triage::reproducer::{Reproducer, slices};
-use kraken_workdir::{Finding, same_bug};
+use kraken_triage::probe::cause_on;
+use kraken_triage::reproducer::Reproducer;
+use kraken_workdir::Finding;
 use log::debug;
 
 use super::manager_process::{Message, Messages};
@@ -31,22 +32,17 @@ fn id_on(
     target: Target,
     finding: &Finding,
     chosen: &RunSpec,
-    cancelled: &dyn Fn() -> bool,
+    cancelled: &Arc<AtomicBool>,
 ) -> Result<Option<String>> {
     let conditions = finding.conditions().context("it has no conditions")?;
     let mut reproducer = Reproducer::start(conditions.restore(target, &chosen.grants())?.replayer)?;
-    let result = reproducer.run(&slices(&finding.earlier()), &finding.input()?, cancelled)?;
-    let report = finding.report();
-    Ok(result
-        .bugs()
-        .iter()
-        .find(|bug| same_bug::is_shown_by(finding, &report, bug))
-        .map(|bug| bug.id.clone()))
+    reproducer.cancelled = Arc::clone(cancelled);
+    Ok(cause_on(&mut reproducer, finding)?.map(|signature| signature.id))
 }
 
-fn cross_check(finding: &Finding, builds: Vec<Build>, chosen: &RunSpec, cancelled: &dyn Fn() -> bool) {
+fn cross_check(finding: &Finding, builds: Vec<Build>, chosen: &RunSpec, cancelled: &Arc<AtomicBool>) {
     let mut ids = BTreeMap::new();
-    for Build { name, path } in builds.into_iter().take_while(|_| !cancelled()) {
+    for Build { name, path } in builds.into_iter().take_while(|_| !cancelled.load(Relaxed)) {
         let result = target_file::open(&path).and_then(|target| {
             let id = id_on(target.clone(), finding, chosen, cancelled);
             target.close();
@@ -68,7 +64,7 @@ impl CrossChecker {
         let flag = Arc::clone(&is_cancelled);
         std::thread::spawn(move || {
             for (number, finding, builds, chosen) in queue {
-                cross_check(&finding, builds, &chosen, &|| flag.load(Relaxed));
+                cross_check(&finding, builds, &chosen, &flag);
                 _ = messages.send((number, Message::CrossChecked(finding.path)));
             }
         });

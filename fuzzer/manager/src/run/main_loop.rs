@@ -10,7 +10,7 @@ use kraken_os::signals::SignalFlags;
 use kraken_policy::roles::Role;
 use kraken_targets::known_leaks::KnownLeaks;
 use kraken_targets::secrets::Secrets;
-use kraken_targets::{Kind, crash_report};
+use kraken_targets::{FailureKind, Kind, crash_report};
 use kraken_triage::events::CampaignEvent;
 use kraken_triage::exclusion::Exclusion;
 use kraken_workdir::{Finding, Fingerprint, Progress, SeedOrder, Status};
@@ -136,7 +136,7 @@ impl MainLoop<'_> {
                     CampaignEvent::Unwritable => true,
                     _ => false,
                 };
-                on_event(event);
+                event.deliver(on_event);
             }
             self.launcher.handle_pauses(signals, || on_event(CampaignEvent::Suspending));
             must_stop |= self.settings.options.time.is_some_and(|time| started.elapsed() >= time);
@@ -243,7 +243,7 @@ impl MainLoop<'_> {
         if self.settings.replayer.target.kind == Kind::Harness
             && !self.settings.is_repeatable
             && leaking.len() < MAX_LEAKING_INPUTS
-            && crash_report::kind(*cause, &String::from_utf8_lossy(output)) == "leak"
+            && crash_report::kind(*cause, &String::from_utf8_lossy(output)) == FailureKind::Leak
             && leaking.insert(Fingerprint::of(input))
         {
             self.launcher.offer(Import::Again, input);

@@ -34,12 +34,13 @@ use peers::SyncBridge;
 pub use peers::{Mail, Mailbox, Peers};
 use settings::Settings;
 use statistics::Statistics;
-use writer::{WriteRequest, WriterHandle};
+use writer::WriterHandle;
 
 use crate::warnings;
 
 use kraken_triage::events::CampaignEvent;
 use kraken_triage::exclusion::Exclusion;
+use kraken_triage::reproducer::Reproducer;
 use kraken_triage::review::{Review, review};
 use kraken_workdir::{Progress, SavedProgress, SeedOrder, Status, WorkDir};
 
@@ -68,7 +69,7 @@ pub fn run(
         "earlier runs took {:.0} s and {} executions, and left {} inputs",
         earlier.seconds, earlier.executions, earlier.corpus
     );
-    let review = review_findings(settings, &folder);
+    let review = review_findings(settings, info, &folder)?;
     seeds.extend(review.seeds);
     let mailbox = peers.as_mut().map(|peers| peers.join(&folder, &earlier)).transpose()?;
     let longest_import = mailbox.as_ref().map_or(0, |mailbox| mailbox.mail().longest_import());
@@ -93,16 +94,7 @@ pub fn run(
     if link.is_some_and(|link| !link.assignment.is_first_start) {
         notes.clear();
     }
-    notes.into_iter().for_each(|note| writer.note(note));
-    // With a base, a finding that has regressed is announced once it has been run on that.
-    let is_due = |event: &CampaignEvent| {
-        settings.options.base.is_none() || !matches!(event, CampaignEvent::Finding(_))
-    };
-    review
-        .events
-        .into_iter()
-        .filter(is_due)
-        .for_each(|event| writer.send(WriteRequest::CampaignEvent(event)));
+    notes.into_iter().chain(review.notes).for_each(|note| writer.note(note));
 
     let earlier = SavedProgress::read(&folder, &settings.replayer.target, &settings.focus);
     let memory_guard = cgroup.map(MemoryGuard::start);
@@ -137,10 +129,10 @@ pub fn run(
 }
 
 /// Rechecks the folder's findings, if the target has been rebuilt. That may take a quarter as long as the run.
-fn review_findings(settings: &Settings, folder: &WorkDir) -> Review {
+fn review_findings(settings: &Settings, info: TargetInfo, folder: &WorkDir) -> Result<Review> {
     const TIME: Range<Duration> = Duration::from_secs(20)..Duration::from_secs(600);
     let time = settings.options.time.map_or(TIME.end, |time| (time / 4).clamp(TIME.start, TIME.end));
-    review(folder, &settings.replayer, time)
+    review(folder, Reproducer::new(settings.replayer.clone(), info.harness_caller), time)
 }
 
 /// Warns if the folder's `earlier` status is that of another target than `file`, and records that target in it.

@@ -1,12 +1,12 @@
 //! The state that a campaign shares with the thread that syncs it. Neither side ever waits for the other's work.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kraken_policy::roles::Role;
-use kraken_workdir::{SentLog, StateRecord, Status, SyncStatus, WorkDir};
+use kraken_workdir::{Finding, SentLog, Status, SyncStatus, WorkDir};
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
 use libafl_kraken::launcher::messages::{Import, InputOrigin};
@@ -49,8 +49,8 @@ pub struct Mail {
     pub own_regions: Vec<u32>,
     /// The regions that its peers are fuzzing, until the launcher has been told of them.
     pub peer_regions: Option<Vec<u32>>,
-    /// The states that the store has for findings, by their ids, until the campaign has taken them.
-    pub states: BTreeMap<String, StateRecord>,
+    /// The findings that the store has a state for, until the campaign has taken them.
+    pub shared_findings: Option<Vec<Finding>>,
     /// The lines that wait to be shown to the user and written to the log.
     pub notes: Vec<String>,
     /// The status that the campaign last wrote.

@@ -17,7 +17,7 @@ use kraken_triage::events::CampaignEvent;
 use kraken_triage::exclusion::Exclusion;
 use kraken_triage::jobs::{TriageJob, TriageResult};
 use kraken_triage::threads::TriageThreads;
-use kraken_triage::tracker::CrashTracker;
+use kraken_triage::tracker::{CrashTracker, Run};
 use kraken_workdir::{
     Finding, Fingerprint, HistoryWriter, InboxFile, SavedProgress, SeedOrder, Status, WorkDir,
 };
@@ -125,17 +125,17 @@ impl WriterHandle {
             },
         );
         let deduplicator = Deduplicator::new(&settings.replayer.target, info.harness_caller);
+        let run = Run {
+            build: &settings.replayer.target.build,
+            conditions: &conditions,
+            has_several_workers: settings.options.cap > 1,
+            has_base: settings.options.base.is_some(),
+        };
         let mut writer = Writer {
             corpus: CorpusFiles::new(folder.corpus(), folder.atomic_writer())?,
             triage,
             replayer,
-            tracker: CrashTracker::open(
-                &folder,
-                &settings.replayer.target.build,
-                &conditions,
-                settings.options.cap > 1,
-                deduplicator,
-            )?,
+            tracker: CrashTracker::open(&folder, run, deduplicator)?,
             history: HistoryWriter::resume(folder.clone(), &status),
             folder,
             event_sender,
@@ -148,11 +148,6 @@ impl WriterHandle {
             inbox_run: Vec::new(),
             left_inbox,
         };
-        if settings.options.base.is_some() {
-            writer.tracker.compare_with_base(&conditions);
-        } else {
-            writer.tracker.forget_comparisons();
-        }
         writer.adopt_shared_states();
         Ok(Self { requests, events, gone_from_inbox, thread: thread::spawn(move || writer.run(&receiver)) })
     }
@@ -181,7 +176,7 @@ impl WriterHandle {
     /// Waits until everything is written.
     pub(super) fn finish(self, on_event: &mut dyn FnMut(CampaignEvent)) -> Result<()> {
         self.send(WriteRequest::Close);
-        self.events.iter().for_each(on_event);
+        self.events.iter().for_each(|event| event.deliver(on_event));
         self.thread.join().map_err(|_| anyhow!("the thread that writes the work folder panicked"))?
     }
 }
@@ -194,7 +189,7 @@ impl Writer {
         }
         let closed = Instant::now();
         while !self.tracker.is_idle() {
-            for job in [TriageJob::Isolate, TriageJob::Replay, TriageJob::Minimise] {
+            for job in TriageJob::ALL {
                 if closed.elapsed() >= shutdown_timeout(job, self.is_interrupted()) {
                     self.triage.cancel(job);
                 }
@@ -244,8 +239,8 @@ impl Writer {
 
     /// Takes the states of findings that the store has, once they have been read.
     fn adopt_shared_states(&mut self) {
-        let states = self.mailbox.as_ref().map(|mailbox| std::mem::take(&mut mailbox.mail().states));
-        states.into_iter().flatten().for_each(|(id, record)| self.tracker.adopt_state(id, record));
+        let shared = self.mailbox.as_ref().and_then(|mailbox| mailbox.mail().shared_findings.take());
+        shared.into_iter().for_each(|findings| self.tracker.adopt_states(findings));
     }
 
     fn is_interrupted(&self) -> bool {
@@ -274,8 +269,7 @@ impl Writer {
         std::mem::take(&mut self.tracker.events).into_iter().for_each(|event| self.emit(event));
         for (job, finding) in std::mem::take(&mut self.tracker.jobs) {
             if let Err(unsent) = self.triage.send(job, finding) {
-                let (job, finding) = unsent.0;
-                _ = self.tracker.on_result(job, finding, TriageResult::Postponed);
+                _ = self.tracker.on_result(job, unsent.0, TriageResult::Postponed);
             }
         }
     }
@@ -344,12 +338,8 @@ impl Writer {
     /// Warns once if much of the time is lost.
     fn report_lost_time(&mut self) {
         let worst = || {
-            self.tracker
-                .findings
-                .select(|details| !details.is_held)
-                .into_iter()
-                .max_by_key(|finding| finding.details.hits)
-                .map(|finding| finding.id)
+            let announced = self.tracker.findings.iter().filter(|finding| !finding.details.is_held);
+            announced.max_by_key(|finding| finding.details.hits).map(|finding| finding.id.clone())
         };
         if !self.has_warned_of_time
             && let Some(warning) = warnings::time_lost(&self.status.time_use, worst)
@@ -371,12 +361,8 @@ impl Writer {
 fn shutdown_timeout(job: TriageJob, is_interrupted: bool) -> Duration {
     match job {
         _ if is_interrupted => Duration::from_millis(200),
-        TriageJob::Describe
-        | TriageJob::Isolate
-        | TriageJob::Compare
-        | TriageJob::Replay
-        | TriageJob::Confirm => Duration::from_secs(10),
         TriageJob::Minimise => Duration::from_secs(3),
+        _ => Duration::from_secs(10),
     }
 }
 

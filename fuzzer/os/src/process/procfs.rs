@@ -117,6 +117,11 @@ pub(crate) fn threads(process: Pid) -> Vec<ThreadTimes> {
     thread_ids(process).filter_map(times_of).collect()
 }
 
+/// The number and the arguments of the system call in which a `thread` of the process is blocked, if this process may know.
+pub(crate) fn system_call(process: Pid, thread: Pid) -> String {
+    read(process, &format!("task/{thread}/syscall"))
+}
+
 /// Returns the resident bytes of the process. Shared pages are left out, since most of them are the campaign's.
 pub fn private_memory(process: Pid) -> u64 {
     let [_, resident, shared, ..] = numbers::<u64>(process, "statm")[..] else { return 0 };

@@ -41,13 +41,20 @@ pub(crate) static RUNNING: AtomicBool = AtomicBool::new(false);
 static REPORT_TO: AtomicI32 = AtomicI32::new(libc::STDERR_FILENO);
 static ORDERS: OnceLock<(Statuses, Limits)> = OnceLock::new();
 
+/// Where reports go, even if the standard error has been silenced or redirected.
+fn report_descriptor() -> c_int {
+    Some(REPORT_TO.load(Relaxed))
+        .filter(|&kept| kept != libc::STDERR_FILENO)
+        .unwrap_or_else(|| shim::report_descriptor())
+}
+
 /// Writes one line of at most 256 bytes where reports go.
 fn print(line: fmt::Arguments) {
     let mut buffer = Cursor::new([0; 256]);
     _ = writeln!(buffer, "{line}");
     // SAFETY: the buffer holds that many bytes. The plain system call keeps a sanitizer from judging them.
     unsafe {
-        libc::syscall(libc::SYS_write, REPORT_TO.load(Relaxed), buffer.get_ref().as_ptr(), buffer.position())
+        libc::syscall(libc::SYS_write, report_descriptor(), buffer.get_ref().as_ptr(), buffer.position())
     };
 }
 
@@ -86,7 +93,7 @@ impl Fault {
         RUNNING.store(false, Relaxed);
         self.report(detail, || match SANITIZER.print_stack {
             Some(print_stack) => print_stack(),
-            None => shim::print_stack(REPORT_TO.load(Relaxed)),
+            None => shim::print_stack(report_descriptor()),
         });
         if self != Self::Exit {
             shim::print_interpreter_stack();
@@ -180,5 +187,5 @@ pub(crate) fn silence(mask: u8) {
 pub(crate) fn tell(line: &str) {
     let line = kraken_os::text::printable(line) + "\n";
     // SAFETY: the buffer holds that many bytes.
-    unsafe { libc::syscall(libc::SYS_write, REPORT_TO.load(Relaxed), line.as_ptr(), line.len()) };
+    unsafe { libc::syscall(libc::SYS_write, report_descriptor(), line.as_ptr(), line.len()) };
 }

@@ -17,6 +17,11 @@ unsafe extern "C" {
     pub(super) safe fn stack_depth() -> usize;
     #[link_name = "kraken_print_interpreter_stack"]
     pub(super) safe fn print_interpreter_stack();
+    #[link_name = "kraken_keep_stderr"]
+    pub(crate) safe fn keep_stderr();
+    #[link_name = "kraken_report_descriptor"]
+    pub(super) safe fn report_descriptor() -> c_int;
+    safe fn kraken_restore_stderr();
     safe fn kraken_trace_crashes();
     safe fn kraken_trace_go();
     safe fn kraken_module_at(address: usize) -> Module;
@@ -30,6 +35,7 @@ pub(crate) fn await_input() -> bool {
 
 /// Prints the stack of each fatal signal that the target does not handle itself.
 pub(crate) fn trace_crashes() {
+    kraken_restore_stderr();
     kraken_trace_crashes();
     kraken_trace_go();
 }

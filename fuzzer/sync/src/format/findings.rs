@@ -6,10 +6,11 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_targets::conditions::{self, Conditions};
 use kraken_targets::inputs::corpus::name_of;
-use kraken_workdir::{Details, Finding, Reproduces, StateRecord};
+use kraken_workdir::{Details, Finding, KeptSignature, Reproduces, StateRecord, migrations};
 use serde::{Deserialize, Serialize};
 
 use super::envelope::{Unpacked, pack, unpack};
@@ -20,6 +21,8 @@ const FILES: [&str; 4] = ["input", "original", "report.txt", "history"];
 /// The indices of two of those blobs.
 const INPUT: usize = 0;
 const HISTORY: usize = 3;
+/// The most bytes that the inputs of a finding's further signatures may have together, in base64.
+const MAX_MORE_LEN: usize = 1 << 20;
 
 /// The part of a batch's header that describes one finding. The header is a list of these.
 #[derive(Debug, Serialize, Deserialize)]
@@ -34,6 +37,12 @@ struct FindingHeader {
     /// Its state, if that has ever changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     state: Option<StateRecord>,
+    /// Its signatures, if it was saved with them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    signatures: Vec<KeptSignature>,
+    /// The shortest input of each signature but the first, in base64.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    more: Vec<String>,
 }
 
 /// A finding with the content of its files.
@@ -46,6 +55,8 @@ pub(crate) struct SharedFinding {
     /// The content of `state.json`.
     pub record: StateRecord,
     conditions: Option<Conditions>,
+    signatures: Vec<KeptSignature>,
+    more: Vec<String>,
     blobs: Vec<Vec<u8>>,
 }
 
@@ -55,17 +66,48 @@ impl SharedFinding {
         let others = FILES[1..].iter().map(|name| fs::read(finding.path.join(name)).unwrap_or_default());
         let blobs = [finding.input()?].into_iter().chain(others).chain(finding.earlier()).collect();
         let conditions = finding.conditions().map(Conditions::redacted);
-        let mut shared =
-            Self { id: finding.id, details: finding.details, record: finding.record, conditions, blobs };
+        let shortest = |kept| Some(BASE64_STANDARD.encode(&finding.inputs_of(kept).first()?.1));
+        let more = finding.signatures[1..].iter().filter_map(shortest).collect();
+        let Finding { id, details, record, mut signatures, .. } = finding;
+        signatures.retain(|kept| !kept.signature.key.is_empty());
+        let mut shared = Self { id, details, record, conditions, signatures, more, blobs };
+        shared.limit_more();
         if shared.len() > MAX_BATCH_LEN / 2 {
             shared.blobs[HISTORY].clear();
         }
         Ok(shared)
     }
 
+    fn limit_more(&mut self) {
+        let mut len = 0;
+        self.more.retain(|input| {
+            len += input.len();
+            len <= MAX_MORE_LEN
+        });
+    }
+
     /// Returns the bytes in its files.
     pub(crate) fn len(&self) -> usize {
-        self.blobs.iter().map(Vec::len).sum()
+        let signatures = serde_json::to_vec(&self.signatures).map_or(0, |json| json.len());
+        self.blobs.iter().map(Vec::len).chain(self.more.iter().map(String::len)).sum::<usize>() + signatures
+    }
+
+    /// The finding, as one whose files are at `path`.
+    pub(crate) fn to_finding(&self, path: &Path) -> Finding {
+        let Self { id, details, record, signatures, .. } = self;
+        let mut finding = Finding {
+            id: id.clone(),
+            path: path.into(),
+            details: details.clone(),
+            record: record.clone(),
+            ..Finding::default()
+        };
+        finding.signatures = if signatures.is_empty() {
+            migrations::signatures_of(&finding)
+        } else {
+            KeptSignature::checked(signatures.clone())
+        };
+        finding
     }
 
     /// Makes a batch.
@@ -76,6 +118,8 @@ impl SharedFinding {
             earlier: (shared.blobs.len() - FILES.len()) as u16,
             conditions: shared.conditions.clone(),
             state: Some(shared.record.clone()).filter(|record| !record.changed.is_empty()),
+            signatures: shared.signatures.clone(),
+            more: shared.more.clone(),
         };
         let blobs: Vec<_> = findings.iter().flat_map(|shared| &shared.blobs).collect();
         pack(&findings.iter().map(header).collect::<Vec<_>>(), &blobs)
@@ -85,7 +129,7 @@ impl SharedFinding {
     pub(crate) fn unpack(packed: &[u8]) -> Result<Vec<Self>> {
         let Unpacked { header, blobs } = unpack::<Vec<FindingHeader>>(packed, MAX_BATCH_LEN)?;
         let mut rest = blobs.into_iter();
-        let shared = |FindingHeader { id, details, earlier, conditions, state }| {
+        let shared = |FindingHeader { id, details, earlier, conditions, state, signatures, more }| {
             let count = FILES.len() + usize::from(earlier);
             ensure!(rest.len() >= count, "it ends too soon");
             Ok(Self {
@@ -93,6 +137,8 @@ impl SharedFinding {
                 details,
                 record: state.unwrap_or_default(),
                 conditions: conditions.map(Conditions::redacted),
+                signatures,
+                more,
                 blobs: rest.by_ref().take(count).collect(),
             })
         };
@@ -112,7 +158,8 @@ impl SharedFinding {
         (reliability, self.conditions.is_some(), Reverse(self.blobs[INPUT].len()), self.details.minimised)
     }
 
-    /// Keeps the better of two copies of a finding, with the earlier date, the higher number of hits and the later state.
+    /// Keeps the better of two copies of a finding, with the earlier date, the higher number of hits, the later state and the
+    /// signatures of both.
     pub(crate) fn combine(&mut self, mut other: Self) {
         if other.rank() > self.rank() {
             std::mem::swap(self, &mut other);
@@ -120,6 +167,24 @@ impl SharedFinding {
         if other.record.changed > self.record.changed {
             self.record = other.record;
         }
+        for mut kept in other.signatures {
+            let is_known = |own: &KeptSignature| {
+                own.signature.key == kept.signature.key
+                    || own.signature.has_callers_of(&kept.signature)
+                        && own.signature.may_have_become(&kept.signature)
+            };
+            if !self.signatures.is_empty() && !self.signatures.iter().any(is_known) {
+                if kept.inputs.iter().any(|name| !name.starts_with("more/")) {
+                    kept.inputs = vec![format!("more/{}", name_of(&other.blobs[INPUT]))];
+                    self.more.push(BASE64_STANDARD.encode(&other.blobs[INPUT]));
+                }
+                self.signatures.push(kept);
+            }
+        }
+        self.more.extend(other.more);
+        self.more.sort();
+        self.more.dedup();
+        self.limit_more();
         self.details.hits = self.details.hits.max(other.details.hits);
         self.details.first_seen = other.details.first_seen.min(self.details.first_seen.clone());
     }
@@ -146,7 +211,13 @@ impl SharedFinding {
             None => _ = fs::remove_file(path.join(conditions::FILE)),
         }
         self.record.save(&path)?;
-        Ok(Finding { id: self.id.clone(), path, details, record: self.record.clone(), seen_in: Vec::new() })
+        _ = fs::remove_dir_all(path.join("more"));
+        for input in self.more.iter().flat_map(|text| BASE64_STANDARD.decode(text)) {
+            fs::create_dir_all(path.join("more"))?;
+            writer.write(&path.join("more").join(name_of(&input)), &input)?;
+        }
+        let finding = Finding { details, ..self.to_finding(&path) };
+        KeptSignature::save(&finding.signatures, &path).map(|()| finding)
     }
 }
 
@@ -163,6 +234,8 @@ mod tests {
             id: "bug".into(),
             details,
             conditions: None,
+            signatures: Vec::new(),
+            more: Vec::new(),
             blobs: vec![input.into(), vec![], vec![], vec![]],
         }
     }

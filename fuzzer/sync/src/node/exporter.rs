@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use kraken_manager::run::Mailbox;
 use kraken_targets::inputs::seeds::read_one;
-use kraken_workdir::{Finding, Fingerprint, StateRecord, WorkDir};
+use kraken_workdir::{Finding, Fingerprint, WorkDir};
 use log::debug;
 
 use crate::format::envelope::{next_batch, pack};
@@ -68,10 +68,11 @@ fn id_fingerprint(id: &str) -> Fingerprint {
 }
 
 /// Returns the entry which says that the store has this version of a finding. The version changes when the finding
-/// has been replayed or minimised, or has a new state, so it is then sent again.
-fn version_fingerprint(Finding { id, path, details, record, .. }: &Finding) -> Fingerprint {
+/// has been replayed or minimised, or has a new state or signature, so it is then sent again.
+fn version_fingerprint(Finding { id, path, details, record, signatures, .. }: &Finding) -> Fingerprint {
     let len = fs::metadata(path.join("input")).map_or(0, |file| file.len());
-    let aliases = details.aliases.concat();
+    let aliases =
+        details.aliases.concat() + &String::from_iter(signatures.iter().map(|kept| &*kept.signature.key));
     let changed = &record.changed;
     let version =
         format!("finding {id} {:?} {} {len}{aliases}{changed}", details.reproduces, details.minimised);
@@ -121,24 +122,27 @@ impl Exporter {
     ) -> Result<(), StoreError> {
         let keys: Vec<Key> =
             listing.iter().map(|entry| entry.key).filter(|key| matches!(key, Key::Findings(..))).collect();
-        let mut states = BTreeMap::<String, StateRecord>::new();
+        let mut states = BTreeMap::<String, SharedFinding>::new();
         for keys in keys.chunks(PARALLEL_GETS) {
             for object in store.get_many(keys)? {
                 let batch = match object {
                     Err(StoreError::Refused(_) | StoreError::Missing) => continue,
                     object => SharedFinding::unpack(&object?.bytes).unwrap_or_default(),
                 };
-                for SharedFinding { id, record, .. } in batch {
-                    let latest = states.entry(id).or_default();
-                    *latest = std::cmp::max_by_key(record, latest.clone(), |record| record.changed.clone());
+                for finding in batch {
+                    match states.get_mut(&finding.id) {
+                        Some(known) => known.combine(finding),
+                        None => _ = states.insert(finding.id.clone(), finding),
+                    }
                 }
             }
         }
         let own = self.folder.read_findings().unwrap_or_default();
         let missing = own.iter().filter(|finding| !states.contains_key(&finding.id));
         missing.for_each(|finding| self.mailbox.sent_log().remove(version_fingerprint(finding)));
-        states.retain(|_, record| !record.changed.is_empty());
-        self.mailbox.mail().states = states;
+        let changed = states.values().filter(|finding| !finding.record.changed.is_empty());
+        self.mailbox.mail().shared_findings =
+            Some(changed.map(|finding| finding.to_finding("/dev/null".as_ref())).collect());
         Ok(())
     }
 

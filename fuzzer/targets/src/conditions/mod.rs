@@ -17,7 +17,7 @@ use crate::credentials::{self, looks_like_credential};
 use crate::inputs::corpus::name_of;
 use crate::replay::Replayer;
 use crate::{Target, facts, sanitizer_options};
-pub use restore::Setup;
+pub use restore::{Setup, lost_sanitizers};
 use serde::{Deserialize, Serialize};
 
 use crate::target_file;
@@ -46,7 +46,13 @@ pub struct Conditions {
     /// The target's path. It is empty if it is not known.
     pub target: String,
     /// See [`BuildFacts::sanitizers`](crate::facts::BuildFacts::sanitizers).
-    sanitizers: BTreeSet<String>,
+    pub sanitizers: BTreeSet<String>,
+    /// See [`BuildFacts::features`](crate::facts::BuildFacts::features).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    features: Option<String>,
+    /// What the target can be made from again, if it runs a script.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub script: Option<facts::Script>,
     arguments: Vec<String>,
     /// It is `None` if the arguments were not recorded.
     arguments_hash: Option<String>,
@@ -129,6 +135,8 @@ impl Conditions {
         Self {
             target: text(&target.file),
             sanitizers: target.facts.sanitizers.clone(),
+            features: target.facts.features.clone(),
+            script: target.facts.script.clone(),
             arguments: target.arguments.iter().map(|argument| text(argument)).collect(),
             arguments_hash: Some(hash_of_arguments(&target.arguments)),
             suffix: target.suffix.clone(),
@@ -148,6 +156,29 @@ impl Conditions {
             is_unconfined: target.permissions.is_unconfined(),
             means: Some(target.permissions.means),
         }
+    }
+
+    /// Makes `target` the one that they are for, since it has taken the place of the recorded one.
+    #[must_use]
+    pub fn moved_to(self, target: &Target) -> Self {
+        let is_out = self.folder.as_deref().map(Path::new) == Path::new(&self.target).parent();
+        let own_folder = target.own_folder().filter(|_| is_out).map(|folder| folder.display().to_string());
+        let keeps_checks = lost_sanitizers(&self.sanitizers, &target.facts.sanitizers).is_empty();
+        Self {
+            target: target.file.display().to_string(),
+            folder: own_folder.or(self.folder),
+            sanitizers: if keeps_checks { target.facts.sanitizers.clone() } else { self.sanitizers },
+            features: target.facts.features.clone(),
+            script: target.facts.script.clone(),
+            ..self
+        }
+    }
+
+    /// The names of the variables that a bug has been found to need, and of its files.
+    pub fn needs(&self) -> Vec<&str> {
+        let files = self.needed_files.iter().flat_map(BTreeMap::keys);
+        let variables = self.variables.keys().filter(|_| self.needed_files.is_some());
+        variables.filter(|name| *name != restore::LIBRARY_PATH).chain(files).map(String::as_str).collect()
     }
 
     /// The conditions for a target that no campaign has run.
@@ -191,6 +222,7 @@ impl Conditions {
         let is_plain = |suffix: &String| suffix.chars().all(|c| c.is_ascii_alphanumeric() || c == '.');
         Self {
             target: String::new(),
+            script: None,
             arguments: Vec::new(),
             suffix: Some(self.suffix).filter(is_plain).unwrap_or_default(),
             input_file: None,

@@ -41,7 +41,7 @@ impl Setup {
 }
 
 /// The sanitizers and checks that a build with `then` had, and that one with `now` may lack.
-fn lost_sanitizers(then: &BTreeSet<String>, now: &BTreeSet<String>) -> Vec<String> {
+pub fn lost_sanitizers(then: &BTreeSet<String>, now: &BTreeSet<String>) -> Vec<String> {
     const OUTSIDE_UBSAN: [&str; 9] = [
         "address",
         "memory",
@@ -168,6 +168,11 @@ impl Conditions {
                 lost.join(","),
                 target.file.display()
             ));
+        }
+        if let Some((then, now)) =
+            self.features.as_ref().zip(target.facts.features.as_ref()).filter(|(then, now)| then != now)
+        {
+            doubts.push(format!("it was found with the features [{then}], and this build has [{now}]"));
         }
         if self.arguments_hash.as_ref().is_some_and(|hash| *hash != hash_of_arguments(&target.arguments)) {
             doubts.push("it was found with other arguments: give those after --".into());

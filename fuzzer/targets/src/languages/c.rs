@@ -9,6 +9,7 @@ pub(super) const PROFILE: Profile = Profile {
     script_section: None,
     how_to_instrument: "compile its sources with kraken-cc too, not only link them",
     has_plugin: true,
+    has_source_checksums: true,
     start_time: None,
     confined_variables: &[],
     value_variable: None,

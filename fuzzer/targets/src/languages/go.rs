@@ -1,6 +1,7 @@
 //! Go, as an archive that is built for libFuzzer.
 
 use super::{Owner, Profile, c};
+use crate::FailureKind;
 use crate::crash_report::Ending;
 use crate::target_file::has_section;
 use crate::traceback::{Call, Traceback, Uncaught};
@@ -11,6 +12,7 @@ pub(super) const PROFILE: Profile = Profile {
     how_to_instrument: "give `go build` the flags -tags=libfuzzer -gcflags=all=-d=libfuzzer",
     has_plugin: false,
     report_mark: Some(" [running"),
+    has_source_checksums: false,
     uncaught: |ending, output| match ending {
         Ending::Aborted | Ending::DeadlySignal => uncaught(output),
         // Go takes seconds to count the frames of a full stack.
@@ -100,17 +102,17 @@ fn uncaught(output: &str) -> Option<Uncaught<'_>> {
     let start = line.as_ptr().addr() - output.as_ptr().addr();
     let (opening, message) = line.split_once(": ")?;
     let kind = match (opening, message) {
-        ("panic", _) => "panic",
-        (_, "stack overflow") => "stack-overflow",
-        _ if message.contains("out of memory") => "out-of-memory",
-        _ => "fatal-error",
+        ("panic", _) => FailureKind::Panic,
+        (_, "stack overflow") => FailureKind::StackOverflow,
+        _ if message.contains("out of memory") => FailureKind::OutOfMemory,
+        _ => FailureKind::FatalError,
     };
     let message = message.split(" [recovered").next()?;
     Some(Uncaught {
+        is_overflow: kind == FailureKind::StackOverflow,
         kind,
         message,
         class: "",
-        is_overflow: kind == "stack-overflow",
         start,
         traceback: goroutine(output[start..].split_once(GOROUTINE)?.1),
     })

@@ -50,6 +50,8 @@ pub struct Profile {
     pub how_to_instrument: &'static str,
     /// Whether Kraken's plugin can compile it, and so tell the lines and the regions of its edges.
     pub has_plugin: bool,
+    /// Whether its line tables have the MD5 of each source file. Otherwise only the dates tell whether that is the one that was built.
+    pub has_source_checksums: bool,
     /// How long a target may take to get to its first input, if it needs longer than others.
     pub start_time: Option<Duration>,
     /// The variables that a confined target gets.

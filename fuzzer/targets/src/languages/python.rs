@@ -8,6 +8,7 @@ use kraken_os::files::read_within;
 use regex_lite::{Captures, Regex};
 
 use super::{Owner, Profile, c};
+use crate::FailureKind;
 use crate::crash_report::Ending;
 use crate::target_file::has_section;
 use crate::traceback::{Call, Traceback, Uncaught};
@@ -127,7 +128,7 @@ fn uncaught(output: &str) -> Option<Uncaught<'_>> {
     let class = message.split_once(": ").filter(|_| header.is_some() || !calls.is_empty())?.0;
     let traceback = Traceback { language: &PROFILE, has_native_frames: false, calls };
     Some(Uncaught {
-        kind: "exception",
+        kind: FailureKind::Exception,
         message: message.trim_end_matches(": <EMPTY MESSAGE>"),
         class,
         is_overflow: class == "RecursionError",

@@ -13,6 +13,7 @@ pub(super) const PROFILE: Profile = Profile {
     value_variable: Some(VALUE_VARIABLE),
     report_mark: Some(" panicked at "),
     panic_place,
+    has_source_checksums: false,
     ..c::PROFILE
 };
 

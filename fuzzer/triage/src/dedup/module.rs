@@ -7,6 +7,7 @@ use std::path::Path;
 
 use addr2line::Loader;
 use addr2line::gimli::{BaseAddresses, CieOrFde, EhFrame, NativeEndian, UnwindSection};
+use kraken_targets::code_notes::CodeNotes;
 use kraken_workdir::Frame;
 use kraken_workdir::source_paths::normalised;
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind};
@@ -38,6 +39,10 @@ pub(super) struct CodeLocation {
     pub is_instrumented: Option<bool>,
     /// Whether a traceback has it in the standard library.
     pub is_standard: bool,
+    /// Whether its function never returns, or takes any number of arguments as one that prints a message does.
+    pub only_reports: bool,
+    /// Its column, or 0.
+    pub column: u32,
 }
 
 /// The symbols and the debugging information of one program or library.
@@ -51,6 +56,7 @@ pub struct Module {
     /// The same in the order of the counters.
     counted_blocks: Vec<u64>,
     lines: HashMap<u64, Lines>,
+    notes: CodeNotes,
 }
 
 /// Reads the address ranges of the functions from `.eh_frame`.
@@ -94,6 +100,12 @@ fn counted_blocks<'a>(elf: &object::File<'a, impl ReadRef<'a>>) -> Option<Vec<u6
     Some(addresses)
 }
 
+fn demangled(symbol: &str) -> String {
+    // The demangler would also take a C name such as `f` for the code of a type.
+    let is_mangled = symbol.starts_with("_Z") || symbol.starts_with("_R");
+    if is_mangled { addr2line::demangle_auto(symbol.into(), None).into() } else { symbol.into() }
+}
+
 impl Module {
     /// Opens a module. The path may come from a target's output, so it may name anything.
     pub fn open(path: &Path) -> Option<Self> {
@@ -113,6 +125,7 @@ impl Module {
             blocks: Vec::from_iter(blocks),
             counted_blocks,
             lines: HashMap::new(),
+            notes: CodeNotes::read(path),
         })
     }
 
@@ -146,27 +159,54 @@ impl Module {
             outermost.function.clone_from(symbol);
         }
         for frame in &mut frames {
-            // The demangler would also take a C name such as `f` for the code of a type.
-            if frame.function.starts_with("_Z") || frame.function.starts_with("_R") {
-                frame.function = addr2line::demangle_auto(frame.function.as_str().into(), None).into();
-            }
+            frame.function = demangled(&frame.function);
             frame.file = normalised(&frame.file);
         }
         frames
     }
 
-    /// For each counter, the frames of the machine code from its block up to the next block that has one.
+    /// The frames of the machine code from the block at `start` up to the next block that has a counter.
+    fn frames_of_block(&self, start: u64) -> impl Iterator<Item = Frame> {
+        let next = self.blocks.get(self.blocks.partition_point(|&block| block <= start));
+        let end =
+            self.function_at(start).map_or(start, |function| function.end).min(*next.unwrap_or(&u64::MAX));
+        let rows = self.debug.find_location_range(start, end).into_iter().flatten();
+        let rows = rows.filter(move |(address, ..)| (start..end).contains(address));
+        rows.flat_map(|(address, ..)| self.frames_at(address)).filter(|frame| frame.line > 0)
+    }
+
+    /// For each counter, the frames of its block.
     pub fn frames_of_counters(&self) -> impl Iterator<Item = Vec<Frame>> {
-        self.counted_blocks.iter().map(|&start| {
-            let next = self.blocks.get(self.blocks.partition_point(|&block| block <= start));
-            let end = self
-                .function_at(start)
-                .map_or(start, |function| function.end)
-                .min(*next.unwrap_or(&u64::MAX));
-            let rows = self.debug.find_location_range(start, end).into_iter().flatten();
-            let rows = rows.filter(|(address, ..)| (start..end).contains(address));
-            rows.flat_map(|(address, ..)| self.frames_at(address)).filter(|frame| frame.line > 0).collect()
-        })
+        self.counted_blocks.iter().map(|&start| self.frames_of_block(start).collect())
+    }
+
+    /// A frame of each function that has code in a block with `hits`, or else in any block that has a counter.
+    pub(super) fn functions(&self, hits: Option<&[u8]>) -> Vec<Frame> {
+        let is_hit = |&(counter, &start): &(usize, &u64)| {
+            start != 0 && hits.is_none_or(|hits| hits.len() == self.counted_blocks.len() && hits[counter] > 0)
+        };
+        let blocks = self.counted_blocks.iter().enumerate().filter(is_hit);
+        let frames = blocks.flat_map(|(_, &start)| self.frames_of_block(start).chain(self.frames_at(start)));
+        let functions = BTreeSet::from_iter(frames.map(|frame| (frame.function, frame.file)));
+        functions.into_iter().map(|(function, file)| Frame { function, file, line: 0 }).collect()
+    }
+
+    /// See [`Reproducer::checks_in`](crate::reproducer::Reproducer::checks_in).
+    pub(crate) fn checks_in(&self, file: &str, place: &Frame) -> Option<BTreeSet<String>> {
+        let is_place = |symbol: &str| demangled(symbol) == place.function;
+        let Some(units) = self.notes.units.get(file) else {
+            // Another compiler may have built it.
+            let is_bare = |start: u64| {
+                self.locations_at("", start).iter().all(|one| one.is_instrumented == Some(false))
+            };
+            let is_there = file == place.file_name()
+                && self.names.iter().any(|(&start, name)| is_place(name) && is_bare(start));
+            return is_there.then(BTreeSet::new);
+        };
+        let mut checks = units.iter().cloned().reduce(|a, b| &a & &b)?;
+        checks
+            .retain(|check| check == "assert" || !self.notes.unchecked.iter().any(|symbol| is_place(symbol)));
+        Some(checks)
     }
 
     fn lines_in(&self, chunk: u64) -> Lines {
@@ -203,7 +243,11 @@ impl Module {
         let function = self.function_at(address).cloned().unwrap_or(0..0);
         let [first, end] =
             [function.start, function.end].map(|bound| self.blocks.partition_point(|&block| block < bound));
-        let locations = self.frames_at(address).into_iter().zip(0..).map(|(frame, depth)| CodeLocation {
+        let frames = self.frames_at(address);
+        let outermost = frames.len() - 1;
+        let only_reports =
+            self.names.get(&function.start).is_some_and(|symbol| self.notes.reporting.contains(symbol));
+        let locations = frames.into_iter().zip(0..).map(|(frame, depth)| CodeLocation {
             site: if frame.function.is_empty() {
                 format!("{address:#x}")
             } else {
@@ -216,7 +260,8 @@ impl Module {
             start: function.start,
             size: end - first,
             is_instrumented: (!self.blocks.is_empty() && !function.is_empty()).then_some(first < end),
-            is_standard: false,
+            only_reports: only_reports && depth == outermost,
+            ..CodeLocation::default()
         });
         locations.collect()
     }
@@ -241,6 +286,9 @@ impl Module {
         if !lines.is_empty() {
             location.size = lines.len();
         }
+        let mut frames = self.debug.find_frames(address).ok();
+        let own = std::iter::from_fn(|| frames.as_mut()?.next().ok()?).nth(location.inlined);
+        location.column = own.and_then(|frame| frame.location?.column).unwrap_or(0);
         if location.frame.line > 0 {
             location.site = lines.range(..location.frame.line).count().to_string();
         }

@@ -39,6 +39,18 @@ static HELPERS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("(?i){words}")).expect("the pattern is valid")
 });
 
+/// Names that promise only to pass a failure on: those of test libraries, of logging classes, and of functions such as `must`.
+static REPORTERS: LazyLock<Regex> = LazyLock::new(|| {
+    let whole = r"(^|[.:])_*((\w+_)?(fatal(_?error)?|die|assert_fail(ed)?)|must|panicf?|bail|fail(now|ure)?|errorf|fatalf|fatalln)(\[.*)?$";
+    Regex::new(&format!(r"(?i){whole}|(^|/)testing\.|testify/|LogMessage|Logger(::|\))"))
+        .expect("the pattern is valid")
+});
+
+/// Names that promise only to free what they are given.
+static DESTRUCTORS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new("(?i)free|release|destr|delete|dealloc|dispose|unref|drop|~").expect("the pattern is valid")
+});
+
 /// Names that promise only to read or write a value.
 static ACCESSORS: LazyLock<Regex> = LazyLock::new(|| {
     let words = "(^|_|::)(get|set|put|read|write|load|store|peek|copy|at|operator)([^a-z]|[bl]e|$)";
@@ -137,6 +149,24 @@ impl CodeLocation {
         name.split(['_', ':']).any(|word| ["assert", "fatal", "panic"].contains(&word))
     }
 
+    pub(super) fn is_reporter(&self) -> bool {
+        REPORTERS.is_match(self.frame.name())
+    }
+
+    pub(super) fn is_destructor(&self) -> bool {
+        DESTRUCTORS.is_match(&self.name())
+    }
+
+    /// Whether one of the target's last `words` names its file and its line, as the message of a failed check does.
+    pub(super) fn is_named_in(&self, words: &[String]) -> bool {
+        let (file, line) = (self.frame.file_name(), self.frame.line.to_string());
+        let names_line = |rest: &str| {
+            let rest = rest.trim_start_matches([':', '(', ',', ' ']).trim_start_matches("line ");
+            rest.split(|c: char| !c.is_ascii_digit()).next() == Some(&line)
+        };
+        !file.is_empty() && words.iter().any(|words| words.split(file).skip(1).any(names_line))
+    }
+
     /// Whether it is tiny, and named as one that only reads, writes or works out a value.
     pub(super) fn is_accessor(&self) -> bool {
         self.size <= MAX_TINY_LINES && ACCESSORS.is_match(&self.name())
@@ -146,6 +176,7 @@ impl CodeLocation {
     /// foreign code that the target called.
     pub(super) fn is_helper(&self, failed_in_callee: bool) -> bool {
         self.is_named_as_helper()
+            || failed_in_callee && self.only_reports
             || self.size <= if failed_in_callee { MAX_SMALL_LINES } else { MAX_TINY_LINES }
     }
 }

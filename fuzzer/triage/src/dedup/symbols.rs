@@ -8,8 +8,10 @@ use kraken_targets::Target;
 use kraken_targets::crash_report::{Address, without_inlined_frames, without_samples};
 use kraken_targets::languages::Language;
 use kraken_targets::secrets::Secrets;
+use kraken_workdir::{Frame, Site};
 
 use super::module::{CodeLocation, Module};
+use super::sources::Sources;
 
 /// A target's output can name any number of modules and addresses, so the caches are emptied at these sizes.
 const MAX_MODULES: usize = 256;
@@ -26,6 +28,7 @@ pub struct Symbols {
     pub secrets: Secrets,
     modules: HashMap<String, Option<Module>>,
     locations: HashMap<(String, u64), Vec<CodeLocation>>,
+    sources: Sources,
 }
 
 impl std::fmt::Debug for Symbols {
@@ -45,16 +48,57 @@ impl Symbols {
             secrets: Secrets::of(target),
             modules: HashMap::new(),
             locations: HashMap::new(),
+            sources: Sources::default(),
         }
     }
 
-    fn module(&mut self, path: &str) -> Option<&mut Module> {
+    fn is_target(&self, path: &str) -> bool {
+        self.aliases.iter().any(|alias| alias.to_string_lossy() == path)
+    }
+
+    /// The file of the module that a report calls `path`.
+    fn file_of(&self, path: &str) -> PathBuf {
+        if self.is_target(path) { self.pinned.clone() } else { path.into() }
+    }
+
+    /// The instrumented library or the script's module that has `location`, or else nothing.
+    pub(super) fn library_of(&self, location: &CodeLocation) -> String {
+        let path = match location.module.as_str() {
+            "" if self.language.script_section.is_some() && !location.is_standard => &location.frame.file,
+            module if location.is_instrumented == Some(true) && !self.is_target(module) => module,
+            _ => return String::new(),
+        };
+        Path::new(path).canonicalize().unwrap_or(path.into()).display().to_string()
+    }
+
+    /// The site of `location`, which has its [lines](Self::add_line_info).
+    pub(super) fn site_of(&mut self, location: &CodeLocation) -> Site {
+        let CodeLocation { frame, module, site, size, column, .. } = location;
+        let built = match module.as_str() {
+            "" if self.language.script_section.is_some() => None,
+            "" => Some(self.pinned.clone()),
+            module => Some(self.file_of(module)),
+        };
+        let (text, nearby) = self.sources.lines_around(frame, built.as_deref(), self.language).unzip();
+        Site {
+            rank: site.clone(),
+            shape: format!("{size} {column}"),
+            text,
+            nearby: nearby.unwrap_or_default(),
+        }
+    }
+
+    /// See [`Module::functions`].
+    pub(crate) fn functions_in(&mut self, module: &Path, hits: Option<&[u8]>) -> Vec<Frame> {
+        self.module(&module.to_string_lossy()).map(|module| module.functions(hits)).unwrap_or_default()
+    }
+
+    pub(crate) fn module(&mut self, path: &str) -> Option<&mut Module> {
         if self.modules.len() >= MAX_MODULES {
             self.modules.clear();
         }
-        let is_target = self.aliases.iter().any(|alias| alias.to_string_lossy() == path);
-        let file = if is_target { &self.pinned } else { Path::new(path) };
-        self.modules.entry(path.into()).or_insert_with(|| Module::open(file)).as_mut()
+        let file = self.file_of(path);
+        self.modules.entry(path.into()).or_insert_with(|| Module::open(&file)).as_mut()
     }
 
     /// The locations in `stack`, innermost first. A location in a module that cannot be read has only its offset.

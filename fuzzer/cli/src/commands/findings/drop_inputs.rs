@@ -5,9 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use kraken_coverage::CoverageMeter;
-use kraken_targets::ReportStyle;
 use kraken_targets::replay::Replayer;
 use kraken_targets::spec::Choices;
+use kraken_targets::{FailureKind, ReportStyle};
 use kraken_workdir::{Dropped, WorkDir, Workspace};
 use log::{info, warn};
 
@@ -32,7 +32,10 @@ fn failing(choices: &Choices, folder: &WorkDir, inputs: &[Vec<u8>]) -> Result<BT
         CoverageMeter { replayer: &replayer, processes: cpus(), traces: false, domains: &[], start_progress };
     meter.measure(inputs, |index, _| _ = passing.insert(index))?;
     // A leak shows only in a process of its own, which takes far longer.
-    if findings.iter().any(|finding| finding.details.kind == "leak" && finding.record.state.is_open()) {
+    if findings
+        .iter()
+        .any(|finding| finding.details.kind == FailureKind::Leak && finding.record.state.is_open())
+    {
         let mut progress = start_progress("inputs searched for leaks", passing.len());
         for (index, done) in passing.clone().into_iter().zip(1..) {
             if replayer.run(&inputs[index], &|| false)?.is_some_and(|replay| replay.cause.is_some()) {

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use kraken_os::atomic_file::AtomicWriter;
-use kraken_os::text::shell_word;
-use kraken_workdir::{Finding, FindingState};
+use kraken_os::text::{one_line, shell_word};
+use kraken_triage::recheck::Rechecker;
+use kraken_workdir::{Finding, FindingState, Reproduces};
 use log::{info, warn};
 
 /// The most characters of a function's name in that of a file.
@@ -26,7 +27,13 @@ fn file_name(id: &str, function: Option<&str>) -> String {
 }
 
 /// Writes the input of each of `findings` but the ignored ones to `folder`. A project's go into a folder for each target.
-pub(super) fn export(findings: &[Finding], folder: &Path, is_project: bool) -> Result<()> {
+/// Of an open finding it takes the shortest input that `rechecker` sees fail.
+pub(super) fn export(
+    findings: &[Finding],
+    mut rechecker: Option<Rechecker>,
+    folder: &Path,
+    is_project: bool,
+) -> Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let wanted: Vec<&Finding> =
         findings.iter().filter(|finding| finding.record.state != FindingState::Ignored).collect();
@@ -47,7 +54,23 @@ pub(super) fn export(findings: &[Finding], folder: &Path, is_project: bool) -> R
             std::fs::create_dir_all(&folder)
                 .with_context(|| format!("cannot create {}", folder.display()))?;
             let writer = AtomicWriter { folder: folder.clone(), mode: 0o666 };
-            let path = writer.write_beside(&folder.join(&name), &own.input()?)?;
+            let failing = rechecker
+                .as_mut()
+                .filter(|_| own.record.state.is_open())
+                .and_then(|one| one.shortest_failing(&own));
+            let path = writer.write_beside(&folder.join(&name), &failing.map_or_else(|| own.input(), Ok)?)?;
+            let conditions = own.conditions().unwrap_or_default();
+            if let needs @ [_, ..] = &conditions.needs()[..] {
+                warn!(
+                    "{} shows only with these variables or files, which {name} does not hold: {}",
+                    finding.id,
+                    one_line(&needs.join(", "))
+                );
+            } else if own.details.reproduces == Some(Reproduces::Sometimes)
+                || own.details.reproduces == Some(Reproduces::Never)
+            {
+                warn!("{} reproduces {}, so {name} may pass with the bug", finding.id, own.recurrence());
+            }
             if !path.ends_with(&name) {
                 info!("{name} holds another input, and stays, so this one is in {}", shell_word(&path));
             }

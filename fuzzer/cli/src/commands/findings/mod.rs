@@ -3,15 +3,18 @@
 mod drop_inputs;
 mod export;
 
+use std::collections::BTreeSet;
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
+use kraken_os::text::one_line;
 use kraken_targets::discovery::NamedBuilds;
 use kraken_targets::usage_error::UsageError;
-use kraken_triage::recheck::{RecheckResult, Rechecker};
+use kraken_triage::probe::Answer;
+use kraken_triage::recheck::{Judgement, Rechecker};
 use kraken_triage::typed_value;
-use kraken_workdir::{Finding, FindingState, StateRecord};
+use kraken_workdir::{Finding, FindingState, KeptSignature, Signature, StateRecord};
 use log::warn;
 use serde_json::{Value, json};
 
@@ -66,30 +69,73 @@ pub(crate) struct Options {
     run_args: RunArgs,
 }
 
-/// Rechecks each of `findings`, and shows the progress.
-fn recheck_all(options: &Options, source: &Source, findings: &[Finding]) -> Result<Vec<RecheckResult>> {
+/// Prepares to run `findings` again.
+fn rechecker(options: &Options, source: &Source, findings: &[Finding]) -> Result<Rechecker> {
     let named = options.target.as_deref();
-    let prepare = || {
-        let latest = source.stand_in(named)?;
-        let by_name = named.filter(|named| named.is_dir() || source.is_project());
-        let mut rechecker =
-            Rechecker::new(latest.filter(|_| by_name.is_none()), options.run_args.choices(named)?);
-        rechecker.named = by_name.map(NamedBuilds::of).transpose()?;
-        rechecker.check_target(findings).map(|()| rechecker)
-    };
-    let mut rechecker = prepare().map_err(UsageError)?;
+    let latest = source.stand_in(named)?;
+    let by_name = named.filter(|named| named.is_dir() || source.is_project());
+    let mut rechecker =
+        Rechecker::new(latest.filter(|_| by_name.is_none()), options.run_args.choices(named)?);
+    rechecker.named = by_name.map(NamedBuilds::of).transpose()?;
+    if named.is_none() {
+        findings
+            .iter()
+            .filter_map(Finding::conditions)
+            .try_for_each(|conditions| kraken_builder::restore(&conditions))?;
+    }
+    rechecker.check_target(findings).map(|()| rechecker)
+}
+
+/// Rechecks each of `findings`, and shows the progress.
+fn recheck_all(options: &Options, source: &Source, findings: &[Finding]) -> Result<Vec<Judgement>> {
+    let mut rechecker = rechecker(options, source, findings).map_err(UsageError)?;
     let mut progress = start_progress("findings rechecked", findings.len());
-    let recheck = |(finding, done)| rechecker.recheck(finding, findings).inspect(|_| progress.set(done));
-    findings.iter().zip(1..).map(recheck).collect()
+    let recheck = |(finding, done)| {
+        let judgement = rechecker.recheck(finding);
+        progress.set(done);
+        judgement
+    };
+    Ok(findings.iter().zip(1..).map(recheck).collect())
+}
+
+/// Warns of all that the `rechecks` of `findings` could not prove, and says how the command ends.
+fn conclude(findings: &[Finding], rechecks: &[Judgement]) -> Result<Outcome> {
+    BTreeSet::from_iter(rechecks.iter().flat_map(|judgement| &judgement.staleness))
+        .iter()
+        .for_each(|warning| warn!("{warning}"));
+    let mut unknown = 0;
+    let mut outcome = Outcome::Clean;
+    for (finding, judgement) in findings.iter().zip(rechecks) {
+        let counts = finding.record.state != FindingState::Ignored;
+        match judgement.answer() {
+            Answer::Unknown(reason) => {
+                warn!("it is unknown whether {} is gone: {reason}", finding.id);
+                unknown += usize::from(counts);
+            }
+            Answer::Present(_) | Answer::Other(_) if counts => outcome = Outcome::Finding,
+            _ => {}
+        }
+    }
+    ensure!(
+        unknown == 0 || outcome == Outcome::Finding,
+        "{unknown} of {} findings could not be judged",
+        findings.len()
+    );
+    Ok(outcome)
 }
 
 fn input_len(finding: &Finding) -> u64 {
     std::fs::metadata(finding.path.join("input")).map_or(0, |file| file.len())
 }
 
-fn to_json(finding: &Finding, rechecked: Option<&RecheckResult>) -> Value {
+fn to_json(finding: &Finding, rechecked: Option<&Judgement>) -> Value {
     let details = &finding.details;
-    let path = |name| finding.path.join(name).to_string_lossy().into_owned();
+    let path = |name: &str| finding.path.join(name).to_string_lossy().into_owned();
+    let signature = |kept: &KeptSignature| {
+        let Signature { kind, access, class, frames, freed_by, .. } = &kept.signature;
+        let input = finding.inputs_of(kept).first().map(|(name, _)| path(name));
+        json!({ "kind": kind, "access": access, "class": class, "frames": frames, "freed_by": freed_by, "input": input })
+    };
     json!({
         "id": finding.id,
         "kind": details.kind,
@@ -103,13 +149,15 @@ fn to_json(finding: &Finding, rechecked: Option<&RecheckResult>) -> Value {
         "size": input_len(finding),
         "value": typed_value::saved(finding),
         "report": path("report.txt"),
-        "recheck": rechecked.map(RecheckResult::word),
+        "recheck": rechecked.map(|judgement| judgement.answer().word()),
         "state": finding.record.state,
         "reason": finding.record.reason,
         "old": finding.record.is_old,
         "targets": finding.targets(),
         "builds": finding.builds(),
-        "recheck_note": rechecked.and_then(RecheckResult::why_unknown),
+        "recheck_note": rechecked.and_then(|judgement| judgement.answer().why_unknown()),
+        "evidence": rechecked.map(Judgement::evidence).or(finding.record.evidence.clone()),
+        "signatures": Vec::from_iter(finding.signatures.iter().map(signature)),
     })
 }
 
@@ -123,7 +171,7 @@ fn abridged(value: &str) -> String {
 fn row(
     finding: &Finding,
     all: &[Finding],
-    rechecked: Option<&RecheckResult>,
+    rechecked: Option<&Judgement>,
     shows_targets: bool,
 ) -> [String; 7] {
     let details = &finding.details;
@@ -135,9 +183,9 @@ fn row(
         + &finding.record.reason.as_ref().map(|reason| format!(" (ignored: {reason})")).unwrap_or_default();
     let place = place
         + &typed_value::saved(finding).map(|value| format!(", on {}", abridged(&value))).unwrap_or_default();
-    let state = match rechecked {
-        Some(RecheckResult::Changed(bug)) => format!("changed to {}", bug.id),
-        rechecked => rechecked.map_or(finding.recurrence(), RecheckResult::word).into(),
+    let state = match rechecked.map(Judgement::answer) {
+        Some(Answer::Other(other)) => format!("changed to {}", other.id),
+        answer => answer.map_or(finding.recurrence(), Answer::word).into(),
     };
     [
         finding.id.clone(),
@@ -157,7 +205,10 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         if let Some(name) = name {
             let finding = source.finding(name).map_err(UsageError)?;
             source.set_state(&finding, &StateRecord::new(state, options.reason.clone()))?;
-            log::info!("{} is now {}", finding.id, state.word());
+            let signatures = finding.signatures.len();
+            let rest =
+                if signatures > 1 { format!(", with its {signatures} signatures") } else { String::new() };
+            log::info!("{} is now {}{rest}", finding.id, state.word());
             return Ok(Outcome::Clean);
         }
     }
@@ -170,7 +221,9 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     }
     let findings = source.findings()?;
     if let Some(folder) = &options.export {
-        return export::export(&findings, folder, source.is_project()).map(|()| Outcome::Clean);
+        // A store names no target, and that of a work folder may have gone.
+        let rechecker = rechecker(options, &source, &findings).ok();
+        return export::export(&findings, rechecker, folder, source.is_project()).map(|()| Outcome::Clean);
     }
     let rechecks = if options.recheck { recheck_all(options, &source, &findings)? } else { Vec::new() };
     let entries = findings.iter().enumerate().map(|(nth, finding)| (finding, rechecks.get(nth)));
@@ -178,9 +231,9 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         print_json(&entries.map(|(finding, rechecked)| to_json(finding, rechecked)).collect())?;
     } else if options.sarif {
         let left = entries
-            .filter(|(finding, rechecked)| match rechecked {
-                Some(RecheckResult::Gone) => false,
-                Some(RecheckResult::Present) => finding.record.state != FindingState::Ignored,
+            .filter(|(finding, rechecked)| match rechecked.map(Judgement::answer) {
+                Some(Answer::Gone) => false,
+                Some(Answer::Present(_)) => finding.record.state != FindingState::Ignored,
                 _ => finding.record.state.is_open(),
             })
             .map(|(finding, _)| finding);
@@ -205,17 +258,14 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
             entries.map(|(finding, rechecked)| row(finding, &findings, rechecked, shows_targets)),
         )?;
         if options.recheck {
-            let gone = rechecks.iter().filter(|rechecked| matches!(rechecked, RecheckResult::Gone)).count();
+            for (finding, judgement) in
+                findings.iter().zip(&rechecks).filter(|(_, one)| one.answer().why_unknown().is_none())
+            {
+                writeln!(stdout(), "{}", one_line(&format!("{}: {}", finding.id, judgement.evidence())))?;
+            }
+            let gone = rechecks.iter().filter(|rechecked| matches!(rechecked.answer(), Answer::Gone)).count();
             writeln!(stdout(), "{gone} of {} gone", rechecks.len())?;
         }
     }
-    for (finding, reason) in
-        findings.iter().zip(&rechecks).filter_map(|(finding, result)| Some((finding, result.why_unknown()?)))
-    {
-        warn!("it is unknown whether {} is gone: {reason}", finding.id);
-    }
-    let counts = |(finding, result): (&Finding, &RecheckResult)| {
-        finding.record.state != FindingState::Ignored && result.still_fails()
-    };
-    Ok(if findings.iter().zip(&rechecks).any(counts) { Outcome::Finding } else { Outcome::Clean })
+    conclude(&findings, &rechecks)
 }

@@ -55,15 +55,19 @@ fn open_base(named: &Path, name: &str, target: &Target) -> Result<Option<Target>
     Ok(Some(base))
 }
 
-/// Warns of each instrumented library that the target and its base both load, since the base then has the change too.
-fn warn_of_shared_libraries(Settings { replayer, base, .. }: &Settings) {
-    if let Some(base) = base.as_ref().filter(|_| !replayer.libraries().is_empty()) {
-        for library in replayer.libraries().intersection(&replayer.for_build(base).libraries()) {
-            warn!(
-                "the target and its base both load {}, so a new bug in that seems old: give the base its own copy",
-                library.display()
-            );
-        }
+/// Warns if the base is not wholly another build than the target.
+fn warn_of_shared_code(Settings { replayer, base, .. }: &Settings) {
+    let Some(base) = base.as_ref().map(|base| replayer.for_build(base)) else { return };
+    for library in replayer.libraries().intersection(&base.libraries()) {
+        warn!(
+            "the target and its base both load {}, so no bug in that can be shown to be old: give the base its own copy",
+            library.display()
+        );
+    }
+    if replayer.libraries().is_empty() && replayer.code().is_some() && replayer.code() == base.code() {
+        warn!(
+            "the base has the very same code as the target, so every finding is old. If code has changed, build the base without that"
+        );
     }
 }
 
@@ -125,7 +129,7 @@ fn prepare(
         dictionary: dictionary.into_iter().flatten().collect(),
         ..Settings::new(replayer, folder.into(), options)
     };
-    warn_of_shared_libraries(&settings);
+    warn_of_shared_code(&settings);
     if let Some(change) = &settings.options.change {
         settings.focus = focus_on(change, &settings.replayer, &seeds, &settings.folder)?;
         match settings.focus.iter().map(|module| module.distances.len()).sum() {

@@ -1,7 +1,9 @@
 //! The coordinator's main loop. It never runs target code, but to learn which builds show a finding.
 
-use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
+mod findings;
+mod managers;
+
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
@@ -10,20 +12,19 @@ use anyhow::{Result, anyhow};
 use kraken_os::signals::SignalFlags;
 use kraken_policy::project::schedule::{Run, Schedule};
 use kraken_triage::events::CampaignEvent;
-use kraken_workdir::{Finding, ProjectFolder, ProjectRecord, State, Status, TargetStatus, WorkDir};
-use log::debug;
+use kraken_workdir::{Finding, ProjectFolder, ProjectRecord, State, Status, TargetStatus};
 use nix::sys::signal::{Signal, raise};
 
 use super::announcements::Announcements;
 use super::cross_check::CrossChecker;
-use super::decisions::{End, USAGE_STATUS, judge_end, next_ceiling, part_of};
-use super::manager_process::{ManagerProcess, Message, Messages};
+use super::decisions::{next_ceiling, part_of};
+use super::manager_process::{Message, Messages};
 use super::member::{Live, Member, stamp};
 use super::routing::Router;
 use super::summary;
 use super::target_share::{Situation, TargetShare};
-use crate::plan::{CampaignOptions, Plan};
-use crate::protocol::{Assignment, Order, Report};
+use crate::plan::Plan;
+use crate::protocol::Report;
 use crate::warnings;
 
 /// How often the cores are given out.
@@ -48,7 +49,8 @@ struct Coordinator<'a> {
     router: Router,
     messages: Messages,
     cross_checker: CrossChecker,
-    pending_cross_checks: usize,
+    /// The folders of the findings that are being run on other builds.
+    cross_checking: Vec<PathBuf>,
     /// Each bug in the work folder, as it was last read.
     findings: Vec<Finding>,
     are_findings_stale: bool,
@@ -149,7 +151,7 @@ impl<'a> Coordinator<'a> {
             targets,
             members,
             messages,
-            pending_cross_checks: 0,
+            cross_checking: Vec::new(),
             findings,
             are_findings_stale: true,
             age: 0.0,
@@ -280,72 +282,6 @@ impl<'a> Coordinator<'a> {
         }
     }
 
-    fn set_cores(&mut self, build: usize, cores: usize) {
-        let member = &mut self.members[build];
-        match &mut member.live {
-            Some(live) if live.cores != cores && !live.is_ending => {
-                debug!("{} has {cores} cores", member.title);
-                live.cores = cores;
-                live.process.order(Order::Cores(cores));
-            }
-            None if cores > 0 => {
-                if let Err(error) = self.start(build, cores) {
-                    self.on_unasked_end(build, format!("{error:#}"));
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn start(&mut self, build: usize, cores: usize) -> Result<()> {
-        let member = &self.members[build];
-        let target = &self.plan.targets[member.target];
-        let main_folder = &self.members[self.targets[member.target].builds.start].folder;
-        // Every build reads the corpus there, whichever starts first.
-        if WorkDir::open(main_folder).is_err() {
-            WorkDir::acquire(main_folder)?;
-        }
-        let mut job = self.plan.job(target, member.build.path.clone(), member.folder.clone());
-        job.spec.seeds.extend((!member.is_main).then(|| main_folder.into()));
-        // The coordinator decides when the run ends.
-        job.options = CampaignOptions {
-            time: None,
-            plateau: None,
-            stop_on_finding: false,
-            runs: member.runs_left(),
-            // A manager that starts again must not repeat its choices.
-            seed: job.options.seed.map(|seed| seed.wrapping_add(member.starts)),
-            ..job.options
-        };
-        let assignment = Assignment {
-            job,
-            cores,
-            is_main: member.is_main,
-            has_other_builds: target.builds.len() > 1,
-            is_first_start: member.starts == 0,
-            credentials: self.plan.credentials.clone(),
-        };
-        debug!("starting {} on {cores} cores", member.title);
-        let process = ManagerProcess::spawn(assignment, build, &self.messages)?;
-        let member = &mut self.members[build];
-        member.live = Some(Live::new(process, cores));
-        member.starts += 1;
-        member.unsent = None;
-        Ok(())
-    }
-
-    /// Ends the managers that will wait longest, if more are waiting than there is `room` for. One that is still starting would lose that.
-    fn end_waiting_managers(&mut self, room: usize) {
-        let is_waiting = |live: &Live| live.cores == 0 && live.progress.has_started;
-        let mut waiting: Vec<usize> = (0..self.members.len())
-            .filter(|&build| self.members[build].active().is_some_and(is_waiting))
-            .collect();
-        waiting.sort_by(|&a, &b| self.schedule.credit(b).total_cmp(&self.schedule.credit(a)));
-        for &build in waiting.iter().skip(room) {
-            self.members[build].live.iter_mut().for_each(|live| live.stop(false));
-        }
-    }
-
     fn pass_inputs_on(&mut self) {
         for (build, member) in self.members.iter().enumerate() {
             let Some(live) = member.active() else {
@@ -418,99 +354,6 @@ impl<'a> Coordinator<'a> {
         member.status = status;
     }
 
-    fn on_end(&mut self, build: usize) {
-        let member = &mut self.members[build];
-        let Some(Live { process, is_ending, error, notes, .. }) = member.live.take() else { return };
-        member.notes.extend(notes);
-        self.router.on_end(member.target, build);
-        let ended = process.wait();
-        let status = ended.as_ref().ok().and_then(ExitStatus::code);
-        let is_done = is_ending || member.runs_left() == Some(0);
-        // A start that fails for lack of space may work later, which this shows.
-        if error.is_some() && status != Some(USAGE_STATUS) {
-            self.save(true);
-        }
-        let may_recover = self.outage.is_some() && !self.must_stop;
-        let how = ended.map_or_else(|error| error.to_string(), |status| status.to_string());
-        let verdict = judge_end(status, error.is_some(), is_done, may_recover);
-        let reason = error.unwrap_or_else(|| format!("its manager has ended ({how})"));
-        match verdict {
-            End::Done => {}
-            End::Signalled if !self.members[build].count_unasked_end() => {}
-            End::Signalled | End::Unasked => self.on_unasked_end(build, reason),
-            End::Failed { is_usage } => self.give_up(build, reason, is_usage),
-        }
-    }
-
-    fn on_unasked_end(&mut self, build: usize, reason: String) {
-        if self.outage.is_some() && self.members.iter().any(|member| member.live.is_some()) {
-            self.note(format!(
-                "warning: {}: {reason}. It waits until the folder can be written",
-                self.members[build].title
-            ));
-        } else if self.members[build].count_unasked_end() {
-            self.give_up(build, reason, false);
-        } else {
-            self.note(format!("warning: {}: {reason}, and is started again", self.members[build].title));
-        }
-    }
-
-    fn give_up(&mut self, build: usize, reason: String, is_usage: bool) {
-        self.note(format!(
-            "warning: {} cannot be fuzzed, and is left out: {reason}",
-            self.members[build].title
-        ));
-        self.members[build].fail(reason, is_usage);
-    }
-
-    /// Has a new finding of `build` run on the target's other builds, and announces it after that.
-    fn on_finding(&mut self, build: usize, path: PathBuf) {
-        let Some(finding) = Finding::open(&path) else { return };
-        let target = self.members[build].target;
-        self.router.on_finding(target, build, &finding.input().unwrap_or_default());
-        let others = self.targets[target]
-            .builds
-            .clone()
-            .filter(|&other| other != build)
-            .map(|other| &self.members[other]);
-        let others = others.filter(|other| other.failure.is_none()).map(|other| other.build.clone());
-        self.pending_cross_checks += 1;
-        self.cross_checker.send(build, finding, others.collect(), self.plan.targets[target].spec.clone());
-    }
-
-    /// Announces the finding of `build` that is in the folder `path`, unless the user knows its bug already.
-    fn announce(&mut self, build: usize, path: &Path) {
-        self.pending_cross_checks -= 1;
-        self.read_findings();
-        let has_path = |finding: &&Finding| finding.seen_in.iter().any(|sighting| sighting.path == path);
-        let Some(finding) = self.findings.iter().find(has_path).cloned().or_else(|| Finding::open(path))
-        else {
-            return;
-        };
-        if self.announcements.is_news(path, &finding) {
-            let target = &mut self.targets[self.members[build].target];
-            target.found.record_finding();
-            target.quiet_seconds = 0.0;
-            self.must_stop |= self.plan.options.stop_on_finding;
-            self.folder.log(&format!(
-                "{} {} in {}: {}",
-                finding.news(),
-                finding.id,
-                finding.sightings_in_words(),
-                finding.title()
-            ));
-            (self.on_event)(CampaignEvent::Finding(Box::new(finding)));
-        }
-    }
-
-    fn read_findings(&mut self) {
-        if let Ok(findings) = self.folder.workspace.findings() {
-            self.folder.link_findings(&findings);
-            self.findings = findings;
-            self.are_findings_stale = false;
-        }
-    }
-
     /// Writes the record and the status of a run that `is_running` or has ended, and passes the status on.
     fn save(&mut self, is_running: bool) {
         if self.are_findings_stale || !is_running {
@@ -541,7 +384,14 @@ impl<'a> Coordinator<'a> {
         let is_at_limit = !std::mem::replace(&mut self.must_stop, true) && !signals.stop.load(Relaxed);
         let stopped = Instant::now();
         let mut was_interrupted = None;
-        while self.pending_cross_checks > 0 || self.members.iter().any(|member| member.live.is_some()) {
+        let mut has_looked_for_held = false;
+        while !has_looked_for_held || !self.cross_checking.is_empty() {
+            if self.members.iter().all(|member| member.live.is_none())
+                && !std::mem::replace(&mut has_looked_for_held, true)
+            {
+                (0..self.members.len()).for_each(|build| self.report_for(build, true));
+                continue;
+            }
             let is_interrupted = signals.stop.load(Relaxed);
             if was_interrupted.replace(is_interrupted) != Some(is_interrupted) {
                 self.members

@@ -40,7 +40,7 @@ impl SourceArgs {
 
 /// Finds the work folder that `kraken fuzz` makes by default, or else the only one that `kraken cargo` has made.
 pub(crate) fn default_folder() -> Result<PathBuf> {
-    let fuzz_crate = find_fuzz_crate(None).ok().filter(|_| !Path::new(DEFAULT_FOLDER).exists());
+    let fuzz_crate = find_fuzz_crate(None).ok().filter(|_| Workspace::open(DEFAULT_FOLDER.as_ref()).is_err());
     let entries =
         fuzz_crate.into_iter().flat_map(|folder| folder.join(DEFAULT_FOLDER).read_dir()).flatten().flatten();
     let mut folders =

@@ -9,7 +9,7 @@ use kraken_sync::store::{Address, kept_credentials};
 use kraken_targets::discovery::{self, ProjectTarget};
 use kraken_targets::inputs::dictionary;
 use kraken_targets::spec::Choices;
-use kraken_targets::{config, target_file};
+use kraken_targets::{Target, config, target_file};
 use kraken_workdir::Workspace;
 
 use super::Options;
@@ -106,6 +106,13 @@ pub(super) fn plan(
         credentials: kept_credentials(),
     };
     if plan.only_job().is_none() {
+        let mut opened =
+            plan.targets.iter().flat_map(|target| &target.builds).map(|build| target_file::open(&build.path));
+        if let Some(Err(error)) = opened.next().map(|first| first.map(Target::close))
+            && opened.all(|other| other.map(Target::close).is_err())
+        {
+            return Err(error.context("no target can be fuzzed"));
+        }
         choices.spec.permissions()?.announce(plan.targets.iter().flat_map(|target| &target.spec.variables));
         choices.spec.dictionaries.iter().try_for_each(|path| dictionary::load(path.as_ref()).map(drop))?;
     }

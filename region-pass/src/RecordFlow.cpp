@@ -6,12 +6,12 @@
 //
 //   record = symbol, [block], [function, file, line], signature, is constructor, [symbol], [symbol], [extra]
 //   block  = counter?, dominator, [scope, line], scope?, line, site?, [successor, has case, case], [symbol]
-//   extra  = [signature], tested symbol?, tests an allocation
+//   extra  = [signature], tested symbol?, tests an allocation, returns, [lines so far, symbol's index?]
 //
 // A scope is an index into the list of functions, which has this one and all that are inlined into it. The
 // two lists of symbols are the functions in the tables that it names, and those whose addresses its module
-// takes. Each block has an extra: the signatures of its calls through pointers, and the function whose result
-// its branch tests.
+// takes. Each block has an extra: the signatures of its calls through pointers, the function whose result its
+// branch tests, whether it ends in a return, and the calls that may never come back.
 #include "IndirectCalls.h"
 #include "Linkage.h"
 #include "Passes.h"
@@ -40,6 +40,8 @@ struct FlowBlock {
   SmallVector<const BasicBlock *> Parts;
   std::optional<uint64_t> Counter;
   unsigned Dominator;
+  /// For each call, how many of its lines have begun by then, and the callee's index among its symbols.
+  SmallVector<std::pair<unsigned, std::optional<uint64_t>>, 0> Calls = {};
 };
 
 /// The same for a function and for each reference to it, in any object file.
@@ -105,7 +107,7 @@ public:
     Scopes.insert({{F.getSubprogram(), F.getSubprogram() ? F.getSubprogram()->getFile() : nullptr}, 0});
     number(symbolOf(F));
     number(Blocks.size());
-    for (const FlowBlock &Block : Blocks)
+    for (FlowBlock &Block : Blocks)
       writeBlock(Block);
     number(Scopes.size());
     for (const auto &[Subprogram, File] : make_first_range(Scopes))
@@ -195,6 +197,12 @@ private:
     const Function *Callee = Tested ? Tested->getCalledFunction() : nullptr;
     optional(Callee ? std::optional(symbolOf(*Callee)) : std::nullopt);
     number(Tested && isAllocation(*Tested));
+    number(any_of(Block.Parts, [](const BasicBlock *Part) { return isa<ReturnInst>(Part->getTerminator()); }));
+    number(Block.Calls.size());
+    for (const auto &[Lines, Index] : Block.Calls) {
+      number(Lines);
+      optional(Index);
+    }
   }
 
   unsigned scopeOf(const DILocation &Location) {
@@ -217,12 +225,20 @@ private:
     number(Subprogram ? Subprogram->getLine() : 0);
   }
 
-  void writeBlock(const FlowBlock &Block) {
+  void writeBlock(FlowBlock &Block) {
     SetVector<std::pair<unsigned, unsigned>> Lines;
     SetVector<uint64_t> Symbols;
     for (const BasicBlock *Part : Block.Parts)
-      for (const Instruction &I : *Part)
+      for (const Instruction &I : *Part) {
         gather(I, Lines, Symbols);
+        const auto *Call = dyn_cast<CallInst>(&I);
+        if (!Call || (Call->hasFnAttr(Attribute::WillReturn) && Call->doesNotThrow()))
+          continue;
+        if (Call->isIndirectCall())
+          Block.Calls.emplace_back(Lines.size(), std::nullopt);
+        else if (const Function *Callee = Call->getCalledFunction(); Callee && Symbols.contains(symbolOf(*Callee)))
+          Block.Calls.emplace_back(Lines.size(), find(Symbols, symbolOf(*Callee)) - Symbols.begin());
+      }
     optional(Block.Counter);
     number(Block.Dominator);
     number(Lines.size());

@@ -1,8 +1,10 @@
 //! Follows calls in the control-flow graph, those through pointers too, and finds the functions that a harness can reach.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::ops::Range;
 
+use kraken_targets::forkserver::measurement::CounterMap;
+use kraken_targets::replay::Replayer;
 use kraken_targets::target_file;
 
 use crate::flow::{Block, ControlFlowGraph};
@@ -103,18 +105,34 @@ impl<'a> Calls<'a> {
         }
         reachable
     }
+
+    /// For each function, whether the harness can call it. The graph has these blocks for each of its `modules`.
+    pub(super) fn within_reach(&self, modules: &[Range<usize>]) -> Vec<bool> {
+        let ControlFlowGraph { blocks, functions, .. } = self.flow;
+        let by_name = self.reachable(|_| false);
+        // A library that nothing calls by name is entered through `dlsym`, at any of its functions.
+        let is_entered = |block: usize| {
+            by_name[blocks[block].function] && !functions[blocks[block].function].is_constructor
+        };
+        let plugins = Vec::from_iter(modules.iter().filter(|blocks| !Range::clone(blocks).any(is_entered)));
+        if plugins.is_empty() {
+            by_name
+        } else {
+            self.reachable(|block| plugins.iter().any(|blocks| blocks.contains(&block)))
+        }
+    }
 }
 
-/// Reads the control flow of the file `target` alone, without the libraries that it loads.
-fn flow_of_file(target: &Path) -> anyhow::Result<ControlFlowGraph> {
-    let mut flow = ControlFlowGraph::default();
-    flow.read(target, target_file::sections(target, "__sancov_cntrs")?.len())?;
-    Ok(flow)
-}
-
-/// The edges in the file `target` that lie in functions which its harness cannot call.
-pub fn unreachable_edges(target: &Path) -> u64 {
-    let Ok(flow) = flow_of_file(target) else { return 0 };
-    let reachable = Calls::of(&flow).reachable(|_| false);
+/// The edges of a target that lie in functions which its harness cannot call. It has so many `edges` with its libraries.
+pub fn unreachable_edges(replayer: &Replayer, edges: usize) -> u64 {
+    let module = replayer.target.pinned.clone();
+    let len = target_file::sections(&module, "__sancov_cntrs").map_or(0, |counters| counters.len());
+    // Only a target that has libraries needs to be started for their names.
+    let own = [CounterMap { module, len }];
+    let Ok((flow, modules)) = ControlFlowGraph::of(if len < edges { replayer.modules() } else { &own })
+    else {
+        return 0;
+    };
+    let reachable = Calls::of(&flow).within_reach(&modules);
     flow.blocks.iter().filter(|block| block.counter.is_some() && !reachable[block.function]).count() as u64
 }

@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use kraken_targets::forkserver::NO_MODULE;
+use kraken_targets::forkserver::measurement::CounterMap;
 use kraken_targets::target_file;
 use kraken_workdir::Frame;
 use kraken_workdir::source_paths::normalised;
@@ -24,6 +26,15 @@ pub(crate) struct Successor {
     pub block: usize,
     /// The value that leads there, if the branch is a switch.
     pub case: Option<u64>,
+}
+
+/// A call that may never come back, as after a `longjmp` or an exception.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Call {
+    /// How many of its block's lines have begun by then.
+    pub lines: usize,
+    /// The callee's symbol, unless it goes through a pointer.
+    pub callee: Option<u64>,
 }
 
 /// A basic block.
@@ -52,6 +63,10 @@ pub(crate) struct Block {
     pub tested_call: Option<u64>,
     /// Whether its branch tests whether an allocation has failed.
     pub tests_allocation: bool,
+    /// Whether it ends by returning from its function.
+    pub returns: bool,
+    /// Its calls that may never come back, in their order.
+    pub exits: Vec<Call>,
 }
 
 /// A function as it was compiled, with all that is inlined into it.
@@ -177,6 +192,12 @@ impl ControlFlowGraph {
             block.indirect_calls = reader.list(Reader::number)?;
             block.tested_call = reader.optional()?;
             block.tests_allocation = reader.number::<u8>()? != 0;
+            block.returns = reader.number::<u8>()? != 0;
+            block.exits = reader.list(|reader| {
+                let lines = reader.number().filter(|&lines| lines <= block.lines.len())?;
+                let callee = reader.optional::<usize>()?.and_then(|index| block.calls.get(index).copied());
+                Some(Call { lines, callee })
+            })?;
             block.function = self.functions.len();
             block.counter = block.counter.map(|counter| counters.wrapping_add(counter));
             let lines = block.lines.iter_mut().chain(&mut block.branch);
@@ -192,6 +213,33 @@ impl ControlFlowGraph {
         self.functions.extend((count > 0).then_some(function));
         self.blocks.append(&mut blocks);
         Some(())
+    }
+
+    /// Reads the control flow of `modules`, and returns it with the blocks of each.
+    pub(crate) fn of(modules: &[CounterMap]) -> Result<(Self, Vec<Range<usize>>)> {
+        let mut flow = Self::default();
+        let read = |map: &CounterMap| {
+            if map.module == *NO_MODULE { Ok(0..0) } else { flow.read(&map.module, map.len) }
+        };
+        let blocks = modules.iter().map(read).collect::<Result<_>>()?;
+        Ok((flow, blocks))
+    }
+
+    /// Moves all but the first `lines` of the block at `index`, and its branch, into a new block.
+    pub(crate) fn split(&mut self, index: usize, lines: usize) {
+        let only = vec![Successor { block: self.blocks.len(), case: None }];
+        let block = &mut self.blocks[index];
+        let rest = Block {
+            lines: block.lines.split_off(lines),
+            successors: std::mem::replace(&mut block.successors, only),
+            branch: block.branch.take(),
+            site: block.site.take(),
+            scope: block.scope,
+            function: block.function,
+            dominator: index,
+            ..Block::default()
+        };
+        self.blocks.push(rest);
     }
 
     /// Where in the source `block` ends, or else its function.

@@ -84,8 +84,13 @@ pub fn lcov(files: &BTreeMap<String, SourceFile>) -> String {
             counts.push(inputs);
         }
         totals(&mut text, "FN", counts);
-        let branches: Vec<_> =
-            file.branches.iter().filter(|(line, _)| file.lines.contains_key(line)).collect();
+        // `genhtml` refuses a line that is reached, while none of its branches has a count.
+        let is_taken =
+            |(_, sides): &&(u32, Vec<Option<u64>>)| sides.iter().flatten().any(|&inputs| inputs > 0);
+        let taken = BTreeSet::from_iter(file.branches.iter().filter(is_taken).map(|(line, _)| line));
+        let agrees =
+            |line| file.lines.contains_key(line) && (counted_lines[line] > 0) == taken.contains(line);
+        let branches = Vec::from_iter(file.branches.iter().filter(|(line, _)| agrees(line)));
         for (block, (line, sides)) in branches.iter().enumerate() {
             for (side, inputs) in sides.iter().enumerate() {
                 _ = writeln!(

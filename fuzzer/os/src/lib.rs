@@ -12,6 +12,7 @@ pub mod confinement;
 #[allow(unsafe_code)]
 pub mod environment;
 pub mod files;
+pub mod git;
 pub mod process;
 pub mod shm;
 pub mod signals;

@@ -8,6 +8,7 @@ use kraken_os::text::one_line;
 use kraken_workdir::Finding;
 use serde_json::{Value, json};
 
+use super::markdown::code;
 use crate::ui::current_folder_prefix;
 
 /// A comment lists at most so many lines, and as many findings. GitHub takes 65,536 characters.
@@ -18,15 +19,22 @@ const MAX_IN_COMMENT: usize = 100;
 pub(crate) struct ChangeReport {
     /// Each line's file, number and state.
     lines: Vec<(String, u32, LineState)>,
-    /// The places at which lines were only deleted.
-    deletions: usize,
+    /// The same for each place at which code was deleted, and none put instead.
+    deletions: Vec<(String, u32, LineState)>,
+    /// See [`Change::unseen`].
+    unseen: Vec<String>,
     findings: Vec<Finding>,
 }
 
-/// Makes a code span of `text`, in which no character has a meaning.
-fn code(text: &str) -> String {
-    let fence = "`".repeat(1 + text.split(|c| c != '`').map(str::len).max().unwrap_or(0));
-    format!("{fence} {} {fence}", one_line(text))
+/// The word for `state` in JSON.
+fn word_for(state: &LineState) -> &'static str {
+    match state {
+        LineState::NotBuilt => "not-built",
+        LineState::Unknown => "unknown",
+        LineState::NoCode => "no-code",
+        LineState::NotCalled(_) | LineState::Blocked(_) => "unreached",
+        LineState::Reached => "reached",
+    }
 }
 
 /// Says what keeps inputs from a line that is in `state`. Text from the target goes through `quote`.
@@ -44,26 +52,19 @@ fn obstacle(state: &LineState, quote: fn(&str) -> String) -> Option<String> {
                 details.collect::<String>()
             ))
         }
-        LineState::NotBuilt | LineState::NoCode | LineState::Reached => None,
+        LineState::NotBuilt | LineState::Unknown | LineState::NoCode | LineState::Reached => None,
     }
 }
 
 impl ChangeReport {
-    pub(crate) fn new(
-        change: &Change,
-        ChangedLines(files): ChangedLines,
-        mut findings: Vec<Finding>,
-    ) -> Self {
+    pub(crate) fn new(change: &Change, changed: ChangedLines, mut findings: Vec<Finding>) -> Self {
         findings.retain(|finding| finding.record.state.is_open());
         findings.sort_by_key(|finding| finding.record.is_old == Some(true));
-        let lines = files.into_iter().flat_map(|(file, lines)| {
+        let deletions = changed.deletions();
+        let lines = changed.lines.into_iter().flat_map(|(file, lines)| {
             lines.into_iter().map(move |(line, state)| (file.clone(), line, state))
         });
-        Self {
-            lines: lines.collect(),
-            deletions: change.files.values().map(|file| file.deletions.len()).sum(),
-            findings,
-        }
+        Self { lines: lines.collect(), deletions, unseen: change.unseen.clone(), findings }
     }
 
     fn count(&self, wanted: &LineState) -> usize {
@@ -76,6 +77,26 @@ impl ChangeReport {
             Some(format!("{}  {}", quote(&format!("{file}:{line}")), obstacle(state, quote)?))
         };
         self.lines.iter().filter_map(entry).collect()
+    }
+
+    /// `FILE:LINE` of each place at which code was deleted, and whether it was reached.
+    fn deleted(&self, quote: fn(&str) -> String) -> Vec<String> {
+        let entry = |(file, line, state): &(String, u32, LineState)| {
+            let words = obstacle(state, quote).map(|obstacle| format!("not reached: {obstacle}"));
+            let words = words.unwrap_or_else(|| word_for(state).replace('-', " "));
+            format!("{}  {words}", quote(&format!("{file}:{line}")))
+        };
+        self.deletions.iter().map(entry).collect()
+    }
+
+    /// The lists that follow the counts, with their headings.
+    fn lists(&self, quote: fn(&str) -> String) -> [(&str, Vec<String>); 4] {
+        [
+            ("Findings", self.verdicts(quote)),
+            ("Not seen", self.unseen.iter().map(|part| quote(part)).collect()),
+            ("Code was deleted before these lines", self.deleted(quote)),
+            ("Not reached", self.unreached(quote)),
+        ]
     }
 
     /// The files from which no target has any code.
@@ -102,7 +123,10 @@ impl ChangeReport {
                     "changed lines are in files that are not built, or that only declare things and macros: {names}{more}"
                 ),
             ),
-            (self.deletions, "places have only had lines deleted".into()),
+            (
+                self.count(&LineState::Unknown),
+                "changed lines may be in a target whose lines cannot be measured".into(),
+            ),
         ];
         let first = format!(
             "{reached} of {} changed lines with code were reached",
@@ -112,7 +136,13 @@ impl ChangeReport {
             .into_iter()
             .filter(|(count, _)| *count > 0)
             .map(|(count, what): (usize, String)| format!("{count} {what}"));
-        [first].into_iter().chain(rest).collect()
+        let [reached, all] = [
+            self.deletions.iter().filter(|(.., state)| *state == LineState::Reached).count(),
+            self.deletions.len(),
+        ];
+        let deletions =
+            (all > 0).then(|| format!("{reached} of {all} places at which code was deleted were reached"));
+        [first].into_iter().chain(deletions).chain(rest).collect()
     }
 
     /// Each open finding, and whether the change is to blame.
@@ -129,10 +159,8 @@ impl ChangeReport {
 
     pub(crate) fn text(&self) -> String {
         let mut text = self.counts(one_line).join("\n") + "\n";
-        for (heading, entries) in
-            [("not reached", self.unreached(one_line)), ("findings", self.verdicts(one_line))]
-        {
-            entries.first().iter().for_each(|_| _ = writeln!(text, "{heading}:"));
+        for (heading, entries) in self.lists(one_line).into_iter().rev() {
+            entries.first().iter().for_each(|_| _ = writeln!(text, "{}:", heading.to_lowercase()));
             entries.iter().for_each(|entry| _ = writeln!(text, "  {entry}"));
         }
         text
@@ -140,7 +168,7 @@ impl ChangeReport {
 
     pub(crate) fn markdown(&self) -> String {
         let mut text = format!("### Fuzzing this change\n\n{}.\n", self.counts(code).join(". "));
-        for (heading, entries) in [("Findings", self.verdicts(code)), ("Not reached", self.unreached(code))] {
+        for (heading, entries) in self.lists(code) {
             entries.first().iter().for_each(|_| _ = writeln!(text, "\n#### {heading}\n"));
             entries.iter().take(MAX_IN_COMMENT).for_each(|entry| _ = writeln!(text, "- {entry}"));
             if entries.len() > MAX_IN_COMMENT {
@@ -156,14 +184,9 @@ impl ChangeReport {
 
     pub(crate) fn json(&self) -> Value {
         let line = |(file, line, state): &(String, u32, LineState)| {
-            let (word, blocker, uncalled) = match state {
-                LineState::NotBuilt => ("not-built", None, None),
-                LineState::NoCode => ("no-code", None, None),
-                LineState::NotCalled(function) => ("unreached", None, Some(function)),
-                LineState::Blocked(branch) => ("unreached", Some(branch), None),
-                LineState::Reached => ("reached", None, None),
-            };
-            json!({ "file": file, "line": line, "state": word, "blocker": blocker, "uncalled": uncalled })
+            let blocker = if let LineState::Blocked(branch) = state { Some(branch) } else { None };
+            let uncalled = if let LineState::NotCalled(function) = state { Some(function) } else { None };
+            json!({ "file": file, "line": line, "state": word_for(state), "blocker": blocker, "uncalled": uncalled })
         };
         let finding = |finding: &Finding| json!({ "id": finding.id, "state": finding.record.state, "old": finding.record.is_old });
         json!({
@@ -171,20 +194,11 @@ impl ChangeReport {
             "unreached": self.unreached(one_line).len(),
             "no_code": self.count(&LineState::NoCode),
             "not_built": self.count(&LineState::NotBuilt),
+            "unknown": self.count(&LineState::Unknown),
+            "deletions": Vec::from_iter(self.deletions.iter().map(line)),
+            "unseen": self.unseen,
             "lines": Vec::from_iter(self.lines.iter().map(line)),
             "findings": Vec::from_iter(self.findings.iter().map(finding)),
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_text_can_end_its_code_span() {
-        assert_eq!(code("a<b>"), "` a<b> `");
-        assert_eq!(code("``@x` [y]"), "``` ``@x` [y] ```");
-        assert!(!code("a\n\n# b").contains('\n'));
     }
 }

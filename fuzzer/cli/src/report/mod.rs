@@ -3,4 +3,5 @@
 pub(crate) mod blockers;
 pub(crate) mod change;
 pub(crate) mod html;
+mod markdown;
 pub(crate) mod sarif;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use anyhow::{Context, Result, bail};
 
-use super::ChangedFile;
+use super::{ChangedFile, is_remark, is_source};
 
 /// Reads the path of a `+++` line. git puts one that has unusual characters in quotes, with the escapes of C.
 fn path_in(text: &str) -> String {
@@ -55,25 +55,29 @@ impl Hunk {
     /// Reads its lines into `file`.
     fn read<'a>(mut self, lines: &mut impl Iterator<Item = &'a str>, file: &mut ChangedFile) -> Option<()> {
         const LOOKAHEAD: usize = 100;
-        let mut removed = VecDeque::new();
+        // The lines that have just been removed and not added again, and the number of the line that has taken their place.
+        let (mut removed, mut place) = (VecDeque::<&str>::new(), self.next);
+        let has_code = |line: &&str| !is_remark(line);
         while self.old_left > 0 || self.new_left > 0 {
             let mut text = lines.next()?.trim_end_matches('\r').chars();
             // An editor may have removed the space of an empty line that has not changed.
             let mark = text.next().unwrap_or(' ');
             match mark {
-                '+' => {
-                    file.deletions.remove(&self.next);
-                    // A line that is removed and added again has changed only in its ending.
-                    match removed.iter().take(LOOKAHEAD).position(|&old| old == text.as_str()) {
-                        Some(index) => _ = removed.drain(..=index),
-                        None => _ = file.lines.insert(self.next),
+                // A line that is removed and added again has changed only in its ending.
+                '+' => match removed.iter().take(LOOKAHEAD).position(|&old| old == text.as_str()) {
+                    Some(index) => {
+                        file.deletions.extend(
+                            removed.drain(..=index).take(index).any(|line| has_code(&line)).then_some(place),
+                        );
+                        place = self.next.checked_add(1)?;
                     }
-                }
+                    None => _ = file.lines.insert(self.next),
+                },
                 '-' => {
+                    place = if removed.is_empty() { self.next } else { place };
                     removed.push_back(text.as_str());
-                    file.deletions.insert(self.next);
                 }
-                ' ' => removed.clear(),
+                ' ' => file.deletions.extend(removed.drain(..).any(|line| has_code(&line)).then_some(place)),
                 '\\' => continue,
                 _ => return None,
             }
@@ -81,8 +85,29 @@ impl Hunk {
             self.new_left = self.new_left.checked_sub(u32::from(mark != '-'))?;
             self.next = self.next.checked_add(u32::from(mark != '-'))?;
         }
+        file.deletions.extend(removed.iter().any(has_code).then_some(place));
         Some(())
     }
+}
+
+/// A sentence on each source and submodule that the patch `text` changes without giving its lines.
+pub(super) fn unseen(text: &str) -> Vec<String> {
+    let mut path = "";
+    let sentence = |line| {
+        let line = str::trim_end(line);
+        path = line.strip_prefix("+++ ").unwrap_or(path);
+        let binary = line
+            .strip_prefix("Binary files ")
+            .and_then(|rest| rest.strip_suffix(" differ")?.rsplit(" and ").next());
+        let hidden = binary
+            .filter(|path| is_source(path))
+            .or(line.starts_with("+Subproject commit ").then_some(path))?;
+        Some(format!(
+            "the patch changes {}, but has none of its lines",
+            hidden.strip_prefix("b/").unwrap_or(hidden)
+        ))
+    };
+    text.lines().filter_map(sentence).collect()
 }
 
 /// Returns what has changed in each file of the patch `text`, by the file's path in it. A deleted file is left out.
@@ -119,11 +144,12 @@ mod tests {
     #[test]
     fn changed_lines_and_deletions_are_found_however_the_patch_was_saved() {
         for (text, expected) in [
-            ("--- a/f\n+++ b/f\n@@ -1,3 +1,3 @@ g()\n a\n-b\n+c\n\n", "b/f {2} {}"),
+            ("--- a/f\n+++ b/f\n@@ -1,3 +1,3 @@ g()\n a\n-b\n+c\n\n", "b/f {2} {2}"),
             ("+++ b/my file.c\t2020\r\n@@ -4,2 +3,0 @@\r\n-a\r\n-b\r\n", "b/my file.c {} {4}"),
             ("+++ \"b/\\303\\251 \\\".c\"\n@@ -0,0 +1,2 @@\n+++ a\n+@@ -1 +1 @@\n", "b/é \".c {1, 2} {}"),
-            ("+++ f\n@@ -1 +1 @@\n-a\n\\ No newline at end of file\n+b\n-- \n2.39\n", "f {1} {}"),
-            ("+++ f  \n@@ -1,3 +1,3 @@\n-a\n-b\n-c\n+a\r\n+B\r\n+c\r\n", "f {2} {}"),
+            ("+++ f\n@@ -1 +1 @@\n-a\n\\ No newline at end of file\n+b\n-- \n2.39\n", "f {1} {1}"),
+            ("+++ f  \n@@ -1,3 +1,3 @@\n-a\n-b\n-c\n+a\r\n+B\r\n+c\r\n", "f {2} {2}"),
+            ("+++ f\n@@ -1,3 +1 @@\n-// a\n-\n b\n", "f {} {}"),
             ("--- a/f\n+++ /dev/null\n@@ -1 +0,0 @@\n-a\ndiff --git a/g b/h\nrename to h\n", ""),
             ("+++ f\n@@ -1,2 +1,2 @@\n a\n", "a hunk of f is damaged or cut short"),
             ("+++ f\n@@ -1 +1 @@\n-a\n+b\n+++ f\n", "it changes f twice"),
@@ -137,5 +163,14 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_source_or_a_submodule_without_lines_is_named() {
+        let text = "Binary files a/x.png and b/x.png differ\nBinary files a/p.c and b/p.c differ\r\n+++ b/lib\n@@ -1 +1 @@\n+Subproject commit 12\n";
+        assert_eq!(
+            unseen(text),
+            ["p.c", "lib"].map(|path| format!("the patch changes {path}, but has none of its lines"))
+        );
     }
 }

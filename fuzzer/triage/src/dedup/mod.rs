@@ -17,6 +17,8 @@ use place::{
     MAX_HELPERS, MAX_REPORTERS, Place, count_helpers, count_reporters, freeing_frame, function_key,
     is_freed_in_same_call, looping_frame, place_panic,
 };
+pub use sources::has_checksum_of;
+pub(crate) use sources::hash_of_line;
 pub use symbols::Symbols;
 
 use kraken_workdir::{Access, Frame, Lateness, Signature};

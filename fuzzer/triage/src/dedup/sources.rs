@@ -19,15 +19,23 @@ const MAX_FILES: usize = 256;
 #[derive(Debug, Default)]
 pub(super) struct Sources(HashMap<String, Option<Vec<u32>>>);
 
-/// Hashes each line of `source`, without its white space. Line numbers mean nothing in a file that renumbers its lines.
+/// The hash of a `line`, without its white space.
+pub(crate) fn hash_of_line(line: &[u8]) -> u32 {
+    let digest = Md5::digest(Vec::from_iter(line.iter().copied().filter(|byte| !byte.is_ascii_whitespace())));
+    u32::from_le_bytes([digest[0], digest[1], digest[2], digest[3]])
+}
+
+/// Hashes each line of `source`. Line numbers mean nothing in a file that renumbers its lines.
 fn hashes_of(source: &[u8]) -> Option<Vec<u32>> {
-    let hash = |line: &[u8]| {
-        let digest =
-            Md5::digest(Vec::from_iter(line.iter().copied().filter(|byte| !byte.is_ascii_whitespace())));
-        (!line.starts_with(b"#line"))
-            .then(|| u32::from_le_bytes([digest[0], digest[1], digest[2], digest[3]]))
-    };
-    source.split(|&byte| byte == b'\n').map(hash).collect()
+    source
+        .split(|&byte| byte == b'\n')
+        .map(|line| (!line.starts_with(b"#line")).then(|| hash_of_line(line)))
+        .collect()
+}
+
+/// Whether a build's line `tables` say that it was compiled from `source`.
+pub fn has_checksum_of(tables: &[u8], source: &[u8]) -> bool {
+    memchr::memmem::find(tables, &Md5::digest(source)).is_some()
 }
 
 /// Reads the source at `path`, if the module at `built` was made from it as it is now. A script is read at each start.
@@ -36,8 +44,7 @@ fn read(path: &Path, built: Option<&Path>, language: Language) -> Option<Vec<u32
     let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
     let is_built = built.is_none_or(|built| {
         if language.has_source_checksums {
-            sections(built, ".debug_line")
-                .is_ok_and(|tables| memchr::memmem::find(&tables, &Md5::digest(&source)).is_some())
+            sections(built, ".debug_line").is_ok_and(|tables| has_checksum_of(&tables, &source))
         } else {
             modified(path) <= modified(built)
         }

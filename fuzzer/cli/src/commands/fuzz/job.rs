@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
-use kraken_coverage::focus_on;
+use kraken_coverage::{Focus, focus_on};
 use kraken_manager::plan::Job;
 use kraken_manager::run::settings::Settings;
 use kraken_manager::run::{self, CoordinatorLink, Peers};
@@ -55,6 +55,18 @@ fn open_base(named: &Path, name: &str, target: &Target) -> Result<Option<Target>
     Ok(Some(base))
 }
 
+/// Goes on without a base that has the change itself, since that would make the change's own bugs old.
+fn drop_changed_base(Settings { base, options, .. }: &mut Settings) {
+    if let Some(file) =
+        base.as_ref().zip(options.change.as_ref()).and_then(|(base, change)| change.source_of(&base.pinned))
+    {
+        warn!(
+            "the base was built from the changed {file}, so each finding counts as new: build it without the change"
+        );
+        *base = None;
+    }
+}
+
 /// Warns if the base is not wholly another build than the target.
 fn warn_of_shared_code(Settings { replayer, base, .. }: &Settings) {
     let Some(base) = base.as_ref().map(|base| replayer.for_build(base)) else { return };
@@ -89,6 +101,8 @@ struct PreparedRun {
     info: TargetInfo,
     seeds: Vec<Vec<u8>>,
     sync: Option<SyncHandle>,
+    /// See [`Focus::is_unaffected`].
+    is_unaffected: bool,
 }
 
 /// Reads and checks all that `job` names, before anything is written.
@@ -129,13 +143,12 @@ fn prepare(
         dictionary: dictionary.into_iter().flatten().collect(),
         ..Settings::new(replayer, folder.into(), options)
     };
+    drop_changed_base(&mut settings);
     warn_of_shared_code(&settings);
+    let mut is_unaffected = false;
     if let Some(change) = &settings.options.change {
-        settings.focus = focus_on(change, &settings.replayer, &seeds, &settings.folder)?;
-        match settings.focus.iter().map(|module| module.distances.len()).sum() {
-            0usize => info!("no changed line has code that the harness can reach, so no input is favoured"),
-            edges => info!("favouring the inputs that reach {edges} edges at and before the change"),
-        }
+        Focus { modules: settings.focus, is_unaffected } =
+            focus_on(change, &settings.replayer, &seeds, &settings.folder)?;
     }
     let connect = |url: &String| {
         let address = Address::parse(url)?;
@@ -148,7 +161,7 @@ fn prepare(
         )
     };
     let sync = settings.options.store.as_ref().map(connect).transpose()?;
-    Ok(PreparedRun { settings, info, seeds: seeds.into_iter().flatten().collect(), sync })
+    Ok(PreparedRun { settings, info, seeds: seeds.into_iter().flatten().collect(), sync, is_unaffected })
 }
 
 /// Runs `job` in this process, which has a `link` if a coordinator has started it.
@@ -158,9 +171,10 @@ pub(super) fn run(
     signals: &SignalFlags,
     on_event: &mut dyn FnMut(CampaignEvent),
 ) -> Result<()> {
-    let PreparedRun { settings, info, seeds, mut sync } = prepare(job, link.is_none()).map_err(UsageError)?;
+    let PreparedRun { settings, info, seeds, mut sync, is_unaffected } =
+        prepare(job, link.is_none()).map_err(UsageError)?;
     if let Some(link) = link.filter(|_| settings.options.change.is_some()) {
-        link.report_reach(!settings.focus.is_empty());
+        link.report_reach(!is_unaffected);
     }
     run::run(
         &settings,

@@ -190,6 +190,8 @@ impl Options {
     fn campaign(&self) -> Result<CampaignOptions> {
         let is_paper = self.parallelism == Parallelism::Paper || self.selection == Selection::Paper;
         let is_default = |role: &Role| self.roles.is_empty() && (!is_paper || *role == Role::Plain);
+        let change = self.diff.as_deref().map(Change::read).transpose()?;
+        change.iter().flat_map(|change| &change.unseen).for_each(|part| warn!("{part}"));
         Ok(CampaignOptions {
             cap: self.cap.unwrap_or_else(cpus),
             time: self.time,
@@ -203,7 +205,7 @@ impl Options {
                 .filter(|role| is_default(role) || self.roles.contains(role))
                 .collect(),
             seed: self.seed,
-            change: self.diff.as_deref().map(Change::read).transpose()?,
+            change,
             base: self.base.clone().map(OsString::from),
             store: self.sync.clone(),
             sync_interval: self.sync_interval,

@@ -39,8 +39,8 @@ impl Measuring<'_> {
     }
 
     /// Hands `take` the name and the coverage of each target of `source`. A project's target that cannot be measured is left
-    /// out with a warning.
-    pub(super) fn each(self, source: Source, mut take: impl FnMut(&str, Coverage)) -> Result<()> {
+    /// out with a warning. Returns whether all were measured.
+    pub(super) fn each(self, source: Source, mut take: impl FnMut(&str, Coverage)) -> Result<bool> {
         let is_project = source.is_project();
         let target = self.choices.target.as_deref();
         let named = target.filter(|_| is_project).map(NamedBuilds::of).transpose().map_err(UsageError)?;
@@ -66,6 +66,6 @@ impl Measuring<'_> {
             });
         }
         errors.iter().for_each(|(name, error)| warn!("the coverage leaves out {name}: {error:#}"));
-        Ok(())
+        Ok(errors.is_empty())
     }
 }

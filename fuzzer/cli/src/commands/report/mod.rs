@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kraken_coverage::change::Change;
-use kraken_coverage::{ChangedLines, SourceCoverage, lcov};
+use kraken_coverage::{ChangedLines, NoLines, SourceCoverage, lcov};
 use kraken_os::text::shell_word;
 use kraken_targets::spec::Choices;
 use kraken_targets::usage_error::UsageError;
@@ -71,13 +71,18 @@ pub(crate) struct Options {
 fn report_change(mut source: Source, change: &Change, measuring: Measuring) -> Result<ChangeReport> {
     let findings = source.findings()?;
     let mut lines = ChangedLines::of(change);
-    measuring.each(source, |name, mut coverage| {
+    let measured = measuring.each(source, |name, mut coverage| {
         let own = findings.iter().filter(|finding| name.is_empty() || finding.targets().contains(name));
         // The lines of an older finding have the numbers of another build.
         let current = own.filter(|finding| finding.record.state.is_open() && finding.is_from_present_build());
         current.for_each(|finding| coverage.add_failure(&finding.details.frames));
         lines.add(change, &coverage);
-    })?;
+    });
+    match measured {
+        Ok(true) => {}
+        Err(error) if !error.is::<NoLines>() => return Err(error),
+        _ => lines.add_unmeasured(),
+    }
     Ok(ChangeReport::new(change, lines, findings))
 }
 
@@ -102,7 +107,7 @@ fn make(options: &Options) -> Result<String> {
     };
     let measure = |source| {
         let mut union = SourceCoverage::default();
-        measuring.each(source, |name, coverage| union.add(name, &coverage, !options.lcov)).map(|()| union)
+        measuring.each(source, |name, coverage| union.add(name, &coverage, !options.lcov)).map(|_| union)
     };
     if let Some(named) = &options.diff {
         let report = report_change(source, &Change::read(named).map_err(UsageError)?, measuring)?;

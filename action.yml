@@ -21,7 +21,7 @@ inputs:
     description: The path of a release's .deb or tarball. The default is to build the release that `uses` names, once.
     default: ""
   upload-sarif:
-    description: "Whether to send the findings to code scanning, which needs the permission `security-events: write`."
+    description: "Whether to send the findings to code scanning, which needs the permission `security-events: write`, and in a private repository GitHub Code Security."
     default: "false"
   upload-findings:
     description: Whether to keep the report and the failing inputs as an artifact. Whoever can read the repository can download it.
@@ -33,7 +33,7 @@ inputs:
 outputs:
   results:
     description: The folder that has report.html, findings.sarif, summary.md and the failing inputs.
-    value: ${{ runner.temp }}/kraken/results
+    value: ${{ steps.report.outputs.results }}
 
 runs:
   using: composite
@@ -60,6 +60,14 @@ runs:
         path: ${{ runner.temp }}/kraken/install
         key: kraken-install-${{ steps.release.outputs.key }}
 
+    - id: campaign
+      name: Name the campaign
+      shell: bash
+      run: '"$GITHUB_ACTION_PATH/action/step.sh" name-campaign'
+      env:
+        MATRIX: ${{ toJSON(matrix) }}
+        INPUT_SCRIPT: ${{ inputs.script }}
+        INPUT_SANITIZER: ${{ inputs.sanitizer }}
     - name: Build
       shell: bash
       run: '"$GITHUB_ACTION_PATH/action/step.sh" build'
@@ -70,8 +78,8 @@ runs:
     - uses: actions/cache/restore@v4
       with:
         path: ${{ runner.temp }}/kraken/work
-        key: kraken-work-${{ github.job }}-${{ github.run_id }}-${{ github.run_attempt }}
-        restore-keys: kraken-work-${{ github.job }}-
+        key: kraken-work-${{ steps.campaign.outputs.name }}-${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: kraken-work-${{ steps.campaign.outputs.name }}-
     - id: fuzz
       name: Fuzz
       shell: bash
@@ -92,11 +100,11 @@ runs:
       uses: actions/cache/save@v4
       with:
         path: ${{ runner.temp }}/kraken/work
-        key: kraken-work-${{ github.job }}-${{ github.run_id }}-${{ github.run_attempt }}
+        key: kraken-work-${{ steps.campaign.outputs.name }}-${{ github.run_id }}-${{ github.run_attempt }}
     - if: ${{ !cancelled() && steps.report.outcome == 'success' && inputs.upload-findings == 'true' }}
       uses: actions/upload-artifact@v4
       with:
-        name: kraken-${{ github.job }}-${{ github.run_attempt }}
+        name: kraken-${{ steps.campaign.outputs.name }}-${{ github.run_attempt }}
         path: ${{ runner.temp }}/kraken/results
     - if: ${{ !cancelled() && steps.report.outcome == 'success' && inputs.upload-sarif == 'true' }}
       uses: github/codeql-action/upload-sarif@v4

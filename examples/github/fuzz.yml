@@ -24,4 +24,5 @@ jobs:
         with:
           script: build.sh
           time: 10m
-          upload-sarif: true
+          # A private repository has code scanning only with GitHub Code Security.
+          upload-sarif: ${{ github.event.repository.visibility == 'public' }}

@@ -74,7 +74,12 @@ fetch() {
 base_commit() {
   if [[ $INPUT_BASE ]]; then
     git rev-parse --verify --quiet --end-of-options "$INPUT_BASE^{commit}" && return
-    fetch --depth 1 --end-of-options origin "${INPUT_BASE#origin/}" && git rev-parse 'FETCH_HEAD^{commit}'
+    if fetch --depth 1 --end-of-options origin "${INPUT_BASE#origin/}" 2> /dev/null; then
+      git rev-parse 'FETCH_HEAD^{commit}'
+    else
+      # A name such as HEAD~1 needs the history.
+      fetch --unshallow origin "$(git rev-parse HEAD)" && git rev-parse --verify --end-of-options "$INPUT_BASE^{commit}"
+    fi
     return
   fi
   local head depth=()
@@ -125,7 +130,7 @@ build() {
     # This comes first, so that the copy has no objects of the change.
     if [[ ! -f $state/base-commit ]] || ! build_base "$base"; then
       rm -rf "$state/base-out"
-      echo "::warning::The code without the change cannot be built, so old bugs are not told from new ones, and any fails this job."
+      echo "::warning::The code without the change cannot be built or found, so old bugs are not told from new ones, and any fails this job."
     fi
   fi
   build_into "$state/out"

@@ -8,6 +8,8 @@ use crate::afl::BUILD_MODE;
 
 /// Response files may name each other, in a circle too.
 const MAX_NESTING: usize = 16;
+/// The checks of ASan that have flags of their own.
+const STACK_CHECKS: [&str; 2] = ["use-after-scope", "use-after-return"];
 
 /// The choices on a command line that decide what the wrapper adds.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -46,6 +48,8 @@ pub(crate) struct Intent {
     pub sets_build_mode: bool,
     /// `NDEBUG` is defined.
     pub omits_assertions: bool,
+    is_optimised: bool,
+    omitted_stack_checks: BTreeSet<&'static str>,
     /// `kraken build` has chosen the flags, so the target is to be run with OSS-Fuzz's sanitizer options.
     pub for_oss_fuzz: bool,
     /// A build system is only testing the compiler, and may take any message for a failure.
@@ -108,6 +112,20 @@ impl Intent {
             {
                 self.omits_assertions = !argument.starts_with("-U");
             }
+            if let Some(level) = argument.strip_prefix("-O") {
+                self.is_optimised = level != "0";
+            }
+            for check in STACK_CHECKS
+                .into_iter()
+                .filter(|check| argument.contains(&format!("sanitize-address-{check}")))
+            {
+                let is_off = argument.starts_with("-fno-") || argument.ends_with("=never");
+                _ = if is_off {
+                    self.omitted_stack_checks.insert(check)
+                } else {
+                    self.omitted_stack_checks.remove(check)
+                };
+            }
             self.is_compiler_test |=
                 ["conftest.", "cmTC_", "meson-private"].iter().any(|name| argument.contains(name));
             if let Some(triple) = argument.strip_prefix("--target=") {
@@ -139,14 +157,20 @@ impl Intent {
         self.foreign_architecture = is_foreign.then(|| format!("--target={triple}"));
     }
 
-    /// The words that each object records about its build. `kraken` reads them from the linked target.
+    /// The words that each object records about its build. `kraken` reads them from the linked target. One that begins with
+    /// `+` is no sanitizer, but some bugs show only with it.
     pub(crate) fn build_words(&self) -> Vec<String> {
+        let is_on =
+            |check: &&str| self.sanitizers.contains("address") && !self.omitted_stack_checks.contains(check);
+        let stack_checks = STACK_CHECKS.into_iter().filter(is_on);
         let excluded = self.excluded_checks.iter().map(|check| format!("no-{check}"));
         self.sanitizers
             .iter()
             .cloned()
             .chain(excluded)
             .chain((!self.omits_assertions).then(|| "assert".into()))
+            .chain((!self.is_optimised).then(|| "+-O0".into()))
+            .chain(stack_checks.map(|check| format!("+{check}")))
             .chain(self.for_oss_fuzz.then(|| "oss-fuzz".into()))
             .collect()
     }
@@ -195,10 +219,14 @@ mod tests {
     #[test]
     fn the_build_words_name_the_checks_that_are_on() {
         for (line, words) in [
-            ("-fsanitize=fuzzer a.c", ""),
-            ("-fsanitize=undefined,address -fno-sanitize=address", "undefined"),
-            ("-fsanitize=undefined -fno-sanitize=shift", "undefined no-shift"),
-            ("-fno-sanitize=shift -fsanitize=undefined -DKRAKEN_OSS_FUZZ", "undefined oss-fuzz"),
+            ("-fsanitize=fuzzer a.c", "assert +-O0"),
+            ("-O2 -DNDEBUG -fsanitize=undefined,address -fno-sanitize=address", "undefined"),
+            ("-O1 -fsanitize=undefined -fno-sanitize=shift", "undefined no-shift assert"),
+            (
+                "-O1 -fsanitize=address -fsanitize-address-use-after-return=never",
+                "address assert +use-after-scope",
+            ),
+            ("-O1 -fno-sanitize=shift -fsanitize=undefined -DKRAKEN_OSS_FUZZ", "undefined assert oss-fuzz"),
         ] {
             assert_eq!(intent(line).build_words().join(" "), words, "{line}");
         }

@@ -197,7 +197,8 @@ private:
     const Function *Callee = Tested ? Tested->getCalledFunction() : nullptr;
     optional(Callee ? std::optional(symbolOf(*Callee)) : std::nullopt);
     number(Tested && isAllocation(*Tested));
-    number(any_of(Block.Parts, [](const BasicBlock *Part) { return isa<ReturnInst>(Part->getTerminator()); }));
+    number(
+        any_of(Block.Parts, [](const BasicBlock *Part) { return isa<ReturnInst>(Part->getTerminator()); }));
     number(Block.Calls.size());
     for (const auto &[Lines, Index] : Block.Calls) {
       number(Lines);
@@ -236,7 +237,8 @@ private:
           continue;
         if (Call->isIndirectCall())
           Block.Calls.emplace_back(Lines.size(), std::nullopt);
-        else if (const Function *Callee = Call->getCalledFunction(); Callee && Symbols.contains(symbolOf(*Callee)))
+        else if (const Function *Callee = Call->getCalledFunction();
+                 Callee && Symbols.contains(symbolOf(*Callee)))
           Block.Calls.emplace_back(Lines.size(), find(Symbols, symbolOf(*Callee)) - Symbols.begin());
       }
     optional(Block.Counter);

@@ -14,7 +14,8 @@ PreservedAnalyses TagBranchesPass::run(Module &M, ModuleAnalysisManager &) {
     if (!isInstrumentable(F))
       continue;
     // SanitizerCoverage skips a function whose first block never ends, such as one that only calls `exit`.
-    if (BasicBlock &Entry = F.getEntryBlock(); isa<UnreachableInst>(Entry.getTerminator()) && Entry.size() > 1)
+    if (BasicBlock &Entry = F.getEntryBlock();
+        isa<UnreachableInst>(Entry.getTerminator()) && Entry.size() > 1)
       Entry.splitBasicBlock(Entry.getTerminator());
     for (Instruction &I : instructions(F)) {
       if (I.isTerminator())

@@ -63,7 +63,7 @@ fn report(data: &[u8]) {
         Mutex::new(Deduplicator::new(&Target::new("/proc/self/exe".as_ref(), Kind::Harness).unwrap(), 0x9000))
     });
     let (mut deduplicator, output) = (DEDUPLICATOR.lock().unwrap(), String::from_utf8_lossy(data));
-    deduplicator.symbols.symbolise(&output);
+    kraken_triage::stacks::further_stacks(&deduplicator.symbols.symbolise(&output));
     for cause in [Cause::Signal(6), Cause::Exit(1), Cause::Timeout] {
         let signatures = deduplicator.signatures_of(cause, &output);
         assert!(!signatures.is_empty());

@@ -60,7 +60,8 @@ impl Insertion {
         Ok(program)
     }
 
-    fn apply(&self, text: &str) -> String {
+    /// `text` with the lines added.
+    pub fn apply(&self, text: &str) -> String {
         let offset = text.split_inclusive('\n').take(self.after_line).map(str::len).sum();
         let (before, after) = text.split_at(offset);
         format!("{before}{}\n{after}", self.code)

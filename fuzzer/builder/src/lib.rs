@@ -4,6 +4,7 @@
 
 pub mod project;
 mod python;
+pub mod revision;
 pub mod rust;
 mod rust_cc;
 pub mod script;

@@ -67,6 +67,7 @@ impl Request {
                 sanitizer,
                 folder: None,
                 src: self.src.clone(),
+                shown_src: &self.src,
                 out: self.out.clone(),
                 work: work.map_or_else(|| scratch.path().join("scratch"), PathBuf::from),
                 flags: String::new(),
@@ -146,6 +147,7 @@ impl Request {
                 sanitizer,
                 folder: Some(place_in(&copy, &here)),
                 src: place_in(&copy, &self.src),
+                shown_src: &self.src,
                 out: self.out.join(name),
                 work: work.unwrap_or(&scratch).join(name),
                 // Reports and coverage then name the files of the original.

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use kraken_coverage::COUNTS_EVERY_BLOCK;
-use kraken_targets::facts::features_file;
+use kraken_targets::facts::{Features, features_file};
 use serde_json::Value;
 
 use crate::rust_cc::c_compilers;
@@ -225,8 +225,14 @@ pub fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
     for message in messages.to_string_lossy().lines().flat_map(serde_json::from_str::<Value>) {
         let Some(program) = message["executable"].as_str().map(PathBuf::from) else { continue };
         let features = message["features"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let chosen =
+            build.features.iter().flat_map(|list| list.split([',', ' '])).filter(|name| !name.is_empty());
+        let features = Features {
+            chosen: chosen.map(String::from).collect(),
+            all: features.map(String::from).collect(),
+        };
         let file = features_file(&program);
-        std::fs::write(&file, Vec::from_iter(features).join(", "))
+        std::fs::write(&file, serde_json::to_vec(&features)?)
             .with_context(|| format!("cannot write {}", file.display()))?;
         programs.push(program);
     }

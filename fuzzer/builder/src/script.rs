@@ -66,6 +66,8 @@ pub struct ScriptRun<'a> {
     pub folder: Option<PathBuf>,
     /// `$SRC`.
     pub src: PathBuf,
+    /// The folder that the user knows as that.
+    pub shown_src: &'a Path,
     /// `$OUT`.
     pub out: PathBuf,
     /// `$WORK`.
@@ -116,7 +118,17 @@ impl ScriptRun<'_> {
         let cxx = compilers.join("kraken-cxx");
         let sanitizer = name_of(self.sanitizer);
         let sanitizer_flags = flags_of(self.sanitizer);
-        let flags = format!("{FLAGS} {MARKER} {sanitizer_flags} -fsanitize=fuzzer-no-link{}", self.flags);
+        let mut flags = format!("{FLAGS} {MARKER} {sanitizer_flags} -fsanitize=fuzzer-no-link{}", self.flags);
+        let src = safe_path(&self.src, "src")?;
+        if src == self.scratch.join("src") {
+            // Reports must name the real files. Only in a file of flags can their path be quoted.
+            let (map, file) = (
+                format!("-ffile-prefix-map={}={}", src.display(), self.shown_src.display()),
+                self.scratch.join("flags"),
+            );
+            fs::write(&file, format!("\"{}\"", map.replace('\\', "\\\\").replace('"', "\\\"")))?;
+            flags += &format!(" @{}", file.display());
+        }
         let cxxflags = format!("{flags} {}", standard_library(&cxx, self.scratch)?);
         let cflags = if self.sanitizer == Sanitizer::Undefined {
             format!("{flags} -fno-sanitize=function")
@@ -125,11 +137,7 @@ impl ScriptRun<'_> {
         };
 
         let mut command = Command::new("bash");
-        command.arg("-eu").arg(&self.script).envs([
-            ("CC", cc),
-            ("CXX", cxx),
-            ("SRC", safe_path(&self.src, "src")?),
-        ]);
+        command.arg("-eu").arg(&self.script).envs([("CC", cc), ("CXX", cxx), ("SRC", src)]);
         command.envs([("OUT", safe_path(&self.out, "out")?), ("WORK", safe_path(&self.work, "work")?)]);
         if let Some(folder) = &self.folder {
             command.current_dir(folder);

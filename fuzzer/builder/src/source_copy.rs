@@ -5,6 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use kraken_os::files::remove_tree;
 use kraken_workdir::Workspace;
 use log::warn;
 use walkdir::{DirEntry, WalkDir};
@@ -44,8 +45,8 @@ impl Sources {
             entries.push(entry);
             ensure!(
                 bytes <= MAX_BYTES && entries.len() <= MAX_FILES,
-                "each sanitizer gets a copy of the current folder and of $SRC, which have over {} GiB or {MAX_FILES} files. \
-                 Build from a folder that has only the project, or once for each sanitizer with -o out/NAME",
+                "each build gets a copy of the current folder and of $SRC, which have over {} GiB or {MAX_FILES} files. \
+                 Use folders that have only the project, or build once for each sanitizer with -o out/NAME",
                 MAX_BYTES >> 30
             );
         }
@@ -60,6 +61,14 @@ impl Sources {
         Ok(Self { roots: folders, entries })
     }
 
+    /// Like [`Self::copy_to`], and first removes all of an earlier copy but the folder `spared`.
+    pub fn replace_copy(&self, destination: &Path, spared: &Path) -> Result<()> {
+        let on_way = spared.ancestors().skip(1).take_while(|folder| folder.starts_with(destination));
+        let around = on_way.flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
+        around.filter(|path| !spared.starts_with(path)).for_each(|path| remove_tree(&path));
+        self.copy_to(destination)
+    }
+
     /// Copies them to the same paths below `destination`. Their neighbours are linked there, for paths such as `../lib`.
     pub fn copy_to(&self, destination: &Path) -> Result<()> {
         for entry in &self.entries {
@@ -67,12 +76,17 @@ impl Sources {
             copy(entry, &to)
                 .with_context(|| format!("cannot copy {} to {}", entry.path().display(), to.display()))?;
         }
-        let above = self.roots.iter().flat_map(|root| root.ancestors().skip(1));
-        for neighbour in above.flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path()) {
-            // The folders on the way to a copy are there already.
-            _ = symlink(&neighbour, place_in(destination, &neighbour));
-        }
+        link_neighbours(&self.roots, destination);
         Ok(())
+    }
+}
+
+/// Links all that lies beside the way to the `roots`, whose copies are below `destination`, to its place there.
+pub fn link_neighbours(roots: &[PathBuf], destination: &Path) {
+    let above = roots.iter().flat_map(|root| root.ancestors().skip(1));
+    for neighbour in above.flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path()) {
+        // The folders on the way to a copy are there already.
+        _ = symlink(&neighbour, place_in(destination, &neighbour));
     }
 }
 

@@ -12,6 +12,7 @@ use serde::Serialize;
 use crate::Coverage;
 use crate::calls::Calls;
 use crate::flow::{Line, Successor};
+use crate::minor::{Minor, Project};
 use crate::source_text::SourceText;
 
 /// How many blockers are listed.
@@ -34,6 +35,8 @@ pub struct Branch {
     pub source: Option<String>,
     /// The number of inputs that reach it.
     pub inputs: u64,
+    /// The name of a short one in the corpus.
+    pub input: Option<String>,
     /// What it compares, in words.
     pub compared: Option<String>,
     /// The first line on the side that is not taken.
@@ -55,6 +58,10 @@ pub struct Blocker {
     pub lines: usize,
     /// Whether only a failed allocation leads there, so that no input can.
     pub needs_failed_allocation: bool,
+    /// Why it is unlikely to be worth any work, if it is.
+    pub minor: Option<Minor>,
+    /// The target that its input is for.
+    pub target: String,
     /// The file and the number of each of those lines, the nearest first.
     #[serde(skip)]
     pub(super) lines_behind: Vec<(Rc<str>, u32)>,
@@ -128,7 +135,7 @@ impl Coverage {
         edges.filter(|edge| self.inputs[edge.to.block] == 0)
     }
 
-    /// The blockers, with at most one for each line. The largest come first, and those that no input can open last.
+    /// The blockers, with at most one for each line. The largest come first, and the [minor](Minor) ones last.
     pub fn blockers(&self) -> Vec<Blocker> {
         let flow = &self.flow;
         let mut search = Search {
@@ -149,29 +156,33 @@ impl Coverage {
             let mut lines = behind.iter().flat_map(|&block| &flow.blocks[block].lines);
             (lines.any(|line| self.is_own(line) && !counted.contains(line)), behind.len())
         };
+        let mut text = SourceText::default();
+        let project = Project::of(flow);
         let mut progress = (self.start_progress)("branches weighed", edges.len());
         let weigh = |(&edge, done): (&UntakenEdge, usize)| {
             progress.set(done);
-            (
-                !search.needs_failed_allocation(edge.from),
-                weight_of(&search.unreached_from(edge.to.block), &counted),
-                Reverse(edge),
-            )
+            let minor = if search.needs_failed_allocation(edge.from) {
+                Some(Minor::FailedAllocation)
+            } else if project.is_dependency(&flow.frame_of(edge.from).file) {
+                Some(Minor::Dependency)
+            } else {
+                self.is_error_check(edge.to.block, &mut text).then_some(Minor::ErrorCheck)
+            };
+            (Reverse(minor), weight_of(&search.unreached_from(edge.to.block), &counted), Reverse(edge))
         };
         let mut ranking: BinaryHeap<_> = edges.iter().zip(1..).map(weigh).collect();
 
         let files: Vec<Rc<str>> = flow.scopes.iter().map(|scope| scope.file.as_str().into()).collect();
-        let mut text = SourceText::default();
         let mut listed = HashSet::new();
         let mut blockers = Vec::new();
         while blockers.len() < MAX_BLOCKERS
-            && let Some((can_open, weight, Reverse(edge))) = ranking.pop()
+            && let Some((Reverse(minor), weight, Reverse(edge))) = ranking.pop()
         {
             // The blockers before it may have taken some of its blocks, and it must then compete again.
             let behind = search.unreached_from(edge.to.block);
             let left = weight_of(&behind, &counted);
             if left < weight {
-                ranking.extend((!behind.is_empty()).then_some((can_open, left, Reverse(edge))));
+                ranking.extend((!behind.is_empty()).then_some((Reverse(minor), left, Reverse(edge))));
                 continue;
             }
             // Inlining and macros repeat a branch. Without lines, only its block tells one from another.
@@ -192,7 +203,9 @@ impl Coverage {
                 branch,
                 blocks: behind.len(),
                 lines: lines_behind.len(),
-                needs_failed_allocation: !can_open,
+                needs_failed_allocation: minor == Some(Minor::FailedAllocation),
+                minor,
+                target: String::new(),
                 lines_behind,
             });
         }
@@ -212,6 +225,16 @@ impl Coverage {
             .take_while(|&block| edge.to.case.is_none() || self.inputs[block] == 0)
             .flat_map(|block| &blocks[block].lines);
         lines.find(|line| line.scope == branch.scope && line.number != branch.number).copied()
+    }
+
+    /// The name of an input that gets to the end of `block`. One that has gone on from there is the surest.
+    fn example_for(&self, block: usize) -> Option<String> {
+        let after = self.flow.blocks[block]
+            .successors
+            .iter()
+            .map(|next| next.block)
+            .filter(|&next| self.flow.blocks[next].dominator == block);
+        after.chain([block]).find_map(|block| self.examples.get(block)?.as_deref().map(String::from))
     }
 
     /// Says where the branch of `edge` is, what it compares, and where its untaken side leads.
@@ -246,6 +269,7 @@ impl Coverage {
             source: text.line(&frame.file, frame.line),
             untaken_source: untaken.as_ref().and_then(|code| text.line(&code.file, code.line)),
             inputs: self.inputs[edge.from],
+            input: self.example_for(edge.from),
             frame,
             compared,
             untaken,

@@ -44,7 +44,8 @@ impl<'a> Calls<'a> {
         symbols.iter().filter_map(|symbol| flow.entry_blocks.get(symbol).copied())
     }
 
-    fn with_signature(&self, signature: u64) -> &[usize] {
+    /// The functions of this type whose addresses are taken.
+    pub(super) fn with_signature(&self, signature: u64) -> &[usize] {
         self.by_signature.get(&signature).map_or(&[], Vec::as_slice)
     }
 
@@ -128,9 +129,8 @@ pub fn unreachable_edges(replayer: &Replayer, edges: usize) -> u64 {
     let module = replayer.target.pinned.clone();
     let len = target_file::sections(&module, "__sancov_cntrs").map_or(0, |counters| counters.len());
     // Only a target that has libraries needs to be started for their names.
-    let own = [CounterMap { module, len }];
-    let Ok((flow, modules)) = ControlFlowGraph::of(if len < edges { replayer.modules() } else { &own })
-    else {
+    let maps = if len < edges { replayer.linked_modules() } else { vec![CounterMap { module, len }] };
+    let Ok((flow, modules)) = ControlFlowGraph::of(&maps) else {
         return 0;
     };
     let reachable = Calls::of(&flow).within_reach(&modules);

@@ -3,6 +3,7 @@
 //! SanitizerCoverage gives no counter to a block that dominates all its successors, nor to one that all its predecessors must
 //! come to. A counter is at the start of its block.
 
+use crate::calls::Calls;
 use crate::flow::{Call, ControlFlowGraph};
 
 /// The inputs of a corpus that reach a block.
@@ -17,6 +18,7 @@ pub(crate) struct Reach {
 /// What has been inferred so far.
 struct Inference<'a> {
     flow: &'a ControlFlowGraph,
+    calls: Calls<'a>,
     reach: &'a mut [Reach],
     /// For each block, whether a later one shows that it has run to its end.
     is_complete: Vec<bool>,
@@ -36,9 +38,19 @@ impl Inference<'_> {
         self.is_reached(entry).then(|| self.flow.blocks[entry].function)
     }
 
-    /// The first call in `block` of a function that has never returned.
+    /// The first call in `block` of a function that has never returned. Through a pointer, none of its type may have.
     fn fatal_call(&self, block: usize) -> Option<&Call> {
-        let never_returns = |call: &&Call| self.callee(call).is_some_and(|callee| !self.has_returned[callee]);
+        let never_returns = |call: &&Call| {
+            let signatures = self.flow.blocks[block].indirect_calls.iter().filter(|_| call.callee.is_none());
+            let through_pointer = signatures
+                .flat_map(|&signature| self.calls.with_signature(signature))
+                .filter(|&&entry| self.is_reached(entry));
+            let mut callees = through_pointer
+                .map(|&entry| self.flow.blocks[entry].function)
+                .chain(self.callee(call))
+                .peekable();
+            callees.peek().is_some() && callees.all(|callee| !self.has_returned[callee])
+        };
         self.flow.blocks[block].exits.iter().filter(|_| !self.is_complete[block]).find(never_returns)
     }
 
@@ -82,7 +94,8 @@ impl Inference<'_> {
 /// Completes the `reach` of the blocks of `flow`. The lines after a call that never came back become an unreached block.
 pub(crate) fn infer(flow: &mut ControlFlowGraph, reach: &mut Vec<Reach>) {
     let [is_complete, has_returned] = [flow.blocks.len(), flow.functions.len()].map(|len| vec![false; len]);
-    let mut inference = Inference { flow, reach, is_complete, has_returned, has_grown: true };
+    let mut inference =
+        Inference { flow, calls: Calls::of(flow), reach, is_complete, has_returned, has_grown: true };
     while std::mem::take(&mut inference.has_grown) {
         inference.step();
     }

@@ -17,6 +17,34 @@ pub struct UncalledFunction {
     pub blocks: usize,
 }
 
+/// Whether the compiler has made the function called `name`, or calls it by itself.
+fn is_compilers(name: &str) -> bool {
+    let starts = [
+        "__clang_",
+        "__cxx_",
+        "__tls_",
+        "__omp",
+        "_GLOBAL__",
+        "TLS ",
+        "thread-local ",
+        "asan.",
+        "msan.",
+        "tsan.",
+        "sancov.",
+    ];
+    let parts = [
+        "thunk to ",
+        "::~",
+        ".omp_outlined",
+        "drop_in_place",
+        "{{closure}}",
+        "{closure#",
+        " as core::",
+        "<impl core::",
+    ];
+    starts.iter().any(|start| name.starts_with(start)) || parts.iter().any(|part| name.contains(part))
+}
+
 impl Coverage {
     /// The functions that this target cannot call and that nothing else in it calls, and then those that it can call.
     pub(super) fn uncalled_and_callable(&self) -> (Vec<UncalledFunction>, Vec<Frame>) {
@@ -50,8 +78,12 @@ impl Coverage {
             UncalledFunction { frame: frame_of(flow.blocks[flow.functions[root].blocks.start].scope), blocks }
         };
         let roots = (0..flow.functions.len()).filter(|&function| !is_called[function]);
-        let uncalled =
-            roots.map(uncalled).filter(|function| !is_toolchain_file(&function.frame.file)).collect();
+        let uncalled = roots
+            .map(uncalled)
+            .filter(|function| {
+                !is_toolchain_file(&function.frame.file) && !is_compilers(&function.frame.function)
+            })
+            .collect();
         // A function that is inlined into the harness has an unused copy of its own too.
         let mut is_callable = vec![false; flow.scopes.len()];
         for block in flow.blocks.iter().filter(|block| reachable[block.function]) {
@@ -59,5 +91,23 @@ impl Coverage {
             block.lines.iter().for_each(|line| is_callable[line.scope] = true);
         }
         (uncalled, (0..flow.scopes.len()).filter(|&scope| is_callable[scope]).map(frame_of).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_harness_is_suggested_for_the_compilers_own_functions() {
+        let names = [
+            "__clang_call_terminate",
+            "A::~A()",
+            "non-virtual thunk to A::f()",
+            "<a::B as core::fmt::Debug>::fmt",
+            "A::parse(char)",
+            "__my_parse",
+        ];
+        assert_eq!(names.map(is_compilers), [true, true, true, true, false, false]);
     }
 }

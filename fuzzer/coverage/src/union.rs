@@ -65,7 +65,9 @@ impl SourceCoverage {
     pub fn add(&mut self, name: &str, coverage: &Coverage, wants_blockers: bool) {
         self.add_files(name, coverage.files());
         if wants_blockers {
-            self.blockers.extend(coverage.blockers());
+            self.blockers.extend(
+                coverage.blockers().into_iter().map(|blocker| Blocker { target: name.into(), ..blocker }),
+            );
             let (uncalled, callable) = coverage.uncalled_and_callable();
             self.uncalled.extend(uncalled.into_iter().map(|function| (function.frame.to_string(), function)));
             self.callable.extend(callable.iter().map(ToString::to_string));
@@ -120,9 +122,7 @@ impl SourceCoverage {
             for blocker in &mut blockers {
                 blocker.lines = blocker.lines_behind.iter().filter(|line| !is_reached(line)).count();
             }
-            blockers.sort_by_key(|blocker| {
-                Reverse((!blocker.needs_failed_allocation, blocker.lines, blocker.blocks))
-            });
+            blockers.sort_by_key(|blocker| (blocker.minor, Reverse((blocker.lines, blocker.blocks))));
             let mut listed = HashSet::new();
             blockers.retain(|blocker| listed.insert(blocker.branch.frame.to_string()));
             blockers.truncate(MAX_BLOCKERS);
@@ -151,8 +151,8 @@ mod tests {
             },
             blocks: 1,
             lines: behind.len(),
-            needs_failed_allocation: false,
             lines_behind: behind.iter().map(|&line| ("l.c".into(), line)).collect(),
+            ..Blocker::default()
         }
     }
 

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::{Flock, FlockArg};
 use rustix::process::geteuid;
 
 /// Reads the file, pipe or device at `path`, and refuses one that has more than `limit_mb` MiB.
@@ -34,6 +35,11 @@ pub fn user_temporary_folder() -> io::Result<PathBuf> {
         (Err(_), Err(error)) | (Err(error), Ok(())) => error.to_string(),
     };
     Err(io::Error::other(format!("cannot use {} ({reason}): set TMPDIR to another folder", path.display())))
+}
+
+/// Waits until no other process is using a file in the folder of `path`, and keeps them from that while the result lives.
+pub fn lock_folder_of(path: &Path) -> Option<Flock<File>> {
+    Flock::lock(File::open(path.parent()?).ok()?, FlockArg::LockExclusive).ok()
 }
 
 /// Removes what a target has left at `path`, even if it has taken the permissions off its folders. No link is followed.

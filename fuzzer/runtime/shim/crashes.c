@@ -135,6 +135,7 @@ static void return_from_wild_call(int number, const siginfo_t *details, ucontext
   // NOLINTNEXTLINE(performance-no-int-to-ptr): registers hold addresses as numbers.
   const greg_t caller = *(const greg_t *)registers[REG_RSP];
   if (strcmp(kraken_module_at((uintptr_t)caller).path, "unknown") != 0) {
+    kraken_report(KRAKEN_WILD_CALL);
     registers[REG_RIP] = caller - 1;
     registers[REG_RSP] += sizeof caller;
   }

@@ -63,6 +63,7 @@ void kraken_print_frame(int descriptor, int number, uintptr_t address);
 #define KRAKEN_DEADLY_SIGNAL "\nERROR: Kraken: deadly signal\n"
 #define KRAKEN_SAMPLE "\nKraken: sample\n"
 #define KRAKEN_OTHER_THREAD "Kraken: another thread\n"
+#define KRAKEN_WILD_CALL "Kraken: a call through a wild pointer\n"
 #define KRAKEN_THROWN "\nKraken: thrown at\n"
 
 // Which thread a SIGURG is meant for, by the value that `stack_samples.rs` gives it.

@@ -26,6 +26,8 @@ const SAMPLE: &str = "\nKraken: sample\n";
 const OTHER_THREAD: &str = "Kraken: another thread\n";
 /// What `exceptions.c` prints before the stack at which an uncaught exception was thrown, and before that of each cause.
 const THROWN: &str = "\nKraken: thrown at\n";
+/// What `crashes.c` prints if a call has led to where there is no code.
+pub const WILD_CALL: &str = "Kraken: a call through a wild pointer\n";
 /// How the C library says that it has found its heap or the stack written over.
 const CORRUPTION_MESSAGES: [&str; 10] = [
     "free(): ",
@@ -224,12 +226,14 @@ pub fn last_words(output: &str) -> Vec<String> {
     before.lines().rev().filter(|line| !line.is_empty()).take(LAST_WORDS).map(String::from).collect()
 }
 
-/// Whether the C library has ended the process, since it has found its memory written over.
+/// Whether the C library has ended the process, since it has found its memory written over, or a sanitizer could not even
+/// walk its stack.
 pub fn tells_of_corruption(output: &str) -> bool {
     let opens = |line: &str| {
         CORRUPTION_MESSAGES.iter().any(|words| line.trim_start_matches(['*', ' ']).starts_with(words))
     };
-    last_words(output).iter().any(|line| opens(line) || line.contains("Fatal glibc error: malloc"))
+    output.contains("Sanitizer: nested bug in the same thread")
+        || last_words(output).iter().any(|line| opens(line) || line.contains("Fatal glibc error: malloc"))
 }
 
 /// The type of the C++ exception that has ended the process.

@@ -18,6 +18,8 @@ pub struct BuildFacts {
     pub is_for_oss_fuzz: bool,
     /// Whether it has suppressions of its own, or options of its own that name some.
     pub has_suppressions: bool,
+    /// Whether it may turn the search for leaks off by itself.
+    pub may_ignore_leaks: bool,
     /// Whether some of its code was built with `trace-pc-guard`, which gives Kraken no coverage.
     pub has_pc_guards: bool,
     /// See [`Language`].
@@ -30,10 +32,26 @@ pub struct BuildFacts {
     pub(crate) code: Arc<OnceLock<String>>,
     /// The features that `kraken cargo` has built it with.
     #[serde(skip)]
-    pub features: Option<String>,
+    pub features: Option<Features>,
     /// The script that it runs.
     #[serde(skip)]
     pub script: Option<Script>,
+}
+
+/// The features of a fuzz crate in one build.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Features {
+    /// Those that the user has asked for.
+    pub chosen: BTreeSet<String>,
+    /// All that were on. A default one that is added comes with the code, as a fix does.
+    pub all: BTreeSet<String>,
+}
+
+impl Features {
+    /// The chosen ones, as cargo takes them.
+    pub fn list(&self) -> String {
+        Vec::from_iter(self.chosen.iter().cloned()).join(",")
+    }
 }
 
 /// What a target that runs a script is made from.

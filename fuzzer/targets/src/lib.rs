@@ -44,6 +44,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use facts::BuildFacts;
 pub use failure_kind::FailureKind;
+use kraken_os::files::lock_folder_of;
+use nix::fcntl::Flock;
 pub use permissions::Permissions;
 pub use sanitizer_options::ReportStyle;
 use serde::{Deserialize, Serialize};
@@ -159,6 +161,11 @@ impl Target {
     /// Whether its fixed input file is the real one, so that only one copy of it can run at a time.
     pub fn shares_input_file(&self) -> bool {
         self.input_file.as_ref().is_some_and(|path| self.permissions.shares_file(path.as_ref()))
+    }
+
+    /// Keeps other processes from making or removing its input file while the result lives, if they share that.
+    pub(crate) fn lock_input_file(&self) -> Option<Flock<File>> {
+        lock_folder_of(self.input_file.as_ref().filter(|_| self.shares_input_file())?.as_ref())
     }
 
     /// The folder that it runs in, unless that is the current one. A target of `kraken build` runs in its `$OUT`.

@@ -180,6 +180,7 @@ impl Replayer {
         log: Option<&RefusalLog>,
         cancelled: &dyn Fn() -> bool,
     ) -> Result<Option<Replay>> {
+        let _lock = self.target.lock_input_file();
         let files = Files::create(&self.target, earlier, input, false)?;
         let output = CapturedOutput::with_tail_len(KEPT)?;
         let mut start = self.start(&files)?;

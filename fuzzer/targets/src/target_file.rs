@@ -58,7 +58,7 @@ fn build_words(path: &Path, language: Language) -> Result<BTreeSet<String>> {
     let words = String::from_utf8_lossy(&words);
     Ok(words
         .split_terminator('\0')
-        .filter(|word| !word.is_empty() && *word != "assert")
+        .filter(|word| !word.is_empty() && *word != "assert" && !word.starts_with('+'))
         .chain(linked)
         .map(String::from)
         .collect())
@@ -78,21 +78,25 @@ fn facts(path: &Path) -> Result<BuildFacts> {
     let elf = parse(path, &file)?;
     let mut has_suppressions = false;
     let mut has_options = false;
+    let mut has_leak_switch = false;
     for symbol in elf.dynamic_symbols() {
         let name = symbol.name().unwrap_or_default();
         // The runtimes have weak definitions of these, which return nothing.
         let is_targets = symbol.is_definition() && !symbol.is_weak();
         has_suppressions |= is_targets && name.ends_with("san_default_suppressions");
         has_options |= is_targets && name.ends_with("san_default_options");
+        has_leak_switch |= is_targets && name == "__lsan_is_turned_off";
     }
+    let constants = if has_options { sections(path, ".rodata")? } else { Vec::new() };
     Ok(BuildFacts {
         sanitizers,
         is_for_oss_fuzz,
-        has_suppressions: has_suppressions
-            || has_options && has_text(&sections(path, ".rodata")?, "suppressions="),
+        has_suppressions: has_suppressions || has_text(&constants, "suppressions="),
+        may_ignore_leaks: has_leak_switch
+            || ["detect_leaks=0", "detect_leaks=false"].iter().any(|option| has_text(&constants, option)),
         has_pc_guards: elf.section_by_name("__sancov_guards").is_some(),
         language,
-        features: std::fs::read_to_string(features_file(path)).ok(),
+        features: std::fs::read(features_file(path)).ok().and_then(|json| serde_json::from_slice(&json).ok()),
         script: language.script_section.and_then(|section| script_in(&sections(path, section).ok()?)),
         ..BuildFacts::default()
     })

@@ -119,6 +119,11 @@ impl Builds<'_> {
                         None,
                         format!("the base runs the target's own {module}: give it a copy without the change"),
                     )
+                } else if !shown.signature.is_on_line_of(signature) {
+                    Verdict::new(
+                        None,
+                        "the base fails in the same function, but perhaps on another line, and its sources are not where it was built",
+                    )
                 } else {
                     Verdict::new(
                         Some(true),

@@ -4,14 +4,21 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use kraken_targets::conditions::{Conditions, lost_sanitizers};
-use kraken_targets::crash_report;
 use kraken_targets::replay::Replayer;
+use kraken_targets::{FailureKind, crash_report};
 use kraken_workdir::{Code, Finding, Frame, Signature};
 
 use crate::reproducer::Reproducer;
 
 /// The word among a file's checks which says that it was compiled without `NDEBUG`.
 const ASSERTIONS: &str = "assert";
+/// The one which says that the target has no suppressions of its own.
+pub(super) const UNSUPPRESSED: &str = "+unsuppressed reports";
+
+/// A hash of the code of `replayer`, as far as that may matter to a bug that has these `frames`.
+pub(super) fn code_of(replayer: &Replayer, frames: &[Frame]) -> Option<String> {
+    replayer.code_for(frames.iter().map(|frame| Path::new(&frame.file)))
+}
 
 /// Whether an input that has failed with this `stack`, and now runs the functions that it has `entered`, runs in the same program.
 /// Every harness has an entry point, so in a target at another path that counts only if the stack has nothing else.
@@ -60,34 +67,65 @@ pub(super) fn about_program(
     })
 }
 
-/// The checks that a file had `then` and lacks `now`, as far as they matter to a bug that `is_assertion` or not.
-fn lost_checks(then: &BTreeSet<String>, now: &BTreeSet<String>, is_assertion: bool) -> Vec<String> {
-    let matter = |all: &BTreeSet<String>| {
-        all.iter().filter(|word| (*word == ASSERTIONS) == is_assertion).cloned().collect()
+/// The checks that a file had `then` and lacks `now`, as far as they matter to `bug`.
+fn lost_checks(then: &BTreeSet<String>, now: &BTreeSet<String>, bug: &Signature) -> Vec<String> {
+    let is_assertion = crash_report::is_assertion(&bug.message);
+    let is_undefined = !bug.kind.is_deliberate() && !bug.kind.is_over_limit();
+    let matters = |check: &&String| match check.as_str() {
+        ASSERTIONS => is_assertion,
+        // The optimiser may remove an access or an allocation that nothing depends on.
+        "+-O0" => is_undefined,
+        UNSUPPRESSED => is_undefined && !bug.kind.is_signal(),
+        check => check.strip_prefix('+').is_some_and(|kind| bug.kind.word().ends_with(kind)),
     };
-    if is_assertion {
-        Vec::from_iter(matter(&(then - now)))
+    let sanitizers = |all: &BTreeSet<String>| {
+        all.iter().filter(|word| *word != ASSERTIONS && !word.starts_with('+')).cloned().collect()
+    };
+    let lost = if is_assertion { Vec::new() } else { lost_sanitizers(&sanitizers(then), &sanitizers(now)) };
+    if lost.is_empty() {
+        then.difference(now).filter(matters).map(|check| check.trim_start_matches('+').into()).collect()
     } else {
-        lost_sanitizers(&matter(then), &matter(now))
+        lost
     }
 }
 
 /// Says why the code of `reproducer` cannot have a fix for `finding`, or why it would not notice the bug.
 pub(super) fn about_code(reproducer: &mut Reproducer, finding: &Finding) -> Option<String> {
-    let Code { hash, file, checks } = finding.details.code.as_ref()?;
+    let Code { hash, file, checks, .. } = finding.details.code.as_ref()?;
     let target = reproducer.replayer.target.file.display().to_string();
-    if hash.is_some() && *hash == reproducer.replayer.code() {
-        return Some(format!("{target} has the very code that has shown it"));
+    if hash.is_some() && *hash == code_of(&reproducer.replayer, &finding.details.frames) {
+        return Some(match reproducer.replayer.target.facts.script {
+            Some(_) => "no module has changed in the packages on its stack".into(),
+            None => format!("{target} has the very code that has shown it"),
+        });
     }
     let now = reproducer.checks_in(file, finding.details.frames.first()?)?;
-    let lost = lost_checks(checks, &now, crash_report::is_assertion(&finding.details.message));
+    let lost = lost_checks(checks, &now, finding.signature());
     (!lost.is_empty()).then(|| {
         format!("in {target}, its code in {file} is built without these checks: {}", lost.join(", "))
     })
 }
 
-/// Warns if a source file on the stack of `signature` has been changed since the target of `replayer` was built.
-pub(super) fn staleness(replayer: &Replayer, signature: &Signature) -> Option<String> {
+/// Says so if `replayer` allows more than the `recorded` limit that `finding` has passed.
+pub(super) fn about_limits(replayer: &Replayer, finding: &Finding, recorded: &Conditions) -> Option<String> {
+    let Conditions { timeout_seconds, rss_limit_mb, .. } = *recorded;
+    match finding.details.kind {
+        FailureKind::Timeout
+            if timeout_seconds > 0.0 && replayer.limits.timeout.as_secs_f64() > timeout_seconds =>
+        {
+            Some(format!("it was found with --timeout {timeout_seconds}s"))
+        }
+        FailureKind::OutOfMemory
+            if rss_limit_mb > 0 && replayer.limits.memory.is_none_or(|bytes| bytes >> 20 > rss_limit_mb) =>
+        {
+            Some(format!("it was found with --rss-limit {rss_limit_mb}"))
+        }
+        _ => None,
+    }
+}
+
+/// Warns if a source file among `frames` has been changed since the target of `replayer` was built.
+pub(super) fn staleness(replayer: &Replayer, frames: &[Frame]) -> Option<String> {
     let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
     let target = &replayer.target;
     let is_newer = |built| {
@@ -95,13 +133,10 @@ pub(super) fn staleness(replayer: &Replayer, signature: &Signature) -> Option<St
             Path::new(&frame.file).is_absolute() && modified(frame.file.as_ref()) > Some(built)
         }
     };
-    signature
-        .frames
-        .iter()
-        .find(is_newer(modified(&target.pinned).filter(|_| target.facts.script.is_none())?))?;
+    frames.iter().find(is_newer(modified(&target.pinned).filter(|_| target.facts.script.is_none())?))?;
     let built =
         replayer.libraries().iter().chain([&target.pinned]).filter_map(|file| modified(file)).max()?;
-    let newer = signature.frames.iter().find(is_newer(built))?;
+    let newer = frames.iter().find(is_newer(built))?;
     Some(format!("{} is older than its source {}: build it again", target.file.display(), newer.file))
 }
 
@@ -126,16 +161,19 @@ mod tests {
 
     #[test]
     fn only_the_checks_that_can_have_shown_a_bug_are_missed() {
-        for (then, now, is_assertion, expected) in [
-            ("address assert", "assert", false, "address"),
-            ("address assert", "address", false, ""),
-            ("address assert", "address", true, "assert"),
-            ("address assert", "assert", true, ""),
-            ("", "address", false, ""),
+        for (then, now, bug, expected) in [
+            ("address assert +leak", "assert", "leak", "address"),
+            ("address assert", "address", "leak", ""),
+            ("address assert", "address", "sigabrt says=Assertion", "assert"),
+            ("address assert +-O0", "assert", "sigabrt says=Assertion", ""),
+            ("", "address", "sigsegv", ""),
+            ("+-O0", "", "sigsegv", "-O0"),
+            ("+use-after-scope +leak", "", "stack-use-after-scope", "use-after-scope"),
+            ("+use-after-scope +leak", "", "heap-buffer-overflow", ""),
         ] {
             let set = |text: &str| text.split_whitespace().map(String::from).collect();
             assert_eq!(
-                lost_checks(&set(then), &set(now), is_assertion).join(" "),
+                lost_checks(&set(then), &set(now), &Signature::example(bug)).join(" "),
                 expected,
                 "{then} -> {now}"
             );

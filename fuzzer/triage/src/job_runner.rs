@@ -202,7 +202,7 @@ impl JobRunner {
             )
         };
         let Some(base) = base else {
-            return for_all(Verdict::new(Some(false), "the base has no such target"));
+            return for_all(Verdict::new(Some(false), "no base of this target can be used"));
         };
         let base = match base_reproducer
             .get_or_insert_with(|| Reproducer::start(reproducer.replayer.for_build(base)))

@@ -112,7 +112,10 @@ impl Judgement {
         let Self { build, runs, .. } = self;
         match self.weightiest() {
             (_, Answer::Gone) => {
-                format!("its {} inputs ran to their end on {build}, in {runs} runs", self.each().count())
+                format!(
+                    "its inputs ran to their end on {build} (inputs: {}, runs: {runs})",
+                    self.each().count()
+                )
             }
             (_, Answer::Unknown(reason)) => reason.clone(),
             (name, Answer::Other(other)) => {
@@ -261,6 +264,7 @@ impl Rechecker {
         }
         let mut doubts = Vec::from_iter(finding.conditions().is_none().then(|| NOT_RECORDED.into()));
         doubts.extend(setup.doubts.clone());
+        doubts.extend(doubts::about_limits(&setup.replayer, finding, conditions));
         if judgement.each().any(|(_, answer)| matches!(answer, Answer::Gone)) {
             doubts.splice(
                 ..0,
@@ -272,8 +276,10 @@ impl Rechecker {
             }
         }
         judgement.doubt(doubts);
-        judgement.staleness =
-            judgement.answer().shown().and_then(|shown| doubts::staleness(&setup.replayer, &shown.signature));
+        judgement.staleness = judgement
+            .answer()
+            .shown()
+            .and_then(|shown| doubts::staleness(&setup.replayer, &shown.signature.frames));
         debug!("rechecked {}: {}", finding.id, judgement.evidence());
         judgement
     }

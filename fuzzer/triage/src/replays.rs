@@ -92,7 +92,7 @@ pub(super) fn classify(
         let time = match tries {
             ..MIN_TRIES => MAX_TRIES_TIME,
             _ if rate.failures == 0 => SEARCH_TIME,
-            ..MAX_TRIES => EXTRA_TRIES_TIME,
+            MIN_TRIES..MAX_TRIES => EXTRA_TRIES_TIME,
             _ => Duration::ZERO,
         };
         if is_hang && last_failure.is_some() || tries > 0 && elapsed() >= time {

@@ -2,21 +2,23 @@
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow::{Break, Continue};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use anyhow::Result;
+use kraken_os::git::Repository;
 use kraken_policy::reducer::minimise;
 use kraken_targets::ReportStyle;
 use kraken_targets::info::TargetInfo;
 use kraken_targets::replay::Replayer;
-use kraken_workdir::{Code, Finding, Frame, Signature};
+use kraken_workdir::{Code, Finding, Frame, Revision, Signature};
 use libafl_kraken::launcher::failure::Cause;
 
 use crate::dedup::Deduplicator;
+use crate::doubts;
 use crate::exclusion::Exclusion;
 use crate::probe::{Build, probe, runs_needed};
 
@@ -191,21 +193,46 @@ impl Reproducer {
     /// The checks that this build makes in the function of `place`, which was compiled as a part of the `file` of this name. It
     /// gives `None` if the build has neither.
     pub(super) fn checks_in(&mut self, file: &str, place: &Frame) -> Option<BTreeSet<String>> {
-        self.modules().iter().find_map(|module| {
+        let mut checks = self.modules().iter().find_map(|module| {
             self.deduplicator.symbols.module(&module.to_string_lossy())?.checks_in(file, place)
-        })
+        })?;
+        let facts = &self.replayer.target.facts;
+        let own = [("+leak", facts.may_ignore_leaks), (doubts::UNSUPPRESSED, facts.has_suppressions)];
+        checks.extend(own.into_iter().filter(|(_, is_off)| !is_off).map(|(check, _)| check.into()));
+        Some(checks)
     }
 
     /// Describes this build's code for a bug that has these `frames`.
     pub(super) fn code_at(&mut self, frames: &[Frame]) -> Code {
-        let hash = self.replayer.code();
+        let hash = doubts::code_of(&self.replayer, frames);
+        let is_native = self.replayer.target.facts.script.is_none();
         // A frame may be in a header.
         let of_frame = |frame: &Frame| {
             Some((frame.file_name().to_owned(), self.checks_in(frame.file_name(), &frames[0])?))
         };
-        let (file, checks) = frames.iter().filter(|_| hash.is_some()).find_map(of_frame).unwrap_or_default();
-        Code { hash, file, checks }
+        let (file, checks) = frames.iter().filter(|_| is_native).find_map(of_frame).unwrap_or_default();
+        let is_stale = doubts::staleness(&self.replayer, frames).is_some();
+        Code { hash, file, checks, revision: if is_stale { None } else { revision_of(frames) } }
     }
+}
+
+/// The state of the repository that has the innermost of `frames` whose file git knows.
+fn revision_of(frames: &[Frame]) -> Option<Revision> {
+    let mut tried = BTreeSet::new();
+    let mut files = frames
+        .iter()
+        .map(|frame| Path::new(&frame.file))
+        .filter(|file| file.is_absolute() && tried.insert(*file));
+    let inner = files.find_map(|file| {
+        let repository = Repository::around(file.parent()?).ok()?;
+        repository.run("ls-files --error-unmatch --", &[file.as_os_str()]).ok().map(|_| repository)
+    })?;
+    // A submodule's commit follows from that of the project.
+    let outer =
+        inner.text("rev-parse --show-superproject-working-tree", &[]).ok().filter(|root| !root.is_empty());
+    let repository = outer.map_or(inner, |root| Repository { root: root.into() });
+    let is_modified = !repository.text("status --porcelain --untracked-files=no", &[]).ok()?.is_empty();
+    Some(Revision { commit: repository.commit("HEAD".as_ref())?, is_modified })
 }
 
 /// Borrows each of `inputs`.

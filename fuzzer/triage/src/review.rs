@@ -13,6 +13,7 @@ use kraken_targets::spec::{Choices, RunSpec};
 use kraken_targets::{Permissions, build_of};
 use kraken_workdir::{Finding, FindingState, FindingStore, KeptSignature, MAIN_INPUT, StateRecord, WorkDir};
 
+use crate::doubts::code_of;
 use crate::probe::Answer;
 use crate::recheck::{Judgement, Rechecker};
 use crate::reproducer::Reproducer;
@@ -165,12 +166,20 @@ impl Reviewer<'_> {
     /// A text that changes whenever a build does on which `finding` is run. A fix may change only a library.
     fn stamp(&self, finding: &Finding) -> String {
         let other = self.other_build(finding).map(|(_, stamp)| stamp).unwrap_or_default();
-        format!("{} {} {other}", self.replayer.target.build, self.replayer.code().unwrap_or_default())
+        format!(
+            "{} {} {other}",
+            self.replayer.target.build,
+            code_of(self.replayer, &finding.details.frames).unwrap_or_default()
+        )
     }
 
     fn is_due(&self, finding: &Finding) -> bool {
         let is_shown = finding.signatures.iter().all(|kept| kept.build == self.replayer.target.build)
-            && finding.details.code.as_ref().is_none_or(|code| code.hash == self.replayer.code());
+            && finding
+                .details
+                .code
+                .as_ref()
+                .is_none_or(|code| code.hash == code_of(self.replayer, &finding.details.frames));
         finding.has_inputs() && !is_shown && finding.record.checked_build != self.stamp(finding)
     }
 

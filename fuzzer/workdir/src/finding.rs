@@ -73,6 +73,19 @@ pub struct Code {
     pub file: String,
     /// The sanitizers of that file, and `assert` if it has its assertions.
     pub checks: BTreeSet<String>,
+    /// The state of the repository that has the bug's sources, if none of those was newer than the build.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Revision>,
+}
+
+/// The state of a working tree of git's.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Revision {
+    /// The hash of the commit that was checked out.
+    pub commit: String,
+    /// Whether any file that git knows differed from it.
+    pub is_modified: bool,
 }
 
 /// The contents of `finding.json`.

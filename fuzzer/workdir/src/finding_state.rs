@@ -84,6 +84,6 @@ impl StateRecord {
     pub(crate) fn joined(self, other: Self) -> Self {
         // One build that has it only since the change is enough to blame the change.
         let is_old = self.is_old.into_iter().chain(other.is_old).min();
-        Self { is_old, ..std::cmp::max_by_key(other, self, |record| record.state) }
+        Self { is_old, ..std::cmp::max_by_key(other, self, |record| (record.state, record.is_old == is_old)) }
     }
 }

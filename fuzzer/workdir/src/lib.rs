@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bisection;
 mod dropped_inputs;
 mod files;
 mod finding;
@@ -20,6 +21,7 @@ pub mod same_bug;
 mod seed_order;
 pub mod seeds;
 mod sent_log;
+mod severity;
 mod signature;
 pub mod source_paths;
 mod status;
@@ -28,8 +30,9 @@ mod testing;
 mod totals;
 mod workspace;
 
+pub use bisection::{Bisection, Commit, Sight};
 pub use dropped_inputs::Dropped;
-pub use finding::{Code, Details, Finding, Rate, Reproduces, Sighting};
+pub use finding::{Code, Details, Finding, Rate, Reproduces, Revision, Sighting};
 pub use finding_state::{FindingState, StateRecord};
 pub use finding_store::FindingStore;
 pub use folder::WorkDir;
@@ -41,6 +44,7 @@ pub use progress::{Progress, SavedProgress};
 pub use project_folder::{ProjectFolder, ProjectRecord};
 pub use seed_order::SeedOrder;
 pub use sent_log::{Fingerprint, SentLog};
+pub use severity::{Assessment, Severity};
 pub use signature::{Access, Frame, Lateness, Likeness, Signature, Site};
 pub use status::{Contribution, Overhead, RoleContribution, Status, SyncStatus, TimeUse};
 pub use totals::BuildPart;

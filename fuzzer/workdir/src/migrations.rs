@@ -29,8 +29,8 @@ pub(crate) fn rate_of(reproduces: Reproduces) -> Rate {
 /// The signatures of a `finding` that has none stored. The first has all its inputs.
 pub fn signatures_of(finding: &Finding) -> Vec<KeptSignature> {
     let Details { kind, message, frames, id_frames, companions, .. } = finding.details.clone();
-    let lateness =
-        if crash_report::tells_of_corruption(&finding.report()) { Lateness::Surely } else { Lateness::No };
+    let report = finding.report();
+    let lateness = if crash_report::tells_of_corruption(&report) { Lateness::Surely } else { Lateness::No };
     let id_frames = id_frames.unwrap_or(0);
     let own = Signature {
         kind,
@@ -41,6 +41,7 @@ pub fn signatures_of(finding: &Finding) -> Vec<KeptSignature> {
         lateness,
         ..Signature::default()
     };
+    let own = own.with_access_in(&report);
     let is_for_all_callers = finding.record.state == FindingState::Ignored;
     let mut first = KeptSignature { is_for_all_callers, ..KeptSignature::first(own, "") };
     let later = finding.path.join("more").read_dir().into_iter().flatten().flatten();
@@ -77,6 +78,8 @@ pub(crate) fn is_shown_by_own_input(saved: &Signature, shown: &Signature) -> boo
         || own.is_none_or(|own| shown.frames.first().is_some_and(is_saved) || may_be_deeper && is_shown(own));
     (is_same_kind(&saved.kind, &shown.kind) || saved.has_way_of(shown)) && is_at_place
         || saved.lateness == Lateness::Surely && shown.is_checked_access()
+        // A call through a wild pointer used to end ASan's report before its stack.
+        || saved.kind == FailureKind::Exit && saved.frames.is_empty() && shown.kind == FailureKind::Sigsegv
 }
 
 fn is_foreign(frame: &Frame) -> bool {
@@ -92,9 +95,19 @@ pub(crate) fn has_frames_of(saved: &Signature, shown: &Signature) -> bool {
             && (is_anywhere_in_function || saved.line == frame.line)
     };
     let frames: Vec<&Frame> = saved.frames.iter().filter(|frame| !is_foreign(frame)).collect();
-    is_same_kind(&saved.kind, &shown.kind)
-        && (1..=frames.len()).contains(&shown.place().len())
-        && frames.into_iter().zip(shown.place()).all(is_same)
+    let is_at = |skipped: usize| {
+        (1..=frames.len() - skipped).contains(&shown.place().len())
+            && frames[skipped..].iter().copied().zip(shown.place()).all(is_same)
+    };
+    // Today a logger is no place, and an exception is placed where it was first thrown.
+    let most_skipped =
+        if shown.kind.is_deliberate() && saved.message == shown.message { frames.len() } else { 0 };
+    let is_further_in = !shown.class.is_empty()
+        && saved.message == shown.message
+        && frames
+            .first()
+            .is_some_and(|saved| shown.frames.iter().any(|frame| is_same_function(saved, frame)));
+    is_same_kind(&saved.kind, &shown.kind) && ((0..=most_skipped).any(is_at) || is_further_in)
 }
 
 impl Finding {

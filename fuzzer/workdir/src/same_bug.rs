@@ -1,6 +1,7 @@
 //! Decides which findings of different targets and builds are one bug. `docs/projects.md` gives the rules.
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 
 use crate::{Finding, FindingState, Frame, Likeness, Sighting, Signature};
 
@@ -41,6 +42,14 @@ impl Candidate {
         let is_same_target = self.finding.targets() == other.finding.targets();
         let is_harness = |frame: &Frame| ["LLVMFuzzerTestOneInput", "main"].contains(&&*frame.function);
         let is_ignored = [self, other].iter().any(|one| one.finding.record.state == FindingState::Ignored);
+        // What was ignored for one caller says nothing of another.
+        let needs_callers = [self, other]
+            .map(|one| one.finding.record.state == FindingState::Ignored)
+            .iter()
+            .filter(|is| **is)
+            .count()
+            == 1
+            && [self, other].iter().all(|one| !one.finding.signatures[0].is_for_all_callers);
         let is_one = |(a, b): (&Signature, &Signature)| {
             (is_same_target
                 || a.frames.first().is_some_and(|frame| !is_harness(frame) || !frame.file.is_empty()))
@@ -50,17 +59,23 @@ impl Candidate {
                         && a.frames.first().map(|frame| &frame.file)
                             == b.frames.first().map(|frame| &frame.file))
                 && (!is_ignored || a.compare_places(b) == Likeness::Same)
+                && (!needs_callers || a.has_callers_of(b))
         };
         self.signatures().flat_map(|a| other.signatures().map(move |b| (a, b))).any(is_one)
     }
 
     /// Whether it belongs to `group`, whose first finding stands for the bug.
     fn belongs_to(&self, group: &[Self]) -> bool {
-        // Triage has already told the findings of one folder apart.
-        let is_from_other_folder =
-            group.iter().all(|other| other.finding.path.parent() != self.finding.path.parent());
+        // Triage has already told the findings of one folder and build apart. A store has all builds in one folder.
+        let origin = |one: &Self| {
+            (
+                one.finding.path.parent().map(Path::to_owned),
+                one.finding.seen_in.first().map(|own| own.build.clone()),
+            )
+        };
+        let is_from_elsewhere = group.iter().all(|other| origin(other) != origin(self));
         group.iter().any(|other| self.shows(other))
-            || is_from_other_folder && group.iter().any(|other| self.has_place_of(other) || other.shows(self))
+            || is_from_elsewhere && group.iter().any(|other| self.has_place_of(other) || other.shows(self))
     }
 }
 
@@ -126,7 +141,7 @@ mod tests {
             panic!("{text}")
         };
         let finding = Finding::example(signature);
-        let path = std::path::PathBuf::from(format!("/missing/{target}/{build}/{}", finding.id));
+        let path = std::path::PathBuf::from(format!("/missing/{target}/{}", finding.id));
         let sighting = Sighting { target: target.into(), build: Some(build.into()), path: path.clone() };
         Finding { path, seen_in: vec![sighting], ..finding }
     }

@@ -72,11 +72,21 @@ impl Site {
         self.text.is_some_and(|own| other.text != Some(own) && other.nearby.contains(&own))
     }
 
+    /// How many of its function's lines with code come before it and after it, and its column, if those are known.
+    fn position(&self) -> Option<[i64; 3]> {
+        let (size, column) = self.shape.split_once(' ')?;
+        let [rank, size, column] = [&self.rank, size, column].map(|number| number.parse::<i64>().ok());
+        Some([rank?, size? - rank? - 1, column?]).filter(|[_, after, _]| *after >= 0)
+    }
+
     /// Whether two sites in one function may be one line of it. Two lines with different texts are not, if either is
-    /// still beside the other. Otherwise the line has been edited, and must have stayed where it was.
+    /// still beside the other. Otherwise the line has been edited, and must have kept its distance from one end.
     fn agrees_with(&self, other: &Self) -> bool {
+        let is_as_far_from_end = self.position().zip(other.position()).is_some_and(|(a, b)| a[1] == b[1]);
         agree(self.text, other.text)
-            || self.rank == other.rank && !self.is_beside(other) && !other.is_beside(self)
+            || (self.rank == other.rank || is_as_far_from_end)
+                && !self.is_beside(other)
+                && !other.is_beside(self)
     }
 }
 
@@ -88,6 +98,8 @@ pub enum Access {
     Read,
     /// It wrote.
     Write,
+    /// It called.
+    Call,
 }
 
 /// Whether a crash is the late effect of a bad access that its build could not notice when it happened.
@@ -118,6 +130,8 @@ pub struct Signature {
     pub message: String,
     /// What a bad access did, if the report says.
     pub access: Option<Access>,
+    /// Whether its address was so low that it has come from a null pointer.
+    pub is_near_null: bool,
     /// The type of an exception.
     pub class: String,
     /// The target's own frames, from the one that failed outwards.
@@ -157,6 +171,28 @@ impl Signature {
     /// The id of the failures of this `kind` whose place the `text` describes.
     pub fn id_of(kind: &FailureKind, text: &str) -> String {
         format!("{kind}-{}", &name_of(text.as_bytes())[..8])
+    }
+
+    /// Takes what the last report in `output` says of a bad access.
+    #[must_use]
+    pub fn with_access_in(self, output: &str) -> Self {
+        let report = crash_report::last_report(output).unwrap_or_default();
+        let says = |words: &[&str]| {
+            report.lines().take(4).any(|line| words.iter().any(|words| line.contains(words)))
+        };
+        let accesses = [
+            (["READ of size", "a READ memory"], Access::Read),
+            (["WRITE of size", "a WRITE memory"], Access::Write),
+        ];
+        // Of a pointer that is not canonical, neither the address nor the access is known, whatever is printed.
+        let is_known = !says(&["high value address"]);
+        let access = accesses.into_iter().find_map(|(words, access)| says(&words).then_some(access));
+        let access = if output.contains(crash_report::WILD_CALL) {
+            Some(Access::Call)
+        } else {
+            access.filter(|_| is_known)
+        };
+        Self { access, is_near_null: is_known && says(&["points to the zero page"]), ..self }
     }
 
     /// The frames of its place.
@@ -319,6 +355,30 @@ impl Signature {
         (own == others || !is_renamed).then_some(own == others)
     }
 
+    /// Whether `other`, which is [like](Self::compare) this, is known to be on its line. Without the text of both lines, that needs
+    /// the same message and column, and no lines may have been added on one side and taken away on the other.
+    pub fn is_on_line_of(&self, other: &Self) -> bool {
+        let words = |one: &Self| {
+            Vec::from_iter(
+                one.message
+                    .split(' ')
+                    .filter(|word| !word.contains(|c: char| c.is_ascii_digit()))
+                    .map(String::from),
+            )
+        };
+        let is_in_place = |(own, others): (&Site, &Site)| {
+            let is_alike = |(a, b): ([i64; 3], [i64; 3])| a[2] == b[2] && (a[0] - b[0]) * (a[1] - b[1]) >= 0;
+            own.text.and(others.text).is_some()
+                || own.position().zip(others.position()).is_none_or(is_alike)
+                    && (self.kind != other.kind || words(self) == words(other))
+        };
+        self.sites
+            .first()
+            .zip(other.sites.first())
+            .filter(|_| self.lateness == other.lateness && !self.kind.is_race())
+            .is_none_or(is_in_place)
+    }
+
     /// Whether `other`, which is from another build, has come to its place through the same functions.
     pub fn has_callers_of(&self, other: &Self) -> bool {
         let count = self.id_frames + Self::CALLERS;
@@ -352,6 +412,7 @@ mod tests {
             ("sigabrt f:1 text=1,2", "sigabrt f:3 text=1,2,3", Same),
             ("sigabrt f:1 text=1,2", "sigabrt f:1 text=3,2", Same),
             ("sigabrt f:1 text=1,2", "sigabrt f:2 text=3,2", Different),
+            ("sigabrt f:1 text=1,2 shape=5,3", "sigabrt f:2 text=3,2 shape=6,9", Same),
             ("sigabrt f:1 text=1,2", "sigabrt f:1 text=2", Different),
             ("sigabrt f:1 text=1", "sigabrt f:1 text=2,1", Different),
             ("sigabrt f:1 says=Assertion:a", "sigabrt f:2 says=Assertion:b", Different),
@@ -373,6 +434,20 @@ mod tests {
         ] {
             let (first, second) = (Signature::example(a), Signature::example(b));
             assert_eq!([first.compare(&second), second.compare(&first)], [expected; 2], "{a} and {b}");
+        }
+    }
+
+    #[test]
+    fn without_its_text_a_line_is_known_by_its_message_its_column_and_its_rank() {
+        for (a, b, expected) in [
+            ("sigabrt f:1 text=1 shape=5,3", "sigabrt f:4 text=1 shape=5,9", true),
+            ("sigabrt f:1 text=1 shape=5,3", "sigabrt f:3 shape=7,3", true),
+            ("sigabrt f:1 text=1 shape=5,3", "sigabrt f:1 shape=5,9", false),
+            ("sigabrt f:1 shape=6,3", "sigabrt f:3 shape=5,3", false),
+            ("panic f:1 says=index~[5]", "panic f:1 says=index~[7]", true),
+            ("panic f:1 says=index~[5]", "panic f:1 says=nil~map", false),
+        ] {
+            assert_eq!(Signature::example(a).is_on_line_of(&Signature::example(b)), expected, "{a} and {b}");
         }
     }
 

@@ -5,7 +5,7 @@ use tempfile::TempDir;
 use crate::{Access, Details, Finding, Frame, KeptSignature, Lateness, Signature, Site, WorkDir};
 
 impl Signature {
-    /// Reads a kind, and then words that are frames `FUNCTION:LINE`, `read`, `write`, `possibly`, `surely`, or `NAME=VALUE`.
+    /// Reads a kind, and then words that are frames `FUNCTION:LINE`, `read`, `write`, `null`, `possibly`, `surely`, or `NAME=VALUE`.
     pub fn example(text: &str) -> Self {
         let (kind, words) = text.split_once(' ').unwrap_or((text, ""));
         let mut signature =
@@ -16,6 +16,7 @@ impl Signature {
             match word.split_once('=').unwrap_or((word, "")) {
                 ("read", _) => signature.access = Some(Access::Read),
                 ("write", _) => signature.access = Some(Access::Write),
+                ("null", _) => signature.is_near_null = true,
                 ("possibly", _) => signature.lateness = Lateness::Possibly,
                 ("surely", _) => signature.lateness = Lateness::Surely,
                 ("class", class) => signature.class = class.into(),
@@ -23,6 +24,7 @@ impl Signature {
                 ("freed", name) => {
                     signature.freed_by = Some(Frame { function: name.into(), ..Frame::default() })
                 }
+                ("shape", shape) => site.shape = shape.replace(',', " "),
                 ("file", path) => file = path,
                 ("text", hashes) => {
                     site.nearby = hashes.split(',').map(|hash| hash.parse().unwrap()).collect()

@@ -2,7 +2,10 @@
 
 mod action;
 mod base;
+mod bisect;
+mod hidden;
 mod lines;
+mod show;
 mod states;
 mod steering;
 mod stopping;

@@ -21,7 +21,13 @@ fn a_bug_is_not_fixed_by_losing_the_check_that_showed_it() {
     let read = "int parse(const char *d, size_t n) { return d[n]; }";
     let exempt = format!("__attribute__((no_sanitize(\"address\"))) {read}");
     let assertion = "int parse(const char *d, size_t n) { assert(n != 2); return 0; }";
+    let scope =
+        "int parse(const char *d, size_t n) { volatile char *p; { char b[8]; kept = b; p = b; } return *p; }";
+    let leak = "int parse(const char *d, size_t n) { kept = malloc(40); kept = 0; return 0; }";
+    let silenced = format!("{leak}\nint __lsan_is_turned_off(void) {{ return 1; }}");
     for (before, after, flags, lost) in [
+        (scope, scope, "-fsanitize=address -fno-sanitize-address-use-after-scope", "use-after-scope"),
+        (leak, &silenced, "-fsanitize=address", "leak"),
         (read, read, "", "address"),
         (read, &exempt, "-fsanitize=address", "address"),
         (read, read, "-fno-sanitize=fuzzer-no-link", "address"),
@@ -130,4 +136,53 @@ fn a_build_that_an_earlier_run_has_left_is_named() {
         &sandbox.kraken(0, "build build.sh --sanitizer none"),
         "out/undefined are from an earlier build",
     );
+}
+
+/// Two callers can each overflow a buffer on one line. `A` and `B` say which of them are fixed.
+const TWO_CALLERS: &str = "FUNCTION void copy(char *to) {\nsink = 1;\nsink = 2;\nsink = 3;\nsink = 4;\nsink = 5;\n\
+    for (int i = 0; i < 8; i++) ((volatile char *)to)[i] = 1;\nsink = 6;\nsink = 7;\nsink = 8;\nsink = 9;\nsink = 10;\n}\n\
+    FUNCTION void a(void) { char *to = malloc(A ? 8 : 4); copy(to); free(to); }\n\
+    FUNCTION void b(void) { char *to = malloc(B ? 8 : 5); copy(to); free(to); }\n\
+    HARNESS { if (BEGINS(\"a\")) a(); if (BEGINS(\"bbb\")) b(); return 0; }";
+
+#[test]
+fn a_bug_that_is_ignored_in_one_target_hides_none_of_another() {
+    let sandbox = Sandbox::new();
+    sandbox.seed(&["a", "bbb", "z"]);
+    fs::create_dir(sandbox.path("out")).unwrap();
+    let build = |flags: &str| sandbox.build("t.c", &format!("{ASAN} {flags}"), TWO_CALLERS);
+    let fuzz = || sandbox.kraken(FINDING, "fuzz out -o work -i seeds -j 1 --runs 8");
+    build("-DA=0 -DB=1 -o out/p");
+    fuzz();
+    sandbox.kraken(0, "findings work --ignore heap");
+    build("-DA=1 -DB=0 -o out/q");
+    fuzz();
+    assert_eq!(each(&sandbox, "state"), "copy=ignored copy=open");
+}
+
+#[test]
+fn minimising_after_a_partial_fix_keeps_the_fixed_bugs_input() {
+    let sandbox = sandbox("t.c", &format!("{ASAN} -DA=0 -DB=0"), TWO_CALLERS, &["a"]);
+    sandbox.run_seeds(FINDING, "");
+    sandbox.seed(&["bbb"]);
+    sandbox.run_seeds(0, "");
+    sandbox.build("t.c", &format!("{ASAN} -DA=1 -DB=0"), TWO_CALLERS);
+    sandbox.kraken(0, "minimize heap -o work");
+    sandbox.run_seeds(0, "");
+    assert_eq!(each(&sandbox, "state"), "copy=fixed copy=open");
+}
+
+#[test]
+fn a_base_whose_source_has_gone_makes_no_other_line_old() {
+    let source = |added: &str| {
+        format!(
+            "FUNCTION void parse(void) {{\nvolatile char *a = malloc(4);\n{added}\nsink = 1;\nsink = 2;\na[4] = 1;\n}}\nHARNESS {{ if (size == 1) parse(); return 0; }}"
+        )
+    };
+    let sandbox = sandbox("t.c", &format!("{ASAN} -o base"), &source(""), &["x"]);
+    for (added, status) in [("sink = 0;\n", 0), ("a[9] = 7;", FINDING)] {
+        sandbox.build("t.c", ASAN, &source(added));
+        _ = fs::remove_dir_all(sandbox.path("work"));
+        sandbox.run_seeds(status, "--base base");
+    }
 }

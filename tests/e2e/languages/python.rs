@@ -232,3 +232,19 @@ fn what_cannot_be_fuzzed_is_refused_with_the_way_out() {
         );
     }
 }
+
+#[test]
+fn a_bug_is_gone_only_once_a_module_has_changed() {
+    let sandbox = with_scripts();
+    let script = "import sys, atheris\nwith atheris.instrument_imports():\n    import armed\natheris.Setup(sys.argv, armed.parse)\natheris.Fuzz()\n";
+    sandbox.write("fuzz_armed.py", script);
+    let armed = sandbox.path("state/armed");
+    sandbox.write("armed.py", format!("import os\ndef parse(data):\n    if data == b'A' and os.path.exists({armed:?}):\n        data[9]\n"));
+    sandbox.write("state/armed", "");
+    sandbox.seed(&["A"]);
+    expect(FINDING, &mut kraken(&sandbox, "fuzz fuzz_armed.py -o work -i seeds -j 1 --runs 2"));
+    std::fs::remove_file(armed).unwrap();
+    assert_has(&expect(1, &mut kraken(&sandbox, "findings work --recheck")), "no module has changed");
+    sandbox.write("armed.py", "def parse(data):\n    return data == b'A'\n");
+    expect(0, &mut kraken(&sandbox, "findings work --recheck"));
+}

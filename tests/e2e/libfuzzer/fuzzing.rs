@@ -52,7 +52,8 @@ fn mistakes_end_with_status_1_and_name_the_cause() {
     }
     expect(
         0,
-        &mut sandbox.command("./target", "-create_missing_dirs=1 -artifact_prefix=a/b/ -runs=5000 c/d"),
+        &mut sandbox
+            .command("./target", "-create_missing_dirs=1 -artifact_prefix=a/b/ -runs=5000 -seed=1 c/d"),
     );
     assert!(sandbox.path("a/b").is_dir() && !sandbox.list("c/d").is_empty());
     assert_has(&expect(0, &mut sandbox.command("./target", "-help=1")), "-max_total_time=0");

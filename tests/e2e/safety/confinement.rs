@@ -106,7 +106,7 @@ fn a_bug_behind_a_write_that_is_now_refused_is_not_gone() {
     }
     sandbox.run_seeds(FINDING, "");
     let in_docker = |arguments| expect(0, &mut Machine::DOCKER.kraken(&sandbox, arguments));
-    assert_has(&in_docker("findings work --recheck"), "0 of 1 gone");
+    assert_has(&expect(1, &mut Machine::DOCKER.kraken(&sandbox, "findings work --recheck")), "0 of 1 gone");
     assert_has(&in_docker("repro sigabrt -o work"), "--allow-write /tmp");
     assert_has(&in_docker("repro seeds --target ./target"), "--allow-write /tmp");
 }

@@ -73,6 +73,9 @@ fn nothing_is_lost_when_a_node_is_killed_in_an_upload() {
         victim.find(number);
         wait_until("the upload is cut", || relay.mood() == Mood::Deaf);
         victim.find(ABORT + number % 2);
+        victim.await_text("new finding");
+        let is_told = |id: &String| !victim.path(&format!("work/findings/{id}/unannounced")).exists();
+        wait_until("that is on record", || victim.list("work/findings").iter().all(is_told));
         campaign.end(Signal::SIGKILL);
     };
     kill_in(Mood::CuttingBatch, 2, 3);

@@ -36,6 +36,18 @@ impl SourceArgs {
     pub(crate) fn open(&self) -> Result<Source> {
         Source::open(&self.campaign.clone().map_or_else(default_folder, Ok)?, self.store.access())
     }
+
+    /// Like [`Self::open`]. If the argument is no path but the id of a finding in the default folder, it returns both.
+    pub(crate) fn open_or_name(&self) -> Result<(Source, Option<String>)> {
+        self.open().map(|source| (source, None)).or_else(|error| {
+            let in_default = || {
+                let name = self.campaign.as_ref().filter(|path| !path.exists())?.to_str()?;
+                let mut source = Source::open(&default_folder().ok()?, self.store.access()).ok()?;
+                source.finding(name).ok().map(|_| (source, Some(name.into())))
+            };
+            in_default().ok_or(error)
+        })
+    }
 }
 
 /// Finds the work folder that `kraken fuzz` makes by default, or else the only one that `kraken cargo` has made.

@@ -9,6 +9,7 @@ use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::shell_word;
 use kraken_targets::usage_error::UsageError;
+use kraken_triage::probe::Build;
 use kraken_triage::reproducer::slices;
 use kraken_triage::typed_value;
 use kraken_workdir::{Finding, Likeness};
@@ -59,11 +60,15 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let mut progress = start_progress("bytes removed", original_len);
     let has_ended =
         reproducer.minimise(&signature, &earlier, &mut input, &mut |len| progress.set(original_len - len))?;
+    // A finding's own input must go on showing its first signature, even if only another is left.
     let is_own = |finding: &&Finding| {
-        finding.signatures.iter().any(|kept| kept.signature.compare(&signature) != Likeness::Different)
+        let likeness = finding.signature().compare(&signature);
+        likeness == Likeness::Same
+            || matches!(likeness, Likeness::SameIfRenamed(index) if reproducer.lacks(&finding.signature().frames[index]))
     };
+    let own = finding.as_ref().filter(|_| options.output.is_none()).filter(is_own);
     drop(progress);
-    let written = match finding.as_ref().filter(|finding| is_own(finding) && options.output.is_none()) {
+    let written = match own {
         Some(finding) => {
             typed_value::save(finding, &reproducer.replayer, &input);
             finding.shorten_to(&input).map(|()| path.clone())?

@@ -27,6 +27,8 @@ subcommands! {
     cargo Cargo "Build the targets of a cargo-fuzz project, and fuzz them",
     status Status "Show a campaign's counts, while it runs or afterwards",
     findings Findings "List the bugs that a campaign has found, or check which a fix has removed",
+    show Show "Show one finding whole, or write it up as an issue",
+    bisect Bisect "Find the commit that has brought a finding, or removed it",
     repro Repro "Run a finding again and show its report, or debug it",
     minimize Minimize "Shorten an input for as long as it fails in the same way",
     merge Merge "Pick the fewest inputs that have the coverage of all",

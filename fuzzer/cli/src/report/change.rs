@@ -59,6 +59,7 @@ fn obstacle(state: &LineState, quote: fn(&str) -> String) -> Option<String> {
 impl ChangeReport {
     pub(crate) fn new(change: &Change, changed: ChangedLines, mut findings: Vec<Finding>) -> Self {
         findings.retain(|finding| finding.record.state.is_open());
+        Finding::sort_by_urgency(&mut findings);
         findings.sort_by_key(|finding| finding.record.is_old == Some(true));
         let deletions = changed.deletions();
         let lines = changed.lines.into_iter().flat_map(|(file, lines)| {
@@ -152,7 +153,12 @@ impl ChangeReport {
                 .record
                 .is_old
                 .map_or(finding.record.state.word(), |is_old| if is_old { "old" } else { "new" });
-            format!("{word}: {}  {}", quote(&finding.id), quote(&finding.title()))
+            format!(
+                "{word}: {}  {}  {}",
+                quote(&finding.id),
+                finding.severity_in_words(),
+                quote(&finding.title())
+            )
         };
         self.findings.iter().map(verdict).collect()
     }

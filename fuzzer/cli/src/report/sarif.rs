@@ -1,12 +1,16 @@
 //! Findings in SARIF 2.1.0, for code scanning services and editors.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use kraken_coverage::read_source;
 use kraken_os::text::{one_line, shell_word};
-use kraken_workdir::{Finding, Frame};
+use kraken_targets::inputs::corpus::name_of;
+use kraken_workdir::{Finding, Frame, Severity, Signature};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
+
+use super::line_hash::line_hash;
 
 /// The bytes of a path that are percent-encoded in a URI.
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
@@ -43,6 +47,30 @@ fn location(frame: &Frame) -> Value {
     location
 }
 
+/// The rule of `finding`. A service takes the severity from the rule, so one that its kind alone does not give has its own.
+fn rule_id(finding: &Finding) -> String {
+    let kind = finding.details.kind.clone();
+    let word = one_line(kind.word());
+    let is_usual = Signature { kind, ..Signature::default() }.assessment().severity == finding.severity();
+    if is_usual { word } else { format!("{word}/{}", finding.severity().word()) }
+}
+
+/// Describes the rule called `id`, which these `findings` have.
+fn rule(id: &str, findings: &[&Finding]) -> Value {
+    let weaknesses =
+        findings.iter().map(|finding| format!("external/cwe/cwe-{:03}", finding.worst().assessment().cwe));
+    let mut tags = BTreeSet::from_iter(weaknesses);
+    let mut properties = json!({});
+    // GitHub calls a score low up to 3.9, medium up to 6.9, and high up to 8.9.
+    let scores = [(Severity::Low, "2.0"), (Severity::Medium, "5.5"), (Severity::High, "8.0")];
+    if let Some((_, score)) = scores.into_iter().find(|(severity, _)| *severity == findings[0].severity()) {
+        properties["security-severity"] = score.into();
+        tags.insert("security".into());
+    }
+    properties["tags"] = json!(tags);
+    json!({ "id": id, "shortDescription": message(findings[0].details.kind.word()), "properties": properties })
+}
+
 fn result(finding: &Finding) -> Value {
     let details = &finding.details;
     let input = artifact(&finding.path.join(if finding.has_inputs() { "input" } else { "finding.json" }));
@@ -53,19 +81,23 @@ fn result(finding: &Finding) -> Value {
         shell_word(&finding.path)
     );
     // Some services refuse a result that is in no file.
-    let place = details.frames.iter().find(|frame| !frame.file.is_empty()).map(location);
+    let place = details.frames.iter().find(|frame| !frame.file.is_empty());
+    let line_hash = place.and_then(|place| line_hash(&read_source(&place.file)?, place.line));
+    let line_hash = line_hash.unwrap_or_else(|| format!("{:.16}:1", name_of(finding.id.as_bytes())));
+    let place = place.map(location);
     let frames: Vec<Value> =
         details.frames.iter().map(|frame| json!({ "location": location(frame) })).collect();
     json!({
-        "ruleId": one_line(details.kind.word()),
+        "ruleId": rule_id(finding),
         "level": "error",
         "message": message(&text),
         "locations": [place.unwrap_or_else(|| json!({ "physicalLocation": { "artifactLocation": input } }))],
         "stacks": [{ "frames": frames }],
         "attachments": [{ "artifactLocation": input }],
-        "partialFingerprints": { "krakenId/v1": finding.id },
+        "partialFingerprints": { "primaryLocationLineHash": line_hash, "krakenId/v1": finding.id },
         "occurrenceCount": details.hits.max(1),
         "properties": {
+            "severity": finding.severity(),
             "firstSeen": details.first_seen,
             "reproduces": details.reproduces,
             "state": finding.record.state,
@@ -76,11 +108,11 @@ fn result(finding: &Finding) -> Value {
     })
 }
 
-/// Makes a SARIF log with one result for each finding, and one rule for each kind.
+/// Makes a SARIF log with one result for each finding, and one rule for each kind and severity.
 pub(crate) fn log(findings: &[&Finding]) -> Value {
-    let kinds: BTreeSet<&str> = findings.iter().map(|finding| finding.details.kind.word()).collect();
-    let rule = |kind: &str| json!({ "id": one_line(kind), "shortDescription": message(kind) });
-    let rules: Vec<Value> = kinds.into_iter().map(rule).collect();
+    let mut by_rule = BTreeMap::<String, Vec<&Finding>>::new();
+    findings.iter().for_each(|finding| by_rule.entry(rule_id(finding)).or_default().push(finding));
+    let rules = Vec::from_iter(by_rule.iter().map(|(id, findings)| rule(id, findings)));
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",

@@ -80,7 +80,7 @@ impl Statistics {
         };
         let Status { total_edges: earlier_total_edges, total_regions: earlier_total_regions, .. } = earlier;
         let unreachable_edges = match earlier.reachable_edges {
-            0 => unreachable_edges(&settings.replayer, info.edges as usize),
+            0 => unreachable_edges(&settings.replayer, info.edges),
             reachable => earlier.total_edges.saturating_sub(reachable),
         };
         let base = Status {

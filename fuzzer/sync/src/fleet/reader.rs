@@ -1,6 +1,6 @@
 //! Reads a whole store for a command, while nodes and merges go on writing.
 
-use std::collections::{BTreeMap, BTreeSet, btree_map};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -160,14 +160,9 @@ impl Fleet {
             }
             Key::Runs(..) => unpack_runs(&bytes)?.into_iter().for_each(|run| self.add_run(run)),
             Key::Merge(node) => _ = self.merges.insert(node, unpack(&bytes, key.max_len())?.header),
-            Key::Findings(..) => {
-                for finding in SharedFinding::unpack(&bytes)? {
-                    match self.findings.entry(finding.id.clone()) {
-                        btree_map::Entry::Occupied(mut known) => known.get_mut().combine(finding),
-                        btree_map::Entry::Vacant(place) => _ = place.insert(finding),
-                    }
-                }
-            }
+            Key::Findings(..) => SharedFinding::unpack(&bytes)?
+                .into_iter()
+                .for_each(|finding| finding.add_to(&mut self.findings)),
             Key::Inputs(..) => {
                 let Unpacked { header: InputsHeader { builds, needless_for }, blobs: inputs } =
                     unpack(&bytes, key.max_len())?;

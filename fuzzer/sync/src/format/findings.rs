@@ -1,6 +1,7 @@
 //! A batch of findings, and how a finding is read from a work folder and copied back to disk.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
@@ -10,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_targets::conditions::{self, Conditions};
 use kraken_targets::inputs::corpus::name_of;
-use kraken_workdir::{Details, Finding, KeptSignature, Reproduces, StateRecord, migrations};
+use kraken_workdir::{Details, Finding, FindingState, KeptSignature, Reproduces, StateRecord, migrations};
 use serde::{Deserialize, Serialize};
 
 use super::envelope::{Unpacked, pack, unpack};
@@ -18,8 +19,9 @@ use super::names::MAX_BATCH_LEN;
 
 /// The files of a finding that are shared, in the order of its blobs. Its earlier inputs follow.
 const FILES: [&str; 4] = ["input", "original", "report.txt", "history"];
-/// The indices of two of those blobs.
+/// The indices of three of those blobs.
 const INPUT: usize = 0;
+const ORIGINAL: usize = 1;
 const HISTORY: usize = 3;
 /// The most bytes that the inputs of a finding's further signatures may have together, in base64.
 const MAX_MORE_LEN: usize = 1 << 20;
@@ -158,6 +160,37 @@ impl SharedFinding {
         (reliability, self.conditions.is_some(), Reverse(self.blobs[INPUT].len()), self.details.minimised)
     }
 
+    /// Whether `other`, which has the same id, is a copy of the same finding. What is ignored takes in no other signature.
+    fn is_copied_by(&self, other: &Self) -> bool {
+        let is_ignored = |one: &Self| one.record.state == FindingState::Ignored;
+        let needs_callers = is_ignored(self) != is_ignored(other);
+        let is_one = |a: &KeptSignature, b: &KeptSignature| {
+            let (a, b) = (&a.signature, &b.signature);
+            a.key == b.key && a.has_text_of(b) != Some(false)
+                || a.may_have_become(b) && (!needs_callers || a.has_callers_of(b))
+        };
+        self.signatures.is_empty()
+            || other.signatures.is_empty()
+            || self.blobs[ORIGINAL] == other.blobs[ORIGINAL]
+                && self.details.first_seen == other.details.first_seen
+            || self.signatures.iter().any(|own| other.signatures.iter().any(|others| is_one(own, others)))
+    }
+
+    /// Adds it to `all`, by its id. Other code may have another bug at the place of an id, which then gets a suffix.
+    pub(crate) fn add_to(mut self, all: &mut BTreeMap<String, Self>) {
+        let base = self.id.split('+').next().unwrap_or_default().to_owned();
+        let mut namesakes = all.range_mut(base.clone()..format!("{base},")).map(|(_, known)| known);
+        if let Some(known) = namesakes.find(|known| known.is_copied_by(&self)) {
+            self.id.clone_from(&known.id);
+            return known.combine(self);
+        }
+        if all.contains_key(&self.id) {
+            self.id =
+                format!("{base}+{:.8}", name_of(format!("{:?}", self.signatures[0].signature).as_bytes()));
+        }
+        all.insert(self.id.clone(), self);
+    }
+
     /// Keeps the better of two copies of a finding, with the earlier date, the higher number of hits, the later state and the
     /// signatures of both.
     pub(crate) fn combine(&mut self, mut other: Self) {
@@ -224,6 +257,7 @@ impl SharedFinding {
 #[cfg(test)]
 mod tests {
     use Reproduces::{AfterEarlierInputs, Always, Never, Sometimes};
+    use kraken_workdir::{Signature, Site};
 
     use super::*;
 
@@ -238,6 +272,26 @@ mod tests {
             more: Vec::new(),
             blobs: vec![input.into(), vec![], vec![], vec![]],
         }
+    }
+
+    #[test]
+    fn another_bug_with_a_known_id_stays_apart_and_keeps_its_state() {
+        let with = |text: u32, first_seen: &str| {
+            let sites = vec![Site { text: Some(text), ..Site::default() }];
+            let signature = Signature { key: "k".into(), id_frames: 1, sites, ..Signature::default() };
+            SharedFinding {
+                signatures: vec![KeptSignature::first(signature, "")],
+                ..copy(None, "a", first_seen)
+            }
+        };
+        let ignored =
+            SharedFinding { record: StateRecord::new(FindingState::Ignored, None), ..with(1, "2001") };
+        let mut all = BTreeMap::new();
+        [ignored, with(2, "2002"), with(1, "2003"), with(2, "2004")]
+            .into_iter()
+            .for_each(|one| one.add_to(&mut all));
+        let states = all.values().map(|one| (one.id.len(), one.record.state));
+        assert_eq!(Vec::from_iter(states), [(3, FindingState::Ignored), (12, FindingState::Open)]);
     }
 
     #[test]

@@ -129,12 +129,7 @@ impl Exporter {
                     Err(StoreError::Refused(_) | StoreError::Missing) => continue,
                     object => SharedFinding::unpack(&object?.bytes).unwrap_or_default(),
                 };
-                for finding in batch {
-                    match states.get_mut(&finding.id) {
-                        Some(known) => known.combine(finding),
-                        None => _ = states.insert(finding.id.clone(), finding),
-                    }
-                }
+                batch.into_iter().for_each(|finding| finding.add_to(&mut states));
             }
         }
         let own = self.folder.read_findings().unwrap_or_default();

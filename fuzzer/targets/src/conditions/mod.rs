@@ -49,15 +49,18 @@ pub struct Conditions {
     pub sanitizers: BTreeSet<String>,
     /// See [`BuildFacts::features`](crate::facts::BuildFacts::features).
     #[serde(skip_serializing_if = "Option::is_none")]
-    features: Option<String>,
+    pub features: Option<facts::Features>,
     /// What the target can be made from again, if it runs a script.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub script: Option<facts::Script>,
-    arguments: Vec<String>,
+    /// The target's arguments.
+    pub arguments: Vec<String>,
     /// It is `None` if the arguments were not recorded.
     arguments_hash: Option<String>,
-    suffix: String,
-    input_file: Option<String>,
+    /// The extension of a program's input file.
+    pub suffix: String,
+    /// The fixed path from which a program reads its input.
+    pub input_file: Option<String>,
     /// The working folder.
     folder: Option<String>,
     /// The entries of the working folder that the bug needs, each with the hash of its content if that must stay the
@@ -65,8 +68,10 @@ pub struct Conditions {
     needed_files: Option<BTreeMap<String, Option<String>>>,
     /// The same for the files that its arguments and the variables that it needs name by absolute paths.
     named_files: BTreeMap<String, Option<String>>,
-    timeout_seconds: f64,
-    rss_limit_mb: u64,
+    /// The time limit.
+    pub timeout_seconds: f64,
+    /// The memory limit.
+    pub rss_limit_mb: u64,
     checks: Option<Checks>,
     variables: BTreeMap<String, Variable>,
     /// The variables that look like credentials, and that the user has named for the target.

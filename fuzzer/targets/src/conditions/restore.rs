@@ -169,9 +169,14 @@ impl Conditions {
                 target.file.display()
             ));
         }
-        if let Some((then, now)) =
-            self.features.as_ref().zip(target.facts.features.as_ref()).filter(|(then, now)| then != now)
+        if let Some((then, now)) = self
+            .features
+            .as_ref()
+            .zip(target.facts.features.as_ref())
+            .filter(|(then, now)| then.chosen != now.chosen || !then.all.is_subset(&now.all))
         {
+            let [then, now] =
+                [then, now].map(|features| Vec::from_iter(features.all.iter().cloned()).join(", "));
             doubts.push(format!("it was found with the features [{then}], and this build has [{now}]"));
         }
         if self.arguments_hash.as_ref().is_some_and(|hash| *hash != hash_of_arguments(&target.arguments)) {

@@ -85,9 +85,14 @@ impl CoverageRunner {
         &self.scores
     }
 
-    fn start(&mut self) -> Result<Server> {
+    /// Starts the target as far as the end of its constructors.
+    pub(crate) fn load(&mut self) -> Result<Server> {
         let parent = Parent::Reaper(self.folder.as_ref().map(TempDir::path));
-        let mut server = Server::start(&self.target, &mut self.input, &self.shm_file, Stdio::null(), parent)?;
+        Server::start(&self.target, &mut self.input, &self.shm_file, Stdio::null(), parent)
+    }
+
+    fn start(&mut self) -> Result<Server> {
+        let mut server = self.load()?;
         self.scratch = Scratch::of(server.id());
         if self.target.kind == Kind::Harness {
             server.order(false);

@@ -44,13 +44,19 @@ impl Program {
     pub fn new(target: Target, folder: Option<PathBuf>, errors: Stdio, parent: Parent) -> Result<Self> {
         let (shm, shm_file) = ForkserverShm::create()?;
         let mut program = Self { target, shm, shm_file, folder, running: None, observed: [0; 2] };
-        program.start(errors, parent)?;
+        let _lock = program.target.lock_input_file();
+        program.start_server(errors, parent)?;
         program.observed = [Part::Counters, Part::Marks].map(|part| shm.len(part));
         Ok(program)
     }
 
     /// Starts a fork server, which writes its reports to `errors`.
     pub fn start(&self, errors: Stdio, parent: Parent) -> Result<(Server, InputFile)> {
+        let _lock = self.target.lock_input_file();
+        self.start_server(errors, parent)
+    }
+
+    fn start_server(&self, errors: Stdio, parent: Parent) -> Result<(Server, InputFile)> {
         let mut input = InputFile::create(&self.target, self.folder.as_deref())?;
         Ok((Server::start(&self.target, &mut input, &self.shm_file, errors, parent)?, input))
     }

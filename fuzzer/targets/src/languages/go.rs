@@ -8,6 +8,14 @@ use crate::traceback::{Call, Traceback, Uncaught};
 
 pub(super) const PROFILE: Profile = Profile {
     name: "Go",
+    extension: Some(".go"),
+    plain_commands: |run| {
+        let build = "go build -buildmode=c-archive -tags=libfuzzer -gcflags=all=-d=libfuzzer -o harness.a .";
+        format!(
+            "# Run this in the harness's package.\n{build}\nclang++ -fsanitize=fuzzer harness.a -o repro\n./repro {}",
+            run.arguments
+        )
+    },
     recognises: |path| has_section(path, ".go.buildinfo"),
     how_to_instrument: "give `go build` the flags -tags=libfuzzer -gcflags=all=-d=libfuzzer",
     has_plugin: false,

@@ -35,11 +35,36 @@ pub enum Owner {
     AsInC,
 }
 
+/// What is needed to show a failure without Kraken. Each text is ready for a shell.
+#[derive(Debug, Clone, Default)]
+pub struct PlainRun {
+    /// The target's name.
+    pub name: String,
+    /// The sanitizers of its build, as in `-fsanitize`.
+    pub sanitizers: Vec<String>,
+    /// The flags of a C compiler that the failure needs, such as `-O0`.
+    pub flags: String,
+    /// Its source files, or its one script.
+    pub sources: Vec<String>,
+    /// The OSS-Fuzz script that has built it, and that script's `$SRC`.
+    pub build_script: Option<[String; 2]>,
+    /// Its cargo features.
+    pub features: Option<String>,
+    /// Whether it is a program with its own `main`.
+    pub is_program: bool,
+    /// The words after it on the command line. For a harness they are libFuzzer's flags and the inputs.
+    pub arguments: String,
+}
+
 /// How the targets of one language are recognised and started, and how their stacks and lines are read.
 #[derive(Debug)]
 pub struct Profile {
     /// Its name for the user.
     pub name: &'static str,
+    /// The extension of its source files, unless it is C.
+    pub extension: Option<&'static str>,
+    /// The commands that build a target without Kraken and run it on the file `input`.
+    pub plain_commands: fn(&PlainRun) -> String,
     /// Whether the program at this path has a harness in it.
     pub recognises: fn(&Path) -> bool,
     /// The section that names the symbols of a sanitizer's runtime.
@@ -86,6 +111,12 @@ impl Language {
     /// Every language.
     pub fn all() -> impl Iterator<Item = Self> {
         (0..PROFILES.len()).map(Self)
+    }
+
+    /// That of a target with these source `files`.
+    pub fn of_sources<'a>(files: impl Iterator<Item = &'a str> + Clone) -> Self {
+        let has = |extension: &str| files.clone().any(|file| file.ends_with(extension));
+        Self::all().find(|language| language.extension.is_some_and(has)).unwrap_or_default()
     }
 
     /// That of the program at `path`.

@@ -18,6 +18,10 @@ pub const SECTION: &str = ".kraken_python";
 
 pub(super) const PROFILE: Profile = Profile {
     name: "Python",
+    extension: Some(".py"),
+    plain_commands: |run| {
+        format!("pip install atheris\npython3 {} {}", run.sources.first().unwrap_or(&run.name), run.arguments)
+    },
     recognises: |path| has_section(path, SECTION),
     script_section: Some(SECTION),
     how_to_instrument: "import the code under test within `with atheris.instrument_imports():`",

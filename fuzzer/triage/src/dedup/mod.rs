@@ -21,7 +21,7 @@ pub use sources::has_checksum_of;
 pub(crate) use sources::hash_of_line;
 pub use symbols::Symbols;
 
-use kraken_workdir::{Access, Frame, Lateness, Signature};
+use kraken_workdir::{Frame, Lateness, Signature};
 
 /// The most frames that are kept to be shown.
 const MAX_FRAMES: usize = 32;
@@ -265,23 +265,17 @@ impl Deduplicator {
         place.text = Some(
             place.text.unwrap_or_else(|| cause.to_string()) + panic.filter(|_| !has_line).unwrap_or_default(),
         );
-        let says = |words: [&str; 2]| {
-            report.lines().take(3).any(|line| words.iter().any(|words| line.contains(words)))
-        };
-        let accesses = [
-            (["READ of size", "a READ memory"], Access::Read),
-            (["WRITE of size", "a WRITE memory"], Access::Write),
-        ];
         signature.lateness = match kind {
             _ if self.has_asan => Lateness::No,
-            FailureKind::Sigabrt if crash_report::tells_of_corruption(output) => Lateness::Surely,
+            FailureKind::Sigabrt | FailureKind::Exit if crash_report::tells_of_corruption(output) => {
+                Lateness::Surely
+            }
             FailureKind::Sigsegv | FailureKind::Sigbus => Lateness::Possibly,
             _ => Lateness::No,
         };
-        signature.access = accesses.into_iter().find_map(|(words, access)| says(words).then_some(access));
         signature.class = crash_report::thrown_type(output).unwrap_or_default().into();
         signature.freed_by = freer.map(|location| location.frame.clone());
-        let mut signature = self.signature_at(place, signature, &freed);
+        let mut signature = self.signature_at(place, signature.with_access_in(output), &freed);
         panic.and_then(|place| place_panic(&mut signature.frames, place));
         signature
     }

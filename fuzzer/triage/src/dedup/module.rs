@@ -175,6 +175,14 @@ impl Module {
         rows.flat_map(|(address, ..)| self.frames_at(address)).filter(|frame| frame.line > 0)
     }
 
+    /// The source files that were compiled into it with counters, as far as its line tables tell.
+    pub fn sources(&self) -> BTreeSet<String> {
+        let files = self.functions(None).into_iter().map(|frame| frame.file);
+        files
+            .filter(|file| file.rsplit('/').next().is_some_and(|name| self.notes.units.contains_key(name)))
+            .collect()
+    }
+
     /// For each counter, the frames of its block.
     pub fn frames_of_counters(&self) -> impl Iterator<Item = Vec<Frame>> {
         self.counted_blocks.iter().map(|&start| self.frames_of_block(start).collect())
@@ -206,6 +214,9 @@ impl Module {
         let mut checks = units.iter().cloned().reduce(|a, b| &a & &b)?;
         checks
             .retain(|check| check == "assert" || !self.notes.unchecked.iter().any(|symbol| is_place(symbol)));
+        // Only the file that defines a global variable gives it its guards.
+        let guards_globals = self.notes.units.values().flatten().all(|words| words.contains("address"));
+        checks.extend(guards_globals.then(|| "+global-buffer-overflow".into()));
         Some(checks)
     }
 

@@ -1,5 +1,6 @@
 //! The fuzzing of a change, on libraries under ASan.
 
+mod bisect;
 mod estimate;
 mod harmless;
 mod lines;
@@ -24,6 +25,8 @@ pub enum Part {
     Lines,
     /// The expected time to the next edge, against the real one
     Estimate,
+    /// The commit that has brought each planted regression, in a made-up history
+    Bisect,
 }
 
 impl Part {
@@ -32,6 +35,7 @@ impl Part {
             Self::Regressions => regressions::measure(lab),
             Self::Harmless => harmless::measure(lab),
             Self::Lines => lines::measure(lab),
+            Self::Bisect => bisect::measure(lab),
             Self::Estimate => estimate::measure(lab),
         }
     }

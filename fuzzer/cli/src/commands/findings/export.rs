@@ -26,6 +26,15 @@ fn file_name(id: &str, function: Option<&str>) -> String {
     plain(&[kind, &place.unwrap_or_default(), hash].join("-"))
 }
 
+/// Writes the source of a `main` that runs exported inputs to `path`, or beside another file that is there.
+pub(super) fn write_main(path: &Path) -> Result<()> {
+    let folder = std::path::absolute(path)?.with_file_name("");
+    let path =
+        AtomicWriter { folder, mode: 0o666 }.write_beside(path, include_bytes!("regression_main.c"))?;
+    info!("wrote {}, which runs them without Kraken", shell_word(&path));
+    Ok(())
+}
+
 /// Writes the input of each of `findings` but the ignored ones to `folder`. A project's go into a folder for each target.
 /// Of an open finding it takes the shortest input that `rechecker` sees fail.
 pub(super) fn export(

@@ -14,7 +14,7 @@ use kraken_targets::usage_error::UsageError;
 use kraken_triage::probe::Answer;
 use kraken_triage::recheck::{Judgement, Rechecker};
 use kraken_triage::typed_value;
-use kraken_workdir::{Finding, FindingState, KeptSignature, Signature, StateRecord};
+use kraken_workdir::{Bisection, Finding, FindingState, KeptSignature, Signature, StateRecord};
 use log::warn;
 use serde_json::{Value, json};
 
@@ -30,6 +30,7 @@ Examples:
   kraken findings work
   kraken findings work --sarif > findings.sarif
   kraken findings work --recheck
+  kraken findings work --recheck sigfpe-0339
   kraken findings work --ignore sigfpe-0339 --reason 'see issue 12'
   kraken findings work --export tests/regressions
   kraken findings s3://bucket/campaign")]
@@ -38,6 +39,9 @@ Examples:
 pub(crate) struct Options {
     #[command(flatten)]
     source: SourceArgs,
+    /// Only the findings that have these ids, or whose ids begin so
+    #[arg(value_name = "ID", conflicts_with_all = ["ignore", "reopen", "drop_inputs"])]
+    ids: Vec<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -62,6 +66,9 @@ pub(crate) struct Options {
     /// Write the inputs to this folder under readable names, for `kraken repro DIR`
     #[arg(long, value_name = "DIR", group = "action")]
     export: Option<PathBuf>,
+    /// With --export, also write a C file whose `main` runs such inputs, for a build without Kraken
+    #[arg(long, value_name = "FILE", requires = "export")]
+    main: Option<PathBuf>,
     /// Delete all failing inputs, before others can read the work folder. The findings stay known
     #[arg(long, group = "action")]
     drop_inputs: bool,
@@ -131,6 +138,7 @@ fn input_len(finding: &Finding) -> u64 {
 fn to_json(finding: &Finding, rechecked: Option<&Judgement>) -> Value {
     let details = &finding.details;
     let path = |name: &str| finding.path.join(name).to_string_lossy().into_owned();
+    let Bisection { introduced, fixed, .. } = Bisection::of(finding);
     let signature = |kept: &KeptSignature| {
         let Signature { kind, access, class, frames, freed_by, .. } = &kept.signature;
         let input = finding.inputs_of(kept).first().map(|(name, _)| path(name));
@@ -139,6 +147,9 @@ fn to_json(finding: &Finding, rechecked: Option<&Judgement>) -> Value {
     json!({
         "id": finding.id,
         "kind": details.kind,
+        "severity": finding.severity(),
+        "cwe": finding.worst().assessment().cwe,
+        "access": finding.worst().access,
         "cause": details.cause,
         "message": details.message,
         "frames": details.frames,
@@ -157,6 +168,9 @@ fn to_json(finding: &Finding, rechecked: Option<&Judgement>) -> Value {
         "builds": finding.builds(),
         "recheck_note": rechecked.and_then(|judgement| judgement.answer().why_unknown()),
         "evidence": rechecked.map(Judgement::evidence).or(finding.record.evidence.clone()),
+        "revision": details.code.as_ref().and_then(|code| code.revision.as_ref()),
+        "introduced": introduced,
+        "fixed": fixed,
         "signatures": Vec::from_iter(finding.signatures.iter().map(signature)),
     })
 }
@@ -173,7 +187,7 @@ fn row(
     all: &[Finding],
     rechecked: Option<&Judgement>,
     shows_targets: bool,
-) -> [String; 7] {
+) -> [String; 8] {
     let details = &finding.details;
     let here = current_folder_prefix();
     let place = finding.place(finding.distinguishing_frames(all), |frame| {
@@ -189,6 +203,7 @@ fn row(
     };
     [
         finding.id.clone(),
+        finding.severity_in_words(),
         finding.state_in_words(),
         details.hits.to_string(),
         if finding.has_inputs() { input_len(finding).to_string() } else { "dropped".into() },
@@ -200,7 +215,7 @@ fn row(
 
 /// Prints the findings as a table, as JSON or as SARIF.
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
-    let mut source = options.source.open()?;
+    let (mut source, first_id) = options.source.open_or_name()?;
     for (name, state) in [(&options.ignore, FindingState::Ignored), (&options.reopen, FindingState::Open)] {
         if let Some(name) = name {
             let finding = source.finding(name).map_err(UsageError)?;
@@ -219,11 +234,20 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         return drop_inputs::run(&workspace, &options.run_args.choices(None).map_err(UsageError)?)
             .map(|()| Outcome::Clean);
     }
-    let findings = source.findings()?;
+    let mut findings = source.findings()?;
+    let chosen =
+        first_id.iter().chain(&options.ids).map(|name| source.finding(name).map(|finding| finding.id));
+    let chosen = chosen.collect::<Result<BTreeSet<_>>>().map_err(UsageError)?;
+    findings.retain(|finding| chosen.is_empty() || chosen.contains(&finding.id));
+    // Scripts may rely on the order in JSON, in which the oldest comes first.
+    if !options.json {
+        Finding::sort_by_urgency(&mut findings);
+    }
     if let Some(folder) = &options.export {
         // A store names no target, and that of a work folder may have gone.
         let rechecker = rechecker(options, &source, &findings).ok();
-        return export::export(&findings, rechecker, folder, source.is_project()).map(|()| Outcome::Clean);
+        export::export(&findings, rechecker, folder, source.is_project())?;
+        return options.main.as_deref().map_or(Ok(()), export::write_main).map(|()| Outcome::Clean);
     }
     let rechecks = if options.recheck { recheck_all(options, &source, &findings)? } else { Vec::new() };
     let entries = findings.iter().enumerate().map(|(nth, finding)| (finding, rechecks.get(nth)));
@@ -243,6 +267,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     } else {
         let head = [
             "ID",
+            "SEVERITY",
             "STATE",
             "HITS",
             "BYTES",

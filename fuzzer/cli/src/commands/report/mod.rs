@@ -11,7 +11,7 @@ use kraken_coverage::{ChangedLines, NoLines, SourceCoverage, lcov};
 use kraken_os::text::shell_word;
 use kraken_targets::spec::Choices;
 use kraken_targets::usage_error::UsageError;
-use kraken_workdir::Workspace;
+use kraken_workdir::{Finding, Workspace};
 use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 use measure::Measuring;
@@ -124,21 +124,29 @@ fn make(options: &Options) -> Result<String> {
         ensure!(!files.is_empty(), "the target has no line numbers: build it with -g");
         return Ok(lcov(&files));
     }
+    let status = source.status()?;
+    let workspace = if let Source::Folder(workspace) = &source { Some(workspace.clone()) } else { None };
+    let take_blockers = |coverage: &mut SourceCoverage| {
+        let mut listed = coverage.take_blockers();
+        blockers::locate(&mut listed, workspace.as_ref(), status.name());
+        listed
+    };
     if options.blockers {
         let mut coverage = measure(source)?;
-        let listed = coverage.take_blockers();
+        let listed = take_blockers(&mut coverage);
         let json = || json_text(&serde_json::json!({ "blockers": listed, "uncalled": coverage.uncalled() }));
         return Ok(if options.json { json() } else { blockers::text(&listed, &coverage.uncalled()) });
     }
-    let status = source.status()?;
-    let findings = source.findings()?;
+    let mut findings = source.findings()?;
+    Finding::sort_by_urgency(&mut findings);
     let activity = source.history().map_or_else(|| Activity::Nodes(source.nodes()), Activity::History);
-    let coverage = match measure(source) {
+    let mut coverage = match measure(source) {
         // The page has much to show without the target, unless the user has named a wrong one.
         Err(error) if error.is::<UsageError>() && options.target.is_some() => return Err(error),
         coverage => coverage.inspect_err(|error| warn!("the page has no coverage or blockers: {error:#}")),
     };
-    html::render(&status, activity, findings, coverage)
+    let listed = coverage.as_mut().map(take_blockers).unwrap_or_default();
+    html::render(&status, activity, findings, coverage, listed)
 }
 
 /// Writes the report to its file, or to standard output.

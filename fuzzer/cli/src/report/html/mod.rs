@@ -1,6 +1,7 @@
 //! The report: one page that needs no script, no other file and no network.
 
 mod listing;
+mod next_step;
 mod plot;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,8 +14,9 @@ use kraken_policy::roles::Role;
 use kraken_sync::format::runs::NodeStatus;
 use kraken_triage::typed_value;
 use kraken_workdir::metrics::{COLLISIONS, EDGES, Metric, SPEED, WORKERS};
-use kraken_workdir::{Contribution, Finding, Frame, Sample, Status, TargetStatus};
+use kraken_workdir::{Contribution, Finding, Frame, Sample, Severity, Status, TargetStatus};
 
+use self::next_step::{NextStep, Situation};
 use crate::ui::{figures, nodes, targets};
 
 /// The most bytes that are shown of a finding's input.
@@ -113,6 +115,8 @@ struct Page<'a> {
     roles: Vec<WorkRow>,
     findings: Vec<FindingRow>,
     unlisted: usize,
+    /// How many findings of each severity are open, the worst first.
+    open: Vec<(Severity, usize)>,
     /// Why there are no blockers and files.
     coverage_error: Option<String>,
     blockers: Vec<Blocker>,
@@ -123,6 +127,20 @@ struct Page<'a> {
 }
 
 impl Page<'_> {
+    fn next_step(&self) -> NextStep {
+        Situation {
+            has_open_finding: !self.open.is_empty(),
+            quiet_share: self.status.seconds_since_new_edge / self.status.seconds,
+            blocked: self
+                .blockers
+                .first()
+                .filter(|first| first.minor.is_none())
+                .map_or(0, |first| first.blocks),
+            uncalled: self.uncalled.first().map_or(0, |first| first.blocks),
+        }
+        .next_step()
+    }
+
     fn findings_of(&self, role: &str) -> u64 {
         self.status.roles.get(role).map_or(0, |role| role.findings)
     }
@@ -244,6 +262,7 @@ pub(crate) fn render(
     activity: Activity,
     findings: Vec<Finding>,
     mut coverage: Result<SourceCoverage>,
+    blockers: Vec<Blocker>,
 ) -> Result<String> {
     let (plots, nodes, options) = match activity {
         Activity::History(history) => {
@@ -254,7 +273,6 @@ pub(crate) fn render(
         }
         Activity::Nodes(all) => (Vec::new(), all.as_deref().map(nodes::table), " --target TARGET"),
     };
-    let blockers = coverage.as_mut().map(SourceCoverage::take_blockers).unwrap_or_default();
     let of_blockers = blockers.iter().map(|blocker| &blocker.branch.frame);
     let linked = Vec::from_iter(
         findings.iter().take(MAX_FINDINGS).flat_map(|finding| &finding.details.frames).chain(of_blockers),
@@ -270,7 +288,13 @@ pub(crate) fn render(
         lines: measured.get(&target.name).copied(),
     };
     let sum = |part: fn(&Fraction) -> f64| files.iter().map(|file| part(&file.lines)).sum();
+    let count = |severity| {
+        findings.iter().filter(|one| one.record.state.is_open() && one.severity() == severity).count()
+    };
+    let open = [Severity::High, Severity::Medium, Severity::Low, Severity::None]
+        .map(|severity| (severity, count(severity)));
     let page = Page {
+        open: open.into_iter().filter(|(_, count)| *count > 0).collect(),
         status,
         figures: figures(status),
         plots,

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use decisions::{EndedProcess, FATAL, NEEDS_EXEC, NextStep, REPLACE_ME, is_always_failing, next_step};
 use kraken_os::confinement::Scratch;
-use kraken_os::files::remove_tree;
+use kraken_os::files::{lock_folder_of, remove_tree};
 use kraken_os::process::tree::{ChildState, ProcessTree, state_of};
 use kraken_os::process::{CapturedOutput, OomKills, exit};
 use libafl::Error;
@@ -125,7 +125,11 @@ fn run_supervisor<I: Input + HasLen, S: EventState<I>>(
     };
     let status = restart_until_stopped().unwrap_or_else(|error: Error| print_fatal(&error));
     supervisor.tree.kill_all_descendants();
-    supervision.input_files.iter().for_each(|path| remove_tree(path));
+    if let Some(path) = &supervision.input_files {
+        // A replay may be reading a fixed input file.
+        let _lock = lock_folder_of(path);
+        remove_tree(path);
+    }
     connection.campaign_shm.wake_manager();
     exit(status)
 }

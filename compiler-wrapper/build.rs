@@ -38,7 +38,15 @@ fn main() -> Result<()> {
     })?;
 
     let mut hash = sha1_smol::Sha1::new();
-    for name in ["plugin.so", "shim.o", "library-shim.o", "interceptors.o", "exceptions.o", "runtime.a"] {
+    for name in [
+        "plugin.so",
+        "shim.o",
+        "library-shim.o",
+        "interceptors.o",
+        "exceptions.o",
+        "arguments.o",
+        "runtime.a",
+    ] {
         hash.update(&fs::read(out.join(name))?);
     }
     println!("cargo:rustc-env=KRAKEN_ASSETS_HASH={}", &hash.digest().to_string()[..16]);
@@ -89,11 +97,13 @@ fn build_shim(toolchain: &Toolchain, root: &Path, out: &Path) -> Result<()> {
         ("library/forwarders.c", "library-shim.o"),
         ("interceptors/interceptors.c", "interceptors.o"),
         ("exceptions/exceptions.c", "exceptions.o"),
+        ("arguments/arguments.c", "arguments.o"),
     ] {
         let source = root.join("fuzzer/runtime/shim").join(source);
         output_of(compile(toolchain).args(["-c", "-o"]).arg(out.join(object)).arg(source))?;
     }
-    let sources = c_files_in(&root.join("fuzzer/runtime/shim"))?;
+    let shim = root.join("fuzzer/runtime/shim");
+    let sources = [c_files_in(&shim)?, c_files_in(&shim.join("rewind"))?].concat();
     output_of(compile(toolchain).args(["-r", "-nostdlib", "-o"]).arg(out.join("shim.o")).args(sources))
         .map(drop)
 }

@@ -53,11 +53,18 @@ pub(crate) fn additions(
             add_library_shim(&mut wrapper, intent)?;
         } else {
             wrapper.add_arg(format!("-Wl,--dynamic-list={}", text(assets::exported_symbols()?)?));
+            // The shim must see every exit, to hand over the coverage.
+            wrapper.add_arg("-Wl,--wrap=_exit,--wrap=_Exit");
             if links_harness {
                 add_engine(&mut wrapper, toolchain, intent, engine)?;
             } else {
-                // The fork server must see every exit, to hand over the coverage.
-                wrapper.add_args(&["-Wl,--wrap=_exit,--wrap=_Exit", &text(assets::shim()?)?]);
+                wrapper.add_args(&[
+                    "-Wl,--wrap=close,--wrap=close_range,--wrap=closefrom",
+                    &text(assets::shim()?)?,
+                ]);
+                if !intent.is_static {
+                    wrapper.add_args(&["-Wl,--wrap=__libc_start_main", &text(assets::arguments()?)?]);
+                }
                 // A static program has no second `memcmp` to pass the call on to, and these sanitizers bring their own.
                 let has_own =
                     ["address", "memory", "thread"].iter().any(|name| intent.sanitizers.contains(*name));

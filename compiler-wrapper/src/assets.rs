@@ -15,6 +15,7 @@ static SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.o"));
 static LIBRARY_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/library-shim.o"));
 static INTERCEPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/interceptors.o"));
 static EXCEPTIONS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/exceptions.o"));
+static ARGUMENTS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/arguments.o"));
 static RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.a"));
 
 /// The version of clang that the embedded plugin was built for, and its first number.
@@ -76,6 +77,11 @@ pub(crate) fn interceptors() -> Result<PathBuf> {
 /// The hook that remembers where a C++ exception was thrown.
 pub(crate) fn exceptions() -> Result<PathBuf> {
     cached("exceptions.o", || Ok(EXCEPTIONS))
+}
+
+/// The hooks by which a program's options are fuzzed.
+pub(crate) fn arguments() -> Result<PathBuf> {
+    cached("arguments.o", || Ok(ARGUMENTS))
 }
 
 /// The hooks of a shared library, which forward to the shim if the program has one.

@@ -12,11 +12,13 @@ use kraken_sync::format::self_fuzzing as store;
 use kraken_targets::conditions::Conditions;
 use kraken_targets::config::Config;
 use kraken_targets::flags::Flags;
-use kraken_targets::inputs::dictionary;
+use kraken_targets::inputs::{dictionary, stored};
+use kraken_targets::options::help;
 use kraken_targets::oss_fuzz_files::OssFuzzFiles;
 use kraken_targets::{Kind, Target};
 use kraken_triage::dedup::Deduplicator;
 use kraken_workdir::{Signature, WorkDir};
+use libafl_kraken::arguments;
 use libafl_kraken::launcher::failure::{Cause, Sequence};
 
 /// A folder within `TMPDIR` that only this process uses.
@@ -90,6 +92,16 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         "options" => {
             let target = file("target.options", data).with_extension("");
             OssFuzzFiles::of(&target).iter().for_each(|found| apply(&found.flags));
+        }
+        "help" => {
+            let options = help::parse(&String::from_utf8_lossy(data)).concat();
+            assert!(options.iter().all(|option| option.name.starts_with('-') && option.name.is_ascii()));
+        }
+        "arguments" => {
+            let (content, lines) = arguments::split(data);
+            assert_eq!(arguments::join(content, lines), data);
+            file("input.arguments", data);
+            _ = stored::read(&file("input", &[]));
         }
         "project" => _ = Config::parse(&String::from_utf8_lossy(data), "kraken.toml".as_ref()),
         "patch" => _ = kraken_coverage::change::patch::parse(&String::from_utf8_lossy(data)),

@@ -122,6 +122,15 @@ impl ComparisonLog {
         self.site_counts = other.site_counts;
     }
 
+    /// Takes what the hooks have logged in `other`.
+    pub fn copy_entries_of(&mut self, other: &Self) {
+        let (integers, bytes) = (other.integers(), other.bytes());
+        self.integers[..integers.len()].copy_from_slice(integers);
+        self.bytes[..bytes.len()].copy_from_slice(bytes);
+        (self.integer_count, self.bytes_count, self.streaks) =
+            (integers.len() as u32, bytes.len() as u32, other.streaks);
+    }
+
     /// Returns each comparison, together with the number of its site.
     pub fn iter(&self) -> impl Iterator<Item = (u32, Operands)> + '_ {
         let integers = self

@@ -13,6 +13,8 @@ macro_rules! named {
     };
 }
 
+#[doc(hidden)]
+pub mod arguments;
 mod arm_stats;
 #[doc(hidden)]
 #[allow(unsafe_code)]

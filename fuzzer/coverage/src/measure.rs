@@ -30,6 +30,9 @@ pub struct CoverageMeter<'a> {
 impl CoverageMeter<'_> {
     /// Hands `take` the index and the measurement of each input, in any order. Returns how many failed instead.
     pub fn measure(self, inputs: &[Vec<u8>], mut take: impl FnMut(usize, Measurement)) -> Result<usize> {
+        if let Err(error) = inputs.iter().try_for_each(|input| self.replayer.target.check_arguments(input)) {
+            log::warn!("some coverage may be missing, since {error}");
+        }
         let ((results, receiver), next) = (sync_channel(2 * self.processes), &AtomicUsize::new(0));
         let (mut progress, mut failures) = ((self.start_progress)("inputs measured", inputs.len()), 0);
         std::thread::scope(|scope| {

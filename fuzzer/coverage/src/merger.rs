@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use kraken_os::text::one_line;
 use kraken_policy::feature::count_edges;
 use kraken_policy::holders::BestScores;
@@ -51,6 +51,10 @@ impl Merger {
     /// Chooses among `inputs`, of which the first `kept` stay in any case. The scores that their `campaigns` used count too.
     pub fn cover(&self, inputs: &[Vec<u8>], kept: usize, campaigns: &[Status]) -> Result<Cover> {
         let Self { ref replayer, processes, start_progress, .. } = *self;
+        inputs
+            .iter()
+            .try_for_each(|input| replayer.target.check_arguments(input))
+            .context("nothing was changed")?;
         let domains =
             &Vec::from_iter(campaigns.iter().flat_map(Status::scoring_roles).filter_map(Role::domain));
         let meter = CoverageMeter { replayer, processes, traces: false, domains, start_progress };

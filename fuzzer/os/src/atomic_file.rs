@@ -41,23 +41,31 @@ impl AtomicWriter {
     /// Like [`Self::write`], but it replaces nothing. If `path` has another content, `-2`, `-3` and so on are added to
     /// the name. Returns the path that has `content`.
     pub fn write_beside(&self, path: &Path, content: &[u8]) -> Result<PathBuf> {
-        let mut candidate = path.to_owned();
-        for number in 2.. {
-            match candidate.symlink_metadata() {
-                Err(_) => break,
-                Ok(found)
-                    if found.len() == content.len() as u64
-                        && std::fs::read(&candidate).is_ok_and(|there| there == content) =>
-                {
-                    return Ok(candidate);
-                }
-                Ok(_) => {
-                    candidate = path.to_owned();
-                    candidate.as_mut_os_string().push(format!("-{number}"));
-                }
-            }
+        let has_content = |path: &Path| {
+            path.symlink_metadata().is_ok_and(|found| found.len() == content.len() as u64)
+                && std::fs::read(path).is_ok_and(|there| there == content)
+        };
+        let path = Self::free_name(path, |_| false, has_content);
+        if !path.exists() {
+            self.write(&path, content)?;
         }
-        self.write(&candidate, content).map(|()| candidate)
+        Ok(path)
+    }
+
+    /// The first of `path`, `path-2` and so on that `has_content`, or that neither exists nor `is_taken` in another way.
+    pub fn free_name(
+        path: &Path,
+        is_taken: impl Fn(&Path) -> bool,
+        has_content: impl Fn(&Path) -> bool,
+    ) -> PathBuf {
+        let numbered = |number: u64| {
+            let mut numbered = path.to_owned();
+            numbered.as_mut_os_string().push(format!("-{number}"));
+            numbered
+        };
+        let is_usable =
+            |path: &PathBuf| path.symlink_metadata().is_err() && !is_taken(path) || has_content(path);
+        [path.into()].into_iter().chain((2..).map(numbered)).find(is_usable).unwrap_or_default()
     }
 
     /// Uses `O_TMPFILE`, which leaves nothing behind if this process is killed. Not every file system supports it.

@@ -37,13 +37,17 @@ pub fn one_line(text: &str) -> String {
     escape_controls(text, &[])
 }
 
-/// Quotes `path` as one word for a POSIX shell. The result holds no control character.
+/// Quotes `path` as one word for a POSIX shell, which no program takes for an option.
 pub fn shell_word(path: &Path) -> String {
     let bytes = path.as_os_str().as_bytes();
-    let bytes = [if bytes.starts_with(b"-") { &b"./"[..] } else { b"" }, bytes].concat();
+    quoted(&[if bytes.starts_with(b"-") { &b"./"[..] } else { b"" }, bytes].concat())
+}
+
+/// The word for which a POSIX shell passes exactly these `bytes`. It holds no control character.
+fn quoted(bytes: &[u8]) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+".contains(c);
-    match str::from_utf8(&bytes) {
-        Ok(text) if text.chars().all(is_plain) => text.into(),
+    match str::from_utf8(bytes) {
+        Ok(text) if !text.is_empty() && text.chars().all(is_plain) => text.into(),
         Ok(text) if !text.contains(is_active) => format!("'{}'", text.replace('\'', r"'\''")),
         _ => {
             let escape = |&byte: &u8| {
@@ -52,6 +56,11 @@ pub fn shell_word(path: &Path) -> String {
             format!("$'{}'", bytes.iter().map(escape).collect::<String>())
         }
     }
+}
+
+/// Writes `words` as a shell would need them.
+pub fn command_line(words: &[impl AsRef<str>]) -> String {
+    Vec::from_iter(words.iter().map(|word| quoted(word.as_ref().as_bytes()))).join(" ")
 }
 
 #[cfg(test)]
@@ -78,6 +87,7 @@ mod tests {
         assert_eq!(shell_word(Path::new("work/a-1.x")), "work/a-1.x");
         assert_eq!(shell_word(Path::new("it's $(x)")), r"'it'\''s $(x)'");
         assert_eq!(shell_word(Path::new("-rf")), "./-rf");
+        assert_eq!(command_line(&["-v", "", "--to=$x"]), "-v '' '--to=$x'");
         assert_eq!(shell_word(Path::new("a\x1b'\n")), r"$'a\033\047\012'");
     }
 }

@@ -21,6 +21,8 @@ pub mod project;
 #[doc(hidden)]
 pub mod reducer;
 #[doc(hidden)]
+pub mod rewinding;
+#[doc(hidden)]
 pub mod roles;
 #[doc(hidden)]
 pub mod set_cover;

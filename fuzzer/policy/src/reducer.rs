@@ -53,6 +53,23 @@ pub fn shorten_fields<B>(input: &mut Vec<u8>, still_fails: &mut Test<u8, B>) -> 
     Continue(())
 }
 
+/// Removes from a short list, such as a command line, every run of items that the failure does not need.
+pub fn drop_runs<T: Clone, B>(items: &mut Vec<T>, still_fails: &mut Test<T, B>) -> ControlFlow<B> {
+    'again: loop {
+        // An option may go only together with its value, or with another option.
+        for len in [items.len(), 1, 2, 3, 4].into_iter().filter(|&len| len > 0) {
+            for start in 0..(items.len() + 1).saturating_sub(len) {
+                let fewer = [&items[..start], &items[start + len..]].concat();
+                if still_fails(&fewer)? {
+                    *items = fewer;
+                    continue 'again;
+                }
+            }
+        }
+        return Continue(());
+    }
+}
+
 /// Applies [`shorten`] and [`shorten_fields`] in turn, until neither makes `input` shorter.
 pub fn minimise<B>(input: &mut Vec<u8>, still_fails: &mut Test<u8, B>) -> ControlFlow<B> {
     loop {
@@ -99,6 +116,22 @@ mod tests {
         let mut input = b"T\x09some!text".to_vec();
         assert!(minimise(&mut input, &mut fails).is_continue());
         assert_eq!(input, b"T\x01!");
+    }
+
+    #[test]
+    fn an_option_goes_together_with_its_value() {
+        for (given, expected) in
+            [("-x", "-x"), ("-a 1 -x -b 2", "-x"), ("-v -a 1 -x -v", "-x"), ("-v -v", "")]
+        {
+            let mut words = Vec::from_iter(given.split(' '));
+            // An option without its value, or a value without its option, hides the failure.
+            let mut fails = |fewer: &[&str]| -> ControlFlow<(), bool> {
+                let has = |word| fewer.contains(&word);
+                Continue(has("-x") == given.contains("-x") && has("-a") == has("1") && has("-b") == has("2"))
+            };
+            assert!(drop_runs(&mut words, &mut fails).is_continue());
+            assert_eq!(words.join(" "), expected);
+        }
     }
 
     #[test]

@@ -17,7 +17,8 @@ enum kraken_request {
   LSAN_ON,
   LSAN_OFF
 };
-enum { MAX_BUFFERED = 1 << 20, SAVED_BYTES = 16 << 20 };
+// The first is the limit on the length of any input.
+enum { MAX_BUFFERED = 64 << 20, SAVED_BYTES = 16 << 20 };
 
 // `__AFL_COVERAGE_START_OFF` puts a byte in this section.
 extern const char __start_kraken_starts_off[] __attribute__((weak, visibility("hidden")));
@@ -108,7 +109,12 @@ KRAKEN_EXPORT void __kraken_request(int request) {
 
 // `__AFL_FUZZ_TESTCASE_BUF` and `__AFL_FUZZ_TESTCASE_LEN`, which reads standard input into it.
 KRAKEN_EXPORT unsigned char *__kraken_input(void) {
-  static unsigned char buffer[MAX_BUFFERED];
+  static unsigned char *buffer;
+  if (!buffer)
+    buffer =
+        mmap(NULL, MAX_BUFFERED, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (buffer == MAP_FAILED)
+    abort();
   return buffer;
 }
 

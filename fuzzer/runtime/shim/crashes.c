@@ -153,6 +153,7 @@ static void on_crash(int number, siginfo_t *details, void *context) {
   return_from_wild_call(number, details, context);
   if (prober == gettid())
     end_probe(number);
+  kraken_fail_child(number);
   if (ubsans_handler && is_heap_usable())
     ubsans_handler(number, details, context);
   fatal_signal = number;

@@ -23,8 +23,10 @@ static bool is_file(int descriptor, const struct stat *wanted) {
 }
 
 void kraken_keep_stderr(void) {
-  if (kept < 0 && syscall(SYS_fstat, STDERR_FILENO, &kept_file) == 0)
+  if (kept < 0 && syscall(SYS_fstat, STDERR_FILENO, &kept_file) == 0) {
     kept = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, KEPT_DESCRIPTOR);
+    kraken_spare_descriptor(kept);
+  }
 }
 
 int kraken_report_descriptor(void) {

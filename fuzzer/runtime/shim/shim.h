@@ -103,6 +103,52 @@ bool kraken_has_threads(void);
 void kraken_remember_start(char *const *arguments);
 __attribute__((noreturn)) void kraken_restart(char *variable);
 
+// The first sets up the hooks, and the second makes the children that this process forks from now on count.
+void kraken_prepare_for_children(void);
+void kraken_watch_children(void);
+
+// In such a child, the first hands over its coverage, and the second the signal that is about to end it.
+void kraken_end_child(void);
+void kraken_fail_child(int signal);
+
+// Adds the coverage of the children that have ended to that of this process, or ends it as one of them has
+// failed.
+void kraken_collect_children(void);
+
+// Keeps a program's own calls from closing `descriptor`.
+void kraken_spare_descriptor(int descriptor);
+
+// The parameters of `main`.
+struct kraken_arguments {
+  int count;
+  char **words;
+};
+
+// It is there if the program's `main` is started through the function, which adds the arguments of the
+// present input.
+__attribute__((weak)) extern const bool kraken_can_add_arguments;
+struct kraken_arguments kraken_add_arguments(struct kraken_arguments given);
+
+// Lists an option that has a long `name`, a `letter` or both. The `value` is `getopt_long`'s `has_arg`.
+void kraken_note_option(const char *name, int letter, int value);
+
+// What keeps a process from being rewound: the number of a system call, or one of these. `fallback.rs` has
+// them too.
+enum { KRAKEN_NO_OBSTACLE = 1000, KRAKEN_NO_MEANS, KRAKEN_MANY_CALLS, KRAKEN_MUCH_MEMORY, KRAKEN_LOOPS };
+
+// What a process that is rewound does between two inputs. See rewind/rewind.h.
+struct kraken_rewinder {
+  // It is called when an input has ended, and the second once the process is as it was.
+  void (*hand_over)(void);
+  void (*await_next)(int status);
+  // This gets the reason if the process stops rewinding.
+  volatile uint32_t *obstacle;
+};
+
+// The first returns once for each input, until the second is called or an input does what cannot be undone.
+void kraken_begin_rewinding(const struct kraken_rewinder *rewinder);
+void kraken_stop_rewinding(uint32_t obstacle);
+
 struct kraken_comparison_log;
 
 // The log of the execution that is being traced, or null.

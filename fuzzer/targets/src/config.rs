@@ -12,6 +12,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use crate::credentials::look_up;
+use crate::forkserver::fallback::Executor;
 use crate::spec::{RunSpec, parse_suffix};
 
 /// The file's usual name.
@@ -113,6 +114,19 @@ fn max_len<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<usize>, 
     })
 }
 
+fn option_names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+    let is_name = |name: &String| {
+        name.starts_with('-') && !name.trim_start_matches('-').is_empty() && !name.contains([' ', '='])
+    };
+    checked(deserializer, |names: Vec<String>| {
+        names
+            .iter()
+            .all(is_name)
+            .then_some(names)
+            .ok_or("give each option with its dashes and without a value, such as \"--exec\"")
+    })
+}
+
 fn weight<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
     checked(deserializer, |weight: f64| {
         let is_valid = weight == 0.0 || (1.0 / MAX_WEIGHT..=MAX_WEIGHT).contains(&weight);
@@ -139,6 +153,10 @@ struct TargetTable {
     #[serde(deserialize_with = "suffix")]
     suffix: Option<String>,
     input_file: Option<PathBuf>,
+    executor: Option<Executor>,
+    fuzz_options: bool,
+    #[serde(deserialize_with = "option_names")]
+    forbid_options: Option<Vec<String>>,
     #[serde(deserialize_with = "weight")]
     weight: Option<f64>,
 }
@@ -234,6 +252,9 @@ impl Config {
                 rss_limit_mb: table.rss_limit,
                 max_len: table.max_len,
                 suffix: table.suffix,
+                executor: table.executor,
+                fuzzes_options: table.fuzz_options,
+                forbidden_options: table.forbid_options.unwrap_or_default(),
                 input_file: table.input_file.map(|path| beside(path).into()),
             };
             let paths = all_beside(table.path).into_iter().map(PathBuf::from).collect();
@@ -309,6 +330,7 @@ mod tests {
             ("[targets.a]\nweight = nan", "line 2: it must be 0, or from"),
             ("[targets.a]\ntimeout = '5'", "line 2: expected a number above 0 and a unit"),
             ("[targets.a]\nmax_len = 0", "line 2: it must be from 1"),
+            ("[targets.a]\nforbid_options = ['exec']", "line 2: give each option with its dashes"),
             ("[targets.a]\nseeds = 3", "line 2: expected a path"),
             ("[targets.a]\nargs = '@@'", "line 2: invalid type"),
             ("[targets.a]\nenv = { A = 1 }", "line 2: invalid type"),

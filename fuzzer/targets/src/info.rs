@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::forkserver::Program;
 use crate::forkserver::client::Parent;
+use crate::forkserver::shm::Part;
 use crate::replay::Replayer;
 use crate::secrets::Secrets;
 use crate::{Kind, ReportStyle, Start, Target};
@@ -25,9 +26,9 @@ pub const SECTIONS: [(&str, Kind, [u8; 8]); 2] = [
     (".kraken_program", Kind::Program, FORKSERVER_PROTOCOL),
 ];
 /// This changes whenever a manager and a harness's worker of different builds could misunderstand each other.
-pub const ENGINE_PROTOCOL: [u8; 8] = *b"kraken12";
+pub const ENGINE_PROTOCOL: [u8; 8] = *b"kraken13";
 /// This changes whenever a worker and a program's fork server could. `shim/server.c` has the same value.
-const FORKSERVER_PROTOCOL: [u8; 8] = *b"kraken07";
+const FORKSERVER_PROTOCOL: [u8; 8] = *b"kraken08";
 
 /// This marks the answer, since the target's constructors may print too.
 const PREFIX: &str = "\nkraken survey: ";
@@ -114,8 +115,10 @@ fn ask_program(target: &Target, errors: Stdio) -> Result<TargetInfo> {
     let folder = (!target.suffix.is_empty()).then(tempfile::tempdir).transpose();
     let folder = folder.context("cannot make a temporary folder")?;
     let path = folder.as_ref().map(|folder| folder.path());
-    let program = Program::new(target.clone(), path.map(PathBuf::from), errors, Parent::Reaper(path))?;
-    let [edges, regions] = program.observed;
+    let limits = Limits::time_only(target.start_timeout());
+    let program = Program::new(target.clone(), limits, path.map(PathBuf::from))?;
+    program.survey(errors, Parent::Reaper(path))?;
+    let [edges, regions] = [Part::Counters, Part::Marks].map(|part| program.shm.len(part));
     let has_threads = program.shm.has_threads();
     Ok(TargetInfo { edges, regions, harness_caller: 0, mutates: false, has_own_engine: false, has_threads })
 }

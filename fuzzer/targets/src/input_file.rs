@@ -24,6 +24,8 @@ pub struct InputFile {
     pub path: PathBuf,
     /// A program's standard input shares its position.
     pub file: File,
+    /// The lines of the input's own arguments, for a program that is started for it alone.
+    pub arguments: String,
     /// The path at which this process finds it and its inode, unless it is in memory.
     on_disk: Option<(PathBuf, u64)>,
     place: Place,
@@ -87,13 +89,23 @@ impl InputFile {
             }
             (None, None) => (PathBuf::new(), Place::Memory),
         };
-        let mut input = Self { path, file: new_file(0)?, on_disk: None, place };
+        let mut input = Self { path, file: new_file(0)?, arguments: String::new(), on_disk: None, place };
         if matches!(input.place, Place::Shared | Place::Own(_)) {
             input
                 .create_at(input.path.clone())
                 .with_context(|| format!("cannot write {}", input.path.display()))?;
         }
         Ok(input)
+    }
+
+    /// Like [`Self::create`], for a fork server. If the machine allows, `folder` is private, and so in memory.
+    pub(crate) fn for_server(target: &Target, folder: Option<&Path>) -> Result<Self> {
+        let path = folder
+            .and_then(|folder| std::path::absolute(folder.join(format!("input{}", target.suffix))).ok());
+        match path.filter(|path| target.input_file.is_none() && !target.permissions.shares_file(path)) {
+            Some(path) => Self::create(&Target { input_file: Some(path.into()), ..target.clone() }, None),
+            None => Self::create(target, folder),
+        }
     }
 
     fn create_at(&mut self, location: PathBuf) -> io::Result<()> {

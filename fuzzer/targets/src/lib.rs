@@ -21,6 +21,7 @@ pub mod inputs;
 pub mod known_leaks;
 pub mod languages;
 mod libraries;
+pub mod options;
 pub mod oss_fuzz_files;
 mod permissions;
 pub mod replay;
@@ -44,8 +45,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use facts::BuildFacts;
 pub use failure_kind::FailureKind;
+use forkserver::fallback::Executor;
 use kraken_os::files::lock_folder_of;
 use nix::fcntl::Flock;
+use options::OptionFuzzing;
 pub use permissions::Permissions;
 pub use sanitizer_options::ReportStyle;
 use serde::{Deserialize, Serialize};
@@ -73,6 +76,10 @@ pub struct Target {
     pub suffix: String,
     /// The one file that a program reads its input from, if that is fixed. See [`Self::set_input_file`].
     pub input_file: Option<OsString>,
+    /// How a program's inputs are run.
+    pub executor: Executor,
+    /// How a program's options are fuzzed, if they are.
+    pub options: Option<OptionFuzzing>,
     /// The folder to run it in, if not the usual one. See [`Self::own_folder`].
     pub folder: Option<OsString>,
     /// Whether it gets the environment of this process less the credentials, beside [`Self::variables`].
@@ -109,6 +116,8 @@ impl Target {
             arguments: Vec::new(),
             suffix: String::new(),
             input_file: None,
+            executor: Executor::default(),
+            options: None,
             folder: None,
             inherits_environment: true,
             permissions: Permissions::default(),

@@ -32,7 +32,7 @@ impl Replayer {
     /// Like [`Self::modules`], less those that are loaded late. Only the target's constructors are run for this.
     pub fn linked_modules(&self) -> Vec<CounterMap> {
         let Ok(mut runner) = self.serve() else { return Vec::new() };
-        runner.load().map(|_| maps_of(&runner)).unwrap_or_default()
+        runner.load().map(|()| maps_of(&runner)).unwrap_or_default()
     }
 
     /// A hash of the machine code and the constants of the target and its [libraries](Self::libraries). A script has none.

@@ -109,8 +109,12 @@ impl Files {
         let folder =
             needs_paths.then(tempfile::tempdir).transpose().context("cannot make a temporary folder")?;
         let mut given = InputFile::create(target, folder.as_ref().map(TempDir::path))?;
-        let all = || Sequence::from_iter(earlier.iter().copied().chain([input])).0;
-        given.fill(&if is_program { input.into() } else { all() })?;
+        target.check_arguments(input)?;
+        let (file, arguments) = target.parts_of(input);
+        let all =
+            || Sequence::from_iter(earlier.iter().copied().chain([if is_program { file } else { input }])).0;
+        given.fill(&if is_program { file.into() } else { all() })?;
+        given.arguments = arguments.into();
         let sequence = folder.as_ref().filter(|_| is_program && !earlier.is_empty());
         let sequence = sequence.map(|folder| folder.path().join(".sequence"));
         sequence

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::conditions::{Conditions, Setup};
 use crate::config::Config;
+use crate::forkserver::fallback::Executor;
 use crate::{Permissions, Target, credentials};
 
 /// What one source, or several together, say about running a build. Paths are `OsString`s, which can always be serialised.
@@ -23,6 +24,12 @@ pub struct RunSpec {
     pub suffix: Option<String>,
     /// See `--input-file`.
     pub input_file: Option<OsString>,
+    /// See `--executor`.
+    pub executor: Option<Executor>,
+    /// See `--fuzz-options`.
+    pub fuzzes_options: bool,
+    /// The options that are left out of that.
+    pub forbidden_options: Vec<String>,
     /// See `--timeout`.
     pub timeout: Option<Duration>,
     /// See `--rss-limit`.
@@ -50,6 +57,9 @@ impl RunSpec {
             arguments: if self.arguments.is_empty() { other.arguments } else { self.arguments },
             suffix: self.suffix.or(other.suffix),
             input_file: self.input_file.or(other.input_file),
+            executor: self.executor.or(other.executor),
+            fuzzes_options: self.fuzzes_options || other.fuzzes_options,
+            forbidden_options: [other.forbidden_options, self.forbidden_options].concat(),
             timeout: self.timeout.or(other.timeout),
             rss_limit_mb: self.rss_limit_mb.or(other.rss_limit_mb),
             max_len: self.max_len.or(other.max_len),
@@ -61,11 +71,18 @@ impl RunSpec {
         }
     }
 
-    /// Keeps only what no recorded conditions can give: the credentials, and the rights to write.
+    /// Keeps only what no recorded conditions can give: the credentials, the rights to write, and the forbidden options.
     #[must_use]
     pub fn grants(&self) -> Self {
-        let Self { variables, writable, is_unconfined, .. } = self.clone();
-        Self { variables: credentials::among(&variables), writable, is_unconfined, ..Self::default() }
+        let Self { variables, writable, is_unconfined, forbidden_options, .. } = self.clone();
+        let variables = credentials::among(&variables);
+        Self { variables, writable, is_unconfined, forbidden_options, ..Self::default() }
+    }
+
+    /// Keeps the [grants](Self::grants) and the command line, which a finding in a store lacks too.
+    fn for_store(&self) -> Self {
+        let Self { arguments, input_file, fuzzes_options, .. } = self.clone();
+        Self { arguments, input_file, fuzzes_options, ..self.grants() }
     }
 
     /// The permissions that it asks for.
@@ -115,9 +132,12 @@ impl Choices {
     /// Prepares to run `target`, which has just been opened, under what has been `recorded` for a campaign or a finding.
     pub fn setup(&self, target: Target, recorded: &Conditions, is_for_finding: bool) -> Result<Setup> {
         let configured = self.config.spec_for(target.path());
-        let spec =
-            self.spec.clone().or(&if is_for_finding { configured.grants() } else { configured.clone() });
-        recorded.restore(target, &spec)
+        let taken = match is_for_finding {
+            true if recorded.target.is_empty() => configured.for_store(),
+            true => configured.grants(),
+            false => configured.clone(),
+        };
+        recorded.restore(target, &self.spec.clone().or(&taken))
     }
 }
 

@@ -12,7 +12,7 @@ use std::process::Command;
 use kraken_os::confinement::Confinement;
 use kraken_os::confinement::refusals::RefusalLog;
 use kraken_os::process::ContainedProcess;
-use kraken_os::process::command::keep_open;
+use kraken_os::process::command::{keep_open, leave_terminal};
 use kraken_os::process::procfs::path_of_descriptor;
 
 use crate::input_file::InputFile;
@@ -33,9 +33,12 @@ impl Start {
     pub fn new(target: &Target, reports: ReportStyle, input: Option<&InputFile>) -> io::Result<Self> {
         let mut command = command_for_build(target)?;
         command.arg0(&target.file);
-        for argument in &target.arguments {
-            command.arg(input.map_or_else(|| argument.clone(), |input| substituted(argument, &input.path)));
+        let (before, after) = target.arguments.split_at(target.place_for_options());
+        let own = input.into_iter().flat_map(|input| input.arguments.lines().map(OsStr::new));
+        for argument in before.iter().map(|word| &**word).chain(own).chain(after.iter().map(|word| &**word)) {
+            command.arg(input.map_or_else(|| argument.into(), |input| substituted(argument, &input.path)));
         }
+        leave_terminal(&mut command);
         if let Some(folder) = target.own_folder() {
             command.current_dir(folder);
         }
@@ -43,6 +46,7 @@ impl Start {
         let temporary_folder =
             command.get_envs().find(|(name, _)| *name == "TMPDIR").and_then(|(_, value)| value);
         let mut confinement = Confinement {
+            is_isolated: target.options.is_some(),
             program: Some(target.path().into()),
             temporary_folder: temporary_folder.map(PathBuf::from),
             ..target.permissions.confinement()
@@ -126,7 +130,7 @@ pub(super) fn placeholder_in(argument: &[u8]) -> Option<usize> {
     argument.windows(PLACEHOLDER.len()).position(|window| window == PLACEHOLDER)
 }
 
-fn substituted(argument: &OsStr, input: &Path) -> OsString {
+pub(super) fn substituted(argument: &OsStr, input: &Path) -> OsString {
     let bytes = argument.as_bytes();
     let Some(at) = placeholder_in(bytes) else { return argument.into() };
     let mut joined = OsString::from(OsStr::from_bytes(&bytes[..at]));

@@ -10,11 +10,12 @@ use std::time::Instant;
 
 use anyhow::Result;
 use kraken_os::git::Repository;
-use kraken_policy::reducer::minimise;
+use kraken_policy::reducer::{drop_runs, minimise};
 use kraken_targets::ReportStyle;
 use kraken_targets::info::TargetInfo;
 use kraken_targets::replay::Replayer;
 use kraken_workdir::{Code, Finding, Frame, Revision, Signature};
+use libafl_kraken::arguments::{join, lines_of, split};
 use libafl_kraken::launcher::failure::Cause;
 
 use crate::dedup::Deduplicator;
@@ -162,12 +163,25 @@ impl Reproducer {
         // The timeout is doubled, or a slow input would shrink to one that only just exceeds the limit.
         let mut replayer = self.replayer.clone();
         replayer.limits.timeout = replayer.limits.timeout.saturating_mul(2);
-        let search =
-            minimise(input, &mut |shorter| match self.run_with(replayer.clone(), earlier, shorter) {
-                Ok(ReproResult::Cancelled) => Break(Ok(false)),
-                Ok(result) => Continue(result.shows(signature).then(|| progress(shorter.len())).is_some()),
-                Err(error) => Break(Err(error)),
-            });
+        let (file, lines) = if replayer.target.options.is_some() { split(input) } else { (&input[..], "") };
+        let (mut file, mut words) = (file.to_vec(), Vec::from_iter(lines.lines().map(String::from)));
+        let mut still_fails = |file: &[u8], words: &[String]| match self.run_with(
+            replayer.clone(),
+            earlier,
+            &join(file, &lines_of(words)),
+        ) {
+            Ok(ReproResult::Cancelled) => Break(Ok(false)),
+            Ok(result) => Continue(result.shows(signature).then(|| progress(file.len())).is_some()),
+            Err(error) => Break(Err(error)),
+        };
+        let mut search = || {
+            drop_runs(&mut words, &mut |fewer| still_fails(&file, fewer))?;
+            minimise(&mut file, &mut |shorter| still_fails(shorter, &words))?;
+            // A shorter file may need fewer arguments.
+            drop_runs(&mut words, &mut |fewer| still_fails(&file, fewer))
+        };
+        let search = search();
+        *input = join(&file, &lines_of(&words));
         search.break_value().unwrap_or(Ok(true))
     }
 

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use kraken_targets::inputs::corpus::name_of;
+use kraken_targets::inputs::stored;
 use walkdir::WalkDir;
 
 use crate::files::timestamp;
@@ -37,6 +38,10 @@ fn remove(path: &Path) -> Result<()> {
     let removed =
         removed.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) });
     removed.with_context(|| format!("cannot remove {}", path.display()))
+}
+
+fn remove_input(path: &Path) -> Result<()> {
+    remove(path).and_then(|()| remove(&stored::arguments_of(path)))
 }
 
 /// Whether a finding in this `state`, whose inputs were `dropped` at that time, is to be forgotten `now`.
@@ -91,7 +96,7 @@ impl Workspace {
             let paths = Vec::from_iter(entries.map(walkdir::DirEntry::into_path));
             let inputs = paths
                 .iter()
-                .map(fs::read)
+                .map(|path| stored::read(path))
                 .collect::<io::Result<Vec<_>>>()
                 .context("cannot read the corpus")?;
             let mut doomed =
@@ -100,13 +105,13 @@ impl Workspace {
                 doomed.extend(failing(build, &inputs)?);
             }
             names.extend(doomed.iter().map(|&nth| name_of(&inputs[nth])));
-            doomed.iter().try_for_each(|&nth| remove(&paths[nth]))?;
+            doomed.iter().try_for_each(|&nth| remove_input(&paths[nth]))?;
             dropped.others += doomed.len();
         }
         names.iter().try_for_each(|name| remove(&self.root.inbox_taken().join(name)))?;
         for folder in &folders {
-            names.iter().try_for_each(|name| remove(&folder.corpus().join(name)))?;
-            remove(&folder.slow_input())?;
+            names.iter().try_for_each(|name| remove_input(&folder.corpus().join(name)))?;
+            remove_input(&folder.slow_input())?;
             findings_in(&folder.suspects()).iter().try_for_each(|suspect| remove(&suspect.path))?;
             for finding in findings_in(&folder.findings()) {
                 let since = finding.details.inputs_dropped.as_deref();

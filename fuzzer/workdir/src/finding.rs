@@ -8,12 +8,16 @@ use anyhow::{Context, Result, ensure};
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_targets::conditions::Conditions;
 use kraken_targets::inputs::seeds::read_all;
+use kraken_targets::inputs::stored;
 use kraken_targets::{FailureKind, crash_report};
+use libafl_kraken::arguments::split;
 use libafl_kraken::launcher::failure::Sequence;
 use serde::{Deserialize, Serialize};
 
 use crate::files::timestamp;
-use crate::{FindingState, Frame, KeptSignature, MAIN_INPUT, Signature, StateRecord, WorkDir, migrations};
+use crate::{
+    FindingState, Frame, KeptSignature, Lateness, MAIN_INPUT, Signature, StateRecord, WorkDir, migrations,
+};
 
 /// A folder whose name begins with this is still being written.
 pub(super) const STAGING_PREFIX: &str = ".tmp";
@@ -23,8 +27,18 @@ const OTHER_BUILDS: &str = "builds.json";
 const UNANNOUNCED: &str = "unannounced";
 
 /// The files and folders of a finding that hold its inputs, or may show them.
-pub(super) const INPUT_FILES: [&str; 7] =
-    ["input", "original", "more", "history", "earlier", "report.txt", "value.txt"];
+pub(super) const INPUT_FILES: [&str; 10] = [
+    "input",
+    "original",
+    "more",
+    "history",
+    "earlier",
+    "report.txt",
+    "value.txt",
+    "input.arguments",
+    "original.arguments",
+    "more.arguments",
+];
 /// Why a finding has no input.
 const DROPPED: &str = "its inputs have been dropped, and it has not been found again since";
 
@@ -241,7 +255,7 @@ impl Finding {
 
     /// Whether it is a crash that its input does not always repeat, and of which another build has shown the cause.
     pub fn is_explained(&self) -> bool {
-        self.details.kind.is_signal()
+        (self.details.kind.is_signal() || self.signature().lateness != Lateness::No)
             && self.details.reproduces != Some(Reproduces::Always)
             && !self.other_builds().is_empty()
     }
@@ -311,6 +325,12 @@ impl Finding {
     pub fn input(&self) -> Result<Vec<u8>> {
         ensure!(self.has_inputs(), "{} cannot be run: {DROPPED}", self.id);
         self.read_input(MAIN_INPUT)
+    }
+
+    /// The arguments that its input adds to a program's command line.
+    pub fn arguments(&self) -> Vec<String> {
+        let input = self.input().ok().filter(|_| self.why_input_stays().is_none()).unwrap_or_default();
+        split(&input).1.lines().map(String::from).collect()
     }
 
     /// The inputs that must run before its own in the same process, as far as they are known.
@@ -410,9 +430,19 @@ impl Finding {
     pub fn shorten_to(&self, shorter: &[u8]) -> Result<()> {
         let writer = AtomicWriter { folder: self.path.clone(), mode: 0o600 };
         if !self.path.join("original").exists() {
-            writer.write(&self.path.join("original"), &self.input()?)?;
+            stored::write(&writer, &self.path.join("original"), &self.input()?)?;
         }
-        writer.write(&self.path.join("input"), shorter)
+        stored::write(&writer, &self.path.join("input"), shorter)
+    }
+
+    /// Notes that its input is as short as it gets, unless a running campaign has the say over its details.
+    pub fn mark_minimised(&self) -> Result<()> {
+        match (self.folder().filter(|folder| !folder.is_locked()), Self::open(&self.path)) {
+            (Some(folder), Some(Self { details, .. })) => {
+                folder.save_details(&self.path, &Details { minimised: true, ..details })
+            }
+            _ => Ok(()),
+        }
     }
 }
 

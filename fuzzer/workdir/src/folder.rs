@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::text::{printable, shell_word};
 use kraken_targets::conditions::{self, Conditions};
+use kraken_targets::inputs::stored;
 use kraken_targets::target_file::has_text;
 use kraken_targets::usage_error::UsageError;
 use log::{debug, warn};
@@ -158,7 +159,7 @@ impl WorkDir {
 
     /// Saves an example of the inputs that are cut short.
     pub fn write_slow_input(&self, input: &[u8]) -> Result<()> {
-        self.write(&self.slow_input(), input)
+        self.write_input(&self.slow_input(), input)
     }
 
     pub(super) fn slow_input(&self) -> PathBuf {
@@ -214,6 +215,11 @@ impl WorkDir {
     /// A writer whose files appear in this folder whole or not at all.
     pub fn atomic_writer(&self) -> AtomicWriter {
         AtomicWriter { folder: self.scratch(), mode: 0o600 }
+    }
+
+    /// Like [`Self::write`], for an input, whose arguments are kept apart.
+    pub(super) fn write_input(&self, path: &Path, input: &[u8]) -> Result<()> {
+        stored::write(&self.atomic_writer(), path, input)
     }
 
     /// Creates or replaces a file of this folder atomically.

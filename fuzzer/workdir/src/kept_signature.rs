@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use kraken_os::atomic_file::AtomicWriter;
+use kraken_targets::inputs::stored;
 use serde::{Deserialize, Serialize};
 
 use crate::{Finding, Signature};
@@ -80,7 +81,7 @@ impl Finding {
     /// Reads the input that has this path within its folder.
     pub fn read_input(&self, name: &str) -> Result<Vec<u8>> {
         let path = self.path.join(name);
-        std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
+        stored::read(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 
     /// The paths and the contents of the inputs of `kept` that are there, the shortest first. Equal inputs come once.

@@ -109,7 +109,9 @@ pub fn merge(findings: Vec<Finding>) -> Vec<Finding> {
     candidates.sort_by_cached_key(|Candidate { finding, .. }| {
         (
             finding.record.state == FindingState::Fixed,
-            finding.details.kind.is_signal() || finding.details.kind.is_over_limit(),
+            finding.details.kind.is_signal()
+                || finding.details.kind.is_over_limit()
+                || finding.is_explained(),
             finding.details.first_seen.clone(),
             finding.path.clone(),
         )

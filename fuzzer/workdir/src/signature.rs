@@ -109,7 +109,7 @@ pub enum Lateness {
     /// It is not.
     #[default]
     No,
-    /// It is a wild access in a build without ASan.
+    /// It is a wild access in a build without ASan, or Kraken's own memory has been changed there.
     Possibly,
     /// The C library has found its heap or the stack written over.
     Surely,

@@ -30,6 +30,8 @@ pub struct Status {
     pub variables: BTreeMap<String, String>,
     /// The latest run's `--suffix`.
     pub suffix: String,
+    /// How the latest run has run its inputs: by `call`, `rewind`, `fork`, `loop` or `exec`.
+    pub executor: String,
     /// The latest run's `--timeout`.
     pub timeout_seconds: f64,
     /// The latest run's `--rss-limit`; 0 for none.

@@ -29,13 +29,18 @@ impl Machine {
         let mut all = Vec::from_iter(["nothing", "namespace", "landlock"].into_iter().flat_map(with_users));
         let sandbox = Sandbox::new();
         all.retain(|machine| {
-            let confines = !machine.doctor(&sandbox).contains("no file is protected");
+            let confines = machine.confines(&sandbox);
             if !confines {
                 report_skip(&format!("{machine:?} has no means of confinement"));
             }
             confines
         });
         all
+    }
+
+    /// Whether it has any means of confinement.
+    pub(super) fn confines(self, sandbox: &Sandbox) -> bool {
+        !self.doctor(sandbox).contains("no file is protected")
     }
 
     /// Whether a target gets a mount namespace on it.

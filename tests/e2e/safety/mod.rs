@@ -35,6 +35,16 @@ fn sandbox(flags: &str, source: &str, seeds: &[&str]) -> Sandbox {
     sandbox
 }
 
+/// Whether a target gets a mount namespace on this machine.
+pub fn has_namespace(sandbox: &Sandbox) -> bool {
+    machines::Machine::THIS.has_namespace(sandbox)
+}
+
+/// Whether this machine has Landlock, which alone protects files once the namespace is taken away.
+pub fn has_landlock(sandbox: &Sandbox) -> bool {
+    machines::Machine::DOCKER.confines(sandbox)
+}
+
 /// The name, kind, mode, owner, times and content of everything in `folder`.
 fn state_of(sandbox: &Sandbox, folder: impl AsRef<std::ffi::OsStr>) -> String {
     let listing = ["-printf", "%p %y %m %U %T@ %C@\n", "-type", "f", "-exec", "cksum", "{}", ";"];

@@ -19,6 +19,7 @@ use libafl_kraken::launcher;
 use libafl_kraken::launcher::manager::{LaunchPlan, Launcher, Restart};
 use libafl_kraken::launcher::supervisor::Supervision;
 use libafl_kraken::launcher::worker::ManagerConnection;
+use libafl_kraken::mutators::options::ProgramOption;
 use serde::{Deserialize, Serialize};
 
 use super::modes::{Parallelism, Selection};
@@ -84,6 +85,8 @@ pub struct WorkerConfig<'a> {
     pub queues_new_paths: bool,
     /// The edges whose inputs are favoured, since they are at or before a change.
     pub focus: Vec<FocusModule>,
+    /// The options of a program, if those are fuzzed.
+    pub options: Option<Vec<ProgramOption>>,
     /// The entries of the user's dictionaries.
     pub dictionary: Vec<Vec<u8>>,
     /// The seeds, in the order to run them.

@@ -7,6 +7,7 @@ use libafl::schedulers::Scheduler;
 use libafl::state::{HasCorpus, HasRand};
 use libafl::{Error, Evaluator, HasMetadata, HasScheduler};
 use libafl_bolts::rands::Rand;
+use libafl_kraken::arguments::truncate;
 use libafl_kraken::comparisons::ComparisonLog;
 use libafl_kraken::coverage::Coverage;
 use libafl_kraken::launcher::worker::ManagerConnection;
@@ -17,7 +18,7 @@ use super::added::feedbacks::show_new_inputs;
 use super::roles::MAX_SCORED_COST;
 use super::subset::Subset;
 use super::{Events, Executor, Fuzzer, State};
-use crate::config::worker_config::WorkerConfig;
+use crate::config::worker_config::{Mode, WorkerConfig};
 
 pub(super) type Parts = FuzzerParts<Fuzzer, Executor, State>;
 
@@ -96,7 +97,10 @@ impl WorkerHooks<BytesInput, Parts, Events> for Hooks<'_> {
 
     fn decode_import(&self, mut bytes: Vec<u8>, parts: &mut Parts) -> Option<BytesInput> {
         parts.executor.score(self.connection.role_of_import().and_then(Role::domain));
-        bytes.truncate(self.config.max_len);
+        if let Mode::Harness(target) | Mode::Program { target, .. } = &self.config.mode {
+            target.admit(&mut bytes);
+        }
+        truncate(&mut bytes, self.config.max_len);
         Some(bytes.into())
     }
 

@@ -32,8 +32,8 @@ use libafl_kraken::launcher::supervisor::{Supervision, supervise_by_exec};
 use libafl_kraken::launcher::worker::{ManagerConnection, NewPathFeedback};
 use libafl_kraken::launcher::{FuzzerParts, fuzz_under_supervision};
 use libafl_kraken::stages::{
-    AddedStage, Budget, ChecksumStage, ClimbStage, DeferredChecks, MutationStage, SizeFieldStage,
-    SlowParents, SolveStage, StageRunner, SweepStage, TrimStage, provide_tokens,
+    AddedStage, Budget, ChecksumStage, ClimbStage, DeferredChecks, Instrumented, MutationStage, OptionStage,
+    SizeFieldStage, SlowParents, SolveStage, StageRunner, SweepStage, TrimStage, provide_tokens,
 };
 use selector::{Choice, Selector};
 use stages::{Round, boxed};
@@ -86,12 +86,14 @@ pub fn run(
     let choice = Choice::new(config.selection, campaign.scheduler, colony, &mut state, &edges);
     let fuzzer = StdFuzzer::new(Selector::new(choice, connection), feedback, ());
     let mut events = Events::new(connection.clone(), edges.seen.clone())?;
-    let executor = Executor::new(harness, connection.clone(), edges, marks, scores, campaign.observers)?;
+    let mut executor = Executor::new(harness, connection.clone(), edges, marks, scores, campaign.observers)?;
+    executor.records_mut().has_arguments = config.options.is_some();
 
     let subset = Subset::new(connection, focus)?;
     let only_mutates = mutator.as_ref().is_some_and(|mutator| mutator.is_exclusive());
     let claims = [connection.campaign_shm.claims(), subset.claims()];
     let budget = Budget::in_campaign(learned.stages(), claims, only_mutates)?;
+    let options = config.options.clone().map(|options| (options, tokens.clone()));
     // The stages enter the budget's list in the order of the round.
     let mut stages = vec![
         boxed(ChecksumStage::new(budget.clone())),
@@ -106,6 +108,7 @@ pub fn run(
             mutator,
         )),
     ];
+    stages.extend(options.map(|(options, tokens)| boxed(OptionStage::new(options, tokens, budget.clone()))));
     for (stage, repetition) in campaign.stages {
         let mut stage = AddedStage::<(Executor, Events, State, Fuzzer)>::new(
             stage,

@@ -9,8 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
+use kraken_os::process::die_by;
 use kraken_targets::forkserver::Program;
-use kraken_targets::forkserver::client::Parent;
+use kraken_targets::forkserver::client::{Outcome, Parent};
+use kraken_targets::forkserver::fallback::Fallback;
 use kraken_targets::forkserver::shm::Part;
 use kraken_targets::{ReportStyle, Start};
 use libafl_kraken::comparisons::ComparisonLog;
@@ -23,12 +25,25 @@ use nix::sys::signal::SigSet;
 use super::{Campaign, Harness, Instrumentation, LateMap};
 use crate::config::worker_config::{Mode, WorkerConfig};
 
-/// Ends the worker over trouble that is ours, and not the program's.
-struct ProgramHarness(Program, ManagerConnection);
+struct ProgramHarness {
+    program: Program,
+    connection: ManagerConnection,
+    /// How much of the counters and of the marks the worker observes.
+    observed: [usize; 2],
+}
 
 impl ProgramHarness {
-    fn expect<T>(connection: &ManagerConnection, result: Result<T>) -> T {
-        result.unwrap_or_else(|error| give_up(connection, &format!("{error:#}")))
+    /// Ends the worker over trouble that is ours, and not the program's.
+    fn expect<T>(&self, result: Result<T>) -> T {
+        result.unwrap_or_else(|error| give_up(&self.connection, &format!("{error:#}")))
+    }
+
+    fn execute(&mut self, input: &[u8], is_traced: bool) -> bool {
+        let outcome = self.program.execute(input, is_traced);
+        if let Outcome::Signal(signal) = self.expect(outcome) {
+            die_by(signal);
+        }
+        true
     }
 }
 
@@ -36,26 +51,25 @@ impl Harness for ProgramHarness {
     fn initialise(&mut self) {
         // The program may signal its whole process group.
         _ = SigSet::all().thread_block();
-        self.0.running = Some(Self::expect(&self.1, self.0.start(Stdio::inherit(), Parent::Worker)));
+        let started = self.program.start(Stdio::inherit(), Parent::Worker);
+        self.expect(started);
     }
 
     fn run(&mut self, input: &[u8]) -> bool {
-        Self::expect(&self.1, self.0.execute(input, false));
-        true
+        self.execute(input, false)
     }
 
     fn trace(&mut self, input: &[u8], log: &mut ComparisonLog) -> bool {
-        self.0.shm.lend(log, || Self::expect(&self.1, self.0.execute(input, true)));
-        true
+        self.program.shm.lend(log, || self.execute(input, true))
     }
 
     fn stack_depth(&self) -> usize {
-        self.0.shm.stack_depth()
+        self.program.shm.stack_depth()
     }
 
     /// Libraries that are loaded late follow the others in the shared memory, in the order of their loading.
     fn late_map(&mut self) -> Option<LateMap> {
-        let Program { shm, observed, .. } = &mut self.0;
+        let Self { program: Program { shm, .. }, observed, .. } = self;
         let mut parts = [Part::Counters, Part::Marks].into_iter().zip(observed);
         let (part, observed) = parts.find(|(part, observed)| shm.len(*part) > **observed)?;
         let from = std::mem::replace(observed, shm.len(part));
@@ -92,7 +106,10 @@ fn work(connection: &ManagerConnection) -> Result<Infallible> {
     if let Some(folder) = &folder {
         fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     }
-    let program = Program::new(target.clone(), folder.clone(), Stdio::inherit(), Parent::Worker)?;
+    let mut program = Program::new(target.clone(), config.limits, folder.clone())?;
+    program.fallback = Fallback(connection.campaign_shm.harness_cells());
+    program.is_supervised = true;
+    program.survey(Stdio::inherit(), Parent::Worker)?;
     let shm = program.shm;
     let instrumentation = Instrumentation {
         counters: vec![shm.map(Part::Counters, 0)],
@@ -107,6 +124,7 @@ fn work(connection: &ManagerConnection) -> Result<Infallible> {
         input_files: folder.or(shared_file.map(PathBuf::from)),
         ..config.supervision()
     };
-    let harness = Box::new(ProgramHarness(program, connection.clone()));
+    let observed = [Part::Counters, Part::Marks].map(|part| shm.len(part));
+    let harness = Box::new(ProgramHarness { program, connection: connection.clone(), observed });
     Ok(super::run(connection, &supervision, config, harness, instrumentation, Campaign::new())?)
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use kraken_targets::conditions::{Conditions, Setup};
 use kraken_targets::discovery::{self, NamedBuilds, ProjectTarget};
+use kraken_targets::inputs::stored;
 use kraken_targets::replay::Replayer;
 use kraken_triage::probe::Build;
 use kraken_triage::reproducer::{Reproducer, slices};
@@ -203,7 +204,7 @@ impl InputArgs {
         }
         Ok(NamedInput {
             setup,
-            input: std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?,
+            input: stored::read(&path).with_context(|| format!("cannot read {}", path.display()))?,
             earlier: finding.as_ref().map(Finding::earlier).unwrap_or_default(),
             path,
             finding,

@@ -8,10 +8,16 @@ use anyhow::Result;
 use kraken_targets::conditions::{Conditions, Setup};
 use kraken_targets::config::Config;
 use kraken_targets::credentials::look_up;
+use kraken_targets::forkserver::fallback::Executor;
 use kraken_targets::spec::{Choices, RunSpec, parse_suffix};
 use kraken_targets::target_file;
 
-use super::values::duration;
+use super::values::{duration, one_of};
+
+const EXECUTORS: [(&str, Executor, &str); 2] = [
+    ("auto", Executor::Auto, "Rewind one process after each input, for as long as that works"),
+    ("fork", Executor::Fork, "Fork a process for each input"),
+];
 
 /// See the [module](self). What they leave out is as `kraken.toml` or the work folder has it.
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -29,6 +35,12 @@ pub(crate) struct RunArgs {
     /// The fixed path from which a program reads its input
     #[arg(long, value_name = "PATH", conflicts_with = "suffix")]
     input_file: Option<OsString>,
+    /// Make a program's options a part of each input, and give it those that an input has
+    #[arg(long)]
+    fuzz_options: bool,
+    /// How a program is run on many inputs [default: auto]
+    #[arg(long, value_name = "MODE", value_parser = one_of(&EXECUTORS))]
+    executor: Option<Executor>,
     /// Give the target this variable, even if it looks like a credential; may be repeated
     #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable)]
     env: Vec<(String, String)>,
@@ -62,6 +74,8 @@ impl RunArgs {
             arguments: this.arguments,
             suffix: this.suffix,
             input_file: this.input_file,
+            fuzzes_options: this.fuzz_options,
+            executor: this.executor,
             timeout: this.timeout,
             rss_limit_mb: this.rss_limit,
             variables: this.env,

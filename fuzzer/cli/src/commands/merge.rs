@@ -15,10 +15,12 @@ use kraken_targets::conditions::Conditions;
 use kraken_targets::discovery::{self, ProjectTarget};
 use kraken_targets::info::TargetInfo;
 use kraken_targets::inputs::corpus::name_of;
+use kraken_targets::inputs::stored;
 use kraken_targets::spec::Choices;
 use kraken_targets::usage_error::UsageError;
 use kraken_targets::{Kind, target_file};
 use kraken_workdir::{Status, Workspace, seeds};
+use libafl_kraken::arguments::split;
 use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 
@@ -241,10 +243,11 @@ fn copy(options: &Options, name: &str, build: &Merger, folder: &Path) -> Result<
     let failures = failing.len();
     let writer = AtomicWriter { folder: folder.into(), mode: 0o666 };
     chosen.iter().try_for_each(|&index| {
-        writer.write_beside(&folder.join(name_of(&inputs[index])), &inputs[index]).map(drop)
+        stored::write_beside(&writer, &folder.join(name_of(&inputs[index])), &inputs[index]).map(drop)
     })?;
 
-    let bytes: usize = (0..kept).chain(chosen.iter().copied()).map(|index| inputs[index].len()).sum();
+    let bytes: usize =
+        (0..kept).chain(chosen.iter().copied()).map(|index| split(&inputs[index]).0.len()).sum();
     if failures > 0 {
         warn!(
             "{failures} inputs fail and are not added: `kraken fuzz` with the same -i makes findings of them"

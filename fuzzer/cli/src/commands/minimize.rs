@@ -8,11 +8,13 @@ use anyhow::{Result, anyhow, bail};
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::shell_word;
+use kraken_targets::inputs::stored;
 use kraken_targets::usage_error::UsageError;
 use kraken_triage::probe::Build;
 use kraken_triage::reproducer::slices;
 use kraken_triage::typed_value;
 use kraken_workdir::{Finding, Likeness};
+use libafl_kraken::arguments::split;
 
 use crate::args::input::{InputArgs, NamedInput};
 use crate::args::values::duration;
@@ -56,7 +58,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let signals = SignalFlags::to_stop()?;
     reproducer.cancelled = Arc::clone(&signals.stop);
     reproducer.deadline = Instant::now().checked_add(options.time);
-    let original_len = named.input.len().max(input.len());
+    let original_len = split(&named.input).0.len().max(split(&input).0.len());
     let mut progress = start_progress("bytes removed", original_len);
     let has_ended =
         reproducer.minimise(&signature, &earlier, &mut input, &mut |len| progress.set(original_len - len))?;
@@ -71,16 +73,20 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let written = match own {
         Some(finding) => {
             typed_value::save(finding, &reproducer.replayer, &input);
-            finding.shorten_to(&input).map(|()| path.clone())?
+            finding.shorten_to(&input)?;
+            if has_ended {
+                finding.mark_minimised()?;
+            }
+            path.clone()
         }
-        None if options.output.is_some() => writer.write(&output, &input).map(|()| output)?,
-        None => writer.write_beside(&output, &input)?,
+        None if options.output.is_some() => stored::write(&writer, &output, &input).map(|()| output)?,
+        None => stored::write_beside(&writer, &output, &input)?,
     };
     let ending = if has_ended { "" } else { " (cut short)" };
     eprintln!(
         "{}: {original_len} bytes are now {} in {}{ending}",
         signature.id,
-        input.len(),
+        split(&input).0.len(),
         shell_word(&written)
     );
     Ok(Outcome::Clean)

@@ -7,15 +7,17 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kraken_os::signals::SignalFlags;
-use kraken_os::text::{printable, shell_word};
+use kraken_os::text::{command_line, printable, shell_word};
 use kraken_targets::ReportStyle;
 use kraken_targets::info::TargetInfo;
+use kraken_targets::inputs::stored;
 use kraken_targets::replay::{Replay, Replayer};
 use kraken_targets::usage_error::UsageError;
 use kraken_triage::dedup::Symbols;
 use kraken_triage::reproducer::slices;
 use kraken_triage::typed_value;
 use kraken_workdir::{Frame, Workspace};
+use libafl_kraken::arguments::split;
 use log::warn;
 use walkdir::WalkDir;
 
@@ -88,7 +90,9 @@ fn run_folder(options: &Options, folder: &Path) -> Result<Outcome> {
         );
         let entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
         let visible = entries.filter_entry(|entry| {
-            entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+            entry.depth() == 0
+                || !entry.file_name().as_encoded_bytes().starts_with(b".")
+                    && !stored::holds_arguments(entry.path())
         });
         let entries = visible.collect::<Result<Vec<_>, _>>()?.into_iter();
         let files: Vec<PathBuf> =
@@ -111,7 +115,7 @@ fn run_folder(options: &Options, folder: &Path) -> Result<Outcome> {
         // Without a namespace, an input may pass only since the target cannot make its temporary file.
         let mut may_pass_by_refusal = !replayer.target.permissions.means.has_namespace;
         for path in files.iter().filter(|file| file.starts_with(folder.join(name.as_deref().unwrap_or("")))) {
-            let input = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            let input = stored::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             let replay = replayer.run_after(&[], &input, &|| false)?.context("the replay was cancelled")?;
             if let Some(kind) = replay.kind() {
                 _ = stdout().write_all(printable(&symbols.symbolise(&replay.output)).as_bytes());
@@ -169,9 +173,15 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         eprintln!("it passes in the present environment, so it is run with only the variables that it needs");
     }
     if failing != input {
-        eprintln!("another input of the finding is run, which has {} bytes and shows it", failing.len());
+        eprintln!(
+            "another input of the finding is run, which has {} bytes and shows it",
+            split(failing).0.len()
+        );
     }
     let input = failing;
+    if let words @ [_, ..] = &Vec::from_iter(replayer.target.parts_of(input).1.lines())[..] {
+        eprintln!("the input adds the arguments {}", command_line(words));
+    }
     let Some(mut replay) = first else {
         let frames = failure
             .as_ref()

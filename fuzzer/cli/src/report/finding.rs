@@ -2,11 +2,12 @@
 
 use std::fmt::Write;
 
-use kraken_os::text::{one_line, printable, shell_word};
+use kraken_os::text::{command_line, one_line, printable, shell_word};
 use kraken_targets::config::Config;
 use kraken_triage::stacks::{Stack, stacks_of};
 use kraken_triage::typed_value;
 use kraken_workdir::{Assessment, Bisection, Commit, Finding, FindingState, Rate, Revision};
+use libafl_kraken::arguments::split;
 
 use super::{markdown, plain_run};
 use crate::ui::current_folder_prefix;
@@ -78,6 +79,12 @@ fn facts(finding: &Finding, quote: Quote) -> Vec<(&'static str, String)> {
         ("Reason", record.reason.as_deref().map(quote)),
         ("Evidence", record.evidence.as_ref().map(|evidence| quote(&relative(evidence)))),
         ("Reproduces", Some(format!("{}{runs}", finding.recurrence()))),
+        (
+            "Arguments",
+            Some(finding.arguments())
+                .filter(|words| !words.is_empty())
+                .map(|words| quote(&command_line(&words))),
+        ),
         ("Needs", needs.as_deref().map(quote)),
         (
             "Signatures",
@@ -108,6 +115,7 @@ fn exhibits(finding: &Finding) -> Vec<(String, String)> {
     let mut all = Vec::from_iter(stacks_of(finding).into_iter().map(stack));
     match (finding.why_input_stays(), finding.input()) {
         (None, Ok(input)) => {
+            let input = split(&input).0;
             let rest = if input.len() > MAX_INPUT { ", and begins so" } else { "" };
             all.push((
                 format!("The input has {} bytes{rest}", input.len()),

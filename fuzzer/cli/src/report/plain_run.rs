@@ -4,14 +4,16 @@ use std::fmt::Write;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kraken_os::text::shell_word;
+use kraken_os::text::{command_line, shell_word};
 use kraken_targets::conditions::Conditions;
 use kraken_targets::config::Config;
 use kraken_targets::facts::Features;
 use kraken_targets::languages::{Language, PlainRun};
+use kraken_targets::options::place_among;
 use kraken_targets::{FailureKind, Kind, target_file};
 use kraken_triage::dedup::module::Module;
 use kraken_workdir::Finding;
+use libafl_kraken::arguments::split;
 
 /// The most bytes of input that are written out. An issue on GitHub has at most 65,536 characters.
 const MAX_INPUT: usize = 24 << 10;
@@ -27,10 +29,9 @@ fn word(path: impl AsRef<Path>) -> String {
 
 /// What follows the target on its command line, for inputs in the files `names`.
 fn arguments(finding: &Finding, conditions: &Conditions, is_program: bool, names: &[String]) -> String {
-    let own = conditions
-        .arguments
-        .iter()
-        .map(|argument| shell_word(argument.replace("@@", &names[names.len() - 1]).as_ref()));
+    let (before, after) = conditions.arguments.split_at(place_among(&conditions.arguments));
+    let own = [before, &finding.arguments(), after].concat();
+    let own = own.iter().map(|argument| command_line(&[argument.replace("@@", &names[names.len() - 1])]));
     let rest = match finding.details.kind {
         _ if is_program && conditions.names_input() => String::new(),
         _ if is_program => "< input".into(),
@@ -57,7 +58,7 @@ pub(super) fn script(finding: &Finding, input: &[u8], config: &Config) -> String
     );
     inputs.push((
         conditions.input_file.as_ref().map_or_else(|| format!("input{}", conditions.suffix), word),
-        input.into(),
+        split(input).0.into(),
     ));
     let mut text = String::new();
     if inputs.iter().map(|(_, input)| input.len() + 40).sum::<usize>() > MAX_INPUT {

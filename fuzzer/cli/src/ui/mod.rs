@@ -72,8 +72,12 @@ pub(crate) fn summary(status: &Status) -> String {
     let time = Some(("time use", status.time_use.in_words())).filter(|(_, words)| !words.is_empty());
     let roles =
         Some(("roles", one_line(&status.roles_in_words().join(", ")))).filter(|(_, words)| !words.is_empty());
+    // A harness is always called, so its status leaves that out.
+    let executor = Some(("executor", one_line(&status.executor)))
+        .filter(|(_, name)| !["", "call"].contains(&name.as_str()));
     let rows = figures(status)
         .into_iter()
+        .chain(executor)
         .chain(time)
         .chain(roles)
         .chain(synced)

@@ -6,6 +6,7 @@ mod custom;
 mod editor;
 pub(crate) mod encoding;
 mod havoc;
+pub mod options;
 mod random;
 pub(crate) mod replacement;
 mod sampler;

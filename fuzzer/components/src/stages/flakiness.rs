@@ -61,7 +61,7 @@ impl<T: Setup> StageRunner<'_, T> {
         let mut flaky = Vec::new();
         // A parent that only stands in for the seeds has never been measured.
         if !parent.coverage.novel.is_empty() {
-            self.execute(&parent.input)?;
+            self.execute_whole(&parent.input)?;
             flaky.extend(check.novel.iter().filter(|&&feature| self.executor.edges().has(feature)));
         }
         let exit = self.execute(input)?;

@@ -45,6 +45,7 @@ mod descent;
 mod flakiness;
 mod libafl_metadata;
 mod mutation;
+mod options;
 mod patches;
 mod records;
 mod runner;
@@ -76,6 +77,7 @@ pub use self::{
     bounds::{Exchange, Instrumented},
     deferred_checks::DeferredChecks,
     libafl_metadata::provide_tokens,
+    options::OptionStage,
     records::Records,
     runner::StageRunner,
     slow_parents::SlowParents,
@@ -117,4 +119,13 @@ macro_rules! stages {
     )*};
 }
 
-stages!(ChecksumStage, SizeFieldStage, TrimStage, SolveStage, ClimbStage, SweepStage, MutationStage);
+stages!(
+    ChecksumStage,
+    SizeFieldStage,
+    TrimStage,
+    SolveStage,
+    ClimbStage,
+    SweepStage,
+    MutationStage,
+    OptionStage
+);

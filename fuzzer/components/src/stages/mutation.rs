@@ -12,7 +12,7 @@ use libafl_bolts::rands::Rand;
 
 use super::bounds::{Instrumented, StageState};
 use super::budget::{Budget, StageBudget};
-use super::runner::{Parent, Setup, StageRunner};
+use super::runner::{Setup, StageRunner};
 use crate::arm_stats::SharedArmStats;
 use crate::launcher::Learned;
 use crate::mutators::{CustomMutator, Havoc, Tokens};
@@ -91,9 +91,9 @@ impl MutationStage {
     }
 
     /// Returns the longer of two random seeds, since trimming has taken the most from long ones.
-    fn pick_seed(&self, rand: &mut impl Rand) -> Option<BytesInput> {
+    fn pick_seed(&self, rand: &mut impl Rand) -> Option<&'static [u8]> {
         let picks = [(); 2].map(|()| self.seeds.get(rand.below_or_zero(self.seeds.len())));
-        picks.into_iter().flatten().max_by_key(|seed| seed.len()).map(|&seed| seed.into())
+        picks.into_iter().flatten().max_by_key(|seed| seed.len()).copied()
     }
 
     /// Whether this round should repair checksums. That makes a child cost several executions, and may bring nothing.
@@ -121,20 +121,20 @@ impl MutationStage {
     }
 
     pub(super) fn work(&mut self, runner: &mut StageRunner<impl Setup>) -> Result<(), Error> {
-        let state = &mut *runner.state;
-        let mut parent = Parent::of(state)?;
+        let mut parent = runner.parent()?;
         let is_deep = self.budget.role() == Role::Deep;
-        if is_deep && state.rand_mut().below_or_zero(ROUNDS_PER_SEED) == 0 {
-            parent.input = self.pick_seed(state.rand_mut()).unwrap_or(parent.input);
+        if is_deep && runner.state.rand_mut().below_or_zero(ROUNDS_PER_SEED) == 0 {
+            let seed = self.pick_seed(runner.state.rand_mut());
+            parent.input = seed.map_or(parent.input, |seed| runner.file_of(seed).into());
             parent.fields.0.clear();
         }
         // A custom mutator hands havoc other bytes than the parent's.
         if self.custom.is_some() {
             parent.fields.0.clear();
         }
-        let max_len = state.max_size();
+        let max_len = runner.state.max_size();
         let round_cost = self.round_cost(parent.coverage.cost);
-        self.havoc.reseed(state.rand_mut().next());
+        self.havoc.reseed(runner.state.rand_mut().next());
         let has_checksums = runner.repairs;
         runner.repairs = has_checksums && self.should_repair();
         if self.rounds.is_multiple_of(ROUNDS_PER_TRACE) {
@@ -153,6 +153,7 @@ impl MutationStage {
         let end = runner.total.cost + round_cost;
         while runner.total.cost < end {
             self.pick_donor(runner.state)?;
+            self.donor.truncate(runner.file_of(&self.donor).len());
             for nth in 0..CHILDREN_PER_DONOR {
                 // One child for each donor is left with wrong sizes, since those show bugs too.
                 self.havoc.fields.0.clear();

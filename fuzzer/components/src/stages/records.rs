@@ -17,13 +17,21 @@ pub struct Records {
     pub checksums: Checksums,
     /// The record of the target's flaky edges.
     pub stability: Stability,
+    /// Whether inputs may have [arguments](crate::arguments), which the stages must then leave as they are.
+    pub has_arguments: bool,
 }
 
 impl Records {
     /// Creates empty logs.
     pub fn new(stability: Stability) -> Result<Self, Error> {
         let checksums = Checksums::new()?;
-        Ok(Self { is_next_traced: false, comparisons: ComparisonLog::new(), checksums, stability })
+        Ok(Self {
+            is_next_traced: false,
+            comparisons: ComparisonLog::new(),
+            checksums,
+            stability,
+            has_arguments: false,
+        })
     }
 
     /// Returns the empty log that this execution is to write, if any. Call it once for each execution.

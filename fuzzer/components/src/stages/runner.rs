@@ -1,5 +1,7 @@
 //! Running inputs on behalf of a stage, and counting what that cost and brought.
 
+use std::borrow::Cow;
+
 use kraken_policy::bandit::ArmStats;
 use libafl::corpus::{Corpus, CorpusId, Testcase};
 use libafl::executors::{ExitKind, HasObservers};
@@ -11,6 +13,7 @@ use libafl_bolts::rands::{Rand, StdRand};
 
 use super::bounds::{Exchange, Instrumented, StageState};
 use super::budget::StageBudget;
+use crate::arguments::{join, split};
 use crate::coverage::Coverage;
 use crate::mutators::size_fields::SizeFields;
 
@@ -99,6 +102,8 @@ pub struct StageRunner<'a, T: Setup> {
     repaired: Option<BytesInput>,
     /// The latest input that has joined the corpus.
     pub(super) kept: Option<CorpusId>,
+    /// The lines of the [arguments](crate::arguments) that each input is run and kept with. They are the parent's at first.
+    pub(super) arguments: String,
 }
 
 impl<'a, T: Setup> StageRunner<'a, T> {
@@ -109,7 +114,9 @@ impl<'a, T: Setup> StageRunner<'a, T> {
         state: &'a mut T::State,
         manager: &'a mut T::Events,
     ) -> Self {
+        let parent = executor.records().has_arguments.then(|| Parent::of(state).ok()).flatten();
         Self {
+            arguments: parent.map(|parent| split(parent.input.as_ref()).1.into()).unwrap_or_default(),
             repairs: !executor.records().checksums.is_empty(),
             watches_left: Some(MAX_NEEDLESS_WATCHES),
             repaired: None,
@@ -124,9 +131,32 @@ impl<'a, T: Setup> StageRunner<'a, T> {
         }
     }
 
+    /// Returns `input` without its arguments.
+    pub(super) fn file_of<'i>(&self, input: &'i [u8]) -> &'i [u8] {
+        if self.executor.records().has_arguments { split(input).0 } else { input }
+    }
+
+    /// Returns the picked input, without its arguments.
+    pub(super) fn parent(&self) -> Result<Parent, Error> {
+        let mut parent = Parent::of(self.state)?;
+        let len = self.file_of(parent.input.as_ref()).len();
+        parent.input.as_mut().truncate(len);
+        Ok(parent)
+    }
+
+    /// Returns `file` with the present arguments.
+    #[inline]
+    fn whole<'i>(&self, file: &'i BytesInput) -> Cow<'i, BytesInput> {
+        if self.arguments.is_empty() {
+            Cow::Borrowed(file)
+        } else {
+            Cow::Owned(join(file.as_ref(), &self.arguments).into())
+        }
+    }
+
     /// Returns the picked input, and limits the work on it to a slice of `budget`.
     pub(super) fn begin(&mut self, budget: &StageBudget) -> Result<Parent, Error> {
-        Parent::of(self.state).inspect(|parent| self.slice = budget.slice(parent.coverage.cost))
+        self.parent().inspect(|parent| self.slice = budget.slice(parent.coverage.cost))
     }
 
     /// Whether the stage may go on with this input.
@@ -193,6 +223,12 @@ impl<'a, T: Setup> StageRunner<'a, T> {
 
     #[inline]
     pub(super) fn execute(&mut self, input: &BytesInput) -> Result<ExitKind, Error> {
+        self.execute_whole(&self.whole(input))
+    }
+
+    /// Executes an `input` that has its own arguments, if any.
+    #[inline]
+    pub(super) fn execute_whole(&mut self, input: &BytesInput) -> Result<ExitKind, Error> {
         self.exit = self.fuzzer.execute_input(self.state, self.executor, self.manager, input)?;
         Ok(self.exit)
     }
@@ -200,6 +236,7 @@ impl<'a, T: Setup> StageRunner<'a, T> {
     /// Lets the feedbacks judge the last execution, which was of `input`.
     #[inline]
     pub(super) fn offer(&mut self, input: &BytesInput, exit: ExitKind) -> Result<Option<CorpusId>, Error> {
+        let input = &*self.whole(input);
         let observers = self.executor.observers();
         self.fuzzer.scheduler_mut().on_evaluation(self.state, input, &*observers)?;
         Ok(self.fuzzer.evaluate_execution(self.state, self.manager, input, &*observers, &exit, true)?.1)
@@ -234,7 +271,7 @@ impl<'a, T: Setup> StageRunner<'a, T> {
         let edges = self.executor.edges();
         let coverage =
             Coverage { features: edges.features().collect(), cost: edges.cost, ..parent.coverage.clone() };
-        let mut testcase = Testcase::new(self.last_input(&shorter).clone());
+        let mut testcase = Testcase::new(self.whole(self.last_input(&shorter)).into_owned());
         if T::Executor::IS_ALONE {
             let old = self.state.corpus().get(parent.id)?.borrow();
             testcase.metadata_map_mut().clone_from(old.metadata_map());

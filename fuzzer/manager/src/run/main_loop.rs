@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use kraken_os::signals::SignalFlags;
 use kraken_policy::roles::Role;
+use kraken_targets::forkserver::fallback::{Fallback, Obstacle};
 use kraken_targets::known_leaks::KnownLeaks;
 use kraken_targets::secrets::Secrets;
 use kraken_targets::{FailureKind, Kind, crash_report};
@@ -281,8 +282,23 @@ impl MainLoop<'_> {
         }
     }
 
+    /// Says why a program is no longer rewound, if that has just come about.
+    fn note_fallback(&mut self) {
+        let executor = &mut self.statistics.base.executor;
+        match Fallback(self.launcher.harness_cells()).get().filter(|_| executor == "rewind") {
+            None => {}
+            Some(Obstacle::LOOPS) => *executor = "loop".into(),
+            Some(obstacle) => {
+                *executor = "fork".into();
+                self.writer
+                    .note(format!("the program is forked for each input, since {}", obstacle.in_words()));
+            }
+        }
+    }
+
     /// Sends the status to the writer thread, with the warnings that are due.
     fn save_status(&mut self, started: Instant) -> Status {
+        self.note_fallback();
         let status = self.statistics.update(&self.launcher);
         let is_due = |(time, done): (Instant, u64)| {
             done != status.seeds_run

@@ -10,6 +10,7 @@ pub mod settings;
 mod statistics;
 mod writer;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -152,8 +153,11 @@ fn note_change_of_target(earlier: &mut Status, file: &str) {
 fn opening_notes(settings: &Settings, info: TargetInfo, seed: u64, is_rebuilt: bool) -> Vec<String> {
     let TargetInfo { edges, regions, has_threads, .. } = info;
     let target = settings.replayer.target.file.display();
+    let names = settings.program_options.iter().flatten().map(|option| option.name.trim_end_matches('='));
+    let names = BTreeSet::from_iter(names);
     let notes = [
         (true, format!("fuzzing {target}: {edges} edges, {regions} regions, --seed {seed}")),
+        (settings.program_options.is_some(), format!("its inputs may have any of {} options", names.len())),
         (is_rebuilt, "the target has been rebuilt, so its coverage is counted afresh".into()),
         (regions == 0, "the target has no regions, so only edges guide the workers".into()),
         (settings.replayer.target.facts.has_pc_guards, format!("warning: {}", warnings::PC_GUARDS)),
@@ -211,12 +215,17 @@ fn launch_plan(
     for corpus in folder.corpora() {
         seeds.extend(seeds::read_all(&corpus).context("cannot read the corpus")?);
     }
+    let target = settings.replayer.target.clone();
+    let refused = seeds.iter_mut().map(|seed| target.admit(seed)).filter(|&is_refused| is_refused).count();
+    if refused > 0 && target.kind == Kind::Program {
+        let reason = if target.options.is_some() { "have a forbidden one" } else { "need --fuzz-options" };
+        warn!("{refused} inputs are run without their own arguments, which {reason}");
+    }
     // A custom mutator may fill all the room that it is given.
     let default_max_len = if info.mutates { seeds::LIBFUZZER_MAX_LEN } else { seeds::DEFAULT_MAX_LEN };
     let max_len = seeds::fit(&mut seeds, settings.max_len, default_max_len.max(longest_import));
     seeds::arrange(&mut seeds);
     let seed_order = SeedOrder::arrange(folder, &mut seeds);
-    let target = settings.replayer.target.clone();
     let config = WorkerConfig {
         mode: match target.kind {
             Kind::Harness => Mode::Harness(target.clone()),
@@ -236,6 +245,7 @@ fn launch_plan(
         queues_new_paths: link
             .is_some_and(|link| link.assignment.is_main && link.assignment.has_other_builds),
         focus: settings.focus.clone(),
+        options: settings.program_options.clone(),
         dictionary: settings.dictionary.clone(),
         seeds: seeds.iter().map(Vec::as_slice).collect(),
     };

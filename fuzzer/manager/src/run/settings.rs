@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use kraken_campaign::config::worker_config::FocusModule;
 use kraken_targets::Target;
 use kraken_targets::replay::Replayer;
+use libafl_kraken::mutators::options::ProgramOption;
 
 use crate::plan::CampaignOptions;
 
@@ -29,6 +30,8 @@ pub struct Settings {
     pub only_ascii: bool,
     /// Whether the same seed must repeat the run, which needs one worker and no coordinator.
     pub is_repeatable: bool,
+    /// The options of a program, if those are fuzzed.
+    pub program_options: Option<Vec<ProgramOption>>,
     /// The entries of the user's dictionaries.
     pub dictionary: Vec<Vec<u8>>,
 }
@@ -46,6 +49,7 @@ impl Settings {
             max_len: None,
             only_ascii: false,
             is_repeatable: false,
+            program_options: None,
             dictionary: Vec::new(),
         }
     }

@@ -8,7 +8,9 @@ use kraken_os::clock::ticks;
 use kraken_policy::discovery::Discoveries;
 use kraken_policy::roles::Role;
 use kraken_targets::conditions::Conditions;
+use kraken_targets::forkserver::fallback::Executor;
 use kraken_targets::info::TargetInfo;
+use kraken_targets::{Kind, Target};
 use kraken_workdir::{Contribution, Overhead, Status, TimeUse};
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
@@ -95,6 +97,13 @@ impl Statistics {
                 .collect(),
             variables: Conditions::of(&settings.replayer).own_variables(),
             suffix: settings.replayer.target.suffix.clone(),
+            executor: match &settings.replayer.target {
+                Target { kind: Kind::Harness, .. } => "call",
+                _ if info.has_threads => "exec",
+                Target { executor: Executor::Fork, .. } => "fork",
+                _ => "rewind",
+            }
+            .into(),
             timeout_seconds: settings.replayer.limits.timeout.as_secs_f64(),
             rss_limit_mb: settings.replayer.limits.memory.unwrap_or(0) >> 20,
             total_edges: info.edges as u64,

@@ -10,7 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::{fs, thread};
 
-use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
+use libc::seccomp_data;
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -21,19 +21,12 @@ use rustix::net::{
 };
 
 use super::calls::{Change, FLAG_REQUESTS, Part};
+use super::seccomp::{ARCHITECTURE, answer, compare, install, load};
 use crate::process::procfs::path_of_descriptor;
-
-/// The kernel's `AUDIT_ARCH` for this program's system calls.
-const ARCHITECTURE: u32 =
-    0xc000_0000 | if cfg!(target_arch = "aarch64") { libc::EM_AARCH64 } else { libc::EM_X86_64 } as u32;
 
 /// Installs the filter in this process, which must have given up new privileges. Returns where its calls are answered.
 pub(super) fn hold_calls() -> io::Result<OwnedFd> {
-    let step = |code: u32, k, jt, jf| sock_filter { code: code as u16, jt, jf, k };
-    let load = |offset| step(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
-    let compare = |value, if_same, if_not| step(BPF_JMP | BPF_JEQ | BPF_K, value, if_same, if_not);
-    let [allow, hold] = [libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_USER_NOTIF]
-        .map(|action| step(BPF_RET | BPF_K, action, 0, 0));
+    let [allow, hold] = [libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_USER_NOTIF].map(answer);
     let mut steps = vec![
         load(offset_of!(seccomp_data, arch)),
         compare(ARCHITECTURE, 1, 0),
@@ -48,16 +41,9 @@ pub(super) fn hold_calls() -> io::Result<OwnedFd> {
     ]);
     steps.extend(FLAG_REQUESTS.into_iter().flat_map(|request| [compare(request, 0, 1), hold]));
     steps.push(allow);
-    let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-    // Without the second flag, some kernels slow a filtered process down to guard it against speculation.
-    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-    // SAFETY: the filter outlives the call, and a result that is no error is a new descriptor.
-    match unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const filter) }
-    {
-        ..0 => Err(io::Error::last_os_error()),
-        // SAFETY: nothing else owns it.
-        listener => Ok(unsafe { OwnedFd::from_raw_fd(listener as i32) }),
-    }
+    let listener = install(&mut steps, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)?;
+    // SAFETY: with that flag the result is a new descriptor, which nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(listener) })
 }
 
 /// The way to a thread that waits for one process to put itself under its guard.

@@ -9,13 +9,17 @@
 mod attributes;
 mod calls;
 mod folders;
+mod leftovers;
 mod mirror;
 #[allow(unsafe_code)]
 mod mounts;
+mod network;
 #[allow(unsafe_code)]
 pub mod refusals;
 mod rights;
 mod scratch;
+#[allow(unsafe_code)]
+mod seccomp;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -27,6 +31,7 @@ use std::process::Command;
 use std::sync::{LazyLock, Once};
 
 pub use folders::remove_unused_scratch_folders;
+pub use leftovers::Leftovers;
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, fork};
 pub use rights::Landlock;
@@ -139,6 +144,8 @@ pub struct Confinement {
     pub program: Option<PathBuf>,
     /// Further folders that are private to it, if it has a namespace.
     pub private: Vec<PathBuf>,
+    /// Whether it can neither open a socket nor, from Linux 6.12 on, signal any process but its own.
+    pub is_isolated: bool,
     /// Its `$TMPDIR`, if it has one.
     pub temporary_folder: Option<PathBuf>,
     /// A file that only this process sees, in the place of any real one, and its first content. See
@@ -201,7 +208,10 @@ impl Confinement {
                 }
             };
             fcntl_setfd(&descriptor, FdFlags::empty())?;
-            rights::restrict(self.means.landlock, private.iter().chain(&self.writable))?;
+            rights::restrict(self.means.landlock, private.iter().chain(&self.writable), self.is_isolated)?;
+            if self.is_isolated {
+                network::refuse_sockets()?;
+            }
             guard.iter().try_for_each(attributes::Guard::enter)
         };
         // Only an error's number reaches the parent, so its text goes to the process's output.

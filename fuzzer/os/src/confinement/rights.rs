@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use landlock::{
     ABI, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr,
-    RulesetError, path_beneath_rules,
+    RulesetError, Scope, path_beneath_rules,
 };
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs};
 use serde::{Deserialize, Serialize};
@@ -67,10 +67,12 @@ impl Landlock {
     }
 }
 
-/// Refuses every write but those at or below the paths `writable`, as far as `landlock` can.
+/// Refuses every write but those at or below the paths `writable`, as far as `landlock` can. If the process `is_isolated`, that
+/// refuses its signals to others too.
 pub(super) fn restrict<'a>(
     landlock: Landlock,
     writable: impl Iterator<Item = &'a PathBuf>,
+    is_isolated: bool,
 ) -> io::Result<()> {
     // Without this, root would get all its capabilities back at exec.
     set_no_new_privs(true)?;
@@ -86,7 +88,8 @@ pub(super) fn restrict<'a>(
     let paths = writable.map(PathBuf::as_path).chain(HARMLESS_DEVICES.map(Path::new));
     ruleset(ABI::V1)
         .and_then(|ruleset| {
-            ruleset.set_compatibility(CompatLevel::BestEffort).handle_access(access)?.create()
+            let ruleset = ruleset.set_compatibility(CompatLevel::BestEffort).handle_access(access)?;
+            if is_isolated { ruleset.scope(Scope::Signal)? } else { ruleset }.create()
         })
         .and_then(|ruleset| ruleset.add_rules(path_beneath_rules(paths, access)))
         .and_then(RulesetCreated::restrict_self)

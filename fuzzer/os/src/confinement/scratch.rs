@@ -98,7 +98,13 @@ impl Scratch {
         Some(Self { folder: File::open(path).ok()?, measured: None })
     }
 
-    fn layers(&self) -> impl Iterator<Item = (PathBuf, PathBuf)> {
+    /// The number of files that it has room for, if it is a file system of its own.
+    pub(super) fn free_files(&self) -> Option<u64> {
+        fstatvfs(&self.folder).ok().filter(|system| system.f_files == MAX_FILES).map(|own| own.f_ffree)
+    }
+
+    /// The `files` and the `view` of each layer.
+    pub(super) fn layers(&self) -> impl Iterator<Item = (PathBuf, PathBuf)> {
         let root = procfs::path_of_descriptor(self.folder.as_fd());
         let layers = (0..).map(move |number| Layer::at(&root, number));
         layers.map_while(|layer| Some((layer.files(), fs::read_link(layer.view()).ok()?)))

@@ -45,6 +45,22 @@ pub fn unblock_signals_and_die_with_parent(command: &mut Command) {
     };
 }
 
+/// Starts the program without a terminal, so that it cannot stop to ask for a password there.
+pub fn leave_terminal(command: &mut Command) {
+    // SAFETY: the closure makes only system calls, which at worst fail.
+    unsafe {
+        command.pre_exec(|| {
+            let terminal =
+                libc::open(c"/dev/tty".as_ptr(), libc::O_RDONLY | libc::O_NONBLOCK | libc::O_CLOEXEC);
+            if terminal >= 0 {
+                libc::ioctl(terminal, libc::TIOCNOTTY);
+                libc::close(terminal);
+            }
+            Ok(())
+        })
+    };
+}
+
 /// Prepares the program to become the root of a [`ProcessTree`](super::tree::ProcessTree).
 ///
 /// It adopts orphans from its start, since a target's constructors may start daemons before its `main` runs. It is

@@ -33,7 +33,7 @@ const GUARDED: usize = 32;
 /// Whether this process is one that the harness has forked.
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
-/// What such a process does is not an input's failure.
+/// The exit of such a process is not an input's failure.
 extern "C" fn on_fork() {
     IS_FORKED.store(true, Relaxed);
     RUNNING.store(false, Relaxed);
@@ -147,8 +147,10 @@ fn execute(callback: Callback, input: &[u8]) -> bool {
         RUNNING.store(false, Relaxed);
         if IS_FORKED.load(Relaxed) {
             // It would go on as a second fuzzer in the same shared memory.
+            shim::end_child();
             libc::_exit(0);
         }
+        shim::collect_children();
         let after = std::slice::from_raw_parts(copy, len);
         let is_intact = match len {
             ..GUARDED => after == input,

@@ -21,6 +21,12 @@ unsafe extern "C" {
     pub(crate) safe fn keep_stderr();
     #[link_name = "kraken_report_descriptor"]
     pub(super) safe fn report_descriptor() -> c_int;
+    #[link_name = "kraken_end_child"]
+    pub(super) safe fn end_child();
+    #[link_name = "kraken_collect_children"]
+    pub(super) safe fn collect_children();
+    safe fn kraken_prepare_for_children();
+    safe fn kraken_watch_children();
     safe fn kraken_restore_stderr();
     safe fn kraken_trace_crashes();
     safe fn kraken_trace_go();
@@ -33,8 +39,10 @@ pub(crate) fn await_input() -> bool {
     __kraken_loop(u32::MAX) != 0
 }
 
-/// Prints the stack of each fatal signal that the target does not handle itself.
+/// Prints the stack of each fatal signal that the target does not handle itself, and makes the target's children count.
 pub(crate) fn trace_crashes() {
+    kraken_prepare_for_children();
+    kraken_watch_children();
     kraken_restore_stderr();
     kraken_trace_crashes();
     kraken_trace_go();

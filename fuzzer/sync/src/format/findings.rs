@@ -11,6 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_targets::conditions::{self, Conditions};
 use kraken_targets::inputs::corpus::name_of;
+use kraken_targets::inputs::stored;
 use kraken_workdir::{Details, Finding, FindingState, KeptSignature, Reproduces, StateRecord, migrations};
 use serde::{Deserialize, Serialize};
 
@@ -65,7 +66,7 @@ pub(crate) struct SharedFinding {
 impl SharedFinding {
     /// Reads the files of `finding`. A history that would make the batch too large is left out.
     pub(crate) fn read(finding: Finding) -> Result<Self> {
-        let others = FILES[1..].iter().map(|name| fs::read(finding.path.join(name)).unwrap_or_default());
+        let others = FILES[1..].iter().map(|name| stored::read(&finding.path.join(name)).unwrap_or_default());
         let blobs = [finding.input()?].into_iter().chain(others).chain(finding.earlier()).collect();
         let conditions = finding.conditions().map(Conditions::redacted);
         let shortest = |kept| Some(BASE64_STANDARD.encode(&finding.inputs_of(kept).first()?.1));
@@ -237,7 +238,9 @@ impl SharedFinding {
         let writer = AtomicWriter { folder: path.clone(), mode: 0o600 };
         let named = FILES.map(String::from).into_iter().zip(files).chain([("finding.json".into(), &json)]);
         for (name, content) in named.chain((0..).map(|nth| format!("earlier/{nth:04}")).zip(earlier)) {
-            writer.write(&path.join(name), content)?;
+            let write =
+                if FILES[..=ORIGINAL].contains(&&*name) { stored::write } else { AtomicWriter::write };
+            write(&writer, &path.join(name), content)?;
         }
         match &self.conditions {
             Some(conditions) => writer.write(&path.join(conditions::FILE), &conditions.to_json())?,
@@ -247,7 +250,7 @@ impl SharedFinding {
         _ = fs::remove_dir_all(path.join("more"));
         for input in self.more.iter().flat_map(|text| BASE64_STANDARD.decode(text)) {
             fs::create_dir_all(path.join("more"))?;
-            writer.write(&path.join("more").join(name_of(&input)), &input)?;
+            stored::write(&writer, &path.join("more").join(name_of(&input)), &input)?;
         }
         let finding = Finding { details, ..self.to_finding(&path) };
         KeptSignature::save(&finding.signatures, &path).map(|()| finding)

@@ -7,7 +7,7 @@ use std::fs;
 use std::sync::Arc;
 
 use kraken_manager::run::Mailbox;
-use kraken_targets::inputs::seeds::read_one;
+use kraken_targets::inputs::seeds::read_file;
 use kraken_workdir::{Finding, Fingerprint, WorkDir};
 use log::debug;
 
@@ -206,7 +206,7 @@ impl Exporter {
         in_store.into_iter().for_each(|(fingerprint, _)| self.mailbox.sent_log().add(fingerprint));
         self.mailbox.sent_log().flush();
         // A file that has gone was replaced by a shorter input, which the next push finds.
-        let read = |file: fs::DirEntry| read_one(fs::File::open(file.path()).ok()?, &file.path()).ok();
+        let read = |file: fs::DirEntry| read_file(&file.path()).ok();
         let mut inputs = new.into_iter().filter_map(|(fingerprint, file)| Some((fingerprint, read(file)?)));
         while let Some(batch) = next_batch(&mut inputs, |(_, input)| input.len()) {
             let (fingerprints, blobs): (Vec<_>, Vec<_>) = batch.into_iter().unzip();

@@ -15,6 +15,7 @@ use kraken_os::confinement::Means;
 use crate::checks::Checks;
 use crate::credentials::{self, looks_like_credential};
 use crate::inputs::corpus::name_of;
+use crate::options::OptionFuzzing;
 use crate::replay::Replayer;
 use crate::{Target, facts, sanitizer_options};
 pub use restore::{Setup, lost_sanitizers};
@@ -61,6 +62,9 @@ pub struct Conditions {
     pub suffix: String,
     /// The fixed path from which a program reads its input.
     pub input_file: Option<String>,
+    /// How a program's options were fuzzed, if they were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    options: Option<OptionFuzzing>,
     /// The working folder.
     folder: Option<String>,
     /// The entries of the working folder that the bug needs, each with the hash of its content if that must stay the
@@ -147,6 +151,7 @@ impl Conditions {
             suffix: target.suffix.clone(),
             input_file: target.input_file.as_deref().map(text),
             folder: folder.map(|folder| text(folder.as_os_str())),
+            options: target.options.clone(),
             needed_files: None,
             named_files: BTreeMap::new(),
             timeout_seconds: limits.timeout.as_secs_f64(),
@@ -231,6 +236,7 @@ impl Conditions {
             arguments: Vec::new(),
             suffix: Some(self.suffix).filter(is_plain).unwrap_or_default(),
             input_file: None,
+            options: None,
             folder: None,
             named_files: BTreeMap::new(),
             named_credentials: BTreeSet::new(),

@@ -5,15 +5,17 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use kraken_os::confinement::Landlock;
 use kraken_os::watch::Limits;
 
 use super::narrowing::content_hash;
 use super::{Conditions, environment, hash_of_arguments, short_hash};
+use crate::options::OptionFuzzing;
 use crate::oss_fuzz_files::OssFuzzFiles;
 use crate::replay::Replayer;
 use crate::spec::RunSpec;
-use crate::{Permissions, ReportStyle, Target, credentials};
+use crate::{Kind, Permissions, ReportStyle, Target, credentials};
 
 /// The timeout, unless the user or an options file chooses another.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -86,6 +88,13 @@ impl Conditions {
         target.set_input_file(
             spec.input_file.as_ref().map(Path::new).or(self.input_file.as_ref().map(Path::new)),
         )?;
+        target.executor = spec.executor.unwrap_or_default();
+        target.options = self.options(spec).filter(|_| target.kind == Kind::Program);
+        ensure!(
+            target.options.is_none() || target.permissions.means.landlock != Landlock::Missing,
+            "an option can make a program change any file, so --fuzz-options needs it confined: {}",
+            if spec.is_unconfined { "leave out --unconfined" } else { "this machine has no Landlock" }
+        );
         let mut doubts = self.doubts_about(&target);
 
         let recorded_folder = self.folder.as_ref().map(Path::new);
@@ -149,6 +158,14 @@ impl Conditions {
             doubts,
             is_confined_otherwise,
         })
+    }
+
+    /// How a program's options are fuzzed, if they were then or are to be now.
+    fn options(&self, spec: &RunSpec) -> Option<OptionFuzzing> {
+        let mut options =
+            self.options.clone().or_else(|| spec.fuzzes_options.then(OptionFuzzing::default))?;
+        options.forbidden.extend(spec.forbidden_options.clone());
+        Some(options)
     }
 
     /// The permissions that the user gives now. Where the target could change real files then, its writes stay private.

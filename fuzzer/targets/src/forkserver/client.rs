@@ -25,6 +25,35 @@ pub(crate) const VARIABLE: &str = "KRAKEN_SERVER";
 const DONE: i32 = -1;
 const READY: i32 = -2;
 
+/// How an input is to be run.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Order {
+    /// Whether its comparisons are logged.
+    pub is_traced: bool,
+    /// Whether it may run in a process that has been rewound, and have that rewound again.
+    pub rewinds: bool,
+}
+
+/// How an input has ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    /// Its process waits for the next in `__AFL_LOOP`, or in a harness's loop.
+    Looped,
+    /// Its process has exited with this status.
+    Exit(i32),
+    /// This signal has ended its process, or the server.
+    Signal(i32),
+    /// It has passed a limit or lost its server. That must not be used again.
+    OverLimit,
+}
+
+impl Outcome {
+    /// Whether it is no failure for a program.
+    pub(super) fn has_passed(self) -> bool {
+        matches!(self, Self::Looped | Self::Exit(_))
+    }
+}
+
 /// The process that ends whatever a server leaves behind.
 #[derive(Debug, Clone, Copy)]
 pub enum Parent<'a> {
@@ -114,17 +143,18 @@ impl Server {
     }
 
     /// Has the input in the file run. If the server has ended, [`Self::outcome`] says so.
-    pub(crate) fn order(&mut self, trace: bool) {
-        _ = self.orders.write_all(&[trace.into()]);
+    pub(super) fn order(&mut self, Order { is_traced, rewinds }: Order) {
+        _ = self.orders.write_all(&[u8::from(is_traced) | u8::from(rewinds) << 1]);
     }
 
-    /// Waits for the input to end. Returns the status of its process if that has ended, or of a server that a
-    /// signal has ended.
-    pub(crate) fn outcome(&mut self) -> io::Result<Option<ExitStatus>> {
-        match self.answer() {
-            Ok(DONE) => Ok(None),
-            Ok(status) => Ok(Some(ExitStatus::from_raw(status))),
-            Err(error) => Some(self.end()?).filter(|status| status.signal().is_some()).map(Some).ok_or(error),
+    /// Waits for the input to end.
+    pub(super) fn outcome(&mut self) -> io::Result<Outcome> {
+        match self.answer().map(|answer| (answer, ExitStatus::from_raw(answer))) {
+            Ok((DONE, _)) => Ok(Outcome::Looped),
+            Ok((_, status)) => {
+                Ok(status.signal().map_or(Outcome::Exit(status.code().unwrap_or(0)), Outcome::Signal))
+            }
+            Err(error) => self.end()?.signal().map(Outcome::Signal).ok_or(error),
         }
     }
 }

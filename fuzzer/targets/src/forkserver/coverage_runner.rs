@@ -2,25 +2,21 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use kraken_os::confinement::Scratch;
-use kraken_os::watch::{Limits, Watched, Watcher};
 use kraken_policy::feature::{Domain, Feature};
 use libafl_kraken::comparisons::ComparisonLog;
-use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use super::HARNESS_VARIABLE;
-use super::client::{Parent, Server};
-use super::shm::ForkserverShm;
+use super::client::{Order, Outcome, Parent};
+use super::fallback::Obstacle;
+use super::{HARNESS_VARIABLE, Program};
+use crate::Kind;
 use crate::checks::Checks;
-use crate::input_file::InputFile;
 use crate::replay::Replayer;
-use crate::{Kind, Target};
 
 /// The counters of one program or library, after an execution.
 #[derive(Debug, Clone, Copy)]
@@ -35,14 +31,9 @@ pub struct Counters<'a> {
 #[derive(Debug)]
 pub struct CoverageRunner {
     /// This is declared before the folder, so that it is dropped first.
-    server: Option<Server>,
+    program: Program,
     /// The server's scratch area.
     scratch: Option<Scratch>,
-    target: Target,
-    limits: Limits,
-    shm: ForkserverShm,
-    shm_file: std::fs::File,
-    input: InputFile,
     /// The scores of the last input.
     scores: Vec<Feature>,
     folder: Option<TempDir>,
@@ -58,26 +49,16 @@ impl Replayer {
             let checks = serde_json::to_string(&Checks::default())?;
             target.variables.push((HARNESS_VARIABLE.into(), checks));
         }
-        let input = InputFile::create(&target, folder.as_ref().map(TempDir::path))?;
-        let (shm, shm_file) = ForkserverShm::create()?;
-        Ok(CoverageRunner {
-            server: None,
-            scratch: None,
-            target,
-            limits,
-            shm,
-            shm_file,
-            input,
-            scores: Vec::new(),
-            folder,
-        })
+        let program =
+            Program::new(target, limits, folder.as_ref().map(|folder| PathBuf::from(folder.path())))?;
+        Ok(CoverageRunner { program, scratch: None, scores: Vec::new(), folder })
     }
 }
 
 impl CoverageRunner {
     /// Asks for the scores in `domains` too, which only an input that is run with a log has.
     pub fn want_scores(&self, domains: &[Domain]) {
-        self.shm.scores().want(domains.iter().copied());
+        self.program.shm.scores().want(domains.iter().copied());
     }
 
     /// The scores of the last input.
@@ -86,23 +67,23 @@ impl CoverageRunner {
     }
 
     /// Starts the target as far as the end of its constructors.
-    pub(crate) fn load(&mut self) -> Result<Server> {
-        let parent = Parent::Reaper(self.folder.as_ref().map(TempDir::path));
-        Server::start(&self.target, &mut self.input, &self.shm_file, Stdio::null(), parent)
+    pub(crate) fn load(&mut self) -> Result<()> {
+        self.program.start(Stdio::null(), Parent::Reaper(self.folder.as_ref().map(TempDir::path)))
     }
 
-    fn start(&mut self) -> Result<Server> {
-        let mut server = self.load()?;
+    fn start(&mut self) -> Result<()> {
+        self.load()?;
+        let Program { running, target, .. } = &mut self.program;
+        let server = &mut running.as_mut().context("the target has not been started")?.server;
         self.scratch = Scratch::of(server.id());
-        if self.target.kind == Kind::Harness {
-            server.order(false);
-            ensure!(
-                server.answers_within(self.target.start_timeout())? && server.outcome()?.is_none(),
-                "{} does not get through LLVMFuzzerInitialize",
-                self.target.file.display()
-            );
+        if target.kind == Kind::Harness {
+            server.order(Order { is_traced: false, rewinds: false });
+            let is_ready =
+                server.answers_within(target.start_timeout())? && server.outcome()? == Outcome::Looped;
+            running.take_if(|_| !is_ready);
+            ensure!(is_ready, "{} does not get through LLVMFuzzerInitialize", target.file.display());
         }
-        Ok(server)
+        Ok(())
     }
 
     /// Runs `input`, with its comparisons going to `log` if there is one. There are no counters if it fails.
@@ -111,44 +92,51 @@ impl CoverageRunner {
         input: &[u8],
         log: Option<&mut ComparisonLog>,
     ) -> Result<Option<Vec<Counters<'_>>>> {
-        let mut server = self.server.take().map_or_else(|| self.start(), Ok)?;
-        self.input.fill(input)?;
-        let mut has_passed = false;
-        match log {
+        if self.program.running.is_none() {
+            self.start()?;
+        }
+        let shm = self.program.shm;
+        let outcome = match log {
             Some(log) => {
                 log.clear();
-                self.shm.lend(log, || has_passed = self.passes(&mut server, true));
+                shm.lend(log, || self.program.execute(input, true))
             }
-            None => has_passed = self.passes(&mut server, false),
-        }
-        self.shm.scores().drain_into(&mut self.scores);
+            None => self.program.execute(input, false),
+        }?;
+        let has_passed =
+            outcome == Outcome::Looped || self.program.target.kind == Kind::Program && outcome.has_passed();
+        shm.scores().drain_into(&mut self.scores);
         let has_room = !self.scratch.as_mut().is_some_and(Scratch::is_running_out);
-        self.server = (has_passed && has_room).then_some(server);
+        self.program.running.take_if(|_| !has_passed || !has_room);
         Ok(has_passed.then(|| self.counters()))
     }
 
-    fn passes(&self, server: &mut Server, trace: bool) -> bool {
-        server.order(trace);
-        let mut watcher = Watcher::new(self.limits);
-        while !server.answers_within(watcher.time_to_next_sample()).unwrap_or(true) {
-            let runner = Pid::from_raw(self.shm.runner() as i32);
-            if watcher.check(Watched { runner, others: &[server.id()], fuzzer_memory: 0 }).is_some() {
-                return false;
-            }
-        }
-        let is_program = self.target.kind == Kind::Program;
-        server
-            .outcome()
-            .is_ok_and(|status| status.is_none_or(|status| is_program && status.signal().is_none()))
+    /// What has ended the rewinding of a program, if anything has.
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        self.program.fallback.get()
+    }
+
+    /// Whether the program's `main` has got the arguments of the last input.
+    pub(crate) fn takes_arguments(&self) -> bool {
+        let Program { shm, running, .. } = &self.program;
+        let loops = self.obstacle() == Some(Obstacle::LOOPS)
+            || running.as_ref().is_some_and(|running| running.is_in_loop);
+        shm.can_add_arguments() && !loops
+    }
+
+    /// The options that the inputs which were run with a log have asked `getopt` for.
+    pub(crate) fn noted_options(&self) -> String {
+        self.program.shm.noted_options()
     }
 
     /// The counters of the last input that has passed, or else those that the target had at its start.
     pub(crate) fn counters(&self) -> Vec<Counters<'_>> {
-        let [modules, mut rest] = self.shm.modules_and_counters();
+        let [modules, mut rest] = self.program.shm.modules_and_counters();
         let modules = modules.split(|&byte| byte == 0).map_while(|entry| {
             let (len, path) = entry.split_at(entry.iter().position(|&byte| byte == b' ')?);
             let hits = rest.split_off(..str::from_utf8(len).ok()?.parse().ok()?)?;
-            let module = if path.len() == 1 { &self.target.file } else { OsStr::from_bytes(&path[1..]) };
+            let module =
+                if path.len() == 1 { &self.program.target.file } else { OsStr::from_bytes(&path[1..]) };
             Some(Counters { module: Path::new(module), hits })
         });
         modules.collect()

@@ -8,6 +8,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use kraken_os::atomic_file::AtomicWriter;
+use libafl_kraken::arguments::split;
+
+use super::stored;
 
 /// The name of an input's file, as libFuzzer gives it.
 pub fn name_of(input: &[u8]) -> String {
@@ -123,9 +126,9 @@ impl CorpusFiles {
         let name = name_of(input);
         let path = self.folder.join(&name);
         // A file of that name may have been cut short, or removed.
-        let is_intact = || fs::metadata(&path).is_ok_and(|file| file.len() == input.len() as u64);
+        let is_intact = || fs::metadata(&path).is_ok_and(|file| file.len() == split(input).0.len() as u64);
         if !(self.on_disk.contains(&name) && is_intact()) {
-            self.writer.write(&path, input)?;
+            stored::write(&self.writer, &path, input)?;
             self.on_disk.insert(name.clone());
         }
         *self.reference_counts.entry(name.clone()).or_default() += 1;
@@ -146,7 +149,7 @@ impl CorpusFiles {
     fn release(&mut self, name: &str) {
         if *self.reference_counts.entry(name.into()).and_modify(|count| *count -= 1).or_default() == 0 {
             self.reference_counts.remove(name);
-            if fs::remove_file(self.folder.join(name)).is_ok() {
+            if stored::remove(&self.folder.join(name)).is_ok() {
                 self.on_disk.remove(name);
             }
         }

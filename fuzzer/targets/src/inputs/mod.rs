@@ -3,3 +3,4 @@
 pub mod corpus;
 pub mod dictionary;
 pub mod seeds;
+pub mod stored;

@@ -5,9 +5,12 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use libafl_kraken::arguments::truncate;
 use libafl_kraken::limits::MAX_INPUT_LEN;
 use log::warn;
 use walkdir::{DirEntry, WalkDir};
+
+use super::stored::{holds_arguments, with_arguments};
 
 /// The longest input, unless a seed is longer or the user says otherwise.
 pub const DEFAULT_MAX_LEN: usize = 1 << 20;
@@ -42,14 +45,16 @@ pub fn read_all(path: &Path) -> io::Result<Vec<Vec<u8>>> {
 /// Like [`read_all`]. A folder with over `max_bytes` is refused before any of it is read.
 pub(crate) fn read_within(max_bytes: u64, path: &Path) -> io::Result<Vec<Vec<u8>>> {
     if !fs::metadata(path)?.is_dir() {
-        return Ok(vec![read_one(File::open(path)?, path)?]);
+        return Ok(vec![read_file(path)?]);
     }
     fs::read_dir(path)?;
     let mut files = Vec::new();
     let mut bytes = 0;
     let mut instances = HashMap::new();
     let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
-    for entry in entries.filter_entry(|entry| !is_afl_bookkeeping(entry, &mut instances)) {
+    for entry in entries.filter_entry(|entry| {
+        !is_afl_bookkeeping(entry, &mut instances) && (entry.depth() == 0 || !holds_arguments(entry.path()))
+    }) {
         match entry {
             Ok(entry) if entry.file_type().is_dir() => {}
             Ok(entry) if entry.file_type().is_file() => {
@@ -62,7 +67,7 @@ pub(crate) fn read_within(max_bytes: u64, path: &Path) -> io::Result<Vec<Vec<u8>
         }
     }
     let read = |path: PathBuf| {
-        let content = File::open(&path).and_then(|file| read_one(file, &path));
+        let content = read_file(&path);
         // A running campaign replaces the files of its corpus by shorter ones.
         let is_gone = || path.symlink_metadata().is_err();
         content
@@ -74,6 +79,11 @@ pub(crate) fn read_within(max_bytes: u64, path: &Path) -> io::Result<Vec<Vec<u8>
             .ok()
     };
     Ok(files.into_iter().filter_map(read).collect())
+}
+
+/// Reads the input at `path` with its arguments, and cuts it as [`read_one`] does.
+pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    with_arguments(read_one(File::open(path)?, path)?, path)
 }
 
 /// Reads one input, and cuts it with a warning if it is longer than any input may be.
@@ -91,7 +101,7 @@ pub fn read_one(source: impl Read, name: &Path) -> io::Result<Vec<u8>> {
 /// given, and otherwise the larger of `default` and the longest seed.
 pub fn fit(seeds: &mut [Vec<u8>], max_len: Option<usize>, default: usize) -> usize {
     let max_len = max_len.unwrap_or_else(|| seeds.iter().map(Vec::len).fold(default, usize::max));
-    let cut = seeds.iter_mut().filter(|seed| seed.len() > max_len).map(|seed| seed.truncate(max_len)).count();
+    let cut = seeds.iter_mut().map(|seed| truncate(seed, max_len)).filter(|&is_cut| is_cut).count();
     if cut > 0 {
         warn!("{cut} of the seeds are over the limit on length: only their first {max_len} bytes are used");
     }

@@ -271,6 +271,9 @@ impl Deduplicator {
                 Lateness::Surely
             }
             FailureKind::Sigsegv | FailureKind::Sigbus => Lateness::Possibly,
+            // The copy of the input lies in the target's heap, and so does the engine's own data.
+            _ if kind.word() == "overwrites-const-input" => Lateness::Possibly,
+            FailureKind::Panic if place.locations.is_empty() => Lateness::Possibly,
             _ => Lateness::No,
         };
         signature.class = crash_report::thrown_type(output).unwrap_or_default().into();

@@ -9,18 +9,25 @@ use anyhow::{Context, Result};
 use kraken_os::text::printable;
 use kraken_targets::conditions;
 use kraken_targets::inputs::corpus::name_of;
+use kraken_targets::inputs::stored::arguments_of;
+use libafl_kraken::arguments::split;
 use libafl_kraken::launcher::failure::{Failure, Sequence};
 
 use super::FindingStore;
 use crate::files::create_private;
 use crate::finding::{INPUT_FILES, STAGING_PREFIX};
-use crate::{Finding, WorkDir, kept_signature};
+use crate::{Finding, MAIN_INPUT, WorkDir, kept_signature};
 
 /// Adds `input` to the finding whose folder is at `path`, and returns the input's path within that.
 pub(super) fn save_later_input(folder: &WorkDir, path: &Path, input: &[u8]) -> Result<String> {
     let name = format!("more/{}", name_of(input));
     create_private(&path.join("more"))?;
-    folder.write(&path.join(&name), input).map(|()| name)
+    folder.write_input(&path.join(&name), input).map(|()| name)
+}
+
+/// Whether the file of a finding that has this `name` is one input.
+pub(super) fn is_input(name: &str) -> bool {
+    [MAIN_INPUT, "original"].contains(&name)
 }
 
 impl FindingStore {
@@ -64,10 +71,17 @@ impl FindingStore {
             .prefix(STAGING_PREFIX)
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(if is_same_device { &scratch } else { &self.root })?;
+        let write = |path: &Path, content: &[u8]| {
+            let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+            file.write_all(content).and_then(|()| if is_durable { file.sync_data() } else { Ok(()) })
+        };
         for (name, content) in files {
-            let mut file =
-                File::options().write(true).create_new(true).mode(0o600).open(temporary.path().join(name))?;
-            file.write_all(&content).and_then(|()| if is_durable { file.sync_data() } else { Ok(()) })?;
+            let (content, arguments) = if is_input(&name) { split(&content) } else { (&content[..], "") };
+            let path = temporary.path().join(name);
+            write(&path, content)?;
+            if !arguments.is_empty() {
+                write(&arguments_of(&path), arguments.as_bytes())?;
+            }
         }
         if fs::rename(temporary.path(), path).is_ok() {
             return Ok(());

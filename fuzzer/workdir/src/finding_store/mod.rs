@@ -249,7 +249,8 @@ impl FindingStore {
             details.secret = secret.or(details.secret.take().filter(|_| old.has_inputs()))
         });
         for (name, content) in self.files_of(failure) {
-            self.folder.write(&old.path.join(name), &content)?;
+            let write = if folders::is_input(&name) { WorkDir::write_input } else { WorkDir::write };
+            write(&self.folder, &old.path.join(name), &content)?;
         }
         first.is_for_all_callers = old.signatures[0].is_for_all_callers;
         let is_fixed = old.record.state == FindingState::Fixed;

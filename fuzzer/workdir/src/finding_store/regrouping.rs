@@ -26,7 +26,7 @@ impl FindingStore {
         let finding = self.update(id, |details| details.minimised = false).context("it is no finding")?;
         let mut signatures = finding.signatures.clone();
         signatures[0].inputs.push(save_later_input(&self.folder, &finding.path, &finding.input()?)?);
-        self.folder.write(&finding.path.join(MAIN_INPUT), &finding.read_input(name)?)?;
+        self.folder.write_input(&finding.path.join(MAIN_INPUT), &finding.read_input(name)?)?;
         self.set_signatures(id, signatures)
     }
 

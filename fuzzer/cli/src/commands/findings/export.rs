@@ -4,9 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use kraken_os::atomic_file::AtomicWriter;
-use kraken_os::text::{one_line, shell_word};
+use kraken_os::text::{command_line, one_line, shell_word};
+use kraken_targets::inputs::stored;
 use kraken_triage::recheck::Rechecker;
 use kraken_workdir::{Finding, FindingState, Reproduces};
+use libafl_kraken::arguments::split;
 use log::{info, warn};
 
 /// The most characters of a function's name in that of a file.
@@ -67,7 +69,15 @@ pub(super) fn export(
                 .as_mut()
                 .filter(|_| own.record.state.is_open())
                 .and_then(|one| one.shortest_failing(&own));
-            let path = writer.write_beside(&folder.join(&name), &failing.map_or_else(|| own.input(), Ok)?)?;
+            let input = failing.map_or_else(|| own.input(), Ok)?;
+            let path = stored::write_beside(&writer, &folder.join(&name), &input)?;
+            if let words @ [_, ..] = &Vec::from_iter(split(&input).1.lines())[..] {
+                info!(
+                    "{name} needs the arguments {}, which are in {}",
+                    command_line(words),
+                    shell_word(&stored::arguments_of(&path))
+                );
+            }
             let conditions = own.conditions().unwrap_or_default();
             if let needs @ [_, ..] = &conditions.needs()[..] {
                 warn!(

@@ -158,6 +158,7 @@ fn to_json(finding: &Finding, rechecked: Option<&Judgement>) -> Value {
         "reproduces": details.reproduces,
         "input": path("input"),
         "size": input_len(finding),
+        "arguments": finding.arguments(),
         "value": typed_value::saved(finding),
         "report": path("report.txt"),
         "recheck": rechecked.map(|judgement| judgement.answer().word()),

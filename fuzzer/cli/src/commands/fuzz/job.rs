@@ -17,11 +17,15 @@ use kraken_targets::discovery::NamedBuilds;
 use kraken_targets::flags::Remark;
 use kraken_targets::info::TargetInfo;
 use kraken_targets::inputs::dictionary;
+use kraken_targets::options::learn;
 use kraken_targets::oss_fuzz_files::OssFuzzFiles;
+use kraken_targets::replay::Replayer;
 use kraken_targets::usage_error::UsageError;
-use kraken_targets::{Permissions, Target, facts, target_file};
+use kraken_targets::{Kind, Permissions, Target, facts, target_file};
 use kraken_triage::events::CampaignEvent;
-use log::{info, warn};
+use libafl_kraken::arguments::split;
+use libafl_kraken::mutators::options::ProgramOption;
+use log::{debug, info, warn};
 
 use crate::args::source::fetch_seeds;
 use crate::outcome::{Outcome, exit_status};
@@ -95,6 +99,24 @@ fn warn_of_relative_paths(target: &Target) {
     }
 }
 
+/// Finds the options of a program, which is run on one of its `seeds` for that.
+fn learn_options(replayer: &mut Replayer, seeds: &[Vec<Vec<u8>>]) -> Result<Vec<ProgramOption>> {
+    let sample = seeds
+        .iter()
+        .flatten()
+        .map(|seed| split(seed).0)
+        .filter(|file| !file.is_empty())
+        .min_by_key(|file| file.len());
+    let options = learn(replayer, sample.unwrap_or_default())?;
+    if options.is_empty() {
+        warn!("no option of {} has been found, so only its input is fuzzed", replayer.target.file.display());
+    }
+    options.iter().for_each(|option| {
+        debug!("option {}", option.words(&format!("{{{}}}", option.values.join(","))).join(" "))
+    });
+    Ok(options)
+}
+
 /// All that a run needs, read and checked.
 struct PreparedRun {
     settings: Settings,
@@ -117,7 +139,12 @@ fn prepare(
         let found = found.map(OsString::from).filter(|found| !named.contains(found));
         named.extend(found.inspect(|found| info!("using {}", found.display())));
     }
-    let replayer = Conditions::none().restore(target, &spec)?.replayer;
+    ensure!(
+        !spec.fuzzes_options || is_in_project || target.kind == Kind::Program,
+        "{} is a harness, which has no options to fuzz: leave out --fuzz-options",
+        build.display()
+    );
+    let mut replayer = Conditions::none().restore(target, &spec)?.replayer;
     warn_of_relative_paths(&replayer.target);
     if replayer.target.shares_input_file() && std::mem::replace(&mut options.cap, 1) > 1 {
         warn!(
@@ -133,10 +160,13 @@ fn prepare(
     let dictionary =
         spec.dictionaries.iter().map(|path| dictionary::load(path.as_ref())).collect::<Result<Vec<_>>>()?;
     let info = TargetInfo::take(&replayer.target)?;
+    let program_options =
+        replayer.target.options.is_some().then(|| learn_options(&mut replayer, &seeds)).transpose()?;
     let base =
         options.base.as_ref().map(|base| open_base(base.as_ref(), &name, &replayer.target)).transpose()?;
     let mut settings = Settings {
         base: base.flatten(),
+        program_options,
         max_len: spec.max_len.or_else(|| flags.max_len()),
         only_ascii: flags.is_on("only_ascii"),
         is_repeatable: options.seed.is_some() && options.cap == 1 && is_alone,

@@ -9,12 +9,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use askama::Template;
 use kraken_coverage::{Blocker, LineCounts, SourceCoverage, SourceFile, UncalledFunction, read_source};
+use kraken_os::text::command_line;
 use kraken_os::text::{printable, shell_word};
 use kraken_policy::roles::Role;
 use kraken_sync::format::runs::NodeStatus;
 use kraken_triage::typed_value;
 use kraken_workdir::metrics::{COLLISIONS, EDGES, Metric, SPEED, WORKERS};
 use kraken_workdir::{Contribution, Finding, Frame, Sample, Severity, Status, TargetStatus};
+use libafl_kraken::arguments::split;
 
 use self::next_step::{NextStep, Situation};
 use crate::ui::{figures, nodes, targets};
@@ -66,6 +68,7 @@ struct WorkRow {
 struct FindingRow {
     finding: Finding,
     command: String,
+    arguments: String,
     size: usize,
     input: String,
     value: Option<String>,
@@ -211,8 +214,10 @@ pub(crate) fn is_page(content: &[u8]) -> bool {
 
 fn finding_row(finding: Finding, options: &str) -> FindingRow {
     let input = finding.input().ok().filter(|_| finding.why_input_stays().is_none()).unwrap_or_default();
+    let input = split(&input).0;
     let report = finding.report();
     FindingRow {
+        arguments: command_line(&finding.arguments()),
         command: format!("kraken repro {}{options}", shell_word(&finding.path)),
         size: input.len(),
         value: typed_value::saved(&finding),

@@ -1,5 +1,9 @@
 //! Programs that have a `main` of their own.
 
+mod habits;
+mod options;
+mod rewinding;
+
 use nix::sys::signal::Signal;
 
 use crate::support::{FINDING, Sandbox, assert_has, expect, wait_until};

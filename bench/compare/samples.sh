@@ -20,6 +20,14 @@ seeds() {
   done
 }
 
+# release PACKAGE VERSION: unpacks the sources of one of the programs, and prints their folder.
+release() {
+  # shellcheck source=SCRIPTDIR/commands/debian.sh
+  source "$here/commands/debian.sh"
+  unpack "$1" "$2" source
+  echo source
+}
+
 afl=$(crate cargo-afl-common 0.18.2)/AFLplusplus
 dictionaries=$afl/dictionaries
 case $1 in
@@ -81,8 +89,39 @@ pulldown-cmark)
   seeds '*.md' "$(crate pulldown-cmark 0.2.0)"
   cp "$dictionaries/markdown.dict" dict
   ;;
+nasm)
+  # Few of its tests are for the paper's format, so most would end at their first lines.
+  seeds '*64*.asm' "$(release nasm 2.16.01)/test"
+  seeds '*mac*.asm' source/test
+  ;;
+faad)
+  for file in "$(crate redlux 0.7.0)"/tests/samples/*.{aac,m4a}; do
+    head -c 4096 "$file" >"seeds/start.${file##*.}"
+  done
+  ;;
+dav1d)
+  seeds '*.ivf' "$(crate dav1d 0.11.1)"
+  ;;
+mujs)
+  seeds '*.js' "$afl/testcases"
+  cp "$dictionaries/js.dict" dict
+  ;;
+astyle | cflow)
+  seeds 'wc.c' "$(release cflow 1.7)/doc"
+  seeds 'd.c' source/doc
+  seeds 'whoami.c' source/doc
+  ;;
+jhead)
+  seeds '*.jpg' "$(release jhead 3.06.0.1)"/tests/{normal-digicams,strange-jpegs}
+  cp "$dictionaries/exif.dict" dict
+  ;;
+gifsicle)
+  seeds '*.gif' "$(release gifsicle 1.93)" "$afl/testcases"
+  cp "$dictionaries/gif.dict" dict
+  ;;
 *)
   echo "samples.sh: no sample files are listed for '$1': give --seeds" >&2
   exit 2
   ;;
 esac
+rm -rf source

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use kraken_targets::inputs::stored::arguments_of;
 
 pub struct Input {
     /// Since the start of the trial.
@@ -55,6 +56,8 @@ impl History {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             linked => linked.with_context(|| format!("cannot link {}", file.display()))?,
         }
+        // Only some inputs have any.
+        _ = fs::hard_link(arguments_of(file), arguments_of(&path));
         self.inodes.insert(inode);
         let found = written_after(&path, self.start)?;
         self.inputs.push(Input { found, path });

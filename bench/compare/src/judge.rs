@@ -3,12 +3,13 @@
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use crate::command_lines::{line, shell};
 use crate::corpus::{Input, inputs_in, modified};
 use crate::library::{Library, programs};
 use crate::options::checkout;
@@ -108,18 +109,15 @@ impl Judge {
     /// Runs the program once for each input. All runs add to one profile in `folder`, which it returns.
     fn replay_program(&self, arguments: &[String], batch: &[&Input], folder: PathBuf) -> Result<PathBuf> {
         fs::create_dir_all(&folder)?;
-        // A copy, since a program may change its input.
-        let copy = folder.with_extension("input");
-        for input in batch {
-            fs::write(&copy, fs::read(&input.path)?)?;
-            let mut command = Command::new("timeout");
-            command
-                .args(["--signal=KILL", "3"])
-                .arg(&self.program)
-                .env("LLVM_PROFILE_FILE", folder.join("%m.profraw"));
-            command.args(arguments.iter().map(|argument| argument.replace("@@", &copy.to_string_lossy())));
-            command.stdin(File::open(&copy)?).output().context("cannot run timeout")?;
-        }
+        let script = folder.with_extension("sh");
+        fs::write(
+            &script,
+            String::from_iter(batch.iter().map(|input| line(&self.program, arguments, &input.path))),
+        )?;
+        // The folder that holds the inputs is private to it, since a program may change its input.
+        let mut command = shell(&script, folder.ancestors().nth(2).unwrap_or(&folder), Some(&folder))?;
+        command.env("LLVM_PROFILE_FILE", folder.join("%m.profraw")).stderr(Stdio::null());
+        command.status().context("cannot run bash")?;
         Ok(folder)
     }
 

@@ -93,12 +93,12 @@ impl Library {
         self.seeds = options.seeds.clone().unwrap_or(self.seeds);
         ensure!(!files_in(&self.seeds)?.is_empty(), "no seeds in {}", self.seeds.display());
         match options.suite {
-            Suite::Small | Suite::Realistic => {}
+            Suite::Small | Suite::Realistic | Suite::Programs => {}
             Suite::Saturated => {
                 self.seeds = options.seeds.clone().unwrap_or(samples::saturated(options, &self.name));
                 self.measure = Measure::NewCoverage;
             }
-            Suite::Bugs => self.measure = Measure::KnownBugs,
+            Suite::Bugs | Suite::Crashes => self.measure = Measure::KnownBugs,
         }
         Ok(self)
     }
@@ -149,10 +149,16 @@ fn bundled(name: &str, build: Build) -> Result<PathBuf> {
     if SPECIAL.iter().any(|special| special.0 == name) {
         return Ok(program(name));
     }
-    if has_recipe(&harnesses.join(name)) {
-        return Ok(harnesses.join(name));
+    let places = [harnesses, checkout().join("bench/compare/commands")];
+    if let Some(folder) = places.iter().map(|place| place.join(name)).find(|folder| has_recipe(folder)) {
+        return Ok(folder);
     }
-    let folders = harnesses.read_dir()?.flatten().filter(|entry| has_recipe(&entry.path()));
+    let folders = places
+        .iter()
+        .flat_map(|place| place.read_dir())
+        .flatten()
+        .flatten()
+        .filter(|entry| has_recipe(&entry.path()));
     let mut known: Vec<_> = folders.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
     known.sort();
     known.extend(SPECIAL.map(|(name, _)| name.into()));

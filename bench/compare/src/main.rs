@@ -2,6 +2,7 @@
 //! the bugs that they reach. `docs/comparing.md` describes the method. The other measurements are in `experiments`.
 
 mod bugs;
+mod command_lines;
 mod corpus;
 mod crates;
 mod engines;

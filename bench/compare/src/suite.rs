@@ -5,7 +5,8 @@ use std::time::Duration;
 use clap::ValueEnum;
 
 /// No constant or technique of Kraken's may be chosen by its results on these, in any suite.
-pub const HELD_OUT: [&str; 6] = ["expat", "libwebp", "image", "pulldown-cmark", "rexif", "tiff"];
+pub const HELD_OUT: [&str; 8] =
+    ["expat", "libwebp", "image", "pulldown-cmark", "rexif", "tiff", "gifsicle", "cflow"];
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Suite {
@@ -17,6 +18,10 @@ pub enum Suite {
     Saturated,
     /// Distinct bugs in old releases
     Bugs,
+    /// Branches of command-line programs from real files, with no sanitizer
+    Programs,
+    /// Distinct crashes of four of those programs, under ASan
+    Crashes,
 }
 
 impl Suite {
@@ -28,6 +33,8 @@ impl Suite {
         let names = match self {
             Self::Small => "libpng lua sqlite harfbuzz expat xmlwf planted empty",
             Self::Realistic | Self::Saturated => "libpng lua sqlite freetype expat libwebp",
+            Self::Programs => "nasm faad dav1d mujs astyle jhead gifsicle cflow",
+            Self::Crashes => "nasm faad mujs cflow",
             Self::Bugs => {
                 "sqlite freetype lua expat goblin image jpeg-decoder mp3-metadata pulldown-cmark quick-xml rexif tiff \
                  ttf-parser"
@@ -39,7 +46,7 @@ impl Suite {
     pub fn time(self) -> Duration {
         Duration::from_mins(match self {
             Self::Small => 1,
-            Self::Realistic => 5,
+            Self::Realistic | Self::Programs | Self::Crashes => 5,
             Self::Saturated => 2,
             Self::Bugs => 10,
         })
@@ -47,8 +54,8 @@ impl Suite {
 
     pub fn build(self) -> Build {
         match self {
-            Self::Small => Build::Plain,
-            Self::Realistic | Self::Saturated => Build::Sanitized,
+            Self::Small | Self::Programs => Build::Plain,
+            Self::Realistic | Self::Saturated | Self::Crashes => Build::Sanitized,
             Self::Bugs => Build::Old,
         }
     }

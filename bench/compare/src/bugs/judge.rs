@@ -24,7 +24,8 @@ pub fn note_bug(bugs: &mut BugTimes, name: &str, seconds: f64) {
 
 pub struct BugJudge {
     pub old: Replayer,
-    current: Replayer,
+    /// A program has only one release, on which every crash counts.
+    current: Option<Replayer>,
 }
 
 impl BugJudge {
@@ -33,7 +34,12 @@ impl BugJudge {
             let program = Contender::plain(Engine::Libfuzzer).build(tools, &library.built_as(build));
             program.map(|program| Replayer::new(tools, program))
         };
-        Ok(Self { old: build(Build::Old)?, current: build(Build::Current)? })
+        if library.arguments.is_some() {
+            let mut old = build(library.build)?;
+            old.arguments.clone_from(&library.arguments);
+            return Ok(Self { old, current: None });
+        }
+        Ok(Self { old: build(Build::Old)?, current: Some(build(Build::Current)?) })
     }
 
     /// Returns the bugs that `inputs` show within `time`: those that the current release has fixed, and the others.
@@ -45,7 +51,8 @@ impl BugJudge {
             if place::key(&report(false)?).is_none_or(|key| keys.insert(key))
                 && let Some(name) = place::name(&report(true)?)
             {
-                let is_fixed = self.current.passes(&input.path)?;
+                let is_fixed =
+                    self.current.as_ref().map_or(Ok(true), |current| current.passes(&input.path))?;
                 let bugs = if is_fixed { &mut fixed } else { &mut unfixed };
                 note_bug(bugs, &name, input.found.as_secs_f64());
             }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use tempfile::TempDir;
 
 use super::{Campaign, Engine, Job, STOP_TIMEOUT, expect_running, numbers_after};
 use crate::corpus::files_in;
@@ -114,8 +115,8 @@ fn fetch_source() -> Result<PathBuf> {
 }
 
 pub struct AflPlusPlus {
-    /// Each with its folder.
-    instances: Vec<(Group, PathBuf)>,
+    /// Each with its folder, and that of its input file.
+    instances: Vec<(Group, PathBuf, Option<TempDir>)>,
 }
 
 impl AflPlusPlus {
@@ -127,12 +128,15 @@ impl AflPlusPlus {
     }
 }
 
-fn start_instance(job: &Job, index: usize) -> Result<(Group, PathBuf)> {
+fn start_instance(job: &Job, index: usize) -> Result<(Group, PathBuf, Option<TempDir>)> {
     let name = format!("instance-{index}");
     let mut command = Command::new(fuzzer(job.tools));
     command.envs(SWITCHES.map(|switch| (switch, "1")));
     command.arg("-i").arg(&job.library.seeds).arg("-o").arg(job.output());
     command.args(["-t", &job.timeout.as_millis().to_string()]);
+    // A program's input is in memory, as AFL++'s guide asks.
+    let memory = job.library.arguments.is_some().then(|| tempfile::tempdir_in("/dev/shm")).transpose()?;
+    command.envs(memory.iter().map(|folder| ("AFL_TMPDIR", folder.path())));
     // Alone, an instance runs with AFL++'s defaults, which are a secondary's.
     command.args([if index == 0 && job.cpus.len() > 1 { "-M" } else { "-S" }, &name]);
     if index > 0 {
@@ -149,29 +153,29 @@ fn start_instance(job: &Job, index: usize) -> Result<(Group, PathBuf)> {
         command.arg("-x").arg(dictionary);
     }
     command.arg("--").arg(job.program).args(job.library.arguments.iter().flatten());
-    Ok((job.spawn(&mut command, &job.cpus[index..=index], &name)?, job.output().join(name)))
+    Ok((job.spawn(&mut command, &job.cpus[index..=index], &name)?, job.output().join(name), memory))
 }
 
 impl Campaign for AflPlusPlus {
     fn corpus_folders(&self) -> Vec<PathBuf> {
-        self.instances.iter().map(|(_, folder)| folder.join("queue")).collect()
+        self.instances.iter().map(|(_, folder, _)| folder.join("queue")).collect()
     }
 
     fn failures(&self) -> Vec<PathBuf> {
         self.instances
             .iter()
-            .flat_map(|(_, folder)| files_in(&folder.join("crashes")).unwrap_or_default())
+            .flat_map(|(_, folder, _)| files_in(&folder.join("crashes")).unwrap_or_default())
             .collect()
     }
 
     fn supervise(&mut self, _: Duration) -> Result<()> {
-        self.instances.iter_mut().try_for_each(|(group, _)| expect_running(group))
+        self.instances.iter_mut().try_for_each(|(group, ..)| expect_running(group))
     }
 
     fn finish(&mut self) -> Result<u64> {
-        self.instances.iter().for_each(|(group, _)| group.signal(libc::SIGINT));
+        self.instances.iter().for_each(|(group, ..)| group.signal(libc::SIGINT));
         let mut total = 0;
-        for (group, folder) in &mut self.instances {
+        for (group, folder, _) in &mut self.instances {
             group.wait(STOP_TIMEOUT);
             let statistics = std::fs::read_to_string(folder.join("fuzzer_stats")).unwrap_or_default();
             total += executions(&statistics).ok_or_else(|| group.failure("it wrote no statistics"))?;

@@ -42,7 +42,7 @@ impl<'a> Lab<'a> {
     }
 
     /// Commas or spaces separate the names.
-    pub fn libraries(&self, default: &'a str) -> Vec<&'a str> {
+    pub fn libraries<'b>(&'b self, default: &'b str) -> Vec<&'b str> {
         let names = self.size.libraries.as_deref().unwrap_or(default);
         names.split([',', ' ']).filter(|name| !name.is_empty()).collect()
     }

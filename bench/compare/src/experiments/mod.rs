@@ -2,6 +2,7 @@
 
 mod change;
 mod confinement;
+mod executors;
 mod lab;
 mod languages;
 mod project;
@@ -35,6 +36,11 @@ pub enum Experiment {
         #[command(flatten)]
         size: Size,
     },
+    /// Time the ways of running a program, on the corpora of `--suite programs`
+    Executors {
+        #[command(flatten)]
+        size: Size,
+    },
     /// Measure what it costs to confine a target
     Confinement {
         part: confinement::Part,
@@ -65,6 +71,7 @@ impl Experiment {
             Self::Change { part, size } => part.run(&Lab::open(options, size, "change")?),
             Self::Project { part, size } => part.run(&Lab::open(options, size, "project")?),
             Self::Languages { part, size } => part.run(&Lab::open(options, size, "languages")?),
+            Self::Executors { size } => executors::measure(&Lab::open(options, size, "executors")?),
             Self::Confinement { part, size } => part.run(&Lab::open(options, size, "confinement")?),
         }
     }

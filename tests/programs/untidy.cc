@@ -53,8 +53,10 @@ int main(int count, char **words) {
   char *mapping =
       static_cast<char *>(mmap(nullptr, LARGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   char folder[PAGE];
+  if (!getcwd(folder, sizeof folder))
+    abort();
   const char *variable = getenv("UNTIDY");
-  std::string state = std::string(getcwd(folder, sizeof folder)) + (variable ? variable : "") + words[0];
+  std::string state = std::string(folder) + (variable ? variable : "") + words[0];
   for (const long number :
        {long{global++}, long{local++}, long{count_in_library()}, long{count_in_static()},
         long{early_block[LARGE / 2]++}, long{early_mapping[9]++}, long{mapping[LARGE - 1]++}, position,

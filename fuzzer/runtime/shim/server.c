@@ -254,7 +254,7 @@ KRAKEN_EXPORT void __kraken_start(void) {
   kraken_begin_coverage();
   // The C library keeps what it has loaded, so a program's `setlocale` need not open a dozen files for each
   // input.
-  static volatile locale_t loaded;
+  __attribute__((used)) static locale_t loaded;
   loaded = newlocale(LC_ALL_MASK, "", NULL);
   // If the program ignores SIGCHLD, no status could be collected. Its children get its setting back.
   static const struct sigaction usual = {.sa_handler = SIG_DFL};

@@ -74,6 +74,7 @@ pub fn parse(text: &str) -> Vec<Vec<ProgramOption>> {
             if let [letter, long] = &mut entry[..]
                 && letter.name.len() == 2
                 && letter.place == ValuePlace::Nowhere
+                && long.name.starts_with("--")
                 && long.place != ValuePlace::Nowhere
             {
                 (letter.place, letter.values) = (ValuePlace::Next, long.values.clone());

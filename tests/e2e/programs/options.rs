@@ -26,6 +26,10 @@ fn switches() -> Option<Sandbox> {
     Some(sandbox)
 }
 
+fn store_url(sandbox: &Sandbox) -> String {
+    format!("file://{}", sandbox.path("store").display()).replace(' ', "%20")
+}
+
 /// Each input in `folder` that has arguments: its file, and those.
 fn with_arguments(sandbox: &Sandbox, folder: &str) -> BTreeSet<(String, String)> {
     let both = |name: &String| {
@@ -79,7 +83,7 @@ fn arguments_survive_resuming_merging_and_a_store() {
     sandbox.write("seeds/verbose.arguments", "-v\r\n");
     sandbox.write("seeds/failing", "R");
     sandbox.write("seeds/failing.arguments", "--quux\n");
-    let url = format!("file://{}", sandbox.path("store").display()).replace(' ', "%20");
+    let url = store_url(&sandbox);
     let expected = BTreeSet::from([("plain file".into(), "-v\n".into())]);
 
     sandbox.fuzz(FINDING, &format!("-i seeds -j 1 --runs 3 --sync {url}"));
@@ -120,5 +124,16 @@ fn a_target_that_cannot_be_given_arguments_is_refused() {
             expect(2, &mut sandbox.command("kraken", "fuzz ./target -o work --runs 9 --fuzz-options"));
         assert_has(&refusal, reason);
         assert!(!sandbox.path("work").exists());
+    }
+}
+
+#[test]
+fn the_stored_arguments_of_format_1_are_read_back() {
+    let Some(sandbox) = switches() else { return };
+    let sandbox = sandbox.filled_from("fixtures/arguments-1");
+    for (source, merged) in [("work".into(), "from-work"), (store_url(&sandbox), "from-store")] {
+        assert_eq!(sandbox.json(&format!("findings {source} --json"))[0]["arguments"][0], "--quux");
+        sandbox.kraken(0, &format!("merge ./target -i {source} -o {merged}"));
+        assert_eq!(with_arguments(&sandbox, merged), [("plain file".into(), "-v\n".into())].into());
     }
 }

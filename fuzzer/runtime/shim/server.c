@@ -78,6 +78,9 @@ static bool has_published;
 static int sequence = -1;
 static bool is_replay;
 static const char *input_path;
+// The C library keeps what the server has loaded, so a program's `setlocale` need not open a dozen files for
+// each input.
+__attribute__((used)) static locale_t loaded_locale;
 
 // The plain system calls, here and below, keep a sanitizer from judging our buffers.
 static void answer(int32_t message) {
@@ -252,10 +255,7 @@ KRAKEN_EXPORT void __kraken_start(void) {
     publish(kind);
   publish_modules();
   kraken_begin_coverage();
-  // The C library keeps what it has loaded, so a program's `setlocale` need not open a dozen files for each
-  // input.
-  __attribute__((used)) static locale_t loaded;
-  loaded = newlocale(LC_ALL_MASK, "", NULL);
+  loaded_locale = newlocale(LC_ALL_MASK, "", NULL);
   // If the program ignores SIGCHLD, no status could be collected. Its children get its setting back.
   static const struct sigaction usual = {.sa_handler = SIG_DFL};
   static struct sigaction programs;

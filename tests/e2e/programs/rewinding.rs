@@ -73,7 +73,9 @@ fn a_program_is_forked_if_it_cannot_be_rewound_as_a_rule() {
         if (last == getpid()) puts("again");
         rewind(ids); fprintf(ids, "%d ", getpid());"#;
     for (body, reason) in [
-        (thread.into(), Some("it starts threads or processes")),
+        (thread.into(), Some("it starts threads or processes, or checks for leaks")),
+        ("nice(1);".into(), Some("it makes a system call that cannot be undone: setpriority")),
+        ("int ends[2]; if (pipe(ends) || ends[1] > 9) abort();".into(), None),
         (same_id.into(), Some("it behaves otherwise when its process is rewound")),
         (
             format!(

@@ -74,7 +74,7 @@ static bool is_harmless(long number, const long arguments[6]) {
   case SYS_getrlimit: case SYS_sched_getaffinity: case SYS_sched_yield: case SYS_getcpu: case SYS_time:
   case SYS_gettimeofday: case SYS_clock_gettime: case SYS_clock_getres: case SYS_nanosleep:
   case SYS_clock_nanosleep: case SYS_getrusage: case SYS_times: case SYS_getxattr: case SYS_lgetxattr:
-  case SYS_fgetxattr: case SYS_connect: case SYS_sendto: case SYS_recvfrom:
+  case SYS_fgetxattr: case SYS_getpriority: case SYS_connect: case SYS_sendto: case SYS_recvfrom:
     // clang-format on
     return true;
   case SYS_ioctl:
@@ -82,6 +82,8 @@ static bool is_harmless(long number, const long arguments[6]) {
            (unsigned)arguments[1] == FIONREAD;
   case SYS_prlimit64:
     return arguments[2] == 0;
+  case SYS_prctl:
+    return arguments[0] == PR_GET_DUMPABLE || arguments[0] == PR_GET_NAME;
   case SYS_futex:
     return (arguments[1] & FUTEX_CMD_MASK) == FUTEX_WAKE;
   default:

@@ -145,6 +145,12 @@ bool kraken_use_resource(long number, const long a[6], long *result) {
   case SYS_socket:
     opens = true;
     break;
+  case SYS_pipe:
+  case SYS_pipe2:
+    if (!has_room())
+      return false;
+    *result = KRAKEN_CALL(number, a[0], a[1]);
+    return *result < 0 || (adopt(((const int *)a[0])[0]) && adopt(((const int *)a[0])[1]));
   case SYS_chdir:
   case SYS_fchdir:
     if (!keep_folder())

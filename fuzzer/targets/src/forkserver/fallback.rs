@@ -3,6 +3,7 @@
 use kraken_os::shm::SharedCells;
 use kraken_policy::rewinding::Verdict;
 use serde::{Deserialize, Serialize};
+use syscalls::Sysno;
 
 /// How the user wants a program's inputs run.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,16 +41,18 @@ impl Obstacle {
 
     /// The words that complete "it is forked for each input, since".
     pub fn in_words(self) -> String {
-        /// These are the numbers on x86-64 of `clone`, `fork`, `vfork`, `execve` and `clone3`.
-        const STARTING_CALLS: [u32; 5] = [56, 57, 58, 59, 435];
         match self {
             Self::NO_MEANS => "this machine cannot rewind it".into(),
             Self::MANY_CALLS => "it makes so many system calls that a fork is faster".into(),
             Self::MUCH_MEMORY => "it writes to so much memory that a fork is faster".into(),
             Self::DIFFERS => "it behaves otherwise when its process is rewound".into(),
             Self::SLOWER => "that has measured faster than rewinding it".into(),
-            Self(call) if STARTING_CALLS.contains(&call) => "it starts threads or processes".into(),
-            Self(call) => format!("it makes system call {call} in a way that cannot be undone"),
+            Self(call) => match Sysno::new(call as usize).map_or("an unknown one", |call| call.name()) {
+                "clone" | "clone3" | "fork" | "vfork" | "execve" => {
+                    "it starts threads or processes, or checks for leaks".into()
+                }
+                name => format!("it makes a system call that cannot be undone: {name}"),
+            },
         }
     }
 }

@@ -16,6 +16,13 @@ fn await_fuzzing(node: &Node) {
     wait_until("it has gone on fuzzing", || node.count("executions") > before + 100);
 }
 
+/// Waits until `node` has announced a finding and recorded that. After an earlier kill, its next run would announce it again.
+fn await_record(node: &Node) {
+    node.await_text("new finding");
+    let is_told = |id: &String| !node.path(&format!("work/findings/{id}/unannounced")).exists();
+    wait_until("that is on record", || node.list("work/findings").iter().all(is_told));
+}
+
 /// `switch` turns the store off and on. One node is killed in between, with finds that it could not send.
 fn survives_an_outage(fleet: &Fleet, switch: &mut dyn FnMut(bool)) {
     let nodes @ [first, second, third] = &[fleet.node(&[2]), fleet.node(&[3]), fleet.node(&[])];
@@ -28,6 +35,7 @@ fn survives_an_outage(fleet: &Fleet, switch: &mut dyn FnMut(bool)) {
         tickets.iter().for_each(|&number| node.find(number));
     }
     wait_until("the status shows the outage", || first.status()["sync"]["is_reachable"] == false);
+    await_record(second);
     two.end(Signal::SIGKILL);
     switch(true);
     let [two, three] = [second.join(), third.join()];
@@ -73,9 +81,7 @@ fn nothing_is_lost_when_a_node_is_killed_in_an_upload() {
         victim.find(number);
         wait_until("the upload is cut", || relay.mood() == Mood::Deaf);
         victim.find(ABORT + number % 2);
-        victim.await_text("new finding");
-        let is_told = |id: &String| !victim.path(&format!("work/findings/{id}/unannounced")).exists();
-        wait_until("that is on record", || victim.list("work/findings").iter().all(is_told));
+        await_record(&victim);
         campaign.end(Signal::SIGKILL);
     };
     kill_in(Mood::CuttingBatch, 2, 3);

@@ -61,13 +61,14 @@ int main(int count, char **words) {
        {long{global++}, long{local++}, long{count_in_library()}, long{count_in_static()},
         long{early_block[LARGE / 2]++}, long{early_mapping[9]++}, long{mapping[LARGE - 1]++}, position,
         long{log_file}, long{getopt(count, words, "v")}, long{optind}, random(), long{umask(0)},
-        long{fcntl(STDOUT_FILENO, F_GETFD)}, long{alarm(1000)},
+        long{fcntl(STDOUT_FILENO, F_GETFD)}, long{fcntl(STDIN_FILENO, F_GETFD)}, long{alarm(1000)},
         static_cast<long>(signal(SIGUSR1, ignore) == SIG_DFL)})
     state += " " + std::to_string(number);
   dprintf(log_file, "%d %s\n", getpid(), state.c_str());
 
   kept = malloc(LARGE);
   words[0][0] = '!';
+  fcntl(STDIN_FILENO, F_SETFD, FD_CLOEXEC);
   if (setenv("UNTIDY", "yes", 1) != 0 || chdir("/") != 0 || fclose(stdout) != 0 || atexit(say_farewell) != 0)
     abort();
   if (first % 3 == 0)

@@ -54,6 +54,9 @@ __attribute__((disable_tail_calls)) void kraken_print_stack(int descriptor) {
 __attribute__((weak, visibility("default"))) void __sanitizer_print_stack_trace(void);
 __attribute__((weak, visibility("default"))) size_t __sanitizer_get_allocated_size(const void *block);
 
+// ThreadSanitizer takes its own handler for the target's if that calls it, and ends without a report.
+__attribute__((weak, visibility("default"))) void __tsan_init(void);
+
 // The handler of UBSan's runtime, which clang links into a harness that has no other sanitizer. It calls
 // `malloc`, and so would turn a crash in there into a hang.
 static void (*ubsans_handler)(int, siginfo_t *, void *);
@@ -63,7 +66,7 @@ static struct sigaction sanitizers_action;
 
 __attribute__((constructor(101))) static void find_sanitizers_handler(void) {
   static struct sigaction action;
-  if (!__sanitizer_print_stack_trace || sigaction(SIGSEGV, NULL, &action) != 0 ||
+  if (!__sanitizer_print_stack_trace || __tsan_init || sigaction(SIGSEGV, NULL, &action) != 0 ||
       !(action.sa_flags & SA_SIGINFO))
     return;
   if (__sanitizer_get_allocated_size)

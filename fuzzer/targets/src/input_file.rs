@@ -26,8 +26,8 @@ pub struct InputFile {
     pub file: File,
     /// The lines of the input's own arguments, for a program that is started for it alone.
     pub arguments: String,
-    /// The path at which this process finds it and its inode, unless it is in memory.
-    on_disk: Option<(PathBuf, u64)>,
+    /// The path at which this process finds it, and its inode and mode, unless it is in memory.
+    on_disk: Option<(PathBuf, (u64, u32))>,
     place: Place,
 }
 
@@ -118,7 +118,8 @@ impl InputFile {
     }
 
     fn adopt(&mut self, file: File, location: PathBuf) -> io::Result<()> {
-        self.on_disk = Some((location, file.metadata()?.ino()));
+        let found = file.metadata()?;
+        self.on_disk = Some((location, (found.ino(), found.mode())));
         self.file = file;
         Ok(())
     }
@@ -171,9 +172,9 @@ impl InputFile {
     fn overwrite(&mut self, input: &[u8]) -> io::Result<()> {
         let old_len = match &self.on_disk {
             None => self.file.rewind().and_then(|()| self.file.metadata())?.len(),
-            Some((location, inode)) => match fs::symlink_metadata(location) {
-                Ok(found) if found.ino() == *inode => found.len(),
-                // Compressors and the like remove or replace what they have read.
+            Some((location, made)) => match fs::symlink_metadata(location) {
+                Ok(found) if (found.ino(), found.mode()) == *made => found.len(),
+                // Compressors and the like remove, replace or lock what they have read.
                 _ => self.create_at(location.clone()).map(|()| 0)?,
             },
         };

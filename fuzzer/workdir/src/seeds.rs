@@ -1,10 +1,12 @@
 //! Reads what `-i` names: a folder, a work folder, a file or a zip archive.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use kraken_targets::inputs::seeds::{read_all, read_one};
+use kraken_targets::inputs::stored::{arguments_of, with_arguments_in};
 use log::warn;
 
 use crate::Workspace;
@@ -45,7 +47,7 @@ fn unpack(path: &Path) -> Result<Vec<Vec<u8>>> {
     let mut archive = zip::ZipArchive::new(File::open(path)?)?;
     let sizes = (0..archive.len()).map(|index| Ok(u128::from(archive.by_index_raw(index)?.size())));
     let declared: u128 = sizes.sum::<Result<_>>()?;
-    let mut seeds = Vec::new();
+    let mut files = BTreeMap::new();
     let mut unpacked = 0;
     for index in 0..archive.len() {
         // The sizes that the archive declares may be false, so the unpacked bytes are counted too.
@@ -59,8 +61,14 @@ fn unpack(path: &Path) -> Result<Vec<Vec<u8>>> {
             let name = Path::new(entry.name()).to_owned();
             let seed = read_one(entry, &name).with_context(|| format!("{} is damaged", name.display()))?;
             unpacked += seed.len() as u128;
-            seeds.push(seed);
+            files.insert(name, seed);
         }
     }
-    Ok(seeds)
+    let paths = BTreeSet::from_iter(files.keys().map(|name| arguments_of(name)));
+    let texts = BTreeMap::from_iter(files.extract_if(.., |name, _| paths.contains(name)));
+    let seeds = files.into_iter().map(|(name, seed)| match texts.get_key_value(&arguments_of(&name)) {
+        Some((path, text)) => Ok(with_arguments_in(&seed, text, path)?),
+        None => Ok(seed),
+    });
+    seeds.collect()
 }

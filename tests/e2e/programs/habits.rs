@@ -68,3 +68,28 @@ fn afls_buffer_holds_an_input_of_several_megabytes() {
     sandbox.seed(&[&format!("{}!", " ".repeat(3 << 20))]);
     sandbox.run_seeds(FINDING, "--timeout 20s");
 }
+
+#[test]
+fn a_program_that_locks_its_input_gets_a_new_file() {
+    let sandbox = Sandbox::new();
+    let source = "#include <sys/stat.h>
+        int main(int count, char **words) { struct stat file; stat(words[1], &file);
+          if (!(file.st_mode & 0200)) abort();
+          chmod(words[1], 0400); }";
+    sandbox.build("t.c", "", source);
+    sandbox.fuzz(0, "-j 1 --runs 50 -- @@");
+    assert_eq!(sandbox.list_if_there("work/suspects"), [""; 0]);
+}
+
+#[test]
+fn a_wild_write_is_a_finding_under_thread_sanitizer() {
+    let run = "FUNCTION void wild(void) { *(int *)kept = 1; }
+        static int run(const uint8_t *data, size_t size) { if (size > 0 && data[0] == 'w') wild(); return 0; }\n";
+    for (flags, entry) in KINDS {
+        let sandbox = Sandbox::new();
+        sandbox.build("t.c", &format!("{flags} -fsanitize=thread"), &format!("{run}{entry}"));
+        sandbox.seed(&["w"]);
+        sandbox.run_seeds(FINDING, "--timeout 20s");
+        assert_eq!(sandbox.places(), ["sigsegv wild"], "{flags}");
+    }
+}

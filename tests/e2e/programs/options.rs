@@ -99,6 +99,35 @@ fn arguments_survive_resuming_merging_and_a_store() {
 }
 
 #[test]
+fn a_seed_in_an_archive_has_its_arguments() {
+    let Some(sandbox) = switches() else { return };
+    sandbox.write("seeds/verbose", "plain file");
+    sandbox.write("seeds/verbose.arguments", "-v\n");
+    expect(0, &mut sandbox.command("python3", "-m zipfile -c seeds.zip seeds"));
+    sandbox.kraken(0, "merge ./target -i seeds.zip -o merged");
+    assert_eq!(with_arguments(&sandbox, "merged"), [("plain file".into(), "-v\n".into())].into());
+}
+
+#[test]
+fn no_option_takes_the_users_argument_for_its_value_or_hides_a_forbidden_letter() {
+    let Some(sandbox) = switches() else { return };
+    let source = r#"int main(int count, char **words) {
+        int is_mine = 0;
+        for (int i = 1; i < count; i++)
+            if (!strcmp(words[i], "--mine")) is_mine = 1;
+            else if (!strcmp(words[i], "--title")) kept = words[++i];
+            else if (words[i][0] == '-' && words[i][1] != '-')
+                for (char *letter = words[i] + 1; *letter; letter++)
+                    switch (*letter) { case 'e': abort(); case 'v': sink++; break; case 'q': puts("q"); break; default: return 1; }
+        if (!is_mine) abort(); }"#;
+    sandbox.build("t.c", "", source);
+    sandbox.write("kraken.toml", CONFIGURATION.replace("--erase", "-e"));
+    sandbox.fuzz(0, "-j 1 --runs 20000");
+    let given = Vec::from_iter(with_arguments(&sandbox, "work/corpus").into_iter().map(|(_, lines)| lines));
+    ["--title\n", "-v", "-q"].iter().for_each(|word| assert_has(&given.concat(), word));
+}
+
+#[test]
 fn a_program_with_fuzzed_options_gets_no_socket_and_is_never_unconfined() {
     let Some(sandbox) = switches() else { return };
     sandbox.write("kraken.toml", "");

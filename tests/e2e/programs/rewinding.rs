@@ -99,6 +99,39 @@ fn a_program_is_forked_if_it_cannot_be_rewound_as_a_rule() {
 }
 
 #[test]
+fn memory_that_an_input_has_given_back_or_never_had_is_not_there() {
+    let sandbox = Sandbox::new();
+    let source = r#"#include <sys/mman.h>
+        FUNCTION void freed(void) { char *volatile block = malloc(1 << 20); free(block); block[5000] = 1; }
+        FUNCTION void unmapped(void) { char *pages = mmap(0, 8192, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); munmap(pages, 8192); *pages = 1; }
+        FUNCTION void past_heap(void) { char *volatile block = malloc(16); block[1 << 20] = 1; }
+        int main(void) {
+            const int letter = getchar();
+            for (int i = 0; letter == 'g' && i < 100; i++) kept = calloc(1, 50000);
+            if (letter == 'f') freed();
+            if (letter == 'u') unmapped();
+            if (letter == 'p') past_heap(); }"#;
+    sandbox.build("t.c", "", source);
+    sandbox.seed(&["g", "p1", "f22", "u333"]);
+    sandbox.fuzz(FINDING, "-i seeds -j 1 --runs 5");
+    assert_eq!(sandbox.places(), ["sigsegv freed", "sigsegv past_heap", "sigsegv unmapped"]);
+}
+
+#[test]
+fn a_hang_in_a_system_call_has_the_place_that_it_has_in_a_fork() {
+    let source = r#"FUNCTION void first(void) { sleep(100); sink++; }
+        FUNCTION void second(void) { sleep(200); sink++; }
+        int main(void) { const int letter = getchar(); if (letter == 'A') first(); if (letter == 'B') second(); }"#;
+    for flags in ["", "-fsanitize=address"] {
+        let sandbox = Sandbox::new();
+        sandbox.build("t.c", flags, source);
+        sandbox.seed(&["A", "B"]);
+        sandbox.fuzz(FINDING, "-i seeds -j 1 --runs 3 --timeout 1s");
+        assert_eq!(sandbox.places(), ["timeout first", "timeout second"], "{flags}");
+    }
+}
+
+#[test]
 fn a_crash_counts_only_as_a_fresh_process_shows_it() {
     let sandbox = Sandbox::new();
     let source = r#"int main(void) {

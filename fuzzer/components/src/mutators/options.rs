@@ -104,7 +104,10 @@ impl OptionMutator {
         };
         // A value that looks like an option could be a forbidden one.
         let is_fit = value.len() <= MAX_VALUE_LEN && value.bytes().all(|byte| matches!(byte, b' '..=b'~'));
-        if is_fit && !is_option(&value) { value } else { "1".into() }
+        // In a file of arguments, a blank line and the spaces at the end of a line do not count.
+        let value = value.trim_end();
+        let is_blank = value.is_empty() && self.options[option].place == ValuePlace::Next;
+        if is_fit && !is_blank && !is_option(value) { value } else { "1" }.into()
     }
 
     fn group(&mut self, option: usize) -> Vec<String> {

@@ -24,8 +24,8 @@ enum {
   MAX_CALLS = 2000,
 };
 
-// The kernel lets the calls between these two labels through. An unwinder knows a signal's frame by the bytes
-// of its restorer.
+// The kernel lets the calls between these two labels through. The restorer tells an unwinder where a signal's
+// frame has the program's registers, so that a hang in a call has a whole stack.
 __asm__(".text\n"
         ".hidden kraken_syscall, kraken_restorer, kraken_exempt_end\n"
         ".globl kraken_syscall, kraken_restorer, kraken_exempt_end\n"
@@ -34,8 +34,12 @@ __asm__(".text\n"
         "  mov %r8, %r10; mov %r9, %r8; mov 8(%rsp), %r9\n"
         "  syscall; ret\n"
         "  .cfi_endproc\n"
+        "  .cfi_startproc simple; .cfi_signal_frame; .cfi_def_cfa %rsp, 0\n"
+        "  .cfi_offset %r12, 72; .cfi_offset %r13, 80; .cfi_offset %r14, 88; .cfi_offset %r15, 96\n"
+        "  .cfi_offset %rbp, 120; .cfi_offset %rbx, 128; .cfi_offset %rsp, 160; .cfi_offset %rip, 168\n"
         "  nop\n"
         "kraken_restorer: movq $15, %rax; syscall; ud2\n"
+        "  .cfi_endproc\n"
         "kraken_exempt_end:");
 __attribute__((visibility("hidden"))) void kraken_restorer(void);
 __attribute__((visibility("hidden"))) extern const char kraken_exempt_end[];
@@ -106,8 +110,7 @@ void kraken_stop_rewinding(uint32_t obstacle) {
 __attribute__((noreturn)) static void start_over(void) {
   state->rewinder->hand_over();
   kraken_restore_resources();
-  kraken_restore_mappings();
-  if (!kraken_restore_pages()) {
+  if (!kraken_restore_memory()) {
     *state->rewinder->obstacle = KRAKEN_MUCH_MEMORY;
     KRAKEN_CALL(SYS_exit_group, state->status);
   }

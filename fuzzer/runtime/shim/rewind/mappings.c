@@ -2,6 +2,7 @@
 //
 // New memory costs a fault for each page, which is most of what a fork costs. So the heap and plain anonymous
 // mappings are kept, filled with zeros, and given to the next input that asks. All others are really removed.
+// What an input has given back has no access until the input ends, so that a use of it is a crash.
 #define _GNU_SOURCE
 #include "rewind.h"
 
@@ -14,8 +15,10 @@ enum { MAX_MAPPINGS = 512, MAX_KEPT_LEN = 16 << 20, MAX_FILLED_LEN = 256 << 10 }
 enum use {
   // It is kept, and this input may have it.
   FREE,
-  // It is kept, and this input has it, or has had it.
+  // It is kept, and this input has it.
   TAKEN,
+  // It is kept, and this input has unmapped it.
+  RETURNED,
   // It is removed after this input.
   PASSING,
   // It is an address that this input has asked for in a reserved area.
@@ -42,6 +45,16 @@ static long pass(long number, const long a[6]) {
   return kraken_syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 
+static bool protect(struct kraken_span span, int access) {
+  return span.start >= span.end || KRAKEN_CALL(SYS_mprotect, span.start, span.end - span.start, access) == 0;
+}
+
+// The pages of the heap from `start` to `end` that it did not have at the start.
+static struct kraken_span grown(uintptr_t start, uintptr_t end) {
+  return (struct kraken_span){page_end(start > state->first_break ? start : state->first_break),
+                              page_end(end)};
+}
+
 bool kraken_begin_mappings(void) {
   state = kraken_own_memory(sizeof *state);
   if (state)
@@ -60,6 +73,9 @@ static bool move_break(uintptr_t wanted, long *result) {
     // The C library takes it that the heap has zeros wherever it grows.
     const struct kraken_span freed = {page_end(wanted), page_end(state->program_break)};
     if (freed.start < freed.end && !kraken_zero_pages(freed))
+      return false;
+    if (!protect(grown(state->program_break, wanted), PROT_READ | PROT_WRITE) ||
+        !protect(grown(wanted, state->program_break), PROT_NONE))
       return false;
     state->program_break = wanted;
   }
@@ -114,9 +130,7 @@ static bool map_plainly_at(struct kraken_span span) {
     if (one->use == CLAIMED && one->span.start < span.end && span.start < one->span.end)
       return kraken_zero_pages(span);
   add(span, CLAIMED);
-  return kraken_is_watched(span) ||
-         (KRAKEN_CALL(SYS_mprotect, span.start, span.end - span.start, PROT_READ | PROT_WRITE) == 0 &&
-          kraken_watch_pages(span));
+  return kraken_is_watched(span) || (protect(span, PROT_READ | PROT_WRITE) && kraken_watch_pages(span));
 }
 
 static bool unmap(struct mapping *owner, struct kraken_span span) {
@@ -127,8 +141,8 @@ static bool unmap(struct mapping *owner, struct kraken_span span) {
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1) >= 0;
   }
   if (owner->use == TAKEN) {
-    owner->asked_end = 0;
-    return true;
+    owner->use = RETURNED;
+    return protect(owner->span, PROT_NONE);
   }
   *owner = state->all[--state->count];
   return KRAKEN_CALL(SYS_munmap, span.start, span.end - span.start) == 0;
@@ -171,16 +185,21 @@ bool kraken_map(long number, const long arguments[6], long *result) {
   return true;
 }
 
-void kraken_restore_mappings(void) {
+bool kraken_restore_memory(void) {
   size_t kept = 0;
   for (const struct mapping *one = state->all; one < state->all + state->count; one++) {
+    if (one->use == RETURNED && !protect(one->span, PROT_READ | PROT_WRITE))
+      return false;
     if (one->use == PASSING)
       KRAKEN_CALL(SYS_munmap, one->span.start, one->span.end - one->span.start);
     else if (one->use != CLAIMED)
       state->all[kept++] = (struct mapping){one->span, FREE, 0};
   }
   state->count = kept;
+  const uintptr_t last_break = state->program_break;
   state->program_break = state->first_break;
+  return kraken_restore_pages(grown(last_break, state->real_break)) &&
+         protect(grown(0, last_break), PROT_NONE);
 }
 
 void kraken_end_mappings(void) { KRAKEN_CALL(SYS_brk, state->program_break); }

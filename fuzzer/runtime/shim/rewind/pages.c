@@ -284,7 +284,7 @@ long kraken_map_filled(const long a[6]) {
   return start;
 }
 
-bool kraken_restore_pages(void) {
+bool kraken_restore_pages(struct kraken_span closed) {
   const long faults = count_faults();
   if (faults != state->faults && !list_written_pages())
     return false;
@@ -292,7 +292,8 @@ bool kraken_restore_pages(void) {
   size_t kept = 0;
   for (const struct written *one = state->written; one < state->written + state->written_count; one++) {
     const struct kraken_span span = {one->page, one->page + KRAKEN_PAGE};
-    const unsigned idle = !one->copy && is_zero((const void *)span.start) ? one->idle + 1 : 0;
+    const bool is_closed = closed.start <= span.start && span.start < closed.end;
+    const unsigned idle = !one->copy && (is_closed || is_zero((const void *)span.start)) ? one->idle + 1 : 0;
     if (one->copy)
       copy_page((void *)span.start, one->copy);
     else if (idle == 0)

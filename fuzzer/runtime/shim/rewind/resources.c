@@ -136,6 +136,9 @@ bool kraken_use_resource(long number, const long a[6], long *result) {
     opens = second == F_DUPFD || second == F_DUPFD_CLOEXEC;
     if (!opens && second > F_SETLKW)
       return false;
+    // The end of the input puts the first descriptor back, with its flags.
+    if (second == F_SETFD && first < DESCRIPTORS && !state->descriptors[first].is_opened)
+      release((int)first);
     break;
   case SYS_open:
   case SYS_openat:

@@ -34,8 +34,9 @@ void *kraken_own_memory(size_t len);
 // written.
 bool kraken_save_pages(void);
 
-// Puts back each page that has been written. It fails if a new process would do that more quickly.
-bool kraken_restore_pages(void);
+// Puts back each page that has been written. Those in `closed` have zeros, and no access. It fails if a new
+// process would do that more quickly.
+bool kraken_restore_pages(struct kraken_span closed);
 
 // Does `mmap` with all its faults at once, so that they are not taken for writes to other pages.
 long kraken_map_filled(const long arguments[6]);
@@ -52,11 +53,11 @@ bool kraken_zero_pages(struct kraken_span span);
 bool kraken_was_reserved(struct kraken_span span);
 
 // The first prepares for the others, and comes before the pages are saved. The second makes a system call
-// that changes the mappings, unless that could not be undone. The third undoes those of an input. The fourth
-// hands them over to the kernel.
+// that changes the mappings, unless that could not be undone. The third undoes those of an input, and then
+// puts the pages back, which may fail. The fourth hands them over to the kernel.
 bool kraken_begin_mappings(void);
 bool kraken_map(long number, const long arguments[6], long *result);
-void kraken_restore_mappings(void);
+bool kraken_restore_memory(void);
 void kraken_end_mappings(void);
 
 // The same for the descriptors, the working folder, the file mask and the actions of signals.

@@ -38,14 +38,19 @@ pub fn with_arguments(content: Vec<u8>, path: &Path) -> io::Result<Vec<u8>> {
     if !path.is_file() {
         return Ok(content);
     }
-    let text = encoding_rs::UTF_8.decode(&read_within(1, &path)?).0.into_owned();
-    let lines = lines_of(&Vec::from_iter(text.lines()));
+    with_arguments_in(&content, &read_within(1, &path)?, &path)
+}
+
+/// Adds the arguments in `text`, which is that of the file at `path`, to an input's `content`.
+pub fn with_arguments_in(content: &[u8], text: &[u8], path: &Path) -> io::Result<Vec<u8>> {
+    let text = encoding_rs::UTF_8.decode(text).0;
+    let lines = lines_of(&Vec::from_iter(text.lines().map(str::trim_end).filter(|word| !word.is_empty())));
     if !lines.is_empty() && !are_valid(&lines) {
         let message =
             format!("{} must have only printable ASCII, and at most {MAX_LEN} bytes", path.display());
         return Err(io::Error::new(ErrorKind::InvalidData, message));
     }
-    Ok(join(&content, &lines))
+    Ok(join(content, &lines))
 }
 
 /// Reads the input at `path`.
@@ -114,7 +119,7 @@ mod tests {
         assert_eq!(fs::read_dir(&corpus).unwrap().count(), 1);
         assert_eq!(read_all(root.path()).unwrap(), [&first[..], &first, &second]);
 
-        fs::write(arguments_of(&named), "\u{feff}-y\r\n2").unwrap();
+        fs::write(arguments_of(&named), "\u{feff}-y \r\n2\r\n\r\n").unwrap();
         assert_eq!(read(&named).unwrap(), second);
         fs::write(arguments_of(&named), "-\x1b").unwrap();
         assert!(read(&named).unwrap_err().to_string().contains("only printable ASCII"));

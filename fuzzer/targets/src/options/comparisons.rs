@@ -2,9 +2,9 @@
 
 use libafl_kraken::comparisons::Operands;
 
-/// It ends the argument that is given for this. Its first character is in no real option. It is long, since a program that
-/// takes abbreviations compares only as much of a name as it was given.
-pub(super) const PROBE: &str = "~kraken-has-no-such-option-yet";
+/// It ends the argument that is given for this. Its first character is in no real option, and it has no letter that could
+/// be one. It is long, since a program that takes abbreviations compares only as much of a name as it was given.
+pub(super) const PROBE: &str = "~_____________________________";
 const SIGN: u8 = PROBE.as_bytes()[0];
 
 /// What the argument `word` would have had to be for one of `comparisons` to hold. A program may have compared any end of it.

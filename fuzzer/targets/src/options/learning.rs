@@ -94,22 +94,28 @@ fn probe(runner: &mut CoverageRunner, file: &[u8], words: &[String]) -> Result<V
     Ok(wanted_for(&words[words.len() - 1], log.iter().map(|(_, operands)| operands)))
 }
 
+/// What the program compares an unknown option with, if that follows `words`.
+fn compared_after(runner: &mut CoverageRunner, words: &[String]) -> Result<BTreeSet<String>> {
+    let mut compared = BTreeSet::new();
+    for dashes in ["-", "--"] {
+        compared.extend(probe(runner, &[], &[words, &[format!("{dashes}{PROBE}")]].concat())?);
+    }
+    Ok(compared)
+}
+
 /// Returns the options of the program of `replayer`, which is run on `sample` for their values. The other names of a forbidden
 /// option become forbidden too.
 pub fn learn(replayer: &mut Replayer, sample: &[u8]) -> Result<Vec<ProgramOption>> {
     let name = replayer.target.file.display().to_string();
     let mut runner = replayer.serve()?;
-    let mut compared = BTreeSet::new();
-    for dashes in ["-", "--"] {
-        compared.extend(probe(&mut runner, &[], &[format!("{dashes}{PROBE}")])?);
-    }
+    let mut compared = compared_after(&mut runner, &[])?;
     ensure!(
         runner.takes_arguments(),
         "the options of {name} cannot be fuzzed, since it is static, or reads its arguments only once for __AFL_INIT or __AFL_LOOP"
     );
-    let is_name = |word: &&String| {
+    compared.retain(|word| {
         word.starts_with('-') && word.trim_start_matches('-').starts_with(|c: char| c.is_ascii_alphanumeric())
-    };
+    });
     let printed = |word: &str| {
         let replayer = Replayer { reports: ReportStyle::Raw, ..replayer.clone() };
         replayer.run(&join(&[], &lines_of(&[word])), &|| false).ok().flatten().map(|replay| replay.output)
@@ -117,7 +123,7 @@ pub fn learn(replayer: &mut Replayer, sample: &[u8]) -> Result<Vec<ProgramOption
     let sources = [
         from_getopt(&runner.noted_options()),
         ["--help", "-h"].into_iter().filter_map(printed).flat_map(|text| help::parse(&text)).collect(),
-        compared.iter().filter(is_name).map(|name| from_comparison(name)).collect(),
+        compared.iter().map(|name| from_comparison(name)).collect(),
     ];
     let mut options = merge(&sources);
     let fuzzing = replayer.target.options.as_mut().context("its options are not fuzzed")?;
@@ -137,10 +143,22 @@ pub fn learn(replayer: &mut Replayer, sample: &[u8]) -> Result<Vec<ProgramOption
     // The probe's own sign must not be compared for another reason.
     let sample =
         Vec::from_iter(sample.iter().map(|&byte| if byte == PROBE.as_bytes()[0] { b' ' } else { byte }));
-    for option in options.iter_mut().filter(|option| option.place != ValuePlace::Nowhere) {
+    let is_exact =
+        |option: &ProgramOption| sources[0].iter().flatten().any(|exact| exact.name == option.name);
+    for option in &mut options {
         if started.elapsed() > VALUE_TIME {
             warn!("{name} is slow, so no values were sought for its options from {} on", option.name);
             break;
+        }
+        if option.place == ValuePlace::Nowhere {
+            // Without its value, an option would take the next argument for that, which may be the user's.
+            if compared.is_empty()
+                || is_exact(option)
+                || !compared_after(&mut runner, &option.words(""))?.is_disjoint(&compared)
+            {
+                continue;
+            }
+            option.place = ValuePlace::Next;
         }
         let before = if option.place == ValuePlace::Attached { &*option.name } else { "" };
         let wanted = probe(&mut runner, &sample, &option.words(PROBE))?;
@@ -148,6 +166,9 @@ pub fn learn(replayer: &mut Replayer, sample: &[u8]) -> Result<Vec<ProgramOption
         let values = values.filter(|value| !value.is_empty() && !value.starts_with('-')).map(String::from);
         option.values = Vec::from_iter(BTreeSet::from_iter(values.chain(option.values.clone())));
     }
+    // Of two forms that have become equal, the one with more values stays.
+    options.sort_by_key(|option| (option.name.clone(), option.place, usize::MAX - option.values.len()));
+    options.dedup_by_key(|option| (option.name.clone(), option.place));
     Ok(options)
 }
 

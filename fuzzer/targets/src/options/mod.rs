@@ -23,12 +23,17 @@ pub struct OptionFuzzing {
 }
 
 impl OptionFuzzing {
-    /// Whether a program might take `word` for a forbidden option. It may allow a value after a letter, or a long name cut short.
+    /// Whether a program might take `word` for a forbidden option. It may allow several letters after one dash, a value after
+    /// a letter, or a long name cut short.
     pub fn forbids(&self, word: &str) -> bool {
         let name = word.split('=').next().unwrap_or(word);
+        let letters = name.strip_prefix('-').filter(|letters| !letters.starts_with('-')).unwrap_or_default();
+        let has_letter = |option: &str| {
+            option.strip_prefix('-').is_some_and(|letter| !letter.is_empty() && letters.contains(letter))
+        };
         self.forbidden.iter().map(|forbidden| forbidden.trim_end_matches('=')).any(
             |forbidden| match forbidden.len() {
-                ..=2 => word.starts_with(forbidden),
+                ..=2 => word.starts_with(forbidden) || has_letter(forbidden),
                 _ => name.len() > 2 && forbidden.starts_with(name),
             },
         )
@@ -88,9 +93,10 @@ mod tests {
     #[test]
     fn an_option_is_forbidden_in_each_of_its_forms() {
         let options = OptionFuzzing { forbidden: ["-x", "--exec", "-cmd"].map(String::from).into() };
-        for (words, expected) in
-            [("-x -xrm --exec --exec=rm --ex --e=1 -cmd -cm", true), ("-y --x --executor -c x 1 -- -", false)]
-        {
+        for (words, expected) in [
+            ("-x -xrm -7x -vxq --exec --exec=rm --ex --e=1 -cmd -cm", true),
+            ("-y -y=x --x --executor -c x 1 -- -", false),
+        ] {
             words.split(' ').for_each(|word| assert_eq!(options.forbids(word), expected, "{word}"));
         }
     }

@@ -22,9 +22,9 @@ const MAX_EXAMPLES: usize = 8;
 const INTERFERENCE_WARNING: &str = "warning: the target fails only beside other copies of itself, which is no finding. \
     They probably share a port, or a real file that they may write, so the campaign goes on with one worker. To use all \
     cores, give each process its own";
-const GROWTH_WARNING: &str = "warning: the target's memory grows from input to input, until a worker reaches the limit \
+const GROWTH_WARNING: &str = "warning: a worker's memory grows from input to input, until it reaches the limit \
     and is restarted. No single input needs that much, so this is no finding. Look for a cache or a list that is never \
-    emptied; a build with -fsanitize=address reports plain leaks";
+    emptied; a build with -fsanitize=address reports plain leaks. Rewinding a program itself keeps up to 64 MiB";
 
 /// What this run has learned of its suspects.
 #[derive(Debug, Default)]

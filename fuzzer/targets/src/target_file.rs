@@ -51,10 +51,20 @@ const OSS_FUZZ: &str = "oss-fuzz";
 fn build_words(path: &Path, language: Language) -> Result<BTreeSet<String>> {
     /// A symbol of each sanitizer's runtime. The compiler's own list lacks the code that `kraken-cc` only linked.
     const RUNTIMES: [(&str, &str); 3] =
-        [("__asan_init\0", "address"), ("__msan_init\0", "memory"), ("__tsan_init\0", "thread")];
+        [("__asan_init", "address"), ("__msan_init", "memory"), ("__tsan_init", "thread")];
     let words = sections(path, ".kraken_build")?;
     let symbols = sections(path, language.symbol_section)?;
-    let linked = RUNTIMES.iter().filter(|runtime| has_text(&symbols, runtime.0)).map(|runtime| runtime.1);
+    let file = open_file(path)?;
+    let elf = parse(path, &file)?;
+    // Code that only asks whether a runtime is there, as the shim does, has a weak reference to its symbol.
+    let absent: Vec<&str> = (elf.dynamic_symbols().chain(elf.symbols()))
+        .filter(|symbol| symbol.is_weak() && symbol.is_undefined())
+        .filter_map(|symbol| symbol.name().ok())
+        .collect();
+    let linked = RUNTIMES
+        .iter()
+        .filter(|(symbol, _)| has_text(&symbols, &format!("{symbol}\0")) && !absent.contains(symbol))
+        .map(|runtime| runtime.1);
     let words = String::from_utf8_lossy(&words);
     Ok(words
         .split_terminator('\0')

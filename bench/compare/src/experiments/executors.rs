@@ -1,5 +1,6 @@
 //! Runs the same inputs through each way of running a program, on one core, and compares their times and their edges.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -22,6 +23,9 @@ use crate::statistics::median;
 use crate::suite::{Build, Suite};
 
 const MAX_INPUTS: usize = 1000;
+
+/// How many new fork servers run an input whose edges differ, to see whether the program varies by itself.
+const FRESH_RUNS: usize = 100;
 
 /// What one pass over the inputs has shown.
 struct Pass {
@@ -81,8 +85,9 @@ pub fn measure(lab: &Lab) -> Result<String> {
     let mut one_cpu = CpuSet::new();
     one_cpu.set(first_cpus(1)?[0]);
     sched_setaffinity(None, &one_cpu)?;
-    let mut report =
-        String::from("program, build: µs of AFL++, fork, auto; AFL++ over auto; inputs whose edges differ\n");
+    let mut report = String::from(
+        "program, build: µs of AFL++, fork, auto; AFL++ over auto; inputs whose edges differ, of those on which forks agree\n",
+    );
     for (own, peer, library) in programs.iter().filter(|_| lab.trials(1) > 0) {
         let corpus = lab.options.dir().join("work/programs").join(&library.name).join("kraken/out/corpus");
         let files = files_in(&corpus).context("run --suite programs first")?;
@@ -92,14 +97,15 @@ pub fn measure(lab: &Lab) -> Result<String> {
         let mut results = edges.iter();
         inputs.retain(|input| results.next().is_some_and(Option::is_some) && !input.is_empty());
         edges = kraken(own, library, Executor::Fork, &inputs)?.edges;
-        let (mut times, mut differing, mut is_rewound) = (<[Vec<f64>; 3]>::default(), 0, true);
+        let (mut times, mut is_rewound) = (<[Vec<f64>; 3]>::default(), true);
+        let (mut differing, mut flaky) = (BTreeSet::new(), BTreeSet::new());
         for _ in 0..lab.trials(3) {
             check_interrupt()?;
             let [auto, fork] =
                 [Executor::Auto, Executor::Fork].map(|executor| kraken(own, library, executor, &inputs));
             let (auto, fork) = (auto?, fork?);
-            let differs = |&nth: &usize| fork.edges[nth] == edges[nth] && auto.edges[nth] != edges[nth];
-            differing = (0..inputs.len()).filter(differs).count().max(differing);
+            differing.extend((0..inputs.len()).filter(|&nth| auto.edges[nth] != edges[nth]));
+            flaky.extend((0..inputs.len()).filter(|&nth| fork.edges[nth] != edges[nth]));
             is_rewound &= auto.is_rewound;
             let seconds = [aflpp(lab, peer, library, &inputs)?, fork.seconds, auto.seconds];
             times
@@ -107,14 +113,23 @@ pub fn measure(lab: &Lab) -> Result<String> {
                 .zip(seconds)
                 .for_each(|(all, seconds)| all.push(seconds * 1e6 / inputs.len() as f64));
         }
+        for nth in &differing - &flaky {
+            for _ in 0..FRESH_RUNS {
+                if kraken(own, library, Executor::Fork, &inputs[nth..=nth])?.edges[0] != edges[nth] {
+                    flaky.insert(nth);
+                    break;
+                }
+            }
+        }
         let [peer, fork, auto] = times.each_ref().map(|all| median(all));
         report += &format!(
-            "{}, {}: {peer:.0}, {fork:.0}, {auto:.0}{}; {:.2}; {differing} of {}\n",
+            "{}, {}: {peer:.0}, {fork:.0}, {auto:.0}{}; {:.2}; {} of {}\n",
             library.name,
             library.build.name(),
             if is_rewound { "" } else { " (forked)" },
             peer / auto,
-            inputs.len()
+            differing.difference(&flaky).count(),
+            inputs.len() - flaky.len()
         );
     }
     Ok(report)

@@ -164,6 +164,19 @@ pub fn uncaught(cause: Cause, output: &str) -> Option<Uncaught<'_>> {
     Language::all().find_map(|language| (language.uncaught)(ending, output))
 }
 
+/// The usual word for a fault that a sanitizer's `report` calls `word`. ASan says `unknown-crash` if the shadow memory beside
+/// the address tells it nothing, as after the last block that it has mapped. That depends on the heap's state and not on the bug.
+fn usual_word<'a>(word: &'a str, report: &str) -> &'a str {
+    let says = |words: [&str; 2]| report.lines().any(|line| words.iter().all(|part| line.contains(part)));
+    let overflows = [
+        ([" bytes after ", "-byte region "], "heap-buffer-overflow"),
+        ([" bytes after ", " global variable "], "global-buffer-overflow"),
+        (["<== Memory access at offset ", " overflows this variable"], "stack-buffer-overflow"),
+    ];
+    let found = overflows.into_iter().find(|(words, _)| word == "unknown-crash" && says(*words));
+    found.map_or(word, |(_, usual)| usual)
+}
+
 /// The kind of a failure, with which its finding's id begins.
 pub fn kind(cause: Cause, output: &str) -> FailureKind {
     if panic_place(cause, output).is_some() {
@@ -172,7 +185,8 @@ pub fn kind(cause: Cause, output: &str) -> FailureKind {
     if let Some(uncaught) = uncaught(cause, output) {
         return uncaught.kind;
     }
-    let summary = last_report(output).and_then(|report| report.split_once("SUMMARY: ")?.1.split_once(": "));
+    let report = last_report(output).unwrap_or_default();
+    let summary = report.split_once("SUMMARY: ").and_then(|(_, summary)| summary.split_once(": "));
     let word = summary.and_then(|(tool, rest)| {
         let mut words = rest.lines().next()?.split_whitespace();
         let first = words.next()?;
@@ -192,7 +206,7 @@ pub fn kind(cause: Cause, output: &str) -> FailureKind {
             (_, Some(bytes)) if bytes.parse::<u64>().is_ok() => "leak".into(),
             // The runtime's "fuzz target exited".
             (_, Some("fuzz")) | (Cause::Exit(_), None) => "exit".into(),
-            (_, Some(kind)) => kind.into(),
+            (_, Some(word)) => usual_word(word, report).into(),
         };
     kind.trim_start_matches(|c: char| !c.is_ascii_alphanumeric())
         .chars()
@@ -273,6 +287,7 @@ pub fn headline(cause: Cause, output: &str) -> String {
         [" on address", " on unknown address", " on 0x", " at pc"]
             .iter()
             .try_fold(line, |line, mark| line.split(mark).next())
+            .map(|word| usual_word(word, report))
     });
     let access = report
         .lines()
@@ -398,6 +413,35 @@ mod tests {
         ] {
             let output = format!("WARNING: ThreadSanitizer: x\nSUMMARY: ThreadSanitizer: {summary}\n=====\n");
             assert_eq!(kind(Cause::Exit(66), &output).word(), expected);
+        }
+    }
+
+    #[test]
+    fn an_unknown_crash_is_named_by_what_it_has_overflowed() {
+        let after_block = "0x19 is located 0 bytes after 9-byte region [0x10,0x19)";
+        for (word, place, expected) in [
+            ("unknown-crash", after_block, "heap-buffer-overflow"),
+            ("unknown-crash", "0x19 is located 0 bytes after global variable 'g'", "global-buffer-overflow"),
+            (
+                "unknown-crash",
+                "[32, 52) 's' <== Memory access at offset 40 partially overflows this variable",
+                "stack-buffer-overflow",
+            ),
+            (
+                "unknown-crash",
+                "0x18 is located 8 bytes inside of 64-byte region [0x10,0x50)",
+                "unknown-crash",
+            ),
+            (
+                "unknown-crash",
+                "Address 0x1 is a wild pointer inside of access range of size 0x4.",
+                "unknown-crash",
+            ),
+            ("heap-use-after-free", after_block, "heap-use-after-free"),
+        ] {
+            let output = report(word, &[1]).replace("freed by:", place);
+            assert_eq!(kind(Cause::Exit(1), &output).word(), expected);
+            assert_eq!(headline(Cause::Exit(1), &output), format!("{expected}: READ of size 4"));
         }
     }
 

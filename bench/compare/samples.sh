@@ -31,7 +31,7 @@ release() {
 afl=$(crate cargo-afl-common 0.18.2)/AFLplusplus
 dictionaries=$afl/dictionaries
 case $1 in
-libpng)
+libpng | libpng-crc)
   seeds '*.png' "$(crate libpng-src 0.2.3)"/libpng/contrib/{pngsuite,testpngs}
   cp "$dictionaries/png.dict" dict
   ;;

@@ -78,14 +78,18 @@ impl Judge {
 
     /// The branches that `inputs` cover together.
     pub fn branches(&self, tools: &Toolchain, inputs: &[Input], scratch: &Path) -> Result<u64> {
+        self.count(tools, &[self.profile(inputs, scratch)?], scratch)
+    }
+
+    /// Replays `inputs`, and returns the path of their profile in `scratch`.
+    pub fn profile(&self, inputs: &[Input], scratch: &Path) -> Result<PathBuf> {
         fs::create_dir_all(scratch)?;
-        self.count(tools, &[self.replay(&Vec::from_iter(inputs), scratch, 0)?], scratch)
+        self.replay(&Vec::from_iter(inputs), scratch, 0)
     }
 
     /// How often the inputs in `corpus` run each line, in lcov's format.
     pub fn lines(&self, tools: &Toolchain, corpus: &Path, scratch: &Path) -> Result<String> {
-        fs::create_dir_all(scratch)?;
-        let profile = self.replay(&Vec::from_iter(&inputs_in(corpus)?), scratch, 0)?;
+        let profile = self.profile(&inputs_in(corpus)?, scratch)?;
         self.export(tools, "-format=lcov", &[profile], scratch)
     }
 
@@ -121,7 +125,8 @@ impl Judge {
         Ok(folder)
     }
 
-    fn count(&self, tools: &Toolchain, profiles: &[PathBuf], scratch: &Path) -> Result<u64> {
+    /// The branches that the `profiles` cover together.
+    pub fn count(&self, tools: &Toolchain, profiles: &[PathBuf], scratch: &Path) -> Result<u64> {
         let summary = self.export(tools, "-summary-only", profiles, scratch)?;
         covered_branches(&summary, self.harness.as_deref()).context("cannot read llvm-cov's summary")
     }

@@ -13,7 +13,7 @@ use crate::process::output_of;
 use crate::results::{empty_folder, remove_folder};
 
 /// Makes `folder` by calling `fill`, unless it exists. It appears whole or not at all.
-fn make_once(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+pub fn make_once(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     if !folder.exists() {
         let partial = folder.with_extension("partial");
         empty_folder(&partial)?;

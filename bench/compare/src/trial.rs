@@ -19,7 +19,7 @@ use crate::toolchain::Toolchain;
 
 /// Speed alone settles quickly.
 const LONGEST_SPEED_TRIAL: Duration = Duration::from_secs(10);
-const TIMEOUT: Duration = Duration::from_secs(1);
+pub const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The judges that a library's measure needs.
 #[derive(Default)]

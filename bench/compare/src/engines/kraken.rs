@@ -1,5 +1,6 @@
 //! Kraken, through its command line.
 
+use std::fs::DirEntry;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
@@ -91,7 +92,9 @@ impl Campaign for Kraken<'_> {
         let inputs = |folder: PathBuf| {
             files_in(&folder.join("more")).unwrap_or_default().into_iter().chain([folder.join("input")])
         };
-        findings.flat_map(|finding| inputs(finding.path())).collect()
+        // A hang is no bug to the judge, who would wait seconds to learn that.
+        let is_hang = |finding: &DirEntry| finding.file_name().as_encoded_bytes().starts_with(b"timeout-");
+        findings.filter(|finding| !is_hang(finding)).flat_map(|finding| inputs(finding.path())).collect()
     }
 
     fn supervise(&mut self, left: Duration) -> Result<()> {

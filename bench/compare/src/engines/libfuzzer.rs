@@ -2,11 +2,11 @@
 //!
 //! That is what `-jobs` with `-workers` does, except that a replacement gets only the time that is left.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{Campaign, Engine, Job, STOP_TIMEOUT, numbers_after};
 use crate::corpus::files_in;
@@ -32,6 +32,16 @@ pub fn set_reports(command: &mut Command, with_symbols: bool) -> &mut Command {
         .env("ASAN_OPTIONS", format!("symbolize={switch}:detect_leaks=0:detect_odr_violation=0"))
         .env("UBSAN_OPTIONS", format!("symbolize={switch}"))
         .env("RUST_BACKTRACE", switch.to_string())
+}
+
+/// The edges that the libFuzzer build `judge` counts for the `corpora` together. It runs in `folder`.
+pub fn edges_of<'a>(judge: &Path, corpora: impl Iterator<Item = &'a PathBuf>, folder: &Path) -> Result<u64> {
+    let mut command = Command::new(judge);
+    // An engine may keep an input that asks for more memory than libFuzzer allows.
+    command.current_dir(folder).args(["-runs=0", "-rss_limit_mb=0"]).args(corpora);
+    let log = set_reports(&mut command, false).output()?.stderr;
+    let edges = numbers_after("INITED cov", &String::from_utf8_lossy(&log)).next();
+    edges.with_context(|| format!("the judge fails on the corpus in {}", folder.display()))
 }
 
 pub struct LibFuzzer<'a> {

@@ -1,5 +1,6 @@
 //! The measurements that are no suite. Each file is one of them, and `docs/benchmarks.md` has its method.
 
+mod ab;
 mod change;
 mod confinement;
 mod executors;
@@ -18,6 +19,13 @@ use crate::options::{Options, whole_seconds};
 
 #[derive(Subcommand)]
 pub enum Experiment {
+    /// Measure what changes to Kraken gain, in many short pairs of trials
+    Ab {
+        #[command(flatten)]
+        setup: ab::Setup,
+        #[command(flatten)]
+        size: Size,
+    },
     /// Measure the fuzzing of a change, from the corpora of `--suite saturated`
     Change {
         part: change::Part,
@@ -68,6 +76,7 @@ impl Experiment {
     /// Returns the report.
     pub fn run(&self, options: &Options) -> Result<String> {
         match self {
+            Self::Ab { setup, size } => setup.run(&Lab::open(options, size, "ab")?),
             Self::Change { part, size } => part.run(&Lab::open(options, size, "change")?),
             Self::Project { part, size } => part.run(&Lab::open(options, size, "project")?),
             Self::Languages { part, size } => part.run(&Lab::open(options, size, "languages")?),

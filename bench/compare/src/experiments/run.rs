@@ -55,6 +55,11 @@ impl<'a> Plan<'a> {
         self
     }
 
+    /// The command, for a reader.
+    pub fn command_line(&self) -> String {
+        format!("{:?}", self.command)
+    }
+
     /// Starts afresh, in place of an earlier campaign of the same name.
     pub fn start(mut self) -> Result<Run<'a>> {
         empty_folder(&self.folder)?;

@@ -1,7 +1,6 @@
 //! The trials of programs that llvm-cov cannot judge. One of the libFuzzer builds counts their edges or panics.
 
 use std::path::Path;
-use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
@@ -9,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::bugs::judge::note_bug;
 use crate::bugs::replay::Replayer;
 use crate::corpus::written_after;
-use crate::engines::{Job, libfuzzer, numbers_after};
+use crate::engines::{Job, libfuzzer};
 use crate::experiments::lab::Lab;
 use crate::library::Measure;
 use crate::report::{self, median_and_range, table};
@@ -72,20 +71,11 @@ fn run(lab: &Lab, entry: &Entry, judge: &Path, time: Duration) -> Result<Trial> 
             }
         }
     } else {
-        let mut command = Command::new(judge);
-        command.current_dir(folder).arg("-runs=0").args(campaign.corpus_folders()).arg(&library.seeds);
-        let log = libfuzzer::set_reports(&mut command, false).output()?.stderr;
-        let edges = edges(&String::from_utf8_lossy(&log));
         let branches =
-            edges.with_context(|| format!("the judge fails on the corpus in {}", folder.display()))?;
+            libfuzzer::edges_of(judge, campaign.corpus_folders().iter().chain([&library.seeds]), folder)?;
         trial.coverage.push(Point { seconds: trial.seconds, branches });
     }
     Ok(trial)
-}
-
-/// The edges that libFuzzer has counted once it has run its whole corpus.
-fn edges(log: &str) -> Option<u64> {
-    numbers_after("INITED cov", log).next()
 }
 
 /// The file, line and column of each panic, be it in the crate or in Rust's own library.
@@ -95,18 +85,15 @@ fn panic_places(report: &str) -> impl Iterator<Item = &str> {
 }
 
 #[test]
-fn the_judges_log_has_edges_or_panics() {
-    let cases: [(&str, Option<u64>, &[&str]); 3] = [
-        ("#64\tpulse  cov: 9 ft: 9\n#70\tINITED cov: 12 ft: 30\n#70\tDONE   cov: 12\n", Some(12), &[]),
+fn the_judges_log_has_the_places_of_panics() {
+    let cases: [(&str, &[&str]); 2] = [
         (
             "#64\tpulse  cov: 9\nthread 'main' (7) panicked at src/a.rs:7:9:\nit panicked at once\n",
-            None,
             &["src/a.rs:7:9:"],
         ),
-        ("==1== ERROR: libFuzzer: timeout\n", None, &[]),
+        ("==1== ERROR: libFuzzer: timeout\n", &[]),
     ];
-    for (log, count, places) in cases {
-        assert_eq!(edges(log), count, "{log}");
+    for (log, places) in cases {
         assert_eq!(Vec::from_iter(panic_places(log)), places, "{log}");
     }
 }

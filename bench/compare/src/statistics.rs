@@ -1,7 +1,9 @@
 //! Comparisons of two small samples that assume nothing about their distribution. No sample may be empty.
 
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use statrs::distribution::{ContinuousCDF, Normal};
-use statrs::statistics::{Data, Median, Statistics};
+use statrs::statistics::{Data, Median, OrderStatistics, Statistics};
 
 /// Up to this many values in both samples together, p is exact.
 const EXACT_LIMIT: usize = 60;
@@ -18,6 +20,37 @@ pub fn median_time(times: &[Option<f64>]) -> f64 {
 /// The lowest and the highest value.
 pub fn range(sample: &[f64]) -> [f64; 2] {
     [Statistics::min(sample), Statistics::max(sample)]
+}
+
+/// A geometric mean of ratios, with its 95% interval.
+#[derive(Debug, Clone, Copy)]
+pub struct Estimate {
+    pub ratio: f64,
+    pub low: f64,
+    pub high: f64,
+}
+
+impl Estimate {
+    /// Resamples the logarithms of the ratios, their `effects`, by the percentile bootstrap. It takes at least two.
+    pub fn of(effects: &[f64]) -> Option<Self> {
+        const RESAMPLES: usize = 10_000;
+        let count = Some(effects.len()).filter(|&count| count >= 2)?;
+        let mut rng = StdRng::seed_from_u64(1);
+        let mut resample = || (0..count).map(|_| effects[rng.random_range(0..count)]).mean();
+        let mut means = Data::new(Vec::from_iter((0..RESAMPLES).map(|_| resample())));
+        let mean = effects.mean();
+        // The bootstrap takes the sample's spread for the true one, which is too narrow for a few values.
+        let widening = count as f64 / (count - 1) as f64;
+        let [low, high] =
+            [0.025, 0.975].map(|share| (mean + widening * (means.quantile(share) - mean)).exp());
+        Some(Self { ratio: mean.exp(), low, high })
+    }
+
+    /// The estimate from `effects` as a cell of a table.
+    pub fn in_words(effects: &[f64]) -> String {
+        Self::of(effects)
+            .map_or("-".into(), |Self { ratio, low, high }| format!("{ratio:.3} ({low:.3} to {high:.3})"))
+    }
 }
 
 /// Vargha and Delaney's Â12: the chance that a value of `a` exceeds one of `b`, ties counting half.
@@ -98,6 +131,17 @@ mod tests {
         ] {
             assert_eq!(median_time(&times), expected, "{times:?}");
         }
+    }
+
+    #[test]
+    fn the_interval_holds_the_truth_in_about_19_of_20_experiments() {
+        let mut rng = StdRng::seed_from_u64(2);
+        let holds = |_: &usize| {
+            let effects = Vec::from_iter((0..12).map(|_| 1.02f64.ln() + rng.random_range(-0.05..0.05)));
+            Estimate::of(&effects).is_some_and(|estimate| (estimate.low..estimate.high).contains(&1.02))
+        };
+        assert!((88..100).contains(&(0..100).filter(holds).count()));
+        assert!(Estimate::of(&[0.1]).is_none());
     }
 
     #[test]

@@ -68,6 +68,9 @@ pub enum Build {
     /// Keeps every line, for llvm-cov.
     Unoptimised,
     Sanitized,
+    /// At `-O1`, as users mostly build.
+    Typical,
+    TypicalSanitized,
     Old,
     /// The old release without a sanitizer.
     OldPlain,
@@ -83,7 +86,9 @@ impl Build {
     /// The package in `releases` that pins its sources, unless they are those of `harnesses`.
     pub fn release(self) -> Option<&'static str> {
         match self {
-            Self::Plain | Self::Unoptimised | Self::Sanitized => None,
+            Self::Plain | Self::Unoptimised | Self::Sanitized | Self::Typical | Self::TypicalSanitized => {
+                None
+            }
             Self::Old | Self::OldPlain => Some("old"),
             Self::Current => Some("current"),
         }
@@ -95,6 +100,8 @@ impl Build {
             Self::Plain => "",
             Self::Unoptimised => "-O0",
             Self::Sanitized => "-gline-tables-only -fsanitize=address",
+            Self::Typical => "-O1 -gline-tables-only",
+            Self::TypicalSanitized => "-O1 -gline-tables-only -fsanitize=address",
             Self::Old => "-gline-tables-only -fsanitize=address -DSQLITE_DEBUG",
             Self::OldPlain => "-gline-tables-only -DSQLITE_DEBUG",
             Self::Current => "-O0 -gline-tables-only -fsanitize=address -DSQLITE_DEBUG",

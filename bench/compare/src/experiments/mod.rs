@@ -8,6 +8,7 @@ mod lab;
 mod languages;
 mod project;
 mod run;
+mod speed;
 
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use lab::Lab;
 
+use crate::engines::Contender;
 use crate::options::{Options, whole_seconds};
 
 #[derive(Subcommand)]
@@ -23,6 +25,14 @@ pub enum Experiment {
     Ab {
         #[command(flatten)]
         setup: ab::Setup,
+        #[command(flatten)]
+        size: Size,
+    },
+    /// Compare the speed of this build of Kraken with another's, on the same inputs
+    Speed {
+        /// The build whose programs are in DIR
+        #[arg(long, value_name = "NAME=DIR", value_parser = Contender::parse_other_build)]
+        against: Contender,
         #[command(flatten)]
         size: Size,
     },
@@ -77,6 +87,7 @@ impl Experiment {
     pub fn run(&self, options: &Options) -> Result<String> {
         match self {
             Self::Ab { setup, size } => setup.run(&Lab::open(options, size, "ab")?),
+            Self::Speed { against, size } => speed::measure(&Lab::open(options, size, "speed")?, against),
             Self::Change { part, size } => part.run(&Lab::open(options, size, "change")?),
             Self::Project { part, size } => part.run(&Lab::open(options, size, "project")?),
             Self::Languages { part, size } => part.run(&Lab::open(options, size, "languages")?),

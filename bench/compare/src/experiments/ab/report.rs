@@ -1,9 +1,10 @@
 //! The tables of an A/B run.
 
-use super::design::{Estimate, effect};
+use super::design::effect;
 use super::start::{Age, Start};
 use crate::report::table;
 use crate::results::Trial;
+use crate::statistics::Estimate;
 
 /// A finished block of pairs.
 pub struct Block<'a> {
@@ -40,8 +41,7 @@ impl Measure {
 
     fn cell(&self, change: usize, blocks: &[Block]) -> String {
         let taken = blocks.iter().filter(|block| (self.takes)(block.start));
-        Estimate::of(&Vec::from_iter(taken.map(|block| self.effect(change, block))))
-            .map_or("-".into(), |Estimate { ratio, low, high }| format!("{ratio:.3} ({low:.3} to {high:.3})"))
+        Estimate::in_words(&Vec::from_iter(taken.map(|block| self.effect(change, block))))
     }
 }
 

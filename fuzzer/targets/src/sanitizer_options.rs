@@ -10,15 +10,17 @@ pub const VARIABLES: [&str; 5] =
 /// Defaults that each sanitizer reads from its own variable. The user's options come after, and so override them.
 const OWN_DEFAULTS: &str = "print_stacktrace=1:halt_on_error=1";
 /// Defaults that a runtime reads from several of the variables, of which the last wins.
-const COMMON_DEFAULTS: &str = "handle_abort=1 handle_sigill=1 handle_sigtrap=1";
+///
+/// ASan finds a use after return by keeping frames on a stack of its own, all of which it scans after each `longjmp` or
+/// exception. The size here is OSS-Fuzz's, a sixteenth of the default.
+const COMMON_DEFAULTS: &str = "handle_abort=1 handle_sigill=1 handle_sigtrap=1 max_uar_stack_size_log=16";
 /// Further defaults for a program, which are AFL++'s.
 const PROGRAM_DEFAULTS: &str = "allocator_may_return_null=1 detect_odr_violation=0 detect_stack_use_after_return=0 \
                                 check_initialization_order=0";
 /// Further defaults for a target from `kraken build`, which are those of OSS-Fuzz's runner.
 const OSS_FUZZ_DEFAULTS: &str = "alloc_dealloc_mismatch=0 allocator_may_return_null=1 check_malloc_usable_size=0 \
                                  allocator_release_to_os_interval_ms=500 detect_odr_violation=0 \
-                                 detect_stack_use_after_return=1 max_uar_stack_size_log=16 quarantine_size_mb=10 \
-                                 silence_unsigned_overflow=1";
+                                 detect_stack_use_after_return=1 quarantine_size_mb=10 silence_unsigned_overflow=1";
 /// These override the user's, since a report that goes elsewhere or does not end the process is a finding lost.
 const REQUIRED: &str = "log_path=stderr:print_summary=1:sleep_before_dying=0";
 /// So does this one, but for UBSan, whose reports many projects live with.

@@ -36,6 +36,34 @@ fn known_hangs_are_cut_short_and_avoided_and_each_hang_is_still_found() {
 }
 
 #[test]
+fn a_bug_is_found_behind_a_header_that_nearly_always_leads_to_a_hang() {
+    // Each of three sizes makes it hang, unless that is small. No comparison tells the limit.
+    let parser = r#"FUNCTION void spin(uint64_t size) { while (size >> 8) sink++; }
+        static void parse(const uint8_t *data, size_t size) {
+          uint64_t sizes[3];
+          if (size != 32 || !BEGINS("head")) return;
+          memcpy(sizes, data + 4, sizeof sizes);
+          for (int i = 0; i < 3; i++) spin(sizes[i]);
+          if (!memcmp(data + 28, "tail", 4)) __builtin_trap();
+        }"#;
+    let program = "int main(void) { uint8_t data[99]; parse(data, read(0, data, 99)); }";
+    // Mutation has to find the header in the first two, and in the last it is in a seed that hangs.
+    for (flags, entry, seed) in [
+        (PLAIN, "HARNESS { parse(data, size); return 0; }", "none"),
+        ("", program, "none"),
+        (PLAIN, "HARNESS { parse(data, size); return 0; }", "head"),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.build("t.c", flags, &format!("{parser} {entry}"));
+        sandbox.seed(&[&format!("{seed}abcdefghijklmnopqrstuvwxyz01")]);
+        let campaign = sandbox.start("-i seeds -j 1 --timeout 300ms");
+        wait_until("the hang and the bug are found", || sandbox.count("findings") >= 2);
+        assert_eq!(campaign.end(Signal::SIGINT), Some(FINDING));
+        assert_eq!(sandbox.kinds(), ["sigill", "timeout"]);
+    }
+}
+
+#[test]
 fn a_slow_path_under_the_timeout_is_no_finding_and_is_explored() {
     let sandbox = Sandbox::new();
     let source =

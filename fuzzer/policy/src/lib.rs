@@ -29,3 +29,4 @@ pub mod set_cover;
 #[doc(hidden)]
 pub mod slow_lane;
 pub mod sync_reads;
+mod zeroing;

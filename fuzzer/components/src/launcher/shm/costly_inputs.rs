@@ -1,5 +1,5 @@
-//! What a supervisor tells its fuzz process about costly inputs: the rules by which to avoid them, and one that was cut
-//! short and is now to get its full time.
+//! What a supervisor tells its fuzz process about costly inputs: the rules by which to avoid them, and the input whose
+//! turn it is in the slow lane.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};

@@ -110,6 +110,8 @@ pub(crate) struct Header {
     /// The state of the slow lane's slot, and the length of the input in it.
     pub lane_state: AtomicU32,
     pub lane_len: AtomicU32,
+    /// What stands for the cost of that input's parent, or 0 if the input is not to be cut short.
+    pub lane_parent_cost: AtomicU64,
     /// The nanoseconds that the worker has spent on slow inputs, on failing ones, and on restarts.
     pub slow_nanos: AtomicU64,
     pub failure_nanos: AtomicU64,

@@ -193,7 +193,7 @@ impl<'a> Supervisor<'a> {
         let ending = self.watch(fuzz_process);
         let time = self.running_since.elapsed();
         self.kill_and_reap(fuzz_process)?;
-        self.pacer.on_end();
+        self.pacer.on_end(time);
         let (cause, forced) = match ending {
             // A target that handles SIGABRT may have gone on to a message, which is now half written.
             Ending::Cut(_) if shm.phase() == Phase::Sending || !shm.is_intact() => {

@@ -1,6 +1,6 @@
 //! Keeps costly inputs from taking a worker's time, and counts the time that they do take.
 //!
-//! An execution that takes far longer than its parent is cut short, and may get its full time in the slow lane. Each
+//! An execution that takes far longer than its parent is cut short, and its input goes to the slow lane. Each
 //! input that ends a fuzz process is shown to a learner of rules. Inputs that match a rule are then avoided, for a time
 //! in proportion to what the last of them cost.
 
@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use kraken_os::clock::ticks;
 use kraken_policy::avoidance::Learner;
-use kraken_policy::slow_lane::{SlowLane, cut_time};
+use kraken_policy::slow_lane::{SlowLane, Turn, cut_time};
 
-use crate::launcher::failure::Failure;
+use crate::launcher::failure::{Cause, Failure};
 use crate::launcher::shm::costly_inputs::{LANE_EMPTY, LANE_READY, LANE_RUNNING, MAX_RULES};
 use crate::launcher::shm::worker::{WorkerShm, bump};
 
@@ -23,6 +23,14 @@ const TOLERATED_SHARE: f64 = 0.03;
 /// How many of the inputs before a costly one are shown to the learner.
 const PASSING_PER_FAILURE: usize = 256;
 
+/// The kind of [`Turn`] that the fuzz process has been given.
+#[derive(Clone, Copy, PartialEq)]
+enum InLane {
+    /// It was given at this time.
+    Full(Instant),
+    Zeroed,
+}
+
 /// See the [module](self).
 pub(super) struct Pacer<'a> {
     shm: &'a WorkerShm,
@@ -31,8 +39,12 @@ pub(super) struct Pacer<'a> {
     started: Instant,
     ticks_at_start: u64,
     lane: SlowLane,
-    /// When the input in the lane's slot was put there.
-    lane_started: Option<Instant>,
+    /// What is in the lane's slot.
+    in_lane: Option<InLane>,
+    /// What was in it when the last process ended, if that was the cause.
+    fatal_turn: Option<InLane>,
+    /// The cost of the latest parent whose child has ended a process, and at least 1.
+    last_parent_cost: u64,
     learner: Learner,
     /// The time that the learner has taken.
     learning: Duration,
@@ -67,7 +79,9 @@ impl<'a> Pacer<'a> {
             started: Instant::now(),
             ticks_at_start: ticks(),
             lane: SlowLane::default(),
-            lane_started: None,
+            in_lane: None,
+            fatal_turn: None,
+            last_parent_cost: 1,
             learner: Learner::default(),
             learning: Duration::ZERO,
             rules: 0,
@@ -120,32 +134,55 @@ impl<'a> Pacer<'a> {
             }
         }
         if header.lane_state.load(Acquire) == LANE_EMPTY {
-            if let Some(time) = self.end_lane_input() {
+            if let Some(time) = self.end_turn(false) {
                 self.count(&header.slow_nanos, time);
             }
-            if let Some(input) = self.lane.take(self.started.elapsed(), self.timeout) {
-                self.shm.lane()[..input.len()].copy_from_slice(&input);
-                header.lane_len.store(input.len() as u32, Relaxed);
-                header.lane_state.store(LANE_READY, Release);
-                self.lane_started = Some(Instant::now());
-            }
+            self.lane
+                .take(self.started.elapsed(), self.timeout)
+                .into_iter()
+                .for_each(|turn| self.begin_turn(turn));
         }
     }
 
-    /// Charges the lane for the input in its slot. The worker may have been parked meanwhile.
-    fn end_lane_input(&mut self) -> Option<Duration> {
-        let time = self.lane_started.take()?.elapsed().min(self.timeout.saturating_mul(2));
+    fn begin_turn(&mut self, turn: Turn) {
+        let (input, in_lane, parent_cost) = match turn {
+            Turn::Full(input) => (input, InLane::Full(Instant::now()), 0),
+            Turn::Zeroed(input) => (input, InLane::Zeroed, self.last_parent_cost),
+        };
+        let header = self.shm.header();
+        self.shm.lane()[..input.len()].copy_from_slice(&input);
+        header.lane_len.store(input.len() as u32, Relaxed);
+        header.lane_parent_cost.store(parent_cost, Relaxed);
+        header.lane_state.store(LANE_READY, Release);
+        self.in_lane = Some(in_lane);
+    }
+
+    /// Tells the lane whether its input `has_ended_process`. If that had its full time, returns how long it took.
+    fn end_turn(&mut self, has_ended_process: bool) -> Option<Duration> {
+        let InLane::Full(started) = self.in_lane.take()? else {
+            self.lane.record_zeroed(has_ended_process);
+            return None;
+        };
+        // The worker may have been parked meanwhile.
+        let time = started.elapsed().min(self.timeout.saturating_mul(2));
         self.lane.spent = self.lane.spent.saturating_add(time);
         Some(time)
     }
 
-    /// Notes that a fuzz process has ended.
-    pub(super) fn on_end(&mut self) {
+    /// Notes that a fuzz process has ended, in an execution that has taken this `time`.
+    pub(super) fn on_end(&mut self, time: Duration) {
         let header = self.shm.header();
-        if header.lane_state.compare_exchange(LANE_RUNNING, LANE_EMPTY, Relaxed, Relaxed).is_ok() {
-            self.end_lane_input();
+        let was_in_lane =
+            header.lane_state.compare_exchange(LANE_RUNNING, LANE_EMPTY, Relaxed, Relaxed).is_ok();
+        self.fatal_turn = self.in_lane.filter(|_| was_in_lane);
+        if was_in_lane && self.end_turn(true).is_none() {
+            self.lane.spent = self.lane.spent.saturating_add(time).saturating_add(self.restart_time);
         }
         self.tend();
+        let parent_cost = self.shm.read(|counters| &counters.parent_cost);
+        if parent_cost > 0 {
+            self.last_parent_cost = parent_cost;
+        }
         self.shm.counters().parent_cost.store(0, Relaxed);
         self.restart_began = Some(ticks());
         self.least_first_execution_time = self.set_up_time();
@@ -158,7 +195,7 @@ impl<'a> Pacer<'a> {
         bump(&header.cuts, 1);
         self.count(&header.slow_nanos, time);
         self.avoid_inputs_like(&cut, time);
-        self.lane.add(cut.input, places_in(&cut.output));
+        self.lane.add_cut(cut.input, places_in(&cut.output));
         self.tend();
     }
 
@@ -166,10 +203,17 @@ impl<'a> Pacer<'a> {
     pub(super) fn on_failure(&mut self, failure: &Failure, time: Duration) {
         self.count(&self.shm.header().failure_nanos, time);
         self.avoid_inputs_like(failure, time);
+        if self.is_on
+            && self.fatal_turn.is_none()
+            && matches!(failure.cause, Cause::Timeout | Cause::OutOfMemory)
+        {
+            self.lane.add_hang(&failure.input, places_in(&failure.output));
+        }
     }
 
     fn avoid_inputs_like(&mut self, Failure { input, earlier, .. }: &Failure, time: Duration) {
-        if !self.is_on {
+        // The zeros of a search would pass for the cause.
+        if !self.is_on || self.fatal_turn == Some(InLane::Zeroed) {
             return;
         }
         let header = self.shm.header();

@@ -41,7 +41,7 @@ impl ManagerConnection {
         self.shm.counters().parent_cost.store(0, Relaxed);
     }
 
-    /// Calls `run` with the input that was cut short and is now to get its full time, if there is one.
+    /// Calls `run` with the input whose turn it is in the slow lane, if there is one.
     #[inline]
     pub(in crate::launcher) fn run_slow_lane<E>(
         &self,
@@ -51,8 +51,15 @@ impl ManagerConnection {
         if header.lane_state.load(Acquire) != LANE_READY {
             return Ok(());
         }
+        let parent_cost = header.lane_parent_cost.load(Relaxed);
+        // The first execution of a process is never cut short.
+        if parent_cost > 0 && self.shm.executions() == header.executions_at_fork.load(Relaxed) {
+            return Ok(());
+        }
         self.unguarded(|| header.lane_state.store(LANE_RUNNING, Release));
+        self.shm.counters().parent_cost.store(parent_cost, Relaxed);
         let result = run(self.shm.lane()[..header.lane_len.load(Relaxed) as usize].into());
+        self.end_children();
         self.unguarded(|| header.lane_state.store(LANE_EMPTY, Release));
         result
     }

@@ -16,17 +16,6 @@ using namespace llvm;
 namespace kraken {
 namespace {
 
-/// This is added to the width of a comparison that leads straight to a failure.
-constexpr uint64_t IsLimit = 0x100;
-
-/// SanitizerCoverage puts each hook just before its comparison.
-bool isLimit(const CallInst &Hook) {
-  for (const Instruction *Next = Hook.getNextNode(); Next; Next = Next->getNextNode())
-    if (isa<ICmpInst>(Next))
-      return guardsFailure(*Next);
-  return false;
-}
-
 class ComparisonGater {
 public:
   explicit ComparisonGater(Function &F) : NextSite(xxh3_64bits(F.getName())) {}
@@ -47,14 +36,12 @@ private:
   void replaceIntegers(CallInst &Call, StringRef Hook) {
     Value *First = Call.getArgOperand(0);
     hookInvertedChecksum(Call);
-    const uint64_t Flag = isLimit(Call) ? IsLimit : 0;
     // Tests against zero are about half of all comparisons, and blind mutation writes zeros anyway.
-    if (const auto *Known = dyn_cast<ConstantInt>(First); Known && Known->isZero() && !Flag)
+    if (const auto *Known = dyn_cast<ConstantInt>(First); Known && Known->isZero())
       Call.eraseFromParent();
     else
-      replace(
-          Call, Hook,
-          {First, Call.getArgOperand(1), word(Call, Flag + (First->getType()->getIntegerBitWidth() / 8))});
+      replace(Call, Hook,
+              {First, Call.getArgOperand(1), word(Call, First->getType()->getIntegerBitWidth() / 8)});
   }
 
   /// A CRC ends with an inversion, and the optimiser turns `~crc == stored` into `(crc ^ stored) == -1`. This
@@ -121,7 +108,6 @@ PreservedAnalyses GateComparisonsPass::run(Module &M, ModuleAnalysisManager &) {
     ComparisonGater Gater(F);
     for (CallInst *Call : Calls)
       Gater.visit(*Call);
-    insertScoreHooks(F);
   }
   registerAtLoad(M);
   // The compiler wrapper sets this, since the code no longer shows which of UBSan's checks were asked for.

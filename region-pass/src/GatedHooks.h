@@ -20,12 +20,6 @@ llvm::Constant *word(const llvm::Instruction &Near, uint64_t Number);
 void insertGatedHook(llvm::Instruction &Before, llvm::StringRef Name, uint32_t Site,
                      const HookArguments &Arguments);
 
-/// Whether one outcome of `Condition` leads straight to a panic, a failed assertion or a report of UBSan.
-bool guardsFailure(const llvm::Value &Condition);
-
-/// Hooks the table lookups, allocations, indices, copies and overflow checks of `F`, for their scores.
-void insertScoreHooks(llvm::Function &F);
-
 } // namespace kraken
 
 #endif

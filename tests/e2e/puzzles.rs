@@ -15,7 +15,7 @@ fn solve(name: &str) {
         println!("--seed {seed}");
         sandbox.fuzz(FINDING, &format!("{options} {roles} --seed {seed} -o work{seed}"));
         let id = &sandbox.list(&format!("work{seed}/findings"))[0];
-        assert!(id.starts_with("sigabrt-") || id.starts_with("assertion-"), "{id}");
+        assert!(id.starts_with("sigabrt-"), "{id}");
     }
     if role.is_some() {
         sandbox.fuzz(0, &format!("{options} --roles plain --seed 1 -o plain"));
@@ -52,11 +52,6 @@ puzzles!(
     shadowed,
     long_input,
     far_apart,
-    near_operands,
-    table,
-    allocation,
-    assertion,
-    index,
     maximize,
     minimize,
     state

@@ -2,8 +2,7 @@
 
 use crate::support::{FINDING, Sandbox, assert_has, wait_until};
 
-const ROLES: [&str; 8] =
-    ["plain", "subset", "deep", "thorough", "comparisons", "tables", "allocations", "limits"];
+const ROLES: [&str; 4] = ["plain", "subset", "deep", "thorough"];
 
 /// A target whose coverage is complete after a few inputs.
 fn small_target() -> Sandbox {

@@ -1,6 +1,6 @@
 //! The inputs that are kept for their best scores: how many, and for how long.
 
-use crate::support::{Sandbox, checkout, expect, wait_until};
+use crate::support::{Sandbox, checkout, expect};
 
 /// The sum of an input's first bytes is to be maximised, and no edge depends on it.
 const ANNOTATED: &str = r#"
@@ -61,40 +61,12 @@ fn annotations_are_not_evaluated_under_another_compiler() {
 }
 
 #[test]
-fn a_roles_holders_are_limited_and_survive_resuming_merging_and_a_store() {
-    let sandbox = Sandbox::new();
-    let source = "static const uint8_t table[65536] = {1};
-        HARNESS { if (size >= 2) sink = table[data[0] << 8 | data[1]]; return 0; }";
-    sandbox.build("target.c", "-fsanitize=fuzzer", source);
-    let store = format!("file://{}", sandbox.path("store").display()).replace(' ', "%20");
-    sandbox.fuzz(0, &format!("-j 1 --seed 1 --runs 20000 --roles tables --sync {store}"));
-    let kept = sandbox.list("work/corpus");
-    assert!((16..=19).contains(&kept.len()), "{}", kept.len());
-    for _ in 0..3 {
-        sandbox.fuzz(0, "-j 1 --runs 100");
-    }
-    assert_eq!(sandbox.list("work/corpus"), kept);
-    sandbox.kraken(0, "merge ./target -i work -o with");
-    sandbox.kraken(0, "merge ./target -i work/corpus -o without");
-    assert!(sandbox.list("with").len() >= 16 && sandbox.list("without").len() <= 2);
-
-    // A node that cannot mutate gets the holders only from the store.
-    let idle = "size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed) { data[0] = 0; return 1; }";
-    sandbox.build("target.c", "-fsanitize=fuzzer", &format!("{source}\n{idle}"));
-    std::fs::remove_dir_all(sandbox.path("work")).unwrap();
-    let _campaign = sandbox.start(&format!("-j 1 --roles tables --sync {store}"));
-    wait_until("the holders have come", || {
-        kept.iter().filter(|name| sandbox.list("work/corpus").contains(name)).count() >= 12
-    });
-}
-
-#[test]
 fn an_input_that_is_slow_only_while_it_is_traced_is_no_finding() {
     let sandbox = Sandbox::new().shared();
     let source = r#"extern void *volatile kraken_log;
         HARNESS { if (BEGINS("slow") && kraken_log && access("slept", F_OK)) { fopen("slept", "w"); sleep(100); } return 0; }"#;
     sandbox.build("target.c", "-fsanitize=fuzzer", source);
     sandbox.seed(&["slow"]);
-    sandbox.fuzz(0, "-i seeds -j 1 --seed 1 --runs 100 --roles limits");
+    sandbox.fuzz(0, "-i seeds -j 1 --seed 1 --runs 100");
     assert!(sandbox.path("slept").exists());
 }

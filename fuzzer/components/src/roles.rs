@@ -11,7 +11,7 @@ use libafl::inputs::BytesInput;
 
 use crate::arm_stats::SharedArmStats;
 use crate::launcher::manager::Launcher;
-use crate::launcher::messages::{Import, Label};
+use crate::launcher::messages::Label;
 use crate::launcher::shm::learned::Learned;
 use crate::launcher::shm::worker::bump;
 use crate::launcher::worker::ManagerConnection;
@@ -21,14 +21,9 @@ const TICKS_PER_EXECUTION: u64 = 100_000;
 /// No round is charged more ticks than this, since the campaign may have been suspended in it.
 const MAX_ROUND_COST: u64 = 100_000_000_000;
 
-/// The label of the rounds that have `role`.
-pub fn label_of(role: Role) -> Label {
-    const _: () = assert!(Role::ALL.len() == Label::COUNT);
-    Label(role as u8)
-}
-
 /// The role of the rounds that have `label`.
 pub fn role_of(label: Label) -> Role {
+    const _: () = assert!(Role::ALL.len() == Label::COUNT);
     Role::ALL[label.index()]
 }
 
@@ -50,11 +45,6 @@ impl Launcher<BytesInput> {
     /// Credits `role` with a new finding, which earns it more of the time.
     pub fn reward_for_finding(&self, role: Role) {
         record_work(&self.learned(), role, ArmStats { reward: FINDING_REWARD, ..ArmStats::default() });
-    }
-
-    /// How many inputs `role` has run for their scores. The seeds come first.
-    pub fn inputs_scored(&self, role: Role) -> u64 {
-        self.campaign_shm.header().cursors[role as usize].load(Relaxed)
     }
 }
 
@@ -90,29 +80,6 @@ impl ManagerConnection {
         }
         counters.label.store(turns.role as u64, Relaxed);
         (role, cost)
-    }
-
-    /// Takes the index of the next of so many `inputs` that no worker has scored for `role`, if one is left.
-    pub fn next_to_score(&self, role: Role, inputs: usize) -> Option<usize> {
-        let scored = &self.campaign_shm.header().cursors[role as usize];
-        let next = |index: u64| (index < inputs as u64).then_some(index + 1);
-        next(scored.load(Relaxed))?;
-        self.unguarded(|| scored.fetch_update(Relaxed, Relaxed, next).ok().map(|index| index as usize))
-    }
-
-    /// The role for whose scores the present import is run, if it is such a one.
-    pub fn role_of_import(&self) -> Option<Role> {
-        if let Some(Import::AgainUnder(label)) = self.import.get() { Some(role_of(label)) } else { None }
-    }
-
-    /// Records that the seed at `index` has passed without a new feature, and may still hold a best score.
-    pub fn mark_spare_seed(&self, index: usize) {
-        self.campaign_shm.spare_seeds().claim(index / 32, 1 << (index % 32));
-    }
-
-    /// Whether any worker has marked the seed at `index`.
-    pub fn is_spare_seed(&self, index: usize) -> bool {
-        self.campaign_shm.spare_seeds().get(index / 32) >> (index % 32) & 1 != 0
     }
 
     /// The role of the present round.

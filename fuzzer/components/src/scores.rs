@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU16, AtomicU32};
 
-use kraken_policy::feature::{Domain, Feature};
+use kraken_policy::feature::Feature;
 
 const CELLS: usize = 16384;
 
@@ -14,8 +14,6 @@ const CELLS: usize = 16384;
 #[derive(Debug)]
 #[repr(C)]
 pub struct ScoreTable {
-    /// Each domain that is wanted has a bit here.
-    domains: AtomicU32,
     /// The first `count` of `used` are the indices of the cells that are not 0.
     count: AtomicU32,
     used: [AtomicU16; CELLS],
@@ -24,7 +22,7 @@ pub struct ScoreTable {
 }
 
 // The hooks assert the same size.
-const _: () = assert!(size_of::<ScoreTable>() == 98_312);
+const _: () = assert!(size_of::<ScoreTable>() == 98_308);
 
 impl ScoreTable {
     /// The table of the shim in this process.
@@ -35,11 +33,6 @@ impl ScoreTable {
         }
         // SAFETY: the shim sets the pointer before `main`, to memory that lasts and holds only integers.
         unsafe { kraken_scores.as_ref() }
-    }
-
-    /// Asks for the scores in `domains`, which only a traced execution has. Annotations are always scored.
-    pub fn want(&self, domains: impl IntoIterator<Item = Domain>) {
-        self.domains.store(domains.into_iter().fold(0, |bits, domain| bits | 1 << domain as u32), Relaxed);
     }
 
     /// Empties the table into `scores`, which it clears first.

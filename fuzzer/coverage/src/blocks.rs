@@ -80,8 +80,9 @@ impl Coverage {
     ) -> Result<Self> {
         let mut maps = BTreeMap::<CounterMap, Vec<Reach>>::new();
         let mut comparisons = HashMap::new();
-        let failures = CoverageMeter { replayer, processes, traces: true, domains: &[], start_progress }
-            .measure(corpus, |index, measurement| {
+        let failures = CoverageMeter { replayer, processes, traces: true, start_progress }.measure(
+            corpus,
+            |index, measurement| {
                 for (map, edges) in measurement.maps {
                     let counts = maps.entry(map).or_insert_with_key(|map| vec![Reach::default(); map.len]);
                     for hit in edges {
@@ -95,7 +96,8 @@ impl Coverage {
                     }
                 }
                 comparisons.extend(measurement.comparisons);
-            })?;
+            },
+        )?;
         ensure!(failures < corpus.len(), "the corpus has no input that the target passes");
         if failures > 0 {
             warn!("{failures} inputs of the corpus fail on this target, and are not counted");

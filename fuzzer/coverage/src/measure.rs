@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
 use anyhow::Result;
-use kraken_policy::feature::Domain;
 use kraken_targets::forkserver::measurement::Measurement;
 use kraken_targets::replay::Replayer;
 use libafl_kraken::comparisons::ComparisonLog;
@@ -21,8 +20,6 @@ pub struct CoverageMeter<'a> {
     pub processes: usize,
     /// Whether comparisons are wanted.
     pub traces: bool,
-    /// The domains whose scores are wanted, beside those of annotations.
-    pub domains: &'a [Domain],
     /// Shows how many inputs have been run.
     pub start_progress: StartProgress,
 }
@@ -57,14 +54,13 @@ impl CoverageMeter<'_> {
         results: &SyncSender<(usize, Option<Measurement>)>,
     ) -> Result<()> {
         let mut runner = self.replayer.serve()?;
-        runner.want_scores(self.domains);
-        let mut log = (self.traces || !self.domains.is_empty()).then(ComparisonLog::new);
+        let mut log = self.traces.then(ComparisonLog::new);
         for index in
             std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&index| index < inputs.len())
         {
             let measurement = runner
                 .run(&inputs[index], log.as_deref_mut())?
-                .map(|counters| Measurement::new(counters, log.as_deref().filter(|_| self.traces)))
+                .map(|counters| Measurement::new(counters, log.as_deref()))
                 .map(|measurement| Measurement { scores: runner.scores().into(), ..measurement });
             _ = results.send((index, measurement));
         }

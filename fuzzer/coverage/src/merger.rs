@@ -7,7 +7,6 @@ use kraken_os::text::one_line;
 use kraken_policy::feature::count_edges;
 use kraken_policy::holders::BestScores;
 use kraken_policy::known_coverage::{KnownReach, Reach};
-use kraken_policy::roles::Role;
 use kraken_policy::set_cover::{Candidate, select};
 use kraken_targets::conditions::Conditions;
 use kraken_targets::forkserver::measurement::EdgeNumbering;
@@ -48,16 +47,14 @@ pub struct Cover {
 }
 
 impl Merger {
-    /// Chooses among `inputs`, of which the first `kept` stay in any case. The scores that their `campaigns` used count too.
-    pub fn cover(&self, inputs: &[Vec<u8>], kept: usize, campaigns: &[Status]) -> Result<Cover> {
+    /// Chooses among `inputs`, of which the first `kept` stay in any case.
+    pub fn cover(&self, inputs: &[Vec<u8>], kept: usize) -> Result<Cover> {
         let Self { ref replayer, processes, start_progress, .. } = *self;
         inputs
             .iter()
             .try_for_each(|input| replayer.target.check_arguments(input))
             .context("nothing was changed")?;
-        let domains =
-            &Vec::from_iter(campaigns.iter().flat_map(Status::scoring_roles).filter_map(Role::domain));
-        let meter = CoverageMeter { replayer, processes, traces: false, domains, start_progress };
+        let meter = CoverageMeter { replayer, processes, traces: false, start_progress };
         let mut candidates = vec![Candidate::default(); inputs.len()];
         let mut numbering = EdgeNumbering::default();
         let mut failing: BTreeSet<usize> = (0..inputs.len()).collect();

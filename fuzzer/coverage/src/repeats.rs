@@ -24,7 +24,7 @@ impl RepeatedRuns {
     pub fn of(replayer: &Replayer, inputs: &[Vec<u8>], start_progress: StartProgress) -> Result<Self> {
         let inputs = &inputs[..inputs.len().min(MAX_COMPARED_INPUTS)];
         let (mut numbering, mut runs) = (EdgeNumbering::default(), vec![Vec::new(); inputs.len()]);
-        let meter = CoverageMeter { replayer, processes: 1, traces: false, domains: &[], start_progress };
+        let meter = CoverageMeter { replayer, processes: 1, traces: false, start_progress };
         // The first round also runs the code that a process runs only once.
         meter.measure(&[inputs; 1 + REPEATS].concat(), |index, measurement| {
             if index >= inputs.len() {

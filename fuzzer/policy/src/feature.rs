@@ -24,23 +24,15 @@ pub enum Domain {
     AddedFeedback,
     /// The stack was as deep as one [level](stack_level). Only a level above all earlier ones is new.
     StackDepth,
-    /// The operands of a comparison came this near to each other. This and all later domains have [`Score`]s, and
-    /// `fuzzer/runtime/shim/scores.h` has their numbers.
-    Comparisons,
-    /// An entry of a constant table was read.
-    Tables,
-    /// An allocation was this large.
-    Allocations,
-    /// A check that ends in a failure, an index or a length came this near to its limit.
-    Limits,
-    /// The target's source has marked a value with a macro of `kraken.h`.
+    /// The target's source has marked a value with a macro of `kraken.h`. These features are [`Score`]s, and
+    /// `fuzzer/runtime/shim/scores.c` has the domain's number.
     Annotations,
 }
 
 /// How well an execution did at one place in the target. Only a level above all earlier ones in its slot is new.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Score {
-    /// Stands for the place. It is a hash, and no two domains share one.
+    /// Stands for the place. It is a hash.
     pub slot: usize,
     /// Higher is better. No execution has level 0.
     pub level: u16,
@@ -101,19 +93,18 @@ impl Feature {
         u8::try_from(self.index()).ok().filter(|_| self.domain() == Some(Domain::StackDepth))
     }
 
-    /// The feature's score, if it is of a domain that has them.
+    /// The feature's score, if it is of [`Domain::Annotations`].
     #[inline]
     pub fn score(self) -> Option<Score> {
-        let number = self.0.checked_sub((Domain::Comparisons as u32) << INDEX_BITS)?;
-        self.domain().map(|_| Score {
-            slot: (number >> LEVEL_BITS) as usize,
-            level: (number % (1 << LEVEL_BITS)) as u16,
+        (self.domain() == Some(Domain::Annotations)).then(|| Score {
+            slot: self.index() >> LEVEL_BITS,
+            level: (self.index() % (1 << LEVEL_BITS)) as u16,
         })
     }
 
-    /// The feature of `domain` that has this `level` at a `place`, which is below 2¹⁷.
-    pub fn of_score(domain: Domain, place: usize, level: u16) -> Self {
-        Self::new(domain, place << LEVEL_BITS | usize::from(level))
+    /// The feature that has this `level` in a `slot`, which is below 2¹⁷.
+    pub fn of_score(slot: usize, level: u16) -> Self {
+        Self::new(Domain::Annotations, slot << LEVEL_BITS | usize::from(level))
     }
 
     /// The hit count bucket of an edge's feature, as one bit. A classified map of edges holds these bits.
@@ -172,10 +163,9 @@ mod tests {
     }
 
     #[test]
-    fn each_domain_of_scores_has_slots_of_its_own() {
+    fn only_an_annotation_has_a_score() {
         for (feature, expected) in [
-            (Feature::of_score(Domain::Comparisons, 5, 1023), Some(Score { slot: 5, level: 1023 })),
-            (Feature::of_score(Domain::Tables, 5, 1), Some(Score { slot: 5 + (1 << 17), level: 1 })),
+            (Feature::of_score(5, 1023), Some(Score { slot: 5, level: 1023 })),
             (Feature::new(Domain::StackDepth, 5), None),
             (Feature::from(u32::MAX), None),
         ] {

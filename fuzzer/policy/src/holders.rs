@@ -1,22 +1,19 @@
 //! Keeps track of the inputs that hold a best [score](crate::feature::Score), and keeps their number down.
 //!
-//! An input is retired once others have beaten all its scores. A domain that has too many holders also retires its
-//! oldest, whose scores must still be beaten.
+//! An input is retired once others have beaten all its scores. If there are too many holders, the oldest is retired too,
+//! and its scores must still be beaten.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use crate::feature::{Domain, Feature};
+use crate::feature::Feature;
 
-/// Each domain may have one holder for this many other inputs, or else the second number. So all five add at most a half.
+/// There may be one holder for this many other inputs, or else the second number.
 const INPUTS_PER_HOLDER: usize = 10;
-const MIN_HOLDERS: usize = 16;
-/// The least limit for [`Domain::Annotations`], since the user has asked for each of its holders.
-const MIN_ANNOTATED_HOLDERS: usize = 1024;
+const MIN_HOLDERS: usize = 1024;
 
 #[derive(Debug, Clone, Copy)]
 struct Holder {
-    domain: Domain,
     /// The number of slots in which it has the best score.
     slots: usize,
     /// Whether it was kept for nothing but scores.
@@ -29,8 +26,8 @@ pub struct Holders {
     /// The input that has the best score in each slot. It may have been retired.
     by_slot: HashMap<usize, usize>,
     holders: HashMap<usize, Holder>,
-    /// The holders of each domain, oldest first.
-    by_domain: BTreeMap<Domain, VecDeque<usize>>,
+    /// The holders, oldest first.
+    by_age: VecDeque<usize>,
     /// The number of inputs that were kept for more than scores.
     others: usize,
 }
@@ -39,21 +36,21 @@ impl Holders {
     /// Adds `input`, which was the first to have the `novel` features. Returns the inputs that the corpus no longer needs.
     pub fn add(&mut self, input: usize, novel: impl Iterator<Item = Feature>) -> Vec<usize> {
         let mut beaten = Vec::new();
-        let mut domain = None;
         let mut slots = 0;
         let mut has_only_scores = true;
         for feature in novel {
             match feature.score() {
                 Some(score) => {
                     beaten.extend(self.by_slot.insert(score.slot, input));
-                    domain = feature.domain();
                     slots += 1;
                 }
                 None => has_only_scores = false,
             }
         }
         self.others += usize::from(!has_only_scores);
-        let Some(domain) = domain else { return Vec::new() };
+        if slots == 0 {
+            return Vec::new();
+        }
         beaten.retain(|earlier| {
             self.holders.get_mut(earlier).is_some_and(|holder| {
                 holder.slots = holder.slots.saturating_sub(1);
@@ -61,12 +58,10 @@ impl Holders {
             })
         });
         beaten.retain(|&earlier| self.retire(earlier));
-        self.holders.insert(input, Holder { domain, slots, has_only_scores });
-        let least = if domain == Domain::Annotations { MIN_ANNOTATED_HOLDERS } else { MIN_HOLDERS };
-        let queue = self.by_domain.entry(domain).or_default();
-        queue.push_back(input);
-        if queue.len() > least.max(self.others / INPUTS_PER_HOLDER) {
-            let oldest = queue[0];
+        self.holders.insert(input, Holder { slots, has_only_scores });
+        self.by_age.push_back(input);
+        if self.by_age.len() > MIN_HOLDERS.max(self.others / INPUTS_PER_HOLDER) {
+            let oldest = self.by_age[0];
             beaten.extend(self.retire(oldest).then_some(oldest));
         }
         beaten
@@ -75,15 +70,14 @@ impl Holders {
     /// Forgets a holder, and returns whether it was kept for nothing but scores.
     fn retire(&mut self, input: usize) -> bool {
         let Some(holder) = self.holders.remove(&input) else { return false };
-        self.by_domain.entry(holder.domain).or_default().retain(|&other| other != input);
+        self.by_age.retain(|&other| other != input);
         holder.has_only_scores
     }
 
-    /// Picks a holder of `domain` by a `random` number from 0 to 1. The latest are the likeliest, since their scores are
+    /// Picks a holder by a `random` number from 0 to 1. The latest are the likeliest, since their scores are
     /// still rising.
-    pub fn pick(&self, domain: Domain, random: f64) -> Option<usize> {
-        let queue = self.by_domain.get(&domain)?;
-        queue.iter().nth_back((random.powi(3) * queue.len() as f64) as usize).copied()
+    pub fn pick(&self, random: f64) -> Option<usize> {
+        self.by_age.iter().nth_back((random.powi(3) * self.by_age.len() as f64) as usize).copied()
     }
 }
 
@@ -121,7 +115,7 @@ impl BestScores {
         inputs.sort_by_key(|(_, features)| features.len());
         let mut holders = Holders { others, ..Holders::default() };
         inputs.into_iter().for_each(|(input, features)| _ = holders.add(input, features.into_iter()));
-        holders.by_domain.into_values().flatten().collect()
+        holders.by_age.into()
     }
 }
 
@@ -130,7 +124,7 @@ mod tests {
     use super::*;
 
     fn score(place: usize, level: u16) -> Feature {
-        Feature::of_score(Domain::Comparisons, place, level)
+        Feature::of_score(place, level)
     }
 
     #[test]
@@ -147,18 +141,18 @@ mod tests {
         for (input, (novel, retired)) in steps.into_iter().enumerate() {
             assert_eq!(holders.add(input, novel.iter().copied()), retired);
         }
-        assert_eq!([0.0, 0.99].map(|random| holders.pick(Domain::Comparisons, random)), [Some(4); 2]);
-        assert_eq!(holders.pick(Domain::Tables, 0.0), None);
+        assert_eq!([0.0, 0.99].map(|random| holders.pick(random)), [Some(4); 2]);
+        assert_eq!(Holders::default().pick(0.0), None);
     }
 
     #[test]
-    fn past_its_limit_a_domain_retires_its_oldest() {
-        for (others, limit) in [(0, 16), (500, 50)] {
+    fn past_the_limit_the_oldest_holder_is_retired() {
+        for (others, limit) in [(0, 1024), (10_500, 1050)] {
             let mut holders = Holders::default();
             (0..others)
-                .for_each(|edge| _ = holders.add(1000 + edge, [Feature::of_edge(edge, 0)].into_iter()));
-            let retired = (0..100).flat_map(|input| holders.add(input, [score(input, 1)].into_iter()));
-            assert_eq!(Vec::from_iter(retired), Vec::from_iter(0..100 - limit));
+                .for_each(|edge| _ = holders.add(9000 + edge, [Feature::of_edge(edge, 0)].into_iter()));
+            let retired = (0..1100).flat_map(|input| holders.add(input, [score(input, 1)].into_iter()));
+            assert_eq!(Vec::from_iter(retired), Vec::from_iter(0..1100 - limit));
         }
     }
 

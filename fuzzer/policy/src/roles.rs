@@ -6,9 +6,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::bandit::{ArmStats, time_shares};
-use crate::feature::Domain;
 
-/// One way of fuzzing. Work folders hold statistics in this order, so a new role goes at the end.
+/// One way of fuzzing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -22,14 +21,6 @@ pub enum Role {
     Deep,
     /// The worker solves and climbs inputs again, with larger limits.
     Thorough,
-    /// The worker also keeps the inputs that have the best scores in the [`Domain`] of the same name, as do the next three.
-    Comparisons,
-    /// See [`Domain::Tables`].
-    Tables,
-    /// See [`Domain::Allocations`].
-    Allocations,
-    /// See [`Domain::Limits`].
-    Limits,
 }
 
 /// One value for each role, in the order of [`Role::ALL`].
@@ -37,16 +28,7 @@ pub type PerRole<T> = [T; Role::ALL.len()];
 
 impl Role {
     /// Every role.
-    pub const ALL: [Self; 8] = [
-        Self::Plain,
-        Self::Subset,
-        Self::Deep,
-        Self::Thorough,
-        Self::Comparisons,
-        Self::Tables,
-        Self::Allocations,
-        Self::Limits,
-    ];
+    pub const ALL: [Self; 4] = [Self::Plain, Self::Subset, Self::Deep, Self::Thorough];
 
     /// The role's name on the command line and in the status.
     pub fn name(self) -> &'static str {
@@ -60,21 +42,6 @@ impl Role {
             Self::Subset => "starts again from a random part of the corpus",
             Self::Deep => "many mutations at once, long inputs and untrimmed seeds",
             Self::Thorough => "solves comparisons again, with larger limits",
-            Self::Comparisons => "brings the operands of comparisons nearer to each other",
-            Self::Tables => "reads new entries of constant tables",
-            Self::Allocations => "makes allocations larger",
-            Self::Limits => "brings indices, lengths and assertions nearer to failing",
-        }
-    }
-
-    /// The domain of the scores that the role tries to beat, if it has one.
-    pub fn domain(self) -> Option<Domain> {
-        match self {
-            Self::Plain | Self::Subset | Self::Deep | Self::Thorough => None,
-            Self::Comparisons => Some(Domain::Comparisons),
-            Self::Tables => Some(Domain::Tables),
-            Self::Allocations => Some(Domain::Allocations),
-            Self::Limits => Some(Domain::Limits),
         }
     }
 
@@ -83,10 +50,8 @@ impl Role {
         match self {
             Self::Subset => 6.0,
             Self::Plain => 3.0,
-            Self::Thorough | Self::Comparisons => 1.5,
-            Self::Limits => 0.75,
+            Self::Thorough => 1.5,
             Self::Deep => 0.5,
-            Self::Tables | Self::Allocations => 0.25,
         }
     }
 }

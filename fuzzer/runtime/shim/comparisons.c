@@ -2,7 +2,6 @@
 //
 // Nothing here may call the C library: a sanitizer would intercept the call and judge it.
 #include "hooks.h"
-#include "scores.h"
 #include "shim.h"
 
 #include <stdbool.h>
@@ -19,8 +18,6 @@ enum {
   TABLE_RATION = 128,
   CASES_AT_ONCE = 32,
   PAGE_BYTES = 4096,
-  // The plugin adds this to the width of a comparison that leads straight to a failure.
-  IS_LIMIT = 0x100,
 };
 
 // These four mirror fuzzer/components/src/comparisons.rs.
@@ -125,14 +122,9 @@ static inline void log_integers(struct integer_comparison entry, uint8_t ration)
   }
 }
 
-// `width` may have IS_LIMIT added to it.
 static inline void on_integers(uint32_t site, uint64_t first, uint64_t second, uint64_t width,
                                bool constant) {
-  if (kraken_log && kraken_scores->domains)
-    kraken_score_integers(site, first, second, (uint8_t)width, width & IS_LIMIT);
-  // The plugin hooks a comparison with zero only for its score.
-  if (!(width & IS_LIMIT && constant && first == 0))
-    log_integers((struct integer_comparison){first, second, site, (uint8_t)width, constant}, RATION);
+  log_integers((struct integer_comparison){first, second, site, (uint8_t)width, constant}, RATION);
 }
 
 // `table` holds the number of cases, their width in bits, and the cases.
@@ -161,22 +153,9 @@ struct operands {
   bool terminated;
 };
 
-static inline void score_bytes(uint32_t site, struct operands operands) {
-  size_t equal = 0;
-  while (equal < OPERAND_BYTES && equal < operands.limits[0] && equal < operands.limits[1] &&
-         (!operands.terminated ||
-          (is_string_byte(operands.bytes[0], equal) && is_string_byte(operands.bytes[1], equal))) &&
-         operands.bytes[0][equal] == operands.bytes[1][equal])
-    equal++;
-  if (equal > 0)
-    kraken_score_prefix(site, operands.bytes, equal);
-}
-
 // Returns whether it has added an entry.
 static inline bool log_bytes(uint32_t site, struct operands operands) {
   struct kraken_comparison_log *log = kraken_log;
-  if (log && kraken_wants(KRAKEN_COMPARISONS))
-    score_bytes(site, operands);
   if (!has_ration(log, site, TABLE_RATION))
     return false;
   const uint32_t index = log->bytes_count;

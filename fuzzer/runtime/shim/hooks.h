@@ -33,7 +33,7 @@
   HOOK(, __sanitizer_cov_trace_pc_indir, (uintptr_t a), (a)) \
   HOOK(, __kraken_start, (void), ()) \
   HOOK(, __kraken_request, (int a), (a)) \
-  HOOK(KRAKEN_GATED, __kraken_score, (uint32_t a, uint64_t b, uint64_t c, uint64_t d), (a, b, c, d)) \
+  HOOK(KRAKEN_GATED, __kraken_unused, (void), ()) \
   HOOK(, __kraken_annotate, (uint32_t a, uint32_t b, uint64_t c), (a, b, c))
 // clang-format on
 

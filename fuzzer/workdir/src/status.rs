@@ -106,19 +106,19 @@ pub struct Status {
 }
 
 /// One active worker.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct WorkerDetails {
     /// Its counts.
     #[serde(flatten)]
     pub counts: WorkerStatus,
-    /// Its present role.
+    /// The name of its present role, which another release may not have.
     #[serde(default)]
-    pub role: Role,
+    pub role: String,
 }
 
 impl From<WorkerStatus> for WorkerDetails {
     fn from(counts: WorkerStatus) -> Self {
-        Self { role: libafl_kraken::roles::role_of(counts.label), counts }
+        Self { role: libafl_kraken::roles::role_of(counts.label).name().into(), counts }
     }
 }
 
@@ -195,11 +195,6 @@ impl Status {
     /// Whether it is the total of several targets or builds.
     pub fn has_parts(&self) -> bool {
         self.targets.iter().map(|target| target.builds.len()).sum::<usize>() > 1
-    }
-
-    /// The roles that have had time, and keep inputs for their scores.
-    pub fn scoring_roles(&self) -> impl Iterator<Item = Role> {
-        Role::ALL.into_iter().filter(|role| role.domain().is_some() && self.roles.contains_key(role.name()))
     }
 
     /// Each role's share of the time and its yield, in words. It is empty while only the plain role has had time.

@@ -109,7 +109,7 @@ impl Status {
         if state == State::Running {
             self.executions_per_second += part.executions_per_second;
             self.workers += part.workers;
-            self.worker_details.extend(&part.worker_details);
+            self.worker_details.extend_from_slice(&part.worker_details);
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use kraken_policy::feature::Domain;
 use libafl::Error;
 use libafl::corpus::CorpusId;
 use libafl::executors::{self, ExitKind, HasObservers};
@@ -31,8 +30,6 @@ pub struct Executor {
     added_observers: Vec<Rc<dyn AddedObserver>>,
     records: Records,
     scores: &'static ScoreTable,
-    /// Whether every execution is traced, for its scores.
-    is_scoring: bool,
     /// The edges and the regions that the target started with.
     initial: [usize; 2],
     /// Whether inputs that are not text are passed over.
@@ -60,22 +57,14 @@ impl Executor {
             observers: (RegionObserver::new(marks), (edges, ())),
             added_observers,
             scores,
-            is_scoring: false,
         })
     }
 
     pub(super) fn initialise(&mut self) -> Result<(), Error> {
         self.harness.initialise();
         self.attach_late_maps();
-        self.score(None);
         self.observers.1.0.take_measures(0, self.scores);
         self.observers.1.0.reset_map()
-    }
-
-    /// Makes the executions from now on have scores in `domain`, beside those of annotations.
-    pub(super) fn score(&mut self, domain: Option<Domain>) {
-        self.is_scoring = domain.is_some();
-        self.scores.want(domain);
     }
 
     /// A map that would pass the limit on edges is left out.
@@ -110,7 +99,7 @@ impl<EM, S: HasExecutions, Z> executors::Executor<EM, BytesInput, S, Z> for Exec
         if let Some(state) = as_state(state) {
             self.added_observers.iter().try_for_each(|observer| observer.pre_exec(state, input))?;
         }
-        let log = self.records.take_log(self.is_scoring);
+        let log = self.records.take_log();
         self.connection.report_traced(log.is_some());
         let is_run = !self.avoidance.avoids(bytes, &self.connection);
         let accepted = is_run

@@ -15,7 +15,6 @@ use libafl_kraken::launcher::{FuzzerParts, Learned, WorkerHooks};
 use libafl_kraken::stages::{Budget, Instrumented};
 
 use super::added::feedbacks::show_new_inputs;
-use super::roles::MAX_SCORED_COST;
 use super::subset::Subset;
 use super::{Events, Executor, Fuzzer, State};
 use crate::config::worker_config::{Mode, WorkerConfig};
@@ -60,6 +59,21 @@ fn has_kept_nothing(state: &State) -> bool {
     state.corpus().count() == 1 && state.corpus().first().is_some_and(is_stand_in)
 }
 
+impl Hooks<'_> {
+    /// Chooses the role of the next round, and prepares the fuzzer for it.
+    fn take_role(&mut self, parts: &mut Parts, events: &mut Events) -> Result<(), Error> {
+        if let (Role::Subset, cost) = self.connection.take_turn(&self.config.roles, self.config.repeatable) {
+            self.subset.charge(cost);
+        }
+        let role = match self.connection.role() {
+            Role::Subset if !self.subset.enter(parts, events)? => Role::Plain,
+            role => role,
+        };
+        self.budget.set_role(role);
+        Ok(())
+    }
+}
+
 impl WorkerHooks<BytesInput, Parts, Events> for Hooks<'_> {
     fn before_fork(&mut self, parts: &mut Parts, events: &mut Events) -> Result<(), Error> {
         parts.fuzzer.scheduler_mut().recall(&parts.state);
@@ -82,12 +96,6 @@ impl WorkerHooks<BytesInput, Parts, Events> for Hooks<'_> {
         self.config.seeds.get(index).map(|&seed| seed.into())
     }
 
-    fn on_spare_seed(&mut self, index: usize, parts: &Parts) {
-        if parts.executor.edges().cost <= MAX_SCORED_COST {
-            self.connection.mark_spare_seed(index);
-        }
-    }
-
     fn after_seeds(&mut self, parts: &mut Parts) {
         self.connection.inherit(&self.learned);
         parts.fuzzer.scheduler_mut().recall(&parts.state);
@@ -95,8 +103,7 @@ impl WorkerHooks<BytesInput, Parts, Events> for Hooks<'_> {
         parts.executor.only_ascii = self.config.only_ascii;
     }
 
-    fn decode_import(&self, mut bytes: Vec<u8>, parts: &mut Parts) -> Option<BytesInput> {
-        parts.executor.score(self.connection.role_of_import().and_then(Role::domain));
+    fn decode_import(&self, mut bytes: Vec<u8>) -> Option<BytesInput> {
         if let Mode::Harness(target) | Mode::Program { target, .. } = &self.config.mode {
             target.admit(&mut bytes);
         }
@@ -129,7 +136,6 @@ impl WorkerHooks<BytesInput, Parts, Events> for Hooks<'_> {
     fn after_round(&mut self, parts: &mut Parts, events: &mut Events) -> Result<Option<f64>, Error> {
         parts.fuzzer.scheduler_mut().credit(&parts.state);
         self.subset.leave(parts, events);
-        parts.executor.score(None);
         Ok(parts.fuzzer.scheduler().mean_pheromone())
     }
 

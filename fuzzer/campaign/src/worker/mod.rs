@@ -10,7 +10,6 @@ mod focus;
 mod harness;
 mod hooks;
 pub mod program;
-mod roles;
 mod selector;
 mod stages;
 mod subset;
@@ -32,8 +31,8 @@ use libafl_kraken::launcher::supervisor::{Supervision, supervise_by_exec};
 use libafl_kraken::launcher::worker::{ManagerConnection, NewPathFeedback};
 use libafl_kraken::launcher::{FuzzerParts, fuzz_under_supervision};
 use libafl_kraken::stages::{
-    AddedStage, Budget, ChecksumStage, ClimbStage, DeferredChecks, Instrumented, MutationStage, OptionStage,
-    SizeFieldStage, SlowParents, SolveStage, StageRunner, SweepStage, TrimStage, provide_tokens,
+    AddedStage, Budget, ChecksumStage, ClimbStage, DeferredChecks, Instrumented, MutationStage, NAMES,
+    OptionStage, SizeFieldStage, SlowParents, SolveStage, StageRunner, TrimStage, provide_tokens,
 };
 use selector::{Choice, Selector};
 use stages::{Round, boxed};
@@ -101,7 +100,6 @@ pub fn run(
         boxed(TrimStage::new(budget.clone())),
         boxed(SolveStage::new(budget.clone())),
         boxed(ClimbStage::new(budget.clone())),
-        boxed(SweepStage::new(budget.clone())),
         boxed(MutationStage::new(tokens, budget.clone())?.in_campaign(
             config.seeds.clone(),
             &learned,
@@ -122,6 +120,7 @@ pub fn run(
     }
     let slow_parents = (!config.repeatable).then(SlowParents::new).transpose()?;
     events.stage_names = budget.stage_names();
+    debug_assert_eq!(events.stage_names[..NAMES.len()], NAMES);
 
     let round = Round { connection: connection.clone(), stages, slow_parents };
     let seed = config.seed;

@@ -1,6 +1,5 @@
 //! The scheduler that `--selection` names, or that the user has added.
 
-use kraken_policy::feature::Domain;
 use kraken_policy::holders::Holders;
 use libafl::corpus::{Corpus, CorpusId, Testcase};
 use libafl::inputs::BytesInput;
@@ -22,7 +21,7 @@ use super::added::scheduler::{LibAflScheduler, MakeScheduler};
 use super::downcast::as_observers;
 use crate::config::modes::Selection;
 
-/// The share of the picks that go to the holders of a role's scores, or in other roles to those of annotations.
+/// The share of the picks that go to the holders of best scores, if the target has annotations.
 const HOLDER_PICKS: f64 = 0.5;
 /// LibAFL's schedulers may go over all their favourites at each pick, and expect long rounds in return. With a pick
 /// for each of Kraken's short rounds they would take half the time.
@@ -62,23 +61,20 @@ pub struct Selector {
     /// The last pick of one of LibAFL's schedulers, once for each round that it has left.
     picked: Vec<CorpusId>,
     holders: Holders,
-    /// The domain of the scores that the present role tries to beat.
-    pub(super) domain: Option<Domain>,
     connection: ManagerConnection,
 }
 
 impl Selector {
     pub(super) fn new(choice: Choice, connection: &ManagerConnection) -> Self {
         let connection = connection.clone();
-        Self { choice, picked: Vec::new(), holders: Holders::default(), domain: None, connection }
+        Self { choice, picked: Vec::new(), holders: Holders::default(), connection }
     }
 
     /// Picks the holder of a best score, if it is the holders' turn.
     fn pick_holder(&self, state: &mut State) -> Option<CorpusId> {
-        let domain = self.domain.unwrap_or(Domain::Annotations);
-        self.holders.pick(domain, 0.0)?;
+        self.holders.pick(0.0)?;
         let random = state.rand_mut().next_float() / HOLDER_PICKS;
-        self.holders.pick(domain, random).filter(|_| random < 1.0).map(CorpusId)
+        self.holders.pick(random).filter(|_| random < 1.0).map(CorpusId)
     }
 
     /// Takes over what the worker's last fuzz process learned, or the last run.

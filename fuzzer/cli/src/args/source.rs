@@ -268,23 +268,6 @@ impl Source {
 /// Reads the seeds in a store if `path_or_url` is a URL, and otherwise those at that path. Of a project it reads only
 /// those of the target called `name`, if the project has that.
 pub(crate) fn fetch_seeds(name: &str, path_or_url: &Path, access: Access) -> Result<Vec<Vec<u8>>> {
-    fetch_seeds_and_status(name, path_or_url, access).map(|(seeds, _)| seeds)
-}
-
-/// Like [`fetch_seeds`]. If the seeds are those of a work folder or a store, it also returns that campaign's status.
-pub(crate) fn fetch_seeds_and_status(
-    name: &str,
-    path_or_url: &Path,
-    access: Access,
-) -> Result<(Vec<Vec<u8>>, Option<Status>)> {
-    let Some(address) = Address::of(path_or_url)? else {
-        let own = |workspace: Workspace| workspace.targets().remove(name).unwrap_or(workspace).status();
-        return Ok((
-            seeds::read_for(Some(name), path_or_url)?,
-            Workspace::open(path_or_url).and_then(own).ok(),
-        ));
-    };
-    let mut source = Source::open(address_for(name, &address, access)?.to_string().as_ref(), access)?;
-    let status = source.status()?;
-    Ok((source.into_corpus()?, Some(status)))
+    let Some(address) = Address::of(path_or_url)? else { return seeds::read_for(Some(name), path_or_url) };
+    Source::open(address_for(name, &address, access)?.to_string().as_ref(), access)?.into_corpus()
 }

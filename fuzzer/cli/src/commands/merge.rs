@@ -25,7 +25,7 @@ use libafl_kraken::limits::MAX_WORKERS;
 use log::warn;
 
 use crate::args::run_args::{RunArgs, setup_build};
-use crate::args::source::{Source, fetch_seeds, fetch_seeds_and_status};
+use crate::args::source::{Source, fetch_seeds};
 use crate::args::store::StoreArgs;
 use crate::args::values::{cpus, file_name, up_to};
 use crate::outcome::Outcome;
@@ -71,8 +71,6 @@ struct Inputs {
     inputs: Vec<Vec<u8>>,
     /// The number of them that the folder has already. Those come first.
     kept: usize,
-    /// The status of each campaign that they come from.
-    campaigns: Vec<Status>,
 }
 
 fn read_inputs(options: &Options, target: &str, output: &Path) -> Result<Inputs> {
@@ -85,15 +83,12 @@ fn read_inputs(options: &Options, target: &str, output: &Path) -> Result<Inputs>
     ensure!(!output.is_file(), "{name} is a file: give -o a folder");
     let mut inputs = if output.exists() { seeds::read(output)? } else { Vec::new() };
     let (mut others, place) = (BTreeSet::new(), output.canonicalize().ok());
-    let mut campaigns = Vec::new();
     for path in &options.inputs {
         // A project's inputs may have a folder for each target, as its merge leaves them.
         let path = &Some(path.join(target))
             .filter(|own| options.target.is_dir() && own.is_dir())
             .unwrap_or(path.clone());
-        let (seeds, status) = fetch_seeds_and_status(target, path, options.store.access())?;
-        others.extend(seeds);
-        campaigns.extend(status);
+        others.extend(fetch_seeds(target, path, options.store.access())?);
         ensure!(
             place.is_none() || path.canonicalize().ok() != place,
             "{name} is an input, and those are never removed: give -o a new folder"
@@ -102,7 +97,7 @@ fn read_inputs(options: &Options, target: &str, output: &Path) -> Result<Inputs>
     let kept = inputs.len();
     inputs.iter().for_each(|input| _ = others.remove(input));
     inputs.extend(others);
-    Ok(Inputs { inputs, kept, campaigns })
+    Ok(Inputs { inputs, kept })
 }
 
 /// What the campaigns that a corpus comes from have recorded: how they ran the target, and what they reached.
@@ -209,14 +204,13 @@ fn compact(options: &Options, builds: &[Merger], address: &Address) -> Result<()
     let build = &builds[0].id;
     let compaction = Compaction::begin(address, options.store.access())?;
     let read = compaction.inputs.len();
-    let campaigns = [compaction.status()];
     let mut needed = BTreeSet::new();
     for build in builds {
-        let Cover { chosen, failing, edges } = build.cover(&compaction.inputs, 0, &campaigns)?;
+        let Cover { chosen, failing, edges } = build.cover(&compaction.inputs, 0)?;
         // A compaction leaves out the latest batches, which may hold the rest of the known coverage.
         if read > 0 && build.check(edges, true).is_err() {
             let all = fetch_seeds("", address.to_string().as_ref(), options.store.access())?;
-            build.check(build.cover(&all, 0, &[])?.edges, true)?;
+            build.check(build.cover(&all, 0)?.edges, true)?;
         }
         if !failing.is_empty() {
             warn!("{} inputs fail on this build, and are kept", failing.len());
@@ -236,8 +230,8 @@ fn compact(options: &Options, builds: &[Merger], address: &Address) -> Result<()
 }
 
 fn copy(options: &Options, name: &str, build: &Merger, folder: &Path) -> Result<()> {
-    let Inputs { inputs, kept, campaigns } = read_inputs(options, name, folder).map_err(UsageError)?;
-    let Cover { chosen, failing, edges } = build.cover(&inputs, kept, &campaigns)?;
+    let Inputs { inputs, kept } = read_inputs(options, name, folder).map_err(UsageError)?;
+    let Cover { chosen, failing, edges } = build.cover(&inputs, kept)?;
     build.check(edges, false)?;
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let failures = failing.len();

@@ -125,13 +125,9 @@ impl EdgeObserver {
         table.drain_into(&mut self.scores);
     }
 
-    /// The last execution's features, in order. A score that has been beaten is left out, unless it is an annotation's.
+    /// The last execution's features, in order.
     pub(crate) fn features(&self) -> impl Iterator<Item = Feature> + '_ {
         let mut scores = self.scores.clone();
-        scores.retain(|feature| {
-            feature.domain() == Some(Domain::Annotations)
-                || feature.score().is_some_and(|score| self.seen.compare(score).is_ge())
-        });
         scores.sort_unstable();
         self.touched
             .iter()

@@ -1,6 +1,6 @@
 //! The coverage that is stored with each input of the corpus.
 
-use kraken_policy::feature::{Domain, Feature};
+use kraken_policy::feature::Feature;
 use serde::{Deserialize, Serialize};
 
 use super::ids::FeatureSet;
@@ -41,13 +41,6 @@ impl Coverage {
     pub fn has_only_scores(&self) -> bool {
         // The features are in order, and scores come last.
         !self.is_pinned && self.novel.iter().next().is_some_and(|feature| feature.score().is_some())
-    }
-
-    /// Whether a shorter input may take this one's place. Trimming sees no scores but those of annotations.
-    pub(crate) fn may_be_trimmed(&self) -> bool {
-        let is_hidden =
-            |feature: Feature| feature.score().is_some() && feature.domain() != Some(Domain::Annotations);
-        !self.is_pinned && !self.novel.iter().any(is_hidden)
     }
 
     /// Whether the input's stack was deeper than that of any before it.

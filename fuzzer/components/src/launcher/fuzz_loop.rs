@@ -43,14 +43,11 @@ pub trait WorkerHooks<I, P, EM> {
     /// The seed that has this index, if there are that many. All workers must have the same seeds.
     fn seed(&self, index: usize) -> Option<I>;
 
-    /// Runs after the seed at `index` has passed and has not been kept.
-    fn on_spare_seed(&mut self, _index: usize, _parts: &P) {}
-
     /// Runs once all workers have finished the seeds.
     fn after_seeds(&mut self, _parts: &mut P) {}
 
-    /// Turns the bytes that the manager has queued for import into an input, and prepares the fuzzer to run it.
-    fn decode_import(&self, _bytes: Vec<u8>, _parts: &mut P) -> Option<I> {
+    /// Turns the bytes that the manager has queued for import into an input.
+    fn decode_import(&self, _bytes: Vec<u8>) -> Option<I> {
         None
     }
 
@@ -101,25 +98,19 @@ where
         parts.state.rand_mut().set_seed(generic_hash_std(&process));
         let evaluate = |parts: &mut FuzzerParts<Z, E, S>, events: &mut WorkerEvents<I, S>, input: I| {
             events.import(&mut parts.fuzzer, &mut parts.state)?;
-            let (_, kept) =
-                parts.fuzzer.evaluate_input(&mut parts.state, &mut parts.executor, events, &input)?;
-            Ok(kept)
+            parts.fuzzer.evaluate_input(&mut parts.state, &mut parts.executor, events, &input).map(drop)
         };
         let mut fuzz = || -> Result<(), Error> {
             hooks.initialise(parts)?;
             connection.report_initialised();
-            while let index = connection.next_seed()?
-                && let Some(seed) = hooks.seed(index)
-            {
-                if evaluate(parts, events, seed)?.is_none() {
-                    hooks.on_spare_seed(index, parts);
-                }
+            while let Some(seed) = hooks.seed(connection.next_seed()?) {
+                evaluate(parts, events, seed)?;
             }
             events.finish_seeds()?;
             hooks.after_seeds(parts);
             loop {
-                let mut run = |bytes| match hooks.decode_import(bytes, parts) {
-                    Some(input) => evaluate(parts, events, input).map(drop),
+                let mut run = |bytes| match hooks.decode_import(bytes) {
+                    Some(input) => evaluate(parts, events, input),
                     None => Ok(()),
                 };
                 connection.run_imports(&mut run)?;

@@ -42,8 +42,6 @@ pub enum InputOrigin {
 pub enum Import {
     /// From this campaign, which wants it run again.
     Again,
-    /// The same, for what the workers do under this label.
-    AgainUnder(Label),
     /// From the user's inbox.
     Inbox,
     /// From another build of the target.
@@ -60,7 +58,7 @@ pub struct Label(pub u8);
 
 impl Label {
     /// How many there are.
-    pub const COUNT: usize = 8;
+    pub const COUNT: usize = 4;
 
     /// Its place in a table. It may come from memory that the target can write.
     pub fn index(self) -> usize {

@@ -15,45 +15,50 @@ use super::{blocks, bytes, replacement, text};
 use crate::arm_stats::SharedArmStats;
 use crate::comparisons::ComparisonLog;
 
-/// Work folders hold statistics in this order, so a new mutation goes at the end.
-const OPERATORS: &[Operator] = &[
-    bytes::flip_bit,
-    bytes::random_byte,
-    bytes::add_to_integer,
-    bytes::boundary_integer,
-    bytes::small_integer,
-    bytes::length_integer,
-    blocks::delete,
-    blocks::copy::<false>,
-    blocks::copy::<true>,
-    blocks::repeat,
-    blocks::fill::<false>,
-    blocks::fill::<true>,
-    blocks::splice::<false>,
-    blocks::splice::<true>,
-    blocks::splice_in_place,
-    blocks::cross_over,
-    blocks::splice_at_anchors,
-    blocks::resize_field,
-    blocks::write_known_token::<false>,
-    blocks::write_known_token::<true>,
-    blocks::write_any_token,
-    replacement::replace_integer,
-    replacement::replace_bytes,
-    text::word_to_token,
-    text::word_to_word,
-    text::insert_token,
-    text::punctuate,
-    text::change_number,
-    text::delete_phrase,
-    text::wrap_phrase,
-    text::copy_phrase,
-    text::splice_phrase,
-    text::copy_target_phrase,
-    text::splice_after_lexeme,
-    text::concatenate,
-    text::nest_phrase,
+/// Each mutation with its name, under which a work folder keeps its statistics.
+const OPERATORS: &[(&str, Operator)] = &[
+    ("flip-bit", bytes::flip_bit),
+    ("random-byte", bytes::random_byte),
+    ("add-to-integer", bytes::add_to_integer),
+    ("boundary-integer", bytes::boundary_integer),
+    ("small-integer", bytes::small_integer),
+    ("length-integer", bytes::length_integer),
+    ("delete", blocks::delete),
+    ("insert-copy", blocks::copy::<false>),
+    ("overwrite-copy", blocks::copy::<true>),
+    ("repeat", blocks::repeat),
+    ("insert-fill", blocks::fill::<false>),
+    ("overwrite-fill", blocks::fill::<true>),
+    ("insert-splice", blocks::splice::<false>),
+    ("overwrite-splice", blocks::splice::<true>),
+    ("splice-in-place", blocks::splice_in_place),
+    ("cross-over", blocks::cross_over),
+    ("splice-at-anchors", blocks::splice_at_anchors),
+    ("resize-field", blocks::resize_field),
+    ("insert-known-token", blocks::write_known_token::<false>),
+    ("overwrite-known-token", blocks::write_known_token::<true>),
+    ("write-any-token", blocks::write_any_token),
+    ("replace-integer", replacement::replace_integer),
+    ("replace-bytes", replacement::replace_bytes),
+    ("word-to-token", text::word_to_token),
+    ("word-to-word", text::word_to_word),
+    ("insert-token", text::insert_token),
+    ("punctuate", text::punctuate),
+    ("change-number", text::change_number),
+    ("delete-phrase", text::delete_phrase),
+    ("wrap-phrase", text::wrap_phrase),
+    ("copy-phrase", text::copy_phrase),
+    ("splice-phrase", text::splice_phrase),
+    ("copy-target-phrase", text::copy_target_phrase),
+    ("splice-after-lexeme", text::splice_after_lexeme),
+    ("concatenate", text::concatenate),
+    ("nest-phrase", text::nest_phrase),
 ];
+
+/// The names of the mutations, in the order of their statistics.
+pub fn operator_names() -> Vec<&'static str> {
+    OPERATORS.iter().map(|&(name, _)| name).collect()
+}
 
 /// The possible numbers of mutations in a stack. Each entry is an arm of a bandit. Short stacks have more
 /// arms, because most targets reject heavily mutated inputs.
@@ -153,7 +158,7 @@ impl Havoc {
                 Some(&first) if repeats && misses < MAX_REPEATED_MISSES => first.into(),
                 _ => self.operators.sample(editor.rand.0.next()),
             };
-            match OPERATORS[operator](&mut editor) {
+            match OPERATORS[operator].1(&mut editor) {
                 Some(()) => self.applied.push(operator as u8),
                 None => misses += 1,
             }
@@ -205,7 +210,7 @@ mod tests {
             let mut editor =
                 Editor { input, rand: &mut rand, donor, tokens, comparisons: &log, scratch: &mut vec![9; 3] };
             let operator = round % OPERATORS.len();
-            let applied = OPERATORS[operator](&mut editor).is_some();
+            let applied = OPERATORS[operator].1(&mut editor).is_some();
             assert!(bytes.len() <= limit.max(before.len()), "operator {operator} passed the limit");
             assert!(applied || bytes == before, "operator {operator} declined after a change");
             effective[operator] |= bytes != before;

@@ -17,4 +17,5 @@ mod tokens;
 pub use custom::{Builtin, CustomMutator};
 pub(crate) use editor::{find, find_from};
 pub(crate) use havoc::Havoc;
+pub use havoc::operator_names;
 pub use tokens::{Tokens, tokens_in};

@@ -163,10 +163,7 @@ impl Checksums {
     #[inline]
     pub fn take_log(&mut self) -> Option<&mut ComparisonLog> {
         std::mem::take(&mut self.is_armed).then(|| {
-            // A log that takes no site stays empty.
-            if !self.is_empty() {
-                self.log.clear_for_sites(self.all().map(|checksum| checksum.site));
-            }
+            self.log.clear_for_sites(self.all().map(|checksum| checksum.site));
             &mut *self.log
         })
     }

@@ -9,15 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::bounds::StageState;
 use super::budget::StageBudget;
-use super::runner::Parent;
 use crate::coverage::Coverage;
 
-/// An input's claims are one word. It has a bit for each [`Claim`], and above those counts the bytes swept.
-const SWEPT_BYTE: u32 = 1 << 8;
-/// No byte of an input past this many is swept.
-const MAX_SWEPT: usize = 1 << 16;
-
-/// Work that is done once for each input.
+/// Work that is done once for each input. An input's claims are one word, with a bit for each of these.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Claim {
     Solve,
@@ -71,13 +65,5 @@ impl StageBudget {
     /// Gives back the claim on the picked input.
     pub(super) fn release(&self, claim: Claim, state: &impl StageState) {
         self.update(state, |word| Some(word & !(1 << claim as u32)));
-    }
-
-    /// Claims the next byte of the picked input for sweeping, if one is left and the stage is within its share of the time.
-    pub(super) fn claim_byte(&self, state: &impl StageState) -> Option<usize> {
-        let len = Parent::len(state).min(MAX_SWEPT);
-        let next_byte = |word: u32| (word / SWEPT_BYTE) as usize;
-        self.update(state, |word| (next_byte(word) < len && self.may_edit()).then(|| word + SWEPT_BYTE))
-            .map(next_byte)
     }
 }

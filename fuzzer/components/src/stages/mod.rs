@@ -7,14 +7,13 @@
 //! | [`TrimStage`] | trimming |
 //! | [`SolveStage`] | Redqueen, CmpLog or input-to-state replacement |
 //! | [`ClimbStage`] | Angora's gradient descent |
-//! | [`SweepStage`] | the deterministic stage |
 //! | [`MutationStage`] | havoc |
 //!
 //! The stages need an [`EdgeObserver`](crate::coverage::EdgeObserver) with its feedback, and an executor that
 //! is wrapped in [`Traced`]. Each stage works alone, and with any event manager. Stages that share a
 //! [`Budget`] get time according to the coverage that they find.
 //!
-//! Trimming, solving, climbing and sweeping process each input only once, and note that in its test case. Under a launcher each
+//! Trimming, solving and climbing process each input only once, and note that in its test case. Under a launcher each
 //! worker has its own test cases, so each worker processes the input once.
 //!
 //! ```
@@ -26,7 +25,6 @@
 //!     TrimStage::new(budget.clone()),
 //!     SolveStage::new(budget.clone()),
 //!     ClimbStage::new(budget.clone()),
-//!     SweepStage::new(budget.clone()),
 //!     MutationStage::new(Tokens::default(), budget)?,
 //! );
 //! # Ok::<(), libafl::Error>(())
@@ -53,7 +51,6 @@ mod size_search;
 mod slow_parents;
 mod solve;
 mod streaks;
-mod sweep;
 mod traced;
 mod trim;
 
@@ -67,7 +64,6 @@ use runner::StageFuzzer;
 use serde::{Deserialize, Serialize};
 pub use size_search::SizeFieldStage;
 pub use solve::SolveStage;
-pub use sweep::SweepStage;
 pub use traced::Traced;
 pub use trim::TrimStage;
 
@@ -83,6 +79,10 @@ pub use self::{
     slow_parents::SlowParents,
 };
 pub use crate::mutators::Tokens;
+
+/// The names of the stages that every worker has, in the order of its round.
+#[doc(hidden)]
+pub const NAMES: [&str; 6] = ["checksums", "sizes", "trim", "solve", "climb", "mutate"];
 
 /// State metadata that is present while a stage runs. In a restored state it shows that the stage ended in a
 /// crash.
@@ -119,13 +119,4 @@ macro_rules! stages {
     )*};
 }
 
-stages!(
-    ChecksumStage,
-    SizeFieldStage,
-    TrimStage,
-    SolveStage,
-    ClimbStage,
-    SweepStage,
-    MutationStage,
-    OptionStage
-);
+stages!(ChecksumStage, SizeFieldStage, TrimStage, SolveStage, ClimbStage, MutationStage, OptionStage);

@@ -35,11 +35,8 @@ impl Records {
     }
 
     /// Returns the empty log that this execution is to write, if any. Call it once for each execution.
-    ///
-    /// The target's hooks run only while it has a log, so an execution that `needs_hooks` gets at least the cheaper one.
     #[inline]
-    pub fn take_log(&mut self, needs_hooks: bool) -> Option<&mut ComparisonLog> {
-        self.checksums.is_armed |= needs_hooks;
+    pub fn take_log(&mut self) -> Option<&mut ComparisonLog> {
         let log = self.checksums.take_log();
         if !std::mem::take(&mut self.is_next_traced) {
             return log;

@@ -75,12 +75,6 @@ impl Parent {
         let fields = state.corpus().get(id)?.borrow().metadata_map().get().cloned().unwrap_or_default();
         Ok(Self { id, input, coverage, fields })
     }
-
-    /// The parent's length, without the cost of copying it.
-    pub(super) fn len(state: &impl StageState) -> usize {
-        let testcase = state.current_corpus_id().ok().flatten().and_then(|id| state.corpus().get(id).ok());
-        testcase.and_then(|testcase| testcase.borrow_mut().load_len(state.corpus()).ok()).unwrap_or(0)
-    }
 }
 
 /// Every execution goes through the fuzzer, so a find is kept whichever stage came upon it.

@@ -49,7 +49,7 @@ impl<E: Executor<EM, I, S, Z>, EM, I, S, Z> Executor<EM, I, S, Z> for Traced<E> 
         events: &mut EM,
         input: &I,
     ) -> Result<ExitKind, Error> {
-        let log = self.records.take_log(false);
+        let log = self.records.take_log();
         let Some(log) = log else { return self.executor.run_target(fuzzer, state, events, input) };
         let mut exit = Ok(ExitKind::Ok);
         (self.tracer)(log, &mut || exit = self.executor.run_target(fuzzer, state, events, input));

@@ -33,9 +33,7 @@ impl TrimStage {
     }
 
     pub(super) fn work(&mut self, runner: &mut StageRunner<impl Setup>) -> Result<(), Error> {
-        if !self.budget.claim(Claim::Trim, runner.state)
-            || !Parent::of(runner.state)?.coverage.may_be_trimmed()
-        {
+        if !self.budget.claim(Claim::Trim, runner.state) || Parent::of(runner.state)?.coverage.is_pinned {
             return Ok(());
         }
         let parent = runner.begin(&self.budget)?;

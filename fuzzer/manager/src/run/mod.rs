@@ -1,7 +1,6 @@
 //! Runs a campaign: the launcher in the calling thread, and everything slow in others.
 
 mod coordinated;
-mod import_scores;
 mod inbox;
 mod main_loop;
 mod memory_guard;
@@ -99,9 +98,7 @@ pub fn run(
 
     let earlier = SavedProgress::read(&folder, &settings.replayer.target, &settings.focus);
     let memory_guard = cgroup.map(MemoryGuard::start);
-    let bridge = mailbox
-        .clone()
-        .map(|mailbox| SyncBridge::new(mailbox, info.regions, max_len, &settings.options.roles));
+    let bridge = mailbox.clone().map(|mailbox| SyncBridge::new(mailbox, info.regions, max_len));
     let fuzz_result = launch(plan).and_then(|launcher| {
         let progress = Progress::resume(earlier, launcher.claims(), launcher.learned());
         let main_loop = MainLoop {

@@ -5,13 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use kraken_policy::roles::Role;
 use kraken_workdir::{Finding, SentLog, Status, SyncStatus, WorkDir};
 use libafl::inputs::BytesInput;
 use libafl_kraken::launcher::manager::Launcher;
 use libafl_kraken::launcher::messages::{Import, InputOrigin};
-
-use super::import_scores::ImportScores;
 
 /// No more batches are fetched while this many bytes of imports wait for a worker.
 const MAX_BACKLOG: usize = 32 << 20;
@@ -121,18 +118,16 @@ pub(super) struct SyncBridge {
     max_len: Option<usize>,
     /// The serial numbers of the corpus's inputs that are imports.
     imported: HashSet<u32>,
-    scores: ImportScores,
 }
 
 impl SyncBridge {
-    pub(super) fn new(mailbox: Arc<Mailbox>, regions: usize, max_len: usize, roles: &[Role]) -> Self {
+    pub(super) fn new(mailbox: Arc<Mailbox>, regions: usize, max_len: usize) -> Self {
         Self {
             mailbox,
             regions,
             regions_sampled: Instant::now(),
             max_len: Some(max_len),
             imported: HashSet::new(),
-            scores: ImportScores::new(roles),
         }
     }
 
@@ -143,14 +138,12 @@ impl SyncBridge {
             mail.pop_import_if(|import| launcher.offer(Import::Store(import.tag), &import.input))
         {
             let len = import.input.len();
-            self.scores.add(import.input);
             if let Some(max_len) = self.max_len.take_if(|max_len| len > *max_len) {
                 mail.notes.push(format!(
                     "warning: another node has an input of {len} bytes, and here all are cut to {max_len}: see --max-len"
                 ));
             }
         }
-        self.scores.deliver(launcher);
         mail.launcher_bytes = launcher.backlog();
         if let Some(mut regions) = mail.peer_regions.take() {
             regions.retain(|&region| (region as usize) < self.regions);
@@ -166,11 +159,9 @@ impl SyncBridge {
 
     /// Records a new input of the corpus, and returns whether it is an import or a trimmed form of one.
     pub(super) fn is_import(&mut self, serial: u32, origin: InputOrigin) -> bool {
-        if let InputOrigin::Import(import @ (Import::Store(_) | Import::AgainUnder(_))) = origin {
+        if let InputOrigin::Import(Import::Store(tag)) = origin {
             let mut mail = self.mailbox.mail();
-            if let Import::Store(tag) = import {
-                mail.kept_tags.insert(tag);
-            }
+            mail.kept_tags.insert(tag);
             mail.counts.kept += 1;
             self.imported.insert(serial);
         }

@@ -86,8 +86,7 @@ impl<'a> Session<'a> {
                 restarts: shape.restarts,
             },
             selection: Selection::Aco,
-            // The corpus is the user's own folder here, from which a beaten holder of a score could not be removed.
-            roles: Role::ALL.into_iter().filter(|role| role.domain().is_none()).collect(),
+            roles: Role::ALL.into(),
             limits: invocation.limits,
             checks: invocation.checks,
             max_len: shape.max_len,

@@ -5,7 +5,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use kraken_workdir::Status;
 use log::debug;
 use rangemap::RangeSet;
 
@@ -74,11 +73,6 @@ impl Compaction {
         );
         let (inputs, needless_for) = std::mem::take(&mut fleet.inputs).into_iter().unzip();
         Ok(Self { fleet, id, inputs, needless_for, retired })
-    }
-
-    /// The status of the campaign in the store.
-    pub fn status(&self) -> Status {
-        self.fleet.status()
     }
 
     /// Keeps the inputs that `build` has `needed`, which are given by their indices. It drops another input only if

@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use kraken_os::confinement::Scratch;
-use kraken_policy::feature::{Domain, Feature};
+use kraken_policy::feature::Feature;
 use libafl_kraken::comparisons::ComparisonLog;
 use tempfile::TempDir;
 
@@ -56,11 +56,6 @@ impl Replayer {
 }
 
 impl CoverageRunner {
-    /// Asks for the scores in `domains` too, which only an input that is run with a log has.
-    pub fn want_scores(&self, domains: &[Domain]) {
-        self.program.shm.scores().want(domains.iter().copied());
-    }
-
     /// The scores of the last input.
     pub fn scores(&self) -> &[Feature] {
         &self.scores

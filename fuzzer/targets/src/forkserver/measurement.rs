@@ -34,7 +34,7 @@ pub struct Measurement {
     pub maps: Vec<(CounterMap, Vec<Hit>)>,
     /// Its comparisons, each after the number of its site, if they were logged.
     pub comparisons: Vec<(u32, Operands)>,
-    /// Its scores, if they were asked for.
+    /// The scores of its annotations.
     pub scores: Vec<Feature>,
 }
 

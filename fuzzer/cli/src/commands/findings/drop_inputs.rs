@@ -28,8 +28,7 @@ fn failing(choices: &Choices, folder: &WorkDir, inputs: &[Vec<u8>]) -> Result<BT
     }
     let replayer = Replayer { reports: ReportStyle::Raw, ..setup(choices, None, &latest)?.replayer };
     let mut passing = BTreeSet::new();
-    let meter =
-        CoverageMeter { replayer: &replayer, processes: cpus(), traces: false, domains: &[], start_progress };
+    let meter = CoverageMeter { replayer: &replayer, processes: cpus(), traces: false, start_progress };
     meter.measure(inputs, |index, _| _ = passing.insert(index))?;
     // A leak shows only in a process of its own, which takes far longer.
     if findings

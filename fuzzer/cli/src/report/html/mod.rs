@@ -171,7 +171,6 @@ fn purpose_of_stage(name: &str) -> &'static str {
         "mutate" => "random changes, splices and tokens",
         "solve" => "puts compared values into the input",
         "climb" => "steers a computed value towards a constant",
-        "sweep" => "tries every value of a byte",
         "checksums" => "finds checksums, which the others then repair",
         "sizes" => "finds size fields, which the others then keep right",
         "trim" => "shortens inputs, so that the others run faster",
@@ -180,7 +179,7 @@ fn purpose_of_stage(name: &str) -> &'static str {
     }
 }
 
-/// What the role called `name` does. A store may have roles of a later release.
+/// What the role called `name` does. A store may have roles of another release.
 fn purpose_of_role(name: &str) -> &'static str {
     Role::ALL.into_iter().find(|role| role.name() == name).map_or("", Role::purpose)
 }

@@ -15,7 +15,6 @@ use kraken_os::shm::{PAGE, Segment, SharedCells, Zeroable, futex, new_file};
 use super::input_queue::InputQueue;
 use super::learned::Learned;
 use crate::coverage::Stability;
-use crate::launcher::messages::Label;
 use crate::limits::{MAX_EDGES, MAX_NEW_INPUTS};
 use crate::scheduler::region_table::RegionTable;
 use crate::shim::Section;
@@ -28,8 +27,7 @@ pub(crate) const PATH_HASH_BITS: u32 = 26;
 const CLAIMS: usize = PAGE;
 const LEARNED: usize = CLAIMS + 4 * MAX_NEW_INPUTS;
 const HARNESS_CELLS: usize = LEARNED + Learned::LEN;
-const SPARE_SEEDS: usize = HARNESS_CELLS + (256 << 10);
-const SEEN_PATHS: usize = SPARE_SEEDS + MAX_NEW_INPUTS / 8;
+const SEEN_PATHS: usize = HARNESS_CELLS + (256 << 10);
 const STABILITY: usize = SEEN_PATHS + (1 << PATH_HASH_BITS) / 8;
 const REGION_TABLE: usize = STABILITY + (4 * Stability::CELLS).next_multiple_of(PAGE);
 const END: usize = REGION_TABLE + 4 * RegionTable::cells_for(MAX_EDGES);
@@ -41,8 +39,6 @@ pub(crate) struct Header {
     runs_left: AtomicU64,
     /// The index of the next seed that no worker has taken.
     pub next_seed: AtomicU64,
-    /// For each label, a count by which the workers divide some work among themselves.
-    pub cursors: [AtomicU64; Label::COUNT],
     /// The number for the next fuzz process that any supervisor forks.
     pub next_process_number: AtomicU64,
     /// The number of bytes ever written to the import queue.
@@ -131,11 +127,7 @@ impl CampaignShm {
 
     /// Cells for the harness's own use.
     pub fn harness_cells(&self) -> SharedCells {
-        self.0.cells(HARNESS_CELLS..SPARE_SEEDS)
-    }
-
-    pub(crate) fn spare_seeds(&self) -> SharedCells {
-        self.0.cells(SPARE_SEEDS..SEEN_PATHS)
+        self.0.cells(HARNESS_CELLS..SEEN_PATHS)
     }
 
     /// A bit for each hash of a path that a worker has queued.

@@ -25,7 +25,7 @@ impl Learned {
     pub(super) const LEN: usize = PHEROMONES + 4 * MAX_NEW_INPUTS;
 
     /// Creates an empty one, which this process shares with the children that it forks.
-    pub(crate) fn private() -> io::Result<Self> {
+    pub fn private() -> io::Result<Self> {
         Segment::anonymous(Self::LEN).map(Self)
     }
 

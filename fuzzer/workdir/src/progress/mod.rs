@@ -1,9 +1,12 @@
 //! `WORK/progress.json`: the work that pays only once for an input and has been done, and what the first worker has
 //! learned. With it the next run goes on where this one was.
 
+mod bandits;
+
 use std::collections::HashMap;
 use std::fs;
 
+use bandits::{Bandits, Unnamed};
 use kraken_campaign::config::worker_config::FocusModule;
 use kraken_os::shm::SharedCells;
 use kraken_targets::{Target, target_file};
@@ -27,10 +30,10 @@ pub struct SavedProgress {
     claims: HashMap<u64, u32>,
     /// The bits of each input's pheromone, by its fingerprint.
     pheromones: HashMap<u64, u32>,
-    /// The cells of the bandits' statistics, as [`Learned`] has them.
-    roles: Vec<u32>,
-    stages: Vec<u32>,
-    mutations: [Vec<u32>; 2],
+    /// What each role, stage and mutation has cost and found.
+    bandits: Bandits,
+    #[serde(flatten, skip_serializing)]
+    unnamed: Unnamed,
 }
 
 impl SavedProgress {
@@ -41,8 +44,9 @@ impl SavedProgress {
         let code = Fingerprint::of(&[".text", ".rodata"].map(section).concat()).0;
         let code =
             if focus.is_empty() { code } else { code ^ Fingerprint::of(format!("{focus:?}").as_bytes()).0 };
-        let saved: Self =
+        let mut saved: Self =
             serde_json::from_slice(&fs::read(folder.root.join(FILE)).unwrap_or_default()).unwrap_or_default();
+        std::mem::take(&mut saved.unnamed).add_to(&mut saved.bandits);
         let command = Fingerprint::of(format!("{:?} {:?}", target.file, target.arguments).as_bytes()).0;
         saved.for_build(format!("{command:016x}"), code)
     }
@@ -55,8 +59,8 @@ impl SavedProgress {
             // New code makes old inputs and stages pay again. The format, and so the best mutations, stay the same.
             self.claims.values_mut().for_each(|word| *word = after_rebuild(*word));
             self.pheromones.clear();
-            self.roles.clear();
-            self.stages.clear();
+            self.bandits.roles.clear();
+            self.bandits.stages.clear();
         }
         Self { command, code, ..self }
     }
@@ -65,16 +69,6 @@ impl SavedProgress {
     pub fn save(&self, folder: &WorkDir) {
         _ = serde_json::to_vec(self).map(|json| folder.write(&folder.root.join(FILE), &json));
     }
-}
-
-/// The values in `cells`, without the zeros at the end.
-fn read_table(cells: &SharedCells) -> Vec<u32> {
-    let len = (0..cells.all().len()).rfind(|&index| cells.get(index) != 0).map_or(0, |last| last + 1);
-    (0..len).map(|index| cells.get(index)).collect()
-}
-
-fn write_table(cells: &SharedCells, values: &[u32]) {
-    values.iter().enumerate().for_each(|(index, &value)| cells.set(index, value));
 }
 
 /// Carries the progress from one run to the next.
@@ -90,10 +84,7 @@ pub struct Progress {
 impl Progress {
     /// Goes on from `earlier`, in a campaign that has these `claims` and whose first worker has `learned`.
     pub fn resume(earlier: SavedProgress, claims: SharedCells, learned: Learned) -> Self {
-        write_table(&learned.labels(), &earlier.roles);
-        write_table(&learned.stages(), &earlier.stages);
-        std::iter::zip(learned.mutations(), &earlier.mutations)
-            .for_each(|(cells, values)| write_table(&cells, values));
+        earlier.bandits.write_to(&learned);
         Self { earlier, inputs: HashMap::new(), claims, learned }
     }
 
@@ -125,9 +116,7 @@ impl Progress {
                 self.inputs.iter().map(|(&serial, &fingerprint)| (fingerprint, cells.get(serial as usize)));
             words.extend(present.filter(|&(_, word)| word != 0));
         }
-        saved.roles = read_table(&self.learned.labels());
-        saved.stages = read_table(&self.learned.stages());
-        saved.mutations = self.learned.mutations().each_ref().map(read_table);
+        saved.bandits = Bandits::of(&self.learned);
         saved
     }
 }
@@ -138,22 +127,22 @@ mod tests {
 
     #[test]
     fn progress_holds_for_the_same_code_and_partly_for_a_rebuild() {
-        let saved = SavedProgress {
-            command: "a".into(),
-            code: 1,
-            claims: [(7, 0x507)].into(),
-            pheromones: [(7, 1)].into(),
-            roles: vec![1],
-            stages: vec![1],
-            mutations: [vec![1], vec![1]],
-        };
+        let arms = r#"{"any": [1, 0, 0, 0, 0, 0]}"#;
+        let saved: SavedProgress = serde_json::from_str(&format!(
+            r#"{{"command": "a", "code": 1, "claims": {{"7": 7}}, "pheromones": {{"7": 1}},
+                "bandits": {{"roles": {arms}, "stages": {arms}, "mutations": {arms}}}}}"#
+        ))
+        .unwrap();
         for (command, code, claims, lens) in
-            [("a", 1, Some(0x507), [1, 1, 1]), ("a", 2, Some(4), [0, 0, 1]), ("b", 1, None, [0, 0, 0])]
+            [("a", 1, Some(7), [1, 1, 1]), ("a", 2, Some(4), [0, 0, 1]), ("b", 1, None, [0, 0, 0])]
         {
             let kept = saved.clone().for_build(command.into(), code);
             assert_eq!(kept.claims.get(&7).copied(), claims);
-            assert_eq!([kept.pheromones.len(), kept.stages.len(), kept.mutations[0].len()], lens);
-            assert_eq!(kept.roles, kept.stages);
+            assert_eq!(
+                [kept.pheromones.len(), kept.bandits.stages.len(), kept.bandits.mutations.len()],
+                lens
+            );
+            assert_eq!(kept.bandits.roles, kept.bandits.stages);
         }
     }
 }

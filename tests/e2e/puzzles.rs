@@ -50,8 +50,6 @@ puzzles!(
     nesting,
     nested_sizes,
     shadowed,
-    long_input,
-    far_apart,
     maximize,
     minimize,
     state

@@ -2,7 +2,7 @@
 
 use crate::support::{FINDING, Sandbox, assert_has, wait_until};
 
-const ROLES: [&str; 4] = ["plain", "subset", "deep", "thorough"];
+const ROLES: [&str; 2] = ["plain", "subset"];
 
 /// A target whose coverage is complete after a few inputs.
 fn small_target() -> Sandbox {

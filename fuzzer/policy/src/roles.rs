@@ -17,10 +17,6 @@ pub enum Role {
     Plain,
     /// The worker fuzzes a random part of the corpus, as if the other inputs had never been found.
     Subset,
-    /// The worker stacks many mutations, lets inputs grow, and returns to the untrimmed seeds.
-    Deep,
-    /// The worker solves and climbs inputs again, with larger limits.
-    Thorough,
 }
 
 /// One value for each role, in the order of [`Role::ALL`].
@@ -28,7 +24,7 @@ pub type PerRole<T> = [T; Role::ALL.len()];
 
 impl Role {
     /// Every role.
-    pub const ALL: [Self; 4] = [Self::Plain, Self::Subset, Self::Deep, Self::Thorough];
+    pub const ALL: [Self; 2] = [Self::Plain, Self::Subset];
 
     /// The role's name on the command line and in the status.
     pub fn name(self) -> &'static str {
@@ -40,18 +36,14 @@ impl Role {
         match self {
             Self::Plain => "all stages on the whole corpus",
             Self::Subset => "starts again from a random part of the corpus",
-            Self::Deep => "many mutations at once, long inputs and untrimmed seeds",
-            Self::Thorough => "solves comparisons again, with larger limits",
         }
     }
 
     /// The role's part of the time while no role has found more than another.
     fn weight(self) -> f64 {
         match self {
-            Self::Subset => 6.0,
-            Self::Plain => 3.0,
-            Self::Thorough => 1.5,
-            Self::Deep => 0.5,
+            Self::Plain => 1.0,
+            Self::Subset => 2.0,
         }
     }
 }
@@ -191,12 +183,12 @@ mod tests {
     #[test]
     fn time_goes_to_the_role_that_has_lately_paid_and_none_starves() {
         let rate = |role, time| match role {
-            Role::Plain => 1000.0 / (1.0 + time * time),
+            Role::Plain if time < 500.0 => 1000.0 / (1.0 + time * time),
             Role::Subset if time < 500.0 => 0.5,
-            Role::Thorough if time >= 500.0 => 0.2,
-            _ => 0.0,
+            Role::Plain => 0.05,
+            Role::Subset => 0.0,
         };
-        for (seconds, best) in [(500, Role::Subset), (5000, Role::Thorough)] {
+        for (seconds, best) in [(500, Role::Subset), (5000, Role::Plain)] {
             let used = simulate(seconds, 1e4, rate);
             assert!(used[best as usize] > 0.5 && used.iter().all(|&share| share > 0.001), "{used:?}");
         }
@@ -205,26 +197,23 @@ mod tests {
     #[test]
     fn only_the_allowed_roles_get_time() {
         let fresh = Yields::default();
-        assert_eq!(fresh.shares(&[Role::Plain])[..3], [1.0, 0.0, 0.0]);
-        assert_eq!(fresh.shares(&[Role::Subset, Role::Thorough])[..4], [0.0, 0.8, 0.0, 0.2]);
+        assert_eq!(fresh.shares(&[Role::Plain]), [1.0, 0.0]);
+        assert_eq!(fresh.shares(&[Role::Subset]), [0.0, 1.0]);
         let mut turns = Turns::default();
-        turns.advance(0.0, fresh.shares(&[Role::Deep]));
-        assert_eq!(turns.role, Role::Deep);
+        turns.advance(0.0, fresh.shares(&[Role::Subset]));
+        assert_eq!(turns.role, Role::Subset);
     }
 
     #[test]
     fn most_of_several_workers_keep_one_role() {
-        let mut shares = PerRole::default();
-        shares[..3].copy_from_slice(&[0.375, 0.5, 0.125]);
         for (worker, workers, expected) in [
-            (0, 1, [0.375, 0.5, 0.125]),
-            (0, 4, [1.0, 0.0, 0.0]),
-            (1, 4, [0.5, 0.5, 0.0]),
-            (2, 4, [0.0, 1.0, 0.0]),
-            (3, 4, [0.0, 0.5, 0.5]),
-            (3, 0, [0.0, 0.5, 0.5]),
+            (0, 1, [0.375, 0.625]),
+            (0, 4, [1.0, 0.0]),
+            (1, 4, [0.5, 0.5]),
+            (2, 4, [0.0, 1.0]),
+            (3, 0, [0.0, 1.0]),
         ] {
-            assert_eq!(own_shares(shares, worker, workers)[..3], expected);
+            assert_eq!(own_shares([0.375, 0.625], worker, workers), expected);
         }
     }
 }

@@ -100,11 +100,7 @@ pub fn run(
         boxed(TrimStage::new(budget.clone())),
         boxed(SolveStage::new(budget.clone())),
         boxed(ClimbStage::new(budget.clone())),
-        boxed(MutationStage::new(tokens, budget.clone())?.in_campaign(
-            config.seeds.clone(),
-            &learned,
-            mutator,
-        )),
+        boxed(MutationStage::new(tokens, budget.clone())?.in_campaign(&learned, mutator)),
     ];
     stages.extend(options.map(|(options, tokens)| boxed(OptionStage::new(options, tokens, budget.clone()))));
     for (stage, repetition) in campaign.stages {

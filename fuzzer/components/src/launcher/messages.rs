@@ -58,7 +58,7 @@ pub struct Label(pub u8);
 
 impl Label {
     /// How many there are.
-    pub const COUNT: usize = 4;
+    pub const COUNT: usize = 2;
 
     /// Its place in a table. It may come from memory that the target can write.
     pub fn index(self) -> usize {

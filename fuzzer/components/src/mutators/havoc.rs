@@ -70,9 +70,6 @@ const MAX_REPEATED_MISSES: usize = 4;
 const MAX_MISSES: usize = 16;
 /// A mutated input may be this many bytes longer than twice the original.
 const HEADROOM: usize = 512;
-/// A deep mutation has up to two to this power stacks, and up to two to the second power times the headroom.
-const MAX_STACKS_BITS: usize = 5;
-const MAX_HEADROOM_BITS: usize = 7;
 
 /// The havoc mutator of a [`MutationStage`](crate::stages::MutationStage). Like MOpt, it learns which
 /// mutations work for the target.
@@ -117,8 +114,6 @@ impl Havoc {
     }
 
     /// Mutates `input` in place, to at most `max_len` bytes. `comparisons` is the CmpLog table of a recent input.
-    ///
-    /// A mutation that `is_deep` has several stacks and more room. The bandits learn nothing from its result.
     #[inline]
     pub(crate) fn mutate(
         &mut self,
@@ -126,20 +121,8 @@ impl Havoc {
         max_len: usize,
         donor: &[u8],
         comparisons: &ComparisonLog,
-        is_deep: bool,
     ) {
-        if !is_deep {
-            return self.apply_stack(input, max_len.min(2 * input.len() + HEADROOM), donor, comparisons);
-        }
-        let limit = max_len.min(2 * input.len() + (HEADROOM << self.rand.below(MAX_HEADROOM_BITS + 1)));
-        for _ in 0..1 << self.rand.below(MAX_STACKS_BITS + 1) {
-            self.apply_stack(input, limit, donor, comparisons);
-        }
-        self.applied.clear();
-    }
-
-    #[inline]
-    fn apply_stack(&mut self, input: &mut Vec<u8>, limit: usize, donor: &[u8], comparisons: &ComparisonLog) {
+        let limit = max_len.min(2 * input.len() + HEADROOM);
         let mut editor = Editor {
             input: Buffer { bytes: input, limit, fields: &mut self.fields },
             rand: &mut self.rand,

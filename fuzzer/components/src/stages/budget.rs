@@ -18,8 +18,6 @@ const EXPLORATION: f64 = 0.1;
 /// of ticks if that is more.
 const SLICE_EXECUTIONS: f64 = 3000.0;
 const MIN_SLICE: f64 = 6e7;
-/// In the `thorough` role, the limits on the work for one input are this many times as large.
-const THOROUGH_EFFORT: usize = 8;
 
 /// Returns the most that a stage may spend on an input that takes `parent_cost`. The average is that of the quickest
 /// of the `stages`, since one that has met slow executions would raise its own limit.
@@ -137,16 +135,11 @@ impl StageBudget {
     /// The most that the stage may spend on one input. Executions can be a million times as slow as the average.
     pub(super) fn slice(&self, parent_cost: u64) -> f64 {
         let stats = self.budget.stats().faded(self.budget.stages.borrow().len());
-        slice_of(&stats, parent_cost) * self.effort() as f64
+        slice_of(&stats, parent_cost)
     }
 
     pub(super) fn role(&self) -> Role {
         self.budget.role.get()
-    }
-
-    /// The factor on the limits of the work for one input.
-    pub(super) fn effort(&self) -> usize {
-        if self.role() == Role::Thorough { THOROUGH_EFFORT } else { 1 }
     }
 
     /// Whether the stage is within its share of the time.

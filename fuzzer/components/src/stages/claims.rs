@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use kraken_policy::roles::Role;
 use libafl::HasMetadata;
 use libafl::corpus::Corpus;
 use serde::{Deserialize, Serialize};
@@ -34,10 +33,9 @@ struct ClaimsMetadata(u32);
 libafl_bolts::impl_serdeany!(ClaimsMetadata);
 
 impl StageBudget {
-    /// Replaces the picked input's word by what `change` returns, if anything. Then returns the old word. The
-    /// `deep` role only mutates, and has no claims.
+    /// Replaces the picked input's word by what `change` returns, if anything. Then returns the old word.
     fn update(&self, state: &impl StageState, change: impl Fn(u32) -> Option<u32>) -> Option<u32> {
-        let id = state.current_corpus_id().ok()?.filter(|_| self.role() != Role::Deep)?;
+        let id = state.current_corpus_id().ok()??;
         let mut testcase = state.corpus().get(id).ok()?.borrow_mut();
         if let Some(cells) = self.shared_claims() {
             let serial = testcase.metadata_map().get::<Coverage>()?.serial?;
@@ -48,18 +46,10 @@ impl StageBudget {
     }
 
     /// Whether this worker should do `claim` on the picked input now. It is true only while the stage is within its
-    /// share of the time, and once for each input, except that the `thorough` role solves and climbs again. The
-    /// `deep` role needs the size fields.
+    /// share of the time, and once for each input.
     pub(super) fn claim(&self, claim: Claim, state: &impl StageState) -> bool {
         let bit = 1 << claim as u32;
-        match (self.role(), claim) {
-            (Role::Thorough, Claim::Solve | Claim::Climb) | (Role::Deep, Claim::SizeSearch) => {
-                self.may_edit()
-            }
-            _ => self
-                .update(state, |word| (word & bit == 0 && self.may_edit()).then_some(word | bit))
-                .is_some(),
-        }
+        self.update(state, |word| (word & bit == 0 && self.may_edit()).then_some(word | bit)).is_some()
     }
 
     /// Gives back the claim on the picked input.

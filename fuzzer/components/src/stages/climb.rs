@@ -98,18 +98,17 @@ impl ClimbStage {
     }
 }
 
-/// Changes up to `most` bytes by 1, one at a time, and records the effect on each comparison.
+/// Changes up to [`MAX_PROBES`] bytes by 1, one at a time, and records the effect on each comparison.
 fn probe(
     runner: &mut StageRunner<impl Setup>,
     input: &mut BytesInput,
     comparisons: &mut [(WatchedComparison, i64)],
-    most: usize,
 ) -> Result<(), Error> {
     // The probed bytes are one run, placed so that it is about as likely to hold the first or the last byte
     // as any other.
-    let end = 1 + runner.state.rand_mut().below_or_zero(input.len() + most);
-    let first = end.saturating_sub(most).min(input.len().saturating_sub(most));
-    for at in (first..input.len()).take(most) {
+    let end = 1 + runner.state.rand_mut().below_or_zero(input.len() + MAX_PROBES);
+    let first = end.saturating_sub(MAX_PROBES).min(input.len().saturating_sub(MAX_PROBES));
+    for at in (first..input.len()).take(MAX_PROBES) {
         // Half of the time is left for climbing.
         if 2.0 * runner.total.cost >= runner.slice {
             break;
@@ -157,12 +156,12 @@ impl ClimbStage {
         let mut input = runner.begin(&self.budget)?.input;
         runner.trace(&input)?;
         let mut comparisons = self.least_tried(runner.executor.comparisons());
-        probe(runner, &mut input, &mut comparisons, MAX_PROBES * self.budget.effort())?;
+        probe(runner, &mut input, &mut comparisons)?;
         let mut climbs = 0;
         for (watched, value) in comparisons {
             // Random mutations soon satisfy a comparison that depends on a single byte.
             let is_worthwhile = watched.slopes.len() > 1;
-            if is_worthwhile && (climbs == MAX_CLIMBS * self.budget.effort() || !runner.has_time()) {
+            if is_worthwhile && (climbs == MAX_CLIMBS || !runner.has_time()) {
                 continue;
             }
             let attempts = &mut self.attempts[key_of(&watched.logged)];

@@ -3,7 +3,6 @@
 //! The picked input is the *parent*, and each mutated copy of it is a *child*.
 
 use kraken_policy::bandit::{Share, is_within_share};
-use kraken_policy::roles::Role;
 use libafl::corpus::Corpus;
 use libafl::inputs::BytesInput;
 use libafl::state::{HasCorpus, HasMaxSize, HasRand};
@@ -32,8 +31,6 @@ const ROUNDS_PER_TRACE: u64 = 4;
 const ROUNDS_PER_REBALANCE: u64 = 16;
 /// The number of rounds between two measurements of stability. The first is in a fuzz process's second round.
 const ROUNDS_PER_MEASUREMENT: u64 = 64;
-/// In the `deep` role, one round in this many mutates a seed in the place of the picked input.
-const ROUNDS_PER_SEED: usize = 4;
 /// A round without repairs of checksums is charged this many times its cost, since such rounds seldom pay.
 const UNREPAIRED_COST_FACTOR: f64 = 4.0;
 /// The share of the time that is split evenly between rounds with and without repairs.
@@ -56,8 +53,6 @@ pub struct MutationStage {
     repair_stats: SharedArmStats,
     child: BytesInput,
     donor: Vec<u8>,
-    /// The seeds as the user gave them, for the `deep` role.
-    seeds: Vec<&'static [u8]>,
 }
 
 impl MutationStage {
@@ -73,27 +68,15 @@ impl MutationStage {
             repair_stats: SharedArmStats::new(2)?,
             child: BytesInput::default(),
             donor: Vec::new(),
-            seeds: Vec::new(),
         })
     }
 
-    /// Makes the stage part of a campaign that has these `seeds`. The statistics of the mutations are kept in `learned`,
+    /// Makes the stage part of a campaign. The statistics of the mutations are kept in `learned`,
     /// and a `custom` mutator takes the place of havoc.
     #[doc(hidden)]
-    pub fn in_campaign(
-        mut self,
-        seeds: Vec<&'static [u8]>,
-        learned: &Learned,
-        custom: Option<Box<dyn CustomMutator>>,
-    ) -> Self {
+    pub fn in_campaign(mut self, learned: &Learned, custom: Option<Box<dyn CustomMutator>>) -> Self {
         self.havoc.keep_statistics_in(learned.mutations());
-        Self { seeds, custom, ..self }
-    }
-
-    /// Returns the longer of two random seeds, since trimming has taken the most from long ones.
-    fn pick_seed(&self, rand: &mut impl Rand) -> Option<&'static [u8]> {
-        let picks = [(); 2].map(|()| self.seeds.get(rand.below_or_zero(self.seeds.len())));
-        picks.into_iter().flatten().max_by_key(|seed| seed.len()).copied()
+        Self { custom, ..self }
     }
 
     /// Whether this round should repair checksums. That makes a child cost several executions, and may bring nothing.
@@ -122,12 +105,6 @@ impl MutationStage {
 
     pub(super) fn work(&mut self, runner: &mut StageRunner<impl Setup>) -> Result<(), Error> {
         let mut parent = runner.parent()?;
-        let is_deep = self.budget.role() == Role::Deep;
-        if is_deep && runner.state.rand_mut().below_or_zero(ROUNDS_PER_SEED) == 0 {
-            let seed = self.pick_seed(runner.state.rand_mut());
-            parent.input = seed.map_or(parent.input, |seed| runner.file_of(seed).into());
-            parent.fields.0.clear();
-        }
         // A custom mutator hands havoc other bytes than the parent's.
         if self.custom.is_some() {
             parent.fields.0.clear();
@@ -161,7 +138,7 @@ impl MutationStage {
                 self.child.as_mut().clone_from(parent.input.as_ref());
                 let log = runner.executor.comparisons();
                 let mut builtin =
-                    |bytes: &mut Vec<u8>, most| self.havoc.mutate(bytes, most, &self.donor, log, is_deep);
+                    |bytes: &mut Vec<u8>, most| self.havoc.mutate(bytes, most, &self.donor, log);
                 match &mut self.custom {
                     None => builtin(self.child.as_mut(), max_len),
                     Some(custom) => {

@@ -76,19 +76,12 @@ impl PatchSelector {
     }
 
     /// Returns the patches for `input`, which made the comparisons in `log`. The least tried come first.
-    /// `effort` multiplies the limits.
-    pub(super) fn select(
-        &mut self,
-        input: &[u8],
-        log: &ComparisonLog,
-        max_len: usize,
-        effort: usize,
-    ) -> Vec<Patch> {
+    pub(super) fn select(&mut self, input: &[u8], log: &ComparisonLog, max_len: usize) -> Vec<Patch> {
         let mut substitutions = substitutions(log);
         substitutions.sort_by_key(|keyed| self.attempts[keyed.key]);
         let mut patches = Vec::new();
         let mut selected = HashSet::new();
-        for keyed in substitutions.iter().take(MAX_SEARCHED * effort / input.len().max(1)) {
+        for keyed in substitutions.iter().take(MAX_SEARCHED / input.len().max(1)) {
             let before = patches.len();
             keyed.substitution.patches(input, max_len, |patch| {
                 if selected.insert(generic_hash_std(&patch)) {
@@ -98,7 +91,7 @@ impl PatchSelector {
             if patches.len() > before {
                 self.attempts[keyed.key] = self.attempts[keyed.key].saturating_add(1);
             }
-            if patches.len() >= MAX_PATCHES * effort {
+            if patches.len() >= MAX_PATCHES {
                 break;
             }
         }

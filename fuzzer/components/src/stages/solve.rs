@@ -60,16 +60,12 @@ fn colorize_byte(byte: u8, rand: &mut impl Rand) -> u8 {
 }
 
 /// Returns a copy of `input` with the same coverage, in which as many bytes as possible are random.
-fn colorize(
-    runner: &mut StageRunner<impl Setup>,
-    input: &BytesInput,
-    effort: usize,
-) -> Result<BytesInput, Error> {
+fn colorize(runner: &mut StageRunner<impl Setup>, input: &BytesInput) -> Result<BytesInput, Error> {
     runner.run(input)?;
     let path = generic_hash_std(runner.executor.edges());
     let mut colorized = input.clone();
     let mut ranges = VecDeque::from_iter(std::iter::once(0..input.len()));
-    for _ in 0..MAX_COLORIZATION_RUNS * effort {
+    for _ in 0..MAX_COLORIZATION_RUNS {
         // Half of the time is left for the patches.
         let Some(range) = ranges.pop_front().filter(|_| 2.0 * runner.total.cost < runner.slice) else {
             break;
@@ -96,13 +92,11 @@ impl SolveStage {
         }
         let parent = runner.begin(&self.budget)?;
         let max_len = runner.state.max_size();
-        let effort = self.budget.effort();
-        let colorized = colorize(runner, &parent.input, effort)?;
+        let colorized = colorize(runner, &parent.input)?;
         runner.trace(&colorized)?;
         let streak = self.streaks.select(runner.executor.comparisons());
         let mut child = BytesInput::default();
-        for patch in self.selector.select(colorized.as_ref(), runner.executor.comparisons(), max_len, effort)
-        {
+        for patch in self.selector.select(colorized.as_ref(), runner.executor.comparisons(), max_len) {
             if !runner.has_time() {
                 break;
             }

@@ -113,7 +113,7 @@ install_python_linters() {
 case $task in
   help | -h | --help)
     echo "usage: ./x fuzz [HARNESS] [OPTIONS] | test | build | lint | dist | test-install | test-cluster"
-    echo "       ./x bench | bench-ab | bench-languages | bench-scaling | soak | fuzz-parsers"
+    echo "       ./x bench | bench-ab | bench-speed | bench-languages | bench-scaling | soak | fuzz-parsers"
     exit 0
     ;;
 esac

@@ -102,3 +102,26 @@ fn files_that_a_program_leaves_beside_its_input_are_removed() {
     sandbox.seed(&["hello"]);
     assert_found(&sandbox, 20_000, "-i seeds -- @@", "sigabrt");
 }
+
+#[test]
+fn the_input_before_the_most_unreached_code_gets_the_most_executions() {
+    // Each of 32 cases has a side that no input can take. The harness aborts if case 5 has had far more than its share.
+    let cases = String::from_iter((0..32).map(|n| {
+        let side = if n == 5 { "behind(data)" } else { "sink--" };
+        format!("case {n}: if (never) {side}; else sink += {n}; break;\n")
+    }));
+    for (branches, status) in [(0, 0), (100, FINDING)] {
+        let behind = String::from_iter((0..branches).map(|n| format!("if (never == {n}) sink = data[{n}];")));
+        let source = format!(
+            "static volatile int never; static int all, hits[32]; FUNCTION void behind(const uint8_t *data);
+             FUNCTION void parse(const uint8_t *data) {{ switch (data[0] % 32) {{ {cases} }} }}
+             HARNESS {{ if (size < 16) return 0; hits[data[0] % 32]++; parse(data);
+               if (++all == 200000 && hits[5] > 2 * all / 32) abort(); return 0; }}
+             FUNCTION void behind(const uint8_t *data) {{ {behind} }}"
+        );
+        let sandbox = Sandbox::new();
+        sandbox.build("t.c", "-fsanitize=fuzzer", &source);
+        sandbox.seed(&["0123456789abcdefghij"]);
+        sandbox.fuzz(status, "-i seeds -j 1 --seed 1 --roles plain --runs 400000 --stop-on-finding");
+    }
+}

@@ -30,6 +30,7 @@ pub(super) fn wanted_by_added_feedback(replayer: &Replayer, inputs: Vec<&[u8]>) 
         repeatable: false,
         queues_new_paths: false,
         focus: Vec::new(),
+        blocks: Vec::new(),
         options: None,
         dictionary: Vec::new(),
         seeds: inputs,

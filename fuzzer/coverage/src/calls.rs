@@ -3,10 +3,6 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use kraken_targets::forkserver::measurement::CounterMap;
-use kraken_targets::replay::Replayer;
-use kraken_targets::target_file;
-
 use crate::flow::{Block, ControlFlowGraph};
 
 /// The functions that Kraken, or the C library, calls by name. A Rust harness's is the last.
@@ -122,17 +118,4 @@ impl<'a> Calls<'a> {
             self.reachable(|block| plugins.iter().any(|blocks| blocks.contains(&block)))
         }
     }
-}
-
-/// The edges of a target that lie in functions which its harness cannot call. It has so many `edges` with its libraries.
-pub fn unreachable_edges(replayer: &Replayer, edges: usize) -> u64 {
-    let module = replayer.target.pinned.clone();
-    let len = target_file::sections(&module, "__sancov_cntrs").map_or(0, |counters| counters.len());
-    // Only a target that has libraries needs to be started for their names.
-    let maps = if len < edges { replayer.linked_modules() } else { vec![CounterMap { module, len }] };
-    let Ok((flow, modules)) = ControlFlowGraph::of(&maps) else {
-        return 0;
-    };
-    let reachable = Calls::of(&flow).within_reach(&modules);
-    flow.blocks.iter().filter(|block| block.counter.is_some() && !reachable[block.function]).count() as u64
 }

@@ -12,6 +12,8 @@ pub mod estimator;
 #[doc(hidden)]
 pub mod feature;
 #[doc(hidden)]
+pub mod frontier;
+#[doc(hidden)]
 pub mod holders;
 pub mod known_coverage;
 pub mod leak_search;

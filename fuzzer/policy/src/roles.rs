@@ -38,14 +38,6 @@ impl Role {
             Self::Subset => "starts again from a random part of the corpus",
         }
     }
-
-    /// The role's part of the time while no role has found more than another.
-    fn weight(self) -> f64 {
-        match self {
-            Self::Plain => 1.0,
-            Self::Subset => 2.0,
-        }
-    }
 }
 
 /// The reward for a new finding, where an input with a new edge earns 1.
@@ -82,25 +74,23 @@ impl Yields {
         self.age += work.cost;
     }
 
-    /// The least share of the plain role. It is 1 until that role has slowed, and then falls with its yield.
+    /// The share of the time that the plain role has in any case. It is 1 until that role has slowed, and then falls with its yield.
     fn least_plain_share(&self) -> f64 {
         let ArmStats { pulls, cost, reward } = self.roles[Role::Plain as usize];
         let effort = (pulls / SLOW_EXECUTIONS).max((cost / SLOW_TICKS).min(pulls / MIN_SLOW_EXECUTIONS));
         ((reward + 1.0) / effort).min(1.0)
     }
 
-    /// Divides the time among the `allowed` roles, of which there must be one.
+    /// Divides the time among the `allowed` roles, of which there must be one. They compete for what the plain role leaves.
     pub fn shares(&self, allowed: &[Role]) -> PerRole<f64> {
         let arms: Vec<ArmStats> = allowed.iter().map(|&role| self.roles[role as usize]).collect();
+        let reserved = if allowed.contains(&Role::Plain) { self.least_plain_share() } else { 0.0 };
         let mut shares = PerRole::default();
+        shares[Role::Plain as usize] = reserved;
         for (&role, share) in allowed.iter().zip(time_shares(&arms, EXPLORATION)) {
-            shares[role as usize] = share * role.weight();
+            shares[role as usize] += (1.0 - reserved) * share;
         }
-        let total: f64 = shares.iter().sum();
-        let earned = shares[Role::Plain as usize] / total;
-        let plain = if earned > 0.0 { earned.max(self.least_plain_share()) } else { 0.0 };
-        let scale = if earned < 1.0 { (1.0 - plain) / (1.0 - earned) / total } else { 0.0 };
-        Role::ALL.map(|role| if role == Role::Plain { plain } else { shares[role as usize] * scale })
+        shares
     }
 }
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use kraken_os::watch::Limits;
+use kraken_policy::frontier::FlowBlock;
 use kraken_policy::roles::Role;
 use kraken_targets::checks::Checks;
 use kraken_targets::languages::Language;
@@ -85,6 +86,8 @@ pub struct WorkerConfig<'a> {
     pub queues_new_paths: bool,
     /// The edges whose inputs are favoured, since they are at or before a change.
     pub focus: Vec<FocusModule>,
+    /// The target's control flow, as far as it is known. An edge's number is its offset in all counters, end to end.
+    pub blocks: Vec<FlowBlock>,
     /// The options of a program, if those are fuzzed.
     pub options: Option<Vec<ProgramOption>>,
     /// The entries of the user's dictionaries.

@@ -6,7 +6,7 @@ mod builder;
 #[allow(unsafe_code)]
 mod downcast;
 mod executor;
-mod focus;
+mod guide;
 mod harness;
 mod hooks;
 pub mod program;
@@ -55,7 +55,7 @@ pub fn supervise_command(
 pub fn run(
     connection: &ManagerConnection,
     supervision: &Supervision,
-    config: WorkerConfig<'static>,
+    mut config: WorkerConfig<'static>,
     harness: Box<dyn Harness>,
     instrumentation: Instrumentation,
     campaign: Campaign,
@@ -80,15 +80,15 @@ pub fn run(
     }
 
     let learned = connection.learned()?;
-    let focus = focus::numbered(&config, &edges, connection);
-    let colony = |rule| connection.scheduler(rule, learned.pheromones(), focus.clone());
+    let guide = guide::numbered(&mut config, &edges, connection);
+    let colony = |rule| connection.scheduler(rule, learned.pheromones(), guide.clone());
     let choice = Choice::new(config.selection, campaign.scheduler, colony, &mut state, &edges);
     let fuzzer = StdFuzzer::new(Selector::new(choice, connection), feedback, ());
     let mut events = Events::new(connection.clone(), edges.seen.clone())?;
     let mut executor = Executor::new(harness, connection.clone(), edges, marks, scores, campaign.observers)?;
     executor.records_mut().has_arguments = config.options.is_some();
 
-    let subset = Subset::new(connection, focus)?;
+    let subset = Subset::new(connection, guide)?;
     let only_mutates = mutator.as_ref().is_some_and(|mutator| mutator.is_exclusive());
     let claims = [connection.campaign_shm.claims(), subset.claims()];
     let budget = Budget::in_campaign(learned.stages(), claims, only_mutates)?;

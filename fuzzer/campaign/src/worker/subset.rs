@@ -12,7 +12,7 @@ use libafl_bolts::rands::Rand;
 use libafl_kraken::coverage::Coverage;
 use libafl_kraken::launcher::worker::ManagerConnection;
 use libafl_kraken::limits::MAX_NEW_INPUTS;
-use libafl_kraken::scheduler::{Focus, Rule};
+use libafl_kraken::scheduler::{Guide, Rule};
 
 use super::Events;
 use super::hooks::Parts;
@@ -51,25 +51,25 @@ pub(super) struct Subset {
     corpus: InMemoryCorpus<BytesInput>,
     imported: usize,
     selector: Selector,
-    focus: Focus,
+    guide: Guide,
     is_entered: bool,
 }
 
-fn new_selector(connection: &ManagerConnection, memory: &Segment, focus: &Focus) -> Selector {
-    let colony = connection.scheduler(Rule::Tuned, memory.cells(PHEROMONES..END), focus.clone());
+fn new_selector(connection: &ManagerConnection, memory: &Segment, guide: &Guide) -> Selector {
+    let colony = connection.scheduler(Rule::Tuned, memory.cells(PHEROMONES..END), guide.clone());
     Selector::new(Choice::Colony(colony.into()), connection)
 }
 
 impl Subset {
-    pub(super) fn new(connection: &ManagerConnection, focus: Focus) -> Result<Self, Error> {
+    pub(super) fn new(connection: &ManagerConnection, guide: Guide) -> Result<Self, Error> {
         let memory = Segment::anonymous(END)?;
         Ok(Self {
             connection: connection.clone(),
             number: 0,
             corpus: InMemoryCorpus::new(),
             imported: 0,
-            selector: new_selector(connection, &memory, &focus),
-            focus,
+            selector: new_selector(connection, &memory, &guide),
+            guide,
             is_entered: false,
             memory,
         })
@@ -144,7 +144,7 @@ impl Subset {
         if std::mem::replace(&mut self.number, number) != number {
             self.corpus = InMemoryCorpus::new();
             self.imported = 0;
-            self.selector = new_selector(&self.connection, &self.memory, &self.focus);
+            self.selector = new_selector(&self.connection, &self.memory, &self.guide);
             events.forget_private_corpus();
         }
     }

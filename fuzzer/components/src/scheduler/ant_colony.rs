@@ -1,10 +1,12 @@
 //! The LibAFL scheduler that feeds a corpus to the ant colony of `kraken-policy`.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use kraken_os::shm::SharedCells;
 use kraken_policy::colony::{Colony, Rule, deposit, updated_pheromone};
 use kraken_policy::feature::Feature;
+use kraken_policy::frontier::{FlowBlock, Frontier};
 use libafl::corpus::{Corpus, CorpusId, Testcase};
 use libafl::feedbacks::MapIndexesMetadata;
 use libafl::schedulers::{RemovableScheduler, Scheduler};
@@ -21,6 +23,18 @@ use crate::coverage::{Coverage, Regions};
 
 /// What a child counts for in Eq. 11 under [`Rule::Tuned`], if it has new hit counts but no new edge.
 const HIT_COUNT_CHILD: f64 = 0.1;
+
+/// The share of a worker's picks that the [`Frontier`] makes.
+const FRONTIER_PICKS: f64 = 0.5;
+
+/// What a worker's scheduler knows of the target's code.
+#[derive(Debug, Clone, Default)]
+pub struct Guide {
+    /// The edges near a change.
+    pub focus: Focus,
+    /// The control flow, which may be unknown.
+    pub blocks: Rc<[FlowBlock]>,
+}
 
 /// Test case metadata that holds the pheromone τ of an input that has been picked.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -72,6 +86,7 @@ pub struct AntColonyScheduler<I> {
     /// The index of an input, here and in the colony, is its `CorpusId`.
     inputs: Vec<InputInfo>,
     priors: Priors,
+    frontier: Option<Frontier>,
     round: Option<Round>,
     region_table: Option<RegionTable>,
     /// A copy of each pheromone as an `f32`, by the input's serial number, that survives a crash of this process.
@@ -91,6 +106,7 @@ impl<I: Serialize> AntColonyScheduler<I> {
             colony: Colony::new(rule),
             inputs: Vec::new(),
             priors: Priors::default(),
+            frontier: None,
             round: None,
             region_table: None,
             shared_pheromones: None,
@@ -100,14 +116,17 @@ impl<I: Serialize> AntColonyScheduler<I> {
     }
 
     /// Creates a worker's scheduler. It rewards inputs for the regions that, according to `table`, no other worker is
-    /// fuzzing. It keeps a copy of each pheromone in `pheromones`, and favours the inputs that reach the edges of `focus`.
+    /// fuzzing. It keeps a copy of each pheromone in `pheromones`. It favours the inputs near the change that `guide` has,
+    /// or else those at the frontier.
     #[doc(hidden)]
-    pub fn for_worker(rule: Rule, table: RegionTable, pheromones: SharedCells, focus: Focus) -> Self
+    pub fn for_worker(rule: Rule, table: RegionTable, pheromones: SharedCells, guide: Guide) -> Self
     where
         I: HasLen,
     {
         let mut scheduler = Self::new(rule).with_length(I::len);
-        scheduler.priors.focus = focus;
+        let has_frontier = rule == Rule::Tuned && guide.focus.is_empty() && !guide.blocks.is_empty();
+        scheduler.frontier = has_frontier.then(|| Frontier::new(guide.blocks));
+        scheduler.priors.focus = guide.focus;
         Self { region_table: Some(table), shared_pheromones: Some(pheromones), ..scheduler }
     }
 }
@@ -209,6 +228,9 @@ impl<I> AntColonyScheduler<I> {
         if let Some(coverage) = testcase.metadata_map().get::<Coverage>().or(stock.as_ref()) {
             let Regions(regions) = testcase.metadata_map().get().unwrap_or(&none);
             self.inputs[id.0].serial = coverage.serial;
+            if let Some(frontier) = &mut self.frontier {
+                frontier.add(id.0, coverage.edges(), time as f32 * len.max(1) as f32);
+            }
             for input in self.priors.add_input(id.0, coverage, regions, len).into_iter().chain([id.0]) {
                 self.colony.set_prior(input, self.priors.of(input));
             }
@@ -226,6 +248,12 @@ impl<I> AntColonyScheduler<I> {
     /// Picks an input. LibAFL does not tell a scheduler when an input is disabled, so such inputs are dropped
     /// here.
     fn pick(&mut self, corpus: &impl Corpus<I>, rand: &mut StdRand) -> Result<CorpusId, Error> {
+        let frontier = self.frontier.as_mut().filter(|_| rand.coinflip(FRONTIER_PICKS));
+        if let Some(id) = frontier.and_then(|frontier| frontier.pick(rand)).map(CorpusId)
+            && corpus.get(id).is_ok()
+        {
+            return Ok(id);
+        }
         loop {
             let id = CorpusId(
                 self.colony.pick(rand).ok_or_else(|| Error::empty("the corpus has no input to pick"))?,
@@ -301,6 +329,7 @@ impl<I, S: HasCorpus<I> + HasRand> Scheduler<I, S> for AntColonyScheduler<I> {
         self.credit(state);
         let mut rand = StdRand::with_seed(state.rand_mut().next());
         let id = self.pick(state.corpus(), &mut rand)?;
+        self.frontier.iter_mut().for_each(|frontier| frontier.charge(id.0));
         {
             let testcase = state.corpus().get(id)?.borrow();
             self.inputs[id.0].serial = serial_of(&testcase);

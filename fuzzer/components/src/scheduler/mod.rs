@@ -27,6 +27,8 @@ mod priors;
 pub mod region_table;
 
 pub use ant_colony::AntColonyScheduler;
+#[doc(hidden)]
+pub use ant_colony::Guide;
 pub use kraken_policy::colony::Rule;
 #[doc(hidden)]
 pub use priors::Focus;

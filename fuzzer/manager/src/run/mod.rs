@@ -20,8 +20,10 @@ use coordinated::CoordinatorBridge;
 pub use coordinated::CoordinatorLink;
 use kraken_campaign::config::modes::random_seed;
 use kraken_campaign::config::worker_config::{Mode, WorkerConfig, launch, worker_command};
+use kraken_coverage::Outline;
 use kraken_os::cgroup::MemoryCgroup;
 use kraken_os::signals::SignalFlags;
+use kraken_policy::frontier::FlowBlock;
 use kraken_targets::Kind;
 use kraken_targets::info::TargetInfo;
 use kraken_targets::inputs::seeds;
@@ -73,10 +75,12 @@ pub fn run(
     seeds.extend(review.seeds);
     let mailbox = peers.as_mut().map(|peers| peers.join(&folder, &earlier)).transpose()?;
     let longest_import = mailbox.as_ref().map_or(0, |mailbox| mailbox.mail().longest_import());
-    let (plan, max_len, seed_order) = launch_plan(settings, info, &folder, seeds, longest_import, link)?;
+    let Outline { unreachable_edges, blocks } = Outline::of(&settings.replayer, info.edges);
+    let (plan, max_len, seed_order) =
+        launch_plan(settings, info, blocks, &folder, seeds, longest_import, link)?;
     let is_rebuilt = earlier.target == settings.replayer.target.file.to_string_lossy()
         && earlier.build != settings.replayer.target.build;
-    let statistics = Statistics::new(earlier, settings, info, seed_order.count());
+    let statistics = Statistics::new(earlier, settings, info, seed_order.count(), unreachable_edges);
     let exclusion = Arc::<Exclusion>::default();
     signals.is_idle.store(false, Relaxed);
     let status = statistics.base.clone();
@@ -203,6 +207,7 @@ fn leave_peers(
 fn launch_plan(
     settings: &Settings,
     info: TargetInfo,
+    blocks: Vec<FlowBlock>,
     folder: &WorkDir,
     mut seeds: Vec<Vec<u8>>,
     longest_import: usize,
@@ -242,6 +247,7 @@ fn launch_plan(
         queues_new_paths: link
             .is_some_and(|link| link.assignment.is_main && link.assignment.has_other_builds),
         focus: settings.focus.clone(),
+        blocks,
         options: settings.program_options.clone(),
         dictionary: settings.dictionary.clone(),
         seeds: seeds.iter().map(Vec::as_slice).collect(),

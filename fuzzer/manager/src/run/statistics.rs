@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use kraken_coverage::unreachable_edges;
 use kraken_os::clock::ticks;
 use kraken_policy::discovery::Discoveries;
 use kraken_policy::roles::Role;
@@ -64,7 +63,13 @@ fn add_to(all: &mut Contribution, now: StageTotals, tick: f64) {
 }
 
 impl Statistics {
-    pub(super) fn new(earlier: Status, settings: &Settings, info: TargetInfo, seeds: usize) -> Self {
+    pub(super) fn new(
+        earlier: Status,
+        settings: &Settings,
+        info: TargetInfo,
+        seeds: usize,
+        unreachable_edges: u64,
+    ) -> Self {
         let earlier = if earlier.build == settings.replayer.target.build {
             earlier
         } else {
@@ -81,10 +86,6 @@ impl Statistics {
             }
         };
         let Status { total_edges: earlier_total_edges, total_regions: earlier_total_regions, .. } = earlier;
-        let unreachable_edges = match earlier.reachable_edges {
-            0 => unreachable_edges(&settings.replayer, info.edges),
-            reachable => earlier.total_edges.saturating_sub(reachable),
-        };
         let base = Status {
             build: settings.replayer.target.build.clone(),
             target: settings.replayer.target.file.to_string_lossy().into(),

@@ -95,6 +95,7 @@ impl<'a> Session<'a> {
             repeatable: flags.is_on("seed") && shape.workers == 1,
             queues_new_paths: false,
             focus: Vec::new(),
+            blocks: Vec::new(),
             options: None,
             dictionary: invocation.dictionary.clone(),
             seeds: shape.seeds.iter().map(Vec::as_slice).collect(),

@@ -23,7 +23,7 @@ use crate::launcher::messages::Import;
 use crate::launcher::shm::campaign::CampaignShm;
 use crate::launcher::shm::learned::Learned;
 use crate::launcher::shm::worker::{Phase, WorkerCommand, WorkerShm, bump};
-use crate::scheduler::{AntColonyScheduler, Focus, Rule};
+use crate::scheduler::{AntColonyScheduler, Guide, Rule};
 use crate::shim::Section;
 
 /// The environment variable that makes a process a worker. It holds the worker's number and four descriptors:
@@ -160,9 +160,9 @@ impl ManagerConnection {
         &self,
         rule: Rule,
         pheromones: SharedCells,
-        focus: Focus,
+        guide: Guide,
     ) -> AntColonyScheduler<I> {
-        AntColonyScheduler::for_worker(rule, self.campaign_shm.region_table(self.index), pheromones, focus)
+        AntColonyScheduler::for_worker(rule, self.campaign_shm.region_table(self.index), pheromones, guide)
     }
 
     /// The memory for what this worker learns. Call it once.

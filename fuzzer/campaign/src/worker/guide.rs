@@ -1,17 +1,30 @@
-//! Gives the edges near a change the numbers that they have in this campaign.
+//! Gives the edges of the control flow, and those near a change, the numbers that they have in this campaign.
 
 use libafl_bolts::HasLen;
 use libafl_kraken::coverage::EdgeObserver;
 use libafl_kraken::launcher::worker::ManagerConnection;
-use libafl_kraken::scheduler::Focus;
+use libafl_kraken::scheduler::{Focus, Guide};
 use libafl_kraken::shim::Section;
 
 use super::LateMap;
 use crate::config::worker_config::{Mode, WorkerConfig};
 
+/// Makes the guide for a worker that starts with these `edges`. It takes the blocks out of `config`.
+pub(super) fn numbered(
+    config: &mut WorkerConfig,
+    edges: &EdgeObserver,
+    connection: &ManagerConnection,
+) -> Guide {
+    let mut blocks = std::mem::take(&mut config.blocks);
+    for block in &mut blocks {
+        block.edge = block.edge.and_then(|offset| edges.edge_at(offset as usize)).map(|edge| edge as u32);
+    }
+    Guide { focus: focus(config, edges, connection), blocks: blocks.into() }
+}
+
 /// Numbers the focus of `config`, for a worker that starts with these `edges`. A library that the target has yet to load gets
 /// its numbers now, so that the supervisor knows them too.
-pub(super) fn numbered(config: &WorkerConfig, edges: &EdgeObserver, connection: &ManagerConnection) -> Focus {
+fn focus(config: &WorkerConfig, edges: &EdgeObserver, connection: &ManagerConnection) -> Focus {
     let mut distances = Vec::new();
     let mut offset = 0;
     let mut late_offset = None;

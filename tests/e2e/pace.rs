@@ -132,13 +132,27 @@ fn a_resumed_run_keeps_its_pheromones_unless_the_code_has_changed() {
 fn an_input_whose_search_for_size_fields_crashes_is_not_searched_again() {
     // The search raises each byte by 16, which hardly any mutation does while it leaves all else as it is.
     let source = r#"__attribute__((no_sanitize("coverage"), noinline)) static int is_raised(const uint8_t *data) {
-          unsigned sum = 0; for (int i = 0; i < 32; i++) sum |= data[i] ^ (i == 20 ? 17 : 1); return !sum; }
+          unsigned sum = 0; for (int i = 0; i < 32; i++) sum |= data[i] ^ (i == 20 ? 33 : 17); return !sum; }
         HARNESS { if (size == 32 && is_raised(data)) abort(); if (size == 32) sink++; return 0; }"#;
     let sandbox = Sandbox::new();
     sandbox.build("t.c", PLAIN, source);
-    sandbox.seed(&[&"\x01".repeat(32)]);
+    sandbox.seed(&[&"\x11".repeat(32)]);
     sandbox.fuzz(FINDING, "-i seeds -j 1 --seed 1 --roles plain --runs 20000");
     assert_eq!(sandbox.findings()[0]["hits"], 1);
+}
+
+#[test]
+fn a_comparison_is_solved_even_if_random_bytes_crash_the_input() {
+    // Nearly any change to the word fails, so colorizing the input does too.
+    let source = r#"HARNESS { uint32_t word; if (size != 8) return 0; memcpy(&word, data + 4, 4);
+        if (word == 0x5eedf00d) __builtin_trap();
+        if (word != 0x64636261) abort();
+        return 0; }"#;
+    let sandbox = Sandbox::new();
+    sandbox.build("t.c", PLAIN, source);
+    sandbox.seed(&["0123abcd"]);
+    sandbox.fuzz(FINDING, "-i seeds -j 1 --seed 1 --runs 300");
+    assert_eq!(sandbox.kinds(), ["sigabrt", "sigill"]);
 }
 
 #[test]

@@ -110,18 +110,20 @@ fn the_input_before_the_most_unreached_code_gets_the_most_executions() {
         let side = if n == 5 { "behind(data)" } else { "sink--" };
         format!("case {n}: if (never) {side}; else sink += {n}; break;\n")
     }));
+    // The loops make an execution costly, so that there are many short rounds.
+    let loops = "for (volatile int i = 0; i < 130; i++) sink++;".repeat(30);
     for (branches, status) in [(0, 0), (100, FINDING)] {
         let behind = String::from_iter((0..branches).map(|n| format!("if (never == {n}) sink = data[{n}];")));
         let source = format!(
             "static volatile int never; static int all, hits[32]; FUNCTION void behind(const uint8_t *data);
              FUNCTION void parse(const uint8_t *data) {{ switch (data[0] % 32) {{ {cases} }} }}
-             HARNESS {{ if (size < 16) return 0; hits[data[0] % 32]++; parse(data);
-               if (++all == 200000 && hits[5] > 2 * all / 32) abort(); return 0; }}
+             HARNESS {{ if (size < 16) return 0; hits[data[0] % 32]++; parse(data); {loops}
+               if (++all == 100000 && hits[5] > 2 * all / 32) abort(); return 0; }}
              FUNCTION void behind(const uint8_t *data) {{ {behind} }}"
         );
         let sandbox = Sandbox::new();
         sandbox.build("t.c", "-fsanitize=fuzzer", &source);
         sandbox.seed(&["0123456789abcdefghij"]);
-        sandbox.fuzz(status, "-i seeds -j 1 --seed 1 --roles plain --runs 400000 --stop-on-finding");
+        sandbox.fuzz(status, "-i seeds -j 1 --seed 1 --roles plain --runs 200000 --stop-on-finding");
     }
 }

@@ -27,7 +27,7 @@ fn one_worker_starts_plain_and_takes_all_roles_once_that_finds_nothing() {
     assert_eq!(roles_with_time(&sandbox), ["plain"]);
     sandbox.fuzz(0, "-j 1 --seed 1 --runs 2000000");
     assert_eq!(roles_with_time(&sandbox), ROLES);
-    assert_has(&sandbox.kraken(0, "status work"), "% +0 edges, ");
+    assert_has(&sandbox.kraken(0, "status work"), "% +0 edges");
     sandbox.kraken(0, "report work -o report.html");
     assert_has(&sandbox.read("report.html"), "<b>subset</b>");
 

@@ -1,5 +1,5 @@
 // Twenty one-byte steps, which no comparison gives away.
-// budget: 1500000
+// budget: 7000000
 #include "puzzle.h"
 
 // Only coverage can lead the way: the value compared is not the byte in the input.

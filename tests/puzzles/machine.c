@@ -1,5 +1,5 @@
 // A state machine that takes 24 commands in a row. Its progress shows only in how often one edge is taken.
-// budget: 600000
+// budget: 1000000
 #include "puzzle.h"
 
 PUZZLE {

@@ -143,6 +143,10 @@ fn a_shallow_bug_takes_little_disk_and_does_not_hide_a_deep_one() {
         });
         assert_eq!(campaign.end(Signal::SIGINT), Some(FINDING));
         assert_eq!(sandbox.kinds(), ["sigabrt", "sigsegv"]);
-        assert!(sandbox.list(&format!("{shallow}/more")).len() <= 16);
+        // Past 16, an input is kept only if it is shorter than all before it.
+        let len = |name: &String| sandbox.path(&format!("{shallow}/more/{name}")).metadata().unwrap().len();
+        let mut lens = Vec::from_iter(sandbox.list(&format!("{shallow}/more")).iter().map(len));
+        lens.sort_unstable();
+        assert!(lens[..lens.len().saturating_sub(15)].is_sorted_by(|a, b| a < b), "{lens:?}");
     }
 }

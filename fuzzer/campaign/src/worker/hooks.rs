@@ -83,11 +83,12 @@ impl WorkerHooks<BytesInput, Parts, Events> for Hooks<'_> {
 
     fn initialise(&mut self, parts: &mut Parts) -> Result<(), Error> {
         parts.executor.initialise()?;
-        if let Some((stage, ticks)) =
-            self.connection.take_interrupted_stage().filter(|_| !self.config.repeatable)
-        {
+        if let Some((stage, ticks)) = self.connection.take_interrupted_stage() {
             self.budget.set_role(self.connection.role());
-            self.budget.charge(stage, ticks);
+            self.budget.on_interrupted(stage, self.connection.last_parent());
+            if !self.config.repeatable {
+                self.budget.charge(stage, ticks);
+            }
         }
         Ok(())
     }

@@ -50,7 +50,7 @@ impl Stage<Executor, Events, State, Fuzzer> for Round {
             return Ok(());
         }
         let input: &[u8] = parent.input().as_ref().map_or(&[], |input| input.as_ref());
-        executor.avoidance = self.connection.begin_children(input, cost);
+        executor.avoidance = self.connection.begin_children(input, parent.metadata().ok());
         drop(parent);
         let own_inputs = |state: &State| state.corpus().count().saturating_sub(*state.imported());
         let inputs_before = own_inputs(state);

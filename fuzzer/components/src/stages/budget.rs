@@ -2,12 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use kraken_os::shm::SharedCells;
 use kraken_policy::bandit::{ArmStats, Share, is_within_share};
 use kraken_policy::roles::Role;
 use libafl::Error;
 
+use super::claims::after_failed_solve;
 use crate::arm_stats::SharedArmStats;
 use crate::limits::MAX_STAGES;
 
@@ -100,6 +102,21 @@ impl Budget {
         self.stats().add(index.min(MAX_STAGES - 1), ArmStats { cost: ticks as f64, ..ArmStats::default() });
     }
 
+    /// Takes in that a process has ended in the stage at `index`, on a child of the input that has this `serial` number.
+    #[doc(hidden)]
+    pub fn on_interrupted(&self, index: usize, serial: usize) {
+        if self.stages.borrow().get(index).is_some_and(|stage| stage.name == super::solve::NAME)
+            && let Some(word) = self.shared_claims().and_then(|claims| claims.all().get(serial))
+        {
+            _ = word.fetch_update(Relaxed, Relaxed, |word| Some(after_failed_solve(word)));
+        }
+    }
+
+    /// The cells of the claims that hold in the present role, unless those are in the test cases.
+    pub(super) fn shared_claims(&self) -> Option<&SharedCells> {
+        self.claims.as_ref().map(|claims| &claims[usize::from(self.role.get() == Role::Subset)])
+    }
+
     /// Enters a stage in the list. All stages that are entered like this under one `name` share one entry.
     pub(super) fn register(self, name: &'static str, share: Share) -> StageBudget {
         let listed = self.stages.borrow().iter().position(|stage| stage.name == name);
@@ -122,7 +139,7 @@ impl Budget {
 /// One stage's entry in a [`Budget`].
 #[derive(Debug)]
 pub(super) struct StageBudget {
-    budget: Budget,
+    pub budget: Budget,
     index: usize,
 }
 
@@ -153,11 +170,6 @@ impl StageBudget {
     /// Whether the stage is within its share of the time, and stages other than havoc may make inputs.
     pub(super) fn may_edit(&self) -> bool {
         !self.budget.only_mutates && self.is_due()
-    }
-
-    /// The cells of the claims that hold in the present role, unless those are in the test cases.
-    pub(super) fn shared_claims(&self) -> Option<&SharedCells> {
-        self.budget.claims.as_ref().map(|claims| &claims[usize::from(self.role() == Role::Subset)])
     }
 }
 

@@ -1,5 +1,5 @@
 //! The Redqueen stage, which tries to satisfy each comparison in an input's CmpLog table. It runs once for
-//! each input.
+//! each input, and a few more times if a crash or a hang has kept it from finishing.
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow::{Break, Continue};
@@ -18,6 +18,7 @@ use super::patches::PatchSelector;
 use super::runner::{Setup, StageRunner};
 use super::streaks::{StreakSelector, follow};
 
+pub(super) const NAME: &str = "solve";
 /// The most executions spent on the colorization of one input.
 const MAX_COLORIZATION_RUNS: usize = 48;
 
@@ -40,7 +41,7 @@ impl SolveStage {
     /// Creates a stage that takes its time from `budget`.
     pub fn new(budget: Budget) -> Self {
         Self {
-            budget: budget.register("solve", Share::Earned),
+            budget: budget.register(NAME, Share::Earned),
             selector: PatchSelector::new(),
             streaks: StreakSelector::new(),
         }
@@ -92,11 +93,17 @@ impl SolveStage {
         }
         let parent = runner.begin(&self.budget)?;
         let max_len = runner.state.max_size();
-        let colorized = colorize(runner, &parent.input)?;
+        // Random bytes may be what has ended the process, or else a patch, which must not come first again.
+        let has_failed = self.budget.has_failed_to_solve(runner.state);
+        let colorized = if has_failed { parent.input.clone() } else { colorize(runner, &parent.input)? };
         runner.trace(&colorized)?;
         let streak = self.streaks.select(runner.executor.comparisons());
         let mut child = BytesInput::default();
-        for patch in self.selector.select(colorized.as_ref(), runner.executor.comparisons(), max_len) {
+        let mut patches = self.selector.select(colorized.as_ref(), runner.executor.comparisons(), max_len);
+        if has_failed {
+            patches.sort_by_cached_key(|_| runner.state.rand_mut().next());
+        }
+        for patch in patches {
             if !runner.has_time() {
                 break;
             }

@@ -151,6 +151,8 @@ pub(crate) struct LiveCounters {
     pub stage_started: AtomicU64,
     /// The ticks that the picked input takes, while its children may be cut short; otherwise 0.
     pub parent_cost: AtomicU64,
+    /// The serial number of the picked input.
+    pub parent_serial: AtomicU64,
     /// The ticks at which the fuzz process had initialised the target.
     pub initialised: AtomicU64,
     /// Not 0 while an execution is traced, which makes it slower.

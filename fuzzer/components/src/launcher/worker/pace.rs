@@ -6,6 +6,7 @@ use kraken_os::clock::ticks;
 use kraken_policy::avoidance::Rule;
 
 use super::connection::ManagerConnection;
+use crate::coverage::Coverage;
 use crate::launcher::shm::costly_inputs::{LANE_EMPTY, LANE_READY, LANE_RUNNING, SharedRule};
 use crate::launcher::shm::worker::bump;
 
@@ -26,14 +27,22 @@ impl Avoidance {
 }
 
 impl ManagerConnection {
-    /// Lets the supervisor cut short the children of `parent`, which takes `cost` ticks, and returns the rules for them.
-    pub fn begin_children(&self, parent: &[u8], cost: u64) -> Avoidance {
-        self.shm.counters().parent_cost.store(cost, Relaxed);
+    /// Lets the supervisor cut short the children of `parent`, which has this `coverage`, and returns the rules for them.
+    pub fn begin_children(&self, parent: &[u8], coverage: Option<&Coverage>) -> Avoidance {
+        let counters = self.shm.counters();
+        counters.parent_cost.store(coverage.map_or(0, |coverage| coverage.cost), Relaxed);
+        let serial = coverage.and_then(|coverage| coverage.serial);
+        counters.parent_serial.store(serial.map_or(u64::MAX, u64::from), Relaxed);
         let header = self.shm.header();
         let rules = header.rules.iter().take(header.rule_count.load(Relaxed) as usize);
         let in_force = rules.filter(|rule| ticks() < rule.avoided_until.load(Relaxed)).map(SharedRule::get);
         // The parent passes, so a rule that matches it says nothing about its children.
         Avoidance(in_force.filter(|rule| !rule.matches(parent)).collect())
+    }
+
+    /// The serial number of the input that was picked last, even by an earlier fuzz process.
+    pub fn last_parent(&self) -> usize {
+        self.shm.counters().parent_serial.load(Relaxed) as usize
     }
 
     /// Gives every input its full time again.

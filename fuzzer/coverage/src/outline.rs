@@ -8,7 +8,7 @@ use kraken_targets::target_file;
 use crate::calls::Calls;
 use crate::flow::ControlFlowGraph;
 
-/// See the [module](self). It is empty for a target that Kraken's plugin has not compiled.
+/// A target's control flow in brief. It is empty for a target that Kraken's plugin has not compiled.
 #[derive(Debug, Default)]
 pub struct Outline {
     /// The edges in functions that the harness cannot call.

@@ -1,7 +1,7 @@
 //! Decides when an execution is cut short, and what then becomes of its input.
 //!
 //! An input that is cut at a new place in the code gets its full time, in case it hangs. Then parts of it are
-//! [zeroed](crate::zeroing), in search of a quick input that reaches the same code.
+//! zeroed, in search of a quick input that reaches the same code.
 
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;

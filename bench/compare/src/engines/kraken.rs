@@ -71,6 +71,7 @@ fn start_run(job: &Job, time: Duration) -> Result<Group> {
     command.args(["--time", &format!("{}ms", time.as_millis().max(1))]);
     command.args(["--timeout", &format!("{}s", job.timeout.as_secs())]);
     command.env("ASAN_OPTIONS", "detect_leaks=0").env("RUST_BACKTRACE", "0");
+    command.envs(job.contender.environment.clone());
     // A variant may run more workers than cores.
     if !job.contender.arguments.iter().any(|argument| argument.starts_with("-j")) {
         command.args(["-j", &job.cpus.len().to_string()]);

@@ -5,6 +5,7 @@ pub mod kraken;
 mod libafl;
 pub mod libfuzzer;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -64,6 +65,8 @@ pub struct Contender {
     /// Set while its programs are compiled.
     pub variables: Vec<(String, String)>,
     pub arguments: Vec<String>,
+    /// Set while Kraken runs.
+    pub environment: Vec<(&'static str, OsString)>,
     /// The folder of its programs, if it is another build of Kraken.
     pub kraken_dir: Option<PathBuf>,
     /// The number of runs into which Kraken's time is divided.
@@ -130,6 +133,7 @@ impl Contender {
             engine,
             variables: Vec::new(),
             arguments: Vec::new(),
+            environment: Vec::new(),
             kraken_dir: None,
             runs: 1,
         }

@@ -55,11 +55,13 @@ pub fn measure(lab: &Lab, other: &Contender) -> Result<String> {
             let programs = [sides[0].build(&lab.tools, &library)?, sides[1].build(&lab.tools, &library)?];
             let library = &Library { seeds: pool(lab, &library, &programs[0])?, ..library };
             // With a seed, nothing is cut short or avoided. Leaks are looked for, as they are by default.
-            let variables = [("LD_PRELOAD", &mutator), ("POOL", &library.seeds)];
-            let variables = variables.map(|(name, path)| format!("--env={name}={}", path.display()));
             for side in &mut sides {
-                side.arguments.extend(variables.clone());
-                side.arguments.extend(["--seed=1", "--env=ASAN_OPTIONS=detect_leaks=1"].map(String::from));
+                side.arguments.push("--seed=1".into());
+                side.environment = vec![
+                    ("LD_PRELOAD", mutator.clone().into()),
+                    ("POOL", library.seeds.clone().into()),
+                    ("ASAN_OPTIONS", "".into()),
+                ];
             }
             let executions = |side: usize, trial: usize| {
                 let cpu = cpus[(side + trial) % CORES];

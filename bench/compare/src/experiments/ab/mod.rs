@@ -5,6 +5,7 @@ mod report;
 mod start;
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
@@ -143,8 +144,8 @@ impl Setup {
         let mut programs = HashMap::new();
         for library in &libraries {
             for side in sides.iter().flatten() {
-                if !programs.contains_key(&build_key(library, side)) {
-                    programs.insert(build_key(library, side), side.build(&lab.tools, library)?);
+                if let Entry::Vacant(entry) = programs.entry(build_key(library, side)) {
+                    entry.insert(side.build(&lab.tools, library)?);
                 }
             }
         }

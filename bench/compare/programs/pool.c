@@ -28,13 +28,15 @@ static void read_pool(void) {
     errx(1, "POOL names no folder of inputs");
   const int folder = open(path, O_DIRECTORY);
   inputs = calloc(count, sizeof *inputs);
+  if (folder < 0 || !inputs)
+    err(1, "%s", path);
   for (int i = 0; i < count; i++) {
     struct stat facts;
     const int file = openat(folder, entries[i]->d_name, O_RDONLY);
-    if (!inputs || fstat(file, &facts) != 0)
+    if (file < 0 || fstat(file, &facts) != 0)
       err(1, "%s", entries[i]->d_name);
     inputs[i] = (struct input){malloc(facts.st_size + 1), facts.st_size};
-    if (read(file, inputs[i].bytes, facts.st_size) != facts.st_size)
+    if (!inputs[i].bytes || read(file, inputs[i].bytes, facts.st_size) != facts.st_size)
       err(1, "%s", entries[i]->d_name);
     close(file);
     free(entries[i]);

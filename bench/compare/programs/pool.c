@@ -53,6 +53,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsi
   const struct input input = inputs[next];
   next = (next + 1) % count;
   const size_t len = input.len < max_size ? input.len : max_size;
-  memcpy(data, input.bytes, len);
+  if (input.bytes)
+    memcpy(data, input.bytes, len);
   return len;
 }

@@ -40,8 +40,13 @@ pub fn edges_of<'a>(judge: &Path, corpora: impl Iterator<Item = &'a PathBuf>, fo
     // An engine may keep an input that asks for more memory than libFuzzer allows.
     command.current_dir(folder).args(["-runs=0", "-rss_limit_mb=0"]).args(corpora);
     let log = set_reports(&mut command, false).output()?.stderr;
-    let edges = numbers_after("INITED cov", &String::from_utf8_lossy(&log)).next();
+    let edges = edges_in(&String::from_utf8_lossy(&log));
     edges.with_context(|| format!("the judge fails on the corpus in {}", folder.display()))
+}
+
+/// The edges that libFuzzer has counted once it has run its whole corpus.
+fn edges_in(log: &str) -> Option<u64> {
+    numbers_after("INITED cov", log).next()
 }
 
 pub struct LibFuzzer<'a> {
@@ -122,4 +127,15 @@ fn executions_add_up_over_restarts() {
     let log = "#9 NEW cov: 3\nstat::number_of_executed_units: 120\nstat::average_exec_per_sec:     60\n\
                INFO: Seed: 7\nstat::number_of_executed_units: 3\n";
     assert_eq!(executions(log), 123);
+}
+
+#[test]
+fn a_log_has_edges_only_if_the_whole_corpus_was_run() {
+    for (log, count) in [
+        ("#64\tpulse  cov: 9 ft: 9\n#70\tINITED cov: 12 ft: 30\n#70\tDONE   cov: 12\n", Some(12)),
+        ("#64\tpulse  cov: 9\nthread 'main' (7) panicked at src/a.rs:7:9:\nit panicked at once\n", None),
+        ("==1== ERROR: libFuzzer: timeout\n", None),
+    ] {
+        assert_eq!(edges_in(log), count, "{log}");
+    }
 }

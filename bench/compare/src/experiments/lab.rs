@@ -8,16 +8,25 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Size;
-use crate::engines::{Contender, Engine};
+use crate::engines::{Contender, Engine, Job};
 use crate::library::{Library, programs};
 use crate::options::Options;
 use crate::process::output_of;
-use crate::results::{Results, Trial};
+use crate::results::{Results, Trial, empty_folder};
 use crate::schedule::{Entry, run_rounds};
 use crate::toolchain::Toolchain;
+use crate::trial::TIMEOUT;
 
-/// Experiments keep two cores busy, and pin nothing to them.
+/// Experiments keep two cores busy. Only [`Lab::run_pinned`] pins anything to them.
 pub const CORES: usize = 2;
+
+/// What a trial of [`Lab::run_pinned`] has left. Its files last until the next trial on the same core.
+pub struct PinnedTrial {
+    pub trial: Trial,
+    pub folder: PathBuf,
+    pub corpora: Vec<PathBuf>,
+    pub failures: Vec<PathBuf>,
+}
 
 pub struct Lab<'a> {
     pub options: &'a Options,
@@ -80,6 +89,28 @@ impl<'a> Lab<'a> {
         let results = Results::open(self.folder.join(format!("results/{name}-{}s", time.as_secs())))?;
         run_rounds(&self.tools, entries, rounds, vec![&[]; CORES], &results, |entry, _| run(entry))?;
         Ok(results)
+    }
+
+    /// Runs one trial of `contender` with its `program` for `library`, on `cpu` alone.
+    pub fn run_pinned(
+        &self,
+        library: &Library,
+        contender: &Contender,
+        program: &Path,
+        cpu: usize,
+        time: Duration,
+    ) -> Result<PinnedTrial> {
+        let (tools, folder, cpus) = (&self.tools, &self.work(&format!("cpu-{cpu}")), &[cpu]);
+        empty_folder(folder)?;
+        let job =
+            Job { tools, library, program, contender, folder, cpus, is_pinned: true, time, timeout: TIMEOUT };
+        let (campaign, trial) = job.run(|_| Ok(()))?;
+        Ok(PinnedTrial {
+            trial,
+            folder: folder.clone(),
+            corpora: campaign.corpus_folders(),
+            failures: campaign.failures(),
+        })
     }
 
     /// The folder of the latest campaign called `name`.

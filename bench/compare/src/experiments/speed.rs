@@ -11,16 +11,14 @@ use anyhow::Result;
 use super::lab::{CORES, Lab};
 use super::run::Plan;
 use crate::corpus::files_in;
-use crate::engines::{Contender, Engine, Job};
+use crate::engines::{Contender, Engine};
 use crate::library::{Library, programs};
 use crate::process::{first_cpus, output_of};
 use crate::report::table;
-use crate::results::empty_folder;
 use crate::samples::make_once;
 use crate::schedule::both;
 use crate::statistics::Estimate;
 use crate::suite::Build;
-use crate::trial::TIMEOUT;
 
 /// The pool is this many inputs from a repeatable campaign of the second number of executions.
 const POOL_LEN: usize = 400;
@@ -65,22 +63,8 @@ pub fn measure(lab: &Lab, other: &Contender) -> Result<String> {
             }
             let executions = |side: usize, trial: usize| {
                 let cpu = cpus[(side + trial) % CORES];
-                let folder = &lab.work(&format!("cpu-{cpu}"));
-                empty_folder(folder)?;
-                let (tools, contender, program) = (&lab.tools, &sides[side], &programs[side]);
-                let (cpus, time) = (&[cpu], lab.time(4));
-                let job = Job {
-                    tools,
-                    library,
-                    program,
-                    contender,
-                    folder,
-                    cpus,
-                    is_pinned: true,
-                    time,
-                    timeout: TIMEOUT,
-                };
-                Ok(job.run(|_| Ok(()))?.1.executions as f64)
+                let pinned = lab.run_pinned(library, &sides[side], &programs[side], cpu, lab.time(4));
+                pinned.map(|pinned| pinned.trial.executions as f64)
             };
             let effect = |trial| {
                 both(|| executions(0, trial), || executions(1, trial)).map(|(own, other)| (own / other).ln())

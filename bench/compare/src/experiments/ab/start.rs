@@ -11,8 +11,8 @@ use clap::ValueEnum;
 use crate::bugs::judge::BugJudge;
 use crate::corpus::{Input, files_in, inputs_in};
 use crate::crates;
-use crate::engines::{Contender, Engine, Job, libfuzzer};
-use crate::experiments::lab::Lab;
+use crate::engines::{Contender, Engine, libfuzzer};
+use crate::experiments::lab::{Lab, PinnedTrial};
 use crate::experiments::run::Plan;
 use crate::judge::Judge;
 use crate::library::Library;
@@ -20,7 +20,6 @@ use crate::process::output_of;
 use crate::results::{Point, Trial, empty_folder};
 use crate::samples::make_once;
 use crate::suite::Build;
-use crate::trial::TIMEOUT;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Age {
@@ -155,17 +154,14 @@ impl Start {
         wait: impl FnOnce(),
     ) -> Result<Trial> {
         let Self { library, judges, .. } = self;
-        let folder = &lab.work(&format!("cpu-{cpu}"));
-        let (tools, cpus) = (&lab.tools, &[cpu]);
-        let job =
-            Job { tools, library, program, contender, folder, cpus, is_pinned: true, time, timeout: TIMEOUT };
-        let outcome = empty_folder(folder).and_then(|()| job.run(|_| Ok(())));
+        let outcome = lab.run_pinned(library, contender, program, cpu, time);
         wait();
-        let (campaign, mut trial) = outcome.with_context(|| format!("a trial on {}", library.name))?;
-        let branches = self.branches(lab, &campaign.corpus_folders(), folder)?.saturating_sub(self.known);
+        let PinnedTrial { mut trial, folder, corpora, failures } =
+            outcome.with_context(|| format!("a trial on {}", library.name))?;
+        let branches = self.branches(lab, &corpora, &folder)?.saturating_sub(self.known);
         trial.coverage.push(Point { seconds: trial.seconds, branches });
         if let Judges::Rust { bugs, .. } = judges {
-            let failures = campaign.failures().into_iter().map(|path| Input { found: Duration::ZERO, path });
+            let failures = failures.into_iter().map(|path| Input { found: Duration::ZERO, path });
             [trial.bugs, trial.unfixed_bugs] = bugs.bugs(&mut Vec::from_iter(failures), time)?;
         }
         Ok(trial)

@@ -86,7 +86,8 @@ fn panic_places(report: &str) -> impl Iterator<Item = &str> {
 
 #[test]
 fn the_judges_log_has_the_places_of_panics() {
-    let cases: [(&str, &[&str]); 2] = [
+    let cases: [(&str, &[&str]); 3] = [
+        ("#64\tpulse  cov: 9 ft: 9\n#70\tINITED cov: 12 ft: 30\n#70\tDONE   cov: 12\n", &[]),
         (
             "#64\tpulse  cov: 9\nthread 'main' (7) panicked at src/a.rs:7:9:\nit panicked at once\n",
             &["src/a.rs:7:9:"],

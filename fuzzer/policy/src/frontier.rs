@@ -190,6 +190,10 @@ impl Frontier {
         let (_, cheapest) = (*cheapest)?;
         let input =
             if rng.random() { cheapest } else { sample[rng.random_range(0..SAMPLE.min(*inputs as usize))] };
+        // The input may not remember the branch, for instance since it has been trimmed. The round must count all the same.
+        if self.paths[input as usize].iter().all(|&(remembered, _)| remembered != block) {
+            self.branches[block as usize].rounds += 1.0;
+        }
         Some(input as usize)
     }
 }
@@ -239,6 +243,16 @@ mod tests {
         assert!((8..12).contains(&(before_call / before_one_edge)), "{before_call} {before_one_edge}");
         frontier.add(2, [1].into_iter().chain(4..103), 1.0);
         assert_eq!(rounds(&mut frontier), [0, 6400, 0]);
+    }
+
+    #[test]
+    fn a_branch_whose_input_no_longer_reaches_it_still_loses_its_weight() {
+        let mut frontier = frontier();
+        frontier.add(0, [0].into_iter(), 1.0);
+        frontier.add(1, [2].into_iter(), 1.0);
+        frontier.add(0, [].into_iter(), 1.0);
+        let [before_call, before_one_edge, _] = rounds(&mut frontier);
+        assert!((8..12).contains(&(before_call / before_one_edge)), "{before_call} {before_one_edge}");
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Decides when an execution is cut short, and what then becomes of its input.
 //!
-//! An input that is cut at a new place in the code gets its full time, in case it hangs. Then parts of it are
-//! zeroed, in search of a quick input that reaches the same code.
+//! An input that is cut at a new place in the code gets its full time. If it then hangs at a new place or has new coverage,
+//! parts of it are zeroed, in search of a quick input that reaches the same code.
 
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
@@ -14,9 +14,10 @@ const PARENT_FACTOR: u32 = 50;
 const RESTART_FACTOR: u32 = 4;
 const MIN_CUT: Duration = Duration::from_millis(10);
 
-/// The lane may have this share of the time for inputs that were cut at a new place, and the second for others.
+/// The shares of the time for inputs that were cut at a new place, for others, and for the searches.
 const NEW_PLACE_SHARE: f64 = 0.1;
 const KNOWN_PLACE_SHARE: f64 = 0.02;
+const SEARCH_SHARE: f64 = 0.05;
 /// Inputs that were cut at a new place may also have this many full timeouts in advance.
 const ADVANCE: u32 = 3;
 /// The most inputs that wait. Past it, the oldest are dropped.
@@ -29,7 +30,7 @@ pub fn cut_time(parent: Duration, restart: Duration, timeout: Duration) -> Optio
 }
 
 /// An input that the lane wants run.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Turn {
     /// It is to have its full time.
     Full(Vec<u8>),
@@ -37,36 +38,58 @@ pub enum Turn {
     Zeroed(Vec<u8>),
 }
 
+/// How a [`Turn`] has gone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    /// The input has run to its end, and had nothing new.
+    Passed,
+    /// It has joined the corpus.
+    Kept,
+    /// It has ended its process.
+    Ended,
+}
+
+/// The places in the code that have been on some stack.
+#[derive(Debug, Default)]
+struct Places(HashSet<u64>);
+
+impl Places {
+    /// Adds the places of a `stack`, and returns whether any is new. A target may have no stack to show, and then only
+    /// its first counts as new.
+    fn add(&mut self, stack: impl IntoIterator<Item = u64>) -> bool {
+        let known = self.0.len();
+        self.0.extend(stack.into_iter().chain([0]));
+        self.0.len() > known
+    }
+}
+
 /// The inputs that were cut short, and wait for their turns.
 #[derive(Debug, Default)]
 pub struct SlowLane {
-    /// Each place in the code that has been on the stack at a cut.
-    places: HashSet<u64>,
+    cut_places: Places,
+    hang_places: Places,
     at_new_places: VecDeque<Vec<u8>>,
     /// The latest input that was cut at a known place.
     at_known_place: Option<Vec<u8>>,
     /// The first of these searches has the turns.
     searches: VecDeque<Zeroing>,
-    /// The time that the lane's inputs have taken.
-    pub spent: Duration,
+    /// The turn that has yet to be recorded.
+    turn: Option<Turn>,
+    /// The time that each kind of turn has taken.
+    spent_in_full: Duration,
+    spent_in_searches: Duration,
 }
 
 impl SlowLane {
-    /// Returns whether any of the `places` on the stack of a slow `input` is new. If so, a search starts from the input.
-    fn search_if_new(&mut self, input: &[u8], places: impl IntoIterator<Item = u64>) -> bool {
-        let known = self.places.len();
-        // A target may have no stack to show, and then its first cut counts as new.
-        self.places.extend(places.into_iter().chain([0]));
-        let is_new = self.places.len() > known;
-        if is_new && self.searches.len() < MAX_WAITING {
-            self.searches.push_back(Zeroing::new(input.into()));
+    fn search_from(&mut self, input: Vec<u8>) {
+        if self.searches.len() < MAX_WAITING {
+            self.searches.push_back(Zeroing::new(input));
         }
-        is_new
     }
 
     /// Adds an input that was cut short with these `places` on its stack.
     pub fn add_cut(&mut self, input: Vec<u8>, places: impl IntoIterator<Item = u64>) {
-        if self.search_if_new(&input, places) {
+        if self.cut_places.add(places) {
             self.at_new_places.push_front(input);
             self.at_new_places.truncate(MAX_WAITING);
         } else {
@@ -74,33 +97,54 @@ impl SlowLane {
         }
     }
 
-    /// Adds an input that has run out of time or memory without being cut first, as a seed may.
+    /// Adds an input that has run out of time or memory, with these `places` on its stack.
     pub fn add_hang(&mut self, input: &[u8], places: impl IntoIterator<Item = u64>) {
-        self.search_if_new(input, places);
-    }
-
-    /// Takes the next turn, if the lane is within its share of the time that has `elapsed`.
-    pub fn take(&mut self, elapsed: Duration, timeout: Duration) -> Option<Turn> {
-        if self.spent <= elapsed.mul_f64(NEW_PLACE_SHARE).saturating_add(timeout.saturating_mul(ADVANCE)) {
-            // Each input has its full time and then its search, before the next input's turn comes.
-            if self.at_new_places.len() >= self.searches.len()
-                && let Some(input) = self.at_new_places.pop_back()
-            {
-                return Some(Turn::Full(input));
-            }
-            if let Some(search) = self.searches.front_mut() {
-                return search.candidate().map(Turn::Zeroed).or_else(|| {
-                    self.searches.pop_front();
-                    self.take(elapsed, timeout)
-                });
-            }
+        if self.hang_places.add(places) {
+            self.search_from(input.into());
         }
-        self.at_known_place.take_if(|_| self.spent <= elapsed.mul_f64(KNOWN_PLACE_SHARE)).map(Turn::Full)
     }
 
-    /// Takes in whether the input of the last [`Turn::Zeroed`] has ended its process too.
-    pub fn record_zeroed(&mut self, is_slow: bool) {
-        self.searches.front_mut().into_iter().for_each(|search| search.record(is_slow));
+    fn next_zeroed(&mut self) -> Option<Vec<u8>> {
+        self.searches.front_mut()?.candidate().or_else(|| {
+            self.searches.pop_front();
+            self.next_zeroed()
+        })
+    }
+
+    /// Begins the next turn that is within its share of the time that has `elapsed`. Call [`Self::record`] after it.
+    pub fn take(&mut self, elapsed: Duration, timeout: Duration) -> Option<&Turn> {
+        let for_new = elapsed.mul_f64(NEW_PLACE_SHARE).saturating_add(timeout.saturating_mul(ADVANCE));
+        let may_search = self.spent_in_searches <= elapsed.mul_f64(SEARCH_SHARE);
+        self.turn = may_search.then(|| self.next_zeroed()).flatten().map(Turn::Zeroed).or_else(|| {
+            let spent = self.spent_in_full;
+            let at_new_place = self.at_new_places.pop_back_if(|_| spent <= for_new);
+            at_new_place
+                .or_else(|| self.at_known_place.take_if(|_| spent <= elapsed.mul_f64(KNOWN_PLACE_SHARE)))
+                .map(Turn::Full)
+        });
+        self.turn.as_ref()
+    }
+
+    /// The turn that has begun, and is not yet recorded.
+    pub fn turn(&self) -> Option<&Turn> {
+        self.turn.as_ref()
+    }
+
+    /// Ends the present turn, which has had this `outcome` after this `time`.
+    pub fn record(&mut self, outcome: Outcome, time: Duration) {
+        match self.turn.take() {
+            Some(Turn::Full(input)) => {
+                self.spent_in_full = self.spent_in_full.saturating_add(time);
+                if outcome == Outcome::Kept {
+                    self.search_from(input);
+                }
+            }
+            Some(Turn::Zeroed(_)) => {
+                self.spent_in_searches = self.spent_in_searches.saturating_add(time);
+                self.searches.iter_mut().take(1).for_each(|search| search.record(outcome == Outcome::Ended));
+            }
+            None => {}
+        }
     }
 }
 
@@ -121,28 +165,40 @@ mod tests {
     }
 
     #[test]
-    fn an_input_at_a_new_place_goes_first_and_gets_more_of_the_time() {
+    fn an_input_at_a_new_place_goes_first_and_is_searched_if_it_is_kept_or_hangs_at_a_new_place() {
         let mut lane = SlowLane::default();
-        for (input, places) in [("a", [1, 2]), ("b", [1, 2]), ("c", [2, 1]), ("d", [3, 2])] {
+        for (input, places) in [("a", [1, 2]), ("b", [1, 2]), ("c", [2, 1]), ("dd", [3, 2])] {
             lane.add_cut(input.into(), places);
         }
+        lane.add_hang(b"new", [3]);
         lane.add_hang(b"known", [3]);
-        lane.spent = 2 * SECOND;
         let full = |input: &str| Some(Turn::Full(input.into()));
-        let zeroed = || Some(Turn::Zeroed(vec![0]));
-        for (seconds, expected) in [
-            (1, full("a")),
-            (1, zeroed()),
-            (1, full("d")),
-            (1, zeroed()),
-            (99, None),
-            (101, full("c")),
-            (999, None),
+        let zeroed = |len| Some(Turn::Zeroed(vec![0; len]));
+        for (seconds, expected, outcome) in [
+            (1, zeroed(3), Outcome::Ended),
+            (1, full("a"), Outcome::Passed),
+            (1, full("dd"), Outcome::Kept),
+            (19, None, Outcome::Passed),
+            (21, zeroed(2), Outcome::Ended),
+            (99, None, Outcome::Passed),
+            (101, full("c"), Outcome::Ended),
+            (999, None, Outcome::Passed),
         ] {
-            assert_eq!(lane.take(seconds * SECOND, SECOND), expected);
-            if expected == zeroed() {
-                lane.record_zeroed(false);
-            }
+            assert_eq!(lane.take(seconds * SECOND, SECOND), expected.as_ref());
+            lane.record(outcome, SECOND);
         }
+    }
+
+    #[test]
+    fn a_search_keeps_to_its_share_though_its_inputs_pass() {
+        const STEP: Duration = Duration::from_millis(10);
+        let mut lane = SlowLane::default();
+        lane.add_hang(&[1; 1000], [1]);
+        let turns = (0..1000).filter(|&step| {
+            let has_turn = lane.take(step * STEP, SECOND).is_some();
+            lane.record(Outcome::Passed, STEP);
+            has_turn
+        });
+        assert_eq!(turns.count(), 50);
     }
 }

@@ -116,7 +116,7 @@ pub fn run(
     }
     let slow_parents = (!config.repeatable).then(SlowParents::new).transpose()?;
     events.stage_names = budget.stage_names();
-    debug_assert_eq!(events.stage_names[..NAMES.len()], NAMES);
+    assert_eq!(events.stage_names[..NAMES.len()], NAMES, "the stored statistics would get wrong names");
 
     let round = Round { connection: connection.clone(), stages, slow_parents };
     let seed = config.seed;

@@ -68,7 +68,8 @@ impl Subset {
             number: 0,
             corpus: InMemoryCorpus::new(),
             imported: 0,
-            selector: new_selector(connection, &memory, &guide),
+            // Each subset gets a scheduler of its own, so this one needs no guide.
+            selector: new_selector(connection, &memory, &Guide::default()),
             guide,
             is_entered: false,
             memory,

@@ -98,7 +98,9 @@ where
         parts.state.rand_mut().set_seed(generic_hash_std(&process));
         let evaluate = |parts: &mut FuzzerParts<Z, E, S>, events: &mut WorkerEvents<I, S>, input: I| {
             events.import(&mut parts.fuzzer, &mut parts.state)?;
-            parts.fuzzer.evaluate_input(&mut parts.state, &mut parts.executor, events, &input).map(drop)
+            let (_, kept) =
+                parts.fuzzer.evaluate_input(&mut parts.state, &mut parts.executor, events, &input)?;
+            Ok::<_, Error>(kept.is_some())
         };
         let mut fuzz = || -> Result<(), Error> {
             hooks.initialise(parts)?;
@@ -111,9 +113,9 @@ where
             loop {
                 let mut run = |bytes| match hooks.decode_import(bytes) {
                     Some(input) => evaluate(parts, events, input),
-                    None => Ok(()),
+                    None => Ok(false),
                 };
-                connection.run_imports(&mut run)?;
+                connection.run_imports(|bytes| run(bytes).map(drop))?;
                 connection.run_slow_lane(run)?;
                 events.import(&mut parts.fuzzer, &mut parts.state)?;
                 if parts.state.corpus().is_empty() {

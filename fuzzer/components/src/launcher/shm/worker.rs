@@ -112,6 +112,9 @@ pub(crate) struct Header {
     pub lane_len: AtomicU32,
     /// What stands for the cost of that input's parent, or 0 if the input is not to be cut short.
     pub lane_parent_cost: AtomicU64,
+    /// The ticks that the slot's last input has taken to pass, and not 0 if it has joined the corpus.
+    pub lane_ticks: AtomicU64,
+    pub lane_is_kept: AtomicU64,
     /// The nanoseconds that the worker has spent on slow inputs, on failing ones, and on restarts.
     pub slow_nanos: AtomicU64,
     pub failure_nanos: AtomicU64,

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use kraken_os::clock::ticks;
 use kraken_policy::avoidance::Learner;
-use kraken_policy::slow_lane::{SlowLane, Turn, cut_time};
+use kraken_policy::slow_lane::{Outcome, SlowLane, Turn, cut_time};
 
 use crate::launcher::failure::{Cause, Failure};
 use crate::launcher::shm::costly_inputs::{LANE_EMPTY, LANE_READY, LANE_RUNNING, MAX_RULES};
@@ -23,14 +23,6 @@ const TOLERATED_SHARE: f64 = 0.03;
 /// How many of the inputs before a costly one are shown to the learner.
 const PASSING_PER_FAILURE: usize = 256;
 
-/// The kind of [`Turn`] that the fuzz process has been given.
-#[derive(Clone, Copy, PartialEq)]
-enum InLane {
-    /// It was given at this time.
-    Full(Instant),
-    Zeroed,
-}
-
 /// See the [module](self).
 pub(super) struct Pacer<'a> {
     shm: &'a WorkerShm,
@@ -39,10 +31,8 @@ pub(super) struct Pacer<'a> {
     started: Instant,
     ticks_at_start: u64,
     lane: SlowLane,
-    /// What is in the lane's slot.
-    in_lane: Option<InLane>,
-    /// What was in it when the last process ended, if that was the cause.
-    fatal_turn: Option<InLane>,
+    /// Whether the last process has ended on an input of a search, whose zeros would pass for the cause.
+    has_ended_on_zeros: bool,
     /// The cost of the latest parent whose child has ended a process, and at least 1.
     last_parent_cost: u64,
     learner: Learner,
@@ -79,8 +69,7 @@ impl<'a> Pacer<'a> {
             started: Instant::now(),
             ticks_at_start: ticks(),
             lane: SlowLane::default(),
-            in_lane: None,
-            fatal_turn: None,
+            has_ended_on_zeros: false,
             last_parent_cost: 1,
             learner: Learner::default(),
             learning: Duration::ZERO,
@@ -134,39 +123,27 @@ impl<'a> Pacer<'a> {
             }
         }
         if header.lane_state.load(Acquire) == LANE_EMPTY {
-            if let Some(time) = self.end_turn(false) {
+            if self.lane.turn().is_some() {
+                let time = self.time_of(header.lane_ticks.load(Relaxed));
+                let is_kept = header.lane_is_kept.load(Relaxed) != 0;
+                self.lane.record(if is_kept { Outcome::Kept } else { Outcome::Passed }, time);
                 self.count(&header.slow_nanos, time);
             }
-            self.lane
-                .take(self.started.elapsed(), self.timeout)
-                .into_iter()
-                .for_each(|turn| self.begin_turn(turn));
+            self.begin_turn();
         }
     }
 
-    fn begin_turn(&mut self, turn: Turn) {
-        let (input, in_lane, parent_cost) = match turn {
-            Turn::Full(input) => (input, InLane::Full(Instant::now()), 0),
-            Turn::Zeroed(input) => (input, InLane::Zeroed, self.last_parent_cost),
+    fn begin_turn(&mut self) {
+        let (input, parent_cost) = match self.lane.take(self.started.elapsed(), self.timeout) {
+            Some(Turn::Full(input)) => (input, 0),
+            Some(Turn::Zeroed(input)) => (input, self.last_parent_cost),
+            None => return,
         };
         let header = self.shm.header();
-        self.shm.lane()[..input.len()].copy_from_slice(&input);
+        self.shm.lane()[..input.len()].copy_from_slice(input);
         header.lane_len.store(input.len() as u32, Relaxed);
         header.lane_parent_cost.store(parent_cost, Relaxed);
         header.lane_state.store(LANE_READY, Release);
-        self.in_lane = Some(in_lane);
-    }
-
-    /// Tells the lane whether its input `has_ended_process`. If that had its full time, returns how long it took.
-    fn end_turn(&mut self, has_ended_process: bool) -> Option<Duration> {
-        let InLane::Full(started) = self.in_lane.take()? else {
-            self.lane.record_zeroed(has_ended_process);
-            return None;
-        };
-        // The worker may have been parked meanwhile.
-        let time = started.elapsed().min(self.timeout.saturating_mul(2));
-        self.lane.spent = self.lane.spent.saturating_add(time);
-        Some(time)
     }
 
     /// Notes that a fuzz process has ended, in an execution that has taken this `time`.
@@ -174,9 +151,9 @@ impl<'a> Pacer<'a> {
         let header = self.shm.header();
         let was_in_lane =
             header.lane_state.compare_exchange(LANE_RUNNING, LANE_EMPTY, Relaxed, Relaxed).is_ok();
-        self.fatal_turn = self.in_lane.filter(|_| was_in_lane);
-        if was_in_lane && self.end_turn(true).is_none() {
-            self.lane.spent = self.lane.spent.saturating_add(time).saturating_add(self.restart_time);
+        self.has_ended_on_zeros = was_in_lane && matches!(self.lane.turn(), Some(Turn::Zeroed(_)));
+        if was_in_lane {
+            self.lane.record(Outcome::Ended, time.saturating_add(self.restart_time));
         }
         self.tend();
         let parent_cost = self.shm.read(|counters| &counters.parent_cost);
@@ -203,17 +180,13 @@ impl<'a> Pacer<'a> {
     pub(super) fn on_failure(&mut self, failure: &Failure, time: Duration) {
         self.count(&self.shm.header().failure_nanos, time);
         self.avoid_inputs_like(failure, time);
-        if self.is_on
-            && self.fatal_turn.is_none()
-            && matches!(failure.cause, Cause::Timeout | Cause::OutOfMemory)
-        {
+        if self.is_on && matches!(failure.cause, Cause::Timeout | Cause::OutOfMemory) {
             self.lane.add_hang(&failure.input, places_in(&failure.output));
         }
     }
 
     fn avoid_inputs_like(&mut self, Failure { input, earlier, .. }: &Failure, time: Duration) {
-        // The zeros of a search would pass for the cause.
-        if !self.is_on || self.fatal_turn == Some(InLane::Zeroed) {
+        if !self.is_on || self.has_ended_on_zeros {
             return;
         }
         let header = self.shm.header();

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use kraken_os::clock::ticks;
+use kraken_os::clock::{ticks, working_ticks};
 use kraken_policy::avoidance::Rule;
 
 use super::connection::ManagerConnection;
@@ -50,11 +50,11 @@ impl ManagerConnection {
         self.shm.counters().parent_cost.store(0, Relaxed);
     }
 
-    /// Calls `run` with the input whose turn it is in the slow lane, if there is one.
+    /// Calls `run` with the input whose turn it is in the slow lane, if there is one. `run` returns whether that is kept.
     #[inline]
     pub(in crate::launcher) fn run_slow_lane<E>(
         &self,
-        run: impl FnOnce(Vec<u8>) -> Result<(), E>,
+        run: impl FnOnce(Vec<u8>) -> Result<bool, E>,
     ) -> Result<(), E> {
         let header = self.shm.header();
         if header.lane_state.load(Acquire) != LANE_READY {
@@ -67,9 +67,14 @@ impl ManagerConnection {
         }
         self.unguarded(|| header.lane_state.store(LANE_RUNNING, Release));
         self.shm.counters().parent_cost.store(parent_cost, Relaxed);
-        let result = run(self.shm.lane()[..header.lane_len.load(Relaxed) as usize].into());
+        let started = working_ticks();
+        let is_kept = run(self.shm.lane()[..header.lane_len.load(Relaxed) as usize].into());
         self.end_children();
-        self.unguarded(|| header.lane_state.store(LANE_EMPTY, Release));
-        result
+        self.unguarded(|| {
+            header.lane_ticks.store(working_ticks().saturating_sub(started), Relaxed);
+            header.lane_is_kept.store(matches!(is_kept, Ok(true)).into(), Relaxed);
+            header.lane_state.store(LANE_EMPTY, Release);
+        });
+        is_kept.map(drop)
     }
 }

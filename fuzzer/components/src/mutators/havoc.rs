@@ -1,9 +1,14 @@
 //! The havoc mutator: it applies a stack of random mutations, and prefers those that have found new coverage.
 
 use std::io;
+use std::num::NonZero;
 
 use kraken_os::shm::SharedCells;
 use kraken_policy::bandit::ArmStats;
+use libafl::Error;
+use libafl::corpus::Corpus;
+use libafl::inputs::BytesInput;
+use libafl::state::{HasCorpus, HasRand};
 use libafl_bolts::rands::{Rand, StdRand};
 
 use super::editor::{Buffer, Editor, Operator};
@@ -71,6 +76,18 @@ const MAX_MISSES: usize = 16;
 /// A mutated input may be this many bytes longer than twice the original.
 const HEADROOM: usize = 512;
 
+/// Copies a random input of the corpus, if it has any, to `donor`.
+pub(crate) fn pick_donor(
+    state: &mut (impl HasCorpus<BytesInput> + HasRand),
+    donor: &mut Vec<u8>,
+) -> Result<(), Error> {
+    let Some(count) = NonZero::new(state.corpus().count()) else { return Ok(()) };
+    let nth = state.rand_mut().below(count);
+    let mut testcase = state.corpus().get(state.corpus().nth(nth))?.borrow_mut();
+    donor.clone_from(testcase.load_input(state.corpus())?.as_ref());
+    Ok(())
+}
+
 /// The havoc mutator of a [`MutationStage`](crate::stages::MutationStage). Like MOpt, it learns which
 /// mutations work for the target.
 ///
@@ -114,6 +131,7 @@ impl Havoc {
     }
 
     /// Mutates `input` in place, to at most `max_len` bytes. `comparisons` is the CmpLog table of a recent input.
+    /// Returns whether any mutation could be applied.
     #[inline]
     pub(crate) fn mutate(
         &mut self,
@@ -121,7 +139,7 @@ impl Havoc {
         max_len: usize,
         donor: &[u8],
         comparisons: &ComparisonLog,
-    ) {
+    ) -> bool {
         let limit = max_len.min(2 * input.len() + HEADROOM);
         let mut editor = Editor {
             input: Buffer { bytes: input, limit, fields: &mut self.fields },
@@ -146,6 +164,7 @@ impl Havoc {
                 None => misses += 1,
             }
         }
+        !self.applied.is_empty()
     }
 
     /// Divides the cost and reward of the last mutated input among the mutations that made it.

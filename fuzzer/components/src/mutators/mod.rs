@@ -11,11 +11,13 @@ mod random;
 pub(crate) mod replacement;
 mod sampler;
 pub(crate) mod size_fields;
+mod standalone;
 mod text;
 mod tokens;
 
 pub use custom::{Builtin, CustomMutator};
 pub(crate) use editor::{find, find_from};
-pub(crate) use havoc::Havoc;
 pub use havoc::operator_names;
+pub(crate) use havoc::{Havoc, pick_donor};
+pub use standalone::HavocMutator;
 pub use tokens::{Tokens, tokens_in};

@@ -78,7 +78,7 @@ pub use self::{
     runner::StageRunner,
     slow_parents::SlowParents,
 };
-pub use crate::mutators::Tokens;
+pub use crate::mutators::{HavocMutator, Tokens};
 
 /// The names of the stages that every worker has, in the order of its round.
 #[doc(hidden)]

@@ -9,12 +9,12 @@ use libafl::state::{HasCorpus, HasMaxSize, HasRand};
 use libafl::{Error, HasMetadata};
 use libafl_bolts::rands::Rand;
 
-use super::bounds::{Instrumented, StageState};
+use super::bounds::Instrumented;
 use super::budget::{Budget, StageBudget};
 use super::runner::{Setup, StageRunner};
 use crate::arm_stats::SharedArmStats;
 use crate::launcher::Learned;
-use crate::mutators::{CustomMutator, Havoc, Tokens};
+use crate::mutators::{CustomMutator, Havoc, Tokens, pick_donor};
 
 /// A round lasts as long as this many typical executions, so a slow input gets fewer children. Short rounds
 /// let the scheduler follow new edges sooner.
@@ -95,14 +95,6 @@ impl MutationStage {
         (ROUND_EXECUTIONS * typical).max(MIN_ROUND_COST)
     }
 
-    fn pick_donor(&mut self, state: &mut impl StageState) -> Result<(), Error> {
-        let count = state.corpus().count();
-        let nth = state.rand_mut().below_or_zero(count);
-        let mut testcase = state.corpus().get(state.corpus().nth(nth))?.borrow_mut();
-        self.donor.clone_from(testcase.load_input(state.corpus())?.as_ref());
-        Ok(())
-    }
-
     pub(super) fn work(&mut self, runner: &mut StageRunner<impl Setup>) -> Result<(), Error> {
         let mut parent = runner.parent()?;
         // A custom mutator hands havoc other bytes than the parent's.
@@ -129,7 +121,7 @@ impl MutationStage {
         runner.kept = None;
         let end = runner.total.cost + round_cost;
         while runner.total.cost < end {
-            self.pick_donor(runner.state)?;
+            pick_donor(runner.state, &mut self.donor)?;
             self.donor.truncate(runner.file_of(&self.donor).len());
             for nth in 0..CHILDREN_PER_DONOR {
                 // One child for each donor is left with wrong sizes, since those show bugs too.
@@ -138,7 +130,7 @@ impl MutationStage {
                 self.child.as_mut().clone_from(parent.input.as_ref());
                 let log = runner.executor.comparisons();
                 let mut builtin =
-                    |bytes: &mut Vec<u8>, most| self.havoc.mutate(bytes, most, &self.donor, log);
+                    |bytes: &mut Vec<u8>, most| _ = self.havoc.mutate(bytes, most, &self.donor, log);
                 match &mut self.custom {
                     None => builtin(self.child.as_mut(), max_len),
                     Some(custom) => {

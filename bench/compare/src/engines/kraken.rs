@@ -52,7 +52,7 @@ pub struct Kraken<'a> {
 
 impl<'a> Kraken<'a> {
     pub fn start(job: &'a Job) -> Result<Self> {
-        let group = start_run(job, job.time / job.contender.runs)?;
+        let group = start_run(job, 0, job.time / job.contender.runs)?;
         Ok(Self { job, group, runs_left: job.contender.runs - 1, status: Value::Null })
     }
 }
@@ -65,9 +65,16 @@ pub fn expect_success(group: &Group, status: ExitStatus) -> Result<()> {
     }
 }
 
-fn start_run(job: &Job, time: Duration) -> Result<Group> {
+/// The work folders of `job`. Its runs share one, unless each starts afresh.
+fn work_folders(job: &Job) -> Vec<PathBuf> {
+    let more = (1..job.contender.runs).filter(|_| job.contender.is_afresh);
+    [job.output()].into_iter().chain(more.map(|nth| job.output().with_extension(nth.to_string()))).collect()
+}
+
+fn start_run(job: &Job, nth: u32, time: Duration) -> Result<Group> {
     let mut command = Command::new(job.contender.kraken_program(job.tools, "kraken"));
-    command.arg("fuzz").arg(job.program).arg("-i").arg(&job.library.seeds).arg("-o").arg(job.output());
+    command.arg("fuzz").arg(job.program).arg("-i").arg(&job.library.seeds).arg("-o");
+    command.args(work_folders(job).iter().cycle().nth(nth as usize));
     command.args(["--time", &format!("{}ms", time.as_millis().max(1))]);
     command.args(["--timeout", &format!("{}s", job.timeout.as_secs())]);
     command.env("ASAN_OPTIONS", "detect_leaks=0").env("RUST_BACKTRACE", "0");
@@ -85,11 +92,12 @@ fn start_run(job: &Job, time: Duration) -> Result<Group> {
 
 impl Campaign for Kraken<'_> {
     fn corpus_folders(&self) -> Vec<PathBuf> {
-        vec![self.job.output().join("corpus")]
+        work_folders(self.job).iter().map(|work| work.join("corpus")).collect()
     }
 
     fn failures(&self) -> Vec<PathBuf> {
-        let findings = self.job.output().join("findings").read_dir().into_iter().flatten().flatten();
+        let folders = work_folders(self.job).into_iter().flat_map(|work| work.join("findings").read_dir());
+        let findings = folders.flatten().flatten();
         let inputs = |folder: PathBuf| {
             files_in(&folder.join("more")).unwrap_or_default().into_iter().chain([folder.join("input")])
         };
@@ -105,7 +113,8 @@ impl Campaign for Kraken<'_> {
         }
         if let Some(status) = self.group.status() {
             expect_success(&self.group, status)?;
-            self.group = start_run(self.job, left / self.runs_left)?;
+            self.group =
+                start_run(self.job, self.job.contender.runs - self.runs_left, left / self.runs_left)?;
             self.runs_left -= 1;
         }
         Ok(())
@@ -114,9 +123,14 @@ impl Campaign for Kraken<'_> {
     fn finish(&mut self) -> Result<u64> {
         let status = self.group.wait(STOP_TIMEOUT);
         expect_success(&self.group, status.ok_or_else(|| self.group.failure("it did not stop in time"))?)?;
-        let mut status = Command::new(self.job.contender.kraken_program(self.job.tools, "kraken"));
-        self.status = json_of(status.arg("status").arg(self.job.output()).arg("--json"))?;
-        self.status["executions"].as_u64().context("its status has no executions")
+        let mut executions = 0;
+        // The first folder's status is kept.
+        for work in work_folders(self.job).iter().rev() {
+            let mut status = Command::new(self.job.contender.kraken_program(self.job.tools, "kraken"));
+            self.status = json_of(status.arg("status").arg(work).arg("--json"))?;
+            executions += self.status["executions"].as_u64().context("its status has no executions")?;
+        }
+        Ok(executions)
     }
 
     fn pace(&self) -> Option<Pace> {

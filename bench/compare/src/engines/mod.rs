@@ -71,6 +71,8 @@ pub struct Contender {
     pub kraken_dir: Option<PathBuf>,
     /// The number of runs into which Kraken's time is divided.
     pub runs: u32,
+    /// Whether each of those starts from the seeds, in a work folder of its own.
+    pub is_afresh: bool,
 }
 
 impl Contender {
@@ -136,6 +138,7 @@ impl Contender {
             environment: Vec::new(),
             kraken_dir: None,
             runs: 1,
+            is_afresh: false,
         }
     }
 

@@ -39,8 +39,8 @@ pub struct Setup {
     #[arg(long = "variant", value_name = "NAME=ARGS", value_parser = Contender::parse_variant)]
     variants: Vec<Contender>,
 
-    /// A change: this build in the place of a peer, or of the build of Kraken whose programs are in DIR
-    #[arg(long, value_name = "ENGINE|NAME=DIR", value_parser = parse_rival)]
+    /// A change: this build in the place of a peer, of the build of Kraken whose programs are in DIR, or of N fresh runs that share the time
+    #[arg(long, value_name = "ENGINE|NAME=DIR|N", value_parser = parse_rival)]
     against: Option<Contender>,
 
     /// Arguments that Kraken gets on both sides, such as '-j16'
@@ -65,7 +65,9 @@ pub struct Setup {
 }
 
 fn parse_rival(text: &str) -> Result<Contender, String> {
-    if text.contains('=') {
+    if let Ok(runs @ 2..) = text.parse() {
+        Ok(Contender { runs, is_afresh: true, ..Contender::called(&format!("{runs}-runs"), Engine::Kraken) })
+    } else if text.contains('=') {
         Ok(Contender::parse_other_build(text)?)
     } else {
         Engine::from_str(text, true).map(Contender::plain)

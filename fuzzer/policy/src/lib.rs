@@ -29,6 +29,8 @@ pub mod roles;
 #[doc(hidden)]
 pub mod set_cover;
 #[doc(hidden)]
+pub mod slow;
+#[doc(hidden)]
 pub mod slow_lane;
 pub mod sync_reads;
 mod zeroing;

@@ -8,12 +8,8 @@ use std::time::Duration;
 
 use crate::zeroing::Zeroing;
 
-/// An execution may take this many times as long as its parent's.
-const PARENT_FACTOR: u32 = 50;
-/// It may take this many times as long as the restart that a cut would cost.
+/// An execution may always take this many times as long as the restart that a cut would cost.
 const RESTART_FACTOR: u32 = 4;
-const MIN_CUT: Duration = Duration::from_millis(10);
-
 /// The shares of the time for inputs that were cut at a new place, for others, and for the searches.
 const NEW_PLACE_SHARE: f64 = 0.1;
 const KNOWN_PLACE_SHARE: f64 = 0.02;
@@ -23,9 +19,9 @@ const ADVANCE: u32 = 3;
 /// The most inputs that wait. Past it, the oldest are dropped.
 const MAX_WAITING: usize = 32;
 
-/// Returns after how long to cut short a child of an input that took `parent`, unless `timeout` comes about as soon.
-pub fn cut_time(parent: Duration, restart: Duration, timeout: Duration) -> Option<Duration> {
-    let time = parent.saturating_mul(PARENT_FACTOR).max(restart.saturating_mul(RESTART_FACTOR)).max(MIN_CUT);
+/// Returns after how long to cut short a child that is [slow](crate::slow) past `slow_above`, unless `timeout` comes about as soon.
+pub fn cut_time(slow_above: Duration, restart: Duration, timeout: Duration) -> Option<Duration> {
+    let time = slow_above.max(restart.saturating_mul(RESTART_FACTOR));
     (time < timeout / 2).then_some(time)
 }
 
@@ -155,11 +151,11 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     #[test]
-    fn a_cut_comes_long_after_the_parents_time_and_well_before_the_timeout() {
-        for (parent, restart, expected) in
-            [(0, 1, Some(10)), (2, 1, Some(100)), (0, 30, Some(120)), (10, 1, None), (0, 3000, None)]
+    fn a_cut_comes_once_it_is_worth_a_restart_and_well_before_the_timeout() {
+        for (slow_above, restart, expected) in
+            [(10, 1, Some(10)), (100, 1, Some(100)), (10, 30, Some(120)), (500, 1, None), (10, 3000, None)]
         {
-            let time = cut_time(Duration::from_millis(parent), Duration::from_millis(restart), SECOND);
+            let time = cut_time(Duration::from_millis(slow_above), Duration::from_millis(restart), SECOND);
             assert_eq!(time.map(|time| time.as_millis()), expected);
         }
     }

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use kraken_os::shm::SharedCells;
 use kraken_policy::bandit::{ArmStats, Share, is_within_share};
 use kraken_policy::roles::Role;
+use kraken_policy::slow;
 use libafl::Error;
 
 use super::claims::after_failed_solve;
@@ -16,16 +17,11 @@ use crate::limits::MAX_STAGES;
 /// The share of the time that is split evenly among the competing stages, whichever of them pays.
 const EXPLORATION: f64 = 0.1;
 
-/// A stage gives way once its work on one input has cost as much as this many average executions, or the second number
-/// of ticks if that is more.
-const SLICE_EXECUTIONS: f64 = 3000.0;
-const MIN_SLICE: f64 = 6e7;
-
-/// Returns the most that a stage may spend on an input that takes `parent_cost`. The average is that of the quickest
+/// Returns the most that a stage may spend on an input that takes `parent_cost`. The usual time is that of the quickest
 /// of the `stages`, since one that has met slow executions would raise its own limit.
 fn slice_of(stages: &[ArmStats], parent_cost: u64) -> f64 {
     let averages = stages.iter().filter(|stage| stage.pulls >= 1.0).map(|stage| stage.cost / stage.pulls);
-    (SLICE_EXECUTIONS * averages.reduce(f64::min).unwrap_or(parent_cost as f64)).max(MIN_SLICE)
+    slow::slice(averages.reduce(f64::min).map_or(parent_cost, |average| average as u64)) as f64
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -217,7 +213,7 @@ mod tests {
             ([stage(0.0, 0.0), stage(0.0, 0.0)], 3e9),
             ([stage(10.0, 1e6), stage(0.0, 0.0)], 3e8),
             ([stage(10.0, 1e6), stage(5.0, 1e10)], 3e8),
-            ([stage(10.0, 100.0), stage(5.0, 1e10)], MIN_SLICE),
+            ([stage(10.0, 100.0), stage(5.0, 1e10)], 6e7),
         ] {
             assert_eq!(slice_of(&stages, 1_000_000), expected);
         }

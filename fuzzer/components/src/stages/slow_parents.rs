@@ -1,15 +1,13 @@
-//! Limits the time of the inputs that are far slower than others. One round on such an input can take seconds.
+//! Limits the time of the inputs that are slow beside the quickest. One round on such an input can take seconds.
 
 use std::io;
 
 use kraken_os::shm::SharedCells;
 use kraken_policy::bandit::{ArmStats, Share, is_within_share};
+use kraken_policy::slow::slow_above;
 
 use crate::arm_stats::SharedArmStats;
 
-/// A slow input takes more than this many ticks, and more than so many times as long as the quickest.
-const MIN_SLOW_COST: u64 = 20_000_000;
-const SLOW_FACTOR: u64 = 100;
 /// Half of this share of the time goes to slow inputs, however little they find.
 const EXPLORATION: f64 = 0.1;
 /// Slow inputs start as if they had had this many executions in vain, so that the quick ones go first.
@@ -39,7 +37,7 @@ impl SlowParents {
 
     /// Whether an input that takes `cost` ticks is slow.
     fn is_slow(&self, cost: u64) -> bool {
-        cost > MIN_SLOW_COST.max(u64::from(self.quickest.get(0)) * SLOW_FACTOR)
+        cost > slow_above(self.quickest.get(0).into())
     }
 
     /// Whether a picked input that takes `cost` ticks should have its round now.

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use kraken_os::clock::ticks;
 use kraken_policy::avoidance::Learner;
+use kraken_policy::slow::slow_above;
 use kraken_policy::slow_lane::{Outcome, SlowLane, Turn, cut_time};
 
 use crate::launcher::failure::{Cause, Failure};
@@ -101,7 +102,7 @@ impl<'a> Pacer<'a> {
         let parent_cost =
             Some(self.shm.read(|counters| &counters.parent_cost)).filter(|&cost| self.is_on && cost > 0)?;
         cut_time(
-            self.time_of(parent_cost),
+            self.time_of(slow_above(parent_cost)),
             self.restart_time.saturating_add(self.set_up_time()),
             self.timeout,
         )

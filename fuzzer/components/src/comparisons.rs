@@ -1,7 +1,7 @@
 //! The CmpLog table: the operands of the comparisons that one execution made.
 //!
 //! The hooks in `fuzzer/runtime/shim/comparisons.c` write the table, so both files must have the same layout.
-//! The Redqueen stage, the Angora-like search and havoc read it.
+//! The Redqueen stage and havoc read it.
 
 /// The most bytes recorded of a `memcmp` or string operand.
 const OPERAND_BYTES: usize = 32;
@@ -41,30 +41,6 @@ impl BytesComparison {
     }
 }
 
-/// The longest run of equal results at one site that compares two bytes, neither of them a constant.
-#[derive(Debug, Clone, Copy, Default)]
-#[repr(C)]
-pub(crate) struct Streak {
-    pub site: u32,
-    /// The number of comparisons in the run.
-    pub len: u8,
-    /// The operands of the comparison that ended the run. They are equal if none did.
-    pub last: [u8; 2],
-    /// The length of the run that is going on. Only the hooks read this.
-    running: u8,
-}
-
-impl Streak {
-    #[cfg(test)]
-    pub(crate) fn new(len: u8, last: [u8; 2]) -> Self {
-        Self { len, last, ..Self::default() }
-    }
-
-    pub(crate) fn has_ended(&self) -> bool {
-        self.last[0] != self.last[1]
-    }
-}
-
 /// The two sides of a comparison that came out unequal.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Operands {
@@ -88,11 +64,10 @@ pub struct ComparisonLog {
     logged: [u8; 8192],
     integers: [IntegerComparison; 4096],
     bytes: [BytesComparison; 1024],
-    streaks: [Streak; 64],
 }
 
 // The hooks assert the same size.
-const _: () = assert!(size_of::<ComparisonLog>() == 184_840);
+const _: () = assert!(size_of::<ComparisonLog>() == 184_328);
 
 impl ComparisonLog {
     /// An empty log.
@@ -106,7 +81,6 @@ impl ComparisonLog {
         (self.integer_count, self.bytes_count) = (0, 0);
         self.site_counts.fill(0);
         self.logged.fill(0);
-        self.streaks.fill(Streak::default());
     }
 
     /// Empties the log, and makes the hooks pass over nearly all comparisons but those at `sites`, which is much quicker.
@@ -127,8 +101,7 @@ impl ComparisonLog {
         let (integers, bytes) = (other.integers(), other.bytes());
         self.integers[..integers.len()].copy_from_slice(integers);
         self.bytes[..bytes.len()].copy_from_slice(bytes);
-        (self.integer_count, self.bytes_count, self.streaks) =
-            (integers.len() as u32, bytes.len() as u32, other.streaks);
+        (self.integer_count, self.bytes_count) = (integers.len() as u32, bytes.len() as u32);
     }
 
     /// Returns each comparison, together with the number of its site.
@@ -145,10 +118,6 @@ impl ComparisonLog {
 
     pub fn integers(&self) -> &[IntegerComparison] {
         &self.integers[..(self.integer_count as usize).min(self.integers.len())]
-    }
-
-    pub(crate) fn streaks(&self) -> impl Iterator<Item = Streak> + '_ {
-        self.streaks.iter().copied().filter(|streak| streak.len > 0)
     }
 
     pub(crate) fn bytes(&self) -> &[BytesComparison] {

@@ -12,7 +12,6 @@ enum {
   LOGGED_BYTES = 8192,
   MAX_INTEGERS = 4096,
   MAX_BYTES = 1024,
-  STREAKS = 64,
   // What one site may log in one execution, so that a loop cannot fill the log.
   RATION = 32,
   TABLE_RATION = 128,
@@ -20,7 +19,7 @@ enum {
   PAGE_BYTES = 4096,
 };
 
-// These four mirror fuzzer/components/src/comparisons.rs.
+// These three mirror fuzzer/components/src/comparisons.rs.
 struct integer_comparison {
   uint64_t wanted;
   uint64_t actual;
@@ -36,13 +35,6 @@ struct bytes_comparison {
   uint8_t terminated;
 };
 
-struct streak {
-  uint32_t site;
-  uint8_t len;
-  uint8_t last[2];
-  uint8_t running;
-};
-
 struct kraken_comparison_log {
   uint32_t integer_count;
   uint32_t bytes_count;
@@ -50,10 +42,9 @@ struct kraken_comparison_log {
   uint8_t logged[LOGGED_BYTES];
   struct integer_comparison integers[MAX_INTEGERS];
   struct bytes_comparison bytes[MAX_BYTES];
-  struct streak streaks[STREAKS];
 };
 
-_Static_assert(sizeof(struct kraken_comparison_log) == 184840, "the log has one layout in C and in Rust");
+_Static_assert(sizeof(struct kraken_comparison_log) == 184328, "the log has one layout in C and in Rust");
 
 // A target's threads may race on the log. Each index is read once and checked, so at worst an entry is lost.
 struct kraken_comparison_log *volatile kraken_log;
@@ -91,27 +82,8 @@ static inline bool is_fresh(struct kraken_comparison_log *log, uint32_t site, ui
   return true;
 }
 
-// Follows the runs of equal results at a site that compares two bytes. A slot stays with a site that has had
-// a run.
-static inline void log_streak(struct kraken_comparison_log *log, struct integer_comparison entry) {
-  struct streak *streak = &log->streaks[mix(0, entry.site) % STREAKS];
-  const bool is_equal = entry.wanted == entry.actual;
-  if (streak->site != entry.site) {
-    if (streak->len > 1 || !is_equal)
-      return;
-    *streak = (struct streak){.site = entry.site};
-  }
-  const bool is_longest = streak->running == streak->len;
-  if (is_longest && streak->len < UINT8_MAX)
-    *streak =
-        (struct streak){entry.site, streak->len + is_equal, {entry.wanted, entry.actual}, streak->running};
-  streak->running = is_equal ? streak->running + (streak->running < UINT8_MAX) : 0;
-}
-
 static inline void log_integers(struct integer_comparison entry, uint8_t ration) {
   struct kraken_comparison_log *log = kraken_log;
-  if (log && !entry.constant && (entry.wanted | entry.actual) <= UINT8_MAX)
-    log_streak(log, entry);
   if (entry.wanted == entry.actual || !has_ration(log, entry.site, ration))
     return;
   const uint32_t index = log->integer_count;

@@ -60,7 +60,7 @@ enum { FIRST_DESCRIPTOR = 198 };
 enum role { SERVER, RUNNER, TRACING_RUNNER };
 
 // Lets `kraken` recognise the program without running it.
-__attribute__((used, retain, section(".kraken_program"))) static const char protocol[8] = "kraken09";
+__attribute__((used, retain, section(".kraken_program"))) static const char protocol[8] = "kraken10";
 
 // `__AFL_INIT` puts a byte in this section.
 extern const char __start_kraken_deferred[] __attribute__((weak, visibility("hidden")));

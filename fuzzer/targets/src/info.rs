@@ -26,9 +26,9 @@ pub const SECTIONS: [(&str, Kind, [u8; 8]); 2] = [
     (".kraken_program", Kind::Program, FORKSERVER_PROTOCOL),
 ];
 /// This changes whenever a manager and a harness's worker of different builds could misunderstand each other.
-pub const ENGINE_PROTOCOL: [u8; 8] = *b"kraken14";
+pub const ENGINE_PROTOCOL: [u8; 8] = *b"kraken15";
 /// This changes whenever a worker and a program's fork server could. `shim/server.c` has the same value.
-const FORKSERVER_PROTOCOL: [u8; 8] = *b"kraken09";
+const FORKSERVER_PROTOCOL: [u8; 8] = *b"kraken10";
 
 /// This marks the answer, since the target's constructors may print too.
 const PREFIX: &str = "\nkraken survey: ";

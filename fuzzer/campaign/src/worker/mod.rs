@@ -31,8 +31,8 @@ use libafl_kraken::launcher::supervisor::{Supervision, supervise_by_exec};
 use libafl_kraken::launcher::worker::{ManagerConnection, NewPathFeedback};
 use libafl_kraken::launcher::{FuzzerParts, fuzz_under_supervision};
 use libafl_kraken::stages::{
-    AddedStage, Budget, ChecksumStage, ClimbStage, DeferredChecks, Instrumented, MutationStage, NAMES,
-    OptionStage, SizeFieldStage, SlowParents, SolveStage, StageRunner, TrimStage, provide_tokens,
+    AddedStage, Budget, ChecksumStage, DeferredChecks, Instrumented, MutationStage, NAMES, OptionStage,
+    SizeFieldStage, SlowParents, SolveStage, StageRunner, TrimStage, provide_tokens,
 };
 use selector::{Choice, Selector};
 use stages::{Round, boxed};
@@ -99,7 +99,6 @@ pub fn run(
         boxed(SizeFieldStage::new(budget.clone())),
         boxed(TrimStage::new(budget.clone())),
         boxed(SolveStage::new(budget.clone())),
-        boxed(ClimbStage::new(budget.clone())),
         boxed(MutationStage::new(tokens, budget.clone())?.in_campaign(&learned, mutator)),
     ];
     stages.extend(options.map(|(options, tokens)| boxed(OptionStage::new(options, tokens, budget.clone()))));

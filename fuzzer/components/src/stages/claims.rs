@@ -11,13 +11,13 @@ use super::budget::StageBudget;
 use crate::coverage::Coverage;
 
 /// Work that is done once for each input. An input's claims are one word, with a bit for each of these.
+/// Work folders store the words, so each keeps its bit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Claim {
-    Solve,
-    Climb,
-    Trim,
+    Solve = 0,
+    Trim = 2,
     /// Each process searches an input for size fields itself, and holds this only meanwhile. So it stays if that fails.
-    SizeSearch,
+    SizeSearch = 3,
 }
 
 /// Above those bits, the word counts how often solving the input has ended a process. After so many times it is given up.

@@ -6,14 +6,13 @@
 //! | [`SizeFieldStage`] | FrameShift |
 //! | [`TrimStage`] | trimming |
 //! | [`SolveStage`] | Redqueen, CmpLog or input-to-state replacement |
-//! | [`ClimbStage`] | Angora's gradient descent |
 //! | [`MutationStage`] | havoc |
 //!
 //! The stages need an [`EdgeObserver`](crate::coverage::EdgeObserver) with its feedback, and an executor that
 //! is wrapped in [`Traced`]. Each stage works alone, and with any event manager. Stages that share a
 //! [`Budget`] get time according to the coverage that they find.
 //!
-//! Trimming, solving and climbing process each input only once, and note that in its test case. Under a launcher each
+//! Trimming and solving process each input only once, and note that in its test case. Under a launcher each
 //! worker has its own test cases, so each worker processes the input once.
 //!
 //! ```
@@ -24,7 +23,6 @@
 //! let stages = tuple_list!(
 //!     TrimStage::new(budget.clone()),
 //!     SolveStage::new(budget.clone()),
-//!     ClimbStage::new(budget.clone()),
 //!     MutationStage::new(Tokens::default(), budget)?,
 //! );
 //! # Ok::<(), libafl::Error>(())
@@ -37,9 +35,7 @@ mod checksum_search;
 mod checksums;
 #[doc(hidden)]
 pub mod claims;
-mod climb;
 mod deferred_checks;
-mod descent;
 mod flakiness;
 mod libafl_metadata;
 mod mutation;
@@ -50,14 +46,12 @@ mod runner;
 mod size_search;
 mod slow_parents;
 mod solve;
-mod streaks;
 mod traced;
 mod trim;
 
 use bounds::StageState;
 pub use budget::Budget;
 pub use checksum_search::ChecksumStage;
-pub use climb::ClimbStage;
 use libafl::{Error, HasMetadata};
 pub use mutation::MutationStage;
 use runner::StageFuzzer;
@@ -82,7 +76,7 @@ pub use crate::mutators::{HavocMutator, Tokens};
 
 /// The names of the stages that every worker has, in the order of its round.
 #[doc(hidden)]
-pub const NAMES: [&str; 6] = ["checksums", "sizes", "trim", "solve", "climb", "mutate"];
+pub const NAMES: [&str; 5] = ["checksums", "sizes", "trim", "solve", "mutate"];
 
 /// State metadata that is present while a stage runs. In a restored state it shows that the stage ended in a
 /// crash.
@@ -119,4 +113,4 @@ macro_rules! stages {
     )*};
 }
 
-stages!(ChecksumStage, SizeFieldStage, TrimStage, SolveStage, ClimbStage, MutationStage, OptionStage);
+stages!(ChecksumStage, SizeFieldStage, TrimStage, SolveStage, MutationStage, OptionStage);

@@ -2,7 +2,6 @@
 //! each input, and a few more times if a crash or a hang has kept it from finishing.
 
 use std::collections::VecDeque;
-use std::ops::ControlFlow::{Break, Continue};
 
 use kraken_policy::bandit::Share;
 use libafl::Error;
@@ -16,7 +15,6 @@ use super::budget::{Budget, StageBudget};
 use super::claims::Claim;
 use super::patches::PatchSelector;
 use super::runner::{Setup, StageRunner};
-use super::streaks::{StreakSelector, follow};
 
 pub(super) const NAME: &str = "solve";
 /// The most executions spent on the colorization of one input.
@@ -27,24 +25,17 @@ const MAX_COLORIZATION_RUNS: usize = 48;
 /// The stage logs the comparisons that an input makes. Where it finds one operand in the input, it writes the
 /// other. Before that it *colorizes* the input: it randomises all bytes that do not affect the coverage, so
 /// that an operand's bytes are unlikely to occur elsewhere by chance.
-///
-/// It also leads the input through a loop that compares one byte at a time.
 #[derive(Debug)]
 #[doc(alias("Redqueen", "CmpLog", "input-to-state", "I2S", "colorization"))]
 pub struct SolveStage {
     pub(super) budget: StageBudget,
     selector: PatchSelector,
-    streaks: StreakSelector,
 }
 
 impl SolveStage {
     /// Creates a stage that takes its time from `budget`.
     pub fn new(budget: Budget) -> Self {
-        Self {
-            budget: budget.register(NAME, Share::Earned),
-            selector: PatchSelector::new(),
-            streaks: StreakSelector::new(),
-        }
+        Self { budget: budget.register(NAME, Share::Earned), selector: PatchSelector::new() }
     }
 }
 
@@ -97,7 +88,6 @@ impl SolveStage {
         let has_failed = self.budget.has_failed_to_solve(runner.state);
         let colorized = if has_failed { parent.input.clone() } else { colorize(runner, &parent.input)? };
         runner.trace(&colorized)?;
-        let streak = self.streaks.select(runner.executor.comparisons());
         let mut child = BytesInput::default();
         let mut patches = self.selector.select(colorized.as_ref(), runner.executor.comparisons(), max_len);
         if has_failed {
@@ -114,15 +104,6 @@ impl SolveStage {
             patch.apply(child.as_mut());
             child.as_mut().truncate(max_len);
             runner.run(&child)?;
-        }
-        if let Some(streak) = streak.filter(|_| runner.has_time()) {
-            let run = |input: &[u8]| match runner.trace(&input.into()) {
-                Ok(_) if runner.has_time() => {
-                    Continue(runner.executor.comparisons().streaks().find(|next| next.site == streak.site))
-                }
-                last => Break(last.map(drop)),
-            };
-            follow(colorized.into(), streak, max_len, run).break_value().transpose()?;
         }
         Ok(())
     }

@@ -34,7 +34,7 @@ impl<E: HasObservers<Observers: MatchName>> Traced<E> {
     }
 
     /// Turns on CmpLog for the [instrumented](crate::instrumentation) code in this process. Without it,
-    /// [`SolveStage`](super::SolveStage) and [`ClimbStage`](super::ClimbStage) see no comparisons.
+    /// [`SolveStage`](super::SolveStage) sees no comparisons.
     pub fn with_comparisons(self) -> Self {
         Self { tracer: |log, run| tracing(log, run), ..self }
     }

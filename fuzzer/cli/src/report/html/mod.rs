@@ -170,7 +170,6 @@ fn purpose_of_stage(name: &str) -> &'static str {
     match name {
         "mutate" => "random changes, splices and tokens",
         "solve" => "puts compared values into the input",
-        "climb" => "steers a computed value towards a constant",
         "checksums" => "finds checksums, which the others then repair",
         "sizes" => "finds size fields, which the others then keep right",
         "trim" => "shortens inputs, so that the others run faster",

@@ -32,5 +32,7 @@ pub mod set_cover;
 pub mod slow;
 #[doc(hidden)]
 pub mod slow_lane;
+#[doc(hidden)]
+pub mod subsets;
 pub mod sync_reads;
 mod zeroing;

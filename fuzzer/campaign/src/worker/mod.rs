@@ -88,7 +88,7 @@ pub fn run(
     let mut executor = Executor::new(harness, connection.clone(), edges, marks, scores, campaign.observers)?;
     executor.records_mut().has_arguments = config.options.is_some();
 
-    let subset = Subset::new(connection, guide)?;
+    let subset = Subset::new(connection, guide, config.seeds.len())?;
     let only_mutates = mutator.as_ref().is_some_and(|mutator| mutator.is_exclusive());
     let claims = [connection.campaign_shm.claims(), subset.claims()];
     let budget = Budget::in_campaign(learned.stages(), claims, only_mutates)?;

@@ -1,9 +1,10 @@
 //! The `subset` role: the worker starts again from a random part of the corpus, with that part's coverage only.
 //!
 //! In the campaign's corpus, the first input to reach an edge shuts out all later ones. In a subset other inputs reach it
-//! first, and those may lead further. Each subset is fuzzed for longer than the last.
+//! first, and those may lead further. [`subsets`] says what each is drawn from.
 
 use kraken_os::shm::{PAGE, Segment, SharedCells};
+use kraken_policy::subsets;
 use libafl::corpus::{Corpus, InMemoryCorpus};
 use libafl::inputs::BytesInput;
 use libafl::state::{HasCorpus, HasImported, HasRand};
@@ -18,12 +19,8 @@ use super::Events;
 use super::hooks::Parts;
 use super::selector::{Choice, Selector};
 
-/// The nth subset is fuzzed for n times this many ticks.
-const LENGTH_STEP: f64 = 1.5e10;
-/// A subset is also fuzzed for at least this many times as long as it took to run its inputs.
+/// A subset is fuzzed for at least this many times as long as it took to run its inputs.
 const MIN_LENGTH_FACTOR: f64 = 10.0;
-/// The range of the number of inputs that are drawn for a subset, as shares of the corpus.
-const DRAWN_SHARES: std::ops::Range<f64> = 0.05..0.95;
 
 // These are the indices of the cells that describe the present subset. The last three are of doubles.
 /// How many subsets there have been.
@@ -52,6 +49,8 @@ pub(super) struct Subset {
     imported: usize,
     selector: Selector,
     guide: Guide,
+    /// The number of the run's seeds.
+    seeds: usize,
     is_entered: bool,
 }
 
@@ -61,7 +60,7 @@ fn new_selector(connection: &ManagerConnection, memory: &Segment, guide: &Guide)
 }
 
 impl Subset {
-    pub(super) fn new(connection: &ManagerConnection, guide: Guide) -> Result<Self, Error> {
+    pub(super) fn new(connection: &ManagerConnection, guide: Guide, seeds: usize) -> Result<Self, Error> {
         let memory = Segment::anonymous(END)?;
         Ok(Self {
             connection: connection.clone(),
@@ -71,6 +70,7 @@ impl Subset {
             // Each subset gets a scheduler of its own, so this one needs no guide.
             selector: new_selector(connection, &memory, &Guide::default()),
             guide,
+            seeds,
             is_entered: false,
             memory,
         })
@@ -108,20 +108,20 @@ impl Subset {
         let has_time = cells.get_double(SPENT) < cells.get_double(LENGTH);
         if !has_time && cells.get(DRAWS_LEFT) == 0 || events.is_private_log_spoiled() {
             let number = cells.get(NUMBER).wrapping_add(1);
-            let share = DRAWN_SHARES.start
-                + (DRAWN_SHARES.end - DRAWN_SHARES.start) * parts.state.rand_mut().next_float();
+            let pool = subsets::pool(number, parts.state.corpus().count(), self.seeds);
             self.memory.release(0..END);
             events.clear_private_log();
             cells.set(NUMBER, number);
-            cells.set(DRAWS_LEFT, (share * parts.state.corpus().count() as f64).ceil() as u32);
-            cells.set_double(LENGTH, LENGTH_STEP * f64::from(number));
+            cells.set(DRAWS_LEFT, subsets::draws(pool, parts.state.rand_mut().next_float()));
+            cells.set_double(LENGTH, subsets::length(number));
         }
         self.forget_if_outdated(events);
         self.switch(parts, events);
         let Parts { fuzzer, executor, state } = parts;
-        while let Some(left) = cells.get(DRAWS_LEFT).min(self.corpus.count() as u32).checked_sub(1) {
+        let pool = subsets::pool(self.number, self.corpus.count(), self.seeds);
+        while let Some(left) = cells.get(DRAWS_LEFT).min(pool as u32).checked_sub(1) {
             cells.set(DRAWS_LEFT, left);
-            let id = self.corpus.nth(state.rand_mut().below_or_zero(self.corpus.count()));
+            let id = self.corpus.nth(state.rand_mut().below_or_zero(pool));
             if !self.corpus.get(id)?.borrow().metadata::<Coverage>()?.has_only_scores() {
                 fuzzer.evaluate_input(state, executor, events, &self.corpus.cloned_input_for_id(id)?)?;
             }

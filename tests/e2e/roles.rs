@@ -1,6 +1,6 @@
 //! Which roles the workers take, and what is reported of them.
 
-use crate::support::{FINDING, Sandbox, assert_has, wait_until};
+use crate::support::{FINDING, Sandbox, assert_has, checkout, wait_until};
 
 const ROLES: [&str; 2] = ["plain", "subset"];
 
@@ -35,6 +35,20 @@ fn one_worker_starts_plain_and_takes_all_roles_once_that_finds_nothing() {
     let before = executions();
     sandbox.fuzz(0, "-j 1 --seed 1 --runs 50000");
     assert!(executions() > before, "a resumed campaign starts with the shares that it had");
+}
+
+#[test]
+fn the_plain_role_keeps_its_time_while_an_annotation_shows_progress() {
+    let sandbox = Sandbox::new();
+    let header = checkout().join("include/kraken.h");
+    let harness = "HARNESS {
+        uint32_t hash = 0;
+        for (size_t i = 0; i < size; i++) hash = hash * 16777619 + data[i];
+        KRAKEN_STATE(hash * (uint32_t)(hash % 2003 == 7));
+        return 0; }";
+    sandbox.build("target.c", "-fsanitize=fuzzer", &format!("#include {header:?}\n{harness}"));
+    sandbox.fuzz(0, "-j 1 --seed 1 --runs 1000000");
+    assert_eq!(roles_with_time(&sandbox), ["plain"]);
 }
 
 #[test]

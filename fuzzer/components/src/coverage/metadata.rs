@@ -37,6 +37,11 @@ impl Coverage {
         self.new_edges == 0 && !self.is_pinned && !self.has_deepest_stack()
     }
 
+    /// Whether the input has brought a new edge, or a best score of one of the user's annotations.
+    pub(crate) fn is_find(&self) -> bool {
+        self.new_edges > 0 || self.novel.iter().any(|feature| feature.score().is_some())
+    }
+
     /// Whether the input was kept for nothing but best scores.
     pub fn has_only_scores(&self) -> bool {
         // The features are in order, and scores come last.

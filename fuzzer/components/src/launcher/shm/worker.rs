@@ -168,7 +168,7 @@ pub(crate) struct LiveCounters {
     pub stages: [StageCounters; MAX_STAGES],
     /// The label of the present round.
     pub label: AtomicU64,
-    /// The children in that round that have had a new edge.
+    /// The children in that round that have had a new edge or a best score.
     pub finds_in_round: AtomicU64,
     /// The ticks at which the round began, or 0 before the first. They are moved on while the worker is parked.
     pub round_started: AtomicU64,

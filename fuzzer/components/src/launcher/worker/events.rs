@@ -198,7 +198,7 @@ impl<I: Input + HasLen, S: EventState<I>> WorkerEvents<I, S> {
 
     /// Sends an input to the manager. The headers must be writable.
     pub(super) fn send_input(&mut self, state: &mut S, input: I, info: &TestcaseInfo) -> Result<(), Error> {
-        if matches!(info.origin, InputOrigin::Mutation(_)) && info.coverage.new_edges > 0 {
+        if matches!(info.origin, InputOrigin::Mutation(_)) && info.coverage.is_find() {
             self.connection.shm.counters().finds_in_round.fetch_add(1, Relaxed);
         }
         let event = new_testcase(input, postcard::to_allocvec(info)?);

@@ -1,5 +1,5 @@
 // Only a value that is a state shows the progress.
-// budget: 1000000
+// budget: 2000000
 #include "puzzle.h"
 
 #include "../../include/kraken.h"

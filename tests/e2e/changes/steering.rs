@@ -58,7 +58,7 @@ fn a_change_gets_more_executions_wherever_its_code_is() {
         "abcdefghijklmnoz".chars().for_each(|letter| sandbox.seed(&[&letter.to_string().repeat(32)]));
         let [plain, steered] = ["", "--diff change.patch"].map(|option| {
             expect(0, &mut sandbox.command("rm", "-rf work counts"));
-            sandbox.fuzz(0, &format!("-i seeds -j 1 --seed 1 --roles plain --runs 30000 {option}"));
+            sandbox.fuzz(0, &format!("-i seeds -j 1 --seed 1 --roles plain --runs 100000 {option}"));
             sandbox.counted_executions()
         });
         assert!(steered > 2 * plain, "{steered} against {plain}, for {entry} with {flags:?}");

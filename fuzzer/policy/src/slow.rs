@@ -7,7 +7,7 @@
 const FACTOR: u64 = 50;
 /// It also takes more than this, which is about 10 ms.
 const LEAST: u64 = 30_000_000;
-/// A stage gives way once its work on one input has taken as long as this many usual executions, or as two slow ones.
+/// A stage gives way once its work on one input has taken as long as this many usual executions, or twice `LEAST` if that is more.
 const SLICE_EXECUTIONS: u64 = 3000;
 
 /// The time past which an execution is slow beside a `usual` one.
@@ -17,7 +17,7 @@ pub fn slow_above(usual: u64) -> u64 {
 
 /// The most that a stage may spend on one input, where executions take the `usual` time.
 pub fn slice(usual: u64) -> u64 {
-    usual.saturating_mul(SLICE_EXECUTIONS).max(slow_above(usual).saturating_mul(2))
+    usual.saturating_mul(SLICE_EXECUTIONS).max(2 * LEAST)
 }
 
 #[test]

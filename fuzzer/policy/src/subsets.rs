@@ -1,6 +1,6 @@
 //! Decides what each of a worker's subsets starts from, and for how long it is fuzzed.
 //!
-//! Every other subset is an *island*. It is drawn from the oldest inputs only, so it owes nothing to the campaign's early luck.
+//! Every other subset is an *island*. It is drawn from the oldest inputs only, so it can take another way than the campaign took.
 
 /// The first subset is fuzzed for this many ticks, which is about 5 s. Later ones get more by this power of their number,
 /// since an island must catch up with the campaign before it can add to it.

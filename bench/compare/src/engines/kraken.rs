@@ -44,8 +44,7 @@ pub fn build(tools: &Toolchain, library: &Library, contender: &Contender) -> Res
 pub struct Kraken<'a> {
     job: &'a Job<'a>,
     group: Group,
-    /// The runs that have yet to start.
-    runs_left: u32,
+    runs_started: u32,
     /// What `kraken status --json` says at the end.
     status: Value,
 }
@@ -53,7 +52,7 @@ pub struct Kraken<'a> {
 impl<'a> Kraken<'a> {
     pub fn start(job: &'a Job) -> Result<Self> {
         let group = start_run(job, 0, job.time / job.contender.runs)?;
-        Ok(Self { job, group, runs_left: job.contender.runs - 1, status: Value::Null })
+        Ok(Self { job, group, runs_started: 1, status: Value::Null })
     }
 }
 
@@ -107,15 +106,15 @@ impl Campaign for Kraken<'_> {
     }
 
     fn supervise(&mut self, left: Duration) -> Result<()> {
-        if self.runs_left == 0 {
+        let runs_left = self.job.contender.runs - self.runs_started;
+        if runs_left == 0 {
             // Kraken keeps its own time, so an end just before ours is no failure.
             return if left > Duration::from_millis(500) { expect_running(&mut self.group) } else { Ok(()) };
         }
         if let Some(status) = self.group.status() {
             expect_success(&self.group, status)?;
-            self.group =
-                start_run(self.job, self.job.contender.runs - self.runs_left, left / self.runs_left)?;
-            self.runs_left -= 1;
+            self.group = start_run(self.job, self.runs_started, left / runs_left)?;
+            self.runs_started += 1;
         }
         Ok(())
     }

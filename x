@@ -31,7 +31,7 @@ choose_llvm() {
 }
 
 install_packages() {
-  local wanted="build-essential git" missing=() package
+  local wanted="build-essential git zip" missing=() package
   if [[ -n ${LLVM_CONFIG-} ]]; then
     llvm=$("$LLVM_CONFIG" --version) && llvm=${llvm%%.*}
   else

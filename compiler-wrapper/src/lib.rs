@@ -5,6 +5,7 @@
 mod additions;
 mod afl;
 mod assets;
+mod enforced;
 mod intent;
 
 use std::env;
@@ -17,6 +18,7 @@ use std::process::{Command, ExitCode, Stdio};
 
 use additions::additions;
 use anyhow::{Context, Result, bail, ensure};
+use enforced::Enforced;
 use intent::{Intent, without_end_of_options};
 use kraken_toolchain::{Toolchain, output_of, packages};
 
@@ -101,7 +103,11 @@ fn become_clang(language: Language, arguments: &[OsString]) -> Result<()> {
     let from_user = arguments.iter().filter(|argument| own_engine(argument).is_none()).cloned();
     // Clang takes some flags, such as `-cc1`, only in the first place.
     let from_variables = from_variables.filter(|_| !variables.flags.is_empty());
-    let arguments = &without_end_of_options(from_variables.chain(from_user).collect());
+    let mut arguments = without_end_of_options(from_variables.chain(from_user).collect());
+    if let Some(enforced) = Enforced::from_environment() {
+        arguments = enforced.apply(arguments);
+    }
+    let arguments = &arguments;
     let intent = Intent::of(arguments);
     if !variables.ignored.is_empty() && !intent.is_compiler_test {
         eprintln!(

@@ -115,6 +115,8 @@ void recordBuildWords(Module &M, StringRef Words) {
   for (const StringRef Word : Each)
     recordString(M, ".kraken_build", Word);
   recordString(M, NotesSection, "unit/" + sys::path::filename(M.getSourceFileName()) + "/" + Words);
+  if (M.debug_compile_units().empty())
+    recordString(M, NotesSection, "without-lines/" + sys::path::filename(M.getSourceFileName()));
   const auto Lacks = [&](const Function &F, StringRef Word, Attribute::AttrKind Kind) {
     return is_contained(Each, Word) && !F.hasFnAttribute(Kind);
   };

@@ -17,6 +17,13 @@ const CANDIDATES: [&str; 5] = ["clang-19", "clang-22", "clang-21", "clang-20", "
 /// The symbols of an engine that the rest of a target sees. `glue/` gives them their public names.
 const EXPORTS: [&str; 2] = ["_ZN6fuzzer10run_driverEv", "kraken_mutate"];
 
+/// The variable in which `kraken build` gives the wrapper the flags for a command that has none of `$CFLAGS`.
+pub const DEFAULT_FLAGS: &str = "KRAKEN_DEFAULT_FLAGS";
+/// The one for the flags that map the paths of a copy of the sources to those of the originals.
+pub const PATH_FLAGS: &str = "KRAKEN_PATH_FLAGS";
+/// This stands between the flags in both, since a path may have spaces.
+pub const FLAG_SEPARATOR: &str = "\x1f";
+
 /// The packages of Debian and Ubuntu that make up version `major`.
 pub fn packages(major: &str) -> String {
     format!("clang-{major}, llvm-{major}-dev and libclang-rt-{major}-dev")

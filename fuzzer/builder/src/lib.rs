@@ -9,6 +9,7 @@ pub mod rust;
 mod rust_cc;
 pub mod script;
 mod source_copy;
+mod stand_ins;
 pub mod wrapper;
 
 use std::path::Path;

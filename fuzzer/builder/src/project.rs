@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use kraken_targets::config::{self, Config, Sanitizer};
 use kraken_targets::usage_error::UsageError;
 use kraken_targets::{Kind, discovery, target_file};
@@ -28,6 +28,23 @@ pub struct Request {
     named_sanitizers: Vec<Sanitizer>,
 }
 
+/// Says what the file at `path` is, if it is plainly nothing that bash or Python should run.
+fn other_kind(path: &Path) -> Option<&'static str> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    match name.rsplit_once('.').unwrap_or((&name, "")) {
+        _ if path.is_dir() => Some("a folder"),
+        (_, "sh" | "bash" | "py") => None,
+        ("cmakelists", _) | (_, "cmake") => Some("a file of CMake's"),
+        ("meson", _) | (_, "ninja") => Some("a file of Meson's or Ninja's"),
+        ("makefile" | "gnumakefile", _) | (_, "mk" | "mak") => Some("a Makefile"),
+        ("configure", _) => Some("a file of autotools'"),
+        ("dockerfile", _) => Some("a Dockerfile"),
+        (_, "toml" | "yaml" | "yml" | "json" | "mod" | "bazel") => Some("a file of settings"),
+        (_, "c" | "cc" | "cpp" | "cxx" | "h" | "hpp" | "rs" | "go") => Some("a source file"),
+        _ => None,
+    }
+}
+
 impl Request {
     /// Takes what the user has left out of the `script`, the `sanitizers`, `src` and `out` from `config`.
     pub fn new(
@@ -38,8 +55,15 @@ impl Request {
         out: Option<PathBuf>,
     ) -> Result<Self> {
         let name = script.or(config.script.clone());
-        let name =
-            name.with_context(|| format!("name a build script, here or as `script` in {}", config::FILE))?;
+        let name = name.with_context(|| {
+            format!("name a build script, here or as `script` in {}. `kraken init` writes both", config::FILE)
+        })?;
+        if let Some(kind) = other_kind(&name) {
+            bail!(
+                "{} is {kind}, and not a build script. `kraken init` writes one for a project",
+                name.display()
+            );
+        }
         let script = fs::canonicalize(&name).with_context(|| format!("cannot read {}", name.display()))?;
         let src = src.or(config.src.clone()).unwrap_or_else(|| script.with_file_name(""));
         let named = if sanitizers.is_empty() { &config.sanitizers } else { sanitizers };
@@ -62,17 +86,19 @@ impl Request {
         if python::is_script(&self.name) {
             self.build_python().map_err(UsageError)?;
         } else if let [sanitizer] = self.sanitizers[..] {
-            self.build(&ScriptRun {
-                script: self.script.clone(),
-                sanitizer,
-                folder: None,
-                src: self.src.clone(),
-                shown_src: &self.src,
-                out: self.out.clone(),
-                work: work.map_or_else(|| scratch.path().join("scratch"), PathBuf::from),
-                flags: String::new(),
-                scratch: scratch.path(),
-            })?;
+            self.build(
+                &self.script,
+                &ScriptRun {
+                    sanitizer,
+                    folder: None,
+                    src: self.src.clone(),
+                    shown_src: &self.src,
+                    out: self.out.clone(),
+                    work: work.map_or_else(|| scratch.path().join("scratch"), PathBuf::from),
+                    copies: Vec::new(),
+                    scratch: scratch.path(),
+                },
+            )?;
         } else {
             self.build_each(work, scratch.path())?;
         }
@@ -99,9 +125,9 @@ impl Request {
         }
     }
 
-    /// Runs the script, and checks that it has left a target.
-    fn build(&self, run: &ScriptRun) -> Result<()> {
-        run.run(&self.name)?;
+    /// Runs the `script`, and checks that it has left a target.
+    fn build(&self, script: &Path, run: &ScriptRun) -> Result<()> {
+        run.run(script, &self.name)?;
         let is_target = |(name, files): (&String, &Vec<(Kind, PathBuf)>)| {
             let is_fit = |path: &Path| target_file::open(path).map(|target| target.close()).is_ok();
             files.iter().any(|(kind, path)| {
@@ -143,18 +169,16 @@ impl Request {
             info!("building with --sanitizer {name}");
             sources.copy_to(&copy)?;
             let run = ScriptRun {
-                script: place_in(&copy, &self.script),
                 sanitizer,
                 folder: Some(place_in(&copy, &here)),
                 src: place_in(&copy, &self.src),
                 shown_src: &self.src,
                 out: self.out.join(name),
                 work: work.unwrap_or(&scratch).join(name),
-                // Reports and coverage then name the files of the original.
-                flags: format!(" -ffile-prefix-map={}=", copy.display()),
+                copies: vec![(copy.clone(), PathBuf::new())],
                 scratch: &scratch,
             };
-            if let Err(error) = self.build(&run) {
+            if let Err(error) = self.build(&place_in(&copy, &self.script), &run) {
                 warn!("with --sanitizer {name}, {error:#}");
                 failed.push(name);
             }
@@ -169,4 +193,21 @@ impl Request {
         );
         Ok(())
     }
+}
+
+#[test]
+fn only_a_script_is_run() {
+    let others = [
+        "CMakeLists.txt",
+        "sub/meson.build",
+        "GNUmakefile",
+        "Makefile.am",
+        "configure",
+        "Cargo.TOML",
+        "a.c",
+        ".",
+    ];
+    assert_eq!(others.iter().find(|name| other_kind(name.as_ref()).is_none()), None);
+    let scripts = ["build.sh", "build", "configure.sh", "makefile.py", "build.oss-fuzz"];
+    assert_eq!(scripts.iter().find(|name| other_kind(name.as_ref()).is_some()), None);
 }

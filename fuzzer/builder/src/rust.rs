@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use kraken_coverage::COUNTS_EVERY_BLOCK;
 use kraken_targets::facts::{Features, features_file};
+use kraken_toolchain::{FLAG_SEPARATOR, PATH_FLAGS};
 use serde_json::Value;
 
 use crate::rust_cc::c_compilers;
@@ -59,6 +60,8 @@ pub struct BuildRequest<'a> {
     pub regions: bool,
     /// The sanitizer to build with.
     pub sanitizer: RustSanitizer,
+    /// Whether to hide cargo's progress and all advice.
+    pub is_quiet: bool,
 }
 
 /// The flags and the environment that add our passes, or only the counters.
@@ -133,6 +136,13 @@ fn plugin_passes(version: &str) -> Result<Passes> {
     Ok(passes)
 }
 
+/// The flags by which rustc maps paths as these flags of clang's do.
+fn path_flags(for_clang: &str) -> impl Iterator<Item = String> {
+    let maps = for_clang.split(FLAG_SEPARATOR).filter_map(|flag| flag.strip_prefix("-ffile-prefix-map="));
+    // rustc joins paths, where clang joins text.
+    maps.map(|map| format!("--remap-path-prefix={map}{}", if map.ends_with('=') { "/" } else { "" }))
+}
+
 /// The folder `named`, or else the nearest `fuzz` crate in the current folder or above it.
 pub fn find_fuzz_crate(named: Option<PathBuf>) -> Result<PathBuf> {
     let is_crate = |folder: &PathBuf| folder.join("Cargo.toml").is_file();
@@ -182,6 +192,7 @@ pub fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
         passes.flags.extend(["-Zsanitizer=address", "-Cforce-frame-pointers"].map(String::from));
         passes.allow_unstable_flags(&version)?;
     }
+    passes.flags.extend(path_flags(&std::env::var(PATH_FLAGS).unwrap_or_default()));
     let user_flags = std::env::var("RUSTFLAGS").unwrap_or_default();
     let flags: Vec<&str> = FLAGS
         .into_iter()
@@ -189,7 +200,7 @@ pub fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
         .chain(user_flags.split_whitespace())
         .collect();
 
-    if !flags.iter().any(|flag| flag.contains("sanitizer=")) {
+    if !build.is_quiet && !flags.iter().any(|flag| flag.contains("sanitizer=")) {
         log::info!(
             "there is no sanitizer, so bad accesses in unsafe code may go unseen: add --sanitizer address"
         );
@@ -220,7 +231,11 @@ pub fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
     cargo.args(build.features.iter().flat_map(|features| ["--features", features]));
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).envs(passes.variables);
     cargo.env("CUSTOM_LIBFUZZER_PATH", output_of(Command::new(kraken_cc()?).arg("--kraken-print=engine"))?);
-    let messages = output_of(cargo.env("CUSTOM_LIBFUZZER_STD_CXX", "none").stderr(Stdio::inherit()))?;
+    let messages = output_of(cargo.env("CUSTOM_LIBFUZZER_STD_CXX", "none").stderr(if build.is_quiet {
+        Stdio::piped()
+    } else {
+        Stdio::inherit()
+    }))?;
     let mut programs = Vec::new();
     for message in messages.to_string_lossy().lines().flat_map(serde_json::from_str::<Value>) {
         let Some(program) = message["executable"].as_str().map(PathBuf::from) else { continue };

@@ -1,6 +1,6 @@
 //! Runs an OSS-Fuzz build script once, with the environment that it expects.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -8,15 +8,20 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use kraken_targets::config::Sanitizer;
+use kraken_toolchain::{DEFAULT_FLAGS, FLAG_SEPARATOR, PATH_FLAGS};
 use log::warn;
 
+use crate::stand_ins;
 use crate::wrapper::kraken_cc;
 
 /// The compiler flags that OSS-Fuzz uses with every sanitizer.
-const FLAGS: &str = "-O1 -fno-omit-frame-pointer -gline-tables-only -Wno-error=incompatible-function-pointer-types \
+const FLAGS: &str = "-fno-omit-frame-pointer -gline-tables-only -Wno-error=incompatible-function-pointer-types \
     -Wno-error=int-conversion -Wno-error=deprecated-declarations -Wno-error=implicit-function-declaration \
-    -Wno-error=implicit-int -Wno-error=unknown-warning-option -Wno-error=vla-cxx-extension \
-    -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION";
+    -Wno-error=implicit-int -Wno-error=unknown-warning-option -Wno-error=vla-cxx-extension";
+/// Its further flags, which a Makefile that sets its own does not get.
+const MODE: &str = "-O1 -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION -fsanitize=fuzzer-no-link";
+/// A script may copy `$SRC` to this folder in `$WORK` and build there. Reports then name the originals.
+pub const SOURCE_COPY: &str = "src-copy";
 /// This tells `kraken-cc` to mark the target, which then runs with OSS-Fuzz's options for the sanitizers.
 const MARKER: &str = "-DKRAKEN_OSS_FUZZ";
 /// The checks of UBSan that end a run on OSS-Fuzz. It has `function` too, but only for C++ on x86.
@@ -58,8 +63,6 @@ fn flags_of(sanitizer: Sanitizer) -> String {
 /// One run of a script.
 #[derive(Debug)]
 pub struct ScriptRun<'a> {
-    /// The script's absolute path.
-    pub script: PathBuf,
     /// `$SANITIZER`.
     pub sanitizer: Sanitizer,
     /// The folder to run it in, if not the current one.
@@ -72,8 +75,8 @@ pub struct ScriptRun<'a> {
     pub out: PathBuf,
     /// `$WORK`.
     pub work: PathBuf,
-    /// Further flags for the compilers.
-    pub flags: String,
+    /// The folders that hold a copy of sources, each with the path that reports are to have in its place.
+    pub copies: Vec<(PathBuf, PathBuf)>,
     /// An empty folder for Kraken's own use.
     pub scratch: &'a Path,
 }
@@ -107,59 +110,71 @@ fn standard_library(cxx: &Path, scratch: &Path) -> Result<&'static str> {
 }
 
 impl ScriptRun<'_> {
-    /// Runs the script, which an error calls `name`.
-    pub fn run(&self, name: &Path) -> Result<()> {
+    /// The flags that give each copy of the sources, and each link to them, the paths of the originals.
+    fn path_flags(&self, src: &Path, work: &Path) -> Result<String> {
+        let mut maps = self.copies.clone();
+        let others = [work.join(SOURCE_COPY), fs::canonicalize(work)?.join(SOURCE_COPY)];
+        let link = src.starts_with(self.scratch.join("src")).then(|| src.into());
+        maps.extend(others.into_iter().chain(link).map(|copy| (copy, self.shown_src.into())));
+        let flag = |(from, to): &(PathBuf, PathBuf)| {
+            format!("-ffile-prefix-map={}={}", from.display(), to.display())
+        };
+        Ok(Vec::from_iter(maps.iter().map(flag)).join(FLAG_SEPARATOR))
+    }
+
+    /// Makes the folders, and returns the variables that the script gets. It can be called once.
+    pub fn environment(&self) -> Result<Vec<(&'static str, OsString)>> {
         let safe_path = |path: &Path, name| shell_safe_path(path, self.scratch, name);
         for folder in [&self.out, &self.work] {
             fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
         }
         let compilers = safe_path(&kraken_cc()?.with_file_name(""), "bin")?;
-        let cc = compilers.join("kraken-cc");
         let cxx = compilers.join("kraken-cxx");
-        let sanitizer = name_of(self.sanitizer);
+        let (src, work) = (safe_path(&self.src, "src")?, safe_path(&self.work, "work")?);
         let sanitizer_flags = flags_of(self.sanitizer);
-        let mut flags = format!("{FLAGS} {MARKER} {sanitizer_flags} -fsanitize=fuzzer-no-link{}", self.flags);
-        let src = safe_path(&self.src, "src")?;
-        if src == self.scratch.join("src") {
-            // Reports must name the real files. Only in a file of flags can their path be quoted.
-            let (map, file) = (
-                format!("-ffile-prefix-map={}={}", src.display(), self.shown_src.display()),
-                self.scratch.join("flags"),
-            );
-            fs::write(&file, format!("\"{}\"", map.replace('\\', "\\\\").replace('"', "\\\"")))?;
-            flags += &format!(" @{}", file.display());
-        }
-        let cxxflags = format!("{flags} {}", standard_library(&cxx, self.scratch)?);
-        let cflags = if self.sanitizer == Sanitizer::Undefined {
-            format!("{flags} -fno-sanitize=function")
-        } else {
-            flags
+        let for_c = if self.sanitizer == Sanitizer::Undefined { "-fno-sanitize=function" } else { "" };
+        let defaults = format!("{FLAGS} {sanitizer_flags} {for_c}");
+        let with_own = |variable, last: &str| {
+            let flags = format!("{MODE} {MARKER} {FLAGS} {sanitizer_flags} {last}");
+            (variable, [flags.into(), std::env::var_os(variable).unwrap_or_default()].join(OsStr::new(" ")))
         };
-
-        let mut command = Command::new("bash");
-        command.arg("-eu").arg(&self.script).envs([("CC", cc), ("CXX", cxx), ("SRC", src)]);
-        command.envs([("OUT", safe_path(&self.out, "out")?), ("WORK", safe_path(&self.work, "work")?)]);
-        if let Some(folder) = &self.folder {
-            command.current_dir(folder);
-        }
-        for (variable, flags) in [("CFLAGS", cflags), ("CXXFLAGS", cxxflags)] {
-            let user_flags = std::env::var_os(variable).unwrap_or_default();
-            command.env(variable, [flags.into(), user_flags].join(OsStr::new(" ")));
-        }
-        command.envs([
+        let mut variables = vec![
+            with_own("CFLAGS", for_c),
+            with_own("CXXFLAGS", standard_library(&cxx, self.scratch)?),
+            (DEFAULT_FLAGS, Vec::from_iter(defaults.split_whitespace()).join(FLAG_SEPARATOR).into()),
+            (PATH_FLAGS, self.path_flags(&src, &work)?.into()),
+            ("CC", compilers.join("kraken-cc").into()),
+            ("CXX", cxx.into()),
+            ("SRC", src.into()),
+            ("OUT", safe_path(&self.out, "out")?.into()),
+            ("WORK", work.into()),
+        ];
+        let fixed = [
             ("LIB_FUZZING_ENGINE", "-fsanitize=fuzzer"),
             ("LIB_FUZZING_ENGINE_DEPRECATED", "-lFuzzingEngine"),
-            ("SANITIZER", sanitizer),
+            ("SANITIZER", name_of(self.sanitizer)),
             ("SANITIZER_FLAGS", &sanitizer_flags),
             ("COVERAGE_FLAGS", "-fsanitize=fuzzer-no-link"),
             // Scripts build their libFuzzer harnesses only under this name.
             ("FUZZING_ENGINE", "libfuzzer"),
             ("FUZZING_LANGUAGE", "c++"),
             ("ARCHITECTURE", std::env::consts::ARCH),
-        ]);
+        ];
+        variables.extend(fixed.map(|(name, value)| (name, value.into())));
         // The tools that a build makes and runs often leak.
         if std::env::var_os("ASAN_OPTIONS").is_none() {
-            command.env("ASAN_OPTIONS", "detect_leaks=0");
+            variables.push(("ASAN_OPTIONS", "detect_leaks=0".into()));
+        }
+        variables.extend(stand_ins::install(&self.scratch.join("stand-ins"))?);
+        Ok(variables)
+    }
+
+    /// Runs the `script`, which has an absolute path, and which an error calls `name`.
+    pub fn run(&self, script: &Path, name: &Path) -> Result<()> {
+        let mut command = Command::new("bash");
+        command.arg("-eu").arg(script).envs(self.environment()?);
+        if let Some(folder) = &self.folder {
+            command.current_dir(folder);
         }
         let status = command.status().context("cannot run bash")?;
         ensure!(status.success(), "{} failed ({status})", name.display());

@@ -26,13 +26,16 @@ pub fn place_in(destination: &Path, path: &Path) -> PathBuf {
 }
 
 impl Sources {
-    /// Lists `folders`, without work folders and those that are `left_out`. All paths must be canonical.
+    /// Lists `folders`, without work folders, caches such as cargo's `target`, and those that are `left_out`. All paths must be canonical.
     pub fn list(mut folders: Vec<PathBuf>, left_out: &[PathBuf]) -> Result<Self> {
         folders.sort();
         folders.dedup_by(|inner, outer| inner.starts_with(outer));
         let is_wanted = |entry: &DirEntry| {
-            let is_left_out =
-                || left_out.iter().any(|path| path == entry.path()) || Workspace::open(entry.path()).is_ok();
+            let is_left_out = || {
+                left_out.iter().any(|path| path == entry.path())
+                    || Workspace::open(entry.path()).is_ok()
+                    || entry.path().join("CACHEDIR.TAG").exists()
+            };
             entry.depth() == 0 || !entry.file_type().is_dir() || !is_left_out()
         };
         let mut entries = Vec::new();

@@ -32,6 +32,7 @@ struct Cli {
 
 const EXAMPLES: &str = "\
 Examples:
+  kraken init && kraken build && kraken fuzz
   kraken-cc -g -O1 -fsanitize=fuzzer,address harness.c -o target
   kraken fuzz ./target -i seeds -o work --time 10m
   kraken fuzz ./program -i seeds -- --parse @@

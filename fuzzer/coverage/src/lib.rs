@@ -5,6 +5,7 @@
 mod added_feedback;
 mod blockers;
 mod blocks;
+mod call_graph;
 mod calls;
 pub mod change;
 mod changed_lines;
@@ -25,6 +26,7 @@ mod union;
 
 pub use blockers::{Blocker, Branch};
 pub use blocks::{Coverage, NoLines};
+pub use call_graph::CallGraph;
 pub use changed_lines::{ChangedLines, LineState};
 pub use focus::{Focus, focus_on};
 pub use line_tables::COUNTS_EVERY_BLOCK;

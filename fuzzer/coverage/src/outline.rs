@@ -2,6 +2,7 @@
 
 use kraken_policy::frontier::FlowBlock;
 use kraken_targets::forkserver::measurement::CounterMap;
+use kraken_targets::gaps::Gaps;
 use kraken_targets::replay::Replayer;
 use kraken_targets::target_file;
 
@@ -15,6 +16,8 @@ pub struct Outline {
     pub unreachable_edges: u64,
     /// The blocks of all modules. An edge's number is its offset in their counters, end to end.
     pub blocks: Vec<FlowBlock>,
+    /// What its instrumented code lacks.
+    pub gaps: Gaps,
 }
 
 impl Outline {
@@ -24,7 +27,13 @@ impl Outline {
         let len = target_file::sections(&module, "__sancov_cntrs").map_or(0, |counters| counters.len());
         // Only a target that has libraries needs to be started for their names.
         let maps = if len < edges { replayer.linked_modules() } else { vec![CounterMap { module, len }] };
-        let Ok((flow, modules)) = ControlFlowGraph::of(&maps) else { return Self::default() };
+        let target = &replayer.target;
+        let libraries = maps.iter().map(|map| map.module.clone());
+        let libraries = libraries.filter(|module| module != target.path() && *module != target.pinned);
+        let gaps = Gaps::of(target, &libraries.collect());
+        let Ok((flow, modules)) = ControlFlowGraph::of(&maps) else {
+            return Self { gaps, ..Self::default() };
+        };
         let calls = Calls::of(&flow);
         let reachable = calls.within_reach(&modules);
         let unreachable =
@@ -44,6 +53,6 @@ impl Outline {
             }));
             offset += map.len;
         }
-        Self { unreachable_edges: unreachable.count() as u64, blocks }
+        Self { unreachable_edges: unreachable.count() as u64, blocks, gaps }
     }
 }

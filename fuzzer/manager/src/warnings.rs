@@ -1,5 +1,6 @@
 //! Decides when a campaign tells the user that it is doing less than it seems to.
 
+use kraken_targets::gaps::{self, Gaps};
 use kraken_targets::{Kind, Target};
 use kraken_workdir::{Status, TimeUse};
 
@@ -41,6 +42,14 @@ impl Effects {
 pub(super) fn input_has_no_effect(target: &Target) -> String {
     let remedy = if target.kind == Kind::Program { PROGRAM_IGNORES_INPUT } else { HARNESS_IGNORES_INPUT };
     format!("warning: every input so far has had the same coverage: {remedy}")
+}
+
+/// The warning for a target of which only a part has the sanitizer or line numbers.
+pub(super) fn about_gaps(gaps: &Gaps) -> Option<String> {
+    let sanitizer = gaps.of_sanitizer().map(|fact| format!("{fact}, so bugs there go unseen"));
+    let lines = gaps.of_lines().filter(|_| gaps.has_lines).map(|fact| format!("line numbers are {fact}"));
+    let facts = Vec::from_iter(sanitizer.into_iter().chain(lines)).join("; ");
+    (!facts.is_empty()).then(|| format!("warning: {facts}: {}", gaps::REMEDY))
 }
 
 /// The note for a run that ends after this `time` on a plateau.

@@ -10,6 +10,8 @@ use crate::target_file;
 pub struct CodeNotes {
     /// The sanitizers of each compilation of a source file, by the last part of its path.
     pub units: HashMap<String, Vec<BTreeSet<String>>>,
+    /// The last parts of the paths of the files that were compiled without line numbers.
+    pub without_lines: BTreeSet<String>,
     /// The symbols of the functions that are exempt from a sanitizer of their file.
     pub unchecked: HashSet<String>,
     /// The symbols of the functions that never return, or that take any number of arguments.
@@ -28,6 +30,7 @@ impl CodeNotes {
                     .entry(file.into())
                     .or_default()
                     .push(words.split_whitespace().map(String::from).collect()),
+                ["without-lines", file] => _ = notes.without_lines.insert(file.into()),
                 ["unchecked", symbol] => _ = notes.unchecked.insert(symbol.into()),
                 ["reporting", symbol] => _ = notes.reporting.insert(symbol.into()),
                 _ => {}

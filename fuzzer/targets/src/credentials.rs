@@ -18,6 +18,10 @@ const PLACES: [&str; 8] =
 const MIN_RANDOM_LEN: usize = 16;
 const MIN_RANDOM_CHANGES: usize = 4;
 
+/// The tokens of well-known services begin with these.
+const KNOWN_STARTS: &str =
+    "gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k[-_]|AKIA|ASIA|AIza|eyJ|hf_|npm_|pypi-";
+
 fn is_random(word: &str) -> bool {
     let class = |byte: u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
     let changes = word.as_bytes().windows(2).filter(|pair| class(pair[0]) != class(pair[1])).count();
@@ -33,10 +37,8 @@ pub fn looks_like_credential(name: &str, value: &str) -> bool {
             .expect("the pattern is valid")
     });
     static VALUES: LazyLock<Regex> = LazyLock::new(|| {
-        let known_starts =
-            r"gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k[-_]|AKIA|ASIA|AIza|eyJ|hf_|npm_|pypi-";
         let pattern = format!(
-            r#"^({known_starts})|-----BEGIN|://[^/\s]*@|(?i:(({WORDS})\w*|\bsig)["']?\s*[=:]|^(bearer|basic) |-[\w-]*({WORDS})[\w-]*\s|(^|\s)(-u|--user)\s*\S+:)"#
+            r#"^({KNOWN_STARTS})|-----BEGIN|://[^/\s]*@|(?i:(({WORDS})\w*|\bsig)["']?\s*[=:]|^(bearer|basic) |-[\w-]*({WORDS})[\w-]*\s|(^|\s)(-u|--user)\s*\S+:)"#
         );
         Regex::new(&pattern).expect("the pattern is valid")
     });
@@ -56,6 +58,30 @@ pub fn looks_like_credential(name: &str, value: &str) -> bool {
         && (NAMES.is_match(&HARMLESS.replace_all(name, "_"))
             || VALUES.is_match(value)
             || value.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random) && !is_revision && !is_path())
+}
+
+/// Whether a file's `path` or its `content` suggests a secret. It errs on the side of yes.
+pub fn file_looks_like_credential(path: &Path, content: &[u8]) -> bool {
+    static PATHS: LazyLock<Regex> = LazyLock::new(|| {
+        let endings = "env|key|p8|p12|pfx|ppk|jks|keystore|kdbx|keytab|tfstate|tfvars|ovpn";
+        let words = "secret|credential|passw|htpasswd|netrc|kubeconfig|private.?key|api.?key";
+        Regex::new(&format!(
+            r"(?i)\.({endings})$|{words}|(^|/)(id_[a-z0-9]*(sa|25519)|(.*[._-])?token(\.txt)?)$"
+        ))
+        .expect("the pattern is valid")
+    });
+    static CONTENTS: LazyLock<Regex> = LazyLock::new(|| {
+        let names =
+            r"secret|passw(or)?d|passphrase|(api|access|private|secret).?key|(auth|access|api|_).?token";
+        let setting = format!(r#"(?i:({names}|\btoken["']|^\s*token)\w*["']?\s*[=:>]\s*["']?[^\s"'<]{{6}})"#);
+        let pattern = format!(
+            r"(?m)PRIVATE KEY|\b({KNOWN_STARTS})[\w-]{{16}}|://[^/\s:]*:[^/\s]+@|Bearer \S{{16}}|{setting}"
+        );
+        Regex::new(&pattern).expect("the pattern is valid")
+    });
+    // Without its zeros, text in UTF-16 reads as ASCII.
+    PATHS.is_match(&path.to_string_lossy())
+        || CONTENTS.is_match(&String::from_utf8_lossy(content).replace('\0', ""))
 }
 
 /// The variables of this process that a target inherits.
@@ -89,6 +115,24 @@ pub fn look_up(name: &str) -> Option<(String, String)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_is_judged_by_its_name_and_by_its_content() {
+        let token = format!("x = ghp_{}", "a1".repeat(18));
+        for (path, content, expected) in [
+            ("tests/a.json", r#"{"key": "value", "tokens": 3}"#, false),
+            ("tests/tokens.txt", "if else", false),
+            ("deploy/id_ed25519", "", true),
+            ("Prod.ENV", "", true),
+            ("a.pem", "-----BEGIN EC PRIVATE KEY-----", true),
+            ("a.txt", &token, true),
+            ("a.yml", "db:\r\n  Password: hunter22", true),
+            ("a.ini", "url = postgres://me:pw@host/db", true),
+            ("a.xml", "<\0a\0p\0i\0K\0e\0y\0>\0a\0b\0c\0d\0e\0f\0", true),
+        ] {
+            assert_eq!(file_looks_like_credential(path.as_ref(), content.as_bytes()), expected, "{path}");
+        }
+    }
 
     #[test]
     fn a_credential_is_known_by_its_name_or_by_its_value() {

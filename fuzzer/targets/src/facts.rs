@@ -9,6 +9,12 @@ use serde::{Deserialize, Serialize};
 use crate::forkserver::measurement::CounterMap;
 use crate::languages::Language;
 
+/// The section that marks a harness which `kraken init` has written, and which nobody has checked yet.
+pub const GENERATED_SECTION: &str = ".kraken_generated";
+/// What the user is told of such a harness.
+pub const GENERATED: &str =
+    "written by `kraken init`, and may misuse the API: check its calls against the library's docs";
+
 /// The facts about a build that decide how it is run, and which bugs it can show.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct BuildFacts {
@@ -33,6 +39,9 @@ pub struct BuildFacts {
     /// The features that `kraken cargo` has built it with.
     #[serde(skip)]
     pub features: Option<Features>,
+    /// Whether it has the [`GENERATED_SECTION`].
+    #[serde(skip)]
+    pub is_generated: bool,
     /// The script that it runs.
     #[serde(skip)]
     pub script: Option<Script>,

@@ -1,11 +1,13 @@
 //! Asks a target what it is made of, before any work starts.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use kraken_os::process::CapturedOutput;
+use kraken_os::text::one_line;
 use kraken_os::watch::{Limits, Watched, Watcher};
 use libafl_kraken::limits::MAX_EDGES;
 use nix::sys::signal::Signal;
@@ -34,6 +36,33 @@ const FORKSERVER_PROTOCOL: [u8; 8] = *b"kraken10";
 const PREFIX: &str = "\nkraken survey: ";
 /// How much of a target's output is shown if it cannot be fuzzed.
 const KEPT: u64 = 64 << 10;
+
+/// The error for a target that needs the shared library of this name, which the loader does not find.
+#[derive(Debug)]
+pub struct MissingLibrary(String);
+
+impl MissingLibrary {
+    /// What the user can do about it.
+    pub const REMEDY: &str = "name its folder in LD_LIBRARY_PATH, or copy it beside the target and link that with \
+        -Wl,-rpath,'$ORIGIN', or link the static library";
+
+    /// Finds the loader's complaint in what a target has `printed`.
+    fn in_output(printed: &str) -> Option<Self> {
+        let (_, rest) = printed.split_once("error while loading shared libraries: ")?;
+        Some(Self(one_line(rest.split_once(": cannot open shared object file")?.0)))
+    }
+
+    /// What is wrong.
+    pub fn fact(&self) -> String {
+        format!("the target needs the shared library {}, which is not found", self.0)
+    }
+}
+
+impl fmt::Display for MissingLibrary {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}: {}", self.fact(), Self::REMEDY)
+    }
+}
 
 /// A target's answer.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -73,6 +102,7 @@ impl TargetInfo {
                 let refusal = refusal.map(|refusal| format!("; {refusal}")).unwrap_or_default();
                 match Secrets::of(target).mask(&String::from_utf8_lossy(&output.tail())).trim_end() {
                     "" => bail!("{error:#}{refusal}"),
+                    printed if let Some(missing) = MissingLibrary::in_output(printed) => bail!(missing),
                     printed => bail!("{error:#}{refusal}. It printed:\n{printed}"),
                 }
             }

@@ -21,12 +21,15 @@ pub struct Permissions {
     pub writable: Vec<OsString>,
     /// Further folders in which its writes succeed and stay private, where the machine allows that.
     pub private: Vec<OsString>,
+    /// Whether it is kept from the network, since nobody has chosen the functions that it calls.
+    #[serde(skip)]
+    pub is_isolated: bool,
 }
 
 /// By default a target is confined as well as the machine allows, and may change nothing.
 impl Default for Permissions {
     fn default() -> Self {
-        Self { means: Means::available(), writable: Vec::new(), private: Vec::new() }
+        Self { means: Means::available(), writable: Vec::new(), private: Vec::new(), is_isolated: false }
     }
 }
 
@@ -43,7 +46,7 @@ impl Permissions {
         Ok(Self {
             means,
             writable: writable.iter().map(canonical).collect::<Result<_>>()?,
-            private: Vec::new(),
+            ..Self::default()
         })
     }
 

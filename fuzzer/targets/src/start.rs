@@ -46,7 +46,9 @@ impl Start {
         let temporary_folder =
             command.get_envs().find(|(name, _)| *name == "TMPDIR").and_then(|(_, value)| value);
         let mut confinement = Confinement {
-            is_isolated: target.options.is_some(),
+            is_isolated: target.options.is_some()
+                || target.permissions.is_isolated
+                || target.facts.is_generated,
             program: Some(target.path().into()),
             temporary_folder: temporary_folder.map(PathBuf::from),
             ..target.permissions.confinement()

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, ReadCache, ReadRef};
 
-use crate::facts::{BuildFacts, Script, features_file};
+use crate::facts::{BuildFacts, GENERATED_SECTION, Script, features_file};
 use crate::info::SECTIONS;
 use crate::languages::{Language, python};
 use crate::{Kind, Target};
@@ -105,6 +105,7 @@ fn facts(path: &Path) -> Result<BuildFacts> {
         may_ignore_leaks: has_leak_switch
             || ["detect_leaks=0", "detect_leaks=false"].iter().any(|option| has_text(&constants, option)),
         has_pc_guards: elf.section_by_name("__sancov_guards").is_some(),
+        is_generated: elf.section_by_name(GENERATED_SECTION).is_some(),
         language,
         features: std::fs::read(features_file(path)).ok().and_then(|json| serde_json::from_slice(&json).ok()),
         script: language.script_section.and_then(|section| script_in(&sections(path, section).ok()?)),

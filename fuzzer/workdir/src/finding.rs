@@ -260,6 +260,11 @@ impl Finding {
             && !self.other_builds().is_empty()
     }
 
+    /// Whether a harness that `kraken init` has written has found it.
+    pub fn is_from_generated_harness(&self) -> bool {
+        self.conditions().is_some_and(|conditions| conditions.is_generated)
+    }
+
     /// Whether it is news that has not reached the user.
     pub fn is_unannounced(&self) -> bool {
         self.path.join(UNANNOUNCED).exists()

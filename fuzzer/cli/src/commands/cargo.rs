@@ -60,6 +60,7 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         features,
         regions: !no_regions,
         sanitizer,
+        is_quiet: false,
     };
     let mut programs = rust::build(&request)?;
     if build_only {

@@ -22,6 +22,7 @@ macro_rules! subcommands {
 }
 
 subcommands! {
+    init Init "Write a build script, harnesses and seeds for the project in this folder",
     fuzz Fuzz "Fuzz a target or a whole project, until Ctrl-C or a limit",
     build Build "Run an OSS-Fuzz build script, or make a target of an Atheris script",
     cargo Cargo "Build the targets of a cargo-fuzz project, and fuzz them",

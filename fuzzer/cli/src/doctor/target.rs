@@ -11,9 +11,10 @@ use kraken_manager::{run, warnings};
 use kraken_os::signals::SignalFlags;
 use kraken_os::text::shell_word;
 use kraken_policy::roles::Role;
-use kraken_targets::info::TargetInfo;
+use kraken_targets::gaps::{self, Gaps};
+use kraken_targets::info::{MissingLibrary, TargetInfo};
 use kraken_targets::replay::Replayer;
-use kraken_targets::{Kind, Target, target_file};
+use kraken_targets::{Kind, target_file};
 use kraken_triage::events::CampaignEvent;
 use kraken_workdir::metrics::{SPEED, STABILITY};
 use kraken_workdir::{WorkDir, seeds};
@@ -28,15 +29,15 @@ const GOOD_SPEED: f64 = 200.0;
 /// A target with a lower stability than this gets a warning.
 const GOOD_STABILITY: f64 = 0.9;
 
-/// Checks how the target was built, by reading its file.
-fn check_build(target: &Target, info: TargetInfo) -> [Diagnosis; 3] {
+/// Checks how the target and its instrumented libraries were built, by reading their files.
+fn check_build(replayer: &Replayer, info: TargetInfo) -> [Diagnosis; 3] {
+    let target = &replayer.target;
     let has = |section| target_file::has_section(&target.pinned, section);
     // The other languages check their own memory, and print the lines of a stack themselves.
     let is_native = target.facts.language.has_plugin;
-    let has_lines = !is_native || has(".debug_line");
-    let sanitizer = [("address", "ASan"), ("memory", "MSan"), ("thread", "TSan")]
-        .into_iter()
-        .find(|known| target.facts.sanitizers.contains(known.0));
+    let gaps = Gaps::of(target, &replayer.libraries());
+    let lacks_lines = (is_native && !has(".debug_line")).then(|| "missing".into()).or(gaps.of_lines());
+    let sanitizer = gaps.of_sanitizer().unwrap_or(gaps.sanitizer.unwrap_or("none for memory").into());
     let form = if target.kind == Kind::Harness { "a harness" } else { "a program" };
     [
         Diagnosis::good(
@@ -46,13 +47,11 @@ fn check_build(target: &Target, info: TargetInfo) -> [Diagnosis; 3] {
         .unless(is_native && !has("kraken_flow"), Grade::Warning, remedies::NO_PLUGIN)
         .unless(is_native && info.edges < 10, Grade::Warning, remedies::FEW_EDGES)
         .unless(target.facts.has_pc_guards, Grade::Warning, warnings::PC_GUARDS),
-        Diagnosis::good("sanitizer", sanitizer.map_or("none for memory", |known| known.1)).unless(
-            is_native && sanitizer.is_none(),
-            Grade::Warning,
-            remedies::NO_SANITIZER,
-        ),
-        Diagnosis::good("line numbers", if has_lines { "present" } else { "missing" }).unless(
-            !has_lines,
+        Diagnosis::good("sanitizer", sanitizer)
+            .unless(is_native && gaps.sanitizer.is_none(), Grade::Warning, remedies::NO_SANITIZER)
+            .unless(gaps.of_sanitizer().is_some(), Grade::Warning, gaps::REMEDY),
+        Diagnosis::good("line numbers", lacks_lines.as_deref().unwrap_or("present")).unless(
+            lacks_lines.is_some(),
             Grade::Warning,
             remedies::NO_LINES,
         ),
@@ -124,11 +123,18 @@ pub(crate) fn check_target(
         match replayer.and_then(|replayer| TargetInfo::take(&replayer.target).map(|info| (replayer, info))) {
             Ok(both) => both,
             Err(error) => {
-                on_diagnosis(Diagnosis::problem("instrumentation", &error, remedies::NO_TARGET));
+                on_diagnosis(match error.downcast_ref::<MissingLibrary>() {
+                    Some(missing) => Diagnosis::good("libraries", missing.fact()).unless(
+                        true,
+                        Grade::Problem,
+                        MissingLibrary::REMEDY,
+                    ),
+                    None => Diagnosis::problem("instrumentation", &error, remedies::NO_TARGET),
+                });
                 return Ok(());
             }
         };
-    check_build(&replayer.target, info).into_iter().for_each(&mut *on_diagnosis);
+    check_build(&replayer, info).into_iter().for_each(&mut *on_diagnosis);
     match check_fuzzing(&replayer, info, seeds) {
         Ok(diagnoses) => diagnoses.into_iter().for_each(on_diagnosis),
         Err(error) => on_diagnosis(Diagnosis::problem("fuzzing", &error, remedies::NO_CAMPAIGN)),

@@ -70,5 +70,8 @@ pub(crate) fn text(blockers: &[Blocker], uncalled: &[UncalledFunction]) -> Strin
     for UncalledFunction { frame, blocks } in uncalled {
         _ = writeln!(text, "{blocks:>7}  {}", one_line(&frame.to_string()));
     }
+    if !uncalled.is_empty() {
+        text += "`kraken init` in the project's folder tries to write harnesses for such functions.\n";
+    }
     text
 }

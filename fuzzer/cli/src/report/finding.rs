@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use kraken_os::text::{command_line, one_line, printable, shell_word};
 use kraken_targets::config::Config;
+use kraken_targets::facts::GENERATED;
 use kraken_triage::stacks::{Stack, stacks_of};
 use kraken_triage::typed_value;
 use kraken_workdir::{Assessment, Bisection, Commit, Finding, FindingState, Rate, Revision};
@@ -91,6 +92,7 @@ fn facts(finding: &Finding, quote: Quote) -> Vec<(&'static str, String)> {
             (others > 0).then(|| format!("this and {others} more, which have other callers or accesses")),
         ),
         ("Shown by", Some(quote(&finding.sightings_in_words()))),
+        ("Harness", finding.is_from_generated_harness().then(|| GENERATED.into())),
         (if record.state == FindingState::Fixed { "Last shown at" } else { "Revision" }, revision),
         ("Brought by", commits(&introduced, quote)),
         ("Removed by", commits(&fixed, quote)),

@@ -25,6 +25,7 @@ use kraken_os::cgroup::MemoryCgroup;
 use kraken_os::signals::SignalFlags;
 use kraken_policy::frontier::FlowBlock;
 use kraken_targets::Kind;
+use kraken_targets::facts::GENERATED;
 use kraken_targets::info::TargetInfo;
 use kraken_targets::inputs::seeds;
 use kraken_targets::secrets::Secrets;
@@ -75,7 +76,7 @@ pub fn run(
     seeds.extend(review.seeds);
     let mailbox = peers.as_mut().map(|peers| peers.join(&folder, &earlier)).transpose()?;
     let longest_import = mailbox.as_ref().map_or(0, |mailbox| mailbox.mail().longest_import());
-    let Outline { unreachable_edges, blocks } = Outline::of(&settings.replayer, info.edges);
+    let Outline { unreachable_edges, blocks, gaps } = Outline::of(&settings.replayer, info.edges);
     let (plan, max_len, seed_order) =
         launch_plan(settings, info, blocks, &folder, seeds, longest_import, link)?;
     let is_rebuilt = earlier.target == settings.replayer.target.file.to_string_lossy()
@@ -95,6 +96,7 @@ pub fn run(
         &exclusion,
     )?;
     let mut notes = opening_notes(settings, info, plan.seed, is_rebuilt);
+    notes.extend(warnings::about_gaps(&gaps));
     if link.is_some_and(|link| !link.assignment.is_first_start) {
         notes.clear();
     }
@@ -161,6 +163,7 @@ fn opening_notes(settings: &Settings, info: TargetInfo, seed: u64, is_rebuilt: b
         (settings.program_options.is_some(), format!("its inputs may have any of {} options", names.len())),
         (is_rebuilt, "the target has been rebuilt, so its coverage is counted afresh".into()),
         (regions == 0, "the target has no regions, so only edges guide the workers".into()),
+        (settings.replayer.target.facts.is_generated, format!("its harness is {GENERATED}")),
         (settings.replayer.target.facts.has_pc_guards, format!("warning: {}", warnings::PC_GUARDS)),
         (has_threads, "the target starts threads before its first input, so each of its processes is started afresh, which is slower than a fork".into()),
     ];

@@ -54,6 +54,9 @@ pub struct Conditions {
     /// What the target can be made from again, if it runs a script.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub script: Option<facts::Script>,
+    /// See [`BuildFacts::is_generated`](crate::facts::BuildFacts::is_generated).
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_generated: bool,
     /// The target's arguments.
     pub arguments: Vec<String>,
     /// It is `None` if the arguments were not recorded.
@@ -146,6 +149,7 @@ impl Conditions {
             sanitizers: target.facts.sanitizers.clone(),
             features: target.facts.features.clone(),
             script: target.facts.script.clone(),
+            is_generated: target.facts.is_generated,
             arguments: target.arguments.iter().map(|argument| text(argument)).collect(),
             arguments_hash: Some(hash_of_arguments(&target.arguments)),
             suffix: target.suffix.clone(),
@@ -180,6 +184,7 @@ impl Conditions {
             sanitizers: if keeps_checks { target.facts.sanitizers.clone() } else { self.sanitizers },
             features: target.facts.features.clone(),
             script: target.facts.script.clone(),
+            is_generated: target.facts.is_generated,
             ..self
         }
     }

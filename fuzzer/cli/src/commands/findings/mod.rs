@@ -165,6 +165,7 @@ fn to_json(finding: &Finding, rechecked: Option<&Judgement>) -> Value {
         "state": finding.record.state,
         "reason": finding.record.reason,
         "old": finding.record.is_old,
+        "generated_harness": finding.is_from_generated_harness(),
         "targets": finding.targets(),
         "builds": finding.builds(),
         "recheck_note": rechecked.and_then(|judgement| judgement.answer().why_unknown()),
@@ -283,6 +284,10 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
             head,
             entries.map(|(finding, rechecked)| row(finding, &findings, rechecked, shows_targets)),
         )?;
+        let generated = findings.iter().filter(|finding| finding.is_from_generated_harness()).count();
+        if generated > 0 {
+            log::info!("the harness of {generated} of these is {}", kraken_targets::facts::GENERATED);
+        }
         if options.recheck {
             for (finding, judgement) in
                 findings.iter().zip(&rechecks).filter(|(_, one)| one.answer().why_unknown().is_none())

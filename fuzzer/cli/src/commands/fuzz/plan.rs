@@ -1,6 +1,7 @@
 //! Finds the targets that the user has named, and checks what they have in common.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -9,7 +10,7 @@ use kraken_sync::store::{Address, kept_credentials};
 use kraken_targets::discovery::{self, ProjectTarget};
 use kraken_targets::inputs::dictionary;
 use kraken_targets::spec::Choices;
-use kraken_targets::{Target, config, target_file};
+use kraken_targets::{Target, config, left_out, target_file};
 use kraken_workdir::Workspace;
 
 use super::Options;
@@ -20,8 +21,11 @@ pub(super) fn find_project(options: &Options, choices: &Choices) -> Result<(Path
     let config = &choices.config;
     let folder = options.target.clone().or(config.file.is_some().then(|| config.out()));
     let folder =
-        folder.with_context(|| format!("name a target or a folder of them, or write a {}", config::FILE))?;
-    discovery::find(&folder, config).map(|targets| (folder, targets))
+        folder.with_context(|| format!("name a target or a folder of them, or have `kraken init` write a {}", config::FILE))?;
+    let targets = discovery::find(&folder, config);
+    let named = options.seeds.iter().map(OsString::from).chain(choices.spec.dictionaries.clone());
+    left_out::warn_of_unused(&folder, targets.as_deref().unwrap_or_default(), &Vec::from_iter(named));
+    Ok((folder, targets?))
 }
 
 /// The target at `path`, with the other builds of it that `--also` names.
@@ -40,15 +44,31 @@ pub(super) fn find_single(options: &Options, choices: &Choices, path: &Path) -> 
     Ok(ProjectTarget { name: file_name(path), builds: discovery::builds_of(paths), spec, weight: 1.0 })
 }
 
-/// Gives `seeds` to the `targets`. If it is a folder that has folders of their names, each gets only its own.
-fn distribute(seeds: &Path, targets: &mut [ProjectTarget], is_project: bool) -> Result<()> {
+/// Gives `seeds` to the `targets`. In a project, a target that has a folder of its name there gets only that.
+fn distribute(seeds: &Path, targets: &mut [ProjectTarget], skipped: &[String], is_project: bool) -> Result<()> {
     if Address::of(seeds)?.is_none() {
         seeds.metadata().with_context(|| format!("cannot read the seeds in {}", seeds.display()))?;
     }
-    let has_own = |target: &ProjectTarget| seeds.join(&target.name).is_dir();
-    let is_by_name = is_project && Workspace::open(seeds).is_err() && targets.iter().any(has_own);
-    for target in targets.iter_mut().filter(|target| !is_by_name || has_own(target)) {
-        target.spec.seeds.push(if is_by_name { seeds.join(&target.name).into() } else { seeds.into() });
+    let has_own = |name: &str| is_project && seeds.join(name).is_dir() && Workspace::open(seeds).is_err();
+    let names = HashSet::<&str>::from_iter(targets.iter().map(|target| &*target.name).chain(skipped.iter().map(|name| &**name)));
+    let entries = seeds.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let others = Vec::from_iter(entries.filter(|path| !path.is_dir() || !names.contains(&*file_name(path))));
+    let is_by_name = names.iter().any(|name| has_own(name));
+    if let Some(first) = others.iter().min().filter(|_| targets.iter().any(|target| has_own(&target.name))) {
+        log::warn!(
+            "a target that has a folder of its name in {} gets only that, and not the {} other entries there, such as {}. \
+             To give it those too, name them with -i",
+            seeds.display(),
+            others.len(),
+            first.display()
+        );
+    }
+    for ProjectTarget { name, spec, .. } in targets {
+        if has_own(name) {
+            spec.seeds.push(seeds.join(name).into());
+        } else if !is_by_name || !others.is_empty() {
+            spec.seeds.push(seeds.into());
+        }
     }
     Ok(())
 }
@@ -80,7 +100,7 @@ pub(super) fn plan(
     let mut targets = discovery::select(targets, &options.only, &options.skip)?;
     skipped.retain(|name| targets.iter().all(|target| target.name != *name));
     targets.iter_mut().for_each(|target| target.spec = choices.spec.clone().or(&target.spec));
-    options.seeds.iter().try_for_each(|seeds| distribute(seeds, &mut targets, is_project))?;
+    options.seeds.iter().try_for_each(|seeds| distribute(seeds, &mut targets, &skipped, is_project))?;
 
     let mut input_files = HashSet::new();
     let shares_file = |ProjectTarget { builds, spec, .. }: &ProjectTarget| {

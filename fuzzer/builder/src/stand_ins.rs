@@ -1,0 +1,50 @@
+//! The programs that come first on a build script's `PATH`, in the place of those that would undo the instrumentation.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use kraken_os::atomic_file::AtomicWriter;
+use kraken_os::text::shell_word;
+
+use crate::wrapper::kraken_cc;
+
+/// The names by which a Makefile may call a compiler, each with the one of ours that runs instead.
+const COMPILERS: [(&str, &str); 6] = [
+    ("cc", "kraken-cc"),
+    ("gcc", "kraken-cc"),
+    ("clang", "kraken-cc"),
+    ("c++", "kraken-cxx"),
+    ("g++", "kraken-cxx"),
+    ("clang++", "kraken-cxx"),
+];
+
+/// A script that runs `ours`. If it is given the flag `exception`, it runs the machine's program called `name`.
+fn redirection(name: &str, ours: &Path, exception: &str) -> String {
+    let real =
+        which::which(name).map(|real| format!("exec {} \"$@\"", shell_word(&real))).unwrap_or_default();
+    format!(
+        "#!/bin/sh\ncase \" $* \" in *' {exception} '*) {real} ;; esac\nexec {} \"$@\"\n",
+        shell_word(ours)
+    )
+}
+
+/// Writes them into `folder`, and returns the variables that a script needs to use them.
+pub(crate) fn install(folder: &Path) -> Result<Vec<(&'static str, OsString)>> {
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    let writer = AtomicWriter { folder: folder.into(), mode: 0o777 };
+    let write = |name: &str, script: &str| writer.write(&folder.join(name), script.as_bytes());
+    for (name, ours) in COMPILERS {
+        // rustc links with this flag, and brings its own runtimes.
+        write(name, &redirection(name, &kraken_cc()?.with_file_name(ours), "-nodefaultlibs"))?;
+    }
+    write("strip", &redirection("strip", "true".as_ref(), "-o"))?;
+    let kraken = shell_word(&env::current_exe()?);
+    write("cargo-fuzz", &include_str!("stand_ins/cargo-fuzz.sh").replace("@KRAKEN@", &kraken))?;
+    let path = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths([PathBuf::from(folder)].into_iter().chain(env::split_paths(&path)))?;
+    // The wrapper must not take a stand-in for the clang that the user has named.
+    let clang = env::var_os("KRAKEN_CLANG").and_then(|name| which::which(name).ok());
+    Ok([("PATH", path)].into_iter().chain(clang.map(|clang| ("KRAKEN_CLANG", clang.into()))).collect())
+}

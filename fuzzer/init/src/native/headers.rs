@@ -1,0 +1,155 @@
+//! Finds the public headers, and the order and the flags with which they compile together.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::built::Built;
+use super::compiler::{Flags, Language};
+use crate::names::Words;
+use crate::tree::{file_name, has_extension, is_product, read_text};
+
+/// The time for reading the headers in one language.
+const TIME: Duration = Duration::from_secs(20);
+/// Some libraries' headers take these for granted, and the harnesses need them.
+pub(super) const STANDARD: &str =
+    "#include <stdint.h>\n#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n";
+
+/// The public headers that compile together in one language.
+#[derive(Debug)]
+pub(super) struct Headers {
+    pub language: Language,
+    pub flags: Flags,
+    /// How they are named in an `#include`, in their order.
+    pub spellings: Vec<String>,
+    /// Each header that does not compile with the others, and its error.
+    pub refused: Vec<(String, String)>,
+    /// A source file that includes them all.
+    pub source: PathBuf,
+    /// For the real path of each public header, the index of the first of the spellings that brings it in.
+    pub public: HashMap<PathBuf, usize>,
+}
+
+/// How users name the header at `path`.
+fn spelling_of(path: &Path) -> PathBuf {
+    let below = path
+        .ancestors()
+        .find(|folder| folder.ends_with("include"))
+        .and_then(|folder| path.strip_prefix(folder).ok());
+    below.map_or_else(|| file_name(path).into(), PathBuf::from)
+}
+
+/// Chooses the public headers among `files`. They are those that are `installed`, or else those in a folder `include`, or else all.
+fn public_among(files: &[PathBuf], is_installed: impl Fn(&str) -> bool) -> Vec<&PathBuf> {
+    let is_header = |path: &&PathBuf| {
+        let own = path.strip_prefix("fuzz-build").unwrap_or(path);
+        has_extension(path, "h hh hpp hxx")
+            && is_product(own)
+            && !Words::of(&own.to_string_lossy()).has("private priv internal impl detail")
+    };
+    let headers = Vec::from_iter(files.iter().filter(is_header));
+    let is_in_include = |path: &Path| path.iter().any(|part| part == "include");
+    let names_one_in_include = headers
+        .iter()
+        .any(|path| is_in_include(path) && !path.starts_with("fuzz-build") && is_installed(&file_name(path)));
+    let is_public =
+        |path: &&&PathBuf| is_installed(&file_name(path)) || is_in_include(path) && !names_one_in_include;
+    Some(Vec::from_iter(headers.iter().filter(is_public).copied()))
+        .filter(|public| !public.is_empty())
+        .unwrap_or(headers)
+}
+
+/// The lines that include these `spellings`.
+pub(super) fn includes<'a>(spellings: impl IntoIterator<Item = &'a String>) -> String {
+    spellings.into_iter().map(|spelling| format!("#include <{spelling}>\n")).collect()
+}
+
+impl Headers {
+    /// Finds the public headers of the `built` project that compile in `language`.
+    pub(super) fn find(built: &Built, language: Language) -> Result<Self> {
+        let mut paths = public_among(&built.files, |name| built.installed.contains(name));
+        let texts: HashMap<&PathBuf, String> =
+            paths.iter().map(|&path| (path, read_text(&built.shell.copy.join(path)))).collect();
+        let is_included = |path: &PathBuf| {
+            let name = file_name(path);
+            texts
+                .values()
+                .flat_map(|text| text.lines())
+                .any(|line| line.contains(&name) && line.trim_start().starts_with('#'))
+        };
+        // A header that no other includes is one that users are meant to include.
+        paths.sort_by_cached_key(|path| {
+            (is_included(path), !path.starts_with("fuzz-build"), std::cmp::Reverse(texts[path].len()))
+        });
+        let mut headers = Self {
+            language,
+            flags: Flags::new(built),
+            spellings: Vec::new(),
+            refused: Vec::new(),
+            source: built.shell.work.join("headers").with_extension(language.extension()),
+            public: HashMap::new(),
+        };
+        let started = Instant::now();
+        for (nth, path) in paths.iter().enumerate() {
+            if started.elapsed() > TIME {
+                log::info!("only {nth} of the {} public headers are read, for lack of time", paths.len());
+                break;
+            }
+            headers.add(built, path)?;
+        }
+        let real =
+            Vec::from_iter(paths.iter().filter_map(|path| built.shell.copy.join(path).canonicalize().ok()));
+        headers.public.retain(|path, _| real.contains(path));
+        std::fs::write(&headers.source, format!("{STANDARD}{}", includes(&headers.spellings)))?;
+        Ok(headers)
+    }
+
+    /// Adds the header at `path`, unless an earlier one includes it, or it does not compile after those.
+    fn add(&mut self, built: &Built, path: &Path) -> Result<()> {
+        let spelling = spelling_of(path);
+        let name = spelling.to_string_lossy().into_owned();
+        if self.public.contains_key(&built.shell.copy.join(path)) || self.spellings.contains(&name) {
+            return Ok(());
+        }
+        let mut flags = self.flags.clone();
+        flags.add_folder_of(path, &spelling);
+        std::fs::write(
+            &self.source,
+            format!("{STANDARD}{}", includes(self.spellings.iter().chain([&name]))),
+        )?;
+        let output = flags.run_and_learn(built, &self.source, "-fsyntax-only -H")?;
+        if !output.is_success {
+            self.refused.push((name, output.cause()));
+            return Ok(());
+        }
+        let read = output
+            .errors
+            .lines()
+            .filter(|line| line.starts_with('.'))
+            .filter_map(|line| line.split_once(". "));
+        for file in read.filter_map(|(_, file)| built.shell.copy.join(file).canonicalize().ok()) {
+            self.public.entry(file).or_insert(self.spellings.len());
+        }
+        self.spellings.push(name);
+        self.flags = flags;
+        Ok(())
+    }
+}
+
+#[test]
+fn installed_headers_are_public_and_else_those_in_a_folder_for_headers() {
+    for (files, installed, expected) in [
+        ("a.h b.h tests/a.h", "a.h", "a.h"),
+        ("include/x/a.h include/b.h src/c.h", "a.h", "x/a.h"),
+        ("include/x/a.h include/x/a_internal.h src/c.h fuzz-build/include/conf.h", "conf.h", "x/a.h conf.h"),
+        ("src/a.hpp vendor/b.h a.c", "", "a.hpp"),
+    ] {
+        let files = Vec::from_iter(files.split(' ').map(PathBuf::from));
+        let public = public_among(&files, |name| name == installed)
+            .into_iter()
+            .map(|path| spelling_of(path).display().to_string());
+        assert_eq!(Vec::from_iter(public).join(" "), expected);
+    }
+}

@@ -45,6 +45,7 @@ install_packages() {
     test) wanted+=" cmake meson ninja-build autoconf automake libtool libc++-$llvm-dev libc++abi-$llvm-dev" ;;&
     test) wanted+=" chromium gdb jq lcov lldb-$llvm tmux" ;;
     bench) wanted+=" lld-$llvm" ;;
+    bench-init) wanted+=" cmake meson ninja-build autoconf automake libtool jq" ;;
     test-cluster) wanted+=" slurmctld slurmd slurm-client munge iproute2 jq openssl shellcheck" ;;
   esac
   # The compiler plugin is tested on both of these, wherever the distribution has them.
@@ -113,7 +114,7 @@ install_python_linters() {
 case $task in
   help | -h | --help)
     echo "usage: ./x fuzz [HARNESS] [OPTIONS] | test | build | lint | dist | test-install | test-cluster"
-    echo "       ./x bench | bench-ab | bench-speed | bench-languages | bench-scaling | soak | fuzz-parsers"
+    echo "       ./x bench | bench-ab | bench-speed | bench-init | bench-languages | bench-scaling | soak | fuzz-parsers"
     exit 0
     ;;
 esac

@@ -9,13 +9,15 @@
 
 mod cover;
 mod lab;
-pub mod literals;
+mod literals;
 mod names;
 mod native;
 mod output;
 mod rust;
 mod samples;
 mod seeds;
+#[cfg(feature = "self-fuzzing")]
+pub mod self_fuzzing;
 mod tree;
 
 use std::path::Path;

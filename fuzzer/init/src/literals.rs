@@ -32,7 +32,7 @@ fn unescaped(escape: &Captures) -> Vec<u8> {
 }
 
 /// The values of the literals in `source`. Those that have only white space between them are one.
-pub fn in_source(source: &[u8]) -> Vec<Vec<u8>> {
+pub(crate) fn in_source(source: &[u8]) -> Vec<Vec<u8>> {
     let mut literals: Vec<Vec<u8>> = Vec::new();
     let mut last_end = None;
     for token in TOKEN.captures_iter(source) {

@@ -6,7 +6,7 @@ set -euo pipefail
 fail() { echo "kraken build: $*" >&2 && exit 2; }
 
 [[ ${1-} != fuzz ]] || shift
-action=${1-} folder='' sanitizer=$SANITIZER options=()
+action=${1-} folder='' sanitizer=${SANITIZER:-address} options=()
 shift
 while (($#)); do
   [[ $1 != --*=* ]] || set -- "${1%%=*}" "${1#*=}" "${@:2}"

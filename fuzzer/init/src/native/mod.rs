@@ -1,6 +1,6 @@
 //! Sets up a project in C or C++.
 
-mod api;
+pub(crate) mod api;
 mod arguments;
 mod built;
 mod calls;

@@ -13,6 +13,8 @@ use crate::names::Words;
 
 /// Expressions in headers can be nested very deeply.
 const STACK_SIZE: usize = 256 << 20;
+/// A namespace that has one of these words is no part of the API.
+const HIDDEN: &str = "detail impl internal private std";
 
 type Node = clang_ast::Node<Fields>;
 
@@ -135,11 +137,10 @@ impl<'a, HeaderOf: FnMut(&str) -> Option<usize>> Reader<'a, HeaderOf> {
                 Kind::AccessSpecDecl => is_public = node.kind.access.as_deref() == Some("public"),
                 _ if !is_public => {}
                 Kind::LinkageSpecDecl => self.read(node, scope),
-                Kind::NamespaceDecl if (self.header_of)(&file).is_some() && node.kind.name.is_some() => {
-                    if !Words::of(&name).has("detail impl internal private std") {
-                        self.declarations.namespaces.insert(format!("{scope}{name}"));
-                        self.read(node, &format!("{scope}{name}::"));
-                    }
+                Kind::NamespaceDecl if node.kind.name.is_none() || Words::of(&name).has(HIDDEN) => {}
+                Kind::NamespaceDecl if (self.header_of)(&file).is_some() => {
+                    self.declarations.namespaces.insert(format!("{scope}{name}"));
+                    self.read(node, &format!("{scope}{name}::"));
                 }
                 Kind::TypedefDecl | Kind::TypeAliasDecl => {
                     let target = match spelling(node).split_once("(unnamed") {
@@ -160,11 +161,10 @@ impl<'a, HeaderOf: FnMut(&str) -> Option<usize>> Reader<'a, HeaderOf> {
                         self.read(node, &format!("{scope}{name}::"));
                     }
                 }
+                // A method that is defined outside its class has been declared in it.
+                Kind::CXXMethodDecl | Kind::CXXConstructorDecl if !is_member => {}
                 Kind::FunctionDecl | Kind::CXXMethodDecl | Kind::CXXConstructorDecl => {
-                    // A method that is defined outside its class has been declared in it.
-                    if is_member || node.kind.kind == Kind::FunctionDecl {
-                        self.functions.push(Declared { node, scope: scope.into(), is_member, file, line });
-                    }
+                    self.functions.push(Declared { node, scope: scope.into(), is_member, file, line });
                 }
                 _ => {}
             }

@@ -26,7 +26,7 @@ pub(crate) fn is_bit(value: i128) -> bool {
 }
 
 /// Finds the runs of macros whose values are rising bits, in the output of `clang -E -dD`.
-pub(super) fn in_macros(text: &str, mut header_of: impl FnMut(&str) -> Option<usize>) -> Vec<Family> {
+pub(crate) fn in_macros(text: &str, mut header_of: impl FnMut(&str) -> Option<usize>) -> Vec<Family> {
     static LINE: LazyLock<Regex> = LazyLock::new(|| {
         let number = r"(?:0[xX](?<hex>[[:xdigit:]]+)|(?<decimal>\d+))[uUlL]*(?:\s*<<\s*(?<shift>\d+))?";
         Regex::new(&format!(

@@ -161,3 +161,30 @@ fn three_commands_lead_from_a_crate_to_the_planted_bug() {
     assert!(page.contains("src/lib.rs") && page.contains("written by `kraken init`"), "{page}");
     assert_eq!(sandbox.list("fuzz/out/none"), ["scale_from_str", "scale_from_str_seed_corpus.zip"]);
 }
+
+#[test]
+fn no_harness_hands_its_input_to_a_command_or_uses_a_stream_that_is_closed() {
+    let sandbox = Sandbox::new();
+    let header = "#include <stdio.h>\nint a_load_filter(const char *);\n\
+                  typedef struct a a;\na *a_read(const void *data, size_t size);\nvoid a_put(a *list);\nvoid a_save(const a *list, FILE *file);";
+    let branches = "for (size_t i = 0; i < size; i++) { if (text[i] == 'a') sink++; else if (text[i] == 'b') sink--; else if (text[i] == 'c') kept = 0; }";
+    sandbox.write("a.h", header);
+    sandbox.write_source(
+        "a.c",
+        &format!(
+            "int a_load_filter(const char *text) {{ size_t size = strlen(text); {branches} return *text == 'a' && system(text); }}\n\
+             void *a_read(const char *text, size_t size) {{ assert(size); {branches} return strndup(text, size); }}\n\
+             void a_put(void *list) {{ free(list); }}\n\
+             void a_save(const char *text, FILE *file) {{ size_t size = strlen(text); {branches} fclose(file); }}"
+        ),
+    );
+    init(&sandbox);
+    assert_eq!(sandbox.list("fuzz/harnesses"), ["fuzz_a_read.c"]);
+    let harness = sandbox.read("fuzz/harnesses/fuzz_a_read.c");
+    assert!(
+        harness.contains("if (size == 0) return 0;")
+            && harness.contains("a_put(")
+            && !harness.contains("a_save"),
+        "{harness}"
+    );
+}

@@ -3,6 +3,7 @@
 //! A *trial program* holds many candidates for a harness, since linking one takes a second. The last two bytes of an input choose
 //! the candidate.
 
+use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,7 +29,7 @@ use tempfile::TempDir;
 use crate::cover::Edges;
 
 /// A trial program reports on a run through an array of this many counters, which no code's edges have.
-pub(crate) const NOTES_LEN: usize = 4;
+const NOTES_LEN: usize = 4;
 /// The most time for fuzzing a trial program, and the time without a new edge that ends it sooner.
 const FUZZ_TIME: Duration = Duration::from_secs(25);
 const PLATEAU: Duration = Duration::from_secs(3);
@@ -37,12 +38,30 @@ const MAX_FUZZED_LEN: usize = 64 << 10;
 
 pub(crate) type Input = Arc<[u8]>;
 
+/// What a trial program in C has noted of a run.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Notes {
+    pub has_leaked: bool,
+    /// How the first status of the newest step compares with 0.
+    pub status: Option<Ordering>,
+    /// Whether that step has returned a pointer.
+    pub has_product: bool,
+    /// Whether the candidate has tried to start a process.
+    pub has_spawned: bool,
+}
+
+impl From<[u8; NOTES_LEN]> for Notes {
+    fn from([leaked, status, product, spawned]: [u8; NOTES_LEN]) -> Self {
+        let status = (status > 0).then(|| status.cmp(&2));
+        Self { has_leaked: leaked > 0, status, has_product: product > 0, has_spawned: spawned > 0 }
+    }
+}
+
 /// What a passing run has done.
 #[derive(Debug, Clone)]
 pub(crate) struct Run {
     pub edges: Edges,
-    /// What a trial program has noted.
-    pub notes: [u8; NOTES_LEN],
+    pub notes: Notes,
     pub time: Duration,
 }
 
@@ -79,13 +98,13 @@ impl Runner {
         let Some(maps) = self.0.run(&framing.frame(sample), None)? else { return Ok(None) };
         let mut run = Run {
             edges: Edges::with_capacity(maps.iter().map(|map| map.hits.len()).sum()),
-            notes: [0; NOTES_LEN],
+            notes: Notes::default(),
             time: started.elapsed(),
         };
         let mut offset = 0;
         for map in maps {
-            match map.hits.try_into() {
-                Ok(notes) if framing.candidate.is_some() => run.notes = notes,
+            match <[u8; NOTES_LEN]>::try_from(map.hits) {
+                Ok(notes) if framing.candidate.is_some() => run.notes = notes.into(),
                 _ => run
                     .edges
                     .extend((offset..).zip(map.hits).filter(|(_, hits)| **hits > 0).map(|(edge, _)| edge)),

@@ -3,11 +3,11 @@
 use heck::ToSnakeCase;
 
 /// A function that has one of these words may reach beyond its process, or trusts its input. It is never called.
-pub(crate) const FORBIDDEN: &str = "connect http ftp socket listen fetch download exec execute spawn system shell unlink \
+pub(crate) const FORBIDDEN: &str = "connect http ftp socket listen fetch download exec execute spawn system shell program unlink \
     mkdir rmdir rename chdir chmod kill exit abort fatal panic sleep dlopen plugin internal private priv unsafe unchecked \
     nocheck trusted insitu assume";
 /// The words of a function that makes sense of an input.
-pub(crate) const READING: &str = "parse read readf load decode decompress uncompress inflate unpack deserialize scan \
+pub(crate) const READING: &str = "parse read readf load* decode decompress uncompress inflate unpack deserialize scan \
     slurp next step feed process demux open memopen fopen from import compile tokenize";
 /// The words of a parameter that names a file.
 pub(crate) const PATH: &str = "path file filename fname pathname filepath fn infile";
@@ -26,9 +26,11 @@ impl Words {
     }
 
     /// Whether it has a word of the `list`. One of four letters or more may have one more at its end, as in `loads`.
+    /// One that is listed with a star may have any, as in `newstate`.
     pub(crate) fn has(&self, list: &str) -> bool {
         let matches = |word: &String, listed: &str| {
-            word.strip_prefix(listed).is_some_and(|rest| rest.len() <= usize::from(listed.len() >= 4))
+            let most = if listed.ends_with('*') { usize::MAX } else { usize::from(listed.len() >= 4) };
+            word.strip_prefix(listed.trim_end_matches('*')).is_some_and(|rest| rest.len() <= most)
         };
         list.split_whitespace().any(|listed| self.0.iter().any(|word| matches(word, listed)))
     }
@@ -55,6 +57,7 @@ fn a_word_matches_whole_or_with_one_more_letter() {
         ("XMLDocFree2", "free", true),
         ("ft_freetype_version", "free", false),
         ("thread_count", "read", false),
+        ("js_newstate", "new*", true),
         ("settle", "set", false),
     ] {
         assert_eq!(Words::of(name).has(list), expected, "{name}");

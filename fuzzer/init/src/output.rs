@@ -12,6 +12,7 @@ use kraken_targets::config::{self, Config};
 
 use crate::Project;
 use crate::names::unused;
+use crate::samples::Samples;
 use crate::seeds::Seeds;
 use crate::tree::Tree;
 
@@ -42,7 +43,7 @@ pub struct Target {
     /// The functions that a new harness calls, the file of an old one, or a program's command line.
     pub description: String,
     /// The number of its seeds, and the edges that they reach, if seeds have been chosen for it.
-    pub seeds: Option<(usize, usize)>,
+    pub seeds: Option<(usize, Option<usize>)>,
 }
 
 /// What has been done.
@@ -138,13 +139,18 @@ impl Draft {
 
     /// Says which samples have not been tried.
     pub(crate) fn note_samples(&mut self, project: &Project) {
-        for (count, reason) in [
-            (project.samples.withheld, "they look like credentials"),
-            (project.samples.surplus, "there are too many"),
-        ] {
-            if count > 0 {
-                self.note(format!("{count} files and strings were not tried as seeds, since {reason}"));
-            }
+        const MAX_NAMED: usize = 4;
+        let Samples { withheld, surplus, .. } = &project.samples;
+        let names =
+            Vec::from_iter(withheld.iter().take(MAX_NAMED).map(|path| path.display().to_string())).join(", ");
+        if !withheld.is_empty() {
+            let rest = if withheld.len() > MAX_NAMED { " and others" } else { "" };
+            self.note(format!("what looks like a credential was not tried as a seed, in {names}{rest}"));
+        }
+        if *surplus > 0 {
+            self.note(format!(
+                "there are too many files and strings to try all as seeds: {surplus} were left out"
+            ));
         }
     }
 

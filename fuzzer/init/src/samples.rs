@@ -1,7 +1,7 @@
 //! Gathers what might be an input of the project's: its small files, and the string literals of its tests.
 
-use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use kraken_targets::credentials::file_looks_like_credential;
@@ -36,8 +36,8 @@ pub(crate) struct Sample {
 #[derive(Debug, Default)]
 pub(crate) struct Samples {
     pub all: Vec<Sample>,
-    /// How many have been left out since they look like credentials.
-    pub withheld: usize,
+    /// The files that look like credentials, or that have a literal which does.
+    pub withheld: BTreeSet<PathBuf>,
     /// How many have been left out since there are too many.
     pub surplus: usize,
 }
@@ -63,7 +63,7 @@ impl Samples {
         let mut seen = HashSet::new();
         let mut add = |path: &Path, kind: String, sample: Sample| {
             if file_looks_like_credential(path, &sample.bytes) {
-                samples.withheld += 1;
+                samples.withheld.insert(path.into());
             } else if (1..=MAX_LEN).contains(&sample.bytes.len()) && seen.insert(sample.bytes.clone()) {
                 kinds.entry(kind).or_default().push(sample);
             }
@@ -129,5 +129,5 @@ fn only_what_the_project_would_publish_is_taken_and_kinds_take_turns() {
     std::os::unix::fs::symlink("../run.log", folder.path().join("tests/link.png")).unwrap();
     let Samples { all, withheld, .. } = Samples::gather(&Tree::read(folder.path()).unwrap());
     let texts = Vec::from_iter(all.iter().map(|sample| str::from_utf8(&sample.bytes).unwrap()));
-    assert_eq!((texts, withheld), (vec!["other", "{1, 2}", "first", "again"], 3));
+    assert_eq!((texts, withheld.len()), (vec!["other", "{1, 2}", "first", "again"], 2));
 }

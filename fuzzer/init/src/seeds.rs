@@ -26,8 +26,10 @@ pub(crate) const PROBES: usize = 48;
 pub(crate) struct Seeds {
     /// Each has its padding.
     pub samples: Vec<Sample>,
-    /// The edges that they reach.
-    pub edges: usize,
+    /// The first few, without it.
+    pub best_samples: Vec<Input>,
+    /// The edges that they reach, unless those have been counted on another build than the target.
+    pub edges: Option<usize>,
     /// How many samples the target has failed on.
     pub failures: usize,
 }
@@ -78,10 +80,11 @@ impl Seeds {
         let (mut seeds, mut reach) = (Self::default(), Reach::default());
         for index in best(&runs, MAX_SEEDS, weight) {
             runs[index].iter().for_each(|run| reach.add(run));
+            seeds.best_samples.extend((seeds.samples.len() < 2).then(|| all[index].bytes.clone()));
             seeds.samples.push(Sample { bytes: framing.pad(&all[index].bytes).into(), ..all[index].clone() });
         }
         Ok(Self {
-            edges: reach.edges.count_ones(..),
+            edges: Some(reach.edges.count_ones(..)),
             failures: runs.iter().filter(|run| run.is_none()).count(),
             ..seeds
         })
@@ -130,7 +133,9 @@ impl Seeds {
             Some((is_named, 100 * tokens.iter().take(100).filter(is_used).count() / tokens.len().min(100)))
         };
         let fits = project.tree.with_extension("dict").filter_map(|path| Some((fit(path)?, path)));
-        fits.max_by_key(|(fit, _)| *fit).map(|(_, path)| path.clone())
+        fits.filter(|&((is_named, share), _)| is_named || share >= 5 || self.samples.is_empty())
+            .max_by_key(|(fit, _)| *fit)
+            .map(|(_, path)| path.clone())
     }
 }
 
@@ -144,7 +149,9 @@ pub(crate) fn grow(
 ) -> Result<Vec<Vec<Input>>> {
     let choose = |framing: &Framing, inputs: &[Input]| -> Result<(Vec<Input>, Vec<Input>)> {
         let runs = run_all(&project.lab, trial, framing, inputs)?;
-        let is_faulty = |index: &usize| runs[*index].as_ref().is_none_or(|run| run.notes[0] > 0);
+        let is_faulty = |index: &usize| {
+            runs[*index].as_ref().is_none_or(|run| run.notes.has_leaked || run.notes.has_spawned)
+        };
         let faulty = Vec::from_iter((0..runs.len()).filter(is_faulty));
         let share = (faulty.len() * most).div_ceil(runs.len().max(1));
         let best = best(&runs, most, |index| 1.0 / (1.0 + (inputs[index].len() >> 14) as f64));

@@ -44,10 +44,13 @@ pub(crate) struct Options {
 pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let Options { script, sanitizer, src, out, config, .. } = options;
     let request = |config| Request::new(config, script.clone(), sanitizer, src.clone(), out.clone());
-    let request = Config::find(config.as_deref()).and_then(request).map_err(UsageError)?;
+    let config = Config::find(config.as_deref()).map_err(UsageError)?;
+    let is_named = config.file.is_some() && out.is_none();
+    let request = request(config).map_err(UsageError)?;
     request.run(options.work.as_deref())?;
     let config =
         options.config.iter().map(|file| format!(" --config {}", shell_word(file))).collect::<String>();
-    eprintln!("To fuzz what it built:\n  kraken fuzz {}", printable(&(shell_word(&request.out) + &config)));
+    let out = if is_named { String::new() } else { format!(" {}", shell_word(&request.out)) };
+    eprintln!("To fuzz what it built:\n  kraken fuzz{}", printable(&(out + &config)));
     Ok(Outcome::Clean)
 }

@@ -34,7 +34,8 @@ fn text(Summary { targets, written, notes, next }: &Summary) -> String {
             text += &if nth == 0 { format!("\n{title}:\n") } else { String::new() };
             let seeds = match seeds {
                 Some((0, _)) => " (no seeds were found)".into(),
-                Some((seeds, edges)) => format!(" (seeds: {seeds}, which reach {edges} edges)"),
+                Some((seeds, Some(edges))) => format!(" (seeds: {seeds}, which reach {edges} edges)"),
+                Some((seeds, None)) => format!(" (seeds: {seeds})"),
                 None => String::new(),
             };
             _ = writeln!(text, "  {}{seeds}\n    {}", one_line(name), one_line(description));

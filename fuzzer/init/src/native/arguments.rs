@@ -61,7 +61,9 @@ fn lengths(parameters: &[Parameter]) -> Vec<Option<usize>> {
         telling.any(|word| parameters[length].words.has(word))
     };
     let rules: [&dyn Fn(usize, usize) -> bool; 3] =
-        [&shares_word, &|array, length| length == array + 1, &|array, _| parameters[array].ty.is_bytes()];
+        [&shares_word, &|array, length| length == array + 1, &|array, length| {
+            parameters[array].ty.is_bytes() && parameters[length].words.has("len length size capacity bytes")
+        }];
     let mut lengths = vec![None; parameters.len()];
     for rule in rules {
         for array in (0..parameters.len()).filter(|&index| is_array(index)) {
@@ -95,7 +97,9 @@ pub(super) fn feeds(function: &Function) -> Vec<Vec<(usize, Argument)>> {
             _ if ty.base == Base::File && ty.pointers == 1 && !verb.has(WRITING) => {
                 feeds.push(vec![(index, Argument::Stream)])
             }
-            _ if words.has(ADDRESS) || words.has(OPTIONAL) || words.has("mode context") => {}
+            _ if words.has(ADDRESS)
+                || words.has(OPTIONAL)
+                || words.has("mode context ver version err error errmsg") => {}
             Some(length)
                 if ty.is_bytes()
                     && (ty.is_const || !parameters[length].ty.is_writable())
@@ -184,6 +188,7 @@ impl Binder<'_> {
                 vec![constant("\"r\""), constant("\"rb\"")]
             }
             (Base::Char, 1) if ty.is_const && !is_consumer => [vec![constant("\"\"")], null].concat(),
+            (Base::Char, 1) if words.has("err error errmsg errbuf") && !ty.is_const => vec![Argument::Buffer],
             (Base::Char, 1) if words.has(OPTIONAL) => null,
             (Base::File, 1) if self.function.words.has(WRITING) || words.has(OUTPUT) => vec![Argument::Sink],
             (Base::Bool | Base::Integer | Base::Float | Base::Enum(_) | Base::Text, 1) if !ty.is_const => {
@@ -344,6 +349,7 @@ mod tests {
                 "Some([[Object(0)], [Buffer], [Capacity], [Sink]])",
             ),
             ("item, struct doc *doc, int index", "None"),
+            ("patch, struct doc *doc, int nPatch, char *buffer", "None"),
             ("name, struct doc *doc, char *buffer", "None"),
             ("samples, struct doc *doc, float *samples, long frames", "None"),
             ("join, struct doc *a, struct doc *b", "None"),

@@ -66,6 +66,7 @@ impl Built {
             match Self::with(project, &recipe)? {
                 Ok(built) => return Ok(built),
                 Err(cause) => {
+                    project.lab.check_for_stop()?;
                     log::info!("that has failed: {cause}");
                     failures.push(format!("with {}: {cause}", recipe.name));
                 }

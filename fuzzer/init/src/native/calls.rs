@@ -9,17 +9,19 @@ use super::sequence::{Argument, Product, Release, Sequence, Step, Success};
 use crate::names::READING;
 
 /// The words of a function that frees its argument.
-const RELEASING: &str = "free destroy delete close release unref decref dispose cleanup fini finalize deinit uninit end done term unload clear dealloc";
+const RELEASING: &str = "free* put drop discard finish destroy delete close release unref decref dispose cleanup fini finalize deinit uninit end done term unload clear dealloc";
 /// The words of a function that makes an object.
-const MAKING: &str = "new create init initialize initialise alloc make open begin start default";
+const MAKING: &str = "new* create* init initialize initialise alloc make open begin start default";
 /// The words of a function that changes who owns an object, or that is right only at some times.
 const CHANGING: &str = "remove detach attach add append prepend insert replace set push pop take steal move swap merge ref incref \
-    retain reset register init initialize lock unlock stop resume";
+    retain reset support enable register init initialize lock unlock stop resume";
 /// The words of such a function that sets what an object is to read.
 const SOURCE: &str = "input buffer source src mem memory data file stream chunk";
 /// The most constructors, and the most ways to free an object, that are tried for one type.
 const MAX_CONSTRUCTORS: usize = 2;
 const MAX_RELEASES: usize = 3;
+/// The most calls that are made to prepare an object.
+const MAX_PREPARATIONS: usize = 3;
 
 /// The first of each parameter's `choices`, and then each other choice with the first of the rest.
 fn combinations(choices: &[Vec<Argument>]) -> Vec<Vec<Argument>> {
@@ -69,11 +71,12 @@ impl Api {
         let is_record = matches!(ty.base, Base::Record(_));
         let frees = |function: &Function| {
             let [only, others @ ..] = &function.parameters[..] else { return false };
-            let is_for_error =
-                |other: &Parameter| other.ty.pointers > 0 && other.words.has("err error status");
+            let is_optional =
+                |other: &Parameter| other.ty.pointers > usize::from(!other.words.has("err error status"));
             let is_same = only.ty.base == ty.base && only.ty.pointers.abs_diff(ty.pointers) <= 1;
             function.words.has(RELEASING)
-                && others.iter().all(is_for_error)
+                && (!function.words.has("write save") || maker.words.has("write save"))
+                && others.iter().all(is_optional)
                 && (is_same || only.ty.base == Base::Void && only.ty.pointers == 1 && ty.pointers > 0)
         };
         let mut calls =
@@ -82,7 +85,7 @@ impl Api {
             let Function { words, parameters, .. } = &self.functions[index];
             (
                 parameters[0].ty.base != ty.base,
-                words.has("clear end done"),
+                words.has("clear end done finish put drop"),
                 words.0.len() - words.shared_with(&maker.words),
             )
         });
@@ -95,6 +98,39 @@ impl Api {
         releases.extend((ty.pointers > 0 && !is_record).then_some(Release::Free));
         releases.retain(|_| (!ty.is_const || is_record) && maker.form != Form::Constructor);
         releases
+    }
+
+    /// Whether `function` may take the object that `maker` has made. A library may have one type of handle, a pointer to `void`, for
+    /// several kinds of object. Each kind then has its own function that frees it, and only the names tell them apart.
+    fn fits(&self, function: &Function, maker: &Step) -> bool {
+        let Some(Product { ty, .. }) = maker.product.as_ref().filter(|made| made.ty.is_untyped) else {
+            return true;
+        };
+        let frees = |other: &&Function| {
+            other.words.has(RELEASING)
+                && other.parameters.len() == 1
+                && other.parameters[0].ty.base == ty.base
+        };
+        self.functions.iter().filter(frees).count() < 2
+            || function.words.0.first() == self.functions[maker.function].words.0.first()
+    }
+
+    /// The series of calls that may have to come between making an `object` and giving it the input. They turn on all of something.
+    fn preparations(&self, object: Option<&Type>) -> Vec<Vec<Step>> {
+        let prepares = |function: &Function| {
+            let takes_only = matches!(&function.parameters[..], [only] if Some(&only.ty.base) == object.map(|ty| &ty.base));
+            takes_only && function.words.has("all") && function.words.has("support enable register add")
+        };
+        let functions = (0..self.functions.len())
+            .filter(|&index| prepares(&self.functions[index]))
+            .take(MAX_PREPARATIONS);
+        let steps = Vec::from_iter(functions.map(|function| Step {
+            function,
+            arguments: vec![Argument::Object(0)],
+            ..Step::default()
+        }));
+        let singly = steps.iter().map(|step| vec![step.clone()]);
+        [Vec::new()].into_iter().chain(singly).chain((steps.len() > 1).then(|| steps.clone())).collect()
     }
 
     /// Whether the types allow `step` to change an object that it is given.
@@ -190,12 +226,15 @@ impl Api {
             let choices = Binder { api: self, function, role: Role::Entry, scope: &scope }.choices(feed);
             for arguments in choices.as_deref().map(combinations).unwrap_or_default() {
                 let steps = self.variants(index, arguments, Role::Entry);
-                let sequence = |before: Option<&Step>, step: &Step| {
-                    Sequence::nested(before.into_iter().chain([step]).cloned().collect())
-                };
-                let mut variants = Vec::from_iter(steps.iter().map(|step| sequence(before.first(), step)));
-                variants.extend(before.iter().skip(1).map(|before| sequence(Some(before), &steps[0])));
-                suggestions.push(variants);
+                for between in self.preparations(scope.first().copied().flatten()) {
+                    let sequence = |before: Option<&Step>, step: &Step| {
+                        Sequence::nested(before.into_iter().chain(&between).chain([step]).cloned().collect())
+                    };
+                    let mut variants =
+                        Vec::from_iter(steps.iter().map(|step| sequence(before.first(), step)));
+                    variants.extend(before.iter().skip(1).map(|before| sequence(Some(before), &steps[0])));
+                    suggestions.push(variants);
+                }
             }
         }
         suggestions
@@ -225,6 +264,16 @@ impl Api {
             return Vec::new();
         };
         let arguments = combinations(&choices).swap_remove(0);
+        let makers = sequence.along(way);
+        if arguments.iter().any(
+            |argument| matches!(argument, Argument::Object(depth) if !self.fits(function, makers[*depth])),
+        ) {
+            return Vec::new();
+        }
+        // If the step has made an object of the input, the earlier objects hold nothing of that, unless they can read on.
+        let has_object =
+            scope[way.len()].is_some_and(|made| made.pointers > 0 && matches!(made.base, Base::Record(_)));
+        let shares = shares && (!has_object || function.words.has(READING));
         let is_new = |argument: &Argument| matches!(argument, Argument::Object(depth) if shares || *depth == way.len());
         let has_room =
             [Argument::Sink, Argument::Buffer, Argument::Output].iter().any(|room| arguments.contains(room));

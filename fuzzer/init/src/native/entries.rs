@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::Library;
 use super::api::types::Base;
+use super::arguments::feeds;
 use super::sequence::{Argument, Sequence, Way};
 use super::trial::{Proposal, Trial, Verdict};
 use crate::Project;
@@ -43,6 +44,25 @@ impl Library {
         let weight = |index: usize| if self.api.functions[index].words.has(READING) { 8 } else { 1 };
         functions.sort_by_key(|&index| Reverse((1 + self.sizes[index]) * weight(index)));
         functions
+    }
+
+    /// The names of the functions that seem to read an input, and have far more code behind them than any that the `sequences` or
+    /// the project's own harnesses call.
+    pub(super) fn missed_entry_points(&self, sequences: &[Sequence]) -> Vec<&str> {
+        const MOST: usize = 3;
+        let reached = sequences
+            .iter()
+            .flat_map(Sequence::steps)
+            .map(|step| self.sizes[step.function])
+            .max()
+            .unwrap_or(0);
+        let is_missed = |index: usize| {
+            let function = &self.api.functions[index];
+            self.sizes[index] > 2 * reached.max(self.known_edges).max(20)
+                && function.words.has(READING)
+                && !feeds(function).is_empty()
+        };
+        self.ranked(is_missed).into_iter().take(MOST).map(|index| &*self.api.functions[index].name).collect()
     }
 
     /// The types of the objects that `sequence` makes, and the most edges behind a function that takes one of them.
@@ -169,7 +189,7 @@ pub(super) fn find(project: &Project, library: &Library) -> Result<Vec<Draft>> {
     trial.replayer.target.close();
     let propose = |((_, variants), samples): ((Sequence, _), Vec<Input>)| Proposal {
         variants,
-        tolerance: samples.len() / 3,
+        tolerance: 1 + samples.len() / 3,
         samples,
     };
     let proposals = Vec::from_iter(chosen.into_iter().zip(pools).map(propose));
@@ -182,6 +202,7 @@ pub(super) fn find(project: &Project, library: &Library) -> Result<Vec<Draft>> {
     }
     let draft = |Verdict { mut sequence, survey }| {
         let spine = sequence.newest.clone();
+        sequence.needs_bytes = survey.needs_bytes;
         let step = sequence.at_mut(&spine);
         step.success = step.success.or(survey.success());
         Draft { sequence, spine, samples: survey.clean }

@@ -79,7 +79,8 @@ fn additions(
     let of_function = |index: usize| {
         let mut ways = ways.iter().filter(|way| !useless.contains(&((*way).clone(), index)));
         ways.find_map(|way| {
-            let suggestions = library.api.consumers(sequence, (way, way == spine), index);
+            let suggestions =
+                library.api.consumers(sequence, (way, way == spine || sequence.at(way).repeats), index);
             (!suggestions.is_empty())
                 .then(|| Vec::from_iter(suggestions.into_iter().map(|steps| (way.clone(), steps))))
         })

@@ -41,24 +41,28 @@ fn spelling_of(path: &Path) -> PathBuf {
     below.map_or_else(|| file_name(path).into(), PathBuf::from)
 }
 
-/// Chooses the public headers among `files`. They are those that are `installed`, or else those in a folder `include`, or else all.
+/// Chooses the public headers among `files`. They are those that are installed, and those in the topmost folder `include` unless the
+/// plan for installing picks among those. If there are none, all are.
 fn public_among(files: &[PathBuf], is_installed: impl Fn(&str) -> bool) -> Vec<&PathBuf> {
+    let own = |path: &'_ Path| path.strip_prefix("fuzz-build").unwrap_or(path).to_owned();
     let is_header = |path: &&PathBuf| {
-        let own = path.strip_prefix("fuzz-build").unwrap_or(path);
         has_extension(path, "h hh hpp hxx")
-            && is_product(own)
-            && !Words::of(&own.to_string_lossy()).has("private priv internal impl detail")
+            && is_product(&own(path))
+            && !Words::of(&path.to_string_lossy()).has("private priv internal impl detail")
     };
-    let headers = Vec::from_iter(files.iter().filter(is_header));
-    let is_in_include = |path: &Path| path.iter().any(|part| part == "include");
-    let names_one_in_include = headers
-        .iter()
-        .any(|path| is_in_include(path) && !path.starts_with("fuzz-build") && is_installed(&file_name(path)));
-    let is_public =
-        |path: &&&PathBuf| is_installed(&file_name(path)) || is_in_include(path) && !names_one_in_include;
-    Some(Vec::from_iter(headers.iter().filter(is_public).copied()))
-        .filter(|public| !public.is_empty())
-        .unwrap_or(headers)
+    let mut headers = Vec::from_iter(files.iter().filter(is_header));
+    let depth = |path: &Path| own(path).iter().position(|part| part == "include");
+    let top = headers.iter().filter_map(|path| depth(path)).min();
+    // A deeper folder of that name mostly serves another system.
+    headers.retain(|path| depth(path).is_none_or(|depth| Some(depth) <= top.map(|top| top + 1)));
+    let (installed, others): (Vec<&PathBuf>, Vec<_>) =
+        headers.iter().partition(|path| is_installed(&file_name(path)));
+    let unnamed = Vec::from_iter(others.into_iter().filter(|path| depth(path).is_some()));
+    let picks =
+        4 * installed.iter().filter(|path| depth(path).is_some() && !path.starts_with("fuzz-build")).count()
+            >= unnamed.len();
+    let public = if picks { installed } else { [installed, unnamed].concat() };
+    if public.is_empty() { headers } else { public }
 }
 
 /// The lines that include these `spellings`.
@@ -143,7 +147,8 @@ fn installed_headers_are_public_and_else_those_in_a_folder_for_headers() {
     for (files, installed, expected) in [
         ("a.h b.h tests/a.h", "a.h", "a.h"),
         ("include/x/a.h include/b.h src/c.h", "a.h", "x/a.h"),
-        ("include/x/a.h include/x/a_internal.h src/c.h fuzz-build/include/conf.h", "conf.h", "x/a.h conf.h"),
+        ("include/x/a.h include/x/a_internal.h src/c.h fuzz-build/include/conf.h", "conf.h", "conf.h x/a.h"),
+        ("include/a.h builds/amiga/include/a.h", "a.h", "a.h"),
         ("src/a.hpp vendor/b.h a.c", "", "a.hpp"),
     ] {
         let files = Vec::from_iter(files.split(' ').map(PathBuf::from));

@@ -33,6 +33,8 @@ pub(super) struct Library {
     pub set_up: Vec<usize>,
     /// The number of edges behind each function that the project's own harnesses cannot reach.
     pub sizes: Vec<usize>,
+    /// The number of edges that they can reach.
+    pub known_edges: usize,
 }
 
 /// The sources of the project's tests, examples and programs, which show how its API is meant to be used.
@@ -76,6 +78,7 @@ impl Library {
             link,
             called,
             set_up: Vec::new(),
+            known_edges: 0,
         };
         if (0..library.sizes.len()).any(|index| !library.api.entries(index).is_empty()) {
             library.survey(project)?;
@@ -129,6 +132,7 @@ impl Library {
             .filter(|symbol| self.built.defines(symbol));
         let trial = Trial::build(lab, self, &candidates, symbols)?;
         let (graph, known) = (trial.call_graph()?, trial.known(self)?);
+        self.known_edges = known.count_ones(..);
         for (function, size) in self.api.functions.iter().zip(&mut self.sizes) {
             let behind = graph.edges_behind([&*function.symbol]);
             *size = if behind.is_empty() && function.is_inline {

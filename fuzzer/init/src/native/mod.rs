@@ -17,6 +17,7 @@ mod shell;
 mod source;
 mod symbols;
 mod trial;
+mod trial_program;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -110,6 +111,7 @@ impl Assembler<'_> {
         let seeds = (!tree.has(seed_folder(&name)))
             .then(|| Seeds::choose_with_padding(self.project, &target))
             .transpose()?;
+        self.valid.extend(seeds.iter().flat_map(|seeds| seeds.best_samples.clone()));
         self.draft.add_target(self.project, &name, Origin::Existing, sources[0].display().to_string(), seeds);
         Ok(())
     }
@@ -140,14 +142,9 @@ impl Assembler<'_> {
                 &target,
                 &Framing { after: vec![0; sequence.settings_len()], ..Framing::default() },
             )?;
-            let unpadded = seeds
-                .samples
-                .iter()
-                .take(3)
-                .map(|seed| seed.bytes[..seed.bytes.len() - sequence.settings_len()].into());
-            self.valid.extend(unpadded);
+            self.valid.extend(seeds.best_samples.clone());
             self.draft.add_file(&path, text);
-            let calls = Vec::from_iter(functions.iter().map(|function| &*function.name)).join(", ");
+            let calls = source::calls(api, sequence);
             self.draft.add_target(self.project, &name, Origin::Generated, calls, Some(seeds));
             return Ok(());
         }
@@ -155,8 +152,8 @@ impl Assembler<'_> {
         Ok(())
     }
 
-    /// Leaves the user a harness to fill in.
-    fn add_skeleton(&mut self) {
+    /// Leaves the user a harness to fill in, for this `reason`.
+    fn add_skeleton(&mut self, reason: &str) {
         let Library { api, headers, .. } = self.library;
         let takes_input = |index: usize| !arguments::feeds(&api.functions[index]).is_empty();
         let mut candidates = self.library.ranked(|_| true);
@@ -181,7 +178,10 @@ impl Assembler<'_> {
             source::head(headers.language, None)
         );
         self.draft.add_file(&path, text);
-        self.draft.note(format!("no harness could be written. {} names the likeliest functions: fill it in, and move it to {HARNESSES}", path.display()));
+        self.draft.note(format!(
+            "{reason}. {} names the likeliest functions: fill it in, and move it to {HARNESSES}",
+            path.display()
+        ));
     }
 }
 
@@ -220,8 +220,13 @@ pub(crate) fn set_up(project: &Project) -> Result<Draft> {
     let mut assembler = Assembler { project, library: &library, definition, draft, valid: Vec::new() };
     existing.iter().try_for_each(|harness| assembler.add_existing(harness))?;
     sequences.iter().try_for_each(|sequence| assembler.add_generated(sequence))?;
+    let missed = library.missed_entry_points(&sequences);
     match assembler.draft.summary.targets.iter().map(|target| target.origin).next_back() {
-        None => assembler.add_skeleton(),
+        None => assembler.add_skeleton("no harness could be written"),
+        _ if !missed.is_empty() => assembler.add_skeleton(&format!(
+            "no harness could be written for {}, behind which lies more code",
+            missed.join(", ")
+        )),
         Some(Origin::Existing) => assembler.draft.note("no new harness would add to those that are there"),
         Some(_) => {}
     }

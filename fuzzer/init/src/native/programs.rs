@@ -15,8 +15,17 @@ use crate::seeds::{self, Seeds};
 use crate::tree::file_name;
 
 /// The command lines that are tried, the likeliest first. The empty one leaves the input on the standard input.
-const COMMAND_LINES: [&str; 7] =
-    ["@@", "", "@@ /dev/null", "-i @@ -o /dev/null", "-f @@", "-d -c @@", "@@ -o /dev/null"];
+const COMMAND_LINES: [&str; 9] = [
+    "@@",
+    "",
+    "@@ /dev/null",
+    "-i @@ -o /dev/null",
+    "-f @@",
+    "-d -c @@",
+    "-t -f @@",
+    "-i -t",
+    "@@ -o /dev/null",
+];
 /// The most programs that are tried, and the most that become targets.
 const MAX_TRIED: usize = 24;
 const MAX_KEPT: usize = 3;
@@ -68,7 +77,7 @@ pub(super) fn add(
     let variables = Vec::from_iter(has_shared_libraries.then(|| ("LD_LIBRARY_PATH".into(), "lib".into())));
     let common = RunSpec { variables, ..RunSpec::default() };
     let probes = [
-        &valid[..valid.len().min(PROBES / 2)],
+        &valid[..valid.len().min(PROBES)],
         &project.samples.probes(PROBES),
         &[b"a".as_slice().into(), b"".as_slice().into()],
     ]
@@ -101,7 +110,7 @@ pub(super) fn add(
         draft.add_target(project, &name, Origin::Program, format!("{name} {usage}"), Some(seeds));
     }
     for (names, reason) in [
-        (idle, "no sample affects their coverage"),
+        (idle, "no sample affects their coverage under a common command line"),
         (lesser, "others reach more"),
         (untried, "there was no time to try them"),
     ] {

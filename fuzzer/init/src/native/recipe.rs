@@ -42,6 +42,8 @@ fn options(pattern: &Regex, text: &str) -> BTreeSet<(String, bool)> {
         let words = Words::of(name);
         if words.has("no disable skip without") {
             words.has(NEEDLESS).then_some(true)
+        } else if words.has("static") && words.has("shared") {
+            None
         } else if words.has("static")
             && words.has("build enable lib libs")
             && !words.has("runtime crt link exe")

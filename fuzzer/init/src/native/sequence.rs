@@ -99,6 +99,8 @@ pub(super) struct Sequence {
     pub first: Step,
     /// The step that was added last. A trial reports its status.
     pub newest: Way,
+    /// Whether it passes over an empty input.
+    pub needs_bytes: bool,
 }
 
 impl Sequence {
@@ -109,6 +111,7 @@ impl Sequence {
         Self {
             first: steps.into_iter().rfold(last, |inner, outer| Step { then: vec![inner], ..outer }),
             newest,
+            needs_bytes: false,
         }
     }
 

@@ -80,7 +80,8 @@ impl Shell {
             .context("cannot run bash")?;
         let errors = String::from_utf8_lossy(&output.stderr).into_owned();
         if !output.status.success() {
-            log::debug!("this has failed:\n{script:.2000}\n{errors:.4000}");
+            let messages = Vec::from_iter(errors.lines().filter(|line| !line.starts_with('.'))).join("\n");
+            log::debug!("this has failed:\n{script:.2000}\n{messages:.4000}");
         }
         Ok(Output { is_success: output.status.success(), stdout: output.stdout, errors })
     }

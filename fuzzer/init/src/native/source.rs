@@ -19,10 +19,9 @@ const RESERVED: &str = "data size text path input settings generated auto bool c
     void errno free index stat time";
 
 /// The functions that a harness has if it uses an argument.
-const HELPERS: [(Argument, &str); 3] = [
+const HELPERS: [(Argument, &str); 2] = [
     (Argument::Text, include_str!("../templates/copy_text.inc")),
     (Argument::Path, include_str!("../templates/write_file.inc")),
-    (Argument::Sink, include_str!("../templates/null_file.inc")),
 ];
 
 /// `text` as the given type. It is cast unless C and C++ both take it as it is.
@@ -68,6 +67,8 @@ struct Writer<'a> {
     depth: usize,
     names: Vec<String>,
     settings: usize,
+    /// The open streams that discard what is written.
+    sinks: Vec<String>,
     /// The products of the steps on the way to the present one.
     scope: Vec<Object>,
 }
@@ -128,7 +129,12 @@ impl Writer<'_> {
             Argument::Text => cast("text", ty, &["const char *", "char *", "void *"]),
             Argument::Path => cast("path", ty, &["const char *"]),
             Argument::Stream => "input".into(),
-            Argument::Sink => "discarding_file()".into(),
+            Argument::Sink => {
+                let name = self.new_name("sink");
+                self.line(format!("FILE *{name} = fopen(\"/dev/null\", \"w\");"));
+                self.sinks.push(name.clone());
+                name
+            }
             Argument::Object(depth) => self.scope[*depth].passed_as(ty),
             Argument::Capacity if !ty.is_writable() => BUFFER_LEN.to_string(),
             Argument::Output | Argument::Capacity | Argument::Size => {
@@ -293,6 +299,7 @@ impl Writer<'_> {
             self.line(format!("for (int {round} = 0; {round} < {MAX_ROUNDS}; {round}++) {{"));
         }
         let (object, status) = self.invocation(step, is_noted);
+        let sinks = std::mem::take(&mut self.sinks);
         status
             .iter()
             .filter(|_| is_noted)
@@ -327,6 +334,7 @@ impl Writer<'_> {
         inner_test.iter().for_each(|_| self.line("}"));
         self.release(product, &object, false);
         tests_pointer.then(|| self.line("}"));
+        sinks.iter().for_each(|sink| self.line(format!("fclose({sink});")));
         if step.repeats {
             self.line(format!(
                 "if ({}) break;",
@@ -354,6 +362,7 @@ pub(super) fn function(
         depth: 1,
         names: Vec::new(),
         settings: 0,
+        sinks: Vec::new(),
         scope: Vec::new(),
     };
     if sequence.settings_len() > 0 {
@@ -368,6 +377,7 @@ pub(super) fn function(
         .iter()
         .for_each(|line| writer.line(line));
     }
+    sequence.needs_bytes.then(|| writer.line("if (size == 0) return 0;"));
     let forms = [
         (
             Argument::Stream,
@@ -440,6 +450,11 @@ fn linkage(language: Language) -> &'static str {
 /// The function of `sequence` that takes the input.
 pub(super) fn entry_point<'a>(api: &'a Api, sequence: &Sequence) -> &'a Function {
     &api.functions[sequence.steps().find(|step| step.takes_input()).unwrap_or(&sequence.first).function]
+}
+
+/// The names of the functions that `sequence` calls.
+pub(super) fn calls(api: &Api, sequence: &Sequence) -> String {
+    Vec::from_iter(sequence.steps().map(|step| &*api.functions[step.function].name)).join(", ")
 }
 
 /// The name that the harness of `sequence` would like.

@@ -1,35 +1,24 @@
-//! Builds many sequences into one trial program, and judges each by what it does on samples.
+//! Judges sequences by what they do on samples, in a trial program.
 
+use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use kraken_coverage::CallGraph;
-use kraken_os::text::shell_word;
 use kraken_targets::replay::Replayer;
 use kraken_targets::spec::RunSpec;
-use regex::Regex;
 
 use super::Library;
 use super::sequence::{Sequence, Success};
-use super::source;
+use super::{source, trial_program};
 use crate::cover::Edges;
-use crate::lab::{Framing, Input, Lab, Reach, Runner};
+use crate::lab::{Framing, Input, Lab, Reach, Run, Runner};
 
 /// No format takes this for a valid input.
 const GARBAGE: &[u8] = b"\x01\xfe}{<\"\xff\x80]%@\x02\x7f`'\\\xc0\x11";
-/// The mistakes in a candidate that C only warns of.
-const STRICT: &str = "-Werror=incompatible-pointer-types -Werror=int-conversion -Werror=implicit-function-declaration -Werror=nonnull";
-
-/// The sign of a status. The notes of a run number them from 1.
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Sign {
-    Negative,
-    Zero,
-    Positive,
-}
-const SIGNS: [Sign; 3] = [Sign::Negative, Sign::Zero, Sign::Positive];
+/// The fault that is never tolerated.
+const SPAWNS: &str = "it starts a process";
 
 /// What one sequence has done on its samples.
 #[derive(Debug, Clone, Default)]
@@ -41,27 +30,36 @@ pub(super) struct Survey {
     pub lengths: Vec<usize>,
     /// The number of samples on which it fails or leaks.
     pub faults: usize,
+    /// Whether it fails on the empty input, which many functions do not allow.
+    pub needs_bytes: bool,
     /// On how many clean samples the newest step has returned a pointer.
     pub products: usize,
-    /// On how many it has had a status of each sign.
+    /// On how many it has had a status below 0, of 0, and above.
     signs: [usize; 3],
     /// The sign of its status on an invalid input.
-    invalid: Option<Sign>,
+    invalid: Option<Ordering>,
 }
 
 impl Survey {
+    /// Adds a clean `run`, and its `sample` unless that has been run before.
+    fn add(&mut self, run: &Run, sample: Option<&Input>) {
+        self.reach.add(run);
+        self.lengths.push(run.edges.count_ones(..));
+        self.products += usize::from(run.notes.has_product);
+        run.notes.status.into_iter().for_each(|sign| self.signs[(sign as i8 + 1) as usize] += 1);
+        self.clean.extend(sample.cloned());
+    }
+
     /// The status by which the newest step seems to show its success. There is none if its status tells nothing.
     pub(super) fn success(&self) -> Option<Success> {
         let [_, zero, positive] = self.signs;
         match self.invalid {
-            Some(Sign::Zero) if positive > 0 => Some(Success::Positive),
-            Some(Sign::Zero) => (self.signs[0] > 0).then_some(Success::Zero),
-            Some(Sign::Positive) if zero == 0 && self.signs[0] > 0 => Some(Success::Positive),
-            Some(Sign::Positive) => Some(Success::Zero),
+            Some(Equal) if positive > 0 => Some(Success::Positive),
+            Some(Equal) => (self.signs[0] > 0).then_some(Success::Zero),
+            Some(Greater) if zero == 0 && self.signs[0] > 0 => Some(Success::Positive),
+            Some(Greater) => Some(Success::Zero),
             _ if self.signs == [0; 3] => None,
-            Some(Sign::Negative) | None => {
-                Some(if positive > zero { Success::Positive } else { Success::Zero })
-            }
+            Some(Less) | None => Some(if positive > zero { Success::Positive } else { Success::Zero }),
         }
     }
 
@@ -115,67 +113,9 @@ impl Trial {
         candidates: &[String],
         symbols: impl Iterator<Item = &'a str>,
     ) -> Result<Self> {
-        static ERROR: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"candidate_(\d+):\d+:\d+: (error|note)").expect("the pattern is valid")
-        });
-        let Library { built, headers, api, link, set_up, .. } = library;
-        let file = built.shell.work.join("trial").with_extension(headers.language.extension());
-        let object = shell_word(&file.with_extension("o"));
-        let prelude = source::prelude(api, headers.language, &headers.spellings, |_| true, set_up);
-        let names = String::from_iter((0..candidates.len()).map(|index| format!("candidate_{index}, ")));
-        let mut refused = BTreeSet::new();
-        loop {
-            let candidate = |(index, text): (usize, &String)| {
-                let empty = format!("{} {{ return 0; }}\n", source::head(headers.language, Some(index)));
-                format!(
-                    "#line 1 \"candidate_{index}\"\n{}",
-                    if refused.contains(&index) { &empty } else { text }
-                )
-            };
-            // Only the library's edges count.
-            let text = format!(
-                "{prelude}#pragma clang attribute push(__attribute__((no_sanitize(\"coverage\"))), apply_to = function)\n{}{}\
-                 #line 1 \"table\"\nstatic KrakenCandidate *const kraken_candidates[] = {{{names}}};\n\
-                 {} {{ return kraken_run_candidate(kraken_candidates, {}, data, size); }}\n\
-                 #pragma clang attribute pop\n",
-                include_str!("../templates/trial.inc"),
-                String::from_iter(candidates.iter().enumerate().map(candidate)),
-                source::head(headers.language, None),
-                candidates.len()
-            );
-            std::fs::write(&file, text)?;
-            let output =
-                headers.flags.run(built, &file, &format!("{STRICT} -ferror-limit=0 -O0 -c -o {object}"))?;
-            lab.check_for_stop()?;
-            let earlier = refused.len();
-            refused.extend(
-                ERROR.captures_iter(&output.errors).filter_map(|error| error[1].parse::<usize>().ok()),
-            );
-            match output.is_success {
-                true => break,
-                false if refused.len() == earlier => {
-                    bail!("cannot compile a trial of the harnesses: {}", output.cause())
-                }
-                false => {}
-            }
-        }
-        let (wanted, program) = (built.shell.work.join("wanted"), built.shell.out.join("trial"));
-        std::fs::write(
-            &wanted,
-            String::from_iter(
-                symbols
-                    .chain(library.called.iter().map(|symbol| &**symbol))
-                    .map(|symbol| format!("-Wl,-u,{symbol}\n")),
-            ),
-        )?;
-        // A function that needs a missing library then fails alone.
-        let linked = built.shell.run(&format!(
-            "rm -f {program}; $CXX $CXXFLAGS {object} @{} {} $LIB_FUZZING_ENGINE -Wl,--unresolved-symbols=ignore-in-object-files -o {program}",
-            shell_word(&wanted),
-            link.words,
-            program = shell_word(&program),
-        ))?;
-        ensure!(linked.is_success, "cannot link a trial of the harnesses: {}", linked.cause());
+        let refused = trial_program::compile(lab, library, candidates)?;
+        let program =
+            trial_program::link(library, symbols.chain(library.called.iter().map(|symbol| &**symbol)))?;
         Ok(Self { replayer: lab.open(&program, &RunSpec::default())?, refused })
     }
 
@@ -205,38 +145,42 @@ impl Trial {
         })
     }
 
-    /// Runs `sequence`, which is this `candidate`, on the samples of `proposal`. It gives up past their tolerance.
+    /// Runs `sequence`, which is this `candidate`, on the samples of `proposal`. Past their tolerance it gives up, and says why.
     fn survey(
         runner: &mut Runner,
         candidate: usize,
         sequence: &Sequence,
         proposal: &Proposal,
-    ) -> Result<Option<Survey>> {
-        let framing = |nth| Framing { after: settings(sequence, nth), ..Framing::of_candidate(candidate) };
-        let sign = |note: u8| usize::from(note).checked_sub(1).filter(|&index| index < SIGNS.len());
-        // This run also has the code that a process runs only once.
-        let Some(invalid) = runner.run(&framing(0), GARBAGE)?.filter(|run| run.notes[0] == 0) else {
-            return Ok(None);
+    ) -> Result<Result<Survey, &'static str>> {
+        let mut run = |nth, sample: &[u8]| -> Result<Result<Run, &'static str>> {
+            let framing = Framing { after: settings(sequence, nth), ..Framing::of_candidate(candidate) };
+            Ok(match runner.run(&framing, sample)? {
+                Some(run) if run.notes.has_spawned => Err(SPAWNS),
+                Some(run) if run.notes.has_leaked => Err("it leaks"),
+                run => run.ok_or("it fails"),
+            })
         };
-        let mut survey =
-            Survey { invalid: sign(invalid.notes[1]).map(|index| SIGNS[index]), ..Survey::default() };
+        // This run also has the code that a process runs only once.
+        let mut survey = match run(0, GARBAGE)? {
+            Ok(invalid) => Survey { invalid: invalid.notes.status, ..Survey::default() },
+            Err(fault) => return Ok(Err(fault)),
+        };
+        let empty = (proposal.tolerance > 0).then(|| run(0, b"")).transpose()?;
+        survey.needs_bytes = empty.is_some_and(|run| run.is_err());
         let passes = if sequence.settings_len() > 0 { 3 } else { 1 };
-        for (nth, sample) in proposal.samples.iter().cycle().take(passes * proposal.samples.len()).enumerate()
-        {
-            let Some(run) = runner.run(&framing(nth), sample)?.filter(|run| run.notes[0] == 0) else {
-                survey.faults += 1;
-                if survey.faults > proposal.tolerance {
-                    return Ok(None);
+        let samples = Vec::from_iter(
+            proposal.samples.iter().filter(|sample| !sample.is_empty() || !survey.needs_bytes),
+        );
+        for (nth, &sample) in samples.iter().cycle().take(passes * samples.len()).enumerate() {
+            match run(nth, sample)? {
+                Ok(run) => survey.add(&run, Some(sample).filter(|_| nth < samples.len())),
+                Err(fault) if fault == SPAWNS || survey.faults == proposal.tolerance => {
+                    return Ok(Err(fault));
                 }
-                continue;
-            };
-            survey.reach.add(&run);
-            survey.lengths.push(run.edges.count_ones(..));
-            survey.products += usize::from(run.notes[2] > 0);
-            sign(run.notes[1]).into_iter().for_each(|index| survey.signs[index] += 1);
-            survey.clean.extend((nth < proposal.samples.len()).then(|| sample.clone()));
+                Err(_) => survey.faults += 1,
+            }
         }
-        Ok(Some(survey))
+        Ok(Ok(survey))
     }
 
     /// Judges the `proposals` in their order, for as long as there is time. Returns their verdicts, and the [known](Self::known) edges.
@@ -259,19 +203,21 @@ impl Trial {
                 (first..).zip(&proposal.variants).filter(|(candidate, _)| !trial.refused.contains(candidate))
             {
                 let survey = Self::survey(runner, candidate, sequence, proposal)?;
-                let verdict = survey.map(|survey| Verdict { sequence: sequence.clone(), survey });
+                let outcome = survey
+                    .as_ref()
+                    .map(|survey| format!("{} edges depend on the input", survey.reach.variable()));
+                log::debug!(
+                    "{}: {}: {}",
+                    what.0,
+                    source::calls(&library.api, sequence),
+                    outcome.unwrap_or_else(|&fault| fault.into())
+                );
+                let verdict = survey.ok().map(|survey| Verdict { sequence: sequence.clone(), survey });
                 best = best.into_iter().chain(verdict).min_by_key(|verdict| verdict.survey.faults);
                 if best.as_ref().is_some_and(|best| best.survey.faults == 0) {
                     break;
                 }
             }
-            let name =
-                &library.api.functions[proposal.variants[0].at(&proposal.variants[0].newest).function].name;
-            log::debug!(
-                "{}: {name}: {:?}",
-                what.0,
-                best.as_ref().map(|best| (best.survey.reach.variable(), best.survey.faults))
-            );
             Ok(best)
         };
         let verdicts = lab.each(&trial.replayer, what, &Vec::from_iter(firsts.zip(proposals)), judge)?;
@@ -284,11 +230,11 @@ impl Trial {
 #[test]
 fn success_is_the_status_that_an_invalid_input_does_not_get() {
     for (invalid, signs, expected) in [
-        (Some(Sign::Zero), [0, 9, 1], Some(Success::Positive)),
-        (Some(Sign::Zero), [0, 9, 0], None),
-        (Some(Sign::Negative), [9, 1, 0], Some(Success::Zero)),
-        (Some(Sign::Negative), [9, 1, 5], Some(Success::Positive)),
-        (Some(Sign::Positive), [0, 1, 9], Some(Success::Zero)),
+        (Some(Equal), [0, 9, 1], Some(Success::Positive)),
+        (Some(Equal), [0, 9, 0], None),
+        (Some(Less), [9, 1, 0], Some(Success::Zero)),
+        (Some(Less), [9, 1, 5], Some(Success::Positive)),
+        (Some(Greater), [0, 1, 9], Some(Success::Zero)),
         (None, [0, 2, 9], Some(Success::Positive)),
         (None, [0, 0, 0], None),
     ] {

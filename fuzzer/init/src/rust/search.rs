@@ -217,7 +217,7 @@ impl Search<'_> {
         let with_seeds = |index: usize| {
             Ok((
                 candidates[index].clone(),
-                Seeds::choose(self.project, &trial, &Framing::of_candidate(index))?,
+                Seeds { edges: None, ..Seeds::choose(self.project, &trial, &Framing::of_candidate(index))? },
             ))
         };
         chosen.into_iter().map(with_seeds).collect()

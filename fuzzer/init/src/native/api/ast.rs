@@ -155,6 +155,7 @@ impl<'a, HeaderOf: FnMut(&str) -> Option<usize>> Reader<'a, HeaderOf> {
                     self.read_enum(node, name, if is_member { scope } else { "" }, (&file, line))
                 }
                 Kind::RecordDecl | Kind::CXXRecordDecl => {
+                    self.declarations.types.unnamed.extend(node.kind.name.is_none().then(|| name.clone()));
                     *self.declarations.types.records.entry(name.clone()).or_default() |=
                         node.kind.complete_definition == Some(true);
                     if node.kind.kind == Kind::CXXRecordDecl && (self.header_of)(&file).is_some() {

@@ -1,6 +1,6 @@
 //! Reads a type as clang prints it, as far as that tells what can be passed for it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::names::Words;
 
@@ -38,6 +38,8 @@ pub(crate) struct Type {
     /// Whether the base is constant.
     pub is_const: bool,
     pub is_reference: bool,
+    /// Whether the compiler knows its base only as `void`.
+    pub is_untyped: bool,
     /// How the header writes it.
     pub spelling: String,
     /// How to write what it points or refers to.
@@ -79,6 +81,8 @@ pub(crate) struct TypeNames {
     pub enums: HashMap<String, Vec<(String, i128)>>,
     /// Whether each struct or class has its definition in the headers.
     pub records: HashMap<String, bool>,
+    /// The structs that have their names only from a typedef.
+    pub unnamed: HashSet<String>,
 }
 
 fn built_in(words: &[&str]) -> Option<Base> {
@@ -143,7 +147,11 @@ impl TypeNames {
             };
             break;
         }
-        Type { base: meant_by(&aliases, ty.base.clone()), ..ty }
+        // Clang prints a struct that has no name as if it had that of its typedef.
+        if matches!(&ty.base, Base::Record(name) if self.unnamed.contains(name)) {
+            ty.pointee = ty.pointee.replace("struct ", "");
+        }
+        Type { is_untyped: ty.base == Base::Void, base: meant_by(&aliases, ty.base.clone()), ..ty }
     }
 }
 

@@ -10,7 +10,7 @@ pub(crate) const FORBIDDEN: &str = "connect http ftp socket listen fetch downloa
 pub(crate) const READING: &str = "parse read readf load* decode decompress uncompress inflate unpack deserialize scan \
     slurp next step feed process demux open memopen fopen from import compile tokenize";
 /// The words of a parameter that names a file.
-pub(crate) const PATH: &str = "path file filename fname pathname filepath fn infile";
+pub(crate) const PATH: &str = "path* file* infile* fname fn";
 /// The words of a parameter that names any other thing outside the process.
 pub(crate) const ADDRESS: &str = "url uri host hostname address command cmd dir directory folder";
 

@@ -128,7 +128,7 @@ impl Draft {
             }
             if seeds.failures > 0 {
                 self.note(format!(
-                    "{name} fails on {} of the project's samples, so those are not seeds",
+                    "{name} fails on {} of the project's samples, which are left out of its seeds",
                     seeds.failures
                 ));
             }

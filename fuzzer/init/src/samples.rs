@@ -36,7 +36,7 @@ pub(crate) struct Sample {
 #[derive(Debug, Default)]
 pub(crate) struct Samples {
     pub all: Vec<Sample>,
-    /// The files that look like credentials, or that have a literal which does.
+    /// The likely samples that look like credentials, each by its file.
     pub withheld: BTreeSet<PathBuf>,
     /// How many have been left out since there are too many.
     pub surplus: usize,
@@ -63,7 +63,7 @@ impl Samples {
         let mut seen = HashSet::new();
         let mut add = |path: &Path, kind: String, sample: Sample| {
             if file_looks_like_credential(path, &sample.bytes) {
-                samples.withheld.insert(path.into());
+                samples.withheld.extend(sample.is_likely.then(|| path.into()));
             } else if (1..=MAX_LEN).contains(&sample.bytes.len()) && seen.insert(sample.bytes.clone()) {
                 kinds.entry(kind).or_default().push(sample);
             }

@@ -97,6 +97,11 @@ pub(super) fn feeds(function: &Function) -> Vec<Vec<(usize, Argument)>> {
             _ if ty.base == Base::File && ty.pointers == 1 && !verb.has(WRITING) => {
                 feeds.push(vec![(index, Argument::Stream)])
             }
+            // What a function may write to is mostly for its result, if there is an object to take that from.
+            Some(_) if !ty.is_const && index > 0 && verb.has("read get print save write") => {}
+            Some(length) if ty.is_const && ty.is_bytes() && ty.base != Base::Char => {
+                feeds.push(vec![(index, Argument::Data), (length, Argument::Size)])
+            }
             _ if words.has(ADDRESS)
                 || words.has(OPTIONAL)
                 || words.has("mode context ver version err error errmsg") => {}
@@ -282,7 +287,9 @@ impl Binder<'_> {
         if words.has(SWITCH) && !is_length(parameter) {
             choices.push(Argument::Setting { first: "1".into(), others: vec!["0".into()], are_flags: false });
         }
-        if self.role != Role::Consumer && !is_length(parameter) && !words.has(BOUND) {
+        if self.role == Role::Entry && words.has("offset") {
+            choices.push(constant("0"));
+        } else if self.role != Role::Consumer && !is_length(parameter) && !words.has(BOUND) {
             let constants = self.api.types.enums.values().flatten().map(|constant| &constant.0);
             let constants = constants.chain(self.api.families.iter().flat_map(|family| &family.members));
             let mut reading = Vec::from_iter(constants.filter(|name| {
@@ -327,6 +334,8 @@ mod tests {
             ("read, FILE *file", "[[(0, Stream)]]"),
             ("save, const char *path, FILE *file", "[]"),
             ("get, const char *url", "[]"),
+            ("new_face, const unsigned char *file_base, long file_size", "[[(0, Data), (1, Size)]]"),
+            ("read_tag, struct doc *doc, void *data, size_t size", "[]"),
             ("hash, const unsigned char *key", "[]"),
             ("draw, const void *pixels, int width", "[]"),
         ] {

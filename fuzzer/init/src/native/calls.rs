@@ -203,8 +203,9 @@ impl Api {
     pub(super) fn entries(&self, index: usize) -> Vec<Vec<Sequence>> {
         let function = &self.functions[index];
         let feeds = feeds(function);
-        let only_stores =
-            function.words.has(CHANGING) && !function.words.has(READING) && !function.words.has(SOURCE);
+        let only_stores = function.words.has(CHANGING)
+            && !function.words.has(SOURCE)
+            && !function.words.has("parse decode load");
         if feeds.is_empty() || function.words.has(RELEASING) || only_stores {
             return Vec::new();
         }
@@ -273,7 +274,7 @@ impl Api {
         // If the step has made an object of the input, the earlier objects hold nothing of that, unless they can read on.
         let has_object =
             scope[way.len()].is_some_and(|made| made.pointers > 0 && matches!(made.base, Base::Record(_)));
-        let shares = shares && (!has_object || function.words.has(READING));
+        let shares = shares && (!has_object || function.words.has("next read step decode"));
         let is_new = |argument: &Argument| matches!(argument, Argument::Object(depth) if shares || *depth == way.len());
         let has_room =
             [Argument::Sink, Argument::Buffer, Argument::Output].iter().any(|room| arguments.contains(room));

@@ -24,6 +24,8 @@ const MAX_LAZY: usize = 12;
 const MAX_READERS: usize = 8;
 /// The most harnesses.
 pub(super) const MAX_HARNESSES: usize = 6;
+/// The most entry points that are fuzzed before those are chosen.
+const MAX_FUZZED: usize = 9;
 /// The most samples that a harness keeps for its trials.
 const MAX_SAMPLES: usize = 40;
 
@@ -96,6 +98,9 @@ impl Library {
             // A file is slow, and a string cannot hold a zero.
             let forms = [(Argument::Path, 0.8), (Argument::Stream, 0.9), (Argument::Text, 0.95)];
             let weight = forms.iter().find(|form| sequence.has(&form.0)).map_or(1.0, |form| form.1);
+            // A function that does not say that it reads is likelier to have a contract for its bytes, so it must add far more.
+            let reads = sequence.steps().any(|step| self.api.functions[step.function].words.has(READING));
+            let least = if reads || chosen.is_empty() { least } else { 4.0 * least };
             // Of two that reach nearly the same, the plainer is taken.
             let words: usize =
                 sequence.steps().map(|step| self.api.functions[step.function].words.0.len()).sum();
@@ -161,11 +166,12 @@ fn first_choice(project: &Project, library: &Library) -> Result<Vec<(Sequence, V
         verdicts.iter().enumerate().filter_map(|(index, verdict)| Some((index, verdict.as_ref()?)))
     {
         let function = verdict.sequence.at(&verdict.sequence.newest).function;
-        let is_untold =
-            10 * verdict.survey.reach.edges.count_ones(..) < library.sizes[function] || chosen.is_empty();
+        let is_untold = 3 * verdict.survey.reach.variable() < library.sizes[function]
+            && library.api.functions[function].words.has(READING)
+            || chosen.is_empty();
         if is_untold
             && verdict.survey.reach.variable() > 0
-            && chosen.len() < MAX_HARNESSES
+            && chosen.len() < MAX_FUZZED
             && !functions.contains(&function)
         {
             functions.push(function);

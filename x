@@ -45,7 +45,7 @@ install_packages() {
     test) wanted+=" cmake meson ninja-build autoconf automake libtool libc++-$llvm-dev libc++abi-$llvm-dev" ;;&
     test) wanted+=" chromium gdb jq lcov lldb-$llvm tmux" ;;
     bench) wanted+=" lld-$llvm" ;;
-    bench-init) wanted+=" cmake meson ninja-build autoconf automake libtool jq" ;;
+    bench-init) wanted+=" cmake meson ninja-build autoconf automake autopoint gettext libtool jq" ;;
     test-cluster) wanted+=" slurmctld slurmd slurm-client munge iproute2 jq openssl shellcheck" ;;
   esac
   # The compiler plugin is tested on both of these, wherever the distribution has them.

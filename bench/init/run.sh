@@ -40,11 +40,13 @@ campaign() { kraken fuzz -j 1 --time "${TIME}s" "$@" || (($? == 77)); }
 start() {
   fetch "$1" "$2" "$3" "$dir/$1"
   cd "$dir/$1"
-  local init build
+  local init build counts='no campaign | |'
   init=$(seconds "../$1.init" kraken init)
   build=$(seconds "../$1.build" kraken build)
-  campaign >"../$1.log" 2>&1 || build+=', and no campaign'
-  echo "| $1 | $init | $build | $(kraken status --json | jq -r '"\(.targets | length) | \(.edges) | \(.findings)"') |"
+  if campaign >"../$1.log" 2>&1; then
+    counts=$(kraken status --json | jq -r '"\(.targets | length) | \(.edges) | \(.findings)"')
+  fi
+  echo "| $1 | $init | $build | $counts |"
 }
 
 # with_clang OUT FLAGS: runs the script as OSS-Fuzz would, for libFuzzer.

@@ -111,8 +111,9 @@ fn a_project_with_a_shared_library_and_a_broken_test_keeps_its_harness_and_gets_
 #[test]
 fn meson_and_autotools_are_recognised() {
     let meson = "project('notes', 'c', default_options: ['werror=true', 'warning_level=3'])\nlibrary('notes', 'notes.c')\n";
-    let autoconf = "AC_INIT([notes], [1])\nAM_INIT_AUTOMAKE([foreign])\nAC_PROG_CC\nAC_PROG_RANLIB\nAC_CONFIG_FILES([Makefile])\nAC_OUTPUT\n";
-    let automake = "lib_LIBRARIES = libnotes.a\nlibnotes_a_SOURCES = notes.c\ninclude_HEADERS = notes.h\n";
+    let autoconf = "AC_INIT([notes], [1])\nAM_INIT_AUTOMAKE([foreign])\nAC_PROG_CC\nLT_INIT\nAC_CONFIG_FILES([Makefile])\nAC_OUTPUT\n";
+    let automake =
+        "lib_LTLIBRARIES = libnotes.la\nlibnotes_la_SOURCES = notes.c\ninclude_HEADERS = notes.h\n";
     for (files, command) in [
         (&[("meson.build", meson)][..], "meson setup"),
         (&[("configure.ac", autoconf), ("Makefile.am", automake)], "autoreconf"),

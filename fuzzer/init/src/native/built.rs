@@ -19,6 +19,9 @@ use crate::tree::{file_name, has_extension, is_auxiliary, read_text};
 
 /// The start of every recipe.
 const COPY: &str = include_str!("../templates/copy.sh");
+/// It follows that. The second flag also ends the warnings that a new clang takes for errors.
+pub(super) const NO_WARNINGS: &str = "# Warnings are left to the project's own build.\n\
+    export CFLAGS=\"$CFLAGS -w -Wno-everything\" CXXFLAGS=\"$CXXFLAGS -w -Wno-everything\"\n";
 /// Every instrumented object needs this symbol.
 const INSTRUMENTED: &str = "__sanitizer_cov_8bit_counters_init";
 
@@ -85,15 +88,16 @@ impl Built {
             return Ok(Err(format!("{tool} is not installed")));
         }
         let (shell, started) = (Shell::new(project)?, SystemTime::now());
-        let configure =
-            format!("{}{}", COPY.trim_start_matches("# shellcheck shell=bash\n"), recipe.configure);
+        let configure = format!(
+            "{}{NO_WARNINGS}{}",
+            COPY.trim_start_matches("# shellcheck shell=bash\n"),
+            recipe.configure
+        );
         let configured = shell.run_in(&project.tree.root, &configure)?;
         if !configured.is_success {
             return Ok(Err(configured.cause()));
         }
-        let run = |build: &str| {
-            shell.run(&format!("export CFLAGS=\"$CFLAGS -w\" CXXFLAGS=\"$CXXFLAGS -w\"\n{build}"))
-        };
+        let run = |build: &str| shell.run(&format!("{NO_WARNINGS}{build}"));
         let first = run(&recipe.build)?;
         let partial_failure = (!first.is_success).then(|| first.cause());
         let mut noted_flags = first.text();

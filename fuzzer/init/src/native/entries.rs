@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::Library;
 use super::api::types::Base;
 use super::arguments::feeds;
-use super::sequence::{Argument, Sequence, Way};
+use super::sequence::{Argument, Sequence, Step, Way};
 use super::trial::{Proposal, Trial, Verdict};
 use crate::Project;
 use crate::cover::{self, Edges};
@@ -109,6 +109,21 @@ impl Library {
         cover::choose(&sets, known, MAX_HARNESSES, score).into_iter().map(|index| usable[index].0).collect()
     }
 
+    /// Proposes an entry point, whose faults may be the library's own. Its leaks are not, if it is given a pointer that it never frees.
+    fn proposal(&self, variants: Vec<Sequence>, samples: Vec<Input>, tolerance: usize) -> Proposal {
+        let drops_pointer = |step: &Step| {
+            let parameters = &self.api.functions[step.function].parameters;
+            let is_product = |index| step.product.as_ref().is_some_and(|made| made.parameter == Some(index));
+            (0..parameters.len()).any(|index| {
+                step.arguments[index] == Argument::Output
+                    && parameters[index].ty.pointers > 1
+                    && !is_product(index)
+            })
+        };
+        let may_leak = !variants[0].steps().any(drops_pointer);
+        Proposal { variants, samples, tolerance, may_leak }
+    }
+
     /// The suggestions to read the input that `sequence` has only kept.
     fn readers(&self, sequence: &Sequence) -> Vec<Vec<Sequence>> {
         let suggest = |index| self.api.consumers(sequence, (&sequence.newest, true), index);
@@ -125,7 +140,7 @@ impl Library {
 fn first_choice(project: &Project, library: &Library) -> Result<Vec<(Sequence, Vec<Sequence>)>> {
     let mut samples = project.samples.probes(PROBES);
     samples.extend([&b""[..], b"a", b"0", &[0; 64], &[b'A'; 300]].map(Input::from));
-    let propose = |variants| Proposal { variants, samples: samples.clone(), tolerance: 3 };
+    let propose = |variants| library.proposal(variants, samples.clone(), 3);
     let functions = library.ranked(|index| !library.api.entries(index).is_empty());
     let suggestions = functions.into_iter().take(MAX_FUNCTIONS).flat_map(|index| library.api.entries(index));
     let mut proposals = Vec::from_iter(suggestions.map(propose));
@@ -193,10 +208,9 @@ pub(super) fn find(project: &Project, library: &Library) -> Result<Vec<Draft>> {
     let trial = Trial::of(lab, library, chosen.iter().map(|(sequence, _)| sequence))?;
     let pools = seeds::grow(project, &trial.replayer, chosen.len(), MAX_SAMPLES)?;
     trial.replayer.target.close();
-    let propose = |((_, variants), samples): ((Sequence, _), Vec<Input>)| Proposal {
-        variants,
-        tolerance: 1 + samples.len() / 3,
-        samples,
+    let propose = |((_, variants), samples): ((Sequence, _), Vec<Input>)| {
+        let tolerance = 1 + samples.len() / 3;
+        library.proposal(variants, samples, tolerance)
     };
     let proposals = Vec::from_iter(chosen.into_iter().zip(pools).map(propose));
     let (mut verdicts, known) = Trial::judge(lab, library, ("entry points checked", TIME), &proposals)?;

@@ -25,7 +25,7 @@ const MIN_GAIN: RangeInclusive<usize> = 4..=12;
 const MAX_CONSTANTS: usize = 24;
 
 fn proposal(draft: &Draft, variants: Vec<Sequence>) -> Proposal {
-    Proposal { variants, samples: draft.samples.clone(), tolerance: 0 }
+    Proposal { variants, samples: draft.samples.clone(), tolerance: 0, may_leak: false }
 }
 
 /// The verdicts on one draft: that on itself, and those on its proposals.

@@ -23,7 +23,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use built::Built;
+use built::{Built, NO_WARNINGS};
 use compiler::Flags;
 use existing::Existing;
 use kraken_os::text::shell_word;
@@ -65,11 +65,8 @@ impl Assembler<'_> {
     /// Builds the target `name` from `sources`, or says why that does not work.
     fn build(&self, name: &str, sources: &[PathBuf]) -> Result<Result<Replayer, String>> {
         let shell = &self.library.built.shell;
-        let output = shell.run(&format!(
-            "CFLAGS+=' -w' CXXFLAGS+=' -w'\n{}harness {name} {}",
-            self.definition,
-            words(sources)
-        ))?;
+        let output =
+            shell.run(&format!("{NO_WARNINGS}{}harness {name} {}", self.definition, words(sources)))?;
         let open = || {
             self.project
                 .lab

@@ -107,10 +107,8 @@ fn make(folder: &Path) -> String {
 fn autotools(tree: &Tree, folder: &Path, prepare: &str, tools: &'static [&'static str]) -> Recipe {
     let is_autoconf = ["configure.ac", "configure.in"].iter().any(|name| tree.has(folder.join(name)));
     // A script that is written by hand may refuse an option that it does not know.
-    let configure = format!(
-        "{prepare}bash ./configure{}",
-        if is_autoconf { " --disable-shared --enable-static" } else { "" }
-    );
+    let configure =
+        format!("{prepare}./configure{}", if is_autoconf { " --disable-shared --enable-static" } else { "" });
     Recipe {
         name: "autotools",
         tools,
@@ -200,7 +198,15 @@ impl Recipe {
         let recipe = |(_, rank, folder): (usize, usize, PathBuf)| match FILES[rank] {
             "CMakeLists.txt" => Some(cmake(tree, &folder)),
             "meson.build" => Some(meson(tree, &folder)),
-            "configure" => Some(autotools(tree, &folder, "", &["make"])),
+            "configure" => {
+                let is_executable = which::which(tree.root.join(&folder).join("configure")).is_ok();
+                Some(autotools(
+                    tree,
+                    &folder,
+                    if is_executable { "" } else { "chmod +x configure && " },
+                    &["make"],
+                ))
+            }
             "configure.ac" | "configure.in" => {
                 Some(autotools(tree, &folder, "autoreconf -fi && ", &["autoreconf", "make"]))
             }

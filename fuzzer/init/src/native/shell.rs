@@ -28,7 +28,8 @@ impl Output {
     pub(super) fn cause(&self) -> String {
         let text = format!("{}\n{}", self.errors, self.text());
         let lines = Vec::from_iter(text.lines().map(str::trim).filter(|line| !line.is_empty()));
-        let marks = ["undefined reference", "error:", "ERROR:", "Error", "not found", "***"];
+        let marks =
+            ["Can't exec", "undefined reference", "error:", "ERROR:", "CMake Error", "not found", "***"];
         let Some(at) = marks.iter().find_map(|mark| lines.iter().position(|line| line.contains(mark))) else {
             return format!("{:.300}", self.errors.trim().lines().last().unwrap_or("it printed no error"));
         };

@@ -19,6 +19,7 @@ use crate::lab::{Framing, Input, Lab, Reach, Run, Runner};
 const GARBAGE: &[u8] = b"\x01\xfe}{<\"\xff\x80]%@\x02\x7f`'\\\xc0\x11";
 /// The fault that is never tolerated.
 const SPAWNS: &str = "it starts a process";
+const LEAKS: &str = "it leaks";
 
 /// What one sequence has done on its samples.
 #[derive(Debug, Clone, Default)]
@@ -28,8 +29,9 @@ pub(super) struct Survey {
     pub clean: Vec<Input>,
     /// The number of edges in each clean run.
     pub lengths: Vec<usize>,
-    /// The number of samples on which it fails or leaks.
-    pub faults: usize,
+    /// The number of samples on which it fails, and of those on which it leaks.
+    failures: usize,
+    leaks: usize,
     /// Whether it fails on the empty input, which many functions do not allow.
     pub needs_bytes: bool,
     /// On how many clean samples the newest step has returned a pointer.
@@ -48,6 +50,10 @@ impl Survey {
         self.products += usize::from(run.notes.has_product);
         run.notes.status.into_iter().for_each(|sign| self.signs[(sign as i8 + 1) as usize] += 1);
         self.clean.extend(sample.cloned());
+    }
+
+    fn faults(&self) -> usize {
+        self.failures + self.leaks
     }
 
     /// The status by which the newest step seems to show its success. There is none if its status tells nothing.
@@ -71,7 +77,8 @@ impl Survey {
             Some(Success::Positive) => self.signs[2],
             None => self.clean.len() / 2,
         };
-        2 * self.faults <= successes
+        // A harness that omits a release leaks on every success. A library mostly leaks on the way out of an error.
+        2 * self.failures <= successes && (self.leaks == 0 || successes >= 2)
     }
 }
 
@@ -80,8 +87,10 @@ impl Survey {
 pub(super) struct Proposal {
     pub variants: Vec<Sequence>,
     pub samples: Vec<Input>,
-    /// The faults that a variant may have, if none is clean.
+    /// The failures that a variant may have, if none is clean.
     pub tolerance: usize,
+    /// Whether it may then leak too.
+    pub may_leak: bool,
 }
 
 /// The variant of a proposal that is cleanest.
@@ -156,7 +165,7 @@ impl Trial {
             let framing = Framing { after: settings(sequence, nth), ..Framing::of_candidate(candidate) };
             Ok(match runner.run(&framing, sample)? {
                 Some(run) if run.notes.has_spawned => Err(SPAWNS),
-                Some(run) if run.notes.has_leaked => Err("it leaks"),
+                Some(run) if run.notes.has_leaked => Err(LEAKS),
                 run => run.ok_or("it fails"),
             })
         };
@@ -174,10 +183,12 @@ impl Trial {
         for (nth, &sample) in samples.iter().cycle().take(passes * samples.len()).enumerate() {
             match run(nth, sample)? {
                 Ok(run) => survey.add(&run, Some(sample).filter(|_| nth < samples.len())),
-                Err(fault) if fault == SPAWNS || survey.faults == proposal.tolerance => {
+                Err(LEAKS) if proposal.may_leak => survey.leaks += 1,
+                Err(fault @ (LEAKS | SPAWNS)) => return Ok(Err(fault)),
+                Err(fault) if survey.failures == proposal.tolerance => {
                     return Ok(Err(fault));
                 }
-                Err(_) => survey.faults += 1,
+                Err(_) => survey.failures += 1,
             }
         }
         Ok(Ok(survey))
@@ -213,8 +224,8 @@ impl Trial {
                     outcome.unwrap_or_else(|&fault| fault.into())
                 );
                 let verdict = survey.ok().map(|survey| Verdict { sequence: sequence.clone(), survey });
-                best = best.into_iter().chain(verdict).min_by_key(|verdict| verdict.survey.faults);
-                if best.as_ref().is_some_and(|best| best.survey.faults == 0) {
+                best = best.into_iter().chain(verdict).min_by_key(|verdict| verdict.survey.faults());
+                if best.as_ref().is_some_and(|best| best.survey.faults() == 0) {
                     break;
                 }
             }

@@ -43,8 +43,9 @@ struct NewCrate<'a> {
 impl NewCrate<'_> {
     /// Adds a harness whose name has the last parts of `path`, and returns that name.
     fn add(&mut self, path: &str, is_round_trip: bool, source: String) -> String {
-        let parts = Vec::from_iter(path.split("::").skip(1));
-        let wanted = parts[parts.len().saturating_sub(3)..].join("_").to_snake_case();
+        let mut parts = Vec::from_iter(path.split("::").skip(1).map(|part| part.to_snake_case()));
+        parts.dedup();
+        let wanted = parts[parts.len().saturating_sub(3)..].join("_");
         let name = unused(&self.draft.new_name(&self.project.tree, &wanted), |name| {
             self.targets.iter().any(|target| target.0 == name)
         });

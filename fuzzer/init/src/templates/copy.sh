@@ -4,5 +4,3 @@ rm -rf "$WORK/src-copy"
 mkdir "$WORK/src-copy"
 tar -c --exclude={.git,src-copy,kraken-work,./fuzz/out,'*.o','*.lo'} . | tar -x --no-same-owner -C "$WORK/src-copy"
 cd "$WORK/src-copy" || exit
-# Warnings are left to the project's own build.
-export CFLAGS="$CFLAGS -w" CXXFLAGS="$CXXFLAGS -w"

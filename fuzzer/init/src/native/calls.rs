@@ -9,7 +9,8 @@ use super::sequence::{Argument, Product, Release, Sequence, Step, Success};
 use crate::names::READING;
 
 /// The words of a function that frees its argument.
-const RELEASING: &str = "free* put drop discard finish destroy delete close release unref decref dispose cleanup fini finalize deinit uninit end done term unload clear dealloc";
+const RELEASING: &str = "free* put drop discard finish destroy delete close release unref decref dispose \
+    cleanup fini finalize deinit uninit end done term unload clear dealloc";
 /// The words of a function that makes an object.
 const MAKING: &str = "new* create* init initialize initialise alloc make open begin start default";
 /// The words of a function that changes who owns an object, or that is right only at some times.

@@ -40,7 +40,7 @@ pub(super) struct Draft {
 }
 
 impl Library {
-    /// The functions that `are_wanted`, those with most new code behind them first.
+    /// The functions that are wanted. Those that read come first, and then those with most new code behind them.
     pub(super) fn ranked(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<usize> {
         let mut functions = Vec::from_iter((0..self.api.functions.len()).filter(|&index| is_wanted(index)));
         let weight = |index: usize| if self.api.functions[index].words.has(READING) { 8 } else { 1 };

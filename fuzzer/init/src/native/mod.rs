@@ -15,6 +15,7 @@ mod recipe;
 mod sequence;
 mod shell;
 mod source;
+mod statements;
 mod symbols;
 mod trial;
 mod trial_program;

@@ -11,7 +11,7 @@ use kraken_targets::spec::RunSpec;
 
 use super::Library;
 use super::sequence::{Sequence, Success};
-use super::{source, trial_program};
+use super::{source, statements, trial_program};
 use crate::cover::Edges;
 use crate::lab::{Framing, Input, Lab, Reach, Run, Runner};
 
@@ -135,7 +135,7 @@ impl Trial {
         sequences: impl Iterator<Item = &'a Sequence>,
     ) -> Result<Self> {
         let function = |(number, sequence)| {
-            source::function(&library.api, library.headers.language, sequence, Some(number))
+            statements::function(&library.api, library.headers.language, sequence, Some(number))
         };
         Self::build(lab, library, &Vec::from_iter(sequences.enumerate().map(function)), [].into_iter())
     }

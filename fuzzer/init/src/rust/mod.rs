@@ -2,6 +2,7 @@
 
 mod api;
 mod fuzz_crate;
+mod rustdoc;
 mod search;
 mod source;
 

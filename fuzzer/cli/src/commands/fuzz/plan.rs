@@ -20,8 +20,9 @@ use crate::args::values::{DEFAULT_FOLDER, file_name};
 pub(super) fn find_project(options: &Options, choices: &Choices) -> Result<(PathBuf, Vec<ProjectTarget>)> {
     let config = &choices.config;
     let folder = options.target.clone().or(config.file.is_some().then(|| config.out()));
-    let folder =
-        folder.with_context(|| format!("name a target or a folder of them, or have `kraken init` write a {}", config::FILE))?;
+    let folder = folder.with_context(|| {
+        format!("name a target or a folder of them, or have `kraken init` write a {}", config::FILE)
+    })?;
     let targets = discovery::find(&folder, config);
     let named = options.seeds.iter().map(OsString::from).chain(choices.spec.dictionaries.clone());
     left_out::warn_of_unused(&folder, targets.as_deref().unwrap_or_default(), &Vec::from_iter(named));
@@ -45,12 +46,19 @@ pub(super) fn find_single(options: &Options, choices: &Choices, path: &Path) -> 
 }
 
 /// Gives `seeds` to the `targets`. In a project, a target that has a folder of its name there gets only that.
-fn distribute(seeds: &Path, targets: &mut [ProjectTarget], skipped: &[String], is_project: bool) -> Result<()> {
+fn distribute(
+    seeds: &Path,
+    targets: &mut [ProjectTarget],
+    skipped: &[String],
+    is_project: bool,
+) -> Result<()> {
     if Address::of(seeds)?.is_none() {
         seeds.metadata().with_context(|| format!("cannot read the seeds in {}", seeds.display()))?;
     }
     let has_own = |name: &str| is_project && seeds.join(name).is_dir() && Workspace::open(seeds).is_err();
-    let names = HashSet::<&str>::from_iter(targets.iter().map(|target| &*target.name).chain(skipped.iter().map(|name| &**name)));
+    let names = HashSet::<&str>::from_iter(
+        targets.iter().map(|target| &*target.name).chain(skipped.iter().map(|name| &**name)),
+    );
     let entries = seeds.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let others = Vec::from_iter(entries.filter(|path| !path.is_dir() || !names.contains(&*file_name(path))));
     let is_by_name = names.iter().any(|name| has_own(name));

@@ -170,10 +170,11 @@ fn no_harness_hands_its_input_to_a_command_or_uses_a_stream_that_is_closed() {
                   typedef struct a a;\na *a_read(const void *data, size_t size);\nvoid a_put(a *list);\nvoid a_save(const a *list, FILE *file);";
     let branches = "for (size_t i = 0; i < size; i++) { if (text[i] == 'a') sink++; else if (text[i] == 'b') sink--; else if (text[i] == 'c') kept = 0; }";
     sandbox.write("a.h", header);
-    sandbox.write_source(
+    sandbox.write(
         "a.c",
-        &format!(
-            "int a_load_filter(const char *text) {{ size_t size = strlen(text); {branches} return *text == 'a' && system(text); }}\n\
+        format!(
+            "#include <assert.h>\n#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\nvolatile int sink, kept;\n\
+             int a_load_filter(const char *text) {{ size_t size = strlen(text); {branches} return *text == 'a' && system(text); }}\n\
              void *a_read(const char *text, size_t size) {{ assert(size); {branches} return strndup(text, size); }}\n\
              void a_put(void *list) {{ free(list); }}\n\
              void a_save(const char *text, FILE *file) {{ size_t size = strlen(text); {branches} fclose(file); }}"

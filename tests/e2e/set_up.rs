@@ -20,6 +20,8 @@ fn the_sanitizer_and_the_lines_reach_every_object_of_a_script() {
     let output = sandbox.kraken(FINDING, "fuzz out -o work --time 3m --stop-on-finding");
     assert!(!output.contains("missing in"), "{output}");
     assert_has(&sandbox.kraken(0, "findings work"), "parse at library.c:1");
+    sandbox.write("build.sh", "true\r\n");
+    assert_has(&sandbox.kraken(1, "build build.sh"), "CRLF line endings");
     assert_has(&sandbox.kraken(2, "build Makefile"), "Makefile is a Makefile, and not a build script");
 }
 

@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use kraken_targets::config::Sanitizer;
+use kraken_targets::target_file::has_text;
 use kraken_toolchain::{DEFAULT_FLAGS, FLAG_SEPARATOR, PATH_FLAGS};
 use log::warn;
 
@@ -177,7 +178,14 @@ impl ScriptRun<'_> {
             command.current_dir(folder);
         }
         let status = command.status().context("cannot run bash")?;
-        ensure!(status.success(), "{} failed ({status})", name.display());
+        let is_from_windows = |text: Vec<u8>| text.starts_with(b"\xef\xbb\xbf") || has_text(&text, "\r\n");
+        let hint = match fs::read(script).is_ok_and(is_from_windows) {
+            true => {
+                ". It has CRLF line endings or a byte-order mark, which bash cannot read: save it without"
+            }
+            false => "",
+        };
+        ensure!(status.success(), "{} failed ({status}){hint}", name.display());
         Ok(())
     }
 }

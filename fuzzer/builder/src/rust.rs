@@ -93,7 +93,7 @@ fn output_of(command: &mut Command) -> Result<OsString> {
 }
 
 /// The command for `rustc` or `cargo`, which the variable of that name may replace.
-fn tool(name: &str) -> Command {
+pub fn tool(name: &str) -> Command {
     Command::new(std::env::var_os(name.to_uppercase()).unwrap_or(name.into()))
 }
 

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use kraken_os::text::shell_word;
 use kraken_targets::config::{self, Config};
+use kraken_targets::inputs::corpus::name_of;
 
 use crate::Project;
 use crate::names::unused;
@@ -77,6 +78,11 @@ pub(crate) fn seed_folder(name: &str) -> PathBuf {
     Path::new("fuzz/seeds").join(name)
 }
 
+/// What a `template` adds to the script. Its first line is only for the linter.
+pub(crate) fn script_part(template: &str) -> &str {
+    template.split_once('\n').unwrap_or_default().1
+}
+
 /// A name for a file, which every shell and file system takes.
 fn plain_name(name: &str) -> String {
     let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
@@ -115,7 +121,7 @@ impl Draft {
         if let Some(seeds) = &seeds {
             for seed in &seeds.samples {
                 // Build systems and git would take some names for their own.
-                let hash = sha1_smol::Sha1::from(&seed.bytes).digest().to_string();
+                let hash = name_of(&seed.bytes);
                 self.add_file(
                     seed_folder(name).join(format!("{hash:.6}-{}.seed", plain_name(&seed.name))),
                     &*seed.bytes,
@@ -165,8 +171,7 @@ impl Draft {
             .or(SCRIPTS.into_iter().find(|script| !tree.has(script)));
         let script =
             script.with_context(|| format!("{} are all taken: move one away", SCRIPTS.join(", ")))?;
-        let body = |template: &'static str| template.trim_start_matches("# shellcheck shell=bash\n");
-        self.add_file(script, format!("{SCRIPT_START}\n{}\n{}", self.build, body(SCRIPT_END)));
+        self.add_file(script, format!("{SCRIPT_START}\n{}\n{}", self.build, script_part(SCRIPT_END)));
         self.add_file("fuzz/.gitignore", "/out/\ntarget/\nkraken-work/\n");
         self.add_file(
             config::FILE,

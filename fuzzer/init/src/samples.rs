@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use kraken_targets::credentials::file_looks_like_credential;
+use kraken_targets::target_file::has_text;
 
 use crate::literals;
 use crate::names::Words;
@@ -75,7 +76,7 @@ impl Samples {
                 .metadata()
                 .is_ok_and(|file| file.len() <= if is_source { MAX_SOURCE_LEN } else { MAX_LEN } as u64);
             let Some(bytes) = is_small.then(|| std::fs::read(file).ok()).flatten() else { continue };
-            let is_test = is_auxiliary(path) || bytes.windows(7).any(|window| window == b"#[test]");
+            let is_test = is_auxiliary(path) || has_text(&bytes, "#[test]");
             if is_test && is_source {
                 let name = path.file_stem().unwrap_or_default().to_string_lossy();
                 for literal in

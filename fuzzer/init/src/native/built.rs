@@ -15,6 +15,7 @@ use super::recipe::Recipe;
 use super::shell::{Shell, words};
 use super::symbols::{Linkable, closure, is_shared};
 use crate::Project;
+use crate::output::script_part;
 use crate::tree::{file_name, has_extension, is_auxiliary, read_text};
 
 /// The start of every recipe.
@@ -88,11 +89,7 @@ impl Built {
             return Ok(Err(format!("{tool} is not installed")));
         }
         let (shell, started) = (Shell::new(project)?, SystemTime::now());
-        let configure = format!(
-            "{}{NO_WARNINGS}{}",
-            COPY.trim_start_matches("# shellcheck shell=bash\n"),
-            recipe.configure
-        );
+        let configure = format!("{}{NO_WARNINGS}{}", script_part(COPY), recipe.configure);
         let configured = shell.run_in(&project.tree.root, &configure)?;
         if !configured.is_success {
             return Ok(Err(configured.cause()));

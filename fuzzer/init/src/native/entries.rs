@@ -31,7 +31,7 @@ const MAX_SAMPLES: usize = 40;
 
 /// A harness in the making.
 #[derive(Debug, Clone)]
-pub(super) struct Draft {
+pub(super) struct Sketch {
     pub sequence: Sequence,
     /// The way to the step that reads the input. What follows it may use every object that has been made by then.
     pub spine: Way,
@@ -200,7 +200,7 @@ fn first_choice(project: &Project, library: &Library) -> Result<Vec<(Sequence, V
 }
 
 /// Finds the entry points of `library`.
-pub(super) fn find(project: &Project, library: &Library) -> Result<Vec<Draft>> {
+pub(super) fn find(project: &Project, library: &Library) -> Result<Vec<Sketch>> {
     let (lab, chosen) = (&project.lab, first_choice(project, library)?);
     if chosen.is_empty() {
         return Ok(Vec::new());
@@ -220,17 +220,17 @@ pub(super) fn find(project: &Project, library: &Library) -> Result<Vec<Draft>> {
         };
         verdict.take_if(|Verdict { sequence, survey }| !survey.is_mostly_clean(has_pointer(sequence)));
     }
-    let draft = |Verdict { mut sequence, survey }| {
+    let sketch = |Verdict { mut sequence, survey }| {
         let spine = sequence.newest.clone();
         sequence.needs_bytes = survey.needs_bytes;
         let step = sequence.at_mut(&spine);
         step.success = step.success.or(survey.success());
-        Draft { sequence, spine, samples: survey.clean }
+        Sketch { sequence, spine, samples: survey.clean }
     };
     Ok(library
         .shortlist(&verdicts, &known)
         .into_iter()
         .filter_map(|index| verdicts[index].clone())
-        .map(draft)
+        .map(sketch)
         .collect())
 }

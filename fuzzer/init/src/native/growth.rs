@@ -1,4 +1,4 @@
-//! Adds calls to the drafts of harnesses, and lets the input choose their constants.
+//! Adds calls to the sketches of harnesses, and lets the input choose their constants.
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
@@ -7,28 +7,28 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Library;
-use super::entries::{Draft, MAX_HARNESSES};
+use super::entries::{MAX_HARNESSES, Sketch};
 use super::sequence::{Argument, Sequence, Step, Way};
 use super::trial::{Proposal, Trial, Verdict};
 use crate::cover::{self, Edges};
 use crate::lab::Lab;
 use crate::names::READING;
 
-/// The most calls that each round adds to a draft.
+/// The most calls that each round adds to a sketch.
 const ADDITIONS: [usize; 3] = [6, 3, 2];
-/// The most functions that a round tries on a draft, and the time for a round.
+/// The most functions that a round tries on a sketch, and the time for a round.
 const MAX_FUNCTIONS: usize = 80;
 const TIME: Duration = Duration::from_secs(15);
-/// A call must add a hundredth to a draft's edges, within this range. One that only returns a field does not.
+/// A call must add a hundredth to a sketch's edges, within this range. One that only returns a field does not.
 const MIN_GAIN: RangeInclusive<usize> = 4..=12;
 /// The most constants that are tried for one parameter.
 const MAX_CONSTANTS: usize = 24;
 
-fn proposal(draft: &Draft, variants: Vec<Sequence>) -> Proposal {
-    Proposal { variants, samples: draft.samples.clone(), tolerance: 0, may_leak: false }
+fn proposal(sketch: &Sketch, variants: Vec<Sequence>) -> Proposal {
+    Proposal { variants, samples: sketch.samples.clone(), tolerance: 0, may_leak: false }
 }
 
-/// The verdicts on one draft: that on itself, and those on its proposals.
+/// The verdicts on one sketch: that on itself, and those on its proposals.
 struct Judged {
     /// Its own edges, and those that count for nothing.
     known: Edges,
@@ -41,24 +41,24 @@ impl Judged {
     }
 }
 
-/// Judges each of the `drafts` with its `suggestions`. The drafts take turns, so that a lack of time falls on all alike.
+/// Judges each of the `sketches` with its `suggestions`. The sketches take turns, so that a lack of time falls on all alike.
 fn judge(
     lab: &Lab,
     library: &Library,
     what: &'static str,
-    drafts: &[Draft],
+    sketches: &[Sketch],
     suggestions: Vec<Vec<Vec<Sequence>>>,
 ) -> Result<Vec<Judged>> {
     let mut all = Vec::new();
-    for (owner, (draft, own)) in drafts.iter().zip(suggestions).enumerate() {
-        let own = [vec![draft.sequence.clone()]].into_iter().chain(own);
-        all.extend(own.enumerate().map(|(turn, variants)| ((turn, owner), proposal(draft, variants))));
+    for (owner, (sketch, own)) in sketches.iter().zip(suggestions).enumerate() {
+        let own = [vec![sketch.sequence.clone()]].into_iter().chain(own);
+        all.extend(own.enumerate().map(|(turn, variants)| ((turn, owner), proposal(sketch, variants))));
     }
     all.sort_by_key(|(place, _)| *place);
     let (places, proposals): (Vec<_>, Vec<_>) = all.into_iter().unzip();
     let (verdicts, known) = Trial::judge(lab, library, (what, TIME), &proposals)?;
     let mut judged =
-        Vec::from_iter(drafts.iter().map(|_| Judged { known: known.clone(), verdicts: Vec::new() }));
+        Vec::from_iter(sketches.iter().map(|_| Judged { known: known.clone(), verdicts: Vec::new() }));
     for ((turn, owner), verdict) in places.into_iter().zip(verdicts) {
         match verdict {
             Some(own) if turn == 0 => judged[owner].known.union_with(&own.survey.reach.edges),
@@ -68,10 +68,10 @@ fn judge(
     Ok(judged)
 }
 
-/// The calls that may be added to `draft`, each after the way to the step that it would follow.
+/// The calls that may be added to `sketch`, each after the way to the step that it would follow.
 fn additions(
     library: &Library,
-    Draft { sequence, spine, .. }: &Draft,
+    Sketch { sequence, spine, .. }: &Sketch,
     useless: &HashSet<(Way, usize)>,
 ) -> Vec<(Way, Vec<Step>)> {
     let used = HashSet::<usize>::from_iter(sequence.steps().map(|step| step.function));
@@ -129,25 +129,25 @@ fn has_effect(once: &[usize], twice: &[usize]) -> bool {
 fn drop_stateful(
     lab: &Lab,
     library: &Library,
-    drafts: &[Draft],
+    sketches: &[Sketch],
     steps: &mut [Vec<(Way, Step)>],
 ) -> Result<()> {
     let is_suspect = |step: &Step| {
         library.api.may_change(step) && !library.api.functions[step.function].words.has(READING)
     };
-    let pairs = |(draft, steps): (&Draft, &Vec<(Way, Step)>)| {
+    let pairs = |(sketch, steps): (&Sketch, &Vec<(Way, Step)>)| {
         let pair = |(way, step): &(Way, Step)| {
-            let once = draft.sequence.with(way, step.clone());
+            let once = sketch.sequence.with(way, step.clone());
             [vec![once.clone()], vec![once.with(way, step.clone())]]
         };
         steps.iter().filter(|(_, step)| is_suspect(step)).flat_map(pair).collect()
     };
-    let suggestions = Vec::from_iter(drafts.iter().zip(&*steps).map(pairs));
+    let suggestions = Vec::from_iter(sketches.iter().zip(&*steps).map(pairs));
     if suggestions.iter().all(Vec::is_empty) {
         return Ok(());
     }
     for (steps, Judged { verdicts, .. }) in
-        steps.iter_mut().zip(judge(lab, library, "calls repeated", drafts, suggestions)?)
+        steps.iter_mut().zip(judge(lab, library, "calls repeated", sketches, suggestions)?)
     {
         let mut pairs = verdicts.chunks(2);
         let mut is_harmless = || matches!(pairs.next(), Some([Some(once), Some(twice)]) if !has_effect(&once.survey.lengths, &twice.survey.lengths));
@@ -156,29 +156,35 @@ fn drop_stateful(
     Ok(())
 }
 
-/// Adds the `steps` of each of the `drafts`, as far as they are clean together and still add something after each other.
+/// Adds the `steps` of each of the `sketches`, as far as they are clean together and still add something after each other.
 fn combine(
     lab: &Lab,
     library: &Library,
-    drafts: &mut [Draft],
+    sketches: &mut [Sketch],
     mut steps: Vec<Vec<(Way, Step)>>,
 ) -> Result<()> {
     while steps.iter().any(|steps| !steps.is_empty()) {
-        let prefixes = |(draft, steps): (&Draft, &Vec<(Way, Step)>)| {
+        let prefixes = |(sketch, steps): (&Sketch, &Vec<(Way, Step)>)| {
             let longer = |sequence: &mut Sequence, (way, step): &(Way, Step)| {
                 *sequence = sequence.with(way, step.clone());
                 Some(vec![sequence.clone()])
             };
-            steps.iter().scan(draft.sequence.clone(), longer).collect()
+            steps.iter().scan(sketch.sequence.clone(), longer).collect()
         };
-        let judged =
-            judge(lab, library, "calls combined", drafts, drafts.iter().zip(&steps).map(prefixes).collect())?;
-        for ((draft, steps), Judged { mut known, verdicts }) in drafts.iter_mut().zip(&mut steps).zip(judged)
+        let judged = judge(
+            lab,
+            library,
+            "calls combined",
+            sketches,
+            sketches.iter().zip(&steps).map(prefixes).collect(),
+        )?;
+        for ((sketch, steps), Judged { mut known, verdicts }) in
+            sketches.iter_mut().zip(&mut steps).zip(judged)
         {
             let clean = Vec::from_iter(verdicts.into_iter().map_while(|verdict| verdict));
             for (Verdict { survey, .. }, (way, step)) in clean.iter().zip(&*steps) {
                 if survey.reach.edges.difference_count(&known) > 0 {
-                    draft.sequence = draft.sequence.with(way, step.clone());
+                    sketch.sequence = sketch.sequence.with(way, step.clone());
                     known.union_with(&survey.reach.edges);
                 }
             }
@@ -189,23 +195,30 @@ fn combine(
     Ok(())
 }
 
-/// Adds the calls that make use of what the `drafts` have made.
-pub(super) fn add_calls(lab: &Lab, library: &Library, drafts: &mut [Draft]) -> Result<()> {
-    let mut useless = vec![HashSet::new(); drafts.len()];
+/// Adds the calls that make use of what the `sketches` have made.
+pub(super) fn add_calls(lab: &Lab, library: &Library, sketches: &mut [Sketch]) -> Result<()> {
+    let mut useless = vec![HashSet::new(); sketches.len()];
     for most in ADDITIONS {
         let all = Vec::from_iter(
-            drafts.iter().zip(&useless).map(|(draft, useless)| additions(library, draft, useless)),
+            sketches.iter().zip(&useless).map(|(sketch, useless)| additions(library, sketch, useless)),
         );
         if all.iter().all(Vec::is_empty) {
             break;
         }
-        let suggestions = |(draft, all): (&Draft, &Vec<(Way, Vec<Step>)>)| {
+        let suggestions = |(sketch, all): (&Sketch, &Vec<(Way, Vec<Step>)>)| {
             all.iter()
-                .map(|(way, steps)| steps.iter().map(|step| draft.sequence.with(way, step.clone())).collect())
+                .map(|(way, steps)| {
+                    steps.iter().map(|step| sketch.sequence.with(way, step.clone())).collect()
+                })
                 .collect()
         };
-        let judged =
-            judge(lab, library, "calls tried", drafts, drafts.iter().zip(&all).map(suggestions).collect())?;
+        let judged = judge(
+            lab,
+            library,
+            "calls tried",
+            sketches,
+            sketches.iter().zip(&all).map(suggestions).collect(),
+        )?;
         for ((all, judged), useless) in all.iter().zip(&judged).zip(&mut useless) {
             let tried = all.iter().map(|(way, steps)| (way.clone(), steps[0].function)).zip(&judged.verdicts);
             let adds = |verdict: &Verdict| {
@@ -222,12 +235,12 @@ pub(super) fn add_calls(lab: &Lab, library: &Library, drafts: &mut [Draft]) -> R
         }
         let chosen = Vec::from_iter(judged.iter().map(|judged| best_steps(library, judged, most)));
         let mut steps = chosen.clone();
-        drop_stateful(lab, library, drafts, &mut steps)?;
+        drop_stateful(lab, library, sketches, &mut steps)?;
         // No step is chosen twice, whether or not it is added.
         useless.iter_mut().zip(chosen).for_each(|(useless, chosen)| {
             useless.extend(chosen.into_iter().map(|(way, step)| (way, step.function)))
         });
-        combine(lab, library, drafts, steps)?;
+        combine(lab, library, sketches, steps)?;
     }
     Ok(())
 }
@@ -268,21 +281,26 @@ fn widened(sequence: &Sequence, clean: &[&Alternative], combine: bool) -> Sequen
 }
 
 /// Lets the input choose each flag and each enum that makes a difference, among the constants that are clean. Returns the
-/// sequences of the `drafts` that are then worth a harness.
-pub(super) fn finish(lab: &Lab, library: &Library, drafts: &[Draft]) -> Result<Vec<Sequence>> {
-    let all = Vec::from_iter(drafts.iter().map(|draft| alternatives(&draft.sequence)));
-    let suggestions = |(draft, all): (&Draft, &Vec<Alternative>)| {
+/// sequences of the `sketches` that are then worth a harness.
+pub(super) fn finish(lab: &Lab, library: &Library, sketches: &[Sketch]) -> Result<Vec<Sequence>> {
+    let all = Vec::from_iter(sketches.iter().map(|sketch| alternatives(&sketch.sequence)));
+    let suggestions = |(sketch, all): (&Sketch, &Vec<Alternative>)| {
         let with = |Alternative { way, parameter, constant }: &Alternative| {
-            let mut sequence = draft.sequence.clone();
+            let mut sequence = sketch.sequence.clone();
             sequence.at_mut(way).arguments[*parameter] = Argument::Constant(constant.clone());
             vec![sequence]
         };
         all.iter().map(with).collect()
     };
-    let judged =
-        judge(lab, library, "constants tried", drafts, drafts.iter().zip(&all).map(suggestions).collect())?;
+    let judged = judge(
+        lab,
+        library,
+        "constants tried",
+        sketches,
+        sketches.iter().zip(&all).map(suggestions).collect(),
+    )?;
     let mut proposals = Vec::new();
-    for ((draft, all), Judged { known, verdicts }) in drafts.iter().zip(&all).zip(&judged) {
+    for ((sketch, all), Judged { known, verdicts }) in sketches.iter().zip(&all).zip(&judged) {
         let clean = Vec::from_iter(
             all.iter().zip(verdicts).filter_map(|(one, verdict)| Some((one, verdict.as_ref()?))),
         );
@@ -293,11 +311,11 @@ pub(super) fn finish(lab: &Lab, library: &Library, drafts: &[Draft]) -> Result<V
         };
         let clean = Vec::from_iter(clean.iter().map(|(one, _)| *one).filter(|one| matters(one)));
         let variants = vec![
-            widened(&draft.sequence, &clean, true),
-            widened(&draft.sequence, &clean, false),
-            draft.sequence.clone(),
+            widened(&sketch.sequence, &clean, true),
+            widened(&sketch.sequence, &clean, false),
+            sketch.sequence.clone(),
         ];
-        proposals.push(proposal(draft, variants));
+        proposals.push(proposal(sketch, variants));
     }
     let (verdicts, known) = Trial::judge(lab, library, ("harnesses checked", 2 * TIME), &proposals)?;
     let verdicts = Vec::from_iter(verdicts.into_iter().flatten());

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
+use kraken_coverage::CallGraph;
 
 use super::SOURCES;
 use super::api::{Api, Form};
@@ -13,6 +14,7 @@ use super::headers::Headers;
 use super::source;
 use super::trial::Trial;
 use crate::Project;
+use crate::cover::Edges;
 use crate::lab::Framing;
 use crate::tree::{Tree, is_auxiliary};
 
@@ -86,6 +88,11 @@ impl Library {
         Ok(library)
     }
 
+    /// The edges of a trial program that the project's own harnesses can reach, and that so count for nothing.
+    pub(super) fn known_in(&self, graph: &CallGraph) -> Edges {
+        graph.edges_behind(self.called.iter().map(String::as_str)).into_iter().collect()
+    }
+
     /// The series of calls that may prepare the library: the longest that one of the project's programs makes, and then each function alone.
     fn ways_to_set_up(&self, tree: &Tree) -> Vec<Vec<usize>> {
         let functions = &self.api.functions;
@@ -131,7 +138,8 @@ impl Library {
             .map(|function| &*function.symbol)
             .filter(|symbol| self.built.defines(symbol));
         let trial = Trial::build(lab, self, &candidates, symbols)?;
-        let (graph, known) = (trial.call_graph()?, trial.known(self)?);
+        let graph = trial.call_graph()?;
+        let known = self.known_in(&graph);
         self.known_edges = known.count_ones(..);
         for (function, size) in self.api.functions.iter().zip(&mut self.sizes) {
             let behind = graph.edges_behind([&*function.symbol]);

@@ -38,7 +38,7 @@ use shell::words;
 use crate::Project;
 use crate::lab::{Framing, Input};
 use crate::names::unused;
-use crate::output::{Draft, Origin, seed_folder};
+use crate::output::{Draft, Origin, script_part, seed_folder};
 use crate::seeds::Seeds;
 
 /// The extensions of source files.
@@ -185,9 +185,9 @@ impl Assembler<'_> {
 
 /// The sequences of calls that are worth a harness.
 fn search(project: &Project, library: &Library) -> Result<Vec<Sequence>> {
-    let mut drafts = entries::find(project, library)?;
-    growth::add_calls(&project.lab, library, &mut drafts)?;
-    growth::finish(&project.lab, library, &drafts)
+    let mut sketches = entries::find(project, library)?;
+    growth::add_calls(&project.lab, library, &mut sketches)?;
+    growth::finish(&project.lab, library, &sketches)
 }
 
 pub(crate) fn set_up(project: &Project) -> Result<Draft> {
@@ -207,7 +207,7 @@ pub(crate) fn set_up(project: &Project) -> Result<Draft> {
     let sequences = search(project, &library)?;
 
     log::info!("building the harnesses, and choosing their seeds");
-    let function = include_str!("../templates/harness.sh").split_once('\n').unwrap_or_default().1;
+    let function = script_part(include_str!("../templates/harness.sh"));
     let definition = format!(
         "flags=({})\nlibraries=({})\n{}\n{function}\n",
         headers.flags.and(&flags).words(),

@@ -144,16 +144,6 @@ impl Trial {
         CallGraph::of(&self.replayer.linked_modules())
     }
 
-    /// Its edges that the project's own harnesses can reach, and that so count for nothing.
-    pub(super) fn known(&self, library: &Library) -> Result<Edges> {
-        let called = library.called.iter().map(|symbol| &**symbol);
-        Ok(if library.called.is_empty() {
-            Edges::new()
-        } else {
-            self.call_graph()?.edges_behind(called).into_iter().collect()
-        })
-    }
-
     /// Runs `sequence`, which is this `candidate`, on the samples of `proposal`. Past their tolerance it gives up, and says why.
     fn survey(
         runner: &mut Runner,
@@ -194,7 +184,7 @@ impl Trial {
         Ok(Ok(survey))
     }
 
-    /// Judges the `proposals` in their order, for as long as there is time. Returns their verdicts, and the [known](Self::known) edges.
+    /// Judges the `proposals` in their order, for as long as there is time. Returns their verdicts, and the [known](Library::known_in) edges.
     pub(super) fn judge(
         lab: &Lab,
         library: &Library,
@@ -232,7 +222,8 @@ impl Trial {
             Ok(best)
         };
         let verdicts = lab.each(&trial.replayer, what, &Vec::from_iter(firsts.zip(proposals)), judge)?;
-        let known = trial.known(library)?;
+        let known =
+            if library.called.is_empty() { Edges::new() } else { library.known_in(&trial.call_graph()?) };
         trial.replayer.target.close();
         Ok((verdicts, known))
     }

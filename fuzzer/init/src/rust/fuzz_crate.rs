@@ -24,7 +24,7 @@ pub(super) struct Package {
 }
 
 fn cargo(folder: &Path, arguments: &str) -> Command {
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    let mut cargo = kraken_builder::rust::tool("cargo");
     cargo.args(arguments.split(' ')).current_dir(folder).stdin(Stdio::null());
     // libfuzzer-sys then compiles no libFuzzer. Nothing is linked here.
     cargo.env("CUSTOM_LIBFUZZER_PATH", "/libnone.a").env_remove("CARGO_TARGET_DIR");

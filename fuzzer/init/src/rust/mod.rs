@@ -16,7 +16,7 @@ use search::Search;
 
 use crate::Project;
 use crate::names::unused;
-use crate::output::{Draft, Origin};
+use crate::output::{Draft, Origin, script_part};
 use crate::tree::{Tree, is_auxiliary};
 
 /// The part of the script that builds every fuzz crate.
@@ -103,7 +103,7 @@ pub(crate) fn set_up(project: &Project) -> Result<Draft> {
     }
     entries.sort_by_key(|entry| !entry.is_likely);
 
-    let build = BUILD.trim_start_matches("# shellcheck shell=bash\n");
+    let build = script_part(BUILD);
     let mut draft = Draft::new(build);
     draft.build = build.into();
     // Without unsafe code, ASan would only cost time.

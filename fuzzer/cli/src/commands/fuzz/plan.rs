@@ -55,7 +55,8 @@ fn distribute(
     if Address::of(seeds)?.is_none() {
         seeds.metadata().with_context(|| format!("cannot read the seeds in {}", seeds.display()))?;
     }
-    let has_own = |name: &str| is_project && seeds.join(name).is_dir() && Workspace::open(seeds).is_err();
+    let may_be_by_name = is_project && Workspace::open(seeds).is_err();
+    let has_own = |name: &str| may_be_by_name && seeds.join(name).is_dir();
     let names = HashSet::<&str>::from_iter(
         targets.iter().map(|target| &*target.name).chain(skipped.iter().map(|name| &**name)),
     );

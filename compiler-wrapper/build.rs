@@ -143,6 +143,7 @@ fn pack_runtime(toolchain: &Toolchain, library: &Path, root: &Path, out: &Path) 
         "main.o",
         "driver.o",
         "atheris.o",
+        "allocator.o",
         "engine.o",
         "clock.o",
         "mutator.o",

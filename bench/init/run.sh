@@ -84,11 +84,10 @@ branches() {
   (cd "$dir/$1" && rm -rf judge* long && with_clang "$PWD/judge" "$counting")
   mkdir empty
   cp -R "fuzz/seeds/$name" seeded
-  (cd "$dir/$1" && campaign -o long --only 'fuzz_*' >"../$1.long" 2>&1) &
+  (cd "$dir/$1" && campaign -o long --only 'fuzz_*' >"../$1.long" 2>&1)
   for corpus in empty seeded; do
     "libfuzzer/$name" "$corpus" -max_total_time="$TIME" -timeout=1 -fork=1 -ignore_crashes=1 >"$corpus.log" 2>&1 || true
   done
-  wait
   for target in "$dir/$1"/long/targets/*; do pairs+=("$dir/$1/judge/${target##*/}" "$target/corpus"); done
   echo "| $1 | $(judge "judge/$name" empty) | $(judge "judge/$name" seeded) | $(judge "${pairs[@]}") |"
 }

@@ -15,7 +15,8 @@ const OWN_CLOCK: &str = "clock_gettime kraken_clock_gettime\n";
 /// The tested versions first.
 const CANDIDATES: [&str; 5] = ["clang-19", "clang-22", "clang-21", "clang-20", "clang"];
 /// The symbols of an engine that the rest of a target sees. `glue/` gives them their public names.
-const EXPORTS: [&str; 2] = ["_ZN6fuzzer10run_driverEv", "kraken_mutate"];
+const EXPORTS: [&str; 4] =
+    ["_ZN6fuzzer10run_driverEv", "kraken_mutate", "kraken_allocation_limit", "kraken_check_allocation"];
 
 /// The variable in which `kraken build` gives the wrapper the flags for a command that has none of `$CFLAGS`.
 pub const DEFAULT_FLAGS: &str = "KRAKEN_DEFAULT_FLAGS";

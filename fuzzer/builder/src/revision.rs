@@ -28,8 +28,8 @@ pub enum Recipe {
     Cargo {
         /// The fuzz crate.
         folder: PathBuf,
-        /// Its features, separated by commas.
-        features: String,
+        /// The arguments that choose its features.
+        features: Vec<String>,
     },
 }
 
@@ -219,7 +219,9 @@ impl Workshop {
             Recipe::Cargo { folder, features } => {
                 command.env("CARGO_TARGET_DIR", self.scratch.path().join("cargo"));
                 command
-                    .args(["cargo", "--build-only", "--no-regions", "--features", features, "--fuzz-dir"])
+                    .args(["cargo", "--build-only", "--no-regions"])
+                    .args(features)
+                    .arg("--fuzz-dir")
                     .arg(self.mirrored(folder))
                     .arg(name)
             }
@@ -245,7 +247,7 @@ impl Workshop {
         let line =
             errors.lines().find(|line| line.contains("error")).or(errors.lines().last()).unwrap_or_default();
         let has_failed = !output.status.success()
-            && !["left no fuzz target", "no bin target"].iter().any(|words| errors.contains(words));
+            && !["left no fuzz target", "has no target called"].iter().any(|words| errors.contains(words));
         Ok(built.ok_or_else(|| (has_failed, line.replace(&format!("{}/", self.worktree.root.display()), ""))))
     }
 

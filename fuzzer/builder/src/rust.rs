@@ -1,5 +1,6 @@
 //! Builds a target of a cargo-fuzz project against Kraken's runtime.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -14,22 +15,25 @@ use serde_json::Value;
 use crate::rust_cc::c_compilers;
 use crate::wrapper::kraken_cc;
 
-/// What cargo-fuzz builds with by default, less its sanitizer. The second flag turns
-/// on `kraken-annotations`.
-const FLAGS: [&str; 11] = [
+/// What cargo-fuzz always builds with. The second flag turns on `kraken-annotations`.
+const FLAGS: [&str; 10] = [
     "--cfg=fuzzing",
     "--cfg=kraken",
-    "-Cdebug-assertions",
-    "-Coverflow-checks",
     "-Cdebuginfo=line-tables-only",
     "-Ccodegen-units=1",
     "-Cllvm-args=-sanitizer-coverage-level=3",
     "-Cllvm-args=-sanitizer-coverage-inline-8bit-counters",
     "-Cllvm-args=-sanitizer-coverage-pc-table",
     "-Cllvm-args=-sanitizer-coverage-trace-compares",
+    "-Cllvm-args=-sanitizer-coverage-stack-depth",
     // This keeps conditions as branches, which coverage can see.
     "-Cllvm-args=-simplifycfg-branch-fold-threshold=0",
 ];
+/// The checks that `-O` leaves out.
+const ASSERTIONS: [&str; 2] = ["-Cdebug-assertions", "-Coverflow-checks"];
+/// In a build without a sanitizer, this lets `glue/allocator.c` see the size of each allocation.
+const WATCH_ALLOCATIONS: &str =
+    "-Clink-arg=-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign";
 
 /// The flags that take the plugin's place. A comparison of bytes stays a call, which the runtime sees, and each block has a
 /// counter, so that the line tables tell its lines.
@@ -48,14 +52,17 @@ pub enum RustSanitizer {
     None,
 }
 
+/// The names of a fuzz crate's targets, each with its `required-features`.
+pub type FuzzTargets = BTreeMap<String, BTreeSet<String>>;
+
 /// What to build.
 pub struct BuildRequest<'a> {
     /// The folder of the fuzz crate.
     pub folder: &'a Path,
-    /// The name of the fuzz target. Without it, all are built.
-    pub name: Option<&'a OsStr>,
-    /// The features to turn on, as cargo takes them.
-    pub features: Option<String>,
+    /// The targets to build, each with the further features that it requires.
+    pub targets: &'a FuzzTargets,
+    /// What the user has chosen. [`Features::all`] is not read.
+    pub features: &'a Features,
     /// Whether to try to load the region pass into rustc.
     pub regions: bool,
     /// The sanitizer to build with.
@@ -157,8 +164,8 @@ pub fn find_fuzz_crate(named: Option<PathBuf>) -> Result<PathBuf> {
     Ok(found.strip_prefix(&here).map_or(found.clone(), PathBuf::from))
 }
 
-/// The names of the targets of the fuzz crate in `folder`.
-pub fn target_names(folder: &Path) -> Result<Vec<String>> {
+/// The targets of the fuzz crate in `folder`.
+pub fn targets_in(folder: &Path) -> Result<FuzzTargets> {
     let manifest = folder.join("Cargo.toml").canonicalize()?;
     let metadata = output_of(
         tool("cargo").args(["metadata", "--no-deps", "--format-version=1", "--manifest-path"]).arg(&manifest),
@@ -167,20 +174,23 @@ pub fn target_names(folder: &Path) -> Result<Vec<String>> {
     let items = |list: &Value| list.as_array().cloned().unwrap_or_default().into_iter();
     let is_own = |package: &Value| package["manifest_path"].as_str().map(Path::new) == Some(&manifest);
     let targets = items(&metadata["packages"]).filter(is_own).flat_map(|package| items(&package["targets"]));
-    Ok(targets
-        .filter(|target| target["kind"][0] == "bin")
-        .filter_map(|target| Some(target["name"].as_str()?.into()))
-        .collect())
+    let text = |value: &Value| value.as_str().map(String::from);
+    let entry = |target: Value| {
+        Some((
+            text(&target["name"])?,
+            items(&target["required-features"]).filter_map(|name| text(&name)).collect(),
+        ))
+    };
+    Ok(targets.filter(|target| target["kind"][0] == "bin").filter_map(entry).collect())
 }
 
-/// Builds the targets, and returns the paths of their programs. There is at least one.
-pub fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
-    let version = output_of(tool("rustc").arg("-vV"))?.to_string_lossy().into_owned();
+/// The flags and the variables with which rustc is to build, but for the user's own.
+fn passes_for(build: &BuildRequest, version: &str) -> Result<Passes> {
     let explain = |error: &anyhow::Error| {
         log::info!("{error}");
         log::debug!("{error:#}");
     };
-    let with_plugin = build.regions.then(|| plugin_passes(&version).inspect_err(explain).ok()).flatten();
+    let with_plugin = build.regions.then(|| plugin_passes(version).inspect_err(explain).ok()).flatten();
     let mut passes = with_plugin.unwrap_or_else(|| {
         let mark = format!("-Clink-arg=-Wl,--defsym={COUNTS_EVERY_BLOCK}=1");
         Passes {
@@ -190,9 +200,21 @@ pub fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
     });
     if build.sanitizer == RustSanitizer::Address {
         passes.flags.extend(["-Zsanitizer=address", "-Cforce-frame-pointers"].map(String::from));
-        passes.allow_unstable_flags(&version)?;
+        passes.allow_unstable_flags(version)?;
+    } else {
+        passes.flags.push(WATCH_ALLOCATIONS.into());
+    }
+    if !build.features.flags.contains(Features::WITHOUT_ASSERTIONS) {
+        passes.flags.extend(ASSERTIONS.map(String::from));
     }
     passes.flags.extend(path_flags(&std::env::var(PATH_FLAGS).unwrap_or_default()));
+    Ok(passes)
+}
+
+/// Builds the targets, and returns the paths of their programs. There is at least one.
+pub fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
+    let version = output_of(tool("rustc").arg("-vV"))?.to_string_lossy().into_owned();
+    let passes = passes_for(build, &version)?;
     let user_flags = std::env::var("RUSTFLAGS").unwrap_or_default();
     let flags: Vec<&str> = FLAGS
         .into_iter()
@@ -206,51 +228,53 @@ pub fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
         );
     }
 
-    let mut cargo = tool("cargo");
-    // Cargo would strip the line tables from a release build whose profile asks for none.
-    cargo.env("CARGO_PROFILE_RELEASE_STRIP", "none");
-    // With `--target`, build scripts and macros are left uninstrumented.
-    cargo.args([
-        "build",
-        "--release",
-        "--message-format=json-render-diagnostics",
-        "--target",
-        field(&version, "host: ")?,
-    ]);
-    cargo.arg("--manifest-path").arg(build.folder.join("Cargo.toml"));
-    match build.name {
-        Some(name) => cargo.arg("--bin").arg(name),
-        None => cargo.arg("--bins"),
-    };
-    // The build has a folder of its own, so that it and cargo-fuzz's do not undo each other.
+    let is_address = build.sanitizer == RustSanitizer::Address;
+    let has_assertions = !build.features.flags.contains(Features::WITHOUT_ASSERTIONS);
+    // Each kind of build has a folder of its own, so that they and cargo-fuzz's do not undo each other.
+    let kind = ["kraken", if is_address { "-address" } else { "" }, if has_assertions { "" } else { "-O" }];
     let target =
         std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| build.folder.join("target"), PathBuf::from);
-    let target =
-        target.join(if build.sanitizer == RustSanitizer::Address { "kraken-address" } else { "kraken" });
-    cargo.arg("--target-dir").arg(&target).envs(c_compilers(&target, build.sanitizer)?);
-    cargo.args(build.features.iter().flat_map(|features| ["--features", features]));
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).envs(passes.variables);
-    cargo.env("CUSTOM_LIBFUZZER_PATH", output_of(Command::new(kraken_cc()?).arg("--kraken-print=engine"))?);
-    let messages = output_of(cargo.env("CUSTOM_LIBFUZZER_STD_CXX", "none").stderr(if build.is_quiet {
-        Stdio::piped()
-    } else {
-        Stdio::inherit()
-    }))?;
+    let target = target.join(kind.concat());
+    let engine = output_of(Command::new(kraken_cc()?).arg("--kraken-print=engine"))?;
+
+    // A feature that one target requires may change what another finds.
+    let mut by_features = BTreeMap::<_, Vec<&String>>::new();
+    for (name, required) in build.targets {
+        by_features.entry(&build.features.chosen | required).or_default().push(name);
+    }
+    let mut programs = Vec::new();
+    for (chosen, names) in by_features {
+        let features = Features { chosen, ..build.features.clone() };
+        let mut cargo = tool("cargo");
+        // Cargo would strip the line tables from a release build whose profile asks for none.
+        cargo.env("CARGO_PROFILE_RELEASE_STRIP", "none");
+        cargo.args(["build", "--release", "--message-format=json-render-diagnostics"]);
+        // With `--target`, build scripts and macros are left uninstrumented.
+        cargo.args(["--target", field(&version, "host: ")?]);
+        cargo.arg("--manifest-path").arg(build.folder.join("Cargo.toml"));
+        cargo.args(names.iter().map(|name| format!("--bin={name}")));
+        cargo.args(features.arguments().iter().filter(|word| *word != Features::WITHOUT_ASSERTIONS));
+        cargo.arg("--target-dir").arg(&target).envs(c_compilers(&target, build.sanitizer)?);
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).envs(passes.variables.iter().copied());
+        cargo.env("CUSTOM_LIBFUZZER_PATH", &engine).env("CUSTOM_LIBFUZZER_STD_CXX", "none");
+        cargo.stderr(if build.is_quiet { Stdio::piped() } else { Stdio::inherit() });
+        programs.extend(record_features(&output_of(&mut cargo)?, &features)?);
+    }
+    ensure!(!programs.is_empty(), "cargo built no program");
+    Ok(programs)
+}
+
+/// Returns the programs that cargo's `messages` name, and writes the `features` of each beside it.
+fn record_features(messages: &OsStr, features: &Features) -> Result<Vec<PathBuf>> {
     let mut programs = Vec::new();
     for message in messages.to_string_lossy().lines().flat_map(serde_json::from_str::<Value>) {
         let Some(program) = message["executable"].as_str().map(PathBuf::from) else { continue };
-        let features = message["features"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        let chosen =
-            build.features.iter().flat_map(|list| list.split([',', ' '])).filter(|name| !name.is_empty());
-        let features = Features {
-            chosen: chosen.map(String::from).collect(),
-            all: features.map(String::from).collect(),
-        };
+        let all = message["features"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let features = Features { all: all.map(String::from).collect(), ..features.clone() };
         let file = features_file(&program);
         std::fs::write(&file, serde_json::to_vec(&features)?)
             .with_context(|| format!("cannot write {}", file.display()))?;
         programs.push(program);
     }
-    ensure!(!programs.is_empty(), "cargo built no program");
     Ok(programs)
 }

@@ -128,6 +128,12 @@ pub fn panic_place(cause: Cause, output: &str) -> Option<&str> {
     Language::all().find_map(|language| (language.panic_place)(output)).filter(|_| has_aborted(cause, output))
 }
 
+/// The line with which a language's runtime has aborted the process, since the system refused it memory.
+fn failed_allocation(cause: Cause, output: &str) -> Option<&str> {
+    let is_one = |line: &&str| Language::all().any(|language| (language.is_failed_allocation)(line));
+    before_report(output).lines().rfind(is_one).filter(|_| has_aborted(cause, output))
+}
+
 fn first_line_of_report(output: &str) -> &str {
     last_report(output).and_then(|report| report.lines().next()).unwrap_or_default()
 }
@@ -184,6 +190,9 @@ pub fn kind(cause: Cause, output: &str) -> FailureKind {
     }
     if let Some(uncaught) = uncaught(cause, output) {
         return uncaught.kind;
+    }
+    if failed_allocation(cause, output).is_some() {
+        return FailureKind::OutOfMemory;
     }
     let report = last_report(output).unwrap_or_default();
     let summary = report.split_once("SUMMARY: ").and_then(|(_, summary)| summary.split_once(": "));
@@ -275,7 +284,7 @@ pub fn headline(cause: Cause, output: &str) -> String {
     let panic = panic_place(cause, output).and_then(|place| output.rsplit_once(place)?.1.lines().nth(1));
     let thrown =
         || before.rsplit_once("'\n  what():  ").filter(|_| has_aborted(cause, output))?.1.lines().next();
-    let panic = panic.or_else(|| Some(uncaught(cause, output)?.message));
+    let panic = panic.or_else(|| Some(uncaught(cause, output)?.message)).or(failed_allocation(cause, output));
     let assertion =
         before.lines().rev().take(LAST_WORDS).find_map(|line| assertion_start(line).map(|at| &line[at..]));
     let first = report.lines().next().filter(|line| !line.contains("ERROR: Kraken: ")).and_then(|line| {

@@ -162,24 +162,39 @@ pub fn among(mut files: Vec<PathBuf>, config: &Config) -> Vec<ProjectTarget> {
     targets
 }
 
-/// Keeps the `targets` that match one of `only`, if there are any, and none of `skip`. A weight of 0 skips one too.
+/// Checks the patterns `only` and `skip` against the `names` of the targets. Returns a test of whether a name matches one of the first,
+/// if there are any, and none of the second.
+pub fn name_filter<'a>(
+    names: &[&str],
+    only: &'a [Pattern],
+    skip: &'a [Pattern],
+) -> Result<impl Fn(&str) -> bool + use<'a>> {
+    let matches_none = |pattern: &&Pattern| !names.iter().any(|name| pattern.matches(name));
+    if let Some(pattern) = only.iter().find(matches_none) {
+        anyhow::bail!(
+            "--only {pattern} matches no target. A pattern must match a whole name, of these: {}",
+            names.join(", ")
+        );
+    }
+    Ok(|name: &str| {
+        let is_in = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
+        (only.is_empty() || is_in(only)) && !is_in(skip)
+    })
+}
+
+/// Keeps the `targets` that pass the [`name_filter`]. A weight of 0 skips one too.
 pub fn select(
     mut targets: Vec<ProjectTarget>,
     only: &[Pattern],
     skip: &[Pattern],
 ) -> Result<Vec<ProjectTarget>> {
-    let names = Vec::from_iter(targets.iter().map(|target| &*target.name)).join(", ");
-    let matches_none = |pattern: &&Pattern| !targets.iter().any(|target| pattern.matches(&target.name));
-    if let Some(pattern) = only.iter().find(matches_none) {
-        anyhow::bail!(
-            "--only {pattern} matches no target. A pattern must match a whole name, of these: {names}"
-        );
+    let names = Vec::from_iter(targets.iter().map(|target| &*target.name));
+    let is_chosen = name_filter(&names, only, skip)?;
+    for pattern in skip.iter().filter(|pattern| !names.iter().any(|name| pattern.matches(name))) {
+        warn!("--skip {pattern} matches no target");
     }
-    skip.iter().filter(matches_none).for_each(|pattern| warn!("--skip {pattern} matches no target"));
-    targets.retain(|ProjectTarget { name, weight, .. }| {
-        let is_in = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
-        (only.is_empty() || is_in(only)) && !is_in(skip) && *weight != 0.0
-    });
+    let names = names.join(", ");
+    targets.retain(|target| is_chosen(&target.name) && target.weight != 0.0);
     ensure!(!targets.is_empty(), "every target is skipped or has the weight 0: {names}");
     let builds: usize = targets.iter().map(|target| target.builds.len()).sum();
     ensure!(

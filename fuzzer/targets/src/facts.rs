@@ -54,12 +54,24 @@ pub struct Features {
     pub chosen: BTreeSet<String>,
     /// All that were on. A default one that is added comes with the code, as a fix does.
     pub all: BTreeSet<String>,
+    /// The user's other choices, as the flags of `kraken cargo` and of cargo-fuzz, such as `--no-default-features`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub flags: BTreeSet<String>,
 }
 
 impl Features {
-    /// The chosen ones, as cargo takes them.
-    pub fn list(&self) -> String {
-        Vec::from_iter(self.chosen.iter().cloned()).join(",")
+    /// The flag for a build without debug assertions and overflow checks.
+    pub const WITHOUT_ASSERTIONS: &str = "-O";
+    /// All the flags that there are.
+    pub const FLAGS: [&str; 3] = ["--no-default-features", "--all-features", Self::WITHOUT_ASSERTIONS];
+
+    /// The arguments that choose them again. A store may have recorded any word as a flag.
+    pub fn arguments(&self) -> Vec<String> {
+        let list = Vec::from_iter(self.chosen.iter().cloned()).join(",");
+        let chosen = ["--features".into(), list].into_iter().filter(|_| !self.chosen.is_empty());
+        chosen
+            .chain(Self::FLAGS.into_iter().filter(|flag| self.flags.contains(*flag)).map(String::from))
+            .collect()
     }
 }
 

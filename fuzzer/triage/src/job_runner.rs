@@ -247,6 +247,8 @@ impl JobRunner {
             self.reproducer.minimise(&signature, &slices(&finding.earlier()), &mut input, &mut drop);
         self.reproducer.deadline = None;
         typed_value::save(finding, &self.reproducer.replayer, &input);
-        Some(TriageResult::Minimised { input, is_final: logged(has_ended)? || Instant::now() >= deadline })
+        let is_final = logged(has_ended)? || Instant::now() >= deadline;
+        let words = self.reproducer.words_on(&signature, &slices(&finding.earlier()), &input);
+        Some(TriageResult::Minimised { input, words, is_final })
     }
 }

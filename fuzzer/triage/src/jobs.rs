@@ -1,7 +1,7 @@
 //! The work that the tracker gives to the triage threads, and their answers.
 
 use kraken_targets::conditions::Conditions;
-use kraken_workdir::{Code, Frame, Rate};
+use kraken_workdir::{Code, FailureWords, Frame, Rate};
 use libafl_kraken::launcher::failure::Failure;
 
 use crate::base::Verdict;
@@ -65,6 +65,8 @@ pub enum TriageResult {
     Minimised {
         /// The shortest input that it found.
         input: Vec<u8>,
+        /// What the target says on that input, if it has failed once more.
+        words: Option<FailureWords>,
         /// Whether it got to the end or used all its time. If not, the next run goes on from `input`.
         is_final: bool,
     },

@@ -14,7 +14,7 @@ use kraken_policy::reducer::{drop_runs, minimise};
 use kraken_targets::ReportStyle;
 use kraken_targets::info::TargetInfo;
 use kraken_targets::replay::Replayer;
-use kraken_workdir::{Code, Finding, Frame, Revision, Signature};
+use kraken_workdir::{Code, FailureWords, Finding, Frame, Revision, Signature};
 use libafl_kraken::arguments::{join, lines_of, split};
 use libafl_kraken::launcher::failure::Cause;
 
@@ -183,6 +183,20 @@ impl Reproducer {
         let search = search();
         *input = join(&file, &lines_of(&words));
         search.break_value().unwrap_or(Ok(true))
+    }
+
+    /// What the target says when it shows `signature` on `input`. A message often quotes the input.
+    pub fn words_on(
+        &mut self,
+        signature: &Signature,
+        earlier: &[&[u8]],
+        input: &[u8],
+    ) -> Option<FailureWords> {
+        let Ok(ReproResult::Failed { signatures, output, .. }) = self.run(earlier, input) else {
+            return None;
+        };
+        let message = signatures.into_iter().find(|shown| shown.key == signature.key)?.message;
+        Some(FailureWords { message, report: self.deduplicator.symbols.symbolise(&output) })
     }
 
     /// The files of the target and of its instrumented libraries.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use kraken_os::atomic_file::AtomicWriter;
+use kraken_os::text::printable;
 use kraken_targets::conditions::Conditions;
 use kraken_targets::inputs::seeds::read_all;
 use kraken_targets::inputs::stored;
@@ -151,7 +152,24 @@ pub struct Details {
     pub inputs_dropped: Option<String>,
 }
 
+/// What a target says when it fails on one input.
+#[derive(Debug, Clone)]
+pub struct FailureWords {
+    /// See [`Details::message`].
+    pub message: String,
+    /// All that it has printed, with symbols.
+    pub report: String,
+}
+
 impl Details {
+    /// Takes the message of a shorter input from its `words`, and notes whether that is as short as it gets.
+    pub fn note_shortening(&mut self, words: Option<FailureWords>, is_final: bool) {
+        self.minimised |= is_final;
+        if let Some(words) = words {
+            self.message = words.message;
+        }
+    }
+
     /// Takes the kind, the message and the frames of `signature`.
     #[must_use]
     pub fn with_place_of(self, signature: &Signature) -> Self {
@@ -431,20 +449,24 @@ impl Finding {
         self.details.reproduces.map_or("not yet replayed", Reproduces::in_words)
     }
 
-    /// Replaces its input with `shorter`, and keeps the first input as `original`.
-    pub fn shorten_to(&self, shorter: &[u8]) -> Result<()> {
+    /// Replaces its input with `shorter` and its report with the one in `words`. The first input is kept as `original`.
+    pub fn shorten_to(&self, shorter: &[u8], words: Option<&FailureWords>) -> Result<()> {
         let writer = AtomicWriter { folder: self.path.clone(), mode: 0o600 };
         if !self.path.join("original").exists() {
             stored::write(&writer, &self.path.join("original"), &self.input()?)?;
         }
-        stored::write(&writer, &self.path.join("input"), shorter)
+        stored::write(&writer, &self.path.join("input"), shorter)?;
+        words.map_or(Ok(()), |words| {
+            writer.write(&self.path.join("report.txt"), printable(&words.report).as_bytes())
+        })
     }
 
-    /// Notes that its input is as short as it gets, unless a running campaign has the say over its details.
-    pub fn mark_minimised(&self) -> Result<()> {
+    /// Saves what [`Details::note_shortening`] notes, unless a running campaign has the say over its details.
+    pub fn save_shortening(&self, words: Option<FailureWords>, is_final: bool) -> Result<()> {
         match (self.folder().filter(|folder| !folder.is_locked()), Self::open(&self.path)) {
-            (Some(folder), Some(Self { details, .. })) => {
-                folder.save_details(&self.path, &Details { minimised: true, ..details })
+            (Some(folder), Some(Self { mut details, .. })) => {
+                details.note_shortening(words, is_final);
+                folder.save_details(&self.path, &details)
             }
             _ => Ok(()),
         }

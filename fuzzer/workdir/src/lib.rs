@@ -32,7 +32,7 @@ mod workspace;
 
 pub use bisection::{Bisection, Commit, Sight};
 pub use dropped_inputs::Dropped;
-pub use finding::{Code, Details, Finding, Rate, Reproduces, Revision, Sighting};
+pub use finding::{Code, Details, FailureWords, Finding, Rate, Reproduces, Revision, Sighting};
 pub use finding_state::{FindingState, StateRecord};
 pub use finding_store::FindingStore;
 pub use folder::WorkDir;

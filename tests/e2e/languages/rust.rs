@@ -34,13 +34,19 @@ fn panics_are_found_with_edges_alone() {
     assert_has(&output, "there is no sanitizer");
     assert_has(&sandbox.kraken(0, "cargo"), "record\n");
     assert_has(&sandbox.kraken(0, "cargo --build-only --no-regions"), "/release/record\n");
-    assert_has(&sandbox.kraken(1, "cargo absent --no-regions"), "no bin target named `absent`");
+    assert_has(
+        &sandbox.kraken(2, "cargo absent --no-regions"),
+        "no target called absent, only these: record",
+    );
     assert_has(&Sandbox::new().kraken(2, "cargo record"), "cargo fuzz init");
     fuzzes_all_targets(&sandbox);
     solves_bytes_and_has_lines(&sandbox);
     shows_typed_values(&sandbox);
     follows_annotations(&sandbox);
     keeps_a_bug_behind_a_feature_open(&sandbox);
+    finds_huge_allocations(&sandbox);
+    shows_the_message_of_the_shortened_input(&sandbox);
+    follows_the_depth_of_the_stack(&sandbox);
 }
 
 fn keeps_a_bug_behind_a_feature_open(sandbox: &Sandbox) {
@@ -52,6 +58,45 @@ fn keeps_a_bug_behind_a_feature_open(sandbox: &Sandbox) {
     sandbox.kraken(FINDING, "cargo record --no-regions --features strict -o strict -j 1 --stop-on-finding");
     let output = sandbox.kraken(0, "cargo record --no-regions -o strict -j 1 --runs 1");
     assert_has(&output, "it was found with the features [strict], and this build has []");
+}
+
+fn finds_huge_allocations(sandbox: &Sandbox) {
+    write_target(
+        sandbox,
+        r#"fuzz_target!(|data: &[u8]| match data {
+            b"four" => drop(black_box(Vec::<u8>::with_capacity(data.len() << 30))),
+            b"zeros" => drop(black_box(vec![0u8; data.len() << 50])),
+            b"small" => drop(black_box(Vec::<u8>::with_capacity(data.len() << 28))),
+            _ => {}
+        });"#,
+    );
+    sandbox.seed(&["four", "zeros", "small"]);
+    sandbox.kraken(FINDING, "cargo record --no-regions -i seeds -o huge -j 1 -- -runs=4");
+    assert_eq!(kinds_and_lines(sandbox, "huge"), "out-of-memory 3, out-of-memory 4");
+    // Without a limit, the system refuses only the second.
+    sandbox.kraken(FINDING, "cargo record --no-regions -i seeds -o refused -j 1 -- -runs=4 -rss_limit_mb=0");
+    assert_eq!(kinds_and_lines(sandbox, "refused"), "out-of-memory 4");
+}
+
+fn shows_the_message_of_the_shortened_input(sandbox: &Sandbox) {
+    write_target(sandbox, r#"fuzz_target!(|data: &[u8]| assert!(data.len() < 3, "{} bytes", data.len()));"#);
+    sandbox.write("long/seed", [1; 50]);
+    sandbox.kraken(FINDING, "cargo record --no-regions -i long -o quoted -j 1 --runs 2");
+    sandbox.kraken(0, "minimize panic -o quoted");
+    let finding = &sandbox.json("findings quoted --json")[0];
+    assert_eq!((finding["size"].count(), finding["message"].text()), (3, "3 bytes"));
+    assert!(!sandbox.kraken(0, "show panic -o quoted").contains("50 bytes"));
+}
+
+fn follows_the_depth_of_the_stack(sandbox: &Sandbox) {
+    write_target(
+        sandbox,
+        "#[inline(never)] fn nest(data: &[u8]) { if let [b'[', rest @ ..] = data { let room = black_box([0u8; 8192]); nest(rest); black_box(&room); } }
+        fuzz_target!(|data: &[u8]| nest(data));",
+    );
+    sandbox
+        .kraken(FINDING, "cargo record --no-regions -o deep -j 1 --seed 2 --runs 200000 --stop-on-finding");
+    assert_eq!(kinds_and_lines(sandbox, "deep"), "stack-overflow 2");
 }
 
 /// Replaces the target in `sandbox`, so that `source` begins on line 2.
@@ -151,7 +196,8 @@ fn under_asan_unsafe_code_and_c_are_checked_and_a_panic_is_still_a_panic() {
 /// Adds a second target to the project in `sandbox`, and takes it away again.
 fn fuzzes_all_targets(sandbox: &Sandbox) {
     let manifest = sandbox.read("fuzz/Cargo.toml");
-    sandbox.write("fuzz/Cargo.toml", format!("{manifest}[[bin]]\nname = 'second'\npath = 'second.rs'\n"));
+    let second = "[[bin]]\nname = 'second'\npath = 'second.rs'\nrequired-features = ['extra']\n[features]\nextra = []\n";
+    sandbox.write("fuzz/Cargo.toml", format!("{manifest}{second}"));
     sandbox.write(
         "fuzz/second.rs",
         "#![no_main]\nlibfuzzer_sys::fuzz_target!(|data: &[u8]| assert!(data.len() != 999));",
@@ -162,6 +208,9 @@ fn fuzzes_all_targets(sandbox: &Sandbox) {
     let findings =
         status["targets"].items().iter().map(|target| (target["name"].text(), target["findings"].count()));
     assert_eq!(Vec::from_iter(findings), [("record", 0), ("second", 1)]);
+    assert_eq!(sandbox.read("fuzz/kraken-work/.gitignore"), "*\n");
+    let built = sandbox.kraken(0, "cargo --build-only --no-regions --only second");
+    assert!(built.contains("/release/second\n") && !built.contains("/release/record\n"), "{built}");
     sandbox.write("fuzz/Cargo.toml", manifest);
 }
 

@@ -6,7 +6,7 @@ set -euo pipefail
 fail() { echo "kraken build: $*" >&2 && exit 2; }
 
 [[ ${1-} != fuzz ]] || shift
-action=${1-} folder='' sanitizer=${SANITIZER:-address} options=()
+action=${1-} folder='' sanitizer=${SANITIZER:-address} options=() release=() asserts=''
 shift
 while (($#)); do
   [[ $1 != --*=* ]] || set -- "${1%%=*}" "${1#*=}" "${@:2}"
@@ -14,13 +14,16 @@ while (($#)); do
     --fuzz-dir) folder=$2 && shift ;;
     -s | --sanitizer) sanitizer=$2 && shift ;;
     --features) options+=("$1" "$2") && shift ;;
-    # Kraken always optimises, and keeps the assertions.
-    -O | --release | -a | --debug-assertions | -v | --verbose) ;;
+    --no-default-features | --all-features) options+=("$1") ;;
+    -O | --release) release=(-O) ;;
+    -a | --debug-assertions) asserts=1 ;;
+    -v | --verbose | --strip-dead-code) ;;
     -*) fail "its cargo fuzz does not take $1" ;;
     *) options+=("$1") ;;
   esac
   shift
 done
+[[ -n $asserts ]] || options+=("${release[@]}")
 if [[ -z $folder ]]; then
   folder=$PWD
   until [[ -f $folder/fuzz/Cargo.toml || -z $folder ]]; do folder=${folder%/*}; done

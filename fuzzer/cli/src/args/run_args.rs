@@ -25,10 +25,10 @@ const EXECUTORS: [(&str, Executor, &str); 2] = [
 pub(crate) struct RunArgs {
     /// An input that runs for longer has failed [default: 1s]
     #[arg(long, value_name = "TIME", value_parser = duration)]
-    timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// An input that makes its process use more memory has failed; 0 for no limit [default: 2048]
     #[arg(long, value_name = "MB")]
-    rss_limit: Option<u32>,
+    pub rss_limit: Option<u32>,
     /// The extension of a program's input file, such as .xml
     #[arg(long, value_name = "EXT", value_parser = parse_suffix)]
     suffix: Option<String>,
@@ -55,7 +55,7 @@ pub(crate) struct RunArgs {
     config: Option<PathBuf>,
     /// The target's arguments. A program gets its input's path for @@, and otherwise the input on stdin
     #[arg(last = true, value_name = "ARGS", help_heading = None::<&str>)]
-    arguments: Vec<OsString>,
+    pub arguments: Vec<OsString>,
 }
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {

@@ -92,7 +92,7 @@ fn recipe(options: &Options, choices: &Choices, conditions: &Conditions) -> Resu
     );
     Ok(Recipe::Cargo {
         folder: real(&folder?)?,
-        features: conditions.features.clone().unwrap_or_default().list(),
+        features: conditions.features.clone().unwrap_or_default().arguments(),
     })
 }
 

@@ -73,10 +73,10 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let written = match own {
         Some(finding) => {
             typed_value::save(finding, &reproducer.replayer, &input);
-            finding.shorten_to(&input)?;
-            if has_ended {
-                finding.mark_minimised()?;
-            }
+            (reproducer.deadline, reproducer.cancelled) = (None, Arc::default());
+            let words = reproducer.words_on(&signature, &earlier, &input);
+            finding.shorten_to(&input, words.as_ref())?;
+            finding.save_shortening(words, has_ended)?;
             path.clone()
         }
         None if options.output.is_some() => stored::write(&writer, &output, &input).map(|()| output)?,

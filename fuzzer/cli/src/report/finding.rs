@@ -73,9 +73,15 @@ fn facts(finding: &Finding, quote: Quote) -> Vec<(&'static str, String)> {
         .map(|conditions| conditions.needs().join(", "))
         .filter(|needs| !needs.is_empty());
     let others = finding.signatures.len() - 1;
+    // The first signature has the message of its first input, which may have been shortened since.
+    let message = if finding.worst().key == finding.signature().key {
+        &details.message
+    } else {
+        &finding.worst().message
+    };
     let all = [
         ("Severity", Some(format!("{}, CWE-{cwe}", finding.severity_in_words()))),
-        ("Message", Some(quote(&relative(&finding.worst().message)))),
+        ("Message", Some(quote(&relative(message)))),
         ("State", Some(finding.state_in_words())),
         ("Reason", record.reason.as_deref().map(quote)),
         ("Evidence", record.evidence.as_ref().map(|evidence| quote(&relative(evidence)))),

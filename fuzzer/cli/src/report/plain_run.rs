@@ -105,10 +105,10 @@ pub(super) fn script(finding: &Finding, input: &[u8], config: &Config) -> String
         build_script,
         features: conditions
             .features
-            .as_ref()
-            .map(Features::list)
-            .filter(|features| !features.is_empty())
-            .map(|features| shell_word(features.as_ref())),
+            .iter()
+            .flat_map(Features::arguments)
+            .map(|word| shell_word(word.as_ref()))
+            .collect(),
         is_program,
         arguments: arguments(
             finding,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kraken_builder::rust::{self, BuildRequest, RustSanitizer};
+use kraken_targets::facts::Features;
 use kraken_targets::replay::Replayer;
 use kraken_targets::spec::RunSpec;
 
@@ -81,8 +82,8 @@ impl Search<'_> {
                 let (folder, sanitizer) = (&self.scratch.folder, RustSanitizer::None);
                 let programs = rust::build(&BuildRequest {
                     folder,
-                    name: None,
-                    features: None,
+                    targets: &rust::targets_in(folder)?,
+                    features: &Features::default(),
                     regions: false,
                     sanitizer,
                     is_quiet: true,

@@ -16,7 +16,9 @@ pub(super) type Stack = [usize; 10];
 
 /// Allocations less frees, while the harness runs.
 static BALANCE: AtomicI64 = AtomicI64::new(0);
-static LIMIT_MB: AtomicU64 = AtomicU64::new(0);
+/// An allocation of so many bytes is a failure.
+#[unsafe(export_name = "kraken_allocation_limit")]
+static LIMIT: AtomicU64 = AtomicU64::new(u64::MAX);
 static IS_LISTING: AtomicBool = AtomicBool::new(false);
 /// The blocks that the harness has allocated and not freed, by their `hidden_address`.
 static BLOCKS: Mutex<Blocks> = Mutex::new(HashMap::with_hasher(BuildHasherDefault::new()));
@@ -73,14 +75,20 @@ fn current_stack() -> Box<Stack> {
     Box::new(std::array::from_fn(|index| frames[OWN_FRAMES + index]))
 }
 
+/// Ends the process if the harness asks for `len` bytes, and that is over the limit. `glue/allocator.c` calls it too.
+#[unsafe(no_mangle)]
+extern "C" fn kraken_check_allocation(len: usize) {
+    if len as u64 >= LIMIT.load(Relaxed) && RUNNING.load(Relaxed) && !HOLDS_LOCK.get() {
+        Fault::Memory.raise(format_args!(" (malloc({len}))"));
+    }
+}
+
 extern "C" fn on_malloc(block: *const c_void, len: usize) {
     if !RUNNING.load(Relaxed) {
         return;
     }
     BALANCE.fetch_add(1, Relaxed);
-    if (1..=len as u64 >> 20).contains(&LIMIT_MB.load(Relaxed)) && !HOLDS_LOCK.get() {
-        Fault::Memory.raise(format_args!(" (malloc({len}))"));
-    }
+    kraken_check_allocation(len);
     if IS_LISTING.load(Relaxed) {
         let hidden_address = !block.expose_provenance();
         with_blocks(|blocks| {
@@ -101,7 +109,10 @@ extern "C" fn on_free(block: *const c_void) {
 
 /// Installs the hooks, and returns whether the target has a sanitizer that takes them. Call it once in a process.
 pub(super) fn install_hooks(malloc_limit_mb: u64) -> bool {
-    LIMIT_MB.store(malloc_limit_mb, Relaxed);
+    LIMIT.store(
+        if malloc_limit_mb == 0 { u64::MAX } else { malloc_limit_mb.saturating_mul(1 << 20) },
+        Relaxed,
+    );
     SANITIZER.install_hooks.is_some_and(|install| install(on_malloc, on_free) != 0)
 }
 

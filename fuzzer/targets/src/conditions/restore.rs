@@ -190,10 +190,10 @@ impl Conditions {
             .features
             .as_ref()
             .zip(target.facts.features.as_ref())
-            .filter(|(then, now)| then.chosen != now.chosen || !then.all.is_subset(&now.all))
+            .filter(|(then, now)| then.arguments() != now.arguments() || !then.all.is_subset(&now.all))
         {
             let [then, now] =
-                [then, now].map(|features| Vec::from_iter(features.all.iter().cloned()).join(", "));
+                [then, now].map(|one| Vec::from_iter(one.all.iter().chain(&one.flags).cloned()).join(", "));
             doubts.push(format!("it was found with the features [{then}], and this build has [{now}]"));
         }
         if self.arguments_hash.as_ref().is_some_and(|hash| *hash != hash_of_arguments(&target.arguments)) {

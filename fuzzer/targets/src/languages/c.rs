@@ -18,6 +18,7 @@ pub(super) const PROFILE: Profile = Profile {
     report_mark: None,
     uncaught: |_, _| None,
     panic_place: |_| None,
+    is_failed_allocation: |_| false,
     requested_stack: |_| None,
     is_sampled_line: |_| false,
     owner: |_, _, _| Owner::AsInC,

@@ -48,8 +48,8 @@ pub struct PlainRun {
     pub sources: Vec<String>,
     /// The OSS-Fuzz script that has built it, and that script's `$SRC`.
     pub build_script: Option<[String; 2]>,
-    /// Its cargo features.
-    pub features: Option<String>,
+    /// The arguments that choose its cargo features.
+    pub features: Vec<String>,
     /// Whether it is a program with its own `main`.
     pub is_program: bool,
     /// The words after it on the command line. For a harness they are libFuzzer's flags and the inputs.
@@ -89,6 +89,8 @@ pub struct Profile {
     pub uncaught: fn(Ending, &str) -> Option<Uncaught<'_>>,
     /// Finds the file, line and column of a panic that has a native stack, in what a process printed as it aborted.
     pub panic_place: fn(&str) -> Option<&str>,
+    /// Whether a line is the one with which the runtime aborts, when the system has refused it memory.
+    pub is_failed_allocation: fn(&str) -> bool,
     /// Reads the first stack that Kraken has had the runtime print, at a hang or after a sanitizer's report.
     pub requested_stack: fn(&str) -> Option<Traceback<'_>>,
     /// Whether a line is part of a stack that the runtime prints with each sample of a hang.

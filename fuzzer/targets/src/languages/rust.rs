@@ -11,8 +11,7 @@ pub(super) const PROFILE: Profile = Profile {
     plain_commands: |PlainRun { name, sanitizers, features, arguments, .. }| {
         let (toolchain, sanitizer) =
             sanitizers.first().map_or(("", "none"), |sanitizer| (" +nightly", sanitizer));
-        let features =
-            features.as_ref().map(|features| format!(" --features {features}")).unwrap_or_default();
+        let features = String::from_iter(features.iter().map(|word| format!(" {word}")));
         // cargo-fuzz takes the inputs before libFuzzer's flags.
         let (flags, inputs): (Vec<&str>, Vec<&str>) =
             arguments.split(' ').partition(|word| word.starts_with('-'));
@@ -28,6 +27,7 @@ pub(super) const PROFILE: Profile = Profile {
     value_variable: Some(VALUE_VARIABLE),
     report_mark: Some(" panicked at "),
     panic_place,
+    is_failed_allocation: |line| line.starts_with("memory allocation of ") && line.ends_with(" bytes failed"),
     has_source_checksums: false,
     ..c::PROFILE
 };

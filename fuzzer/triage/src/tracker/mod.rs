@@ -382,14 +382,15 @@ impl CrashTracker {
                 self.findings.update(id, |details| details.needs_narrowing = false);
                 self.go_on_with(id);
             }
-            (_, TriageResult::Minimised { input, is_final }) => {
+            (_, TriageResult::Minimised { input, words, is_final }) => {
                 let old_len = finding.input()?.len();
                 let ending = if is_final { "" } else { " so far" };
                 debug!("minimised {id} from {old_len} to {} bytes{ending}", input.len());
+                let words = words.filter(|_| input.len() < old_len);
                 if input.len() < old_len {
-                    finding.shorten_to(&input)?;
+                    finding.shorten_to(&input, words.as_ref())?;
                 }
-                self.findings.update(id, |details| details.minimised = is_final);
+                self.findings.update(id, |details| details.note_shortening(words, is_final));
             }
         }
         Ok(())

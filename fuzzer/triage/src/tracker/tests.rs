@@ -97,7 +97,8 @@ fn the_next_run_takes_up_triage_where_this_one_stopped() {
     let mut tracker = open(&folder);
     tracker.on_failure(failure(SIGSEGV, "long")).unwrap();
     tracker.events.remove(0).deliver(&mut drop);
-    let minimised = |input: &str, is_final| TriageResult::Minimised { input: input.into(), is_final };
+    let minimised =
+        |input: &str, is_final| TriageResult::Minimised { input: input.into(), words: None, is_final };
     for (result, expected_input, expected_jobs) in [
         (TriageResult::Postponed, "long", &[TriageJob::Replay][..]),
         (replayed(Reproduces::Always), "long", &[TriageJob::Minimise]),

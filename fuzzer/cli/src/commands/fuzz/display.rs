@@ -1,5 +1,8 @@
 //! Shows the events of a running campaign, and works out how the command ends.
 
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,6 +19,11 @@ use super::{FailOn, Options};
 use crate::commands::report::summarise_change;
 use crate::outcome::Outcome;
 use crate::ui::{Console, states_line, summary};
+
+/// Has git ignore all that is in `folder`, unless the user has put rules there.
+fn ignore_in_git(folder: &Path) {
+    _ = File::create_new(folder.join(".gitignore")).and_then(|mut file| file.write_all(b"*\n"));
+}
 
 /// Shows the campaign that `fuzz` runs for this `plan`, and then prints a summary.
 pub(super) fn show_campaign(
@@ -36,6 +44,7 @@ pub(super) fn show_campaign(
             if latest.is_none()
                 && let Ok(workspace) = Workspace::open(folder)
             {
+                options.ignored_by_git.iter().for_each(|folder| ignore_in_git(folder));
                 console.set_findings(|| workspace.findings().unwrap_or_default());
                 console.set_history(|| workspace.history());
             }

@@ -2,6 +2,7 @@
 
 mod display;
 mod job;
+mod libfuzzer_flags;
 mod plan;
 
 use std::collections::BTreeSet;
@@ -11,6 +12,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::Arg;
 use clap::builder::TypedValueParser;
 use glob::Pattern;
 use kraken_campaign::config::modes::{Parallelism, Selection};
@@ -61,15 +63,19 @@ Examples:
   kraken fuzz ./target -o work --sync s3://bucket/campaign")]
 /// The options of `kraken fuzz`.
 pub(crate) struct Options {
-    /// A harness built with `kraken-cc -fsanitize=fuzzer`, a program built with `kraken-cc`, or a folder of
-    /// harnesses [default: the targets of kraken.toml]
-    pub(crate) target: Option<PathBuf>,
+    /// A harness built with `kraken-cc -fsanitize=fuzzer`, a program built with `kraken-cc`, Atheris scripts, or a folder
+    /// of harnesses or of such scripts [default: the targets of kraken.toml]
+    #[arg(id = "target", value_name = "TARGET")]
+    pub(crate) targets: Vec<PathBuf>,
     /// Seeds: a folder, a work folder, a file, a zip archive or the URL of a store; may be repeated
     #[arg(short = 'i', long, value_name = "PATH")]
     pub(crate) seeds: Vec<PathBuf>,
     /// The work folder; an existing one is resumed [default: kraken-work]
     #[arg(short = 'o', long = "work", value_name = "DIR")]
     pub(crate) folder: Option<PathBuf>,
+    /// A folder that Kraken has chosen among the user's sources, and that git is therefore to ignore.
+    #[arg(skip)]
+    pub(crate) ignored_by_git: Option<PathBuf>,
     /// The most workers [default: the CPUs that this process may use]
     #[arg(short = 'j', long = "jobs", value_name = "N", value_parser = up_to(MAX_WORKERS))]
     cap: Option<usize>,
@@ -110,10 +116,10 @@ pub(crate) struct Options {
     also: Vec<PathBuf>,
     /// Of a project, only the targets whose names match, as in 'read_*'; may be repeated
     #[arg(long, value_name = "PATTERN", value_delimiter = ',', help_heading = PROJECTS)]
-    only: Vec<Pattern>,
+    pub(crate) only: Vec<Pattern>,
     /// Not the targets whose names match; may be repeated
     #[arg(long, value_name = "PATTERN", value_delimiter = ',', help_heading = PROJECTS)]
-    skip: Vec<Pattern>,
+    pub(crate) skip: Vec<Pattern>,
 
     /// Favour the code that has changed since this git revision, or in this patch file, and say how much of it was reached
     #[arg(long, value_name = "REV|PATCH", help_heading = CHANGES)]
@@ -177,6 +183,14 @@ fn warn_of_afl_variables() {
     }
 }
 
+/// Gives the first argument of a command that includes [`Options`] another `name` and `help`. `Command::mut_arg` would move
+/// it behind the target's arguments.
+pub(crate) fn rename_target(name: &'static str, help: &'static str) -> impl Fn(Arg) -> Arg {
+    move |argument| {
+        if argument.get_id() == "target" { argument.value_name(name).help(help) } else { argument }
+    }
+}
+
 impl Options {
     /// Reads the project's file, and returns all that the user has chosen about running the targets.
     pub(crate) fn choices(&self) -> Result<Choices> {
@@ -235,7 +249,8 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         return job::run_coordinated();
     }
     let choices = options.choices()?;
-    let Some(named) = options.target.as_deref().filter(|target| !target.is_dir()) else {
+    let Some(named) = options.targets.first().filter(|target| options.targets.len() == 1 && !target.is_dir())
+    else {
         let (source, targets) = plan::find_project(options, &choices).map_err(UsageError)?;
         return run_targets(options, &choices, Some(source), targets);
     };

@@ -19,7 +19,7 @@ use crate::args::values::{DEFAULT_FOLDER, file_name};
 /// The targets in the folder that the user or the project's file names, and that folder.
 pub(super) fn find_project(options: &Options, choices: &Choices) -> Result<(PathBuf, Vec<ProjectTarget>)> {
     let config = &choices.config;
-    let folder = options.target.clone().or(config.file.is_some().then(|| config.out()));
+    let folder = options.targets.first().cloned().or(config.file.is_some().then(|| config.out()));
     let folder = folder.with_context(|| {
         format!("name a target or a folder of them, or have `kraken init` write a {}", config::FILE)
     })?;

@@ -45,6 +45,7 @@ fn main() -> Result<()> {
         "interceptors.o",
         "exceptions.o",
         "arguments.o",
+        "gcc-hooks.a",
         "runtime.a",
     ] {
         hash.update(&fs::read(out.join(name))?);
@@ -98,10 +99,18 @@ fn build_shim(toolchain: &Toolchain, root: &Path, out: &Path) -> Result<()> {
         ("interceptors/interceptors.c", "interceptors.o"),
         ("exceptions/exceptions.c", "exceptions.o"),
         ("arguments/arguments.c", "arguments.o"),
+        ("gcc/blocks.c", "gcc-blocks.o"),
+        ("gcc/floats.c", "gcc-floats.o"),
     ] {
         let source = root.join("fuzzer/runtime/shim").join(source);
         output_of(compile(toolchain).args(["-c", "-o"]).arg(out.join(object)).arg(source))?;
     }
+    output_of(
+        toolchain
+            .tool("llvm-ar")
+            .args(["rcsD", "gcc-hooks.a", "gcc-blocks.o", "gcc-floats.o"])
+            .current_dir(out),
+    )?;
     let shim = root.join("fuzzer/runtime/shim");
     let sources = [c_files_in(&shim)?, c_files_in(&shim.join("rewind"))?].concat();
     output_of(compile(toolchain).args(["-r", "-nostdlib", "-o"]).arg(out.join("shim.o")).args(sources))

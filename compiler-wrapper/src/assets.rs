@@ -16,6 +16,7 @@ static LIBRARY_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/library-s
 static INTERCEPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/interceptors.o"));
 static EXCEPTIONS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/exceptions.o"));
 static ARGUMENTS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/arguments.o"));
+static GCC_HOOKS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/gcc-hooks.a"));
 static RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.a"));
 
 /// The version of clang that the embedded plugin was built for, and its first number.
@@ -87,6 +88,20 @@ pub(crate) fn arguments() -> Result<PathBuf> {
 /// The hooks of a shared library, which forward to the shim if the program has one.
 pub(crate) fn library_shim() -> Result<PathBuf> {
     cached("library-shim.o", || Ok(LIBRARY_SHIM))
+}
+
+/// The hooks that only gcc's objects call. Each program and each library gets its own.
+pub(crate) fn gcc_hooks() -> Result<PathBuf> {
+    cached("gcc-hooks.a", || Ok(GCC_HOOKS))
+}
+
+/// Assembly that records these `words` about a build, as the plugin does in what clang compiles.
+pub(crate) fn build_words(words: &[String]) -> Result<PathBuf> {
+    let mut hasher = DefaultHasher::new();
+    words.hash(&mut hasher);
+    let strings = String::from_iter(words.iter().map(|word| format!(".asciz {word:?}\n")));
+    let source = format!(".section .note.GNU-stack, \"\"\n.section .kraken_build, \"\"\n{strings}");
+    cached(&format!("words-{:016x}.s", hasher.finish()), || Ok(source))
 }
 
 /// A linker script that exports the shim's hooks, for libraries that plain clang has linked.

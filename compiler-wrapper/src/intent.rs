@@ -68,6 +68,11 @@ pub(crate) fn without_end_of_options(mut arguments: Vec<OsString>) -> Vec<OsStri
     arguments
 }
 
+/// The words in a response file or a configuration file. Clang complains about one that cannot be read.
+pub(crate) fn words_in(path: &str) -> Vec<String> {
+    shlex::split(&String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default())).unwrap_or_default()
+}
+
 impl Intent {
     pub(crate) fn of(arguments: &[OsString]) -> Self {
         let mut intent = Self::default();
@@ -144,10 +149,10 @@ impl Intent {
         }
     }
 
-    /// Reads a response file or a configuration file. Clang complains about one that cannot be read.
     fn read_file(&mut self, path: &str, depth: usize) {
-        let text = std::fs::read(path).ok().filter(|_| depth < MAX_NESTING).unwrap_or_default();
-        self.read(shlex::split(&String::from_utf8_lossy(&text)).unwrap_or_default(), depth + 1);
+        if depth < MAX_NESTING {
+            self.read(words_in(path), depth + 1);
+        }
     }
 
     fn set_target(&mut self, triple: &str) {

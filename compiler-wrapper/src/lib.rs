@@ -6,7 +6,9 @@ mod additions;
 mod afl;
 mod assets;
 mod enforced;
+mod gcc;
 mod intent;
+mod libfuzzer;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -80,7 +82,10 @@ fn print_path(part: &str) -> Result<()> {
 fn become_clang(language: Language, arguments: &[OsString]) -> Result<()> {
     let toolchain = toolchain()?;
     let clang = toolchain.bin.join(if language == Language::C { "clang" } else { "clang++" });
-    if arguments == ["--version"] {
+    // Kraken's own questions are about clang.
+    let gcc =
+        env::var_os("KRAKEN_GCC").filter(|gcc| !gcc.is_empty() && arguments != ["-print-prog-name=clang"]);
+    if arguments == ["--version"] && gcc.is_none() {
         return print_version(&clang, &toolchain);
     }
     let rule = env::var_os("KRAKEN_REGION_RULE").unwrap_or_else(|| "sese".into());
@@ -107,7 +112,7 @@ fn become_clang(language: Language, arguments: &[OsString]) -> Result<()> {
     if let Some(enforced) = Enforced::from_environment() {
         arguments = enforced.apply(arguments);
     }
-    let arguments = &arguments;
+    let arguments = &libfuzzer::replace_archives(arguments);
     let intent = Intent::of(arguments);
     if !variables.ignored.is_empty() && !intent.is_compiler_test {
         eprintln!(
@@ -115,8 +120,11 @@ fn become_clang(language: Language, arguments: &[OsString]) -> Result<()> {
             variables.ignored.join(", ")
         );
     }
+    if let Some(gcc) = gcc {
+        return gcc::become_gcc(gcc.as_ref(), language, &toolchain, arguments, &intent, engine.as_deref());
+    }
     let links = !intent.stops_early && has_link_phase(&clang, arguments);
-    let additions = additions(&toolchain, &intent, links, language != Language::C, engine.as_deref())?;
+    let additions = additions(&toolchain, &intent, links, language, engine.as_deref())?;
     // Ours come last, so that they can undo the user's `-fsanitize=fuzzer` wherever that stands.
     let mut command = Command::new(&clang);
     // The plugin reads this variable, since it cannot have options of its own.

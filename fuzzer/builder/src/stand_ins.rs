@@ -44,7 +44,10 @@ pub(crate) fn install(folder: &Path) -> Result<Vec<(&'static str, OsString)>> {
     write("cargo-fuzz", &include_str!("stand_ins/cargo-fuzz.sh").replace("@KRAKEN@", &kraken))?;
     let path = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths([PathBuf::from(folder)].into_iter().chain(env::split_paths(&path)))?;
-    // The wrapper must not take a stand-in for the clang that the user has named.
-    let clang = env::var_os("KRAKEN_CLANG").and_then(|name| which::which(name).ok());
-    Ok([("PATH", path)].into_iter().chain(clang.map(|clang| ("KRAKEN_CLANG", clang.into()))).collect())
+    // The wrapper must not take a stand-in for a compiler that the user has named.
+    let full_path = |variable| Some((variable, which::which(env::var_os(variable)?).ok()?.into()));
+    Ok([("PATH", path)]
+        .into_iter()
+        .chain(["KRAKEN_CLANG", "KRAKEN_GCC"].into_iter().filter_map(full_path))
+        .collect())
 }

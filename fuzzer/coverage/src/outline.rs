@@ -29,7 +29,7 @@ impl Outline {
         let maps = if len < edges { replayer.linked_modules() } else { vec![CounterMap { module, len }] };
         let target = &replayer.target;
         let libraries = maps.iter().map(|map| map.module.clone());
-        let libraries = libraries.filter(|module| module != target.path() && *module != target.pinned);
+        let libraries = libraries.filter(|module| module != target.program() && *module != target.pinned);
         let gaps = Gaps::of(target, &libraries.collect());
         let Ok((flow, modules)) = ControlFlowGraph::of(&maps) else {
             return Self { gaps, ..Self::default() };

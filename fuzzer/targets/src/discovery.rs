@@ -10,6 +10,7 @@ use walkdir::WalkDir;
 
 use crate::config::Config;
 use crate::spec::RunSpec;
+use crate::wrapper_script::WrapperScript;
 use crate::{Kind, facts, target_file};
 
 /// The most builds that one run takes.
@@ -118,15 +119,15 @@ pub fn find(folder: &Path, config: &Config) -> Result<Vec<ProjectTarget>> {
             config,
         ));
     }
-    let configured: Vec<PathBuf> = config
-        .targets
-        .values()
-        .flat_map(|target| &target.paths)
-        .filter_map(|path| path.canonicalize().ok())
-        .collect();
+    // A harness that scripts share is no target by itself.
+    let paths = files.values().flatten().map(|(_, path)| path);
+    let paths = paths.chain(targets.iter().flat_map(|target| &target.builds).map(|build| &build.path));
+    let shared = paths.filter_map(|path| Some(WrapperScript::at(path)?.program));
+    let configured = config.targets.values().flat_map(|target| target.paths.clone());
+    let taken = BTreeSet::from_iter(configured.chain(shared).filter_map(|path| path.canonicalize().ok()));
     let mut programs = Vec::new();
     for (name, mut files) in files {
-        files.retain(|(_, path)| path.canonicalize().is_ok_and(|path| !configured.contains(&path)));
+        files.retain(|(_, path)| path.canonicalize().is_ok_and(|path| !taken.contains(&path)));
         let had_files = !files.is_empty();
         files.retain(|(kind, _)| *kind == Kind::Harness);
         if !files.is_empty() {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::forkserver::measurement::CounterMap;
 use crate::languages::Language;
+use crate::wrapper_script::WrapperScript;
 
 /// The section that marks a harness which `kraken init` has written, and which nobody has checked yet.
 pub const GENERATED_SECTION: &str = ".kraken_generated";
@@ -45,6 +46,9 @@ pub struct BuildFacts {
     /// The script that it runs.
     #[serde(skip)]
     pub script: Option<Script>,
+    /// The shell script that the user knows as the target, and that starts it.
+    #[serde(skip)]
+    pub wrapper: Option<WrapperScript>,
 }
 
 /// The features of a fuzz crate in one build.

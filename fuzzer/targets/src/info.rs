@@ -11,6 +11,7 @@ use kraken_os::text::one_line;
 use kraken_os::watch::{Limits, Watched, Watcher};
 use libafl_kraken::limits::MAX_EDGES;
 use nix::sys::signal::Signal;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::forkserver::Program;
@@ -119,9 +120,20 @@ impl TargetInfo {
 }
 
 fn ask_harness(target: &Target, output: &CapturedOutput) -> Result<TargetInfo> {
-    let name = target.file.display();
     let mut start = Start::new(target, ReportStyle::Raw, None)?;
-    start.command().env(VARIABLE, "1").stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
+    start.command().env(VARIABLE, "1");
+    ask(target, start, output, PREFIX)
+}
+
+/// Runs `target` to its end, and reads the JSON that it prints after `prefix`.
+pub(crate) fn ask<T: DeserializeOwned>(
+    target: &Target,
+    mut start: Start,
+    output: &CapturedOutput,
+    prefix: &str,
+) -> Result<T> {
+    let name = target.file.display();
+    start.command().stdin(Stdio::null()).stdout(output.stream()?).stderr(output.stream()?);
     let mut process = start.spawn(None).with_context(|| format!("cannot start {name}"))?;
     let mut watcher = Watcher::new(Limits::time_only(target.start_timeout()));
     let status = loop {
@@ -136,7 +148,7 @@ fn ask_harness(target: &Target, output: &CapturedOutput) -> Result<TargetInfo> {
     };
     let text = String::from_utf8_lossy(&output.tail()).into_owned();
     let answer =
-        text.rsplit_once(PREFIX).and_then(|(_, rest)| serde_json::from_str(rest.lines().next()?).ok());
+        text.rsplit_once(prefix).and_then(|(_, rest)| serde_json::from_str(rest.lines().next()?).ok());
     answer.with_context(|| format!("{name} did not get as far as main ({status})"))
 }
 

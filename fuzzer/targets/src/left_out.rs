@@ -10,6 +10,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use crate::discovery::ProjectTarget;
 use crate::oss_fuzz_files::OssFuzzFiles;
+use crate::wrapper_script::WrapperScript;
 use crate::{Kind, target_file};
 
 /// Harnesses are looked for down to this depth.
@@ -38,7 +39,8 @@ fn used(targets: &[ProjectTarget], named: &[OsString]) -> HashSet<PathBuf> {
         for build in builds {
             let OssFuzzFiles { seeds, dictionary, .. } = OssFuzzFiles::of(&build.path).unwrap_or_default();
             let own = [build.path.clone(), build.path.with_added_extension("options")];
-            paths.extend(own.into_iter().chain(seeds).chain(dictionary));
+            let program = WrapperScript::at(&build.path).map(|wrapper| wrapper.program);
+            paths.extend(own.into_iter().chain(program).chain(seeds).chain(dictionary));
         }
     }
     paths.iter().filter_map(|path| path.canonicalize().ok()).collect()

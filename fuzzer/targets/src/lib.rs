@@ -34,6 +34,7 @@ mod start;
 pub mod target_file;
 pub mod traceback;
 pub mod usage_error;
+pub mod wrapper_script;
 
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
@@ -139,6 +140,11 @@ impl Target {
     /// Its absolute path.
     pub fn path(&self) -> &Path {
         self.file.as_ref()
+    }
+
+    /// The absolute path of its machine code. That is its own, unless it is a [script](wrapper_script).
+    pub fn program(&self) -> &Path {
+        self.facts.wrapper.as_ref().map_or(self.path(), |wrapper| &wrapper.program)
     }
 
     /// How long it may take to get as far as its first input.

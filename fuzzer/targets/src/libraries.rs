@@ -82,7 +82,7 @@ impl Replayer {
 
     /// The files of those [modules](Self::modules) that are libraries.
     pub fn libraries(&self) -> BTreeSet<PathBuf> {
-        let libraries = self.modules().iter().filter(|map| map.module != self.target.path());
+        let libraries = self.modules().iter().filter(|map| map.module != self.target.program());
         libraries.filter_map(|map| map.module.canonicalize().ok()).collect()
     }
 }

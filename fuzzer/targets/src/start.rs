@@ -31,25 +31,40 @@ pub struct Start {
 impl Start {
     /// Prepares to start `target`. `input` is the file that a program is to read.
     pub fn new(target: &Target, reports: ReportStyle, input: Option<&InputFile>) -> io::Result<Self> {
+        let by_script = target.facts.wrapper.as_ref().map(|wrapper| wrapper.invocation(target)).transpose();
+        let by_script = by_script.map_err(|error| io::Error::other(error.clone()))?;
         let mut command = command_for_build(target)?;
-        command.arg0(&target.file);
-        let (before, after) = target.arguments.split_at(target.place_for_options());
-        let own = input.into_iter().flat_map(|input| input.arguments.lines().map(OsStr::new));
-        for argument in before.iter().map(|word| &**word).chain(own).chain(after.iter().map(|word| &**word)) {
-            command.arg(input.map_or_else(|| argument.into(), |input| substituted(argument, &input.path)));
+        command.arg0(target.program());
+        if let Some(invocation) = by_script {
+            command.args(invocation.arguments_with(&target.arguments));
+        } else {
+            let (before, after) = target.arguments.split_at(target.place_for_options());
+            let own = input.into_iter().flat_map(|input| input.arguments.lines().map(OsStr::new));
+            for argument in
+                before.iter().map(|word| &**word).chain(own).chain(after.iter().map(|word| &**word))
+            {
+                command
+                    .arg(input.map_or_else(|| argument.into(), |input| substituted(argument, &input.path)));
+            }
         }
         leave_terminal(&mut command);
-        if let Some(folder) = target.own_folder() {
+        let scripts_folder = by_script.and_then(|invocation| invocation.folder.as_ref().map(Path::new));
+        if let Some(folder) = scripts_folder.or(target.own_folder()) {
             command.current_dir(folder);
         }
-        set_environment(&mut command, target, reports);
+        set_environment(
+            &mut command,
+            target,
+            by_script.map_or(&[], |invocation| &invocation.variables),
+            reports,
+        );
         let temporary_folder =
             command.get_envs().find(|(name, _)| *name == "TMPDIR").and_then(|(_, value)| value);
         let mut confinement = Confinement {
             is_isolated: target.options.is_some()
                 || target.permissions.is_isolated
                 || target.facts.is_generated,
-            program: Some(target.path().into()),
+            program: Some(target.program().into()),
             temporary_folder: temporary_folder.map(PathBuf::from),
             ..target.permissions.confinement()
         };
@@ -100,8 +115,8 @@ impl Start {
 /// A command that runs the build that `target` was opened with, even if its file has been replaced since.
 fn command_for_build(target: &Target) -> io::Result<Command> {
     // Its own path gives a process its usual name.
-    if fs::metadata(target.path()).is_ok_and(|file| build_of(&file) == target.build) {
-        return Ok(Command::new(target.path()));
+    if fs::metadata(target.program()).is_ok_and(|file| build_of(&file) == target.build) {
+        return Ok(Command::new(target.program()));
     }
     // A confined process cannot reach the descriptors of another.
     let file = File::open(&target.pinned)?;
@@ -110,19 +125,24 @@ fn command_for_build(target: &Target) -> io::Result<Command> {
     Ok(command)
 }
 
-fn set_environment(command: &mut Command, target: &Target, reports: ReportStyle) {
+fn set_environment(
+    command: &mut Command,
+    target: &Target,
+    of_script: &[(OsString, OsString)],
+    reports: ReportStyle,
+) {
     let inherited = if target.inherits_environment { credentials::inherited() } else { &[] };
     command.env_clear().envs(inherited.iter().cloned());
     command.env("RUST_BACKTRACE", if matches!(reports, ReportStyle::Raw) { "0" } else { "1" });
     if target.permissions.means.confines() {
         command.envs(target.facts.language.confined_variables.iter().copied());
     }
-    command.envs(target.variables.iter().cloned());
+    command.envs(target.variables.iter().cloned()).envs(of_script.iter().cloned());
     let chosen = |variable: &str| {
         let ours =
             target.variables.iter().filter(|(name, _)| name == variable).map(|(_, value)| value.into());
-        ours.chain(inherited.iter().filter(|(name, _)| name == variable).map(|(_, value)| value.clone()))
-            .collect()
+        let others = of_script.iter().chain(inherited).filter(|(name, _)| name == variable);
+        ours.chain(others.map(|(_, value)| value.clone())).collect()
     };
     command.envs(sanitizer_options::options(target.kind == Kind::Program, &target.facts, reports, chosen));
 }

@@ -10,6 +10,7 @@ use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, ReadCache, ReadRef
 use crate::facts::{BuildFacts, GENERATED_SECTION, Script, features_file};
 use crate::info::SECTIONS;
 use crate::languages::{Language, python};
+use crate::wrapper_script::{self, WrapperScript};
 use crate::{Kind, Target};
 
 fn open_file(path: &Path) -> Result<ReadCache<File>> {
@@ -28,6 +29,8 @@ fn parse<'a>(path: &Path, file: &'a ReadCache<File>) -> Result<object::File<'a, 
             )
         } else if python::is_script(path) {
             anyhow!("{name} is a Python script: make a target of it with `kraken build`, and name that")
+        } else if file.read_bytes_at(0, 2) == Ok(b"#!") {
+            anyhow!("{name} is a script that names no harness in its folder, and not a compiled program")
         } else {
             anyhow!("{name} is not a compiled program")
         }
@@ -76,6 +79,8 @@ fn build_words(path: &Path, language: Language) -> Result<BTreeSet<String>> {
 
 /// See [`BuildFacts::sanitizers`]. It is much quicker than [`open`].
 pub(crate) fn sanitizers(path: &Path) -> Result<BTreeSet<String>> {
+    let wrapper = WrapperScript::at(path);
+    let path = wrapper.as_ref().map_or(path, |wrapper| &wrapper.program);
     Ok(build_words(path, Language::of(path))?.into_iter().filter(|word| word != OSS_FUZZ).collect())
 }
 
@@ -139,6 +144,11 @@ pub fn sections_with_addresses(path: &Path, name: &str) -> Result<Vec<(u64, Vec<
 /// Says what the file at `path` is meant to be, even if it cannot be fuzzed: a harness that another compiler or another
 /// release has built is still a harness. A damaged program is taken for one too, so that it is reported.
 pub fn intended_kind(path: &Path) -> Option<Kind> {
+    compiled_kind(path).or_else(|| wrapper_script::is_meant_as_target(path).then_some(Kind::Harness))
+}
+
+/// Like [`intended_kind`], but a script is nothing.
+pub(crate) fn compiled_kind(path: &Path) -> Option<Kind> {
     let file = open_file(path).ok()?;
     let is_library = |name: &str| name.ends_with(".so") || name.contains(".so.");
     if is_library(&path.file_name()?.to_string_lossy()) || file.read_bytes_at(0, 4) != Ok(b"\x7fELF") {
@@ -157,6 +167,12 @@ pub fn intended_kind(path: &Path) -> Option<Kind> {
 /// Opens the target at `path`. It refuses a program that lacks this version's runtime or shim, since that could do
 /// anything when it is started.
 pub fn open(path: &Path) -> Result<Target> {
+    if let Some(wrapper) = WrapperScript::at(path) {
+        let mut target = open(&wrapper.program)?;
+        target.file = std::path::absolute(path)?.into();
+        target.facts.wrapper = Some(wrapper);
+        return Ok(target);
+    }
     let name = path.display();
     for (section, kind, expected) in SECTIONS {
         let protocol = sections(path, section)?;

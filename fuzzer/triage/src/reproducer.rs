@@ -201,7 +201,7 @@ impl Reproducer {
 
     /// The files of the target and of its instrumented libraries.
     fn modules(&self) -> Vec<PathBuf> {
-        [self.replayer.target.path().into()].into_iter().chain(self.replayer.libraries()).collect()
+        [self.replayer.target.program().into()].into_iter().chain(self.replayer.libraries()).collect()
     }
 
     /// A frame of each function that `input` runs, or else of each instrumented one. There are none in Go or Python.

@@ -130,8 +130,11 @@ impl CoverageRunner {
         let modules = modules.split(|&byte| byte == 0).map_while(|entry| {
             let (len, path) = entry.split_at(entry.iter().position(|&byte| byte == b' ')?);
             let hits = rest.split_off(..str::from_utf8(len).ok()?.parse().ok()?)?;
-            let module =
-                if path.len() == 1 { &self.program.target.file } else { OsStr::from_bytes(&path[1..]) };
+            let module = if path.len() == 1 {
+                self.program.target.program().as_os_str()
+            } else {
+                OsStr::from_bytes(&path[1..])
+            };
             Some(Counters { module: Path::new(module), hits })
         });
         modules.collect()

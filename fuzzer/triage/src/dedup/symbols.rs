@@ -40,7 +40,7 @@ impl std::fmt::Debug for Symbols {
 impl Symbols {
     /// Prepares to read the symbols of `target`.
     pub fn of(target: &Target) -> Self {
-        let aliases = target.path().canonicalize().into_iter().chain([target.path().into()]).collect();
+        let aliases = target.program().canonicalize().into_iter().chain([target.program().into()]).collect();
         Self {
             aliases,
             pinned: target.pinned.clone(),

@@ -17,6 +17,7 @@ mod languages;
 mod libfuzzer;
 mod logging;
 mod options;
+mod oss_fuzz;
 mod pace;
 mod programs;
 mod projects;

@@ -9,9 +9,9 @@ use kraken_targets::usage_error::UsageError;
 use kraken_targets::{Kind, discovery, target_file};
 use log::{info, warn};
 
-use crate::python;
 use crate::script::{SANITIZERS, ScriptRun, name_of};
 use crate::source_copy::{Sources, place_in};
+use crate::{oss_fuzz, python};
 
 /// What is to be built, from the options and the project's file together.
 #[derive(Debug)]
@@ -19,6 +19,8 @@ pub struct Request {
     config: Config,
     /// The script as the user has named it.
     name: PathBuf,
+    /// All that the user has named, if those are Python's.
+    python_scripts: Vec<PathBuf>,
     script: PathBuf,
     sanitizers: Vec<Sanitizer>,
     src: PathBuf,
@@ -46,15 +48,26 @@ fn other_kind(path: &Path) -> Option<&'static str> {
 }
 
 impl Request {
-    /// Takes what the user has left out of the `script`, the `sanitizers`, `src` and `out` from `config`.
+    /// Takes what the user has left out of the `scripts`, the `sanitizers`, `src` and `out` from `config`.
     pub fn new(
         config: Config,
-        script: Option<PathBuf>,
+        mut scripts: Vec<PathBuf>,
         sanitizers: &[Sanitizer],
         src: Option<PathBuf>,
         out: Option<PathBuf>,
     ) -> Result<Self> {
-        let name = script.or(config.script.clone());
+        if let [folder] = &scripts[..]
+            && let found @ [_, ..] = &python::scripts_in(folder)[..]
+        {
+            scripts = found.into();
+        }
+        scripts.extend(config.script.clone().filter(|_| scripts.is_empty()));
+        let name = scripts.first().cloned();
+        let is_python = scripts.iter().all(|script| python::is_script(script));
+        ensure!(
+            is_python || scripts.len() == 1,
+            "name one build script. Only Atheris scripts may be several"
+        );
         let name = name.with_context(|| {
             format!("name a build script, here or as `script` in {}. `kraken init` writes both", config::FILE)
         })?;
@@ -65,6 +78,9 @@ impl Request {
             );
         }
         let script = fs::canonicalize(&name).with_context(|| format!("cannot read {}", name.display()))?;
+        if !is_python {
+            oss_fuzz::check_language(&script)?;
+        }
         let src = src.or(config.src.clone()).unwrap_or_else(|| script.with_file_name(""));
         let named = if sanitizers.is_empty() { &config.sanitizers } else { sanitizers };
         let is_wanted =
@@ -74,6 +90,7 @@ impl Request {
             src: fs::canonicalize(&src).with_context(|| format!("cannot use {}", src.display()))?,
             out: out.unwrap_or_else(|| config.out()),
             named_sanitizers: sanitizers.into(),
+            python_scripts: if is_python { scripts } else { Vec::new() },
             config,
             name,
             script,
@@ -144,14 +161,19 @@ impl Request {
         Ok(())
     }
 
-    /// Makes a target of an Atheris script, with the sanitizer that is named if one is.
+    /// Makes a target of each Atheris script, with the sanitizer that is named if one is.
     fn build_python(&self) -> Result<()> {
         let named = &self.named_sanitizers;
         ensure!(
             named.len() <= 1,
             "a Python script takes one sanitizer: name the one that its extensions are built with"
         );
-        python::build(&self.name, named.first().copied(), Some(&self.out)).map(drop)
+        let recipe =
+            python::Recipe { sanitizer: named.first().copied(), folder: Some(&self.out), import_paths: &[] };
+        let (_, mut errors) = recipe.build_each(&self.python_scripts)?;
+        let last = errors.pop();
+        errors.iter().for_each(|error| warn!("{error:#}"));
+        last.map_or(Ok(()), Err)
     }
 
     /// Builds with each sanitizer, in a fresh copy of the sources. One that fails does not stop the others.

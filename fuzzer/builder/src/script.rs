@@ -1,5 +1,6 @@
 //! Runs an OSS-Fuzz build script once, with the environment that it expects.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -7,13 +8,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use kraken_os::confinement::{Means, link_at_root};
 use kraken_targets::config::Sanitizer;
 use kraken_targets::target_file::has_text;
 use kraken_toolchain::{DEFAULT_FLAGS, FLAG_SEPARATOR, PATH_FLAGS};
 use log::warn;
 
-use crate::stand_ins;
 use crate::wrapper::kraken_cc;
+use crate::{oss_fuzz, stand_ins};
 
 /// The compiler flags that OSS-Fuzz uses with every sanitizer.
 const FLAGS: &str = "-fno-omit-frame-pointer -gline-tables-only -Wno-error=incompatible-function-pointer-types \
@@ -139,18 +141,25 @@ impl ScriptRun<'_> {
             let flags = format!("{MODE} {MARKER} {FLAGS} {sanitizer_flags} {last}");
             (variable, [flags.into(), std::env::var_os(variable).unwrap_or_default()].join(OsStr::new(" ")))
         };
+        let library = standard_library(&cxx, self.scratch)?;
+        let own_or = |variable, default: OsString| (variable, std::env::var_os(variable).unwrap_or(default));
         let mut variables = vec![
             with_own("CFLAGS", for_c),
-            with_own("CXXFLAGS", standard_library(&cxx, self.scratch)?),
+            with_own("CXXFLAGS", library),
             (DEFAULT_FLAGS, Vec::from_iter(defaults.split_whitespace()).join(FLAG_SEPARATOR).into()),
             (PATH_FLAGS, self.path_flags(&src, &work)?.into()),
             ("CC", compilers.join("kraken-cc").into()),
+            ("CCC", cxx.clone().into()),
             ("CXX", cxx.into()),
+            own_or("FUZZER_LDFLAGS", OsString::new()),
+            own_or("RUSTFLAGS", OsString::new()),
+            own_or("GOPATH", std::env::home_dir().unwrap_or_default().join("go").into()),
             ("SRC", src.into()),
             ("OUT", safe_path(&self.out, "out")?.into()),
             ("WORK", work.into()),
         ];
         let fixed = [
+            ("CXXFLAGS_EXTRA", library),
             ("LIB_FUZZING_ENGINE", "-fsanitize=fuzzer"),
             ("LIB_FUZZING_ENGINE_DEPRECATED", "-lFuzzingEngine"),
             ("SANITIZER", name_of(self.sanitizer)),
@@ -170,10 +179,50 @@ impl ScriptRun<'_> {
         Ok(variables)
     }
 
+    /// The links that `script` needs at the root, since it names OSS-Fuzz's own folders. Each has its name and its real folder.
+    fn links_for(&self, script: &Path) -> Result<Vec<(String, PathBuf)>> {
+        let here = self.folder.clone().map_or_else(std::env::current_dir, Ok)?;
+        let named = oss_fuzz::named_roots(script, &here, &self.src);
+        let mut links = Vec::new();
+        for (name, folder) in [("src", &self.src), ("out", &self.out), ("work", &self.work)] {
+            links.push((name.to_owned(), fs::canonicalize(folder)?));
+        }
+        let needed = Vec::from_iter(links.iter().map(|link| link.1.clone()).chain([
+            here,
+            script.into(),
+            self.scratch.into(),
+            kraken_cc()?,
+        ]));
+        // A real folder of that name stays if the build itself lies in it.
+        links.retain(|(name, _)| {
+            named.contains(name) && !needed.iter().any(|path| path.starts_with(Path::new("/").join(name)))
+        });
+        Ok(links)
+    }
+
     /// Runs the `script`, which has an absolute path, and which an error calls `name`.
     pub fn run(&self, script: &Path, name: &Path) -> Result<()> {
         let mut command = Command::new("bash");
-        command.arg("-eu").arg(script).envs(self.environment()?);
+        let variables = BTreeMap::from_iter(self.environment()?);
+        command
+            .arg("-eu")
+            .arg(script)
+            .envs(&variables)
+            .env("FUZZING_LANGUAGE", oss_fuzz::language_of(script));
+        let links = self.links_for(script)?;
+        let names = Vec::from_iter(links.iter().map(|(name, _)| format!("/{name}"))).join(" and ");
+        if !links.is_empty() {
+            ensure!(
+                Means::available().has_namespace,
+                "{} names {names}, which takes a mount namespace, and this machine refuses one: write $SRC, $OUT and $WORK instead",
+                name.display()
+            );
+            let map = format!("{FLAG_SEPARATOR}-ffile-prefix-map=/src/={}/", self.shown_src.display());
+            if links.iter().any(|(name, _)| name == "src") {
+                command.env(PATH_FLAGS, [variables[PATH_FLAGS].clone(), map.into()].join(OsStr::new("")));
+            }
+            link_at_root(&mut command, links, &self.scratch.join("root"))?;
+        }
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }

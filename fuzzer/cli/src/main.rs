@@ -43,14 +43,21 @@ Examples:
 
 fn run() -> anyhow::Result<Outcome> {
     kraken_campaign::worker::program::work_if_asked()?;
+    let style = Style { warning: "warning: ", note: "", print: crate::ui::print_line };
+    if let Some(help) = kraken_builder::stand_ins::help_if_asked() {
+        logging::init(style, false);
+        kraken_sync::store::withdraw_credentials()?;
+        return help().map(|()| Outcome::Clean);
+    }
     let Cli { command, verbose } = Cli::parse();
-    logging::init(Style { warning: "warning: ", note: "", print: crate::ui::print_line }, verbose);
+    logging::init(style, verbose);
     // A build may need the store's credentials for a cache of its own. No target may see them.
     // A coordinator's manager is handed them.
     if !matches!(
         command,
         Command::Build(_)
             | Command::Cargo(_)
+            | Command::Go(_)
             | Command::Fuzz(commands::fuzz::Options { coordinated: true, .. })
     ) {
         kraken_sync::store::withdraw_credentials()?;

@@ -5,7 +5,7 @@ use std::fmt;
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use kraken_targets::Target;
 use kraken_targets::forkserver::NO_MODULE;
 use kraken_targets::forkserver::measurement::CounterMap;
@@ -16,6 +16,7 @@ use kraken_workdir::Frame;
 use libafl_kraken::comparisons::Operands;
 use log::warn;
 
+use crate::SourceFiles;
 use crate::flow::{ControlFlowGraph, Line};
 use crate::inference::{Reach, infer};
 use crate::measure::CoverageMeter;
@@ -29,6 +30,8 @@ pub struct Coverage {
     pub(super) inputs: Vec<u64>,
     /// For each block that has been measured, the name of a short input that reaches it.
     pub(super) examples: Vec<Option<Rc<str>>>,
+    /// The code that has no blocks, since the plugin has not compiled it.
+    pub(super) without_flow: SourceFiles,
     /// Whether the target has other code, whose lines are not known.
     pub(super) is_partial: bool,
     /// The operands that each comparison has been seen with, by its site.
@@ -52,30 +55,25 @@ impl fmt::Display for NoLines {
 
 impl std::error::Error for NoLines {}
 
-/// Fails if `flow` has none of the code of `target`, and warns if it lacks some.
-pub(super) fn check_language(target: &Target, flow: &ControlFlowGraph) -> Result<(), NoLines> {
+/// Says why some code of `target` has no lines, if that is so. It `has_unfiled_counters` if some of those lie in no module.
+fn gap_in(target: &Target, other_lines: &Result<SourceFiles>, has_unfiled_counters: bool) -> Option<String> {
     let language = target.facts.language;
-    let gap = format!("Kraken cannot tell which lines of {} an input reaches", language.name);
-    match (language.has_plugin, flow.blocks.is_empty()) {
-        (false, true) => Err(NoLines(format!("{gap}: run the corpus under that language's own coverage tool"))),
-        (true, true) => Err(NoLines(
-            "the target records no control flow: compile its sources with kraken-cc. For Rust without regions, only --lcov works".into(),
-        )),
-        (false, false) => {
-            warn!("{gap}, so only the code that kraken-cc has compiled is counted");
-            Ok(())
+    match other_lines {
+        Err(error) => Some(format!("the lines of {} cannot be measured: {error:#}", language.name)),
+        Ok(_) if language.has_plugin && has_unfiled_counters => {
+            Some("the lines of what gcc has compiled cannot be measured: run the corpus under gcov".into())
         }
-        (true, false) => Ok(()),
+        Ok(_) => None,
     }
 }
 
 impl Coverage {
-    /// Measures `corpus`, by running it on several `processes`. If `lines_suffice`, the result may know of nothing else.
+    /// Measures `corpus`, by running it on several `processes`. `other_lines` are those that the language's own tool has measured.
     pub fn of(
         corpus: &[Vec<u8>],
         replayer: &Replayer,
         processes: usize,
-        lines_suffice: bool,
+        other_lines: Result<SourceFiles>,
         start_progress: StartProgress,
     ) -> Result<Self> {
         let mut maps = BTreeMap::<CounterMap, Vec<Reach>>::new();
@@ -103,21 +101,35 @@ impl Coverage {
             warn!("{failures} inputs of the corpus fail on this target, and are not counted");
         }
         let built = maps.keys().filter_map(|map| map.module.metadata().ok()?.modified().ok()).max();
+        // A language's own tool measures the sources as they are now.
+        let built = if other_lines.as_ref().is_ok_and(|files| !files.0.is_empty()) {
+            Some(SystemTime::now())
+        } else {
+            built
+        };
         let mut flow = ControlFlowGraph::default();
         let mut reach = Vec::new();
-        // An interpreter's counters are in no file.
+        // Those of an interpreter, and of gcc's objects, are in no file.
+        let has_unfiled_counters = maps.keys().any(|map| map.module == *NO_MODULE);
+        let gap = gap_in(&replayer.target, &other_lines, has_unfiled_counters);
+        let mut without_flow = other_lines.unwrap_or_default();
         for (CounterMap { module, len }, counts) in
             maps.into_iter().filter(|(map, _)| map.module != *NO_MODULE)
         {
-            let mut blocks = if lines_suffice { flow.read_line_tables(&module, len)? } else { 0..0 };
-            if blocks.is_empty() {
-                blocks = flow.read(&module, len)?;
-            }
+            without_flow.read_line_tables(&module, &counts)?;
+            let blocks = flow.read(&module, len)?;
             reach.extend(flow.blocks[blocks].iter().map(|block| {
                 block.counter.and_then(|counter| counts.get(counter).copied()).unwrap_or_default()
             }));
         }
-        check_language(&replayer.target, &flow)?;
+        if flow.blocks.is_empty() && without_flow.0.is_empty() {
+            bail!(NoLines(
+                gap.unwrap_or(
+                    "the target records no control flow: compile its sources with kraken-cc".into()
+                )
+            ));
+        }
+        gap.iter().for_each(|gap| warn!("only the code that kraken-cc has compiled is counted, and {gap}"));
         infer(&mut flow, &mut reach);
         let mut names = HashMap::<usize, Rc<str>>::new();
         let mut name =
@@ -125,8 +137,11 @@ impl Coverage {
         Ok(Self {
             inputs: reach.iter().map(|reach| reach.inputs).collect(),
             examples: reach.iter().map(|reach| reach.example.map(&mut name)).collect(),
+            // A language's own tool sees no test files, and no modules that are not instrumented.
             is_partial: !replayer.target.facts.language.has_plugin
-                || flow.blocks.iter().all(|block| block.lines.is_empty()),
+                || gap.is_some()
+                || without_flow.0.is_empty() && flow.blocks.iter().all(|block| block.lines.is_empty()),
+            without_flow,
             flow,
             comparisons,
             secrets: Secrets::of(&replayer.target),
@@ -138,6 +153,7 @@ impl Coverage {
     /// Counts the lines of these `frames` as reached, and all that must run before them. A failing input is not measured.
     pub fn add_failure(&mut self, frames: &[Frame]) {
         for Frame { file, line, .. } in frames {
+            self.without_flow.reach(file, *line);
             let ControlFlowGraph { blocks, scopes, .. } = &self.flow;
             let is_line = |own: &Line| own.number == *line && scopes[own.scope].file == *file;
             let has_line = |block: &usize| blocks[*block].lines.iter().any(is_line);

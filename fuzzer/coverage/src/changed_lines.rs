@@ -9,7 +9,7 @@ use crate::calls::Calls;
 use crate::change::{Change, ChangedFile, is_document, is_source, lines_in_copy};
 use crate::flow::{ControlFlowGraph, Successor};
 use crate::source_text::{SourceText, read_source};
-use crate::{Branch, Coverage};
+use crate::{Branch, Coverage, SourceFile};
 
 /// What is known of one changed line. Of several targets, the one with the latest of these states counts.
 #[derive(Debug, Clone, PartialEq, Eq, strum::EnumDiscriminants)]
@@ -21,6 +21,8 @@ pub enum LineState {
     Unknown,
     /// It has no code, as a comment or a declaration has none.
     NoCode,
+    /// No input reaches it. What is in the way is not known.
+    Unreached,
     /// It is in this function, which no reached code calls.
     NotCalled(String),
     /// This branch is the nearest that would lead to it.
@@ -156,12 +158,22 @@ impl ChangedLines {
                 None => LineState::NotCalled(flow.scopes[flow.blocks[blocks[0]].scope].function.clone()),
             },
         };
-        for (file, code) in flow.lines_in(change) {
+        let warn_if_newer = |file: &str| {
             if change.modified(file) > coverage.built {
                 log::warn!(
                     "{file} is newer than a target that has it, so the states of its lines may be wrong: build again"
                 );
             }
+        };
+        let with_flow = flow.lines_in(change);
+        for (path, measured) in &coverage.without_flow.0 {
+            if let Some(file) = change.file_for(path).filter(|file| !with_flow.contains_key(file)) {
+                warn_if_newer(file);
+                self.add_lines(file, measured);
+            }
+        }
+        for (file, code) in with_flow {
+            warn_if_newer(file);
             for (line, state) in self.lines.get_mut(file).into_iter().flatten() {
                 state.raise_to(state_of(code.get(line)));
             }
@@ -171,6 +183,23 @@ impl ChangedLines {
         }
         if coverage.is_partial {
             self.add_unmeasured();
+        }
+    }
+
+    /// Takes in the coverage of a `file` of which only the lines have been `measured`.
+    fn add_lines(&mut self, file: &str, measured: &SourceFile) {
+        let state_of = |inputs: Option<&u64>| match inputs {
+            None => LineState::NoCode,
+            Some(0) => LineState::Unreached,
+            Some(_) => LineState::Reached,
+        };
+        for (line, state) in self.lines.get_mut(file).into_iter().flatten() {
+            state.raise_to(state_of(measured.lines.get(line)));
+        }
+        for (&place, state) in self.deletions.get_mut(file).into_iter().flatten() {
+            let around = measured.functions.iter().filter(|((first, _), _)| *first < place);
+            let next = around.filter_map(|(_, lines)| lines.range(place..).next()).min();
+            state.raise_to(state_of(next.map(|(_, inputs)| inputs)));
         }
     }
 

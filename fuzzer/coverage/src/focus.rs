@@ -68,12 +68,11 @@ fn is_in_functions(path: &str, text: &str, changed: &ChangedFile, code: Option<&
 fn add_late_libraries(
     modules: &mut Vec<CounterMap>,
     replayer: &Replayer,
-    seeds: &[Vec<Vec<u8>>],
+    seeds: &[Vec<u8>],
     folder: &Path,
 ) -> Result<()> {
     let corpora = WorkDir::open(folder).map(|folder| folder.corpora()).into_iter().flatten();
-    let inputs =
-        seeds.iter().flatten().cloned().chain(corpora.flat_map(|corpus| seeds::read_all(&corpus)).flatten());
+    let inputs = seeds.iter().cloned().chain(corpora.flat_map(|corpus| seeds::read_all(&corpus)).flatten());
     let mut runner = replayer.serve()?;
     let started = Instant::now();
     for input in inputs.take_while(|_| started.elapsed() < SEARCH_TIME) {
@@ -106,12 +105,7 @@ fn changed_blocks(code: &BTreeMap<&str, Code>, change: &Change) -> Vec<usize> {
 /// Finds out what the target has to do with `change`, and tells the user.
 ///
 /// A changed file may be in a library that only some inputs load. The `seeds` and the corpus in the work `folder` show those.
-pub fn focus_on(
-    change: &Change,
-    replayer: &Replayer,
-    seeds: &[Vec<Vec<u8>>],
-    folder: &Path,
-) -> Result<Focus> {
+pub fn focus_on(change: &Change, replayer: &Replayer, seeds: &[Vec<u8>], folder: &Path) -> Result<Focus> {
     let mut modules = replayer.modules().to_vec();
     let (mut flow, mut blocks_of) = ControlFlowGraph::of(&modules)?;
     let mut code = flow.lines_in(change);

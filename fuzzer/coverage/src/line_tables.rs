@@ -1,7 +1,6 @@
-//! Finds the lines of each counter in the line tables, for a Rust target that was built without the plugin.
+//! Reads a program's line tables: for the lines of each counter, if it is Rust that was built without the plugin.
 
-use std::collections::HashMap;
-use std::ops::Range;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -9,40 +8,38 @@ use kraken_targets::target_file::{has_text, sections};
 use kraken_triage::dedup::module::Module;
 use kraken_workdir::Frame;
 
-use crate::flow::{Block, ControlFlowGraph, Line};
+use crate::SourceFiles;
+use crate::inference::Reach;
 
 /// The symbol that marks a program in which every block has a counter. In any other, the lines of a block without one would
 /// be taken for its neighbour's.
 pub const COUNTS_EVERY_BLOCK: &str = "kraken_counts_every_block";
 
-impl ControlFlowGraph {
-    /// Adds a block for each of the `len` counters of `module`, if that has the mark. The blocks have only their lines.
-    pub(super) fn read_line_tables(&mut self, module: &Path, len: usize) -> Result<Range<usize>> {
-        let first = self.blocks.len();
-        if has_text(&sections(module, ".strtab")?, COUNTS_EVERY_BLOCK)
-            && sections(module, "__sancov_cntrs")?.len() == len
+/// The source file of the function in `module` whose symbol has this `name`.
+pub fn file_of_function(module: &Path, name: &str) -> Option<String> {
+    Module::open(module)?.file_of(name)
+}
+
+impl SourceFiles {
+    /// Adds the lines of the counters of `module`, which have this `reach`, if that has the mark.
+    pub(super) fn read_line_tables(&mut self, module: &Path, reach: &[Reach]) -> Result<()> {
+        if !has_text(&sections(module, ".strtab")?, COUNTS_EVERY_BLOCK)
+            || sections(module, "__sancov_cntrs")?.len() != reach.len()
         {
-            let tables = Module::open(module)
-                .with_context(|| format!("cannot read the line tables of {}", module.display()))?;
-            let mut scopes = HashMap::new();
-            for (counter, frames) in tables.frames_of_counters().enumerate() {
-                let line = |Frame { function, file, line }| {
-                    let scope = *scopes.entry((function, file)).or_insert_with_key(|(function, file)| {
-                        self.scopes.push(Frame { function: function.clone(), file: file.clone(), line });
-                        self.scopes.len() - 1
-                    });
-                    self.scopes[scope].line = line.min(self.scopes[scope].line);
-                    Line { scope, number: line }
-                };
-                let lines = frames.into_iter().map(line).collect();
-                self.blocks.push(Block {
-                    counter: Some(counter),
-                    dominator: self.blocks.len(),
-                    lines,
-                    ..Block::default()
-                });
+            return Ok(());
+        }
+        let tables = Module::open(module)
+            .with_context(|| format!("cannot read the line tables of {}", module.display()))?;
+        let mut functions = BTreeMap::<_, Vec<(u32, u64)>>::new();
+        for (frames, reach) in tables.frames_of_counters().zip(reach) {
+            for Frame { function, file, line } in frames {
+                functions.entry((file, function)).or_default().push((line, reach.inputs));
             }
         }
-        Ok(first..self.blocks.len())
+        for ((file, function), lines) in functions {
+            let first = lines.iter().map(|(line, _)| *line).min().unwrap_or(0);
+            self.add_function(&file, (first, function), lines);
+        }
+        Ok(())
     }
 }

@@ -13,7 +13,7 @@ use crate::flow::Line;
 type Lines = BTreeMap<u32, u64>;
 
 /// The coverage of one source file.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct SourceFile {
     /// The number of inputs that reach each line that has code.
     pub lines: Lines,
@@ -24,15 +24,44 @@ pub struct SourceFile {
     pub(super) branches: Vec<(u32, Vec<Option<u64>>)>,
 }
 
+/// Counts at least so many `inputs` for `line`.
+fn raise(lines: &mut Lines, line: u32, inputs: u64) {
+    let most = lines.entry(line).or_default();
+    *most = inputs.max(*most);
+}
+
+/// The coverage of source files whose control flow is not known, by their paths.
+#[derive(Debug, Default)]
+pub struct SourceFiles(pub(super) BTreeMap<String, SourceFile>);
+
+impl SourceFiles {
+    /// Adds `lines` of the file at `path`, each with the inputs that reach it. The `function` has its first line and its name.
+    pub fn add_function(
+        &mut self,
+        path: &str,
+        function: (u32, String),
+        lines: impl IntoIterator<Item = (u32, u64)>,
+    ) {
+        for (line, inputs) in lines.into_iter().filter(|_| !is_toolchain_file(path)) {
+            let file = self.0.entry(path.into()).or_default();
+            raise(&mut file.lines, line, inputs);
+            raise(file.functions.entry(function.clone()).or_default(), line, inputs);
+        }
+    }
+
+    /// Counts `line` of the file at `path` as reached, if it has code.
+    pub(super) fn reach(&mut self, path: &str, line: u32) {
+        let file = self.0.get_mut(path).into_iter();
+        let counts = file.flat_map(|file| file.functions.values_mut().chain([&mut file.lines]));
+        counts.filter_map(|lines| lines.get_mut(&line)).for_each(|inputs| *inputs = 1.max(*inputs));
+    }
+}
+
 impl Coverage {
     /// The coverage of each source file, by its path. It leaves out the toolchain's headers, and code that was
     /// built without `-g`.
     pub fn files(&self) -> BTreeMap<String, SourceFile> {
         let mut scopes: Vec<SourceFile> = self.flow.scopes.iter().map(|_| SourceFile::default()).collect();
-        let raise = |lines: &mut Lines, line: u32, inputs: u64| {
-            let most = lines.entry(line).or_default();
-            *most = inputs.max(*most);
-        };
         for (block, &inputs) in self.flow.blocks.iter().zip(&self.inputs) {
             block.lines.iter().for_each(|line| raise(&mut scopes[line.scope].lines, line.number, inputs));
             if let Some(Line { scope, number: line @ 1.. }) = block.branch {
@@ -51,6 +80,9 @@ impl Coverage {
                 file.functions.insert((scope.line, scope.function.clone()), found.lines);
                 file.branches.extend(found.branches);
             }
+        }
+        for (path, file) in &self.without_flow.0 {
+            files.entry(path.clone()).or_insert_with(|| file.clone());
         }
         files
     }

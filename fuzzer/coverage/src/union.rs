@@ -23,6 +23,8 @@ pub struct LineCounts {
 pub struct SourceCoverage {
     /// Each source file, with the inputs of all targets.
     pub files: BTreeMap<String, SourceFile>,
+    /// Whether the control flow of any code is known. Without it there can be no blockers.
+    pub has_flow: bool,
     /// Each target's name and its counts. Those of lines that it reaches alone are worked out at the end.
     targets: Vec<(String, LineCounts)>,
     /// For each file and reached line, the number of the target that reaches it, or `None` if several do.
@@ -64,6 +66,7 @@ impl SourceCoverage {
     /// Adds the `coverage` of the target called `name`, with its blockers and uncalled functions if they are wanted.
     pub fn add(&mut self, name: &str, coverage: &Coverage, wants_blockers: bool) {
         self.add_files(name, coverage.files());
+        self.has_flow |= !coverage.flow.blocks.is_empty();
         if wants_blockers {
             self.blockers.extend(
                 coverage.blockers().into_iter().map(|blocker| Blocker { target: name.into(), ..blocker }),

@@ -62,8 +62,10 @@ static void register_counters(void) {
 }
 
 static void exit_unless(const bool *has_returned) {
-  if (!*has_returned)
-    exit(1);
+  if (*has_returned)
+    return;
+  kraken_has_printed_traceback = true;
+  exit(1);
 }
 
 // Atheris prints an uncaught exception, and then throws a C++ one to end the interpreter. That one must not

@@ -12,7 +12,7 @@ def _prepare_for_kraken() -> None:
 
     longest_token = 256
 
-    def strings_in(constant: object) -> Iterator[bytes]:
+    def strings_in(constant: object) -> "Iterator[bytes]":
         if isinstance(constant, CodeType):
             yield from strings_in(constant.co_consts)
         elif isinstance(constant, (tuple, frozenset)):

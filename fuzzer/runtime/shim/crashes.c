@@ -40,6 +40,7 @@ __attribute__((noinline)) static void print_frames(int descriptor, bool in_handl
 }
 
 int kraken_interpreter_signal;
+bool kraken_has_printed_traceback;
 
 void kraken_print_interpreter_stack(void) {
   if (kraken_interpreter_signal)

@@ -93,15 +93,16 @@ static bool print_frames(const mcontext_t *registers) {
 
 // Go's own handler, which is the same for every signal, and the action that SIGABRT had before ours.
 static struct sigaction gos_action, abort_action;
-static pid_t harness_thread;
+// The harness of a fuzz test keeps this up to date, since each input has a goroutine of its own.
+volatile pid_t kraken_harness_thread;
 
 // The kernel gives a signal from outside to any thread. This sends it on if it has reached another than the
 // harness's, and says whether it has.
 static bool pass_on(siginfo_t *details) {
-  if (details->si_pid == getpid() || gettid() == harness_thread)
+  if (details->si_pid == getpid() || gettid() == kraken_harness_thread)
     return false;
   details->si_code = SI_QUEUE;
-  return syscall(SYS_rt_tgsigqueueinfo, getpid(), harness_thread, details->si_signo, details) == 0;
+  return syscall(SYS_rt_tgsigqueueinfo, getpid(), kraken_harness_thread, details->si_signo, details) == 0;
 }
 
 // Go sends itself SIGURG too, to preempt a goroutine.
@@ -145,7 +146,7 @@ static void on_abort(int number, siginfo_t *details, void *context) {
 void kraken_trace_go(void) {
   if (!crosscall2 || sigaction(SIGURG, NULL, &gos_action) != 0 || !(gos_action.sa_flags & SA_SIGINFO))
     return;
-  harness_thread = gettid();
+  kraken_harness_thread = gettid();
   struct sigaction ours = gos_action;
   ours.sa_sigaction = on_sample;
   sigaction(SIGURG, &ours, NULL);

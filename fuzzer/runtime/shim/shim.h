@@ -75,6 +75,9 @@ enum kraken_sampled { KRAKEN_FIRST_THREAD, KRAKEN_RUNNING_THREAD, KRAKEN_SLEEPIN
 extern int kraken_interpreter_signal;
 void kraken_print_interpreter_stack(void);
 
+// Its glue sets this once it has printed an uncaught exception.
+extern bool kraken_has_printed_traceback;
+
 // An interpreter's glue may set this to see each bounded comparison. It returns how many bytes of the first
 // operand count.
 extern size_t (*kraken_on_comparison)(uintptr_t caller, const void *first, const void *second, size_t limit);

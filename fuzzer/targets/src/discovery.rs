@@ -103,9 +103,20 @@ fn without_stale(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
 
 /// The targets in `folder`, and those that `config` names, sorted by their names.
 pub fn find(folder: &Path, config: &Config) -> Result<Vec<ProjectTarget>> {
+    find_beside(folder, Vec::new(), config)
+}
+
+/// Like [`find`], as if the `harnesses` lay in `folder` too.
+pub fn find_beside(folder: &Path, harnesses: Vec<PathBuf>, config: &Config) -> Result<Vec<ProjectTarget>> {
     let needs_folder =
         config.targets.is_empty() || config.targets.values().any(|target| target.paths.is_empty());
     let mut files = if needs_folder || folder.exists() { files_in(folder)? } else { BTreeMap::new() };
+    for path in harnesses {
+        files
+            .entry(path.file_name().unwrap_or_default().to_string_lossy().into())
+            .or_default()
+            .push((Kind::Harness, path));
+    }
     let paths_of =
         |files: Vec<(Kind, PathBuf)>| without_stale(files.into_iter().map(|(_, path)| path).collect());
     let mut targets = Vec::new();
@@ -151,6 +162,11 @@ pub fn find(folder: &Path, config: &Config) -> Result<Vec<ProjectTarget>> {
 /// The harnesses among `files`, each with what `config` says about it.
 pub fn among(mut files: Vec<PathBuf>, config: &Config) -> Vec<ProjectTarget> {
     files.retain(|path| target_file::intended_kind(path) == Some(Kind::Harness));
+    at(files, config)
+}
+
+/// A target for each of `files`, with what `config` says about it.
+pub fn at(mut files: Vec<PathBuf>, config: &Config) -> Vec<ProjectTarget> {
     files.sort();
     let target = |path: PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();

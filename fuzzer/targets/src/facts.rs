@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::forkserver::measurement::CounterMap;
 use crate::languages::Language;
+use crate::languages::go::Origin;
 use crate::wrapper_script::WrapperScript;
 
 /// The section that marks a harness which `kraken init` has written, and which nobody has checked yet.
@@ -46,6 +47,9 @@ pub struct BuildFacts {
     /// The script that it runs.
     #[serde(skip)]
     pub script: Option<Script>,
+    /// The Go function that Kraken has built it from.
+    #[serde(skip)]
+    pub go: Option<Origin>,
     /// The shell script that the user knows as the target, and that starts it.
     #[serde(skip)]
     pub wrapper: Option<WrapperScript>,

@@ -44,6 +44,7 @@ kinds! {
     Panic "panic",
     FatalError "fatal-error",
     Exception "exception",
+    TestFailure "test-failure",
     Exit "exit",
     UndefinedBehavior "undefined-behavior",
     Sigabrt "sigabrt",
@@ -67,8 +68,8 @@ impl FailureKind {
 
     /// Whether the target itself has chosen to fail.
     pub fn is_deliberate(&self) -> bool {
-        use FailureKind::{Exception, Exit, Panic, Sigabrt, Sigill, Sigtrap};
-        matches!(self, Exception | Exit | Panic | Sigabrt | Sigill | Sigtrap)
+        use FailureKind::{Exception, Exit, Panic, Sigabrt, Sigill, Sigtrap, TestFailure};
+        matches!(self, Exception | Exit | Panic | Sigabrt | Sigill | Sigtrap | TestFailure)
     }
 
     /// Whether it is one of ThreadSanitizer's races, which have two stacks.

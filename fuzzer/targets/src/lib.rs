@@ -185,8 +185,12 @@ impl Target {
         lock_folder_of(self.input_file.as_ref().filter(|_| self.shares_input_file())?.as_ref())
     }
 
-    /// The folder that it runs in, unless that is the current one. A target of `kraken build` runs in its `$OUT`.
+    /// The folder that it runs in, unless that is the current one. A target of `kraken build` runs in its `$OUT`, and
+    /// any other Go test in the folder of its package.
     pub fn own_folder(&self) -> Option<&Path> {
-        self.folder.as_ref().map(Path::new).or(self.path().parent().filter(|_| self.facts.is_for_oss_fuzz))
+        let out = self.path().parent().filter(|_| self.facts.is_for_oss_fuzz);
+        let package =
+            self.facts.go.as_ref().filter(|origin| origin.is_test()).map(|origin| Path::new(&origin.folder));
+        self.folder.as_ref().map(Path::new).or(out).or(package.filter(|folder| folder.is_dir()))
     }
 }

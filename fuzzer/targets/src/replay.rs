@@ -147,6 +147,15 @@ impl Replayer {
         Self { target: Target { file, kind, facts, build, pinned, ..self.target.clone() }, ..self.clone() }
     }
 
+    /// Makes a replayer whose target gets the `path` of a file or a folder in `variable`, and may write there.
+    pub fn writing_to(&self, variable: &str, path: &Path) -> Result<Self> {
+        let (mut replayer, path) = (self.clone(), path.canonicalize()?);
+        let text = path.to_str().with_context(|| format!("{} is not UTF-8", path.display()))?;
+        replayer.target.variables.push((variable.into(), text.into()));
+        replayer.target.permissions.writable.push(path.into());
+        Ok(replayer)
+    }
+
     /// Runs the target on `input`. Gives `None` if `cancelled` turns true before it ends.
     pub fn run(&self, input: &[u8], cancelled: &dyn Fn() -> bool) -> Result<Option<Replay>> {
         self.run_after(&[], input, cancelled)

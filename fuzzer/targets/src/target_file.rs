@@ -9,7 +9,7 @@ use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, ReadCache, ReadRef
 
 use crate::facts::{BuildFacts, GENERATED_SECTION, Script, features_file};
 use crate::info::SECTIONS;
-use crate::languages::{Language, python};
+use crate::languages::{Language, go, python};
 use crate::wrapper_script::{self, WrapperScript};
 use crate::{Kind, Target};
 
@@ -114,6 +114,7 @@ fn facts(path: &Path) -> Result<BuildFacts> {
         language,
         features: std::fs::read(features_file(path)).ok().and_then(|json| serde_json::from_slice(&json).ok()),
         script: language.script_section.and_then(|section| script_in(&sections(path, section).ok()?)),
+        go: go::Origin::of(path),
         ..BuildFacts::default()
     })
 }

@@ -220,6 +220,15 @@ impl Rechecker {
         reproducer.shortest_failing(finding).map(|(input, _)| input)
     }
 
+    /// See [`typed_value::for_go_test`](crate::typed_value::for_go_test). The target of `finding` is asked.
+    pub fn for_go_test(&mut self, finding: &Finding, input: &[u8]) -> Option<Vec<u8>> {
+        let conditions = finding.conditions()?;
+        crate::typed_value::for_go_test(
+            &self.prepare(conditions.target.as_ref(), &conditions).ok()?.1.replayer,
+            input,
+        )
+    }
+
     /// Rechecks the one folder of `finding`, on the build that the user has `named` or else on its own.
     fn recheck_folder(&mut self, finding: &Finding, named: Option<PathBuf>) -> Judgement {
         let of_folder = || finding.folder()?.conditions().ok();

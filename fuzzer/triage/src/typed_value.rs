@@ -1,26 +1,35 @@
-//! The value that a harness makes of an input, as a cargo-fuzz harness does through `Arbitrary`.
+//! The value that a harness makes of an input, as a cargo-fuzz harness does through `Arbitrary`, or a Go test with its arguments.
 
 use std::io::Read;
 
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_targets::inputs::corpus::name_of;
+use kraken_targets::languages::go_test;
 use kraken_targets::replay::Replayer;
 use kraken_targets::secrets::Secrets;
 use kraken_workdir::Finding;
+use tempfile::NamedTempFile;
 
 /// A longer value is cut.
 const MAX_BYTES: u64 = 16 << 10;
 /// The file in a finding's folder. Its first line has the SHA-1 of the input, and the value follows.
 const FILE: &str = "value.txt";
 
-/// Asks the target for its value of `input`. One that takes plain bytes has none.
+/// Has the target write its value of `input` to a file, if its language can.
+fn write(replayer: &Replayer, input: &[u8]) -> Option<NamedTempFile> {
+    let (variable, file) = (replayer.target.facts.language.value_variable?, NamedTempFile::new().ok()?);
+    replayer.writing_to(variable, file.path()).ok()?.run(input, &|| false).ok().map(|_| file)
+}
+
+/// The content of a file in `testdata/fuzz` that gives a Go test the same arguments as `input` does.
+pub fn for_go_test(replayer: &Replayer, input: &[u8]) -> Option<Vec<u8>> {
+    let lines = std::fs::read(write(replayer, input)?).ok().filter(|lines| !lines.is_empty())?;
+    Some([go_test::HEADER.as_bytes(), b"\n", &lines].concat())
+}
+
+/// Asks the target for its value of `input`. A cargo-fuzz harness that takes plain bytes has none.
 pub fn of(replayer: &Replayer, input: &[u8]) -> Option<String> {
-    let variable = replayer.target.facts.language.value_variable?;
-    let file = tempfile::NamedTempFile::new().ok()?;
-    let mut replayer = replayer.clone();
-    replayer.target.variables.push((variable.into(), file.path().to_str()?.into()));
-    replayer.target.permissions.writable.push(file.path().canonicalize().ok()?.into());
-    replayer.run_after(&[], input, &|| false).ok()?;
+    let file = write(replayer, input)?;
     let mut bytes = Vec::new();
     let is_cut = file.as_file().take(MAX_BYTES).read_to_end(&mut bytes).ok()? as u64 == MAX_BYTES;
     let text = Secrets::of(&replayer.target).mask(&String::from_utf8_lossy(&bytes));

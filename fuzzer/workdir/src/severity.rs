@@ -95,6 +95,7 @@ impl Signature {
             (Kind::StackOverflow, _) => (Low, 674, "runs out of stack"),
             (Kind::Sigfpe, _) => (Low, 369, "divides by zero, or makes a division that overflows"),
             _ if crash_report::is_assertion(&self.message) => (Low, 617, "fails an assertion"),
+            (Kind::TestFailure, _) => (Low, 617, "fails its test"),
             (Kind::Panic, _) => (Low, 248, "panics"),
             _ if self.kind == Kind::Exception || !self.class.is_empty() => {
                 (Low, 248, "throws an exception that nothing catches")

@@ -41,7 +41,7 @@ fn comparisons_are_solved_and_each_panic_is_a_finding_that_keeps_its_id() {
     assert_has(&sandbox.kraken(FINDING, &format!("repro {} -o work", ids[0])), "main.parse(");
     sandbox.kraken(0, "merge ./target -i work/corpus -o merged");
     assert!(sandbox.list("merged").len() >= 2);
-    assert_has(&sandbox.kraken(0, "report work -o report.html"), "cannot tell which lines of Go");
+    assert_has(&sandbox.kraken(0, "report work --lcov"), "\nFNDA:1,parse\n");
 
     sandbox.write("main.go", sandbox.read("main.go").replace("\nfunc parse", "\n\n\nfunc parse"));
     build(&sandbox, INSTRUMENTED, "-fsanitize=fuzzer");
@@ -98,4 +98,21 @@ fn an_archive_without_counters_is_refused_with_the_flags_that_it_lacks() {
     let sandbox = Sandbox::new().filled_from("programs/go");
     build(&sandbox, "", "-fsanitize=fuzzer");
     assert_has(&sandbox.fuzz(2, ""), INSTRUMENTED);
+}
+
+#[test]
+fn under_trimpath_sarif_has_the_path_in_the_repository_and_go_tests_seeds_are_named() {
+    let sandbox = Sandbox::new().filled_from("programs/go");
+    build(&sandbox, &format!("-trimpath {INSTRUMENTED}"), "-fsanitize=fuzzer");
+    sandbox.seed(&["long", "go test fuzz v1\n[]byte(\"a\")\n"]);
+    let output = expect(
+        FINDING,
+        sandbox.command("kraken", "fuzz ./target -o work -i seeds -j 1 --runs 3").env("OBEY", "1"),
+    );
+    assert_has(&output, "1 seeds have the format of go test");
+    let sarif = sandbox.json("findings work --sarif");
+    assert_eq!(
+        sarif["runs"][0]["results"][0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"].text(),
+        "main.go"
+    );
 }

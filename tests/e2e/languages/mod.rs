@@ -1,6 +1,8 @@
 //! Harnesses in other languages than C and C++.
 
+mod gcc;
 mod go;
+mod go_tests;
 mod python;
 mod rust;
 

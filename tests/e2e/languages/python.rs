@@ -248,3 +248,34 @@ fn a_bug_is_gone_only_once_a_module_has_changed() {
     sandbox.write("armed.py", "def parse(data):\n    return data == b'A'\n");
     expect(0, &mut kraken(&sandbox, "findings work --recheck"));
 }
+
+#[test]
+fn several_scripts_are_a_project_with_lines_and_short_reports() {
+    let sandbox = Sandbox::without_spaces();
+    sandbox.write(
+        "lib/shared.py",
+        "def check(data):\n    if len(data) > 1 << 30:\n        return 1\n    assert data != b'x'\n",
+    );
+    let script = "import sys, atheris\nwith atheris.instrument_imports():\n    import shared\natheris.Setup(sys.argv, shared.check)\natheris.Fuzz()\n";
+    ["fuzz/fuzz_a.py", "fuzz/fuzz_b.py"].iter().for_each(|name| sandbox.write(name, script));
+    sandbox.write("fuzz/helper.py", "raise SystemExit");
+    sandbox.seed(&["x", "y"]);
+    let with_library = |status, arguments| {
+        expect(status, kraken(&sandbox, arguments).env("PYTHONPATH", sandbox.path("lib")))
+    };
+    with_library(FINDING, "fuzz fuzz -i seeds -o work -j 1 --runs 6");
+    assert_eq!(sandbox.list("work/targets"), ["fuzz_a", "fuzz_b"]);
+    let report = std::fs::read_to_string(sandbox.findings()[0]["report"].text()).unwrap();
+    assert!(report.contains("AssertionError") && !report.contains("    #"), "{report}");
+    let lcov = with_library(0, "report work --lcov");
+    assert!(lcov.contains("\nDA:3,0\n") && lcov.contains("\nDA:4,") && !lcov.contains("\nDA:4,0"), "{lcov}");
+    with_library(0, "build fuzz/fuzz_a.py fuzz/fuzz_b.py fuzz/helper.py");
+    assert_eq!(sandbox.list("out"), ["fuzz_a", "fuzz_b"]);
+
+    sandbox.write(
+        "build.sh",
+        "cp fuzz/fuzz_a.py $WORK\ncompile_python_fuzzer $WORK/fuzz_a.py --add-data a:b --paths lib",
+    );
+    expect(0, &mut kraken(&sandbox, "build build.sh -o packed"));
+    assert_has(&sandbox.kraken(FINDING, "repro seeds/0 --target packed/fuzz_a"), "AssertionError");
+}

@@ -142,7 +142,12 @@ fn solves_bytes_and_has_lines(sandbox: &Sandbox) {
     let lcov = sandbox.kraken(0, "report bytes --lcov");
     let own = lcov.split_once("record.rs\n").unwrap().1.split_once("end_of_record").unwrap().0;
     assert!(own.contains("DA:8,0\n") && own.contains("DA:10,") && !own.contains("DA:10,0"), "{own}");
-    assert_has(&sandbox.kraken(1, "report bytes --blockers"), "only --lcov works");
+    assert_has(
+        &sandbox.kraken(1, "report bytes --blockers"),
+        "only in code that Kraken's plugin has compiled",
+    );
+    sandbox.kraken(0, "report bytes -o bytes.html");
+    assert_has(&sandbox.read("bytes.html"), "black_box(8);");
 }
 
 /// The target's custom mutator makes only inputs of four bytes.

@@ -14,6 +14,7 @@ libraries = [folder / f"libpython{version}.so.1.0" for folder in folders]
 answer = {
     "executable": sys.executable,
     "version": version,
+    "minor": sys.version_info[1],
     "library": next((str(library) for library in libraries if library.exists()), None),
     "has_atheris": importlib.util.find_spec("atheris") is not None,
 }

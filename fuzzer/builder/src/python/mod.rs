@@ -1,18 +1,18 @@
 //! Makes a target of an Atheris script: a program that has Kraken's engine, and runs the script in Python's shared library.
 
+pub(crate) mod lines;
+
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use kraken_os::text::shell_word;
 use kraken_targets::config::Sanitizer;
 use kraken_targets::facts::Script;
 use kraken_targets::info::TargetInfo;
-use kraken_targets::inputs::corpus;
 use kraken_targets::languages::python::SECTION;
 pub use kraken_targets::languages::python::is_script;
 use kraken_targets::usage_error::UsageError;
@@ -20,8 +20,9 @@ use kraken_targets::{Target, target_file};
 use log::info;
 use serde::Deserialize;
 
+use crate::c_source::definition;
 use crate::script::name_of;
-use crate::wrapper::kraken_cc;
+use crate::wrapper;
 
 const MAIN: &str = include_str!("main.c");
 const START: &str = include_str!("start.py");
@@ -37,6 +38,8 @@ const EXPORTS: [&str; 3] = ["LLVMFuzzerRunDriver", "LLVMFuzzerMutate", "__saniti
 struct Interpreter {
     executable: PathBuf,
     version: String,
+    /// The number after `3.` in its version.
+    minor: u32,
     library: Option<PathBuf>,
     has_atheris: bool,
 }
@@ -61,6 +64,10 @@ impl Interpreter {
     fn check(&self) -> Result<&Path> {
         let (name, version) = (shell_word(&self.executable), &self.version);
         ensure!(
+            self.minor >= 8,
+            "{name} is Python {version}, and Kraken needs Python 3.8 or later: name another interpreter in PYTHON"
+        );
+        ensure!(
             self.has_atheris,
             "{name} has no Atheris: run `{name} -m pip install atheris`, or name another interpreter in PYTHON"
         );
@@ -70,52 +77,50 @@ impl Interpreter {
     }
 }
 
-/// C that defines the string `name`, whatever bytes its `value` has.
-fn definition(name: &str, value: impl AsRef<OsStr>) -> String {
-    let escaped = String::from_iter(value.as_ref().as_bytes().iter().map(|byte| format!("\\{byte:03o}")));
-    format!("__attribute__((section(\"{SECTION}\"))) char {name}[] = \"{escaped}\";\n")
-}
-
-fn link(interpreter: &Interpreter, script: &Path, sanitizer: Sanitizer, program: &Path) -> Result<()> {
+/// Links `program`, which runs `script` with these further `import_paths`.
+fn link(
+    interpreter: &Interpreter,
+    script: &Path,
+    import_paths: &[PathBuf],
+    sanitizer: Sanitizer,
+    program: &Path,
+) -> Result<()> {
     let library = interpreter.check()?;
     let source = tempfile::NamedTempFile::with_suffix(".c")?;
+    let start = format!("__import__('sys').path[1:1] = {}\n{START}", serde_json::to_string(import_paths)?);
     let strings = [
-        definition("python_path", &interpreter.executable),
-        definition("script_path", script),
-        definition("start_code", START),
+        definition(SECTION, "python_path", &interpreter.executable),
+        definition(SECTION, "script_path", script),
+        definition(SECTION, "start_code", start),
     ];
     fs::write(&source, strings.concat() + MAIN)?;
-    // Another command may be starting the same target.
-    let draft = tempfile::NamedTempFile::new_in(program.with_file_name(""))?.into_temp_path();
-    let mut command = Command::new(kraken_cc()?);
-    command
-        .arg("-fno-sanitize=fuzzer-no-link")
-        .arg(source.path())
-        .args(["-lFuzzingEngine", "-o"])
-        .arg(&draft);
-    command.args((sanitizer != Sanitizer::None).then(|| format!("-fsanitize={}", name_of(sanitizer))));
-    command.arg("-fsanitize-link-c++-runtime");
-    command.args(EXPORTS.map(|name| format!("-Wl,--undefined={name},--export-dynamic-symbol={name}")));
-    // ASan looks for the C++ library's functions as it starts, before Atheris has loaded that.
-    command.args(["-Wl,--no-as-needed", "-lstdc++"]).arg(library);
-    command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(library.with_file_name(""));
-    let output = command.output().context("cannot run kraken-cc")?;
-    ensure!(
-        output.status.success(),
-        "cannot link {}:\n{}",
-        program.display(),
-        String::from_utf8_lossy(&output.stderr).trim()
-    );
-    draft.persist(program).with_context(|| format!("cannot write {}", program.display()))
+    wrapper::link(program, |command| {
+        command.arg(source.path()).args(["-lFuzzingEngine", "-fsanitize-link-c++-runtime"]);
+        command.args((sanitizer != Sanitizer::None).then(|| format!("-fsanitize={}", name_of(sanitizer))));
+        command.args(EXPORTS.map(|name| format!("-Wl,--undefined={name},--export-dynamic-symbol={name}")));
+        // ASan looks for the C++ library's functions as it starts, before Atheris has loaded that.
+        command.args(["-Wl,--no-as-needed", "-lstdc++"]).arg(library);
+        command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(library.with_file_name(""));
+    })
 }
 
-/// A folder for the target of `script` in this `interpreter` alone, in the cache that `kraken-cc` uses.
+/// A folder for the target of `script` in this `interpreter` alone.
 fn folder_in_cache(script: &Path, interpreter: &Path) -> Result<PathBuf> {
-    let engine =
-        Command::new(kraken_cc()?).arg("--kraken-print=engine").stderr(Stdio::inherit()).output()?.stdout;
-    let cache = Path::new(OsStr::from_bytes(&engine)).ancestors().nth(2).context("kraken-cc has no cache")?;
-    let both = [script, interpreter].map(|path| path.as_os_str().as_bytes()).join(&0);
-    Ok(cache.join("python").join(&corpus::name_of(&both)[..16]))
+    wrapper::folder_in_cache("python", &[script.as_ref(), interpreter.as_ref()])
+}
+
+/// The Atheris scripts in `folder`, sorted. Other Python files there are taken for their helpers.
+pub fn scripts_in(folder: &Path) -> Vec<PathBuf> {
+    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut scripts = Vec::from_iter(files.filter(|file| is_script(file) && !is_helper(file)));
+    scripts.sort();
+    scripts
+}
+
+/// Whether the Python file at `path` plainly starts no fuzzing.
+fn is_helper(path: &Path) -> bool {
+    fs::read(path)
+        .is_ok_and(|text| !["Setup(", "Fuzz("].iter().all(|call| target_file::has_text(&text, call)))
 }
 
 /// Makes the target of `script` with these `sanitizers` again, if it belongs at `program` in the cache and cannot be used.
@@ -131,65 +136,107 @@ pub fn restore(script: &Script, sanitizers: &BTreeSet<String>, program: &Path) -
     }
     let sanitizer =
         LACKS.into_iter().map(|(_, sanitizer)| sanitizer).rfind(|&one| sanitizers.contains(name_of(one)));
-    fs::create_dir_all(program.with_file_name(""))?;
-    link(&Interpreter::called(interpreter.as_os_str())?, path, sanitizer.unwrap_or(Sanitizer::None), program)
+    link(
+        &Interpreter::called(interpreter.as_os_str())?,
+        path,
+        &[],
+        sanitizer.unwrap_or(Sanitizer::None),
+        program,
+    )
 }
 
-/// Checks all that the user has named. Returns the interpreter, and the paths of the script and of its target.
-fn prepare(
-    script: &Path,
-    sanitizer: Option<Sanitizer>,
-    folder: Option<&Path>,
-) -> Result<(Interpreter, PathBuf, PathBuf)> {
-    if let Some(other @ (Sanitizer::Memory | Sanitizer::Thread)) = sanitizer {
-        bail!(
-            "--sanitizer {} cannot work for Python, whose interpreter is not built with it",
-            name_of(other)
-        );
-    }
-    fs::read(script).with_context(|| format!("cannot read {}", script.display()))?;
-    let (interpreter, script) = (Interpreter::find()?, std::path::absolute(script)?);
-    let folder = folder
-        .map_or_else(|| folder_in_cache(&script, &interpreter.executable), |folder| Ok(folder.into()))?;
-    fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let program = folder.join(script.file_stem().unwrap_or_default());
-    ensure!(
-        program.symlink_metadata().is_err() || target_file::has_section(&program, SECTION),
-        "{} is in the way, and is no target of a Python script: remove it, or give -o another folder",
-        program.display()
-    );
-    Ok((interpreter, script, program))
+/// How a script is made into a target.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Recipe<'a> {
+    /// Without it, the target gets the one that its extensions need.
+    pub sanitizer: Option<Sanitizer>,
+    /// The folder for the target. The default is one in the cache.
+    pub folder: Option<&'a Path>,
+    /// Further folders from which the script imports.
+    pub import_paths: &'a [PathBuf],
 }
 
-/// Makes a target for `script` in `folder`, or else in the cache, and hands its path to `start`. If no `sanitizer` is named, and
-/// the target cannot start for want of one, both are done again with that.
-pub fn build_and_start<T>(
-    script: &Path,
-    sanitizer: Option<Sanitizer>,
-    folder: Option<&Path>,
-    start: impl Fn(&Path) -> Result<T>,
-) -> Result<T> {
-    let (interpreter, script, program) = prepare(script, sanitizer, folder).map_err(UsageError)?;
-    info!("starting {} in {}", script.display(), interpreter.executable.display());
-    let attempt = |sanitizer| {
-        link(&interpreter, &script, sanitizer, &program).map_err(UsageError)?;
-        start(&program)
-    };
-    let mut result = attempt(sanitizer.unwrap_or(Sanitizer::None));
-    for (complaint, needed) in LACKS {
-        if sanitizer.is_none() && result.as_ref().is_err_and(|error| format!("{error:#}").contains(complaint))
-        {
-            let limit = if needed == Sanitizer::Address { ", without its check for leaks" } else { "" };
-            info!("an extension needs --sanitizer {}, so the target gets that{limit}", name_of(needed));
-            result = attempt(needed);
+impl Recipe<'_> {
+    /// Checks all that the user has named. Returns the interpreter, and the paths of the script and of its target.
+    fn prepare(self, script: &Path) -> Result<(Interpreter, PathBuf, PathBuf)> {
+        if let Some(other @ (Sanitizer::Memory | Sanitizer::Thread)) = self.sanitizer {
+            bail!(
+                "--sanitizer {} cannot work for Python, whose interpreter is not built with it",
+                name_of(other)
+            );
         }
+        fs::read(script).with_context(|| format!("cannot read {}", script.display()))?;
+        let (interpreter, script) = (Interpreter::find()?, std::path::absolute(script)?);
+        let folder = self
+            .folder
+            .map_or_else(|| folder_in_cache(&script, &interpreter.executable), |folder| Ok(folder.into()))?;
+        let program = folder.join(script.file_stem().unwrap_or_default());
+        ensure!(
+            program.symlink_metadata().is_err() || target_file::has_section(&program, SECTION),
+            "{} is in the way, and is no target of a Python script: remove it, or give -o another folder",
+            program.display()
+        );
+        Ok((interpreter, script, program))
     }
-    result
-}
 
-/// Like [`build_and_start`], but only checks that the target can be fuzzed, and returns its path.
-pub fn build(script: &Path, sanitizer: Option<Sanitizer>, folder: Option<&Path>) -> Result<PathBuf> {
-    build_and_start(script, sanitizer, folder, |program| {
-        TargetInfo::take(&target_file::open(program)?).map(|_| program.into())
-    })
+    /// Makes a target for `script`, and hands its path to `start`. If no sanitizer is named, and the target cannot start for want of
+    /// one, both are done again with that.
+    pub(crate) fn build_and_start<T>(self, script: &Path, start: impl Fn(&Path) -> Result<T>) -> Result<T> {
+        let (interpreter, script, program) = self.prepare(script).map_err(UsageError)?;
+        info!("starting {} in {}", script.display(), interpreter.executable.display());
+        let attempt = |sanitizer| {
+            link(&interpreter, &script, self.import_paths, sanitizer, &program).map_err(UsageError)?;
+            start(&program)
+        };
+        let mut result = attempt(self.sanitizer.unwrap_or(Sanitizer::None));
+        for (complaint, needed) in LACKS {
+            if self.sanitizer.is_none()
+                && result.as_ref().is_err_and(|error| format!("{error:#}").contains(complaint))
+            {
+                let limit = if needed == Sanitizer::Address { ", without its check for leaks" } else { "" };
+                info!("an extension needs --sanitizer {}, so the target gets that{limit}", name_of(needed));
+                result = attempt(needed);
+            }
+        }
+        result
+    }
+
+    /// Makes a target for `script`, checks that it can be fuzzed, and returns its path.
+    pub fn build(self, script: &Path) -> Result<PathBuf> {
+        self.build_and_start(script, |program| {
+            let target = target_file::open(program)?;
+            let info = TargetInfo::take(&target);
+            target.close();
+            info.map(|_| program.into())
+        })
+    }
+
+    /// Does that for each of `scripts` but their helpers, on all cores. Returns the targets, and the errors of the other scripts.
+    pub fn build_each(self, scripts: &[PathBuf]) -> Result<(Vec<PathBuf>, Vec<anyhow::Error>)> {
+        let (helpers, scripts): (Vec<_>, Vec<_>) =
+            scripts.iter().partition(|script| scripts.len() > 1 && is_helper(script));
+        helpers.iter().for_each(|helper| {
+            info!("{} is left out, since it does not call atheris.Fuzz()", helper.display())
+        });
+        ensure!(!scripts.is_empty(), "none of these files is an Atheris script");
+        let mut names = BTreeSet::new();
+        if let Some(script) = scripts.iter().find(|script| !names.insert(script.file_stem())) {
+            bail!(
+                "{} has the name of another script, and a target is known by that: rename one",
+                script.display()
+            );
+        }
+        let build = |script: &&PathBuf| {
+            self.build(script).with_context(|| format!("cannot use {}", script.display()))
+        };
+        let share = scripts.len().div_ceil(std::thread::available_parallelism().map_or(1, usize::from));
+        let results: Vec<Result<PathBuf>> = std::thread::scope(|scope| {
+            let threads = Vec::from_iter(
+                scripts.chunks(share).map(|own| scope.spawn(|| Vec::from_iter(own.iter().map(build)))),
+            );
+            threads.into_iter().flat_map(|thread| thread.join().expect("building panicked")).collect()
+        });
+        let (programs, errors): (Vec<_>, Vec<_>) = results.into_iter().partition(Result::is_ok);
+        Ok((programs.into_iter().flatten().collect(), errors.into_iter().filter_map(Result::err).collect()))
+    }
 }

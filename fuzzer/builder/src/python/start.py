@@ -22,7 +22,7 @@ def _start() -> None:
     longest_message = 4096
     atheris_setup = atheris.Setup
 
-    def entries_of(traceback: "TracebackType | None") -> Iterator[TracebackType]:
+    def entries_of(traceback: "TracebackType | None") -> "Iterator[TracebackType]":
         while traceback:
             yield traceback
             traceback = traceback.tb_next
@@ -57,7 +57,12 @@ def _start() -> None:
             return stand_in.with_traceback(traceback)
         return None
 
-    def setup(args: list[str], test_one_input: Callable[[bytes], object], **options: object) -> object:
+    def setup(args: "list[str]", test_one_input: "Callable[[bytes], object]", **options: object) -> object:
+        if folder := os.environ.get("KRAKEN_PYTHON_LINES"):
+            import runpy
+
+            test_one_input = runpy.run_path(os.path.join(folder, "lines.py"))["traced"](test_one_input, folder)
+
         def _run_input(data: bytes) -> None:
             try:
                 test_one_input(data)

@@ -17,11 +17,11 @@ use crate::outcome::Outcome;
 Examples:
   kraken build build.sh
   kraken build build.sh --sanitizer address,undefined,memory
-  kraken build fuzz_parser.py")]
+  kraken build fuzz/*.py")]
 /// The options of `kraken build`.
 pub(crate) struct Options {
-    /// An OSS-Fuzz build script, which runs in the current folder, or an Atheris script [default: that of kraken.toml]
-    script: Option<PathBuf>,
+    /// An OSS-Fuzz build script, which runs in the current folder, or Atheris scripts [default: that of kraken.toml]
+    script: Vec<PathBuf>,
     /// The sanitizers to build with, separated by commas. Each of several gets a copy of the sources, and a folder in
     /// $OUT [default: address; for Python, what its extensions need]
     #[arg(long, value_delimiter = ',', value_parser = one_of(&SANITIZERS))]

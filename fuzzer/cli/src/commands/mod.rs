@@ -26,6 +26,7 @@ subcommands! {
     fuzz Fuzz "Fuzz a target or a whole project, until Ctrl-C or a limit",
     build Build "Run an OSS-Fuzz build script, or make a target of an Atheris script",
     cargo Cargo "Build the targets of a cargo-fuzz project, and fuzz them",
+    go Go "Build the fuzz tests of Go packages, and fuzz them",
     status Status "Show a campaign's counts, while it runs or afterwards",
     findings Findings "List the bugs that a campaign has found, or check which a fix has removed",
     show Show "Show one finding whole, or write it up as an issue",

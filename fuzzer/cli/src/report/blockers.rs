@@ -6,6 +6,9 @@ use kraken_coverage::{Blocker, Branch, UncalledFunction};
 use kraken_os::text::one_line;
 use kraken_workdir::Workspace;
 
+/// Why a target may have lines and no blockers.
+pub(crate) const NEED_PLUGIN: &str = "blockers are known only in code that Kraken's plugin has compiled";
+
 /// Turns the name of the input of each of `blockers` into its path in `workspace`, and names a single `target`.
 pub(crate) fn locate(blockers: &mut [Blocker], workspace: Option<&Workspace>, target: &str) {
     for Blocker { branch, target: own, .. } in blockers {

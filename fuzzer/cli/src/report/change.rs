@@ -32,7 +32,7 @@ fn word_for(state: &LineState) -> &'static str {
         LineState::NotBuilt => "not-built",
         LineState::Unknown => "unknown",
         LineState::NoCode => "no-code",
-        LineState::NotCalled(_) | LineState::Blocked(_) => "unreached",
+        LineState::Unreached | LineState::NotCalled(_) | LineState::Blocked(_) => "unreached",
         LineState::Reached => "reached",
     }
 }
@@ -40,6 +40,7 @@ fn word_for(state: &LineState) -> &'static str {
 /// Says what keeps inputs from a line that is in `state`. Text from the target goes through `quote`.
 fn obstacle(state: &LineState, quote: fn(&str) -> String) -> Option<String> {
     match state {
+        LineState::Unreached => Some("no input gets there".into()),
         LineState::NotCalled(function) => Some(format!("no input gets to a call of {}", quote(function))),
         LineState::Blocked(branch) => {
             let here = current_folder_prefix();

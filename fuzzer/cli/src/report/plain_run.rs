@@ -8,10 +8,13 @@ use kraken_os::text::{command_line, shell_word};
 use kraken_targets::conditions::Conditions;
 use kraken_targets::config::Config;
 use kraken_targets::facts::Features;
+use kraken_targets::languages::go::Origin;
 use kraken_targets::languages::{Language, PlainRun};
 use kraken_targets::options::place_among;
+use kraken_targets::spec::RunSpec;
 use kraken_targets::{FailureKind, Kind, target_file};
 use kraken_triage::dedup::module::Module;
+use kraken_triage::typed_value;
 use kraken_workdir::Finding;
 use libafl_kraken::arguments::split;
 
@@ -51,6 +54,15 @@ pub(super) fn script(finding: &Finding, input: &[u8], config: &Config) -> String
         target.as_ref().map_or_else(|| Language::of_sources(files), |target| target.facts.language);
     let is_program = target.as_ref().map_or(conditions.names_input(), |target| target.kind == Kind::Program);
     let is_from_script = target.as_ref().is_none_or(|target| target.facts.is_for_oss_fuzz);
+    let go = target.as_ref().and_then(|target| target.facts.go.clone());
+    let for_go_test =
+        target.as_ref().filter(|_| go.as_ref().is_some_and(Origin::is_test)).and_then(|target| {
+            typed_value::for_go_test(
+                &conditions.restore(target.clone(), &RunSpec::default()).ok()?.replayer,
+                input,
+            )
+        });
+    let input = for_go_test.as_deref().unwrap_or(input);
     target.into_iter().for_each(|target| target.close());
 
     let mut inputs = Vec::from_iter(
@@ -109,6 +121,7 @@ pub(super) fn script(finding: &Finding, input: &[u8], config: &Config) -> String
             .flat_map(Features::arguments)
             .map(|word| shell_word(word.as_ref()))
             .collect(),
+        go: go.map(|origin| Origin { folder: word(&origin.folder), ..origin }),
         is_program,
         arguments: arguments(
             finding,

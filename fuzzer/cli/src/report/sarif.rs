@@ -1,11 +1,12 @@
 //! Findings in SARIF 2.1.0, for code scanning services and editors.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use kraken_coverage::read_source;
 use kraken_os::text::{one_line, shell_word};
 use kraken_targets::inputs::corpus::name_of;
+use kraken_targets::languages::Language;
 use kraken_workdir::{Finding, Frame, Severity, Signature};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
@@ -30,16 +31,23 @@ fn message(text: &str) -> Value {
 /// be the current folder.
 fn artifact(path: &Path) -> Value {
     let here = std::env::current_dir().unwrap_or_default();
-    let path = path.strip_prefix(here).unwrap_or(path).components().collect::<std::path::PathBuf>();
+    let path = path.strip_prefix(here).unwrap_or(path).components().collect::<PathBuf>();
     let scheme = if path.is_absolute() { "file://" } else { "" };
     json!({ "uri": format!("{scheme}{}", percent_encode(path.as_os_str().as_encoded_bytes(), ENCODED)) })
+}
+
+/// The path of the source file of `frame`.
+fn source_of(frame: &Frame) -> PathBuf {
+    Language::all()
+        .find_map(|language| (language.find_source)(&frame.file))
+        .unwrap_or(frame.file.clone().into())
 }
 
 fn location(frame: &Frame) -> Value {
     let mut location =
         json!({ "logicalLocations": [{ "name": one_line(&frame.function), "kind": "function" }] });
     if !frame.file.is_empty() {
-        location["physicalLocation"] = json!({ "artifactLocation": artifact(frame.file.as_ref()) });
+        location["physicalLocation"] = json!({ "artifactLocation": artifact(&source_of(frame)) });
         if frame.line > 0 {
             location["physicalLocation"]["region"] = json!({ "startLine": frame.line });
         }
@@ -82,7 +90,7 @@ fn result(finding: &Finding) -> Value {
     );
     // Some services refuse a result that is in no file.
     let place = details.frames.iter().find(|frame| !frame.file.is_empty());
-    let line_hash = place.and_then(|place| line_hash(&read_source(&place.file)?, place.line));
+    let line_hash = place.and_then(|place| line_hash(&read_source(source_of(place).to_str()?)?, place.line));
     let line_hash = line_hash.unwrap_or_else(|| format!("{:.16}:1", name_of(finding.id.as_bytes())));
     let place = place.map(location);
     let frames: Vec<Value> =

@@ -32,6 +32,7 @@ use std::sync::{LazyLock, Once};
 
 pub use folders::remove_unused_scratch_folders;
 pub use leftovers::Leftovers;
+pub use mounts::link_at_root;
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, fork};
 pub use rights::Landlock;

@@ -7,14 +7,16 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use rustix::fs::{CWD, Mode, OFlags, open};
 use rustix::mount::{
     MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount, mount_bind,
     mount_bind_recursive, mount_change, move_mount, open_tree, unmount,
 };
-use rustix::process::{getegid, geteuid};
+use rustix::process::{getegid, geteuid, pivot_root};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use super::scratch::{Layer, MAX_BYTES, MAX_FILES};
@@ -108,8 +110,16 @@ fn overlay(folder: &Path, real: &Path, layer: &Layer, is_unprivileged: bool) -> 
 /// have. New files go to `layer`, and the entries of the `real` folder stay read-only.
 fn bind_entries(folder: &Path, real: &Path, layer: &Layer) -> io::Result<()> {
     mount_bind(layer.files(), folder)?;
+    bind_missing_entries(folder, real)
+}
+
+/// Shows each entry of the `real` folder in `folder`, unless that has one of its name.
+fn bind_missing_entries(folder: &Path, real: &Path) -> io::Result<()> {
     for entry in fs::read_dir(real)?.flatten() {
         let place = folder.join(entry.file_name());
+        if place.symlink_metadata().is_ok() {
+            continue;
+        }
         let bind = || match entry.file_type()? {
             kind if kind.is_symlink() => symlink(fs::read_link(entry.path())?, &place),
             kind => {
@@ -192,6 +202,29 @@ pub(super) fn enter(confinement: &Confinement) -> io::Result<(OwnedFd, Vec<PathB
         _ => {}
     }
     Ok((scratch, private))
+}
+
+/// Has `command` run with these `links` in its root folder, each of which is a name and the path that it leads to. All other files
+/// stay as they are. The folder `staging` is made for this, and stays empty.
+pub fn link_at_root(command: &mut Command, links: Vec<(String, PathBuf)>, staging: &Path) -> io::Result<()> {
+    fs::create_dir_all(staging)?;
+    let staging = fs::canonicalize(staging)?;
+    let enter = move || {
+        let here = std::env::current_dir()?;
+        unshare()?;
+        mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
+        mount("kraken", &staging, "tmpfs", MountFlags::empty(), c"mode=755")?;
+        links.iter().try_for_each(|(name, path)| symlink(path, staging.join(name)))?;
+        bind_missing_entries(&staging, "/".as_ref())?;
+        std::env::set_current_dir(&staging)?;
+        // Unlike `chroot`, this still lets the command make namespaces of its own.
+        pivot_root(".", ".")?;
+        unmount(".", UnmountFlags::DETACH)?;
+        std::env::set_current_dir(here)
+    };
+    // SAFETY: beside system calls the child needs only `malloc`, which the C library keeps usable across a fork.
+    unsafe { command.pre_exec(enter) };
+    Ok(())
 }
 
 #[cfg(test)]

@@ -92,6 +92,7 @@ impl Fault {
         sanitizer::leave_target();
         RUNNING.store(false, Relaxed);
         self.report(detail, || match SANITIZER.print_stack {
+            _ if shim::has_printed_traceback() => {}
             Some(print_stack) => print_stack(),
             None => shim::print_stack(report_descriptor()),
         });

@@ -7,6 +7,7 @@ use libafl_kraken::shim::{Range, Section, ranges};
 
 unsafe extern "C" {
     static mut kraken_range_total: usize;
+    static mut kraken_has_printed_traceback: bool;
     #[link_name = "kraken_extra_counters"]
     pub(crate) safe fn extra_counters() -> Range;
     #[link_name = "kraken_print_stack"]
@@ -32,6 +33,12 @@ unsafe extern "C" {
     safe fn kraken_trace_go();
     safe fn kraken_module_at(address: usize) -> Module;
     safe fn __kraken_loop(limit: u32) -> c_int;
+}
+
+/// Whether an interpreter has printed the exception that ends the process. The native stack then has only the engine.
+pub(super) fn has_printed_traceback() -> bool {
+    // SAFETY: only the thread that is now ending the process sets it.
+    unsafe { kraken_has_printed_traceback }
 }
 
 /// In a child of the fork server: hands over the coverage, and waits for the next input.

@@ -15,6 +15,7 @@ use kraken_os::confinement::Means;
 use crate::checks::Checks;
 use crate::credentials::{self, looks_like_credential};
 use crate::inputs::corpus::name_of;
+use crate::languages::go::Origin;
 use crate::options::OptionFuzzing;
 use crate::replay::Replayer;
 use crate::{Target, facts, sanitizer_options};
@@ -54,6 +55,9 @@ pub struct Conditions {
     /// What the target can be made from again, if it runs a script.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub script: Option<facts::Script>,
+    /// The same, if it is made of a Go function.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub go: Option<Origin>,
     /// See [`BuildFacts::is_generated`](crate::facts::BuildFacts::is_generated).
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_generated: bool,
@@ -149,6 +153,7 @@ impl Conditions {
             sanitizers: target.facts.sanitizers.clone(),
             features: target.facts.features.clone(),
             script: target.facts.script.clone(),
+            go: target.facts.go.clone(),
             is_generated: target.facts.is_generated,
             arguments: target.arguments.iter().map(|argument| text(argument)).collect(),
             arguments_hash: Some(hash_of_arguments(&target.arguments)),
@@ -184,6 +189,7 @@ impl Conditions {
             sanitizers: if keeps_checks { target.facts.sanitizers.clone() } else { self.sanitizers },
             features: target.facts.features.clone(),
             script: target.facts.script.clone(),
+            go: target.facts.go.clone(),
             is_generated: target.facts.is_generated,
             ..self
         }
@@ -238,6 +244,7 @@ impl Conditions {
         Self {
             target: String::new(),
             script: None,
+            go: None,
             arguments: Vec::new(),
             suffix: Some(self.suffix).filter(is_plain).unwrap_or_default(),
             input_file: None,

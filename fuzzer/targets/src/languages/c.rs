@@ -15,6 +15,8 @@ pub(super) const PROFILE: Profile = Profile {
     start_time: None,
     confined_variables: &[],
     value_variable: None,
+    complete_seeds: |_, _| Ok(()),
+    find_source: |_| None,
     report_mark: None,
     uncaught: |_, _| None,
     panic_place: |_| None,

@@ -1,9 +1,15 @@
 //! Go, as an archive that is built for libFuzzer.
 
-use super::{Owner, Profile, c};
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
+
+use super::{Owner, Profile, c, go_test};
 use crate::FailureKind;
 use crate::crash_report::Ending;
-use crate::target_file::has_section;
+use crate::target_file::{has_section, sections};
 use crate::traceback::{Call, Traceback, Uncaught};
 
 pub(super) const PROFILE: Profile = Profile {
@@ -27,15 +33,103 @@ pub(super) const PROFILE: Profile = Profile {
         Ending::OverLimit => uncaught(output).filter(|uncaught| uncaught.is_overflow),
         Ending::Exited | Ending::Other => None,
     },
+    complete_seeds: |_, seeds| {
+        let count = seeds.iter().filter(|seed| go_test::has_header(seed)).count();
+        if count > 0 {
+            log::warn!(
+                "{count} seeds have the format of go test, and this harness gets their text. Only a target of `kraken go` reads their values"
+            );
+        }
+        Ok(())
+    },
+    find_source,
     requested_stack: requested,
     owner,
     ..c::PROFILE
 };
 
+/// The section in which a target that Kraken has built records its [`Origin`], as JSON.
+pub const SECTION: &str = ".kraken_go";
+/// The package that Kraken adds to a fuzz test.
+pub const HARNESS_PACKAGE: &str = "krakenharness";
+
+/// The kinds of Go function that can be fuzzed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Form {
+    /// `func FuzzXxx(f *testing.F)` in a test file.
+    Test,
+    /// The same in another file, where OSS-Fuzz's scripts often put it.
+    MovedTest,
+    /// `func Fuzz(data []byte) int`, as for go-fuzz.
+    Bytes,
+    /// `LLVMFuzzerTestOneInput` in a package `main`.
+    Export,
+}
+
+/// The function that a target was made from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The folder of its package.
+    pub folder: String,
+    /// Its name.
+    pub function: String,
+    /// See [`Form`].
+    pub form: Form,
+    /// The build tags that the user has chosen, separated by commas.
+    pub tags: String,
+}
+
+impl Origin {
+    /// The one that the program at `path` records.
+    pub(crate) fn of(path: &Path) -> Option<Self> {
+        serde_json::from_slice(sections(path, SECTION).ok()?.split(|&byte| byte == 0).next()?).ok()
+    }
+
+    /// Whether it is a fuzz test, which has typed arguments.
+    pub fn is_test(&self) -> bool {
+        matches!(self.form, Form::Test | Form::MovedTest)
+    }
+}
+
+/// The path that the text of a `go.mod` gives its module.
+fn module_path(text: &str) -> Option<&str> {
+    let mut lines = text.lines().map(|line| line.split_whitespace());
+    Some(
+        lines
+            .find_map(|mut words| words.next().filter(|word| *word == "module").and(words.next()))?
+            .trim_matches('"'),
+    )
+}
+
+/// Under `-trimpath`, a file's path begins with that of its module. The module may lie around the current folder, or below it.
+fn find_source(file: &str) -> Option<PathBuf> {
+    const MAX_DEPTH: usize = 5;
+    static MODULES: LazyLock<Vec<(String, PathBuf)>> = LazyLock::new(|| {
+        let here = std::env::current_dir().unwrap_or_default();
+        let below = WalkDir::new(&here).max_depth(MAX_DEPTH).into_iter();
+        let below =
+            below.filter_entry(|entry| entry.file_type().is_dir() && entry.file_name() != ".git").flatten();
+        let module = |folder: PathBuf| {
+            Some((module_path(&std::fs::read_to_string(folder.join("go.mod")).ok()?)?.into(), folder))
+        };
+        below
+            .map(|entry| entry.into_path())
+            .chain(here.ancestors().map(PathBuf::from))
+            .filter_map(module)
+            .collect()
+    });
+    let file = Some(Path::new(file)).filter(|path| path.is_relative() && file.ends_with(".go"))?;
+    let mut places =
+        MODULES.iter().filter_map(|(module, folder)| Some(folder.join(file.strip_prefix(module).ok()?)));
+    places.find(|path| path.is_file())
+}
+
 const GOROUTINE: &str = "\n\ngoroutine ";
 /// What `shim/go.c` prints before it has Go list the goroutines of a hang.
 const REQUEST: &str = "only makes Go list its goroutines\n";
-const OPENINGS: [&str; 2] = ["panic: ", "fatal error: "];
+/// The first two are Go's. The harness of a fuzz test prints the others.
+const OPENINGS: [&str; 4] = ["panic: ", "fatal error: ", "test failed: ", "os.Exit: "];
 /// The first parts of the standard library's import paths. A module may have a path without a dot too.
 const STANDARD: &str = "archive bufio bytes cmp compress container context crypto database debug embed encoding errors \
     expvar flag fmt go hash html image index internal io iter log maps math mime net os path plugin reflect regexp runtime \
@@ -47,10 +141,12 @@ fn root_of(function: &str) -> &str {
     path.split_once('/').or_else(|| path.split_once('.')).map_or(path, |(root, _)| root)
 }
 
-/// Whether `function` is a part of Go's runtime, or of cgo.
+/// Whether `function` is a part of Go's runtime, of cgo or of Kraken.
 fn is_runtime(function: &str) -> bool {
     function == "panic"
         || function.starts_with("_cgo")
+        || function == "kraken_go_serve"
+        || function.rsplit('/').next().is_some_and(|name| name.split('.').next() == Some(HARNESS_PACKAGE))
         || ["runtime", "internal"].contains(&root_of(function))
 }
 
@@ -111,25 +207,52 @@ fn uncaught(output: &str) -> Option<Uncaught<'_>> {
     let (opening, message) = line.split_once(": ")?;
     let kind = match (opening, message) {
         ("panic", _) => FailureKind::Panic,
+        ("test failed", _) => FailureKind::TestFailure,
+        ("os.Exit", _) => FailureKind::Exit,
         (_, "stack overflow") => FailureKind::StackOverflow,
         _ if message.contains("out of memory") => FailureKind::OutOfMemory,
         _ => FailureKind::FatalError,
     };
-    let message = message.split(" [recovered").next()?;
+    let mut message = message.split(" [recovered").next()?;
+    let mut traceback = goroutine(output[start..].split_once(GOROUTINE)?.1);
+    let logging = traceback.calls.iter().take_while(|call| root_of(call.function) == "log").count();
+    if kind == FailureKind::Exit && logging > 0 {
+        traceback.calls.drain(..logging);
+        message = output[..start].lines().next_back().map_or(message, without_time);
+    }
     Some(Uncaught {
         is_overflow: kind == FailureKind::StackOverflow,
         kind,
         message,
         class: "",
         start,
-        traceback: goroutine(output[start..].split_once(GOROUTINE)?.1),
+        traceback,
     })
+}
+
+/// A `line` of the package `log`, without the date and the time with which that begins by default.
+fn without_time(line: &str) -> &str {
+    let mut words = line.splitn(3, ' ');
+    let is_number = |word: Option<&str>, mark| {
+        word.is_some_and(|word| word.split(mark).filter(|part| part.parse::<f64>().is_ok()).count() == 3)
+    };
+    (is_number(words.next(), '/') && is_number(words.next(), ':'))
+        .then(|| words.next())
+        .flatten()
+        .unwrap_or(line)
 }
 
 /// The stack of the goroutine that runs the harness.
 fn requested(text: &str) -> Option<Traceback<'_>> {
     let mut goroutines = text.split_once(REQUEST)?.1.split(GOROUTINE);
-    goroutines.find(|stack| stack.contains("runtime.cgocallback")).map(goroutine)
+    // A test that has called `t.Run` only waits for its subtest.
+    let runs_test =
+        |stack: &&str| stack.contains("\ntesting.tRunner(") && !stack.contains("\ntesting.(*T).Run(");
+    goroutines
+        .clone()
+        .find(runs_test)
+        .or_else(|| goroutines.find(|stack| stack.contains("runtime.cgocallback")))
+        .map(goroutine)
 }
 
 #[cfg(test)]
@@ -183,6 +306,17 @@ mod tests {
                 "stack-overflow | stack overflow | p.f:2",
             ),
             (
+                "test failed: got panic: 1",
+                "p.FuzzA.func1:7 testing.tRunner:1",
+                "test-failure | got panic: 1 | p.FuzzA.func1:7 testing.tRunner:1*",
+            ),
+            (
+                "2027/01/02 03:04:05 no such key\nos.Exit: exit status 1",
+                "a.b/p/krakenharness.exit:1 log.Fatalf:2 p.f:3",
+                "exit | no such key | p.f:3",
+            ),
+            ("noise\nos.Exit: exit status 3", "p.f:3", "exit | exit status 3 | p.f:3"),
+            (
                 "fatal error: runtime: out of memory",
                 "runtime.makeslice:1 p.f:2",
                 "out-of-memory | runtime: out of memory | p.f:2",
@@ -197,6 +331,13 @@ mod tests {
             assert_eq!(format!("{kind} | {message} | {}", traceback.summary()), expected);
         }
         assert!(uncaught("panic: only a word of the target's\n").is_none());
+    }
+
+    #[test]
+    fn a_module_has_its_path_however_its_file_is_saved() {
+        for text in ["module a.b/c\n", "// The module x.\r\nmodule\t\"a.b/c\" // why\r\ngo 1.19"] {
+            assert_eq!(module_path(text), Some("a.b/c"));
+        }
     }
 
     #[test]

@@ -1,12 +1,14 @@
 //! All that is particular to one language. Each has a module with its [`Profile`], and a line in the list below.
 
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::crash_report::{Address, Ending};
+use crate::replay::Replayer;
 use crate::traceback::{Traceback, Uncaught};
 
 macro_rules! languages {
@@ -20,6 +22,7 @@ macro_rules! languages {
 languages! {
     c,
     python,
+    go_test,
     go,
     rust,
 }
@@ -50,6 +53,8 @@ pub struct PlainRun {
     pub build_script: Option<[String; 2]>,
     /// The arguments that choose its cargo features.
     pub features: Vec<String>,
+    /// The Go function that it was made from.
+    pub go: Option<go::Origin>,
     /// Whether it is a program with its own `main`.
     pub is_program: bool,
     /// The words after it on the command line. For a harness they are libFuzzer's flags and the inputs.
@@ -83,6 +88,10 @@ pub struct Profile {
     pub confined_variables: &'static [(&'static str, &'static str)],
     /// The variable that names a file to which a harness writes the value of its input, and does not run it.
     pub value_variable: Option<&'static str>,
+    /// Adds the seeds that a harness has by itself to the user's, and turns those in the language's own format into inputs.
+    pub complete_seeds: fn(&Replayer, &mut Vec<Vec<u8>>) -> Result<()>,
+    /// Finds the source file below the current folder that the compiler has recorded under another path.
+    pub find_source: fn(&str) -> Option<PathBuf>,
     /// What stands in one of the first lines that the runtime prints for a panic or an uncaught exception.
     pub report_mark: Option<&'static str>,
     /// Reads the panic or the exception that has ended a process, from how that ended and what it printed.

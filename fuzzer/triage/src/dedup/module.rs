@@ -175,6 +175,12 @@ impl Module {
         rows.flat_map(|(address, ..)| self.frames_at(address)).filter(|frame| frame.line > 0)
     }
 
+    /// The source file of the function whose symbol has this `name`.
+    pub fn file_of(&self, name: &str) -> Option<String> {
+        let (&address, _) = self.names.iter().find(|(_, own)| *own == name)?;
+        self.frames_at(address).pop().map(|frame| frame.file).filter(|file| !file.is_empty())
+    }
+
     /// The source files that were compiled into it with counters, as far as its line tables tell.
     pub fn sources(&self) -> BTreeSet<String> {
         let files = self.functions(None).into_iter().map(|frame| frame.file);

@@ -153,7 +153,9 @@ impl Symbols {
                 text += &self.secrets.mask(line);
                 continue;
             };
-            if (self.language.is_hidden)(&address) && is_frame && first != "#0" {
+            // The program that runs a script has only the engine and a sanitizer.
+            let is_engine = self.language.script_section.is_some() && self.is_target(address.module);
+            if (is_engine || (self.language.is_hidden)(&address)) && is_frame && first != "#0" {
                 continue;
             }
             let frames = self.module(address.module).map(|module| module.frames_at(address.offset));

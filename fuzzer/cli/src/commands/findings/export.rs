@@ -1,11 +1,12 @@
 //! `kraken findings --export` writes the findings' inputs to a folder, to be kept as regression tests.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::text::{command_line, one_line, shell_word};
 use kraken_targets::inputs::stored;
+use kraken_targets::languages::go::Origin;
 use kraken_triage::recheck::Rechecker;
 use kraken_workdir::{Finding, FindingState, Reproduces};
 use libafl_kraken::arguments::split;
@@ -28,6 +29,19 @@ fn file_name(id: &str, function: Option<&str>) -> String {
     plain(&[kind, &place.unwrap_or_default(), hash].join("-"))
 }
 
+/// The folder for an input of a project's `target`, or of a Go `test`, if the user has `named` this one.
+fn folder_for(named: &Path, target: Option<&str>, test: Option<&Origin>) -> PathBuf {
+    const GO_SEEDS: &str = "testdata/fuzz";
+    let is_in_package = named.strip_prefix(".").unwrap_or(named) == Path::new(GO_SEEDS);
+    match test {
+        Some(Origin { folder, function, .. }) if is_in_package => {
+            Path::new(folder).join(GO_SEEDS).join(function)
+        }
+        Some(Origin { function, .. }) if named.ends_with(GO_SEEDS) => named.join(function),
+        _ => target.map_or(named.into(), |target| named.join(target)),
+    }
+}
+
 /// Writes the source of a `main` that runs exported inputs to `path`, or beside another file that is there.
 pub(super) fn write_main(path: &Path) -> Result<()> {
     let folder = std::path::absolute(path)?.with_file_name("");
@@ -45,7 +59,6 @@ pub(super) fn export(
     folder: &Path,
     is_project: bool,
 ) -> Result<()> {
-    std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let wanted: Vec<&Finding> =
         findings.iter().filter(|finding| finding.record.state != FindingState::Ignored).collect();
     let mut written = 0;
@@ -61,7 +74,9 @@ pub(super) fn export(
                 warn!("{} is not exported: {reason}", finding.id);
                 continue;
             }
-            let folder = if is_project { folder.join(target) } else { folder.into() };
+            let conditions = own.conditions().unwrap_or_default();
+            let test = conditions.go.as_ref().filter(|origin| origin.is_test());
+            let folder = folder_for(folder, is_project.then_some(target), test);
             std::fs::create_dir_all(&folder)
                 .with_context(|| format!("cannot create {}", folder.display()))?;
             let writer = AtomicWriter { folder: folder.clone(), mode: 0o666 };
@@ -69,7 +84,12 @@ pub(super) fn export(
                 .as_mut()
                 .filter(|_| own.record.state.is_open())
                 .and_then(|one| one.shortest_failing(&own));
-            let input = failing.map_or_else(|| own.input(), Ok)?;
+            let mut input = failing.map_or_else(|| own.input(), Ok)?;
+            if test.is_some() {
+                input = rechecker.as_mut().and_then(|one| one.for_go_test(&own, &input)).with_context(|| {
+                    format!("cannot export {}, since only its test can tell its values, and that does not run", finding.id)
+                })?;
+            }
             let path = stored::write_beside(&writer, &folder.join(&name), &input)?;
             if let words @ [_, ..] = &Vec::from_iter(split(&input).1.lines())[..] {
                 info!(
@@ -78,7 +98,6 @@ pub(super) fn export(
                     shell_word(&stored::arguments_of(&path))
                 );
             }
-            let conditions = own.conditions().unwrap_or_default();
             if let needs @ [_, ..] = &conditions.needs()[..] {
                 warn!(
                     "{} shows only with these variables or files, which {name} does not hold: {}",
@@ -94,6 +113,9 @@ pub(super) fn export(
                 info!("{name} holds another input, and stays, so this one is in {}", shell_word(&path));
             }
             has_input = true;
+            if test.is_some() {
+                info!("wrote {}", shell_word(&path));
+            }
         }
         if !has_input {
             continue;
@@ -108,6 +130,9 @@ pub(super) fn export(
             info!("{} has not been minimised to the end: `kraken minimize` does that", finding.id);
         }
     }
+    if written == 0 {
+        std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    }
     let ignored = findings.len() - wanted.len();
     let rest = if ignored > 0 { format!(", without {ignored} that are ignored") } else { String::new() };
     info!("wrote the inputs of {written} findings to {}{rest}", shell_word(folder));
@@ -117,6 +142,20 @@ pub(super) fn export(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_go_test_gets_its_inputs_where_go_test_looks() {
+        let form = kraken_targets::languages::go::Form::Test;
+        let test = Origin { folder: "/m/p".into(), function: "FuzzA".into(), form, tags: String::new() };
+        for (named, test, expected) in [
+            ("./testdata/fuzz/", Some(&test), "/m/p/testdata/fuzz/FuzzA"),
+            ("/copy/testdata/fuzz", Some(&test), "/copy/testdata/fuzz/FuzzA"),
+            ("other", Some(&test), "other/p.FuzzA"),
+            ("testdata/fuzz", None, "testdata/fuzz/p.FuzzA"),
+        ] {
+            assert_eq!(folder_for(named.as_ref(), Some("p.FuzzA"), test), Path::new(expected));
+        }
+    }
 
     #[test]
     fn a_name_has_the_kind_the_function_and_the_hash_and_nothing_unsafe() {

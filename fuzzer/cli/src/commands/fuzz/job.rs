@@ -100,13 +100,9 @@ fn warn_of_relative_paths(target: &Target) {
 }
 
 /// Finds the options of a program, which is run on one of its `seeds` for that.
-fn learn_options(replayer: &mut Replayer, seeds: &[Vec<Vec<u8>>]) -> Result<Vec<ProgramOption>> {
-    let sample = seeds
-        .iter()
-        .flatten()
-        .map(|seed| split(seed).0)
-        .filter(|file| !file.is_empty())
-        .min_by_key(|file| file.len());
+fn learn_options(replayer: &mut Replayer, seeds: &[Vec<u8>]) -> Result<Vec<ProgramOption>> {
+    let sample =
+        seeds.iter().map(|seed| split(seed).0).filter(|file| !file.is_empty()).min_by_key(|file| file.len());
     let options = learn(replayer, sample.unwrap_or_default())?;
     if options.is_empty() {
         warn!("no option of {} has been found, so only its input is fuzzed", replayer.target.file.display());
@@ -160,6 +156,8 @@ fn prepare(
     let dictionary =
         spec.dictionaries.iter().map(|path| dictionary::load(path.as_ref())).collect::<Result<Vec<_>>>()?;
     let info = TargetInfo::take(&replayer.target)?;
+    let mut seeds = Vec::from_iter(seeds.into_iter().flatten());
+    (replayer.target.facts.language.complete_seeds)(&replayer, &mut seeds)?;
     let program_options =
         replayer.target.options.is_some().then(|| learn_options(&mut replayer, &seeds)).transpose()?;
     let base =
@@ -191,7 +189,7 @@ fn prepare(
         )
     };
     let sync = settings.options.store.as_ref().map(connect).transpose()?;
-    Ok(PreparedRun { settings, info, seeds: seeds.into_iter().flatten().collect(), sync, is_unaffected })
+    Ok(PreparedRun { settings, info, seeds, sync, is_unaffected })
 }
 
 /// Runs `job` in this process, which has a `link` if a coordinator has started it.

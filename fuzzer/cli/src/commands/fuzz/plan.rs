@@ -5,7 +5,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use kraken_builder::python;
 use kraken_manager::plan::Plan;
+use kraken_os::text::shell_word;
 use kraken_sync::store::{Address, kept_credentials};
 use kraken_targets::discovery::{self, ProjectTarget};
 use kraken_targets::inputs::dictionary;
@@ -16,14 +18,35 @@ use kraken_workdir::Workspace;
 use super::Options;
 use crate::args::values::{DEFAULT_FOLDER, file_name};
 
-/// The targets in the folder that the user or the project's file names, and that folder.
+/// Makes a target of each of the Atheris `scripts`. One that cannot start is left out with a warning, unless all are.
+fn build_scripts(scripts: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let (programs, mut errors) = python::Recipe::default().build_each(scripts)?;
+    let fatal = errors.pop_if(|_| programs.is_empty());
+    errors.iter().for_each(|error| log::warn!("{error:#}"));
+    fatal.map_or(Ok(programs), Err)
+}
+
+/// The targets in the folder that the user or the project's file names, and that folder. The user may also name several scripts.
 pub(super) fn find_project(options: &Options, choices: &Choices) -> Result<(PathBuf, Vec<ProjectTarget>)> {
+    if let [first, second, ..] = &options.targets[..] {
+        ensure!(
+            options.targets.iter().all(|target| python::is_script(target)),
+            "name one target, or a folder of them. For seeds, say -i {}",
+            shell_word(second)
+        );
+        let targets = discovery::at(build_scripts(&options.targets)?, &choices.config);
+        return Ok((std::path::absolute(first)?.with_file_name(""), targets));
+    }
     let config = &choices.config;
     let folder = options.targets.first().cloned().or(config.file.is_some().then(|| config.out()));
     let folder = folder.with_context(|| {
         format!("name a target or a folder of them, or have `kraken init` write a {}", config::FILE)
     })?;
-    let targets = discovery::find(&folder, config);
+    let mut scripts = python::scripts_in(&folder);
+    // `kraken build` may have put a script's target beside it.
+    scripts.retain(|script| target_file::intended_kind(&script.with_extension("")).is_none());
+    let built = if scripts.is_empty() { Vec::new() } else { build_scripts(&scripts)? };
+    let targets = discovery::find_beside(&folder, built, config);
     let named = options.seeds.iter().map(OsString::from).chain(choices.spec.dictionaries.clone());
     left_out::warn_of_unused(&folder, targets.as_deref().unwrap_or_default(), &Vec::from_iter(named));
     Ok((folder, targets?))

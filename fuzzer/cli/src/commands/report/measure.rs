@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use kraken_coverage::Coverage;
+use kraken_coverage::{Coverage, CoverageMeter};
 use kraken_targets::discovery::NamedBuilds;
 use kraken_targets::spec::Choices;
 use kraken_targets::usage_error::UsageError;
@@ -20,8 +20,6 @@ pub(super) struct Measuring<'a> {
     /// Their target may be a project's folder of targets.
     pub choices: &'a Choices,
     pub processes: Option<usize>,
-    /// Whether only the lines are wanted, and no control flow.
-    pub lines_suffice: bool,
 }
 
 impl Measuring<'_> {
@@ -32,7 +30,14 @@ impl Measuring<'_> {
         let replayer = setup(&choices, None, &latest).map_err(UsageError)?.replayer;
         let processes = self.processes.unwrap_or_else(cpus);
         let coverage = source.into_corpus().and_then(|corpus| {
-            Coverage::of(&corpus, &replayer, processes, self.lines_suffice, start_progress)
+            let meter = CoverageMeter { replayer: &replayer, processes, traces: false, start_progress };
+            Coverage::of(
+                &corpus,
+                &replayer,
+                processes,
+                kraken_builder::measure_lines(meter, &corpus),
+                start_progress,
+            )
         });
         replayer.target.close();
         coverage

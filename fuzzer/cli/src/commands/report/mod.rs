@@ -93,7 +93,7 @@ pub(crate) fn summarise_change(
     choices: &Choices,
     processes: usize,
 ) -> Result<String> {
-    let measuring = Measuring { choices, processes: Some(processes), lines_suffice: false };
+    let measuring = Measuring { choices, processes: Some(processes) };
     Ok(report_change(Source::Folder(Workspace::open(folder)?), change, measuring)?.text())
 }
 
@@ -103,7 +103,6 @@ fn make(options: &Options) -> Result<String> {
     let measuring = Measuring {
         choices: &options.run_args.choices(options.target.as_deref()).map_err(UsageError)?,
         processes: options.processes,
-        lines_suffice: options.lcov,
     };
     let measure = |source| {
         let mut union = SourceCoverage::default();
@@ -133,6 +132,7 @@ fn make(options: &Options) -> Result<String> {
     };
     if options.blockers {
         let mut coverage = measure(source)?;
+        ensure!(coverage.has_flow, blockers::NEED_PLUGIN);
         let listed = take_blockers(&mut coverage);
         let json = || json_text(&serde_json::json!({ "blockers": listed, "uncalled": coverage.uncalled() }));
         return Ok(if options.json { json() } else { blockers::text(&listed, &coverage.uncalled()) });

@@ -122,6 +122,8 @@ struct Page<'a> {
     open: Vec<(Severity, usize)>,
     /// Why there are no blockers and files.
     coverage_error: Option<String>,
+    /// See [`SourceCoverage::has_flow`].
+    has_flow: bool,
     blockers: Vec<Blocker>,
     uncalled: Vec<UncalledFunction>,
     /// The folder that all files are in.
@@ -317,6 +319,7 @@ pub(crate) fn render(
             .collect(),
         blockers,
         uncalled: coverage.as_ref().map(SourceCoverage::uncalled).unwrap_or_default(),
+        has_flow: coverage.as_ref().is_ok_and(|coverage| coverage.has_flow),
         coverage_error: coverage.err().map(|error| format!("{error:#}")),
         root: common_folder(&files),
         files,

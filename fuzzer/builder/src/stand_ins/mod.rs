@@ -1,14 +1,18 @@
-//! The programs that come first on a build script's `PATH`, in the place of those that would undo the instrumentation.
+//! The programs that come first on a build script's `PATH`, in the place of those that would undo the instrumentation, and of
+//! the helpers in OSS-Fuzz's image.
+
+mod helpers;
 
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+pub use helpers::help_if_asked;
 use kraken_os::atomic_file::AtomicWriter;
 use kraken_os::text::shell_word;
 
-use crate::wrapper::kraken_cc;
+use crate::wrapper::{kraken_cc, plain_clang};
 
 /// The names by which a Makefile may call a compiler, each with the one of ours that runs instead.
 const COMPILERS: [(&str, &str); 6] = [
@@ -41,7 +45,14 @@ pub(crate) fn install(folder: &Path) -> Result<Vec<(&'static str, OsString)>> {
     }
     write("strip", &redirection("strip", "true".as_ref(), "-o"))?;
     let kraken = shell_word(&env::current_exe()?);
-    write("cargo-fuzz", &include_str!("stand_ins/cargo-fuzz.sh").replace("@KRAKEN@", &kraken))?;
+    write("cargo-fuzz", &include_str!("cargo-fuzz.sh").replace("@KRAKEN@", &kraken))?;
+    let helper = include_str!("helper.sh")
+        .replace("@KRAKEN@", &kraken)
+        .replace("@CLANG@", &shell_word(&plain_clang()?));
+    helpers::NAMES.iter().try_for_each(|name| write(name, &helper))?;
+    for name in ["compile_go_fuzzer", "compile_native_go_fuzzer", "compile_native_go_fuzzer_v2"] {
+        write(name, include_str!("compile-go.sh"))?;
+    }
     let path = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths([PathBuf::from(folder)].into_iter().chain(env::split_paths(&path)))?;
     // The wrapper must not take a stand-in for a compiler that the user has named.

@@ -1,0 +1,101 @@
+//! Go's own fuzz tests, and the helpers for Go in OSS-Fuzz's scripts.
+
+use super::named_places;
+use crate::support::{FINDING, Sandbox, assert_has, expect};
+
+fn with_module() -> Sandbox {
+    Sandbox::without_spaces().filled_from("programs/go-tests")
+}
+
+/// The number of the line of `records.go` that ends in this `comment`.
+fn line_of(sandbox: &Sandbox, comment: &str) -> usize {
+    1 + sandbox.read("records.go").lines().position(|line| line.ends_with(comment)).unwrap()
+}
+
+#[test]
+fn the_seeds_of_a_test_fail_as_under_go_test_and_its_corpus_has_lines() {
+    let sandbox = with_module();
+    sandbox.write("seeds/hang", "\u{feff}go test fuzz v1\r\n[]byte(\"spin\")\r\n");
+    sandbox.write("seeds/passes", "go test fuzz v1\n[]byte(\"a\")\n");
+    sandbox.write("seeds/other", "go test fuzz v1\nint(1)\n");
+    let output = sandbox.kraken(FINDING, "go ./... --only FuzzParse -i seeds -o work -j 1 --runs 7");
+    assert_has(&output, "skipped a seed in the format of go test: mismatched types");
+    let expected = [
+        "exit example.com/records.Parse exit",
+        "panic example.com/records.Parse index",
+        "test-failure example.com/records.FuzzParse.func1 helper",
+        "timeout example.com/records.Parse",
+    ];
+    assert_eq!(named_places(&sandbox), expected);
+    let listing = sandbox.kraken(0, "findings work");
+    [": same is the same, on []byte(\"same\")", ": a planted exit, on"]
+        .iter()
+        .for_each(|text| assert_has(&listing, text));
+
+    let lcov = sandbox.kraken(0, "report work --lcov");
+    for (comment, count) in [("// usual", 1), ("// never", 0)] {
+        assert_has(&lcov, &format!("DA:{},{count}\n", line_of(&sandbox, comment)));
+    }
+    let never = line_of(&sandbox, "// never");
+    sandbox.write(
+        "change",
+        format!("--- a/records.go\n+++ b/records.go\n@@ -{never},0 +{never} @@\n+\t\treturn -1 // never\n"),
+    );
+    assert_has(
+        &sandbox.kraken(0, "report work --diff change"),
+        &format!("records.go:{never}  no input gets there"),
+    );
+    sandbox.kraken(0, "report work -o page.html");
+    assert_has(&sandbox.read("page.html"), "return -1 // never");
+
+    assert_has(&sandbox.kraken(2, "go --only FuzzSkipped -o skipped"), "FuzzSkipped skips itself");
+    assert_has(&sandbox.kraken(2, "go --sanitizer thread"), "race detector");
+    assert_has(&sandbox.kraken(2, "go errors"), "no test file of errors has a function such as");
+}
+
+#[test]
+fn values_are_found_shown_and_exported_for_go_test() {
+    let sandbox = with_module();
+    let before = sandbox.list(".");
+    sandbox.kraken(FINDING, "go --only FuzzValues -j 1 --time 170s --stop-on-finding");
+    assert_eq!(Vec::from_iter(sandbox.list(".").into_iter().filter(|name| name != "kraken-work")), before);
+    assert_eq!(sandbox.read("kraken-work/.gitignore"), "*\n");
+    let output = sandbox.kraken(FINDING, "repro test-failure");
+    ["string(\"\\xf7key\")\nint16(-300)\n", "float32(-Inf)\nbool(true)"]
+        .iter()
+        .for_each(|text| assert_has(&output, text));
+
+    expect(0, &mut sandbox.command("go", "test -run FuzzValues"));
+    sandbox.kraken(0, "findings --export testdata/fuzz");
+    assert_has(&expect(1, &mut sandbox.command("go", "test -run FuzzValues")), "all values are right");
+}
+
+#[test]
+fn oss_fuzzs_helpers_build_each_form_of_function() {
+    let sandbox = with_module();
+    sandbox.write(
+        "build.sh",
+        "compile_go_fuzzer example.com/records Fuzz bytes
+        compile_native_go_fuzzer_v2 example.com/records FuzzParse native
+        printf 'package records\\nimport \"testing\"\\nfunc FuzzMoved(f *testing.F) { f.Fuzz(func(t *testing.T, b []byte) { Parse(b) }) }' >moved.go
+        compile_native_go_fuzzer example.com/records FuzzMoved moved",
+    );
+    sandbox.kraken(0, "build build.sh");
+    sandbox.write("long", "n".repeat(1000));
+    for target in ["bytes", "moved"] {
+        assert_has(
+            &sandbox.kraken(FINDING, &format!("repro long --target out/{target}")),
+            "index out of range [1000]",
+        );
+    }
+    // This test runs in `$OUT`, and so does not find the file that it looks for.
+    assert_has(
+        &sandbox.kraken(FINDING, "repro long --target out/native"),
+        "TestMain has not run in the package's folder",
+    );
+    sandbox.kraken(0, "fuzz out/bytes -o work -j 1 --runs 1");
+    assert_has(
+        &sandbox.kraken(0, "report work --lcov"),
+        &format!("DA:{},1\n", line_of(&sandbox, "// usual")),
+    );
+}

@@ -217,7 +217,7 @@ impl ScriptRun<'_> {
                 "{} names {names}, which takes a mount namespace, and this machine refuses one: write $SRC, $OUT and $WORK instead",
                 name.display()
             );
-            let map = format!("{FLAG_SEPARATOR}-ffile-prefix-map=/src/={}/", self.shown_src.display());
+            let map = format!("{FLAG_SEPARATOR}-ffile-prefix-map=/src={}", self.shown_src.display());
             if links.iter().any(|(name, _)| name == "src") {
                 command.env(PATH_FLAGS, [variables[PATH_FLAGS].clone(), map.into()].join(OsStr::new("")));
             }

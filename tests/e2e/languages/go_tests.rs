@@ -61,9 +61,24 @@ fn values_are_found_shown_and_exported_for_go_test() {
     assert_eq!(Vec::from_iter(sandbox.list(".").into_iter().filter(|name| name != "kraken-work")), before);
     assert_eq!(sandbox.read("kraken-work/.gitignore"), "*\n");
     let output = sandbox.kraken(FINDING, "repro test-failure");
-    ["string(\"\\xf7key\")\nint16(-300)\n", "float32(-Inf)\nbool(true)"]
+    ["string(\"key\")\nint16(-300)\n", "float32(-Inf)\nbool(true)"]
         .iter()
         .for_each(|text| assert_has(&output, text));
+
+    sandbox.kraken(FINDING, "go --only FuzzEscapes -o escapes -j 1 --runs 2");
+    let finding = std::fs::read_dir(sandbox.path("escapes/targets/FuzzEscapes/findings"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
+    let first_input =
+        ["original", "input"].map(|name| finding.join(name)).into_iter().find(|path| path.exists()).unwrap();
+    let output = expect(FINDING, sandbox.command("kraken", "repro").arg(first_input));
+    assert_has(
+        &output,
+        "string(\"\\xf6\\xf7\")\nuint8(200)\n[]byte(\"\\xf7\\xf6\")\nmath.Float64frombits(0x7ff0000000000005)",
+    );
 
     expect(0, &mut sandbox.command("go", "test -run FuzzValues"));
     sandbox.kraken(0, "findings --export testdata/fuzz");

@@ -265,7 +265,7 @@ fn several_scripts_are_a_project_with_lines_and_short_reports() {
     };
     with_library(FINDING, "fuzz fuzz -i seeds -o work -j 1 --runs 6");
     assert_eq!(sandbox.list("work/targets"), ["fuzz_a", "fuzz_b"]);
-    let report = std::fs::read_to_string(sandbox.findings()[0]["report"].text()).unwrap();
+    let report = sandbox.read(sandbox.findings()[0]["report"].text());
     assert!(report.contains("AssertionError") && !report.contains("    #"), "{report}");
     let lcov = with_library(0, "report work --lcov");
     assert!(lcov.contains("\nDA:3,0\n") && lcov.contains("\nDA:4,") && !lcov.contains("\nDA:4,0"), "{lcov}");

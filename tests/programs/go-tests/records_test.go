@@ -41,8 +41,17 @@ func FuzzParse(f *testing.F) {
 
 func FuzzValues(f *testing.F) {
 	f.Fuzz(func(t *testing.T, name string, count int16, data []byte, ratio float32, isOn bool) {
-		if name == "\xf7key" && count == -300 && len(data) > 0 && math.IsInf(float64(ratio), -1) && isOn {
+		if name == "key" && count == -300 && len(data) > 0 && math.IsInf(float64(ratio), -1) && isOn {
 			t.Error("all values are right") // values
+		}
+	})
+}
+
+func FuzzEscapes(f *testing.F) {
+	f.Add("\xf6\xf7", uint8(200), []byte("\xf7\xf6"), math.Float64frombits(0x7ff0000000000005))
+	f.Fuzz(func(t *testing.T, first string, number uint8, last []byte, ratio float64) {
+		if number == 200 {
+			t.Fail()
 		}
 	})
 }

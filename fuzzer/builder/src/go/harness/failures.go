@@ -24,7 +24,18 @@ func abort(opening, message, stack string) {
 
 func runOrReport(input []byte) {
 	if err := test.run(corpusEntry{Values: valuesOf(input)}); err != nil {
+		reportAnyPanic(err.Error())
 		reportFailure(input, err.Error())
+	}
+}
+
+// reportAnyPanic looks for a panic in the output of a test. While Go fuzzes, it logs one as an error, with its stack.
+func reportAnyPanic(output string) {
+	found := regexp.MustCompile(`(?ms)^( *)testing\.go:\d+: panic: (.*?)\n *(goroutine \d+ \[.*)`).FindStringSubmatch(output)
+	if found != nil {
+		fmt.Fprintln(os.Stderr, strings.TrimSuffix(output, found[0]))
+		lines := strings.NewReplacer("\n"+found[1]+"    ", "\n")
+		abort("panic", strings.ReplaceAll(lines.Replace(found[2]), "\n", "\n\t"), lines.Replace(found[3]))
 	}
 }
 

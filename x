@@ -44,6 +44,8 @@ install_packages() {
     test | lint | bench-languages) wanted+=" golang-go golang-gopkg-yaml.v3-dev python3-dev python3-venv" ;;&
     test) wanted+=" cmake meson ninja-build autoconf automake libtool libc++-$llvm-dev libc++abi-$llvm-dev" ;;&
     test) wanted+=" chromium gdb jq lcov lldb-$llvm tmux" ;;
+    bench-go) wanted+=" golang-go python3 golang-github-pelletier-go-toml.v2-dev golang-github-yuin-goldmark-dev golang-mvdan-sh-dev" ;;&
+    bench-go) wanted+=" golang-github-stretchr-testify-dev golang-github-frankban-quicktest-dev golang-github-kr-pretty-dev" ;;
     bench) wanted+=" lld-$llvm" ;;
     bench-init) wanted+=" cmake meson ninja-build autoconf automake autopoint gettext libtool jq" ;;
     test-cluster) wanted+=" slurmctld slurmd slurm-client munge iproute2 jq openssl shellcheck" ;;
@@ -114,7 +116,7 @@ install_python_linters() {
 case $task in
   help | -h | --help)
     echo "usage: ./x fuzz [HARNESS] [OPTIONS] | test | build | lint | dist | test-install | test-cluster"
-    echo "       ./x bench | bench-ab | bench-speed | bench-init | bench-languages | bench-scaling | soak | fuzz-parsers"
+    echo "       ./x bench | bench-ab | bench-speed | bench-init | bench-go | bench-languages | bench-scaling | soak | fuzz-parsers"
     exit 0
     ;;
 esac
@@ -135,7 +137,7 @@ if [[ $task == dist || $task == test-install ]] && has dpkg-shlibdeps && ! cargo
   say "installing cargo-deb"
   CARGO_PROFILE_DEV_DEBUG=false cargo install --locked --debug cargo-deb
 fi
-if [[ $task == bench-languages ]] && ! cargo fuzz --version &>/dev/null; then
+if [[ $task == bench-languages || $task == bench-init ]] && ! cargo fuzz --version &>/dev/null; then
   say "installing cargo-fuzz"
   cargo install --locked cargo-fuzz
 fi

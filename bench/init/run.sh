@@ -92,21 +92,29 @@ branches() {
   echo "| $1 | $(judge "judge/$name" empty) | $(judge "judge/$name" seeded) | $(judge "${pairs[@]}") |"
 }
 
-# The places in a crate of `start` at which it panics.
+# places: counts the lines at which the reports on standard input have panicked, but for a harness's own.
+places() { { grep -aoP ' panicked at \K\S+:\d+(?=:\d+)' || true; } | { grep -v 'targets/' || true; } | sort -u | wc -l; }
+
+# An old crate of `start` under Kraken, beside the harness of the `bugs` suite under cargo-fuzz with no seeds.
 bugs() {
-  [[ $2 == crate ]] || return 0
+  local suite=$root/bench/compare/crates/old peer=$dir/$1-peer
+  grep -qx "name = \"$1\"" "$suite/Cargo.toml" || return 0
   cd "$dir/$1"
-  rm -rf long
+  rm -rf long "$peer"
   campaign -o long >"../$1.long" 2>&1
-  # shellcheck disable=SC2016 # The dollar is jq's.
-  local places='[.[] | select(.kind == "panic") | first(.frames[] | select(.file | startswith($src)) | [.file, .line])] | unique | length'
-  echo "| $1 | $(kraken findings long --json | jq --arg src "$PWD/src/" "$places") |"
+  mkdir -p "$peer/corpus"
+  (cd "$root" && cargo fuzz build --sanitizer none --fuzz-dir "$suite" --target-dir "$dir/peers" "$1") >"$peer/build.log" 2>&1
+  cd "$peer"
+  local program=("$dir"/peers/*/release/"$1")
+  "${program[0]}" corpus -max_total_time="$TIME" -timeout=1 -fork=1 -ignore_crashes=1 >log 2>&1 || true
+  echo "| $1 | $(for crash in crash-*; do "${program[0]}" "$crash" 2>&1 || true; done | places)" \
+    "| $(find "$dir/$1/long" -name report.txt -exec cat {} + | places) |"
 }
 
 case $part in
   start) TIME=${TIME:-20} && echo '| project | init | build | targets | edges | findings |' ;;
   branches) TIME=${TIME:-300} && echo '| library | own harness | with found seeds | generated harnesses |' ;;
-  bugs) TIME=${TIME:-600} && echo '| crate | places |' ;;
+  bugs) TIME=${TIME:-120} && echo '| crate | own harness | generated harnesses |' ;;
   *) echo "there is no part called $part" >&2 && exit 2 ;;
 esac
 mkdir -p "$dir/rows"

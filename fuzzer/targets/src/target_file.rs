@@ -47,15 +47,17 @@ pub fn has_section(path: &Path, name: &str) -> bool {
     sections(path, name).is_ok_and(|contents| !contents.is_empty())
 }
 
-/// The word that marks a target of `kraken build`, among those for its sanitizers.
-const OSS_FUZZ: &str = "oss-fuzz";
+/// The section that has words about a target's build, such as its sanitizers.
+pub const BUILD_SECTION: &str = ".kraken_build";
+/// The one of those that marks a target of `kraken build`.
+pub const OSS_FUZZ: &str = "oss-fuzz";
 
 /// The words that `kraken-cc` has recorded in the file, and the sanitizers whose runtimes it has.
 fn build_words(path: &Path, language: Language) -> Result<BTreeSet<String>> {
     /// A symbol of each sanitizer's runtime. The compiler's own list lacks the code that `kraken-cc` only linked.
     const RUNTIMES: [(&str, &str); 3] =
         [("__asan_init", "address"), ("__msan_init", "memory"), ("__tsan_init", "thread")];
-    let words = sections(path, ".kraken_build")?;
+    let words = sections(path, BUILD_SECTION)?;
     let symbols = sections(path, language.symbol_section)?;
     let file = open_file(path)?;
     let elf = parse(path, &file)?;

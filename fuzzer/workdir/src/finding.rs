@@ -414,7 +414,16 @@ impl Finding {
         match shown.join(", from ") {
             place if place.is_empty() => message.clone(),
             place
-                if matches!(kind, FailureKind::Panic | FailureKind::FatalError | FailureKind::Exception)
+                if matches!(
+                    kind,
+                    FailureKind::Panic
+                        | FailureKind::FatalError
+                        | FailureKind::Exception
+                        | FailureKind::TestFailure
+                ) || *kind == FailureKind::Exit
+                    && !["fuzz target exited", "exit status "]
+                        .iter()
+                        .any(|plain| message.starts_with(plain))
                     || crash_report::is_assertion(message) =>
             {
                 format!("{place}: {message}")

@@ -6,6 +6,8 @@ use std::process::Command;
 
 use anyhow::Result;
 use kraken_targets::languages::go::{Origin, SECTION};
+use kraken_targets::target_file::{BUILD_SECTION, OSS_FUZZ};
+use kraken_toolchain::PATH_FLAGS;
 
 use super::tests;
 use super::tool::{Go, Overlay, Package, output_of};
@@ -36,9 +38,10 @@ fn instrumenting(go: &Go, verb: &str, output: &Path) -> Command {
     command
 }
 
-/// C that records `origin` in the target.
+/// C that records `origin` in the target. Under `kraken build` it also marks that, as `kraken-cc` does in what it compiles.
 fn record(origin: &Origin) -> Result<String> {
-    Ok(definition(SECTION, "go_origin", serde_json::to_string(origin)?))
+    let mark = std::env::var_os(PATH_FLAGS).map(|_| definition(BUILD_SECTION, "go_build", OSS_FUZZ));
+    Ok(definition(SECTION, "go_origin", serde_json::to_string(origin)?) + &mark.unwrap_or_default())
 }
 
 /// The archive of all tests of one package. A few lines of C choose among them.
@@ -96,11 +99,7 @@ pub(super) fn write_for_bytes(go: &Go, package: &Package, origin: &Origin, outpu
     // Only a file that seems to lie in the module may import its internal packages. Go allows no overlay on a dependency.
     let is_dependency = package.module.as_ref().is_some_and(|module| !module.main);
     let path = if is_dependency { overlay.scratch.path() } else { &package.dir }.join("kraken_harness.go");
-    // A definition in the preamble of cgo is compiled twice.
-    overlay.add(
-        path.clone(),
-        &main.replace("@ORIGIN@", &format!("__attribute__((weak)) {}", record(origin)?)),
-    )?;
+    overlay.add(path.clone(), &main.replace("@ORIGIN@", &record(origin)?))?;
     output_of(instrumenting(go, "build", &std::path::absolute(output)?).arg(overlay.flag()?).arg(path))
         .map(drop)
 }

@@ -3,7 +3,7 @@ def _start() -> None:
     import contextlib
     import os
     import sys
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
     from types import TracebackType
 
     del globals()["_start"], sys.argv[0]
@@ -12,12 +12,24 @@ def _start() -> None:
         sys.path[0] = os.path.dirname(os.path.realpath(script))
 
     import atheris
-    from atheris.instrument_bytecode import Instruction
+    from atheris import instrument_bytecode
 
     # Atheris 3 numbers a function's edges in the order of a set that is hashed by address. All of Kraken's processes
     # must give an edge the same number.
-    if "__hash__" in vars(Instruction):
-        Instruction.__hash__ = lambda self: getattr(self.positions, "lineno", None) or 0
+    class OrderedSet(set):  # type: ignore[type-arg]  # Python 3.8 takes no parameter here.
+        def __init__(self, *members: "Iterable[object]") -> None:
+            self.order = dict.fromkeys(*members or [()])
+            super().__init__(self.order)
+
+        def add(self, member: object) -> None:
+            super().add(member)
+            self.order[member] = None
+
+        def __iter__(self) -> "Iterator[object]":
+            return iter(self.order)
+
+    if "__hash__" in vars(instrument_bytecode.Instruction):
+        vars(instrument_bytecode)["set"] = OrderedSet
 
     longest_message = 4096
     atheris_setup = atheris.Setup

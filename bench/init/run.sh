@@ -78,9 +78,9 @@ branches() {
   name=$(basename "${5%.*}")
   fetch "$1" "$2" "$3" "$own" "$5"
   cd "$own"
-  kraken init >"$own.init" 2>&1
-  with_clang "$own/libfuzzer" '-O1 -fsanitize=address,fuzzer-no-link'
-  with_clang "$own/judge" "$counting"
+  CFLAGS=${6-} kraken init >"$own.init" 2>&1
+  with_clang "$own/libfuzzer" "-O1 -fsanitize=address,fuzzer-no-link ${6-}"
+  with_clang "$own/judge" "$counting ${6-}"
   (cd "$dir/$1" && rm -rf judge* long && with_clang "$PWD/judge" "$counting")
   mkdir empty
   cp -R "fuzz/seeds/$name" seeded

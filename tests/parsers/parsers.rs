@@ -104,6 +104,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             _ = stored::read(&file("input", &[]));
         }
         "sources" => kraken_init::self_fuzzing::read_source(data),
+        "go-profile" => kraken_builder::go::read_as_profile(&String::from_utf8_lossy(data)),
         "project" => _ = Config::parse(&String::from_utf8_lossy(data), "kraken.toml".as_ref()),
         "patch" => _ = kraken_coverage::change::patch::parse(&String::from_utf8_lossy(data)),
         "messages" => libafl_kraken::launcher::manager::self_fuzzing::read_as_messages(data),

@@ -178,6 +178,18 @@ pub(crate) fn measure(replayer: &Replayer, corpus: &[Vec<u8>]) -> Result<SourceF
     Ok(files)
 }
 
+/// Reads `text` both as a profile and as the source that it describes.
+#[cfg(feature = "self-fuzzing")]
+pub fn read_as_profile(text: &str) {
+    let (lines, mut profile) = (Vec::from_iter(text.lines()), Profile::new());
+    read_profile(text, &mut profile);
+    let blocks = profile.values().flat_map(BTreeMap::keys);
+    let numbers = blocks.flat_map(|block| lines_with_code(&lines, *block));
+    assert!(
+        numbers.chain(declarations(&lines).into_keys()).all(|line| (1..=lines.len() as u32).contains(&line))
+    );
+}
+
 #[test]
 fn a_block_has_only_the_lines_on_which_it_has_code() {
     let source = "func (p *T[K]) f(a int) {\n\tif a > 0 { // why\n\t\t/* one\n two */\n\t\tg(\n\t\t\ta,\n\t\t)\n\t} else { h() }\n}\nvar v = 1";

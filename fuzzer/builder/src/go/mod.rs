@@ -13,6 +13,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use archive::TestArchive;
 use kraken_targets::languages::go::{Form, Origin};
 use kraken_targets::{Target, target_file};
+#[cfg(feature = "self-fuzzing")]
+pub use lines::read_as_profile;
 use log::{info, warn};
 use tool::{Go, Package};
 

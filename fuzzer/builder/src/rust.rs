@@ -242,6 +242,8 @@ pub fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
     for (name, required) in build.targets {
         by_features.entry(&build.features.chosen | required).or_default().push(name);
     }
+    let mut by_features = Vec::from_iter(by_features);
+    by_features.sort_by_key(|(chosen, _)| chosen.len());
     let mut programs = Vec::new();
     for (chosen, names) in by_features {
         let features = Features { chosen, ..build.features.clone() };
@@ -258,7 +260,15 @@ pub fn build(build: &BuildRequest) -> Result<Vec<PathBuf>> {
         cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).envs(passes.variables.iter().copied());
         cargo.env("CUSTOM_LIBFUZZER_PATH", &engine).env("CUSTOM_LIBFUZZER_STD_CXX", "none");
         cargo.stderr(if build.is_quiet { Stdio::piped() } else { Stdio::inherit() });
-        programs.extend(record_features(&output_of(&mut cargo)?, &features)?);
+        match output_of(&mut cargo) {
+            Ok(messages) => programs.extend(record_features(&messages, &features)?),
+            // Such a feature may need what this machine lacks, which must not stop the other targets.
+            Err(error) if !programs.is_empty() => {
+                let names = Vec::from_iter(names.into_iter().cloned()).join(", ");
+                log::warn!("left out {names}, which cannot be built with the required features: {error:#}");
+            }
+            Err(error) => return Err(error),
+        }
     }
     ensure!(!programs.is_empty(), "cargo built no program");
     Ok(programs)

@@ -1,5 +1,5 @@
-// Looks for huge allocations in a target that has no sanitizer to do so. `kraken cargo` has the linker send the
-// C library's functions here, and otherwise this member of the archive is left out.
+// Looks for huge allocations in a target that has no sanitizer to do so. `kraken cargo` has the linker send
+// the C library's functions here, and otherwise this member of the archive is left out.
 #include <stddef.h>
 
 // Both are in src/harness/allocations.rs. The second may end the process.

@@ -111,6 +111,16 @@ fn a_string_that_is_no_token_is_matched_in_length_and_then_in_content() {
 }
 
 #[test]
+fn instrument_all_reaches_a_module_that_was_imported_plainly() {
+    let sandbox = Sandbox::new();
+    sandbox.write("plain.py", "def parse(data):\n    assert data != b'a long password'\n");
+    let calls = "atheris.instrument_all()\natheris.Setup(sys.argv, plain.parse)\natheris.Fuzz()\n";
+    sandbox.write("fuzz_all.py", format!("import sys, atheris, plain\n{calls}"));
+    let arguments = "fuzz fuzz_all.py -o work -j 1 --seed 1 --runs 100000 --stop-on-finding";
+    expect(FINDING, &mut kraken(&sandbox, arguments));
+}
+
+#[test]
 fn every_way_to_fail_has_its_place() {
     let sandbox = with_scripts();
     sandbox.seed(&["json[1,", "json\"a", "recurse", "spin", "wait", "long", "remote"]);
@@ -166,7 +176,7 @@ fn an_extension_gets_asan_and_a_custom_mutator_is_used() {
     assert_eq!(sandbox.findings()[0]["frames"][1]["function"].text(), "run");
     let coverage = sandbox.kraken(0, "report work --lcov");
     assert_has(&coverage, "unpacker.c\n");
-    assert_has(&coverage, "cannot tell which lines of Python");
+    assert_has(&coverage, "fuzz_packed.py\nFN:10,mutate\nFNDA:0,mutate\nFN:15,run\n");
 }
 
 #[test]

@@ -201,14 +201,17 @@ fn under_asan_unsafe_code_and_c_are_checked_and_a_panic_is_still_a_panic() {
 /// Adds a second target to the project in `sandbox`, and takes it away again.
 fn fuzzes_all_targets(sandbox: &Sandbox) {
     let manifest = sandbox.read("fuzz/Cargo.toml");
-    let second = "[[bin]]\nname = 'second'\npath = 'second.rs'\nrequired-features = ['extra']\n[features]\nextra = []\n";
+    let second = "[[bin]]\nname = 'second'\npath = 'second.rs'\nrequired-features = ['extra']\n\
+                  [[bin]]\nname = 'broken'\npath = 'broken.rs'\nrequired-features = ['absent']\n\
+                  [features]\nextra = []\nabsent = []\n";
+    sandbox.write("fuzz/broken.rs", "use absent;");
     sandbox.write("fuzz/Cargo.toml", format!("{manifest}{second}"));
     sandbox.write(
         "fuzz/second.rs",
         "#![no_main]\nlibfuzzer_sys::fuzz_target!(|data: &[u8]| assert!(data.len() != 999));",
     );
     sandbox.write("fuzz/corpus/second/long", [0; 999]);
-    sandbox.kraken(FINDING, "cargo --all --runs 4 --no-regions");
+    assert_has(&sandbox.kraken(FINDING, "cargo --all --runs 4 --no-regions"), "left out broken, ");
     let status = sandbox.json("status fuzz/kraken-work/all-targets --json");
     let findings =
         status["targets"].items().iter().map(|target| (target["name"].text(), target["findings"].count()));

@@ -4,7 +4,7 @@ def _start() -> None:
     import os
     import sys
     from collections.abc import Callable, Iterable, Iterator
-    from types import TracebackType
+    from types import CodeType, FunctionType, TracebackType
 
     del globals()["_start"], sys.argv[0]
     script = globals()["__file__"] = sys.argv[0]
@@ -30,6 +30,28 @@ def _start() -> None:
 
     if "__hash__" in vars(instrument_bytecode.Instruction):
         vars(instrument_bytecode)["set"] = OrderedSet
+
+    # Atheris instruments its own functions too, and would then be several times slower on the rest. So each function
+    # gets its new code only at the end.
+    def instrument_all() -> None:
+        instrument = instrument_bytecode.instrument_func
+        pending: list[tuple[FunctionType, CodeType]] = []
+
+        def prepare(function: FunctionType) -> None:
+            plain = function.__code__
+            instrument(function)
+            pending.append((function, function.__code__))
+            function.__code__ = plain
+
+        instrument_bytecode.instrument_func = prepare
+        try:
+            instrument_bytecode.instrument_all()
+        finally:
+            instrument_bytecode.instrument_func = instrument
+            for function, code in pending:
+                function.__code__ = code
+
+    atheris.instrument_all = instrument_all
 
     longest_message = 4096
     atheris_setup = atheris.Setup

@@ -8,8 +8,6 @@ use std::process::{Command, Output, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-/// The feature that turns on the harnesses which print a value and parse it again.
-pub(super) const ROUND_TRIP: &str = "round-trip";
 /// The most members of a workspace that are read.
 const MAX_PACKAGES: usize = 6;
 
@@ -104,17 +102,18 @@ pub(super) fn manifest(
     for Package { name, folder, .. } in packages {
         text += &format!("{name} = {{ path = {} }}\n", Value::from(path_of(folder).to_string_lossy()));
     }
-    if targets.iter().any(|(_, is_round_trip)| *is_round_trip) {
-        text += &format!(
-            "\n[features]\n# Add this to `default` if every value that is printed should parse again, and print the same.\n{ROUND_TRIP} = []\ndefault = []\n"
-        );
-    }
     for (name, is_round_trip) in targets {
-        text += &format!(
-            "\n[[bin]]\nname = \"{name}\"\npath = \"fuzz_targets/{name}.rs\"\ntest = false\ndoc = false\nbench = false\n"
+        let entry = format!(
+            "[[bin]]\nname = \"{name}\"\npath = \"fuzz_targets/{name}.rs\"\ntest = false\ndoc = false\nbench = false\n"
         );
-        text +=
-            &if *is_round_trip { format!("required-features = [\"{ROUND_TRIP}\"]\n") } else { String::new() };
+        text += "\n";
+        if *is_round_trip {
+            text +=
+                "# Uncomment this if every value that is printed should parse again, and print the same.\n";
+            text.extend(entry.lines().map(|line| format!("# {line}\n")));
+        } else {
+            text += &entry;
+        }
     }
     text
 }

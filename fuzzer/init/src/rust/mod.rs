@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use api::{Crate, Entry};
-use fuzz_crate::{ROUND_TRIP, Scratch};
+use fuzz_crate::Scratch;
 use heck::ToSnakeCase;
 use search::Search;
 
@@ -68,7 +68,7 @@ impl NewCrate<'_> {
             if scratch.check(&source)?.is_empty() {
                 let name = self.add(&format!("{path}::round_trip"), true, source);
                 let manifest = self.folder.join("Cargo.toml");
-                self.draft.note(format!("{name} is off, since only you know whether it must hold. The feature {ROUND_TRIP} in {} turns it on", manifest.display()));
+                self.draft.note(format!("{name} is off, since only you know whether it must hold. To turn it on, uncomment it in {}", manifest.display()));
             }
         }
         Ok(())

@@ -1,5 +1,5 @@
-// gcc also reports the comparisons of floating-point numbers. An input holds their bits, so they are logged as
-// integers.
+// gcc also reports the comparisons of floating-point numbers. An input holds their bits, so they are logged
+// as integers.
 #include <stdint.h>
 
 void __sanitizer_cov_trace_cmp4(uint32_t first, uint32_t second);

@@ -9,7 +9,7 @@ if [[ ${0##*/} == compile_go_fuzzer ]]; then
   # Scripts count on this helper to find the package, and to bring its module up to date or to make one.
   is_found() { go list -tags "$tags" "$package" &>/dev/null; }
   [[ ! -d $GOPATH/src/$package ]] || cd "$GOPATH/src/$package"
-  is_found || [[ -n $(go env GOMOD | grep -vx /dev/null) ]] || go mod init "$package" || true
+  is_found || [[ $(go env GOMOD) == */go.mod ]] || go mod init "$package" || true
   [[ $(go env GO111MODULE) == off ]] || go mod tidy || true
 fi
 

@@ -6,6 +6,7 @@ import shutil
 import statistics
 import subprocess
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,7 +63,7 @@ def fuzz_with_kraken(test: Test, work: Path, seconds: int) -> list[str]:
     return [for_go_test(test, file.read_bytes()) for file in work.glob("targets/*/corpus/*")]
 
 
-def fuzz_with_go(test: Test, work: Path, seconds: int) -> list[str]:
+def fuzz_with_go(test: Test, work: Path, seconds: int, *options: str) -> list[str]:
     """Go stops at its first failure, so it is started again on its corpus, without the failing input."""
     run(test, "go", "test", "-c", "-vet=off", f"-fuzz=^{test.function}$", "-o", work / "tests").check_returncode()
     flags = ["-test.run=^$", f"-test.fuzz=^{test.function}$", "-test.parallel=1", f"-test.fuzzcachedir={work}/corpus"]
@@ -70,10 +71,22 @@ def fuzz_with_go(test: Test, work: Path, seconds: int) -> list[str]:
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0.1:
         with open(work / "log", "ab") as log:
-            log.write(run(test, work / "tests", *flags, f"-test.fuzztime={left:.2f}s").stdout)
+            log.write(run(test, work / "tests", *flags, *options, f"-test.fuzztime={left:.2f}s").stdout)
         for failing in set(test.folder().glob("testdata/fuzz/*/*")) - seeds:
             failing.unlink()
     return [file.read_text() for file in work.glob("corpus/*/*")]
+
+
+def fuzz_with_tuned_go(test: Test, work: Path, seconds: int) -> list[str]:
+    """By default Go may take a minute to minimise one new input, and fuzzes nothing meanwhile."""
+    return fuzz_with_go(test, work, seconds, "-test.fuzzminimizetime=0")
+
+
+ENGINES: dict[str, Callable[[Test, Path, int], list[str]]] = {
+    "go": fuzz_with_go,
+    "tuned": fuzz_with_tuned_go,
+    "kraken": fuzz_with_kraken,
+}
 
 
 def statements(test: Test, work: Path, corpus: list[str]) -> int:
@@ -96,7 +109,7 @@ def trial(test: Test, engine: str, number: int, seconds: int) -> int:
         shutil.rmtree(work, ignore_errors=True)
         work.mkdir(parents=True)
         restore_sources(test)
-        fuzz = {"kraken": fuzz_with_kraken, "go": fuzz_with_go}.get(engine)
+        fuzz = ENGINES.get(engine)
         result.write_text(str(statements(test, work, fuzz(test, work, seconds) if fuzz else [])))
     return int(result.read_text())
 
@@ -107,12 +120,12 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=60)
     options = parser.parse_args()
-    print("| package | seeds | go test -fuzz | Kraken | ratio of the medians |")
+    print("| package | seeds | go test -fuzz | without minimising | Kraken | over the better median |")
     for test in (test for test in TESTS if not options.names or test.name in options.names):
-        pairs = [[trial(test, one, n, options.seconds) for one in ("go", "kraken")] for n in range(options.trials)]
-        theirs, ours = zip(*pairs)
-        cells = [f"{statistics.median(side):,.0f} ({min(side):,} to {max(side):,})" for side in (theirs, ours)]
-        ratio = statistics.median(ours) / statistics.median(theirs)
+        rounds = [[trial(test, one, n, options.seconds) for one in ENGINES] for n in range(options.trials)]
+        *theirs, ours = zip(*rounds)
+        cells = [f"{statistics.median(side):,.0f} ({min(side):,} to {max(side):,})" for side in (*theirs, ours)]
+        ratio = statistics.median(ours) / max(statistics.median(side) for side in theirs)
         print(f"| {test.name} | {trial(test, 'seeds', 0, 0):,} | {' | '.join(cells)} | {ratio:.2f} |", flush=True)
 
 

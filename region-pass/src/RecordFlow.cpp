@@ -223,7 +223,8 @@ private:
     }
     sys::path::remove_dots(Path);
     text(Path);
-    number(Subprogram ? Subprogram->getLine() : 0);
+    // A macro or a #line can put a part of a function in another file than its start.
+    number(Subprogram && Subprogram->getFile() == File ? Subprogram->getLine() : 0);
   }
 
   void writeBlock(FlowBlock &Block) {

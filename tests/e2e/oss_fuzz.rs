@@ -3,10 +3,15 @@
 use crate::support::{FINDING, Sandbox, assert_has, expect, report_skip};
 
 /// As in FuzzTest, the program has its own `main`, and takes the name of a test.
-const TESTS: &str = r#"EXPORT int LLVMFuzzerRunDriver(int *, char ***, int (*)(const uint8_t *, size_t));
+const TESTS: &str = r#"#include <pthread.h>
+#include <unistd.h>
+EXPORT int LLVMFuzzerRunDriver(int *, char ***, int (*)(const uint8_t *, size_t));
 FUNCTION int first(const uint8_t *data, size_t size) { if (BEGINS("a") && getenv("MODE")) abort(); return 0; }
 FUNCTION int second(const uint8_t *data, size_t size) { if (BEGINS("b")) __builtin_trap(); return 0; }
+static void *idle(void *nothing) { pause(); return nothing; }
 int main(int count, char **words) {
+  pthread_t thread;
+  if (getenv("THREAD")) pthread_create(&thread, 0, idle, 0);
   if (count < 2) return 3;
   return LLVMFuzzerRunDriver(&count, &words, strcmp(words[1], "--fuzz=first") ? second : first);
 }"#;
@@ -31,6 +36,14 @@ fn scripts_choose_the_tests_of_a_program_that_links_libfuzzers_archive() {
     assert_eq!(sandbox.list("work/targets"), ["first", "second"]);
     assert_has(&sandbox.kraken(FINDING, "findings work --recheck"), "0 of 2 gone");
     assert_has(&sandbox.kraken(0, "report work --lcov"), "tests.cc");
+
+    // A harness that has threads is started by a supervisor.
+    sandbox.kraken(FINDING, "fuzz out/first -i seeds -o threads -j 1 --runs 3 --env THREAD=1");
+    sandbox.write("out/second", sandbox.read("out/second").replace("# LLVM", "# "));
+    assert_has(
+        &sandbox.kraken(0, "fuzz out -o fewer -j 1 --runs 1"),
+        "out/second names a harness, but is left out",
+    );
 
     sandbox.write("out/first", sandbox.read("out/first").replace('\n', "\r\n"));
     assert_has(&sandbox.kraken(2, "fuzz out/first -o other"), "CRLF");

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use kraken_targets::inputs::corpus;
+use tempfile::TempPath;
 
 /// The `kraken-cc` beside this program, or else on the `PATH`.
 pub fn kraken_cc() -> Result<PathBuf> {
@@ -35,8 +36,9 @@ pub(crate) fn folder_in_cache(language: &str, key: &[&OsStr]) -> Result<PathBuf>
     Ok(cache.join(language).join(&corpus::name_of(key.as_bytes())[..16]))
 }
 
-/// Runs `kraken-cc` with these `arguments` to make `program`. That appears whole, since another command may be starting it.
-pub(crate) fn link(program: &Path, arguments: impl FnOnce(&mut Command)) -> Result<()> {
+/// Runs `kraken-cc` with these `arguments` to make a file that can take the place of `program`. That must appear whole, since another
+/// command may be starting it.
+pub(crate) fn link_draft(program: &Path, arguments: impl FnOnce(&mut Command)) -> Result<TempPath> {
     let folder = std::path::absolute(program)?.with_file_name("");
     std::fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let draft = tempfile::NamedTempFile::new_in(folder)?.into_temp_path();
@@ -45,5 +47,5 @@ pub(crate) fn link(program: &Path, arguments: impl FnOnce(&mut Command)) -> Resu
     let output = command.output().context("cannot run kraken-cc")?;
     let errors = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "cannot link {}:\n{}", program.display(), errors.trim());
-    draft.persist(program).with_context(|| format!("cannot write {}", program.display()))
+    Ok(draft)
 }

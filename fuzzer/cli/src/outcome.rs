@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use kraken_targets::usage_error::UsageError;
 
 /// The result of a subcommand that met no error.
@@ -12,6 +12,17 @@ pub(crate) enum Outcome {
     Clean,
     /// The target failed.
     Finding,
+}
+
+impl Outcome {
+    /// This, unless it would pass a run from which `count` of these `things` were left out, since they could not be built.
+    pub(crate) fn unless_left_out(self, count: usize, things: &str) -> Result<Self> {
+        ensure!(
+            self == Self::Finding || count == 0,
+            "{count} of the {things} could not be used, as the warnings above say"
+        );
+        Ok(self)
+    }
 }
 
 /// Whether `error` only says that the reader of our output has seen enough, as `head` does.

@@ -37,6 +37,16 @@ pub fn one_line(text: &str) -> String {
     escape_controls(text, &[])
 }
 
+/// The first line of a `message`, with the next one if it only announces that.
+pub fn gist(message: &str) -> String {
+    let mut lines = message.lines().filter(|line| !line.trim().is_empty());
+    let first = lines.next().unwrap_or_default();
+    lines
+        .next()
+        .filter(|_| first.ends_with(':'))
+        .map_or(first.into(), |next| format!("{first} {}", next.trim()))
+}
+
 /// Quotes `path` as one word for a POSIX shell, which no program takes for an option.
 pub fn shell_word(path: &Path) -> String {
     let bytes = path.as_os_str().as_bytes();
@@ -89,5 +99,12 @@ mod tests {
         assert_eq!(shell_word(Path::new("-rf")), "./-rf");
         assert_eq!(command_line(&["-v", "", "--to=$x"]), "-v '' '--to=$x'");
         assert_eq!(shell_word(Path::new("a\x1b'\n")), r"$'a\033\047\012'");
+    }
+}
+
+#[test]
+fn a_gist_does_not_end_in_an_announcement() {
+    for (message, expected) in [("", ""), ("a\nb", "a"), ("It printed:\n\n b\nc", "It printed: b")] {
+        assert_eq!(gist(message), expected);
     }
 }

@@ -17,7 +17,8 @@ pub const GENERATED_SECTION: &str = ".kraken_generated";
 pub const GENERATED: &str =
     "written by `kraken init`, and may misuse the API: check its calls against the library's docs";
 
-/// The facts about a build that decide how it is run, and which bugs it can show.
+/// The facts about a build that decide how it is run, and which bugs it can show. A supervisor starts its worker from a
+/// serialised copy, so only what can be worked out again may be skipped.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct BuildFacts {
     /// The sanitizers and UBSan's checks, by their names in `-fsanitize`. A check that is left out begins with `no-`.
@@ -39,19 +40,14 @@ pub struct BuildFacts {
     #[serde(skip)]
     pub(crate) code: Arc<OnceLock<String>>,
     /// The features that `kraken cargo` has built it with.
-    #[serde(skip)]
     pub features: Option<Features>,
     /// Whether it has the [`GENERATED_SECTION`].
-    #[serde(skip)]
     pub is_generated: bool,
     /// The script that it runs.
-    #[serde(skip)]
     pub script: Option<Script>,
     /// The Go function that Kraken has built it from.
-    #[serde(skip)]
     pub go: Option<Origin>,
     /// The shell script that the user knows as the target, and that starts it.
-    #[serde(skip)]
     pub wrapper: Option<WrapperScript>,
 }
 
@@ -63,7 +59,7 @@ pub struct Features {
     /// All that were on. A default one that is added comes with the code, as a fix does.
     pub all: BTreeSet<String>,
     /// The user's other choices, as the flags of `kraken cargo` and of cargo-fuzz, such as `--no-default-features`.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[serde(default)]
     pub flags: BTreeSet<String>,
 }
 

@@ -10,7 +10,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use crate::discovery::ProjectTarget;
 use crate::oss_fuzz_files::OssFuzzFiles;
-use crate::wrapper_script::WrapperScript;
+use crate::wrapper_script::{WrapperScript, is_named_as_program};
 use crate::{Kind, target_file};
 
 /// Harnesses are looked for down to this depth.
@@ -73,6 +73,16 @@ pub fn warn_of_unused(folder: &Path, targets: &[ProjectTarget], named: &[OsStrin
             warn!(
                 "the harness {} is left out, since it is hidden, lies over one folder down, or is in a folder of seeds. \
                  Move it, or give its `path` in kraken.toml",
+                path.display()
+            );
+        } else if is_beside
+            && is_named_as_program(path)
+            && !is_harness(&entry)
+            && path.canonicalize().is_ok_and(|real| !used.contains(&real))
+            && WrapperScript::at(path).is_some()
+        {
+            warn!(
+                "the script {} names a harness, but is left out. To make it a target, put LLVMFuzzerTestOneInput in a comment",
                 path.display()
             );
         }

@@ -125,7 +125,10 @@ impl Choices {
     /// Chooses the target to run: the user's, or else the `recorded` one, or else the campaign's `latest`.
     pub fn choose_target(&self, recorded: &Conditions, latest: &Conditions) -> Result<PathBuf> {
         let path = Some(&recorded.target).filter(|path| Path::new(path).exists()).unwrap_or(&latest.target);
-        ensure!(self.target.is_some() || !path.is_empty(), "the work folder names no target: give --target");
+        ensure!(
+            self.target.is_some() || !path.is_empty(),
+            "the work folder names no target, as when that has never started: give --target"
+        );
         Ok(self.target.clone().unwrap_or_else(|| path.into()))
     }
 

@@ -32,7 +32,7 @@ const MAX_DEPTH: usize = 3;
 const MAX_ENTRIES: usize = 200_000;
 
 /// How a process was started.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Invocation {
     /// The program's file.
     pub file: OsString,
@@ -59,12 +59,32 @@ impl Invocation {
 }
 
 /// What is known of such a script.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(from = "Serialised", into = "Serialised")]
 pub struct WrapperScript {
     /// The absolute path of its harness.
     pub program: PathBuf,
     /// All clones share this.
     invocation: Arc<OnceLock<Result<Invocation, String>>>,
+}
+
+/// The program of a [`WrapperScript`], and its invocation if that has been learnt.
+#[derive(Serialize, Deserialize)]
+struct Serialised(OsString, Option<Result<Invocation, String>>);
+
+impl From<WrapperScript> for Serialised {
+    fn from(script: WrapperScript) -> Self {
+        Self(script.program.into(), script.invocation.get().cloned())
+    }
+}
+
+impl From<Serialised> for WrapperScript {
+    fn from(Serialised(program, invocation): Serialised) -> Self {
+        Self {
+            program: program.into(),
+            invocation: Arc::new(invocation.map(OnceLock::from).unwrap_or_default()),
+        }
+    }
 }
 
 /// The text of the file at `path`, if that begins as a script does.
@@ -74,11 +94,17 @@ fn text_of(path: &Path) -> Option<String> {
     text.starts_with("#!").then(|| text.into())
 }
 
-/// Whether OSS-Fuzz would take the file at `path` for a target, and it is a script.
-pub(crate) fn is_meant_as_target(path: &Path) -> bool {
+/// Whether the file at `path` is executable, and is not named as a script for people is.
+pub(crate) fn is_named_as_program(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     path.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 != 0)
         && ![".sh", ".bash", ".py"].iter().any(|ending| name.ends_with(ending))
+}
+
+/// Whether OSS-Fuzz would take the file at `path` for a target, and it is a script.
+pub(crate) fn is_meant_as_target(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    is_named_as_program(path)
         && text_of(path)
             .is_some_and(|text| name.ends_with("_fuzzer") || text.contains("LLVMFuzzerTestOneInput"))
 }

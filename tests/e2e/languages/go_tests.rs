@@ -86,6 +86,39 @@ fn values_are_found_shown_and_exported_for_go_test() {
 }
 
 #[test]
+fn a_package_below_runs_in_its_folder_and_a_broken_one_fails_the_run() {
+    let sandbox = with_module();
+    sandbox.write(
+        "below/a_test.go",
+        r#"package below
+        import ("os"; "testing")
+        func FuzzBare(f *testing.F) {
+            if _, err := os.Stat("a_test.go"); err != nil { f.Fatal(err) }
+            f.Fuzz(func(t *testing.T, s string) {
+                t.Log("a remark")
+                if s == "first of two" { t.Fail() }
+                if s == "second of two" { t.FailNow() }
+            })
+        }"#,
+    );
+    sandbox.write(
+        "broken/a_test.go",
+        "package broken\nimport \"testing\"\nfunc FuzzA(f *testing.F) { missing() }",
+    );
+    assert_has(
+        &sandbox.kraken(1, "go ./below ./broken -o work -j 1 --runs 1"),
+        "1 of the packages could not be used",
+    );
+    sandbox.seed(&["first of two", "second of two"]);
+    let output = sandbox.kraken(FINDING, "go ./below -i seeds -o work -j 1 --runs 4");
+    assert!(!output.contains("rebuilt"), "{output}");
+    let listing = sandbox.kraken(0, "findings work");
+    ["a_test.go:7", "a_test.go:8", "t.Fail, with the log: a remark"]
+        .iter()
+        .for_each(|text| assert_has(&listing, text));
+}
+
+#[test]
 fn oss_fuzzs_helpers_build_each_form_of_function() {
     let sandbox = with_module();
     sandbox.write(

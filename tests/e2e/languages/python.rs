@@ -281,6 +281,8 @@ fn several_scripts_are_a_project_with_lines_and_short_reports() {
     assert!(lcov.contains("\nDA:3,0\n") && lcov.contains("\nDA:4,") && !lcov.contains("\nDA:4,0"), "{lcov}");
     with_library(0, "build fuzz/fuzz_a.py fuzz/fuzz_b.py fuzz/helper.py");
     assert_eq!(sandbox.list("out"), ["fuzz_a", "fuzz_b"]);
+    sandbox.write("fuzz/fuzz_c.py", script.replace("shared", "missing"));
+    assert_has(&with_library(1, "fuzz fuzz -o broken -j 1 --runs 2"), "1 of the scripts could not be used");
 
     sandbox.write(
         "build.sh",

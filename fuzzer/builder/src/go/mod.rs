@@ -5,8 +5,9 @@ pub(crate) mod lines;
 mod tests;
 mod tool;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -18,7 +19,7 @@ pub use lines::read_as_profile;
 use log::{info, warn};
 use tool::{Go, Package};
 
-use crate::wrapper::{folder_in_cache, link};
+use crate::wrapper::{folder_in_cache, link_draft};
 
 /// The fuzz tests of some packages.
 #[derive(Debug)]
@@ -26,6 +27,8 @@ pub struct FuzzTests {
     go: Go,
     /// Each package that has any, with the name of the target for each of its functions.
     packages: Vec<(Package, BTreeMap<String, String>)>,
+    /// The number of packages whose tests could not be listed.
+    unreadable: usize,
     /// The folder that their targets are built in.
     pub folder: PathBuf,
 }
@@ -35,6 +38,12 @@ fn target_name(import_path: &str, module: &str, function: &str) -> String {
     let within = Path::new(import_path).strip_prefix(module).unwrap_or(import_path.as_ref());
     let parts = within.iter().map(OsStr::to_string_lossy).chain([function.into()]);
     Vec::from_iter(parts).join(".")
+}
+
+/// Takes `name`, with a number if it is `taken`, as for the packages `a/b` and `a.b`.
+fn unique(name: &str, taken: &mut BTreeSet<String>) -> String {
+    let mut names = [name.into()].into_iter().chain((2..).map(|number| format!("{name}-{number}")));
+    names.find(|name: &String| taken.insert(name.clone())).expect("the numbers do not end")
 }
 
 impl Go {
@@ -51,9 +60,14 @@ impl Go {
 /// Links `program` from `archive`, so that it runs the test of `origin`.
 fn link_test(archive: &TestArchive, origin: &Origin, program: &Path) -> Result<()> {
     let entry = archive.entry(origin)?;
-    link(program, |command| {
+    let draft = link_draft(program, |command| {
         _ = command.arg(entry).arg(archive.path()).args(&archive.libraries).arg("-lFuzzingEngine")
-    })
+    })?;
+    // A campaign takes a new file for a new build.
+    if fs::read(program).ok() != Some(fs::read(&draft)?) {
+        draft.persist(program).with_context(|| format!("cannot write {}", program.display()))?;
+    }
+    Ok(())
 }
 
 impl FuzzTests {
@@ -75,16 +89,17 @@ impl FuzzTests {
 
         let module_of = |package: &Package| package.module.clone().unwrap_or_default().path;
         let has_one_module = found.iter().all(|(package, _)| module_of(package) == module_of(&found[0].0));
+        let mut taken = BTreeSet::new();
         let named = |(package, functions): (Package, Vec<String>)| {
             let module = if has_one_module { module_of(&package) } else { String::new() };
-            let names = functions
-                .into_iter()
-                .map(|function| (target_name(&package.import_path, &module, &function), function));
+            let names = functions.into_iter().map(|function| {
+                (unique(&target_name(&package.import_path, &module, &function), &mut taken), function)
+            });
             let names = names.collect();
             (package, names)
         };
         let folder = folder_in_cache("go", &[here.as_ref(), go.tags.as_ref()])?;
-        Ok(Self { packages: found.into_iter().map(named).collect(), go, folder })
+        Ok(Self { packages: found.into_iter().map(named).collect(), go, unreadable: problems.len(), folder })
     }
 
     /// The names of their targets.
@@ -92,8 +107,9 @@ impl FuzzTests {
         self.packages.iter().flat_map(|(_, names)| names.keys().map(String::as_str)).collect()
     }
 
-    /// Builds the targets whose names are wanted. A package that does not compile is left out with a warning, unless all are.
-    pub fn build(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>> {
+    /// Builds the targets whose names are wanted. Packages that do not compile are left out with a warning and counted,
+    /// unless all are.
+    pub fn build(&self, is_wanted: impl Fn(&str) -> bool) -> Result<(Vec<PathBuf>, usize)> {
         let (mut programs, mut errors) = (Vec::new(), Vec::new());
         for (package, names) in &self.packages {
             let wanted = names.iter().filter(|(name, _)| is_wanted(name));
@@ -116,7 +132,7 @@ impl FuzzTests {
             if errors.is_empty() { "every target is skipped".into() } else { errors.join("\n") }
         );
         errors.iter().for_each(|error| warn!("left out {error}"));
-        Ok(programs)
+        Ok((programs, self.unreadable + errors.len()))
     }
 }
 
@@ -167,4 +183,10 @@ fn a_target_is_named_after_its_function_and_the_way_to_its_package() {
     {
         assert_eq!(target_name(import_path, module, "FuzzA"), expected);
     }
+}
+
+#[test]
+fn no_two_targets_have_one_name() {
+    let mut taken = BTreeSet::new();
+    assert_eq!(["a", "b", "a", "a"].map(|name| unique(name, &mut taken)), ["a", "b", "a-2", "a-3"]);
 }

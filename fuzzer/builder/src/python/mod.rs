@@ -1,5 +1,6 @@
 //! Makes a target of an Atheris script: a program that has Kraken's engine, and runs the script in Python's shared library.
 
+mod helpers;
 pub(crate) mod lines;
 
 use std::collections::BTreeSet;
@@ -9,6 +10,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
+pub use helpers::scripts_in;
+use helpers::without_helpers;
 use kraken_os::text::shell_word;
 use kraken_targets::config::Sanitizer;
 use kraken_targets::facts::Script;
@@ -94,33 +97,20 @@ fn link(
         definition(SECTION, "start_code", start),
     ];
     fs::write(&source, strings.concat() + MAIN)?;
-    wrapper::link(program, |command| {
+    let draft = wrapper::link_draft(program, |command| {
         command.arg(source.path()).args(["-lFuzzingEngine", "-fsanitize-link-c++-runtime"]);
         command.args((sanitizer != Sanitizer::None).then(|| format!("-fsanitize={}", name_of(sanitizer))));
         command.args(EXPORTS.map(|name| format!("-Wl,--undefined={name},--export-dynamic-symbol={name}")));
         // ASan looks for the C++ library's functions as it starts, before Atheris has loaded that.
         command.args(["-Wl,--no-as-needed", "-lstdc++"]).arg(library);
         command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(library.with_file_name(""));
-    })
+    })?;
+    draft.persist(program).with_context(|| format!("cannot write {}", program.display()))
 }
 
 /// A folder for the target of `script` in this `interpreter` alone.
 fn folder_in_cache(script: &Path, interpreter: &Path) -> Result<PathBuf> {
     wrapper::folder_in_cache("python", &[script.as_ref(), interpreter.as_ref()])
-}
-
-/// The Atheris scripts in `folder`, sorted. Other Python files there are taken for their helpers.
-pub fn scripts_in(folder: &Path) -> Vec<PathBuf> {
-    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut scripts = Vec::from_iter(files.filter(|file| is_script(file) && !is_helper(file)));
-    scripts.sort();
-    scripts
-}
-
-/// Whether the Python file at `path` plainly starts no fuzzing.
-fn is_helper(path: &Path) -> bool {
-    fs::read(path)
-        .is_ok_and(|text| !["Setup(", "Fuzz("].iter().all(|call| target_file::has_text(&text, call)))
 }
 
 /// Makes the target of `script` with these `sanitizers` again, if it belongs at `program` in the cache and cannot be used.
@@ -207,17 +197,16 @@ impl Recipe<'_> {
             let target = target_file::open(program)?;
             let info = TargetInfo::take(&target);
             target.close();
+            if info.is_err() {
+                fs::remove_file(program)?;
+            }
             info.map(|_| program.into())
         })
     }
 
     /// Does that for each of `scripts` but their helpers, on all cores. Returns the targets, and the errors of the other scripts.
     pub fn build_each(self, scripts: &[PathBuf]) -> Result<(Vec<PathBuf>, Vec<anyhow::Error>)> {
-        let (helpers, scripts): (Vec<_>, Vec<_>) =
-            scripts.iter().partition(|script| scripts.len() > 1 && is_helper(script));
-        helpers.iter().for_each(|helper| {
-            info!("{} is left out, since it does not call atheris.Fuzz()", helper.display())
-        });
+        let scripts = if scripts.len() > 1 { without_helpers(scripts) } else { scripts.into() };
         ensure!(!scripts.is_empty(), "none of these files is an Atheris script");
         let mut names = BTreeSet::new();
         if let Some(script) = scripts.iter().find(|script| !names.insert(script.file_stem())) {
@@ -226,9 +215,8 @@ impl Recipe<'_> {
                 script.display()
             );
         }
-        let build = |script: &&PathBuf| {
-            self.build(script).with_context(|| format!("cannot use {}", script.display()))
-        };
+        let build =
+            |script: &PathBuf| self.build(script).with_context(|| format!("cannot use {}", script.display()));
         let share = scripts.len().div_ceil(std::thread::available_parallelism().map_or(1, usize::from));
         let results: Vec<Result<PathBuf>> = std::thread::scope(|scope| {
             let threads = Vec::from_iter(

@@ -116,9 +116,10 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         is_quiet: false,
     };
     let programs = rust::build(&request)?;
+    let left_out = request.targets.len().saturating_sub(programs.len());
     if build_only {
         programs.iter().try_for_each(|program| writeln!(stdout(), "{}", program.display()))?;
-        return Ok(Outcome::Clean);
+        return Outcome::Clean.unless_left_out(left_out, "targets");
     }
     kraken_sync::store::withdraw_credentials()?;
     let work = folder.join(DEFAULT_FOLDER);
@@ -137,5 +138,5 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
         let earlier = Some(work.join(&name)).filter(|earlier| WorkDir::open(earlier).is_ok());
         spec.seeds.extend(corpus.into_iter().chain(earlier).map(PathBuf::into_os_string));
     }
-    fuzz::run_targets(&fuzz, &choices, Some(folder), targets)
+    fuzz::run_targets(&fuzz, &choices, Some(folder), targets)?.unless_left_out(left_out, "targets")
 }

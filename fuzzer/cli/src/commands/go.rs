@@ -53,10 +53,10 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     patterns.extend(patterns.is_empty().then(|| PathBuf::from(".")));
     let tests = FuzzTests::find(&patterns, tags.as_deref()).map_err(UsageError)?;
     let is_chosen = discovery::name_filter(&tests.names(), &fuzz.only, &fuzz.skip).map_err(UsageError)?;
-    let programs = tests.build(&is_chosen).map_err(UsageError)?;
+    let (programs, left_out) = tests.build(&is_chosen).map_err(UsageError)?;
     if build_only {
         programs.iter().try_for_each(|program| writeln!(stdout(), "{}", program.display()))?;
-        return Ok(Outcome::Clean);
+        return Outcome::Clean.unless_left_out(left_out, "packages");
     }
     kraken_sync::store::withdraw_credentials()?;
     // A campaign must know the targets that it skips.
@@ -65,5 +65,5 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let targets = discovery::at(programs.into_iter().chain(skipped).collect(), &choices.config);
     drop(is_chosen);
     fuzz.ignored_by_git = fuzz.folder.is_none().then(|| DEFAULT_FOLDER.into());
-    fuzz::run_targets(&fuzz, &choices, Some(tests.folder), targets)
+    fuzz::run_targets(&fuzz, &choices, Some(tests.folder), targets)?.unless_left_out(left_out, "packages")
 }

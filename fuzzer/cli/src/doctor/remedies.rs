@@ -3,7 +3,7 @@
 pub(super) const NO_TARGET: &str = "build it with kraken-cc, and see that it starts by itself";
 pub(super) const NO_CAMPAIGN: &str = "run it by itself on an empty file, and mend what stops it";
 pub(super) const NO_PLUGIN: &str = "it was compiled without Kraken's plugin, so there are no regions or blockers: compile it with \
-     kraken-cc";
+     kraken-cc, and without KRAKEN_GCC";
 pub(super) const FEW_EDGES: &str =
     "that is very few: compile the code under test with kraken-cc too, not only the harness";
 pub(super) const NO_SANITIZER: &str =

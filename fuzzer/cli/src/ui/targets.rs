@@ -37,7 +37,7 @@ pub(super) fn errors(targets: &[TargetStatus]) -> impl Iterator<Item = String> {
         Some(format!(
             "{name} ({}) could not be fuzzed: {}",
             build.name,
-            build.error.as_ref()?.lines().next()?
+            kraken_os::text::gist(build.error.as_ref()?)
         ))
     })
 }

@@ -1,6 +1,7 @@
 //! Says at the end of a run what it has left undone.
 
 use anyhow::{Result, anyhow};
+use kraken_os::text::gist;
 use kraken_targets::usage_error::UsageError;
 use kraken_triage::events::CampaignEvent;
 
@@ -47,7 +48,7 @@ pub(super) fn failures(members: &[Member]) -> Result<Option<CampaignEvent>> {
         return Ok(unsent.map(CampaignEvent::Incomplete));
     };
     let names = titles(failed().map(|(member, _)| member)).unwrap_or_default();
-    let reason = failure.reason.lines().next().unwrap_or_default();
+    let reason = gist(&failure.reason);
     let error = match failed().count() {
         1 => anyhow!("{names} could not be fuzzed: {reason}"),
         _ => anyhow!("these could not be fuzzed: {names}. For {}, the reason is: {reason}", first.title),

@@ -99,6 +99,9 @@ func reportFailure(input []byte, output string) {
 	seen := new(witness)
 	sendLogTo(seen)
 	hasRecurred := test.run(corpusEntry{Values: valuesOf(input)}) != nil
+	if hasRecurred && !seen.hasFailed {
+		reportBareFailure(input, seen.message)
+	}
 	message, stack := "it gives no message", stackOfTest()
 	for _, own := range entriesIn(output) {
 		message = own.place + ": " + own.message
@@ -112,14 +115,38 @@ func reportFailure(input []byte, output string) {
 	abort("test failed", strings.Join(strings.Fields(message), " "), stack)
 }
 
+// lastLogged is for reportBareFailure, which cannot jump to a closure.
+var lastLogged string
+
+// reportBareFailure runs the input up to its t.Fail or t.FailNow, which write nothing that could give their place.
+func reportBareFailure(input []byte, logged string) {
+	lastLogged = logged
+	if fail := failMethod(); fail != nil {
+		redirect(fail, func() {
+			message := "t.Fail gives no message"
+			if lastLogged != "" {
+				message = "t.Fail, with the log: " + strings.Join(strings.Fields(lastLogged), " ")
+			}
+			own := regexp.MustCompile(`\A(.*\n)((runtime/debug|testing|\S*/krakenharness)\..*\n.*\n)+`)
+			abort("test failed", message, own.ReplaceAllString(string(debug.Stack()), "$1"))
+		})
+		_ = test.run(corpusEntry{Values: valuesOf(input)})
+	}
+}
+
 func exit(status int) {
 	abort("os.Exit", fmt.Sprint("exit status ", status), string(debug.Stack()))
 }
 
-// reportExits puts a jump to exit at the start of os.Exit, since Go has no hook there. Where the system forbids that,
-// an exit is still a finding, and has no stack.
+// reportExits gives an exit its stack.
 func reportExits() {
-	from, to := reflect.ValueOf(os.Exit).UnsafePointer(), reflect.ValueOf(exit).Pointer()
+	redirect(reflect.ValueOf(os.Exit).UnsafePointer(), exit)
+}
+
+// redirect puts a jump to function at the start of another, where Go has no hook. If the system forbids that, the
+// failure is still a finding, and has no stack.
+func redirect(from unsafe.Pointer, function any) {
+	to := reflect.ValueOf(function).Pointer()
 	distance := uint32(to - uintptr(from))
 	jump := binary.LittleEndian.AppendUint32([]byte{0xe9}, distance-5)
 	if runtime.GOARCH == "arm64" {

@@ -121,3 +121,17 @@ func sendLogTo(out io.Writer) {
 	printer.Set(reflect.New(printer.Type().Elem()))
 	field(printer, "w").Set(reflect.ValueOf(out))
 }
+
+// failMethod returns the code that every failure of a test goes through. It has a private type, and so can only be
+// found by its name, among the code around it.
+func failMethod() unsafe.Pointer {
+	const reach, alignment = 1 << 18, 16
+	known := reflect.ValueOf(testing.Short).UnsafePointer()
+	for offset := -reach; offset < reach; offset += alignment {
+		found := runtime.FuncForPC(uintptr(known) + uintptr(offset))
+		if found != nil && found.Name() == "testing.(*common).Fail" {
+			return unsafe.Add(known, int(found.Entry()-uintptr(known)))
+		}
+	}
+	return nil
+}

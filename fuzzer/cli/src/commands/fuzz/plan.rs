@@ -18,24 +18,34 @@ use kraken_workdir::Workspace;
 use super::Options;
 use crate::args::values::{DEFAULT_FOLDER, file_name};
 
-/// Makes a target of each of the Atheris `scripts`. One that cannot start is left out with a warning, unless all are.
-fn build_scripts(scripts: &[PathBuf]) -> Result<Vec<PathBuf>> {
+/// The targets that the user has named together.
+pub(super) struct Project {
+    /// The folder that they are from.
+    pub source: PathBuf,
+    pub targets: Vec<ProjectTarget>,
+    /// The number of scripts that cannot start.
+    pub left_out: usize,
+}
+
+/// Makes a target of each of the Atheris `scripts`. Those that cannot start are left out with a warning and counted, unless all are.
+fn build_scripts(scripts: &[PathBuf]) -> Result<(Vec<PathBuf>, usize)> {
     let (programs, mut errors) = python::Recipe::default().build_each(scripts)?;
     let fatal = errors.pop_if(|_| programs.is_empty());
     errors.iter().for_each(|error| log::warn!("{error:#}"));
-    fatal.map_or(Ok(programs), Err)
+    fatal.map_or(Ok((programs, errors.len())), Err)
 }
 
-/// The targets in the folder that the user or the project's file names, and that folder. The user may also name several scripts.
-pub(super) fn find_project(options: &Options, choices: &Choices) -> Result<(PathBuf, Vec<ProjectTarget>)> {
+/// The targets in the folder that the user or the project's file names. The user may also name several scripts.
+pub(super) fn find_project(options: &Options, choices: &Choices) -> Result<Project> {
     if let [first, second, ..] = &options.targets[..] {
         ensure!(
             options.targets.iter().all(|target| python::is_script(target)),
             "name one target, or a folder of them. For seeds, say -i {}",
             shell_word(second)
         );
-        let targets = discovery::at(build_scripts(&options.targets)?, &choices.config);
-        return Ok((std::path::absolute(first)?.with_file_name(""), targets));
+        let (built, left_out) = build_scripts(&options.targets)?;
+        let source = std::path::absolute(first)?.with_file_name("");
+        return Ok(Project { source, targets: discovery::at(built, &choices.config), left_out });
     }
     let config = &choices.config;
     let folder = options.targets.first().cloned().or(config.file.is_some().then(|| config.out()));
@@ -45,11 +55,11 @@ pub(super) fn find_project(options: &Options, choices: &Choices) -> Result<(Path
     let mut scripts = python::scripts_in(&folder);
     // `kraken build` may have put a script's target beside it.
     scripts.retain(|script| target_file::intended_kind(&script.with_extension("")).is_none());
-    let built = if scripts.is_empty() { Vec::new() } else { build_scripts(&scripts)? };
+    let (built, left_out) = if scripts.is_empty() { (Vec::new(), 0) } else { build_scripts(&scripts)? };
     let targets = discovery::find_beside(&folder, built, config);
     let named = options.seeds.iter().map(OsString::from).chain(choices.spec.dictionaries.clone());
     left_out::warn_of_unused(&folder, targets.as_deref().unwrap_or_default(), &Vec::from_iter(named));
-    Ok((folder, targets?))
+    Ok(Project { source: folder, targets: targets?, left_out })
 }
 
 /// The target at `path`, with the other builds of it that `--also` names.

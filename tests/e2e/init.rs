@@ -190,3 +190,31 @@ fn no_harness_hands_its_input_to_a_command_or_uses_a_stream_that_is_closed() {
         "{harness}"
     );
 }
+
+#[test]
+fn what_no_harness_uses_is_named() {
+    let sandbox = Sandbox::new();
+    let branches = "for (; *text; text++) { if (*text == 'a') sink++; else if (*text == 'b') sink--; else if (*text == 'c') kept = 0; }";
+    sandbox.write("a.h", "typedef int a_size;\nint a_parse(const char *text, void (*found)(void *, int));\nvoid a_table(char ***rows);");
+    sandbox.write("needs_a.h", format!("// {}\na_size a_count(void);", "It is the longest. ".repeat(9)));
+    sandbox.write("wrapper.h++", "#include <map>\nclass Wrapper {};");
+    sandbox.write("broken.h", "no header");
+    sandbox.write(
+        "a.c",
+        format!(
+            "volatile int sink, kept;\nint a_parse(const char *text, void (*found)(void *, int)) {{ found(0, 0); {branches} return 0; }}\n\
+             void a_table(char ***rows) {{ char *text = **rows; {branches} }}"
+        ),
+    );
+    let output = init(&sandbox);
+    for note in [
+        "no harness uses broken.h, since",
+        "none uses the C++ of wrapper.h++\n",
+        "no harness calls, for you to add in fuzz/harnesses: a_table\n",
+        "no sample input for fuzz_a_parse:",
+    ] {
+        assert_has(&output, note);
+    }
+    let flags = "-Wall -Wextra -Werror -fsyntax-only -I. fuzz/harnesses/fuzz_a_parse.c";
+    expect(0, &mut sandbox.command("kraken-cc", flags));
+}

@@ -12,7 +12,7 @@ use log::{Level, LevelFilter, Log, Metadata, Record};
 /// How the names of Kraken's crates begin.
 const OWN_CRATES: [&str; 2] = ["kraken", "libafl_kraken"];
 /// The filter that stands for `-v`. Each name is a prefix.
-const VERBOSE: &str = "kraken=debug,libafl=debug,ll_mp=debug";
+const VERBOSE: &str = "kraken=debug,libafl=debug,ll_mp=warn";
 
 /// How a program shows its lines.
 #[derive(Debug, Clone, Copy)]
@@ -99,8 +99,8 @@ mod tests {
             (false, "debug", "ll_mp", Level::Debug, true),
             (false, "kraken_sync=debug", "kraken_sync::node", Level::Debug, true),
             (true, "", "libafl_kraken::launcher", Level::Debug, true),
-            (true, "", "ll_mp", Level::Info, true),
-            (true, "", "ll_mp", Level::Trace, false),
+            (true, "", "ll_mp", Level::Warn, true),
+            (true, "", "ll_mp", Level::Info, false),
             (true, "", "reqwest::connect", Level::Debug, false),
         ];
         for (is_verbose, rust_log, target, level, is_shown) in cases {

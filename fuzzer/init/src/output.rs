@@ -70,6 +70,8 @@ pub(crate) struct Draft {
     signature: &'static str,
     /// What `kraken.toml` says beside its paths.
     pub settings: String,
+    /// The targets whose seeds are no more than the project's code and docs.
+    without_samples: Vec<String>,
     files: BTreeMap<PathBuf, Vec<u8>>,
 }
 
@@ -81,6 +83,16 @@ pub(crate) fn seed_folder(name: &str) -> PathBuf {
 /// What a `template` adds to the script. Its first line is only for the linter.
 pub(crate) fn script_part(template: &str) -> &str {
     template.split_once('\n').unwrap_or_default().1
+}
+
+/// The first few `names`, as a phrase.
+pub(crate) fn some_of(names: impl IntoIterator<Item: ToString>) -> String {
+    const MOST: usize = 4;
+    let names = Vec::from_iter(names.into_iter().map(|name| name.to_string()));
+    match names.split_at_checked(MOST) {
+        Some((first, rest @ [_, _, ..])) => format!("{} and {} others", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
 }
 
 /// A name for a file, which every shell and file system takes.
@@ -132,6 +144,8 @@ impl Draft {
             {
                 self.add_file(format!("fuzz/dictionaries/{name}.dict"), dictionary);
             }
+            self.without_samples
+                .extend(seeds.samples.iter().all(|seed| !seed.is_likely).then(|| name.into()));
             if seeds.failures > 0 {
                 self.note(format!(
                     "{name} fails on {} of the project's samples, which are left out of its seeds",
@@ -143,15 +157,18 @@ impl Draft {
         self.summary.targets.push(Target { name: name.into(), origin, description, seeds });
     }
 
-    /// Says which samples have not been tried.
+    /// Says which samples are lacking, and which have not been tried.
     pub(crate) fn note_samples(&mut self, project: &Project) {
-        const MAX_NAMED: usize = 4;
         let Samples { withheld, surplus, .. } = &project.samples;
-        let names =
-            Vec::from_iter(withheld.iter().take(MAX_NAMED).map(|path| path.display().to_string())).join(", ");
+        if !self.without_samples.is_empty() {
+            let names = some_of(&self.without_samples);
+            self.note(format!(
+                "the project seems to have no sample input for {names}: add a few in fuzz/seeds"
+            ));
+        }
         if !withheld.is_empty() {
-            let rest = if withheld.len() > MAX_NAMED { " and others" } else { "" };
-            self.note(format!("what looks like a credential was not tried as a seed, in {names}{rest}"));
+            let names = some_of(withheld.iter().map(|path| path.display()));
+            self.note(format!("what looks like a credential was not tried as a seed, in {names}"));
         }
         if *surplus > 0 {
             self.note(format!(

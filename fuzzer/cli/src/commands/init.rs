@@ -24,7 +24,7 @@ pub(crate) struct Options {}
 fn text(Summary { targets, written, notes, next }: &Summary) -> String {
     let mut text = String::new();
     for (origin, title) in [
-        (Origin::Generated, "New harnesses, with the functions that each calls"),
+        (Origin::Generated, "New harnesses, with the main calls of each"),
         (Origin::Existing, "The project's own harnesses"),
         (Origin::Program, "Programs"),
     ] {

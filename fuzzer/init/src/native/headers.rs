@@ -9,6 +9,7 @@ use anyhow::Result;
 use super::built::Built;
 use super::compiler::{Flags, Language};
 use crate::names::Words;
+use crate::output::some_of;
 use crate::tree::{file_name, has_extension, is_product, read_text};
 
 /// The time for reading the headers in one language.
@@ -26,6 +27,8 @@ pub(super) struct Headers {
     pub spellings: Vec<String>,
     /// Each header that does not compile with the others, and its error.
     pub refused: Vec<(String, String)>,
+    /// The headers that compile only as C++, in a library whose harnesses are in C.
+    pub in_cxx: Vec<String>,
     /// A source file that includes them all.
     pub source: PathBuf,
     /// For the real path of each public header, the index of the first of the spellings that brings it in.
@@ -46,7 +49,7 @@ fn spelling_of(path: &Path) -> PathBuf {
 fn public_among(files: &[PathBuf], is_installed: impl Fn(&str) -> bool) -> Vec<&PathBuf> {
     let own = |path: &'_ Path| path.strip_prefix("fuzz-build").unwrap_or(path).to_owned();
     let is_header = |path: &&PathBuf| {
-        has_extension(path, "h hh hpp hxx")
+        has_extension(path, "h hh hpp hxx h++")
             && is_product(&own(path))
             && !Words::of(&path.to_string_lossy()).has("private priv internal impl detail")
     };
@@ -92,6 +95,7 @@ impl Headers {
             flags: Flags::new(built),
             spellings: Vec::new(),
             refused: Vec::new(),
+            in_cxx: Vec::new(),
             source: built.shell.work.join("headers").with_extension(language.extension()),
             public: HashMap::new(),
         };
@@ -103,11 +107,36 @@ impl Headers {
             }
             headers.add(built, path)?;
         }
+        // A header may need one that has come after it.
+        for (name, cause) in std::mem::take(&mut headers.refused) {
+            match paths.iter().find(|path| spelling_of(path) == Path::new(&name)) {
+                Some(path) if started.elapsed() < TIME => headers.add(built, path)?,
+                _ => headers.refused.push((name, cause)),
+            }
+        }
         let real =
             Vec::from_iter(paths.iter().filter_map(|path| built.shell.copy.join(path).canonicalize().ok()));
         headers.public.retain(|path, _| real.contains(path));
         std::fs::write(&headers.source, format!("{STANDARD}{}", includes(&headers.spellings)))?;
         Ok(headers)
+    }
+
+    /// Takes those headers from the refused ones that are among the headers that compile `as_cxx`.
+    pub(super) fn set_cxx_apart(&mut self, as_cxx: &Self) {
+        let is_cxx = |(name, _): &mut (String, String)| as_cxx.refused.iter().all(|(other, _)| other != name);
+        self.in_cxx = self.refused.extract_if(.., is_cxx).map(|(name, _)| name).collect();
+    }
+
+    /// What the user should know of the headers that no harness uses.
+    pub(super) fn notes(&self) -> impl Iterator<Item = String> {
+        let refused = self.refused.first().map(|(name, cause)| {
+            let names = some_of(self.refused.iter().map(|(name, _)| name));
+            format!("no harness uses {names}, since {name} does not compile after the other public headers: {cause}")
+        });
+        let in_cxx = (!self.in_cxx.is_empty()).then(|| {
+            format!("the harnesses use the API for C, and none uses the C++ of {}", some_of(&self.in_cxx))
+        });
+        refused.into_iter().chain(in_cxx)
     }
 
     /// Adds the header at `path`, unless an earlier one includes it, or it does not compile after those.

@@ -33,7 +33,9 @@ pub(super) struct Library {
     pub called: BTreeSet<String>,
     /// The functions that each harness calls once, before its first input.
     pub set_up: Vec<usize>,
-    /// The number of edges behind each function that the project's own harnesses cannot reach.
+    /// The edges behind each function that the project's own harnesses cannot reach.
+    pub behind: Vec<Edges>,
+    /// The number of those.
     pub sizes: Vec<usize>,
     /// The number of edges that they can reach.
     pub known_edges: usize,
@@ -52,11 +54,14 @@ fn read_api(built: &Built) -> Result<(Headers, Api)> {
     };
     let entries =
         |api: &Api| (0..api.functions.len()).filter(|&index| !api.entries(index).is_empty()).count();
-    let (api, headers) = read(Language::C)?;
-    let in_cxx =
-        (!headers.refused.is_empty() || entries(&api) == 0).then(|| read(Language::Cxx)).transpose()?;
-    let (api, headers) =
-        in_cxx.filter(|(other, _)| entries(other) > 2 * entries(&api)).unwrap_or((api, headers));
+    let (api, mut headers) = read(Language::C)?;
+    if !headers.refused.is_empty() || entries(&api) == 0 {
+        let (cxx_api, cxx_headers) = read(Language::Cxx)?;
+        if entries(&cxx_api) > 2 * entries(&api) {
+            return Ok((cxx_headers, cxx_api));
+        }
+        headers.set_cxx_apart(&cxx_headers);
+    }
     Ok((headers, api))
 }
 
@@ -73,6 +78,7 @@ impl Library {
         let called =
             called.into_iter().filter(|symbol| built.defines(symbol) && !symbol.starts_with("__")).collect();
         let mut library = Self {
+            behind: vec![Edges::new(); api.functions.len()],
             sizes: vec![0; api.functions.len()],
             built,
             headers,
@@ -141,12 +147,13 @@ impl Library {
         let graph = trial.call_graph()?;
         let known = self.known_in(&graph);
         self.known_edges = known.count_ones(..);
-        for (function, size) in self.api.functions.iter().zip(&mut self.sizes) {
-            let behind = graph.edges_behind([&*function.symbol]);
-            *size = if behind.is_empty() && function.is_inline {
+        for (index, function) in self.api.functions.iter().enumerate() {
+            let all = graph.edges_behind([&*function.symbol]);
+            self.behind[index] = all.iter().copied().filter(|&edge| !known.contains(edge)).collect();
+            self.sizes[index] = if all.is_empty() && function.is_inline {
                 INLINE_SIZE
             } else {
-                behind.into_iter().filter(|&edge| !known.contains(edge)).count()
+                self.behind[index].count_ones(..)
             };
         }
         for (index, way) in ways.into_iter().enumerate() {

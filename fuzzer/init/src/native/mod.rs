@@ -32,7 +32,7 @@ use kraken_targets::config;
 use kraken_targets::replay::Replayer;
 use kraken_targets::spec::RunSpec;
 use library::Library;
-use sequence::Sequence;
+use sequence::{Sequence, Step};
 use shell::words;
 
 use crate::Project;
@@ -118,14 +118,8 @@ impl Assembler<'_> {
         let Library { api, headers, set_up, built, .. } = self.library;
         let name = self.draft.new_name(&self.project.tree, &source::name(api, sequence));
         let path = Path::new(HARNESSES).join(&name).with_extension(headers.language.extension());
-        let functions = Vec::from_iter(sequence.steps().map(|step| &api.functions[step.function]));
-        let used = BTreeSet::from_iter(
-            functions
-                .iter()
-                .copied()
-                .chain(set_up.iter().map(|&index| &api.functions[index]))
-                .map(|one| one.header),
-        );
+        let functions = sequence.steps().flat_map(Step::functions).chain(set_up.iter().copied());
+        let used = BTreeSet::from_iter(functions.map(|index| api.functions[index].header));
         let fewest = Vec::from_iter(used.iter().map(|&index| headers.spellings[index].clone()));
         std::fs::create_dir_all(built.shell.copy.join(HARNESSES))?;
         let mut cause = String::from("a file of that name is there");
@@ -201,9 +195,7 @@ pub(crate) fn set_up(project: &Project) -> Result<Draft> {
     let library =
         Library::read(project, built, existing.iter().flat_map(|harness| harness.needed.clone()).collect())?;
     let Library { built, headers, link, .. } = &library;
-    if let Some((name, cause)) = headers.refused.first() {
-        draft.note(format!("{} public headers are left out, such as {name}: {cause}", headers.refused.len()));
-    }
+    headers.notes().for_each(|note| draft.note(note));
     let sequences = search(project, &library)?;
 
     log::info!("building the harnesses, and choosing their seeds");
@@ -229,6 +221,13 @@ pub(crate) fn set_up(project: &Project) -> Result<Draft> {
         Some(_) => {}
     }
     let Assembler { mut draft, valid, .. } = assembler;
+    let uncalled = library.largest_uncalled(&sequences);
+    if !uncalled.is_empty() && !draft.summary.targets.is_empty() {
+        draft.note(format!(
+            "these are the largest functions that no harness calls, for you to add in {HARNESSES}: {}",
+            uncalled.join(", ")
+        ));
+    }
     if !project.tree.has(config::FILE) && Draft::earlier_script(&project.tree, LOOP).is_none() {
         programs::add(project, built, !link.copy_shared.is_empty(), valid, &mut draft)?;
     } else if !built.programs.is_empty() {

@@ -83,6 +83,15 @@ pub(super) struct Step {
 }
 
 impl Step {
+    /// The indices of its function, and of the one that frees its product.
+    pub(super) fn functions(&self) -> impl Iterator<Item = usize> {
+        let release = match self.product {
+            Some(Product { release: Some(Release::Call(index)), .. }) => Some(index),
+            _ => None,
+        };
+        [self.function].into_iter().chain(release)
+    }
+
     pub(super) fn takes_input(&self) -> bool {
         self.arguments.iter().any(|argument| {
             matches!(argument, Argument::Data | Argument::Text | Argument::Path | Argument::Stream)

@@ -145,16 +145,15 @@ impl Writer<'_> {
                     return ("NULL".into(), String::new());
                 };
                 let name = self.new_name("callback") + &self.suffix;
-                let list = Vec::from_iter(
-                    parameters
-                        .iter()
-                        .zip('a'..)
-                        .map(|(spelling, name)| declaration(spelling, &name.to_string())),
-                );
+                let (list, uses): (Vec<_>, String) = (parameters.iter().zip('a'..))
+                    .map(|(spelling, name)| {
+                        (declaration(spelling, &name.to_string()), format!(" (void){name};"))
+                    })
+                    .unzip();
                 let list = if list.is_empty() { "void".into() } else { list.join(", ") };
-                let statement = value.map(|value| format!(" return {value}; ")).unwrap_or_default();
+                let statement = value.map(|value| format!(" return {value};")).unwrap_or_default();
                 self.callbacks +=
-                    &format!("static {}({list}) {{{statement}}}\n\n", declaration(result, &name));
+                    &format!("static {}({list}) {{{uses}{statement} }}\n\n", declaration(result, &name));
                 name
             }
             Argument::Buffer => {
@@ -387,7 +386,7 @@ pub(super) fn function(
     (language == Language::Cxx).then(|| writer.line("try {"));
     writer.step(&sequence.first);
     if language == Language::Cxx {
-        ["} catch (...) {", "// An exception is the library's way to refuse an input.", "}"]
+        ["} catch (...) {", "// A library may refuse an input with an exception.", "}"]
             .iter()
             .for_each(|line| writer.line(line));
     }

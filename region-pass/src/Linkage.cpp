@@ -60,6 +60,12 @@ void recordString(Module &M, StringRef Section, const Twine &Text) {
 
 } // namespace
 
+bool isInstrumentation(const Function &F) {
+  const StringRef Prefixes[] = {"__asan_",  "__hwasan_",    "__msan_",  "__tsan_",
+                                "__ubsan_", "__sanitizer_", "__kraken_"};
+  return any_of(Prefixes, [&](StringRef Prefix) { return F.getName().starts_with(Prefix); });
+}
+
 bool isInstrumentable(const Function &F) {
   return !F.isDeclaration() && !F.hasAvailableExternallyLinkage() && !F.hasFnAttribute(Attribute::Naked) &&
          !F.hasFnAttribute(Attribute::NoSanitizeCoverage) &&

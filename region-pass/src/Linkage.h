@@ -20,6 +20,9 @@ constexpr const char *BranchTag = "kraken.branch";
 /// Whether `F` has a body that may be instrumented.
 bool isInstrumentable(const llvm::Function &F);
 
+/// Whether `F` belongs to the runtime of a sanitizer or of Kraken.
+bool isInstrumentation(const llvm::Function &F);
+
 /// Adds unpadded data to `Section`. Data with an `Owner` is discarded with a duplicate of that function.
 llvm::GlobalVariable *addToSection(llvm::Module &M, llvm::StringRef Section, llvm::Constant *Data,
                                    llvm::Function *Owner);

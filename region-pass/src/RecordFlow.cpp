@@ -4,14 +4,15 @@
 // the rest. The rest is made of LEB128 numbers, in which a missing one is 0 and others are raised by 1, of
 // lists that begin with their length, and of strings that are such lists of bytes:
 //
-//   record = symbol, [block], [function, file, line], signature, is constructor, [symbol], [symbol], [extra]
+//   record = [name], [block], [function, file, line], signature, is constructor, [symbol], [symbol], [extra]
 //   block  = counter?, dominator, [scope, line], scope?, line, site?, [successor, has case, case], [symbol]
 //   extra  = [signature], tested symbol?, tests an allocation, returns, [lines so far, symbol's index?]
 //
-// A scope is an index into the list of functions, which has this one and all that are inlined into it. The
-// two lists of symbols are the functions in the tables that it names, and those whose addresses its module
-// takes. Each block has an extra: the signatures of its calls through pointers, the function whose result its
-// branch tests, whether it ends in a return, and the calls that may never come back.
+// The names are the symbols of the function and of its aliases, by which C++ calls constructors. A scope is
+// an index into the list of functions, which has this one and all that are inlined into it. The two lists of
+// symbols are the functions in the tables that it names, and those whose addresses its module takes. Each
+// block has an extra: the signatures of its calls through pointers, the function whose result its branch
+// tests, whether it ends in a return, and the calls that may never come back.
 #include "IndirectCalls.h"
 #include "Linkage.h"
 #include "Passes.h"
@@ -45,9 +46,15 @@ struct FlowBlock {
 };
 
 /// The same for a function and for each reference to it, in any object file.
-uint64_t symbolOf(const Function &F) {
+uint64_t symbolOf(const GlobalValue &F) {
   const StringRef Unit = F.hasLocalLinkage() ? StringRef(F.getParent()->getSourceFileName()) : "";
   return xxh3_64bits((Unit + F.getName()).str()) >> 16;
+}
+
+/// The function that `Operand` names, unless it is a builtin or a part of the instrumentation.
+const Function *namedFunction(const Value &Operand) {
+  const auto *Named = dyn_cast<Function>(Operand.stripPointerCastsAndAliases());
+  return Named && !Named->isIntrinsic() && !isInstrumentation(*Named) ? Named : nullptr;
 }
 
 const Value *withoutCasts(const Value *Operand) {
@@ -105,7 +112,11 @@ public:
     if (!Counters)
       return nullptr;
     Scopes.insert({{F.getSubprogram(), F.getSubprogram() ? F.getSubprogram()->getFile() : nullptr}, 0});
-    number(symbolOf(F));
+    SmallVector<const GlobalValue *> Names = {&F};
+    for (const User *Other : F.users())
+      if (const auto *Alias = dyn_cast<GlobalAlias>(Other))
+        Names.push_back(Alias);
+    symbols(Names);
     number(Blocks.size());
     for (FlowBlock &Block : Blocks)
       writeBlock(Block);
@@ -175,9 +186,9 @@ private:
     Out << Text;
   }
 
-  void symbols(ArrayRef<const Function *> Functions) {
+  template <typename List> void symbols(const List &Functions) {
     number(Functions.size());
-    for (const Function *Each : Functions)
+    for (const GlobalValue *Each : Functions)
       number(symbolOf(*Each));
   }
 
@@ -194,7 +205,7 @@ private:
     number(Signatures.size());
     for (const uint64_t Signature : Signatures)
       number(Signature);
-    const Function *Callee = Tested ? Tested->getCalledFunction() : nullptr;
+    const Function *Callee = Tested ? namedFunction(*Tested->getCalledOperand()) : nullptr;
     optional(Callee ? std::optional(symbolOf(*Callee)) : std::nullopt);
     number(Tested && isAllocation(*Tested));
     number(
@@ -238,7 +249,7 @@ private:
           continue;
         if (Call->isIndirectCall())
           Block.Calls.emplace_back(Lines.size(), std::nullopt);
-        else if (const Function *Callee = Call->getCalledFunction();
+        else if (const Function *Callee = namedFunction(*Call->getCalledOperand());
                  Callee && Symbols.contains(symbolOf(*Callee)))
           Block.Calls.emplace_back(Lines.size(), find(Symbols, symbolOf(*Callee)) - Symbols.begin());
       }
@@ -270,8 +281,7 @@ private:
     for (const Value *Operand : I.operands())
       gatherTabled(*Operand, Tabled);
     for (const Value *Operand : I.operands())
-      if (const auto *Callee = dyn_cast<Function>(Operand);
-          Callee && !Callee->isIntrinsic() && !Callee->getName().starts_with("__"))
+      if (const auto *Callee = namedFunction(*Operand))
         Symbols.insert(symbolOf(*Callee));
   }
 

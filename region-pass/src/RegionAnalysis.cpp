@@ -1,4 +1,5 @@
 #include "RegionAnalysis.h"
+#include "Linkage.h"
 
 #include "llvm/ADT/SetVector.h"
 #include "llvm/Analysis/DominanceFrontier.h"
@@ -30,8 +31,8 @@ bool callsPrefix(const Instruction &I, ArrayRef<StringRef> Prefixes) {
 /// Whether `I` leads into more of the program, rather than into a builtin or instrumentation.
 bool isRealCall(const Instruction &I) {
   const auto *Call = dyn_cast<CallBase>(&I);
-  return Call && !isa<IntrinsicInst>(Call) && !Call->isInlineAsm() &&
-         !callsPrefix(I, {"__asan_", "__hwasan_", "__msan_", "__tsan_", "__ubsan_", "__sanitizer_"});
+  const Function *Callee = Call ? Call->getCalledFunction() : nullptr;
+  return Call && !isa<IntrinsicInst>(Call) && !Call->isInlineAsm() && !(Callee && isInstrumentation(*Callee));
 }
 
 /// Line 16: a region is worth exploring if it holds a call or enough blocks.

@@ -39,7 +39,7 @@ impl CallGraph {
             offset += module.len;
         }
         let by_symbol =
-            flow.functions.iter().zip(0..).map(|(function, index)| (function.symbol, index)).collect();
+            flow.entry_blocks.iter().map(|(&symbol, &entry)| (symbol, flow.blocks[entry].function)).collect();
         Ok(Self { functions, by_symbol })
     }
 

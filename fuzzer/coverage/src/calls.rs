@@ -28,8 +28,8 @@ pub(super) struct Calls<'a> {
 impl<'a> Calls<'a> {
     pub(super) fn of(flow: &'a ControlFlowGraph) -> Self {
         let mut by_signature = HashMap::<_, Vec<_>>::new();
-        for function in flow.functions.iter().filter(|function| flow.address_taken.contains(&function.symbol))
-        {
+        let is_taken = |symbol| flow.address_taken.contains(symbol);
+        for function in flow.functions.iter().filter(|function| function.symbols.iter().any(is_taken)) {
             by_signature.entry(function.signature).or_default().push(function.blocks.start);
         }
         Self { flow, by_signature }

@@ -72,7 +72,8 @@ pub(crate) struct Block {
 /// A function as it was compiled, with all that is inlined into it.
 #[derive(Debug, Default)]
 pub(crate) struct Function {
-    pub symbol: u64,
+    /// Its own symbol, and those of its aliases.
+    pub symbols: Vec<u64>,
     /// Its blocks, of which the first is its entry.
     pub blocks: Range<usize>,
     /// The shape of its arguments and its result.
@@ -168,7 +169,7 @@ impl ControlFlowGraph {
             [rest.split_off(..4)?, rest.split_off(..4)?].map(|word| word.first_chunk().copied());
         let counters = offset.wrapping_add_signed(i32::from_ne_bytes(distance?).into()) as usize;
         let mut reader = Reader(rest.split_off(..u32::from_ne_bytes(len?) as usize)?);
-        let symbol = reader.number()?;
+        let symbols = reader.list(Reader::number)?;
         let mut blocks = reader.list(Reader::block)?;
         let scopes = reader.list(|reader| {
             Some(self.scope_index(Frame {
@@ -180,7 +181,7 @@ impl ControlFlowGraph {
         let first = self.blocks.len();
         let count = blocks.len();
         let function = Function {
-            symbol,
+            symbols,
             blocks: first..first + count,
             signature: reader.number()?,
             is_constructor: reader.number::<u8>()? != 0,
@@ -209,8 +210,10 @@ impl ControlFlowGraph {
                 *index = first + Some(*index).filter(|&index| index < count)?;
             }
         }
-        self.entry_blocks.extend((count > 0).then_some((symbol, first)));
-        self.functions.extend((count > 0).then_some(function));
+        if count > 0 {
+            self.entry_blocks.extend(function.symbols.iter().map(|&symbol| (symbol, first)));
+            self.functions.push(function);
+        }
         self.blocks.append(&mut blocks);
         Some(())
     }

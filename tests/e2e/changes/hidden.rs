@@ -140,6 +140,28 @@ fn a_target_without_lines_is_fuzzed_and_compared_with_its_base() {
 }
 
 #[test]
+fn functions_behind_a_reserved_name_or_a_constructors_alias_are_within_reach() {
+    let sandbox = Sandbox::new();
+    let declarations = "struct Notes { Notes(int); }; extern \"C\" int __inner(int);";
+    let body = "{ if (a == 1000) sink++; else if (a == 2000) sink--; }";
+    sandbox.write(
+        "library.cc",
+        format!("{declarations} volatile int sink; Notes::Notes(int a) {body} int __inner(int a) {{ {body} return a; }}"),
+    );
+    sandbox.write(
+        "harness.cc",
+        format!(
+            "{declarations} extern \"C\" int LLVMFuzzerTestOneInput(const char *, unsigned long size) {{ \
+             if (size == 999) Notes notes(__inner(size)); return 0; }}"
+        ),
+    );
+    expect(0, &mut sandbox.command("kraken-cxx", "-g -O1 -fsanitize=fuzzer harness.cc library.cc -o target"));
+    sandbox.seed(&["a"]);
+    sandbox.run_seeds(0, "");
+    assert_eq!(sandbox.count("reachable_edges"), sandbox.count("total_edges"));
+}
+
+#[test]
 fn a_shared_librarys_uncalled_functions_are_out_of_reach() {
     let unused = (0..20)
         .map(|nth| format!("int f{nth}(int a) {{ if (a > {nth}) sink++; else if (a) sink--; return a; }}\n"));

@@ -68,15 +68,19 @@ impl Library {
     }
 
     /// The names of the few functions that lead to most of the code which neither the `sequences` nor the project's own harnesses can reach.
-    pub(super) fn largest_uncalled(&self, sequences: &[Sequence]) -> Vec<&str> {
+    pub(super) fn largest_uncalled(&self, sequences: &[Sequence]) -> Vec<String> {
         const MOST: usize = 5;
         let mut reached = Edges::new();
         let called = sequences.iter().flat_map(Sequence::steps).flat_map(Step::functions);
         called.chain(self.set_up.iter().copied()).for_each(|index| reached.union_with(&self.behind[index]));
         let sets = Vec::from_iter(&self.behind);
         let least = cover::least_gain(&sets, &Edges::new()) / 2.0;
-        let chosen = cover::choose(&sets, &reached, MOST, |_, gain, _| gain as f64 / least);
-        chosen.into_iter().map(|index| &*self.api.functions[index].name).collect()
+        let name = |index: usize| self.api.functions[index].full_name();
+        let score = |index, gain, chosen: &[usize]| {
+            let is_overload = chosen.iter().any(|&other| name(other) == name(index));
+            if is_overload { 0.0 } else { gain as f64 / least }
+        };
+        cover::choose(&sets, &reached, MOST, score).into_iter().map(name).collect()
     }
 
     /// The types of the objects that `sequence` makes, and the most edges behind a function that takes one of them.

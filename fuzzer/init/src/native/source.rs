@@ -1,5 +1,7 @@
 //! Writes the file around a harness's function, and names it.
 
+use std::collections::BTreeSet;
+
 use heck::ToSnakeCase;
 use kraken_targets::facts::GENERATED_SECTION;
 
@@ -35,7 +37,10 @@ pub(super) fn prelude(
     text += if needed(&Argument::Path) { "#include <unistd.h>\n" } else { "" };
     text += if language == Language::Cxx { "\n#include <string>\n" } else { "" };
     text += &format!("\n{}\n", includes(headers));
-    api.namespaces.iter().for_each(|namespace| text += &format!("using namespace {namespace};\n\n"));
+    let opened = api.namespaces.iter().filter(|(_, header)| headers.contains(header)).map(|(name, _)| name);
+    BTreeSet::from_iter(opened)
+        .iter()
+        .for_each(|namespace| text += &format!("using namespace {namespace};\n\n"));
     HELPERS.iter().filter(|helper| needed(&helper.0)).for_each(|helper| text += &format!("{}\n", helper.1));
     if !set_up.is_empty() {
         let calls =
@@ -90,7 +95,7 @@ pub(super) fn harness(
         "// Fuzzes {}.\n{}\
          // `kraken init` has written this harness, and its findings say so. Remove this mark once you have checked the calls.\n\
          __attribute__((used, section(\"{GENERATED_SECTION}\"))) static const char generated = 1;\n\n{}",
-        entry_point(api, sequence).name,
+        entry_point(api, sequence).full_name(),
         prelude(api, language, headers, |argument| sequence.has(argument), set_up),
         function(api, language, sequence, None)
     )

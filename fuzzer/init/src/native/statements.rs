@@ -11,7 +11,7 @@ use crate::names::{Words, unused};
 const MAX_ROUNDS: usize = 500;
 const BUFFER_LEN: usize = 16384;
 /// No variable may have one of these names.
-const RESERVED: &str = "data size text path input settings generated auto bool case char class const default delete double enum file float \
+const RESERVED: &str = "data size text path input sink settings generated auto bool case char class const default delete double enum file float \
     for if int long namespace new operator private public register return short signed static string struct switch template this type union \
     void errno free index stat time";
 
@@ -58,8 +58,6 @@ struct Writer<'a> {
     depth: usize,
     names: Vec<String>,
     settings: usize,
-    /// The open streams that discard what is written.
-    sinks: Vec<String>,
     /// The products of the steps on the way to the present one.
     scope: Vec<Object>,
 }
@@ -120,12 +118,7 @@ impl Writer<'_> {
             Argument::Text => cast("text", ty, &["const char *", "char *", "void *"]),
             Argument::Path => cast("path", ty, &["const char *"]),
             Argument::Stream => "input".into(),
-            Argument::Sink => {
-                let name = self.new_name("sink");
-                self.line(format!("FILE *{name} = fopen(\"/dev/null\", \"w\");"));
-                self.sinks.push(name.clone());
-                name
-            }
+            Argument::Sink => "sink".into(),
             Argument::Object(depth) => self.scope[*depth].passed_as(ty),
             Argument::Capacity if !ty.is_writable() => BUFFER_LEN.to_string(),
             Argument::Output | Argument::Capacity | Argument::Size => {
@@ -289,7 +282,6 @@ impl Writer<'_> {
             self.line(format!("for (int {round} = 0; {round} < {MAX_ROUNDS}; {round}++) {{"));
         }
         let (object, status) = self.invocation(step, is_noted);
-        let sinks = std::mem::take(&mut self.sinks);
         status
             .iter()
             .filter(|_| is_noted)
@@ -324,7 +316,6 @@ impl Writer<'_> {
         inner_test.iter().for_each(|_| self.line("}"));
         self.release(product, &object, false);
         tests_pointer.then(|| self.line("}"));
-        sinks.iter().for_each(|sink| self.line(format!("fclose({sink});")));
         if step.repeats {
             self.line(format!(
                 "if ({}) break;",
@@ -352,7 +343,6 @@ pub(super) fn function(
         depth: 1,
         names: Vec::new(),
         settings: 0,
-        sinks: Vec::new(),
         scope: Vec::new(),
     };
     if sequence.settings_len() > 0 {
@@ -380,9 +370,11 @@ pub(super) fn function(
             "remove(path);",
         ),
         (Argument::Text, "char *text = input_as_text(data, size);", "free(text);"),
+        (Argument::Sink, "FILE *sink = fopen(\"/dev/null\", \"w\");", "fclose(sink);"),
     ];
-    let form = forms.iter().find(|form| sequence.has(&form.0));
-    form.iter().for_each(|form| writer.line(form.1));
+    // These stand outside the `try`, so that an exception leaks none of them.
+    let forms = Vec::from_iter(forms.iter().filter(|form| sequence.has(&form.0)));
+    forms.iter().for_each(|form| writer.line(form.1));
     (language == Language::Cxx).then(|| writer.line("try {"));
     writer.step(&sequence.first);
     if language == Language::Cxx {
@@ -390,7 +382,7 @@ pub(super) fn function(
             .iter()
             .for_each(|line| writer.line(line));
     }
-    form.iter().for_each(|form| writer.line(form.2));
+    forms.iter().rev().for_each(|form| writer.line(form.2));
     writer.line("return 0;");
     format!(
         "{}{} {{\n{}}}\n",

@@ -89,7 +89,8 @@ struct Declared<'a> {
 pub(super) struct Declarations {
     pub types: TypeNames,
     pub functions: Vec<Function>,
-    pub namespaces: BTreeSet<String>,
+    /// Each namespace with each header that opens it.
+    pub namespaces: BTreeSet<(String, usize)>,
     /// The names of the enums in public headers, each with its header and its line.
     pub public_enums: Vec<(String, usize, usize)>,
 }
@@ -138,8 +139,8 @@ impl<'a, HeaderOf: FnMut(&str) -> Option<usize>> Reader<'a, HeaderOf> {
                 _ if !is_public => {}
                 Kind::LinkageSpecDecl => self.read(node, scope),
                 Kind::NamespaceDecl if node.kind.name.is_none() || Words::of(&name).has(HIDDEN) => {}
-                Kind::NamespaceDecl if (self.header_of)(&file).is_some() => {
-                    self.declarations.namespaces.insert(format!("{scope}{name}"));
+                Kind::NamespaceDecl if let Some(header) = (self.header_of)(&file) => {
+                    self.declarations.namespaces.insert((format!("{scope}{name}"), header));
                     self.read(node, &format!("{scope}{name}::"));
                 }
                 Kind::TypedefDecl | Kind::TypeAliasDecl => {

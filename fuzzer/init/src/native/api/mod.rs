@@ -4,7 +4,7 @@ mod ast;
 pub(crate) mod flags;
 pub(crate) mod types;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
@@ -57,13 +57,26 @@ pub(crate) struct Function {
     pub line: usize,
 }
 
+impl Function {
+    /// Its name, after that of its class.
+    pub(crate) fn full_name(&self) -> String {
+        match self.form {
+            Form::Method => {
+                format!("{}::{}", self.parameters[0].ty.pointee.trim_start_matches("const "), self.name)
+            }
+            _ => self.name.clone(),
+        }
+    }
+}
+
 /// The functions that a harness may call, and what their arguments are made of.
 #[derive(Debug, Default)]
 pub(crate) struct Api {
     pub functions: Vec<Function>,
     pub types: TypeNames,
     pub families: Vec<Family>,
-    pub namespaces: BTreeSet<String>,
+    /// Each namespace with the spelling of each header that opens it.
+    pub namespaces: Vec<(String, String)>,
     /// The pairs of a function that reads and of any other, which one function of the project's tests or programs calls in this order.
     pub read_in_turn: HashSet<(usize, usize)>,
 }
@@ -97,6 +110,8 @@ impl Api {
         functions.retain(|function| {
             (function.is_inline || built.defines(&function.symbol)) && symbols.insert(function.symbol.clone())
         });
+        let namespaces =
+            namespaces.into_iter().map(|(name, header)| (name, headers.spellings[header].clone())).collect();
         let mut api = Self { functions, types, families, namespaces, read_in_turn: HashSet::new() };
         api.drop_prefix();
         api.functions.retain(|function| !function.words.has(FORBIDDEN));

@@ -21,6 +21,12 @@ fn regions_are_used_if_there_is_a_clang_to_match_rustc() {
     let (llvm, _) = version.split_once("LLVM version: ").unwrap().1.split_once('.').unwrap();
     if sandbox.command(&format!("llvm-config-{llvm}"), "--version").output().is_ok() {
         assert!(sandbox.count("regions") > 0, "{output}");
+        // A macro of another file defines some of the harness's functions.
+        let lcov = sandbox.kraken(0, "report work --lcov");
+        let own = lcov.split_once("record.rs\n").unwrap().1.split_once("end_of_record").unwrap().0;
+        let starts = own.lines().filter_map(|line| line.strip_prefix("FN:")?.split(',').next()?.parse().ok());
+        let last: usize = starts.max().unwrap();
+        assert!(last <= sandbox.read("fuzz/fuzz_targets/record.rs").lines().count(), "{own}");
     } else {
         assert_has(&output, "to add regions, tokens and blockers");
         report_skip(&format!("its check of the regions needs llvm-config-{llvm}, to match rustc"));

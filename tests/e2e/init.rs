@@ -210,7 +210,7 @@ fn what_no_harness_uses_is_named() {
     for note in [
         "no harness uses broken.h, since",
         "none uses the C++ of wrapper.h++\n",
-        "no harness calls, for you to add in fuzz/harnesses: a_table\n",
+        "more code lies behind a_table, which no harness calls",
         "no sample input for fuzz_a_parse:",
     ] {
         assert_has(&output, note);

@@ -224,7 +224,7 @@ pub(crate) fn set_up(project: &Project) -> Result<Draft> {
     let uncalled = library.largest_uncalled(&sequences);
     if !uncalled.is_empty() && !draft.summary.targets.is_empty() {
         draft.note(format!(
-            "these are the largest functions that no harness calls, for you to add in {HARNESSES}: {}",
+            "more code lies behind {}, which no harness calls: add calls in {HARNESSES}",
             uncalled.join(", ")
         ));
     }

@@ -116,6 +116,8 @@ fn a_package_below_runs_in_its_folder_and_a_broken_one_fails_the_run() {
     ["a_test.go:7", "a_test.go:8", "t.Fail, with the log: a remark"]
         .iter()
         .for_each(|text| assert_has(&listing, text));
+    sandbox.write("below/a_test.go", sandbox.read("below/a_test.go").replace(" of two", " of all"));
+    assert_has(&sandbox.kraken(0, "go ./below -o work -j 1 --runs 1"), "rebuilt");
 }
 
 #[test]

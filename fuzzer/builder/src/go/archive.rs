@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use kraken_targets::inputs::corpus::name_of;
 use kraken_targets::languages::go::{Origin, SECTION};
-use kraken_targets::target_file::{BUILD_SECTION, OSS_FUZZ};
+use kraken_targets::target_file::{BUILD_SECTION, OSS_FUZZ, sections};
 use kraken_toolchain::PATH_FLAGS;
 
 use super::tests;
 use super::tool::{Go, Overlay, Package, output_of};
 use crate::c_source::definition;
-use crate::wrapper::plain_clang;
+use crate::wrapper::{kraken_cc, plain_clang};
 
 /// These packages run for each input of a test, or in the background, so their edges would only be noise. `go test -fuzz`
 /// leaves out much the same.
@@ -29,6 +30,12 @@ const UNINSTRUMENTED: [&str; 11] = [
     "testing/...",
     "time",
 ];
+
+/// The libraries that Go's own packages ask for.
+const SYSTEM_LIBRARIES: [&str; 2] = ["-lpthread", "-lresolv"];
+/// A target has the hash of all that it was linked from in this section.
+const INGREDIENTS: &str = ".kraken_go_ingredients";
+const ENTRY: &str = include_str!("entry.c");
 
 /// `go VERB`, for an instrumented archive at `output`.
 fn instrumenting(go: &Go, verb: &str, output: &Path) -> Command {
@@ -51,6 +58,8 @@ pub(super) struct TestArchive<'a> {
     overlay: Overlay,
     /// The flags for the linker that its packages ask for with `#cgo LDFLAGS`.
     pub libraries: Vec<String>,
+    /// The hash of its bytes, and of the version of the engine.
+    hash: String,
 }
 
 impl<'a> TestArchive<'a> {
@@ -58,12 +67,14 @@ impl<'a> TestArchive<'a> {
     pub(super) fn build(go: &Go, package: &'a Package, origin: &Origin) -> Result<Self> {
         let libraries =
             tests::dependencies(go, package)?.into_iter().flat_map(|one| one.cgo_ldflags).collect();
-        let mut archive = Self { package, overlay: Overlay::new()?, libraries };
+        let mut archive = Self { package, overlay: Overlay::new()?, libraries, hash: String::new() };
         let mut command = instrumenting(go, "test", &archive.path());
         tests::add_harness(&mut command, &mut archive.overlay, package, origin)?;
         output_of(&mut command)?;
         // Go exports a function only through cgo.
         output_of(Command::new("objcopy").arg("--globalize-symbol=kraken_go_serve").arg(archive.path()))?;
+        let engine = fs::metadata(kraken_cc()?)?.modified()?;
+        archive.hash = format!("{} {engine:?}", name_of(&fs::read(archive.path())?));
         Ok(archive)
     }
 
@@ -71,12 +82,25 @@ impl<'a> TestArchive<'a> {
         self.overlay.scratch.path().join("tests.a")
     }
 
+    /// The hash of all that the target of `origin` is linked from, but for the libraries.
+    fn ingredients(&self, origin: &Origin) -> Result<String> {
+        Ok(name_of([&self.hash, &record(origin)?, ENTRY].concat().as_bytes()))
+    }
+
+    /// Whether `program` is sure to be what a new link for `origin` would give. A library of the user's may have changed unseen.
+    pub(super) fn has_made(&self, origin: &Origin, program: &Path) -> Result<bool> {
+        let ingredients = self.ingredients(origin)?;
+        Ok(self.libraries.iter().all(|flag| SYSTEM_LIBRARIES.contains(&&**flag))
+            && sections(program, INGREDIENTS).is_ok_and(|own| own.starts_with(ingredients.as_bytes())))
+    }
+
     /// Compiles the harness that runs the test of `origin`, and returns the path of its object.
     pub(super) fn entry(&self, origin: &Origin) -> Result<PathBuf> {
         let source = self.overlay.scratch.path().join(format!("{}.c", origin.function));
         let strings = [("go_function", &origin.function), ("go_folder", &origin.folder)];
         let strings = strings.map(|(name, value)| definition(".data", name, value)).concat();
-        fs::write(&source, record(origin)? + &strings + include_str!("entry.c"))?;
+        let ingredients = definition(INGREDIENTS, "go_ingredients", self.ingredients(origin)?);
+        fs::write(&source, record(origin)? + &strings + &ingredients + ENTRY)?;
         let mut compile = Command::new(plain_clang()?);
         compile.args(tests::has_values(self.package, &origin.function).then_some("-DMUTATES_VALUES"));
         output_of(compile.args(["-O2", "-fPIC", "-c", "-o"]).arg(source.with_extension("o")).arg(&source))?;

@@ -59,6 +59,9 @@ impl Go {
 
 /// Links `program` from `archive`, so that it runs the test of `origin`.
 fn link_test(archive: &TestArchive, origin: &Origin, program: &Path) -> Result<()> {
+    if archive.has_made(origin, program)? {
+        return Ok(());
+    }
     let entry = archive.entry(origin)?;
     let draft = link_draft(program, |command| {
         _ = command.arg(entry).arg(archive.path()).args(&archive.libraries).arg("-lFuzzingEngine")

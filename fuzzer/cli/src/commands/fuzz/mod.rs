@@ -251,7 +251,8 @@ pub(crate) fn run(options: &Options) -> Result<Outcome> {
     let choices = options.choices()?;
     let Some(named) = options.targets.first().filter(|target| options.targets.len() == 1 && !target.is_dir())
     else {
-        let plan::Project { source, targets, left_out } = plan::find_project(options, &choices).map_err(UsageError)?;
+        let plan::Project { source, targets, left_out } =
+            plan::find_project(options, &choices).map_err(UsageError)?;
         return run_targets(options, &choices, Some(source), targets)?.unless_left_out(left_out, "scripts");
     };
     kraken_builder::start(named, |path| {

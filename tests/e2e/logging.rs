@@ -18,9 +18,11 @@ fn debugging_lines_are_shown_only_on_request() {
     let quiet = fuzz("quiet", "", "");
     assert!(!quiet.contains(" DEBUG "), "{quiet}");
     let verbose = fuzz("verbose", "-v", "");
-    for part in ["DEBUG libafl_kraken::launcher", "DEBUG kraken_sync", "DEBUG kraken_triage", " ll_mp"] {
+    for part in ["DEBUG libafl_kraken::launcher", "DEBUG kraken_sync", "DEBUG kraken_triage"] {
         assert_has(&verbose, part);
     }
-    let chosen = fuzz("chosen", "", "kraken_sync=debug");
+    assert!(!verbose.contains("INFO ll_mp") && !verbose.contains("DEBUG ll_mp"), "{verbose}");
+    let chosen = fuzz("chosen", "", "kraken_sync=debug,ll_mp=debug");
+    assert_has(&chosen, " ll_mp");
     assert!(chosen.contains("DEBUG kraken_sync") && !chosen.contains("DEBUG libafl_kraken"), "{chosen}");
 }

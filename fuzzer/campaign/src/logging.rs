@@ -11,7 +11,7 @@ use log::{Level, LevelFilter, Log, Metadata, Record};
 
 /// How the names of Kraken's crates begin.
 const OWN_CRATES: [&str; 2] = ["kraken", "libafl_kraken"];
-/// The filter that stands for `-v`. Each name is a prefix.
+/// The filter that stands for `-v`. Each name is a prefix. The broker's many lines would bury the rest.
 const VERBOSE: &str = "kraken=debug,libafl=debug,ll_mp=warn";
 
 /// How a program shows its lines.
